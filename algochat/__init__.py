@@ -19,14 +19,14 @@ from algochat.text import printable
 # The rest load on first use, so that `algochat --help` imports no network or cryptography code.
 _LAZY = {
     "Agent": "agent.agent",
-    "Call": "agent.tasks",
+    "Call": "agent.tasks.task",
     "Card": "wire.card",
     "Grant": "delegation.grant",
     "Identity": "identity",
-    "Message": "agent.message",
+    "Message": "agent.mail.message",
     "Network": "chain.network",
-    "Receipt": "agent.outbox",
-    "Room": "agent.rooms",
+    "Receipt": "agent.mail.message",
+    "Room": "agent.rooms.rooms",
     "Spending": "agent.budget",
     "Ticket": "wire.room",
 }
@@ -34,10 +34,9 @@ _LAZY = {
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.budget import Spending
-    from algochat.agent.message import Message
-    from algochat.agent.outbox import Receipt
-    from algochat.agent.rooms import Room
-    from algochat.agent.tasks import Call
+    from algochat.agent.mail.message import Message, Receipt
+    from algochat.agent.rooms.rooms import Room
+    from algochat.agent.tasks.task import Call
     from algochat.chain.network import Network
     from algochat.delegation.grant import Grant
     from algochat.identity import Identity

@@ -35,8 +35,9 @@ def test_every_public_name_exists_and_is_in_the_manual(package):
 
 
 def test_every_command_is_in_the_manual():
-    page = PAGES[ROOT / "docs/command-line.md"]
-    assert [op.command for op in operations() if f"`{op.command}" not in page] == []
+    named = set(re.findall(r"(?=(?:`|algochat )([a-z-]+(?: [a-z-]+)?))", MANUAL))
+    named |= {words.split()[0] for words in named}
+    assert [op.command for op in operations() if op.command not in named] == []
 
 
 def test_links_lead_somewhere():

@@ -14,6 +14,7 @@ TESTNET = Genesis("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8Fmn
 # The ids that AlgoKit counts as local. We sign the id into every transaction, so a node that
 # claims one of these falsely gets nothing that its real network would accept.
 _LOCAL_IDS = frozenset({"dockernet-v1", "devnet-v1", "sandnet-v1"})
+_EXTRAS = ("kmd_url", "state_dir", "paced")
 _FIX = 'Use "localnet", "testnet", "mainnet", or "ALGOD_URL,INDEXER_URL"'
 
 
@@ -39,6 +40,7 @@ class Network:
     token: str = field(default="", repr=False)
     kmd_url: str | None = None
     state_dir: Path | None = None
+    paced: bool = False  # keep within the request rates of a free public node
 
     def __post_init__(self) -> None:
         if not all(map(_is_url, (self.algod_url, self.indexer_url, self.kmd_url or "http://-"))):
@@ -53,12 +55,13 @@ class Network:
     def of(cls, network: str | NetworkLike, token: str | None = None) -> Self:
         """Resolve a name, a list of URLs with commas between, or any object that has the URLs."""
         if not isinstance(network, str):
-            extras = (getattr(network, name, None) for name in ("kmd_url", "state_dir"))
-            return cls(network.algod_url, network.indexer_url, network.token, *extras)
+            extras = {name: getattr(network, name) for name in _EXTRAS if hasattr(network, name)}
+            return cls(network.algod_url, network.indexer_url, network.token, **extras)
         name = network.strip().lower()
         if name in ("testnet", "mainnet"):
             # Nodely's free service, which AlgoKit uses too. It is never sent the user's token.
-            return cls(f"https://{name}-api.4160.nodely.dev", f"https://{name}-idx.4160.nodely.dev")
+            algod, indexer = (f"https://{name}-{part}.4160.nodely.dev" for part in ("api", "idx"))
+            return cls(algod, indexer, paced=True)
         if name == "localnet":
             network = ",".join(f"http://127.0.0.1:{port}" for port in (4001, 8980, 4002))
         match [url.strip() for url in network.split(",")]:

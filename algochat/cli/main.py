@@ -6,13 +6,15 @@ import os
 import sys
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import entry_points, version
 from io import TextIOWrapper
+from pkgutil import iter_modules
 from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from algochat.cli import accounts, messaging, network
+from algochat.cli import commands
 from algochat.cli.context import Context, Result
 from algochat.cli.operation import Operation
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, Refused, SendFailed, Timeout
@@ -32,8 +34,8 @@ _GROUPS = {
 
 
 def operations() -> Iterator[Operation]:
-    for module in (accounts, messaging, network):
-        yield from module.OPERATIONS
+    for module in iter_modules(commands.__path__, f"{commands.__name__}."):
+        yield from import_module(module.name).OPERATIONS
     for plugin in entry_points(group="algochat.commands"):
         yield from plugin.load()
 

@@ -1,5 +1,6 @@
 """One agent's SQLite state on one network. Several processes may have it open."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from algochat.files import explained, make_private_directory
 from algochat.identity import Identity
 from algochat.store.lock import Lock
 
-VERSION = 1
+VERSION = 2
 _LOCK_WAIT_SECONDS = 30
 _MAX_NODE_LAG = 100  # rounds
 _FIX = "Free some space, or restore the file; without it, only the history comes back"
@@ -113,12 +114,20 @@ class Database:
             if version > VERSION:
                 message = f"{self._path} was written by a newer release"
                 raise BadInput("bad_store", message, "Upgrade algochat")
-            if version == 0:
-                for statement in files(__package__).joinpath("schema.sql").read_text().split(";\n"):
+            for step in range(version + 1, VERSION + 1):
+                for statement in _migration(step).split(";\n"):
                     self.run(statement)
+                self.run(f"PRAGMA user_version = {step}")
+            if version == 0:
                 self.run("INSERT INTO birth VALUES (?, ?)", round_, int(time.time() * 1000))
-                self.run(f"PRAGMA user_version = {VERSION}")
             # A node that once gave a round far in the future must not leave the home deaf.
             self.run(
                 "UPDATE birth SET round = ? WHERE round > ? + ?", round_, round_, _MAX_NODE_LAG
             )
+
+
+def _migration(version: int) -> str:
+    """The SQL that leads to `version` from the one before: a file for each topic."""
+    scripts = files(__package__).joinpath("migrations").iterdir()
+    own = [path for path in scripts if re.match(rf"{version}\b", path.name)]
+    return "".join(path.read_text() for path in sorted(own, key=lambda path: path.name))

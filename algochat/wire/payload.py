@@ -28,6 +28,8 @@ class Kind(StrEnum):
     ROSTER = "roster"
     ASK = "ask"
     ANSWER = "answer"
+    NOTICE = "notice"  # about tasks and grants, and neither a request nor its answer
+    ENTRY = "entry"  # of a room's library
 
 
 @dataclass(frozen=True)

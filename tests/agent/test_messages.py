@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from algochat import Agent, AlgoChatError, BadInput, Identity, NoKey, SendFailed
-from algochat.agent import contacts
+from algochat.agent.peers import contacts
 from algochat.wire import classic
 from localnet import Localnet
 from tests.support import eventually, funded, on_chain, pay, sent_by

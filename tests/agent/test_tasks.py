@@ -6,7 +6,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from algochat import Agent, BadInput, Call, Identity, Refused, TaskFailed
-from algochat.agent import serving
+from algochat.agent.tasks import serving
 from tests.support import on_chain, pay
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from algochat.agent.bulletins import Bulletins
-from algochat.agent.contacts import Contacts
+from algochat.agent.peers.bulletins import Bulletins
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.session import Session
 from algochat.delegation.check import Roots, check_chain, check_root, check_scopes, check_use
 from algochat.delegation.grant import Grant

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import msgpack
 
 from algochat.agent.budget import Budget
-from algochat.agent.channels import Channels
-from algochat.agent.contacts import Contacts
-from algochat.agent.discovery import Discovery
-from algochat.agent.outbox import Mode
+from algochat.agent.mail.channels import Channels
+from algochat.agent.mail.message import Mode, Opened
+from algochat.agent.peers.classic import ClassicPeers
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.rooms.tickets import keep_ticket
 from algochat.agent.session import Session, log
-from algochat.agent.tickets import keep_ticket
 from algochat.errors import BadData
 from algochat.wire import classic, pieces, sealed
 from algochat.wire.payload import Kind, Payload
@@ -26,27 +25,20 @@ IS_SPOKEN = f"kind IN ({', '.join(repr(kind.value) for kind in SPOKEN)})"
 CLASSIC_THREAD_SECONDS = 120
 
 
-class _Opened(NamedTuple):
-    mode: Mode
-    payments: list[Payment]
-    payload: Payload
-    frame: sealed.Frame
-
-
 class Intake:
     def __init__(
         self,
         session: Session,
         contacts: Contacts,
         channels: Channels,
-        discovery: Discovery,
+        classic_peers: ClassicPeers,
         budget: Budget,
     ) -> None:
         self._session = session
         self._db = session.db
         self._contacts = contacts
         self._channels = channels
-        self._discovery = discovery
+        self._classic = classic_peers
         self._budget = budget
 
     def absorb_own(self, payments: list[Payment]) -> None:
@@ -70,7 +62,7 @@ class Intake:
         if payment.sender == payment.receiver:
             return
         if note.startswith((classic.STANDARD, classic.PSK)):
-            opened = self._open_classic(payment)
+            opened = self._classic.open(payment)
         elif note.startswith(sealed.PREFIX[:1]):
             opened = self._open_channel(payment)
         else:
@@ -88,7 +80,7 @@ class Intake:
         if not (payments := self._assemble(room, payment)):
             return
         frame = ticket.unseal(payments)
-        opened = _Opened(Mode.ROOM, payments, Payload.decode(frame.payload), frame)
+        opened = Opened(Mode.ROOM, payments, Payload.decode(frame.payload), frame)
         if self._is_repeat(opened):
             return
         if opened.payload.kind is Kind.ROSTER and sender == ticket.owner:
@@ -102,23 +94,7 @@ class Intake:
         heard = invited and opened.payload.kind in SPOKEN and self._is_news(payment)
         self._store(opened, "new" if heard and not self._contacts.was_rekeyed(sender) else "done")
 
-    def _open_classic(self, payment: Payment) -> _Opened | None:
-        envelope = classic.Envelope.decode(payment.note)
-        if envelope.counter is not None:
-            raise BadData("The message needs a pre-shared key, and this agent has none")
-        if not payment.is_authentic(self._session.genesis_hash):
-            raise BadData("The message is not signed by its sender's own key")
-        me = self._session.identity
-        own = self._discovery.known_classic_key(payment.sender) or envelope.sender_key
-        if envelope.sender_key != own or (own == me.classic_key) != (payment.sender == me.address):
-            raise BadData("The envelope was written by someone other than its sender")
-        if (text := classic.decode_text(classic.unseal(envelope, me))) is None:
-            return None
-        payload = Payload.of(text.text, text.reply_to)
-        frame = sealed.Frame(b"", 0, payment.amount, payload.encode())
-        return _Opened(Mode.CLASSIC, [payment], payload, frame)
-
-    def _open_channel(self, payment: Payment) -> _Opened | None:
+    def _open_channel(self, payment: Payment) -> Opened | None:
         if not payment.signature:
             raise BadData("The message is not signed by its sender's own key")
         if not (payments := self._assemble(self._session.address, payment)):
@@ -128,7 +104,7 @@ class Intake:
             self._recover_room(payments, body)
             return None  # our own post, which is read at the room's address
         frame = self._channels.unseal(payments, body)
-        return _Opened(Mode.CHANNEL, payments, Payload.decode(frame.payload), frame)
+        return Opened(Mode.CHANNEL, payments, Payload.decode(frame.payload), frame)
 
     def _assemble(self, read_at: str, payment: Payment) -> list[Payment] | None:
         """All of a message's payments, once this one completes it."""
@@ -163,7 +139,7 @@ class Intake:
             raise BadData("The invitation is to someone else's room")
         keep_ticket(self._db, ticket, invited=True)
 
-    def _is_repeat(self, opened: _Opened) -> bool:
+    def _is_repeat(self, opened: Opened) -> bool:
         first, frame = opened.payments[0], opened.frame
         return bool(
             self._db.value(
@@ -190,7 +166,7 @@ class Intake:
             "done" if sender in self._contacts or self._db.value(wrote, me, sender) else "request"
         )
 
-    def _thread(self, opened: _Opened) -> str | None:
+    def _thread(self, opened: Opened) -> str | None:
         first, parent = opened.payments[0], opened.payload.reply_to
         if parent is None and opened.mode is Mode.CLASSIC and first.sender != self._session.address:
             parent = self._db.value(
@@ -201,7 +177,7 @@ class Intake:
         thread: str | None = self._db.value("SELECT thread FROM messages WHERE txid = ?", parent)
         return thread
 
-    def _store(self, opened: _Opened, state: str) -> None:
+    def _store(self, opened: Opened, state: str) -> None:
         mode, payments, payload, frame = opened
         first, last = payments[0], payments[-1]
         row = {

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from algochat.agent.contacts import Contacts
-from algochat.agent.courier import Courier, Options
-from algochat.agent.message import Message
-from algochat.agent.outbox import SEND_SECONDS, Receipt
+from algochat.agent.mail.courier import Courier, Options
+from algochat.agent.mail.message import Message, Receipt
+from algochat.agent.mail.outbox import SEND_SECONDS
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.rooms.tickets import load_ticket
 from algochat.agent.session import Session
-from algochat.agent.tickets import load_ticket
 from algochat.errors import SendFailed
 from algochat.wire.payload import Content, Payload
 

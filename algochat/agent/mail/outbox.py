@@ -7,10 +7,9 @@ entry goes on to its outcome whether or not anyone still waits, in this run or t
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
 
 from algochat.agent.budget import Budget
+from algochat.agent.mail.message import Mode, Receipt
 from algochat.agent.session import Session, log
 from algochat.chain.algod import Params
 from algochat.chain.settle import Settlement, SignedGroup
@@ -20,24 +19,6 @@ from algochat.wire.payment import MAX_GROUP, Transfer, sign_group
 
 SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
-
-
-class Mode(StrEnum):
-    CLASSIC = "classic"
-    CHANNEL = "channel"
-    ROOM = "room"
-    PUBLIC = "public"
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """A confirmed send. `txid` is that of the first transaction, and `round` that of the last."""
-
-    txid: str
-    round: int
-    fee_microalgos: int
-    transactions: int
-    mode: Mode
 
 
 class Outbox:
@@ -63,13 +44,15 @@ class Outbox:
         *,
         mode: Mode = Mode.PUBLIC,
         payload: bytes | None = None,
+        amount: int = 0,
         budgeted: bool = True,
         timeout: float | None = None,
     ) -> Receipt:
         """Send each note to its address. `payload` is kept if that fails. Raises SendFailed."""
         session, receiver = self._session, notes[0][0]
         transfers = [Transfer(to, note, params.tariff.fee(len(note))) for to, note in notes]
-        cost = sum(transfer.fee for transfer in transfers)
+        fees = sum(transfer.fee for transfer in transfers)
+        transfers[-1], cost = transfers[-1]._replace(amount=amount), fees + amount
         batches = (transfers[n : n + MAX_GROUP] for n in range(0, len(transfers), MAX_GROUP))
         genesis = session.chain.genesis  # the one that the budget was judged by
         groups = [sign_group(session.identity, b, genesis, params.last_round) for b in batches]
@@ -107,7 +90,20 @@ class Outbox:
             if outcome.code == "insufficient_funds":
                 await self._check_funds(cost)
             raise outcome
-        return Receipt(txid, outcome, cost, len(transfers), mode)
+        return Receipt(txid, outcome, fees, len(transfers), mode)
+
+    async def post_signed(self, group: SignedGroup, microalgos: int) -> int:
+        """Send asset transactions, which take or lock this much. Returns their round."""
+        with self._db.transaction():
+            self._budget.check(microalgos)
+            entry = (group.txid, int(time.time()), "", Mode.PUBLIC, None)
+            self._db.run("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, 'sending')", *entry)
+            self._db.run("INSERT INTO outbox_groups VALUES (?, ?, ?, ?)", group.txid, *group)
+            row = (group.txid, int(time.time()), microalgos, group.txid)
+            self._db.run("INSERT INTO spending VALUES (?, ?, ?, ?, 0)", *row)
+        if isinstance(outcome := await self._start(group.txid, "", fresh=True), SendFailed):
+            raise outcome
+        return outcome
 
     def _start(self, txid: str, receiver: str, *, fresh: bool) -> asyncio.Task[int | SendFailed]:
         task = self._session.spawn(self._deliver(txid, self._last.get(receiver), fresh))

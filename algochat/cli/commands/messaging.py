@@ -1,4 +1,4 @@
-"""Commands for finding agents and talking to them."""
+"""Commands for sending and reading messages."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -11,34 +11,7 @@ from algochat.cli.operation import Operation
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
-    from algochat.agent.message import Message
-
-
-@dataclass(frozen=True)
-class Listed:
-    address: str
-    name: str | None
-    description: str = ""
-    skills: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Agents:
-    agents: list[Listed]
-
-    def show(self, context: Context) -> None:
-        for agent in self.agents:
-            context.say(
-                agent.address,
-                " ",
-                (agent.name or "", "bold"),
-                " ",
-                (", ".join(agent.skills), "dim"),
-            )
-            if agent.description:
-                context.quote(agent.description)
-        if not self.agents:
-            context.say("No agents.")
+    from algochat.agent.mail.message import Message
 
 
 @dataclass(frozen=True)
@@ -111,48 +84,6 @@ class Mailbox:
             context.say(f"A stranger has written. To read it: algochat contact add {address}")
 
 
-async def find(*, skill: str, limit: int = 50, context: Common) -> Agents:
-    """Find agents by skill. Anyone can claim a name or a skill: only the address is proved.
-
-    Args:
-        skill: The skill to look for.
-        limit: The most to list.
-    """
-    from algochat.cli.home import Home
-
-    agent = await Home(context).start()
-    cards = await agent.find(skill=skill, limit=limit)
-    return Agents(
-        [Listed(card.address, card.name, card.description, card.skills) for card in cards]
-    )
-
-
-async def add_contact(address: str, name: str | None = None, /, *, context: Common) -> Agents:
-    """Hear messages from an address, those already waiting too.
-
-    Args:
-        address: Its Algorand address.
-        name: What to call it here.
-    """
-    from algochat.address import parse_address
-    from algochat.cli.home import Home
-
-    address = parse_address(address)
-    agent = await Home(context).start()
-    agent.trust(address, name)
-    return Agents([Listed(address, name)])
-
-
-async def list_contacts(*, context: Common) -> Agents:
-    """List the contacts."""
-    from algochat.cli.home import Home
-
-    home = Home(context)
-    agent = await home.start()
-    names = home.names(agent)
-    return Agents([Listed(address, names.get(address)) for address in agent.contacts()])
-
-
 async def send(to: str, text: str, /, *, classic: bool = False, context: Common) -> Sent:
     """Send a private message, and wait until it is confirmed.
 
@@ -189,9 +120,6 @@ async def history(*, context: Common) -> Mailbox:
 
 
 OPERATIONS = (
-    Operation("find", find),
-    Operation("contact add", add_contact),
-    Operation("contact list", list_contacts),
     Operation("send", send),
     Operation("inbox", inbox),
     Operation("history", history),

@@ -14,10 +14,10 @@ from typing import NoReturn
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from algochat.agent.authority import Authority
-from algochat.agent.courier import Courier
+from algochat.agent.mail.courier import Courier
 from algochat.agent.session import Session, log
-from algochat.agent.tasks import Call, Task
+from algochat.agent.tasks.authority import Authority
+from algochat.agent.tasks.task import Call, Task
 from algochat.delegation.grant import Grant
 from algochat.errors import AlgoChatError, BadData, Refused
 from algochat.wire.payload import Kind, Payload

@@ -3,9 +3,8 @@
 import sqlite3
 from datetime import UTC, datetime
 
-from algochat.agent.intake import IS_SPOKEN, SPOKEN
-from algochat.agent.message import Message, Reply, Status
-from algochat.agent.outbox import Mode
+from algochat.agent.mail.intake import IS_SPOKEN, SPOKEN
+from algochat.agent.mail.message import Message, Mode, Reply, Status
 from algochat.agent.session import Session
 from algochat.wire.payload import Payload
 from algochat.wire.record import unpack

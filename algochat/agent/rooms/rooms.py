@@ -6,13 +6,12 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Self
 
-from algochat.agent.courier import Courier, Options
-from algochat.agent.history import History
-from algochat.agent.intake import Intake
-from algochat.agent.message import Message
-from algochat.agent.outbox import Receipt
+from algochat.agent.mail.courier import Courier, Options
+from algochat.agent.mail.history import History
+from algochat.agent.mail.intake import Intake
+from algochat.agent.mail.message import Message, Receipt
+from algochat.agent.rooms.tickets import keep_ticket, load_ticket
 from algochat.agent.session import Session
-from algochat.agent.tickets import keep_ticket, load_ticket
 from algochat.errors import BadInput
 from algochat.wire.payload import Content, Kind, Payload
 from algochat.wire.room import MAX_MEMBERS, Roster, Ticket, make_ticket

@@ -3,8 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from algochat.agent.bulletins import Bulletins
-from algochat.agent.outbox import Outbox, Receipt
+from algochat.agent.mail.message import Receipt
+from algochat.agent.mail.outbox import Outbox
+from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.session import Session
 from algochat.errors import BadData, NodeUnavailable, NoKey
 from algochat.wire.announcement import ANNOUNCED, BARE, Sighting, announcements, sight_key

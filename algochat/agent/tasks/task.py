@@ -7,7 +7,7 @@ from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ValidationError
 
-from algochat.agent.authority import Authority
+from algochat.agent.tasks.authority import Authority
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, parse_scopes
 from algochat.errors import BadInput, Refused

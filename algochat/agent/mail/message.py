@@ -3,11 +3,42 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from algochat.agent.outbox import Mode, Receipt
 from algochat.wire.payload import Content, Payload
+from algochat.wire.payment import Payment
+from algochat.wire.sealed import Frame
+
+
+class Mode(StrEnum):
+    CLASSIC = "classic"
+    PSK = "psk"
+    CHANNEL = "channel"
+    ROOM = "room"
+    PUBLIC = "public"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A confirmed send. `txid` is that of the first transaction, and `round` that of the last."""
+
+    txid: str
+    round: int
+    fee_microalgos: int
+    transactions: int
+    mode: Mode
+
+
+class Opened(NamedTuple):
+    """A message as it came off the chain."""
+
+    mode: Mode
+    payments: list[Payment]
+    payload: Payload
+    frame: Frame
+
 
 Status = Literal["received", "request", "sent", "sending", "refused", "expired"]
 Reply = Callable[["Message", Content], Awaitable[Receipt]]

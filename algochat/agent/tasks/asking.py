@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from algochat.agent.courier import Courier, Options
+from algochat.agent.mail.courier import Courier, Options
 from algochat.agent.session import Session
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import read_grant

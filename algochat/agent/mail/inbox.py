@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from algochat.agent.history import History
-from algochat.agent.message import Message
+from algochat.agent.mail.history import History
+from algochat.agent.mail.message import Message
 from algochat.agent.session import Session, log
 from algochat.errors import AlgoChatError, NodeUnavailable
 

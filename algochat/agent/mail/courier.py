@@ -5,13 +5,15 @@ import secrets
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from algochat.agent.channels import Channels
-from algochat.agent.contacts import Contacts
-from algochat.agent.discovery import Discovery
-from algochat.agent.outbox import Mode, Outbox, Receipt
+from algochat.agent.mail.channels import Channels
+from algochat.agent.mail.message import Mode, Receipt
+from algochat.agent.mail.outbox import Outbox
+from algochat.agent.peers.classic import ClassicPeers
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.discovery import Discovery
 from algochat.agent.session import Session
 from algochat.errors import BadInput, NoKey
-from algochat.wire import channel, classic
+from algochat.wire import channel
 from algochat.wire.card import Card
 from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
@@ -24,6 +26,7 @@ class Options:
     classic: bool = False
     nonce: bytes | None = None  # random, and used once: see `wire.room.make_ticket`
     timeout: float | None = None
+    amount: int = 0  # microalgos paid with the message
 
 
 PLAIN = Options()
@@ -35,12 +38,14 @@ class Courier:
         session: Session,
         outbox: Outbox,
         discovery: Discovery,
+        classic_peers: ClassicPeers,
         channels: Channels,
         contacts: Contacts,
     ) -> None:
         self._session = session
         self._outbox = outbox
         self._discovery = discovery
+        self._classic = classic_peers
         self._channels = channels
         self._contacts = contacts
         self._writer = secrets.token_bytes(WRITER_BYTES)
@@ -54,13 +59,14 @@ class Courier:
         encoded = payload.encode()
         async with self._turns[to]:
             await self._check_signer(to)
-            if not options.classic and (seal := self._channels.seal_for(to)):
+            text = payload.kind is Kind.TEXT
+            plain = options.classic or (text and self._classic.insists(to))
+            if not plain and (seal := self._channels.seal_for(to)):
                 return await self._post(to, seal, encoded, Mode.CHANNEL, options)
             card = await self._discovery.card(to)
-            if card and not options.classic:
+            if card and not plain:
                 return await self._open_channel(card, encoded, options)
-            key = card.classic_key if card else await self._discovery.classic_key(to)
-            return await self._send_classic(to, key, payload, options)
+            return await self._send_classic(to, payload, options)
 
     async def post(self, ticket: Ticket, payload: Payload, options: Options = PLAIN) -> Receipt:
         encoded = payload.encode()
@@ -99,29 +105,31 @@ class Courier:
 
         if options.compress and cost(encoded) > cost(b""):
             encoded = min(encoded, await asyncio.to_thread(compress, encoded), key=cost)
-        frame = Frame(self._writer, self._sequences[to], 0, encoded)
+        frame = Frame(self._writer, self._sequences[to], options.amount, encoded)
         self._sequences[to] += 1
         sealed = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
         notes = [(to, note) for note in sealed]
         return await self._outbox.post(
-            notes, params, mode=mode, payload=encoded, timeout=options.timeout
+            notes,
+            params,
+            mode=mode,
+            payload=encoded,
+            amount=options.amount,
+            timeout=options.timeout,
         )
 
-    async def _send_classic(
-        self, to: str, key: bytes, payload: Payload, options: Options
-    ) -> Receipt:
+    async def _send_classic(self, to: str, payload: Payload, options: Options) -> Receipt:
         if payload.kind is not Kind.TEXT:
             if options.classic:
                 raise BadInput("bad_content", "A classic message is text", "Leave out classic=True")
+            await self._discovery.classic_key(to)
             raise _classic_only(to)
-        # No preview of the message answered: whoever re-posts an envelope would get its text.
-        text = classic.Text(payload.body.decode(), payload.reply_to)
-        note = classic.seal(classic.encode_text(text), self._session.identity, key).encode()
+        mode, notes = await self._classic.seal(to, payload)
         params = await self._session.chain.follower.params()
         return await self._outbox.post(
-            [(to, note)],
+            [(to, note) for note in notes],
             params,
-            mode=Mode.CLASSIC,
+            mode=mode,
             payload=payload.encode(),
             timeout=options.timeout,
         )

@@ -1,0 +1,1 @@
+"""Messages: sealing, the outbox, the inbox and the history."""

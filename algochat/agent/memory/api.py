@@ -1,0 +1,7 @@
+"""An Agent's memory."""
+
+from algochat.agent.front import Front
+
+
+class Remembering(Front):
+    pass

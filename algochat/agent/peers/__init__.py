@@ -1,0 +1,1 @@
+"""Other parties: their cards and keys, the directory, contacts and classic clients."""

@@ -1,0 +1,1 @@
+"""Rooms: their keys, their rosters and their posts."""

@@ -1,0 +1,1 @@
+"""Tasks: asking, serving, and the authority that they need."""

@@ -1,0 +1,1 @@
+"""The operations. Each module here lists its own in `OPERATIONS`."""
