@@ -3,9 +3,10 @@
 Neither is signed inside. Each counts only in a transaction that the agent itself signed.
 """
 
+import json
 import unicodedata
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -28,7 +29,41 @@ MAX_SKILL_BYTES = 40
 MAX_DESCRIPTION_BYTES = 2000
 _LISTING_BYTES = 1024
 
+MAX_OFFERS = 32
+MAX_SCHEMA_BYTES = 4096
+# A card lands in one group of 16, with two announcements and a listing. Under any consensus that
+# leaves 13 notes, each with 996 bytes of it.
+MAX_CARD_BYTES = 12_000
+
 PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1")
+
+
+class Offer(Record):
+    """A task that an agent does for anyone. `arguments` is their JSON Schema, as JSON text."""
+
+    name: str = Field(min_length=1, max_length=MAX_NAME_BYTES)
+    price_microalgos: Count = 0
+    description: str = Field(default="", max_length=MAX_DESCRIPTION_BYTES)
+    arguments: str = Field(default="", max_length=MAX_SCHEMA_BYTES, repr=False)
+
+    @classmethod
+    def of(
+        cls, name: str, price_microalgos: int, description: str, schema: Mapping[str, Any]
+    ) -> Self:
+        """Raises BadInput if a card could not hold it."""
+        try:
+            return cls(
+                name=name,
+                price_microalgos=price_microalgos,
+                description=parse_description(description),
+                arguments=json.dumps(schema, separators=(",", ":"), allow_nan=False),
+            )
+        except ValueError:
+            message = (
+                f"A public task has a name of up to {MAX_NAME_BYTES} characters, a description of "
+                f"{MAX_DESCRIPTION_BYTES:,} bytes and a JSON schema of {MAX_SCHEMA_BYTES:,}"
+            )
+            raise BadInput("too_large", message, f"Shorten those of {name}") from None
 
 
 class Listing(Record):
@@ -49,6 +84,7 @@ class Card(Listing):
     classic_key: bytes = Field(min_length=32, max_length=32, repr=False)
     hybrid_key: bytes = Field(min_length=HYBRID_KEY_BYTES, max_length=HYBRID_KEY_BYTES, repr=False)
     protocols: tuple[str, ...] = Field(max_length=64, repr=False)
+    tasks: tuple[Offer, ...] = Field(default=(), max_length=MAX_OFFERS)
 
     def notes(self, note_limit: int) -> list[bytes]:
         body = self.encode()
@@ -62,9 +98,15 @@ class Card(Listing):
 
 
 def make_card(
-    identity: Identity, serial: int, name: str, description: str, skills: tuple[str, ...]
+    identity: Identity,
+    serial: int,
+    name: str,
+    description: str,
+    skills: tuple[str, ...],
+    tasks: tuple[Offer, ...] = (),
 ) -> Card:
-    return Card(
+    """Raises BadInput if it would not fit one atomic group."""
+    card = Card(
         serial=serial,
         name=name,
         description=description,
@@ -73,7 +115,14 @@ def make_card(
         classic_key=identity.classic_key,
         hybrid_key=identity.hybrid_key,
         protocols=PROTOCOLS,
-    )
+    ).model_copy(update={"tasks": tasks})
+    if len(tasks) > MAX_OFFERS or len(card.encode()) > MAX_CARD_BYTES:
+        message = (
+            f"The card has {len(tasks)} public tasks in {len(card.encode()):,} bytes; "
+            f"the limits are {MAX_OFFERS} and {MAX_CARD_BYTES:,}"
+        )
+        raise BadInput("too_large", message, "Make fewer tasks public, or shorten their schemas")
+    return card
 
 
 def parse_skills(skills: Iterable[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.session import Session
 from algochat.errors import BadData, NodeUnavailable, NoKey
 from algochat.wire.announcement import ANNOUNCED, BARE, Sighting, announcements, sight_key
-from algochat.wire.card import LISTING_PREFIX, Card, Listing, make_card
+from algochat.wire.card import LISTING_PREFIX, Card, Listing, Offer, make_card
 from algochat.wire.payment import Payment
 from algochat.wire.places import DIRECTORY, bulletin
 
@@ -29,23 +29,31 @@ class Discovery:
         return self._bulletins.card(address)
 
     async def publish(
-        self, name: str, description: str | None, skills: tuple[str, ...] | None, *, rename: bool
+        self,
+        name: str,
+        description: str | None,
+        skills: tuple[str, ...] | None,
+        *,
+        rename: bool,
+        tasks: tuple[Offer, ...] | None = None,
     ) -> Receipt | None:
         """Post a card if there is none or it would change. None keeps what is published."""
         identity = self._session.identity
         old = await self.card(identity.address)
-        same = old and description in (None, old.description) and skills in (None, old.skills)
-        if old and same and (name == old.name or not rename):
+        base = old or make_card(identity, 0, name, "", ())
+        content = (
+            base.description if description is None else description,
+            base.skills if skills is None else skills,
+            base.tasks if tasks is None else tasks,
+        )
+        same = old and content == (old.description, old.skills, old.tasks)
+        if same and (name == base.name or not rename):
             return None
-        if description is None:
-            description = old.description if old else ""
-        if skills is None:
-            skills = old.skills if old else ()
-        card = make_card(identity, old.serial + 1 if old else 1, name, description, skills)
+        card = make_card(identity, base.serial + 1, name, *content)
         params = await self._session.chain.follower.params()
         notes = [(identity.address, note) for note in announcements(identity)]
         notes += [(bulletin(card.address), note) for note in card.notes(params.tariff.note_limit)]
-        if skills or (old and old.skills):
+        if card.skills or base.skills:
             notes.append((DIRECTORY, card.listing_note()))
         receipt = await self._outbox.post(notes, params)
         self._bulletins.keep(card)
