@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from algochat.errors import BadInput
@@ -38,21 +38,27 @@ def explained(action: str, fix: str) -> Iterator[None]:
         raise BadInput("bad_file", f"Cannot {action}: {error.strerror}", fix) from None
 
 
-def read_text(path: Path, what: str, limit: int, *, errors: str = "strict") -> str:
-    """Read a user's UTF-8 file, or standard input for `-`. Raises BadInput.
+def read_bytes(path: Path, what: str, limit: int) -> bytes:
+    """Read a user's file, or standard input for `-`. Raises BadInput.
 
     Errors say `what` it is and not its path, where people put a secret itself by mistake.
     """
-    fix = "Give the path of a UTF-8 text file"
-    with (
-        explained(f"read {what}", fix),
-        nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file,
-    ):
-        data = file.read(limit + 1)
+    with explained(f"read {what}", "Give the path of a file that you can read"):
+        if str(path) == "-":
+            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        else:
+            with path.open("rb") as file:
+                data = file.read(limit + 1)
     if len(data) > limit:
         raise BadInput(
             "too_large", f"Cannot read {what}: it is over {limit:,} bytes", "Give a smaller one"
         )
+    return data
+
+
+def read_text(path: Path, what: str, limit: int, *, errors: str = "strict") -> str:
+    """As `read_bytes`, for UTF-8 text."""
+    data = read_bytes(path, what, limit)
     try:
         return data.decode("utf-8-sig", errors)
     except UnicodeDecodeError:

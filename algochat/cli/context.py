@@ -1,19 +1,27 @@
-"""What every command is given: the common options, and a way to print."""
+"""What every command is given: the common options, the person, and the home's agents."""
 
-from contextlib import AsyncExitStack
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from cyclopts import Parameter
 
-from algochat.text import printable
+from algochat.agent import prompt
+from algochat.cli.screen import Screen, Segment
+from algochat.errors import BadInput
+from algochat.files import read_text
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from algochat.agent.agent import Agent
+    from algochat.chain.network import Network
+    from algochat.cli.home import Home
+    from algochat.identity import Identity
 
-Segment = str | tuple[str, str]  # text, or text and a style
+MAX_TEXT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,38 +42,119 @@ class Context:
         """What is entered here stays open until the command's result has been written out."""
         return AsyncExitStack()
 
+    # Output
+
     def say(self, *segments: Segment, indent: int = 0) -> None:
         """Print a line for a person, and nothing under --json. No text can act as markup.
 
         An indented line is wrapped. Any other stays whole, so that it can be copied.
         """
-        if self.json:
-            return
-        from rich.text import Text
-
-        styled = [(part, "") if isinstance(part, str) else part for part in segments]
-        text = Text.assemble(*((printable(part), style) for part, style in styled))
-        lines = (
-            text.wrap(self._console, max(self._console.width - indent, 20)) if indent else [text]
-        )
-        for line in lines:
-            line.rstrip()
-            self._console.print(Text(" " * indent) + line, soft_wrap=True)
+        if not self.json:
+            self._screen.line(segments, indent)
 
     def quote(self, text: str, indent: int = 2) -> None:
         """Print someone's lines, indented so that none can pass for ours."""
         for line in text.replace("\r\n", "\n").expandtabs(4).split("\n"):
             self.say(line, indent=indent)
 
-    @cached_property
-    def _console(self) -> "Console":
-        from rich.console import Console
+    def progress(self, text: str) -> AbstractContextManager[Callable[[str], None]]:
+        """Show a spinner while the block runs, if someone is watching. It yields an updater."""
+        if self.json or not (sys.stderr and sys.stderr.isatty()):
+            return nullcontext(lambda _: None)
+        return self._screen.progress(text)
 
-        return Console()
+    # Input
+
+    @property
+    def interactive(self) -> bool:
+        return not self.non_interactive and prompt.is_possible()
+
+    def ask(self, question: str, *, option: str, secret: bool = False) -> str:
+        """A line from the person. With nobody to ask, raises BadInput that names the option."""
+        with self._screen.still():
+            return prompt.ask(question, fix=f"Pass {option}", secret=secret)
+
+    def confirm(self, question: str, *, option: str = "--yes") -> None:
+        """Return if the person says yes, and raise BadInput otherwise."""
+        if self.ask(f"{question} [y/N]", option=option).strip().lower() not in ("y", "yes"):
+            raise BadInput("declined", "Nothing was done", f"Answer yes, or pass {option}")
+
+    def text(
+        self,
+        argument: str | None,
+        file: Path | None = None,
+        *,
+        what: str = "the text",
+        limit: int = MAX_TEXT_BYTES,
+    ) -> str:
+        """The argument, or else the file, or else standard input, which `-` also means."""
+        fix = f"Give {what} as an argument, with --file, or on standard input"
+        if argument is not None and file is not None:
+            raise BadInput("usage", f"There is both an argument and a file for {what}", "Give one")
+        if argument not in (None, "-"):
+            return str(argument)
+        path = file or Path("-")
+        if str(path) == "-" and sys.stdin and sys.stdin.isatty():
+            if not self.interactive:
+                raise BadInput("input_needed", f"Nobody is here to type {what}", fix)
+            print(f"Type {what}, then Ctrl-D on a line of its own.", file=sys.stderr)
+        with prompt.interruptible():
+            text = read_text(path, what, limit)
+        if not text:
+            raise BadInput("input_needed", f"There is nothing in {what}", fix)
+        return text
+
+    # Agents
+
+    def addresses(self) -> dict[str, str]:
+        """The name and address of each agent of this home."""
+        return self._home.addresses
+
+    def whoami(self, name: str | None = None) -> tuple[str, str]:
+        """The name and address in use, with no node and no passphrase."""
+        return self._home.whoami(name)
+
+    def identity(self, name: str | None = None) -> "Identity":
+        """The key in use, with no node. This may prompt for its passphrase."""
+        with self._screen.still():
+            return self._home.identity(name)
+
+    async def find_network(self) -> "Network":
+        """The network in use."""
+        return await self._home.find_network()
+
+    async def agent(self, name: str | None = None, **options: Any) -> "Agent":
+        """An agent that has yet to start, with Agent's `options`. A new name gets a new key."""
+        with self._screen.still():
+            return await self._home.agent(name, **options)
+
+    async def start(self, agent: "str | Agent | None" = None, *, publish: bool = False) -> "Agent":
+        """Run the agent in use, a named one or one from `agent`, until the output is out."""
+        return await self._home.start(agent, publish=publish)
+
+    def resolve(self, agent: "Agent", who: str) -> str:
+        """Turn the name of one of this home's agents into its address, and never guess."""
+        return self._home.resolve(agent, who)
+
+    def names(self, agent: "Agent") -> dict[str, str]:
+        """What to call each address that has a name here."""
+        return self._home.names(agent)
+
+    @cached_property
+    def _home(self) -> "Home":
+        from algochat.cli.home import Home
+
+        return Home(self)
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen()
 
 
 # The type of an operation's `context`, which is filled from the common options and not its own.
 Common = Annotated[Context, Parameter(parse=False)]
+# For an argument or option that may be `-`: Annotated[Path, Input].
+Input = Parameter(allow_leading_hyphen=True)
 
 
 class Result(Protocol):

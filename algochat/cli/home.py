@@ -1,9 +1,13 @@
 """Finds the agent that a command is to act as."""
 
+from typing import Any
+
 from algochat.agent import settings
 from algochat.agent.agent import Agent
+from algochat.chain.network import Network
 from algochat.cli.context import Context
 from algochat.errors import BadInput
+from algochat.identity import Identity
 from algochat.store.keystore import Keystore, parse_name
 
 
@@ -14,9 +18,10 @@ class Home:
         self.addresses = self.keystore.addresses()
         self.given = settings.identity_from_environment()  # read once: it may be a pipe
 
-    def whoami(self) -> tuple[str, str]:
+    def whoami(self, name: str | None = None) -> tuple[str, str]:
         """The name and address in use. A phrase in the environment comes before stored keys."""
-        name = self._context.name and parse_name(self._context.name)
+        name = name or self._context.name
+        name = parse_name(name) if name else None
         if self.given:
             return name or "agent", self.given.address
         if name is None and len(self.addresses) == 1:
@@ -29,17 +34,24 @@ class Home:
             raise BadInput("no_agent", message, f"Make one with `algochat init {name or 'NAME'}`")
         return name, self.addresses[name]
 
-    async def start(self, name: str | None = None, *, publish: bool = False) -> Agent:
+    def identity(self, name: str | None = None) -> Identity:
+        return self.given or settings.stored_identity(self.keystore, self.whoami(name)[0])
+
+    async def find_network(self) -> Network:
+        return settings.find_network(self._context.network)
+
+    async def agent(self, name: str | None = None, **options: Any) -> Agent:
+        name = name or self.whoami()[0]
+        usual: dict[str, Any] = {"identity": self.given, "home": self._context.home}
+        if not options.get("network"):
+            options["network"] = await self.find_network()
+        return Agent(name, **usual | options)
+
+    async def start(self, agent: str | Agent | None = None, *, publish: bool = False) -> Agent:
         """Run the agent until the command's output is out. A home's agents hear each other."""
-        context = self._context
-        agent = Agent(
-            name or self.whoami()[0],
-            network=context.network,
-            identity=self.given,
-            home=context.home,
-            publish=publish,
-        )
-        await context.resources.enter_async_context(agent)
+        if not isinstance(agent, Agent):
+            agent = await self.agent(agent, publish=publish)
+        await self._context.resources.enter_async_context(agent)
         for address in set(self.addresses.values()) - {agent.address, *agent.contacts()}:
             agent.trust(address)
         return agent

@@ -1,10 +1,8 @@
 """Builds the command line from the operations, and turns every outcome into output and a status."""
 
 import inspect
-import json
-import os
 import sys
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points, version
@@ -14,37 +12,40 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
+from algochat.agent import prompt
 from algochat.cli import commands
-from algochat.cli.context import Context, Result
-from algochat.cli.operation import Operation
+from algochat.cli.context import Context
+from algochat.cli.health import Checkup
+from algochat.cli.operation import Exit, Group, Operation
+from algochat.cli.output import emit
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, Refused, SendFailed, Timeout
 from algochat.text import printable
 
-SCHEMA_VERSION = 1
-_EXIT_CODES = ((BadInput, 2), (Refused | SendFailed, 3), (NodeUnavailable | Timeout, 4))
-_INTERRUPTED = 130
+_EXIT_CODES = (
+    (BadInput, Exit.USAGE),
+    (Refused | SendFailed, Exit.REFUSED),
+    (NodeUnavailable | Timeout, Exit.NETWORK),
+)
 _LONGEST_ECHO = 32  # characters: anything longer may be a secret
 _DEFAULTS = Context()
 _FLATTENED = Parameter(name="*", group="Common options", negative=(), show_default=False)
-_GROUPS = {
-    "contact": "Choose who is heard.",
-    "council": "Check what a council decided.",
-    "localnet": "Run a free Algorand network on this machine.",
-}
 
 
-def operations() -> Iterator[Operation]:
+def declarations() -> Iterator[Operation | Group | Checkup]:
     for module in iter_modules(commands.__path__, f"{commands.__name__}."):
         yield from import_module(module.name).OPERATIONS
     for plugin in entry_points(group="algochat.commands"):
         yield from plugin.load()
 
 
+def operations() -> list[Operation]:
+    return [declared for declared in declarations() if isinstance(declared, Operation)]
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     # Until the options have parsed, this is the best guess at how to report that they did not.
-    setting = os.environ.get("ALGOCHAT_JSON", "").lower()
-    wants_json = "--json" in tokens or setting in ("1", "true", "yes")
+    wants_json = "--json" in tokens or prompt.is_on("ALGOCHAT_JSON")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -52,30 +53,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, bound, _ = _parse(app.meta, tokens)
         if command is not _launch:  # --help or --version
             command(*bound.args, **bound.kwargs)
-            return 0
+            return Exit.OK
         context: Context = bound.kwargs.get("context", _DEFAULTS)
         wants_json = context.json
         command, bound, _ = _parse(app, list(bound.args))
-        if inspect.iscoroutinefunction(command):
-            import asyncio
+        if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
+            from algochat.cli.running import run
 
-            asyncio.run(_run(command(*bound.args, **bound.kwargs, context=context), context))
-        else:  # a group, or nothing at all: its help
-            command(*bound.args, **bound.kwargs)
+            return run(command(*bound.args, **bound.kwargs, context=context), context)
+        command(*bound.args, **bound.kwargs)  # a group, or nothing at all: its help
     except AlgoChatError as error:
         if wants_json:
-            _emit({"error": {"code": error.code, "message": error.message, "fix": error.fix}})
+            emit({"error": {"code": error.code, "message": error.message, "fix": error.fix}})
         else:
             print(f"error: {error}", file=sys.stderr)
-        return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), 1)
+        return next((code for kind, code in _EXIT_CODES if isinstance(error, kind)), Exit.FAILED)
     except OSError as error:  # a full disk, or a reader that has gone
         print(f"error: {printable(str(error))}. Put that right, and run it again.", file=sys.stderr)
         with suppress(OSError):
             sys.stdout.close()  # or Python tries again to write it at exit
-        return 1
+        return Exit.FAILED
     except KeyboardInterrupt:
-        return _INTERRUPTED
-    return 0
+        return Exit.INTERRUPTED
+    return Exit.OK
 
 
 def _launch(
@@ -93,11 +93,19 @@ def _build() -> App:
         help_format="plaintext",
     )
     app.meta.default(_launch)
-    for words, run in operations():
-        *group, name = words.split()
-        if group and group[0] not in app:
-            app.command(App(name=group[0], help=_GROUPS.get(group[0])))
-        (app[group[0]] if group else app).command(run, name=name)
+    declared = list(declarations())
+    runnable = [operation for operation in declared if isinstance(operation, Operation)]
+    helps = {group.command: group.help for group in declared if isinstance(group, Group)}
+    for group in {op.command.split()[0] for op in runnable if " " in op.command}:
+        app.command(App(name=group, help=helps.get(group)))
+    for operation in runnable:
+        first, _, second = operation.command.partition(" ")
+        if second:
+            app[first].command(operation.run, name=second)
+        elif first in app:
+            app[first].default(operation.run)
+        else:
+            app.command(operation.run, name=first)
     return app
 
 
@@ -117,18 +125,3 @@ def _parse(app: App, tokens: list[str]) -> tuple[Any, inspect.BoundArguments, di
             if len(value) > _LONGEST_ECHO:
                 message = message.replace(value, "...")
         raise BadInput("usage", " ".join(message.split()).removesuffix("."), fix) from None
-
-
-async def _run(work: Awaitable[Result], context: Context) -> None:
-    async with context.resources:
-        result = await work
-        if context.json:
-            from pydantic_core import to_jsonable_python
-
-            _emit(to_jsonable_python(result, inf_nan_mode="null"))
-        else:
-            result.show(context)
-
-
-def _emit(fields: dict[str, Any]) -> None:
-    print(json.dumps({"schema_version": SCHEMA_VERSION} | fields), flush=True)

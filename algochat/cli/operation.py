@@ -1,17 +1,41 @@
 """One declaration for each thing that the tool can do."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from algochat.cli.context import Result
 
 
 class Operation(NamedTuple):
-    """`run` is a coroutine function with typed parameters and a keyword-only `context`.
+    """`run` has typed parameters and a keyword-only `context`, and returns or yields results.
 
-    Its signature and docstring give the command and its help, and its result gives the output.
-    It imports what it needs when it runs, so that `--help` stays quick.
+    Its signature and docstring give the command, its help and its schemas. It imports what it
+    needs when it runs, so that `--help` stays quick. An async generator is a stream: each result
+    is written before it is resumed, and SIGINT or SIGTERM ends it with status 0.
     """
 
     command: str  # such as "send" or "council verify"
-    run: Callable[..., Coroutine[Any, Any, Result]]
+    run: Callable[..., Coroutine[Any, Any, Result] | AsyncIterator[Result]]
+    result: str | None = None  # "module:Class", if it is too slow to import for the annotation
+
+
+class Group(NamedTuple):
+    """The help for a word that several commands start with. It is listed among the operations."""
+
+    command: str
+    help: str
+
+
+class Exit(IntEnum):
+    """The process's status. A result chooses one by having an `exit_code` property."""
+
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    REFUSED = 3
+    NETWORK = 4
+    NO = 5  # it ran to the end, and the answer is no: a council rejected, or a check failed
+    UNDECIDED = 6  # it ran, and there is no answer yet: no verdict, or an approval is pending
+    INTERRUPTED = 130
+    TERMINATED = 143

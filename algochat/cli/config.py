@@ -1,0 +1,100 @@
+"""Reads a TOML file into a pydantic model, and explains its mistakes."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
+
+from algochat.errors import AlgoChatError, BadInput
+from algochat.files import read_text
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+    from pydantic_core import ErrorDetails
+
+Model = TypeVar("Model", bound="BaseModel")
+Location = Sequence[str | int]
+
+MAX_CONFIG_BYTES = 1 << 20
+_LONGEST_KEY = 40  # characters that are echoed: more may be a secret in the wrong place
+
+
+def read_config(path: Path, model: type[Model]) -> Model:
+    """Raises BadInput, naming the file and the key. Unknown keys are mistakes, at every depth.
+
+    Validators find the file's folder, for relative paths, in `info.context["directory"]`.
+    """
+    import tomllib
+
+    from pydantic import ValidationError
+
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        data = tomllib.loads(read_text(path, name, MAX_CONFIG_BYTES))
+        return model.model_validate(data, extra="forbid", context={"directory": path.parent})
+    except tomllib.TOMLDecodeError as error:
+        fix = "Put straight quotes round text, and single ones round text with backslashes"
+        raise BadInput("bad_config", f"{name} is not valid TOML: {error}", fix) from None
+    except RecursionError:
+        raise BadInput("bad_config", f"{name} is nested too deeply", "Flatten it") from None
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the spelling is the better clue.
+        first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        message, fix = _explain(first, model, data)
+        raise BadInput("bad_config", f"{name}: {message}", fix) from None
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A fix for a word that is none of the choices."""
+    from difflib import get_close_matches
+
+    choices = list(choices)
+    if close := get_close_matches(wrong.lower()[:_LONGEST_KEY], choices, 1):
+        return f"Change it to `{close[0]}`"
+    return f"Use one of: {', '.join(choices)}" if choices else "Remove it"
+
+
+def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:
+    location, details = error["loc"], error.get("ctx", {})
+    key = _spell(location, data, missing=error["type"] == "missing")
+    where = f"`{key}`: " if key else ""
+    match error["type"]:
+        case "extra_forbidden":
+            known = dict.fromkeys(_keys_at(model, location[:-1]))
+            return f"`{key}` is not a setting", suggest(str(location[-1]), known)
+        case "missing":
+            return f"`{key}` is missing", "Add it"
+        case "literal_error" | "enum" if choices := re.findall("'(.*?)'", details["expected"]):
+            return f"`{key}` must be {details['expected']}", suggest(str(error["input"]), choices)
+        case "list_type" | "tuple_type" | "set_type" | "frozen_set_type":
+            tables = isinstance(error["input"], dict)
+            return f"`{key}` must be a list", f"Write [[{key}]]" if tables else "Write it in [ ]"
+        case "model_type" | "dict_type":
+            return f"`{key}` must be a table", "Write it as a [section] or in { }"
+        case _ if isinstance(cause := details.get("error"), AlgoChatError):
+            return f"{where}{cause.message}", cause.fix
+    return f"{where}{details.get('error', error['msg'])}", "Correct it"
+
+
+def _spell(location: Location, data: Any, *, missing: bool) -> str:
+    """The key as the file has it, without the names that pydantic gives to a union's arms."""
+    key = ""
+    for depth, step in enumerate(location, 1):
+        if isinstance(data, list) and isinstance(step, int) and step < len(data):
+            key, data = f"{key}[{step + 1}]", data[step]
+        elif isinstance(data, dict) and (step in data or (missing and depth == len(location))):
+            key, data = f"{key}.{step if len(str(step)) <= _LONGEST_KEY else '...'}", data.get(step)
+    return key.removeprefix(".")
+
+
+def _keys_at(kind: Any, location: Location) -> list[str]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is None and hasattr(kind, "model_fields"):
+        fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+        for depth, step in enumerate(location, 1):  # skipping the name of a union's arm
+            if step in fields:
+                return _keys_at(fields[step].annotation, location[depth:])
+        return list(fields)
+    if isinstance(origin, type) and issubclass(origin, Mapping):
+        location = location[1:]
+    return [key for argument in arguments for key in _keys_at(argument, location)]

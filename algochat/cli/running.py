@@ -1,0 +1,58 @@
+"""Runs one operation to its end, or until a signal, and writes its results."""
+
+import asyncio
+import signal
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing
+
+from algochat.agent import prompt
+from algochat.cli.context import Context, Result
+from algochat.cli.operation import Exit
+from algochat.cli.output import emit, fields_of
+
+Work = Awaitable[Result] | AsyncGenerator[Result, None]
+
+
+def run(work: Work, context: Context) -> int:
+    """The exit status. A signal is how a stream is meant to end, and cuts anything else short."""
+    status: int = Exit.OK
+    signals: list[int] = []
+
+    def write(result: Result) -> None:
+        nonlocal status
+        if context.json:
+            emit(fields_of(result))
+        else:
+            result.show(context)
+        status = getattr(result, "exit_code", status)
+
+    async def perform() -> None:
+        prompt.forbidden.set(context.non_interactive)
+        loop, [task] = asyncio.get_running_loop(), asyncio.all_tasks()
+
+        def stop(number: int, _: object) -> None:
+            signals.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+        for number in before:
+            signal.signal(number, stop)
+        async with context.resources:
+            if isinstance(work, Awaitable):
+                write(await work)
+            else:
+                async with aclosing(work):
+                    async for result in work:
+                        write(result)
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        asyncio.run(perform())
+    except asyncio.CancelledError:
+        if not signals:
+            raise
+        if isinstance(work, Awaitable):
+            return 128 + signals[0]
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return status
