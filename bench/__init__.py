@@ -1,0 +1,1 @@
+"""Measures each feature beside its peer. `scripts/bench` runs it."""

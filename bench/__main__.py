@@ -1,0 +1,58 @@
+"""Runs the measurements, and prints them as a Markdown table."""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from bench.harness import Row
+
+TOPICS = sorted(
+    path.stem
+    for path in Path(__file__).parent.glob("*.py")
+    if "\nasync def measure(" in path.read_text()
+)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def line(row: Row) -> str:
+    ours, theirs, ratio = (figure(statistics.median(s)) for s in (row.ours, row.theirs, row.ratios))
+    low, high = figure(min(row.ratios)), figure(max(row.ratios))
+    spread = "" if low == high else f" ({low} to {high})"
+    sense, bound = ("better", row.at_least) if row.at_most is None else ("as much", row.at_most)
+    target = "" if bound is None else f"{bound:g}: {'met' if row.met else '**missed**'}"
+    return (
+        f"| {row.work} | {ours} {row.unit} | {row.peer}: {theirs} "
+        f"| {ratio} times {sense}{spread} | {target} |"
+    )
+
+
+async def run(topics: list[str], quick: bool) -> None:
+    for topic in topics:
+        print(f"\n## {topic.capitalize()}\n\n| Work | Ours | Beside | Ratio | Target |")
+        print("| --- " * 5 + "|", flush=True)
+        async for row in import_module(f"bench.{topic}").measure(quick):
+            print(line(row), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
+    parser.add_argument("topics", nargs="*", help=f"any of: {', '.join(TOPICS)}")
+    parser.add_argument("--quick", action="store_true", help="small sizes, for a first look")
+    options = parser.parse_args()
+    if unknown := set(options.topics) - set(TOPICS):
+        parser.error(f"no topic is called {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as home:
+        for name in [name for name in os.environ if name.startswith("ALGOCHAT_")]:
+            del os.environ[name]  # never the user's own keys or network
+        os.environ["ALGOCHAT_HOME"] = home
+        asyncio.run(run(options.topics or TOPICS, options.quick))
+
+
+main()
