@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 # Names load on first use, because `algochat --help` imports this package for its commands.
 _LAZY = {
+    "Remark": "posts",
+    "Meter": "meter",
+    "Docket": "mind",
     "Ballot": "posts",
     "Council": "chair",
     "Mind": "mind",
@@ -21,11 +24,12 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from council.chair import Council
-    from council.mind import Mind, View
+    from council.meter import Meter
+    from council.mind import Docket, Mind, View
     from council.minds.model import ModelMind
     from council.minds.rules import RuleMind
     from council.outcome import Outcome
-    from council.posts import Ballot, Position, Review
+    from council.posts import Ballot, Position, Remark, Review
     from council.seat import Seat
     from council.transcript import Transcript, verify
 else:
@@ -39,10 +43,13 @@ else:
 __all__ = [
     "Ballot",
     "Council",
+    "Docket",
+    "Meter",
     "Mind",
     "ModelMind",
     "Outcome",
     "Position",
+    "Remark",
     "Review",
     "RuleMind",
     "Seat",

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from council.posts import Ballot, Position, Review, Reviews
+from council.posts import Ballot, Position, Precedent, Review, Reviews
 from council.proceedings import Proceedings, on_offer
 
 
@@ -23,6 +23,8 @@ class View:
     label: str  # this seat's own
     positions: Mapping[str, Position]  # the latest of every seat that has spoken, by label
     reviews: tuple[Review, ...]
+    history: tuple[Precedent, ...] = ()  # in a follow-up, oldest first
+    stage: str = "openings"  # or "discussion N", "review" or "ballots"
 
     @property
     def own(self) -> Position | None:
@@ -33,15 +35,39 @@ class View:
         return {label: said for label, said in self.positions.items() if label != self.label}
 
     @property
+    def addressed(self) -> list[tuple[str, str]]:
+        """What the others have just said to this seat, as pairs of label and text."""
+        return [
+            (label, remark.text)
+            for label, said in self.others.items()
+            for remark in said.remarks
+            if remark.to == self.label
+        ]
+
+    @property
     def choices(self) -> tuple[str, ...]:
         """What a ballot can name."""
         return on_offer(self.options, self.positions)
 
 
+@dataclass(frozen=True)
+class Docket:
+    """What a mind is told about a run before it starts, so that it can decline."""
+
+    options: tuple[str, ...]
+    seats: int
+    characters: int  # of the question, the material and the history, which must be read whole
+    material: str | None = None  # None at a remote seat, which is sent it only once all accept
+
+
 class Mind(Protocol):
     """A mind that raises is recorded as absent from that stage.
 
-    The message of an AlgoChatError is shown to the room. Any other error is only logged.
+    The message of an AlgoChatError is shown to the room. Any other error is only logged. A call
+    is cancelled when its stage closes. A mind that uses tokens reports them to `Meter.current()`.
+
+    A mind may also have `async def check(self, docket: Docket) -> None`, which raises an
+    AlgoChatError to decline a run before it starts.
     """
 
     @property

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 MAX_SEATS = 64
 MAX_ROUNDS = 10
+MAX_REMARKS = 8
 MAX_STAGE_SECONDS = 24 * 3600
 MAX_TURN_BYTES = 256 * 1024
 MAX_PROSE = 8000  # characters in one question, reason or summary
@@ -44,6 +45,13 @@ class Evidence(Model):
     detail: Prose
 
 
+class Remark(Model):
+    """What a seat says to one other in a discussion. The whole room hears it."""
+
+    to: Word  # a label
+    text: Prose
+
+
 class Position(Model):
     """Where a seat stands. On an open question `choice` is None, and `reason` is the answer."""
 
@@ -51,6 +59,8 @@ class Position(Model):
     confidence: Confidence
     reason: Prose
     evidence: tuple[Evidence, ...] = Field(default=(), max_length=100)
+    remarks: tuple[Remark, ...] = Field(default=(), max_length=MAX_REMARKS)
+    backs: Word | None = None  # on an open question, the label of the answer that it finds best
 
 
 class Review(Model):
@@ -69,6 +79,22 @@ class Ballot(Model):
     ranking: tuple[Word, ...] = Field(min_length=1, max_length=MAX_SEATS)
     confidence: Confidence
     reason: Prose
+
+
+class Stance(Strict):
+    """A ballot of an earlier run. On an open question `choice` is a label."""
+
+    label: Word
+    choice: Word
+    reason: Prose
+
+
+class Precedent(Strict):
+    """An earlier run of the same council, which a follow-up builds on."""
+
+    question: Prose
+    verdict: Prose | None
+    votes: tuple[Stance, ...] = Field(max_length=MAX_SEATS)
 
 
 class Member(Strict):
