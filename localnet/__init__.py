@@ -1,8 +1,9 @@
 """An Algorand network that lives in your event loop: algod, an indexer and kmd over HTTP.
 
     ledger/    the rules, as pure code
-    archive    blocks and the address index, in SQLite
+    archive/   blocks, state and their indexes, in SQLite
     node       joins the two, and makes blocks
+    faults     what goes wrong, on request
     api/       the three HTTP faces of the node
     network    starts and stops it all
 
@@ -10,6 +11,7 @@ It shares no code with the clients it serves, so that it is an independent check
 """
 
 from localnet.errors import LocalnetError
+from localnet.faults import Faults
 from localnet.network import ALGOKIT_PORTS, Localnet
 
-__all__ = ["ALGOKIT_PORTS", "Localnet", "LocalnetError"]
+__all__ = ["ALGOKIT_PORTS", "Faults", "Localnet", "LocalnetError"]

@@ -4,33 +4,34 @@ import os
 
 from nacl.signing import SigningKey
 
-from localnet.ledger import Ledger
-from localnet.ledger.encoding import ZERO_ADDRESS, canonical, pack
+from localnet.ledger import Ledger, Transaction
+from localnet.ledger.encoding import ZERO_ADDRESS, canonical
 from localnet.ledger.transaction import signing_bytes
 
 __all__ = ["Dispenser"]
 
+_MAX_PAYMENT_BYTES = 400  # signed; it prices one under congestion
+
 
 class Dispenser:
-    def __init__(self) -> None:
-        self._key = SigningKey.generate()
-        self.address = bytes(self._key.verify_key)
+    def __init__(self, seed: bytes) -> None:
+        self.key = SigningKey(seed)
+        self.address = bytes(self.key.verify_key)
 
-    def export_key(self) -> bytes:
-        """The seed and then the public key, as kmd and the SDKs hold a private key."""
-        return bytes(self._key) + self.address
-
-    def payment(self, ledger: Ledger, receiver: bytes, microalgos: int) -> bytes:
-        """A signed payment for the ledger's next round."""
+    def payment(
+        self, ledger: Ledger, receiver: bytes, microalgos: int, fee_per_byte: int = 0
+    ) -> Transaction:
+        """A signed payment, valid from now for as long as one can be."""
+        consensus = ledger.consensus
         fields = canonical(
             {
                 "type": "pay",
                 "snd": self.address,
                 "rcv": receiver if receiver != ZERO_ADDRESS else None,
                 "amt": microalgos,
-                "fee": ledger.consensus.min_fee_microalgos,
-                "fv": ledger.round + 1,
-                "lv": ledger.round + 1,
+                "fee": max(consensus.min_fee_microalgos, fee_per_byte * _MAX_PAYMENT_BYTES),
+                "fv": ledger.round,
+                "lv": ledger.round + consensus.max_validity_rounds,
                 "gen": ledger.genesis.id,
                 "gh": ledger.genesis.hash,
                 # Equal payments need different ids. A random note would do, but the receiver
@@ -38,4 +39,4 @@ class Dispenser:
                 "lx": os.urandom(32),
             }
         )
-        return pack({"sig": self._key.sign(signing_bytes(fields)).signature, "txn": fields})
+        return Transaction({"sig": self.key.sign(signing_bytes(fields)).signature, "txn": fields})

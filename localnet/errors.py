@@ -1,6 +1,6 @@
 """The error that callers of the Python API see. HTTP clients get statuses instead."""
 
-__all__ = ["LocalnetError"]
+__all__ = ["LocalnetError", "bad_option"]
 
 
 class LocalnetError(Exception):
@@ -10,3 +10,8 @@ class LocalnetError(Exception):
         super().__init__(message)
         self.code = code
         self.fix = fix
+
+
+def bad_option(name: str, value: object, wanted: str) -> LocalnetError:
+    message = f"{name} cannot be {value!r:.80}"
+    return LocalnetError(message, code="bad_option", fix=f"Give {wanted}.")

@@ -1,23 +1,28 @@
 """Starting and stopping a whole network, and the few things its owner can ask of it."""
 
-import errno
 import math
 import os
-import socket
+import secrets
+import sqlite3
 import tempfile
 import time
+from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from localnet import lock
 from localnet.api import algod, indexer, kmd, serve
 from localnet.archive import Archive
 from localnet.dispenser import Dispenser
-from localnet.errors import LocalnetError
+from localnet.errors import LocalnetError, bad_option
+from localnet.faults import Faults
 from localnet.ledger import CONSENSUS, Genesis, Refusal
 from localnet.ledger.encoding import MAX_UINT64, decode_address
+from localnet.listening import LOOPBACK, listen, url_of
 from localnet.node import Node
+from localnet.places import CHAIN, LOCK, STATE
 
 __all__ = ["ALGOKIT_PORTS", "Localnet"]
 
@@ -26,8 +31,9 @@ ALGOKIT_PORTS = (4001, 8980, 4002)
 _TOKEN = "a" * 64
 _GENESIS_ID = "dockernet-v1"
 
-_HOST = "127.0.0.1"
+_REAL_MONEY_ID = "rehearsal-v1"  # any id that tools do not know as a localnet's would do
 _DISPENSER_MICROALGOS = 10**16  # MainNet's whole supply, so no balance can overflow 64 bits
+_LOCK_SECONDS = 0.25  # outlasts someone who only looks whether the lock is held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,62 +41,102 @@ class _Run:
     node: Node
     dispenser: Dispenser
     state_dir: Path
-    algod_url: str
-    indexer_url: str
-    kmd_url: str
+    token: str
+    urls: list[str]
     cleanup: AsyncExitStack
 
 
 class Localnet:
-    """A private Algorand network on loopback, for the length of an `async with` block.
-
-    With `block_time=0` each accepted submission makes a block at once, and there are no others.
-    Otherwise submissions wait in a pool, and a block is made every `block_time` seconds.
-    `ports` are algod's, the indexer's and kmd's; 0 takes any free one. `genesis` is an id and
-    a hash, for passing as another network; by default the hash is new at every start.
+    """A private Algorand network, for the length of an `async with` block.
 
     The servers run in the caller's event loop, so call blocking clients from a thread.
+
+    Args:
+        consensus: "v41" or "v42". A new chain takes the newest.
+        block_time: With 0, each accepted submission makes a block at once, and there are no
+            others. Otherwise submissions wait in a pool, and a block comes every so many seconds.
+        faults: What goes wrong: a `Faults`, or text that it can parse, such as "mainnet-like".
+        real_money: Take a genesis that agents do not know as free, so that MainNet's rules on
+            budgets and keys apply.
+        genesis: An id and a hash, to pass as one particular network.
+        ports: algod's, the indexer's and kmd's; 0 takes any free one.
+        directory: Keep the chain there, and carry on the one that is there, on its old ports.
+        host: Share algod, the indexer and funding on this address, under a token of their own.
     """
 
     def __init__(
         self,
         *,
-        consensus: str = "v42",
+        consensus: str | None = None,
         block_time: float = 0,
-        ports: tuple[int, int, int] = (0, 0, 0),
+        faults: Faults | str | None = None,
+        real_money: bool = False,
         genesis: tuple[str, bytes] | None = None,
+        ports: tuple[int, int, int] = (0, 0, 0),
+        directory: str | os.PathLike[str] | None = None,
+        host: str | None = None,
     ) -> None:
-        if consensus not in CONSENSUS:
-            raise _bad_option("consensus", consensus, " or ".join(map(repr, CONSENSUS)))
+        if consensus is not None and consensus not in CONSENSUS:
+            raise bad_option("consensus", consensus, " or ".join(map(repr, CONSENSUS)))
         if not (isinstance(block_time, int | float) and 0 <= block_time < math.inf):
-            raise _bad_option("block_time", block_time, "a number of seconds, or 0")
+            raise bad_option("block_time", block_time, "a number of seconds, or 0")
         if len(ports) != 3 or not all(type(port) is int and 0 <= port < 2**16 for port in ports):
-            raise _bad_option("ports", ports, "three port numbers: algod, indexer and kmd")
-        if genesis and not (genesis[0] and len(genesis[1]) == 32):
-            raise _bad_option("genesis", genesis, "an id and a hash of 32 bytes")
-        self.token = _TOKEN
-        self._posing_as = genesis
-        self._consensus = CONSENSUS[consensus]
+            raise bad_option("ports", ports, "three port numbers: algod, indexer and kmd")
+        if genesis and (real_money or not (genesis[0] and len(genesis[1]) == 32)):
+            raise bad_option("genesis", genesis, "an id and a hash of 32 bytes, or real_money")
+        if host == "":  # to a socket, that means everyone
+            raise bad_option("host", host, "an address of this machine")
+        genesis_id, genesis_hash = genesis or (_REAL_MONEY_ID if real_money else None, None)
+        self._asked = {"consensus": consensus, "id": genesis_id, "hash": genesis_hash}
         self._block_time = block_time
         self._ports = ports
+        self._directory = None if directory is None else Path(directory).absolute()
+        self._host = host
         self._run: _Run | None = None
+        self.faults = faults
 
     @property
     def algod_url(self) -> str:
-        return self._started().algod_url
+        return self._started().urls[0]
 
     @property
     def indexer_url(self) -> str:
-        return self._started().indexer_url
+        return self._started().urls[1]
 
     @property
     def kmd_url(self) -> str:
-        return self._started().kmd_url
+        return self._started().urls[2]
+
+    @property
+    def token(self) -> str:
+        return self._started().token if self._host else _TOKEN
 
     @property
     def state_dir(self) -> Path:
-        """A private directory for state that should die with the network."""
+        """A private directory for state that should last as long as the chain, and no longer."""
         return self._started().state_dir
+
+    @property
+    def round(self) -> int:
+        return self._started().node.ledger.round
+
+    @property
+    def faults(self) -> Faults:
+        """Set it at any time. Its seed then starts afresh."""
+        return self._faults
+
+    @faults.setter
+    def faults(self, faults: Faults | str | None) -> None:
+        if not isinstance(faults, Faults | str | None):
+            raise bad_option("faults", faults, 'a Faults, or text such as "mainnet-like"')
+        self._faults = faults if isinstance(faults, Faults) else Faults.parse(faults or "")
+        if self._run:
+            self._run.node.saboteur.change(self._faults)
+
+    @property
+    def injected(self) -> Counter[str]:
+        """How often each of the faults that go by chance has struck."""
+        return self._started().node.saboteur.injected
 
     async def __aenter__(self) -> Self:
         if self._run and not self._run.node.stopped:
@@ -100,29 +146,34 @@ class Localnet:
                 fix="Use it as it is, or make another Localnet for a second network.",
             )
         async with AsyncExitStack() as stack:
-            listeners = [stack.enter_context(_listen(port)) for port in self._ports]
-            state_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="localnet-")))
-            archive = Archive(state_dir / "localnet-chain.sqlite")
-            stack.callback(archive.close)
-            dispenser = Dispenser()
-            node = Node(self._genesis(dispenser), archive, block_time=self._block_time)
-            stack.callback(node.stop)
-            apps = (
-                algod.application(node, self.token),
-                indexer.application(node, self.token),
-                kmd.application(dispenser, self.token),
+            directory = self._directory or Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="localnet-"))
             )
-            algod_url, indexer_url, kmd_url = [
-                await stack.enter_async_context(serve(app, listener))
-                for app, listener in zip(apps, listeners, strict=True)
+            archive = _open(directory, stack, lasting=self._directory is not None)
+            hosts = (self._host or LOOPBACK, self._host or LOOPBACK, LOOPBACK)
+            habits = archive.recall("ports") or (0, 0, 0)
+            listeners = [
+                stack.enter_context(listen(host, port, habit=habit))
+                for host, port, habit in zip(hosts, self._ports, habits, strict=True)
             ]
+            archive.remember("ports", [listener.getsockname()[1] for listener in listeners])
+            genesis, dispenser, secret = self._origin(archive)
+            node = Node(genesis, archive, block_time=self._block_time, faults=self._faults)
+            stack.callback(node.stop)
+            token = secret if self._host else _TOKEN
+            apps = (
+                algod.application(node, token, faucet=dispenser if self._host else None),
+                indexer.application(node, token),
+                kmd.application(archive, dispenser, token),
+            )
+            for app, listener in zip(apps, listeners, strict=True):
+                await stack.enter_async_context(serve(app, listener))
             self._run = _Run(
                 node=node,
                 dispenser=dispenser,
-                state_dir=state_dir,
-                algod_url=algod_url,
-                indexer_url=indexer_url,
-                kmd_url=kmd_url,
+                state_dir=directory / STATE,
+                token=token,
+                urls=list(map(url_of, hosts, listeners)),
                 cleanup=stack.pop_all(),
             )
         return self
@@ -134,10 +185,7 @@ class Localnet:
 
     async def fund(self, address: str, microalgos: int) -> None:
         """Pay `address` from the dispenser, and return once the payment is in a block."""
-        run = self._started()
-        node, ledger = run.node, run.node.ledger
-        if node.stopped:
-            raise _not_running()
+        node = self._live_node()
         receiver = _receiver(address)
         if type(microalgos) is not int or not 0 <= microalgos <= MAX_UINT64:
             raise LocalnetError(
@@ -145,52 +193,93 @@ class Localnet:
                 code="bad_amount",
                 fix="Give a whole number that is not negative; 1 ALGO is 1,000,000 microalgos.",
             )
-        submitted_round = ledger.round
+        dispenser, fee_per_byte = self._started().dispenser, self._faults.fee_per_byte
         try:
-            node.submit(run.dispenser.payment(ledger, receiver, microalgos))
+            round_ = node.submit(
+                [dispenser.payment(node.ledger, receiver, microalgos, fee_per_byte)]
+            )
         except Refusal as refusal:
             raise LocalnetError(
                 f"the ledger refused to fund {address}: {refusal}",
                 code="funding_refused",
-                fix=f"Give a new account at least {ledger.consensus.min_balance_microalgos:,} "
+                fix=f"Give a new account at least {node.ledger.consensus.min_balance(0):,} "
                 "microalgos, and no more than the dispenser holds.",
             ) from None
-        await node.wait_for_block_after(submitted_round)
-        if ledger.round == submitted_round:
+        await node.wait_for_block_after(round_ - 1)
+        if node.ledger.round < round_:
             raise _not_running()
+
+    async def advance(self, rounds: int = 1) -> None:
+        """Make so many blocks now. They bear the clock's time, however far it has moved."""
+        node = self._live_node()
+        if type(rounds) is not int or rounds < 0:
+            raise bad_option("rounds", rounds, "a whole number that is not negative")
+        for _ in range(rounds):
+            node.make_block(leap=True)
 
     def _started(self) -> _Run:
         if self._run is None:
             raise _not_running()
         return self._run
 
-    def _genesis(self, dispenser: Dispenser) -> Genesis:
-        id_, hash_ = self._posing_as or (_GENESIS_ID, os.urandom(32))
-        return Genesis(
-            id=id_,
-            hash=hash_,
-            timestamp=int(time.time()),
-            consensus=self._consensus,
+    def _live_node(self) -> Node:
+        if (node := self._started().node).stopped:
+            raise _not_running()
+        return node
+
+    def _origin(self, archive: Archive) -> tuple[Genesis, Dispenser, str]:
+        """What is settled at a chain's birth: its genesis, dispenser and token for sharing."""
+        asked = {name: value for name, value in self._asked.items() if value}
+        if not (origin := archive.recall("origin")):
+            origin = {
+                "consensus": max(CONSENSUS),
+                "id": _GENESIS_ID,
+                "hash": os.urandom(32),
+                "timestamp": int(time.time()),
+                "dispenser": os.urandom(32),
+                "token": secrets.token_hex(32),
+            } | asked
+            archive.remember("origin", origin)
+        if origin | asked != origin:
+            raise LocalnetError(
+                f"the chain in {self._directory} is {origin['id']} under {origin['consensus']}, "
+                "and a chain keeps its genesis and its consensus",
+                code="other_chain",
+                fix="Reset it to start a new one, or leave those options out.",
+            )
+        dispenser = Dispenser(origin["dispenser"])
+        genesis = Genesis(
+            id=origin["id"],
+            hash=origin["hash"],
+            timestamp=origin["timestamp"],
+            consensus=CONSENSUS[origin["consensus"]],
             dispenser=dispenser.address,
             dispenser_microalgos=_DISPENSER_MICROALGOS,
         )
+        return genesis, dispenser, origin["token"]
 
 
-def _listen(port: int) -> socket.socket:
+def _open(directory: Path, stack: AsyncExitStack, *, lasting: bool) -> Archive:
     try:
-        return socket.create_server((_HOST, port))
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise LocalnetError(
-                f"port {port} is already in use",
-                code="port_taken",
-                fix=f"Stop whatever listens on port {port}, or leave `ports` out to get free ones.",
-            ) from None
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (directory / STATE).mkdir(mode=0o700, exist_ok=True)
+        if lasting:
+            if not (held := lock.acquire(directory / LOCK, seconds=_LOCK_SECONDS)):
+                raise LocalnetError(
+                    f"another localnet is running in {directory}",
+                    code="already_running",
+                    fix="Use that one, stop it, or choose another directory.",
+                )
+            stack.enter_context(held)
+        archive = Archive(directory / CHAIN, lasting=lasting)
+    except (OSError, sqlite3.Error) as error:
         raise LocalnetError(
-            f"cannot listen on port {port}: {error.strerror}",
-            code="cannot_listen",
-            fix="Choose a port that you may bind, or leave `ports` out to get free ones.",
+            f"cannot open the chain in {directory}: {getattr(error, 'strerror', error)}",
+            code="bad_directory",
+            fix="Choose a directory that you can write to, or reset the chain if it is damaged.",
         ) from None
+    stack.callback(archive.close)
+    return archive
 
 
 def _receiver(address: object) -> bytes:
@@ -205,10 +294,6 @@ def _receiver(address: object) -> bytes:
             code="bad_address",
             fix="Give the account's address, all 58 characters of it.",
         ) from None
-
-
-def _bad_option(name: str, value: object, wanted: str) -> LocalnetError:
-    return LocalnetError(f"{name} cannot be {value!r}", code="bad_option", fix=f"Give {wanted}.")
 
 
 def _not_running() -> LocalnetError:

@@ -7,36 +7,58 @@ therefore cannot interleave, and one that is cancelled has done either everythin
 import asyncio
 import os
 import time
+from collections.abc import Sequence
 
 from localnet.archive import Archive
-from localnet.ledger import Genesis, Ledger, Transaction, decode_group, verify_group
+from localnet.faults import Faults, Saboteur
+from localnet.ledger import Block, Entry, Genesis, Ledger, Transaction, verify_group
 
 __all__ = ["Node"]
 
 
 class Node:
-    def __init__(self, genesis: Genesis, archive: Archive, *, block_time: float) -> None:
-        self.ledger = Ledger(genesis)
+    """Carries on the chain that is in the archive, or starts one from the genesis."""
+
+    def __init__(
+        self, genesis: Genesis, archive: Archive, *, block_time: float, faults: Faults
+    ) -> None:
         self.archive = archive
+        self.ledger = _resume(genesis, archive)
+        self.saboteur = Saboteur(faults, self.ledger.round)
         self.block_time = block_time
+        self.timestamp_step: int | None = None  # set, blocks ignore the clock
         self.stopped = False
         self._news = asyncio.Event()
         self._last_block_ns = time.monotonic_ns()
-        archive.append(self.ledger.last_block)
         self._timer = self._schedule_block()
 
     @property
     def nanoseconds_since_block(self) -> int:
         return time.monotonic_ns() - self._last_block_ns
 
-    def submit(self, body: bytes) -> Transaction:
-        """Accept one encoded group and return its first member, or raise `Refusal`."""
-        consensus = self.ledger.consensus
-        group = verify_group(decode_group(body, consensus), consensus)
-        self.ledger.submit(group)
+    def submit(self, group: Sequence[Transaction]) -> int:
+        """Accept one group and return the round that it is in or will be in, or raise `Refusal`."""
+        verified = verify_group(group, self.ledger.consensus)
+        round_ = self.ledger.submit(verified, fee_per_byte=self.saboteur.faults.fee_per_byte)
         if not self.block_time:
-            self._make_block()
-        return group[0]
+            self.make_block()
+        return round_
+
+    def make_block(self, *, leap: bool = False) -> None:
+        """With `leap`, its timestamp reaches the clock, however far ahead that is."""
+        last, now = self.ledger.last.timestamp, int(time.time())
+        if leap:
+            timestamp = max(last, now)
+        elif self.timestamp_step is not None:
+            timestamp = last + self.timestamp_step
+        else:
+            timestamp = min(max(last, now), last + self.ledger.consensus.max_timestamp_step_seconds)
+        block = self.ledger.propose(timestamp=timestamp, seed=os.urandom(32))
+        self.archive.append(block)
+        self.ledger.commit(block)
+        self.saboteur.note_block()
+        self._last_block_ns = time.monotonic_ns()
+        self._wake_waiters()
 
     async def wait_for_block_after(self, number: int) -> None:
         """Return when the next round exists, or when the node stops."""
@@ -57,15 +79,18 @@ class Node:
     def _on_timer(self) -> None:
         # Scheduled first, so that a block which cannot be stored is tried again.
         self._timer = self._schedule_block()
-        self._make_block()
-
-    def _make_block(self) -> None:
-        block = self.ledger.propose(now=int(time.time()), seed=os.urandom(32))
-        self.archive.append(block)
-        self.ledger.commit(block)
-        self._last_block_ns = time.monotonic_ns()
-        self._wake_waiters()
+        self.make_block()
 
     def _wake_waiters(self) -> None:
         self._news.set()
         self._news.clear()
+
+
+def _resume(genesis: Genesis, archive: Archive) -> Ledger:
+    state = archive.state()
+    if (last := archive.history.last_header()) is None:
+        first = Block.first(genesis, state)
+        archive.append(first)
+        last = first.header
+    recent = archive.history.rounds(last.round - genesis.consensus.max_validity_rounds, last.round)
+    return Ledger(genesis, last, state, (Entry.decode(row.entry, genesis).txn for row in recent))

@@ -4,11 +4,15 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from localnet.api.accounts import describe_account, exclusions
+from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
+from localnet.api.faucet import faucet_route
 from localnet.api.parameters import Parameters, boolean, one_of, uint64
-from localnet.api.server import ApiError, guarded_application, read_body
-from localnet.ledger import Block, Refusal
+from localnet.api.server import ApiError, guarded_application, json_response, read_body
+from localnet.api.spelling import block_as_msgpack, for_json
+from localnet.dispenser import Dispenser
+from localnet.ledger import POOL_FULL, Entry, Header, Holding, Refusal, decode_group
 from localnet.ledger.block import FEE_SINK, REWARDS_POOL
 from localnet.ledger.encoding import (
     Fields,
@@ -19,8 +23,8 @@ from localnet.ledger.encoding import (
     encode_base64,
     encode_id,
     pack,
+    unpack,
 )
-from localnet.ledger.transaction import ADDRESS_KEYS
 from localnet.node import Node
 
 __all__ = ["application"]
@@ -29,8 +33,7 @@ __all__ = ["application"]
 _WAIT_SECONDS = 60
 _PENDING_ROUNDS = 1000
 
-_ACCOUNT_LISTS = ("apps-local-state", "assets", "created-apps", "created-assets")
-_ADDRESS_KEYS = ADDRESS_KEYS | {"fees", "rwd"}
+_MAX_TIMESTAMP_STEP = 2**32  # our choice: seconds, over a century
 _BUILD = {  # the release whose behaviour we follow, under a name that cannot be taken for it
     "major": 5,
     "minor": 1,
@@ -40,10 +43,16 @@ _BUILD = {  # the release whose behaviour we follow, under a name that cannot be
     "channel": "localnet",
 }
 
+_UNMODELLED = {
+    "/v2/applications/{rest:.*}": "applications",
+    "/v2/teal/{rest:.*}": "applications",
+    "/v2/transactions/simulate": "simulation",
+}
+
 _format = one_of(("json", "msgpack"))
 
 
-def application(node: Node, token: str) -> web.Application:
+def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Application:
     api = _Algod(node)
     public = [
         web.get("/health", api.health),
@@ -58,13 +67,21 @@ def application(node: Node, token: str) -> web.Application:
         web.post("/v2/transactions", api.submit),
         web.get("/v2/transactions/pending/{txid}", api.pending),
         web.get("/v2/accounts/{address}", api.account),
+        web.get("/v2/accounts/{address}/assets/{asset}", api.account_asset),
+        web.get("/v2/assets/{asset}", api.asset),
         web.get("/v2/blocks/{round}", api.block),
         web.get("/v2/blocks/{round}/txids", api.block_txids),
+        web.get("/v2/devmode/blocks/offset", api.timestamp_step),
+        web.post("/v2/devmode/blocks/offset/{seconds}", api.set_timestamp_step),
+        *(web.route("*", path, _unmodelled(feature)) for path, feature in _UNMODELLED.items()),
     ]
+    if faucet:
+        private.append(faucet_route(node, faucet))
     return guarded_application(
         public + private,
         token=token,
         token_header="X-Algo-API-Token",
+        saboteur=node.saboteur,
         public_paths={route.path for route in public},
     )
 
@@ -74,9 +91,12 @@ class _Algod:
         self._node = node
         self._ledger = node.ledger
         self._genesis = node.ledger.genesis
+        self._history = node.archive.history
+        self._state = node.archive.state()
+        self._saboteur = node.saboteur
 
     async def health(self, request: web.Request) -> web.Response:
-        return web.json_response(None)
+        return json_response(None)
 
     async def genesis(self, request: web.Request) -> web.Response:
         genesis = self._genesis
@@ -95,7 +115,7 @@ class _Algod:
             }
             for address, (comment, online) in labels.items()
         ]
-        return web.json_response(
+        return json_response(
             {
                 "alloc": allocations,
                 "devmode": not self._node.block_time,
@@ -109,7 +129,7 @@ class _Algod:
         )
 
     async def versions(self, request: web.Request) -> web.Response:
-        return web.json_response(
+        return json_response(
             {
                 "versions": ["v2"],
                 "genesis_id": self._genesis.id,
@@ -121,7 +141,7 @@ class _Algod:
     async def status(self, request: web.Request) -> web.Response:
         Parameters(request)
         ledger = self._ledger
-        return web.json_response(
+        return json_response(
             {
                 "catchup-time": 0,
                 "last-round": ledger.round,
@@ -145,10 +165,10 @@ class _Algod:
 
     async def params(self, request: web.Request) -> web.Response:
         Parameters(request)
-        return web.json_response(
+        return json_response(
             {
                 "consensus-version": self._ledger.consensus.version,
-                "fee": 0,
+                "fee": self._saboteur.faults.fee_per_byte,
                 "genesis-hash": encode_base64(self._genesis.hash),
                 "genesis-id": self._genesis.id,
                 "last-round": self._ledger.round,
@@ -159,75 +179,163 @@ class _Algod:
     async def submit(self, request: web.Request) -> web.Response:
         Parameters(request)
         try:
-            first = self._node.submit(await read_body(request))
+            group = decode_group(await read_body(request), self._ledger.consensus)
+            if self._saboteur.strikes("pool_full"):
+                raise Refusal(POOL_FULL)
+            self._node.submit(group)
         except Refusal as refusal:
             raise ApiError(400, str(refusal)) from None
-        return web.json_response({"txId": first.id})
+        if self._saboteur.strikes("lost_replies") and request.transport:
+            request.transport.abort()
+        return json_response({"txId": group[0].id})
 
     async def pending(self, request: web.Request) -> web.Response:
         parameters = Parameters(request, {"format"})
         raw_id = parameters.path("txid", decode_id)
-        if entry := self._ledger.pooled(raw_id):
-            return _respond(parameters, {"pool-error": "", "txn": entry.txn.signed})
-        found = self._node.archive.transaction(raw_id)
-        if not found or found.place.round <= self._ledger.round - _PENDING_ROUNDS:
+        if txn := self._ledger.pooled(raw_id):
+            return _respond(parameters, {"pool-error": "", "txn": txn.signed})
+        found = self._history.transaction(raw_id)
+        if (
+            not found
+            or found.round <= self._ledger.round - _PENDING_ROUNDS
+            or self._pruned(found.round)
+        ):
             raise ApiError(
                 404,
                 "could not find the transaction in the transaction pool "
                 f"or in the last {_PENDING_ROUNDS} confirmed rounds",
             )
-        outcome = canonical(
-            {
-                "closing-amount": found.entry.closing_microalgos,
-                "confirmed-round": found.place.round,
-            }
+        entry = Entry.decode(found.entry, self._genesis)
+        outcome = {
+            "asset-closing-amount": entry.closing_units,
+            "asset-index": entry.created_asset,
+            "closing-amount": entry.closing_microalgos,
+            "confirmed-round": found.round,
+        }
+        return _respond(
+            parameters, canonical(outcome) | {"pool-error": "", "txn": entry.txn.signed}
         )
-        return _respond(parameters, outcome | {"pool-error": "", "txn": found.entry.txn.signed})
 
     async def account(self, request: web.Request) -> web.Response:
         parameters = Parameters(request, {"exclude", "format"})
-        parameters.query("format", one_of(("json",)))
-        excluded = parameters.query("exclude", exclusions) or set()
-        account = describe_account(self._ledger, parameters.path("address", decode_address))
-        if "all" not in excluded:
-            account |= {name: [] for name in _ACCOUNT_LISTS if name not in excluded}
-        return web.json_response(account)
+        excluded = parameters.query("exclude", exclusions) or ()
+        address, state = parameters.path("address", decode_address), self._state
+        account = state.account(address)
+        holdings, creations = {}, {}
+        if account.holdings and "assets" not in excluded:
+            ids = (life.asset_id for life in state.holdings(address))
+            holdings = {id_: holding for id_ in ids if (holding := state.holding(address, id_))}
+        if account.creations and "created-assets" not in excluded:
+            ids = (life.asset_id for life in state.assets(creator=address))
+            creations = {id_: asset for id_ in ids if (asset := state.asset(id_))}
+        if _wants_msgpack(parameters):
+            record = {
+                "algo": account.microalgos,
+                "apar": {id_: asset.params for id_, asset in creations.items()},
+                "asset": {id_: _holding_record(holding) for id_, holding in holdings.items()},
+                "onl": int(address == self._genesis.dispenser),
+                "spend": account.rekeyed_to,
+            }
+            return _msgpack(pack(canonical(record)))
+        lists: Fields = {
+            "apps-local-state": [],
+            "assets": [describe_holding(*item) for item in holdings.items()],
+            "created-apps": [],
+            "created-assets": [
+                {"index": id_, "params": describe_asset(asset)} for id_, asset in creations.items()
+            ],
+        }
+        return json_response(
+            describe_account(address, account, self._genesis, self._ledger.round)
+            | {name: items for name, items in lists.items() if name not in excluded}
+        )
+
+    async def account_asset(self, request: web.Request) -> web.Response:
+        parameters = Parameters(request, {"format"})
+        address = parameters.path("address", decode_address)
+        asset_id = parameters.path("asset", uint64)
+        if not (holding := self._state.holding(address, asset_id)):
+            raise ApiError(404, "account asset info not found")
+        asset = self._state.asset(asset_id)
+        created = asset if asset and asset.creator == address else None
+        if _wants_msgpack(parameters):
+            record = {"asset-holding": _holding_record(holding)}
+            return _msgpack(pack(record | ({"asset-params": created.params} if created else {})))
+        body = {"asset-holding": describe_holding(asset_id, holding), "round": self._ledger.round}
+        return json_response(body | ({"created-asset": describe_asset(created)} if created else {}))
+
+    async def asset(self, request: web.Request) -> web.Response:
+        asset_id = Parameters(request).path("asset", uint64)
+        if not (asset := self._state.asset(asset_id)):
+            raise ApiError(404, "asset does not exist")
+        return json_response({"index": asset_id, "params": describe_asset(asset)})
 
     async def block(self, request: web.Request) -> web.Response:
         parameters = Parameters(request, {"format", "header-only"})
-        block = self._find_block(parameters)
+        header = self._find_header(parameters)
         if parameters.query("header-only", boolean):
-            return _respond(parameters, {"block": block.header})
-        body = {"block": block.fields()}
-        if parameters.query("format", _format) == "msgpack":
-            body["cert"] = canonical({"rnd": block.round})  # nobody voted
-        return _respond(parameters, body)
+            return _respond(parameters, {"block": header.fields})
+        entries = [found.entry for found in self._history.rounds(header.round, header.round)]
+        if _wants_msgpack(parameters):
+            return _msgpack(block_as_msgpack(header, entries))
+        block = canonical(header.fields | {"txns": list(map(unpack, entries))})
+        return _respond(parameters, {"block": block})
 
     async def block_txids(self, request: web.Request) -> web.Response:
-        block = self._find_block(Parameters(request))
-        return web.json_response({"blockTxids": [entry.txn.id for entry in block.entries]})
+        round_ = self._find_header(Parameters(request)).round
+        ids = [encode_id(found.raw_id) for found in self._history.rounds(round_, round_)]
+        return json_response({"blockTxids": ids})
 
-    def _find_block(self, parameters: Parameters) -> Block:
-        block = self._node.archive.block(parameters.path("round", uint64))
-        if block is None:
+    async def timestamp_step(self, request: web.Request) -> web.Response:
+        self._insist_on_dev_mode(request, "get")
+        if self._node.timestamp_step is None:
+            raise ApiError(
+                404, "block timestamp offset was never set, using real clock for timestamps"
+            )
+        return json_response({"offset": self._node.timestamp_step})
+
+    async def set_timestamp_step(self, request: web.Request) -> web.Response:
+        seconds = self._insist_on_dev_mode(request, "set").path("seconds", uint64)
+        if seconds > _MAX_TIMESTAMP_STEP:
+            raise ApiError(400, f"block timestamp offset cannot be over {_MAX_TIMESTAMP_STEP}")
+        self._node.timestamp_step = seconds
+        return web.Response()
+
+    def _insist_on_dev_mode(self, request: web.Request, verb: str) -> Parameters:
+        if self._node.block_time:
+            raise ApiError(400, f"cannot {verb} block timestamp offset when not in dev mode")
+        return Parameters(request)
+
+    def _find_header(self, parameters: Parameters) -> Header:
+        header = self._history.header(parameters.path("round", uint64))
+        if header is None or self._pruned(header.round):
             raise ApiError(404, "failed to retrieve information from the ledger")
-        return block
+        return header
+
+    def _pruned(self, round_: int) -> bool:
+        kept = self._saboteur.faults.keep_blocks
+        return kept is not None and round_ <= self._ledger.round - kept
+
+
+def _unmodelled(feature: str) -> Handler:
+    async def refuse(request: web.Request) -> web.Response:
+        raise ApiError(404, f"localnet does not model {feature}")
+
+    return refuse
+
+
+def _holding_record(holding: Holding) -> Fields:
+    return canonical({"a": holding.amount, "f": holding.frozen})
+
+
+def _wants_msgpack(parameters: Parameters) -> bool:
+    return parameters.query("format", _format) == "msgpack"
+
+
+def _msgpack(body: bytes) -> web.Response:
+    return web.Response(body=body, content_type="application/msgpack")
 
 
 def _respond(parameters: Parameters, body: Fields) -> web.Response:
     """Ledger objects, in the format that the client asked for."""
-    if parameters.query("format", _format) == "msgpack":
-        return web.Response(body=pack(body), content_type="application/msgpack")
-    return web.json_response(_as_json(body))
-
-
-def _as_json(value: object, key: str = "") -> object:
-    if isinstance(value, dict):
-        return {name: _as_json(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_as_json(item, key) for item in value]
-    if not isinstance(value, bytes):
-        return value
-    if key in _ADDRESS_KEYS:
-        return encode_address(value)
-    return f"blk-{encode_id(value)}" if key == "prev" else encode_base64(value)
+    return _msgpack(pack(body)) if _wants_msgpack(parameters) else json_response(for_json(body))

@@ -1,133 +1,238 @@
-"""The indexer's REST API: searching history."""
+"""The indexer's REST API: searching history, up to the round that it has reached."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
 from aiohttp import web
 
-from localnet.api.accounts import describe_account, exclusions
-from localnet.api.parameters import Parameters, boolean
-from localnet.api.search import ACCOUNT_FILTERS, ALL_FILTERS, encode_token, parse_search
-from localnet.api.server import ApiError, guarded_application
-from localnet.archive import Confirmed, Search
-from localnet.ledger import Account
+from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
+from localnet.api.parameters import Parameters, boolean, uint64
+from localnet.api.reports import report
+from localnet.api.search import (
+    ACCOUNT_FILTERS,
+    ALL_FILTERS,
+    ASSET_FILTERS,
+    encode_token,
+    parse_search,
+)
+from localnet.api.server import ApiError, guarded_application, json_response
+from localnet.archive import Life, Place, Search
+from localnet.ledger import Account, Asset, Holding
 from localnet.ledger.encoding import (
+    MAX_UINT64,
     Fields,
     decode_address,
     decode_id,
     encode_address,
-    encode_base64,
     encode_id,
 )
 from localnet.node import Node
 
 __all__ = ["application"]
 
-# Wire fields that are reported only when set: the indexer's name for each, and its spelling.
-_OPTIONAL_FIELDS = (
-    ("gen", "genesis-id", str),
-    ("gh", "genesis-hash", encode_base64),
-    ("grp", "group", encode_base64),
-    ("lx", "lease", encode_base64),
-    ("rekey", "rekey-to", encode_address),
+# What an indexer refuses unless it was started with --enable-all-parameters.
+_OPTIONAL = frozenset(
+    {"note-prefix", "tx-type", "sig-type", "asset-id", "address-role", "exclude-close-to"}
+    | {"group-id", "before-time", "after-time", "currency-greater-than", "currency-less-than"}
+    | {"rekey-to", "application-id", "name", "unit"}
 )
+_LISTING = frozenset({"include-all", "limit", "next"})
+_ASSETS_PER_PAGE = (100, 1000)  # the indexer's default, and its most
+_HOLDINGS_PER_PAGE = (1000, 10_000)
 
 
 def application(node: Node, token: str) -> web.Application:
-    api = _Indexer(node)
+    def get(path: str, answer: Callable[["_Reading"], Fields]) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            reading = _Reading(node, request)
+            return json_response({"current-round": reading.round} | answer(reading))
+
+        return web.get(path, handle)
+
+    async def health(request: web.Request) -> web.Response:
+        round_ = node.saboteur.indexed_round()
+        state = {"db-available": True, "is-migrating": False, "version": "localnet"}
+        return json_response(state | {"message": str(round_), "round": round_})
+
     routes = [
-        web.get("/health", api.health),
-        web.get("/v2/transactions", api.transactions),
-        web.get("/v2/transactions/{txid}", api.transaction),
-        web.get("/v2/accounts/{address}", api.account),
-        web.get("/v2/accounts/{address}/transactions", api.account_transactions),
+        web.get("/health", health),
+        get("/v2/transactions", _Reading.transactions),
+        get("/v2/transactions/{txid}", _Reading.transaction),
+        get("/v2/accounts/{address}", _Reading.account),
+        get("/v2/accounts/{address}/transactions", _Reading.account_transactions),
+        get("/v2/accounts/{address}/assets", _Reading.account_holdings),
+        get("/v2/accounts/{address}/created-assets", _Reading.account_creations),
+        get("/v2/assets", _Reading.assets),
+        get("/v2/assets/{asset}", _Reading.asset),
+        get("/v2/assets/{asset}/transactions", _Reading.asset_transactions),
+        get("/v2/assets/{asset}/balances", _Reading.asset_balances),
     ]
     return guarded_application(
-        routes, token=token, token_header="X-Indexer-API-Token", public_paths={"/health"}
+        routes,
+        token=token,
+        token_header="X-Indexer-API-Token",
+        saboteur=node.saboteur,
+        public_paths={"/health"},
     )
 
 
-class _Indexer:
-    def __init__(self, node: Node) -> None:
-        self._ledger = node.ledger
-        self._archive = node.archive
+class _Reading:
+    """One request, answered as of one round."""
 
-    async def health(self, request: web.Request) -> web.Response:
-        return web.json_response(
-            {
-                "db-available": True,
-                "is-migrating": False,
-                "message": str(self._ledger.round),
-                "round": self._ledger.round,
-                "version": "localnet",
-            }
-        )
+    def __init__(self, node: Node, request: web.Request) -> None:
+        self.round = node.saboteur.indexed_round()
+        self._request = request
+        self._saboteur = node.saboteur
+        self._genesis = node.ledger.genesis
+        self._history = node.archive.history
+        self._state = node.archive.state(self.round)
 
-    async def transactions(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, ALL_FILTERS)
-        return self._page(parse_search(parameters, parameters.query("address", decode_address)))
+    def transactions(self) -> Fields:
+        return self._search(parse_search(self._parameters(ALL_FILTERS)))
 
-    async def account_transactions(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, ACCOUNT_FILTERS)
-        return self._page(parse_search(parameters, parameters.path("address", decode_address)))
-
-    async def transaction(self, request: web.Request) -> web.Response:
-        raw_id = Parameters(request).path("txid", decode_id)
-        found = self._archive.transaction(raw_id)
-        if found is None:
-            raise ApiError(404, f"no transaction found for transaction id: {encode_id(raw_id)}")
-        return self._respond({"transaction": _describe(found)})
-
-    async def account(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, {"exclude", "include-all"})
-        parameters.query("exclude", exclusions)  # the indexer leaves out empty lists anyway
-        include_closed = parameters.query("include-all", boolean)
+    def account_transactions(self) -> Fields:
+        parameters = self._parameters(ACCOUNT_FILTERS)
         address = parameters.path("address", decode_address)
-        empty = self._ledger.account(address) == Account()
-        if empty and not (include_closed and self._archive.has_seen(address)):
+        return self._search(parse_search(parameters, address=address))
+
+    def asset_transactions(self) -> Fields:
+        parameters = self._parameters(ASSET_FILTERS)
+        return self._search(parse_search(parameters, asset_id=parameters.path("asset", uint64)))
+
+    def transaction(self) -> Fields:
+        raw_id = self._parameters().path("txid", decode_id)
+        found = self._history.transaction(raw_id)
+        if found is None or found.round > self.round:
+            raise ApiError(404, f"no transaction found for transaction id: {encode_id(raw_id)}")
+        return {"transaction": report(found, self._genesis)}
+
+    def account(self) -> Fields:
+        parameters = self._parameters({"exclude", "include-all"})
+        address, state = parameters.path("address", decode_address), self._state
+        account = state.account(address)
+        closed = account == Account()
+        everything = parameters.query("include-all", boolean)
+        if closed and not (everything and state.last_change(address) is not None):
             raise ApiError(404, f"no accounts found for address: {encode_address(address)}")
-        extra = {"deleted": empty, "total-box-bytes": 0, "total-boxes": 0}
-        return self._respond({"account": describe_account(self._ledger, address) | extra})
+        described = describe_account(address, account, self._genesis, self.round)
+        described |= {"deleted": closed, "total-box-bytes": 0, "total-boxes": 0}
+        excluded = parameters.query("exclude", exclusions) or ()
+        for name, items in (
+            ("assets", self._holdings(state.holdings(address), parameters)),
+            ("created-assets", self._assets(state.assets(creator=address), parameters)),
+        ):
+            if name not in excluded and (listed := list(items)):  # an empty list is left out
+                described[name] = listed
+        return {"account": described}
 
-    def _page(self, search: Search) -> web.Response:
-        found = self._archive.search(search)
-        page: Fields = {"transactions": [_describe(confirmed) for confirmed in found]}
+    def account_holdings(self) -> Fields:
+        parameters = self._parameters(_LISTING, always={"asset-id"})
+        lives = self._state.holdings(
+            parameters.path("address", decode_address),
+            asset_id=parameters.query("asset-id", uint64),
+            after=parameters.query("next", _last_id) or 0,
+        )
+        holdings = self._holdings(lives, parameters)
+        return _page("assets", holdings, "asset-id", parameters, _HOLDINGS_PER_PAGE)
+
+    def account_creations(self) -> Fields:
+        parameters = self._parameters(_LISTING, always={"asset-id"})
+        return self._search_assets(parameters, parameters.path("address", decode_address))
+
+    def assets(self) -> Fields:
+        parameters = self._parameters(_LISTING | {"creator", "name", "unit"}, always={"asset-id"})
+        return self._search_assets(parameters, parameters.query("creator", decode_address))
+
+    def asset(self) -> Fields:
+        parameters = self._parameters({"include-all"})
+        asset_id = parameters.path("asset", uint64)
+        if not (found := list(self._assets(self._state.assets(asset_id=asset_id), parameters))):
+            raise ApiError(404, f"no assets found for asset-id: {asset_id}")
+        return {"asset": found[0]}
+
+    def asset_balances(self) -> Fields:
+        parameters = self._parameters(_LISTING | {"currency-greater-than", "currency-less-than"})
+        after = parameters.query("next", lambda text: decode_address(text) if text else b"")
+        above = parameters.query("currency-greater-than", uint64)
+        below = parameters.query("currency-less-than", uint64)
+        amounts = range(
+            0 if above is None else above + 1, MAX_UINT64 + 1 if below is None else below
+        )
+        lives = self._state.holders(parameters.path("asset", uint64), after=after or b"")
+        balances = (
+            {"address": encode_address(life.address)}
+            | {name: value for name, value in holding.items() if name != "asset-id"}
+            for life in lives
+            for holding in self._holdings([life], parameters)
+            if holding["amount"] in amounts
+        )
+        return _page("balances", balances, "address", parameters, _HOLDINGS_PER_PAGE)
+
+    def _parameters(
+        self, allowed: Collection[str] = (), always: Collection[str] = ()
+    ) -> Parameters:
+        """`always` are allowed too, even while they are optional filters on other routes."""
+        parameters = Parameters(self._request, {*allowed, *always})
+        for name in self._request.query if self._saboteur.faults.filters_off else ():
+            if name in _OPTIONAL and name not in always:
+                raise ApiError(400, f"provided disabled parameter: {name}")
+        return parameters
+
+    def _search(self, search: Search) -> Fields:
+        found = self._history.search(replace(search, max_round=min(search.max_round, self.round)))
+        if len(found) > 1 and self._saboteur.strikes("short_pages"):
+            del found[self._saboteur.dice["short_pages"].randrange(1, len(found)) :]
+        page: Fields = {"transactions": [report(one, self._genesis) for one in found]}
         if found:  # even on the last page: only an empty one tells a client to stop
-            page["next-token"] = encode_token(found[-1].place)
-        return self._respond(page)
+            page["next-token"] = encode_token(Place(found[-1].round, found[-1].offset))
+        return page
 
-    def _respond(self, body: Fields) -> web.Response:
-        return web.json_response({"current-round": self._ledger.round} | body)
+    def _search_assets(self, parameters: Parameters, creator: bytes | None) -> Fields:
+        lives = self._state.assets(
+            creator=creator,
+            asset_id=parameters.query("asset-id", uint64),
+            after=parameters.query("next", _last_id) or 0,
+        )
+        name, unit = (parameters.query(key, str.lower) or "" for key in ("name", "unit"))
+        assets = (
+            asset
+            for asset in self._assets(lives, parameters)
+            if name in asset["params"].get("name", "").lower()
+            and unit in asset["params"].get("unit-name", "").lower()
+        )
+        return _page("assets", assets, "index", parameters, _ASSETS_PER_PAGE)
+
+    def _assets(self, lives: Iterable[Life], parameters: Parameters) -> Iterator[Fields]:
+        everything = parameters.query("include-all", boolean)
+        for asset_id, creator, began in lives:
+            asset = self._state.asset(asset_id)
+            if asset or everything:
+                params = describe_asset(asset or Asset(creator, {}))
+                described = {"created-at-round": began, "deleted": not asset}
+                if not asset:
+                    described["destroyed-at-round"] = self._state.last_change(b"", asset_id) or 0
+                yield described | {"index": asset_id, "params": params}
+
+    def _holdings(self, lives: Iterable[Life], parameters: Parameters) -> Iterator[Fields]:
+        everything = parameters.query("include-all", boolean)
+        for asset_id, holder, began in lives:
+            holding = self._state.holding(holder, asset_id)
+            if holding or everything:
+                described = describe_holding(asset_id, holding or Holding(0, frozen=False))
+                if not holding:
+                    described["opted-out-at-round"] = self._state.last_change(holder, asset_id)
+                yield described | {"deleted": not holding, "opted-in-at-round": began}
 
 
-def _describe(confirmed: Confirmed) -> Fields:
-    txn, closing = confirmed.entry.txn, confirmed.entry.closing_microalgos
-    payment = {
-        "amount": txn.amount,
-        "close-amount": closing,
-        "receiver": encode_address(txn.receiver),
-    }
-    if txn.close_to:
-        payment["close-remainder-to"] = encode_address(txn.close_to)
-    description = {
-        "close-rewards": 0,
-        "closing-amount": closing,
-        "confirmed-round": confirmed.place.round,
-        "fee": txn.fee,
-        "first-valid": txn.first_valid,
-        "id": txn.id,
-        "intra-round-offset": confirmed.place.offset,
-        "last-valid": txn.last_valid,
-        "payment-transaction": payment,
-        "receiver-rewards": 0,
-        "round-time": confirmed.timestamp,
-        "sender": encode_address(txn.sender),
-        "sender-rewards": 0,
-        "signature": {"sig": encode_base64(txn.signed["sig"])},
-        "tx-type": txn.type,
-    }
-    for key, name, spell in _OPTIONAL_FIELDS:
-        if key in txn.fields:
-            description[name] = spell(txn.fields[key])
-    if any(txn.note):  # a real indexer loses a note of only zero bytes, and clients must cope
-        description["note"] = encode_base64(txn.note)
-    if "sgnr" in txn.signed:
-        description["auth-addr"] = encode_address(txn.authorizer)
-    return description
+def _page(
+    name: str, items: Iterator[Fields], key: str, parameters: Parameters, sizes: tuple[int, int]
+) -> Fields:
+    """The token is the last item's `key`."""
+    usual, most = sizes
+    listed = list(islice(items, min(parameters.query("limit", uint64) or usual, most)))
+    return {name: listed} | ({"next-token": str(listed[-1][key])} if listed else {})
+
+
+def _last_id(token: str) -> int:
+    return uint64(token or "0")

@@ -1,26 +1,45 @@
-"""As much of kmd as it takes to fetch the dispenser's key, the way AlgoKit's tools do."""
+"""kmd's wallets, as far as AlgoKit's tools use them: for the dispenser, and for named accounts."""
 
-import json
 import secrets
+from typing import TypedDict
 
 from aiohttp import web
+from nacl.signing import SigningKey
 
-from localnet.api.server import ApiError, guarded_application, read_body
+from localnet.api.server import ApiError, guarded_application, json_response, read_json
+from localnet.archive import Archive
 from localnet.dispenser import Dispenser
-from localnet.ledger.encoding import encode_address, encode_base64
+from localnet.ledger.encoding import Fields, digest, encode_address, encode_base64
 
 __all__ = ["application"]
 
-_WALLET_NAME = "unencrypted-default-wallet"  # AlgoKit's; its password is empty
-_MAX_HANDLES = 1024  # our choice: kmd's expire after a minute, ours when this many are newer
+_DEFAULT_WALLET = "unencrypted-default-wallet"  # AlgoKit's; its password is empty
+_HANDLE_SECONDS = 60  # what kmd allows, and what we report; ours expire only by number
+# Our choices.
+_MAX_HANDLES = 1024
+_MAX_WALLETS = 1000
+_MAX_KEYS = 1000
+_MAX_NAME_LENGTH = 64
 
 
-def application(dispenser: Dispenser, token: str) -> web.Application:
-    api = _Kmd(dispenser)
+class _Wallet(TypedDict):
+    id: str
+    name: str
+    password: bytes  # hashed, but the keys beside it are not sealed: they hold play money
+    seeds: dict[str, bytes]  # by address
+
+
+def application(archive: Archive, dispenser: Dispenser, token: str) -> web.Application:
+    api = _Kmd(archive, dispenser)
     routes = [
+        web.get("/versions", api.versions),
         web.get("/v1/wallets", api.wallets),
+        web.post("/v1/wallet", api.create_wallet),
         web.post("/v1/wallet/init", api.open_wallet),
+        web.post("/v1/wallet/info", api.describe_handle),
+        web.post("/v1/wallet/renew", api.describe_handle),
         web.post("/v1/wallet/release", api.release_wallet),
+        web.post("/v1/key", api.generate_key),
         web.post("/v1/key/list", api.list_keys),
         web.post("/v1/key/export", api.export_key),
     ]
@@ -29,72 +48,115 @@ def application(dispenser: Dispenser, token: str) -> web.Application:
         token=token,
         token_header="X-KMD-API-Token",
         accept_bearer=False,
+        public_paths={"/versions"},
         error_body=lambda message: {"error": True, "message": message},
     )
 
 
 class _Kmd:
-    def __init__(self, dispenser: Dispenser) -> None:
-        self._dispenser = dispenser
-        self._address = encode_address(dispenser.address)
-        self._wallet_id = secrets.token_hex(16)
-        self._handles: list[str] = []
+    def __init__(self, archive: Archive, dispenser: Dispenser) -> None:
+        self._archive = archive
+        self._handles: dict[str, _Wallet] = {}
+        ids: list[str] = archive.recall("wallets") or []
+        self._wallets: list[_Wallet] = [archive.recall(f"wallet {id_}") for id_ in ids]
+        if not ids:
+            self._add_wallet(_DEFAULT_WALLET, _password({}), dispenser.key)
+
+    async def versions(self, request: web.Request) -> web.Response:
+        return json_response({"versions": ["v1"]})
 
     async def wallets(self, request: web.Request) -> web.Response:
-        wallet = {
-            "driver_name": "sqlite",
-            "driver_version": 1,
-            "id": self._wallet_id,
-            "mnemonic_ux": False,
-            "name": _WALLET_NAME,
-            "supported_txs": ["pay"],
-        }
-        return web.json_response({"wallets": [wallet]})
+        return json_response({"wallets": list(map(_describe, self._wallets))})
+
+    async def create_wallet(self, request: web.Request) -> web.Response:
+        body = await read_json(request)
+        name = body.get("wallet_name")
+        if not (isinstance(name, str) and name.isprintable() and len(name) <= _MAX_NAME_LENGTH):
+            raise ApiError(400, f"a wallet name is text of at most {_MAX_NAME_LENGTH} characters")
+        if body.get("master_derivation_key"):
+            raise ApiError(400, "localnet does not model master derivation keys")
+        if any(wallet["name"] == name for wallet in self._wallets):
+            raise ApiError(400, "wallet with same name already exists")
+        if len(self._wallets) == _MAX_WALLETS:
+            raise ApiError(400, f"localnet keeps at most {_MAX_WALLETS} wallets")
+        return json_response({"wallet": _describe(self._add_wallet(name, _password(body)))})
 
     async def open_wallet(self, request: web.Request) -> web.Response:
-        body = await _read_json(request)
-        if body.get("wallet_id") != self._wallet_id:
+        body = await read_json(request)
+        wallet = next((one for one in self._wallets if one["id"] == body.get("wallet_id")), None)
+        if wallet is None:
             raise ApiError(404, "wallet not found")
-        _check_password(body)
-        handle = secrets.token_hex(32)
-        self._handles.append(handle)
-        del self._handles[:-_MAX_HANDLES]
-        return web.json_response({"wallet_handle_token": handle})
+        _check_password(wallet, body)
+        self._handles[handle := secrets.token_hex(32)] = wallet
+        if len(self._handles) > _MAX_HANDLES:
+            del self._handles[next(iter(self._handles))]
+        return json_response({"wallet_handle_token": handle})
+
+    async def describe_handle(self, request: web.Request) -> web.Response:
+        wallet = self._handles[self._handle(await read_json(request))]
+        described = {"expires_seconds": _HANDLE_SECONDS, "wallet": _describe(wallet)}
+        return json_response({"wallet_handle": described})
 
     async def release_wallet(self, request: web.Request) -> web.Response:
-        self._handles.remove(self._check_handle(await _read_json(request)))
-        return web.json_response({})
+        del self._handles[self._handle(await read_json(request))]
+        return json_response({})
+
+    async def generate_key(self, request: web.Request) -> web.Response:
+        wallet = self._handles[self._handle(await read_json(request))]
+        if len(wallet["seeds"]) == _MAX_KEYS:
+            raise ApiError(400, f"localnet keeps at most {_MAX_KEYS} keys in a wallet")
+        key = SigningKey.generate()
+        wallet["seeds"][_address(key)] = bytes(key)
+        self._archive.remember(f"wallet {wallet['id']}", wallet)
+        return json_response({"address": _address(key)})
 
     async def list_keys(self, request: web.Request) -> web.Response:
-        self._check_handle(await _read_json(request))
-        return web.json_response({"addresses": [self._address]})
+        wallet = self._handles[self._handle(await read_json(request))]
+        return json_response({"addresses": list(wallet["seeds"])} if wallet["seeds"] else {})
 
     async def export_key(self, request: web.Request) -> web.Response:
-        body = await _read_json(request)
-        self._check_handle(body)
-        _check_password(body)
-        if body.get("address") != self._address:
+        body = await read_json(request)
+        wallet = self._handles[self._handle(body)]
+        _check_password(wallet, body)
+        if not (seed := wallet["seeds"].get(str(body.get("address")))):
             raise ApiError(404, "key does not exist in this wallet")
-        return web.json_response({"private_key": encode_base64(self._dispenser.export_key())})
+        private_key = seed + bytes(SigningKey(seed).verify_key)
+        return json_response({"private_key": encode_base64(private_key)})
 
-    def _check_handle(self, body: dict[str, object]) -> str:
+    def _add_wallet(self, name: str, password: bytes, *keys: SigningKey) -> _Wallet:
+        seeds = {_address(key): bytes(key) for key in keys}
+        wallet = _Wallet(id=secrets.token_hex(16), name=name, password=password, seeds=seeds)
+        self._wallets.append(wallet)
+        self._archive.remember(f"wallet {wallet['id']}", wallet)
+        self._archive.remember("wallets", [one["id"] for one in self._wallets])
+        return wallet
+
+    def _handle(self, body: dict[str, object]) -> str:
         handle = body.get("wallet_handle_token")
         if not isinstance(handle, str) or handle not in self._handles:
             raise ApiError(401, "handle does not exist")
         return handle
 
 
-def _check_password(body: dict[str, object]) -> None:
-    if body.get("wallet_password", "") != "":
+def _describe(wallet: _Wallet) -> Fields:
+    return {
+        "driver_name": "sqlite",
+        "driver_version": 1,
+        "id": wallet["id"],
+        "mnemonic_ux": False,
+        "name": wallet["name"],
+        "supported_txs": ["pay", "keyreg"],
+    }
+
+
+def _address(key: SigningKey) -> str:
+    return encode_address(bytes(key.verify_key))
+
+
+def _password(body: dict[str, object]) -> bytes:
+    return digest(ascii(body.get("wallet_password", "")).encode())
+
+
+def _check_password(wallet: _Wallet, body: dict[str, object]) -> None:
+    if _password(body) != wallet["password"]:
         raise ApiError(401, "wrong password")
-
-
-async def _read_json(request: web.Request) -> dict[str, object]:
-    """kmd reads JSON whatever the content type says, and the Python SDK relies on that."""
-    try:
-        body = json.loads(await read_body(request))
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise ApiError(400, "could not decode request body")
-    return body

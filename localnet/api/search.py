@@ -7,10 +7,10 @@ import struct
 from localnet.api.parameters import Parameters, boolean, one_of, rfc3339, standard_base64, uint64
 from localnet.api.server import ApiError
 from localnet.archive import Place, Role, Search
-from localnet.ledger.encoding import MAX_UINT64, decode_id
-from localnet.ledger.transaction import TRANSACTION_TYPES
+from localnet.ledger.decoding import TRANSACTION_TYPES
+from localnet.ledger.encoding import MAX_UINT64, decode_address, decode_id
 
-__all__ = ["ACCOUNT_FILTERS", "ALL_FILTERS", "encode_token", "parse_search"]
+__all__ = ["ACCOUNT_FILTERS", "ALL_FILTERS", "ASSET_FILTERS", "encode_token", "parse_search"]
 
 # The indexer's defaults.
 _DEFAULT_LIMIT = 1000
@@ -35,14 +35,8 @@ ACCOUNT_FILTERS = frozenset(
         "txid",
     }
 )
-ALL_FILTERS = ACCOUNT_FILTERS | {
-    "address",
-    "address-role",
-    "application-id",
-    "exclude-close-to",
-    "group-id",
-}
-_UNMODELLED_FILTERS = {"asset-id": "assets", "application-id": "applications"}
+ASSET_FILTERS = ACCOUNT_FILTERS - {"asset-id"} | {"address", "address-role", "exclude-close-to"}
+ALL_FILTERS = ACCOUNT_FILTERS | ASSET_FILTERS | {"application-id", "group-id"}
 
 _ROLES = {
     "sender": Role.SENDER,
@@ -64,10 +58,13 @@ def _decode_token(text: str) -> Place | None:
     return Place(*_TOKEN.unpack(base64.urlsafe_b64decode(text)))
 
 
-def parse_search(parameters: Parameters, address: bytes | None) -> Search:
-    for name, feature in _UNMODELLED_FILTERS.items():
-        if parameters.query(name, str) is not None:
-            raise ApiError(400, f"localnet does not model {feature} ({name})")
+def parse_search(
+    parameters: Parameters, *, address: bytes | None = None, asset_id: int | None = None
+) -> Search:
+    """An address or an asset that the path does not give may come in the query."""
+    if parameters.query("application-id", str) is not None:
+        raise ApiError(400, "localnet does not model applications (application-id)")
+    address = address or parameters.query("address", decode_address)
     min_round, max_round = _rounds(parameters)
     return Search(
         limit=min(parameters.query("limit", uint64) or _DEFAULT_LIMIT, _MAX_LIMIT),
@@ -79,8 +76,9 @@ def parse_search(parameters: Parameters, address: bytes | None) -> Search:
         raw_id=parameters.query("txid", decode_id),
         group_id=parameters.query("group-id", _group_id),
         type=parameters.query("tx-type", one_of(TRANSACTION_TYPES)),
+        asset_id=parameters.query("asset-id", uint64) if asset_id is None else asset_id,
         signature_type=parameters.query("sig-type", one_of(("sig", "msig", "lsig"))),
-        note_prefix=parameters.query("note-prefix", standard_base64),
+        note_prefix=parameters.query("note-prefix", standard_base64) or b"",
         after_time=parameters.query("after-time", rfc3339),
         before_time=parameters.query("before-time", rfc3339),
         amount_above=parameters.query("currency-greater-than", uint64),

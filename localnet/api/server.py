@@ -1,17 +1,21 @@
-"""What the three servers share: tokens, error bodies, body limits and a quick stop."""
+"""What the three servers share: tokens, error bodies, outages, body limits and a quick stop."""
 
 import asyncio
 import hmac
+import json
 import socket
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic_core import to_json
 
-from localnet.ledger.encoding import Fields
+from localnet.faults import Saboteur
+from localnet.ledger.encoding import Fields, text_bytes
 
-__all__ = ["ApiError", "guarded_application", "read_body", "serve"]
+__all__ = ["ApiError", "guarded_application", "json_response", "read_body", "read_json", "serve"]
 
 _MAX_BODY_BYTES = 1 << 20  # our choice: over ten times a full group of the largest notes
 _BODY_SECONDS = 15  # algod's default RestReadTimeoutSeconds
@@ -26,11 +30,16 @@ class ApiError(Exception):
         self.status = status
 
 
+def json_response(body: object, status: int = 200) -> web.Response:
+    return web.Response(body=to_json(body), status=status, content_type="application/json")
+
+
 def guarded_application(
     routes: Iterable[web.RouteDef],
     *,
     token: str,
     token_header: str,
+    saboteur: Saboteur | None = None,
     accept_bearer: bool = True,
     public_paths: Collection[str] = (),
     error_body: Callable[[str], Fields] = lambda message: {"message": message},
@@ -44,20 +53,40 @@ def guarded_application(
             given = credential if scheme.lower() == "bearer" else ""
         return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
+    def failure(status: int, message: str) -> web.Response:
+        # A message may quote a client's text, which need not be UTF-8.
+        return json_response(error_body(text_bytes(message).decode(errors="replace")), status)
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             if request.path not in public_paths and not authorized(request):
                 raise ApiError(401, "Invalid API Token")
+            if saboteur and (outage := _outage(saboteur)) is not None:
+                return outage
             return await handler(request)
         except ApiError as error:
-            return web.json_response(error_body(str(error)), status=error.status)
+            return failure(error.status, str(error))
         except web.HTTPClientError as error:
-            return web.json_response(error_body(error.reason), status=error.status)
+            return failure(error.status, error.reason)
 
     app = web.Application(middlewares=[guard], client_max_size=_MAX_BODY_BYTES)
     app.add_routes(routes)
     return app
+
+
+def _outage(saboteur: Saboteur) -> web.Response | None:
+    """What the proxy in front of a public node may answer in its place."""
+    if saboteur.strikes("over_quota"):
+        return web.Response(status=403, text="Daily API quota exceeded")
+    if saboteur.strikes("rate_limited"):
+        status = 429
+    elif saboteur.strikes("server_errors"):
+        status = saboteur.dice["server_errors"].choice((500, 502, 503, 504))
+    else:
+        return None
+    page = f"<html><body><h1>{status} {HTTPStatus(status).phrase}</h1></body></html>"
+    return web.Response(status=status, text=page, content_type="text/html")
 
 
 async def read_body(request: web.Request) -> bytes:
@@ -70,9 +99,19 @@ async def read_body(request: web.Request) -> bytes:
         raise ApiError(408, "Request Timeout") from None
 
 
+async def read_json(request: web.Request) -> dict[str, object]:
+    """kmd reads JSON whatever the content type says, and the Python SDK relies on that."""
+    try:
+        body = json.loads(await read_body(request))
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise ApiError(400, "could not decode request body")
+    return body
+
+
 @asynccontextmanager
-async def serve(app: web.Application, listener: socket.socket) -> AsyncIterator[str]:
-    """Serve `app` on a listening socket, and give its URL."""
+async def serve(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -83,7 +122,6 @@ async def serve(app: web.Application, listener: socket.socket) -> AsyncIterator[
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
-        host, port = listener.getsockname()
-        yield f"http://{host}:{port}"
+        yield
     finally:
         await runner.cleanup()

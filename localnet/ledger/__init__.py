@@ -1,30 +1,37 @@
-"""Algorand's ledger rules. No I/O: the caller passes in the time and the randomness.
+"""Algorand's ledger rules. No I/O: the caller passes in the state, the time and the randomness.
 
 A submission goes through three stages, and any of them may raise `Refusal`:
 
-    decode_group    bytes to canonical transactions       (transaction.py)
+    decode_group    bytes to canonical transactions       (decoding.py)
     verify_group    what can be judged without state      (verify.py)
-    Ledger.submit   what depends on accounts and history  (state.py)
+    Ledger.submit   what depends on accounts and history  (pool.py, effects.py)
 """
 
-from localnet.ledger.block import Block, Entry, Genesis
+from localnet.ledger.block import Block, Entry, Genesis, Header
 from localnet.ledger.consensus import CONSENSUS, Consensus
+from localnet.ledger.decoding import decode_group
+from localnet.ledger.pool import POOL_FULL, Ledger
 from localnet.ledger.refusal import Refusal
-from localnet.ledger.state import Account, Ledger
-from localnet.ledger.transaction import Transaction, decode_group
-from localnet.ledger.verify import VerifiedGroup, verify_group
+from localnet.ledger.state import Account, Asset, Changes, Holding, State
+from localnet.ledger.transaction import Transaction
+from localnet.ledger.verify import verify_group
 
 __all__ = [
     "CONSENSUS",
+    "POOL_FULL",
     "Account",
+    "Asset",
     "Block",
+    "Changes",
     "Consensus",
     "Entry",
     "Genesis",
+    "Header",
+    "Holding",
     "Ledger",
     "Refusal",
+    "State",
     "Transaction",
-    "VerifiedGroup",
     "decode_group",
     "verify_group",
 ]

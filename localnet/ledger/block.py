@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from localnet.ledger.consensus import Consensus
-from localnet.ledger.encoding import Fields, canonical, digest, pack
+from localnet.ledger.encoding import Fields, canonical, digest, pack, unpack
+from localnet.ledger.state import Account, Changes, State
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["FEE_SINK", "REWARDS_POOL", "Block", "Entry", "Genesis"]
+__all__ = ["FEE_SINK", "REWARDS_POOL", "Block", "Entry", "Genesis", "Header"]
 
 # Nobody holds a key for either, so the rules on spending from them never come into play.
 FEE_SINK = digest(b"localnet fee sink")
@@ -33,28 +34,61 @@ class Genesis:
         return {REWARDS_POOL: minimum, FEE_SINK: minimum, self.dispenser: self.dispenser_microalgos}
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A transaction, with what came of applying it."""
 
     txn: Transaction
     closing_microalgos: int = 0
+    closing_units: int = 0  # of an asset
+    created_asset: int = 0
 
-    def in_block(self) -> Fields:
-        """A block leaves out the genesis it already names, and flags where the id was."""
-        fields = {key: value for key, value in self.txn.fields.items() if key not in ("gen", "gh")}
-        added = {"ca": self.closing_microalgos, "hgi": "gen" in self.txn.fields, "txn": fields}
-        return canonical(self.txn.signed | added)
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    header: Fields
-    entries: Sequence[Entry] = ()
+    def encode(self) -> bytes:
+        """As in a block, which leaves out the genesis it names, and flags where the id was."""
+        fields = self.txn.fields.copy()
+        del fields["gh"]
+        added = {
+            "aca": self.closing_units,
+            "ca": self.closing_microalgos,
+            "caid": self.created_asset,
+            "hgi": fields.pop("gen", None) is not None,
+        }
+        # These keys all sort before a signed transaction's own.
+        return pack(canonical(added) | self.txn.signed | {"txn": fields})
 
     @classmethod
-    def first(cls, genesis: Genesis) -> Self:
-        header = {
+    def decode(cls, data: bytes, genesis: Genesis) -> Self:
+        signed = unpack(data)
+        outcome = [signed.pop(key, 0) for key in ("ca", "aca", "caid")]
+        named = {"gen": signed.pop("hgi", False) and genesis.id, "gh": genesis.hash}
+        return cls(Transaction(signed | {"txn": canonical(signed["txn"] | named)}), *outcome)
+
+
+class Header:
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.round: int = fields.get("rnd", 0)
+        self.timestamp: int = fields.get("ts", 0)
+        self.counter: int = fields["tc"]  # of all transactions so far
+
+    def successor(self, transactions: int, *, timestamp: int, seed: bytes) -> "Header":
+        changes = {
+            "prev": digest(b"BH" + pack(self.fields)),
+            "rnd": self.round + 1,
+            "seed": seed,
+            "tc": self.counter + transactions,
+            "ts": timestamp,
+        }
+        return Header(canonical(self.fields | changes))
+
+
+class Block(NamedTuple):
+    header: Header
+    entries: Sequence[tuple[Entry, bytes]]  # each with its encoding
+    changes: Changes
+
+    @classmethod
+    def first(cls, genesis: Genesis, nothing: State) -> Self:
+        fields = {
             "fees": FEE_SINK,
             "gen": genesis.id,
             "gh": genesis.hash,
@@ -65,25 +99,6 @@ class Block:
             "tc": _FIRST_TRANSACTION_COUNTER,
             "ts": genesis.timestamp,
         }
-        return cls(canonical(header))
-
-    @property
-    def round(self) -> int:
-        return int(self.header.get("rnd", 0))
-
-    @property
-    def timestamp(self) -> int:
-        return int(self.header.get("ts", 0))
-
-    def successor(self, entries: Sequence[Entry], *, timestamp: int, seed: bytes) -> "Block":
-        changes = {
-            "prev": digest(b"BH" + pack(self.header)),
-            "rnd": self.round + 1,
-            "seed": seed,
-            "tc": self.header["tc"] + len(entries),
-            "ts": timestamp,
-        }
-        return Block(canonical(self.header | changes), entries)
-
-    def fields(self) -> Fields:
-        return canonical(self.header | {"txns": [entry.in_block() for entry in self.entries]})
+        changes = Changes(nothing)
+        changes.accounts = {address: Account(held) for address, held in genesis.balances.items()}
+        return cls(Header(canonical(fields)), (), changes)

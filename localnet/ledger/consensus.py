@@ -1,4 +1,4 @@
-"""The consensus parameters that payments meet, from Algorand's specification."""
+"""The consensus parameters that payments and assets meet, from Algorand's specification."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ _USAGE_PER_EXTRA_NOTE_BYTE = 100  # a tenth of a microalgo
 
 @dataclass(frozen=True, kw_only=True)
 class Consensus:
+    name: str
     version: str
     max_note_bytes: int
     signer_may_repeat_sender: bool
@@ -23,6 +24,15 @@ class Consensus:
     max_group_size: int = 16
     max_validity_rounds: int = 1000
     max_timestamp_step_seconds: int = 25
+    max_block_bytes: int = 5 << 20
+    max_asset_decimals: int = 19
+    max_asset_name_bytes: int = 32
+    max_unit_name_bytes: int = 8
+    max_asset_url_bytes: int = 96
+
+    def min_balance(self, holdings: int) -> int:
+        """In microalgos. A creator always holds its own assets, so they count too."""
+        return self.min_balance_microalgos * (1 + holdings)
 
     def usage(self, note_lengths: Sequence[int]) -> int:
         """What a group with these notes, one for each member, asks of the network."""
@@ -36,11 +46,13 @@ class Consensus:
 
 CONSENSUS = {
     "v41": Consensus(
+        name="v41",
         version=_SPECS + "953304de35264fc3ef91bcd05c123242015eeaed",
         max_note_bytes=1024,
         signer_may_repeat_sender=True,
     ),
     "v42": Consensus(
+        name="v42",
         version=_SPECS + "268b63433a907455d439995bf916f6b296018f4f",
         max_note_bytes=4096,
         signer_may_repeat_sender=False,

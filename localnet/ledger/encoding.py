@@ -1,7 +1,9 @@
 """Algorand's spellings: canonical msgpack, its hash, addresses and ids."""
 
 import base64
+import binascii
 import hashlib
+import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -20,6 +22,7 @@ __all__ = [
     "encode_base64",
     "encode_id",
     "pack",
+    "text_bytes",
     "unpack",
 ]
 
@@ -30,10 +33,13 @@ ZERO_ADDRESS = bytes(32)
 
 _ADDRESS_LENGTH = 58  # 32 bytes and a 4-byte checksum, in base32
 _ID_LENGTH = 52  # 32 bytes, in base32
+_SHA512_256 = hashlib.new("sha512_256")
 
 
 def digest(data: bytes) -> bytes:
-    return hashlib.new("sha512_256", data).digest()
+    hasher = _SHA512_256.copy()  # finding the algorithm by name costs more than a short hash
+    hasher.update(data)
+    return hasher.digest()
 
 
 def canonical(fields: Mapping[str, Any]) -> Fields:
@@ -41,19 +47,33 @@ def canonical(fields: Mapping[str, Any]) -> Fields:
     return {key: fields[key] for key in sorted(fields) if fields[key]}
 
 
-def pack(fields: Fields) -> bytes:
-    # Go strings are bytes, so text that is not UTF-8 has to survive the round trip.
-    return msgpack.packb(fields, unicode_errors="surrogateescape")
+class _Packers(threading.local):
+    """Making a packer costs as much as packing a transaction, so each thread keeps one."""
+
+    def __init__(self) -> None:
+        # Go strings are bytes, so text that is not UTF-8 has to survive the round trip.
+        self.pack = msgpack.Packer(unicode_errors="surrogateescape").pack
 
 
-def unpack(data: bytes) -> Fields:
+_packers = _Packers()
+
+
+def pack(value: object) -> bytes:
+    return _packers.pack(value)
+
+
+def unpack(data: bytes) -> Any:
     """Read back what `pack` wrote. Not for bytes from a client."""
-    fields: Fields = msgpack.unpackb(data, unicode_errors="surrogateescape")
-    return fields
+    return msgpack.unpackb(data, unicode_errors="surrogateescape")
+
+
+def text_bytes(text: str) -> bytes:
+    """The bytes that a decoded string came from, whether or not they were UTF-8."""
+    return text.encode(errors="surrogateescape")
 
 
 def encode_base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def encode_id(raw: bytes) -> str:

@@ -59,7 +59,7 @@ async def test_junk_is_refused(client, body, reason):
     ("fields", "reason"),
     [
         ({"memo": "hi"}, "Unknown field: memo"),
-        ({"xaid": 1}, "Unknown field: xaid"),
+        ({"xaid": 1}, "type pay has non-zero fields for type axfer"),
         ({"amt": -1}, "field amt"),
         ({"amt": True}, "field amt"),
         ({"amt": 1.0}, "field amt"),

@@ -2,12 +2,13 @@
 
 import tracemalloc
 from contextlib import closing
+from dataclasses import replace
 
 import msgpack
 import pytest
 
 from localnet.archive import Archive, Search
-from localnet.ledger import CONSENSUS, Genesis, Ledger, Refusal, decode_group, verify_group
+from localnet.ledger import CONSENSUS, Block, Genesis, Ledger, Refusal, decode_group, verify_group
 
 
 @pytest.fixture
@@ -16,16 +17,24 @@ def rich(new_wallet):
 
 
 @pytest.fixture
-def ledger(rich):
+def archive(tmp_path):
+    with closing(Archive(tmp_path / "chain.sqlite", lasting=False)) as archive:
+        yield archive
+
+
+@pytest.fixture
+def ledger(rich, archive):
+    """Its pool holds four transactions, and its blocks 2,000 bytes."""
     genesis = Genesis(
         id="test-v1",
         hash=b"G" * 32,
         timestamp=1000,
-        consensus=CONSENSUS["v42"],
+        consensus=replace(CONSENSUS["v42"], max_block_bytes=2000),
         dispenser=rich.raw,
         dispenser_microalgos=10**12,
     )
-    return Ledger(genesis, pool_size=4)
+    archive.append(first := Block.first(genesis, archive.state()))
+    return Ledger(genesis, first.header, archive.state(), pool_size=4)
 
 
 @pytest.fixture
@@ -34,33 +43,45 @@ def submit(ledger, rich, wire):
         landing = ledger.round + 1
         txn = {"type": "pay", "snd": rich.raw, "rcv": rich.raw, "fee": 1000, "gh": b"G" * 32}
         body = msgpack.packb(wire.sign(txn | {"fv": landing, "lv": landing + 5} | fields, rich))
-        ledger.submit(verify_group(decode_group(body, ledger.consensus), ledger.consensus))
+        return ledger.submit(verify_group(decode_group(body, ledger.consensus), ledger.consensus))
 
     return submit
 
 
-def advance(ledger, now=0):
-    block = ledger.propose(now=now, seed=b"S" * 32)
-    ledger.commit(block)
-    return block
+@pytest.fixture
+def advance(ledger, archive):
+    def advance():
+        block = ledger.propose(timestamp=1000, seed=b"S" * 32)
+        archive.append(block)
+        ledger.commit(block)
+        return block
+
+    return advance
 
 
-def test_block_time_never_goes_back_and_catches_up_slowly(ledger):
-    stamps = [advance(ledger, now).timestamp for now in (1010, 900, 5000, 5000)]
-    assert stamps == [1010, 1010, 1035, 1060]
+def test_what_overflows_a_block_waits_for_the_next_or_is_refused(submit, advance, archive):
+    payee = b"P" * 32
+    assert [submit(rcv=payee, amt=n * 10**6, note=b"x" * 1000) for n in (1, 2)] == [1, 2]
+    with pytest.raises(Refusal, match="txn dead: round 3 outside of 1--2"):
+        submit(note=b"x" * 1000, lv=2)
+    advance()
+    assert archive.state().account(payee).microalgos == 1_000_000
+    assert submit(rcv=payee, amt=5) == 2
+    advance()
+    assert archive.state().account(payee).microalgos == 3_000_005
 
 
-def test_a_full_pool_refuses_until_the_next_block(ledger, submit):
+def test_a_full_pool_refuses_until_the_next_block(submit, advance):
     for amount in range(4):
         submit(amt=amount)
     with pytest.raises(Refusal, match="pool has reached capacity"):
         submit(amt=4)
-    assert len(advance(ledger).entries) == 4
+    assert len(advance().entries) == 4
     submit(amt=4)
-    assert len(advance(ledger).entries) == 1
+    assert len(advance().entries) == 1
 
 
-def test_a_refused_transaction_holds_no_lease(ledger, submit):
+def test_a_refused_transaction_holds_no_lease(submit):
     with pytest.raises(Refusal, match="overspend"):
         submit(lx=b"L" * 32, amt=10**13)
     submit(lx=b"L" * 32)
@@ -68,12 +89,14 @@ def test_a_refused_transaction_holds_no_lease(ledger, submit):
         submit(lx=b"L" * 32, amt=1)
 
 
-def test_memory_does_not_follow_the_chain(ledger, submit):
+def test_memory_does_not_follow_the_chain(ledger, submit, advance):
     def held_after(rounds):
         for _ in range(rounds):
             submit(lx=(ledger.round + 1).to_bytes(32))
-            advance(ledger)
-        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/ledger/*")])
+            advance()
+        ours = tracemalloc.take_snapshot().filter_traces(
+            [tracemalloc.Filter(True, "*/localnet/ledger/*")]
+        )
         return sum(trace.size for trace in ours.traces)
 
     tracemalloc.start()
@@ -84,25 +107,26 @@ def test_memory_does_not_follow_the_chain(ledger, submit):
     assert late - early < 20_000  # keeping the ids alone would take over 50,000
 
 
-def test_a_page_for_an_address_takes_no_more_work_on_a_longer_chain(ledger, submit, tmp_path):
+def test_a_page_for_an_address_takes_no_more_work_on_a_longer_chain(
+    ledger, submit, advance, archive
+):
     quiet = b"Q" * 32
 
     def grow(rounds, **fields):
         for _ in range(rounds):
             submit(**fields)
-            archive.append(advance(ledger))
+            advance()
 
     def work(address):
         """Counted in SQLite's instructions, which do not vary with the machine's load."""
         steps = []
         archive._db.set_progress_handler(lambda: steps.append(1), 1)
-        assert len(archive.search(Search(address=address, limit=5))) == 5
+        assert len(archive.history.search(Search(address=address, limit=5))) == 5
         archive._db.set_progress_handler(None, 1)
         return len(steps)
 
-    with closing(Archive(tmp_path / "chain.sqlite")) as archive:
-        grow(10, rcv=quiet)
-        short = work(quiet)
-        grow(500)
-        assert work(quiet) < 2 * short
-        assert work(ledger.genesis.dispenser) < 2 * short
+    grow(10, rcv=quiet)
+    short = work(quiet)
+    grow(500)
+    assert work(quiet) < 2 * short
+    assert work(ledger.genesis.dispenser) < 2 * short

@@ -166,7 +166,6 @@ async def test_a_closed_account_is_found_only_when_asked_for(client, history):
         ({"rekey-to": "maybe"}, "'rekey-to'"),
         ({"after-time": "2020-01-01"}, "RFC 3339"),
         ({"after-time": "2020-13-01T00:00:00Z"}, "'after-time'"),
-        ({"asset-id": 1}, "does not model assets"),
         ({"application-id": 1}, "does not model applications"),
         ({"sender": "me"}, "Unknown parameter detected: sender"),
         ([("limit", 1), ("limit", 2)], "more than once"),

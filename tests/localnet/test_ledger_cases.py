@@ -7,8 +7,17 @@ from pathlib import Path
 
 import pytest
 
-VECTORS = json.loads((Path(__file__).parents[1] / "vectors/ledger-cases.json").read_text())
-ADDRESS_FIELDS = ("snd", "rcv", "close", "rekey")
+VECTORS = Path(__file__).parents[1] / "vectors"
+CASES = [
+    pytest.param(case, id=case["name"])
+    for path in sorted(VECTORS.glob("ledger-cases*.json"))
+    for case in json.loads(path.read_text())["cases"]
+]
+ADDRESS_FIELDS = {"snd", "rcv", "close", "rekey", "arcv", "asnd", "aclose", "fadd", *"mrfc"}
+ASSET_FIELDS = {"caid", "xaid", "faid"}
+PLAIN_FIELDS = {"type", "fee", "amt", "aamt", "afrz", "t", "dc", "df", "un", "an", "au"}
+PARAMS = {"t": "total", "dc": "decimals", "df": "default-frozen", "un": "unit-name", "an": "name"}
+PARAMS |= {"au": "url", "m": "manager", "r": "reserve", "f": "freeze", "c": "clawback"}
 GENESIS_FLAGS = {
     None: {},
     "wrong_id": {"gen": "other-v1"},
@@ -18,104 +27,122 @@ GENESIS_FLAGS = {
 }
 
 
-def only_pays(case):
-    return all(txn["type"] == "pay" for group in case["groups"] for txn in group.get("txns", ()))
+class Scenario:
+    def __init__(self, client, wallets):
+        self.client = client
+        self.wallets = wallets
+        self.assets = {}
 
+    def resolve(self, spec):
+        fields = {key: spec[key] for key in spec.keys() & PLAIN_FIELDS}
+        fields |= {key: self.wallets[spec[key]].raw for key in spec.keys() & ADDRESS_FIELDS}
+        fields |= {key: self.assets.get(spec[key], spec[key]) for key in spec.keys() & ASSET_FIELDS}
+        return self.client.canonical(fields)
 
-def cases(keep):
-    return [pytest.param(case, id=case["name"]) for case in VECTORS["cases"] if keep(case)]
+    async def build(self, spec):
+        landing = await self.client.round() + 1
+        fields = {
+            "rcv": None,
+            "fee": None,
+            "fv": landing + spec["fv"],
+            "lv": landing + spec["lv"],
+            "note": spec.get("note", "x" * spec.get("note_len", 0)).encode(),
+            "lx": "lx" in spec and hashlib.sha256(spec["lx"].encode()).digest(),
+            "apar": self.resolve(spec.get("apar", {})),
+        }
+        sender = self.wallets[spec["snd"]]
+        fields |= self.resolve(spec) | GENESIS_FLAGS[spec.get("genesis")]
+        return await self.client.payment(sender, sender, **fields)
 
+    def sign(self, txn, spec):
+        signed = self.client.sign(txn, self.wallets[spec.get("signer", spec["snd"])])
+        if spec.get("omit_sgnr"):
+            del signed["sgnr"]
+        if spec.get("sig") == "missing":
+            del signed["sig"]
+        if spec.get("sig") == "corrupt":
+            signed["sig"] = bytes([signed["sig"][0] ^ 1]) + signed["sig"][1:]
+        return signed
 
-async def build(client, spec, wallets):
-    sender = wallets[spec["snd"]]
-    landing = await client.round() + 1
-    fields = {
-        "type": spec["type"],
-        "rcv": None,
-        "fee": spec["fee"],
-        "amt": spec.get("amt"),
-        "fv": landing + spec["fv"],
-        "lv": landing + spec["lv"],
-        "note": spec.get("note", "x" * spec.get("note_len", 0)).encode(),
-        "lx": "lx" in spec and hashlib.sha256(spec["lx"].encode()).digest(),
-    }
-    fields |= {key: wallets[spec[key]].raw for key in ADDRESS_FIELDS if key in spec}
-    return await client.payment(sender, sender, **fields | GENESIS_FLAGS[spec.get("genesis")])
+    async def build_group(self, group):
+        specs = group["txns"]
+        txns = [await self.build(spec) for spec in specs]
+        if len(txns) > 1 or group.get("force_group"):
+            txns = self.client.group(txns)
+        order = group.get("submit", range(len(txns)))
+        return [self.sign(txns[index], specs[index]) for index in order]
 
+    async def pending(self, signed):
+        txid = self.client.txid(signed["txn"])
+        return (await self.client.algod(f"/v2/transactions/pending/{txid}")).body
 
-def sign(client, txn, spec, wallets):
-    signed = client.sign(txn, wallets[spec.get("signer", spec["snd"])])
-    if spec.get("omit_sgnr"):
-        del signed["sgnr"]
-    if spec.get("sig") == "missing":
-        del signed["sig"]
-    if spec.get("sig") == "corrupt":
-        signed["sig"] = bytes([signed["sig"][0] ^ 1]) + signed["sig"][1:]
-    return signed
+    def wording(self, case, expect, consensus):
+        """The evaluator's whole text as a pattern, or a part of it where a current node differs."""
+        if consensus == "v42" and case["name"] == "note of 1025 bytes at the minimum fee":
+            return "1mA fees is less than 1.001mA"
+        if "remark" in case:
+            return re.escape(expect["contains"])
+        text = expect["error"].replace("<algojig>", "<dockernet-v1>").replace(" (...)", "")
+        for name, wallet in self.wallets.items():
+            text = text.replace(f"<{name}>", wallet.address)
+        pattern = re.escape(text).replace("<hash>", "[A-Z2-7]{52}")
+        pattern = pattern.replace(re.escape("{...}"), r"\{.*\}")
+        pattern = re.sub(
+            r"\d+\\-\\-\d+", r"\\d+--\\d+", pattern
+        )  # the oracle's numbers are its own
+        return re.sub(r"(round|asset)\\ \d+", r"\1 \\d+", pattern) + "$"
 
+    async def check_account(self, name, final):
+        account = await self.client.account(self.wallets[name])
+        signer = self.wallets[final["auth"]].address if "auth" in final else None
+        assert (account["amount"], account.get("auth-addr")) == (final["amount"], signer)
+        held = {self.assets[label]: units for label, units in final.get("holdings", {}).items()}
+        assert {holding["asset-id"]: holding["amount"] for holding in account["assets"]} == held
+        frozen = {holding["asset-id"] for holding in account["assets"] if holding["is-frozen"]}
+        assert frozen == {self.assets[label] for label in final.get("frozen", ())}
 
-async def build_group(client, group, wallets):
-    specs = group["txns"]
-    txns = [await build(client, spec, wallets) for spec in specs]
-    if len(txns) > 1 or group.get("force_group"):
-        txns = client.group(txns)
-    order = group.get("submit", range(len(txns)))
-    return [sign(client, txns[index], specs[index], wallets) for index in order]
-
-
-def wording(case, expect, consensus, wallets):
-    """The evaluator's whole text as a pattern, or a part of it where a current node differs."""
-    if consensus == "v42" and case["name"] == "note of 1025 bytes at the minimum fee":
-        return "1mA fees is less than 1.001mA"
-    if "remark" in case:
-        return re.escape(expect["contains"])
-    text = expect["error"].replace("<algojig>", "<dockernet-v1>").replace(" (...)", "")
-    for name, wallet in wallets.items():
-        text = text.replace(f"<{name}>", wallet.address)
-    pattern = re.escape(text).replace("<hash>", "[A-Z2-7]{52}")
-    pattern = pattern.replace(re.escape("{...}"), r"\{.*\}")
-    pattern = re.sub(r"\d+\\-\\-\d+", r"\\d+--\\d+", pattern)  # the oracle's rounds are its own
-    return re.sub(r"round\\ \d+", r"round \\d+", pattern) + "$"
+    async def check_asset(self, label, final):
+        reply = await self.client.algod(f"/v2/assets/{self.assets[label]}")
+        if final is None:
+            assert reply == (404, {"message": "asset does not exist"})
+            return
+        found = {key: value for key, value in reply.body["params"].items() if "b64" not in key}
+        named = {*ADDRESS_FIELDS, "creator"}
+        assert self.client.canonical(found) == {
+            PARAMS.get(key, key): self.wallets[value].address if key in named else value
+            for key, value in final.items()
+        }
 
 
 @pytest.mark.parametrize("consensus", ["v41", "v42"])
-@pytest.mark.parametrize("case", cases(only_pays))
-async def test_payments_get_the_evaluators_verdict(start, case, consensus):
+@pytest.mark.parametrize("case", CASES)
+async def test_the_evaluators_verdict(start, case, consensus):
     client = await start(consensus=consensus)
     wallets = {name: await client.wallet(held) for name, held in case["accounts"].items()}
-    sent = []
+    scenario, sent = Scenario(client, wallets), []
+    counter = (await client.algod(f"/v2/blocks/{await client.round()}")).body["block"]["tc"]
     for group in case["groups"]:
         expect, before = group["expect"], await client.round()
         resend = group.get("resend")
-        sent.append(await build_group(client, group, wallets) if resend is None else sent[resend])
+        sent.append(await scenario.build_group(group) if resend is None else sent[resend])
 
         reply = await client.send(*sent[-1])
 
-        if expect["accepted"]:
-            assert reply == (200, {"txId": client.txid(sent[-1][0]["txn"])})
-        else:
+        assert await client.round() == before + expect["accepted"], reply
+        if not expect["accepted"]:
             assert reply.status == 400
-            assert re.search(wording(case, expect, consensus, wallets), reply.message)
-        assert await client.round() == before + expect["accepted"]
+            assert re.search(scenario.wording(case, expect, consensus), reply.message)
+            continue
+        assert reply == (200, {"txId": client.txid(sent[-1][0]["txn"])})
+        for spec, signed in zip(group["txns"], sent[-1], strict=True):
+            if label := spec.get("creates"):
+                scenario.assets[label] = (await scenario.pending(signed))["asset-index"]
+        for label, offset in expect.get("asset_id_offsets", {}).items():
+            assert scenario.assets[label] == counter + offset
         for index, swept in expect.get("closing_amounts", {}).items():
-            txid = client.txid(sent[-1][int(index)]["txn"])
-            pending = await client.algod(f"/v2/transactions/pending/{txid}")
-            assert pending.body["closing-amount"] == swept
+            assert (await scenario.pending(sent[-1][int(index)]))["closing-amount"] == swept
 
     for name, final in case["final"].items():
-        account = await client.account(wallets[name])
-        signer = wallets[final["auth"]].address if "auth" in final else None
-        assert (account["amount"], account.get("auth-addr")) == (final["amount"], signer)
-
-
-@pytest.mark.parametrize("case", cases(lambda case: not only_pays(case)))
-async def test_asset_scenarios_are_refused_by_name(client, case):
-    wallets = {name: await client.wallet(held) for name, held in case["accounts"].items()}
-    before = await client.round()
-    groups = [group for group in case["groups"] if group["txns"][0]["type"] != "pay"]
-    assert groups
-    for group in groups:
-        reply = await client.send(*await build_group(client, group, wallets))
-        kind = group["txns"][0]["type"]
-        assert reply == (400, {"message": f"localnet does not model assets ({kind})"})
-    assert await client.round() == before
+        await scenario.check_account(name, final)
+    for label, final in case.get("final_assets", {}).items():
+        await scenario.check_asset(label, final)

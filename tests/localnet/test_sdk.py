@@ -8,7 +8,6 @@ from algosdk import account, transaction
 from algosdk.atomic_transaction_composer import (
     AccountTransactionSigner,
     LogicSigTransactionSigner,
-    MultisigTransactionSigner,
 )
 from algosdk.error import AlgodHTTPError, IndexerHTTPError, KMDHTTPError
 from algosdk.kmd import KMDClient
@@ -93,19 +92,13 @@ async def test_what_the_sdk_can_build_but_we_cannot_check_is_refused_by_name():
     def story(algod, indexer, kmd):
         key, address = dispenser(algod, kmd)
         params = algod.suggested_params()
-        multisig = transaction.Multisig(1, 1, [address])
         logic = transaction.LogicSigAccount(b"\x06\x81\x01")
         single = AccountTransactionSigner(key)
         attempts = {
-            "multisig": (
-                MultisigTransactionSigner(multisig, [key]),
-                transaction.PaymentTxn(multisig.address(), params, address, 0),
-            ),
             "logic signatures": (
                 LogicSigTransactionSigner(logic),
                 transaction.PaymentTxn(logic.address(), params, address, 0),
             ),
-            "assets": (single, transaction.AssetOptInTxn(address, params, 1001)),
             "applications": (single, transaction.ApplicationNoOpTxn(address, params, 1001)),
             "key registration": (single, transaction.KeyregOfflineTxn(address, params)),
         }

@@ -1,0 +1,15 @@
+"""Fits Algorand's unsigned 64-bit numbers to SQLite's signed ones."""
+
+__all__ = ["MAX_INTEGER", "clamped", "shifted"]
+
+MAX_INTEGER = 2**63 - 1
+
+
+def clamped(number: int) -> int:
+    """For a round or an id that a client names. No real one comes near the limit."""
+    return min(number, MAX_INTEGER)
+
+
+def shifted(number: int) -> int:
+    """For a number that may use all 64 bits. It keeps their order."""
+    return number - 2**63

@@ -1,0 +1,185 @@
+"""Admits groups to the pool, and cuts the pool into blocks.
+
+The pool is a queue of blocks to come. A group is judged against the state and the round of the
+one that it will land in, so a transaction that was accepted is never evicted.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+
+from localnet.ledger.block import Block, Entry, Genesis, Header
+from localnet.ledger.consensus import USAGE_PER_TRANSACTION
+from localnet.ledger.effects import apply
+from localnet.ledger.encoding import encode_address, encode_id, pack
+from localnet.ledger.refusal import Refusal
+from localnet.ledger.state import Changes, State
+from localnet.ledger.transaction import Transaction
+from localnet.ledger.verify import VerifiedGroup
+
+__all__ = ["POOL_FULL", "Ledger"]
+
+POOL_FULL = "TransactionPool.checkPendingQueueSize: transaction pool has reached capacity"
+_POOL_SIZE = 75_000  # algod's default TxPoolSize
+
+
+class _Coming:
+    """A block that is still being filled, or waits its turn."""
+
+    def __init__(self, beneath: State) -> None:
+        self.entries: list[tuple[Entry, bytes]] = []
+        self.changes = Changes(beneath)
+        self.size = 0
+
+
+class Ledger:
+    """`confirmed` is the state after `last`, and must follow each `commit`.
+
+    `recent` are the transactions of the last rounds, as far back as one can still be valid.
+    """
+
+    def __init__(
+        self,
+        genesis: Genesis,
+        last: Header,
+        confirmed: State,
+        recent: Iterable[Transaction] = (),
+        *,
+        pool_size: int = _POOL_SIZE,
+    ) -> None:
+        self.genesis = genesis
+        self.consensus = genesis.consensus
+        self.last = last
+        self._confirmed = confirmed
+        self._pool_size = pool_size
+        self._pool: dict[bytes, Transaction] = {}
+        self._pooled = Changes(confirmed)
+        self._coming = deque([_Coming(confirmed)])
+        # A transaction claims its id, and its sender's lease, through its last valid round.
+        # After that the window refuses it anyway, so we forget: memory does not follow the chain.
+        self._claims: set[bytes] = set()
+        self._claims_ending: defaultdict[int, list[bytes]] = defaultdict(list)
+        for txn in recent:
+            if txn.last_valid > last.round:
+                self._hold(self._claim(txn, {}))
+
+    @property
+    def round(self) -> int:
+        return self.last.round
+
+    def pooled(self, raw_id: bytes) -> Transaction | None:
+        return self._pool.get(raw_id)
+
+    def submit(self, group: VerifiedGroup, *, fee_per_byte: int = 0) -> int:
+        """Add all of a group to the pool and return its round, or raise `Refusal`."""
+        if len(self._pool) + len(group) > self._pool_size:
+            raise Refusal(POOL_FULL)
+        draft = Changes(self._pooled)
+        claims: dict[bytes, int] = {}
+        entries = []
+        try:
+            self._check_fees(group, fee_per_byte)
+            for counter, txn in enumerate(group, start=self.last.counter + len(self._pool) + 1):
+                self._check_window(txn, self.round + 1)
+                self._check_genesis(txn)
+                self._claim(txn, claims)
+                try:
+                    entry = apply(txn, draft, self.consensus, counter)
+                except Refusal as refusal:
+                    raise Refusal(f"transaction {txn.id}: {refusal}") from None
+                entries.append((entry, entry.encode()))
+            size = sum(len(encoded) for _, encoded in entries)
+            overflows = self._coming[-1].size + size > self.consensus.max_block_bytes
+            landing = self.round + len(self._coming) + overflows
+            self._check_window(min(group, key=lambda txn: txn.last_valid), landing)
+        except Refusal as refusal:
+            raise Refusal(f"TransactionPool.Remember: {refusal}") from None
+
+        if overflows:
+            self._coming.append(_Coming(self._confirmed))
+        block = self._coming[-1]
+        block.entries += entries
+        block.size += size
+        block.changes.absorb(draft)
+        self._pooled.absorb(draft)
+        self._pool |= {txn.raw_id: txn for txn in group}
+        self._hold(claims)
+        return landing
+
+    def propose(self, *, timestamp: int, seed: bytes) -> Block:
+        """The next block. Nothing changes until `commit`, so the caller can store it first."""
+        block = self._coming[0]
+        header = self.last.successor(len(block.entries), timestamp=timestamp, seed=seed)
+        return Block(header, block.entries, block.changes)
+
+    def commit(self, block: Block) -> None:
+        """Confirm the block just proposed. Nothing may be submitted in between."""
+        for entry, _ in self._coming.popleft().entries:
+            del self._pool[entry.txn.raw_id]
+        self._pooled = Changes(self._confirmed)
+        for waiting in self._coming:
+            self._pooled.absorb(waiting.changes)
+        if not self._coming:
+            self._coming.append(_Coming(self._confirmed))
+        self._claims.difference_update(self._claims_ending.pop(block.header.round, ()))
+        self.last = block.header
+
+    def _check_window(self, txn: Transaction, landing: int) -> None:
+        if not txn.first_valid <= landing <= txn.last_valid:
+            raise Refusal(
+                f"txn dead: round {landing} outside of {txn.first_valid}--{txn.last_valid}"
+            )
+
+    def _check_genesis(self, txn: Transaction) -> None:
+        genesis = self.genesis
+        if (named := txn.fields.get("gen", genesis.id)) != genesis.id:
+            raise Refusal(f"tx.GenesisID <{named:.64}> does not match expected <{genesis.id}>")
+        if "gh" not in txn.fields:
+            raise Refusal("required tx.GenesisHash is missing")
+        if txn.fields["gh"] != genesis.hash:
+            raise Refusal(
+                f"tx.GenesisHash <{encode_id(txn.fields['gh'])}> "
+                f"does not match expected <{encode_id(genesis.hash)}>"
+            )
+
+    def _claim(self, txn: Transaction, claims: dict[bytes, int]) -> dict[bytes, int]:
+        """Add the transaction's claims to those of its group, each with its last round."""
+        if txn.lease:
+            lease = txn.sender + txn.lease  # 64 bytes, so never mistaken for an id
+            if lease in self._claims or lease in claims:
+                raise Refusal(  # a node spells the lease as if it were an address
+                    f"transaction {txn.id} using an overlapping lease (sender, lease):"
+                    f"({encode_address(txn.sender)}, {encode_address(txn.lease)})"
+                )
+            claims[lease] = txn.last_valid
+        if txn.raw_id in self._claims or txn.raw_id in claims:
+            raise Refusal(f"transaction already in ledger: {txn.id}")
+        claims[txn.raw_id] = txn.last_valid
+        return claims
+
+    def _hold(self, claims: Mapping[bytes, int]) -> None:
+        self._claims.update(claims)
+        for claim, last_valid in claims.items():
+            self._claims_ending[last_valid].append(claim)
+
+    def _check_fees(self, group: VerifiedGroup, fee_per_byte: int) -> None:
+        for txn in group if fee_per_byte else ():  # congestion's price is not pooled
+            size = len(pack(txn.signed))
+            if txn.fee < fee_per_byte * size:
+                raise Refusal(
+                    f"fee {txn.fee} below threshold {fee_per_byte * size} "
+                    f"({fee_per_byte} per byte * {size} bytes)"
+                )
+        paid = sum(txn.fee for txn in group)
+        usage = self.consensus.usage([len(txn.note) for txn in group])
+        owed = self.consensus.fee_microalgos(usage)
+        if paid < owed:
+            raise Refusal(
+                f"txgroup with {_in_units(paid)} fees is less than {_in_units(owed)} "
+                f"(usage={usage / USAGE_PER_TRANSACTION:.6f} "
+                f"* base={_in_units(self.consensus.min_fee_microalgos)})"
+            )
+
+
+def _in_units(microalgos: int) -> str:
+    """A fee as a node writes it: 999uA, 1mA, 1.308mA."""
+    return f"{microalgos}uA" if microalgos < 1000 else f"{microalgos / 1000:g}mA"
