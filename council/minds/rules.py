@@ -6,7 +6,8 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from algochat import BadInput
-from council.mind import View
+from council.mind import Docket, View
+from council.minds.conversation import Conversation
 from council.posts import Ballot, Evidence, Position, Review
 from council.reviewers import REVIEWERS, Change, Finding, parse_diff
 
@@ -25,6 +26,20 @@ class RuleMind:
 
     # A large diff takes seconds to read, so each step runs in a thread.
 
+    async def check(self, docket: Docket | None = None) -> None:
+        if docket:
+            self._require_options(docket.options)
+            if docket.material is not None:
+                await asyncio.to_thread(_parse, docket.material)
+
+    async def reply(self, conversation: Conversation) -> str:
+        """Judge a message that is a diff."""
+        try:
+            position = await self.speak(View("", conversation.question, self.OPTIONS, "", {}, ()))
+        except BadInput as error:
+            return str(error)
+        return f"{position.choice}: {position.reason}"
+
     async def speak(self, view: View) -> Position:
         return await asyncio.to_thread(self._speak, view)
 
@@ -37,10 +52,13 @@ class RuleMind:
             ranking=(str(position.choice),), confidence=position.confidence, reason=position.reason
         )
 
-    def _speak(self, view: View) -> Position:
-        if set(view.options) != set(self.OPTIONS):
+    def _require_options(self, options: Sequence[str]) -> None:
+        if set(options) != set(self.OPTIONS):
             message = "A rule-based reviewer only says proceed, review or block about a diff"
-            raise BadInput("bad_mind", message, "Pass options=RuleMind.OPTIONS, or seat a model")
+            raise BadInput("bad_mind", message, "Offer those three options, or seat a model")
+
+    def _speak(self, view: View) -> Position:
+        self._require_options(view.options)
         change = _parse(view.material)
         if view.others:
             heard = [finding for said in view.others.values() for finding in _findings(said)]

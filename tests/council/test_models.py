@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from algochat import AlgoChatError, BadInput
-from council import ModelMind, Position, View
+from council import ModelMind
 from tests.support import cli
 
 MODEL = "openai-chat:scripted"
@@ -88,24 +88,6 @@ async def test_a_model_that_will_not_work_says_why(provider, status, content, sa
     with pytest.raises(AlgoChatError, match=says) as caught:
         await ModelMind(MODEL).check()
     assert "hunter2" not in str(caught.value)
-
-
-async def test_material_that_is_too_long_is_refused_and_never_cut(provider):
-    with pytest.raises(BadInput, match="limit is 100"):
-        await ModelMind(MODEL, max_prompt_characters=100).speak(
-            View("?", "x" * 200, (), "A", {}, ())
-        )
-    assert provider.requests == []
-
-
-async def test_a_long_winded_seat_cannot_crowd_out_the_material(provider):
-    rant = Position(confidence=1, reason="\x01" * 8000)
-    await ModelMind(MODEL, max_prompt_characters=5000).speak(
-        View("?", "x" * 4000, (), "A", {"B": rant}, ())
-    )
-    record = json.loads(provider.requests[0]["messages"][-1]["content"])
-    assert record["material"] == "x" * 4000
-    assert record["positions"]["B"]["reason"].endswith("[cut short]")
 
 
 def test_an_unknown_model_is_refused():

@@ -1,0 +1,92 @@
+"""Seats any command, such as a coding agent's, that reads a prompt and prints an answer."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from algochat import AlgoChatError, BadInput, printable
+from council.mind import Docket
+from council.minds import process
+from council.minds.config import DEFAULT_SECONDS
+from council.minds.conversation import Conversation
+from council.minds.prompt import Prompt, recent, require_room, to_json
+from council.minds.prompted import PromptedMind
+
+log = logging.getLogger("council")
+
+ROOM_TOKENS = 128_000  # what a coding agent reads at once, beside its own instructions
+_LOGGED_CHARACTERS = 500
+
+
+class CommandMind(PromptedMind):
+    """The prompt goes to standard input, and its last line is JSON with all that others wrote.
+
+    `env` names the variables that the command gets, beyond a few such as PATH and HOME.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        persona: str = "",
+        directory: Path = Path(),
+        env: Iterable[str] = (),
+        seconds: float = DEFAULT_SECONDS,
+    ) -> None:
+        super().__init__(persona)
+        if isinstance(command, str) or not command:
+            raise BadInput("bad_command", "A command is a list of words", 'Give ["claude", "-p"]')
+        process.require_program(command[0], directory)
+        self._command, self._name = tuple(command), Path(command[0]).name
+        self._directory, self._env, self._seconds = directory.absolute(), tuple(env), seconds
+        self._tried = False
+        self.label = f"command: {self._name}"[:200]
+
+    async def check(self, docket: Docket | None = None) -> None:
+        """Run it once, so that a missing login shows before any fee is paid."""
+        if docket:
+            require_room("The material", self._tokens_for(docket), ROOM_TOKENS, self._name)
+        if not self._tried:
+            await self._run(self._text(self._trial()))
+            self._tried = True
+
+    async def reply(self, conversation: Conversation) -> str:
+        *history, _ = recent(conversation, ROOM_TOKENS, self._name)
+        record = {
+            "history": [{"you" if line.ours else "contact": line.text} for line in history],
+            "question": conversation.question,
+        }
+        task = "Print only your answer to `question`, the contact's newest message."
+        return (await self._run(f"{self._conversing} {task}\n\n{to_json(record)}\n")).strip()
+
+    async def _fill(self, prompt: Prompt) -> dict[str, Any]:
+        output = await self._run(self._text(prompt))
+        try:
+            return prompt.read(output)
+        except ValueError as error:
+            message = f"What {self._name} printed is no answer: {error}"
+            raise AlgoChatError("command_failed", message, "Have it print one object") from None
+
+    def _text(self, prompt: Prompt) -> str:
+        record = prompt.record(ROOM_TOKENS, self._name)
+        return f"{prompt.instructions}\n\n{prompt.schema_request}\n\nThe record:\n{record}\n"
+
+    async def _run(self, text: str) -> str:
+        """What a failed command said is only logged, since errors go to the room."""
+        done = await process.run(
+            self._command,
+            directory=self._directory,
+            seconds=self._seconds,
+            env=self._env,
+            stdin=text,
+        )
+        if done.status:
+            said = (done.err.strip() or done.out.strip())[-_LOGGED_CHARACTERS:]
+            log.warning("%s said: %s", self._name, printable(said))
+            message = f"{self._name} ended with status {done.status}"
+            raise AlgoChatError("command_failed", message, "List the variables it needs in `env`")
+        if done.cut:
+            message = f"{self._name} printed over {process.MAX_OUTPUT_BYTES:,} bytes"
+            raise AlgoChatError("command_failed", message, "Have it print only its answer")
+        return done.out

@@ -1,0 +1,100 @@
+"""A mind as council.toml and agent.toml describe it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
+
+from algochat import BadInput
+from council.minds.process import Arguments, Variable, VariableName
+
+if TYPE_CHECKING:
+    from council.mind import Mind
+
+KINDS = ("model", "command", "function", "rules", "person")
+DEFAULT_SECONDS = 600.0
+
+Tokens = Annotated[int, Field(ge=1024, strict=True)]
+Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
+
+
+class Table(BaseModel):
+    """A table in a user's file. A key that we do not know is a mistake."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class Endpoint(Table):
+    """One model, and where to reach it. A plain `provider:name` stands for the whole table."""
+
+    name: str
+    url: HttpUrl | None = None
+    key_env: VariableName | None = None
+    context_tokens: Tokens | None = None
+    max_output_tokens: Annotated[int, Field(gt=0, strict=True)] | None = None
+    seconds: Seconds | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {"name": value} if isinstance(value, str) else value
+
+
+def listed(value: object) -> object:
+    """Lets a file give one value where it may give several."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class MindConfig(Table):
+    """At most one of `KINDS` is set."""
+
+    model: Annotated[tuple[Endpoint, ...], BeforeValidator(listed), Field(max_length=10)] = ()
+    command: Arguments | None = None
+    function: str | None = None
+    rules: str | None = None
+    person: bool = False
+    persona: str = ""
+    env: tuple[Variable, ...] = ()
+    mind_seconds: Seconds = DEFAULT_SECONDS
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) > 1:
+            raise BadInput("bad_mind", f"{' and '.join(kinds)} are different minds", "Keep one")
+        if self.env and not self.command:
+            raise BadInput("bad_mind", "Only a command is passed `env`", "Remove it")
+        return self
+
+    @property
+    def has_mind(self) -> bool:
+        return any(getattr(self, kind) for kind in KINDS)
+
+    def build(self, directory: Path = Path()) -> "Mind":
+        """Paths start from `directory`. Raises BadInput."""
+        if self.model:
+            from council.minds.model import ModelMind
+
+            return ModelMind(self.model, persona=self.persona, seconds=self.mind_seconds)
+        if self.command:
+            from council.minds.command import CommandMind
+
+            return CommandMind(
+                self.command,
+                persona=self.persona,
+                directory=directory,
+                env=self.env,
+                seconds=self.mind_seconds,
+            )
+        if self.function:
+            from council.minds.function import load_mind
+
+            return load_mind(self.function, directory)
+        if self.rules:
+            from council.minds.rules import RuleMind
+
+            return RuleMind(self.rules)
+        if self.person:
+            from council.minds.person import PersonMind
+
+            return PersonMind()
+        raise BadInput("bad_mind", "There is no mind", f"Set one of: {', '.join(KINDS)}")

@@ -1,0 +1,96 @@
+"""Seats a Python function."""
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+
+from algochat import BadInput
+from council.mind import Mind, View
+from council.minds.conversation import Conversation
+from council.posts import Ballot, Position, Review
+
+
+class FunctionMind:
+    """`function(view)` gives a Position, a choice or answer, or a pair of choice and reason.
+
+    It is asked again for its ballot, which it may give as a Ballot, and it reviews nobody. For a
+    served agent's messages it is passed a Conversation instead, and gives the text of the reply.
+    """
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        self._function = function
+        self.label = f"function: {getattr(function, '__name__', type(function).__name__)}"[:200]
+
+    async def speak(self, view: View) -> Position:
+        return _position(await self._call(view), view)
+
+    async def review(self, view: View) -> Sequence[Review]:
+        return ()
+
+    async def vote(self, view: View) -> Ballot:
+        if isinstance(said := await self._call(view), Ballot):
+            return said
+        position = _position(said, view)
+        # On an open question it votes for the answer that it backs, or else for its own.
+        choice = position.choice or position.backs or view.label
+        return Ballot(ranking=(choice,), confidence=position.confidence, reason=position.reason)
+
+    async def reply(self, conversation: Conversation) -> str:
+        said = await self._call(conversation)
+        return "" if said is None else str(said)
+
+    async def _call(self, given: View | Conversation) -> object:
+        """A plain function runs in a thread, so that it holds up no other seat."""
+        said = await asyncio.to_thread(self._function, given)
+        return await said if inspect.isawaitable(said) else said
+
+
+def load_mind(reference: str, directory: Path) -> Mind:
+    """The function, Mind or Mind class at `file.py:name` or `module:name`. Raises BadInput."""
+    source, _, name = reference.rpartition(":")
+    if not source:
+        fix = 'Write "file.py:name" or "package.module:name"'
+        raise BadInput("bad_mind", f"{reference} does not name a function", fix)
+    try:
+        found = getattr(_import(source, directory), name)
+        found = found() if inspect.isclass(found) else found
+    except Exception as error:  # noqa: BLE001  it is the user's own code
+        message = f"Cannot load {reference}: {type(error).__name__}: {error}"
+        raise BadInput("bad_mind", message, "Correct the name, or the file") from None
+    if all(hasattr(found, method) for method in ("label", "speak", "review", "vote")):
+        return cast(Mind, found)
+    if not callable(found):
+        raise BadInput("bad_mind", f"{reference} is no function", "Name a function or a Mind")
+    return FunctionMind(found)
+
+
+def _import(source: str, directory: Path) -> object:
+    """A file is imported from its folder, so that it can import its neighbours."""
+    path = (directory / source).resolve() if source.endswith(".py") else None
+    folder = str(path.parent if path else directory.resolve())
+    if path:
+        path.stat()
+    if folder not in sys.path:
+        sys.path.append(folder)
+    module = import_module(path.stem if path else source)
+    if path and Path(module.__file__ or "").resolve() != path:
+        raise ImportError(f"another module is called {path.stem}, so rename the file")
+    return module
+
+
+def _position(said: object, view: View) -> Position:
+    match said:
+        case Position():
+            return said
+        case str() if view.options:
+            return Position(choice=said, confidence=1, reason="")
+        case str():
+            return Position(confidence=1, reason=said)
+        case (str(choice), str(reason)) if view.options:
+            return Position(choice=choice, confidence=1, reason=reason)
+    fix = "Return text, a Position or, where there are options, a pair of choice and reason"
+    raise BadInput("bad_mind", f"The function returned a {type(said).__name__}", fix)
