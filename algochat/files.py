@@ -1,13 +1,16 @@
 """Reads users' files, and writes files that only their owner can read."""
 
 import os
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from algochat import terminal
 from algochat.errors import BadInput
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  pathlib's raises for an unknown user
 
 
 def make_private_directory(path: Path) -> None:
@@ -18,6 +21,8 @@ def make_private_directory(path: Path) -> None:
 
 def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
     """Write all of a file or none. Without `replace`, raises FileExistsError if there is one."""
+    import tempfile  # slow to import, and `--help` needs this module
+
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -45,7 +50,7 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
     """
     with explained(f"read {what}", "Give the path of a file that you can read"):
         if str(path) == "-":
-            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+            data = terminal.read_input(what, limit + 1)
         else:
             with path.open("rb") as file:
                 data = file.read(limit + 1)

@@ -19,6 +19,8 @@ from algochat.errors import BadInput
 SEED_BYTES = 32
 PHRASE_WORDS = 25
 _BIP39_WORDS = (12, 15, 18, 21, 24)
+_WORD = r"[^\W\d_]+"
+_INVISIBLE = re.compile("[\u00ad\u200c-\u200f\u2060]")  # soft hyphens, joiners and direction marks
 _SALT = b"algochat/1"
 
 
@@ -100,10 +102,21 @@ class Identity:
         return f"<Identity {self.address}>"
 
 
+def phrase_words(text: str) -> list[str]:
+    """The words in their order, from a phrase as it comes out of a wallet, a note or a page."""
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).lower()
+    # Wallets show numbered columns, which are copied row by row.
+    numbered = sorted((int(n), word) for n, word in re.findall(rf"(\d\d?)\W{{0,8}}({_WORD})", text))
+    if [number for number, _ in numbered] == list(range(1, PHRASE_WORDS + 1)):
+        return [word for _, word in numbered]
+    # A label, as in "Recovery phrase: ..." or "MNEMONIC=...", is no part of it.
+    return re.findall(_WORD, re.sub(r"\A\s*[^\n:=]{1,40}[:=](?=[^:=]*\Z)", "", text))
+
+
 def _read_phrase(text: str) -> bytes:
     from algosdk import error, mnemonic  # slow to import, and seldom needed
 
-    words = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFKC", text).lower())
+    words = phrase_words(text)
     if len(words) != PHRASE_WORDS:
         fix = "Give the 25 words and nothing else"
         if len(words) in _BIP39_WORDS:

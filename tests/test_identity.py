@@ -22,10 +22,33 @@ def test_phrase_and_address_agree_with_the_sdk():
         " ".join(WORDS).upper(),
         "\r\n".join(WORDS) + "\r\n",
         ", ".join(WORDS),
+        ":".join(WORDS),
         "\n".join(f"{n}. {word}" for n, word in enumerate(WORDS, 1)),
         "\ufeff“" + "\u00a0".join(WORDS) + "”",
+        "\n".join(
+            "\t".join(f"{n + 1} {WORDS[n]}" for n in (row, row + 13) if n < 25) for row in range(13)
+        ),
+        "\n".join(f"Word #{n:02}: {word}" for n, word in enumerate(WORDS, 1)),
+        "Recovery phrase:\n" + " ".join(WORDS),
+        f'export ALGOCHAT_MNEMONIC="{" ".join(WORDS)}"',
+        str(WORDS),
+        " ".join(f"{word[:2]}\u00ad{word[2:]}" for word in WORDS),
+        " ".join(word[:4] for word in WORDS),
     ],
-    ids=["upper", "lines", "commas", "numbered", "pasted"],
+    ids=[
+        *(
+            "upper",
+            "lines",
+            "commas",
+            "colons",
+            "numbered",
+            "pasted",
+            "columns",
+            "captions",
+            "label",
+        ),
+        *("variable", "list", "soft-hyphens", "first-four-letters"),
+    ],
 )
 def test_a_phrase_reads_as_people_paste_it(text):
     assert Identity.from_mnemonic(text).address == IDENTITY.address
@@ -35,6 +58,8 @@ def test_a_phrase_reads_as_people_paste_it(text):
     ("words", "says"),
     [
         (WORDS[:24], "has 24 words.*BIP-39"),
+        (["Phrase:", *WORDS[:23]], "has 23 words"),
+        (["Phrase:", *WORDS[:24]], "has 24 words.*BIP-39"),
         ([], "has 0 words"),
         ([*WORDS[:6], "zzzz", *WORDS[7:]], "Word 7 "),
         ([WORDS[1], WORDS[0], *WORDS[2:]], "checksum"),

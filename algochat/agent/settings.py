@@ -5,9 +5,10 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from algochat.agent import keys
 from algochat.chain.network import Network, NetworkLike
 from algochat.errors import BadInput
-from algochat.files import read_text
+from algochat.files import expand, read_text
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore
 
@@ -24,7 +25,7 @@ def find_network(network: str | NetworkLike | None) -> Network:
 
 def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:
     home = home or variable("HOME")
-    return _expand(home) if home else None
+    return expand(home) if home else None
 
 
 def find_home(home: str | os.PathLike[str] | None) -> Path:
@@ -37,7 +38,7 @@ def identity_from_environment() -> Identity | None:
         message = "Both ALGOCHAT_MNEMONIC and ALGOCHAT_MNEMONIC_FILE are set"
         raise BadInput("bad_settings", message, "Unset one of them")
     if path:
-        return read_phrase_file(_expand(path))
+        return read_phrase_file(expand(path))
     return Identity.from_mnemonic(phrase) if phrase else None
 
 
@@ -47,25 +48,16 @@ def read_phrase_file(path: Path) -> Identity:
 
 def stored_identity(keystore: Keystore, name: str) -> Identity:
     """The name's key, which is made now if there is none."""
-    passphrase = variable("PASSPHRASE")
-    while (identity := keystore.load(name, passphrase)) is None:
-        if keystore.add(name, identity := Identity.generate(), passphrase):
-            break
+    while (identity := keys.unlock(keystore, name)) is None:
+        keys.store(keystore, name, Identity.generate(), keys.from_environment())
     return identity
 
 
 def insist_on_protection(keystore: Keystore, name: str, network_id: str) -> None:
-    """Beyond a localnet, a stored seed must be under a passphrase. Seal it if we have one."""
-    if keystore.is_protected(name):
-        return
-    if not (passphrase := variable("PASSPHRASE")):
-        raise BadInput(
-            "passphrase_needed",
-            f"The key of {name} would lie on disk unprotected, and {network_id} is no localnet",
-            "Set ALGOCHAT_PASSPHRASE to protect it, or give a phrase in ALGOCHAT_MNEMONIC_FILE",
-        )
-    keystore.protect(name, passphrase)
-
-
-def _expand(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111  pathlib's raises for an unknown user
+    """Beyond a localnet, a stored seed must be under a passphrase. Seal it if we can get one."""
+    while not ((entry := keystore.entry(name)) and entry.is_protected):
+        why = f"The key of {name} would lie on disk unprotected, and {network_id} is no localnet"
+        passphrase = keys.choose(name, "passphrase", why)
+        identity = keys.unlock(keystore, name) or Identity.generate()
+        if not keys.store(keystore, name, identity, passphrase, entry.role if entry else "agent"):
+            keystore.unlocked.pop(name, None)  # another process has just made this name

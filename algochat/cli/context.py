@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from cyclopts import Parameter
 
-from algochat.agent import prompt
+from algochat import terminal
 from algochat.cli.screen import Screen, Segment
 from algochat.errors import BadInput
 from algochat.files import read_text
@@ -44,13 +44,17 @@ class Context:
 
     # Output
 
+    @cached_property
+    def screen(self) -> Screen:
+        return Screen()
+
     def say(self, *segments: Segment, indent: int = 0) -> None:
         """Print a line for a person, and nothing under --json. No text can act as markup.
 
         An indented line is wrapped. Any other stays whole, so that it can be copied.
         """
         if not self.json:
-            self._screen.line(segments, indent)
+            self.screen.line(segments, indent)
 
     def quote(self, text: str, indent: int = 2) -> None:
         """Print someone's lines, indented so that none can pass for ours."""
@@ -61,18 +65,17 @@ class Context:
         """Show a spinner while the block runs, if someone is watching. It yields an updater."""
         if self.json or not (sys.stderr and sys.stderr.isatty()):
             return nullcontext(lambda _: None)
-        return self._screen.progress(text)
+        return self.screen.progress(text)
 
     # Input
 
     @property
     def interactive(self) -> bool:
-        return not self.non_interactive and prompt.is_possible()
+        return not self.non_interactive and terminal.is_attended()
 
     def ask(self, question: str, *, option: str, secret: bool = False) -> str:
         """A line from the person. With nobody to ask, raises BadInput that names the option."""
-        with self._screen.still():
-            return prompt.ask(question, fix=f"Pass {option}", secret=secret)
+        return terminal.ask(question, fix=f"Pass {option}", secret=secret)
 
     def confirm(self, question: str, *, option: str = "--yes") -> None:
         """Return if the person says yes, and raise BadInput otherwise."""
@@ -93,14 +96,7 @@ class Context:
             raise BadInput("usage", f"There is both an argument and a file for {what}", "Give one")
         if argument not in (None, "-"):
             return str(argument)
-        path = file or Path("-")
-        if str(path) == "-" and sys.stdin and sys.stdin.isatty():
-            if not self.interactive:
-                raise BadInput("input_needed", f"Nobody is here to type {what}", fix)
-            print(f"Type {what}, then Ctrl-D on a line of its own.", file=sys.stderr)
-        with prompt.interruptible():
-            text = read_text(path, what, limit)
-        if not text:
+        if not (text := read_text(file or Path("-"), what, limit)):
             raise BadInput("input_needed", f"There is nothing in {what}", fix)
         return text
 
@@ -108,47 +104,41 @@ class Context:
 
     def addresses(self) -> dict[str, str]:
         """The name and address of each agent of this home."""
-        return self._home.addresses
+        return self.household.addresses
 
     def whoami(self, name: str | None = None) -> tuple[str, str]:
         """The name and address in use, with no node and no passphrase."""
-        return self._home.whoami(name)
+        return self.household.whoami(name)
 
     def identity(self, name: str | None = None) -> "Identity":
         """The key in use, with no node. This may prompt for its passphrase."""
-        with self._screen.still():
-            return self._home.identity(name)
+        return self.household.identity(name)
 
     async def find_network(self) -> "Network":
         """The network in use."""
-        return await self._home.find_network()
+        return await self.household.find_network()
 
     async def agent(self, name: str | None = None, **options: Any) -> "Agent":
         """An agent that has yet to start, with Agent's `options`. A new name gets a new key."""
-        with self._screen.still():
-            return await self._home.agent(name, **options)
+        return await self.household.agent(name, **options)
 
     async def start(self, agent: "str | Agent | None" = None, *, publish: bool = False) -> "Agent":
         """Run the agent in use, a named one or one from `agent`, until the output is out."""
-        return await self._home.start(agent, publish=publish)
+        return await self.household.start(agent, publish=publish)
 
     def resolve(self, agent: "Agent", who: str) -> str:
         """Turn the name of one of this home's agents into its address, and never guess."""
-        return self._home.resolve(agent, who)
+        return self.household.resolve(agent, who)
 
     def names(self, agent: "Agent") -> dict[str, str]:
         """What to call each address that has a name here."""
-        return self._home.names(agent)
+        return self.household.names(agent)
 
     @cached_property
-    def _home(self) -> "Home":
+    def household(self) -> "Home":
         from algochat.cli.home import Home
 
         return Home(self)
-
-    @cached_property
-    def _screen(self) -> Screen:
-        return Screen()
 
 
 # The type of an operation's `context`, which is filled from the common options and not its own.

@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple
 
 from algochat.cli.context import Context
 
+Status = Literal["ok", "warn", "fail", "skip"]
+
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["ok", "warn", "fail", "skip"]
+    status: Status
     detail: str
     fix: str | None = None  # a shell command
 

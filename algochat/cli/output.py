@@ -1,16 +1,66 @@
-"""What a program sees: one JSON object a line."""
+"""What a program sees: one JSON object a line, and an exit status."""
 
 import json
+import signal
 from typing import Any
 
+from algochat.cli.operation import Exit
+from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, Refused, SendFailed, Timeout
+
 SCHEMA_VERSION = 1
+_STATUS_BY_KIND = (
+    (BadInput, Exit.USAGE),
+    (Refused | SendFailed, Exit.REFUSED),
+    (NodeUnavailable | Timeout, Exit.NETWORK),
+)
+
+
+class Stopped(AlgoChatError):
+    """A signal cut the command short."""
+
+    def __init__(self, status: Exit) -> None:
+        fix = "Check what it had already done before you run it again"
+        super().__init__(status.name.lower(), "The command was stopped", fix)
+        self.status = status
 
 
 def fields_of(result: object) -> dict[str, Any]:
     from pydantic_core import to_jsonable_python
 
-    return dict(to_jsonable_python(result, inf_nan_mode="null"))
+    return {"schema_version": SCHEMA_VERSION} | dict(
+        to_jsonable_python(result, inf_nan_mode="null")
+    )
+
+
+def fields_of_error(error: AlgoChatError) -> dict[str, Any]:
+    fields: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
+    if isinstance(error, Refused):
+        fields |= {"link": error.link, "needed": error.needed, "held": error.held}
+    return {"schema_version": SCHEMA_VERSION, "error": fields}
 
 
 def emit(fields: dict[str, Any]) -> None:
-    print(json.dumps({"schema_version": SCHEMA_VERSION} | fields), flush=True)
+    print(json.dumps(fields), flush=True)
+
+
+def explain(failure: BaseException) -> AlgoChatError:
+    """Any failure as one of ours. An unforeseen one gives only its type: it may hold a secret."""
+    match failure:
+        case AlgoChatError():
+            return failure
+        case BaseExceptionGroup():
+            return explain(failure.exceptions[0])
+        case KeyboardInterrupt(args=(signal.SIGTERM,)):  # at a prompt
+            return Stopped(Exit.TERMINATED)
+        case KeyboardInterrupt():
+            return Stopped(Exit.INTERRUPTED)
+        case OSError():
+            return AlgoChatError("system_error", str(failure), "Put that right, and run it again")
+    message = f"AlgoChat has a fault of its own ({type(failure).__name__})"
+    return AlgoChatError("internal_error", message, "Set ALGOCHAT_DEBUG=1 to see where it is")
+
+
+def status_of(error: AlgoChatError) -> Exit:
+    if isinstance(error, Stopped):
+        return error.status
+    return next((code for kind, code in _STATUS_BY_KIND if isinstance(error, kind)), Exit.FAILED)

@@ -5,10 +5,10 @@ import signal
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 
-from algochat.agent import prompt
+from algochat import terminal
 from algochat.cli.context import Context, Result
 from algochat.cli.operation import Exit
-from algochat.cli.output import emit, fields_of
+from algochat.cli.output import Stopped, emit, fields_of
 
 Work = Awaitable[Result] | AsyncGenerator[Result, None]
 
@@ -27,7 +27,8 @@ def run(work: Work, context: Context) -> int:
         status = getattr(result, "exit_code", status)
 
     async def perform() -> None:
-        prompt.forbidden.set(context.non_interactive)
+        terminal.forbidden.set(context.non_interactive)
+        terminal.hush.set(context.screen.still)
         loop, [task] = asyncio.get_running_loop(), asyncio.all_tasks()
 
         def stop(number: int, _: object) -> None:
@@ -51,7 +52,7 @@ def run(work: Work, context: Context) -> int:
         if not signals:
             raise
         if isinstance(work, Awaitable):
-            return 128 + signals[0]
+            raise Stopped(Exit(128 + signals[0])) from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,14 +1,15 @@
 """Named seeds, one JSON file each (docs/protocol.md, "On disk").
 
 A seed is sealed under a passphrase whenever there is one. A seed without one is a throwaway, which
-an agent will use only on a localnet.
+an agent will use only on a localnet. Where passphrases come from is not this module's concern.
 """
 
 import re
 import secrets
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from nacl.exceptions import CryptoError
 from nacl.pwhash import argon2id
@@ -17,11 +18,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from algochat.errors import BadInput
 from algochat.files import explained, make_private_directory, write_private
-from algochat.identity import Identity
+from algochat.identity import SEED_BYTES, Identity
 from algochat.wire.record import Address
+
+Role = Literal["agent", "person"]
+# Who may give the passphrase: the environment or a prompt, the keyring as well, or a prompt alone.
+Unlock = Literal["passphrase", "keyring", "prompt"]
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,31}")
 _HOME_FIX = "Check the folder's permissions, or choose another with ALGOCHAT_HOME"
+_PASSES, _MEMORY_BYTES = argon2id.OPSLIMIT_MODERATE, argon2id.MEMLIMIT_MODERATE
 
 
 class _Stored(BaseModel):
@@ -32,19 +38,64 @@ class _Stored(BaseModel):
 
 class _Argon2id(_Stored):
     salt: bytes = Field(min_length=argon2id.SALTBYTES, max_length=argon2id.SALTBYTES)
-    passes: int = Field(default=argon2id.OPSLIMIT_MODERATE, ge=1, le=16)
-    memory_bytes: int = Field(default=argon2id.MEMLIMIT_MODERATE, ge=1 << 13, le=1 << 32)
-
-    def box(self, passphrase: str) -> Aead:
-        secret = passphrase.encode(errors="surrogateescape")
-        return Aead(argon2id.kdf(Aead.KEY_SIZE, secret, self.salt, self.passes, self.memory_bytes))
+    passes: int = Field(ge=1, le=16)
+    memory_bytes: int = Field(ge=1 << 13, le=1 << 32)
 
 
-class _Entry(_Stored):
-    version: Literal[1]
+class Entry(_Stored):
+    """One key file. Version 1 had no `role` or `unlock`, and did not normalize passphrases."""
+
+    version: Literal[1, 2]
     address: Address
+    role: Role = "agent"
+    unlock: Unlock = "passphrase"
     argon2id: _Argon2id | None
     seed: bytes = Field(repr=False)
+
+    @classmethod
+    def seal(
+        cls,
+        identity: Identity,
+        passphrase: str | None,
+        role: Role = "agent",
+        unlock: Unlock = "passphrase",
+    ) -> Self:
+        address, seed = identity.address, identity.seed
+        entry = cls(version=2, address=address, role=role, unlock=unlock, argon2id=None, seed=seed)
+        if passphrase:
+            salt = secrets.token_bytes(argon2id.SALTBYTES)
+            entry.argon2id = _Argon2id(salt=salt, passes=_PASSES, memory_bytes=_MEMORY_BYTES)
+            entry.seed = bytes(entry._box(entry.argon2id, passphrase).encrypt(seed, entry._bound))
+        return entry
+
+    @property
+    def is_protected(self) -> bool:
+        return self.argon2id is not None
+
+    @property
+    def keyring_name(self) -> str:
+        """Its passphrase's name in a keyring. Each sealing has its own, so none is overwritten."""
+        return f"{self.address}/{self.argon2id.salt.hex() if self.argon2id else ''}"
+
+    def open(self, passphrase: str) -> bytes | None:
+        """The seed, or None if the passphrase is wrong or the terms beside it were edited."""
+        if self.argon2id is None:
+            return self.seed
+        try:
+            return self._box(self.argon2id, passphrase).decrypt(self.seed, self._bound)
+        except CryptoError:
+            return None
+
+    @property
+    def _bound(self) -> bytes:
+        terms = () if self.version == 1 else (self.role, self.unlock)
+        return " ".join((self.address, *terms)).encode()
+
+    def _box(self, lock: _Argon2id, passphrase: str) -> Aead:
+        if self.version > 1:  # keyboards differ in how they send an accent
+            passphrase = unicodedata.normalize("NFC", passphrase)
+        secret = passphrase.encode(errors="surrogateescape")
+        return Aead(argon2id.kdf(Aead.KEY_SIZE, secret, lock.salt, lock.passes, lock.memory_bytes))
 
 
 def is_name(text: str) -> bool:
@@ -61,71 +112,60 @@ def parse_name(name: str) -> str:
 class Keystore:
     def __init__(self, home: Path) -> None:
         self._directory = home / "identities"
+        self.unlocked: dict[str, Identity] = {}  # so that nobody is asked twice
+
+    def entries(self) -> dict[str, Entry]:
+        """Each name's file. This needs no passphrase."""
+        names = sorted(path.stem for path in self._directory.glob("*.json") if is_name(path.stem))
+        return {name: entry for name in names if (entry := self.entry(name))}
 
     def addresses(self) -> dict[str, str]:
-        """Each name's address. This needs no passphrase."""
-        names = sorted(path.stem for path in self._directory.glob("*.json") if is_name(path.stem))
-        return {name: entry.address for name in names if (entry := self._read(name))}
+        return {name: entry.address for name, entry in self.entries().items()}
 
-    def is_protected(self, name: str) -> bool:
-        entry = self._read(name)
-        return entry is not None and entry.argon2id is not None
-
-    def load(self, name: str, passphrase: str | None) -> Identity | None:
-        if (entry := self._read(name)) is None:
-            return None
-        seed = entry.seed
-        if entry.argon2id:
-            if not passphrase:
-                message = f"The key of {name} is protected by a passphrase"
-                raise BadInput("passphrase_needed", message, "Set ALGOCHAT_PASSPHRASE")
-            try:
-                seed = entry.argon2id.box(passphrase).decrypt(seed, entry.address.encode())
-            except CryptoError:
-                message = f"The passphrase does not unlock the key of {name}"
-                raise BadInput("wrong_passphrase", message, "Check ALGOCHAT_PASSPHRASE") from None
-        if len(seed) != 32 or (identity := Identity.from_seed(seed)).address != entry.address:
-            raise self._damaged(name)
-        return identity
-
-    def add(self, name: str, identity: Identity, passphrase: str | None) -> bool:
-        """Store a seed, unless the name is taken. A stored seed is never overwritten."""
-        with explained(f"write to {self._directory}", _HOME_FIX):
-            make_private_directory(self._directory)
-            with suppress(FileExistsError):
-                write_private(self._path(name), _encode(identity, passphrase), replace=False)
-                return True
-        return False
-
-    def protect(self, name: str, passphrase: str) -> None:
-        """Seal a throwaway seed, keeping its address."""
-        if identity := self.load(name, passphrase):
-            with explained(f"write to {self._directory}", _HOME_FIX):
-                write_private(self._path(name), _encode(identity, passphrase))
-
-    def _path(self, name: str) -> Path:
-        return self._directory / f"{parse_name(name)}.json"
-
-    def _read(self, name: str) -> _Entry | None:
+    def entry(self, name: str) -> Entry | None:
         path = self._path(name)
         with explained(f"read {path}", _HOME_FIX):
             try:
-                return _Entry.model_validate_json(path.read_bytes())
+                return Entry.model_validate_json(path.read_bytes())
             except FileNotFoundError:
                 return None
             except ValidationError:
                 raise self._damaged(name) from None
 
+    def load(self, name: str, passphrase: str | None) -> Identity | None:
+        if (entry := self.entry(name)) is None:
+            return None
+        if entry.is_protected and not passphrase:
+            message = f"The key of {name} is protected by a passphrase"
+            raise BadInput("passphrase_needed", message, "Set ALGOCHAT_PASSPHRASE")
+        if (seed := entry.open(passphrase or "")) is None:
+            message = f"The passphrase does not unlock the key of {name}"
+            fix = "Check it, or import the 25 words under another name"
+            raise BadInput("wrong_passphrase", message, fix)
+        if len(seed) != SEED_BYTES or (identity := Identity(seed)).address != entry.address:
+            raise self._damaged(name)
+        return identity
+
+    def add(self, name: str, identity: Identity, passphrase: str | None) -> bool:
+        """Store an agent's seed, unless the name is taken."""
+        return self.write(name, Entry.seal(identity, passphrase))
+
+    def write(self, name: str, entry: Entry, *, reseal: bool = False) -> bool:
+        """False if the name is taken. A stored seed is never replaced, but by itself resealed."""
+        if reseal and (old := self.entry(name)) and old.address != entry.address:
+            return False
+        with explained(f"write to {self._directory}", _HOME_FIX):
+            make_private_directory(self._directory)
+            with suppress(FileExistsError):
+                data = entry.model_dump_json(indent=2).encode()
+                write_private(self._path(name), data, replace=reseal)
+                return True
+        return False
+
+    def _path(self, name: str) -> Path:
+        return self._directory / f"{parse_name(name)}.json"
+
     def _damaged(self, name: str) -> BadInput:
         message = f"{self._path(name)} is damaged, or was written by a newer release"
         fix = "Upgrade algochat, or move the file away and import the 25 words"
         return BadInput("bad_keystore", message, fix)
-
-
-def _encode(identity: Identity, passphrase: str | None) -> bytes:
-    seed, lock = identity.seed, None
-    if passphrase:
-        lock = _Argon2id(salt=secrets.token_bytes(argon2id.SALTBYTES))
-        seed = bytes(lock.box(passphrase).encrypt(seed, identity.address.encode()))
-    entry = _Entry(version=1, address=identity.address, argon2id=lock, seed=seed)
-    return entry.model_dump_json(indent=2).encode()

@@ -8,14 +8,6 @@ from localnet import Localnet
 from tests.support import cli, funded, pay, spawn
 
 
-@pytest.fixture
-def here(network, monkeypatch, tmp_path):
-    monkeypatch.setenv(
-        "ALGOCHAT_NETWORK", f"{network.algod_url},{network.indexer_url},{network.kmd_url}"
-    )
-    monkeypatch.setenv("ALGOCHAT_HOME", str(tmp_path / "home"))
-
-
 def assert_one_line(run, status, says):
     assert (run.status, run.out, run.err.count("\n")) == (status, "", 1)
     assert says in run.err

@@ -1,4 +1,4 @@
-"""Commands about an agent's own identity and money."""
+"""Commands that make an agent, and say which one is in use."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from algochat.cli.context import Common, Context
+from algochat.cli.context import Common, Context, Input
 from algochat.cli.operation import Operation
-from algochat.errors import BadInput
+from algochat.errors import NodeUnavailable, SendFailed
 from algochat.units import format_amount, parse_amount
 
 
@@ -19,6 +19,17 @@ class Account:
 
     def show(self, context: Context) -> None:
         context.say((self.name, "bold"), " ", self.address)
+
+
+@dataclass(frozen=True)
+class Made(Account):
+    published: bool
+    note: str | None = None
+
+    def show(self, context: Context) -> None:
+        super().show(context)
+        if self.note:
+            context.say(self.note, indent=2)
 
 
 @dataclass(frozen=True)
@@ -34,46 +45,57 @@ async def init(
     name: str,
     /,
     *,
-    skill: Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)] = (),
+    skill: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     description: str | None = None,
-    phrase_file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    phrase_file: Annotated[Path | None, Input] = None,
+    person: bool = False,
+    unattended: bool = False,
+    keyring: bool = False,
+    offline: bool = False,
     context: Common,
-) -> Account:
-    """Make an agent, or bring one back from its 25 words, and publish its card.
+) -> Made:
+    """Make an agent or a person's key, and publish its card. It is safe to run again.
 
     Args:
         name: What to call it.
         skill: Something that others can find it by. Repeat for more.
         description: A public note on what it does.
-        phrase_file: A file with its 25 words, or - for standard input.
+        phrase_file: Bring it back from a file with its 25 words, or - for standard input.
+        person: Make a person's key, which only a passphrase typed at a prompt unlocks.
+        unattended: With --person, let any program that can use an agent's key use this one.
+        keyring: Protect the key, and keep its passphrase in the system keyring.
+        offline: Only make the key. Run init again to publish it.
     """
-    from algochat.agent import settings
-    from algochat.cli.home import Home
+    from algochat.cli import enrol
 
-    home = Home(context)
-    if phrase_file:
-        identity = settings.read_phrase_file(phrase_file)
-        if home.given:
-            message = "A phrase in the environment would be used instead of this one"
-            raise BadInput(
-                "bad_settings", message, "Unset ALGOCHAT_MNEMONIC and ALGOCHAT_MNEMONIC_FILE"
+    home = context.household
+    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
+    identity = enrol.read_phrase(phrase_file) if phrase_file else None
+    if identity or person or keyring or not home.given:
+        home.refuse_given()
+        enrol.enrol(home, name, identity, role, how, precious=identity is not None)
+    _, address = home.whoami(name)
+    if offline:
+        return Made(name, address, published=False)
+    try:
+        agent = await context.start(name)
+        with context.progress("Publishing"):
+            await agent.publish(skills=skill or None, description=description)
+    except (NodeUnavailable, SendFailed) as error:
+        again = f"then run `algochat init {name}` again"
+        if person:  # who needs neither funds nor a node to sign
+            note = (
+                f"It can sign, but cannot yet be written to: {error.message}. {error.fix}, {again}."
             )
-        if not (passphrase := settings.variable("PASSPHRASE")):
-            message = "An imported phrase is stored only under a passphrase"
-            raise BadInput("passphrase_needed", message, "Set ALGOCHAT_PASSPHRASE")
-        home.keystore.add(name, identity, passphrase)
-        if home.keystore.addresses()[name] != identity.address:
-            raise BadInput("name_taken", f"{name} already has another key", "Choose another name")
-    agent = await home.start(name)
-    await agent.publish(skills=skill or None, description=description)
-    return Account(name, agent.address)
+            return Made(name, address, published=False, note=note)
+        message = f"{name} has the address {address}, but is not published: {error.message}"
+        raise type(error)(error.code, message, f"{error.fix}, {again}") from None
+    return Made(name, address, published=True)
 
 
 async def whoami(*, context: Common) -> Account:
     """Print the agent's name and address. This needs no node."""
-    from algochat.cli.home import Home
-
-    return Account(*Home(context).whoami())
+    return Account(*context.whoami())
 
 
 async def fund(amount: str = "100 ALGO", /, *, context: Common) -> Funded:

@@ -1,0 +1,184 @@
+"""Commands for the keys of a home. None of them needs a node."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from cyclopts import Parameter
+
+from algochat.cli.context import Common, Context, Input
+from algochat.cli.operation import Group, Operation
+from algochat.errors import BadInput
+
+if TYPE_CHECKING:
+    from algochat.store.keystore import Entry
+
+_PROTECTION = {
+    "none": "a throwaway, for localnets only",
+    "passphrase": "under a passphrase",
+    "keyring": "under a passphrase in the keyring",
+    "prompt": "unlocked only at a prompt",
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    address: str
+    role: Literal["agent", "person"]
+    protection: Literal["none", "passphrase", "keyring", "prompt"]
+
+    @classmethod
+    def of(cls, name: str, entry: "Entry") -> Self:
+        return cls(name, entry.address, entry.role, entry.unlock if entry.is_protected else "none")
+
+    def show(self, context: Context) -> None:
+        note = f" ({self.role}, {_PROTECTION[self.protection]})"
+        context.say((self.name, "bold"), " ", self.address, (note, "dim"))
+
+
+@dataclass(frozen=True)
+class Keys:
+    keys: list[Key]
+
+    def show(self, context: Context) -> None:
+        for key in self.keys:
+            key.show(context)
+        if not self.keys:
+            context.say("No keys. Make one with `algochat init NAME`.")
+
+
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    address: str
+    mnemonic: str | None = field(repr=False)  # unless it went to a file
+    file: Path | None
+
+    def show(self, context: Context) -> None:
+        context.say(self.mnemonic or f"The 25 words of {self.name} are in {self.file}")
+
+
+async def list_keys(*, context: Common) -> Keys:
+    """List the keys of this home, and how each is protected."""
+    return Keys([Key.of(*named) for named in context.household.keystore.entries().items()])
+
+
+async def import_key(
+    name: str,
+    /,
+    *,
+    phrase_file: Annotated[Path | None, Input] = None,
+    person: bool = False,
+    unattended: bool = False,
+    keyring: bool = False,
+    context: Common,
+) -> Key:
+    """Store a key from its 25 words, under a passphrase.
+
+    Args:
+        name: What to call it.
+        phrase_file: A file with the words. Without one, they come from a pipe or a prompt.
+        person: It is a person's key, which only a passphrase typed at a prompt unlocks.
+        unattended: With --person, let any program that can use an agent's key use this one.
+        keyring: Keep its passphrase in the system keyring.
+    """
+    from algochat.cli import enrol
+
+    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
+    enrol.enrol(context.household, name, enrol.read_phrase(phrase_file), role, how, precious=True)
+    return _stored(context, name)
+
+
+async def export(*, file: Path | None = None, yes: bool = False, context: Common) -> Exported:
+    """Give out the 25 words. Whoever has them has the funds and the whole history.
+
+    Args:
+        file: Write them to this new file, which only you can read.
+        yes: Print them without asking first.
+    """
+    from algochat.files import explained, write_private
+
+    name, address = context.whoami()
+    if file is None:
+        if not yes:
+            context.confirm(f"Print the 25 words of {name}?", option="--yes or --file")
+        return Exported(name, address, context.identity().mnemonic(), None)
+    phrase = context.identity().mnemonic()
+    with explained(f"write {file}", "Choose a new file in a folder that you can write to"):
+        write_private(file, f"{phrase}\n".encode(), replace=False)
+    return Exported(name, address, None, file)
+
+
+async def derive(
+    label: str, /, *, name: str | None = None, keyring: bool = False, context: Common
+) -> Key:
+    """Store an agent's key made from the key in use, so that one phrase brings back a fleet.
+
+    Args:
+        label: The same label always gives the same key.
+        name: What to call it, if not the label.
+        keyring: Keep its passphrase in the system keyring.
+    """
+    from algochat.cli import enrol
+
+    home, name = context.household, name or label
+    parent = None if home.given else home.keystore.entry(context.whoami()[0])
+    role, how = enrol.terms(person=False, unattended=False, keyring=keyring)
+    precious = parent is None or parent.is_protected
+    enrol.enrol(home, name, context.identity().derive(label), role, how, precious=precious)
+    return _stored(context, name)
+
+
+async def change_passphrase(
+    *,
+    new_passphrase_file: Annotated[Path | None, Input] = None,
+    keyring: Annotated[bool | None, Parameter(negative="--no-keyring")] = None,
+    unattended: Annotated[bool | None, Parameter(negative="--no-unattended")] = None,
+    context: Common,
+) -> Key:
+    """Protect a throwaway key, or change a key's passphrase. Its address stays the same.
+
+    Args:
+        new_passphrase_file: A file with the new passphrase, or - for standard input.
+        keyring: Whether to keep the new passphrase in the system keyring.
+        unattended: Whether programs may use a person's key, with no prompt.
+    """
+    from algochat.agent import keys
+    from algochat.cli import enrol
+
+    home, (name, _) = context.household, context.whoami()
+    home.refuse_given()
+    old = _stored(context, name)
+    person = old.role == "person"
+    if unattended is None:
+        unattended = person and old.protection != "prompt"
+    if keyring is None:
+        keyring = old.protection == "keyring" and (unattended or not person)
+    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
+    if new_passphrase_file and how == "prompt":
+        message = "A person's passphrase in a file would let any program here use the key"
+        raise BadInput("usage", message, "Leave out --new-passphrase-file, or add --unattended")
+    identity, why = context.identity(), "There is no new passphrase"
+    if new_passphrase_file:
+        passphrase = keys.read_passphrase(new_passphrase_file)
+    elif old.protection == "none" or (how != old.protection and not context.interactive):
+        passphrase = keys.choose(name, how, why)
+    else:
+        passphrase = keys.ask_for_new(name, how, why, "Pass --new-passphrase-file")
+    keys.store(home.keystore, name, identity, passphrase, role, how)
+    return _stored(context, name)
+
+
+def _stored(context: Context, name: str) -> Key:
+    return Key.of(name, context.household.keystore.entries()[name])
+
+
+OPERATIONS = (
+    Group("identity", "List, import, export, derive and protect keys."),
+    Operation("identity list", list_keys),
+    Operation("identity import", import_key),
+    Operation("identity export", export),
+    Operation("identity derive", derive),
+    Operation("identity passphrase", change_passphrase),
+)

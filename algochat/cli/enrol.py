@@ -1,0 +1,63 @@
+"""Puts keys into the home, for `init` and `identity`."""
+
+from pathlib import Path
+
+from algochat import terminal
+from algochat.agent import keys, settings
+from algochat.cli.home import Home
+from algochat.errors import BadInput
+from algochat.identity import PHRASE_WORDS, Identity, phrase_words
+from algochat.store.keystore import Role, Unlock
+
+
+def read_phrase(file: Path | None) -> Identity:
+    """From the file, or else from standard input, which is not shown as it is typed."""
+    if (file and str(file) != "-") or not terminal.is_input():
+        return settings.read_phrase_file(file or Path("-"))
+    return Identity.from_mnemonic(
+        terminal.ask_hidden_lines(
+            "The 25 words (they are not shown; an empty line ends them early):",
+            fix="Pass --phrase-file, or give the words through a pipe",
+            enough=lambda text: len(phrase_words(text)) >= PHRASE_WORDS,
+        )
+    )
+
+
+def terms(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unlock]:
+    if unattended and not person:
+        message = "--unattended is for a person's key, and an agent's always is"
+        raise BadInput("usage", message, "Leave it out")
+    if person and not unattended:
+        if keyring:
+            message = "A person's passphrase in the keyring would let any program here use the key"
+            raise BadInput("usage", message, "Leave out --keyring, or add --unattended")
+        return "person", "prompt"
+    return "person" if person else "agent", "keyring" if keyring else "passphrase"
+
+
+def enrol(
+    home: Home, name: str, identity: Identity | None, role: Role, how: Unlock, *, precious: bool
+) -> None:
+    """Store `identity`, or a new key. Doing it again changes nothing.
+
+    Only a key that is not `precious`, and that nobody asked to protect, may be a throwaway.
+    """
+    if entry := home.keystore.entry(name):
+        if identity and identity.address != entry.address:
+            raise BadInput("name_taken", f"{name} already has another key", "Choose another name")
+        if role == "person" and entry.role != role:
+            raise BadInput("name_taken", f"{name} is an agent's key", "Choose another name")
+        if (role, how) != ("agent", "passphrase") and how != entry.unlock:
+            message = f"The key of {name} exists, and is unlocked in another way"
+            raise BadInput("name_taken", message, f"Run `algochat identity passphrase --as {name}`")
+        if entry.is_protected or not precious:
+            return
+        role = entry.role
+    if precious or how != "passphrase":
+        passphrase: str | None = keys.choose(
+            name, how, "This key is stored only under a passphrase"
+        )
+    else:
+        passphrase = keys.from_environment()
+    if not keys.store(home.keystore, name, identity or Identity.generate(), passphrase, role, how):
+        enrol(home, name, identity, role, how, precious=precious)  # another process came first

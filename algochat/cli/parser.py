@@ -1,0 +1,89 @@
+"""Builds the command line from the declarations, and explains bad usage without echoing it."""
+
+import inspect
+from collections.abc import Iterable
+from functools import partial
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+
+from algochat.cli.catalog import Declaration
+from algochat.cli.context import Context
+from algochat.cli.operation import Group, Operation
+from algochat.errors import BadInput
+
+_LONGEST_ECHO = 32  # characters: anything longer may be a secret
+_DEFAULTS = Context()
+_FLATTENED = Parameter(name="*", group="Common options", negative=(), show_default=False)
+
+
+def _launch(
+    *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    context: Annotated[Context, _FLATTENED] = _DEFAULTS,
+) -> None:
+    """Identity, private messages, delegation and councils for AI agents, on Algorand."""
+
+
+def build(declared: Iterable[Declaration]) -> App:
+    app = App(name="algochat", version=_version, help=_launch.__doc__, help_format="plaintext")
+    app.meta.default(_launch)
+    declared = list(declared)
+    runnable = [operation for operation in declared if isinstance(operation, Operation)]
+    helps = {group.command: group.help for group in declared if isinstance(group, Group)}
+    for word in {op.command.split()[0] for op in runnable if " " in op.command}:
+        app.command(App(name=word, help=helps.get(word), default_parameter=_style()))
+    for operation in runnable:
+        first, _, second = operation.command.partition(" ")
+        if first in app and not second:
+            app[first].default(operation.run)
+        else:
+            parent = app[first] if second else app
+            parent.command(operation.run, name=second or first, default_parameter=_style(operation))
+    return app
+
+
+def parse(app: App, tokens: list[str]) -> tuple[partial[Any], Context | None]:
+    """What to call, and the context to give it. Help has none."""
+    command, bound = _parse(app.meta, tokens)
+    context = bound.kwargs.get("context", _DEFAULTS)
+    if command is _launch:
+        command, bound = _parse(app, list(bound.args))
+        if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
+            return partial(command, *bound.args, **bound.kwargs), context
+        if context.json:
+            raise BadInput("usage", "A command is missing", "List them with `algochat introspect`")
+    return partial(command, *bound.args, **bound.kwargs), None
+
+
+def _style(operation: Operation | None = None) -> Parameter:
+    """No --no-flag or --empty-list unless it could change something, and no idle defaults."""
+    defaults = getattr(operation and operation.run, "__kwdefaults__", None) or {}
+    return Parameter(
+        negative_bool="no-" if any(value is True for value in defaults.values()) else (),
+        negative_iterable=(),
+        show_default=lambda value: None if value is False or value in (None, (), "") else value,
+    )
+
+
+def _parse(app: App, tokens: list[str]) -> tuple[Any, inspect.BoundArguments]:
+    fix = "Add --help to see what it takes"
+    try:
+        return app.parse_args(tokens, print_error=False, exit_on_error=False, verbose=False)[:2]
+    except UnusedCliTokensError:  # not echoed: they may be the words of a phrase
+        message = "There are more arguments than this command takes"
+        raise BadInput("usage", message, f"Put quotes round text with spaces. {fix}") from None
+    except CycloptsError as error:
+        message = str(error)
+        for token in tokens:
+            option, _, value = token.partition("=") if token.startswith("--") else ("", "", token)
+            if len(value) > _LONGEST_ECHO:
+                message = message.replace(value, "...")
+            elif option and value:  # as in --passphrase=...
+                message = message.replace(token, option)
+        raise BadInput("usage", " ".join(message.split()).removesuffix("."), fix) from None
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("algochat")

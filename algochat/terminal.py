@@ -1,0 +1,116 @@
+"""Asks the person at the terminal, if there is one. Nothing else waits for a key press."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+from algochat.errors import BadInput
+from algochat.text import printable
+
+_PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
+
+# The command line sets these: for --non-interactive, and to take its spinner out of the way.
+forbidden = ContextVar("forbidden", default=False)
+hush: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("hush")
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "t", "yes", "y")
+
+
+def is_input() -> bool:
+    """Whether reading standard input would wait for a keyboard."""
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def is_attended() -> bool:
+    if forbidden.get() or is_on("ALGOCHAT_NON_INTERACTIVE"):
+        return False
+    return is_input() and bool(sys.stderr and sys.stderr.isatty())
+
+
+def ask(question: str, *, fix: str, secret: bool = False) -> str:
+    """One line from the person. Raises BadInput with `fix` if nobody answers."""
+    from getpass import getpass
+
+    with _waiting(question, fix):
+        if secret:
+            return getpass(f"{printable(question)} ")
+        _tell(question, end=" ")
+        return input()
+
+
+def ask_hidden_lines(question: str, *, fix: str, enough: Callable[[str], bool]) -> str:
+    """Lines that are not shown, until they are `enough` or one is empty.
+
+    All of a paste is taken, or the rest of it would go to the shell and into its history.
+    """
+    import select
+    import termios
+
+    with _waiting(question, fix):
+        keyboard, text = sys.stdin.fileno(), ""
+        usual, hidden = termios.tcgetattr(keyboard), termios.tcgetattr(keyboard)
+        hidden[3] &= ~termios.ECHO
+        termios.tcsetattr(keyboard, termios.TCSAFLUSH, hidden)
+        try:
+            _tell(question, end=" ")
+            while line := os.read(keyboard, 4096).decode(errors="replace"):
+                text += line
+                done = enough(text) or not line.strip()
+                if done and not select.select([keyboard], [], [], _PASTE_SECONDS)[0]:
+                    break
+        finally:
+            termios.tcsetattr(keyboard, termios.TCSAFLUSH, usual)
+            _tell("")
+        return text
+
+
+def read_input(what: str, size: int) -> bytes:
+    """Up to `size` bytes of standard input, which a person may have to type."""
+    if not is_input():
+        return sys.stdin.buffer.read(size) if sys.stdin else b""
+    request = f"Type {what}, then Ctrl-D on a line of its own:"
+    with _waiting(request, f"Give {what} as an argument, in a file or through a pipe"):
+        _tell(request)
+        return sys.stdin.buffer.read(size)
+
+
+def warn(text: str) -> None:
+    """Say why a question is asked again."""
+    with hush.get(nullcontext)():
+        _tell(text)
+
+
+@contextmanager
+def _waiting(question: str, fix: str) -> Iterator[None]:
+    unanswered = BadInput("input_needed", f'Nobody is here to answer "{question}"', fix)
+    if not is_attended():
+        raise unanswered
+    # An event loop's own signal handlers would wait for the read to return.
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {number: signal.signal(number, _interrupt) for number in numbers}
+    try:
+        with hush.get(nullcontext)():
+            yield
+    except EOFError:
+        _tell("")
+        raise unanswered from None
+    except UnicodeDecodeError:
+        raise BadInput("bad_text", "What was typed is not UTF-8", "Type it again") from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _tell(text: str, end: str = "\n") -> None:
+    print(printable(text), end=end, file=sys.stderr, flush=True)
