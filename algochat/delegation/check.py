@@ -2,35 +2,83 @@
 
 The checks come in three steps, because a receiver acts between them: it answers nobody who fails
 `check_root`, reads revocations only for a chain that passes `check_chain`, and runs `check_use`
-last, at the moment of acting.
+last, at the moment of acting. Only what can never change is cached: decoding and signatures.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
+from types import MappingProxyType
 
-from algochat.address import verify
-from algochat.delegation.grant import SIGNING_PREFIX, Grant, Link, timestamp
-from algochat.delegation.scope import uncovered
+from algochat.address import parse_address
+from algochat.delegation.grant import Grant, Link
+from algochat.delegation.scope import parse_scopes, uncovered
+from algochat.delegation.signed import is_signed, timestamp
 from algochat.errors import Refused
+from algochat.units import format_amount
 
 Roots = Mapping[str, Sequence[str] | None]  # each root's scopes; None is no limit
+Signers = Mapping[str, str]  # the confirmed signer of each account that was rekeyed
 
+OWN_KEYS: Signers = MappingProxyType({})
 _REISSUE = "Ask the link's issuer for a new grant"
+_CACHED_GRANTS = 512
+_CACHED_GRANT_BYTES = 4096  # sixteen usual links; a larger one could hold a megabyte of texts
 
 
-def check_root(grant: Grant, roots: Roots) -> None:
+def verify_grant(
+    grant: Grant | str,
+    scopes: Iterable[str] = (),
+    *,
+    at: datetime,
+    root: str | None = None,
+    holder: str | None = None,
+    receiver: str | None = None,
+    genesis_hash: bytes | None = None,
+    signers: Signers = OWN_KEYS,
+) -> Grant:
+    """Check a grant with no node: its signatures, narrowing, scopes and expiry `at` that time.
+
+    The root, holder, receiver and network are checked if they are given. `signers` names the key
+    that signs for each rekeyed account. Revocations, rekeyings and counts cannot be seen offline.
+    Raises Refused or BadData.
+    """
+    grant = Grant.from_text(str(grant))  # one that was built by hand gets the checks of shape
+    if genesis_hash not in (None, grant.genesis_hash):
+        raise Refused("wrong_network", "The grant was issued for another network", _REISSUE)
+    check_root(grant, {grant.root if root is None else parse_address(root): None}, signers)
+    check_chain(grant, signers)
+    audiences = (link.audience for link in grant.links if link.audience)
+    check_use(
+        grant,
+        parse_scopes(scopes) if scopes else (),
+        caller=grant.holder if holder is None else parse_address(holder),
+        receiver=next(audiences, "") if receiver is None else parse_address(receiver),
+        now=at.timestamp(),
+        revoked=(),
+    )
+    return grant
+
+
+def decode(data: bytes, genesis_hash: bytes) -> Grant:
+    """`Grant.decode`, for a receiver, which sees the same grants again and again."""
+    small = len(data) <= _CACHED_GRANT_BYTES
+    return (_decode_once if small else Grant.decode)(data, genesis_hash)
+
+
+def check_root(grant: Grant, roots: Roots, signers: Signers = OWN_KEYS) -> None:
     """Refuse unless a trusted root really signed the first link."""
     if grant.root not in roots:
-        fix = "Have the receiver call trust_root with that address, or use another grant"
+        fix = "Have the receiver trust that address, or use another grant"
         raise Refused("unknown_root", f"The root {grant.root} is not trusted here", fix, link=1)
-    _check_signature(grant, 0)
+    _check_signature(grant, 0, signers)
 
 
-def check_chain(grant: Grant) -> None:
+def check_chain(grant: Grant, signers: Signers = OWN_KEYS) -> None:
     """Refuse unless each link is signed by the holder before it, and only narrows."""
-    for index, link in enumerate(grant.links):
-        _check_signature(grant, index)
-        if index and (reason := widening(grant.links[index - 1], link)):
+    for index in range(len(grant.links)):
+        _check_signature(grant, index, signers)
+        if index and (reason := widening(grant.links[:index], grant.links[index])):
             raise Refused("widened", f"Link {index + 1} {reason}", _REISSUE, link=index + 1)
 
 
@@ -49,8 +97,9 @@ def check_use(
         fix = "Ask its holder to narrow it to you"
         raise Refused("not_holder", message, fix, link=len(grant.links))
     for number, (link, id_) in enumerate(zip(grant.links, grant.ids, strict=True), 1):
-        if any((id_, issuer) in revoked for issuer in grant.issuers[:number]):
-            raise Refused("revoked", f"Link {number} was revoked", _REISSUE, link=number)
+        for issuer in grant.issuers[:number]:
+            if (id_, issuer) in revoked:
+                raise Refused("revoked", f"Link {number} was revoked", _REISSUE, link=number)
         if now >= link.expires:
             message = f"Link {number} expired at {timestamp(link.expires)}"
             raise Refused("expired", message, _REISSUE, link=number)
@@ -75,11 +124,12 @@ def check_scopes(held: Sequence[str], needed: Sequence[str], *, link: int | None
         )
 
 
-def widening(parent: Link, child: Link) -> str | None:
-    """How `child` claims more than `parent` has, if it does.
+def widening(above: Sequence[Link], child: Link) -> str | None:
+    """How `child` claims more than the links above it have, if it does.
 
-    A limit that the child leaves out is no claim: the parent's still binds.
+    A limit that the child leaves out is no claim: those above still bind.
     """
+    parent = above[-1]
     if not parent.hops:
         return "follows a link that may not be passed on"
     if child.hops >= parent.hops:
@@ -88,20 +138,27 @@ def widening(parent: Link, child: Link) -> str | None:
         return f"adds {', '.join(extra)} to its parent's {', '.join(parent.scopes)}"
     if child.expires > parent.expires:
         return f"outlives its parent, which expires at {timestamp(parent.expires)}"
-    if parent.audience and child.audience not in (None, parent.audience):
-        return "names another audience than its parent"
-    if parent.uses and child.uses and child.uses > parent.uses:
-        return f"allows {child.uses} uses, where its parent allows {parent.uses}"
+    for link in above if child.audience else ():  # a count comes only with an audience
+        if link.audience not in (None, child.audience):
+            return "names another audience than a link above it"
+        if link.uses and child.uses and child.uses > link.uses:
+            return f"allows {child.uses} uses, where a link above it allows {link.uses}"
+        if link.amount is not None and child.amount and child.amount > link.amount:
+            limit = format_amount(link.amount)
+            return f"allows {format_amount(child.amount)}, where a link above it allows {limit}"
     return None
 
 
-def _check_signature(grant: Grant, index: int) -> None:
-    if not _is_signed(grant.issuers[index], grant.texts[index], grant.links[index].signature):
-        message = f"Link {index + 1} is not signed by {grant.issuers[index]} for this network"
+def _check_signature(grant: Grant, index: int, signers: Signers) -> None:
+    issuer = grant.issuers[index]
+    signer = signers.get(issuer, issuer)
+    text, signature = grant.texts[index], grant.links[index].signature
+    if not (_signed_once if len(text) <= _CACHED_GRANT_BYTES else is_signed)(
+        signer, text, signature
+    ):
+        message = f"Link {index + 1} is not signed by {signer} for this network"
         raise Refused("bad_signature", message, _REISSUE, link=index + 1)
 
 
-@lru_cache(maxsize=1024)
-def _is_signed(issuer: str, text: str, signature: bytes) -> bool:
-    """The only check that is cached: its answer can never change."""
-    return verify(issuer, SIGNING_PREFIX + text.encode(), signature)
+_decode_once = lru_cache(_CACHED_GRANTS)(Grant.decode)
+_signed_once = lru_cache(4 * _CACHED_GRANTS)(is_signed)

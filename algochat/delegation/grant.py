@@ -5,45 +5,67 @@ issuer and the parent, so a link cannot be moved. Decoding checks shape only: a 
 evidence of anything until `delegation.check` has passed it.
 """
 
-import base64
-import hashlib
-import secrets
 import struct
-import time
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgpack
 
 from algochat.address import decode_address, encode_address
 from algochat.delegation.scope import is_scope
+from algochat.delegation.signed import (
+    SIGNATURE_BYTES,
+    VERSION,
+    armor,
+    compose,
+    text_id,
+    timestamp,
+    unarmor,
+)
 from algochat.errors import BadData
 
-VERSION = 1
 MAX_LINKS = 16
 MAX_SCOPES = 64
+MAX_APPROVERS = 8
 MAX_GRANT_BYTES = 64 * 1024
 MAX_EXPIRY = 2**32 - 1
 NONCE_BYTES = 8
-# Wallets put this before any bytes that they sign, so the text can never pass for a transaction.
-SIGNING_PREFIX = b"MX"
-_TEXT_PREFIX = "algochat-grant1:"
-_FIXED = struct.Struct(f">32sIB{NONCE_BYTES}s64s")
+TEXT_PREFIX = "algochat-grant1:"
+_FIXED = struct.Struct(f">32sIB{NONCE_BYTES}s{SIGNATURE_BYTES}s")
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     holder: str
     scopes: tuple[str, ...]
     expires: int  # Unix time
     hops: int  # how many more links may follow
+    nonce: bytes
+    signature: bytes = bytes(SIGNATURE_BYTES)
     audience: str | None = None
+    issued_ms: int | None = None  # set with a count, so that a receiver knows if it saw every use
     uses: int | None = None
-    issued_ms: int | None = None  # set with `uses`, so that a receiver knows if it saw every use
-    nonce: bytes = field(default_factory=lambda: secrets.token_bytes(NONCE_BYTES), repr=False)
-    signature: bytes = field(default=b"", repr=False)
+    amount: int | None = None  # microalgos
+    approvers: tuple[str, ...] = ()
+    quorum: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One link of a grant, as data to show. A limit of None leaves those above it in force."""
+
+    id: str
+    issuer: str
+    holder: str
+    scopes: tuple[str, ...]
+    expires: datetime
+    hops: int
+    audience: str | None
+    uses: int | None
+    amount_microalgos: int | None
+    approvers: tuple[str, ...]
+    quorum: int | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +75,11 @@ class Grant:
     genesis_hash: bytes = field(repr=False)
     root: str
     links: tuple[Link, ...]
+
+    @property
+    def id(self) -> str:
+        """The last link's id in hex, which commits to the terms of the whole chain."""
+        return self.ids[-1].hex()
 
     @property
     def holder(self) -> str:
@@ -67,26 +94,40 @@ class Grant:
         return datetime.fromtimestamp(self.links[-1].expires, UTC)
 
     @property
-    def issuers(self) -> tuple[str, ...]:
-        return (self.root, *(link.holder for link in self.links[:-1]))
+    def steps(self) -> tuple[Step, ...]:
+        """The links from the root down."""
+        return tuple(map(_step, self.ids, self.issuers, self.links))
+
+    @property
+    def parent(self) -> Self | None:
+        """The grant that this one was made from."""
+        return replace(self, links=self.links[:-1]) if len(self.links) > 1 else None
 
     @cached_property
+    def issuers(self) -> tuple[str, ...]:
+        return (self.root, *[link.holder for link in self.links[:-1]])
+
+    @property
     def texts(self) -> tuple[str, ...]:
         """What the issuer of each link signed."""
-        texts: list[str] = []
-        for issuer, link in zip(self.issuers, self.links, strict=True):
-            parent = _id(texts[-1]).hex() if texts else "none"
-            texts.append(_text(self.genesis_hash, issuer, parent, link))
-        return tuple(texts)
+        return self._statements[0]
+
+    @property
+    def ids(self) -> tuple[bytes, ...]:
+        return self._statements[1]
 
     @cached_property
-    def ids(self) -> tuple[bytes, ...]:
-        """Each link's id. It leaves the signature out, so signing again does not change it."""
-        return tuple(map(_id, self.texts))
+    def _statements(self) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
+        texts: list[str] = []
+        ids: list[bytes] = []
+        for issuer, link in zip(self.issuers, self.links, strict=True):
+            texts.append(_text(self.genesis_hash, issuer, ids[-1].hex() if ids else "none", link))
+            ids.append(text_id(texts[-1]))
+        return tuple(texts), tuple(ids)
 
     def with_signature(self, signature: bytes) -> Self:
         """This grant with its last link signed."""
-        return replace(self, links=(*self.links[:-1], replace(self.links[-1], signature=signature)))
+        return replace(self, links=(*self.links[:-1], self.links[-1]._replace(signature=signature)))
 
     def encode(self) -> bytes:
         """The compact form. It leaves out the network, which the receiver knows."""
@@ -110,36 +151,24 @@ class Grant:
             if grant.encode() != data:
                 raise ValueError
         except (ValueError, TypeError, LookupError, struct.error):
-            message = "The grant is malformed, too large, or of an unknown version"
+            message = "The grant is malformed, cut short, too large, or of an unknown version"
             raise BadData(message, code="bad_grant") from None
         return grant
 
     def __str__(self) -> str:
-        encoded = base64.urlsafe_b64encode(self.genesis_hash + self.encode())
-        return _TEXT_PREFIX + encoded.decode().rstrip("=")
+        return armor(TEXT_PREFIX, self.genesis_hash + self.encode())
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         """Read what `str()` gave, even if it has been wrapped over lines."""
-        _, _, encoded = "".join(text.split()).partition(_TEXT_PREFIX)
-        try:
-            data = base64.urlsafe_b64decode(encoded + "==")
-        except ValueError:
-            data = b""
+        data = unarmor(TEXT_PREFIX, text)
         return cls.decode(data[32:], data[:32])
 
 
-def heading(kind: str, genesis_hash: bytes) -> list[str]:
-    """The first lines of every signed text."""
-    return [f"AlgoChat {kind} v{VERSION}", f"Network: {base64.b64encode(genesis_hash).decode()}"]
-
-
-def timestamp(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def _id(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
+def _step(id_: bytes, issuer: str, link: Link) -> Step:
+    expires = datetime.fromtimestamp(link.expires, UTC)
+    limits = (link.audience, link.uses, link.amount, link.approvers, link.quorum)
+    return Step(id_.hex(), issuer, link.holder, link.scopes, expires, link.hops, *limits)
 
 
 def _text(genesis_hash: bytes, issuer: str, parent: str, link: Link) -> str:
@@ -147,24 +176,32 @@ def _text(genesis_hash: bytes, issuer: str, parent: str, link: Link) -> str:
         ("Issuer", issuer),
         ("Parent", parent),
         ("Holder", link.holder),
-        *(("Scope", scope) for scope in link.scopes),
+        *[("Scope", scope) for scope in link.scopes],
         ("Expires", timestamp(link.expires)),
         ("Hops", link.hops),
         ("Audience", link.audience),
         ("Uses", link.uses),
+        ("Amount (microALGO)", link.amount),
         ("Issued (Unix ms)", link.issued_ms),
+        *[("Approver", approver) for approver in link.approvers],
+        ("Quorum", link.quorum),
         ("Nonce", link.nonce.hex()),
     ]
-    lines = [f"{name}: {value}" for name, value in terms if value is not None]
-    return "\n".join(heading("grant", genesis_hash) + lines)
+    return compose("grant", genesis_hash, terms)
 
 
 def _encode_link(link: Link, parent_scopes: tuple[str, ...]) -> list[object]:
     holder = decode_address(link.holder)
     fixed = _FIXED.pack(holder, link.expires, link.hops, link.nonce, link.signature)
     scopes = [_encode_scope(scope, parent_scopes) for scope in link.scopes]
-    audience = decode_address(link.audience) if link.audience else None
-    terms = {"a": audience, "i": link.issued_ms, "u": link.uses}
+    terms = {
+        "a": decode_address(link.audience) if link.audience else None,
+        "i": link.issued_ms,
+        "m": link.amount,
+        "p": list(map(decode_address, link.approvers)) or None,
+        "q": link.quorum,
+        "u": link.uses,
+    }
     limits = {key: value for key, value in terms.items() if value is not None}
     return [fixed, scopes, limits] if limits else [fixed, scopes]
 
@@ -174,14 +211,28 @@ def _decode_link(item: Any, parent_scopes: tuple[str, ...]) -> Link:
     holder, expires, hops, nonce, signature = _FIXED.unpack(item[0])
     if not 0 < len(item[1]) <= MAX_SCOPES or hops >= MAX_LINKS:
         raise ValueError
-    scopes = tuple(_decode_scope(scope, parent_scopes) for scope in item[1])
-    limits = dict(item[2]) if len(item) > 2 else {}
-    audience = _address(limits["a"]) if "a" in limits else None
-    uses, issued = limits.get("u"), limits.get("i")
-    counted = audience and all(type(n) is int and 0 < n < 2**63 for n in (uses, issued))
-    if not all(map(is_scope, scopes)) or not (counted or (uses, issued) == (None, None)):
-        raise ValueError
-    return Link(_address(holder), scopes, expires, hops, audience, uses, issued, nonce, signature)
+    scopes = tuple([_decode_scope(scope, parent_scopes) for scope in item[1]])
+    link = Link(encode_address(holder), scopes, expires, hops, nonce, signature)
+    return _with_limits(link, dict(item[2])) if len(item) > 2 else link
+
+
+def _with_limits(link: Link, limits: dict[str, Any]) -> Link:
+    if "a" in limits:
+        link = link._replace(audience=_address(limits["a"]))
+    if "u" in limits:
+        link = link._replace(uses=_number(limits["u"], 1))
+    if "m" in limits:
+        link = link._replace(amount=_number(limits["m"], 0))
+    if "u" in limits or "m" in limits:
+        if not link.audience:  # only one receiver can keep a count
+            raise ValueError
+        link = link._replace(issued_ms=_number(limits["i"], 1))
+    if "p" in limits:
+        approvers = tuple(dict.fromkeys(map(_address, limits["p"])))
+        link = link._replace(approvers=approvers, quorum=_number(limits["q"], 1))
+        if not limits["q"] <= len(approvers) <= MAX_APPROVERS:
+            raise ValueError
+    return link
 
 
 def _encode_scope(scope: str, parent_scopes: tuple[str, ...]) -> object:
@@ -192,15 +243,19 @@ def _encode_scope(scope: str, parent_scopes: tuple[str, ...]) -> object:
     return scope
 
 
-def _decode_scope(item: object, parent_scopes: tuple[str, ...]) -> str:
-    match item:
-        case str():
-            return item
-        case int():
-            return parent_scopes[item]
-        case [int(index), str(rest)]:
-            return parent_scopes[index] + rest
-    raise ValueError
+def _decode_scope(item: Any, parent_scopes: tuple[str, ...]) -> str:
+    if isinstance(item, int):
+        return parent_scopes[item]
+    scope: str = parent_scopes[item[0]] + item[1] if isinstance(item, list) else item
+    if not is_scope(scope):
+        raise ValueError
+    return scope
+
+
+def _number(value: object, lowest: int) -> int:
+    if type(value) is not int or not lowest <= value < 2**63:
+        raise ValueError
+    return value
 
 
 def _address(key: object) -> str:

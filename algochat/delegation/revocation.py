@@ -1,10 +1,12 @@
 """A signed statement that one link no longer counts. Any account may post it."""
 
 import struct
+from functools import partial
 from typing import NamedTuple, Self
 
-from algochat.address import decode_address, encode_address, verify
-from algochat.delegation.grant import SIGNING_PREFIX, Grant, heading
+from algochat.address import decode_address, encode_address, parse_address
+from algochat.delegation.grant import Grant
+from algochat.delegation.signed import Draft, compose, is_signed
 from algochat.errors import BadData, BadInput
 from algochat.identity import Identity
 
@@ -17,15 +19,9 @@ class Revocation(NamedTuple):
     revoker: str
     signature: bytes
 
-    @classmethod
-    def sign(cls, revoker: Identity, grant: Grant) -> Self:
-        """Revoke the grant's last link, and with it every grant made from it."""
-        if revoker.address not in grant.issuers:
-            message = "Only a grant's issuer, or someone above it, can revoke it"
-            raise BadInput("not_issuer", message, f"Ask {grant.issuers[-1]} to revoke it")
-        link_id = grant.ids[-1]
-        signature = revoker.sign(_signable(grant.genesis_hash, link_id, revoker.address))
-        return cls(link_id, revoker.address, signature)
+    @staticmethod
+    def sign(revoker: Identity, grant: Grant) -> "Revocation":
+        return draft_revocation(revoker.address, grant).sign(revoker)
 
     def encode(self) -> bytes:
         return PREFIX + _LAYOUT.pack(self.link_id, decode_address(self.revoker), self.signature)
@@ -36,11 +32,25 @@ class Revocation(NamedTuple):
         if note.startswith(PREFIX) and len(note) == len(PREFIX) + _LAYOUT.size:
             link_id, key, signature = _LAYOUT.unpack_from(note, len(PREFIX))
             revoker = encode_address(key)
-            if verify(revoker, _signable(genesis_hash, link_id, revoker), signature):
+            if is_signed(revoker, _text(genesis_hash, link_id, revoker), signature):
                 return cls(link_id, revoker, signature)
-        raise BadData("The note is not a signed revocation")
+        raise BadData("The revocation is not signed by its revoker for this network")
 
 
-def _signable(genesis_hash: bytes, link_id: bytes, revoker: str) -> bytes:
-    lines = [*heading("revocation", genesis_hash), f"Revoker: {revoker}", f"Link: {link_id.hex()}"]
-    return SIGNING_PREFIX + "\n".join(lines).encode()
+def draft_revocation(
+    revoker: str, grant: Grant | str, *, signer: str | None = None
+) -> Draft[Revocation]:
+    """The end of a grant's last link, and of every grant made from it, for a key to sign anywhere.
+
+    `signer` is the key that signs, if the revoker's account was rekeyed. Raises BadInput.
+    """
+    grant = grant if isinstance(grant, Grant) else Grant.from_text(grant)
+    if parse_address(revoker) not in grant.issuers:
+        message = "Only a grant's issuer, or someone above it, can revoke it"
+        raise BadInput("not_issuer", message, f"Ask {grant.issuers[-1]} to revoke it")
+    link_id, key = grant.ids[-1], parse_address(signer or revoker)
+    return Draft(key, _text(grant.genesis_hash, link_id, key), partial(Revocation, link_id, key))
+
+
+def _text(genesis_hash: bytes, link_id: bytes, revoker: str) -> str:
+    return compose("revocation", genesis_hash, [("Revoker", revoker), ("Link", link_id.hex())])

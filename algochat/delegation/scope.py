@@ -6,7 +6,7 @@ not normalised.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
 from string import Formatter
@@ -16,16 +16,13 @@ from algochat.errors import BadInput
 
 MAX_SCOPE_LENGTH = 512
 WILDCARD = "*"
-_VERB = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
-_SEGMENT = re.compile(r"\*|(?![ .]*$)(?! )(?:(?![*%\\])[ -~])+(?<! )")
+# A segment is * alone, or has more than dots and spaces, with no space at either end.
+_SEGMENT = r"(?:\*|(?! |[ .]*(?:/|\Z))[ -$&-)+-.0-\[\]-~]+(?<! ))"
+_SCOPE = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]*(?::{_SEGMENT}(?:/{_SEGMENT})*)?")
 
 
 def is_scope(text: object) -> bool:
-    if not isinstance(text, str) or len(text) > MAX_SCOPE_LENGTH:
-        return False
-    verb, colon, path = text.partition(":")
-    segments = path.split("/") if colon else []
-    return bool(_VERB.fullmatch(verb)) and all(map(_SEGMENT.fullmatch, segments))
+    return isinstance(text, str) and len(text) <= MAX_SCOPE_LENGTH and bool(_SCOPE.fullmatch(text))
 
 
 def parse_scopes(scopes: str | Iterable[str]) -> tuple[str, ...]:
@@ -46,19 +43,30 @@ def parse_scopes(scopes: str | Iterable[str]) -> tuple[str, ...]:
 
 def covers(held: str, wanted: str) -> bool:
     """Whether `held` allows all that `wanted` does. This serves both narrowing and requests."""
-    held_verb, _, held_path = held.partition(":")
-    verb, _, path = wanted.partition(":")
-    if held_verb != verb or bool(held_path) != bool(path):
-        return False
-    have, want = held_path.split("/"), path.split("/")
-    return len(have) <= len(want) and all(
-        mine in (WILDCARD, theirs) for mine, theirs in zip(have, want, strict=False)
-    )
+    if WILDCARD not in held:
+        return held == wanted or wanted.startswith(held + "/")
+    return contains(segments(held), segments(wanted))
 
 
-def uncovered(held: Iterable[str], wanted: Iterable[str]) -> tuple[str, ...]:
-    have = tuple(held)
-    return tuple(scope for scope in wanted if not any(covers(mine, scope) for mine in have))
+def segments(scope: str) -> list[str]:
+    """The verb, and then each part of the path."""
+    return scope.replace(":", "/", 1).split("/")
+
+
+def contains(wide: Sequence[str], narrow: Sequence[str]) -> bool:
+    pairs = zip(wide, narrow, strict=False)
+    return len(wide) <= len(narrow) and all(ours in (WILDCARD, theirs) for ours, theirs in pairs)
+
+
+def uncovered(held: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    missing = []
+    for scope in wanted:
+        for mine in held:
+            if covers(mine, scope):
+                break
+        else:
+            missing.append(scope)
+    return missing
 
 
 class Template:
@@ -68,16 +76,16 @@ class Template:
     """
 
     def __init__(self, text: str, arguments: Iterable[str]) -> None:
-        names = set(arguments)
+        self.text, names = text, set(arguments)
         try:
             self._parts = [(literal, name) for literal, name, _, _ in Formatter().parse(text)]
         except ValueError:
             raise BadInput("bad_scope", f"{text!a} has a stray brace", "Close it") from None
-        self._holes = [name for _, name in self._parts if name is not None]
-        if unknown := set(self._holes) - names:
+        self.holes = [name for _, name in self._parts if name is not None]
+        if unknown := set(self.holes) - names:
             message = f"The scope {text!a} uses {min(unknown)!r}, which is not an argument"
             raise BadInput("bad_scope", message, f"Use one of: {', '.join(sorted(names))}")
-        if self._holes and ":" not in self._parts[0][0]:
+        if self.holes and ":" not in self._parts[0][0]:
             message = f"The scope {text!a} lets the caller choose the verb"
             raise BadInput("bad_scope", message, "Put arguments after the colon")
         self.fill(dict.fromkeys(names, "x"))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from algochat import BadData, BadInput, Grant, Identity, Refused
 from algochat.delegation.check import check_chain, check_root, check_use
 from algochat.delegation.grant import Link
-from algochat.delegation.issue import issue
+from algochat.delegation.issue import draft_grant
 from algochat.delegation.revocation import Revocation
 
 NET, NOW = b"\x07" * 32, 1_800_000_000
@@ -22,7 +22,9 @@ WORKER = PEOPLE[-1]
 
 
 def grant(issuer, holder, scopes, **terms):
-    return issue(issuer, holder.address, scopes, genesis_hash=NET, now=NOW, **terms)
+    return draft_grant(
+        issuer.address, holder.address, scopes, genesis_hash=NET, now=NOW, **terms
+    ).sign(issuer)
 
 
 def forge(parent, signer, link):
@@ -44,7 +46,7 @@ def verdict(chain, needed="edit:auth/a.py", *, caller=None, now=NOW, revoked=(),
 
 WIDE = grant(HUMAN, LEAD, ["edit:auth", "open-pr"], expires="2h")
 NARROW = grant(LEAD, CODER, ["edit:auth/a.py"], parent=WIDE, expires="1h")
-CHILD = Link(CODER.address, ("edit:auth",), NOW + 60, 0)
+CHILD = Link(CODER.address, ("edit:auth",), NOW + 60, 0, bytes(8))
 
 
 def test_a_narrowed_grant_allows_only_its_part():
@@ -75,7 +77,7 @@ def test_the_builder_refuses_to_widen(terms):
 )
 def test_the_verifier_does_not_rely_on_the_builder(change):
     assert verdict(forge(WIDE, LEAD, CHILD)) == "allowed"
-    assert verdict(forge(WIDE, LEAD, replace(CHILD, **change))) == ("widened", 2)
+    assert verdict(forge(WIDE, LEAD, CHILD._replace(**change))) == ("widened", 2)
 
 
 def test_a_holder_with_no_hops_cannot_pass_it_on():
@@ -172,7 +174,7 @@ TERMS = st.tuples(
 def test_nothing_is_allowed_that_any_link_forbids(terms, file):
     chain = Grant(NET, HUMAN.address, ())
     for depth, (path, lifetime, hops) in enumerate(terms):
-        link = Link(PEOPLE[depth + 1].address, (f"edit:{path}",), NOW + lifetime, hops)
+        link = Link(PEOPLE[depth + 1].address, (f"edit:{path}",), NOW + lifetime, hops, bytes(8))
         chain = forge(chain, PEOPLE[depth], link)
     forbidden = any(
         file not in MEANS[path] or lifetime < 0 or hops < len(terms) - 1 - depth

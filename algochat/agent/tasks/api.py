@@ -12,7 +12,7 @@ from algochat.agent.tasks import asking
 from algochat.agent.tasks.desk import Declared
 from algochat.agent.tasks.task import Task
 from algochat.delegation.grant import Grant
-from algochat.delegation.issue import issue, read_grant
+from algochat.delegation.issue import draft_grant, read_grant
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.wire.places import bulletin
@@ -54,8 +54,8 @@ class Delegating(Front):
     ) -> Grant:
         """Sign a grant, or pass on part of `parent`. Nothing is sent. Raises BadInput."""
         resolve = self._parts.contacts.resolve
-        return issue(
-            self.identity,
+        return draft_grant(
+            self.address,
             resolve(holder),
             scopes,
             genesis_hash=self._parts.session.genesis_hash,
@@ -65,7 +65,7 @@ class Delegating(Front):
             hops=hops,
             uses=uses,
             audience=None if audience is None else resolve(audience),
-        )
+        ).sign(self.identity)
 
     async def ask(
         self,
