@@ -70,7 +70,7 @@ class Authority:
                     message = f"Link {number} counts uses, and is older than the receiver's records"
                     raise Refused("uncountable", message, "Ask for a new grant", link=number)
                 count = self._db.value(
-                    "INSERT INTO uses VALUES (?, 1)"
+                    "INSERT INTO uses VALUES (?, 1, 0)"
                     " ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count",
                     id_,
                 )
