@@ -1,0 +1,1 @@
+"""`algochat serve`: an agent that a file describes, kept online."""

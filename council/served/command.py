@@ -1,0 +1,50 @@
+"""The `serve` command."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from algochat.cli import Common, Operation, read_config
+from council.served.events import Event, watching
+
+
+async def serve(file: Path, /, *, context: Common) -> AsyncIterator[Event]:
+    """Keep an agent online: it answers contacts, sits on councils and runs tasks.
+
+    It prints a line for each event. SIGTERM or Ctrl-C stops it, and the next start picks up what
+    arrived meanwhile.
+
+    Args:
+        file: The agent's TOML file, which names its mind, contacts, roots and tasks.
+    """
+    import asyncio
+
+    from council.served.config import AgentConfig
+    from council.served.server import Server
+
+    server = Server(read_config(file, AgentConfig), file, context)
+    loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
+
+    def report(event: Event | None) -> None:
+        loop.call_soon_threadsafe(events.put_nowait, event)
+
+    with watching(report):
+        running = asyncio.create_task(server.run())
+        running.add_done_callback(lambda _: report(None))
+        try:
+            while True:
+                try:
+                    event = await events.get()
+                except asyncio.CancelledError:  # a signal: go on reporting while the server stops
+                    running.cancel()
+                    continue
+                if event is None:
+                    break
+                yield event
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+    if not running.cancelled():
+        running.result()
+
+
+OPERATIONS = (Operation("serve", serve),)
