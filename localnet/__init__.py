@@ -10,8 +10,9 @@
 It shares no code with the clients it serves, so that it is an independent check on them.
 """
 
+from localnet.directory import erase_chain
 from localnet.errors import LocalnetError
 from localnet.faults import Faults
 from localnet.network import ALGOKIT_PORTS, Localnet
 
-__all__ = ["ALGOKIT_PORTS", "Faults", "Localnet", "LocalnetError"]
+__all__ = ["ALGOKIT_PORTS", "Faults", "Localnet", "LocalnetError", "erase_chain"]

@@ -122,7 +122,7 @@ def _unknown(name: str) -> LocalnetError:
     return LocalnetError(
         f"there is no fault called {name!r:.40}",
         code="bad_option",
-        fix=f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}.",
+        fix=f"Try {close[0]}." if close else f"Choose from {', '.join(known)}.",
     )
 
 

@@ -3,7 +3,6 @@
 import math
 import os
 import secrets
-import sqlite3
 import tempfile
 import time
 from collections import Counter
@@ -12,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from localnet import lock
 from localnet.api import algod, indexer, kmd, serve
 from localnet.archive import Archive
+from localnet.directory import STATE, open_chain
 from localnet.dispenser import Dispenser
 from localnet.errors import LocalnetError, bad_option
 from localnet.faults import Faults
@@ -22,7 +21,6 @@ from localnet.ledger import CONSENSUS, Genesis, Refusal
 from localnet.ledger.encoding import MAX_UINT64, decode_address
 from localnet.listening import LOOPBACK, listen, url_of
 from localnet.node import Node
-from localnet.places import CHAIN, LOCK, STATE
 
 __all__ = ["ALGOKIT_PORTS", "Localnet"]
 
@@ -33,7 +31,6 @@ _GENESIS_ID = "dockernet-v1"
 
 _REAL_MONEY_ID = "rehearsal-v1"  # any id that tools do not know as a localnet's would do
 _DISPENSER_MICROALGOS = 10**16  # MainNet's whole supply, so no balance can overflow 64 bits
-_LOCK_SECONDS = 0.25  # outlasts someone who only looks whether the lock is held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +146,8 @@ class Localnet:
             directory = self._directory or Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="localnet-"))
             )
-            archive = _open(directory, stack, lasting=self._directory is not None)
+            archive = open_chain(directory, lasting=self._directory is not None)
+            stack.callback(archive.close)
             hosts = (self._host or LOOPBACK, self._host or LOOPBACK, LOOPBACK)
             habits = archive.recall("ports") or (0, 0, 0)
             listeners = [
@@ -257,29 +255,6 @@ class Localnet:
             dispenser_microalgos=_DISPENSER_MICROALGOS,
         )
         return genesis, dispenser, origin["token"]
-
-
-def _open(directory: Path, stack: AsyncExitStack, *, lasting: bool) -> Archive:
-    try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (directory / STATE).mkdir(mode=0o700, exist_ok=True)
-        if lasting:
-            if not (held := lock.acquire(directory / LOCK, seconds=_LOCK_SECONDS)):
-                raise LocalnetError(
-                    f"another localnet is running in {directory}",
-                    code="already_running",
-                    fix="Use that one, stop it, or choose another directory.",
-                )
-            stack.enter_context(held)
-        archive = Archive(directory / CHAIN, lasting=lasting)
-    except (OSError, sqlite3.Error) as error:
-        raise LocalnetError(
-            f"cannot open the chain in {directory}: {getattr(error, 'strerror', error)}",
-            code="bad_directory",
-            fix="Choose a directory that you can write to, or reset the chain if it is damaged.",
-        ) from None
-    stack.callback(archive.close)
-    return archive
 
 
 def _receiver(address: object) -> bytes:

@@ -20,7 +20,7 @@ def variable(name: str) -> str | None:
 
 
 def find_network(network: str | NetworkLike | None) -> Network:
-    return Network.of(network or variable("NETWORK") or "localnet", variable("TOKEN"))
+    return Network.of(network or variable("NETWORK"), variable("TOKEN"))
 
 
 def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:

@@ -1,4 +1,8 @@
-"""Free money on a localnet, from the wallet that AlgoKit's LocalNet and ours both keep in kmd."""
+"""Free money on a localnet.
+
+AlgoKit's LocalNet and ours both keep a rich wallet in kmd. Ours, when shared with a team, keeps
+kmd to itself and signs payments from that wallet on request.
+"""
 
 import json
 import secrets
@@ -7,7 +11,7 @@ from typing import Annotated, TypeVar
 from pydantic import BaseModel, Field
 
 from algochat.chain.connection import Chain
-from algochat.chain.http import Service, Shape
+from algochat.chain.http import Number, Service, Shape
 from algochat.chain.network import is_local
 from algochat.chain.settle import Settlement, SignedGroup
 from algochat.errors import BadInput
@@ -17,6 +21,7 @@ from algochat.wire.payment import Transfer, sign_group
 from algochat.wire.record import Address
 
 _WALLET = "unencrypted-default-wallet"
+_REHEARSAL_ID = "rehearsal-v1"  # our localnet, when its money is to count as real
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -41,31 +46,57 @@ class _Key(Shape):
     private_key: bytes = Field(alias="private_key", repr=False)
 
 
-def can_dispense(chain: Chain) -> bool:
-    return is_local(chain.genesis) and chain.network.kmd_url is not None
+class _Signed(Shape):
+    txid: Annotated[str, Field(pattern=r"^[A-Z2-7]{52}$")]
+    last_valid: Number
+    signed: bytes
 
 
 async def top_up(chain: Chain, address: str) -> None:
     """On a localnet, an account that has under 1 ALGO to spend gets 1,000."""
-    if can_dispense(chain) and (await chain.algod.account(address)).spendable < MICROALGOS_PER_ALGO:
+    if (
+        is_local(chain.genesis)
+        and (await chain.algod.account(address)).spendable < MICROALGOS_PER_ALGO
+    ):
         await dispense(chain, address, 1000 * MICROALGOS_PER_ALGO)
 
 
-async def dispense(chain: Chain, address: str, microalgos: int) -> None:
-    if not can_dispense(chain):
-        message = f"The network {chain.genesis.id} has no dispenser that we can use"
-        raise BadInput("no_dispenser", message, f"Send ALGO to {address} from a wallet or a faucet")
+async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
+    """Pay `address` and wait for the block. False if the network has no dispenser for us."""
+    if not (is_local(chain.genesis) or chain.genesis.id == _REHEARSAL_ID):
+        return False
+    source = _from_wallet if chain.network.kmd_url else _from_faucet
+    if group := await source(chain, address, microalgos):
+        await Settlement(chain, group, fresh=True).run()
+    return group is not None
+
+
+async def _from_faucet(chain: Chain, address: str, microalgos: int) -> SignedGroup | None:
+    network = chain.network
+    faucet = Service(chain.http, "faucet", network.algod_url, {"X-Algo-API-Token": network.token})
+    response = await faucet.request(f"/localnet/faucet/{address}/{microalgos}", allow=(400, 404))
+    if response.status == 404:
+        return None
+    if response.status == 400:
+        message = f"The faucet refused: {response.message[:200]}"
+        raise BadInput("bad_amount", message, "Ask for less")
+    payment = faucet.parse(response, _Signed)
+    return SignedGroup(payment.txid, payment.last_valid, payment.signed)
+
+
+async def _from_wallet(chain: Chain, address: str, microalgos: int) -> SignedGroup:
     dispenser = await _richest_account(chain)
     params = await chain.follower.params()
     note = b"algochat/fund1:b" + secrets.token_bytes(8)  # or a repeat would be a duplicate
     transfer = Transfer(address, note, params.tariff.fee(len(note)), microalgos)
-    group = SignedGroup.of(sign_group(dispenser, [transfer], chain.genesis, params.last_round))
-    await Settlement(chain, group, fresh=True).run()
+    return SignedGroup.of(sign_group(dispenser, [transfer], chain.genesis, params.last_round))
 
 
 async def _richest_account(chain: Chain) -> Identity:
     network = chain.network
-    kmd = Service(chain.http, "kmd", network.kmd_url or "", {"X-KMD-API-Token": network.token})
+    kmd = Service(
+        chain.http, "kmd", network.kmd_url or "", {"X-KMD-API-Token": network.token_for("kmd")}
+    )
 
     async def post(path: str, shape: type[M], **fields: str) -> M:
         return kmd.parse(await kmd.request(f"/v1/{path}", body=json.dumps(fields).encode()), shape)

@@ -6,6 +6,7 @@ from algochat.agent import settings
 from algochat.chain.network import Network
 from algochat.cli.config import suggest
 from algochat.cli.context import Context
+from algochat.cli.service import reach
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, parse_name
@@ -60,7 +61,7 @@ class Home:
         return self.given or settings.stored_identity(self.keystore, name)
 
     async def find_network(self) -> Network:
-        return settings.find_network(self._context.network)
+        return await reach(self._context.network)
 
     async def agent(self, name: str | None = None, **options: Any) -> "Agent":
         from algochat.agent.agent import Agent

@@ -1,6 +1,7 @@
 """Opens a chain's file. Each block is one database transaction, so a crash leaves no half."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,12 @@ _FLEETING = "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"
 
 
 class Archive:
-    """Raises sqlite3.DatabaseError if the file is not a chain in our format."""
+    """Keeps the file to itself. Raises sqlite3.Error if it is in use, or no chain of our format."""
 
     def __init__(self, path: Path, *, lasting: bool) -> None:
-        path.touch(mode=0o600)  # it holds the dispenser's key
-        self._db = db = sqlite3.connect(path)
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)  # it holds the dispenser's key
+        self._db = db = sqlite3.connect(path, timeout=0)
         try:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             db.executescript(_LASTING if lasting else _FLEETING)

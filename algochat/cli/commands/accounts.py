@@ -9,7 +9,6 @@ from cyclopts import Parameter
 from algochat.cli.context import Common, Context, Input
 from algochat.cli.operation import Operation
 from algochat.errors import NodeUnavailable, SendFailed
-from algochat.units import format_amount, parse_amount
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,6 @@ class Made(Account):
         super().show(context)
         if self.note:
             context.say(self.note, indent=2)
-
-
-@dataclass(frozen=True)
-class Funded:
-    address: str
-    balance_microalgos: int
-
-    def show(self, context: Context) -> None:
-        context.say(f"{self.address} now holds {format_amount(self.balance_microalgos)}")
 
 
 async def init(
@@ -98,21 +88,4 @@ async def whoami(*, context: Common) -> Account:
     return Account(*context.whoami())
 
 
-async def fund(amount: str = "100 ALGO", /, *, context: Common) -> Funded:
-    """Give the agent free money on a localnet.
-
-    Args:
-        amount: With its unit, such as "5 ALGO".
-    """
-    from algochat.agent import settings
-    from algochat.chain.connection import connect
-    from algochat.chain.dispenser import dispense
-    from algochat.cli.home import Home
-
-    microalgos, (_, address) = parse_amount(amount), Home(context).whoami()
-    async with connect(settings.find_network(context.network)) as chain:
-        await dispense(chain, address, microalgos)
-        return Funded(address, (await chain.algod.account(address)).amount)
-
-
-OPERATIONS = (Operation("init", init), Operation("whoami", whoami), Operation("fund", fund))
+OPERATIONS = (Operation("init", init), Operation("whoami", whoami))

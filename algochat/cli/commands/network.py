@@ -1,62 +1,320 @@
-"""Runs the localnet for other processes to use."""
+"""Runs the localnet for other processes to use, in the foreground or as a service."""
 
+import os
 import sys
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from algochat.cli.context import Common, Context
-from algochat.cli.operation import Operation
-from algochat.errors import BadInput
+from algochat.cli.operation import Group, Operation
+from algochat.errors import BadInput, NodeUnavailable
+
+if TYPE_CHECKING:
+    from algochat.cli.service import Running
+
+_Directory = Annotated[Path | None, Parameter(name="--dir")]
+_Flag = Annotated[bool, Parameter(negative=())]
+_Consensus = Literal["v41", "v42"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    running: bool
+    ours: bool = True  # and not, say, AlgoKit's, which the service's commands cannot control
+    network: str | None = None  # for --network, on this machine
+    share: str | None = None  # for --network, on the team's machines
+    directory: Path | None = None
+    pid: int | None = None
+    round: int | None = None
+    genesis_id: str | None = None
+    block_time: float = 0
+    faults: str | None = None
+
+    def show(self, context: Context) -> None:
+        if not self.running:
+            context.say("The localnet is not running. `algochat localnet start` starts it.")
+            return
+        what = "The localnet" if self.ours else "Another Algorand node, such as AlgoKit's,"
+        at = "" if self.round is None else f": {self.genesis_id}, at round {self.round:,}"
+        context.say((f"{what} is running", "bold"), at)
+        for label, value in (
+            ("Network", self.network),
+            ("Chain", self.directory or (self.ours and "gone when this process ends")),
+            ("Process", self.pid),
+            ("Blocks", self.block_time and f"every {self.block_time:g} seconds"),
+            ("Faults", self.faults),
+        ):
+            if value:
+                context.say((f"{label:<9}", "dim"), str(value))
+        if self.share:
+            context.say("Whoever has this can use it, and take its money:")
+            context.say((f"--network {self.share}", "bold"))
 
 
 @dataclass(frozen=True)
 class Stopped:
-    network: str
+    was_running: bool
+    directory: Path
 
     def show(self, context: Context) -> None:
-        context.say("The localnet has stopped, and its chain is gone.")
+        stopped = "The localnet has stopped. Its chain is kept."
+        context.say(stopped if self.was_running else "The localnet service was not running.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reset(Status):
+    def show(self, context: Context) -> None:
+        context.say("The chain is erased.")
+        super().show(context)
 
 
 async def run(
     *,
-    consensus: Literal["v41", "v42"] = "v42",
+    consensus: _Consensus = None,
     block_time: float = 0,
-    free_ports: bool = False,
+    faults: str | None = None,
+    seed: int = 0,
+    real_money: _Flag = False,
+    host: str | None = None,
+    ports: str | None = None,
+    free_ports: _Flag = False,
+    directory: _Directory = None,
     context: Common,
-) -> Stopped:
-    """Run a localnet in the foreground, until interrupted. Its chain ends with it.
+) -> AsyncIterator[Status]:
+    """Run a localnet in the foreground, until interrupted.
 
     Args:
-        consensus: The version of Algorand's rules.
-        block_time: Seconds between blocks. With 0, each submission makes one.
-        free_ports: Take any free ports, and not AlgoKit's, which are the default network's.
+        consensus: The version of Algorand's rules, for a new chain. The default is v42.
+        block_time: Seconds between blocks; MainNet has 2.8. With 0, each submission makes one.
+        faults: What goes wrong, such as mainnet-like, or lost-replies=0.2,filters-off.
+        seed: Decides when the faults strike.
+        real_money: Make a chain on which MainNet's rules for budgets and keys apply.
+        host: Share it with a team on this address, such as 0.0.0.0, under a token.
+        ports: ALGOD,INDEXER,KMD. The default is AlgoKit's, which are the default network's.
+        free_ports: Take any free ports, or those that the chain in --dir had last.
+        directory: Keep the chain here, and carry it on. Without this it ends with the process.
     """
     import asyncio
-    import signal
 
-    from localnet import ALGOKIT_PORTS, Localnet, LocalnetError
+    from algochat.chain.network import Network
+    from algochat.cli.service import Options, Running, Service
 
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    ports = (0, 0, 0) if free_ports else ALGOKIT_PORTS
+    if ports and free_ports:
+        raise BadInput("usage", "There is both --ports and --free-ports", "Give one")
+    options = Options(
+        ports="0,0,0" if free_ports else ports,
+        consensus=consensus,
+        block_time=block_time,
+        faults=faults,
+        seed=seed,
+        real_money=real_money,
+        host=host,
+    )
+    enter = context.resources.enter_async_context
     try:
-        async with Localnet(consensus=consensus, block_time=block_time, ports=ports) as net:
-            urls = f"{net.algod_url},{net.indexer_url},{net.kmd_url}"
-            print(
-                f"Ready: --network {urls if free_ports else 'localnet'}",
-                file=sys.stderr,
-                flush=True,
-            )
-            await stop.wait()
+        with _explained("start"):
+            net = options.localnet(directory)
+            announce = await enter(Service(directory).hold()) if directory else None
+            await enter(net)
+    except BadInput as error:
+        if error.code == "port_taken" and (node := await _other_node(options.ports)):
+            message = f"{error.message}, by an Algorand node ({node.genesis_id}) such as AlgoKit's"
+            fix = "Use that one as it is, stop it (`algokit localnet stop`), or pass --ports 0,0,0"
+            raise BadInput(error.code, message, fix) from None
+        raise
+    running = Running(os.getpid(), Network.of(net).as_text(), options)
+    if announce:
+        announce(running)
+    status = _describe(running, directory and directory.absolute())
+    if not context.json:
+        print(f"Ready: --network {status.share or status.network}", file=sys.stderr, flush=True)
+    yield status
+    await asyncio.Event().wait()
+
+
+async def start(
+    *,
+    consensus: _Consensus = None,
+    block_time: float | None = None,
+    faults: str | None = None,
+    seed: int | None = None,
+    real_money: _Flag = False,
+    host: str | None = None,
+    ports: str | None = None,
+    directory: _Directory = None,
+    context: Common,
+) -> Status:
+    """Start the localnet in the background, on the chain that it had. Returns when it is ready.
+
+    If it is running, it restarts with the options that you give here and keeps the others.
+
+    Args:
+        consensus: The version of Algorand's rules, for a new chain. The default is v42.
+        block_time: Seconds between blocks; MainNet has 2.8. With 0, each submission makes one.
+        faults: What goes wrong, such as mainnet-like, lost-replies=0.2,filters-off, or none.
+        seed: Decides when the faults strike.
+        real_money: Make a chain on which MainNet's rules for budgets and keys apply.
+        host: Share it with a team on this address, such as 0.0.0.0, under a token.
+        ports: ALGOD,INDEXER,KMD, with 0 for any. The default is AlgoKit's.
+        directory: Where the chain is kept, if not in your user data.
+    """
+    from algochat.cli.service import Options, Service
+
+    asked: dict[str, Any] = {
+        "consensus": consensus,
+        "block_time": block_time,
+        "faults": faults,
+        "seed": seed,
+        "real_money": real_money or None,
+        "host": host,
+        "ports": ports,
+    }
+    service = Service(directory)
+    running = await service.running()
+    given = {name: value for name, value in asked.items() if value is not None}
+    options = replace(running.options if running else Options(), **given)
+    if not running or options != running.options:
+        with context.progress("Starting the localnet"):
+            await service.stop()
+            try:
+                running = await service.start(options)
+            except BadInput:
+                if running:  # a slip in one option must not take it away from its users
+                    await service.start(running.options)
+                raise
+    return _describe(running, service.directory)
+
+
+async def stop(*, directory: _Directory = None, context: Common) -> Stopped:
+    """Stop the localnet that runs in the background. Its chain is kept.
+
+    Args:
+        directory: As given to start.
+    """
+    from algochat.cli.service import Service
+
+    service = Service(directory)
+    return Stopped(await service.stop() is not None, service.directory)
+
+
+async def status(*, directory: _Directory = None, context: Common) -> Status:
+    """Say whether a localnet is running, and where. This starts nothing.
+
+    Args:
+        directory: As given to start.
+    """
+    from algochat.cli.service import Service
+
+    service = Service(directory)
+    if running := await service.running():
+        described = _describe(running, service.directory)
+        return await _with_round(described) or described
+    other = None if directory else await _other_node(None)
+    return other or Status(running=False, directory=service.directory)
+
+
+async def reset(*, directory: _Directory = None, context: Common) -> Reset:
+    """Erase the localnet's chain. If it is running, it starts again on a new one.
+
+    Agents keep their keys, and start afresh on the new chain.
+
+    Args:
+        directory: As given to start.
+    """
+    from algochat.cli.service import Service
+    from localnet import erase_chain
+
+    service = Service(directory)
+    was = await service.stop()
+    if not was and not directory and await _other_node(None):
+        message = "The node that is running is not ours to reset"
+        raise BadInput("other_node", message, "Use `algokit localnet reset`, or stop that node")
+    with _explained("reset"):
+        erase_chain(service.directory)
+    if not was:
+        return Reset(running=False, directory=service.directory)
+    return Reset(**vars(_describe(await service.start(was.options), service.directory)))
+
+
+def _describe(running: "Running", directory: Path | None) -> Status:
+    options = running.options
+    return Status(
+        running=True,
+        network=running.network,
+        share=options.host and _for_the_team(running.network, options.host),
+        directory=directory,
+        pid=running.pid,
+        block_time=options.block_time,
+        faults=options.faults and f"{options.faults},seed={options.seed}",
+    )
+
+
+def _for_the_team(text: str, host: str) -> str:
+    """Without kmd. If it listens on every address, others know this machine by its name."""
+    import socket
+    from urllib.parse import urlsplit
+
+    from algochat.chain.network import Network
+
+    network = Network.of(text)
+    algod, indexer = (
+        f"http://{socket.gethostname()}:{urlsplit(url).port}" if host in ("0.0.0.0", "::") else url
+        for url in (network.algod_url, network.indexer_url)
+    )
+    return Network(algod, indexer, network.token).as_text()
+
+
+async def _other_node(ports: str | None) -> Status | None:
+    """The node that already answers where ours would."""
+    from algochat.chain.network import localnet_ports
+    from algochat.cli.service import listens
+
+    chosen = localnet_ports(ports)
+    urls = [f"http://127.0.0.1:{port}" for port in chosen]
+    if not (all(chosen) and await listens(urls[0])):
+        return None
+    return await _with_round(Status(running=True, ours=False, network=",".join(urls)))
+
+
+async def _with_round(status: Status) -> Status | None:
+    """None if no Algorand node answers in a moment."""
+    import asyncio
+
+    from algochat.chain.connection import connect
+    from algochat.chain.network import Network
+
+    with suppress(NodeUnavailable, TimeoutError):
+        async with asyncio.timeout(2), connect(Network.of(status.network)) as chain:
+            return replace(status, round=chain.follower.round, genesis_id=chain.genesis.id)
+    return None
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    from localnet import LocalnetError
+
+    try:
+        yield
     except LocalnetError as error:
-        fix = (
-            "Stop what is using it, or pass --free-ports"
-            if error.code == "port_taken"
-            else error.fix
-        )
-        raise BadInput(error.code, f"Cannot start the localnet: {error}", fix.rstrip(".")) from None
-    return Stopped(urls)
+        fix = _FIXES.get(error.code, error.fix.rstrip("."))
+        raise BadInput(error.code, f"Cannot {action} the localnet: {error}", fix) from None
 
 
-OPERATIONS = (Operation("localnet run", run),)
+_FIXES = {
+    "port_taken": "Stop the program that is using it, or pass --ports 0,0,0",
+    "other_chain": "Leave that option out, or first run `algochat localnet reset`",
+}
+
+OPERATIONS = (
+    Group("localnet", "Run a free Algorand network on this machine."),
+    Operation("localnet start", start),
+    Operation("localnet stop", stop),
+    Operation("localnet status", status),
+    Operation("localnet reset", reset),
+    Operation("localnet run", run),
+)

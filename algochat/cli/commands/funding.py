@@ -1,0 +1,93 @@
+"""Gets money to an agent: from a localnet's dispenser, or from a person."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from algochat.cli.context import Common, Context
+from algochat.cli.operation import Exit, Operation
+from algochat.errors import Timeout
+from algochat.units import format_amount, parse_amount, parse_duration
+
+_FREE_DEFAULT = "100 ALGO"
+_PAID_DEFAULT = "1 ALGO"  # about a thousand short messages
+
+
+@dataclass(frozen=True)
+class Funded:
+    address: str
+    balance_microalgos: int
+    needed_microalgos: int  # what someone has yet to send
+    genesis_id: str
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.UNDECIDED if self.needed_microalgos else Exit.OK
+
+    def show(self, context: Context) -> None:
+        held = format_amount(self.balance_microalgos)
+        if not self.needed_microalgos:
+            context.say(f"{self.address} now holds {held}")
+            return
+        needed = (format_amount(self.needed_microalgos), "bold")
+        context.say("Send ", needed, f" on {self.genesis_id} to this address, which holds {held}:")
+        context.say((self.address, "bold"))
+
+
+async def fund(
+    amount: str | None = None,
+    /,
+    *,
+    to: str | None = None,
+    wait: Annotated[bool, Parameter(negative=())] = False,
+    timeout: str = "15m",
+    context: Common,
+) -> Funded:
+    """Give the agent free money on a localnet. Elsewhere, print what to send it, and where.
+
+    Args:
+        amount: Such as "5 ALGO". On a localnet it is added, and the default is 100 ALGO. Elsewhere
+            it is what the agent should have to spend, and the default is 1 ALGO.
+        to: An address or an agent of this home, if not the agent in use.
+        wait: Wait until the money that is needed has arrived.
+        timeout: How long to wait, such as 90s or 2h.
+    """
+    import asyncio
+
+    from algochat.address import parse_address
+    from algochat.chain.connection import connect
+    from algochat.chain.dispenser import dispense
+
+    gift, wanted = (parse_amount(amount or usual) for usual in (_FREE_DEFAULT, _PAID_DEFAULT))
+    seconds = parse_duration(timeout)
+    address = parse_address(context.addresses().get(to, to)) if to else context.whoami()[1]
+    async with connect(await context.find_network()) as chain:
+        given = await dispense(chain, address, gift)
+
+        async def look() -> Funded:
+            account = await chain.algod.account(address)
+            needed = 0 if given else max(0, wanted - account.spendable)
+            return Funded(address, account.amount, needed, chain.genesis.id)
+
+        round_, found = chain.follower.round, await look()
+        if not (wait and found.needed_microalgos):
+            return found
+        found.show(context)
+        try:
+            with context.progress("Waiting for the money"):
+                async with asyncio.timeout(seconds):
+                    while found.needed_microalgos:
+                        await chain.follower.wait_past(round_)
+                        round_, found = chain.follower.round, await look()
+        except TimeoutError:
+            fix = (
+                f"Send {format_amount(found.needed_microalgos)} to {address} on {found.genesis_id}"
+            )
+            raise Timeout(
+                "timeout", f"The money did not come in {seconds:,} seconds", fix
+            ) from None
+        return found
+
+
+OPERATIONS = (Operation("fund", fund),)

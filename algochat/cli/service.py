@@ -1,0 +1,233 @@
+"""The localnet as a background service: `algochat localnet run --dir`, detached.
+
+The process that runs a directory's chain holds that directory's lock, which the system lets go
+of however it dies. Once it is serving, it writes a record of where. The record counts only while
+the lock is held, so a stale one never sends a signal to a process that has inherited its number.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+from algochat.agent import settings
+from algochat.chain.network import (
+    LOCALNET_RECORD,
+    Network,
+    localnet_directory,
+    localnet_ports,
+    means_localnet,
+)
+from algochat.errors import BadInput, NodeUnavailable
+from algochat.files import explained, make_private_directory, write_private
+from algochat.store.lock import Lock
+
+if TYPE_CHECKING:
+    from localnet import Localnet
+
+_FORMAT = 1
+_PATIENCE_SECONDS = 30  # for a start or a stop, on a machine that is very busy
+_GLANCE_SECONDS = 0.5  # outlasts anyone who takes the lock only to see whether it is free
+_MAIN = "import sys; from algochat.cli import main; sys.exit(main())"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Those of `localnet run`, by their names there."""
+
+    ports: str | None = None
+    consensus: str | None = None
+    block_time: float = 0
+    faults: str | None = None
+    seed: int = 0
+    real_money: bool = False
+    host: str | None = None
+
+    def localnet(self, directory: Path | None) -> "Localnet":
+        from localnet import Faults, Localnet
+
+        return Localnet(
+            ports=localnet_ports(self.ports),
+            consensus=self.consensus,
+            block_time=self.block_time,
+            faults=Faults.parse(self.faults or "", seed=self.seed),
+            real_money=self.real_money,
+            host=self.host,
+            directory=directory,
+        )
+
+    def arguments(self) -> list[str]:
+        given = asdict(replace(self, ports=",".join(map(str, localnet_ports(self.ports)))))
+        return [
+            f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
+            for name, value in given.items()
+            if value
+        ]
+
+
+class Running(NamedTuple):
+    pid: int
+    network: str
+    options: Options
+
+
+async def reach(network: str | None) -> Network:
+    """The network that a command is to use. If that is the localnet, something answers there."""
+    if means_localnet(network or settings.variable("NETWORK")):
+        service = Service()
+        if not await service.running() and not await listens(_usual_algod()):
+            await service.start(Options())
+            if sys.stderr and sys.stderr.isatty():
+                print("Started the localnet. `algochat localnet stop` ends it.", file=sys.stderr)
+    return settings.find_network(network)
+
+
+class Service:
+    def __init__(self, directory: Path | None = None) -> None:
+        self.directory = (directory or localnet_directory()).absolute()
+        self._lock_file = self.directory / "localnet.lock"
+        self._lock = Lock(self._lock_file)
+        self._record = self.directory / LOCALNET_RECORD
+        self._log = self.directory / "localnet.log"
+
+    async def running(self) -> Running | None:
+        """If it is just starting or stopping, this waits to see how that ends."""
+        async for _ in _attempts(_PATIENCE_SECONDS):
+            if self._is_free():
+                return None
+            if (found := self._read()) and await listens(Network.of(found.network).algod_url):
+                return found
+        raise self._stuck("holds its lock, but does not answer")
+
+    async def start(self, options: Options) -> Running:
+        """Return once it serves. If another command has just started it, that will do."""
+        with self._writable(), self._log.open("ab") as log:
+            child = subprocess.Popen(  # noqa: ASYNC220  asyncio's would be killed with the loop
+                [
+                    *(sys.executable, "-P", "-c", _MAIN, "localnet", "run", "--json"),
+                    *(f"--dir={self.directory}", *options.arguments()),
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=self.directory,
+                env={k: v for k, v in os.environ.items() if not k.startswith("ALGOCHAT_")},
+                start_new_session=True,
+            )
+        assert child.stdout
+        with child.stdout as pipe:
+            line = b""
+            try:
+                with suppress(TimeoutError):
+                    line = await asyncio.wait_for(
+                        asyncio.to_thread(pipe.readline), _PATIENCE_SECONDS
+                    )
+            finally:
+                if not line:
+                    child.kill()  # which also frees the thread
+        error = json.loads(line).get("error") if line else None
+        if error or not line:
+            await asyncio.to_thread(child.wait)
+        else:
+            child.returncode = 0  # it is meant to outlive us, so Popen need not warn that it does
+        if error and error["code"] != "already_running":
+            raise BadInput(error["code"], error["message"], error["fix"])
+        if found := await self.running():
+            return found
+        raise BadInput(**error) if error else self._stuck("did not start")
+
+    async def stop(self) -> Running | None:
+        """What was running, if anything. Its chain stays."""
+        if found := await self.running():
+            for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+                with suppress(ProcessLookupError):
+                    os.kill(found.pid, number)
+                async for _ in _attempts(_PATIENCE_SECONDS / 6):
+                    if self._is_free() or ((now := self._read()) and now.pid != found.pid):
+                        return found
+            raise self._stuck("does not stop")
+        return None
+
+    @asynccontextmanager
+    async def hold(self) -> AsyncIterator[Callable[[Running], None]]:
+        """Be the service for the length of the block. This yields the way to say so."""
+        with self._writable():
+            async for _ in _attempts(_GLANCE_SECONDS):
+                if self._lock.acquire():
+                    break
+            else:
+                message = f"A localnet is already running in {self.directory}"
+                raise BadInput("already_running", message, "Use it, or `algochat localnet stop`")
+
+        def announce(running: Running) -> None:
+            record = running._asdict() | {"format": _FORMAT, "options": asdict(running.options)}
+            write_private(self._record, json.dumps(record).encode())
+
+        try:
+            self._record.unlink(missing_ok=True)
+            yield announce
+        finally:
+            self._record.unlink(missing_ok=True)
+            self._lock.release()
+
+    def _is_free(self) -> bool:
+        if not self._lock_file.exists():
+            return True
+        if not self._lock.acquire():
+            return False
+        try:
+            self._record.unlink(missing_ok=True)  # left by a process that was killed
+        finally:
+            self._lock.release()
+        return True
+
+    def _read(self) -> Running | None:
+        with suppress(FileNotFoundError):
+            record = json.loads(self._record.read_bytes())
+            return Running(record["pid"], record["network"], Options(**record["options"]))
+        return None
+
+    @contextmanager
+    def _writable(self) -> Iterator[None]:
+        fix = "Choose another directory with --dir or ALGOCHAT_LOCALNET_DIR"
+        with explained(f"keep the localnet in {self.directory}", fix):
+            make_private_directory(self.directory)
+            yield
+
+    def _stuck(self, what: str) -> NodeUnavailable:
+        return NodeUnavailable("localnet_failed", f"The localnet {what}", f"See {self._log}")
+
+
+def _usual_algod() -> str | None:
+    port = localnet_ports()[0]
+    return f"http://127.0.0.1:{port}" if port else None
+
+
+async def listens(url: str | None) -> bool:
+    """Whether anything listens there."""
+    if not url:
+        return False
+    try:
+        _, writer = await asyncio.open_connection(urlsplit(url).hostname, urlsplit(url).port)
+    except OSError:
+        return False
+    writer.close()
+    return True
+
+
+async def _attempts(seconds: float) -> AsyncIterator[None]:
+    """One at once, and more until the time is up."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+        yield
