@@ -18,6 +18,7 @@ from localnet.dispenser import Dispenser
 from localnet.errors import LocalnetError, bad_option
 from localnet.faults import Faults
 from localnet.ledger import CONSENSUS, Genesis, Refusal
+from localnet.ledger.block import FIRST_TRANSACTION_COUNTER
 from localnet.ledger.encoding import MAX_UINT64, decode_address
 from localnet.listening import LOOPBACK, listen, url_of
 from localnet.node import Node
@@ -116,6 +117,11 @@ class Localnet:
     @property
     def round(self) -> int:
         return self._started().node.ledger.round
+
+    @property
+    def transactions(self) -> int:
+        """How many have been confirmed."""
+        return self._started().node.ledger.last.counter - FIRST_TRANSACTION_COUNTER
 
     @property
     def faults(self) -> Faults:

@@ -9,13 +9,13 @@ from localnet.ledger.encoding import Fields, canonical, digest, pack, unpack
 from localnet.ledger.state import Account, Changes, State
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["FEE_SINK", "REWARDS_POOL", "Block", "Entry", "Genesis", "Header"]
+__all__ = ["FEE_SINK", "FIRST_TRANSACTION_COUNTER", "REWARDS_POOL", "Block", "Entry", "Genesis", "Header"]
 
 # Nobody holds a key for either, so the rules on spending from them never come into play.
 FEE_SINK = digest(b"localnet fee sink")
 REWARDS_POOL = digest(b"localnet rewards pool")
 
-_FIRST_TRANSACTION_COUNTER = 1000  # where a new network starts; asset ids are drawn from it
+FIRST_TRANSACTION_COUNTER = 1000  # where a new network starts; asset ids are drawn from it
 _REWARDS_REFRESH_ROUND = 500_000  # no rewards are paid, but block readers require the field
 
 
@@ -96,7 +96,7 @@ class Block(NamedTuple):
             "rwcalr": _REWARDS_REFRESH_ROUND,
             "rwd": REWARDS_POOL,
             "seed": genesis.hash,
-            "tc": _FIRST_TRANSACTION_COUNTER,
+            "tc": FIRST_TRANSACTION_COUNTER,
             "ts": genesis.timestamp,
         }
         changes = Changes(nothing)

@@ -124,6 +124,11 @@ def _transfer(txn: Transaction, draft: Changes) -> Entry:
 
 def _opt_out(draft: Changes, asset_id: int, holder: bytes, heir: bytes) -> int:
     """Works on a destroyed asset too, or its holders could never free their minimum balance."""
+    if not draft.account(holder).holdings:
+        raise Refusal(
+            f"cannot close asset holding on account {encode_address(holder)} : "
+            f"account is not opted in asset {asset_id}"
+        )
     asset = draft.asset(asset_id)
     creator = asset and asset.creator
     if holder == creator:
@@ -180,7 +185,7 @@ def _check_role(txn: Transaction, asset: Asset, key: str, role: str) -> None:
     if txn.sender != (rightful := asset.params.get(key, ZERO_ADDRESS)):
         raise Refusal(
             f"{role} not allowed: "
-            f"sender {encode_address(txn.sender)} != {role} {encode_address(rightful)}"
+            f"sender {encode_address(txn.sender)}, {role} {encode_address(rightful)}"
         )
 
 
