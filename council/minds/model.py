@@ -24,7 +24,7 @@ FALLBACK_SECONDS = 120.0  # a model that hangs must leave the next one time with
 
 
 class ModelMind(PromptedMind):
-    """`model` is a name such as "openai:gpt-5", an Endpoint, a pydantic-ai Model, or a list.
+    """`model` is a name such as "openai:gpt-6.1-sol", an Endpoint, a pydantic-ai Model, or a list.
 
     Each call goes to the first in the list that works. Raises BadInput if none can be set up.
     """

@@ -137,7 +137,7 @@ def _cannot_use(name: str, error: Exception) -> BadInput:
         if variables and not any(map(os.environ.get, variables)):
             return BadInput("bad_model", f"There is no key for {name}", f"Set {variables[0]}")
     why = str(error).rstrip(".?").removesuffix(f": {name}")
-    fix = "Give provider:name, such as anthropic:claude-sonnet-4-5 or ollama:qwen3"
+    fix = "Give provider:name, such as anthropic:claude-sonnet-5-6 or ollama:qwen3"
     return BadInput("bad_model", f"Cannot use the model {name}: {why}", fix)
 
 
