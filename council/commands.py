@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from algochat.cli import Common, Context, Operation, Result, read_text
+from council.served import command as served
 
 if TYPE_CHECKING:
     from council.outcome import Outcome
@@ -74,4 +75,4 @@ async def verify(file: Annotated[Path, Input], /, *, context: Common) -> Verifie
     return Verified(transcript.verify(read_text(file, "the transcript", MAX_TRANSCRIPT_BYTES)))
 
 
-OPERATIONS = (Operation("demo", demo), Operation("council verify", verify))
+OPERATIONS = (Operation("demo", demo), Operation("council verify", verify), *served.OPERATIONS)
