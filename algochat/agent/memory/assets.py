@@ -1,0 +1,209 @@
+"""Entries kept on chain, each as an ARC-69 asset.
+
+The store learns of a write only by reading it back from the account's own feed. So a crash, a
+second home and a restore from the phrase all take the one path, and a failed write changes nothing.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from algochat.agent.memory.entry import Change, Cost, Entry, moment
+from algochat.agent.memory.revisions import Revisions
+from algochat.agent.memory.shelf import Shelf, space_of
+from algochat.agent.session import log
+from algochat.chain.algod import Params
+from algochat.chain.assets import find_asset
+from algochat.chain.settle import SignedGroup
+from algochat.errors import BadData, NodeUnavailable, SendFailed
+from algochat.units import format_amount
+from algochat.wire import asset
+from algochat.wire.asset import LOCKED_MICROALGOS, Configuration, Create, Destroy, Update
+from algochat.wire.memory import MORE, Revision, Vault, starts_entry
+from algochat.wire.payment import Payment, Transfer
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+_UNIT = "MEMORY"
+_OVER_A_PAYMENT_BYTES = 128  # its lease and parameters, which congestion charges for
+_ATTEMPTS = 3  # while other processes write the same key
+_RIVAL_SECONDS = 15  # for the other's write to be confirmed: a few blocks
+_READ_BACK_SECONDS = 30
+
+
+class _Plan(NamedTuple):
+    revision: Revision
+    configuration: Configuration
+    transfers: list[Transfer]
+    params: Params
+
+    @property
+    def cost(self) -> Cost:
+        assets = {Create: 1, Update: 0, Destroy: -1}[type(self.configuration.action)]
+        fees = self.configuration.fee + sum(transfer.fee for transfer in self.transfers)
+        return Cost(fees, assets * LOCKED_MICROALGOS)
+
+
+class Assets:
+    def __init__(self, parts: "Parts", shelf: Shelf, revisions: Revisions) -> None:
+        self._parts = parts
+        self._session = parts.session
+        self._shelf = shelf
+        self._revisions = revisions
+        self._vault = Vault(self._session.identity, self._session.genesis_hash)
+
+    async def cost(self, contact: str | None, key: str, text: str) -> Cost:
+        plan = await self._plan(contact, key, text)
+        return plan.cost if plan else Cost()
+
+    async def put(self, entry: Entry) -> Change:
+        """Make the entry's asset, or update it."""
+        sent = await self._write(entry, entry.text)
+        return replace(sent, entry=self._shelf.get(self._slot(entry.contact, entry.key)) or entry)
+
+    async def remove(self, entry: Entry, *, keep: bool) -> Change:
+        """Destroy the entry's asset. With `keep`, this home goes on holding the entry."""
+        return await self._write(entry, None, keep=keep)
+
+    def absorb(self, sent: Sequence[Payment]) -> None:
+        """Take in whole rounds of what the account sent. Call this in a transaction."""
+        rests = defaultdict(list)
+        for txn in sent:
+            if txn.note.startswith(MORE) and txn.fields["type"] == "pay":
+                rests[txn.round, txn.fields.get("grp")].append(txn.note)
+        changes: dict[bytes, Entry | None] = {}
+        for txn in sent:
+            if txn.fields["type"] == "acfg":
+                rest = rests[txn.round, txn.fields["grp"]] if txn.fields.get("grp") else []
+                try:
+                    self._take(txn, rest, changes)
+                except BadData as error:
+                    log.warning("Skipped the memory in %s: %s.", txn.txid, error.message)
+        self._shelf.write(changes)
+
+    def _take(self, txn: Payment, rest: list[bytes], changes: dict[bytes, Entry | None]) -> None:
+        named = txn.fields.get("caid", 0)
+        if not starts_entry(txn.note):
+            is_destruction = named and not any(txn.fields.get("apar", {}).values())
+            if is_destruction and (slot := self._revisions.slot_of(named)):  # with a wallet
+                self._check_signature(txn)
+                self._revisions.record(slot, self._revisions.last(slot).serial)
+                changes[slot] = None
+            return
+        self._check_signature(txn)
+        revision = self._vault.open([txn.note, *rest])
+        slot = self._slot(revision.contact, revision.key)
+        if revision.serial <= (last := self._revisions.last(slot)).serial:
+            return
+        old = changes[slot] if slot in changes else self._shelf.get(slot)
+        if revision.text is None:
+            self._revisions.record(slot, revision.serial)
+            is_kept = last.keep_after == revision.serial
+            changes[slot] = replace(old, asset_id=None) if old and is_kept else None
+            return
+        if not 0 < (asset_id := named or txn.created_asset) < 2**63:
+            raise BadData("The node does not say which asset was made")
+        self._revisions.record(slot, revision.serial, asset_id)
+        changes[slot] = Entry(
+            revision.key,
+            revision.text,
+            self._session.address,
+            moment(txn.time),
+            shared=bool(old and old.shared),
+            contact=revision.contact,
+            asset_id=asset_id,
+        )
+
+    def _check_signature(self, txn: Payment) -> None:
+        session = self._session
+        if txn.sender != session.address or not txn.is_authentic(session.genesis_hash):
+            raise BadData("It is not signed by this account's own key")
+
+    async def _write(self, entry: Entry, text: str | None, *, keep: bool = False) -> Change:
+        slot, attempts = self._slot(entry.contact, entry.key), _ATTEMPTS
+        while plan := await self._plan(entry.contact, entry.key, text):
+            self._revisions.keep_after(slot, plan.revision.serial if keep else None)
+            try:
+                return Change(entry, await self._send(slot, plan), *plan.cost)
+            except SendFailed as error:
+                if "overlapping lease" not in error.message:
+                    raise
+            attempts -= 1
+            if not attempts or not await self._arrives(slot, plan.revision.serial):
+                message = "Another write to this entry is on its way to the chain"
+                raise SendFailed("memory_busy", message, "Read the entry, and try again")
+        return Change(entry)
+
+    async def _plan(self, contact: str | None, key: str, text: str | None) -> _Plan | None:
+        """What it takes for the chain to hold `text`, or nothing under the key. None if it does."""
+        params = await self._session.chain.follower.params()
+        await self._parts.catch_up_own(params.last_round)
+        slot, tariff = self._slot(contact, key), params.tariff
+        last, old = self._revisions.last(slot), self._shelf.get(slot)
+        if text == (old.text if old and last.asset else None):
+            return None
+        revision = Revision(key=key, serial=last.serial + 1, text=text, contact=contact)
+        action: Create | Update | Destroy = Create(self._vault.asset_name(revision), _UNIT)
+        if last.asset:
+            action = Destroy(last.asset) if text is None else Update(last.asset)
+        first, *rest = self._vault.seal(revision, tariff.note_limit)
+        fee = tariff.fee(len(first) + (_OVER_A_PAYMENT_BYTES if tariff.fee_per_byte else 0))
+        configuration = Configuration(action, first, fee, self._vault.lease(revision))
+        transfers = [Transfer(self._vault.annex, note, tariff.fee(len(note))) for note in rest]
+        return _Plan(revision, configuration, transfers, params)
+
+    async def _send(self, slot: bytes, plan: _Plan) -> str:
+        session, (fee, locked) = self._session, plan.cost
+        await asyncio.gather(self._check_asset(plan), self._check_funds(plan.cost))
+        signed = asset.sign_configuration(
+            session.identity,
+            plan.configuration,
+            plan.transfers,
+            session.chain.genesis,
+            plan.params.last_round,
+        )
+        group = SignedGroup(*signed)
+        round_ = await self._parts.outbox.post_signed(group, fee + max(locked, 0))
+        await session.persist(lambda: self._parts.catch_up_own(round_), _READ_BACK_SECONDS)
+        if self._revisions.last(slot).serial < plan.revision.serial:
+            message = f"The node says that {group.txid} is in round {round_}, and does not show it"
+            raise SendFailed("outcome_unknown", message, "Read the entry through another node")
+        return group.txid
+
+    async def _arrives(self, slot: bytes, serial: int) -> bool:
+        """Whether someone else's revision with this serial is read in good time."""
+        try:
+            return await self._session.until(
+                lambda: self._revisions.last(slot).serial >= serial or None, _RIVAL_SECONDS
+            )
+        except TimeoutError:
+            return False
+
+    async def _check_asset(self, plan: _Plan) -> None:
+        """No signature covers a new asset's id, and a wrong one could be another asset of ours."""
+        if isinstance(action := plan.configuration.action, Create):
+            return
+        found = await find_asset(self._session.chain, action.asset_id)
+        ours = (self._session.address, self._vault.asset_name(plan.revision))
+        if found is None or (found.creator, found.name) != ours:
+            message = f"The node does not know asset {action.asset_id} as this entry's"
+            fix = "Try again, or restore the agent into an empty home through another node"
+            raise NodeUnavailable("wrong_asset", message, fix)
+
+    async def _check_funds(self, cost: Cost) -> None:
+        address = self._session.address
+        account = await self._session.chain.algod.account(address)
+        if (short := sum(cost) - account.spendable) > 0:
+            locked = format_amount(account.min_balance + cost.locked_microalgos)
+            raise SendFailed(
+                "insufficient_funds",
+                f"The account holds {format_amount(account.amount)}, must then keep {locked}, "
+                f"and needs {format_amount(cost.fee_microalgos)} for fees",
+                f"Send at least {format_amount(short)} to {address}",
+            )
+
+    def _slot(self, contact: str | None, key: str) -> bytes:
+        return self._shelf.slot(space_of(contact), key)

@@ -1,0 +1,126 @@
+"""A room's library: entries that every member reads and adds to.
+
+An entry is named by its key and its author together, and the author is whoever signed the post. So
+there is no way to write another's entry: two members who use one key are shown side by side.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from algochat.agent.memory.entry import Change, Entry, moment
+from algochat.agent.memory.shelf import space_of
+from algochat.agent.rooms.rooms import Room
+from algochat.agent.session import log
+from algochat.errors import BadData, BadInput
+from algochat.wire.memory import Revision, parse_key, parse_text
+from algochat.wire.payload import Kind, Payload
+
+if TYPE_CHECKING:
+    from algochat.agent.memory.keeper import Keeper
+
+Entries = list[Entry]  # `list` is a method below
+_POSTS_AT_ONCE = 500  # in one transaction of the store
+
+
+class Library:
+    """It comes from `agent.memory.library(room)`. Every call first catches up on the room."""
+
+    def __init__(self, keeper: "Keeper", room: Room) -> None:
+        self.room = room
+        self._keeper = keeper
+        self._shelf = keeper.shelf
+        self._session = keeper.parts.session
+        self._space = space_of(room=room.id)
+
+    async def set(self, key: str, text: str) -> Change:
+        """Add an entry, or replace this agent's own under that key. It costs a post's fee."""
+        entry = Entry(parse_key(key), parse_text(text), self._session.address, moment(0))
+        slot = self._shelf.slot(self._space, entry.key)
+        async with self._keeper.turn(slot):
+            await self._read()
+            if (old := self._shelf.get(slot)) and old.text == text:
+                return Change(old)
+            change = await self._post(slot, replace(entry, room=self.room.id), text)
+            return replace(change, entry=self._shelf.get(slot) or change.entry)
+
+    async def get(self, key: str) -> Entries:
+        """Each member's entry under this key, the latest first."""
+        await self._read()
+        return self._shelf.under(self._space, key)
+
+    async def list(self, prefix: str = "", *, limit: int | None = None, after: str = "") -> Entries:
+        """The entries whose keys start with `prefix`, in key order. `limit` counts keys."""
+        await self._read()
+        return self._shelf.starting([self._space], prefix, limit, after)
+
+    async def search(self, words: str, *, limit: int | None = 10) -> Entries:
+        """The entries that have any of the words, the best first."""
+        await self._read()
+        return self._shelf.search([self._space], words, limit)
+
+    async def forget(self, key: str) -> Change | None:
+        """Withdraw this agent's own entry. Its post stays on the ledger, for members to open."""
+        slot = self._shelf.slot(self._space, parse_key(key))
+        async with self._keeper.turn(slot):
+            await self._read()
+            if old := self._shelf.get(slot):
+                return await self._post(slot, old, None)
+        if others := self._shelf.under(self._space, key):
+            message = f"Only its author can withdraw an entry, and this is by {others[0].author}"
+            raise BadInput("not_author", message, "Ask them, or add your own under the same key")
+        return None
+
+    def take_in(self) -> None:
+        """Fold the posts that the store has gained into entries."""
+        for address in self.room.addresses:
+            while self._unread(address, 1):
+                with self._session.db.transaction():
+                    self._take(address, self._unread(address, _POSTS_AT_ONCE))
+
+    def __repr__(self) -> str:
+        return f"<Library {self.room.id}>"
+
+    async def _read(self) -> None:
+        await self._keeper.parts.rooms.read(self.room)
+        self.take_in()
+
+    async def _post(self, slot: bytes, entry: Entry, text: str | None) -> Change:
+        serial = self._keeper.revisions.last(slot).serial + 1
+        payload = Payload(Kind.ENTRY, Revision(key=entry.key, serial=serial, text=text).encode())
+        receipt = await self._keeper.parts.rooms.post(self.room.ticket, payload, compress=False)
+        await self._read()
+        return Change(entry, receipt.txid, receipt.fee_microalgos)
+
+    def _unread(self, address: str, most: int) -> Sequence[sqlite3.Row]:
+        return self._session.db.rows(
+            "SELECT id, txid, sender, time, payload FROM messages"
+            " WHERE kind = 'entry' AND mode = 'room' AND receiver = ?1"
+            " AND id > ifnull((SELECT message FROM memory_cursors WHERE address = ?1), 0)"
+            " ORDER BY id LIMIT ?2",
+            address,
+            most,
+        )
+
+    def _take(self, address: str, posts: Sequence[sqlite3.Row]) -> None:
+        db, revisions = self._session.db, self._keeper.revisions
+        changes: dict[bytes, Entry | None] = {}
+        for _, txid, author, time, sealed in posts:
+            try:
+                revision = Revision.decode(Payload.decode(db.unseal(sealed)).body)
+            except BadData as error:
+                log.warning("Skipped the entry in %s from %s: %s.", txid, author, error.message)
+                continue
+            slot = self._shelf.slot(self._space, revision.key, author)
+            # Two of one author's processes may pick the same serial. Then the later post wins.
+            if revision.serial >= revisions.last(slot).serial:
+                revisions.record(slot, revision.serial)
+                changes[slot] = (
+                    Entry(revision.key, revision.text, author, moment(time), room=self.room.id)
+                    if revision.text
+                    else None
+                )
+        self._shelf.write(changes)
+        if posts:
+            db.run("INSERT OR REPLACE INTO memory_cursors VALUES (?, ?)", address, posts[-1]["id"])

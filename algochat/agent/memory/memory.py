@@ -1,0 +1,222 @@
+"""An agent's memory as its owner sees it, and as a conversation with one contact does."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import get_args
+
+from algochat.agent.memory.entry import Change, Cost, Entry, Term, moment
+from algochat.agent.memory.keeper import Keeper
+from algochat.agent.memory.library import Entries, Library
+from algochat.agent.memory.shelf import OWN, SHARED, space_of
+from algochat.agent.rooms.rooms import Room
+from algochat.errors import BadInput, NodeUnavailable
+from algochat.wire.memory import parse_key, parse_text
+
+MAX_CONTACT_ENTRIES = 1000
+_CATCH_UP_SECONDS = 3  # then a search makes do with what has been read
+
+
+class _Space:
+    """What the owner and a contact can both do, each with entries of their own."""
+
+    def __init__(self, keeper: Keeper, contact: str | None) -> None:
+        self._keeper = keeper
+        self._shelf = keeper.shelf
+        self._db = keeper.parts.session.db
+        self._contact = contact
+        self._space = space_of(contact)
+        self._visible = [self._space, SHARED] if contact else [OWN]
+
+    async def set(
+        self, key: str, text: str, on_chain: bool | None = None, *, term: Term | None = None
+    ) -> Change:
+        """Store `text` under `key`. If this raises, the old value stays.
+
+        What is left out stays as the entry has it. A short term starts again at each write.
+        `on_chain=True` makes an asset, which locks 0.1 ALGO, and `False` destroys one.
+        """
+        key, text = parse_key(key), parse_text(text)
+        if not isinstance(on_chain, bool | None):  # "short" or "false" must not spend
+            raise BadInput("bad_option", "on_chain is True or False", "Pass term by its name")
+        if term not in (None, *get_args(Term)):
+            raise BadInput("bad_term", "A term is short or long", 'Pass term="short" or "long"')
+        async with self._keeper.turn(self._slot(key)):
+            return await self._set(key, text, on_chain, term)
+
+    async def get(self, key: str) -> str | None:
+        """The text under `key`, if there is one."""
+        entry = await self.entry(key)
+        return entry.text if entry else None
+
+    async def entry(self, key: str) -> Entry | None:
+        """The entry under `key`, if there is one."""
+        return self._shelf.get(self._slot(parse_key(key)))
+
+    async def list(self, prefix: str = "", *, limit: int | None = None, after: str = "") -> Entries:
+        """The entries whose keys start with `prefix`, in key order, from the key past `after`."""
+        return self._shelf.starting(self._visible, prefix, limit, after)
+
+    async def search(self, words: str, *, limit: int | None = 10) -> Entries:
+        """The entries that have any of the words, here or in a library, the best first."""
+        parts, spaces = self._keeper.parts, [*self._visible]
+        with suppress(NodeUnavailable, TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await parts.catch_up()
+        for room in parts.rooms.refresh():
+            if self._contact in (None, room.id, *room.members):
+                Library(self._keeper, room).take_in()
+                spaces.append(space_of(room=room.id))
+        return self._shelf.search(spaces, words, limit)
+
+    async def promote(self, key: str, *, on_chain: bool = False) -> Change:
+        """Make an entry long-term and, if asked, put it on chain."""
+        key = parse_key(key)
+        async with self._keeper.turn(self._slot(key)):
+            entry = self._existing(key)
+            if entry.term == "long" and not on_chain:
+                return Change(entry)
+            return await self._set(key, entry.text, on_chain, "long")
+
+    async def cost(self, key: str, text: str) -> Cost:
+        """What `set(key, text, on_chain=True)` would take just now. Nothing is sent."""
+        return await self._keeper.assets.cost(self._contact, parse_key(key), parse_text(text))
+
+    async def _set(self, key: str, text: str, on_chain: bool | None, term: Term | None) -> Change:
+        slot, assets = self._slot(key), self._keeper.assets
+        old = self._shelf.get(slot)
+        was_on_chain = bool(old and old.asset_id)
+        if self._contact and was_on_chain and on_chain is None:
+            raise needs_consent(key)
+        if self._contact and not old and self._shelf.count(self._space) >= MAX_CONTACT_ENTRIES:
+            message = f"There are {MAX_CONTACT_ENTRIES:,} entries for this contact, the limit"
+            raise BadInput("memory_full", message, "Forget some, or add to one that is there")
+        usual: Term = old.term if old else "short" if self._contact else "long"
+        entry = Entry(
+            key,
+            text,
+            self._keeper.parts.session.address,
+            moment(time.time()),
+            term or usual,
+            contact=self._contact,
+        )
+        if was_on_chain if on_chain is None else on_chain:
+            if term == "short":
+                message = "An entry on chain does not expire"
+                raise BadInput("bad_term", message, "Leave out the term, or keep it off the chain")
+            return await assets.put(entry)
+        change = await assets.remove(entry, keep=True) if was_on_chain else Change(entry)
+        return replace(change, entry=self._keep(slot, entry))
+
+    async def _forget(self, key: str, *, on_chain: bool) -> Change | None:
+        slot = self._slot(parse_key(key))
+        async with self._keeper.turn(slot):
+            with self._db.transaction():
+                if (entry := self._shelf.get(slot)) is None or not entry.asset_id:
+                    self._shelf.write({slot: None})
+                    return Change(entry) if entry else None
+            if not on_chain:
+                raise needs_consent(entry.key)
+            return await self._keeper.assets.remove(entry, keep=False)
+
+    def _keep(self, slot: bytes, entry: Entry) -> Entry:
+        """Store it in this home only, unless another process has just put it on chain."""
+        with self._db.transaction():
+            if old := self._shelf.get(slot):
+                if old.asset_id:
+                    raise needs_consent(entry.key)
+                entry = replace(entry, shared=old.shared)
+            self._shelf.write({slot: entry})
+        return entry
+
+    def _existing(self, key: str) -> Entry:
+        if entry := self._shelf.get(self._slot(key)):
+            return entry
+        raise no_entry(key)
+
+    def _slot(self, key: str) -> bytes:
+        return self._shelf.slot(self._space, key)
+
+
+class ContactMemory(_Space):
+    """Memory for a conversation with one contact. It comes from `agent.memory.for_contact`.
+
+    It writes only that contact's entries, which start short-term. It reads those, what the owner
+    has shared and, in a search, the libraries of the contact's own rooms. It never spends unless
+    `on_chain` is passed, so its other arguments are safe to hand to a model.
+    """
+
+    async def entry(self, key: str) -> Entry | None:
+        """The contact's entry under `key`, or else the owner's, if that is shared."""
+        owners = self._shelf.get(self._shelf.slot(OWN, parse_key(key)))
+        return await super().entry(key) or (owners if owners and owners.shared else None)
+
+    async def forget(self, key: str, *, on_chain: bool = False) -> Change | None:
+        """Delete the contact's entry, if there is one. One on chain needs `on_chain=True`."""
+        return await self._forget(key, on_chain=on_chain)
+
+
+class Memory(_Space):
+    """An agent's own entries, which start long-term. It is `agent.memory`."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        super().__init__(keeper, None)
+
+    async def forget(self, key: str, *, on_chain: bool = True) -> Change | None:
+        """Delete the entry, if there is one. `on_chain=False` refuses one that is on chain.
+
+        Destroying its asset frees the minimum balance. It does not erase the ledger, where every
+        value that the entry has had stays, sealed.
+        """
+        return await self._forget(key, on_chain=on_chain)
+
+    async def share(self, key: str, *, contact: str | None = None) -> Entry:
+        """Let every contact's conversation recall an entry.
+
+        With `contact`, that contact's entry is copied into the owner's as it now stands, so that
+        the contact cannot change what the others are told.
+        """
+        key = parse_key(key)
+        with self._db.transaction():
+            entry = (self.for_contact(contact) if contact else self)._existing(key)
+            if contact:
+                own = self._shelf.get(self._slot(key))
+                if own and own.text != entry.text:
+                    message = f"The owner has a different entry called {key}"
+                    raise BadInput(
+                        "key_taken", message, "Set the text under a new key, and share it"
+                    )
+                entry = own or replace(entry, contact=None, asset_id=None, term="long")
+            return self._mark(entry, shared=True)
+
+    async def unshare(self, key: str) -> Entry:
+        """Keep an entry to the owner again."""
+        with self._db.transaction():
+            return self._mark(self._existing(parse_key(key)), shared=False)
+
+    def for_contact(self, contact: str) -> ContactMemory:
+        """The memory of a conversation with this contact, address or room id."""
+        return ContactMemory(self._keeper, self._keeper.parts.contacts.resolve(contact))
+
+    def library(self, room: Room) -> Library:
+        """The entries that a room's members keep together."""
+        if not isinstance(room, Room):
+            message = f"A library is in a room, and this is {type(room).__name__}"
+            raise BadInput("no_room", message, "Pass one from `create_room` or `rooms`")
+        return Library(self._keeper, room)
+
+    def _mark(self, entry: Entry, *, shared: bool) -> Entry:
+        entry = replace(entry, shared=shared)
+        self._shelf.write({self._slot(entry.key): entry})
+        return entry
+
+
+def no_entry(key: str) -> BadInput:
+    fix = "List the keys to find it; a short-term entry lasts a week"
+    return BadInput("no_entry", f"There is no entry called {key}", fix)
+
+
+def needs_consent(key: str) -> BadInput:
+    message = f"{key} is kept on chain, where a change costs a fee"
+    return BadInput("on_chain", message, "Its owner can change it with on_chain=True or --on-chain")

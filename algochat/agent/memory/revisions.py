@@ -1,0 +1,33 @@
+"""How far each entry on chain or in a library has come, so that none can be rolled back."""
+
+from typing import NamedTuple
+
+from algochat.store.database import Database
+
+
+class Seen(NamedTuple):
+    serial: int = 0
+    asset: int | None = None
+    keep_after: int | None = None  # the serial of a deletion that takes it off the chain only
+
+
+class Revisions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def last(self, slot: bytes) -> Seen:
+        query = "SELECT serial, asset, keep_after FROM memory_revisions WHERE slot = ?"
+        rows = self._db.rows(query, slot)
+        return Seen(*rows[0]) if rows else Seen()
+
+    def record(self, slot: bytes, serial: int, asset: int | None = None) -> None:
+        query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?, NULL)"
+        self._db.run(query, slot, serial, asset)
+
+    def keep_after(self, slot: bytes, serial: int | None) -> None:
+        self._db.run("UPDATE memory_revisions SET keep_after = ? WHERE slot = ?", serial, slot)
+
+    def slot_of(self, asset: int) -> bytes | None:
+        query = "SELECT slot FROM memory_revisions WHERE asset = ?"
+        slot: bytes | None = self._db.value(query, asset)
+        return slot

@@ -1,0 +1,23 @@
+"""Asks algod what an asset is."""
+
+from algochat.chain.connection import Chain
+from algochat.chain.http import Service, Shape
+
+
+class Asset(Shape):
+    creator: str
+    name: str = ""
+
+
+class _Found(Shape):
+    params: Asset
+
+
+async def find_asset(chain: Chain, asset_id: int) -> Asset | None:
+    """None if it was never made, or has been destroyed."""
+    network = chain.network
+    algod = Service(
+        chain.http, "Algorand node", network.algod_url, {"X-Algo-API-Token": network.token}
+    )
+    response = await algod.request(f"/v2/assets/{asset_id}", allow=(404,))
+    return algod.parse(response, _Found).params if response.status == 200 else None
