@@ -9,6 +9,7 @@ from algochat.errors import (
     BadInput,
     NodeUnavailable,
     NoKey,
+    Pending,
     Refused,
     SendFailed,
     TaskFailed,
@@ -19,26 +20,45 @@ from algochat.text import printable
 # The rest load on first use, so that `algochat --help` imports no network or cryptography code.
 _LAZY = {
     "Agent": "agent.agent",
+    "Approval": "delegation.approval",
     "Call": "agent.tasks.task",
     "Card": "wire.card",
+    "Decision": "delegation.audit",
+    "Draft": "delegation.signed",
     "Grant": "delegation.grant",
     "Identity": "identity",
     "Message": "agent.mail.message",
     "Network": "chain.network",
     "Receipt": "agent.mail.message",
-    "Room": "agent.rooms.rooms",
+    "Review": "delegation.approval",
+    "Room": "agent.rooms.room",
+    "Rule": "delegation.policy",
     "Spending": "agent.budget",
+    "Step": "delegation.grant",
     "Ticket": "wire.room",
+    "draft_grant": "delegation.issue",
+    "draft_revocation": "delegation.revocation",
+    "read_room": "agent.rooms.outside",
+    "verify_grant": "delegation.check",
+    "verify_receipts": "delegation.audit",
 }
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.budget import Spending
     from algochat.agent.mail.message import Message, Receipt
-    from algochat.agent.rooms.rooms import Room
+    from algochat.agent.rooms.outside import read_room
+    from algochat.agent.rooms.room import Room
     from algochat.agent.tasks.task import Call
     from algochat.chain.network import Network
-    from algochat.delegation.grant import Grant
+    from algochat.delegation.approval import Approval, Review
+    from algochat.delegation.audit import Decision, verify_receipts
+    from algochat.delegation.check import verify_grant
+    from algochat.delegation.grant import Grant, Step
+    from algochat.delegation.issue import draft_grant
+    from algochat.delegation.policy import Rule
+    from algochat.delegation.revocation import draft_revocation
+    from algochat.delegation.signed import Draft
     from algochat.identity import Identity
     from algochat.wire.card import Card
     from algochat.wire.room import Ticket
@@ -53,23 +73,35 @@ else:
 __all__ = [
     "Agent",
     "AlgoChatError",
+    "Approval",
     "BadData",
     "BadInput",
     "Call",
     "Card",
+    "Decision",
+    "Draft",
     "Grant",
     "Identity",
     "Message",
     "Network",
     "NoKey",
     "NodeUnavailable",
+    "Pending",
     "Receipt",
     "Refused",
+    "Review",
     "Room",
+    "Rule",
     "SendFailed",
     "Spending",
+    "Step",
     "TaskFailed",
     "Ticket",
     "Timeout",
+    "draft_grant",
+    "draft_revocation",
     "printable",
+    "read_room",
+    "verify_grant",
+    "verify_receipts",
 ]

@@ -9,6 +9,7 @@ AlgoChatError
 ├── Refused           the receiver would not run a task
 ├── TaskFailed        the receiver ran a task, and it failed
 └── Timeout           nothing came in time; also a TimeoutError
+    └── Pending       a request waits for people to approve it
 """
 
 from collections.abc import Sequence
@@ -89,3 +90,12 @@ class TaskFailed(AlgoChatError):
 
 class Timeout(AlgoChatError, TimeoutError):
     """Nothing came in time."""
+
+
+class Pending(Timeout):
+    """People have been asked to approve a request. `Agent.wait(request)` waits again."""
+
+    def __init__(self, message: str, fix: str, *, request: str, approvers: Sequence[str]) -> None:
+        super().__init__("approval_pending", message, fix)
+        self.request = request
+        self.approvers = tuple(approvers)

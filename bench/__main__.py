@@ -49,9 +49,9 @@ def main() -> None:
     if unknown := set(options.topics) - set(TOPICS):
         parser.error(f"no topic is called {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as home:
-        for name in [name for name in os.environ if name.startswith("ALGOCHAT_")]:
+        for name in [name for name in os.environ if name.startswith(("ALGOCHAT_", "ALGOD_"))]:
             del os.environ[name]  # never the user's own keys or network
-        os.environ["ALGOCHAT_HOME"] = home
+        os.environ.update(ALGOCHAT_HOME=home, ALGOCHAT_LOCALNET_PORTS="0,0,0")
         asyncio.run(run(options.topics or TOPICS, options.quick))
 
 

@@ -8,6 +8,8 @@ from algochat import Agent
 from localnet import Localnet
 from tests.support import Relay
 
+SETTINGS = ("ALGOCHAT_", "ALGOD_", "INDEXER_", "KMD_")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -15,8 +17,10 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def user_data(tmp_path, monkeypatch):
     """No test sees the developer's own keys or settings."""
-    for name in [name for name in os.environ if name.startswith("ALGOCHAT_")]:
+    for name in [name for name in os.environ if name.startswith(SETTINGS)]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("ALGOCHAT_LOCALNET_PORTS", "0,0,0")
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "user" / "data"))
 

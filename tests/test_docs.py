@@ -7,7 +7,7 @@ import pytest
 
 import algochat
 import council
-from algochat.cli.main import operations
+from algochat.cli.catalog import operations
 from tests.support import cli
 
 ROOT = Path(__file__).parents[1]

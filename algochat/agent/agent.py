@@ -1,12 +1,13 @@
 """The front door: one agent, on one network."""
 
 import os
-from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Iterable, MutableMapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from typing import ClassVar, Self
 
 from algochat.agent import settings
+from algochat.agent.budget import Limits
 from algochat.agent.mail.api import Messaging
 from algochat.agent.memory.api import Remembering
 from algochat.agent.parts import Parts
@@ -21,6 +22,7 @@ from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
 from algochat.store.keystore import Keystore, parse_name
+from algochat.store.notebook import Notebook
 from algochat.units import parse_amount
 from algochat.wire.card import parse_description, parse_skills
 
@@ -45,6 +47,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
         skills: Iterable[str] = (),
         description: str | None = None,
         budget: str | None = None,
+        contact_budget: str | None = None,
         max_replies: int = 50,
         publish: bool = True,
     ) -> None:
@@ -57,8 +60,9 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
         self._from_phrase = identity is None and self._given is not None
         self._skills = parse_skills(skills) or None
         self._description = None if description is None else parse_description(description)
-        budget = settings.variable("BUDGET") if budget is None else budget
-        self._budget = None if budget is None else parse_amount(budget)
+        self._limits = Limits.of(
+            _amount(budget, "BUDGET"), _amount(contact_budget, "CONTACT_BUDGET")
+        )
         self._max_replies = max_replies
         self._publish = publish
         self._stack = AsyncExitStack()
@@ -70,19 +74,20 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
 
+    def derive(self, name: str, label: str | None = None, *, publish: bool = False) -> "Agent":
+        """An agent whose key comes from this one's, with the same network, home and limits."""
+        identity = self.identity.derive(label or name)
+        agent = Agent(
+            name, network=self._network, identity=identity, home=self._home, publish=publish
+        )
+        agent._limits, agent._max_replies = self._limits, self._max_replies
+        return agent
+
     async def __aenter__(self) -> Self:
-        if self._running:
-            raise BadInput(
-                "already_running", f"{self.name} is already running", "Enter it only once"
-            )
         async with AsyncExitStack() as stack:
-            self._claim_phrase(stack)
-            chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
-            parts = Parts(self._open(chain, stack), self._declared, self._budget, self._max_replies)
-            while self._deferred:  # once each, or a restart would undo a later change
-                self._deferred.pop(0)(parts)
+            parts = await self._assemble(stack)
             await parts.catch_up()
-            await top_up(chain, self.address)
+            await top_up(parts.session.chain, self.address)
             await parts.outbox.resume()
             if self._publish:
                 await parts.discovery.publish(
@@ -91,6 +96,14 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             parts.start()
             self._running, self._stack = parts, stack.pop_all()
         return self
+
+    @asynccontextmanager
+    async def offline(self) -> AsyncIterator[Self]:
+        """Open the store and do nothing unasked: no catching up, funding, sending or serving."""
+        async with AsyncExitStack() as stack:
+            self._running = await self._assemble(stack)
+            stack.callback(setattr, self, "_running", None)
+            yield self
 
     async def __aexit__(self, *_: object) -> None:
         try:
@@ -106,6 +119,27 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             if self._handler:
                 await self._parts.inbox.serve(self._handler)
             await self._parts.session.until(lambda: None)
+
+    async def idle(self) -> None:
+        """Catch up, and wait until no handler, task or send is at work."""
+        parts = self._parts
+        await parts.catch_up()
+        await parts.session.until(lambda: not parts.busy or None)
+
+    def notebook(self, name: str) -> MutableMapping[str, bytes]:
+        """Sealed, durable storage for a program built on this agent. No model reads it."""
+        return Notebook(self._parts.session.db, name)
+
+    async def _assemble(self, stack: AsyncExitStack) -> Parts:
+        if self._running:
+            message = f"{self.name} is already running"
+            raise BadInput("already_running", message, "Enter it only once")
+        self._claim_phrase(stack)
+        chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
+        parts = Parts(self._open(chain, stack), self._declared, self._limits, self._max_replies)
+        while self._deferred:  # once each, or a restart would undo a later change
+            self._deferred.pop(0)(parts)
+        return parts
 
     def _claim_phrase(self, stack: AsyncExitStack) -> None:
         """Two names on the environment's one key would take each other's mail."""
@@ -129,3 +163,8 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
         session = Session(self.identity, chain, db)
         stack.push_async_callback(session.close)
         return session
+
+
+def _amount(given: str | None, variable: str) -> int | None:
+    text = settings.variable(variable) if given is None else given
+    return None if text is None else parse_amount(text)

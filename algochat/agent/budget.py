@@ -1,76 +1,129 @@
-"""Counts what leaves the account, and keeps it within the daily budget."""
+"""Counts what leaves the account, and keeps it within the daily budget.
+
+What an agent spends by itself, in answer to someone, is also counted for that *sponsor*, so that
+no one contact or root can use the budget up.
+"""
 
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from algochat.agent.session import Session
 from algochat.chain.network import is_free
 from algochat.errors import SendFailed
-from algochat.units import format_amount
+from algochat.units import MICROALGOS_PER_ALGO, format_amount
 from algochat.wire.payment import Payment
 
-_DAY_SECONDS = 24 * 3600
+DAY_SECONDS = 24 * 3600
+SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # with no budget to halve: 5,000 short answers
 
 
 class Spending(NamedTuple):
-    """The payments that left an account in the last 24 hours, with their fees."""
+    """The transactions that left an account, and all that they took from it."""
 
     transactions: int
     microalgos: int
 
 
-class Budget:
-    def __init__(self, session: Session, daily_microalgos: int | None) -> None:
-        self._db = session.db
-        self._genesis = session.chain.genesis
-        self._limit = daily_microalgos
+class Limits(NamedTuple):
+    """In microalgos for any 24 hours."""
 
-    def spending(self, *, with_refused: bool = False) -> Spending:
+    total: int | None
+    each_sponsor: int
+
+    @classmethod
+    def of(cls, total: int | None, each_sponsor: int | None) -> "Limits":
+        usual = SPONSOR_LIMIT if total is None else total // 2
+        return cls(total, usual if each_sponsor is None else each_sponsor)
+
+
+class Charge(NamedTuple):
+    txid: str
+    microalgos: int
+    fee: int
+    sponsor: str | None
+
+
+class Budget:
+    def __init__(self, session: Session, limits: Limits) -> None:
+        self._db = session.db
+        self.genesis = session.chain.genesis
+        self.limits = limits
+
+    def spending(self, seconds: float = DAY_SECONDS, *, with_refused: bool = False) -> Spending:
         [(count, total)] = self._db.rows(
             "SELECT count(*), total(microalgos) FROM spending WHERE time > ? AND refused <= ?",
-            time.time() - _DAY_SECONDS,
+            time.time() - seconds,
             with_refused,
         )
         return Spending(count, int(total))
 
-    def check(self, cost: int) -> None:
-        """Call this in the transaction that reserves the cost.
+    def sponsored(self, sponsor: str) -> int:
+        query = "SELECT total(fee) FROM spending WHERE sponsor = ? AND time > ?"
+        return int(self._db.value(query, sponsor, time.time() - DAY_SECONDS))
 
-        What a node refused still counts: it has the signed bytes, and could post them anyway.
-        """
-        if self._limit is None:
-            if not is_free(self._genesis):
-                raise SendFailed(
-                    "no_budget",
-                    f"The money on {self._genesis.id} is real, and this agent has no daily budget",
-                    'Pass budget="2 ALGO", or set ALGOCHAT_BUDGET',
-                )
-        elif (spent := self.spending(with_refused=True).microalgos) + cost > self._limit:
-            raise SendFailed(
-                "over_budget",
-                f"This costs {format_amount(cost)}, and {format_amount(spent)} of the daily "
-                f"{format_amount(self._limit)} is spent",
-                "Raise the budget, or wait: it covers the last 24 hours",
-            )
-
-    def reserve(self, group: Sequence[Payment]) -> None:
-        for payment in group:
-            self._record(payment, int(time.time()), unsent=group[0].txid)
+    def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
+        now = int(time.time())
+        self._db.run_many(
+            "INSERT INTO spending (txid, microalgos, fee, sponsor, time, unsent)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET refused = 0",
+            ((*charge, now, group_txid) for charge in charges),
+        )
 
     def mark_refused(self, group_txid: str) -> None:
         self._db.run("UPDATE spending SET refused = 1 WHERE unsent = ?", group_txid)
 
-    def observe(self, payment: Payment) -> None:
-        """Count a payment seen on chain, which another home or a wallet may have made."""
-        self._record(payment, payment.time, unsent=None)
-
-    def _record(self, payment: Payment, when: int, unsent: str | None) -> None:
-        self._db.run(
-            "INSERT INTO spending VALUES (?, ?, ?, ?, 0)"
+    def observe(self, payments: Iterable[Payment]) -> None:
+        """Count what is seen on chain, which another home or a wallet may have sent."""
+        self._db.run_many(
+            "INSERT INTO spending (txid, time, microalgos) VALUES (?, ?, ?)"
             " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0",
-            payment.txid,
-            when,
-            payment.fee + payment.amount,
-            unsent,
+            ((payment.txid, payment.time, payment.cost) for payment in payments),
         )
+
+
+class Allowance:
+    """What may still be spent. It is right only inside the transaction that reserves the costs.
+
+    What a node refused still counts: it has the signed bytes, and could post them anyway.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._limits = budget.limits
+        limited = self._limits.total is not None
+        self._spent = budget.spending(with_refused=True).microalgos if limited else 0
+        self._sponsored: Counter[str] = Counter()
+
+    def take(self, cost: int, fees: int, sponsor: str | None) -> None:
+        """Raises SendFailed, and then takes nothing."""
+        total, genesis = self._limits.total, self._budget.genesis
+        if total is None and not is_free(genesis):
+            raise SendFailed(
+                "no_budget",
+                f"The money on {genesis.id} is real, and this agent has no daily budget",
+                'Pass budget="2 ALGO", or set ALGOCHAT_BUDGET',
+            )
+        if total is not None and self._spent + cost > total:
+            raise SendFailed(
+                "over_budget",
+                f"This costs {format_amount(cost)}, and {format_amount(self._spent)} of the daily "
+                f"{format_amount(total)} is spent",
+                "Raise the budget, or wait: it covers the last 24 hours",
+            )
+        if sponsor:
+            self._take_for(sponsor, fees)
+        self._spent += cost
+
+    def _take_for(self, sponsor: str, fees: int) -> None:
+        if sponsor not in self._sponsored:
+            self._sponsored[sponsor] = self._budget.sponsored(sponsor)
+        if self._sponsored[sponsor] + fees > self._limits.each_sponsor:
+            raise SendFailed(
+                "sponsor_limit",
+                f"Answering {sponsor} would cost more than its daily "
+                f"{format_amount(self._limits.each_sponsor)} in fees",
+                "Raise `contact_budget` or ALGOCHAT_CONTACT_BUDGET, or wait",
+            )
+        self._sponsored[sponsor] += fees

@@ -1,6 +1,6 @@
 """Wires the parts of a running agent together."""
 
-from algochat.agent.budget import Budget
+from algochat.agent.budget import Budget, Limits
 from algochat.agent.mail.channels import Channels
 from algochat.agent.mail.courier import Courier
 from algochat.agent.mail.history import History
@@ -12,6 +12,8 @@ from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.peers.classic import ClassicPeers
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.discovery import Discovery
+from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.hosting import Hosting
 from algochat.agent.rooms.rooms import Rooms
 from algochat.agent.session import Session
 from algochat.agent.tasks.desk import Declared, Desk
@@ -19,35 +21,41 @@ from algochat.agent.tasks.desk import Declared, Desk
 
 class Parts:
     def __init__(
-        self, session: Session, declared: Declared, budget: int | None, max_replies: int
+        self, session: Session, declared: Declared, limits: Limits, max_replies: int
     ) -> None:
-        channels = Channels(session)
-        self.bulletins = Bulletins(session)
         self.session = session
-        self.budget = Budget(session, budget)
-        self.contacts = Contacts(session)
+        self.budget = Budget(session, limits)
         self.outbox = Outbox(session, self.budget)
+        self.signers = Signers(session)
+        self.contacts = Contacts(session)
+        self.bulletins = Bulletins(session)
         self.discovery = Discovery(session, self.bulletins, self.outbox)
         self.classic = ClassicPeers(self)
-        self.courier = Courier(
-            session, self.outbox, self.discovery, self.classic, channels, self.contacts
-        )
-        replies = Replies(session, self.courier, self.contacts, max_replies)
-        self.history = History(session, replies.send)
-        self.inbox = Inbox(session, self.history)
-        self._intake = Intake(session, self.contacts, channels, self.classic, self.budget)
-        self.rooms = Rooms(session, self.courier, self._intake, self.history)
+        self.channels = Channels(session)
+        self.courier = Courier(self)
+        self.replies = Replies(self, max_replies)
+        self.history = History(session, self.replies.send)
+        self.inbox = Inbox(session, self.history, self.replies)
+        self.intake = Intake(self)
+        self.rooms = Rooms(self)
+        self.hosting = Hosting(self)
         self.desk = Desk(self, declared)
+
+    @property
+    def busy(self) -> bool:
+        return self.courier.busy or self.outbox.busy or self.inbox.busy
 
     async def catch_up(self) -> None:
         through = await self.session.chain.latest_round()
-        await self.session.catch_up(self.session.address, self._intake.absorb_own, through)
+        await self.intake.catch_up(through)
+        await self.intake.tidy()
         await self.rooms.catch_up(through)
 
     def start(self) -> None:
-        self.session.follow(self.session.address, self._intake.absorb_own)
+        self.session.follow(self.intake.catch_up)
         self.desk.start()
         for work in (
+            self.intake.keep_tidy(),
             self.rooms.accept_invitations(),
             self.session.watch_store(),
         ):

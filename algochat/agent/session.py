@@ -4,8 +4,10 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakValueDictionary
 
 from algochat.chain.connection import Chain
 from algochat.errors import AlgoChatError, NodeUnavailable, Timeout
@@ -17,6 +19,7 @@ log = logging.getLogger("algochat")
 
 T = TypeVar("T")
 Absorb = Callable[[list[Payment]], None]
+Prepare = Callable[[list[Payment]], Awaitable[None]]
 
 _WATCH_SECONDS = 0.5
 _FIRST_PAUSE_SECONDS = 0.5
@@ -31,39 +34,60 @@ class Session:
         self.genesis_hash = chain.genesis.hash
         self.db = db
         self._read: dict[str, int] = {}  # ahead of the stored cursors by rounds that held nothing
+        self._readers = WeakValueDictionary[str, asyncio.Lock]()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changed = asyncio.Event()
         self._trouble: NodeUnavailable | None = None
+        self._quiet_until = 0.0
         self._fatal: Exception | None = None
+        self._promises: set[asyncio.Future[Any]] = set()
 
-    async def catch_up(self, address: str, absorb: Absorb, through: int | None = None) -> None:
+    async def catch_up(
+        self,
+        address: str,
+        absorb: Absorb,
+        through: int | None = None,
+        prepare: Prepare | None = None,
+    ) -> None:
         """Give `absorb` what the address has had since the last read, up to now.
 
         It runs in the transaction that moves the cursor, so it sees each payment exactly once,
-        even with another process reading the same address.
+        even with another process reading the same address. `prepare` sees them first, and may wait.
         """
         if through is None:
             through = await self.chain.latest_round()
-        after = self._read.setdefault(address, self._stored_cursor(address))
-        if after >= through:
+        if self.cursor(address) >= through:
             return
-        async for batch in self.chain.reader.oldest_first(address, after, through):
-            if batch.payments:
-                with self.db.transaction():
-                    done = self._stored_cursor(address)
-                    absorb([payment for payment in batch.payments if payment.round > done])
-                    self._store_cursor(address, batch.through)
-                self.notify()
-            self._read[address] = max(self._read[address], batch.through)
+        async with self._readers.setdefault(address, asyncio.Lock()):
+            after = self._read[address] = max(self.cursor(address), self.stored_cursor(address))
+            async for batch in self.chain.reader.oldest_first(address, after, through):
+                if batch.payments:
+                    if prepare:
+                        await prepare(batch.payments)
+                    with self.db.transaction():
+                        done = self.stored_cursor(address)
+                        absorb([payment for payment in batch.payments if payment.round > done])
+                        self._store_cursor(address, batch.through)
+                    self.notify()
+                self._read[address] = batch.through
 
-    def follow(self, address: str, absorb: Absorb) -> asyncio.Task[None]:
-        """Keep catching up in the background."""
+    def cursor(self, address: str) -> int:
+        """The round up to which this process knows the address to have been read."""
+        if address not in self._read:
+            self._read[address] = self.stored_cursor(address)
+        return self._read[address]
+
+    def follow(self, read: Callable[[int], Awaitable[None]]) -> asyncio.Task[None]:
+        """Call `read` with the newest round whenever there is a new one, in the background."""
+        seen = -1
 
         async def step() -> None:
+            nonlocal seen
             follower = self.chain.follower
-            await follower.wait_past(self._read.get(address, -1))
+            await follower.wait_past(seen)
             try:
-                await self.catch_up(address, absorb, follower.round)
+                await read(through := follower.round)
+                seen = through
             except NodeUnavailable:
                 await follower.params()  # it may be the round that is wrong
                 raise
@@ -85,7 +109,8 @@ class Session:
             except NodeUnavailable as error:
                 if time.monotonic() + pause > deadline:
                     raise
-                if self._trouble is None:
+                if time.monotonic() >= self._quiet_until:
+                    self._quiet_until = time.monotonic() + _LONGEST_PAUSE_SECONDS * 2
                     log.warning("%s. Still trying.", error.message)
                 self._trouble = error
                 await asyncio.sleep(pause)
@@ -121,6 +146,34 @@ class Session:
             raise Timeout("timeout", message, fix) from None
         raise self._fatal
 
+    async def watched(self, promise: asyncio.Future[T]) -> T:
+        """Await what background work will provide. It raises if the agent stops first."""
+        if self._fatal and not promise.done():
+            raise self._fatal
+        self._promises.add(promise)
+        try:
+            return await promise
+        finally:
+            self._promises.discard(promise)
+
+    async def outlive(self, outcome: asyncio.Future[Any], timeout: float) -> None:
+        """Wait until it is done, the time is up or the agent stops. It is never cancelled."""
+        if outcome.done():
+            return
+        waiter = asyncio.Future[None]()
+
+        def wake(_: object = None) -> None:
+            if not waiter.done():
+                waiter.set_result(None)
+
+        outcome.add_done_callback(wake)
+        timer = asyncio.get_running_loop().call_later(timeout, wake)
+        try:
+            with suppress(Exception):
+                await self.watched(waiter)
+        finally:
+            timer.cancel()
+
     async def watch_store(self) -> NoReturn:
         """Wake the waiters when another process on this home has changed something."""
         version = self.db.value("PRAGMA data_version")
@@ -141,10 +194,9 @@ class Session:
         return task
 
     async def close(self) -> None:
-        self._fatal = AlgoChatError(
-            "not_running", "The agent has stopped", "Use it inside `async with`"
+        self._stop(
+            AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
         )
-        self.notify()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -160,10 +212,16 @@ class Session:
             and not self._fatal
         ):
             log.error("The agent has stopped receiving: %s", error)
-            self._fatal = error
-            self.notify()
+            self._stop(error)
 
-    def _stored_cursor(self, address: str) -> int:
+    def _stop(self, error: Exception) -> None:
+        self._fatal = error
+        self.notify()
+        for promise in self._promises:
+            if not promise.done():
+                promise.set_exception(error)
+
+    def stored_cursor(self, address: str) -> int:
         return self.db.value("SELECT round FROM cursors WHERE address = ?", address) or 0
 
     def _store_cursor(self, address: str, round_: int) -> None:

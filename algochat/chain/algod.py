@@ -10,6 +10,7 @@ from pydantic import Field
 
 from algochat.chain.fees import Tariff
 from algochat.chain.http import Number, Service, Shape
+from algochat.chain.pace import Pace
 from algochat.errors import BadData
 from algochat.wire.payment import Genesis, Payment
 from algochat.wire.record import Address
@@ -64,8 +65,8 @@ class Block(NamedTuple):
 
 
 class Algod:
-    def __init__(self, session: aiohttp.ClientSession, url: str, token: str) -> None:
-        self._http = Service(session, "Algorand node", url, {"X-Algo-API-Token": token})
+    def __init__(self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace) -> None:
+        self._http = Service(session, "Algorand node", url, {"X-Algo-API-Token": token}, pace)
 
     async def params(self) -> Params:
         return await self._http.get("/v2/transactions/params", Params)
@@ -108,13 +109,11 @@ def decode_block(data: bytes, round_: int) -> Block:
     payments = defaultdict(list)
     for offset, entry in enumerate(block.get("txns", ())):
         fields = entry["txn"]
-        if fields["type"] != "pay":
-            continue
         # A block leaves out what its header says, but the id and the signature cover it.
         fields["gh"] = block["gh"]
         if entry.get("hgi"):
             fields["gen"] = block["gen"]
         payment = Payment.from_signed(entry, round_, offset, time)
-        for key in {fields["snd"], fields.get("rcv")}:
+        for key in {fields["snd"], fields.get("rcv", fields["snd"])}:
             payments[key].append(payment)
     return Block(block["gh"], dict(payments))

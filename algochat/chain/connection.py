@@ -11,6 +11,7 @@ from algochat.chain.algod import Algod, Params
 from algochat.chain.follower import Follower
 from algochat.chain.indexer import Indexer
 from algochat.chain.network import Network
+from algochat.chain.pace import Pace
 from algochat.chain.reader import Reader
 from algochat.wire.payment import Genesis
 
@@ -22,8 +23,9 @@ class Chain:
         self.network = network
         self.genesis = params.genesis
         self.http = http
-        self.algod = Algod(http, network.algod_url, network.token)
-        self.indexer = Indexer(http, network.indexer_url, network.token)
+        self.pace = pace = Pace(paced=network.paced)
+        self.algod = Algod(http, network.algod_url, network.token, pace)
+        self.indexer = Indexer(http, network.indexer_url, network.token_for("indexer"), pace)
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
         self.users = 0
@@ -41,9 +43,11 @@ _open = WeakKeyDictionary()
 @asynccontextmanager
 async def connect(network: Network) -> AsyncIterator[Chain]:
     """Raises NodeUnavailable if algod does not answer."""
+    chains = _open.setdefault(asyncio.get_running_loop(), {})
     async with _session() as probe:
-        params = await Algod(probe, network.algod_url, network.token).params()
-    chains, key = _open.setdefault(asyncio.get_running_loop(), {}), (network, params.genesis)
+        pace = next((chain.pace for chain in chains.values() if chain.network == network), Pace())
+        params = await Algod(probe, network.algod_url, network.token, pace).params()
+    key = (network, params.genesis)
     chain = chains[key] = chains.get(key) or Chain(network, _session(), params)
     chain.follower.saw(params.last_round)
     chain.users += 1

@@ -20,13 +20,21 @@ class Follower:
         self.round = params.last_round
         self._algod = algod
         self._poll: asyncio.Task[None] | None = None
+        self._asking: asyncio.Task[Params] | None = None
         self._blocks: OrderedDict[int, asyncio.Task[Block]] = OrderedDict()
         self._fetches = asyncio.Semaphore(_PARALLEL_FETCHES)
         self._tasks: set[asyncio.Task[object]] = set()
 
     async def params(self) -> Params:
-        """Ask algod now. This also corrects `round`, so that one wrong answer does not stick."""
-        known = self.round
+        """Ask algod now, in one request for all who ask at this moment."""
+        if self._asking is None:
+            self._asking = asyncio.create_task(self._ask())
+            self._own(self._asking)
+        return await asyncio.shield(self._asking)
+
+    async def _ask(self) -> Params:
+        """This also corrects `round`, so that one wrong answer does not stick."""
+        self._asking, known = None, self.round
         params = await self._algod.params()
         self._check_network(params.genesis == self.genesis)
         if params.last_round < known:

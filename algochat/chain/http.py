@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from algochat.chain.pace import Pace
 from algochat.errors import NodeUnavailable
 
 REQUEST_SECONDS = 20
@@ -52,8 +53,14 @@ class Response(NamedTuple):
 
 class Service:
     def __init__(
-        self, session: aiohttp.ClientSession, name: str, url: str, token: Mapping[str, str]
+        self,
+        session: aiohttp.ClientSession,
+        name: str,
+        url: str,
+        token: Mapping[str, str],
+        pace: Pace | None = None,
     ) -> None:
+        self._pace = pace or Pace()
         self._session = session
         self._url = url.rstrip("/")
         self._headers = {header: value for header, value in token.items() if value}
@@ -61,7 +68,7 @@ class Service:
         self._name = f"The {name} at {parts.netloc}"  # some providers put a key in the path
         self._fix = "Check the URL and the connection, then try again"
         if parts.hostname in ("127.0.0.1", "localhost", "::1"):
-            self._fix = "Start one with `algochat localnet run`, or choose another network"
+            self._fix = "Start one with `algochat localnet start`, or choose another network"
 
     async def request(
         self,
@@ -74,6 +81,7 @@ class Service:
     ) -> Response:
         """GET, or POST a `body` that is safe to repeat. Returns only a 200 or an allowed status."""
         for attempt, pause in enumerate((*_BACKOFF_SECONDS, None)):
+            await self._pace.wait(submission=body is not None)
             try:
                 status, data, retry_after = await self._once(path, query, body, seconds)
             except TimeoutError:
@@ -88,6 +96,7 @@ class Service:
             if status == 429:
                 asked = float(retry_after) if retry_after.isdecimal() else 0
                 pause = max(pause * _THROTTLED_FACTOR, min(asked, _MAX_RETRY_AFTER_SECONDS))
+                self._pace.hold(pause)
             await asyncio.sleep(pause * random.uniform(1, 1.25))
         raise self._failure(response)
 
@@ -137,7 +146,10 @@ class Service:
             case 401:
                 fix = "Set ALGOCHAT_TOKEN, or pass the right token in Network(...)"
                 return NodeUnavailable("bad_token", f"{self._name} refused the API token", fix)
-            case 403 | 429:
+            case 403:
+                message = f"{self._name} says that its daily quota is used up (HTTP 403)"
+                return NodeUnavailable("rate_limited", message, "Wait, or use another node")
+            case 429:
                 message = f"{self._name} is limiting our requests (HTTP {response.status})"
                 return NodeUnavailable("rate_limited", message, "Wait, or use another node")
         message = f"{self._name} answered: {response.message[:200]}"

@@ -1,12 +1,16 @@
 """Takes one signed group to its outcome. It only ever sends the same bytes again."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from algochat.chain.connection import Chain
 from algochat.chain.indexer import behind
-from algochat.errors import SendFailed
+from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import Payment
+
+_RESUBMIT_SECONDS = 3.0  # about a block, which an idle localnet would never make
 
 
 class SignedGroup(NamedTuple):
@@ -24,47 +28,74 @@ class Settlement:
     """A refusal is final only for a `fresh` group, one that no node can have seen before.
 
     After a lost reply, another node may hold it. Then only its window's end can rule it out.
+    Both methods raise SendFailed if the group will never be confirmed, and NodeUnavailable if that
+    is not known yet.
     """
 
-    def __init__(self, chain: Chain, group: SignedGroup, *, fresh: bool) -> None:
+    def __init__(
+        self,
+        chain: Chain,
+        group: SignedGroup,
+        *,
+        fresh: bool,
+        wanted: Callable[[str], bool] = lambda _: True,
+    ) -> None:
         self._chain = chain
         self._group = group
         self._fresh = fresh
+        self._wanted = wanted
+        self._offered_at: int | None = None  # a round
+
+    async def offer(self) -> bool:
+        """Submit the group, and say whether the node has taken it."""
+        fresh, self._fresh, round_ = self._fresh, False, self._chain.follower.round
+        wanted = fresh or self._wanted(self._group.txid)
+        if rejection := wanted and await self._chain.algod.submit(self._group.data):
+            self._fresh = fresh and not rejection.retried
+            if self._fresh and "pool has reached capacity" in rejection.reason:
+                raise NodeUnavailable("pool_full", "The node's pool is full", "Try again")
+            if self._fresh:
+                raise _refused(rejection.reason)
+        self._offered_at = round_
+        return wanted and not rejection
 
     async def run(self) -> int:
-        """Return the round in which the group was confirmed.
-
-        Raises SendFailed if it never will be, and NodeUnavailable if that is not known yet.
-        """
+        """Return the round in which the group was confirmed."""
         chain, group, follower = self._chain, self._group, self._chain.follower
         while True:
-            fresh, self._fresh, round_ = self._fresh, False, follower.round
-            rejection = await chain.algod.submit(group.data)
-            if rejection and fresh and not rejection.retried:
-                raise _refused(rejection.reason)
+            if self._offered_at is None:
+                await self.offer()
+            round_, self._offered_at = self._offered_at or 0, None
             while (pending := await chain.algod.pending(group.txid)) and not pending.pool_error:
                 if pending.confirmed_round:
                     follower.saw(pending.confirmed_round)
                     return pending.confirmed_round
                 await follower.wait_past(round_)
                 round_ = follower.round
-            if await chain.latest_round() >= group.last_valid:
-                return await _look_up(chain, group)
-            await follower.wait_past(min(round_, follower.round))
+            if await chain.latest_round() >= group.last_valid or not self._wanted(group.txid):
+                return await self._look_up()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RESUBMIT_SECONDS):
+                    await follower.wait_past(min(round_, follower.round))
 
-
-async def _look_up(chain: Chain, group: SignedGroup) -> int:
-    """Algod forgets a transaction in time. The indexer knows, once it has the whole window."""
-    indexed = await chain.indexer.round()
-    if confirmed := await chain.indexer.confirmed_round(group.txid):
-        return confirmed
-    if indexed < group.last_valid:
-        raise behind(indexed, group.last_valid)
-    raise SendFailed("expired", "The transaction expired before it was confirmed", "Send it again")
+    async def _look_up(self) -> int:
+        """Algod forgets a transaction in time. The indexer knows, once it has the whole window."""
+        indexer, group = self._chain.indexer, self._group
+        needed = min(group.last_valid, self._chain.follower.round)
+        indexed = await indexer.round()
+        if confirmed := await indexer.confirmed_round(group.txid):
+            return confirmed
+        if indexed < needed:
+            raise behind(indexed, needed)
+        message = "The transaction expired before it was confirmed"
+        raise SendFailed("expired", message, "Send it again")
 
 
 def _refused(reason: str) -> SendFailed:
     if "overspend" in reason or "below min" in reason:
-        return SendFailed("insufficient_funds", "The account cannot pay", "Fund it, and send again")
+        return SendFailed("cannot_pay", "The account cannot pay", "Fund it, and send again")
+    if "below threshold" in reason:
+        message = "The network became congested, and the fee was no longer enough"
+        return SendFailed("congested", message, "Send it again")
     message = f"The node refused the transaction: {reason[-300:]}"
     return SendFailed("node_refused", message, "Deal with that, then send it again")

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -32,14 +32,10 @@ class Database:
             message = f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed"
             raise BadInput("old_sqlite", message, "Use a newer build of Python")
         self._path = directory / "networks" / genesis_hash.hex() / f"{identity.address}.db"
+        self.owner = identity.address
         self._box = Aead(identity.secret(b"storage"))
-        with explained(f"write to {directory}", "Check its permissions, or set ALGOCHAT_HOME"):
-            make_private_directory(self._path.parent)
-            lock = self._path.with_suffix(".lock")
-            for path in (self._path, lock):
-                if not path.exists():  # closing a second descriptor would drop SQLite's locks
-                    path.touch(mode=0o600)
-        self.handling_lock = Lock(lock)
+        _touch(self._path)
+        self.handling_lock = Lock(_touch(self._path.with_suffix(".lock")))
         self._sql = sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
         self._sql.row_factory = sqlite3.Row
         try:
@@ -57,9 +53,19 @@ class Database:
         self.handling_lock.release()
         self._sql.close()
 
+    def lock(self, name: str) -> Lock:
+        """A lock among the processes on this state. The caller releases it."""
+        return Lock(_touch(self._path.with_suffix(f".{name}.lock")))
+
     def run(self, statement: str, *values: object) -> int:
         """Returns the number of rows changed."""
         return self._execute(statement, values).rowcount
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            self._sql.executemany(statement, rows)
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from error
 
     def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
         return self._execute(statement, values).fetchall()
@@ -92,10 +98,13 @@ class Database:
         try:
             return self._sql.execute(statement, values)
         except sqlite3.DatabaseError as error:
-            message = f"Cannot use {self._path}: {error}"
-            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-                raise BadInput("store_busy", message, "Stop the process that holds it") from error
-            raise BadInput("bad_store", message, _FIX) from error
+            raise self._explain(error) from error
+
+    def _explain(self, error: sqlite3.DatabaseError) -> BadInput:
+        message = f"Cannot use {self._path}: {error}"
+        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            return BadInput("store_busy", message, "Stop the process that holds it")
+        return BadInput("bad_store", message, _FIX)
 
     def _use_wal(self) -> None:
         """When two processes switch a new file at once, SQLite fails one without waiting."""
@@ -124,6 +133,14 @@ class Database:
             self.run(
                 "UPDATE birth SET round = ? WHERE round > ? + ?", round_, round_, _MAX_NODE_LAG
             )
+
+
+def _touch(path: Path) -> Path:
+    with explained(f"write to {path.parent}", "Check its permissions, or set ALGOCHAT_HOME"):
+        make_private_directory(path.parent)
+        if not path.exists():  # closing a second descriptor would drop SQLite's locks
+            path.touch(mode=0o600)
+    return path
 
 
 def _migration(version: int) -> str:

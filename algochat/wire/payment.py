@@ -1,4 +1,4 @@
-"""The one kind of transaction that we sign and read: a payment with a note.
+"""The one kind of transaction that we sign here: a payment with a note.
 
 It is packed here rather than by py-algorand-sdk, which takes several times as long. Nothing in
 this module can write a close or a rekey field.
@@ -16,11 +16,13 @@ from algochat.errors import BadData
 from algochat.identity import Identity
 from algochat.wire.record import unpack
 
-# Both are consensus rules.
+# These are consensus rules.
 MAX_GROUP = 16
 MAX_VALIDITY_ROUNDS = 1000
+ASSET_LOCK = 100_000  # of its creator's balance
 
 _NOBODY = bytes(32)
+_SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"  # MessagePack: a map of two, and its keys
 
 
 class Genesis(NamedTuple):
@@ -39,11 +41,13 @@ class Transfer(NamedTuple):
     amount: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Payment:
-    """A payment, and where a node says that it was confirmed.
+    """A transaction, and where a node says that it was confirmed.
 
-    Nothing in it is trusted until `is_authentic`, and the place never is.
+    All but a few are payments. Those of other kinds are read only at their sender's address, for
+    what they cost and what they did to the account. Nothing in one is trusted until `is_authentic`,
+    and the place never is.
     """
 
     fields: Mapping[str, Any]
@@ -51,19 +55,24 @@ class Payment:
     round: int = 0
     offset: int = 0
     time: int = 0
+    swept: int = 0  # by closing the account
+    created_asset: int = 0
+    reported_id: str = ""  # by an indexer
 
     @classmethod
     def from_signed(cls, signed: Any, round_: int = 0, offset: int = 0, time: int = 0) -> Self:
-        """Read a decoded signed transaction. Raises BadData unless it has a payment's shape."""
+        """Read a decoded signed transaction. Raises BadData unless it has that shape."""
         match signed:
-            case {"txn": {"type": "pay", "snd": bytes()} as fields} if all(
-                isinstance(name, str) and _is_valid(name, value) for name, value in fields.items()
+            case {"txn": {"type": str(kind), "snd": bytes()} as fields} if all(
+                _is_valid(name, value, kind) for name, value in fields.items()
             ):
                 signature = signed.get("sig")
                 if "sgnr" in signed or not isinstance(signature, bytes):
                     signature = b""
-                return cls(fields, signature, round_, offset, time)
-        raise BadData("The transaction is not a well-formed payment")
+                swept, asset = signed.get("ca", 0), signed.get("caid", 0)
+                if _is_amount(swept) and isinstance(asset, int) and 0 <= asset < 2**63:
+                    return cls(fields, signature, round_, offset, time, swept, asset)
+        raise BadData("The transaction is not well formed")
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -71,17 +80,22 @@ class Payment:
 
     def encode(self) -> bytes:
         """The signed transaction, as algod takes it."""
-        return msgpack.packb({"sig": self.signature, "txn": _canonical(self.fields)})
+        return _SIGNED_HEAD + msgpack.packb(self.signature) + _TXN_KEY + self._packed
 
     @cached_property
     def txid(self) -> str:
-        return base32(digest(_signable(self.fields)))
+        return base32(digest(b"TX" + self._packed))
 
     def is_authentic(self, genesis_hash: bytes) -> bool:
         """Whether the sender's own key signed this, for that network."""
         return self.fields.get("gh") == genesis_hash and verify(
-            self.sender, _signable(self.fields), self.signature
+            self.sender, b"TX" + self._packed, self.signature
         )
+
+    @property
+    def kind(self) -> str:
+        kind: str = self.fields["type"]
+        return kind
 
     @property
     def sender(self) -> str:
@@ -103,6 +117,17 @@ class Payment:
     def fee(self) -> int:
         return int(self.fields.get("fee", 0))
 
+    @property
+    def cost(self) -> int:
+        """All that this takes from what its sender can spend."""
+        locked = ASSET_LOCK if self.kind == "acfg" and not self.fields.get("caid") else 0
+        paid = self.amount if self.fields.get("rcv") != self.fields["snd"] else 0
+        return self.fee + paid + self.swept + locked
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return _pack(self.fields)
+
 
 def sign_group(
     identity: Identity, transfers: Sequence[Transfer], genesis: Genesis, first_valid: int
@@ -121,34 +146,34 @@ def sign_group(
         for t in transfers
     ]
     if len(members) > 1:
-        ids = [digest(_signable(member)) for member in members]
+        ids = [digest(b"TX" + _pack(member)) for member in members]
         group = digest(b"TG" + msgpack.packb({"txlist": ids}))
         members = [member | {"grp": group} for member in members]
-    return [Payment(member, identity.sign(_signable(member))) for member in members]
+    payments = [Payment(member, b"") for member in members]
+    for payment in payments:
+        payment.signature = identity.sign(b"TX" + payment._packed)
+    return payments
 
 
-def _canonical(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {
+def _pack(fields: Mapping[str, Any]) -> bytes:
+    """Algorand's canonical form. What is nested is in that form already."""
+    present = {
         name: value
         for name, value in sorted(fields.items())
         if value and (value != _NOBODY or name == "note")
     }
+    return msgpack.packb(present, unicode_errors="surrogateescape")
 
 
-def _signable(fields: Mapping[str, Any]) -> bytes:
-    return b"TX" + msgpack.packb(_canonical(fields))
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int) and 0 <= value < 2**56  # all the ALGO there is, many times over
 
 
-def _is_valid(name: str, value: object) -> bool:
-    match name, value:
-        case ("snd" | "rcv", _):
-            return isinstance(value, bytes) and len(value) == 32
-        case ("amt" | "fee", _):  # all the ALGO there is fits, many times over
-            return isinstance(value, int) and 0 <= value < 2**56
-        case ("note", _):
-            return isinstance(value, bytes)
-        case (_, int()):
-            return 0 <= value < 2**64
-        case (_, str()):
-            return name.isascii() and value.isascii()
-    return name.isascii() and isinstance(value, bytes)
+def _is_valid(name: object, value: object, kind: str) -> bool:
+    if name in ("snd", "rcv", "rekey"):
+        return isinstance(value, bytes) and len(value) == 32
+    if name in ("amt", "fee"):
+        return _is_amount(value)
+    if name == "note":
+        return isinstance(value, bytes)
+    return isinstance(name, str) and (kind != "pay" or isinstance(value, bytes | int | str))

@@ -5,7 +5,7 @@ transactions and by nothing else.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
@@ -18,7 +18,10 @@ from algochat.wire.places import room_address
 from algochat.wire.record import Address, Record
 
 MAX_MEMBERS = 1000
+MAX_EPOCHS = 1000  # addresses of one room
 ROOM_HEADER = b"R"
+
+Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class Post(NamedTuple):
@@ -33,7 +36,7 @@ class Ticket(Record):
 
     genesis_hash: bytes = Field(min_length=32, max_length=32)
     owner: Address
-    key: bytes = Field(min_length=32, max_length=32, repr=False)
+    key: Key = Field(repr=False)
 
     @property
     def address(self) -> str:
@@ -67,7 +70,32 @@ def make_ticket(owner: Identity, genesis_hash: bytes, nonce: bytes) -> Ticket:
     return Ticket(genesis_hash=genesis_hash, owner=owner.address, key=key)
 
 
+class Invitation(Ticket):
+    """A ticket, with the keys that the room had before it, oldest first."""
+
+    earlier: tuple[Key, ...] = Field(default=(), max_length=MAX_EPOCHS, repr=False)
+    moved: bool = False  # for a member already, who needs only the last of them
+
+    @classmethod
+    def to(cls, tickets: Sequence[Ticket], *, moved: bool = False) -> Self:
+        earlier = tuple(ticket.key for ticket in tickets[:-1])
+        return cls(**dict(tickets[-1]), earlier=earlier, moved=moved)
+
+    @property
+    def tickets(self) -> list[Ticket]:
+        keys = dict.fromkeys((*self.earlier, self.key))
+        return [Ticket(genesis_hash=self.genesis_hash, owner=self.owner, key=key) for key in keys]
+
+
+class Move(Record):
+    """Closes an address. These members go on under the key that `nonce` gives the owner."""
+
+    nonce: bytes = Field(min_length=sealed.NONCE_BYTES, max_length=sealed.NONCE_BYTES)
+    members: tuple[Address, ...] = Field(max_length=MAX_MEMBERS)
+
+
 class Roster(Record):
     """The owner's post that says whose posts count from here on."""
 
     members: tuple[Address, ...] = Field(max_length=MAX_MEMBERS)
+    move: Move | None = None

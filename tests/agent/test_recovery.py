@@ -55,7 +55,7 @@ async def test_a_long_history_is_read_in_order_in_bounded_memory(
     network, alice, start, monkeypatch
 ):
     monkeypatch.setattr(indexer, "PAGE_SIZE", 7)
-    monkeypatch.setattr(reader, "MAX_HELD_PAYMENTS", 20)
+    monkeypatch.setattr(reader, "MAX_SPOOL_BYTES", 40_000)
     texts = await mail_while_away(network, alice, 130)
     assert await waiting(await start("bob")) == texts
 
@@ -252,7 +252,7 @@ async def test_a_reset_under_a_running_agent_is_an_error(relay, start, bob):
 async def test_a_node_that_is_down_or_locked_is_named(network):
     async with Localnet() as gone:
         pass
-    with pytest.raises(NodeUnavailable, match=r"cannot be reached.*algochat localnet run"):
+    with pytest.raises(NodeUnavailable, match=r"cannot be reached.*algochat localnet start"):
         await Agent("alice", network=gone).__aenter__()
     with pytest.raises(NodeUnavailable, match="refused the API token"):
         await Agent(

@@ -20,11 +20,9 @@ def test_a_testnet_block_gives_its_payments_with_their_ids_and_signatures():
         "blockTxids"
     ]
     payments = {p.offset: p for found in block.payments.values() for p in found}
-    assert len(payments) == 4
-    assert all(
-        p.txid == txids[offset] and p.is_authentic(block.genesis_hash)
-        for offset, p in payments.items()
-    )
+    assert [payments[offset].txid for offset in sorted(payments)] == txids
+    plain = [payment for payment in payments.values() if payment.kind == "pay"]
+    assert [payment.is_authentic(block.genesis_hash) for payment in plain] == [True] * 4
 
 
 def test_an_indexed_payment_gives_its_id_and_signature():

@@ -1,7 +1,9 @@
 """An Agent's methods for sending and receiving."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import TypeVar
 
 from algochat.agent.budget import Spending
@@ -9,6 +11,8 @@ from algochat.agent.front import Front
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.inbox import Handler
 from algochat.agent.mail.message import Message, Receipt
+from algochat.errors import BadInput
+from algochat.units import parse_amount, parse_duration
 from algochat.wire.payload import Content, Payload
 
 H = TypeVar("H", bound=Handler)
@@ -22,30 +26,67 @@ class Messaging(Front):
         to: str,
         content: Content,
         *,
+        reply_to: str | None = None,
+        pay: str | None = None,
         classic: bool = False,
         compress: bool = True,
         timeout: float | None = None,
     ) -> Receipt:
         """Send text, bytes or JSON to an address or a contact, and wait until it is confirmed.
 
+        `reply_to` is a message's `txid`, and `pay` an amount with its unit, such as "0.5 ALGO".
         Turn `compress` off for content that mixes a secret with text that others choose.
         Raises NoKey, SendFailed or NodeUnavailable.
         """
         parts = self._parts
-        address, payload = parts.contacts.resolve(to), Payload.of(content)
-        parts.contacts.expect(address, renew=True)
-        return await parts.courier.send(
-            address, payload, Options(compress, classic, timeout=timeout)
+        address, amount = parts.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
+        reply_to = None if reply_to is None else _parse_txid(reply_to)
+        parent, sponsor = parts.replies.parent(address), parts.replies.sponsor(address)
+        options = Options(
+            compress, classic, timeout=timeout, amount=amount, sponsor=sponsor, expect=not parent
         )
+        return await parts.courier.send(address, Payload.of(content, reply_to or parent), options)
 
-    async def receive(self, timeout: float | None = None) -> Message:
-        """Take the next message that is heard. Raises TimeoutError."""
-        return await self._parts.inbox.receive(timeout)
+    async def price(
+        self,
+        content: Content,
+        to: str | None = None,
+        *,
+        classic: bool = False,
+        compress: bool = True,
+    ) -> int:
+        """The fees in microALGO of sending this now. Without `to`, in a room or an open channel."""
+        parts = self._parts
+        address = None if to is None else parts.contacts.resolve(to)
+        return await parts.courier.price(address, Payload.of(content), Options(compress, classic))
+
+    async def afford(self, microalgos: int) -> None:
+        """Raises SendFailed unless the budget and the account both have this much left."""
+        await self._parts.outbox.afford(microalgos)
+
+    async def receive(
+        self,
+        timeout: float | None = None,
+        *,
+        sender: str | None = None,
+        reply_to: str | None = None,
+    ) -> Message:
+        """Take the next message that is heard, or the next such one. Raises TimeoutError."""
+        parts = self._parts
+        return await parts.inbox.receive(
+            timeout,
+            None if sender is None else parts.contacts.resolve(sender),
+            None if reply_to is None else _parse_txid(reply_to),
+        )
 
     async def messages(self) -> AsyncIterator[Message]:
         """`receive`, for ever."""
         while True:
             yield await self.receive()
+
+    def listen(self) -> AsyncIterator[Message]:
+        """The messages that are waiting, then each one that is heard. This consumes nothing."""
+        return self._parts.inbox.listen()
 
     def unread(self) -> AbstractContextManager[list[Message]]:
         """All messages that are waiting, for a `with` block. If it raises, they are still new."""
@@ -56,15 +97,30 @@ class Messaging(Front):
         self._handler = handler
         return handler
 
-    async def history(self) -> list[Message]:
-        """Catch up, and list what was sent and received, oldest first. This consumes nothing."""
-        await self._parts.catch_up()
-        return self._parts.history.all()
+    async def history(self, peer: str | None = None, *, limit: int | None = None) -> list[Message]:
+        """Catch up, and list what was sent and received, oldest first. This consumes nothing.
+
+        With `peer` it is the private exchange with that agent, and with `limit` only the newest.
+        """
+        parts = self._parts
+        address = None if peer is None else parts.contacts.resolve(peer)
+        if limit is not None and limit < 1:
+            raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")
+        await parts.catch_up()
+        return parts.history.all(address, limit)
 
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""
         await self._parts.catch_up()
         return self._parts.history.requests()
 
-    def spending(self) -> Spending:
-        return self._parts.budget.spending()
+    def spending(self, period: str | timedelta = "24h") -> Spending:
+        """What has left the account lately, from any home or wallet."""
+        return self._parts.budget.spending(parse_duration(period))
+
+
+def _parse_txid(text: str) -> str:
+    if not re.fullmatch("[A-Z2-7]{52}", txid := str(text).strip().upper()):
+        message = "A message's id is 52 letters and digits"
+        raise BadInput("bad_txid", message, "Give the `txid` of a message or a receipt")
+    return txid

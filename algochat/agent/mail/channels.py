@@ -1,6 +1,7 @@
 """The keys of this agent's channels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from algochat.agent.session import Session
 from algochat.errors import BadData
@@ -14,34 +15,41 @@ class Channels:
         self._identity = session.identity
         self._genesis_hash = session.genesis_hash
         self._db = session.db
+        self._first: dict[str, Seal] = {}
 
     def seal_for(self, peer: str) -> Seal | None:
         """The first channel that either side opened, if one is confirmed."""
-        query = "SELECT id, key FROM channels WHERE peer = ? ORDER BY rowid LIMIT 1"
-        for id_, key in self._db.rows(query, peer):
-            return Seal(channel.Header(id_).encode(), self._db.unseal(key))
-        return None
+        if peer not in self._first:
+            query = "SELECT id FROM channels WHERE peer = ? ORDER BY rowid LIMIT 1"
+            if (id_ := self._db.value(query, peer)) is None:
+                return None
+            self._first[peer] = self._seal(peer, id_)
+        return self._first[peer]
 
     def keep(self, peer: str, id_: bytes, key: bytes) -> None:
         self._db.run(
             "INSERT OR IGNORE INTO channels VALUES (?, ?, ?)", peer, id_, self._db.seal(key)
         )
 
-    def unseal(self, payments: Sequence[Payment], body: bytes) -> Frame:
-        """Open a message in either direction. Raises BadData.
+    def opener(self) -> Callable[[Sequence[Payment], bytes], Frame]:
+        """Opens messages in either direction, looking each key up once. It raises BadData."""
+        return partial(self._unseal, cache(self._seal))
 
-        Signatures are checked when a channel is opened. After that its key vouches for the sender.
-        """
+    def _seal(self, peer: str, id_: bytes) -> Seal:
+        key = self._db.value("SELECT key FROM channels WHERE peer = ? AND id = ?", peer, id_)
+        if key is None:
+            raise BadData("The message is in a channel that was never opened")
+        return Seal(channel.Header(id_).encode(), self._db.unseal(key))
+
+    def _unseal(
+        self, find: Callable[[str, bytes], Seal], payments: Sequence[Payment], body: bytes
+    ) -> Frame:
+        """Signatures are checked when a channel is opened. Then its key vouches for the sender."""
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
         peer = route.receiver if route.sender == self._identity.address else route.sender
         header = channel.Header.decode(body)
         if not header.sealed_key:
-            key = self._db.value(
-                "SELECT key FROM channels WHERE peer = ? AND id = ?", peer, header.id
-            )
-            if key is None:
-                raise BadData("The message is in a channel that was never opened")
-            return Seal(header.encode(), self._db.unseal(key)).unseal(route, body)
+            return find(peer, header.id).unseal(route, body)
         if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
             raise BadData("The channel's opening is not signed by its sender")
         key = channel.accept(self._identity, route, header)

@@ -1,23 +1,31 @@
-"""Chooses how to seal a message, seals it and hands it to the outbox."""
+"""Chooses how to seal a message, seals it and hands it to the outbox.
+
+Each receiver has a queue, which keeps the order of the calls. What is waiting in it shares one look
+at the node's fees and at the receiver's account.
+"""
 
 import asyncio
 import secrets
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.mail.channels import Channels
+from algochat.agent.mail.funds import check_payable
 from algochat.agent.mail.message import Mode, Receipt
-from algochat.agent.mail.outbox import Outbox
-from algochat.agent.peers.classic import ClassicPeers
-from algochat.agent.peers.contacts import Contacts
-from algochat.agent.peers.discovery import Discovery
-from algochat.agent.session import Session
-from algochat.errors import BadInput, NoKey
+from algochat.agent.mail.outbox import BATCH, SEND_SECONDS, priced
+from algochat.agent.mail.parcel import Letter, Outcome
+from algochat.chain.algod import Params
+from algochat.chain.fees import Tariff
+from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire import channel
 from algochat.wire.card import Card
 from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
 from algochat.wire.sealed import WRITER_BYTES, Frame, Route, Seal
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
 
 
 @dataclass(frozen=True)
@@ -27,117 +35,217 @@ class Options:
     nonce: bytes | None = None  # random, and used once: see `wire.room.make_ticket`
     timeout: float | None = None
     amount: int = 0  # microalgos paid with the message
+    sponsor: str | None = None  # on whose account the agent sends this by itself
+    expect: bool | None = None  # admit answers: afresh if True, and if False only if none are
 
 
 PLAIN = Options()
+# Called with the latest round before a room's posts are sealed. It may refuse them by raising.
+Check = Callable[[int], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class _Job:
+    payload: Payload
+    encoded: bytes
+    options: Options
+    room: tuple[Seal, Check | None] | None = None
+    stored: asyncio.Future[Letter] = field(default_factory=asyncio.Future)
+
+
+class _Stream(NamedTuple):
+    writer: bytes
+    sequence: Iterator[int]
 
 
 class Courier:
-    def __init__(
-        self,
-        session: Session,
-        outbox: Outbox,
-        discovery: Discovery,
-        classic_peers: ClassicPeers,
-        channels: Channels,
-        contacts: Contacts,
-    ) -> None:
-        self._session = session
-        self._outbox = outbox
-        self._discovery = discovery
-        self._classic = classic_peers
-        self._channels = channels
-        self._contacts = contacts
-        self._writer = secrets.token_bytes(WRITER_BYTES)
-        self._sequences: Counter[str] = Counter()
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    def __init__(self, parts: "Parts") -> None:
+        self._parts = parts
+        self._session = parts.session
+        self._queues: dict[str, list[_Job]] = {}
+        self._streams: dict[str, _Stream] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queues)
 
     async def send(self, to: str, payload: Payload, options: Options = PLAIN) -> Receipt:
         if to == self._session.address:
             message = "An agent cannot write to itself: other clients would take the note for a key"
             raise BadInput("self_send", message, "Send it to another address")
-        encoded = payload.encode()
-        async with self._turns[to]:
-            await self._check_signer(to)
-            text = payload.kind is Kind.TEXT
-            plain = options.classic or (text and self._classic.insists(to))
-            if not plain and (seal := self._channels.seal_for(to)):
-                return await self._post(to, seal, encoded, Mode.CHANNEL, options)
-            card = await self._discovery.card(to)
-            if card and not plain:
-                return await self._open_channel(card, encoded, options)
-            return await self._send_classic(to, payload, options)
+        return await self._submit(to, _Job(payload, payload.encode(), options))
 
-    async def post(self, ticket: Ticket, payload: Payload, options: Options = PLAIN) -> Receipt:
-        encoded = payload.encode()
-        async with self._turns[ticket.address]:
-            return await self._post(ticket.address, ticket.seal, encoded, Mode.ROOM, options)
+    async def post(
+        self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
+    ) -> Receipt:
+        job = _Job(payload, payload.encode(), options, (ticket.seal, check))
+        return await self._submit(ticket.address, job)
 
     async def check_reachable(self, address: str) -> None:
         """Raises NoKey unless the address can be sent more than classic text."""
+        parts = self._parts
         await self._check_signer(address)
-        if not self._channels.seal_for(address) and not await self._discovery.card(address):
-            await self._discovery.classic_key(address)
-            raise _classic_only(address)
+        if not parts.channels.seal_for(address) and not await parts.discovery.card(address):
+            await self._refuse_classic_peer(address)
 
-    async def _check_signer(self, address: str) -> None:
-        if await self._contacts.is_rekeyed(address):
-            message = f"{address} has been rekeyed, so its published key may be in other hands"
-            raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")
+    async def price(self, to: str | None, payload: Payload, options: Options) -> int:
+        """The fees of sending this now: to an address, or else in a room or an open channel."""
+        parts, header = self._parts, channel.LATER_HEADER_BYTES
+        tariff = (await self._session.chain.follower.params()).tariff
+        if to and (self._is_classic(to, payload, options) or not parts.channels.seal_for(to)):
+            if not await parts.discovery.card(to) or self._is_classic(to, payload, options):
+                await self._check_text(to, payload, options)
+                _, notes = await parts.classic.seal(to, payload)
+                return sum(tariff.fee(len(note)) for note in notes)
+            header = channel.OPENING_HEADER_BYTES
+        seal = Seal(bytes(header), b"")
+        return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
 
-    async def _open_channel(self, card: Card, encoded: bytes, options: Options) -> Receipt:
-        id_ = secrets.token_bytes(channel.ID_BYTES)
-        seal = channel.offer(
-            self._session.identity, self._route(card.address), id_, card.hybrid_key
-        )
-        receipt = await self._post(card.address, seal, encoded, Mode.CHANNEL, options)
-        self._channels.keep(card.address, id_, seal.key)
-        return receipt
+    async def _submit(self, to: str, job: _Job) -> Receipt:
+        if to not in self._queues:
+            self._queues[to] = []
+            self._session.spawn(self._drain(to))
+        self._queues[to].append(job)
+        letter = await self._session.watched(job.stored)
+        return await self._parts.outbox.receipt(letter, job.options.timeout)
 
-    async def _post(
-        self, to: str, seal: Seal, encoded: bytes, mode: Mode, options: Options
-    ) -> Receipt:
+    async def _drain(self, to: str) -> None:
+        queue = self._queues[to]
+        while jobs := queue[:BATCH]:
+            del queue[:BATCH]
+            try:
+                params = await self._prepare(to, jobs)
+            except AlgoChatError as error:
+                for job in jobs:
+                    _fail(job, error)
+                continue
+            for job in jobs:
+                try:
+                    if not job.stored.done():  # or its caller has given up
+                        await self._seal(to, job, params)
+                except AlgoChatError as error:
+                    _fail(job, error)
+        del self._queues[to]
+        self._session.notify()
+
+    async def _prepare(self, to: str, jobs: list[_Job]) -> Params:
         params = await self._session.chain.follower.params()
-        tariff = params.tariff
+        if jobs[0].room:
+            for check in {job.room[1] for job in jobs if job.room}:
+                if check:
+                    await check(params.last_round)
+        else:
+            await self._check_signer(to)
+            if renewals := {job.options.expect for job in jobs} - {None}:
+                self._parts.contacts.expect(to, renew=True in renewals)
+        return params
 
-        def cost(payload: bytes) -> int:
-            return sum(map(tariff.fee, seal.note_sizes(len(payload), tariff.note_limit)))
+    async def _seal(self, to: str, job: _Job, params: Params) -> None:
+        parts, options = self._parts, job.options
+        if job.room:
+            await self._queue_sealed(to, job, params, job.room[0], Mode.ROOM)
+            return
+        if options.amount:
+            await check_payable(self._session, to, options.amount)
+        classic = self._is_classic(to, job.payload, options)
+        if not classic and (seal := parts.channels.seal_for(to)):
+            await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
+            return
+        if (card := await parts.discovery.card(to)) and not classic:
+            await self._open_channel(card, job, params)
+            return
+        await self._check_text(to, job.payload, options)
+        mode, notes = await parts.classic.seal(to, job.payload)
+        self._queue(to, job, params, notes, mode, job.encoded)
 
-        if options.compress and cost(encoded) > cost(b""):
-            encoded = min(encoded, await asyncio.to_thread(compress, encoded), key=cost)
-        frame = Frame(self._writer, self._sequences[to], options.amount, encoded)
-        self._sequences[to] += 1
-        sealed = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
-        notes = [(to, note) for note in sealed]
-        return await self._outbox.post(
-            notes,
-            params,
+    async def _open_channel(self, card: Card, job: _Job, params: Params) -> None:
+        """Later messages are useless without this one, so they wait for it, or bring their own."""
+        to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
+        seal = channel.offer(self._session.identity, self._route(to), id_, card.hybrid_key)
+        letter = await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
+        await self._session.outlive(letter.outcome, job.options.timeout or SEND_SECONDS)
+        if letter.outcome.done() and isinstance(letter.outcome.result(), int):
+            self._parts.channels.keep(to, id_, seal.key)
+
+    async def _queue_sealed(
+        self, to: str, job: _Job, params: Params, seal: Seal, mode: Mode
+    ) -> Letter:
+        options, tariff = job.options, params.tariff
+        encoded = await _smallest(seal, tariff, job.encoded, options)
+        _fees(seal, tariff, encoded)  # a wild fee raises before a sequence number is spent
+        if (stream := self._streams.get(to)) is None:
+            stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES), count())
+        frame = Frame(stream.writer, next(stream.sequence), options.amount, encoded)
+        notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
+        writer = stream.writer if mode is Mode.CHANNEL else None
+        letter = self._queue(to, job, params, notes, mode, encoded, writer)
+
+        def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
+            """A reader would wait for the missing number, so go on as another writer."""
+            if isinstance(outcome.result(), SendFailed) and self._streams.get(to) is stream:
+                del self._streams[to]
+
+        letter.outcome.add_done_callback(start_afresh)
+        return letter
+
+    def _queue(
+        self,
+        to: str,
+        job: _Job,
+        params: Params,
+        notes: list[bytes],
+        mode: Mode,
+        encoded: bytes,
+        writer: bytes | None = None,
+    ) -> Letter:
+        letter = Letter(
+            transfers=priced([(to, note) for note in notes], params, job.options.amount),
+            first_valid=params.last_round,
             mode=mode,
             payload=encoded,
-            amount=options.amount,
-            timeout=options.timeout,
+            writer=writer,
+            sponsor=job.options.sponsor,
+            stored=job.stored,
         )
+        self._parts.outbox.queue(letter)
+        return letter
 
-    async def _send_classic(self, to: str, payload: Payload, options: Options) -> Receipt:
+    def _is_classic(self, to: str, payload: Payload, options: Options) -> bool:
+        return options.classic or (payload.kind is Kind.TEXT and self._parts.classic.insists(to))
+
+    async def _check_text(self, to: str, payload: Payload, options: Options) -> None:
         if payload.kind is not Kind.TEXT:
             if options.classic:
                 raise BadInput("bad_content", "A classic message is text", "Leave out classic=True")
-            await self._discovery.classic_key(to)
-            raise _classic_only(to)
-        mode, notes = await self._classic.seal(to, payload)
-        params = await self._session.chain.follower.params()
-        return await self._outbox.post(
-            [(to, note) for note in notes],
-            params,
-            mode=mode,
-            payload=payload.encode(),
-            timeout=options.timeout,
-        )
+            await self._refuse_classic_peer(to)
+
+    async def _refuse_classic_peer(self, address: str) -> None:
+        await self._parts.discovery.classic_key(address)  # having no key at all is another error
+        message = f"{address} is a classic AlgoChat client, which has no rooms, tasks or files"
+        raise NoKey("classic_only", message, "Send it text")
+
+    async def _check_signer(self, address: str) -> None:
+        if await self._parts.signers.is_rekeyed(address):
+            message = f"{address} has been rekeyed, so its published key may be in other hands"
+            raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")
 
     def _route(self, to: str) -> Route:
         return Route(self._session.genesis_hash, self._session.address, to)
 
 
-def _classic_only(address: str) -> NoKey:
-    message = f"{address} is a classic AlgoChat client, which has no rooms, tasks or files"
-    return NoKey("classic_only", message, "Send it text")
+def _fees(seal: Seal, tariff: Tariff, encoded: bytes) -> int:
+    return sum(map(tariff.fee, seal.note_sizes(len(encoded), tariff.note_limit)))
+
+
+async def _smallest(seal: Seal, tariff: Tariff, encoded: bytes, options: Options) -> bytes:
+    """Compress, if that is allowed and lowers the fee."""
+    if options.compress and (fees := _fees(seal, tariff, encoded)) > _fees(seal, tariff, b""):
+        compressed = await asyncio.to_thread(compress, encoded)
+        if _fees(seal, tariff, compressed) < fees:
+            return compressed
+    return encoded
+
+
+def _fail(job: _Job, error: AlgoChatError) -> None:
+    if not job.stored.done():
+        job.stored.set_exception(error)

@@ -3,13 +3,19 @@
 import sqlite3
 from datetime import UTC, datetime
 
-from algochat.agent.mail.intake import IS_SPOKEN, SPOKEN
+from algochat.agent.mail.arrival import IS_SPOKEN, SPOKEN
 from algochat.agent.mail.message import Message, Mode, Reply, Status
 from algochat.agent.session import Session
 from algochat.wire.payload import Payload
 from algochat.wire.record import unpack
 
+# Posts in a room that was joined by its ticket are read through the Room alone.
+IS_MAIL = (
+    f"{IS_SPOKEN} AND (mode != 'room' OR receiver IN (SELECT address FROM rooms WHERE invited))"
+)
 _IN_ROOM = f"mode = 'room' AND receiver = ? AND {IS_SPOKEN}"
+_BETWEEN = f"(sender = ?1 AND receiver = ?2 OR sender = ?2 AND receiver = ?1) AND {IS_SPOKEN}"
+_NEWEST_FIRST = "coalesce(listed_round, round) DESC, position DESC, id DESC"
 _LATEST_TIME = 2**35  # block times come from the node, and `datetime` has an end
 
 
@@ -19,19 +25,21 @@ class History:
         self._db = session.db
         self._reply = reply
 
-    def all(self) -> list[Message]:
+    def all(self, peer: str | None, limit: int | None) -> list[Message]:
         """What is on chain, then what we sent that is not."""
-        heard = "(mode != 'room' OR receiver IN (SELECT address FROM rooms WHERE invited))"
-        messages = self._select(f"{heard} AND {IS_SPOKEN}")
+        if peer:
+            messages = self._select(_BETWEEN, self._address, peer, limit=limit)
+        else:
+            messages = self._select(IS_MAIL, limit=limit)
         for row in self._db.rows(
-            "SELECT *, ? AS sender, NULL AS round, 0 AS amount, 0 AS redelivered, NULL AS proof"
-            " FROM outbox WHERE payload IS NOT NULL AND txid NOT IN (SELECT txid FROM messages)"
-            " ORDER BY rowid",
-            self._address,
+            "SELECT *, ?1 AS sender, NULL AS round, 0 AS redelivered, NULL AS proof FROM outbox"
+            " WHERE payload IS NOT NULL AND receiver = coalesce(?2, receiver)"
+            " AND txid NOT IN (SELECT txid FROM messages) ORDER BY rowid",
+            *(self._address, peer),
         ):
             if (payload := Payload.decode(self._db.unseal(row["payload"]))).kind in SPOKEN:
-                messages.append(self._make(row, row["state"], payload.reply_to))
-        return messages
+                messages.append(self._make(row, row["state"], payload.reply_to, row["reason"]))
+        return messages[-limit:] if limit else messages
 
     def requests(self) -> list[Message]:
         return self._select("state = 'request'")
@@ -51,19 +59,29 @@ class History:
             row, "sent" if row["sender"] == self._address else status, row["reply_to"]
         )
 
-    def _select(self, condition: str, *values: object) -> list[Message]:
-        query = f"SELECT * FROM messages WHERE {condition} ORDER BY round, position"
-        return [self.message(row) for row in self._db.rows(query, *values)]
+    def _select(self, condition: str, *values: object, limit: int | None = None) -> list[Message]:
+        query = (
+            f"SELECT * FROM messages WHERE id IN (SELECT id FROM messages WHERE {condition}"
+            f" ORDER BY {_NEWEST_FIRST} LIMIT {limit or -1}) ORDER BY {_NEWEST_FIRST}"
+        )
+        return [self.message(row) for row in reversed(self._db.rows(query, *values))]
 
-    def _make(self, row: sqlite3.Row, status: Status, reply_to: str | None) -> Message:
+    def _make(
+        self, row: sqlite3.Row, status: Status, reply_to: str | None, reason: str | None = None
+    ) -> Message:
+        mode, room = Mode(row["mode"]), None
+        if mode is Mode.ROOM:
+            room = self._db.value("SELECT origin FROM rooms WHERE address = ?", row["receiver"])
         return Message(
             sender=row["sender"],
             receiver=row["receiver"],
+            room=room,
             txid=row["txid"],
             round=row["round"],
             time=datetime.fromtimestamp(min(row["time"], _LATEST_TIME), UTC),
-            mode=Mode(row["mode"]),
+            mode=mode,
             status=status,
+            reason=reason,
             reply_to=reply_to,
             amount_microalgos=row["amount"],
             redelivered=bool(row["redelivered"]),

@@ -5,12 +5,14 @@ such a message and can take the lock knows that its handler has died, and puts i
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from algochat.agent.mail.history import History
+from algochat.agent.mail.history import IS_MAIL, History
 from algochat.agent.mail.message import Message
+from algochat.agent.mail.replies import Replies
 from algochat.agent.session import Session, log
 from algochat.errors import AlgoChatError, NodeUnavailable
 
@@ -21,19 +23,47 @@ _ALL = -1  # SQLite's "no limit"
 
 
 class Inbox:
-    def __init__(self, session: Session, history: History) -> None:
+    def __init__(self, session: Session, history: History, replies: Replies) -> None:
         self._session = session
         self._db = session.db
         self._lock = session.db.handling_lock
         self._history = history
+        self._replies = replies
+        self._servers = 0
 
-    async def receive(self, timeout: float | None) -> Message:
+    @property
+    def busy(self) -> bool:
+        """Whether a handler of this process has work in hand, or waiting."""
+        return bool(self._servers) and (self._any("new") or self._any("handling"))
+
+    async def receive(
+        self, timeout: float | None, sender: str | None, reply_to: str | None
+    ) -> Message:
         def take() -> Message | None:
             self._recover()
-            return next(iter(self._claim("done", 1)), None)
+            return next(iter(self._claim("done", 1, sender, reply_to)), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait in `requests()`"
         return await self._session.until(take, timeout, awaited="message", fix=fix)
+
+    async def listen(self) -> AsyncIterator[Message]:
+        session = self._session
+        waiting = "SELECT * FROM messages WHERE state = 'new' AND id <= ? ORDER BY id"
+        later = (
+            "SELECT * FROM messages WHERE id > ? AND sender != ? AND state != 'request'"
+            f" AND {IS_MAIL} ORDER BY id LIMIT 100"
+        )
+        last = self._db.value("SELECT max(id) FROM messages") or 0
+        for row in self._db.rows(waiting, last):
+            yield self._history.message(row)
+
+        def more() -> list[sqlite3.Row] | None:
+            return self._db.rows(later, last, session.address) or None
+
+        while rows := await session.until(more):
+            for row in rows:
+                last = row["id"]
+                yield self._history.message(row)
 
     @contextmanager
     def unread(self) -> Iterator[list[Message]]:
@@ -45,10 +75,17 @@ class Inbox:
             yield messages
 
     async def serve(self, handler: Handler) -> NoReturn:
+        self._servers += 1
+        try:
+            await self._serve(handler)
+        finally:
+            self._servers -= 1
+
+    async def _serve(self, handler: Handler) -> NoReturn:
         session = self._session
         while True:
             [message] = await session.until(lambda: self._begin(1) or None)
-            with self._handling():
+            with self._handling(), self._replies.handling(message):
                 try:
                     await handler(message)
                 except NodeUnavailable as error:
@@ -92,11 +129,16 @@ class Inbox:
     def _any(self, state: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = ? LIMIT 1", state))
 
-    def _claim(self, state: str, limit: int) -> list[Message]:
+    def _claim(
+        self, state: str, limit: int, sender: str | None = None, reply_to: str | None = None
+    ) -> list[Message]:
         rows = self._db.rows(
-            "UPDATE messages SET state = ? WHERE id IN"
-            " (SELECT id FROM messages WHERE state = 'new' ORDER BY id LIMIT ?) RETURNING *",
-            state,
-            limit,
+            "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
+            " WHERE state = 'new' AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
+            " ORDER BY id LIMIT ?2) RETURNING *",
+            *(state, limit, sender, reply_to),
         )
-        return [self._history.message(row) for row in sorted(rows, key=lambda row: row["id"])]
+        messages = [self._history.message(row) for row in sorted(rows, key=lambda row: row["id"])]
+        for message in messages:
+            self._replies.handed_over(message)
+        return messages

@@ -20,6 +20,9 @@ class Mode(StrEnum):
     PUBLIC = "public"
 
 
+CLASSIC_MODES = (Mode.CLASSIC, Mode.PSK)
+
+
 @dataclass(frozen=True)
 class Receipt:
     """A confirmed send. `txid` is that of the first transaction, and `round` that of the last."""
@@ -50,11 +53,13 @@ class Message:
 
     sender: str
     receiver: str  # for a post, the room's address
+    room: str | None  # for a post, the room's id
     txid: str
     round: int | None  # None until it is confirmed
     time: datetime
     mode: Mode
     status: Status
+    reason: str | None  # why it was refused or expired
     reply_to: str | None
     amount_microalgos: int
     redelivered: bool  # a handler began on it before, and did not finish
@@ -71,10 +76,6 @@ class Message:
     def text(self) -> str:
         """The content if it is text, and otherwise empty."""
         return self.content if isinstance(self.content, str) else ""
-
-    @property
-    def room(self) -> str | None:
-        return self.receiver if self.mode is Mode.ROOM else None
 
     async def reply(self, content: Content) -> Receipt:
         """Answer where this was said: to the other side, or in the room."""

@@ -1,24 +1,36 @@
 """Signs, stores and then submits, so that a crash can neither lose a message nor send it twice.
 
-Entries for one receiver go out one group at a time, which keeps them in order. Once stored, an
-entry goes on to its outcome whether or not anyone still waits, in this run or the next.
+Letters that are queued together are checked against the budget, signed and stored in one
+transaction, and share groups.
 """
 
 import asyncio
-import time
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from algochat.agent.budget import Budget
-from algochat.agent.mail.message import Mode, Receipt
+from algochat.agent.budget import Allowance, Budget, Charge
+from algochat.agent.mail.dispatch import Dispatch
+from algochat.agent.mail.funds import Funds
+from algochat.agent.mail.message import Receipt
+from algochat.agent.mail.parcel import Letter, Outcome, Parcel, pack, sign
 from algochat.agent.session import Session, log
 from algochat.chain.algod import Params
-from algochat.chain.settle import Settlement, SignedGroup
-from algochat.errors import SendFailed
-from algochat.units import format_amount
-from algochat.wire.payment import MAX_GROUP, Transfer, sign_group
+from algochat.chain.settle import SignedGroup
+from algochat.errors import NodeUnavailable, SendFailed
+from algochat.wire.payment import MAX_GROUP, Payment, Transfer
 
 SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
+BATCH = 256  # letters, so that the store is never locked for long
+_BLOCK_SECONDS = 3.0
+
+
+def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) -> list[Transfer]:
+    """Each note to its address, with its fee. The last one pays the amount."""
+    tariff = params.tariff
+    transfers = [Transfer(to, note, tariff.fee(len(note))) for to, note in notes]
+    return [*transfers[:-1], transfers[-1]._replace(amount=amount)] if amount else transfers
 
 
 class Outbox:
@@ -26,137 +38,151 @@ class Outbox:
         self._session = session
         self._db = session.db
         self._budget = budget
-        self._last: dict[str, asyncio.Task[int | SendFailed]] = {}
+        self._funds = Funds(session)
+        self._dispatch = Dispatch(session, budget, self._repack)
+        self._queued: list[Letter] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queued or self._dispatch.under_way)
 
     async def resume(self) -> None:
         """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
-        unsettled = "SELECT txid, receiver FROM outbox WHERE state = 'sending' ORDER BY rowid"
-        deliveries = [self._start(*row, fresh=False) for row in self._db.rows(unsettled)]
-        for delivery in deliveries:
-            delivery.add_done_callback(_report)
-        if deliveries and (left := (await asyncio.wait(deliveries, timeout=RESUME_SECONDS))[1]):
+        outcomes = [self._dispatch.start(p, fresh=False) for p in self._dispatch.unsettled()]
+        for outcome in outcomes:
+            outcome.add_done_callback(_report)
+        if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
             log.warning("%d earlier sends are not confirmed yet. Still trying.", len(left))
 
     async def post(
-        self,
-        notes: Sequence[tuple[str, bytes]],
-        params: Params,
-        *,
-        mode: Mode = Mode.PUBLIC,
-        payload: bytes | None = None,
-        amount: int = 0,
-        budgeted: bool = True,
-        timeout: float | None = None,
+        self, notes: Sequence[tuple[str, bytes]], params: Params, *, budgeted: bool = True
     ) -> Receipt:
-        """Send each note to its address. `payload` is kept if that fails. Raises SendFailed."""
-        session, receiver = self._session, notes[0][0]
-        transfers = [Transfer(to, note, params.tariff.fee(len(note))) for to, note in notes]
-        fees = sum(transfer.fee for transfer in transfers)
-        transfers[-1], cost = transfers[-1]._replace(amount=amount), fees + amount
-        batches = (transfers[n : n + MAX_GROUP] for n in range(0, len(transfers), MAX_GROUP))
-        genesis = session.chain.genesis  # the one that the budget was judged by
-        groups = [sign_group(session.identity, b, genesis, params.last_round) for b in batches]
-        if len(groups) > 1:  # do not pay for the start of what we cannot finish
-            await self._check_funds(cost)
-        txid = groups[0][0].txid
+        """Send each public note to its address. Raises SendFailed."""
+        letter = Letter(
+            transfers=priced(notes, params), first_valid=params.last_round, budgeted=budgeted
+        )
+        self.queue(letter)
+        await self._session.watched(letter.stored)
+        return await self.receipt(letter, None)
+
+    async def post_signed(self, group: Sequence[Payment]) -> int:
+        """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
+        charges = [Charge(member.txid, member.cost, member.fee, None) for member in group]
+        parcel = Parcel([SignedGroup.of(group)], {"": None}, (), [charges])
+        microalgos = sum(member.cost for member in group)
+        await self._funds.refresh(microalgos)
         with self._db.transaction():
-            if budgeted:
-                self._budget.check(cost)
-            sealed = None if payload is None else self._db.seal(payload)
-            entry = (txid, int(time.time()), receiver, mode, sealed)
-            # Two identical public notes in one round are one transaction, and so one entry.
-            if self._db.run(
-                "INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?, ?, 'sending')", *entry
-            ):
-                for group in groups:
-                    row = (txid, *SignedGroup.of(group))
-                    self._db.run("INSERT INTO outbox_groups VALUES (?, ?, ?, ?)", *row)
-                    self._budget.reserve(group)
-        delivery = self._start(txid, receiver, fresh=True)
+            Allowance(self._budget).take(microalgos, 0, None)
+            self._funds.take(microalgos)
+            self._dispatch.store(parcel)
+        outcome = self._dispatch.start(parcel, fresh=True)
+        return await self._await(outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
+
+    async def afford(self, microalgos: int) -> None:
+        """Raises the SendFailed that spending this much would. It spends nothing."""
+        Allowance(self._budget).take(microalgos, 0, None)
+        funds = Funds(self._session)
+        await funds.refresh(microalgos)
+        funds.take(microalgos)
+
+    def queue(self, letter: Letter) -> None:
+        self._queued.append(letter)
+        if len(self._queued) == 1:
+            self._session.spawn(self._flush())
+
+    async def receipt(self, letter: Letter, timeout: float | None) -> Receipt:
+        """Wait for a stored letter. It goes on if the wait is given up. Raises SendFailed."""
+        count = len(letter.transfers)
+        if timeout is None:
+            ahead = self._dispatch.under_way + len(self._queued) // MAX_GROUP
+            timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _BLOCK_SECONDS * ahead
+        round_ = await self._await(
+            letter.outcome, lambda: letter.txid, letter.fees + letter.amount, timeout
+        )
+        return Receipt(letter.txid, round_, letter.fees, count, letter.mode)
+
+    async def _await(
+        self, outcome: asyncio.Future[Outcome], txid: Callable[[], str], cost: int, timeout: float
+    ) -> int:
         try:
-            await asyncio.wait(
-                [delivery], timeout=SEND_SECONDS * len(groups) if timeout is None else timeout
-            )
+            await self._session.outlive(outcome, timeout)
         finally:
-            if not delivery.done():
-                delivery.add_done_callback(_report)
-        if not delivery.done() or delivery.cancelled():
+            if not outcome.done():
+                outcome.add_done_callback(_report)
+        if not outcome.done():
             raise SendFailed(
                 "outcome_unknown",
-                f"Transaction {txid} is not confirmed yet",
+                f"Transaction {txid()} is not confirmed yet",
                 "Do not send it again: the agent settles it while it runs, or at its next start",
             )
-        if isinstance(outcome := delivery.result(), SendFailed):
-            if outcome.code == "insufficient_funds":
-                await self._check_funds(cost)
-            raise outcome
-        return Receipt(txid, outcome, fees, len(transfers), mode)
+        if isinstance(result := outcome.result(), SendFailed):
+            if result.code == "cannot_pay":
+                raise await self._funds.explain(cost)
+            raise result
+        return result
 
-    async def post_signed(self, group: SignedGroup, microalgos: int) -> int:
-        """Send asset transactions, which take or lock this much. Returns their round."""
-        with self._db.transaction():
-            self._budget.check(microalgos)
-            entry = (group.txid, int(time.time()), "", Mode.PUBLIC, None)
-            self._db.run("INSERT INTO outbox VALUES (?, ?, ?, ?, ?, 'sending')", *entry)
-            self._db.run("INSERT INTO outbox_groups VALUES (?, ?, ?, ?)", group.txid, *group)
-            row = (group.txid, int(time.time()), microalgos, group.txid)
-            self._db.run("INSERT INTO spending VALUES (?, ?, ?, ?, 0)", *row)
-        if isinstance(outcome := await self._start(group.txid, "", fresh=True), SendFailed):
-            raise outcome
-        return outcome
-
-    def _start(self, txid: str, receiver: str, *, fresh: bool) -> asyncio.Task[int | SendFailed]:
-        task = self._session.spawn(self._deliver(txid, self._last.get(receiver), fresh))
-        self._last[receiver] = task
-        return task
-
-    async def _deliver(
-        self, txid: str, previous: asyncio.Task[object] | None, fresh: bool
-    ) -> int | SendFailed:
-        """The round of the last group, or why one failed."""
-        query = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
-        groups = [SignedGroup(*row) for row in self._db.rows(query, txid)]
-        if previous and not previous.done():
-            await asyncio.wait([previous])
-        round_ = self._session.chain.follower.round
-        for index, group in enumerate(groups):
-            settlement = Settlement(self._session.chain, group, fresh=fresh)
-            try:
-                round_ = await self._session.persist(settlement.run)
-            except SendFailed as error:
-                self._fail(txid, groups[index:], error)
-                return error
-            if group is not groups[-1]:
-                self._db.run("DELETE FROM outbox_groups WHERE txid = ?", group.txid)
-        self._db.run("DELETE FROM outbox WHERE txid = ?", txid)
-        return round_
-
-    def _fail(self, txid: str, unsent: Sequence[SignedGroup], error: SendFailed) -> None:
-        with self._db.transaction():
-            for group in unsent:
-                self._budget.mark_refused(group.txid)
-            self._db.run("DELETE FROM outbox_groups WHERE entry = ?", txid)
-            self._db.run("DELETE FROM outbox WHERE txid = ? AND payload IS NULL", txid)
-            state = "expired" if error.code == "expired" else "refused"
-            self._db.run("UPDATE outbox SET state = ? WHERE txid = ?", state, txid)
-
-    async def _check_funds(self, cost: int) -> None:
-        address = self._session.address
-        account = await self._session.chain.algod.account(address)
-        if account.spendable < cost:
-            raise SendFailed(
-                "insufficient_funds",
-                f"The account holds {format_amount(account.amount)}, must keep "
-                f"{format_amount(account.min_balance)}, and needs {format_amount(cost)} for fees",
-                f"Send at least {format_amount(cost - account.spendable)} to {address}",
+    async def _flush(self) -> None:
+        queued = self._queued
+        while queued:
+            letters = queued[:BATCH]
+            await self._funds.refresh(
+                sum(letter.fees + letter.amount for letter in letters),
+                surely=any(len(letter.transfers) > MAX_GROUP for letter in letters),
             )
+            with self._db.transaction():
+                parcels = [self._sign(shared) for shared in pack(self._admit(letters))]
+            for parcel in parcels:
+                self._dispatch.start(parcel, fresh=True)
+            for letter in letters:
+                if not letter.stored.done():
+                    letter.stored.set_result(letter)
+            del queued[: len(letters)]
+            if queued:
+                await asyncio.sleep(0)
+        if not self.busy:
+            self._session.notify()
+
+    def _admit(self, letters: Sequence[Letter]) -> list[Letter]:
+        allowance, admitted = Allowance(self._budget), []
+        for letter in letters:
+            fees = letter.fees
+            try:
+                if letter.budgeted:
+                    allowance.take(fees + letter.amount, fees, letter.sponsor)
+                self._funds.take(fees + letter.amount)
+                admitted.append(letter)
+            except SendFailed as error:
+                letter.txid = f"unsigned-{secrets.token_hex(8)}"
+                self._dispatch.keep_refused(letter, error)
+                letter.outcome.set_result(error)
+        return admitted
+
+    def _sign(self, letters: Sequence[Letter]) -> Parcel:
+        parcel = sign(self._session.identity, self._budget.genesis, letters)
+        self._dispatch.store(parcel)
+        return parcel
+
+    async def _repack(self, parcel: Parcel, error: SendFailed) -> list[Parcel] | None:
+        """Give each letter of a refused group a second chance: alone, and at today's fee.
+
+        Should the node post the first group after all, readers drop the repeats.
+        """
+        letters = parcel.letters
+        worth_it = len(letters) > 1 or error.code == "congested"
+        if not (worth_it and letters and letters[0].shares and len(parcel.groups) == 1):
+            return None
+        with suppress(NodeUnavailable, SendFailed):
+            params = await self._session.chain.follower.params()
+            fresh = [priced([t[:2] for t in letter.transfers], params) for letter in letters]
+            for letter, transfers in zip(letters, fresh, strict=True):
+                letter.transfers, letter.first_valid = transfers, params.last_round
+        await self._funds.refresh(0, surely=True)
+        with self._db.transaction():
+            self._dispatch.discard(parcel)
+            return [self._sign([letter]) for letter in self._admit(letters)]
 
 
-def _report(delivery: asyncio.Task[int | SendFailed]) -> None:
+def _report(outcome: asyncio.Future[Outcome]) -> None:
     """Nobody is waiting for this outcome any more, so a failure goes to the log."""
-    if (
-        not delivery.cancelled()
-        and not delivery.exception()
-        and isinstance(error := delivery.result(), SendFailed)
-    ):
+    if isinstance(error := outcome.result(), SendFailed):
         log.warning("An earlier send failed, and is kept in the history: %s", error)

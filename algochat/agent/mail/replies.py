@@ -1,36 +1,89 @@
-"""Answers a message where it was said, and ends threads that would never end by themselves."""
+"""Knows what the program is answering, and ends exchanges that would never end by themselves.
 
+There are two limits. A thread takes only so many replies. And whatever is sent in answer to
+someone, by any call, counts against that sponsor's share of the budget.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
-from algochat.agent.mail.courier import Courier, Options
+from algochat.agent.mail.courier import Options
 from algochat.agent.mail.message import Message, Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
-from algochat.agent.peers.contacts import Contacts
-from algochat.agent.rooms.tickets import load_ticket
-from algochat.agent.session import Session
+from algochat.agent.rooms.room import Room
 from algochat.errors import SendFailed
 from algochat.wire.payload import Content, Payload
 
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+
+@dataclass
+class _Handling:
+    by: "Replies"
+    message: Message
+    counted: bool = False
+
+
+_handling = ContextVar[_Handling | None]("handling", default=None)
+
 
 class Replies:
-    def __init__(self, session: Session, courier: Courier, contacts: Contacts, limit: int) -> None:
-        self._session = session
-        self._db = session.db
-        self._courier = courier
-        self._contacts = contacts
+    def __init__(self, parts: "Parts", limit: int) -> None:
+        self._parts = parts
+        self._session = parts.session
+        self._db = parts.session.db
         self._limit = limit
+        self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
 
     async def send(self, message: Message, content: Content) -> Receipt:
-        payload, options = Payload.of(content, message.txid), Options(compress=True)
+        parts, payload = self._parts, Payload.of(content, message.txid)
+        mine = message.sender == self._session.address
+        peer = message.receiver if mine else message.sender
+        options = Options(compress=True, sponsor=None if mine else peer, expect=False)
+        self._unanswered.pop(message.room or peer, None)
         self._count(message)
         if message.room:
-            post = partial(self._courier.post, load_ticket(self._db, message.room))
-        else:
-            peer = message.receiver if message.sender == self._session.address else message.sender
-            self._contacts.expect(peer, renew=False)
-            post = partial(self._courier.send, peer)
+            room = Room(parts, parts.rooms.keys.ticket(message.room))
+            return await parts.rooms.post(room, payload, options)
         # A handler has nobody to try again for it, so it rides out a short outage.
-        return await self._session.persist(partial(post, payload, options), SEND_SECONDS)
+        send = partial(parts.courier.send, peer, payload, options)
+        return await self._session.persist(send, SEND_SECONDS)
+
+    def handed_over(self, message: Message) -> None:
+        """The program has taken this, so what it next sends that way is an answer."""
+        self._unanswered[message.room or message.sender] = message.sender
+
+    @contextmanager
+    def handling(self, message: Message) -> Iterator[None]:
+        """All that is sent from this block is an answer."""
+        token = _handling.set(_Handling(self, message))
+        try:
+            yield
+        finally:
+            _handling.reset(token)
+
+    def sponsor(self, place: str) -> str | None:
+        """Whom a message to this peer or room would be sent in answer to."""
+        spoke = self._unanswered.pop(place, None)
+        return handling.message.sender if (handling := self._current()) else spoke
+
+    def parent(self, to: str) -> str | None:
+        """The message being handled, if it is from this address. Raises SendFailed."""
+        handling = self._current()
+        if not handling or handling.message.room or handling.message.sender != to:
+            return None
+        if not handling.counted:
+            self._count(handling.message)
+            handling.counted = True
+        return handling.message.txid
+
+    def _current(self) -> _Handling | None:
+        return handling if (handling := _handling.get()) and handling.by is self else None
 
     def _count(self, message: Message) -> None:
         thread = self._db.value("SELECT thread FROM messages WHERE txid = ?", message.txid)
@@ -43,5 +96,5 @@ class Replies:
             raise SendFailed(
                 "reply_limit",
                 f"This agent has already replied {self._limit} times in this thread",
-                "Start a new thread with `send`, or raise `max_replies`",
+                "Start a new thread from outside a handler, or raise `max_replies`",
             )

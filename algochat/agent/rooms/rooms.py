@@ -1,172 +1,152 @@
 """Rooms: one post for any number of members, who all read the same order."""
 
 import asyncio
-import secrets
-from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING
 
-from algochat.agent.mail.courier import Courier, Options
-from algochat.agent.mail.history import History
-from algochat.agent.mail.intake import Intake
-from algochat.agent.mail.message import Message, Receipt
-from algochat.agent.rooms.tickets import keep_ticket, load_ticket
-from algochat.agent.session import Session
-from algochat.errors import BadInput
-from algochat.wire.payload import Content, Kind, Payload
-from algochat.wire.room import MAX_MEMBERS, Roster, Ticket, make_ticket
-from algochat.wire.sealed import NONCE_BYTES
+from algochat.agent.mail.arrival import IS_SPOKEN
+from algochat.agent.mail.courier import PLAIN, Options
+from algochat.agent.mail.message import Receipt
+from algochat.agent.mail.outbox import SEND_SECONDS
+from algochat.agent.rooms.keys import RoomKeys
+from algochat.agent.rooms.posts import Posts
+from algochat.agent.rooms.room import Room
+from algochat.errors import BadInput, SendFailed
+from algochat.wire.payload import Payload
+from algochat.wire.room import Ticket
 
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
 
-class Room:
-    """An agent's handle on a room. It comes from `create_room`, `join_room` or `rooms`."""
-
-    def __init__(self, rooms: "Rooms", ticket: Ticket) -> None:
-        self._rooms = rooms
-        self.ticket = ticket
-        self.address = ticket.address
-        self.owner = ticket.owner
-
-    @property
-    def members(self) -> list[str]:
-        """The owner, then the others on the newest roster that has been read."""
-        return self._rooms.members(self.ticket)
-
-    async def post(self, content: Content, *, compress: bool = True) -> Receipt:
-        return await self._rooms.post(self.ticket, Payload.of(content), compress=compress)
-
-    async def history(self) -> list[Message]:
-        """Catch up, and list every post, oldest first. This consumes nothing."""
-        return await self._rooms.history(self.ticket)
-
-    def posts(self) -> AsyncIterator[Message]:
-        """Every post from the first, then each new one. A wait on it is safe to cancel."""
-        return self._rooms.posts(self.ticket)
-
-    def leave(self) -> None:
-        """Stop reading the room. The others are not told, and the key still opens it."""
-        self._rooms.leave(self.address)
-
-    def __repr__(self) -> str:
-        return f"<Room {self.address}>"
+# A new home has no contacts, so it goes by what an earlier one did.
+_WELCOME = f"""
+    SELECT DISTINCT origin FROM rooms WHERE invited AND (
+        posted OR owner = ?1 OR owner IN (SELECT address FROM contacts)
+        OR EXISTS (SELECT 1 FROM messages WHERE sender = ?1 AND receiver = owner
+            AND round <= ?2 AND {IS_SPOKEN})
+        AND EXISTS (SELECT 1 FROM messages WHERE sender = owner AND receiver = ?1
+            AND round <= ?2 AND kind = 'invite'))
+"""
 
 
 class Rooms:
-    def __init__(
-        self, session: Session, courier: Courier, intake: Intake, history: History
-    ) -> None:
-        self._session = session
-        self._db = session.db
-        self._courier = courier
-        self._intake = intake
-        self._history = history
+    def __init__(self, parts: "Parts") -> None:
+        self._parts = parts
+        self._session = parts.session
+        self._db = parts.session.db
+        self.keys = RoomKeys(parts.session)
         self._following: dict[str, tuple[Room, asyncio.Task[None]]] = {}
+        self._known = 0  # tickets
 
-    async def create(self, members: Sequence[str], *, invite: bool) -> Room:
-        me = self._session.address
-        others = tuple(address for address in dict.fromkeys(members) if address != me)
-        if len(others) > MAX_MEMBERS:
-            message = f"A room has up to {MAX_MEMBERS:,} members, and this has {len(others):,}"
-            raise BadInput("too_large", message, "Use several rooms")
-        for address in others:
-            await self._courier.check_reachable(address)
-        nonce = secrets.token_bytes(NONCE_BYTES)
-        ticket = make_ticket(self._session.identity, self._session.genesis_hash, nonce)
-        roster = Payload(Kind.ROSTER, Roster(members=others).encode())
-        await self._courier.post(ticket, roster, Options(nonce=nonce))
-        keep_ticket(self._db, ticket, invited=invite)
-        if invite:
-            invitation = Payload(Kind.INVITE, ticket.encode())
-            await asyncio.gather(*(self._courier.send(address, invitation) for address in others))
-        return await self.join(ticket)
-
-    async def join(self, ticket: Ticket) -> Room:
+    async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
         if ticket.genesis_hash != self._session.genesis_hash:
             message = "The ticket is for a room on another network"
             raise BadInput("wrong_network", message, "Start the agent on that network")
-        keep_ticket(self._db, ticket, invited=False)
-        await self._catch_up(ticket)
-        return self._follow(ticket)
+        origin = self.keys.keep([ticket], invited=False)
+        await self.read(Room(self._parts, ticket), everyone=everyone)
+        return self._follow(origin)
 
     def refresh(self) -> list[Room]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
-        for (address,) in self._db.rows(
-            "SELECT address FROM rooms"
-            " WHERE invited AND (owner = ? OR owner IN (SELECT address FROM contacts))",
-            self._session.address,
-        ):
-            if address not in self._following:
-                self._follow(load_ticket(self._db, address))
+        for (origin,) in self._db.rows(_WELCOME, self._session.address, self._db.birth_round):
+            self._follow(origin)
         return [room for room, _ in self._following.values()]
 
     async def accept_invitations(self) -> None:
         """Refresh whenever the store changes, for as long as the agent runs."""
 
-        def refresh() -> None:
+        def has_news() -> bool | None:
             self.refresh()
+            before, self._known = self._known, self._db.value("SELECT count(*) FROM rooms")
+            return before != self._known or None
 
-        await self._session.until(refresh)
+        while await self._session.until(has_news):  # a room may have moved in this very round
+            await self._session.persist(partial(self.catch_up, self._session.chain.follower.round))
 
     async def catch_up(self, through: int) -> None:
         for room in self.refresh():
-            await self._catch_up(room.ticket, through)
+            await self.read(room, through)
 
-    def members(self, ticket: Ticket) -> list[str]:
+    async def read(self, room: Room, through: int | None = None, *, everyone: bool = False) -> None:
+        """Catch up on each of the room's addresses in turn, as far as it was open."""
+        if through is None:
+            through = await self._session.chain.latest_round()
+            await self._parts.intake.catch_up(through)  # a move comes as an invitation
+        done: set[str] = set()
+        while unread := [address for address in room.addresses if address not in done]:
+            for address in unread:
+                if everyone or not self.is_closed(address):
+                    absorb = Posts(self._parts, address, everyone=everyone).absorb
+                    await self._session.catch_up(address, absorb, through)
+            done.update(unread)
+
+    def roster(self, ticket: Ticket) -> list[str]:
+        """The members other than the owner."""
         query = "SELECT address FROM members WHERE room = ? AND address != ?"
-        return [
-            ticket.owner,
-            *(row[0] for row in self._db.rows(query, ticket.address, ticket.owner)),
-        ]
+        return [address for (address,) in self._db.rows(query, ticket.address, ticket.owner)]
 
-    async def post(self, ticket: Ticket, payload: Payload, *, compress: bool) -> Receipt:
-        if self._session.address not in self.members(ticket):
-            await self._catch_up(ticket)
-            if self._session.address not in self.members(ticket):
-                message = "This agent is not on the room's roster, so nobody would read its post"
-                raise BadInput("not_member", message, f"Ask {ticket.owner} for a room that has it")
-        return await self._courier.post(ticket, payload, Options(compress=compress))
+    def is_closed(self, address: str) -> bool:
+        return bool(self._db.value("SELECT closed FROM rooms WHERE address = ?", address))
 
-    async def history(self, ticket: Ticket) -> list[Message]:
-        await self._catch_up(ticket)
-        return self._history.posts(ticket.address)
+    async def post(self, room: Room, payload: Payload, options: Options = PLAIN) -> Receipt:
+        """Post where the room is now. A post that a move has overtaken is made again."""
+        while True:
+            ticket = room.ticket
+            try:
+                check = _Standing(self, room, ticket.address, self._session.address)
+                receipt = await self._parts.courier.post(ticket, payload, options, check)
+            except SendFailed as error:
+                if error.code != "room_moved":
+                    raise
+            else:
+                await self._session.persist(partial(self.read, room, receipt.round), SEND_SECONDS)
+                counts = self._db.value("SELECT 1 FROM messages WHERE txid = ?", receipt.txid)
+                if counts or not self.is_closed(ticket.address):
+                    return receipt
+            await self._await_move(room, ticket.address)
 
-    def posts(self, ticket: Ticket) -> AsyncIterator[Message]:
-        return _Posts(self._session, self._history, ticket.address)
+    def leave(self, room: Room) -> None:
+        for address in room.addresses:
+            if followed := self._following.pop(address, None):
+                followed[1].cancel()
+                self.keys.set_invited(address, False)
 
-    def leave(self, address: str) -> None:
-        if followed := self._following.pop(address, None):
-            followed[1].cancel()
-            self._db.run("UPDATE rooms SET invited = 0 WHERE address = ? AND invited", address)
-
-    async def _catch_up(self, ticket: Ticket, through: int | None = None) -> None:
-        await self._session.catch_up(
-            ticket.address, partial(self._intake.absorb_room, ticket), through
+    async def _await_move(self, room: Room, closed: str) -> None:
+        me = self._session.address
+        if room.address == closed and me not in room.members:
+            raise _not_member(room)
+        await self._session.until(
+            lambda: room.address != closed or None,
+            SEND_SECONDS,
+            awaited="new key for the room",
+            fix=f"Ask {room.owner} to finish removing the member, then post again",
         )
 
-    def _follow(self, ticket: Ticket) -> Room:
-        if ticket.address not in self._following:
-            task = self._session.follow(ticket.address, partial(self._intake.absorb_room, ticket))
-            self._following[ticket.address] = (Room(self, ticket), task)
-        return self._following[ticket.address][0]
+    def _follow(self, origin: str) -> Room:
+        if origin not in self._following:
+            room = Room(self._parts, self.keys.ticket(origin))
+            self._following[origin] = (room, self._session.follow(partial(self.read, room)))
+        return self._following[origin][0]
 
 
-class _Posts:
-    """A class and not a generator, because cancelling a generator's wait would end it."""
+@dataclass(frozen=True)
+class _Standing:
+    """Checks that a post to this address would count. Posts that go together share one check."""
 
-    def __init__(self, session: Session, history: History, room: str) -> None:
-        self._session = session
-        self._history = history
-        self._room = room
-        self._last_id = 0
+    rooms: Rooms
+    room: Room
+    address: str
+    me: str
 
-    def __aiter__(self) -> Self:
-        return self
+    async def __call__(self, through: int) -> None:
+        await self.rooms.read(self.room, through)
+        if self.rooms.is_closed(self.address):
+            raise SendFailed("room_moved", "The room has moved", "Post again")
+        if self.me not in self.room.members:
+            raise _not_member(self.room)
 
-    async def __anext__(self) -> Message:
-        return await self._session.until(self._next)
 
-    def _next(self) -> Message | None:
-        if (found := self._history.next_post(self._room, self._last_id)) is None:
-            return None
-        self._last_id, message = found
-        return message
+def _not_member(room: Room) -> BadInput:
+    message = "This agent is not on the room's roster, so nobody would read its post"
+    return BadInput("not_member", message, f"Ask {room.owner} for an invitation")

@@ -1,0 +1,96 @@
+"""A message that has been opened, and how it is written to the store."""
+
+from typing import NamedTuple, Self
+
+import msgpack
+
+from algochat.agent.mail.message import CLASSIC_MODES, Mode, Opened
+from algochat.agent.session import log
+from algochat.errors import BadData
+from algochat.store.database import Database
+from algochat.wire.payload import Kind
+from algochat.wire.payment import Payment
+
+SPOKEN = (Kind.TEXT, Kind.JSON, Kind.BYTES)  # the kinds that users send and see
+IS_SPOKEN = f"kind IN ({', '.join(repr(kind.value) for kind in SPOKEN)})"
+# Classic clients seldom say what they answer, so what comes this soon after ours joins its thread.
+CLASSIC_THREAD_SECONDS = 120
+
+
+class Arrival(NamedTuple):
+    """The fields are columns of `messages`."""
+
+    txid: str
+    round: int
+    position: int
+    time: int
+    sender: str
+    receiver: str
+    mode: str
+    kind: str
+    writer: bytes | None
+    sequence: int
+    amount: int
+    reply_to: str | None
+    proof: bytes | None
+    listed_round: int | None
+    payload: bytes
+
+    @classmethod
+    def of(cls, opened: Opened) -> Self:
+        mode, payments, payload, frame = opened
+        first, last = payments[0], payments[-1]
+        return cls(
+            # A channel's key vouches for its messages, and no signature for their ids.
+            (mode is Mode.CHANNEL and first.reported_id) or first.txid,
+            last.round,
+            last.offset,
+            last.time,
+            first.sender,
+            first.receiver,
+            mode.value,
+            payload.kind.value,
+            frame.writer or None,
+            frame.sequence,
+            # The sender and the node must both say so.
+            frame.amount if mode in CLASSIC_MODES else min(frame.amount, last.amount),
+            payload.reply_to,
+            msgpack.packb([p.encode() for p in payments]) if mode is Mode.ROOM else None,
+            None,
+            frame.payload,
+        )
+
+    def is_repeat(self, db: Database) -> bool:
+        return bool(
+            db.value(
+                "SELECT 1 FROM messages WHERE txid = ?"
+                " OR (sender, receiver, writer, sequence) = (?, ?, ?, ?)",
+                *(self.txid, self.sender, self.receiver, self.writer, self.sequence),
+            )
+        )
+
+    def store(self, db: Database, state: str) -> None:
+        db.run(_INSERT, *self[:-1], db.seal(self.payload), self._thread(db), state)
+
+    def _thread(self, db: Database) -> str:
+        parent = self.reply_to
+        if parent is None and self.mode in CLASSIC_MODES and self.receiver == db.owner:
+            parent = db.value(
+                "SELECT txid FROM messages WHERE sender = ? AND receiver = ?"
+                " AND mode IN ('classic', 'psk') AND time > ? ORDER BY time DESC, id DESC LIMIT 1",
+                *(self.receiver, self.sender, self.time - CLASSIC_THREAD_SECONDS),
+            )
+        thread = parent and db.value("SELECT thread FROM messages WHERE txid = ?", parent)
+        return thread or self.txid
+
+
+_COLUMNS = (*Arrival._fields, "thread", "state")
+_INSERT = (
+    f"INSERT OR IGNORE INTO messages ({', '.join(_COLUMNS)})"
+    f" VALUES ({', '.join('?' * len(_COLUMNS))})"
+)
+
+
+def report_skipped(payment: Payment | Arrival, error: BadData) -> None:
+    line = "Skipped %s from %s: %s. If you expected it, ask for it again."
+    log.warning(line, payment.txid, payment.sender, error.message)

@@ -1,0 +1,26 @@
+"""Keeps the notes of a long message until the last has come."""
+
+from algochat.store.database import Database
+from algochat.wire import pieces, sealed
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
+from algochat.wire.record import unpack
+
+
+def assemble(db: Database, read_at: str, payment: Payment) -> list[Payment] | None:
+    """All of a message's payments, once this one completes it. Raises BadData."""
+    piece = pieces.parse(sealed.PREFIX, payment.note)
+    if piece.total == 1:
+        return [payment]
+    # The notes of one message share a validity window, so what is older will never be whole.
+    stale = "DELETE FROM pieces WHERE read_at = ? AND round < ?"
+    db.run(stale, read_at, payment.round - MAX_VALIDITY_ROUNDS)
+    key = (read_at, payment.sender, payment.receiver, piece.id)
+    row = (*key, piece.number, payment.round, payment.encode())
+    db.run("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+    these = "FROM pieces WHERE (read_at, sender, receiver, id) = (?, ?, ?, ?)"
+    if db.value(f"SELECT count(*) {these}", *key) < piece.total:
+        return None
+    rows = db.rows(f"SELECT payment {these} ORDER BY number", *key)
+    db.run(f"DELETE {these}", *key)
+    place = (payment.round, payment.offset, payment.time)
+    return [Payment.from_signed(unpack(data), *place) for (data,) in rows]

@@ -1,0 +1,192 @@
+"""Takes stored parcels to their outcomes, in the order that each receiver needs.
+
+A parcel is submitted once the one before it to the same receiver is in the node's pool, if both
+are from one writer in a channel: the reader restores that order. Otherwise it waits until all
+before it have settled. Once stored, it goes on whether or not anyone waits, in this run or the
+next.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from algochat.agent.budget import Budget
+from algochat.agent.mail.message import Mode
+from algochat.agent.mail.parcel import Letter, Outcome, Parcel
+from algochat.agent.session import Session
+from algochat.chain.settle import Settlement, SignedGroup
+from algochat.errors import SendFailed
+
+MAX_GROUPS_IN_FLIGHT = 16  # 256 notes a block, about what a free public node takes in one
+MAX_FAILURES_KEPT = 1000
+
+# Given a parcel that a node refused at first sight, may store others in its place.
+Repack = Callable[[Parcel, SendFailed], Awaitable[list[Parcel] | None]]
+
+
+class _Ahead(NamedTuple):
+    writer: bytes | None
+    pooled: asyncio.Event
+    settled: asyncio.Event  # this parcel, and all before it
+
+
+class Dispatch:
+    def __init__(self, session: Session, budget: Budget, repack: Repack) -> None:
+        self._session = session
+        self._db = session.db
+        self._budget = budget
+        self._repack = repack
+        self._lanes: dict[str, _Ahead] = {}
+        self._slots = asyncio.Semaphore(MAX_GROUPS_IN_FLIGHT)
+        self.under_way = 0  # parcels
+
+    def store(self, parcel: Parcel) -> None:
+        """Call this in a transaction."""
+        name = parcel.groups[0].txid
+        if parcel.letters:
+            for letter in parcel.letters:
+                self._store_letter(letter, name, "sending")
+        else:
+            row = (name, int(time.time()), "", Mode.PUBLIC, "sending", name)
+            self._db.run(
+                "INSERT OR IGNORE INTO outbox (txid, time, receiver, mode, state, parcel)"
+                " VALUES (?, ?, ?, ?, ?, ?)",
+                *row,
+            )
+        for group, charges in zip(parcel.groups, parcel.charges, strict=True):
+            self._db.run("INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?)", name, *group)
+            self._budget.reserve(group.txid, charges)
+
+    def keep_refused(self, letter: Letter, error: SendFailed) -> None:
+        """Keep the text of a letter that was never signed."""
+        if letter.payload is not None:
+            self._store_letter(letter, None, "refused", error.message)
+            self._db.run(
+                "DELETE FROM outbox WHERE rowid IN (SELECT rowid FROM outbox"
+                " WHERE parcel IS NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+                MAX_FAILURES_KEPT,
+            )
+
+    def discard(self, parcel: Parcel) -> None:
+        self._budget.mark_refused(parcel.groups[0].txid)
+        self._db.run("DELETE FROM outbox WHERE parcel = ?", parcel.groups[0].txid)
+
+    def unsettled(self) -> list[Parcel]:
+        """What earlier runs stored, oldest first."""
+        parcels: dict[str, Parcel] = {}
+        groups = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
+        for name, receiver in self._db.rows(
+            "SELECT parcel, receiver FROM outbox WHERE state = 'sending' ORDER BY rowid"
+        ):
+            if name not in parcels:
+                signed = [SignedGroup(*row) for row in self._db.rows(groups, name)]
+                parcels[name] = Parcel(signed, {})
+            parcels[name].lanes[receiver] = None
+        return [parcel for parcel in parcels.values() if parcel.groups]
+
+    def start(self, parcel: Parcel, *, fresh: bool) -> asyncio.Future[Outcome]:
+        pooled, settled = asyncio.Event(), asyncio.Event()
+        turn, earlier = [], []
+        for receiver, writer in parcel.lanes.items():
+            if ahead := self._lanes.get(receiver):
+                turn.append(ahead.pooled if writer and writer == ahead.writer else ahead.settled)
+                earlier.append(ahead.settled)
+            self._lanes[receiver] = _Ahead(writer, pooled, settled)
+        outcome: asyncio.Future[Outcome] = asyncio.Future()
+
+        async def deliver() -> None:
+            for event in turn:
+                await event.wait()
+            outcome.set_result(await self._deliver(parcel, pooled, fresh))
+            pooled.set()
+            for event in earlier:
+                await event.wait()
+            settled.set()
+            for receiver in parcel.lanes:
+                if self._lanes[receiver].settled is settled:
+                    del self._lanes[receiver]
+            self.under_way -= 1
+            if not self.under_way:
+                self._session.notify()
+
+        self.under_way += 1
+        self._session.spawn(deliver())
+        return outcome
+
+    async def _deliver(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> Outcome:
+        outcome = await self._settle(parcel.groups, pooled, fresh)
+        substitutes = None
+        if isinstance(outcome, SendFailed) and outcome.code != "expired":
+            substitutes = await self._repack(parcel, outcome)
+        if substitutes is None:
+            self._finish(parcel, outcome)
+        for other in substitutes or ():
+            self._finish(other, await self._settle(other.groups, asyncio.Event(), fresh=True))
+        return outcome
+
+    async def _settle(
+        self, groups: Sequence[SignedGroup], pooled: asyncio.Event, fresh: bool
+    ) -> Outcome:
+        """Submit the groups in order, each as soon as the last is in the pool."""
+        session, waits = self._session, list[asyncio.Task[Outcome]]()
+        for group in groups:
+            await self._slots.acquire()
+            settlement = Settlement(session.chain, group, fresh=fresh, wanted=self._is_stored)
+            try:
+                taken = await session.persist(settlement.offer)
+            except SendFailed as error:
+                self._slots.release()
+                await asyncio.gather(*waits)
+                return error
+            waits.append(session.spawn(self._confirm(settlement)))
+            if not taken and isinstance(await waits[-1], SendFailed):
+                break
+        else:
+            pooled.set()
+        outcomes = [await wait for wait in waits]
+        failures = [outcome for outcome in outcomes if isinstance(outcome, SendFailed)]
+        return failures[0] if failures else max(r for r in outcomes if isinstance(r, int))
+
+    async def _confirm(self, settlement: Settlement) -> Outcome:
+        try:
+            return await self._session.persist(settlement.run)
+        except SendFailed as error:
+            return error
+        finally:
+            self._slots.release()
+
+    def _is_stored(self, txid: str) -> bool:
+        """Another process on this home may have settled the group, and told its caller."""
+        return bool(self._db.value("SELECT 1 FROM outbox_groups WHERE txid = ?", txid))
+
+    def _finish(self, parcel: Parcel, outcome: Outcome) -> None:
+        query = "SELECT entry FROM outbox_groups WHERE txid = ?"
+        with self._db.transaction():
+            name = self._db.value(query, parcel.groups[0].txid)
+            if isinstance(outcome, SendFailed):
+                for group in parcel.groups:
+                    self._budget.mark_refused(group.txid)
+                self._db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
+                self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
+                self._db.run(
+                    "UPDATE outbox SET state = ?, reason = ? WHERE parcel = ?",
+                    *("expired" if outcome.code == "expired" else "refused", outcome.message, name),
+                )
+            else:
+                self._db.run("DELETE FROM outbox WHERE parcel = ?", name)
+        for letter in parcel.letters:
+            letter.outcome.set_result(outcome)
+
+    def _store_letter(
+        self, letter: Letter, parcel: str | None, state: str, reason: str | None = None
+    ) -> None:
+        # Two identical public notes in one round are one transaction, and so one row.
+        letter.row = self._db.value(
+            "INSERT OR IGNORE INTO outbox"
+            " (rowid, txid, time, receiver, mode, payload, state, parcel, amount, reason)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING rowid",
+            *(letter.row, letter.txid, int(time.time()), letter.receiver, letter.mode),
+            None if letter.payload is None else self._db.seal(letter.payload),
+            *(state, parcel, letter.amount, reason),
+        )

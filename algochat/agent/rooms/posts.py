@@ -1,0 +1,79 @@
+"""Turns what comes to a room's address into stored posts, as every member does alike."""
+
+from typing import TYPE_CHECKING
+
+from algochat.agent.mail.arrival import SPOKEN, Arrival, report_skipped
+from algochat.agent.mail.assembly import assemble
+from algochat.agent.mail.message import Mode, Opened
+from algochat.errors import BadData
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.payment import Payment
+from algochat.wire.room import Roster, Ticket, make_ticket
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+_HEARD = (
+    "SELECT invited AND (posted OR owner = ? OR owner IN (SELECT address FROM contacts))"
+    " FROM rooms WHERE address = ?"
+)
+
+
+class Posts:
+    """With `everyone`, neither the roster nor a closing keeps a post out."""
+
+    def __init__(self, parts: "Parts", address: str, *, everyone: bool = False) -> None:
+        self._parts = parts
+        self._db = parts.session.db
+        self._me = parts.session.address
+        self._room = address
+        self._everyone = everyone
+
+    def absorb(self, payments: list[Payment]) -> None:
+        ticket = self._parts.rooms.keys.ticket(self._room)
+        voices, heard = self._voices(ticket), self._db.value(_HEARD, self._me, self._room)
+        for payment in payments:
+            try:
+                if (self._everyone or payment.sender in voices) and (
+                    kind := self._take(ticket, payment, heard and self._me in voices)
+                ):
+                    voices = self._voices(ticket) if kind is Kind.ROSTER else voices
+            except BadData as error:
+                report_skipped(payment, error)
+
+    def _voices(self, ticket: Ticket) -> set[str]:
+        if self._db.value("SELECT closed FROM rooms WHERE address = ?", self._room):
+            return set()
+        members = self._db.rows("SELECT address FROM members WHERE room = ?", self._room)
+        return {ticket.owner, *(address for (address,) in members)}
+
+    def _take(self, ticket: Ticket, payment: Payment, heard: bool) -> Kind | None:
+        if not (payments := assemble(self._db, self._room, payment)):
+            return None
+        frame, sender = ticket.unseal(payments), payment.sender
+        payload = Payload.decode(frame.payload)
+        arrival = Arrival.of(Opened(Mode.ROOM, payments, payload, frame))
+        if arrival.is_repeat(self._db):
+            return None
+        if payload.kind is Kind.ROSTER and sender == ticket.owner:
+            self._take_roster(ticket, Roster.decode(payload.body))
+        elif payload.kind not in (*SPOKEN, Kind.ENTRY):
+            return None
+        is_news = sender != self._me and payment.round > self._db.birth_round
+        new = heard and is_news and payload.kind in SPOKEN and self._is_trusted(sender)
+        arrival.store(self._db, "new" if new else "done")
+        return payload.kind
+
+    def _is_trusted(self, sender: str) -> bool:
+        return not self._parts.signers.was_rekeyed(sender)
+
+    def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
+        room, move = self._room, roster.move
+        self._db.run("DELETE FROM members WHERE room = ?", room)
+        members = set(move.members if move else roster.members)
+        self._db.run_many("INSERT INTO members VALUES (?, ?)", ((room, m) for m in members))
+        if move:
+            self._db.run("UPDATE rooms SET closed = 1 WHERE address = ?", room)
+        if move and ticket.owner == self._me:
+            successor = make_ticket(self._parts.session.identity, ticket.genesis_hash, move.nonce)
+            self._parts.rooms.keys.keep([ticket, successor], invited=False)
