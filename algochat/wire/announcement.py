@@ -1,5 +1,6 @@
 """The payments to self through which classic clients find a key."""
 
+import hashlib
 from typing import NamedTuple
 
 from algochat.address import verify
@@ -24,12 +25,17 @@ class Sighting(NamedTuple):
 BARE, IN_HEADER, ANNOUNCED = range(3)
 
 
-def announcements(identity: Identity) -> list[bytes]:
+def fingerprint(key: bytes) -> str:
+    """What two people compare to be sure of a key. Every AlgoChat client shows the same."""
+    return hashlib.sha256(key).digest()[:8].hex(" ", 2).upper()
+
+
+def announcements(identity: Identity, *, has_card: bool = True) -> list[bytes]:
     """The signed envelope, then the raw key: some peers take the newest self-note for the key."""
     key = identity.classic_key
     signature = identity.sign(key)
     envelope = classic.seal(classic.KEY_PUBLISH, identity, key).encode()
-    return [envelope + signature, key + signature + _HAS_CARD]
+    return [envelope + signature, key + signature + (_HAS_CARD if has_card else b"")]
 
 
 def sight_key(payment: Payment) -> Sighting | None:
@@ -38,7 +44,8 @@ def sight_key(payment: Payment) -> Sighting | None:
     if payment.receiver == sender:
         if verify(sender, note[:32], note[32:96]):
             return Sighting(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
-        if len(note) == _SIGNED_ENVELOPE_BYTES and verify(sender, note[2:34], note[-64:]):
+        is_b = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(classic.STANDARD)
+        if is_b and verify(sender, note[2:34], note[-64:]):
             return Sighting(ANNOUNCED, note[2:34])
         if len(note) == 32:
             return Sighting(BARE, note)

@@ -22,7 +22,7 @@ from algochat.wire.record import Address, Count, Record
 CARD_PREFIX = b"algochat/card1:b"
 LISTING_PREFIX = b"algochat/listing1:b"
 
-# A name and all skills fit one listing of 1,024 bytes; the description gets what is left there.
+# A name and all skills fit one listing of 1,024 bytes; the description gets what is left.
 MAX_NAME_BYTES = 64
 MAX_SKILLS = 20
 MAX_SKILL_BYTES = 40
@@ -39,31 +39,46 @@ PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1")
 
 
 class Offer(Record):
-    """A task that an agent does for anyone. `arguments` is their JSON Schema, as JSON text."""
+    """A task that an agent does for anyone. `arguments` is their JSON Schema, as JSON text.
+
+    A caller pays the price and the reply's fee, unless one of the day's free calls is left.
+    """
 
     name: str = Field(min_length=1, max_length=MAX_NAME_BYTES)
     price_microalgos: Count = 0
+    reply_fee_microalgos: Count = 0
+    free_per_day: Count = 0
     description: str = Field(default="", max_length=MAX_DESCRIPTION_BYTES)
     arguments: str = Field(default="", max_length=MAX_SCHEMA_BYTES, repr=False)
 
     @classmethod
     def of(
-        cls, name: str, price_microalgos: int, description: str, schema: Mapping[str, Any]
+        cls,
+        name: str,
+        price_microalgos: int,
+        description: str,
+        schema: Mapping[str, Any],
+        *,
+        reply_fee_microalgos: int = 0,
+        free_per_day: int = 0,
     ) -> Self:
-        """Raises BadInput if a card could not hold it."""
+        """A schema that is too long is left out. Raises BadInput if a card cannot hold the rest."""
+        arguments = json.dumps(schema, separators=(",", ":"))
         try:
             return cls(
                 name=name,
                 price_microalgos=price_microalgos,
+                reply_fee_microalgos=reply_fee_microalgos,
+                free_per_day=free_per_day,
                 description=parse_description(description),
-                arguments=json.dumps(schema, separators=(",", ":"), allow_nan=False),
+                arguments=arguments if len(arguments) <= MAX_SCHEMA_BYTES else "",
             )
         except ValueError:
             message = (
                 f"A public task has a name of up to {MAX_NAME_BYTES} characters, a description of "
-                f"{MAX_DESCRIPTION_BYTES:,} bytes and a JSON schema of {MAX_SCHEMA_BYTES:,}"
+                f"up to {MAX_DESCRIPTION_BYTES:,} bytes, and no amount below zero"
             )
-            raise BadInput("too_large", message, f"Shorten those of {name}") from None
+            raise BadInput("bad_task", message, f"Change those of {name}") from None
 
 
 class Listing(Record):
@@ -86,13 +101,19 @@ class Card(Listing):
     protocols: tuple[str, ...] = Field(max_length=64, repr=False)
     tasks: tuple[Offer, ...] = Field(default=(), max_length=MAX_OFFERS)
 
+    def to_a2a(self) -> dict[str, Any]:
+        """The card as the JSON of an Agent2Agent agent card."""
+        from algochat.wire.a2a import agent_card  # which builds on this module
+
+        return agent_card(self)
+
     def notes(self, note_limit: int) -> list[bytes]:
         body = self.encode()
         return pieces.cut(CARD_PREFIX, digest(body)[: pieces.ID_BYTES], body, note_limit)
 
-    def listing_note(self) -> bytes:
+    def listing_note(self, note_limit: int = _LISTING_BYTES) -> bytes:
         listing = Listing(serial=self.serial, name=self.name, skills=self.skills)
-        spare = _LISTING_BYTES - len(LISTING_PREFIX + listing.encode()) - len("description") - 4
+        spare = note_limit - len(LISTING_PREFIX + listing.encode()) - len("description") - 4
         summary = self.description.encode()[:spare].decode(errors="ignore")
         return LISTING_PREFIX + listing.model_copy(update={"description": summary}).encode()
 

@@ -16,7 +16,6 @@ from typing import NamedTuple, Self
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-from pydantic_core import from_json
 
 from algochat.errors import BadData, BadInput
 from algochat.identity import Identity, kdf
@@ -64,6 +63,11 @@ class Envelope:
         return cls(sender, ephemeral, nonce, wrapped, rest[_HEADER.size :], counter)
 
 
+def capacity(*, psk: bool) -> int:
+    """The bytes of plaintext that one envelope holds."""
+    return MAX_NOTE_BYTES - _HEADER.size - _TAG_BYTES - (6 if psk else 2)
+
+
 def seal(
     plaintext: bytes,
     sender: Identity,
@@ -74,8 +78,7 @@ def seal(
     nonce: bytes | None = None,
 ) -> Envelope:
     """Seal one note. Only known-answer tests may pass `ephemeral` or `nonce`."""
-    limit = MAX_NOTE_BYTES - _HEADER.size - _TAG_BYTES - (6 if position else 2)
-    if len(plaintext) > limit:
+    if len(plaintext) > (limit := capacity(psk=position is not None)):
         message = f"The message takes {len(plaintext)} bytes, and a classic one holds {limit}"
         raise BadInput("too_large", message, "Send it in shorter parts")
     ephemeral = ephemeral or X25519PrivateKey.generate()
@@ -139,15 +142,21 @@ def encode_text(message: Text) -> bytes:
 
 def decode_text(plaintext: bytes) -> Text | None:
     """Read a plaintext. A key announcement is not a message, and gives None."""
+    whole = plaintext.decode(errors="replace")
     try:
-        fields = from_json(plaintext) if plaintext.startswith(b"{") else None
-    except ValueError:
+        fields = json.loads(whole) if whole.startswith("{") else None
+    except (ValueError, RecursionError):
         fields = None
     match fields:
         case {"type": "key-publish"}:
             return None
         case {"text": str(text), "replyTo": {"txid": str(txid)} as parent}:
-            return Text(text, txid, str(parent.get("preview", "")))
+            return Text(_mended(text), _mended(txid), _mended(str(parent.get("preview", ""))))
         case {"text": str(text)}:
-            return Text(text)
-    return Text(plaintext.decode(errors="replace"))
+            return Text(_mended(text))
+    return Text(whole)
+
+
+def _mended(text: str) -> str:
+    """JavaScript peers cut a reply's preview by UTF-16 units, and can leave half of an emoji."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,15 +1,25 @@
 """An Agent's methods for finding others, being found and choosing who is heard."""
 
-from collections.abc import Iterable
+import secrets
+from collections.abc import Callable, Iterable
 
 from algochat.address import parse_address
 from algochat.agent.front import Front
 from algochat.agent.mail.message import Receipt
-from algochat.store.keystore import parse_name
+from algochat.agent.parts import Parts
+from algochat.agent.peers.directory import Found
+from algochat.agent.peers.keys import PeerKey
+from algochat.errors import BadInput
+from algochat.store.keystore import is_name, parse_name
+from algochat.wire import announcement, psk
 from algochat.wire.card import Card, parse_description, parse_skills
+from algochat.wire.psk import PskLink
+from algochat.wire.search import Query
 
 
 class Finding(Front):
+    # Cards and the directory
+
     async def publish(
         self, *, skills: Iterable[str] | None = None, description: str | None = None
     ) -> Receipt | None:
@@ -21,23 +31,129 @@ class Finding(Front):
             rename=True,
         )
 
-    async def find(self, *, skill: str, limit: int = 50) -> list[Card]:
-        """Other agents whose signed cards have this skill, the most recently listed first."""
-        return await self._parts.discovery.find(parse_skills([skill])[0], limit)
+    async def find(
+        self,
+        words: str | None = None,
+        *,
+        skill: str | None = None,
+        name: str | None = None,
+        limit: int = 50,
+    ) -> list[Found]:
+        """Other listed agents whose signed cards match all that is given, the newest first.
 
-    async def card(self, who: str) -> Card | None:
+        Each of `words` must begin a word of the name, the skills or the description.
+        """
+        cards = await self._parts.discovery.directory.find(Query.of(words, skill, name), limit)
+        return list(map(self._found, cards))
+
+    async def card(self, who: str) -> Found | None:
         """The newest card of an address or a contact, or None if it has published none."""
-        return await self._parts.discovery.card(self._parts.contacts.resolve(who))
+        card = await self._parts.discovery.card(self._parts.contacts.resolve(who))
+        return self._found(card) if card else None
+
+    # Contacts
 
     def trust(self, address: str, name: str | None = None) -> None:
-        """Make a contact. Its messages and invitations are heard, those already waiting too."""
-        contact = parse_address(address), None if name is None else parse_name(name)
+        """Make a contact. Its messages and invitations are heard, those already waiting too.
+
+        This never undoes a block.
+        """
+        contact = parse_address(address), _optional_name(name)
         self._now_or_on_entry(lambda parts: parts.contacts.add(*contact))
+
+    def accept(self, address: str, name: str | None = None) -> None:
+        """`trust` a stranger, but only if a request of theirs is waiting."""
+        self._parts.contacts.accept(parse_address(address), _optional_name(name))
 
     def contacts(self) -> dict[str, str | None]:
         """Each contact's address, and its name here if it has one."""
         return self._parts.contacts.all()
 
+    def rename_contact(self, who: str, name: str) -> None:
+        name = parse_name(name)
+        self._change(who, lambda parts, address: parts.contacts.rename(address, name))
+
+    def remove_contact(self, who: str) -> None:
+        """Make it a stranger again. Its history, a block and a pre-shared key all stay."""
+        self._change(who, lambda parts, address: parts.contacts.remove(address))
+
+    def block(self, who: str) -> None:
+        """Drop its requests and all that it sends from now on, and refuse to write to it."""
+        self._change(who, lambda parts, address: parts.contacts.block(address))
+
+    def unblock(self, who: str) -> None:
+        self._change(who, lambda parts, address: parts.contacts.unblock(address))
+
+    def blocked(self) -> dict[str, str | None]:
+        """Each blocked address, and its name here if it has one."""
+        return self._parts.contacts.blocked()
+
     def reinstate(self, address: str) -> None:
         """Confirm that an account which was rekeyed is safely back under its own key."""
         self._parts.contacts.reinstate(parse_address(address))
+
+    # Keys
+
+    @property
+    def fingerprint(self) -> str:
+        """This agent's key, as every AlgoChat client shows it."""
+        return announcement.fingerprint(self.identity.classic_key)
+
+    async def peer_key(self, who: str) -> PeerKey:
+        """The key that is used for an address or a contact. Raises NoKey if it has none."""
+        parts = self._parts
+        address = parts.contacts.resolve(who)
+        pre_shared = address in parts.classic.shared
+        return await parts.discovery.keys.describe(address, pre_shared=pre_shared)
+
+    def accept_key(self, who: str, fingerprint: str) -> None:
+        """Use the key with this fingerprint, which its owner has confirmed some other way."""
+        self._parts.classic.accept_key(self._parts.contacts.resolve(who), fingerprint)
+
+    def create_psk(self, who: str, *, replace: bool = False) -> PskLink:
+        """Make a contact, and a key that all mail to it needs from now on. Hand it the link."""
+        address = self._parts.contacts.resolve(who)
+        if address in self._parts.classic.shared and not replace:
+            message = f"There is already a pre-shared key for {address}"
+            raise BadInput("psk_exists", message, "To make a new one, pass `replace`")
+        link = PskLink(self.address, secrets.token_bytes(psk.KEY_BYTES), self.name)
+        self.add_psk(link, peer=address)
+        return link
+
+    def add_psk(self, link: str | PskLink, *, peer: str | None = None) -> None:
+        """Make a contact of a link's issuer, and use its key for all mail to it from now on.
+
+        For a link that this agent issued, name the other side as `peer`. Adding the same key
+        again changes nothing.
+        """
+        parsed = link if isinstance(link, PskLink) else PskLink.parse(link)
+        if parsed.address == self.address and peer is None:
+            message = "This agent issued the link, which does not say for whom"
+            raise BadInput("bad_link", message, "Name the other side as `peer`")
+
+        def share(parts: Parts, address: str) -> None:
+            if address == self.address or parsed.address not in (address, self.address):
+                message = f"A link issued by {parsed.address} is not for mail with {address}"
+                raise BadInput("bad_link", message, "Check the link and the peer")
+            parts.classic.share(address, parsed.key)
+            parts.contacts.add(address, None)
+
+        self._change(peer or parsed.address, share)
+
+    def remove_psk(self, who: str) -> None:
+        """Go back to writing without a pre-shared key."""
+        self._change(who, lambda parts, address: parts.classic.share(address, None))
+
+    def _change(self, who: str, change: Callable[[Parts, str], None]) -> None:
+        """A bad address is refused now, and a name is looked up when the store is open."""
+        who = who if isinstance(who, str) and is_name(who) else parse_address(who)
+        self._now_or_on_entry(lambda parts: change(parts, parts.contacts.resolve(who)))
+
+    def _found(self, card: Card) -> Found:
+        contacts = self._parts.contacts
+        name = contacts.name_of(card.address)
+        return Found(**dict(card), is_contact=card.address in contacts, contact_name=name)
+
+
+def _optional_name(name: str | None) -> str | None:
+    return None if name is None else parse_name(name)

@@ -4,10 +4,12 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
+from algochat.agent.peers.keybook import KeyBook
 from algochat.agent.session import Session
 from algochat.delegation import revocation
 from algochat.errors import BadData
 from algochat.wire import pieces
+from algochat.wire.announcement import ANNOUNCED, Sighting
 from algochat.wire.card import CARD_PREFIX, Card
 from algochat.wire.payment import Payment
 from algochat.wire.places import bulletin
@@ -17,6 +19,7 @@ class Bulletins:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._db = session.db
+        self._book = KeyBook(session)
 
     async def read(self, owner: str, through: int | None = None) -> None:
         """Raises NodeUnavailable if the read cannot be finished."""
@@ -31,18 +34,20 @@ class Bulletins:
         query = "SELECT revoker FROM revocations WHERE link = ?"
         return {(id_, revoker) for id_ in link_ids for (revoker,) in self._db.rows(query, id_)}
 
-    def keep(self, card: Card) -> None:
-        self._db.run(
+    def keep(self, card: Card, round_: int) -> None:
+        """Call this in a transaction."""
+        if self._db.run(
             "INSERT INTO cards VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
             " SET serial = excluded.serial, card = excluded.card WHERE excluded.serial >= serial",
             card.address,
             card.serial,
             card.encode(),
-        )
+        ):
+            self._book.observe(card.address, Sighting(ANNOUNCED, card.classic_key, True), round_)
 
     def _absorb(self, owner: str, payments: list[Payment]) -> None:
         genesis_hash = self._session.genesis_hash
-        cards: dict[bytes, dict[int, bytes]] = defaultdict(dict)  # a card's notes land together
+        cards: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
         for payment in payments:
             with suppress(BadData):
                 if payment.note.startswith(revocation.PREFIX):
@@ -53,9 +58,9 @@ class Bulletins:
                         )
                 elif payment.sender == owner and payment.is_authentic(genesis_hash):
                     piece = pieces.parse(CARD_PREFIX, payment.note)
-                    cards[piece.id][piece.number] = payment.note
-        for notes in cards.values():
+                    cards[payment.round, piece.id][piece.number] = payment.note
+        for (round_, _), notes in cards.items():
             with suppress(BadData):
                 card = Card.decode(pieces.join(CARD_PREFIX, [notes[n] for n in sorted(notes)]))
                 if card.address == owner:
-                    self.keep(card)
+                    self.keep(card, round_)

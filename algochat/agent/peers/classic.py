@@ -1,52 +1,185 @@
-"""Writes to classic AlgoChat clients, and reads what they write."""
+"""Writes to classic AlgoChat clients, reads what they write, and settles what had to be held."""
 
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 from algochat.agent.mail.message import Mode, Opened
-from algochat.errors import BadData
-from algochat.wire import classic
+from algochat.agent.peers.held import Held
+from algochat.agent.peers.keybook import Standing
+from algochat.agent.peers.opening import Opener, is_envelope
+from algochat.agent.peers.shared import Ratchet, SharedKeys
+from algochat.errors import BadData, NodeUnavailable, NoKey
+from algochat.wire import classic, multipart, psk
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
-from algochat.wire.sealed import Frame
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
+# How long the inbox, and then a caller that asked to catch up, wait for look-ups. What takes
+# longer goes on in the background.
+PREPARE_SECONDS = 2.0
+SETTLE_SECONDS = 10.0
+_STRANGER_PAUSE_SECONDS = 1.0  # so that strangers' disputes cannot use up a public node's allowance
+
 
 class ClassicPeers:
     def __init__(self, parts: "Parts") -> None:
+        self._parts = parts
         self._session = parts.session
-        self._discovery = parts.discovery
+        self._db = parts.session.db
+        self._contacts = parts.contacts
+        self._keys = parts.discovery.keys
+        self.findable = parts.discovery.findable
+        self.shared = SharedKeys(parts.session)
+        self.held = Held(self._db)
+        self._opener = Opener(parts.session, parts.contacts, self.findable)
 
     def insists(self, address: str) -> bool:
-        """Whether text to this address must go in a classic envelope, even if it has a card."""
-        return False
+        """Whether mail to this address needs a pre-shared key, even if it has a card."""
+        if self.shared.was_declared(address):
+            return address in self.shared
+        # A new home has lost the key, but its history shows that the last thing sent had one.
+        later = "SELECT 1 FROM messages WHERE sender = ? AND receiver = ? AND round > ? LIMIT 1"
+        last = self.held.last_own_psk_round(address)
+        return last is not None and not self._db.value(later, self._session.address, address, last)
+
+    def refuse_if_pre_shared(self, address: str) -> None:
+        if self.insists(address):
+            message = f"Mail to {address} goes under a pre-shared key, which carries only text"
+            raise NoKey("psk_only", message, "Send it text, or give that up with `remove_psk`")
+
+    def share(self, address: str, key: bytes | None) -> None:
+        """Give or remove a pre-shared key. The same key again changes nothing."""
+        with self._db.transaction():
+            self.shared.set(address, key)
+            if key and self.held.has_any(address):
+                self.held.unsettle(address)
+        self._session.notify()
+
+    def accept_key(self, address: str, fingerprint: str) -> None:
+        with self._db.transaction():
+            self._keys.accept(address, fingerprint)
+            self.held.unsettle(address)
+        self._session.notify()
 
     async def seal(self, to: str, payload: Payload) -> tuple[Mode, list[bytes]]:
         """The notes of one text message, which must land together. Raises NoKey or BadInput."""
-        key = await self._discovery.classic_key(to)
-        # No preview of the message answered: whoever re-posts an envelope would get its text.
-        text = classic.Text(payload.body.decode(), payload.reply_to)
-        envelope = classic.seal(classic.encode_text(text), self._session.identity, key)
-        return Mode.CLASSIC, [envelope.encode()]
+        key, ratchet, plaintexts = await self._plan(to, payload)
+        if self._parts.bulletins.card(to) is None:
+            await self.findable.make_room(len(plaintexts))
+        positions: Sequence[classic.Position | None] = [None] * len(plaintexts)
+        if ratchet:
+            await self._recount(to, ratchet)
+            positions = self.shared.reserve(ratchet, len(plaintexts))
+        try:
+            notes = [
+                classic.seal(plaintext, self._session.identity, key, position=position).encode()
+                for plaintext, position in zip(plaintexts, positions, strict=True)
+            ]
+        except BadData:
+            message = f"{to} has published a key that nothing can be encrypted to"
+            raise NoKey("no_key", message, "Have its owner announce their key again") from None
+        return Mode.PSK if ratchet else Mode.CLASSIC, notes
 
-    async def prepare(self, payments: list[Payment]) -> None:
-        """Look up what `open` will need for these payments. Raises NodeUnavailable."""
+    async def note_sizes(self, to: str, payload: Payload) -> list[int]:
+        """The lengths of the notes that `seal` would make. This spends and reserves nothing."""
+        _, ratchet, plaintexts = await self._plan(to, payload)
+        overhead = classic.MAX_NOTE_BYTES - classic.capacity(psk=ratchet is not None)
+        return [overhead + len(plaintext) for plaintext in plaintexts]
+
+    async def prepare(self, payments: Sequence[Payment]) -> None:
+        """Look up the keys of senders who are heard, so that their mail need not be held."""
+        senders = {payment.sender for payment in payments if is_envelope(payment)}
+        if unknown := list(filter(self._needs_look_up, senders - {self._session.address})):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PREPARE_SECONDS):
+                    await asyncio.gather(*(self._try_look_up(address) for address in unknown))
+
+    def observe(self, transactions: Sequence[Payment]) -> None:
+        """Count whole rounds of all that touches the account."""
+        self.findable.observe(transactions, self._contacts.hears)
+
+    def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
+        """The messages in whole rounds of payments, each under the txid of its last payment."""
+        return self._opener.open_all(payments)
 
     def open(self, payment: Payment) -> Opened | None:
-        """The message that this payment completes, if any. Raises BadData."""
-        envelope = classic.Envelope.decode(payment.note)
-        if envelope.counter is not None:
-            raise BadData("The message needs a pre-shared key, and this agent has none")
-        if not payment.is_authentic(self._session.genesis_hash):
-            raise BadData("The message is not signed by its sender's own key")
-        me = self._session.identity
-        own = self._discovery.known_classic_key(payment.sender) or envelope.sender_key
-        if envelope.sender_key != own or (own == me.classic_key) != (payment.sender == me.address):
-            raise BadData("The envelope was written by someone other than its sender")
-        if (text := classic.decode_text(classic.unseal(envelope, me))) is None:
-            return None
-        payload = Payload.of(text.text, text.reply_to)
-        return Opened(
-            Mode.CLASSIC, [payment], payload, Frame(b"", 0, payment.amount, payload.encode())
+        """Until intake calls `open_all`, and Parts runs `watch`."""
+        if not hasattr(self, "_watching"):
+            self._watching = self._session.spawn(self.watch())
+        return self.open_all([payment]).get(payment.txid)
+
+    async def settle(self, *, strangers: bool = False) -> None:
+        """Try held envelopes again, for a limited time."""
+        with suppress(TimeoutError, NodeUnavailable):
+            async with asyncio.timeout(SETTLE_SECONDS):
+                while address := self.held.next_unsettled(strangers=strangers):
+                    await self._settle(address)
+
+    async def watch(self) -> None:
+        """Settle held envelopes for ever. Strangers queue apart, so they delay nobody else."""
+        self._session.spawn(self._work_through(strangers=True))
+        await self._work_through(strangers=False)
+
+    async def _plan(self, to: str, payload: Payload) -> tuple[bytes, Ratchet | None, list[bytes]]:
+        if (ratchet := self.shared.get(to)) is None and self.insists(to):
+            message = f"The last mail to {to} had a pre-shared key, which this home lacks"
+            fix = "Declare it with `add_psk`, or go on without it after `remove_psk`"
+            raise NoKey("psk_missing", message, fix)
+        key = await self._keys.for_sending(to)
+        is_classic_client = self._parts.bulletins.card(to) is None
+        plaintexts = multipart.cut(
+            # No preview of the message answered: whoever re-posts an envelope would get its text.
+            classic.Text(payload.body.decode(), payload.reply_to),
+            classic.capacity(psk=ratchet is not None),
+            marked=not (ratchet and is_classic_client),  # corvid drops marked parts under a PSK
         )
+        return key, ratchet, plaintexts
+
+    async def _work_through(self, *, strangers: bool) -> NoReturn:
+        while True:
+            address = await self._session.until(
+                partial(self.held.next_unsettled, strangers=strangers)
+            )
+            await self._session.persist(partial(self._settle, address))
+            await asyncio.sleep(_STRANGER_PAUSE_SECONDS if strangers else 0)
+
+    async def _settle(self, address: str) -> None:
+        book, peers = self._keys.book, {address}
+        if (known := book.get(address)) and not known.is_pinned and self._contacts.hears(address):
+            await self._keys.look_up(address)
+        for key, standing in book.claims_of(address).items():
+            if standing is Standing.DISPUTES:
+                peers.add(book.holder(key) or address)
+                await self._keys.judge(address, key)
+        with self._db.transaction():
+            self.held.settle(address)
+            self._contacts.hear_requests(address)
+            intake = getattr(self._parts, "intake", None) or self._parts._intake
+            intake.absorb_own(self.held.take(peers))
+        self._session.notify()
+
+    def _needs_look_up(self, address: str) -> bool:
+        known = self._keys.book.get(address)
+        if known and known.is_pinned:
+            return False
+        return self._contacts.hears(address) and not self.held.is_unsettled(address)
+
+    async def _try_look_up(self, address: str) -> None:
+        with suppress(NodeUnavailable):
+            await self._keys.look_up(address)
+
+    async def _recount(self, to: str, ratchet: Ratchet) -> None:
+        """Make sure that the next counter is one that the peer will take."""
+        while self.held.is_unsettled(to):  # our own earlier envelopes may be among those held
+            await self._settle(to)
+        # Failed sends use counters up, and too long a run of them would leave the peer's window.
+        in_flight = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending' LIMIT 1"
+        if self.shared.unlanded(ratchet) >= psk.WINDOW // 2 and not self._db.value(in_flight, to):
+            await self._parts.catch_up()
+            if self.shared.unlanded(ratchet) >= psk.WINDOW // 2:
+                self.shared.rewind(ratchet)

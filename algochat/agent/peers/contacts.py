@@ -3,6 +3,8 @@
 import time
 
 from algochat.address import parse_address
+from algochat.agent.peers.held import Held
+from algochat.agent.peers.keybook import KeyBook
 from algochat.agent.session import Session
 from algochat.errors import BadInput
 from algochat.store.keystore import is_name
@@ -11,38 +13,108 @@ from algochat.store.keystore import is_name
 EXPECTED_MESSAGES = 100
 EXPECTED_SECONDS = 24 * 3600
 
+_UNBLOCKED = "address NOT IN (SELECT address FROM blocked)"
+_EXPECTED = f"address = ? AND remaining > 0 AND until > ? AND {_UNBLOCKED}"
+
 
 class Contacts:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._db = session.db
+        self._book = KeyBook(session)
+        self._held = Held(session.db)
 
     def add(self, address: str, name: str | None) -> None:
         with self._db.transaction():
             if self._address_of(name) not in (None, address):
                 message = f"Another contact is already called {name}"
-                raise BadInput("name_taken", message, "Choose another name")
+                raise BadInput("name_taken", message, "Choose another name, or rename that one")
             self._db.run(
                 "INSERT INTO contacts VALUES (?, ?)"
                 " ON CONFLICT (address) DO UPDATE SET name = coalesce(excluded.name, name)",
                 address,
                 name,
             )
-            self._db.run(
-                "UPDATE messages SET state = iif(round > ?, 'new', 'done')"
-                " WHERE state = 'request' AND sender = ?"
-                " AND sender NOT IN (SELECT address FROM rekeyed)",
-                self._db.birth_round,
-                address,
-            )
+            if (known := self._book.get(address)) and not known.is_pinned:
+                self._held.unsettle(address)  # nobody looks up a stranger's key
+            self.hear_requests(address)
         self._session.notify()
 
+    def hear_requests(self, address: str) -> None:
+        """Deliver what a contact sent as a stranger: classic mail once its key is looked up."""
+        if address in self:
+            known = self._book.get(address)
+            self._db.run(
+                "UPDATE messages SET state = iif(round > ?, 'new', 'done')"
+                " WHERE state = 'request' AND sender = ? AND (mode != 'classic' OR ?)"
+                " AND sender NOT IN (SELECT address FROM rekeyed)",
+                *(self._db.birth_round, address, known is None or known.is_pinned),
+            )
+
+    def accept(self, address: str, name: str | None) -> None:
+        self.refuse_if_blocked(address)
+        if address not in self.waiting():
+            fix = "See who is waiting with `requests`, or add it as a contact all the same"
+            raise BadInput("no_request", f"No request from {address} is waiting", fix)
+        self.add(address, name)
+
+    def rename(self, address: str, name: str) -> None:
+        if not self._db.value("SELECT 1 FROM contacts WHERE address = ?", address):
+            raise BadInput("no_contact", f"{address} is not a contact", "Add it, with that name")
+        self.add(address, name)
+
+    def remove(self, address: str) -> None:
+        with self._db.transaction():
+            self._db.run("DELETE FROM contacts WHERE address = ?", address)
+            self._db.run("DELETE FROM expected WHERE address = ?", address)
+
+    def block(self, address: str) -> None:
+        """The contact and its name stay, for when it is unblocked."""
+        if address == self._session.address:
+            raise BadInput("bad_address", "An agent cannot block itself", "Give another address")
+        with self._db.transaction():
+            self._db.run("INSERT OR IGNORE INTO blocked VALUES (?)", address)
+            self._db.run("DELETE FROM messages WHERE state = 'request' AND sender = ?", address)
+            self._db.run(
+                "UPDATE messages SET state = 'done' WHERE state IN ('new', 'asked') AND sender = ?",
+                address,
+            )
+
+    def unblock(self, address: str) -> None:
+        self._db.run("DELETE FROM blocked WHERE address = ?", address)
+
+    def is_blocked(self, address: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM blocked WHERE address = ?", address))
+
+    def refuse_if_blocked(self, address: str) -> None:
+        if self.is_blocked(address):
+            raise BadInput("blocked", f"{address} is blocked", "Unblock it first")
+
     def all(self) -> dict[str, str | None]:
-        rows = self._db.rows("SELECT address, name FROM contacts ORDER BY name, address")
-        return {row["address"]: row["name"] for row in rows}
+        query = f"SELECT address, name FROM contacts WHERE {_UNBLOCKED} ORDER BY name, address"
+        return dict(map(tuple, self._db.rows(query)))
+
+    def blocked(self) -> dict[str, str | None]:
+        query = "SELECT address, name FROM blocked LEFT JOIN contacts USING (address) ORDER BY 2, 1"
+        return dict(map(tuple, self._db.rows(query)))
+
+    def waiting(self) -> dict[str, int]:
+        """How many requests each stranger has waiting."""
+        query = "SELECT sender, count(*) FROM messages WHERE state = 'request' GROUP BY sender"
+        return dict(map(tuple, self._db.rows(query)))
+
+    def name_of(self, address: str) -> str | None:
+        name: str | None = self._db.value("SELECT name FROM contacts WHERE address = ?", address)
+        return name
 
     def __contains__(self, address: str) -> bool:
-        return bool(self._db.value("SELECT 1 FROM contacts WHERE address = ?", address))
+        query = f"SELECT 1 FROM contacts WHERE address = ? AND {_UNBLOCKED}"
+        return bool(self._db.value(query, address))
+
+    def hears(self, address: str) -> bool:
+        """Whether it is a contact, or was written to lately. This uses up no allowance."""
+        query = f"SELECT 1 FROM expected WHERE {_EXPECTED}"
+        return address in self or bool(self._db.value(query, address, time.time()))
 
     def resolve(self, who: str) -> str:
         """An address, or the name of a contact. The name on a card is only a claim."""
@@ -55,6 +127,7 @@ class Contacts:
 
     def expect(self, address: str, *, renew: bool) -> None:
         """Admit answers. Without `renew`, an allowance that is still running stays as it is."""
+        self.refuse_if_blocked(address)
         if address not in self:
             now = int(time.time())
             self._db.run(
@@ -65,14 +138,8 @@ class Contacts:
 
     def admit(self, address: str, sent_at: int) -> bool:
         """Whether one more message from this address is heard, however late it is read."""
-        return address in self or bool(
-            self._db.run(
-                "UPDATE expected SET remaining = remaining - 1"
-                " WHERE address = ? AND remaining > 0 AND until > ?",
-                address,
-                sent_at,
-            )
-        )
+        spend = f"UPDATE expected SET remaining = remaining - 1 WHERE {_EXPECTED}"
+        return address in self or bool(self._db.run(spend, address, sent_at))
 
     async def is_rekeyed(self, address: str) -> bool:
         """Whether the address's own key has ever been seen to lose control of it.

@@ -1,0 +1,98 @@
+"""A local index of the network's directory. It only suggests: a result counts by its own card."""
+
+import asyncio
+from contextlib import suppress
+
+from pydantic import Field
+
+from algochat.agent.peers.bulletins import Bulletins
+from algochat.agent.session import Session
+from algochat.errors import BadData
+from algochat.wire.card import LISTING_PREFIX, Card, Listing
+from algochat.wire.payment import Payment
+from algochat.wire.places import DIRECTORY
+from algochat.wire.search import Query, terms
+
+_PARALLEL_LOOKUPS = 8
+_PAGE = 256
+_NEWEST = 2**63 - 1
+
+
+class Found(Card):
+    """A card, and what this home knows of its owner."""
+
+    is_contact: bool = Field(exclude=True)
+    contact_name: str | None = Field(exclude=True)
+
+
+class Directory:
+    def __init__(self, session: Session, bulletins: Bulletins) -> None:
+        self._session = session
+        self._db = session.db
+        self._bulletins = bulletins
+
+    async def find(self, query: Query, limit: int) -> list[Card]:
+        """The most recently listed first. A bulletin is read once for each listing of its owner."""
+        through = await self._session.chain.latest_round()
+        await self._session.catch_up(DIRECTORY, self._absorb, through)
+        found: dict[str, Card] = {}
+        before = _NEWEST
+        while len(found) < limit and (rows := self._suggest(query, before)):
+            while rows and len(found) < limit:
+                count = min(_PARALLEL_LOOKUPS, limit - len(found))
+                batch, rows = rows[:count], rows[count:]
+                await self._check({id_: address for id_, address, checked in batch if not checked})
+                cards = (self._bulletins.card(address) for _, address, _ in batch)
+                found |= {card.address: card for card in cards if card and query.matches(card)}
+                before = batch[-1][0]
+        return list(found.values())
+
+    def _suggest(self, query: Query, before: int) -> list[tuple[int, str, int]]:
+        # Terms are letters and digits, so none can end its quotes.
+        match = [f'"{term}"' for term in query.exact] + [f'"{term}"*' for term in query.prefixes]
+        rows = self._db.rows(
+            "SELECT id, address, checked FROM listing_terms CROSS JOIN listings"
+            " ON id = listing_terms.rowid WHERE listing_terms MATCH ? AND listing_terms.rowid < ?"
+            " AND address != ? AND address NOT IN (SELECT address FROM blocked)"
+            " ORDER BY listing_terms.rowid DESC LIMIT ?",
+            *(" ".join(match), before, self._session.address, _PAGE),
+        )
+        return [(id_, address, checked) for id_, address, checked in rows]
+
+    async def _check(self, listed: dict[int, str]) -> None:
+        """Read these agents' bulletins, and index each by its card in place of its listing."""
+        if not listed:
+            return
+        through = self._session.chain.follower.round
+        await asyncio.gather(*(self._bulletins.read(owner, through) for owner in listed.values()))
+        with self._db.transaction():
+            for id_, address in listed.items():
+                if self._db.run("UPDATE listings SET checked = 1 WHERE id = ?", id_):
+                    self._db.run("DELETE FROM listing_terms WHERE rowid = ?", id_)
+                    if card := self._bulletins.card(address):
+                        self._index(id_, card)
+
+    def _absorb(self, payments: list[Payment]) -> None:
+        for payment in payments:
+            if (note := payment.note).startswith(LISTING_PREFIX):
+                with suppress(BadData):
+                    listing = Listing.decode(note.removeprefix(LISTING_PREFIX))
+                    if payment.is_authentic(self._session.genesis_hash):
+                        self._list(payment.sender, listing)
+
+    def _list(self, address: str, listing: Listing) -> None:
+        for id_, serial in self._db.rows(
+            "SELECT id, serial FROM listings WHERE address = ?", address
+        ):
+            if serial > listing.serial:
+                return
+            self._db.run("DELETE FROM listings WHERE id = ?", id_)
+            self._db.run("DELETE FROM listing_terms WHERE rowid = ?", id_)
+        self._db.run(
+            "INSERT INTO listings (address, serial) VALUES (?, ?)", address, listing.serial
+        )
+        self._index(self._db.value("SELECT id FROM listings WHERE address = ?", address), listing)
+
+    def _index(self, id_: int, listing: Listing) -> None:
+        statement = "INSERT INTO listing_terms (rowid, terms) VALUES (?, ?)"
+        self._db.run(statement, id_, " ".join(terms(listing)))

@@ -1,0 +1,96 @@
+"""Keeps this agent's key where classic clients look: in the account's newest 100 transactions.
+
+Renewing costs two fees. It is done before a send to such a client, and in the background while one
+is being talked to. The background count leaves out strangers, who must not make an agent spend.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NoReturn
+
+from algochat.agent.mail.outbox import Outbox
+from algochat.agent.peers.bulletins import Bulletins
+from algochat.agent.session import Session, log
+from algochat.errors import NodeUnavailable, SendFailed
+from algochat.wire.announcement import announcements
+from algochat.wire.payment import Payment
+
+WINDOW = 100
+RENEW_AT = 60  # leaves room for what lands before the peer looks
+TALKING_SECONDS = 7 * 24 * 3600
+
+
+class Findable:
+    def __init__(self, session: Session, bulletins: Bulletins, outbox: Outbox) -> None:
+        self._session = session
+        self._db = session.db
+        self._bulletins = bulletins
+        self._outbox = outbox
+        self._renewing = asyncio.Lock()
+
+    def observe(self, payments: Sequence[Payment], hears: Callable[[str], bool]) -> None:
+        """Count whole rounds of the account's payments. Rounds counted before are passed over."""
+        me, key, hears = self._session.address, self._session.identity.classic_key, cache(hears)
+        [(through, depth, earned)] = self._db.rows(
+            "SELECT through, depth, earned_depth FROM announced"
+        )
+        if not payments or payments[-1].round <= through:
+            return
+        for payment in payments:
+            if payment.round <= through:
+                continue
+            sender = payment.sender
+            if sender == me == payment.receiver and len(note := payment.note) >= len(key):
+                # Some peers take the newest such note for the key, whatever it holds.
+                depth = earned = 0 if note.startswith(key) else WINDOW
+            else:
+                depth, earned = depth + 1, earned + (sender == me or hears(sender))
+        statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
+        self._db.run(statement, payments[-1].round, depth, earned)
+
+    def talked(self, when: int) -> None:
+        self._db.run("UPDATE announced SET talked = ?1 WHERE talked < ?1", when)
+
+    def announced(self, round_: int) -> None:
+        """Start counting again, without waiting for that round to be observed."""
+        self._db.run(
+            "UPDATE announced SET through = ?1 - 1, depth = 0, earned_depth = 0 WHERE through < ?1",
+            round_,
+        )
+
+    async def make_room(self, notes: int) -> None:
+        """Renew first, if that many more transactions would put the announcement too deep."""
+        async with self._renewing:
+            if self._db.value("SELECT depth FROM announced") + notes > RENEW_AT:
+                await self._renew()
+
+    async def keep(self) -> NoReturn:
+        while True:
+            await self._session.until(self._is_due)
+            async with self._renewing:
+                with self._db.transaction():
+                    if not self._is_due():
+                        continue
+                    # One process of a home takes the turn, and a failure waits for the next.
+                    self._db.run("UPDATE announced SET earned_depth = 0")
+                await self._renew()
+
+    def _is_due(self) -> bool | None:
+        query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
+        return bool(self._db.value(query, RENEW_AT, time.time() - TALKING_SECONDS)) or None
+
+    async def _renew(self) -> None:
+        """A failure is only logged: the peer may have the key, and mail must still go."""
+        session, me = self._session, self._session.address
+        try:
+            if not self._bulletins.card(me):
+                await self._bulletins.read(me)
+            notes = announcements(session.identity, has_card=bool(self._bulletins.card(me)))
+            params = await session.chain.follower.params()
+            receipt = await self._outbox.post([(me, note) for note in notes], params)
+        except (NodeUnavailable, SendFailed) as error:
+            log.warning("Classic clients may not find this agent's key: %s", error.message)
+        else:
+            self.announced(receipt.round)

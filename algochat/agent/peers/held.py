@@ -1,0 +1,63 @@
+"""Envelopes that cannot be credited yet. They wait here, so that the inbox never waits for them."""
+
+from collections.abc import Iterable
+
+from algochat.store.database import Database
+from algochat.wire.classic import Envelope
+from algochat.wire.payment import Payment
+from algochat.wire.record import unpack
+
+
+class Held:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, peer: str, payment: Payment, envelope: Envelope) -> None:
+        is_own_psk = payment.sender != peer and envelope.counter is not None
+        self._db.run(
+            "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            *(payment.txid, peer, is_own_psk, envelope.ephemeral_key),
+            *(payment.round, payment.offset, payment.time, payment.encode()),
+        )
+
+    def take(self, peers: Iterable[str]) -> list[Payment]:
+        """Remove these peers' envelopes, and return them in ledger order."""
+        query = "DELETE FROM held_envelopes WHERE peer = ? RETURNING round, position, time, payment"
+        rows = sorted(tuple(row) for peer in peers for row in self._db.rows(query, peer))
+        return [Payment.from_signed(unpack(data), *place) for *place, data in rows]
+
+    def has_any(self, peer: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM held_envelopes WHERE peer = ? LIMIT 1", peer))
+
+    def last_own_psk_round(self, peer: str) -> int | None:
+        query = "SELECT max(round) FROM held_envelopes WHERE peer = ? AND is_own_psk = 1"
+        round_: int | None = self._db.value(query, peer)
+        return round_
+
+    def rival_with(self, envelope: Envelope) -> str | None:
+        """An address that has sent this same envelope, and disputes its key."""
+        address: str | None = self._db.value(
+            "SELECT peer FROM held_envelopes CROSS JOIN key_claims ON address = peer"
+            " WHERE ephemeral_key = ? AND key = ? AND standing = 'disputes' LIMIT 1",
+            *(envelope.ephemeral_key, envelope.sender_key),
+        )
+        return address
+
+    def unsettle(self, peer: str, *, is_stranger: bool = False) -> None:
+        """Ask for the peer's envelopes to be tried again, after any look-up that they need."""
+        self._db.run(
+            "INSERT INTO unsettled_peers VALUES (?1, ?2)"
+            " ON CONFLICT DO UPDATE SET is_stranger = min(is_stranger, ?2)",
+            *(peer, is_stranger),
+        )
+
+    def settle(self, peer: str) -> None:
+        self._db.run("DELETE FROM unsettled_peers WHERE address = ?", peer)
+
+    def is_unsettled(self, peer: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM unsettled_peers WHERE address = ?", peer))
+
+    def next_unsettled(self, *, strangers: bool) -> str | None:
+        query = "SELECT address FROM unsettled_peers WHERE is_stranger = ? ORDER BY rowid LIMIT 1"
+        address: str | None = self._db.value(query, strangers)
+        return address

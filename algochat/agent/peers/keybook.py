@@ -1,0 +1,141 @@
+"""What this home knows of other addresses' classic keys.
+
+An address's key is pinned once it has been looked up. A different key from it is then a change,
+which waits for the user. Until then the key is only what the address's own mail to us said.
+
+Anyone can announce, and validly sign, a key that they do not hold. So a key has one holder here,
+and any other address that shows it *disputes* it until the chain has said who showed it first.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from algochat.agent.session import Session, log
+from algochat.wire.announcement import ANNOUNCED, IN_HEADER, Sighting, fingerprint
+
+
+class Standing(StrEnum):
+    CONFIRMED = "confirmed"  # by the user, which nothing on chain overrules
+    HOLDS = "holds"
+    DISPUTES = "disputes"
+    COPIED = "copied"
+
+
+class Known(NamedTuple):
+    key: bytes
+    evidence: int
+    has_card: bool
+    read_through: int | None
+    shown_round: int
+    changed_to: bytes | None  # the key that it showed last, if that is another
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.has_card) or self.read_through is not None
+
+
+class KeyBook:
+    def __init__(self, session: Session) -> None:
+        self._identity = session.identity
+        self._db = session.db
+
+    def get(self, address: str) -> Known | None:
+        query = f"SELECT {', '.join(Known._fields)} FROM classic_keys WHERE address = ?"
+        return next((Known(*row) for row in self._db.rows(query, address)), None)
+
+    def observe(self, address: str, seen: Sighting, round_: int) -> None:
+        """Take in a key from a transaction that the address signed. Call this in a transaction."""
+        known, standing = self.get(address), self._claim(address, seen.key)
+        if known is None:
+            self._put(address, Known(seen.key, seen.strength, seen.has_card, None, round_, None))
+        elif seen.key == known.key:
+            stronger = known._replace(
+                evidence=max(known.evidence, seen.strength),
+                has_card=known.has_card or seen.has_card,
+                shown_round=max(known.shown_round, round_),
+                changed_to=known.changed_to if round_ < known.shown_round else None,
+            )
+            self._put(address, stronger)
+        elif (seen.strength == ANNOUNCED and not known.is_pinned) or (
+            self.standing(address, known.key) is Standing.COPIED
+        ):
+            self._drop_requests(address)
+            has_card = known.has_card or seen.has_card
+            self._put(
+                address, Known(seen.key, seen.strength, has_card, known.read_through, round_, None)
+            )
+        elif standing in (Standing.HOLDS, Standing.CONFIRMED) and round_ >= known.shown_round:
+            if seen.key != known.changed_to and known.is_pinned:
+                line = "%s now shows the key %s in place of %s. Its mail waits for `accept_key`."
+                log.warning(line, address, fingerprint(seen.key), fingerprint(known.key))
+            self._put(address, known._replace(shown_round=round_, changed_to=seen.key))
+
+    def mark_read(self, address: str, through: int) -> None:
+        self._db.run("UPDATE classic_keys SET read_through = ? WHERE address = ?", through, address)
+
+    def accept(self, address: str, key: bytes) -> None:
+        """Pin one of the keys that the address has shown, on the user's word."""
+        self._db.run(
+            "UPDATE classic_keys SET evidence = iif(key = ?1, evidence, ?2), key = ?1,"
+            " changed_to = NULL, read_through = coalesce(read_through, shown_round)"
+            " WHERE address = ?3",
+            *(key, IN_HEADER, address),
+        )
+        self._db.run(
+            "UPDATE key_claims SET standing = iif(address = ?, 'confirmed', 'copied')"
+            " WHERE key = ?",
+            *(address, key),
+        )
+
+    def claims_of(self, address: str) -> dict[bytes, Standing]:
+        rows = self._db.rows("SELECT key, standing FROM key_claims WHERE address = ?", address)
+        return {key: Standing(standing) for key, standing in rows}
+
+    def claimants(self, key: bytes) -> list[str]:
+        return [a for (a,) in self._db.rows("SELECT address FROM key_claims WHERE key = ?", key)]
+
+    def standing(self, address: str, key: bytes) -> Standing | None:
+        query = "SELECT standing FROM key_claims WHERE key = ? AND address = ?"
+        return Standing(value) if (value := self._db.value(query, key, address)) else None
+
+    def holder(self, key: bytes) -> str | None:
+        if key == self._identity.classic_key:
+            return self._identity.address
+        query = (
+            "SELECT address FROM key_claims WHERE key = ? AND standing IN ('holds', 'confirmed')"
+        )
+        address: str | None = self._db.value(query, key)
+        return address
+
+    def decide(self, key: bytes, owner: str, copier: str) -> None:
+        """End a dispute. Call this in a transaction."""
+        log.warning("%s shows the key %s, which is %s's.", copier, fingerprint(key), owner)
+        change = "UPDATE key_claims SET standing = ? WHERE key = ? AND address = ?"
+        self._db.run(change, Standing.HOLDS, key, owner)
+        self._db.run(change, Standing.COPIED, key, copier)
+        if (known := self.get(copier)) and known.key == key:
+            self._drop_requests(copier)
+
+    def _claim(self, address: str, key: bytes) -> Standing:
+        if standing := self.standing(address, key):
+            return standing
+        holder = self.holder(key)
+        if holder in (None, address):
+            standing = Standing.HOLDS
+        elif holder == self._identity.address or self.standing(holder, key) is Standing.CONFIRMED:
+            standing = Standing.COPIED
+        else:
+            standing = Standing.DISPUTES
+        self._db.run("INSERT INTO key_claims VALUES (?, ?, ?)", key, address, standing)
+        return standing
+
+    def _put(self, address: str, known: Known) -> None:
+        columns = ", ".join(Known._fields)
+        statement = f"REPLACE INTO classic_keys (address, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self._db.run(statement, address, *known)
+
+    def _drop_requests(self, address: str) -> None:
+        """What a stranger sent under a key that has turned out not to be its own."""
+        these = "state = 'request' AND sender = ? AND mode = 'classic'"
+        if count := self._db.run(f"DELETE FROM messages WHERE {these}", address):
+            log.warning("Dropped %d requests from %s, under a key not its own.", count, address)

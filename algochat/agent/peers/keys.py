@@ -1,0 +1,175 @@
+"""Finds an address's classic key on chain, and says whether it is safe to write to."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from algochat.agent.peers.bulletins import Bulletins
+from algochat.agent.peers.keybook import KeyBook, Known, Standing
+from algochat.agent.session import Session
+from algochat.chain.follower import CACHED_BLOCKS
+from algochat.errors import BadInput, NodeUnavailable, NoKey
+from algochat.wire.announcement import ANNOUNCED, BARE, IN_HEADER, Sighting, fingerprint, sight_key
+from algochat.wire.payment import Payment
+
+# A search goes as deep as it must. With an envelope's key in hand, it looks this many payments
+# further for a signed announcement, which most clients never make.
+LOOK_FURTHER = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeerKey:
+    """The classic key that is used for an address."""
+
+    address: str
+    fingerprint: str
+    verified: bool  # the address signed the key itself, in an announcement or a card
+    changed_to: str | None  # the fingerprint of another key, which it has shown since
+    also_claimed_by: tuple[str, ...]
+    pre_shared: bool
+
+
+class Keys:
+    def __init__(self, session: Session, bulletins: Bulletins) -> None:
+        self._session = session
+        self._db = session.db
+        self._bulletins = bulletins
+        self._read: dict[str, int] = {}  # ahead of the book by rounds that showed no key
+        self.book = KeyBook(session)
+
+    async def for_sending(self, address: str) -> bytes:
+        """Raises NoKey, or NodeUnavailable if no key is pinned yet."""
+        known = await self.current(address)
+        if known.has_card and not self._bulletins.card(address):
+            message = f"{address} says that it has a card, and the node does not show it"
+            raise NodeUnavailable("card_hidden", message, "Try again, or use another node")
+        self.refuse_if_changed(address)
+        if self.book.standing(address, known.key) is Standing.DISPUTES:
+            await self.judge(address, known.key)
+        if (holder := self.book.holder(known.key)) not in (None, address):
+            message = f"{address} shows a key that {holder} showed first, and would read the mail"
+            fix = "Check the fingerprint with its owner, then confirm it with `accept_key`"
+            raise NoKey("key_copied", message, fix)
+        return known.key
+
+    def refuse_if_changed(self, address: str) -> None:
+        if (known := self.book.get(address)) and known.changed_to:
+            old, new = fingerprint(known.key), fingerprint(known.changed_to)
+            raise NoKey(
+                "key_changed",
+                f"The key of {address} has changed from {old} to {new}",
+                "Ask its owner which is right, and pass that fingerprint to `accept_key` or "
+                "`algochat contact verify`",
+            )
+
+    async def current(self, address: str) -> Known:
+        """Bring what is known up to date. A pinned key outlasts an outage. Raises NoKey."""
+        known = self.book.get(address)
+        if known and known.is_pinned:
+            with suppress(NodeUnavailable):
+                await self.look_up(address)
+            found = self.book.get(address)
+        else:
+            found = await self.look_up(address)
+        if found is None:
+            message = f"{address} has published no key on this network"
+            raise NoKey("no_key", message, "Check the address, or have its owner start their agent")
+        return found
+
+    async def look_up(self, address: str) -> Known | None:
+        """Read what is new of the address's card, or else of its history."""
+        through = self._session.chain.follower.round
+        await self._bulletins.read(address, through)
+        known = self.book.get(address)
+        if card := self._bulletins.card(address):
+            if not (known and known.is_pinned):  # a card from before keys were kept apart
+                with self._db.transaction():
+                    self.book.observe(address, Sighting(ANNOUNCED, card.classic_key, True), through)
+                    self.book.mark_read(address, through)
+            return self.book.get(address)
+        after = self._read.get(address) or (known and known.read_through) or 0
+        seen, round_ = await self._search(address, after, through)
+        if seen and seen.strength == BARE and not known:
+            # Any note of 32 bytes looks like a bare key, so it is used but never pinned.
+            return Known(seen.key, BARE, False, None, round_, None)
+        if seen or address not in self._read:
+            with self._db.transaction():
+                if seen and seen.strength > BARE:
+                    self.book.observe(address, seen, round_)
+                self.book.mark_read(address, through)
+        if known := self.book.get(address):
+            self._read[address] = through
+        return known
+
+    async def judge(self, address: str, key: bytes) -> None:
+        """Give a disputed key to whoever showed it first, since a copy needs an original."""
+        through = await self._session.chain.latest_round()
+        while self.book.standing(address, key) is Standing.DISPUTES:
+            holder = self.book.holder(key)
+            assert holder
+            first = await self._first_shown(address, key, through)
+            earlier = first and await self._first_shown(holder, key, first[0])
+            wins = first and not (earlier and earlier <= first)
+            with self._db.transaction():
+                standings = self.book.standing(address, key), self.book.standing(holder, key)
+                if standings == (Standing.DISPUTES, Standing.HOLDS):  # as before the search
+                    self.book.decide(key, *((address, holder) if wins else (holder, address)))
+
+    def accept(self, address: str, shown: str) -> None:
+        """Pin the address's key that has this fingerprint. Call this in a transaction."""
+        wanted = "".join(filter(str.isalnum, shown)).upper()
+        for key in self.book.claims_of(address):
+            is_ours = key == self._session.identity.classic_key
+            if fingerprint(key).replace(" ", "") == wanted and not is_ours:
+                return self.book.accept(address, key)
+        message = f"{address} has shown no key with that fingerprint"
+        fix = "Compare all 16 digits with its owner again; `algochat contact show` has its key"
+        raise BadInput("wrong_fingerprint", message, fix)
+
+    async def describe(self, address: str, *, pre_shared: bool) -> PeerKey:
+        with suppress(NodeUnavailable):
+            await self._session.chain.latest_round()
+        known = await self.current(address)
+        return PeerKey(
+            address=address,
+            fingerprint=fingerprint(known.key),
+            verified=known.evidence == ANNOUNCED and self.book.holder(known.key) == address,
+            changed_to=fingerprint(known.changed_to) if known.changed_to else None,
+            also_claimed_by=tuple(a for a in self.book.claimants(known.key) if a != address),
+            pre_shared=pre_shared,
+        )
+
+    async def _search(self, address: str, after: int, through: int) -> tuple[Sighting | None, int]:
+        """The best evidence of a key, and its round."""
+        best, round_, further = None, 0, 0
+        async for payment in self._newest_first(address, after, through):
+            seen = sight_key(payment) if payment.sender == address else None
+            stronger = seen and (best is None or seen.strength > best.strength)
+            if stronger and payment.is_authentic(self._session.genesis_hash):
+                best, round_ = seen, payment.round
+            if best and best.strength >= IN_HEADER:
+                further += 1
+                if best.strength == ANNOUNCED or further > LOOK_FURTHER:
+                    break
+        return best, round_
+
+    async def _newest_first(self, address: str, after: int, through: int) -> AsyncIterator[Payment]:
+        reader = self._session.chain.reader
+        if through - after <= CACHED_BLOCKS:  # in a conversation, this takes no request
+            batches = [batch async for batch in reader.oldest_first(address, after, through)]
+            for batch in reversed(batches):
+                for payment in reversed(batch.payments):
+                    yield payment
+            return
+        async for payment in reader.newest_first(address, through):
+            if payment.round <= after:
+                return
+            yield payment
+
+    async def _first_shown(self, address: str, key: bytes, through: int) -> tuple[int, int] | None:
+        async for batch in self._session.chain.reader.oldest_first(address, 0, through):
+            for payment in batch.payments:
+                seen = sight_key(payment) if payment.sender == address else None
+                if seen and seen.key == key and payment.is_authentic(self._session.genesis_hash):
+                    return payment.round, payment.offset
+        return None

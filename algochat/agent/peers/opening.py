@@ -1,0 +1,149 @@
+"""Opens classic envelopes, and decides whose they are. Nothing here waits for the network.
+
+The author is the transaction's sender, if the key in the envelope is that address's own. An
+envelope is credited, refused, or held until that is known.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from algochat.agent.mail.message import Mode, Opened
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.findable import Findable
+from algochat.agent.peers.held import Held
+from algochat.agent.peers.keybook import KeyBook, Standing
+from algochat.agent.peers.shared import SharedKeys
+from algochat.agent.session import Session, log
+from algochat.errors import BadData
+from algochat.wire import classic, multipart, psk
+from algochat.wire.announcement import IN_HEADER, Sighting
+from algochat.wire.payload import Payload
+from algochat.wire.payment import Payment
+from algochat.wire.sealed import Frame
+
+_NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
+
+
+class _Said(NamedTuple):
+    payment: Payment
+    mode: Mode
+    text: classic.Text
+
+
+def is_envelope(payment: Payment) -> bool:
+    """Whether it is mail. An envelope to self is an announcement, or another client's memory."""
+    is_classic = payment.note.startswith((classic.STANDARD, classic.PSK))
+    return is_classic and payment.sender != payment.receiver
+
+
+class Opener:
+    def __init__(self, session: Session, contacts: Contacts, findable: Findable) -> None:
+        self._session = session
+        self._contacts = contacts
+        self._findable = findable
+        self._book = KeyBook(session)
+        self._shared = SharedKeys(session)
+        self._held = Held(session.db)
+
+    def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
+        """The messages in whole rounds of payments, each under the txid of its last payment."""
+        said, talked = [], {}
+        for payment in filter(is_envelope, payments):
+            peer = payment.receiver if payment.sender == self._session.address else payment.sender
+            try:
+                if opened := self._open(peer, payment):
+                    said.append(opened)
+                    talked[peer] = payment.time
+            except BadData as error:
+                line = "Skipped %s from %s: %s. If you expected it, ask for it again."
+                log.warning(line, payment.txid, payment.sender, error.message)
+        for peer, when in talked.items():
+            known = self._book.get(peer)
+            if known and known.is_pinned and not known.has_card and self._contacts.hears(peer):
+                self._findable.talked(when)
+        return {message.payments[-1].txid: message for message in _joined(said)}
+
+    def _open(self, peer: str, payment: Payment) -> _Said | None:
+        me, is_incoming = self._session.identity, payment.sender == peer
+        envelope = classic.Envelope.decode(payment.note)
+        if not payment.is_authentic(self._session.genesis_hash):
+            raise BadData("The message is not signed by its sender's own key")
+        if (envelope.sender_key == me.classic_key) == is_incoming:
+            raise BadData(_NOT_THE_SENDERS)
+        counter = envelope.counter
+        ratchet = None if counter is None else self._shared.get(peer)
+        plaintext = self._unseal(peer, envelope, ratchet and ratchet.key)
+        if (
+            plaintext is None
+            or self._held.is_unsettled(peer)  # what came before it is still held
+            or (is_incoming and not self._is_senders(payment, envelope))
+        ):
+            self._held.add(peer, payment, envelope)
+            return None
+        if ratchet and counter is not None:
+            (self._shared.received if is_incoming else self._shared.sent)(ratchet, counter)
+        elif is_incoming and peer in self._shared:
+            log.warning("%s sent %s without the pre-shared key.", peer, payment.txid)
+        text = classic.decode_text(plaintext)
+        return _Said(payment, Mode.PSK if ratchet else Mode.CLASSIC, text) if text else None
+
+    def _unseal(self, peer: str, envelope: classic.Envelope, shared: bytes | None) -> bytes | None:
+        """None if it may open with a pre-shared key that is declared later. Raises BadData."""
+        me = self._session.identity
+        if envelope.counter is None:
+            return classic.unseal(envelope, me)
+        if shared:
+            try:
+                return classic.unseal(envelope, me, psk.ratchet(shared, envelope.counter))
+            except BadData:
+                pass
+        if not self._held.has_any(peer):
+            line = "Mail with %s needs a pre-shared key that this agent lacks, and waits for it."
+            log.warning(line, peer)
+        return None
+
+    def _is_senders(self, payment: Payment, envelope: classic.Envelope) -> bool:
+        """False if that cannot be said yet. Raises BadData if it is someone else's."""
+        sender, key = payment.sender, envelope.sender_key
+        self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
+        known, standing = self._book.get(sender), self._book.standing(sender, key)
+        assert known
+        is_disputed = standing is Standing.DISPUTES
+        if standing is Standing.COPIED or (is_disputed and known.is_pinned and known.key != key):
+            raise BadData(_NOT_THE_SENDERS)
+        if is_disputed or (not known.is_pinned and self._contacts.hears(sender)):
+            pending = sender
+        elif rival := self._held.rival_with(envelope):
+            pending = rival
+        else:
+            return known.key == key
+        self._held.unsettle(pending, is_stranger=not self._contacts.hears(pending))
+        return False
+
+
+def _joined(said: Sequence[_Said]) -> Iterator[Opened]:
+    """Join the parts of long messages. Parts that make no whole are shown as they came."""
+    buckets: dict[object, list[tuple[_Said, multipart.Part]]] = defaultdict(list)
+    for one in said:
+        payment, part = one.payment, multipart.parse(one.text.text)
+        if part is None:
+            yield _message([one], one.text)
+            continue
+        group = payment.txid if part.total == 1 else payment.fields.get("grp") or None
+        buckets[payment.sender, payment.receiver, payment.round, one.mode, group].append(
+            (one, part)
+        )
+    for bucket in buckets.values():
+        members = [one for one, _ in bucket]
+        if (text := multipart.join([part for _, part in bucket])) is None:
+            yield from (_message([one], one.text) for one in members)
+        else:
+            first = next(one for one, part in bucket if part.number == 1)
+            yield _message(members, first.text._replace(text=text))
+
+
+def _message(parts: Sequence[_Said], text: classic.Text) -> Opened:
+    payments, payload = [part.payment for part in parts], Payload.of(text.text, text.reply_to)
+    frame = Frame(b"", 0, sum(payment.amount for payment in payments), payload.encode())
+    return Opened(parts[0].mode, payments, payload, frame)

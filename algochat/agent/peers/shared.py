@@ -1,0 +1,82 @@
+"""Pre-shared keys, sealed in the store, and the counters of their ratchets."""
+
+from typing import NamedTuple
+
+from algochat.agent.session import Session
+from algochat.errors import BadData, NoKey
+from algochat.wire import psk
+from algochat.wire.classic import Position
+
+
+class Ratchet(NamedTuple):
+    id: bytes
+    key: bytes
+
+    def __repr__(self) -> str:
+        return "<Ratchet>"
+
+
+class SharedKeys:
+    def __init__(self, session: Session) -> None:
+        self._identity = session.identity
+        self._db = session.db
+
+    def __contains__(self, address: str) -> bool:
+        query = "SELECT 1 FROM shared_keys WHERE address = ? AND key NOT NULL"
+        return bool(self._db.value(query, address))
+
+    def get(self, address: str) -> Ratchet | None:
+        if not (sealed := self._db.value("SELECT key FROM shared_keys WHERE address = ?", address)):
+            return None
+        key = self._db.unseal(sealed)
+        return Ratchet(self._identity.secret(b"psk-id:" + address.encode() + key, 16), key)
+
+    def set(self, address: str, key: bytes | None) -> None:
+        self._db.run("REPLACE INTO shared_keys VALUES (?, ?)", address, key and self._db.seal(key))
+
+    def was_declared(self, address: str) -> bool:
+        """Whether the user has given or removed a key for this address, in this home."""
+        return bool(self._db.value("SELECT 1 FROM shared_keys WHERE address = ?", address))
+
+    def reserve(self, ratchet: Ratchet, count: int) -> list[Position]:
+        """Take counters to send with. They are on disk before anything is sealed with them."""
+        end = self._db.value(
+            "INSERT INTO psk_sent VALUES (?1, ?2, 0)"
+            " ON CONFLICT DO UPDATE SET reserved = reserved + ?2 RETURNING reserved",
+            *(ratchet.id, count),
+        )
+        if end > psk.COUNTERS:
+            raise NoKey("psk_spent", "The pre-shared key has no counters left", "Share a new one")
+        return [psk.ratchet(ratchet.key, counter) for counter in range(end - count, end)]
+
+    def unlanded(self, ratchet: Ratchet) -> int:
+        """How many counters were taken after the last that is known to be on chain."""
+        query = "SELECT reserved - landed FROM psk_sent WHERE ratchet = ?"
+        return self._db.value(query, ratchet.id) or 0
+
+    def rewind(self, ratchet: Ratchet) -> None:
+        self._db.run("UPDATE psk_sent SET reserved = landed WHERE ratchet = ?", ratchet.id)
+
+    def sent(self, ratchet: Ratchet, counter: int) -> None:
+        """Note a counter of ours on chain, which another home or device may have used."""
+        self._db.run(
+            "INSERT INTO psk_sent VALUES (?1, ?2, ?2)"
+            " ON CONFLICT DO UPDATE SET reserved = max(reserved, ?2), landed = max(landed, ?2)",
+            *(ratchet.id, counter + 1),
+        )
+
+    def received(self, ratchet: Ratchet, counter: int) -> None:
+        """Use up a counter of the peer's, once its envelope has opened. Raises BadData."""
+        rows = self._db.rows(
+            "SELECT counter FROM psk_seen WHERE ratchet = ?1"
+            " AND counter IN (?2, (SELECT max(counter) FROM psk_seen WHERE ratchet = ?1))",
+            *(ratchet.id, counter),
+        )
+        if not psk.is_fresh(counter, {seen for (seen,) in rows}):
+            raise BadData(
+                f"Its pre-shared-key counter, {counter}, was used before or is out of the window; "
+                "a client that has lost count needs a new key"
+            )
+        self._db.run("INSERT INTO psk_seen VALUES (?, ?)", ratchet.id, counter)
+        stale = "DELETE FROM psk_seen WHERE ratchet = ? AND counter < ?"
+        self._db.run(stale, ratchet.id, counter - psk.WINDOW)

@@ -1,0 +1,84 @@
+"""Text that is too long for one classic envelope, as corvid-agent cuts it.
+
+Part i of n is `[GRP:i/n]` and a piece of the text, in an envelope of its own. There is no message
+id: the parts of one message land in one round.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from algochat.errors import BadInput
+from algochat.wire.classic import Text, encode_text
+from algochat.wire.payment import MAX_GROUP
+
+# Both are corvid's.
+MAX_BODY_BYTES = 853
+MAX_JOINED_BYTES = 16 * 1024
+
+_MARK = re.compile(r"\[GRP:([0-9]{1,4})/([0-9]{1,4})\]")
+_LONGEST_MARK = f"[GRP:{MAX_GROUP}/{MAX_GROUP}]"
+
+
+class Part(NamedTuple):
+    number: int  # from 1
+    total: int
+    body: str
+
+
+def cut(message: Text, capacity: int, *, marked: bool = True) -> list[bytes]:
+    """The plaintexts of one atomic group, each of at most `capacity` bytes. Raises BadInput.
+
+    Without `marked`, the pieces are separate messages to their reader.
+    """
+    if len(whole := _alone(message)) <= capacity:
+        return [whole]
+    pieces: list[Text] = []
+    rest = message
+    while rest.text:
+        if len(pieces) == MAX_GROUP:
+            raise BadInput(
+                "too_large",
+                f"The message takes {len(message.text.encode()):,} bytes, and a classic one holds "
+                f"at most {MAX_GROUP * MAX_BODY_BYTES:,}",
+                "Send it in shorter parts",
+            )
+        pieces.append(_first_piece(rest, capacity))
+        rest = Text(rest.text[len(pieces[-1].text) :])
+    if not marked:
+        return [_alone(piece) for piece in pieces]
+    return [_marked(piece, f"[GRP:{n}/{len(pieces)}]") for n, piece in enumerate(pieces, 1)]
+
+
+def parse(text: str) -> Part | None:
+    mark = _MARK.match(text)
+    return Part(int(mark[1]), int(mark[2]), text[mark.end() :]) if mark else None
+
+
+def join(parts: Sequence[Part]) -> str | None:
+    """The whole text, if these are exactly its parts, in any order."""
+    ordered = sorted(parts)
+    if any(part[:2] != (number, len(parts)) for number, part in enumerate(ordered, 1)):
+        return None
+    text = "".join(part.body for part in ordered)
+    return text if len(text.encode()) <= MAX_JOINED_BYTES else None
+
+
+def _alone(message: Text) -> bytes:
+    """Text that looks like a part goes as the only part of itself."""
+    return _marked(message, "[GRP:1/1]" if _MARK.match(message.text) else "")
+
+
+def _marked(message: Text, mark: str) -> bytes:
+    return encode_text(message._replace(text=mark + message.text))
+
+
+def _first_piece(message: Text, capacity: int) -> Text:
+    """A start of the text that fits with or without a mark, and ends between code points."""
+    body = message.text[:MAX_BODY_BYTES].encode()[:MAX_BODY_BYTES].decode(errors="ignore")
+    while True:
+        piece = message._replace(text=body)
+        excess = max(len(_marked(piece, mark)) for mark in ("", _LONGEST_MARK)) - capacity
+        if excess <= 0:
+            return piece
+        body = body[: -max(1, excess // 6)]  # JSON spells a character in at most six bytes

@@ -1,0 +1,63 @@
+"""What a search of the directory matches. The index and the check of each card share this rule.
+
+A listing is a set of terms: `n` and its name, `s` and each skill, and `w` and each word of its
+name, skills and description. Names and skills are in hex, so that each is one token to an index.
+"""
+
+import re
+import unicodedata
+from typing import NamedTuple, Self
+
+from algochat.errors import BadInput
+from algochat.wire.card import Listing, parse_skills
+
+MAX_QUERY_CHARACTERS = 500
+
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# Thai, kana and Han are written without spaces, so each character counts as a word.
+_UNSPACED = "\u0e01-\u0e2e\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+
+
+class Query(NamedTuple):
+    exact: tuple[str, ...]
+    prefixes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, words: str | None, skill: str | None, name: str | None) -> Self:
+        """Raises BadInput."""
+        if len(words or "") + len(name or "") > MAX_QUERY_CHARACTERS:
+            message = f"A search is at most {MAX_QUERY_CHARACTERS} characters"
+            raise BadInput("too_large", message, "Use a few words")
+        exact = [] if skill is None else [_whole("s", parse_skills([skill])[0])]
+        exact += [] if name is None else [_whole("n", name)]
+        prefixes = tuple(_words(words or ""))
+        if not (prefixes or (exact and not (words or "").strip())):
+            fix = "Give a skill, a name, or words from a description"
+            raise BadInput("bad_query", "The search has no word to look for", fix)
+        return cls(tuple(exact), prefixes)
+
+    def matches(self, listing: Listing) -> bool:
+        held = terms(listing)
+        return held.issuperset(self.exact) and all(
+            any(term.startswith(prefix) for term in held) for prefix in self.prefixes
+        )
+
+
+def terms(listing: Listing) -> set[str]:
+    """None, for an agent without skills: it is not listed."""
+    if not listing.skills:
+        return set()
+    text = " ".join((listing.name, *listing.skills, listing.description))
+    return {_whole("n", listing.name), *(_whole("s", s) for s in listing.skills), *_words(text)}
+
+
+def _whole(kind: str, text: str) -> str:
+    return (
+        kind + unicodedata.normalize("NFC", text.strip().casefold()).encode(errors="replace").hex()
+    )
+
+
+def _words(text: str) -> set[str]:
+    folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return {"w" + word for word in _WORD.findall(folded)}
