@@ -23,10 +23,15 @@ _LAZY = {
     "Approval": "delegation.approval",
     "Call": "agent.tasks.task",
     "Card": "wire.card",
+    "Change": "agent.memory.entry",
+    "ContactMemory": "agent.memory.memory",
     "Decision": "delegation.audit",
     "Draft": "delegation.signed",
+    "Entry": "agent.memory.entry",
     "Grant": "delegation.grant",
     "Identity": "identity",
+    "Library": "agent.memory.library",
+    "Memory": "agent.memory.memory",
     "Message": "agent.mail.message",
     "Network": "chain.network",
     "Receipt": "agent.mail.message",
@@ -47,6 +52,9 @@ if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.budget import Spending
     from algochat.agent.mail.message import Message, Receipt
+    from algochat.agent.memory.entry import Change, Entry
+    from algochat.agent.memory.library import Library
+    from algochat.agent.memory.memory import ContactMemory, Memory
     from algochat.agent.rooms.outside import read_room
     from algochat.agent.rooms.room import Room
     from algochat.agent.tasks.task import Call
@@ -78,10 +86,15 @@ __all__ = [
     "BadInput",
     "Call",
     "Card",
+    "Change",
+    "ContactMemory",
     "Decision",
     "Draft",
+    "Entry",
     "Grant",
     "Identity",
+    "Library",
+    "Memory",
     "Message",
     "Network",
     "NoKey",

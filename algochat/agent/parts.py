@@ -8,6 +8,7 @@ from algochat.agent.mail.inbox import Inbox
 from algochat.agent.mail.intake import Intake
 from algochat.agent.mail.outbox import Outbox
 from algochat.agent.mail.replies import Replies
+from algochat.agent.memory.keeper import Keeper
 from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.peers.classic import ClassicPeers
 from algochat.agent.peers.contacts import Contacts
@@ -40,6 +41,7 @@ class Parts:
         self.rooms = Rooms(self)
         self.hosting = Hosting(self)
         self.desk = Desk(self, declared)
+        self.memory = Keeper(self)
 
     @property
     def busy(self) -> bool:
@@ -54,6 +56,7 @@ class Parts:
     def start(self) -> None:
         self.session.follow(self.intake.catch_up)
         self.desk.start()
+        self.memory.start()
         for work in (
             self.intake.keep_tidy(),
             self.rooms.accept_invitations(),

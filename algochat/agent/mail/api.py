@@ -11,6 +11,7 @@ from algochat.agent.front import Front
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.inbox import Handler
 from algochat.agent.mail.message import Message, Receipt
+from algochat.chain.network import is_free
 from algochat.errors import BadInput
 from algochat.units import parse_amount, parse_duration
 from algochat.wire.payload import Content, Payload
@@ -58,6 +59,8 @@ class Messaging(Front):
         """The fees in microALGO of sending this now. Without `to`, in a room or an open channel."""
         parts = self._parts
         address = None if to is None else parts.contacts.resolve(to)
+        if classic and not address:
+            raise BadInput("usage", "A classic price needs a receiver", "Say whom it is for")
         return await parts.courier.price(address, Payload.of(content), Options(compress, classic))
 
     async def afford(self, microalgos: int) -> None:
@@ -113,6 +116,21 @@ class Messaging(Front):
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""
         await self._parts.catch_up()
         return self._parts.history.requests()
+
+    def message(self, txid: str) -> Message:
+        """One message of the history. Raises BadInput."""
+        if found := self._parts.history.one(_parse_txid(txid)):
+            return found
+        raise BadInput("no_message", "This agent has no message with that id", "Check the id")
+
+    @property
+    def budget_microalgos(self) -> int | None:
+        return self._parts.budget.limits.total
+
+    @property
+    def real_money(self) -> bool:
+        """Whether the network is neither a localnet nor TestNet, going by its genesis."""
+        return not is_free(self._parts.budget.genesis)
 
     def spending(self, period: str | timedelta = "24h") -> Spending:
         """What has left the account lately, from any home or wallet."""

@@ -41,6 +41,11 @@ class History:
                 messages.append(self._make(row, row["state"], payload.reply_to, row["reason"]))
         return messages[-limit:] if limit else messages
 
+    def one(self, txid: str) -> Message | None:
+        return next(
+            iter(self._select(f"txid = ? AND state != 'request' AND {IS_MAIL}", txid)), None
+        )
+
     def requests(self) -> list[Message]:
         return self._select("state = 'request'")
 

@@ -42,6 +42,7 @@ class Intake:
         batch = _Batch(self._parts)
         if own := [payment for payment in payments if payment.sender == self._session.address]:
             self._parts.budget.observe(own)
+            self._parts.memory.absorb(own)
         batch.take([payment for payment in payments if payment.kind == "pay"])
 
     async def tidy(self) -> None:

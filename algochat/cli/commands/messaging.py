@@ -1,17 +1,24 @@
 """Commands for sending and reading messages."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from algochat.cli.context import Common, Context
+from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, Input
 from algochat.cli.operation import Operation
+from algochat.errors import BadInput
+from algochat.files import explained, read_bytes, write_private
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
-    from algochat.agent.mail.message import Message
+    from algochat.agent.mail.message import Message, Receipt
+    from algochat.wire.payload import Content
+
+Text = Annotated[str | None, Input]
+File = Annotated[Path | None, Input]
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,10 @@ class Sent:
     round: int
     fee_microalgos: int
     mode: str
+
+    @classmethod
+    def of(cls, receipt: "Receipt") -> Self:
+        return cls(receipt.txid, receipt.round, receipt.fee_microalgos, receipt.mode)
 
     def show(self, context: Context) -> None:
         fee = format_amount(self.fee_microalgos)
@@ -40,19 +51,37 @@ class Mail:
     time: datetime
     mode: str
     status: str
+    reason: str | None
     reply_to: str | None
+    room: str | None
+    amount_microalgos: int
 
     @classmethod
     def of(cls, message: "Message", names: Mapping[str, str]) -> Self:
         content = message.content
-        same = ("sender", "receiver", "text", "txid", "round", "time", "mode", "status", "reply_to")
-        return cls(
-            sender_name=names.get(message.sender),
-            receiver_name=names.get(message.receiver),
-            data=None if isinstance(content, str | bytes) else content,
-            base64=b64encode(content).decode() if isinstance(content, bytes) else None,
-            **{field: getattr(message, field) for field in same},
+        own = {
+            "sender_name": names.get(message.sender),
+            "receiver_name": names.get(message.receiver),
+            "data": None if isinstance(content, str | bytes) else content,
+            "base64": b64encode(content).decode() if isinstance(content, bytes) else None,
+        }
+        same = {name: getattr(message, name) for name in cls.__annotations__ if name not in own}
+        return cls(**own | same)
+
+    def show(self, context: Context) -> None:
+        to = f"room {self.room[:8]}" if self.room else self.receiver_name or self.receiver
+        paid = f", with {format_amount(self.amount_microalgos)}" if self.amount_microalgos else ""
+        context.say(
+            (self.sender_name or self.sender, "bold"),
+            f" to {to} ",
+            (f"{self.time.astimezone():%Y-%m-%d %H:%M} ({self.status}, {self.mode}{paid})", "dim"),
         )
+        if self.reason:
+            context.say((self.reason, "red"))
+        if self.base64 is not None:
+            context.say((f"A file. To keep it: algochat save {self.txid} FILE", "dim"))
+        else:
+            context.quote(self.text if self.data is None else str(self.data))
 
 
 @dataclass(frozen=True)
@@ -69,58 +98,129 @@ class Mailbox:
 
     def show(self, context: Context) -> None:
         for mail in self.messages:
-            context.say(
-                (mail.sender_name or mail.sender, "bold"),
-                f" to {mail.receiver_name or mail.receiver} ",
-                (f"{mail.time.astimezone():%Y-%m-%d %H:%M} ({mail.status}, {mail.mode})", "dim"),
-            )
-            if mail.base64 is not None:
-                context.quote("[bytes, which --json has]")
-            else:
-                context.quote(mail.text if mail.data is None else str(mail.data))
+            mail.show(context)
         if not self.messages:
             context.say("No messages.")
         for address in self.requests_from:
             context.say(f"A stranger has written. To read it: algochat contact add {address}")
 
 
-async def send(to: str, text: str, /, *, classic: bool = False, context: Common) -> Sent:
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    size_bytes: int
+
+    def show(self, context: Context) -> None:
+        context.say(f"Wrote {self.size_bytes:,} bytes to {self.file}")
+
+
+def read_content(
+    context: Context, text: str | None, file: Path | None, attach: Path | None
+) -> "Content":
+    if attach is None:
+        return context.text(text, file, what="the message")
+    if text is not None or file is not None:
+        raise BadInput("usage", "A message is text or an attached file", "Send them as two")
+    return read_bytes(attach, "the attached file", MAX_TEXT_BYTES)
+
+
+async def send(
+    to: str,
+    text: Text = None,
+    /,
+    *,
+    file: File = None,
+    attach: File = None,
+    reply_to: str | None = None,
+    pay: str | None = None,
+    classic: bool = False,
+    context: Common,
+) -> Sent:
     """Send a private message, and wait until it is confirmed.
 
     Args:
         to: An address, a contact, or another agent of this home.
-        text: The message.
+        text: The message. Without it, standard input is read.
+        file: A text file that holds the message.
+        attach: A file of any kind to send as it is, of up to 1 MiB.
+        reply_to: The txid of the message that this answers.
+        pay: An amount to pay with it, such as "0.5 ALGO".
         classic: Use a classic AlgoChat envelope, even to an agent that has a card.
     """
-    from algochat.cli.home import Home
-
-    home = Home(context)
-    agent = await home.start(publish=True)
-    receipt = await agent.send(home.resolve(agent, to), text, classic=classic)
-    return Sent(receipt.txid, receipt.round, receipt.fee_microalgos, receipt.mode)
+    content = read_content(context, text, file, attach)
+    agent = await context.start(publish=True)
+    address = context.resolve(agent, to)
+    with context.progress("Waiting for the network"):
+        receipt = await agent.send(address, content, reply_to=reply_to, pay=pay, classic=classic)
+    return Sent.of(receipt)
 
 
 async def inbox(*, context: Common) -> Mailbox:
     """Print the new messages from contacts. Each is shown once, and stays in the history."""
-    from algochat.cli.home import Home
-
-    home = Home(context)
-    agent = await home.start()
+    agent = await context.start()
     requests = await agent.requests()
-    return Mailbox.of(context.resources.enter_context(agent.unread()) + requests, home.names(agent))
+    unread = context.resources.enter_context(agent.unread())
+    return Mailbox.of(unread + requests, context.names(agent))
 
 
-async def history(*, context: Common) -> Mailbox:
-    """Print all that was sent and received, oldest first."""
-    from algochat.cli.home import Home
+async def listen(*, context: Common) -> AsyncIterator[Mail]:
+    """Print contacts' messages as they come, until interrupted. They stay new in the inbox."""
+    agent = await context.start()
+    async for message in agent.listen():
+        yield Mail.of(message, context.names(agent))
 
-    home = Home(context)
-    agent = await home.start()
-    return Mailbox.of(await agent.history(), home.names(agent))
+
+async def wait(
+    *, sender: str | None = None, reply_to: str | None = None, timeout: float = 60, context: Common
+) -> Mail:
+    """Wait for the next new message, and print it.
+
+    Args:
+        sender: Take only one from this address or contact.
+        reply_to: Take only one that answers this txid.
+        timeout: Seconds to wait.
+    """
+    agent = await context.start()
+    address = sender and context.resolve(agent, sender)
+    with context.progress("Waiting for a message"):
+        message = await agent.receive(timeout, sender=address, reply_to=reply_to)
+    return Mail.of(message, context.names(agent))
+
+
+async def history(
+    peer: str | None = None, /, *, limit: int | None = None, context: Common
+) -> Mailbox:
+    """Print what was sent and received, oldest first.
+
+    Args:
+        peer: Only the exchange with this address or contact.
+        limit: Only so many of the newest.
+    """
+    agent = await context.start()
+    messages = await agent.history(peer and context.resolve(agent, peer), limit=limit)
+    return Mailbox.of(messages, context.names(agent))
+
+
+async def save(txid: str, file: Path, /, *, context: Common) -> Saved:
+    """Write the file that a message holds to disk.
+
+    Args:
+        txid: The message's id.
+        file: Where to write it. Nothing is overwritten.
+    """
+    agent = await context.start()
+    if not isinstance(content := agent.message(txid).content, bytes):
+        raise BadInput("no_file", "That message holds no file", "Read it with `algochat history`")
+    with explained(f"write {file}", "Choose a new name, in a folder that can be written to"):
+        write_private(file, content, replace=False)
+    return Saved(file, len(content))
 
 
 OPERATIONS = (
     Operation("send", send),
     Operation("inbox", inbox),
+    Operation("listen", listen),
+    Operation("wait", wait),
     Operation("history", history),
+    Operation("save", save),
 )

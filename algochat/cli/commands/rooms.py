@@ -1,0 +1,144 @@
+"""Commands for rooms."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from algochat.cli.commands.messaging import File, Mailbox, Sent, Text, read_content
+from algochat.cli.context import Common, Context
+from algochat.cli.operation import Group, Operation
+
+if TYPE_CHECKING:
+    from algochat.agent.agent import Agent
+    from algochat.agent.rooms.room import Room
+
+
+@dataclass(frozen=True)
+class Roster:
+    id: str
+    owner: str
+    members: list[str]
+    names: dict[str, str]  # of those members that have one here
+
+    @classmethod
+    def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
+        names, members = context.names(agent), room.members
+        return cls(room.id, room.owner, members, {m: names[m] for m in members if m in names})
+
+    def show(self, context: Context) -> None:
+        context.say((self.id, "bold"))
+        context.say(", ".join(self.names.get(m, m) for m in self.members), indent=2)
+
+
+@dataclass(frozen=True)
+class Rooms:
+    rooms: list[Roster]
+
+    def show(self, context: Context) -> None:
+        for room in self.rooms:
+            room.show(context)
+        if not self.rooms:
+            context.say("No rooms.")
+
+
+@dataclass(frozen=True)
+class Left:
+    id: str
+
+    def show(self, context: Context) -> None:
+        context.say(f"Left {self.id}")
+
+
+async def create(members: tuple[str, ...] = (), /, *, context: Common) -> Roster:
+    """Make a room, and invite its members. They join if this agent is their contact.
+
+    Args:
+        members: Addresses, contacts, or other agents of this home.
+    """
+    agent = await context.start(publish=True)
+    with context.progress("Inviting"):
+        room = await agent.create_room([context.resolve(agent, who) for who in members])
+    return Roster.of(room, agent, context)
+
+
+async def list_rooms(*, context: Common) -> Rooms:
+    """List the rooms and their members."""
+    agent = await context.start()
+    return Rooms([Roster.of(room, agent, context) for room in await agent.rooms()])
+
+
+async def post(
+    room: str, text: Text = None, /, *, file: File = None, attach: File = None, context: Common
+) -> Sent:
+    """Say something to all of a room's members.
+
+    Args:
+        room: The room's id, or the start of it.
+        text: The message. Without it, standard input is read.
+        file: A text file that holds the message.
+        attach: A file of any kind to send as it is, of up to 1 MiB.
+    """
+    content = read_content(context, text, file, attach)
+    agent = await context.start()
+    with context.progress("Waiting for the network"):
+        return Sent.of(await (await agent.room(room)).post(content))
+
+
+async def history(room: str, /, *, context: Common) -> Mailbox:
+    """Print all that was posted in a room, oldest first.
+
+    Args:
+        room: The room's id, or the start of it.
+    """
+    agent = await context.start()
+    return Mailbox.of(await (await agent.room(room)).history(), context.names(agent))
+
+
+async def invite(room: str, members: tuple[str, ...], /, *, context: Common) -> Roster:
+    """Add members to a room of this agent's. They can read all that was ever posted.
+
+    Args:
+        room: The room's id, or the start of it.
+        members: Addresses, contacts, or other agents of this home.
+    """
+    agent = await context.start()
+    found = await agent.room(room)
+    with context.progress("Inviting"):
+        await found.invite([context.resolve(agent, who) for who in members])
+    return Roster.of(found, agent, context)
+
+
+async def remove(room: str, members: tuple[str, ...], /, *, context: Common) -> Roster:
+    """Take members out of a room of this agent's, and give the others a new key.
+
+    Args:
+        room: The room's id, or the start of it.
+        members: Addresses, contacts, or other agents of this home.
+    """
+    agent = await context.start()
+    found = await agent.room(room)
+    with context.progress("Handing out a new key"):
+        await found.remove([context.resolve(agent, who) for who in members])
+    return Roster.of(found, agent, context)
+
+
+async def leave(room: str, /, *, context: Common) -> Left:
+    """Stop reading a room. The others are not told.
+
+    Args:
+        room: The room's id, or the start of it.
+    """
+    found = await (await context.start()).room(room)
+    found.leave()
+    return Left(found.id)
+
+
+OPERATIONS = (
+    Group("room", "Talk in a group, at the price of one message."),
+    Operation("room create", create),
+    Operation("room list", list_rooms),
+    Operation("room post", post),
+    Operation("room history", history),
+    Operation("room invite", invite),
+    Operation("room remove", remove),
+    Operation("room leave", leave),
+)
