@@ -93,7 +93,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
                 await parts.discovery.publish(
                     self.name, self._description, self._skills, rename=False
                 )
-            parts.start()
+            parts.start(findable=self._publish)
             self._running, self._stack = parts, stack.pop_all()
         return self
 

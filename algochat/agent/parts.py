@@ -51,15 +51,19 @@ class Parts:
         through = await self.session.chain.latest_round()
         await self.intake.catch_up(through)
         await self.intake.tidy()
+        await self.classic.settle()
         await self.rooms.catch_up(through)
 
-    def start(self) -> None:
+    def start(self, *, findable: bool) -> None:
         self.session.follow(self.intake.catch_up)
         self.desk.start()
         self.memory.start()
         for work in (
             self.intake.keep_tidy(),
+            self.classic.watch(),
             self.rooms.accept_invitations(),
             self.session.watch_store(),
         ):
             self.session.spawn(work)
+        if findable:
+            self.session.spawn(self.classic.findable.keep())

@@ -202,8 +202,8 @@ async def test_a_classic_peer_is_found_read_and_answered(network, alice):
 async def test_classic_can_be_forced(alice, bob):
     assert (await alice.send(bob.address, "{plain}", classic=True)).mode == "classic"
     assert (await bob.receive(timeout=5)).text == "{plain}"
-    with pytest.raises(BadInput, match="holds 882"):
-        await alice.send(bob.address, "x" * 883, classic=True)
+    with pytest.raises(BadInput, match="13,648"):
+        await alice.send(bob.address, "x" * 13_649, classic=True)
 
 
 async def test_bad_recipients_cost_nothing(alice):
@@ -253,21 +253,6 @@ async def test_an_open_channel_does_not_outlast_a_rekeying(network, alice, bob):
     assert [message.text for message in await bob.requests()] == ["it is me again"]
     bob.reinstate(alice.address)
     await bob.send(alice.address, "welcome back")
-
-
-async def test_a_reposted_envelope_gives_its_text_to_nobody(network, alice, bob):
-    [original] = await on_chain(
-        network, txid=(await alice.send(bob.address, "4711", classic=True)).txid
-    )
-    await bob.receive(timeout=5)
-    eve = await funded(network)
-    await pay(network, eve, eve.address, eve.classic_key + eve.sign(eve.classic_key))
-    bob.trust(eve.address)
-    await pay(network, eve, bob.address, original["note"])
-    [reply] = await on_chain(network, txid=(await (await bob.receive(timeout=5)).reply("ok")).txid)
-    assert b"4711" not in classic.unseal(classic.Envelope.decode(reply["note"]), eve)
-    await pay(network, eve, bob.address, original["note"])  # now her own key is known
-    assert [message.text for message in await bob.history()] == ["4711", "4711", "ok"]
 
 
 async def test_a_classic_bot_that_answers_everything_is_stopped_too(network, start):

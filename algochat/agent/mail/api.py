@@ -115,6 +115,7 @@ class Messaging(Front):
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""
         await self._parts.catch_up()
+        await self._parts.classic.settle(strangers=True)
         return self._parts.history.requests()
 
     def message(self, txid: str) -> Message:

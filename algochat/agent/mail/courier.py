@@ -84,8 +84,9 @@ class Courier:
     async def check_reachable(self, address: str) -> None:
         """Raises NoKey unless the address can be sent more than classic text."""
         parts = self._parts
+        parts.classic.refuse_if_pre_shared(address)
         await self._check_signer(address)
-        if not parts.channels.seal_for(address) and not await parts.discovery.card(address):
+        if not parts.channels.seal_for(address) and not await parts.discovery.usable_card(address):
             await self._refuse_classic_peer(address)
 
     async def price(self, to: str | None, payload: Payload, options: Options) -> int:
@@ -93,10 +94,9 @@ class Courier:
         parts, header = self._parts, channel.LATER_HEADER_BYTES
         tariff = (await self._session.chain.follower.params()).tariff
         if to and (self._is_classic(to, payload, options) or not parts.channels.seal_for(to)):
-            if not await parts.discovery.card(to) or self._is_classic(to, payload, options):
+            if not await parts.discovery.usable_card(to) or self._is_classic(to, payload, options):
                 await self._check_text(to, payload, options)
-                _, notes = await parts.classic.seal(to, payload)
-                return sum(tariff.fee(len(note)) for note in notes)
+                return sum(map(tariff.fee, await parts.classic.note_sizes(to, payload)))
             header = channel.OPENING_HEADER_BYTES
         seal = Seal(bytes(header), b"")
         return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
@@ -145,13 +145,15 @@ class Courier:
         if job.room:
             await self._queue_sealed(to, job, params, job.room[0], Mode.ROOM)
             return
+        if job.payload.kind is not Kind.TEXT:
+            parts.classic.refuse_if_pre_shared(to)
         if options.amount:
             await check_payable(self._session, to, options.amount)
         classic = self._is_classic(to, job.payload, options)
         if not classic and (seal := parts.channels.seal_for(to)):
             await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
             return
-        if (card := await parts.discovery.card(to)) and not classic:
+        if (card := await parts.discovery.usable_card(to, params.last_round)) and not classic:
             await self._open_channel(card, job, params)
             return
         await self._check_text(to, job.payload, options)
@@ -225,6 +227,7 @@ class Courier:
         raise NoKey("classic_only", message, "Send it text")
 
     async def _check_signer(self, address: str) -> None:
+        self._parts.contacts.refuse_if_blocked(address)
         if await self._parts.signers.is_rekeyed(address):
             message = f"{address} has been rekeyed, so its published key may be in other hands"
             raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")

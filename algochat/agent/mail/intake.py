@@ -43,6 +43,7 @@ class Intake:
         if own := [payment for payment in payments if payment.sender == self._session.address]:
             self._parts.budget.observe(own)
             self._parts.memory.absorb(own)
+        self._parts.classic.observe(payments)
         batch.take([payment for payment in payments if payment.kind == "pay"])
 
     async def tidy(self) -> None:
@@ -52,7 +53,10 @@ class Intake:
             with db.transaction():
                 _Batch(self._parts).release_overdue(through)
             session.notify()
-        welcome = "SELECT sender FROM overflow WHERE sender IN (SELECT address FROM contacts)"
+        welcome = (
+            "SELECT sender FROM overflow WHERE sender IN"
+            " (SELECT address FROM contacts EXCEPT SELECT address FROM blocked)"
+        )
         for (sender,) in db.rows(welcome):
             await self._read_again(sender)
 
@@ -89,7 +93,7 @@ class _Batch:
         self._open = parts.channels.opener()
         self._is_contact = cache(parts.contacts.__contains__)
         self._is_rekeyed = cache(parts.signers.was_rekeyed)
-        self._is_blocked = cache(lambda _: False)
+        self._is_blocked = cache(parts.contacts.is_blocked)
         self._left_out = cache(self._is_left_out)
         self._written_to: dict[str, bool] = {}
 
@@ -99,6 +103,7 @@ class _Batch:
             for payment in payments
             if not payment.note.startswith(_OURS) or self._has_room(payment)
         ]
+        envelopes = self._parts.classic.open_all(kept)
         for payment in kept:
             try:
                 if payment.sender == payment.receiver or not payment.note.startswith(_OURS):
@@ -106,7 +111,7 @@ class _Batch:
                 if payment.note.startswith(sealed.PREFIX[:1]):
                     opened = self._open_sealed(payment)
                 else:
-                    opened = self._parts.classic.open(payment)
+                    opened = envelopes.get(payment.txid)
             except BadData as error:
                 report_skipped(payment, error)
             else:

@@ -46,6 +46,12 @@ class Outbox:
     def busy(self) -> bool:
         return bool(self._queued or self._dispatch.under_way)
 
+    def is_sending(self, receiver: str) -> bool:
+        """Whether any letter to the address, from any process on this home, is unsettled."""
+        query = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending'"
+        queued = any(letter.receiver == receiver for letter in self._queued)
+        return queued or bool(self._db.value(query, receiver))
+
     async def resume(self) -> None:
         """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
         outcomes = [self._dispatch.start(p, fresh=False) for p in self._dispatch.unsettled()]

@@ -47,7 +47,8 @@ class WaitingRoom:
         rows = self._db.rows(
             "SELECT sender, count(*), sum(size) FROM"
             " (SELECT sender, length(payload) AS size FROM messages WHERE state = 'request'"
-            " UNION ALL SELECT sender, length(payment) FROM pieces WHERE read_at = ?)"
+            " UNION ALL SELECT sender, length(payment) FROM pieces WHERE read_at = ?"
+            " UNION ALL SELECT peer, length(payment) FROM held_envelopes)"
             " GROUP BY sender",
             self._db.owner,
         )

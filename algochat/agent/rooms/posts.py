@@ -65,7 +65,8 @@ class Posts:
         return payload.kind
 
     def _is_trusted(self, sender: str) -> bool:
-        return not self._parts.signers.was_rekeyed(sender)
+        parts = self._parts
+        return not (parts.signers.was_rekeyed(sender) or parts.contacts.is_blocked(sender))
 
     def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
         room, move = self._room, roster.move

@@ -59,7 +59,7 @@ class Mail:
     @classmethod
     def of(cls, message: "Message", names: Mapping[str, str]) -> Self:
         content = message.content
-        own = {
+        own: dict[str, Any] = {
             "sender_name": names.get(message.sender),
             "receiver_name": names.get(message.receiver),
             "data": None if isinstance(content, str | bytes) else content,
