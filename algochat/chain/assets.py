@@ -15,9 +15,7 @@ class _Found(Shape):
 
 async def find_asset(chain: Chain, asset_id: int) -> Asset | None:
     """None if it was never made, or has been destroyed."""
-    network = chain.network
-    algod = Service(
-        chain.http, "Algorand node", network.algod_url, {"X-Algo-API-Token": network.token}
-    )
+    token = {"X-Algo-API-Token": chain.network.token}
+    algod = Service(chain.http, "Algorand node", chain.network.algod_url, token, chain.pace)
     response = await algod.request(f"/v2/assets/{asset_id}", allow=(404,))
     return algod.parse(response, _Found).params if response.status == 200 else None

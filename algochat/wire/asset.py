@@ -8,12 +8,9 @@ import base64
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgpack
-
 from algochat.identity import Identity
-from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Genesis, Transfer
-
-LOCKED_MICROALGOS = 100_000  # what each asset adds to its creator's minimum balance
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Genesis, Payment, Transfer
+from algochat.wire.record import unpack
 
 
 class Create(NamedTuple):
@@ -44,8 +41,8 @@ def sign_configuration(
     transfers: Sequence[Transfer],
     genesis: Genesis,
     first_valid: int,
-) -> tuple[str, int, bytes]:
-    """Sign it as one group with `transfers`. Returns its id, its last round and the bytes."""
+) -> list[Payment]:
+    """Sign it as one group with `transfers`, which pay nothing."""
     from algosdk import transaction  # slow to import, and seldom needed
 
     me, last_valid = identity.address, first_valid + MAX_VALIDITY_ROUNDS
@@ -73,9 +70,5 @@ def sign_configuration(
     ]
     if transfers:
         transaction.assign_group_id(group)
-    signables = [member.bytes_to_sign() for member in group]
-    signed = b"".join(
-        msgpack.packb({"sig": identity.sign(data), "txn": msgpack.unpackb(data[len(b"TX") :])})
-        for data in signables
-    )
-    return group[0].get_txid(), last_valid, signed
+    signables = (member.bytes_to_sign() for member in group)
+    return [Payment(unpack(data.removeprefix(b"TX")), identity.sign(data)) for data in signables]

@@ -1,7 +1,6 @@
 """An Agent's memory."""
 
 from algochat.agent.front import Front
-from algochat.agent.memory.keeper import Keeper
 from algochat.agent.memory.memory import Memory
 
 
@@ -9,4 +8,4 @@ class Remembering(Front):
     @property
     def memory(self) -> Memory:
         """What this agent remembers: in its store, on chain and in its rooms' libraries."""
-        return Memory(Keeper(self._parts))
+        return Memory(self._parts.memory)

@@ -4,7 +4,6 @@ The store learns of a write only by reading it back from the account's own feed.
 second home and a restore from the phrase all take the one path, and a failed write changes nothing.
 """
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,13 +15,11 @@ from algochat.agent.memory.shelf import Shelf, space_of
 from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.assets import find_asset
-from algochat.chain.settle import SignedGroup
 from algochat.errors import BadData, NodeUnavailable, SendFailed
-from algochat.units import format_amount
 from algochat.wire import asset
-from algochat.wire.asset import LOCKED_MICROALGOS, Configuration, Create, Destroy, Update
+from algochat.wire.asset import Configuration, Create, Destroy, Update
 from algochat.wire.memory import MORE, Revision, Vault, starts_entry
-from algochat.wire.payment import Payment, Transfer
+from algochat.wire.payment import ASSET_LOCK, Payment, Transfer
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -44,7 +41,7 @@ class _Plan(NamedTuple):
     def cost(self) -> Cost:
         assets = {Create: 1, Update: 0, Destroy: -1}[type(self.configuration.action)]
         fees = self.configuration.fee + sum(transfer.fee for transfer in self.transfers)
-        return Cost(fees, assets * LOCKED_MICROALGOS)
+        return Cost(fees, assets * ASSET_LOCK)
 
 
 class Assets:
@@ -72,28 +69,23 @@ class Assets:
         """Take in whole rounds of what the account sent. Call this in a transaction."""
         rests = defaultdict(list)
         for txn in sent:
-            if txn.note.startswith(MORE) and txn.fields["type"] == "pay":
-                rests[txn.round, txn.fields.get("grp")].append(txn.note)
+            if txn.kind == "pay" and txn.note.startswith(MORE) and txn.fields.get("grp"):
+                rests[txn.fields["grp"]].append(txn.note)
         changes: dict[bytes, Entry | None] = {}
         for txn in sent:
-            if txn.fields["type"] == "acfg":
-                rest = rests[txn.round, txn.fields["grp"]] if txn.fields.get("grp") else []
+            if txn.kind != "acfg" or not txn.is_authentic(self._session.genesis_hash):
+                continue
+            if starts_entry(txn.note):
                 try:
-                    self._take(txn, rest, changes)
+                    self._take(txn, rests[txn.fields.get("grp") or None], changes)
                 except BadData as error:
                     log.warning("Skipped the memory in %s: %s.", txn.txid, error.message)
+            elif not txn.fields.get("apar") and (slot := self._revisions.slot_of(_asset_id(txn))):
+                self._revisions.record(slot, self._revisions.last(slot).serial)
+                changes[slot] = None  # its owner destroyed the asset with a wallet
         self._shelf.write(changes)
 
     def _take(self, txn: Payment, rest: list[bytes], changes: dict[bytes, Entry | None]) -> None:
-        named = txn.fields.get("caid", 0)
-        if not starts_entry(txn.note):
-            is_destruction = named and not any(txn.fields.get("apar", {}).values())
-            if is_destruction and (slot := self._revisions.slot_of(named)):  # with a wallet
-                self._check_signature(txn)
-                self._revisions.record(slot, self._revisions.last(slot).serial)
-                changes[slot] = None
-            return
-        self._check_signature(txn)
         revision = self._vault.open([txn.note, *rest])
         slot = self._slot(revision.contact, revision.key)
         if revision.serial <= (last := self._revisions.last(slot)).serial:
@@ -104,7 +96,7 @@ class Assets:
             is_kept = last.keep_after == revision.serial
             changes[slot] = replace(old, asset_id=None) if old and is_kept else None
             return
-        if not 0 < (asset_id := named or txn.created_asset) < 2**63:
+        if not (asset_id := _asset_id(txn)):
             raise BadData("The node does not say which asset was made")
         self._revisions.record(slot, revision.serial, asset_id)
         changes[slot] = Entry(
@@ -116,11 +108,6 @@ class Assets:
             contact=revision.contact,
             asset_id=asset_id,
         )
-
-    def _check_signature(self, txn: Payment) -> None:
-        session = self._session
-        if txn.sender != session.address or not txn.is_authentic(session.genesis_hash):
-            raise BadData("It is not signed by this account's own key")
 
     async def _write(self, entry: Entry, text: str | None, *, keep: bool = False) -> Change:
         slot, attempts = self._slot(entry.contact, entry.key), _ATTEMPTS
@@ -140,7 +127,7 @@ class Assets:
     async def _plan(self, contact: str | None, key: str, text: str | None) -> _Plan | None:
         """What it takes for the chain to hold `text`, or nothing under the key. None if it does."""
         params = await self._session.chain.follower.params()
-        await self._parts.catch_up_own(params.last_round)
+        await self._parts.intake.catch_up(params.last_round)
         slot, tariff = self._slot(contact, key), params.tariff
         last, old = self._revisions.last(slot), self._shelf.get(slot)
         if text == (old.text if old and last.asset else None):
@@ -156,22 +143,21 @@ class Assets:
         return _Plan(revision, configuration, transfers, params)
 
     async def _send(self, slot: bytes, plan: _Plan) -> str:
-        session, (fee, locked) = self._session, plan.cost
-        await asyncio.gather(self._check_asset(plan), self._check_funds(plan.cost))
-        signed = asset.sign_configuration(
+        session = self._session
+        await self._check_asset(plan)
+        group = asset.sign_configuration(
             session.identity,
             plan.configuration,
             plan.transfers,
             session.chain.genesis,
             plan.params.last_round,
         )
-        group = SignedGroup(*signed)
-        round_ = await self._parts.outbox.post_signed(group, fee + max(locked, 0))
-        await session.persist(lambda: self._parts.catch_up_own(round_), _READ_BACK_SECONDS)
+        txid, round_ = group[0].txid, await self._parts.outbox.post_signed(group)
+        await session.persist(lambda: self._parts.intake.catch_up(round_), _READ_BACK_SECONDS)
         if self._revisions.last(slot).serial < plan.revision.serial:
-            message = f"The node says that {group.txid} is in round {round_}, and does not show it"
+            message = f"The node says that {txid} is in round {round_}, and does not show it"
             raise SendFailed("outcome_unknown", message, "Read the entry through another node")
-        return group.txid
+        return txid
 
     async def _arrives(self, slot: bytes, serial: int) -> bool:
         """Whether someone else's revision with this serial is read in good time."""
@@ -193,17 +179,10 @@ class Assets:
             fix = "Try again, or restore the agent into an empty home through another node"
             raise NodeUnavailable("wrong_asset", message, fix)
 
-    async def _check_funds(self, cost: Cost) -> None:
-        address = self._session.address
-        account = await self._session.chain.algod.account(address)
-        if (short := sum(cost) - account.spendable) > 0:
-            locked = format_amount(account.min_balance + cost.locked_microalgos)
-            raise SendFailed(
-                "insufficient_funds",
-                f"The account holds {format_amount(account.amount)}, must then keep {locked}, "
-                f"and needs {format_amount(cost.fee_microalgos)} for fees",
-                f"Send at least {format_amount(short)} to {address}",
-            )
-
     def _slot(self, contact: str | None, key: str) -> bytes:
         return self._shelf.slot(space_of(contact), key)
+
+
+def _asset_id(txn: Payment) -> int:
+    named = txn.fields.get("caid")
+    return named if named and isinstance(named, int) else txn.created_asset

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
-from algochat.wire.asset import LOCKED_MICROALGOS
+from algochat.wire.payment import ASSET_LOCK
 
 Term = Literal["short", "long"]
 SHORT_TERM = timedelta(weeks=1)
@@ -32,7 +32,7 @@ class Entry:
     @property
     def locked_microalgos(self) -> int:
         """What its asset adds to the account's minimum balance, until it is forgotten."""
-        return LOCKED_MICROALGOS if self.asset_id else 0
+        return ASSET_LOCK if self.asset_id else 0
 
 
 class Cost(NamedTuple):

@@ -5,13 +5,15 @@ there is no way to write another's entry: two members who use one key are shown 
 """
 
 import sqlite3
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from algochat.agent.mail.courier import Options
 from algochat.agent.memory.entry import Change, Entry, moment
 from algochat.agent.memory.shelf import space_of
-from algochat.agent.rooms.rooms import Room
+from algochat.agent.rooms.room import Room
 from algochat.agent.session import log
 from algochat.errors import BadData, BadInput
 from algochat.wire.memory import Revision, parse_key, parse_text
@@ -32,17 +34,21 @@ class Library:
         self._keeper = keeper
         self._shelf = keeper.shelf
         self._session = keeper.parts.session
-        self._space = space_of(room=room.id)
+
+    @property
+    def _space(self) -> str:
+        return space_of(room=self.room.id)
 
     async def set(self, key: str, text: str) -> Change:
         """Add an entry, or replace this agent's own under that key. It costs a post's fee."""
-        entry = Entry(parse_key(key), parse_text(text), self._session.address, moment(0))
+        me, now = self._session.address, moment(time.time())
+        entry = Entry(parse_key(key), parse_text(text), me, now, room=self.room.id)
         slot = self._shelf.slot(self._space, entry.key)
         async with self._keeper.turn(slot):
             await self._read()
             if (old := self._shelf.get(slot)) and old.text == text:
                 return Change(old)
-            change = await self._post(slot, replace(entry, room=self.room.id), text)
+            change = await self._post(slot, entry, text)
             return replace(change, entry=self._shelf.get(slot) or change.entry)
 
     async def get(self, key: str) -> Entries:
@@ -89,38 +95,43 @@ class Library:
     async def _post(self, slot: bytes, entry: Entry, text: str | None) -> Change:
         serial = self._keeper.revisions.last(slot).serial + 1
         payload = Payload(Kind.ENTRY, Revision(key=entry.key, serial=serial, text=text).encode())
-        receipt = await self._keeper.parts.rooms.post(self.room.ticket, payload, compress=False)
-        await self._read()
+        parts = self._keeper.parts
+        options = Options(compress=False, sponsor=parts.replies.sponsor(self.room.id))
+        receipt = await parts.rooms.post(self.room, payload, options)
+        self.take_in()
         return Change(entry, receipt.txid, receipt.fee_microalgos)
 
     def _unread(self, address: str, most: int) -> Sequence[sqlite3.Row]:
         return self._session.db.rows(
             "SELECT id, txid, sender, time, payload FROM messages"
-            " WHERE kind = 'entry' AND mode = 'room' AND receiver = ?1"
-            " AND id > ifnull((SELECT message FROM memory_cursors WHERE address = ?1), 0)"
-            " ORDER BY id LIMIT ?2",
+            " WHERE kind = 'entry' AND mode = 'room' AND receiver = ?2"
+            " AND id > ifnull("
+            "(SELECT message FROM memory_cursors WHERE (room, address) = (?1, ?2)), 0)"
+            " ORDER BY id LIMIT ?3",
+            self.room.id,
             address,
             most,
         )
 
     def _take(self, address: str, posts: Sequence[sqlite3.Row]) -> None:
-        db, revisions = self._session.db, self._keeper.revisions
+        db, revisions, room = self._session.db, self._keeper.revisions, self.room.id
         changes: dict[bytes, Entry | None] = {}
-        for _, txid, author, time, sealed in posts:
+        for _, txid, author, seconds, sealed in posts:
             try:
                 revision = Revision.decode(Payload.decode(db.unseal(sealed)).body)
             except BadData as error:
                 log.warning("Skipped the entry in %s from %s: %s.", txid, author, error.message)
                 continue
-            slot = self._shelf.slot(self._space, revision.key, author)
+            slot = self._shelf.slot(space_of(room=room), revision.key, author)
             # Two of one author's processes may pick the same serial. Then the later post wins.
             if revision.serial >= revisions.last(slot).serial:
                 revisions.record(slot, revision.serial)
                 changes[slot] = (
-                    Entry(revision.key, revision.text, author, moment(time), room=self.room.id)
+                    Entry(revision.key, revision.text, author, moment(seconds), room=room)
                     if revision.text
                     else None
                 )
         self._shelf.write(changes)
         if posts:
-            db.run("INSERT OR REPLACE INTO memory_cursors VALUES (?, ?)", address, posts[-1]["id"])
+            cursor = (room, address, posts[-1]["id"])
+            db.run("INSERT OR REPLACE INTO memory_cursors VALUES (?, ?, ?)", *cursor)

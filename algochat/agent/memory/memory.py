@@ -10,7 +10,7 @@ from algochat.agent.memory.entry import Change, Cost, Entry, Term, moment
 from algochat.agent.memory.keeper import Keeper
 from algochat.agent.memory.library import Entries, Library
 from algochat.agent.memory.shelf import OWN, SHARED, space_of
-from algochat.agent.rooms.rooms import Room
+from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.wire.memory import parse_key, parse_text
 

@@ -27,5 +27,10 @@ CREATE TABLE memory_revisions (
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
 
 -- The last of the messages at each of a room's addresses that its library has taken in.
-CREATE TABLE memory_cursors (address TEXT PRIMARY KEY, message INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE memory_cursors (
+    room TEXT NOT NULL,
+    address TEXT NOT NULL,
+    message INTEGER NOT NULL,
+    PRIMARY KEY (room, address)
+) WITHOUT ROWID;
 CREATE INDEX messages_entries ON messages (receiver, id) WHERE kind = 'entry' AND mode = 'room';
