@@ -95,15 +95,6 @@ class Faults:
             faults = replace(faults, **changes)
         return faults
 
-    def __str__(self) -> str:
-        """What `parse` reads."""
-        chosen = [
-            f"{field.name.replace('_', '-')}={value}".lower()
-            for field in fields(self)
-            if (value := getattr(self, field.name)) != field.default
-        ]
-        return ",".join(chosen) or "none"
-
 
 _NAMES = [field.name for field in fields(Faults)]
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from localnet.archive import Archive
 from localnet.faults import Faults, Saboteur
-from localnet.ledger import Block, Entry, Genesis, Ledger, Transaction, verify_group
+from localnet.ledger import Block, Genesis, Ledger, Transaction, verify_group
 
 __all__ = ["Node"]
 
@@ -92,5 +92,4 @@ def _resume(genesis: Genesis, archive: Archive) -> Ledger:
         first = Block.first(genesis, state)
         archive.append(first)
         last = first.header
-    recent = archive.history.rounds(last.round - genesis.consensus.max_validity_rounds, last.round)
-    return Ledger(genesis, last, state, (Entry.decode(row.entry, genesis).txn for row in recent))
+    return Ledger(genesis, last, state)

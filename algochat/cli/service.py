@@ -19,14 +19,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
-from algochat.agent import settings
-from algochat.chain.network import (
+from algochat.chain.environment import (
     LOCALNET_RECORD,
-    Network,
     localnet_directory,
     localnet_ports,
-    means_localnet,
+    localnet_urls,
 )
+from algochat.chain.network import Network, means_localnet
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.files import explained, make_private_directory, write_private
 from algochat.store.lock import Lock
@@ -82,9 +81,11 @@ class Running(NamedTuple):
 
 async def reach(network: str | None) -> Network:
     """The network that a command is to use. If that is the localnet, something answers there."""
+    from algochat.agent import settings  # slow to import, and the service itself does without
+
     if means_localnet(network or settings.variable("NETWORK")):
-        service = Service()
-        if not await service.running() and not await listens(_usual_algod()):
+        service, usual = Service(), localnet_urls()
+        if not (await service.running() or (usual and await listens(usual[0]))):
             await service.start(Options())
             if sys.stderr and sys.stderr.isatty():
                 print("Started the localnet. `algochat localnet stop` ends it.", file=sys.stderr)
@@ -100,13 +101,13 @@ class Service:
         self._log = self.directory / "localnet.log"
 
     async def running(self) -> Running | None:
-        """If it is just starting or stopping, this waits to see how that ends."""
+        """If it is just starting, this waits to see how that ends."""
         async for _ in _attempts(_PATIENCE_SECONDS):
             if self._is_free():
                 return None
-            if (found := self._read()) and await listens(Network.of(found.network).algod_url):
+            if found := self._read():
                 return found
-        raise self._stuck("holds its lock, but does not answer")
+        raise self._stuck("does not finish starting")
 
     async def start(self, options: Options) -> Running:
         """Return once it serves. If another command has just started it, that will do."""
@@ -207,15 +208,7 @@ class Service:
         return NodeUnavailable("localnet_failed", f"The localnet {what}", f"See {self._log}")
 
 
-def _usual_algod() -> str | None:
-    port = localnet_ports()[0]
-    return f"http://127.0.0.1:{port}" if port else None
-
-
-async def listens(url: str | None) -> bool:
-    """Whether anything listens there."""
-    if not url:
-        return False
+async def listens(url: str) -> bool:
     try:
         _, writer = await asyncio.open_connection(urlsplit(url).hostname, urlsplit(url).port)
     except OSError:

@@ -1,1 +1,75 @@
-"""Pytest fixtures for programs that use AlgoChat."""
+"""The `sandbox` fixture, for testing your own agents. pytest finds it by itself.
+
+    async def test_greeting(sandbox):
+        alice, bob = await sandbox.agents("alice", "bob")
+
+pytest loads this module in every run, so it imports nothing heavy until a test asks for it.
+"""
+
+import os
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from algochat.testing.world import Sandbox
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "Sandbox":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from algochat.testing.world import Sandbox
+
+        return Sandbox
+
+
+__all__ = ["Sandbox"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("algochat").addoption(
+        "--algochat-network",
+        metavar="NETWORK",
+        help="run `sandbox` tests on this running localnet, such as AlgoKit's, and not a new one",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "sandbox(**options): Localnet's options for `sandbox`")
+
+
+async def _sandbox(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> AsyncIterator["Sandbox"]:
+    """A new network. Code that takes its settings from the environment lands there too."""
+    from algochat.testing.world import Sandbox
+
+    options: dict[str, Any] = {}
+    for marker in reversed(list(request.node.iter_markers("sandbox"))):  # the nearest wins
+        options |= marker.kwargs
+    network = request.config.getoption("--algochat-network")
+    if network and options:
+        pytest.skip("it needs a localnet with options of its own")
+    sandbox = Sandbox(network, **options)
+    # A developer's own phrase, home or network must never reach a test.
+    for name in list(os.environ):
+        if name.startswith("ALGOCHAT_") and not name.startswith("ALGOCHAT_LOCALNET_"):
+            monkeypatch.delenv(name)
+    async with sandbox:
+        monkeypatch.setenv("ALGOCHAT_NETWORK", sandbox.network.as_text())
+        monkeypatch.setenv("ALGOCHAT_HOME", str(sandbox.home))
+        yield sandbox
+
+
+def _missing() -> None:
+    """A new network. It needs pytest-asyncio."""
+    pytest.fail("The sandbox fixture needs: pip install 'algochat[testing]'", pytrace=False)
+
+
+try:
+    import pytest_asyncio
+except ImportError:
+    _fixture: object = pytest.fixture(_missing, name="sandbox")
+else:
+    _fixture = pytest_asyncio.fixture(_sandbox, name="sandbox")

@@ -275,7 +275,7 @@ class _Algod:
         header = self._find_header(parameters)
         if parameters.query("header-only", boolean):
             return _respond(parameters, {"block": header.fields})
-        entries = [found.entry for found in self._history.rounds(header.round, header.round)]
+        entries = [found.entry for found in self._history.block(header.round)]
         if _wants_msgpack(parameters):
             return _msgpack(block_as_msgpack(header, entries))
         block = canonical(header.fields | {"txns": list(map(unpack, entries))})
@@ -283,7 +283,7 @@ class _Algod:
 
     async def block_txids(self, request: web.Request) -> web.Response:
         round_ = self._find_header(Parameters(request)).round
-        ids = [encode_id(found.raw_id) for found in self._history.rounds(round_, round_)]
+        ids = [encode_id(found.raw_id) for found in self._history.block(round_)]
         return json_response({"blockTxids": ids})
 
     async def timestamp_step(self, request: web.Request) -> web.Response:

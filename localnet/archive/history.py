@@ -151,11 +151,11 @@ class History:
         [round_] = self._db.execute("SELECT max(round) FROM blocks").fetchone()
         return None if round_ is None else self.header(round_)
 
-    def rounds(self, first: int, last: int) -> Iterator[Confirmed]:
-        """The transactions of these rounds, in order."""
+    def block(self, round_: int) -> Iterator[Confirmed]:
+        """Its transactions, in order."""
         rows = self._db.execute(
             f"SELECT {_CONFIRMED} FROM transactions WHERE position >= ? AND position < ?",
-            (Place(first).position, Place(last + 1).position),
+            (Place(round_).position, Place(round_ + 1).position),
         )
         return map(Confirmed._make, rows)
 

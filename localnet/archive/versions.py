@@ -16,7 +16,8 @@ __all__ = ["LATEST", "SCHEMA", "Life", "Snapshot", "record"]
 
 LATEST = MAX_INTEGER
 SCHEMA = """
--- The key is an address, an asset's id, or both for a holding. A removal's value is nil.
+-- The key is an address, an asset's id, both for a holding, or an address and its lease. Each has
+-- a length of its own. A removal's value is nil.
 CREATE TABLE versions (
     key BLOB NOT NULL,
     round INTEGER NOT NULL,
@@ -46,6 +47,7 @@ class Life(NamedTuple):
 
 def record(db: sqlite3.Connection, round_: int, changes: Changes) -> None:
     values: dict[bytes, object] = dict(changes.accounts)
+    values |= {sender + lease: end for (sender, lease), end in changes.leases.items()}
     for asset_id, asset in changes.assets.items():
         values[_key(b"", asset_id)] = asset
     for (address, asset_id), holding in changes.holdings.items():
@@ -74,6 +76,15 @@ class Snapshot:
     def holding(self, address: bytes, asset_id: int) -> Holding | None:
         value = self._value(_key(address, asset_id))
         return Holding(*value) if value else None
+
+    def has_transaction(self, raw_id: bytes) -> bool:
+        """In any round."""
+        return bool(
+            self._db.execute("SELECT 1 FROM transactions WHERE id = ?", (raw_id,)).fetchone()
+        )
+
+    def lease_end(self, sender: bytes, lease: bytes) -> int:
+        return self._value(sender + lease) or 0
 
     def last_change(self, address: bytes = b"", asset_id: int | None = None) -> int | None:
         """The round in which an account, an asset or a holding last changed, if it ever has."""

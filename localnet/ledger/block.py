@@ -9,7 +9,15 @@ from localnet.ledger.encoding import Fields, canonical, digest, pack, unpack
 from localnet.ledger.state import Account, Changes, State
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["FEE_SINK", "FIRST_TRANSACTION_COUNTER", "REWARDS_POOL", "Block", "Entry", "Genesis", "Header"]
+__all__ = [
+    "FEE_SINK",
+    "FIRST_TRANSACTION_COUNTER",
+    "REWARDS_POOL",
+    "Block",
+    "Entry",
+    "Genesis",
+    "Header",
+]
 
 # Nobody holds a key for either, so the rules on spending from them never come into play.
 FEE_SINK = digest(b"localnet fee sink")

@@ -4,8 +4,7 @@ The pool is a queue of blocks to come. A group is judged against the state and t
 one that it will land in, so a transaction that was accepted is never evicted.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections import deque
 
 from localnet.ledger.block import Block, Entry, Genesis, Header
 from localnet.ledger.consensus import USAGE_PER_TRANSACTION
@@ -34,54 +33,40 @@ class _Coming:
 class Ledger:
     """`confirmed` is the state after `last`, and must follow each `commit`.
 
-    `recent` are the transactions of the last rounds, as far back as one can still be valid.
+    Only the pool is held here, so memory does not follow the chain.
     """
 
     def __init__(
-        self,
-        genesis: Genesis,
-        last: Header,
-        confirmed: State,
-        recent: Iterable[Transaction] = (),
-        *,
-        pool_size: int = _POOL_SIZE,
+        self, genesis: Genesis, last: Header, confirmed: State, *, pool_size: int = _POOL_SIZE
     ) -> None:
         self.genesis = genesis
         self.consensus = genesis.consensus
         self.last = last
         self._confirmed = confirmed
         self._pool_size = pool_size
-        self._pool: dict[bytes, Transaction] = {}
         self._pooled = Changes(confirmed)
         self._coming = deque([_Coming(confirmed)])
-        # A transaction claims its id, and its sender's lease, through its last valid round.
-        # After that the window refuses it anyway, so we forget: memory does not follow the chain.
-        self._claims: set[bytes] = set()
-        self._claims_ending: defaultdict[int, list[bytes]] = defaultdict(list)
-        for txn in recent:
-            if txn.last_valid > last.round:
-                self._hold(self._claim(txn, {}))
 
     @property
     def round(self) -> int:
         return self.last.round
 
     def pooled(self, raw_id: bytes) -> Transaction | None:
-        return self._pool.get(raw_id)
+        return self._pooled.transactions.get(raw_id)
 
     def submit(self, group: VerifiedGroup, *, fee_per_byte: int = 0) -> int:
         """Add all of a group to the pool and return its round, or raise `Refusal`."""
-        if len(self._pool) + len(group) > self._pool_size:
+        waiting = len(self._pooled.transactions)
+        if waiting + len(group) > self._pool_size:
             raise Refusal(POOL_FULL)
         draft = Changes(self._pooled)
-        claims: dict[bytes, int] = {}
         entries = []
         try:
             self._check_fees(group, fee_per_byte)
-            for counter, txn in enumerate(group, start=self.last.counter + len(self._pool) + 1):
+            for counter, txn in enumerate(group, start=self.last.counter + waiting + 1):
                 self._check_window(txn, self.round + 1)
                 self._check_genesis(txn)
-                self._claim(txn, claims)
+                self._claim(txn, draft)
                 try:
                     entry = apply(txn, draft, self.consensus, counter)
                 except Refusal as refusal:
@@ -101,8 +86,6 @@ class Ledger:
         block.size += size
         block.changes.absorb(draft)
         self._pooled.absorb(draft)
-        self._pool |= {txn.raw_id: txn for txn in group}
-        self._hold(claims)
         return landing
 
     def propose(self, *, timestamp: int, seed: bytes) -> Block:
@@ -113,14 +96,12 @@ class Ledger:
 
     def commit(self, block: Block) -> None:
         """Confirm the block just proposed. Nothing may be submitted in between."""
-        for entry, _ in self._coming.popleft().entries:
-            del self._pool[entry.txn.raw_id]
+        self._coming.popleft()
         self._pooled = Changes(self._confirmed)
         for waiting in self._coming:
             self._pooled.absorb(waiting.changes)
         if not self._coming:
             self._coming.append(_Coming(self._confirmed))
-        self._claims.difference_update(self._claims_ending.pop(block.header.round, ()))
         self.last = block.header
 
     def _check_window(self, txn: Transaction, landing: int) -> None:
@@ -141,25 +122,17 @@ class Ledger:
                 f"does not match expected <{encode_id(genesis.hash)}>"
             )
 
-    def _claim(self, txn: Transaction, claims: dict[bytes, int]) -> dict[bytes, int]:
-        """Add the transaction's claims to those of its group, each with its last round."""
+    def _claim(self, txn: Transaction, draft: Changes) -> None:
         if txn.lease:
-            lease = txn.sender + txn.lease  # 64 bytes, so never mistaken for an id
-            if lease in self._claims or lease in claims:
+            if draft.lease_end(txn.sender, txn.lease) > self.round:
                 raise Refusal(  # a node spells the lease as if it were an address
                     f"transaction {txn.id} using an overlapping lease (sender, lease):"
                     f"({encode_address(txn.sender)}, {encode_address(txn.lease)})"
                 )
-            claims[lease] = txn.last_valid
-        if txn.raw_id in self._claims or txn.raw_id in claims:
+            draft.leases[txn.sender, txn.lease] = txn.last_valid
+        if draft.has_transaction(txn.raw_id):
             raise Refusal(f"transaction already in ledger: {txn.id}")
-        claims[txn.raw_id] = txn.last_valid
-        return claims
-
-    def _hold(self, claims: Mapping[bytes, int]) -> None:
-        self._claims.update(claims)
-        for claim, last_valid in claims.items():
-            self._claims_ending[last_valid].append(claim)
+        draft.transactions[txn.raw_id] = txn
 
     def _check_fees(self, group: VerifiedGroup, fee_per_byte: int) -> None:
         for txn in group if fee_per_byte else ():  # congestion's price is not pooled

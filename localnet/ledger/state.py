@@ -1,4 +1,4 @@
-"""What the ledger remembers: accounts, assets, and who holds which.
+"""What the ledger remembers: accounts, assets, who holds which, and what must not be repeated.
 
 State is a stack of layers, each holding only what differs from the one beneath:
 
@@ -10,6 +10,7 @@ State is a stack of layers, each holding only what differs from the one beneath:
 from typing import NamedTuple, Protocol
 
 from localnet.ledger.encoding import Fields
+from localnet.ledger.transaction import Transaction
 
 __all__ = ["Account", "Asset", "Changes", "Holding", "State"]
 
@@ -37,6 +38,9 @@ class State(Protocol):
     def account(self, address: bytes) -> Account: ...
     def asset(self, asset_id: int) -> Asset | None: ...
     def holding(self, address: bytes, asset_id: int) -> Holding | None: ...
+    def has_transaction(self, raw_id: bytes) -> bool: ...
+    def lease_end(self, sender: bytes, lease: bytes) -> int:
+        """The last round through which the sender has taken this lease, or 0."""
 
 
 class Changes:
@@ -47,6 +51,8 @@ class Changes:
         self.accounts: dict[bytes, Account] = {}
         self.assets: dict[int, Asset | None] = {}
         self.holdings: dict[tuple[bytes, int], Holding | None] = {}
+        self.transactions: dict[bytes, Transaction] = {}
+        self.leases: dict[tuple[bytes, bytes], int] = {}
 
     def account(self, address: bytes) -> Account:
         return self.accounts.get(address) or self._beneath.account(address)
@@ -59,7 +65,15 @@ class Changes:
             return self.holdings[address, asset_id]
         return self._beneath.holding(address, asset_id)
 
+    def has_transaction(self, raw_id: bytes) -> bool:
+        return raw_id in self.transactions or self._beneath.has_transaction(raw_id)
+
+    def lease_end(self, sender: bytes, lease: bytes) -> int:
+        return self.leases.get((sender, lease)) or self._beneath.lease_end(sender, lease)
+
     def absorb(self, later: "Changes") -> None:
         self.accounts |= later.accounts
         self.assets |= later.assets
         self.holdings |= later.holdings
+        self.transactions |= later.transactions
+        self.leases |= later.leases

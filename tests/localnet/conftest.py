@@ -11,7 +11,9 @@ import pytest
 from algosdk import encoding
 from nacl.signing import SigningKey
 
+from algochat.testing import Sandbox
 from localnet import Localnet
+from localnet.ledger import CONSENSUS
 
 
 class Wallet:
@@ -66,7 +68,12 @@ class Client(Wire):
     async def request(self, method, url, **options):
         async with self.http.request(method, url, **options) as response:
             if response.content_type == "application/msgpack":
-                return Reply(response.status, msgpack.unpackb(await response.read()))
+                body = msgpack.unpackb(
+                    await response.read(), strict_map_key=False, unicode_errors="surrogateescape"
+                )
+                return Reply(response.status, body)
+            if response.content_type != "application/json":
+                return Reply(response.status, await response.text())
             return Reply(response.status, await response.json())
 
     async def algod(self, path, params=None):
@@ -112,6 +119,14 @@ class Client(Wire):
             "note": os.urandom(8),
         } | fields
 
+    async def create_asset(self, creator, **params):
+        txid = await self.act(creator, type="acfg", apar=self.canonical(params))
+        return (await self.algod(f"/v2/transactions/pending/{txid}")).body["asset-index"]
+
+    async def act(self, sender, **fields):
+        """Send a transaction of another type, which must be accepted."""
+        return await self.pay(sender, sender, rcv=None, **fields)
+
     async def pay(self, sender, receiver, *, signer=None, **fields):
         """Make a payment that must be accepted, and return its id."""
         txn = await self.payment(sender, receiver, **fields)
@@ -140,6 +155,35 @@ async def start():
             return Client(net, await stack.enter_async_context(aiohttp.ClientSession()))
 
         yield start
+
+
+class Elsewhere:
+    """A node that is already running, with as much of Localnet as a client needs."""
+
+    def __init__(self, sandbox):
+        self._sandbox = sandbox
+        vars(self).update(vars(sandbox.network))
+
+    async def fund(self, address, microalgos):
+        await self._sandbox.fund(address, f"{microalgos} microALGO")
+
+
+@pytest.fixture
+async def any_node(start, request):
+    """Like `start`, but with --algochat-network it gives that node, which may be a real one."""
+    if not (network := request.config.getoption("--algochat-network")):
+        yield start
+        return
+    async with Sandbox(network) as sandbox, aiohttp.ClientSession() as http:
+
+        async def connect(consensus=None):
+            client = Client(Elsewhere(sandbox), http)
+            version = (await client.algod("/v2/status")).body["last-version"]
+            if consensus and version != CONSENSUS[consensus].version:
+                pytest.skip(f"the node is not on {consensus}")
+            return client
+
+        yield connect
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ def test_memory_does_not_follow_the_chain(ledger, submit, advance):
         early, late = held_after(100), held_after(500)
     finally:
         tracemalloc.stop()
-    assert late - early < 20_000  # keeping the ids alone would take over 50,000
+    assert late - early < 20_000  # keeping the ids alone would take over 30,000
 
 
 def test_a_page_for_an_address_takes_no_more_work_on_a_longer_chain(

@@ -4,8 +4,10 @@ import hashlib
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from algosdk import encoding
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 CASES = [
@@ -55,7 +57,10 @@ class Scenario:
         return await self.client.payment(sender, sender, **fields)
 
     def sign(self, txn, spec):
-        signed = self.client.sign(txn, self.wallets[spec.get("signer", spec["snd"])])
+        signer = self.wallets[spec.get("signer", spec["snd"])]
+        if "cosigners" in spec:
+            return self.cosign(txn, signer, spec)
+        signed = self.client.sign(txn, signer)
         if spec.get("omit_sgnr"):
             del signed["sgnr"]
         if spec.get("sig") == "missing":
@@ -63,6 +68,27 @@ class Scenario:
         if spec.get("sig") == "corrupt":
             signed["sig"] = bytes([signed["sig"][0] ^ 1]) + signed["sig"][1:]
         return signed
+
+    def cosign(self, txn, signer, spec):
+        canonical, shown = self.client.canonical, signer.terms | spec.get("msig", {})
+
+        def signature(name):
+            wallet = self.wallets[shown.get("forged", {}).get(name, name)]
+            return wallet.key.sign(self.client.message(txn)).signature
+
+        members = [
+            canonical(
+                {"pk": self.wallets[name].raw, "s": name in spec["cosigners"] and signature(name)}
+            )
+            for name in shown["keys"]
+        ]
+        signed = {
+            "msig": canonical({"subsig": members, "thr": shown["thr"], "v": shown.get("v", 1)}),
+            "sgnr": signer.raw != txn["snd"] and signer.raw,
+            "sig": spec.get("sig") == "also" and signature(shown["keys"][0]),
+            "txn": canonical(txn),
+        }
+        return canonical(signed)
 
     async def build_group(self, group):
         specs = group["txns"]
@@ -116,9 +142,15 @@ class Scenario:
 
 @pytest.mark.parametrize("consensus", ["v41", "v42"])
 @pytest.mark.parametrize("case", CASES)
-async def test_the_evaluators_verdict(start, case, consensus):
-    client = await start(consensus=consensus)
-    wallets = {name: await client.wallet(held) for name, held in case["accounts"].items()}
+async def test_the_evaluators_verdict(any_node, new_wallet, case, consensus):
+    client = await any_node(consensus=consensus)
+    wallets = {name: new_wallet() for name in case["accounts"]}
+    for name, terms in case.get("multisigs", {}).items():
+        keys = b"".join(wallets[member].raw for member in terms["keys"])
+        raw = encoding.checksum(b"MultisigAddr" + bytes([1, terms["thr"]]) + keys)
+        wallets[name] = SimpleNamespace(raw=raw, address=encoding.encode_address(raw), terms=terms)
+    for name, held in case["accounts"].items():
+        await client.net.fund(wallets[name].address, held)
     scenario, sent = Scenario(client, wallets), []
     counter = (await client.algod(f"/v2/blocks/{await client.round()}")).body["block"]["tc"]
     for group in case["groups"]:

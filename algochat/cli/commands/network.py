@@ -34,6 +34,7 @@ class Status:
     genesis_id: str | None = None
     block_time: float = 0
     faults: str | None = None
+    seed: int = 0
 
     def show(self, context: Context) -> None:
         if not self.running:
@@ -47,7 +48,7 @@ class Status:
             ("Chain", self.directory or (self.ours and "gone when this process ends")),
             ("Process", self.pid),
             ("Blocks", self.block_time and f"every {self.block_time:g} seconds"),
-            ("Faults", self.faults),
+            ("Faults", self.faults and f"{self.faults}, with seed {self.seed}"),
         ):
             if value:
                 context.say((f"{label:<9}", "dim"), str(value))
@@ -250,7 +251,8 @@ def _describe(running: "Running", directory: Path | None) -> Status:
         directory=directory,
         pid=running.pid,
         block_time=options.block_time,
-        faults=options.faults and f"{options.faults},seed={options.seed}",
+        faults=options.faults,
+        seed=options.seed,
     )
 
 
@@ -271,12 +273,10 @@ def _for_the_team(text: str, host: str) -> str:
 
 async def _other_node(ports: str | None) -> Status | None:
     """The node that already answers where ours would."""
-    from algochat.chain.network import localnet_ports
+    from algochat.chain.environment import localnet_urls
     from algochat.cli.service import listens
 
-    chosen = localnet_ports(ports)
-    urls = [f"http://127.0.0.1:{port}" for port in chosen]
-    if not (all(chosen) and await listens(urls[0])):
+    if not ((urls := localnet_urls(ports)) and await listens(urls[0])):
         return None
     return await _with_round(Status(running=True, ours=False, network=",".join(urls)))
 

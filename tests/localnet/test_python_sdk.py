@@ -8,11 +8,13 @@ from algosdk import account, transaction
 from algosdk.atomic_transaction_composer import (
     AccountTransactionSigner,
     LogicSigTransactionSigner,
+    MultisigTransactionSigner,
 )
 from algosdk.error import AlgodHTTPError, IndexerHTTPError, KMDHTTPError
 from algosdk.kmd import KMDClient
 from algosdk.v2client.algod import AlgodClient
 from algosdk.v2client.indexer import IndexerClient
+from algosdk.wallet import Wallet
 
 from localnet import Localnet
 
@@ -123,5 +125,52 @@ async def test_kmd_exports_only_with_a_live_handle_and_the_right_password():
         kmd.release_wallet_handle(handle)
         with pytest.raises(KMDHTTPError, match="handle does not exist"):
             kmd.export_key(handle, "", address)
+
+    await run(story)
+
+
+async def test_the_sdks_multisig_is_accepted_and_reported():
+    def story(algod, indexer, kmd):
+        rich_key, rich = dispenser(algod, kmd)
+        keys, addresses = zip(*(account.generate_account() for _ in range(3)), strict=True)
+        multisig, params = transaction.Multisig(1, 2, addresses), algod.suggested_params()
+        joint = multisig.address()
+        algod.send_transaction(sign(transaction.PaymentTxn(rich, params, joint, 10**6), rich_key))
+        signer = MultisigTransactionSigner(multisig, keys[1:])
+        spend = transaction.PaymentTxn(joint, params, rich, 1)
+        txid = algod.send_transactions(signer.sign_transactions([spend], [0]))
+        [found] = indexer.search_transactions(sig_type="msig")["transactions"]
+        shown = found["signature"]["multisig"]
+        assert (found["id"], shown["threshold"], shown["version"]) == (txid, 2, 1)
+        assert ["signature" in member for member in shown["subsignature"]] == [False, True, True]
+
+    await run(story)
+
+
+async def test_a_new_wallet_keeps_its_keys_under_its_password():
+    def story(algod, indexer, kmd):
+        wallet = Wallet("mine", "secret", kmd)
+        assert wallet.list_keys() == []
+        address = wallet.generate_key()
+        assert account.address_from_private_key(wallet.export_key(address)) == address
+        assert Wallet("mine", "secret", kmd).list_keys() == [address]
+        with pytest.raises(KMDHTTPError, match="wrong password"):
+            Wallet("mine", "", kmd)
+        with pytest.raises(KMDHTTPError, match="same name already exists"):
+            kmd.create_wallet("mine", "")
+
+    await run(story)
+
+
+async def test_dev_mode_can_step_block_times():
+    def story(algod, indexer, kmd):
+        key, address = dispenser(algod, kmd)
+        algod.set_timestamp_offset(3600)
+        assert algod.get_timestamp_offset() == {"offset": 3600}
+        algod.send_transaction(
+            sign(transaction.PaymentTxn(address, algod.suggested_params(), address, 0), key)
+        )
+        first, second = (algod.block_info(round_num=number)["block"]["ts"] for number in (0, 1))
+        assert second - first == 3600
 
     await run(story)
