@@ -25,15 +25,21 @@ _LAZY = {
     "Card": "wire.card",
     "Change": "agent.memory.entry",
     "ContactMemory": "agent.memory.memory",
+    "Cost": "agent.memory.entry",
     "Decision": "delegation.audit",
     "Draft": "delegation.signed",
     "Entry": "agent.memory.entry",
+    "Found": "agent.peers.directory",
     "Grant": "delegation.grant",
     "Identity": "identity",
     "Library": "agent.memory.library",
     "Memory": "agent.memory.memory",
     "Message": "agent.mail.message",
     "Network": "chain.network",
+    "NetworkLike": "chain.network",
+    "Offer": "wire.card",
+    "PeerKey": "agent.peers.keys",
+    "PskLink": "wire.psk",
     "Receipt": "agent.mail.message",
     "Review": "delegation.approval",
     "Room": "agent.rooms.room",
@@ -43,6 +49,9 @@ _LAZY = {
     "Ticket": "wire.room",
     "draft_grant": "delegation.issue",
     "draft_revocation": "delegation.revocation",
+    "format_amount": "units",
+    "parse_amount": "units",
+    "parse_duration": "units",
     "read_room": "agent.rooms.outside",
     "verify_grant": "delegation.check",
     "verify_receipts": "delegation.audit",
@@ -52,13 +61,15 @@ if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.budget import Spending
     from algochat.agent.mail.message import Message, Receipt
-    from algochat.agent.memory.entry import Change, Entry
+    from algochat.agent.memory.entry import Change, Cost, Entry
     from algochat.agent.memory.library import Library
     from algochat.agent.memory.memory import ContactMemory, Memory
+    from algochat.agent.peers.directory import Found
+    from algochat.agent.peers.keys import PeerKey
     from algochat.agent.rooms.outside import read_room
     from algochat.agent.rooms.room import Room
     from algochat.agent.tasks.task import Call
-    from algochat.chain.network import Network
+    from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Review
     from algochat.delegation.audit import Decision, verify_receipts
     from algochat.delegation.check import verify_grant
@@ -68,7 +79,9 @@ if TYPE_CHECKING:
     from algochat.delegation.revocation import draft_revocation
     from algochat.delegation.signed import Draft
     from algochat.identity import Identity
-    from algochat.wire.card import Card
+    from algochat.units import format_amount, parse_amount, parse_duration
+    from algochat.wire.card import Card, Offer
+    from algochat.wire.psk import PskLink
     from algochat.wire.room import Ticket
 else:
 
@@ -88,18 +101,24 @@ __all__ = [
     "Card",
     "Change",
     "ContactMemory",
+    "Cost",
     "Decision",
     "Draft",
     "Entry",
+    "Found",
     "Grant",
     "Identity",
     "Library",
     "Memory",
     "Message",
     "Network",
+    "NetworkLike",
     "NoKey",
     "NodeUnavailable",
+    "Offer",
+    "PeerKey",
     "Pending",
+    "PskLink",
     "Receipt",
     "Refused",
     "Review",
@@ -113,6 +132,9 @@ __all__ = [
     "Timeout",
     "draft_grant",
     "draft_revocation",
+    "format_amount",
+    "parse_amount",
+    "parse_duration",
     "printable",
     "read_room",
     "verify_grant",

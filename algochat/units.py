@@ -1,7 +1,7 @@
 """Amounts of money and spans of time, as people write them."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from algochat.errors import BadInput
@@ -44,3 +44,8 @@ def parse_duration(span: str | timedelta) -> int:
         message = "A duration is a whole number above zero, with a unit"
         raise BadInput("bad_duration", message, 'Write it like "90s", "15m", "2h" or "7d"')
     return seconds
+
+
+def moment(seconds: float) -> datetime:
+    """A Unix time. It may come from a node or a peer, and `datetime` has an end."""
+    return datetime.fromtimestamp(min(seconds, 2**35), UTC)

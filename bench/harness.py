@@ -12,7 +12,8 @@ from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from algochat import Network
+from algochat import Agent, Identity, Network
+from algochat.chain.network import NetworkLike
 
 ALGOCHAT = Path(sys.executable).with_name("algochat")
 
@@ -71,6 +72,10 @@ def _reference() -> str:
     # Code, tables and headings would compress better or worse than sentences do.
     sentences = (" ".join(p.split()) for p in paragraphs if p[:1].isalpha() and p.endswith("."))
     return "\n\n".join(sentences).encode("ascii", "ignore").decode()
+
+
+def fresh(network: NetworkLike) -> Agent:
+    return Agent("agent", network=network, identity=Identity.generate())
 
 
 @asynccontextmanager

@@ -124,6 +124,12 @@ class Payment:
         paid = self.amount if self.fields.get("rcv") != self.fields["snd"] else 0
         return self.fee + paid + self.swept + locked
 
+    @property
+    def released(self) -> int:
+        """The minimum balance that this frees, by destroying an asset."""
+        destroys = self.kind == "acfg" and self.fields.get("caid") and not self.fields.get("apar")
+        return ASSET_LOCK if destroys else 0
+
     @cached_property
     def _packed(self) -> bytes:
         return _pack(self.fields)

@@ -118,6 +118,10 @@ class Messaging(Front):
         await self._parts.classic.settle(strangers=True)
         return self._parts.history.requests()
 
+    def on_behalf_of(self, who: str) -> AbstractContextManager[None]:
+        """Count what a `with` block sends against this contact's or root's `contact_budget`."""
+        return self._parts.replies.answering(self._parts.contacts.resolve(who))
+
     def message(self, txid: str) -> Message:
         """One message of the history. Raises BadInput."""
         if found := self._parts.history.one(_parse_txid(txid)):

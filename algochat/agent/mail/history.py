@@ -1,11 +1,11 @@
 """Reads stored messages without consuming them."""
 
 import sqlite3
-from datetime import UTC, datetime
 
 from algochat.agent.mail.arrival import IS_SPOKEN, SPOKEN
 from algochat.agent.mail.message import Message, Mode, Reply, Status
 from algochat.agent.session import Session
+from algochat.units import moment
 from algochat.wire.payload import Payload
 from algochat.wire.record import unpack
 
@@ -16,7 +16,6 @@ IS_MAIL = (
 _IN_ROOM = f"mode = 'room' AND receiver = ? AND {IS_SPOKEN}"
 _BETWEEN = f"(sender = ?1 AND receiver = ?2 OR sender = ?2 AND receiver = ?1) AND {IS_SPOKEN}"
 _NEWEST_FIRST = "coalesce(listed_round, round) DESC, position DESC, id DESC"
-_LATEST_TIME = 2**35  # block times come from the node, and `datetime` has an end
 
 
 class History:
@@ -83,7 +82,7 @@ class History:
             room=room,
             txid=row["txid"],
             round=row["round"],
-            time=datetime.fromtimestamp(min(row["time"], _LATEST_TIME), UTC),
+            time=moment(row["time"]),
             mode=mode,
             status=status,
             reason=reason,

@@ -85,7 +85,7 @@ class Inbox:
         session = self._session
         while True:
             [message] = await session.until(lambda: self._begin(1) or None)
-            with self._handling(), self._replies.handling(message):
+            with self._handling(), self._replies.answering(message.sender, message):
                 try:
                     await handler(message)
                 except NodeUnavailable as error:

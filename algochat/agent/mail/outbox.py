@@ -76,10 +76,11 @@ class Outbox:
         charges = [Charge(member.txid, member.cost, member.fee, None) for member in group]
         parcel = Parcel([SignedGroup.of(group)], {"": None}, (), [charges])
         microalgos = sum(member.cost for member in group)
-        await self._funds.refresh(microalgos)
+        needed = max(microalgos - sum(member.released for member in group), 0)
+        await self._funds.refresh(needed)
         with self._db.transaction():
             Allowance(self._budget).take(microalgos, 0, None)
-            self._funds.take(microalgos)
+            self._funds.take(needed)
             self._dispatch.store(parcel)
         outcome = self._dispatch.start(parcel, fresh=True)
         return await self._await(outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)

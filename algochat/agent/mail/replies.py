@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 @dataclass
 class _Handling:
     by: "Replies"
-    message: Message
+    sponsor: str
+    message: Message | None
     counted: bool = False
 
 
@@ -59,9 +60,9 @@ class Replies:
         self._unanswered[message.room or message.sender] = message.sender
 
     @contextmanager
-    def handling(self, message: Message) -> Iterator[None]:
+    def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
         """All that is sent from this block is an answer."""
-        token = _handling.set(_Handling(self, message))
+        token = _handling.set(_Handling(self, sponsor, message))
         try:
             yield
         finally:
@@ -70,17 +71,17 @@ class Replies:
     def sponsor(self, place: str) -> str | None:
         """Whom a message to this peer or room would be sent in answer to."""
         spoke = self._unanswered.pop(place, None)
-        return handling.message.sender if (handling := self._current()) else spoke
+        return handling.sponsor if (handling := self._current()) else spoke
 
     def parent(self, to: str) -> str | None:
         """The message being handled, if it is from this address. Raises SendFailed."""
         handling = self._current()
-        if not handling or handling.message.room or handling.message.sender != to:
+        if not (handling and (message := handling.message)) or message.room or message.sender != to:
             return None
         if not handling.counted:
-            self._count(handling.message)
+            self._count(message)
             handling.counted = True
-        return handling.message.txid
+        return message.txid
 
     def _current(self) -> _Handling | None:
         return handling if (handling := _handling.get()) and handling.by is self else None
