@@ -6,7 +6,7 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from algochat import Agent, BadInput, Call, Identity, Refused, TaskFailed
-from algochat.agent.tasks import serving
+from algochat.agent.tasks import serving, sponsors
 from tests.support import on_chain, pay
 
 
@@ -167,7 +167,7 @@ async def test_a_stranger_gets_no_answer_and_a_contact_gets_a_reason(team):
 
 
 async def test_refusals_stop_before_they_drain_the_receiver(team, monkeypatch):
-    monkeypatch.setattr(serving, "MAX_REFUSALS", 1)
+    monkeypatch.setattr(sponsors, "MAX_REFUSALS", 1)
     await refusal(team.edit(path="x"))
     with pytest.raises(TimeoutError):
         await team.edit(path="x", timeout=0.2)
@@ -233,8 +233,8 @@ def test_a_task_needs_a_scope_and_a_model():
 
 
 async def test_a_copied_grant_cannot_use_up_its_holders_refusals(team, monkeypatch):
-    monkeypatch.setattr(serving, "MAX_REFUSALS", 1)
-    monkeypatch.setattr(serving, "MAX_REFUSALS_UNPROVED", 1)
+    monkeypatch.setattr(sponsors, "MAX_REFUSALS", 1)
+    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNPROVED", 1)
     await refusal(team.edit(team.wide))
     with pytest.raises(TimeoutError):
         await team.edit(team.wide, timeout=0.2)

@@ -1,88 +1,174 @@
 """Asks another agent to run a task, and waits for its answer."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, to_json
 
-from algochat.agent.mail.courier import Courier, Options
-from algochat.agent.session import Session
+from algochat.agent.mail.courier import Options
+from algochat.agent.tasks.call import working_for
+from algochat.agent.tasks.declaration import check_name, cost
 from algochat.delegation.grant import Grant
-from algochat.delegation.issue import read_grant
-from algochat.errors import BadData, BadInput, Refused, SendFailed, TaskFailed, Timeout
+from algochat.delegation.signed import timestamp
+from algochat.errors import BadInput, Pending, SendFailed, Timeout
+from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MAX_TASK_NAME, Answer, Ask
+from algochat.wire.request import Answer, Ask, Notice, Waiting
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
 
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
+_PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
+_REPLIES = "SELECT payload FROM messages WHERE kind = '{}' AND reply_to = ? AND sender = ?"
 
 Arguments = BaseModel | Mapping[str, Any]
 
 
-async def ask(
-    session: Session,
-    courier: Courier,
-    to: str,
-    task: str,
-    arguments: Arguments,
-    grant: Grant | str | None,
-    timeout: float,
-) -> Any:
-    """The task's result as JSON. Raises Refused, TaskFailed or Timeout."""
-    grant = None if grant is None else read_grant(grant, session.genesis_hash)
-    request = _request(task, arguments, grant, timeout)
-    started = time.monotonic()
-    try:
-        receipt = await courier.send(
-            to, Payload(Kind.ASK, request.encode()), Options(timeout=timeout)
+@dataclass(frozen=True)
+class Errand:
+    """A request as its caller put it. One `timeout` covers every message that it takes."""
+
+    to: str
+    task: str
+    arguments: bytes
+    timeout: float
+    pass_on: tuple[str, ...] = ()
+    wait_for_approval: bool = True
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        check_name(self.task)
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= MAX_TIMEOUT_SECONDS:
+            message = "A request needs a timeout, above zero and up to 30 days"
+            raise BadInput("bad_timeout", message, "Give it in seconds")
+
+    @property
+    def left(self) -> float:
+        return max(self.timeout - (time.monotonic() - self.started), 0)
+
+
+class Asker:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._session = desk.session
+        self._db = desk.session.db
+
+    @property
+    def is_deputy(self) -> bool:
+        """Whether this agent is asking from inside one of its own tasks."""
+        return working_for.get() == self._session.address
+
+    async def ask(self, errand: Errand, grant: Grant | None, max_price: int | None) -> Answer:
+        """Pay for a public task, or else use the grant given, or else pick a held one."""
+        amount = await self._payment(errand, max_price or 0) if max_price or not grant else None
+        if amount is not None or grant or self.is_deputy:
+            return await self.exchange(errand, grant, amount=amount or 0)
+        return await self._desk.picker.ask(errand)
+
+    async def exchange(
+        self, errand: Errand, grant: Grant | None, *, amount: int = 0, others: Sequence[Grant] = ()
+    ) -> Answer:
+        """Send one request, and wait for its answer. Raises Timeout."""
+        if errand.pass_on:
+            grant = self._passed_on(errand, grant)
+        request = Ask(
+            task=errand.task,
+            arguments=errand.arguments,
+            deadline_ms=int((time.time() + errand.left) * 1000),
+            grant=grant.encode() if grant else b"",
+            onward=bool(errand.pass_on),
+            deputy=self.is_deputy,
+            others=tuple(other.encode() for other in others),
         )
-    except SendFailed as error:
-        if error.code != "outcome_unknown":
+        options = Options(timeout=errand.left, amount=amount)
+        try:
+            sent = await self._desk.courier.send(
+                errand.to, Payload(Kind.ASK, request.encode()), options
+            )
+        except SendFailed as error:
+            if error.code != "outcome_unknown":
+                raise
+            message = f"The request was not confirmed in {errand.timeout:g} seconds"
+            fix = "Allow longer; if it started, it may still finish"
+            raise Timeout("timeout", message, fix) from None
+        return await self._await_answer(errand, sent.txid)
+
+    async def wait(self, request: str, timeout: float) -> Answer:
+        query = "SELECT receiver, payload FROM messages WHERE txid = ? AND sender = ? AND kind = ?"
+        for to, sealed in self._db.rows(query, request.strip(), self._session.address, Kind.ASK):
+            task = Ask.decode(self._body(sealed)).task
+            return await self._await_answer(Errand(to, task, b"", timeout), request.strip())
+        message = "This agent has made no request with that id"
+        raise BadInput("no_request", message, "Give the id that `ask` reported")
+
+    async def _await_answer(self, errand: Errand, request: str) -> Answer:
+        def probe() -> Answer | None:
+            if sealed := self._db.value(_REPLIES.format(Kind.ANSWER), request, errand.to):
+                return Answer.decode(self._body(sealed))
+            if not errand.wait_for_approval:
+                self._raise_if_pending(request, errand.to)
+            return None
+
+        try:
+            return await self._session.until(
+                probe,
+                errand.timeout,
+                started=errand.started,
+                awaited=f"answer to {errand.task!r}",
+                fix="Check that the receiver is running, has tasks and trusts the grant's root; "
+                f"if the task has started it may still finish, so wait for {request}",
+            )
+        except Timeout:
+            self._raise_if_pending(request, errand.to)
             raise
-        message = f"The request for {task!r} was not confirmed in {timeout:g} seconds"
-        raise Timeout(
-            "timeout", message, "Allow longer; if it started, it may still finish"
-        ) from None
-    query = "SELECT payload FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
-    sealed = await session.until(
-        lambda: session.db.value(query, receipt.txid, to),
-        timeout,
-        started=started,
-        awaited=f"answer to {task!r}",
-        fix="Check that the receiver is running, has tasks and trusts the grant's root; "
-        "if the task has started, it may still finish",
-    )
-    answer = Answer.decode(Payload.decode(session.db.unseal(sealed)).body)
-    if failure := answer.failure:
-        words = (failure.code[:40], failure.message[:1000], failure.fix[:1000])
-        if failure.refused:
-            raise Refused(*words, link=failure.link, needed=failure.needed, held=failure.held)
-        raise TaskFailed(*words)
-    try:
-        return from_json(answer.result, allow_inf_nan=False)
-    except ValueError:
-        raise BadData(
-            f"The result of {task!r} is not JSON", fix="Tell the receiver's owner"
-        ) from None
+
+    def _raise_if_pending(self, request: str, to: str) -> None:
+        newest = f"{_REPLIES.format(Kind.NOTICE)} ORDER BY id DESC LIMIT 1"
+        sealed = self._db.value(newest, request, to)
+        waiting: Waiting | None = sealed and Notice.decode(self._body(sealed)).waiting
+        if waiting and time.time() < waiting.deadline < 2**32:
+            raise Pending(
+                f"The request waits until {timestamp(waiting.deadline)} for approval",
+                f"Do not ask again, but wait for {request}",
+                request=request,
+                approvers=waiting.approvers,
+            ) from None
+
+    def _passed_on(self, errand: Errand, grant: Grant | None) -> Grant:
+        if grant is None and self.is_deputy:
+            message = "A task can pass on only part of a grant, and this request has none"
+            raise BadInput("no_grant", message, "Ask with grant=call.passed")
+        seconds = errand.timeout + _PASSED_SECONDS
+        outlives = grant and time.time() + seconds + 1 >= grant.links[-1].expires
+        expires = None if outlives else timedelta(seconds=seconds)
+        return self._desk.wallet.issue(errand.to, errand.pass_on, grant, {"expires": expires})
+
+    async def _payment(self, errand: Errand, max_price: int) -> int | None:
+        """What to pay, if the task is public. Raises BadInput if it costs too much."""
+        card = await self._desk.discovery.card(errand.to)
+        offer = next((o for o in (card.tasks if card else ()) if o.name == errand.task), None)
+        if offer is None:
+            return None
+        if cost(offer) <= max_price:
+            return cost(offer)
+        if offer.free_per_day:
+            return 0
+        price = format_amount(cost(offer))
+        message = f"{errand.task} costs {price} with its reply's fees, so it was not asked for"
+        raise BadInput("price_too_high", message, f"To pay that, allow a maximum price of {price}")
+
+    def _body(self, sealed: bytes) -> bytes:
+        return Payload.decode(self._db.unseal(sealed)).body
 
 
-def _request(task: str, arguments: Arguments, grant: Grant | None, timeout: float) -> Ask:
-    if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT_SECONDS:
-        message = "A request needs a timeout, above zero and up to 30 days"
-        raise BadInput("bad_timeout", message, "Pass timeout= in seconds")
-    if not (0 < len(task) <= MAX_TASK_NAME and task.isprintable()):
-        message = f"A task's name is one line of up to {MAX_TASK_NAME} characters"
-        raise BadInput("bad_task", message, "Use the name that the receiver declared")
+def encode_arguments(arguments: Arguments | None) -> bytes:
     try:
-        encoded = to_json(arguments)
+        return to_json(arguments or {})
     except PydanticSerializationError:
         message = "The arguments cannot be written as JSON"
         raise BadInput("bad_arguments", message, "Pass a pydantic model or a plain dict") from None
-    deadline_ms = int((time.time() + timeout) * 1000)
-    return Ask(
-        task=task,
-        arguments=encoded,
-        deadline_ms=deadline_ms,
-        grant=grant.encode() if grant else b"",
-    )

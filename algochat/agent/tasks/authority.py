@@ -3,102 +3,138 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from algochat.agent.peers.bulletins import Bulletins
-from algochat.agent.peers.contacts import Contacts
-from algochat.agent.session import Session
 from algochat.delegation.check import Roots, check_chain, check_root, check_scopes, check_use
-from algochat.delegation.grant import Grant
+from algochat.delegation.grant import Grant, Link
+from algochat.delegation.revocation import Revocation
 from algochat.errors import NodeUnavailable, Refused
+from algochat.units import format_amount
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+_ANOTHER = "Ask for a new grant"
 
 
 class Authority:
-    def __init__(self, session: Session, bulletins: Bulletins, contacts: Contacts) -> None:
-        self._session = session
-        self._db = session.db
-        self._bulletins = bulletins
-        self._contacts = contacts
+    def __init__(self, parts: "Parts") -> None:
+        self._session = parts.session
+        self._db = parts.session.db
+        self._bulletins = parts.bulletins
+        self._signers = parts.signers
 
     def trust_root(self, address: str, scopes: Sequence[str] | None) -> None:
         limit = None if scopes is None else json.dumps(scopes)
         self._db.run("INSERT OR REPLACE INTO roots VALUES (?, ?)", address, limit)
 
-    def roots(self) -> Roots:
+    def distrust_root(self, address: str) -> None:
+        self._db.run("DELETE FROM roots WHERE address = ?", address)
+
+    def roots(self) -> dict[str, tuple[str, ...] | None]:
         rows = self._db.rows("SELECT address, scopes FROM roots")
-        return {address: scopes and json.loads(scopes) for address, scopes in rows}
+        return {address: scopes and tuple(json.loads(scopes)) for address, scopes in rows}
 
-    def sponsor(self, caller: str, grant: Grant | None) -> tuple[str, bool] | None:
-        """On whose account a caller may be answered, and whether it has proved that it may use it.
-
-        A grant's bytes are no secret, so only its holder draws on the account of the one to whom
-        the root gave it. None is a stranger.
-        """
-        sponsor = (caller, True) if caller in self._contacts or caller in self.roots() else None
-        if grant and not sponsor:
-            with suppress(Refused):
-                check_root(grant, self.roots())
-                sponsor = (grant.root, False)
-                check_chain(grant)
-                if grant.holder == caller:
-                    sponsor = (grant.links[0].holder, True)
-        return sponsor
-
-    async def check(self, caller: str, grant: Grant | None, needed: Sequence[str]) -> None:
+    async def check(
+        self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None = None
+    ) -> None:
         """Raises Refused unless the caller may do this at this moment."""
-        self.check_known(caller, grant, needed)  # what is plainly refused costs no requests
-        issuers = set(grant.issuers if grant else ())
+        self.check_known(caller, grant, needed, roots)  # what is plainly refused costs no requests
+        accounts = [*grant.issuers, caller] if grant else [caller]
         try:
             through = await self._session.chain.latest_round()
-            await asyncio.gather(
-                *(self._bulletins.read(issuer, through) for issuer in issuers),
-                *(self._check_signer(address) for address in issuers | {caller}),
+            keys, _ = await asyncio.gather(
+                self.keys(accounts, through), self.read_revocations(grant, through)
             )
         except NodeUnavailable:
             message = "The receiver cannot read the chain, so it cannot rule out a revocation"
             raise Refused("stale", message, "Try again") from None
-        self.check_known(caller, grant, needed)
-
-    def charge(self, grant: Grant) -> None:
-        """Count one use against every counted link, or against none. Raises Refused."""
-        with self._db.transaction():
-            for number, (link, id_) in enumerate(zip(grant.links, grant.ids, strict=True), 1):
-                if link.uses is None:
-                    continue
-                if (link.issued_ms or 0) < self._db.birth_ms:
-                    message = f"Link {number} counts uses, and is older than the receiver's records"
-                    raise Refused("uncountable", message, "Ask for a new grant", link=number)
-                count = self._db.value(
-                    "INSERT INTO uses VALUES (?, 1, 0)"
-                    " ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count",
-                    id_,
+        for number, account in enumerate(accounts, 1):
+            # A caller's channel comes from its own key, so no other signer can stand in for that.
+            if account not in keys or (account == caller != keys[account]):
+                raise Refused(
+                    "rekeyed",
+                    f"{account} has been rekeyed, so its own key no longer speaks for it",
+                    "Have the receiver's owner confirm its signer with `algochat trust signer`",
+                    link=min(number, len(grant.links)) if grant else None,
                 )
-                if count > link.uses:
-                    message = f"Link {number} has had all of its {link.uses} uses"
-                    raise Refused("used_up", message, "Ask for a new grant", link=number)
+        self.check_known(caller, grant, needed, roots)
 
-    def check_known(self, caller: str, grant: Grant | None, needed: Sequence[str]) -> None:
+    def check_known(
+        self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None = None
+    ) -> None:
         """`check`, with the chain as it was last read."""
-        roots = self.roots()
+        roots = self.roots() if roots is None else roots
         if grant is None and caller not in roots:
             message = "The caller has no grant, and is not a trusted root here"
-            raise Refused("no_grant", message, "Pass grant= with one from a root that it trusts")
+            raise Refused("no_grant", message, "Get a grant from a root that the receiver trusts")
         if grant:
-            check_root(grant, roots)
-            check_chain(grant)
+            signers = self._signers.confirmed()
+            check_root(grant, roots, signers)
+            check_chain(grant, signers)
             check_use(
                 grant,
                 needed,
                 caller=caller,
                 receiver=self._session.address,
                 now=time.time(),
-                revoked=self._bulletins.revocations(grant.ids),
+                revoked=self.revocations(grant),
             )
         if (limit := roots[grant.root if grant else caller]) is not None:
             check_scopes(limit, needed)
 
-    async def _check_signer(self, address: str) -> None:
-        if await self._contacts.is_rekeyed(address):
-            message = f"{address} has been rekeyed, so its own key no longer speaks for it"
-            raise Refused("rekeyed", message, "Use a grant that does not pass through that account")
+    async def keys(self, accounts: Iterable[str], through: int) -> dict[str, str]:
+        """The key that speaks for each account that is not suspended."""
+        distinct = set(accounts)
+        keys = await asyncio.gather(*(self._signers.key(who, through) for who in distinct))
+        return {who: key for who, key in zip(distinct, keys, strict=True) if key}
+
+    async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
+        signers, issuers = self._signers.confirmed(), set(grant.issuers if grant else ())
+        revokers = issuers | {signers[issuer] for issuer in issuers & signers.keys()}
+        await asyncio.gather(*(self._bulletins.read(revoker, through) for revoker in revokers))
+
+    def note_revocation(self, revocation: Revocation) -> None:
+        """One that this agent has just posted, and need not read back."""
+        self._db.run("INSERT OR IGNORE INTO revocations VALUES (?, ?)", *revocation[:2])
+
+    def revocations(self, grant: Grant) -> set[tuple[bytes, str]]:
+        """Pairs of link id and revoker. A confirmed signer revokes for its account."""
+        if not (pairs := self._bulletins.revocations(grant.ids)):
+            return pairs
+        signers = self._signers.confirmed().items()
+        return pairs | {(id_, who) for id_, by in pairs for who, key in signers if key == by}
+
+    def check_counts(self, grant: Grant | None, uses: int, microalgos: int) -> None:
+        """Refuse unless every counted link has this much left."""
+        for number, id_, link in _counted(grant):
+            if (link.issued_ms or 0) < self._db.birth_ms:
+                message = f"Link {number} has a count, and is older than the receiver's records"
+                raise Refused("uncountable", message, _ANOTHER, link=number)
+            rows = self._db.rows("SELECT count, microalgos FROM uses WHERE link = ?", id_)
+            used, spent = rows[0] if rows else (0, 0)
+            if link.uses is not None and used + uses > link.uses:
+                message = f"Link {number} has had all of its {link.uses} uses"
+                raise Refused("used_up", message, _ANOTHER, link=number)
+            if link.amount is not None and spent + microalgos > link.amount:
+                message = (
+                    f"This needs {format_amount(microalgos)}, and link {number} has "
+                    f"{format_amount(link.amount - spent)} left of {format_amount(link.amount)}"
+                )
+                raise Refused("over_amount", message, f"{_ANOTHER}, or for less", link=number)
+
+    def charge(self, grant: Grant | None, uses: int, microalgos: int) -> None:
+        """Count against every counted link. Call this in a transaction. Raises Refused."""
+        self.check_counts(grant, uses, microalgos)
+        for _, id_, link in _counted(grant):
+            self._db.run(
+                "INSERT INTO uses VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET"
+                " count = count + excluded.count, microalgos = microalgos + excluded.microalgos",
+                *(id_, uses, 0 if link.amount is None else microalgos),
+            )
+
+
+def _counted(grant: Grant | None) -> list[tuple[int, bytes, Link]]:
+    links = enumerate(zip(grant.ids, grant.links, strict=True), 1) if grant else ()
+    return [(number, id_, link) for number, (id_, link) in links if link.issued_ms]

@@ -15,12 +15,13 @@ CREATE TABLE jobs (
     answer BLOB -- sealed
 );
 
--- How many free requests and listings each account has had in its current period.
+-- How many refusals or free requests each account has had in its current period.
 CREATE TABLE allowances (
     account TEXT PRIMARY KEY,
     period INTEGER NOT NULL,
     count INTEGER NOT NULL
 ) WITHOUT ROWID;
+DROP TABLE refusals;
 
 -- Grants that this agent holds, has sent, or was shown by their holders.
 CREATE TABLE grants (
@@ -46,9 +47,10 @@ CREATE TABLE menus (
 CREATE TABLE reviews (
     id TEXT NOT NULL UNIQUE,
     source TEXT NOT NULL,
-    request TEXT, -- for its own, until they are decided
+    request TEXT, -- for its own
     deadline INTEGER NOT NULL,
-    answered INTEGER NOT NULL DEFAULT 0, -- by this agent, as an approver
+    announced INTEGER NOT NULL DEFAULT 0, -- its own, to the approvers and the caller
+    closed INTEGER NOT NULL DEFAULT 0, -- decided, or answered by this agent
     review BLOB NOT NULL -- sealed
 );
 CREATE INDEX reviews_by_request ON reviews (request);

@@ -1,0 +1,64 @@
+"""Turns each way that a request can end into an answer, and back."""
+
+from itertools import accumulate
+from typing import Any
+
+from pydantic_core import from_json
+
+from algochat.errors import AlgoChatError, BadData, Refused, TaskFailed
+from algochat.wire.request import Answer, Failure
+
+# A refusal costs us a fee, so it is cut to about one note.
+_MESSAGE_BYTES, _FIX_BYTES, _SCOPE_BYTES = 250, 150, 160
+_LONGEST_WORDS = 2000  # bytes of a task's own failure
+_ASK_OWNER = "Ask the receiver's owner to look in its log"
+
+INTERRUPTED = TaskFailed(
+    "interrupted",
+    "The receiver stopped while the task was running, so it may be partly done",
+    "Check what was done before asking again",
+)
+
+
+def crash(name: str) -> TaskFailed:
+    return TaskFailed("task_failed", f"The task {name!r} failed", _ASK_OWNER)
+
+
+def failed(error: AlgoChatError, *, early: bool = False, at_length: bool = False) -> Answer:
+    refusal = error if isinstance(error, Refused) else None
+    failure = Failure(
+        refused=refusal is not None,
+        code=_cut(error.code, 40),
+        message=_cut(
+            error.message, _LONGEST_WORDS if at_length and not refusal else _MESSAGE_BYTES
+        ),
+        fix=_cut(error.fix, _FIX_BYTES),
+        link=refusal.link if refusal else None,
+        needed=_first_few(refusal.needed if refusal else ()),
+        held=_first_few(refusal.held if refusal else ()),
+        early=early,
+    )
+    return Answer(failure=failure)
+
+
+def result_of(answer: Answer) -> Any:
+    """The result as JSON. Raises Refused, TaskFailed or BadData."""
+    if failure := answer.failure:
+        words = (failure.code[:40], failure.message[:_LONGEST_WORDS], failure.fix[:1000])
+        if failure.refused:
+            raise Refused(*words, link=failure.link, needed=failure.needed, held=failure.held)
+        raise TaskFailed(*words)
+    try:
+        return from_json(answer.result, allow_inf_nan=False)
+    except ValueError:
+        raise BadData("The task's result is not JSON", fix="Tell the receiver's owner") from None
+
+
+def _cut(text: str, limit: int) -> str:
+    data = text.encode()
+    return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def _first_few(scopes: tuple[str, ...]) -> tuple[str, ...]:
+    lengths = accumulate(len(scope) + 2 for scope in scopes)
+    return tuple(s for s, total in zip(scopes, lengths, strict=True) if total <= _SCOPE_BYTES)

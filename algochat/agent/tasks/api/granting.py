@@ -1,0 +1,97 @@
+"""Making, keeping, sending and ending grants."""
+
+from collections.abc import Iterable
+from typing import Unpack
+
+from algochat.agent.front import Front
+from algochat.agent.mail.message import Receipt
+from algochat.delegation.grant import Grant
+from algochat.delegation.issue import Limits
+from algochat.delegation.revocation import Revocation
+from algochat.delegation.scope import parse_scopes
+from algochat.errors import BadInput
+from algochat.wire.places import bulletin
+from algochat.wire.request import Notice
+
+
+class Granting(Front):
+    @property
+    def genesis_hash(self) -> bytes:
+        """The network's, which a grant that is made with no node must be told."""
+        return self._parts.session.genesis_hash
+
+    def grant(
+        self,
+        holder: str,
+        scopes: Iterable[str],
+        *,
+        parent: Grant | str | None = None,
+        **limits: Unpack[Limits],
+    ) -> Grant:
+        """Sign a grant as a root, or pass on part of `parent`. Nothing is sent. Raises BadInput."""
+        return self._parts.desk.wallet.issue(holder, scopes, parent, limits)
+
+    def narrow(
+        self,
+        holder: str,
+        scopes: Iterable[str],
+        *,
+        parent: Grant | str | None = None,
+        **limits: Unpack[Limits],
+    ) -> Grant:
+        """Pass on part of `parent`, or of a held grant that covers it. Never makes a root grant."""
+        wallet, wanted = self._parts.desk.wallet, parse_scopes(scopes)
+        return wallet.issue(holder, wanted, parent or wallet.parent_for(wanted), limits)
+
+    async def send_grant(self, grant: Grant | str, *, to: str | None = None) -> Receipt:
+        """Send a grant to its holder, whose agent stores it, or show a held one `to` a receiver."""
+        desk = self._parts.desk
+        grant = desk.wallet.find(grant)
+        address = grant.holder if to is None else desk.resolve(to)
+        if grant.holder not in (address, self.address):
+            message = "A grant is sent to its holder, or shown by its holder"
+            raise BadInput("not_holder", message, "Leave out the other address")
+        return await desk.notices.send(address, Notice(grant=grant.encode()))
+
+    def keep_grant(self, grant: Grant | str) -> Grant:
+        """Store a grant that is made out to this agent, for `ask` and `narrow` to pick."""
+        desk = self._parts.desk
+        grant = desk.wallet.find(grant)
+        if grant.holder != self.address:
+            message = f"The grant is held by {grant.holder}, not by this agent"
+            raise BadInput("not_holder", message, "Ask its holder to narrow it to you")
+        with desk.session.db.transaction():
+            desk.wallet.keep(grant, self.address)
+        return grant
+
+    def grants(self, *, covering: str | Iterable[str] | None = None) -> list[Grant]:
+        """The stored grants that this agent holds and that are not known to have ended.
+
+        The newest is first. One that a stranger sent is left out until the sender is a contact.
+        """
+        scopes = () if covering is None else parse_scopes(covering)
+        return self._parts.desk.wallet.usable(self.address, scopes)
+
+    def grants_sent(self) -> list[Grant]:
+        """Those that this agent issued and sent, and that are not known to have ended."""
+        return self._parts.desk.wallet.sent()
+
+    def find_grant(self, id: str) -> Grant:  # noqa: A002
+        """The stored grant whose id starts so. Raises BadInput."""
+        return self._parts.desk.wallet.find(id)
+
+    async def revoke(self, grant: Grant | str | Revocation) -> Receipt:
+        """End a grant and all that were made from it, or post a revocation signed elsewhere.
+
+        No budget stands in the way of this.
+        """
+        parts = self._parts
+        if isinstance(grant, Revocation):
+            revocation = Revocation.decode(grant.encode(), self.genesis_hash)
+        else:
+            revocation = Revocation.sign(self.identity, parts.desk.wallet.find(grant))
+        notes = [(bulletin(revocation.revoker), revocation.encode())]
+        params = await parts.session.chain.follower.params()
+        receipt = await parts.outbox.post(notes, params, budgeted=False)
+        parts.desk.authority.note_revocation(revocation)
+        return receipt

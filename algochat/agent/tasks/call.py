@@ -1,0 +1,136 @@
+"""What a running task is told about its caller, and what it can do in the caller's name."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from algochat.agent.tasks.declaration import checked_amount
+from algochat.agent.tasks.paths import confined
+from algochat.agent.tasks.request import Request
+from algochat.delegation.grant import Grant
+from algochat.delegation.issue import Limits
+from algochat.delegation.scope import parse_scopes
+from algochat.errors import AlgoChatError, BadInput, Refused, TaskFailed
+from algochat.units import parse_amount
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+E = TypeVar("E", bound=AlgoChatError)
+
+# The address of the agent whose task is running here, which must not lend it its own rights.
+working_for: ContextVar[str | None] = ContextVar("working_for", default=None)
+
+
+class Call:
+    """One request that has passed grant and policy. A trusted root needs no grant."""
+
+    def __init__(self, desk: "Desk", request: Request, arguments: Any) -> None:
+        self._desk = desk
+        self._request = request
+        self._own: list[AlgoChatError] = []
+        self.id = request.id
+        self.task = request.task
+        self.caller = request.caller
+        self.scopes = request.scopes
+        self.arguments = arguments
+
+    def __repr__(self) -> str:
+        return f"<Call {self.task} from {self.caller}>"
+
+    @property
+    def grant(self) -> Grant | None:
+        """The caller's grant, once it has been checked."""
+        return self._request.grant if self._request.verified else None
+
+    @property
+    def passed(self) -> Grant | None:
+        """What the caller passed on to this agent with `pass_on`, to ask others with."""
+        return self._request.passed
+
+    async def require(self, *scopes: str) -> None:
+        """Check grant and policy afresh for these scopes. Raises Refused, for the caller to get."""
+        await self._require(parse_scopes(scopes), None)
+
+    async def spend(self, amount: str | int) -> None:
+        """Charge "2 ALGO", or so many microalgos, to every link that has an amount.
+
+        This only counts: it pays nobody. Raises Refused, for the caller to get.
+        """
+        await self._require((), parse_amount(amount) if isinstance(amount, str) else amount)
+
+    def delegate(self, holder: str, scopes: Iterable[str], **limits: Unpack[Limits]) -> Grant:
+        """Pass on part of what the caller passed, and never any of this agent's own rights."""
+        if self.passed is None:
+            message = "The caller passed no part of its grant on to this task"
+            raise self.refusal("not_passed", message, "Ask again with pass_on=")
+        try:
+            return self._desk.wallet.issue(holder, scopes, self.passed, limits)
+        except BadInput as error:
+            raise self.refusal(error.code, error.message, error.fix) from None
+
+    def path(self, root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path:
+        """`root / relative`. Raises Refused if that leaves the root or goes through a link."""
+        if (path := confined(root, relative)) is None:
+            message = f"{os.fspath(relative)} is a link, or leads outside the task's folder"
+            raise self.refusal("symlink", message, "Name the file itself")
+        return path
+
+    def refusal(self, code: str, message: str, fix: str) -> Refused:
+        """An error to raise, whose words reach the caller."""
+        return self._owned(Refused(code, message, fix))
+
+    def failure(self, code: str, message: str, fix: str) -> TaskFailed:
+        """An error to raise, whose words reach the caller."""
+        return self._owned(TaskFailed(code, message, fix))
+
+    def own_error(self, error: BaseException) -> AlgoChatError | None:
+        """The error from this call that `error` is or holds. Any other may hold secrets."""
+        if isinstance(error, BaseExceptionGroup):
+            return next(filter(None, map(self.own_error, error.exceptions)), None)
+        return next((own for own in self._own if own is error), None)
+
+    async def _require(self, scopes: tuple[str, ...], amount: object) -> None:
+        try:
+            microalgos = None if scopes else checked_amount(amount)
+            await self._desk.gate.require(self._request, scopes, microalgos)
+        except Refused as refusal:
+            self._owned(refusal)
+            raise
+
+    def _owned(self, error: E) -> E:
+        self._own.append(error)
+        return error
+
+
+class PulledCall(Call):
+    """A call from `Agent.next_task`, which stays open until it is finished."""
+
+    def __init__(self, desk: "Desk", request: Request, arguments: Any) -> None:
+        super().__init__(desk, request, arguments)
+        self.outcome: asyncio.Future[Any] = asyncio.Future()
+
+    async def finish(self, result: Any = None) -> None:
+        """Send the caller this result."""
+        self._check_open()
+        self.outcome.set_result(result)
+        await self._desk.server.answered(self.id)
+
+    async def fail(self, reason: str | Refused) -> None:
+        """Tell the caller why the work was not done: in words, or with a refusal of `require`."""
+        self._check_open()
+        if isinstance(reason, str):
+            self.outcome.set_exception(
+                self.failure("task_failed", reason, "Ask again, or for less")
+            )
+        else:
+            self.outcome.set_exception(self._owned(reason))
+        await self._desk.server.answered(self.id)
+
+    def _check_open(self) -> None:
+        if self.outcome.done():
+            message = "This call was already finished, or ran out of time"
+            raise BadInput("finished", message, "Take the next one")

@@ -1,0 +1,175 @@
+"""The one way to an action: the grant, then the policy, then people, and a receipt.
+
+No code of the task's author runs before the grant has passed for the arguments as they were sent.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from algochat.agent.tasks.declaration import Task
+from algochat.agent.tasks.request import Request
+from algochat.agent.tasks.reviews import Verdict
+from algochat.delegation.approval import Quorum
+from algochat.delegation.policy import DEFAULT_REVIEW_SECONDS
+from algochat.delegation.scope import is_scope
+from algochat.delegation.signed import timestamp
+from algochat.errors import NodeUnavailable, Refused
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+
+class Denied(Refused):
+    """A refusal by people, or by their silence, with their answers for the receipt."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        approved, review, approvals = self.verdict = verdict
+        if approved is None:
+            code, message = "not_approved", f"It was not approved by {timestamp(review.deadline)}"
+        else:
+            deniers = (approval.signer for approval in approvals if not approval.approved)
+            code, message = "denied", f"It was denied by {', '.join(deniers)}"
+        fix = "Talk to the approvers before asking again"
+        super().__init__(code, message, fix, needed=review.scopes)
+
+
+class Gate:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._db = desk.session.db
+        self._authority = desk.authority
+
+    def find(self, request: Request) -> Task:
+        """Raises Refused, which names the tasks only to a caller with a right to know."""
+        tasks = self._desk.declared.tasks
+        if (task := tasks.get(request.task)) is None:
+            if request.grant or not self._desk.sponsors.knows(request.caller):
+                self._authority.check_known(request.caller, request.grant, ())
+            message = f"There is no task called {request.task!r}"
+            raise Refused("unknown_task", message, f"Ask for one of: {', '.join(tasks)}")
+        return task
+
+    async def examine(self, request: Request, task: Task) -> BaseModel:
+        """Make every check that needs no person, and return the arguments. Raises Refused."""
+        if task.scopes:
+            self._authority.check_known(request.caller, request.grant, ())
+            request.scopes, request.amount = task.peek(request.arguments)
+        await self.recheck(request, task)
+        arguments, (request.scopes, request.amount) = task.parse(request.arguments)
+        if task.scopes:  # a validator may have changed what is needed
+            self._authority.check_known(request.caller, request.grant, request.scopes)
+        request.action = one_line(arguments.model_dump(mode="json", by_alias=True, fallback=repr))
+        return arguments
+
+    async def recheck(self, request: Request, task: Task) -> None:
+        """Whether the caller may ask for this task at this moment. Raises Refused."""
+        if task.scopes:
+            await self.check(request, request.scopes)
+        elif task.contacts:
+            await self._check_contact(request.caller)
+
+    async def check(self, request: Request, scopes: Sequence[str]) -> None:
+        """The grant as the chain is now, and the policy's blocks. Raises Refused."""
+        if request.deputy and request.grant is None:
+            message = "The caller is working for someone else, and has no grant from them"
+            raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
+        await self._authority.check(request.caller, request.grant, scopes)
+        request.verified = True
+        self._desk.declared.policy.reviews(scopes)
+
+    async def review(
+        self, request: Request, scopes: tuple[str, ...], *, starting: bool
+    ) -> Verdict | None:
+        """Wait for people, if the policy or the grant says so. Raises Refused."""
+        new = [scope for scope in scopes if scope not in request.approved]
+        rules = self._desk.declared.policy.reviews(new)
+        links = request.grant.links if request.grant and scopes and starting else ()
+        asked = [(rule.quorum, tuple(map(self._desk.resolve, rule.approvers))) for rule in rules]
+        asked += [(link.quorum, link.approvers) for link in links if link.quorum]
+        if not asked:
+            return None
+        if starting:  # trouble nobody for what would be refused anyway
+            self._authority.check_counts(request.grant, 1, request.amount or 0)
+        quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
+        seconds = min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)
+        verdict = await self._desk.reviews.obtain(request, scopes, quorums, seconds)
+        if not verdict.approved:
+            raise Denied(verdict)
+        request.approved.update(scopes)
+        return verdict
+
+    def start(
+        self,
+        request: Request,
+        verdict: Verdict | None,
+        *,
+        again: bool = False,
+        also: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Charge the grant, leave the receipt and do `also`, all or none. Raises Refused."""
+        with self._db.transaction():
+            if request.scopes and not again:
+                self._authority.charge(request.grant, 1, request.amount or 0)
+            details = _evidence(verdict) | {"amount_microalgos": request.amount}
+            self._desk.journal.record(request, "allowed", **details)
+            also()
+
+    async def authorize(self, request: Request) -> None:
+        """The whole way, for an action that is no declared task. Raises Refused."""
+        try:
+            await self.check(request, request.scopes)
+            if verdict := await self.review(request, request.scopes, starting=True):
+                await self.check(request, request.scopes)
+            self.start(request, verdict)
+        except Refused as refusal:
+            self.refuse(request, refusal)
+            raise
+
+    async def require(self, request: Request, scopes: tuple[str, ...], amount: int | None) -> None:
+        """A further need of a task that is running. Raises Refused."""
+        details = {"scopes": scopes, "amount_microalgos": amount}
+        # An open task started without the grant, so this is where its use and approvers count.
+        starting = not request.scopes
+        try:
+            await self.check(request, scopes)
+            if verdict := await self.review(request, scopes, starting=starting):
+                await self.check(request, scopes)
+            with self._db.transaction():
+                self._authority.charge(request.grant, starting, amount or 0)
+                self._desk.journal.record(request, "allowed", **details | _evidence(verdict))
+            request.scopes = request.scopes or scopes
+        except Refused as refusal:
+            self.refuse(request, refusal, **details)
+            raise
+
+    def refuse(self, request: Request, refusal: Refused, **details: Any) -> None:
+        """Leave the receipt of a refusal."""
+        if needed := tuple(filter(is_scope, refusal.needed)):
+            details.setdefault("scopes", request.scopes or needed)
+        details |= _evidence(refusal.verdict if isinstance(refusal, Denied) else None)
+        with self._db.transaction():
+            journal = self._desk.journal
+            journal.record(request, "refused", code=refusal.code, link=refusal.link, **details)
+
+    async def _check_contact(self, caller: str) -> None:
+        if not self._desk.sponsors.knows(caller):
+            message = "This task is only for the receiver's contacts"
+            raise Refused("not_contact", message, "Ask its owner to add you")
+        try:
+            rekeyed = await self._desk.signers.is_rekeyed(caller)
+        except NodeUnavailable:
+            raise Refused("stale", "The receiver cannot read the chain", "Try again") from None
+        if rekeyed:
+            raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
+
+
+def one_line(arguments: object) -> str:
+    """JSON in ASCII, in which no character can hide or pass for another."""
+    return json.dumps(arguments, ensure_ascii=True)
+
+
+def _evidence(verdict: Verdict | None) -> dict[str, Any]:
+    return {"review": verdict.review, "approvals": verdict.approvals} if verdict else {}

@@ -1,0 +1,188 @@
+"""One request from the chain, from its arrival or its worker's death to its answer."""
+
+import sqlite3
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from algochat.agent.mail.courier import Options
+from algochat.agent.session import log
+from algochat.agent.tasks import answers
+from algochat.agent.tasks.declaration import Task, cost
+from algochat.agent.tasks.request import Request
+from algochat.agent.tasks.sponsors import DAY, Sponsor
+from algochat.chain.fees import MIN_FEE
+from algochat.delegation.check import decode
+from algochat.delegation.grant import Grant
+from algochat.errors import AlgoChatError, BadData, Refused, SendFailed
+from algochat.units import format_amount
+from algochat.wire.card import Offer
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import MENU, Answer, Ask, Menu, Notice
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
+MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
+_RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
+
+
+class Job:
+    def __init__(self, desk: "Desk", row: sqlite3.Row) -> None:
+        """Raises BadData."""
+        self._desk = desk
+        self._db = desk.session.db
+        self._row = row
+        self._ask = ask = Ask.decode(Payload.decode(self._db.unseal(row["payload"])).body)
+        self._request = Request(
+            row["txid"], row["sender"], ask.task, ask.arguments, deputy=ask.deputy, tell=self._tell
+        )
+        self._task = desk.declared.tasks.get(ask.task)
+        self._sponsor: Sponsor | None = None
+        self._hired = False  # whether a public task's terms pay for the answer
+        self._paid = False  # and if so, whether from the caller's payment
+
+    async def run(self) -> bool:
+        """Whether the request earned an answer."""
+        if (answer := await self._answer()) is not None:
+            await self._send(Kind.ANSWER, answer.encode())
+        return answer is not None
+
+    async def _answer(self) -> Answer | None:
+        request, task, starts = self._request, self._task, self._row["starts"]
+        try:
+            try:
+                self._read_grant()
+            finally:
+                self._sponsor = self._desk.sponsors.find(request.caller, request.grant)
+            if starts and task and task.offer:
+                self._hired, self._paid = True, 0 < cost(task.offer) <= self._row["amount"]
+            if self._row["answer"]:
+                return Answer.decode(self._db.unseal(self._row["answer"]))
+            if starts and not (task and task.repeatable and starts < MAX_STARTS):
+                return self._conclude(answers.failed(answers.INTERRUPTED))
+            if request.task == MENU:
+                return self._menu()
+            return self._conclude(await self._perform(self._desk.gate.find(request)))
+        except (Refused, BadData) as error:
+            return self._refuse(error)
+        except Exception:
+            log.exception("The request for %r could not be checked", request.task)
+            return self._refuse(answers.crash(request.task))
+
+    def _read_grant(self) -> None:
+        request, me = self._request, self._desk.session.address
+        if self._ask.grant:
+            request.grant = grant = decode(self._ask.grant, self._desk.session.genesis_hash)
+            if self._ask.onward:
+                if (grant.issuers[-1], grant.holder) != (request.caller, me):
+                    raise BadData("The grant is not passed on to the receiver", code="bad_grant")
+                request.grant, request.passed = grant.parent, grant
+
+    async def _perform(self, task: Task) -> Answer:
+        desk, request, again = self._desk, self._request, bool(self._row["starts"])
+        if task.offer and not again:
+            self._check_terms(task.offer)
+        arguments = await desk.gate.examine(request, task)
+        # What was in time once stays so: from then on a review has its own deadline.
+        deadline = None if again else self._ask.deadline_ms / 1000
+        if deadline and not desk.reviews.was_opened(request.id):
+            check_deadline(deadline)
+        desk.sponsors.check_affordable(None if self._hired else self._sponsor)
+        verdict = await desk.gate.review(request, request.scopes, starting=True)
+        also = partial(desk.server.jobs.started, request.id)
+        start = partial(desk.gate.start, request, verdict, again=again, also=also)
+        if task.function is None:
+            until = verdict.review.deadline if verdict else deadline
+            return await desk.pulls.offer(task, request, arguments, start, until)
+        if verdict:
+            await desk.gate.recheck(request, task)
+        start()
+        return await desk.runner.run(task, request, arguments)
+
+    def _check_terms(self, offer: Offer) -> None:
+        paid, price = self._row["amount"], format_amount(cost(offer))
+        self._hired = self._paid = bool(cost(offer)) and paid >= MIN_FEE  # enough for a refusal
+        if cost(offer) and paid >= cost(offer):
+            return
+        account, free = f"the public task {offer.name}", offer.free_per_day
+        if free and self._desk.sponsors.take(account, free, DAY):
+            self._hired, self._paid = True, False
+        elif cost(offer):
+            message = f"This costs {price}, and {format_amount(paid)} was paid"
+            raise Refused("underpaid", message, f"Ask with a maximum price of {price}")
+        else:
+            message = f"Today's {free} free requests are used up"
+            raise Refused("allowance_used", message, "Ask again after midnight UTC")
+
+    def _menu(self) -> Answer | None:
+        desk, caller = self._desk, self._request.caller
+        grants: list[Grant | None] = [self._request.grant]
+        grants += [decode(data, desk.session.genesis_hash) for data in self._ask.others]
+        sponsors = [found for grant in grants if (found := desk.sponsors.find(caller, grant))]
+        self._sponsor = max(sponsors, key=lambda sponsor: sponsor.proved, default=None)
+        if self._sponsor is None or not self._sponsor.proved:
+            shown = (g for g in grants if g and self._sponsor and g.root == self._sponsor.address)
+            self._request.grant = next(shown, None)
+            desk.authority.check_known(caller, self._request.grant, ())  # which says why not
+        if self._sponsor is None or not desk.sponsors.may_refuse(self._sponsor):
+            return None
+        asked = {caller, *(grant.root for grant in grants if grant)}
+        menu = Menu(
+            tasks=tuple(task.info for task in desk.declared.tasks.values()),
+            roots={root: limit for root, limit in desk.authority.roots().items() if root in asked},
+        )
+        return Answer(result=menu.model_dump_json(exclude_defaults=True).encode())
+
+    def _conclude(self, answer: Answer) -> Answer:
+        with self._db.transaction():
+            self._desk.runner.conclude(self._request, answer)
+            self._desk.server.jobs.answered(self._request.id, answer)
+        return answer
+
+    def _refuse(self, error: AlgoChatError) -> Answer | None:
+        desk, request = self._desk, self._request
+        refusal = (
+            error if isinstance(error, Refused) else Refused(error.code, error.message, error.fix)
+        )
+        # Afresh, because the check may have found that the grant was revoked.
+        sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
+        owed = self._hired or bool(sponsor and desk.sponsors.may_refuse(sponsor))
+        proved = bool(sponsor and sponsor.proved)
+        if owed or proved:
+            large = not proved and len(self._ask.grant) > _RECORDED_GRANT_BYTES
+            desk.gate.refuse(request, refusal, **({"grant": None} if large else {}))
+        else:
+            log.info("Task %a for %s: unanswered (%s)", request.task, request.caller, error.code)
+        told = refusal if isinstance(error, BadData) else error
+        return answers.failed(told, early=not self._row["starts"]) if owed else None
+
+    async def _tell(self, notice: Notice) -> None:
+        with suppress(AlgoChatError):  # the answer may still get through
+            await self._send(Kind.NOTICE, notice.encode())
+
+    async def _send(self, kind: Kind, body: bytes) -> None:
+        desk, caller = self._desk, self._request.caller
+        payload, on_terms = (
+            Payload(kind, body, self._request.id),
+            kind is Kind.ANSWER and self._hired,
+        )
+        payer = self._sponsor.address if self._sponsor else caller
+        options = Options(sponsor=None if on_terms else payer)
+
+        async def send() -> None:
+            paid = self._row["amount"] if on_terms and self._paid else None
+            if paid and await desk.courier.price(caller, payload, options) > paid:
+                message = "The answer's fees are more than was paid"
+                raise SendFailed("fee_too_high", message, "Raise the task's price")
+            await desk.courier.send(caller, payload, options)
+
+        await desk.session.persist(send, ANSWER_SECONDS)
+
+
+def check_deadline(deadline: float) -> None:
+    if time.time() >= deadline:
+        message = "The request's deadline passed before it could start"
+        raise Refused("too_late", message, "Allow it longer, or check both clocks")

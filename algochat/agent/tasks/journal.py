@@ -1,0 +1,63 @@
+"""Keeps a signed receipt of each decision, chained to the one before."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from algochat.agent.session import Session, log
+from algochat.agent.tasks.request import Request
+from algochat.delegation.audit import Decision, Outcome
+from algochat.text import printable
+
+_PAGE = 500
+
+
+class Journal:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._db = session.db
+
+    def record(self, request: Request, outcome: Outcome, **details: Any) -> None:
+        """Call this in the transaction that makes the decision take effect."""
+        usual = {
+            "request": request.id,
+            "caller": request.caller,
+            "task": printable(request.task).encode("ascii", "backslashreplace").decode(),
+            "arguments_sha256": hashlib.sha256(request.arguments).hexdigest(),
+            "scopes": request.scopes,
+            "grant": str(request.grant) if request.grant else None,
+        }
+        receipt = self._next(outcome, usual | details)
+        row = (receipt.number, receipt.id, self._db.seal(receipt.encode()))
+        self._db.run("INSERT INTO receipts VALUES (?, ?, ?)", *row)
+        why = f" ({receipt.code})" if receipt.code else ""
+        log.info("Task %s for %s: %s%s", receipt.task, request.caller, outcome, why)
+
+    def latest(self, limit: int | None) -> list[Decision]:
+        query = "SELECT receipt FROM receipts ORDER BY number DESC LIMIT ?"
+        rows = self._db.rows(query, -1 if limit is None else limit)
+        return [Decision.decode(self._db.unseal(sealed)) for (sealed,) in reversed(rows)]
+
+    def export(self) -> Iterator[Decision]:
+        """Every receipt so far, and then one that says that there were no more."""
+        closing = self._next("exported", {})
+        query = "SELECT receipt FROM receipts WHERE number >= ? AND number < ? ORDER BY number"
+        for start in range(1, closing.number, _PAGE):
+            for (sealed,) in self._db.rows(query, start, min(start + _PAGE, closing.number)):
+                yield Decision.decode(self._db.unseal(sealed))
+        yield closing
+
+    def _next(self, outcome: Outcome, details: dict[str, Any]) -> Decision:
+        last = self._db.rows("SELECT number, id FROM receipts ORDER BY number DESC LIMIT 1")
+        number, previous = last[0] if last else (0, None)
+        return Decision(
+            version=1,
+            genesis_hash=self._session.genesis_hash,
+            receiver=self._session.address,
+            number=number + 1,
+            previous=previous,
+            time=int(time.time()),
+            outcome=outcome,
+            **details,
+        ).signed_by(self._session.identity)

@@ -1,0 +1,147 @@
+"""Chooses among held grants. Only a receiver knows what its tasks need, so it is asked, once."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from algochat.agent.tasks.answers import result_of
+from algochat.agent.tasks.asking import Errand
+from algochat.agent.tasks.declaration import cost
+from algochat.delegation.grant import Grant
+from algochat.delegation.scope import Template, uncovered
+from algochat.errors import BadData, BadInput, NodeUnavailable, Refused
+from algochat.wire.card import Offer
+from algochat.wire.request import MAX_SHOWN_GRANTS, MENU, Answer, Menu, TaskInfo
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+MENU_SECONDS = 3600
+MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a fee
+_SPENT = ("used_up", "uncountable")
+_WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_signature")
+
+
+class Picker:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._session = desk.session
+        self._db = desk.session.db
+
+    async def ask(self, errand: Errand) -> Answer:
+        """Ask with a held grant that covers the request, and with the next if that one is spent."""
+        *first, last = (await self._choices(errand))[:MAX_TRIES]
+        for grant in first:
+            answer = await self._try(errand, grant)
+            failure = answer.failure
+            if not (failure and failure.early and failure.code in _WORTH_ANOTHER):
+                return answer
+        return await self._try(errand, last)
+
+    async def tasks(self, to: str, grant: Grant | None, timeout: float) -> list[TaskInfo]:
+        """What the receiver lists, or for a stranger to it what its card does."""
+        errand = Errand(to, MENU, b"{}", timeout)
+        held = [grant] if grant else await self._held(to)
+        unknown = not held and not self._desk.sponsors.knows(to)
+        if unknown and (card := await self._desk.discovery.card(to)) and card.tasks:
+            return list(map(_public, card.tasks))
+        return list((await self._fetch(errand, held)).tasks)
+
+    async def _try(self, errand: Errand, grant: Grant | None) -> Answer:
+        answer = await self._desk.asker.exchange(errand, grant)
+        if (failure := answer.failure) and failure.early:
+            if failure.code not in _WORTH_ANOTHER:  # the menu may have misled us
+                self._db.run("DELETE FROM menus WHERE receiver = ?", errand.to)
+            elif grant and failure.code in _SPENT and any(link.issued_ms for link in grant.links):
+                self._desk.wallet.drop(grant)  # only its audience was asked, who keeps the count
+            elif grant and failure.code == "revoked":
+                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
+                    await self._desk.authority.read_revocations(grant)
+        return answer
+
+    async def _choices(self, errand: Errand) -> Sequence[Grant | None]:
+        """What to ask with, the best first. With none that covers, one that earns a reason."""
+        me = self._session.address
+        if not (held := await self._held(errand.to)):
+            return [None]
+        try:
+            menu = self._stored(errand.to, held) or await self._fetch(errand, held)
+        except Refused:
+            return held
+        task = next((task for task in menu.tasks if task.name == errand.task), None)
+        needed = (*(_needs(task, errand.arguments) if task else ()), *errand.pass_on)
+        roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}
+        if me in roots or (task and not task.scopes and not errand.pass_on):
+            return [None]
+        trusted = [grant for grant in held if grant.root in menu.roots]
+        covering = [
+            grant
+            for grant in trusted
+            if grant.root in roots
+            and self._desk.wallet.allows(grant, needed)
+            and (grant.links[-1].hops or not errand.pass_on)
+        ]
+        return sorted(covering, key=_cost) or trusted[:1] or held[:1]
+
+    async def _held(self, receiver: str) -> list[Grant]:
+        await self._desk.catch_up()  # a grant that was confirmed a moment ago counts
+        return self._desk.wallet.usable(self._session.address, at=receiver)
+
+    def _stored(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
+        query = "SELECT menu FROM menus WHERE receiver = ? AND shown = ? AND time > ?"
+        sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - MENU_SECONDS)
+        return Menu.model_validate_json(self._db.unseal(sealed)) if sealed else None
+
+    async def _fetch(self, errand: Errand, held: Sequence[Grant]) -> Menu:
+        """Show the newest grant from each root, since a receiver answers no stranger."""
+        newest = {grant.root: grant for grant in reversed(held)}
+        shown = [grant for grant in held if newest[grant.root] is grant][:MAX_SHOWN_GRANTS]
+        asking = replace(errand, task=MENU, arguments=b"{}", pass_on=())
+        answer = await self._desk.asker.exchange(asking, next(iter(shown), None), others=shown[1:])
+        try:
+            menu = Menu.model_validate(result_of(answer))
+        except ValidationError:
+            raise BadData("The list of tasks is malformed", fix="Tell its owner") from None
+        self._db.run("DELETE FROM menus WHERE time < ?", time.time() - MENU_SECONDS)
+        row = (errand.to, _roots_hash(held), int(time.time()), self._db.seal(answer.result))
+        self._db.run("INSERT OR REPLACE INTO menus VALUES (?, ?, ?, ?)", *row)
+        return menu
+
+
+def _needs(task: TaskInfo, arguments: bytes) -> list[str]:
+    """The scopes that the receiver will want, as far as we can tell."""
+    with suppress(BadInput, AttributeError, TypeError):
+        fields = task.arguments.get("properties", {})
+        values = {name: field.get("default") for name, field in fields.items()}
+        values |= json.loads(arguments)
+        return [Template(text, values).fill(values) for text in task.scopes]
+    return []
+
+
+def _cost(grant: Grant) -> tuple[bool, bool]:
+    """Trouble no person, and use up no count, if another grant will do."""
+    return any(link.quorum for link in grant.links), any(link.issued_ms for link in grant.links)
+
+
+def _roots_hash(held: Sequence[Grant]) -> bytes:
+    return hashlib.sha256(" ".join(sorted({grant.root for grant in held})).encode()).digest()
+
+
+def _public(offer: Offer) -> TaskInfo:
+    task = TaskInfo(
+        name=offer.name,
+        description=offer.description,
+        public=True,
+        price_microalgos=cost(offer),
+        free_per_day=offer.free_per_day,
+    )
+    with suppress(ValueError):
+        return TaskInfo.model_validate(dict(task) | {"arguments": from_json(offer.arguments)})
+    return task

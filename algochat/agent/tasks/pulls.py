@@ -1,0 +1,96 @@
+"""Holds requests that have passed, until the program asks for its next one."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import BaseModel
+
+from algochat.agent.tasks.call import PulledCall
+from algochat.agent.tasks.declaration import Task
+from algochat.agent.tasks.job import check_deadline
+from algochat.agent.tasks.request import Request
+from algochat.errors import Refused
+from algochat.wire.request import Answer
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+
+class _Ready(NamedTuple):
+    task: Task
+    request: Request
+    call: PulledCall
+    start: Callable[[], None]
+    deadline: float | None
+    taken: asyncio.Future[None]
+
+
+class Pulls:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._session = desk.session
+        self._ready: deque[_Ready] = deque()
+        self._calls: set[PulledCall] = set()
+
+    @property
+    def idle(self) -> int:
+        """How many requests are the program's to take or to finish."""
+        return sum(not call.outcome.done() for call in self._calls)
+
+    async def offer(
+        self,
+        task: Task,
+        request: Request,
+        arguments: BaseModel,
+        start: Callable[[], None],
+        deadline: float | None,
+    ) -> Answer:
+        """Wait until the program has taken the request and finished it. Raises Refused."""
+        call = PulledCall(self._desk, request, arguments)
+        ready = _Ready(task, request, call, start, deadline, asyncio.Future())
+        self._ready.append(ready)
+        self._calls.add(call)
+        self._session.notify()
+        try:
+            while not ready.taken.done():
+                if deadline:
+                    check_deadline(deadline)
+                await asyncio.wait([ready.taken], timeout=deadline and deadline - time.time())
+            ready.taken.result()
+            return await self._desk.runner.watch(task, call, lambda: call.outcome)
+        finally:
+            ready.taken.cancel()
+            self._calls.discard(call)
+            with suppress(ValueError):
+                self._ready.remove(ready)
+
+    async def next(self, timeout: float | None) -> PulledCall:
+        """A request is checked again and starts only now, however long it has waited."""
+        started = time.monotonic()
+        while True:
+            ready = await self._session.until(
+                lambda: self._ready.popleft() if self._ready else None,
+                timeout,
+                started=started,
+                awaited="request",
+                fix="Wait again",
+            )
+            try:
+                await self._desk.gate.recheck(ready.request, ready.task)
+                if ready.deadline:
+                    check_deadline(ready.deadline)
+                if not ready.taken.done():
+                    ready.start()
+                    ready.taken.set_result(None)
+                    return ready.call
+            except Refused as refusal:
+                if not ready.taken.done():
+                    ready.taken.set_exception(refusal)
+            finally:
+                if not ready.taken.done():  # whoever pulled has given up
+                    self._ready.appendleft(ready)
+                    self._session.notify()

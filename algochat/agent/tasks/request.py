@@ -1,0 +1,26 @@
+"""What a receiver knows about one request while it decides and works."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from algochat.delegation.grant import Grant
+from algochat.wire.request import Notice
+
+
+@dataclass
+class Request:
+    id: str
+    caller: str
+    task: str
+    arguments: bytes  # JSON, as it came
+    grant: Grant | None = None
+    passed: Grant | None = None  # the part of it that the caller passed on to this agent
+    deputy: bool = False
+    tell: Callable[[Notice], Awaitable[object]] | None = None  # writes to a caller who is waiting
+
+    # Filled in by the gate.
+    verified: bool = False  # whether `grant` has passed a check, which an open task does not need
+    action: str = "null"  # the arguments with their defaults, for people to approve
+    scopes: tuple[str, ...] = ()
+    amount: int | None = None
+    approved: set[str] = field(default_factory=set)  # scopes that people have approved for it

@@ -1,0 +1,82 @@
+"""On whose account a caller is answered. An answer costs a fee, so a stranger gets none."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from algochat.agent.budget import Allowance
+from algochat.agent.session import log
+from algochat.agent.tasks.authority import Authority
+from algochat.chain.fees import MIN_FEE
+from algochat.delegation.check import check_chain, check_root
+from algochat.delegation.grant import Grant
+from algochat.errors import Refused, SendFailed
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+HOUR, DAY = 3600, 24 * 3600
+MAX_REFUSALS = 100  # an hour
+MAX_REFUSALS_UNPROVED = 20  # a day, for a grant that is copied, broken, expired or revoked
+
+
+class Sponsor(NamedTuple):
+    address: str  # the contact or root whose daily cap pays
+    account: str  # whose ration of refusals is used
+    proved: bool  # whether the caller has a right to be heard now
+
+
+class Sponsors:
+    def __init__(self, parts: "Parts", authority: Authority) -> None:
+        self._db = parts.session.db
+        self._budget = parts.budget
+        self._contacts = parts.contacts
+        self._signers = parts.signers
+        self._authority = authority
+
+    def knows(self, address: str) -> bool:
+        return address in self._contacts or address in self._authority.roots()
+
+    def find(self, caller: str, grant: Grant | None) -> Sponsor | None:
+        """A grant's bytes are no secret, so only its holder draws on the ration of its branch."""
+        if self.knows(caller):
+            return Sponsor(caller, caller, True)
+        sponsor = None
+        if grant:
+            signers, branch = self._signers.confirmed(), grant.links[0].holder
+            with suppress(Refused):
+                check_root(grant, self._authority.roots(), signers)
+                sponsor = Sponsor(grant.root, f"copies of grants from {grant.root}", False)
+                check_chain(grant, signers)
+                if grant.holder == caller:
+                    sponsor = Sponsor(grant.root, f"ended grants through {branch}", False)
+                    self._authority.check_known(caller, grant, ())
+                    sponsor = Sponsor(grant.root, branch, True)
+        return sponsor
+
+    def check_affordable(self, sponsor: Sponsor | None) -> None:
+        """Raises Refused if no answer could be sent, since then the work should not start."""
+        try:
+            Allowance(self._budget).take(MIN_FEE, MIN_FEE, sponsor.address if sponsor else None)
+        except SendFailed as error:
+            message = "The receiver has no budget left to answer with"
+            raise Refused(error.code, message, "Ask its owner to raise it") from None
+
+    def may_refuse(self, sponsor: Sponsor) -> bool:
+        """Whether one more refusal or listing is answered."""
+        if sponsor.proved:
+            return self.take(sponsor.account, MAX_REFUSALS, HOUR)
+        return self.take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)
+
+    def take(self, account: str, limit: int, seconds: int) -> bool:
+        """Use one of the account's allowance for this period, if there is one left."""
+        count: int = self._db.value(
+            "INSERT INTO allowances VALUES (?, ?, 1) ON CONFLICT DO UPDATE"
+            " SET period = excluded.period, count = iif(period = excluded.period, count + 1, 1)"
+            " RETURNING count",
+            account,
+            int(time.time() // seconds),
+        )
+        if count == limit + 1:
+            log.warning("The allowance of %d answers for %s is used up for now", limit, account)
+        return count <= limit

@@ -1,0 +1,145 @@
+"""The grants that this agent holds, has sent, or was shown by their holders."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from algochat.delegation.check import check_chain, check_use, decode
+from algochat.delegation.grant import Grant
+from algochat.delegation.issue import Limits, draft_grant, read_grant
+from algochat.delegation.scope import parse_scopes
+from algochat.errors import BadData, BadInput, Refused
+
+if TYPE_CHECKING:
+    from algochat.agent.tasks.desk import Desk
+
+MAX_KEPT = 1000  # from each contact or root
+MAX_KEPT_OF_STRANGERS = 100  # in all; they are not used until their sender is a contact
+SHORTEST_ID = 8
+_KNOWN = "(source = ?1 OR source IN (SELECT address FROM contacts UNION SELECT address FROM roots))"
+
+
+class Wallet:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk = desk
+        self._session = desk.session
+        self._db = desk.session.db
+
+    def issue(
+        self, holder: str, scopes: Iterable[str], parent: Grant | str | None, limits: Limits
+    ) -> Grant:
+        """Sign a link, with contacts' names for addresses. Raises BadInput."""
+        session, resolve, limits = self._session, self._desk.resolve, limits.copy()
+        if audience := limits.get("audience"):
+            limits["audience"] = resolve(audience)
+        if approvers := limits.get("approvers"):
+            names = [approvers] if isinstance(approvers, str) else approvers
+            limits["approvers"] = list(map(resolve, names))
+        return draft_grant(
+            session.address,
+            resolve(holder),
+            scopes,
+            genesis_hash=session.genesis_hash,
+            parent=None if parent is None else self.find(parent),
+            **limits,
+        ).sign(session.identity)
+
+    def keep(self, grant: Grant, sender: str) -> None:
+        """Store a grant that came from `sender`. Call this in a transaction. Raises BadData."""
+        me = self._session.address
+        if sender != me and grant.holder not in (me, sender):
+            raise BadData("The grant is made out to someone else", code="not_holder")
+        try:
+            check_chain(grant, self._desk.signers.confirmed())
+        except Refused as refusal:
+            raise BadData(refusal.message, code=refusal.code, fix=refusal.fix) from None
+        known = sender == me or self._desk.sponsors.knows(sender)
+        source = grant.root if not known and grant.root in self._desk.authority.roots() else sender
+        self._db.run(
+            "INSERT INTO grants VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET source = excluded.source WHERE ?",
+            *(grant.id, grant.holder, source, grant.links[-1].expires),
+            *(self._db.seal(grant.encode()), known),
+        )
+        self._db.run("DELETE FROM grants WHERE expires <= ?", time.time())
+        oldest = "DELETE FROM grants WHERE rowid IN (SELECT rowid FROM grants WHERE {}"
+        oldest += " ORDER BY rowid DESC LIMIT -1 OFFSET ?2)"
+        if source != me:
+            self._db.run(oldest.format("source = ?1"), source, MAX_KEPT)
+            self._db.run(oldest.format(f"NOT {_KNOWN}"), me, MAX_KEPT_OF_STRANGERS)
+
+    def drop(self, grant: Grant) -> None:
+        self._db.run("DELETE FROM grants WHERE id = ?", grant.id)
+
+    def usable(self, holder: str, scopes: Sequence[str] = (), at: str | None = None) -> list[Grant]:
+        """The holder's grants that nothing known here rules out for this, the newest first."""
+        return [
+            grant for grant in self._select("holder = ?2", holder) if self.allows(grant, scopes, at)
+        ]
+
+    def sent(self) -> list[Grant]:
+        """Those of which this agent issued the last link."""
+        me = self._session.address
+        return [
+            g for g in self._select("holder != ?2", me) if g.issuers[-1] == me and self.allows(g)
+        ]
+
+    def allows(self, grant: Grant, scopes: Sequence[str] = (), at: str | None = None) -> bool:
+        audiences = (link.audience for link in grant.links if link.audience)
+        with suppress(Refused):
+            check_use(
+                grant,
+                scopes,
+                caller=grant.holder,
+                receiver=at or next(audiences, ""),
+                now=time.time(),
+                revoked=self._desk.authority.revocations(grant),
+            )
+            return True
+        return False
+
+    def shown_by(self, caller: str, scopes: Sequence[str]) -> Grant | None:
+        """The grant to judge a caller by: one that covers this, or else one that says why not."""
+        roots = self._desk.authority.roots()
+        shown = [grant for grant in self._select("holder = ?2", caller) if grant.root in roots]
+        for grant in (None, *shown):
+            with suppress(Refused):
+                self._desk.authority.check_known(caller, grant, scopes)
+                self._desk.authority.check_counts(grant, 1, 0)
+                return grant
+        return shown[0] if shown else None
+
+    def parent_for(self, scopes: Iterable[str]) -> Grant:
+        """The longest-lived held grant that covers these and may be passed on. Raises BadInput."""
+        wanted = parse_scopes(scopes)
+        held = [
+            grant for grant in self.usable(self._session.address, wanted) if grant.links[-1].hops
+        ]
+        if not held:
+            message = f"This agent holds no grant for {', '.join(wanted)} that it may pass on"
+            raise BadInput("no_grant", message, "Ask for one; `algochat grant list` shows its own")
+        return max(held, key=lambda grant: grant.expires)
+
+    def find(self, which: Grant | str) -> Grant:
+        """A grant itself, its text form, or the start of a stored one's id."""
+        start = which.strip().lower() if isinstance(which, str) else ""
+        if not is_id(start):
+            return read_grant(which, self._session.genesis_hash)
+        found = self._select("id >= ?2 AND id < ?2 || 'g'", start)
+        if len(found) != 1:
+            message = "No one grant that is stored here has that id"
+            raise BadInput(
+                "no_grant", message, "Give its text, or an id from `algochat grant list`"
+            )
+        return found[0]
+
+    def _select(self, condition: str, value: str) -> list[Grant]:
+        self._desk.notices.file()
+        query = f"SELECT data FROM grants WHERE {condition} AND {_KNOWN} ORDER BY rowid DESC"
+        rows = self._db.rows(query, self._session.address, value)
+        return [decode(self._db.unseal(data), self._session.genesis_hash) for (data,) in rows]
+
+
+def is_id(text: str) -> bool:
+    return SHORTEST_ID <= len(text) <= 64 and not text.strip("0123456789abcdef")
