@@ -179,7 +179,7 @@ class Memory(_Space):
         """
         key = parse_key(key)
         with self._db.transaction():
-            entry = (self.for_contact(contact) if contact else self)._existing(key)
+            entry = (self if contact is None else self.for_contact(contact))._existing(key)
             if contact:
                 own = self._shelf.get(self._slot(key))
                 if own and own.text != entry.text:
