@@ -31,7 +31,7 @@ class Context:
     home: Annotated[Path | None, Parameter(env_var="ALGOCHAT_HOME")] = None
     """Where keys and state are kept."""
     network: Annotated[str | None, Parameter(env_var="ALGOCHAT_NETWORK")] = None
-    """localnet (the default), testnet, mainnet, or ALGOD_URL,INDEXER_URL."""
+    """localnet (the default), testnet, mainnet, or ALGOD_URL,INDEXER_URL[,token=TOKEN]."""
     name: Annotated[str | None, Parameter(name="--as", env_var="ALGOCHAT_AS")] = None
     """The agent to act as, if the home has several."""
     non_interactive: Annotated[bool, Parameter(env_var="ALGOCHAT_NON_INTERACTIVE")] = False
@@ -125,6 +125,10 @@ class Context:
     async def start(self, agent: "str | Agent | None" = None, *, publish: bool = False) -> "Agent":
         """Run the agent in use, a named one or one from `agent`, until the output is out."""
         return await self.household.start(agent, publish=publish)
+
+    async def open(self) -> "Agent":
+        """As `start`, for a command that needs only the store: nothing is fetched or sent."""
+        return await self.household.open()
 
     def resolve(self, agent: "Agent", who: str) -> str:
         """Turn the name of one of this home's agents into its address, and never guess."""

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +10,8 @@ from tempfile import TemporaryDirectory
 from algochat.agent import settings
 from algochat.agent.agent import Agent
 from algochat.chain.connection import Chain, connect
-from algochat.chain.network import TESTNET, is_free, is_local
+from algochat.chain.indexer import Search
+from algochat.chain.network import TESTNET, is_free, is_local, means_localnet
 from algochat.cli.context import Context
 from algochat.cli.health import Check, Status
 from algochat.errors import AlgoChatError, NodeUnavailable
@@ -80,7 +80,7 @@ class Examination:
         fix = "algochat doctor --network localnet"
         if error.code == "bad_token":
             fix = f"read -rs ALGOCHAT_TOKEN && export ALGOCHAT_TOKEN && {self._command('doctor')}"
-        elif self._named in ("", "localnet") and not os.environ.get("ALGOD_SERVER"):
+        elif means_localnet(self._context.network):
             fix = self._command("localnet", "start")
         elif isinstance(error, NodeUnavailable):
             fix = self._command("doctor")
@@ -107,11 +107,8 @@ class Examination:
         try:
             indexed = await chain.indexer.round()
             lag = await chain.latest_round() - indexed
-            # A page proves the token, which /health does not need, and shows the indexer's genesis.
-            async with aclosing(
-                chain.indexer.pages(DIRECTORY, chain.genesis.hash, 0, indexed)  # type: ignore[type-var]
-            ) as pages:
-                await anext(pages, None)
+            if indexed:
+                await _read_a_page(chain, Search(DIRECTORY, 0, indexed))
         except NodeUnavailable as error:
             return Check("indexer", "fail", str(error), again)
         if lag < -_USUAL_LAG_ROUNDS:
@@ -188,6 +185,13 @@ class Examination:
             if value and str(value) != settings.variable(option.upper()):
                 options += [f"--{option}", str(value)]
         return shlex.join(["algochat", *words, *options])
+
+
+async def _read_a_page(chain: Chain, search: Search) -> None:
+    """This tries the token, which /health does not need, and shows the indexer's genesis."""
+    async for page, _ in chain.indexer.pages(search):
+        chain.indexer.read(page, search, chain.genesis.hash)
+        break
 
 
 def _is_shared(path: Path) -> bool:

@@ -1,12 +1,12 @@
 """Finds the agent that a command is to act as."""
 
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
 
 from algochat.agent import settings
 from algochat.chain.network import Network
 from algochat.cli.config import suggest
 from algochat.cli.context import Context
-from algochat.cli.service import reach
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, parse_name
@@ -23,6 +23,12 @@ class Home:
         self.path = settings.find_home(context.home)
         self.keystore = Keystore(self.path)
         self.given = settings.identity_from_environment()  # read once: it may be a pipe
+
+    def lend(self, context: Context) -> Self:
+        """The same home, with its keys already unlocked, for another command."""
+        lent = copy(self)
+        lent._context = context
+        return lent
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -61,6 +67,8 @@ class Home:
         return self.given or settings.stored_identity(self.keystore, name)
 
     async def find_network(self) -> Network:
+        from algochat.cli.service import reach
+
         return await reach(self._context.network)
 
     async def agent(self, name: str | None = None, **options: Any) -> "Agent":
@@ -81,6 +89,12 @@ class Home:
             agent = await self.agent(agent, publish=publish)
         with self._context.progress(f"Starting {agent.name}"):
             await self._context.resources.enter_async_context(agent)
+        self.introduce(agent)
+        return agent
+
+    async def open(self) -> "Agent":
+        agent = await self.agent(publish=False)
+        await self._context.resources.enter_async_context(agent.offline())
         self.introduce(agent)
         return agent
 

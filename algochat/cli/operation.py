@@ -36,6 +36,6 @@ class Exit(IntEnum):
     REFUSED = 3
     NETWORK = 4
     NO = 5  # it ran to the end, and the answer is no: a council rejected, or a check failed
-    UNDECIDED = 6  # it ran, and there is no answer yet: no verdict, or an approval is pending
+    UNDECIDED = 6  # there is no answer yet: no reply in time, no verdict or no approval
     INTERRUPTED = 130
     TERMINATED = 143

@@ -5,13 +5,22 @@ import signal
 from typing import Any
 
 from algochat.cli.operation import Exit
-from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, Refused, SendFailed, Timeout
+from algochat.errors import (
+    AlgoChatError,
+    BadInput,
+    NodeUnavailable,
+    Pending,
+    Refused,
+    SendFailed,
+    Timeout,
+)
 
 SCHEMA_VERSION = 1
 _STATUS_BY_KIND = (
     (BadInput, Exit.USAGE),
     (Refused | SendFailed, Exit.REFUSED),
-    (NodeUnavailable | Timeout, Exit.NETWORK),
+    (NodeUnavailable, Exit.NETWORK),
+    (Timeout, Exit.UNDECIDED),
 )
 
 
@@ -36,6 +45,8 @@ def fields_of_error(error: AlgoChatError) -> dict[str, Any]:
     fields: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
     if isinstance(error, Refused):
         fields |= {"link": error.link, "needed": error.needed, "held": error.held}
+    if isinstance(error, Pending):
+        fields["request"] = error.request
     return {"schema_version": SCHEMA_VERSION, "error": fields}
 
 
@@ -63,4 +74,6 @@ def explain(failure: BaseException) -> AlgoChatError:
 def status_of(error: AlgoChatError) -> Exit:
     if isinstance(error, Stopped):
         return error.status
+    if isinstance(error, Timeout) and isinstance(error.__cause__, NodeUnavailable):
+        return Exit.NETWORK
     return next((code for kind, code in _STATUS_BY_KIND if isinstance(error, kind)), Exit.FAILED)

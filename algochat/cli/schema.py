@@ -1,7 +1,7 @@
 """Reads an operation's declaration as types and JSON Schemas, for `introspect` and MCP."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, get_args, get_origin, get_type_hints
@@ -40,8 +40,11 @@ class Signature:
     def input_schema(self) -> dict[str, Any]:
         return self.input.model_json_schema()
 
+    def result_schema(self) -> dict[str, Any]:
+        return TypeAdapter(self._result).json_schema(mode="serialization")
+
     def output_schema(self) -> dict[str, Any]:
-        schema = TypeAdapter(self._result).json_schema(mode="serialization")
+        schema = self.result_schema()
         return schema | {
             "type": "object",
             "properties": {"schema_version": {"const": SCHEMA_VERSION}}
@@ -49,9 +52,10 @@ class Signature:
             "required": ["schema_version", *schema.get("required", ())],
         }
 
-    def call(self, values: BaseModel, context: Context) -> Any:
+    def call(self, values: BaseModel, fixed: Mapping[str, Any], context: Context) -> Any:
         bound = self._signature.bind_partial(context=context)
         bound.arguments.update({name.removeprefix("field_"): value for name, value in values})
+        bound.arguments.update(fixed)
         bound.apply_defaults()
         return self.operation.run(*bound.args, **bound.kwargs)
 

@@ -1,0 +1,1 @@
+"""Serves some of the operations to a model, over the Model Context Protocol."""

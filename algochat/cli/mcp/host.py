@@ -1,0 +1,89 @@
+"""Lets operations that were written for one command run side by side on one long-lived agent."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from algochat.agent.agent import Agent
+from algochat.agent.tasks.task import Call
+from algochat.cli.context import MAX_TEXT_BYTES, Context
+from algochat.cli.home import Home
+from algochat.errors import BadInput
+
+
+class Host:
+    """The server's agent. A node that is down fails the calls, and not the server."""
+
+    def __init__(self, context: Context, agent: Agent) -> None:
+        self.context = context
+        self.agent = agent
+        self.calls: dict[str, Call] = {}  # tasks that the model has taken and not finished
+        self._starting = asyncio.Lock()
+        self._started = False
+
+    async def running(self) -> Agent:
+        async with self._starting:
+            if not self._started:
+                await self.context.start(self.agent)
+                self._started = True
+        self.context.household.introduce(self.agent)  # to agents made since
+        return self.agent
+
+    def for_call(self, report: Callable[[str], None]) -> "Hosted":
+        outer = self.context
+        return Hosted(
+            json=True,
+            home=outer.home,
+            network=outer.network,
+            name=self.agent.name,
+            non_interactive=True,
+            host=self,
+            report=report,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hosted(Context):
+    """The context of one tool call."""
+
+    host: Host
+    report: Callable[[str], None]
+
+    @contextmanager
+    def progress(self, text: str) -> Iterator[Callable[[str], None]]:
+        self.report(text)
+        yield self.report
+
+    def text(
+        self,
+        argument: str | None,
+        file: Path | None = None,
+        *,
+        what: str = "the text",
+        limit: int = MAX_TEXT_BYTES,
+    ) -> str:
+        """A model's text is only ever text."""
+        if not argument:
+            raise BadInput("usage", f"There is nothing in {what}", "Give it as an argument")
+        return argument
+
+    async def agent(self, name: str | None = None, **options: Any) -> Agent:
+        if name in (None, self.name):
+            return self.host.agent
+        return await super().agent(name, **options)
+
+    async def start(self, agent: str | Agent | None = None, *, publish: bool = False) -> Agent:
+        if agent in (None, self.name, self.host.agent):
+            return await self.host.running()
+        return await super().start(agent, publish=publish)
+
+    async def open(self) -> Agent:
+        return await self.host.running()
+
+    @cached_property
+    def household(self) -> Home:
+        return self.host.context.household.lend(self)

@@ -1,0 +1,75 @@
+import shlex
+import subprocess
+
+import pytest
+from aiohttp import web
+
+from localnet import Localnet
+from tests.cli.shell import piped
+from tests.support import MAINNET, on_chain
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+async def faults(*options, **variables):
+    run = await piped("doctor", "--json", *options, **variables)
+    checks = [check for check in run.json["checks"] if check["name"] != "models"]
+    found = {check["name"]: check for check in checks if check["status"] in ("warn", "fail")}
+    assert all(check["fix"] for check in found.values())
+    assert run.status == (5 if any(check["status"] == "fail" for check in checks) else 0)
+    return found
+
+
+async def apply(check):
+    program, *arguments = shlex.split(check["fix"])
+    if program == "algochat":
+        assert (await piped(*arguments)).status == 0
+    else:
+        subprocess.run([program, *arguments], check=True)  # noqa: ASYNC221
+
+
+async def test_each_fix_can_be_run_and_cures_its_fault(network, tmp_path):
+    home = tmp_path / "a home's name"
+    await piped("init", "alice", "--offline", "--home", home)
+    (home / "identities/alice.json").chmod(0o644)
+    found = await faults("--home", home)
+    assert list(found) == ["permissions", "funds", "published"]
+    assert await on_chain(network) == []  # looking cost nothing
+    for check in found.values():
+        await apply(check)
+    assert await faults("--home", home) == {}
+
+
+async def test_an_indexer_that_lags_or_is_on_another_network(network, relay):
+    await piped("init", "alice", "--skill", "review")
+    await network.advance(rounds=20)
+
+    async def lagging(request, forward):
+        return web.json_response({"round": 1}) if request.path == "/health" else await forward()
+
+    relay.indexer = lagging
+    found = await faults("--network", f"{relay.algod_url},{relay.indexer_url}")
+    assert (found["indexer"]["status"], "behind" in found["indexer"]["detail"]) == ("warn", True)
+    async with Localnet() as other:
+        found = await faults("--network", f"{other.algod_url},{network.indexer_url}")
+    assert "another network" in found["indexer"]["detail"]
+
+
+async def test_real_money_needs_a_budget_and_a_protected_key():
+    await piped("init", "alice", "--offline")
+    async with Localnet(genesis=MAINNET) as real:
+        there = ("--network", f"{real.algod_url},{real.indexer_url}")
+        assert list(await faults(*there)) == ["genesis", "funds", "protection", "published"]
+        assert "genesis" not in await faults(*there, ALGOCHAT_BUDGET="1 ALGO")
+
+
+async def test_a_missing_localnet_is_reported_and_not_started():
+    for _ in range(2):
+        found = await faults(ALGOCHAT_NETWORK="localnet", ALGOCHAT_LOCALNET_PORTS="0,0,0")
+        assert found["node"]["fix"] == "algochat localnet start"
+
+
+async def test_a_damaged_key_does_not_stop_the_other_checks(home):
+    await piped("init", "alice", "--offline")
+    (home / "identities/alice.json").write_text("{")
+    assert list(await faults()) == ["keys"]
