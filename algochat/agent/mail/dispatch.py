@@ -167,14 +167,16 @@ class Dispatch:
             if isinstance(outcome, SendFailed):
                 for group in parcel.groups:
                     self._budget.mark_refused(group.txid)
-                self._db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
-                self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
-                self._db.run(
-                    "UPDATE outbox SET state = ?, reason = ? WHERE parcel = ?",
-                    *("expired" if outcome.code == "expired" else "refused", outcome.message, name),
-                )
+                state = "expired" if outcome.code == "expired" else "refused"
+                result: tuple[object, ...] = (state, outcome.message, None)
             else:
-                self._db.run("DELETE FROM outbox WHERE parcel = ?", name)
+                result = ("sent", None, outcome)
+            self._db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
+            self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
+            update = "UPDATE outbox SET state = ?, reason = ?, round = ? WHERE parcel = ?"
+            self._db.run(update, *result, name)
+            read = self._session.stored_cursor(self._session.address)
+            self._db.run("DELETE FROM outbox WHERE round <= ?", read)
         for letter in parcel.letters:
             letter.outcome.set_result(outcome)
 

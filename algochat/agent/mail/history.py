@@ -31,7 +31,7 @@ class History:
         else:
             messages = self._select(IS_MAIL, limit=limit)
         for row in self._db.rows(
-            "SELECT *, ?1 AS sender, NULL AS round, 0 AS redelivered, NULL AS proof FROM outbox"
+            "SELECT *, ?1 AS sender, 0 AS redelivered, NULL AS proof FROM outbox"
             " WHERE payload IS NOT NULL AND receiver = coalesce(?2, receiver)"
             " AND txid NOT IN (SELECT txid FROM messages) ORDER BY rowid",
             *(self._address, peer),

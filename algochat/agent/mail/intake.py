@@ -43,6 +43,7 @@ class Intake:
         if own := [payment for payment in payments if payment.sender == self._session.address]:
             self._parts.budget.observe(own)
             self._parts.memory.absorb(own)
+            self._db.run("DELETE FROM outbox WHERE round <= ?", own[-1].round)
         self._parts.classic.observe(payments)
         batch.take([payment for payment in payments if payment.kind == "pay"])
 

@@ -4,6 +4,9 @@ UPDATE outbox SET parcel = txid;
 CREATE INDEX outbox_by_parcel ON outbox (parcel);
 ALTER TABLE outbox ADD COLUMN amount INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE outbox ADD COLUMN reason TEXT;
+-- What has been confirmed is kept, as "sent", until it has been read back from this round.
+ALTER TABLE outbox ADD COLUMN round INTEGER;
+CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;
 
 -- What was spent by itself, and the contact or root on whose account that was.
 ALTER TABLE spending ADD COLUMN sponsor TEXT;
