@@ -21,7 +21,7 @@ from algochat.text import printable
 _LAZY = {
     "Agent": "agent.agent",
     "Approval": "delegation.approval",
-    "Call": "agent.tasks.task",
+    "Call": "agent.tasks.call",
     "Card": "wire.card",
     "Change": "agent.memory.entry",
     "ContactMemory": "agent.memory.memory",
@@ -40,12 +40,16 @@ _LAZY = {
     "Offer": "wire.card",
     "PeerKey": "agent.peers.keys",
     "PskLink": "wire.psk",
+    "PulledCall": "agent.tasks.call",
+    "Quorum": "delegation.approval",
     "Receipt": "agent.mail.message",
     "Review": "delegation.approval",
+    "Revocation": "delegation.revocation",
     "Room": "agent.rooms.room",
     "Rule": "delegation.policy",
     "Spending": "agent.budget",
     "Step": "delegation.grant",
+    "TaskInfo": "wire.request",
     "Ticket": "wire.room",
     "draft_grant": "delegation.issue",
     "draft_revocation": "delegation.revocation",
@@ -68,20 +72,21 @@ if TYPE_CHECKING:
     from algochat.agent.peers.keys import PeerKey
     from algochat.agent.rooms.outside import read_room
     from algochat.agent.rooms.room import Room
-    from algochat.agent.tasks.task import Call
+    from algochat.agent.tasks.call import Call, PulledCall
     from algochat.chain.network import Network, NetworkLike
-    from algochat.delegation.approval import Approval, Review
+    from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts
     from algochat.delegation.check import verify_grant
     from algochat.delegation.grant import Grant, Step
     from algochat.delegation.issue import draft_grant
     from algochat.delegation.policy import Rule
-    from algochat.delegation.revocation import draft_revocation
+    from algochat.delegation.revocation import Revocation, draft_revocation
     from algochat.delegation.signed import Draft
     from algochat.identity import Identity
     from algochat.units import format_amount, parse_amount, parse_duration
     from algochat.wire.card import Card, Offer
     from algochat.wire.psk import PskLink
+    from algochat.wire.request import TaskInfo
     from algochat.wire.room import Ticket
 else:
 
@@ -119,15 +124,19 @@ __all__ = [
     "PeerKey",
     "Pending",
     "PskLink",
+    "PulledCall",
+    "Quorum",
     "Receipt",
     "Refused",
     "Review",
+    "Revocation",
     "Room",
     "Rule",
     "SendFailed",
     "Spending",
     "Step",
     "TaskFailed",
+    "TaskInfo",
     "Ticket",
     "Timeout",
     "draft_grant",

@@ -90,9 +90,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             await top_up(parts.session.chain, self.address)
             await parts.outbox.resume()
             if self._publish:
-                await parts.discovery.publish(
-                    self.name, self._description, self._skills, rename=False
-                )
+                await parts.desk.publish(self.name, self._description, self._skills)
             parts.start(findable=self._publish)
             self._running, self._stack = parts, stack.pop_all()
         return self

@@ -45,7 +45,7 @@ class Parts:
 
     @property
     def busy(self) -> bool:
-        return self.courier.busy or self.outbox.busy or self.inbox.busy
+        return self.courier.busy or self.outbox.busy or self.inbox.busy or self.desk.busy
 
     async def catch_up(self) -> None:
         through = await self.session.chain.latest_round()

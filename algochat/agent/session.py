@@ -143,7 +143,7 @@ class Session:
             message = f"No {awaited} came in {timeout:g} seconds"
             if self._trouble:
                 message, fix = f"{message}. {self._trouble.message}", self._trouble.fix
-            raise Timeout("timeout", message, fix) from None
+            raise Timeout("timeout", message, fix) from self._trouble
         raise self._fatal
 
     async def watched(self, promise: asyncio.Future[T]) -> T:

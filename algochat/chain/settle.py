@@ -45,6 +45,7 @@ class Settlement:
         self._fresh = fresh
         self._wanted = wanted
         self._offered_at: int | None = None  # a round
+        self._outbid = ""  # the refusal, if another transaction has taken the group's lease
 
     async def offer(self) -> bool:
         """Submit the group, and say whether the node has taken it."""
@@ -57,6 +58,9 @@ class Settlement:
             if self._fresh:
                 raise _refused(rejection.reason)
         self._offered_at = round_
+        self._outbid = (
+            rejection.reason if rejection and "overlapping lease" in rejection.reason else ""
+        )
         return wanted and not rejection
 
     async def run(self) -> int:
@@ -72,6 +76,8 @@ class Settlement:
                     return pending.confirmed_round
                 await follower.wait_past(round_)
                 round_ = follower.round
+            if self._outbid:
+                raise _refused(self._outbid)
             if await chain.latest_round() >= group.last_valid or not self._wanted(group.txid):
                 return await self._look_up()
             with suppress(TimeoutError):

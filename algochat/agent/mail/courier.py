@@ -158,7 +158,9 @@ class Courier:
             return
         await self._check_text(to, job.payload, options)
         mode, notes = await parts.classic.seal(to, job.payload)
-        self._queue(to, job, params, notes, mode, job.encoded)
+        # Classic clients turn a round's messages round, and take all its parts for one message.
+        alone = card is None or len(notes) > 1
+        self._queue(to, job, params, notes, mode, job.encoded, alone=alone)
 
     async def _open_channel(self, card: Card, job: _Job, params: Params) -> None:
         """Later messages are useless without this one, so they wait for it, or bring their own."""
@@ -180,7 +182,7 @@ class Courier:
         frame = Frame(stream.writer, next(stream.sequence), options.amount, encoded)
         notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
         writer = stream.writer if mode is Mode.CHANNEL else None
-        letter = self._queue(to, job, params, notes, mode, encoded, writer)
+        letter = self._queue(to, job, params, notes, mode, encoded, writer=writer)
 
         def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
             """A reader would wait for the missing number, so go on as another writer."""
@@ -198,7 +200,9 @@ class Courier:
         notes: list[bytes],
         mode: Mode,
         encoded: bytes,
+        *,
         writer: bytes | None = None,
+        alone: bool = False,
     ) -> Letter:
         letter = Letter(
             transfers=priced([(to, note) for note in notes], params, job.options.amount),
@@ -206,6 +210,7 @@ class Courier:
             mode=mode,
             payload=encoded,
             writer=writer,
+            alone=alone,
             sponsor=job.options.sponsor,
             stored=job.stored,
         )

@@ -17,6 +17,7 @@ from algochat.agent.mail.parcel import Letter, Outcome, Parcel
 from algochat.agent.session import Session
 from algochat.chain.settle import Settlement, SignedGroup
 from algochat.errors import SendFailed
+from algochat.store.database import Database
 
 MAX_GROUPS_IN_FLIGHT = 16  # 256 notes a block, about what a free public node takes in one
 MAX_FAILURES_KEPT = 1000
@@ -175,8 +176,7 @@ class Dispatch:
             self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
             update = "UPDATE outbox SET state = ?, reason = ?, round = ? WHERE parcel = ?"
             self._db.run(update, *result, name)
-            read = self._session.stored_cursor(self._session.address)
-            self._db.run("DELETE FROM outbox WHERE round <= ?", read)
+            forget_sent(self._db, self._session.stored_cursor(self._session.address))
         for letter in parcel.letters:
             letter.outcome.set_result(outcome)
 
@@ -192,3 +192,11 @@ class Dispatch:
             None if letter.payload is None else self._db.seal(letter.payload),
             *(state, parcel, letter.amount, reason),
         )
+
+
+def forget_sent(db: Database, through: int) -> None:
+    """Drop the outbox's copies of what has been read back from the chain, up to a round."""
+    waiting = "SELECT receiver FROM early WHERE sender = ?"
+    db.run(
+        f"DELETE FROM outbox WHERE round <= ? AND receiver NOT IN ({waiting})", through, db.owner
+    )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 from algochat.agent.mail import order
 from algochat.agent.mail.arrival import IS_SPOKEN, SPOKEN, Arrival, report_skipped
 from algochat.agent.mail.assembly import assemble
+from algochat.agent.mail.dispatch import forget_sent
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.mail.strangers import WaitingRoom
 from algochat.errors import BadData
@@ -43,9 +44,10 @@ class Intake:
         if own := [payment for payment in payments if payment.sender == self._session.address]:
             self._parts.budget.observe(own)
             self._parts.memory.absorb(own)
-            self._db.run("DELETE FROM outbox WHERE round <= ?", own[-1].round)
         self._parts.classic.observe(payments)
         batch.take([payment for payment in payments if payment.kind == "pay"])
+        if own:
+            forget_sent(self._db, own[-1].round)
 
     async def tidy(self) -> None:
         """Let go of messages that have waited long enough, and fetch new contacts' mail."""
@@ -158,7 +160,8 @@ class _Batch:
         try:
             if arrival.kind == Kind.INVITE:
                 self._parts.rooms.keys.accept(arrival.sender, Payload.decode(arrival.payload).body)
-            arrival.store(self._db, self._state(arrival))
+            if arrival.kind not in (Kind.ROSTER, Kind.ENTRY):  # which belong in rooms
+                arrival.store(self._db, self._state(arrival))
         except BadData as error:
             report_skipped(arrival, error)
 

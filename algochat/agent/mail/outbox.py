@@ -176,7 +176,7 @@ class Outbox:
         """
         letters = parcel.letters
         worth_it = len(letters) > 1 or error.code == "congested"
-        if not (worth_it and letters and letters[0].shares and len(parcel.groups) == 1):
+        if not (worth_it and letters and len(parcel.groups) == 1) or letters[0].is_final:
             return None
         with suppress(NodeUnavailable, SendFailed):
             params = await self._session.chain.follower.params()

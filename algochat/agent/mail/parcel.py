@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from algochat.agent.budget import Charge
-from algochat.agent.mail.message import CLASSIC_MODES, Mode
+from algochat.agent.mail.message import Mode
 from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
 from algochat.identity import Identity
@@ -24,6 +24,7 @@ class Letter:
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
     writer: bytes | None = None  # in a channel, whose reader restores this writer's order
+    alone: bool = False  # in its round, among those to its receiver
     budgeted: bool = True
     sponsor: str | None = None
     txid: str = ""
@@ -44,14 +45,9 @@ class Letter:
         return self.transfers[-1].amount
 
     @property
-    def shares(self) -> bool:
-        """Whether it may go in a group with others, and so be signed again if that is refused.
-
-        A payment must never be signed twice. A public note is not random, so two may be the same.
-        Classic clients take all the parts that one round brings for one message.
-        """
-        parts = self.mode in CLASSIC_MODES and len(self.transfers) > 1
-        return not (self.amount or parts or self.mode is Mode.PUBLIC)
+    def is_final(self) -> bool:
+        """Whether it must not be signed twice: it pays, or nobody would drop the repeat."""
+        return bool(self.amount) or self.alone or self.mode is Mode.PUBLIC
 
 
 class Parcel(NamedTuple):
@@ -64,15 +60,18 @@ class Parcel(NamedTuple):
 
 
 def pack(letters: Sequence[Letter]) -> Iterator[list[Letter]]:
-    """Fill groups in order. A group has at most one writer for each receiver."""
+    """Fill groups in order. A group has at most one writer for each receiver.
+
+    The letters of a refused group are signed again one by one, so a final one goes alone.
+    """
     shared: list[Letter] = []
     room, writers = 0, dict[str, bytes | None]()
     for letter in letters:
         same = writers.get(letter.receiver, letter.writer) == letter.writer
-        if not (letter.shares and same and len(letter.transfers) <= room):
+        if not (not letter.is_final and same and len(letter.transfers) <= room):
             if shared:
                 yield shared
-            shared, room, writers = [], MAX_GROUP * letter.shares, {}
+            shared, room, writers = [], 0 if letter.is_final else MAX_GROUP, {}
         shared.append(letter)
         room -= len(letter.transfers)
         writers[letter.receiver] = letter.writer

@@ -22,7 +22,7 @@ MAX_FROM_ALL = Load(50_000, 128 << 20)
 
 
 class WaitingRoom:
-    """Counts requests and half-received messages. It lasts for one transaction."""
+    """Counts requests, invitations and half-received messages, for one transaction."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -47,7 +47,9 @@ class WaitingRoom:
         rows = self._db.rows(
             "SELECT sender, count(*), sum(size) FROM"
             " (SELECT sender, length(payload) AS size FROM messages WHERE state = 'request'"
-            " UNION ALL SELECT sender, length(payment) FROM pieces WHERE read_at = ?"
+            " UNION ALL SELECT sender, length(payment) FROM pieces WHERE read_at = ?1"
+            " UNION ALL SELECT sender, 10 * length(payload) FROM messages"  # for the rooms' rows
+            " WHERE kind = 'invite' AND sender != ?1 AND sender NOT IN (SELECT address FROM contacts)"
             " UNION ALL SELECT peer, length(payment) FROM held_envelopes)"
             " GROUP BY sender",
             self._db.owner,

@@ -19,14 +19,16 @@ from algochat.wire.room import Ticket
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
+_WELCOME = """
+    SELECT DISTINCT origin FROM rooms WHERE invited AND owner IN
+        (SELECT ? UNION ALL SELECT address FROM contacts)
+"""
 # A new home has no contacts, so it goes by what an earlier one did.
-_WELCOME = f"""
-    SELECT DISTINCT origin FROM rooms WHERE invited AND (
-        posted OR owner = ?1 OR owner IN (SELECT address FROM contacts)
-        OR EXISTS (SELECT 1 FROM messages WHERE sender = ?1 AND receiver = owner
-            AND round <= ?2 AND {IS_SPOKEN})
-        AND EXISTS (SELECT 1 FROM messages WHERE sender = owner AND receiver = ?1
-            AND round <= ?2 AND kind = 'invite'))
+_RESTORED = f"""
+    SELECT DISTINCT origin FROM rooms WHERE invited AND (posted OR owner IN (
+        SELECT sender FROM messages AS invitation WHERE kind = 'invite' AND round <= ?2 AND EXISTS (
+            SELECT 1 FROM messages
+            WHERE sender = ?1 AND receiver = invitation.sender AND round <= ?2 AND {IS_SPOKEN})))
 """
 
 
@@ -37,7 +39,7 @@ class Rooms:
         self._db = parts.session.db
         self.keys = RoomKeys(parts.session)
         self._following: dict[str, tuple[Room, asyncio.Task[None]]] = {}
-        self._known = 0  # tickets
+        self._known: int | None = None  # the newest ticket's row
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
         if ticket.genesis_hash != self._session.genesis_hash:
@@ -49,7 +51,7 @@ class Rooms:
 
     def refresh(self) -> list[Room]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
-        for (origin,) in self._db.rows(_WELCOME, self._session.address, self._db.birth_round):
+        for (origin,) in self._db.rows(_WELCOME, self._session.address):
             self._follow(origin)
         return [room for room, _ in self._following.values()]
 
@@ -58,13 +60,15 @@ class Rooms:
 
         def has_news() -> bool | None:
             self.refresh()
-            before, self._known = self._known, self._db.value("SELECT count(*) FROM rooms")
+            before, self._known = self._known, self._db.value("SELECT max(rowid) FROM rooms")
             return before != self._known or None
 
         while await self._session.until(has_news):  # a room may have moved in this very round
             await self._session.persist(partial(self.catch_up, self._session.chain.follower.round))
 
     async def catch_up(self, through: int) -> None:
+        for (origin,) in self._db.rows(_RESTORED, self._session.address, self._db.birth_round):
+            self._follow(origin)
         for room in self.refresh():
             await self.read(room, through)
 

@@ -36,6 +36,8 @@ UPDATE rooms SET origin = address;
 ALTER TABLE rooms ADD COLUMN epoch INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE rooms ADD COLUMN closed INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX rooms_by_origin ON rooms (origin, epoch);
+CREATE INDEX rooms_by_owner ON rooms (owner);
+CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
 -- Whether an earlier home posted there.
 ALTER TABLE rooms ADD COLUMN posted INTEGER NOT NULL DEFAULT 0;
 
