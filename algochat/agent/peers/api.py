@@ -111,12 +111,14 @@ class Finding(Front):
         self._parts.classic.accept_key(self._parts.contacts.resolve(who), fingerprint)
 
     def create_psk(self, who: str, *, replace: bool = False) -> PskLink:
-        """Make a contact, and a key that all mail to it needs from now on. Hand it the link."""
+        """Make a contact, and a key that all mail to it needs from now on. Hand it the link.
+
+        If they share a key already, this gives its link, unless that is to be replaced.
+        """
         address = self._parts.contacts.resolve(who)
-        if address in self._parts.classic.shared and not replace:
-            message = f"There is already a pre-shared key for {address}"
-            raise BadInput("psk_exists", message, "To make a new one, pass `replace`")
-        link = PskLink(self.address, secrets.token_bytes(psk.KEY_BYTES), self.name)
+        old = None if replace else self._parts.classic.shared.get(address)
+        key = old.key if old else secrets.token_bytes(psk.KEY_BYTES)
+        link = PskLink(self.address, key, self.name)
         self.add_psk(link, peer=address)
         return link
 
@@ -143,6 +145,10 @@ class Finding(Front):
     def remove_psk(self, who: str) -> None:
         """Go back to writing without a pre-shared key."""
         self._change(who, lambda parts, address: parts.classic.share(address, None))
+
+    def pre_shared(self) -> list[str]:
+        """The addresses with which a key is shared."""
+        return self._parts.classic.shared.addresses()
 
     def _change(self, who: str, change: Callable[[Parts, str], None]) -> None:
         """A bad address is refused now, and a name is looked up when the store is open."""

@@ -25,6 +25,9 @@ class SharedKeys:
         query = "SELECT 1 FROM shared_keys WHERE address = ? AND key NOT NULL"
         return bool(self._db.value(query, address))
 
+    def addresses(self) -> list[str]:
+        return [a for (a,) in self._db.rows("SELECT address FROM shared_keys WHERE key NOT NULL")]
+
     def get(self, address: str) -> Ratchet | None:
         if not (sealed := self._db.value("SELECT key FROM shared_keys WHERE address = ?", address)):
             return None
