@@ -192,7 +192,7 @@ def test_a_card_with_public_tasks():
 def test_the_fullest_card_fits_one_group_of_small_notes():
     def card(count):
         tasks = tuple(Offer.of(f"t{n}", 1, "x" * 1000, {}) for n in range(count))
-        return make_card(SENDER, 1, "a", "x" * 200, ("a",), tasks)
+        return make_card(SENDER, 1, "a", "", ("a",), tasks)
 
     assert len(card(10).notes(1024)) <= 13
     with pytest.raises(BadInput, match="12,000"):

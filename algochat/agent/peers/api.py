@@ -90,7 +90,7 @@ class Finding(Front):
 
     def reinstate(self, address: str) -> None:
         """Confirm that an account which was rekeyed is safely back under its own key."""
-        self._parts.contacts.reinstate(parse_address(address))
+        self._parts.signers.reinstate(parse_address(address))
 
     # Keys
 

@@ -107,12 +107,6 @@ class ClassicPeers:
         """The messages in whole rounds of payments, each under the txid of its last payment."""
         return self._opener.open_all(payments)
 
-    def open(self, payment: Payment) -> Opened | None:
-        """Until intake calls `open_all`, and Parts runs `watch`."""
-        if not hasattr(self, "_watching"):
-            self._watching = self._session.spawn(self.watch())
-        return self.open_all([payment]).get(payment.txid)
-
     async def settle(self, *, strangers: bool = False) -> None:
         """Try held envelopes again, for a limited time."""
         with suppress(TimeoutError, NodeUnavailable):
@@ -159,8 +153,7 @@ class ClassicPeers:
         with self._db.transaction():
             self.held.settle(address)
             self._contacts.hear_requests(address)
-            intake = getattr(self._parts, "intake", None) or self._parts._intake
-            intake.absorb_own(self.held.take(peers))
+            self._parts.intake.absorb_own(self.held.take(peers))
         self._session.notify()
 
     def _needs_look_up(self, address: str) -> bool:
@@ -178,8 +171,9 @@ class ClassicPeers:
         while self.held.is_unsettled(to):  # our own earlier envelopes may be among those held
             await self._settle(to)
         # Failed sends use counters up, and too long a run of them would leave the peer's window.
-        in_flight = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending' LIMIT 1"
-        if self.shared.unlanded(ratchet) >= psk.WINDOW // 2 and not self._db.value(in_flight, to):
-            await self._parts.catch_up()
+        if self.shared.unlanded(ratchet) >= psk.WINDOW // 2 and not self._parts.outbox.is_sending(
+            to
+        ):
+            await self._parts.intake.catch_up()
             if self.shared.unlanded(ratchet) >= psk.WINDOW // 2:
                 self.shared.rewind(ratchet)

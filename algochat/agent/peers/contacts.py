@@ -141,21 +141,6 @@ class Contacts:
         spend = f"UPDATE expected SET remaining = remaining - 1 WHERE {_EXPECTED}"
         return address in self or bool(self._db.run(spend, address, sent_at))
 
-    async def is_rekeyed(self, address: str) -> bool:
-        """Whether the address's own key has ever been seen to lose control of it.
-
-        This is remembered, because closing the account hands control back to the old key.
-        """
-        if (await self._session.chain.algod.account(address)).auth_addr not in (None, address):
-            self._db.run("INSERT OR IGNORE INTO rekeyed VALUES (?)", address)
-        return self.was_rekeyed(address)
-
-    def was_rekeyed(self, address: str) -> bool:
-        return bool(self._db.value("SELECT 1 FROM rekeyed WHERE address = ?", address))
-
-    def reinstate(self, address: str) -> None:
-        self._db.run("DELETE FROM rekeyed WHERE address = ?", address)
-
     def _address_of(self, name: str | None) -> str | None:
         address: str | None = self._db.value("SELECT address FROM contacts WHERE name = ?", name)
         return address

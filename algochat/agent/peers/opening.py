@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from algochat.agent.mail.arrival import report_skipped
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.findable import Findable
@@ -20,7 +21,7 @@ from algochat.wire import classic, multipart, psk
 from algochat.wire.announcement import IN_HEADER, Sighting
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
-from algochat.wire.sealed import Frame
+from algochat.wire.sealed import WRITER_BYTES, Frame
 
 _NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
 
@@ -29,6 +30,7 @@ class _Said(NamedTuple):
     payment: Payment
     mode: Mode
     text: classic.Text
+    ephemeral_key: bytes
 
 
 def is_envelope(payment: Payment) -> bool:
@@ -56,8 +58,7 @@ class Opener:
                     said.append(opened)
                     talked[peer] = payment.time
             except BadData as error:
-                line = "Skipped %s from %s: %s. If you expected it, ask for it again."
-                log.warning(line, payment.txid, payment.sender, error.message)
+                report_skipped(payment, error)
         for peer, when in talked.items():
             known = self._book.get(peer)
             if known and known.is_pinned and not known.has_card and self._contacts.hears(peer):
@@ -86,7 +87,8 @@ class Opener:
         elif is_incoming and peer in self._shared:
             log.warning("%s sent %s without the pre-shared key.", peer, payment.txid)
         text = classic.decode_text(plaintext)
-        return _Said(payment, Mode.PSK if ratchet else Mode.CLASSIC, text) if text else None
+        mode = Mode.PSK if ratchet else Mode.CLASSIC
+        return _Said(payment, mode, text, envelope.ephemeral_key) if text else None
 
     def _unseal(self, peer: str, envelope: classic.Envelope, shared: bytes | None) -> bytes | None:
         """None if it may open with a pre-shared key that is declared later. Raises BadData."""
@@ -145,5 +147,6 @@ def _joined(said: Sequence[_Said]) -> Iterator[Opened]:
 
 def _message(parts: Sequence[_Said], text: classic.Text) -> Opened:
     payments, payload = [part.payment for part in parts], Payload.of(text.text, text.reply_to)
-    frame = Frame(b"", 0, sum(payment.amount for payment in payments), payload.encode())
+    writer = parts[0].ephemeral_key[:WRITER_BYTES]  # so an envelope that is sent twice counts once
+    frame = Frame(writer, 0, sum(payment.amount for payment in payments), payload.encode())
     return Opened(parts[0].mode, payments, payload, frame)

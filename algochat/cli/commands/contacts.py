@@ -96,10 +96,8 @@ async def _open(context: Context, who: str) -> tuple["Agent", str]:
     if who in context.addresses():
         return agent, context.resolve(agent, who)
     if who not in named and len(who) <= 32:
-        from algochat.cli.config import suggest
-
         message = f"{who} is neither an address nor the name of a contact"
-        raise BadInput("bad_address", message, suggest(who, [name for name in named if name]))
+        raise BadInput("bad_address", message, "See `algochat contact list`")
     return agent, named.get(who) or parse_address(who)
 
 
