@@ -123,11 +123,11 @@ async def test_a_listing_counts_only_for_what_its_card_says(network, start, alic
 
 @pytest.fixture
 def searches(relay):
-    """The query of each search that goes through the relay."""
+    """The query of each search, without its later pages, that goes through the relay."""
     queries = []
 
     async def note(request, forward):
-        if "address" in request.query:
+        if "address" in request.query and "next" not in request.query:
             queries.append(dict(request.query))
         return await forward()
 

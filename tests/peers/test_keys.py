@@ -13,7 +13,7 @@ from tests.peers.clients import Client, texts
 from tests.support import sent_by
 
 
-@pytest.mark.parametrize(("form", "verified"), zip("ABCD", [False, True, False, True], strict=True))
+@pytest.mark.parametrize(("form", "verified"), [(form, form in "BD") for form in "ABCD"])
 async def test_each_announcement_is_found_and_only_a_signature_verifies(eve, alice, form, verified):
     await eve.announce(form)
     await eve.post(eve.address, b"a profile of more than thirty-two bytes, not a key")

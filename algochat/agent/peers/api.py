@@ -29,6 +29,7 @@ class Finding(Front):
             None if description is None else parse_description(description),
             None if skills is None else parse_skills(skills),
             rename=True,
+            tasks=self._parts.desk.declared.offers,
         )
 
     async def find(
@@ -69,6 +70,10 @@ class Finding(Front):
         """Each contact's address, and its name here if it has one."""
         return self._parts.contacts.all()
 
+    def resolve(self, who: str) -> str:
+        """The address that an address or a contact's name stands for. Raises BadInput."""
+        return self._parts.contacts.resolve(who)
+
     def rename_contact(self, who: str, name: str) -> None:
         name = parse_name(name)
         self._change(who, lambda parts, address: parts.contacts.rename(address, name))
@@ -87,10 +92,6 @@ class Finding(Front):
     def blocked(self) -> dict[str, str | None]:
         """Each blocked address, and its name here if it has one."""
         return self._parts.contacts.blocked()
-
-    def reinstate(self, address: str) -> None:
-        """Confirm that an account which was rekeyed is safely back under its own key."""
-        self._parts.signers.reinstate(parse_address(address))
 
     # Keys
 

@@ -101,7 +101,7 @@ class ClassicPeers:
 
     def observe(self, transactions: Sequence[Payment]) -> None:
         """Count whole rounds of all that touches the account."""
-        self.findable.observe(transactions, self._contacts.hears)
+        self.findable.observe(transactions, self._contacts)
 
     def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
         """The messages in whole rounds of payments, each under the txid of its last payment."""

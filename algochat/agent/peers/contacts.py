@@ -29,13 +29,15 @@ class Contacts:
             if self._address_of(name) not in (None, address):
                 message = f"Another contact is already called {name}"
                 raise BadInput("name_taken", message, "Choose another name, or rename that one")
+            is_new = address not in self
             self._db.run(
                 "INSERT INTO contacts VALUES (?, ?)"
                 " ON CONFLICT (address) DO UPDATE SET name = coalesce(excluded.name, name)",
                 address,
                 name,
             )
-            if (known := self._book.get(address)) and not known.is_pinned:
+            known = self._book.get(address)
+            if (known and not known.is_pinned) or (is_new and self._held.has_any(address)):
                 self._held.unsettle(address)  # nobody looks up a stranger's key
             self.hear_requests(address)
         self._session.notify()

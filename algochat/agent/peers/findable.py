@@ -6,7 +6,7 @@ is being talked to. The background count leaves out strangers, who must not make
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 from typing import NoReturn
 
@@ -30,9 +30,10 @@ class Findable:
         self._outbox = outbox
         self._renewing = asyncio.Lock()
 
-    def observe(self, payments: Sequence[Payment], hears: Callable[[str], bool]) -> None:
-        """Count whole rounds of the account's payments. Rounds counted before are passed over."""
-        me, key, hears = self._session.address, self._session.identity.classic_key, cache(hears)
+    def observe(self, payments: Sequence[Payment], contacts: Container[str]) -> None:
+        """Count whole rounds of the account's transactions, unless they were counted before."""
+        me, key = self._session.address, self._session.identity.classic_key
+        is_earned = cache(lambda sender: sender == me or sender in contacts)
         [(through, depth, earned)] = self._db.rows(
             "SELECT through, depth, earned_depth FROM announced"
         )
@@ -46,7 +47,7 @@ class Findable:
                 # Some peers take the newest such note for the key, whatever it holds.
                 depth = earned = 0 if note.startswith(key) else WINDOW
             else:
-                depth, earned = depth + 1, earned + (sender == me or hears(sender))
+                depth, earned = depth + 1, earned + is_earned(sender)
         statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
         self._db.run(statement, payments[-1].round, depth, earned)
 

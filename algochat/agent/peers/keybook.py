@@ -66,7 +66,7 @@ class KeyBook:
             )
         elif standing in (Standing.HOLDS, Standing.CONFIRMED) and round_ >= known.shown_round:
             if seen.key != known.changed_to and known.is_pinned:
-                line = "%s now shows the key %s in place of %s. Its mail waits for `accept_key`."
+                line = "%s now shows the key %s in place of %s."
                 log.warning(line, address, fingerprint(seen.key), fingerprint(known.key))
             self._put(address, known._replace(shown_round=round_, changed_to=seen.key))
 

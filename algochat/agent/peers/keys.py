@@ -44,8 +44,7 @@ class Keys:
             message = f"{address} says that it has a card, and the node does not show it"
             raise NodeUnavailable("card_hidden", message, "Try again, or use another node")
         self.refuse_if_changed(address)
-        if self.book.standing(address, known.key) is Standing.DISPUTES:
-            await self.judge(address, known.key)
+        await self.judge(address, known.key)
         if (holder := self.book.holder(known.key)) not in (None, address):
             message = f"{address} shows a key that {holder} showed first, and would read the mail"
             fix = "Check the fingerprint with its owner, then confirm it with `accept_key`"
@@ -102,17 +101,17 @@ class Keys:
         return known
 
     async def judge(self, address: str, key: bytes) -> None:
-        """Give a disputed key to whoever showed it first, since a copy needs an original."""
-        through = await self._session.chain.latest_round()
+        """If the key is disputed, give it to whoever showed it first: a copy needs an original."""
         while self.book.standing(address, key) is Standing.DISPUTES:
+            through = await self._session.chain.latest_round()
             holder = self.book.holder(key)
             assert holder
             first = await self._first_shown(address, key, through)
             earlier = first and await self._first_shown(holder, key, first[0])
             wins = first and not (earlier and earlier <= first)
             with self._db.transaction():
-                standings = self.book.standing(address, key), self.book.standing(holder, key)
-                if standings == (Standing.DISPUTES, Standing.HOLDS):  # as before the search
+                now = self.book.standing(address, key), self.book.holder(key)
+                if now == (Standing.DISPUTES, holder):  # as before the search
                     self.book.decide(key, *((address, holder) if wins else (holder, address)))
 
     def accept(self, address: str, shown: str) -> None:
@@ -130,6 +129,7 @@ class Keys:
         with suppress(NodeUnavailable):
             await self._session.chain.latest_round()
         known = await self.current(address)
+        await self.judge(address, known.key)
         return PeerKey(
             address=address,
             fingerprint=fingerprint(known.key),

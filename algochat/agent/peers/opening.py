@@ -18,7 +18,7 @@ from algochat.agent.peers.shared import SharedKeys
 from algochat.agent.session import Session, log
 from algochat.errors import BadData
 from algochat.wire import classic, multipart, psk
-from algochat.wire.announcement import IN_HEADER, Sighting
+from algochat.wire.announcement import IN_HEADER, Sighting, fingerprint
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
 from algochat.wire.sealed import WRITER_BYTES, Frame
@@ -119,6 +119,9 @@ class Opener:
         elif rival := self._held.rival_with(envelope):
             pending = rival
         else:
+            if known.key != key and known.is_pinned:
+                line = "%s from %s is under the key %s, and waits for `accept_key`."
+                log.warning(line, payment.txid, sender, fingerprint(key))
             return known.key == key
         self._held.unsettle(pending, is_stranger=not self._contacts.hears(pending))
         return False

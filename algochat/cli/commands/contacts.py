@@ -87,18 +87,10 @@ class Link:
         context.say(self.uri or f"Wrote the link to {self.path}. Hand it over privately.")
 
 
-async def _open(context: Context, who: str) -> tuple["Agent", str]:
-    """The agent's store, and the address that `who` means there."""
-    from algochat.address import parse_address
-
-    agent = await context.start()
-    named = {name: address for address, name in (agent.blocked() | agent.contacts()).items()}
-    if who in context.addresses():
-        return agent, context.resolve(agent, who)
-    if who not in named and len(who) <= 32:
-        message = f"{who} is neither an address nor the name of a contact"
-        raise BadInput("bad_address", message, "See `algochat contact list`")
-    return agent, named.get(who) or parse_address(who)
+async def _open(context: Context, who: str, *, online: bool = False) -> tuple["Agent", str]:
+    """The agent, and the address that `who` means to it. Only `online` catches up on mail."""
+    agent = await (context.start() if online else context.open())
+    return agent, agent.resolve(context.resolve(agent, who))
 
 
 async def add(address: str, name: str | None = None, /, *, context: Common) -> Contacts:
@@ -134,7 +126,7 @@ async def accept(address: str, name: str | None = None, /, *, context: Common) -
 
 async def list_(*, context: Common) -> Contacts:
     """List the contacts, and who is blocked."""
-    return Contacts.of(context, await context.start())
+    return Contacts.of(context, await context.open())
 
 
 async def rename(who: str, name: str, /, *, context: Common) -> Contacts:
@@ -179,8 +171,7 @@ async def unblock(who: str, /, *, context: Common) -> Contacts:
     Args:
         who: An address or a contact.
     """
-    agent, address = await _open(context, who)
-    await agent.requests()  # so that what it sent while it was blocked is dropped
+    agent, address = await _open(context, who, online=True)  # what it sent meanwhile is dropped
     agent.unblock(address)
     return Contacts.of(context, agent, address)
 
@@ -261,8 +252,7 @@ async def remove_psk(who: str, /, *, context: Common) -> Contacts:
     Args:
         who: An address or a contact.
     """
-    agent, address = await _open(context, who)
-    await agent.requests()  # so that what was sent under the key is still read
+    agent, address = await _open(context, who, online=True)  # what came under the key is read
     agent.remove_psk(address)
     return Contacts.of(context, agent, address)
 

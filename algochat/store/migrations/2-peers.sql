@@ -58,7 +58,7 @@ CREATE TABLE psk_seen (
 CREATE TABLE announced (
     through INTEGER NOT NULL, -- the last round counted
     depth INTEGER NOT NULL,
-    earned_depth INTEGER NOT NULL, -- leaving out strangers' payments
+    earned_depth INTEGER NOT NULL, -- counting only our own and contacts' transactions
     talked INTEGER NOT NULL -- when mail last passed with a classic client
 );
 INSERT INTO announced VALUES (0, 100, 100, 0);
