@@ -4,6 +4,7 @@ AlgoKit's LocalNet and ours both keep a rich wallet in kmd. Ours, when shared wi
 kmd to itself and signs payments from that wallet on request.
 """
 
+import asyncio
 import json
 import secrets
 from typing import Annotated, TypeVar
@@ -14,14 +15,15 @@ from algochat.chain.connection import Chain
 from algochat.chain.http import Number, Service, Shape
 from algochat.chain.network import is_local
 from algochat.chain.settle import Settlement, SignedGroup
-from algochat.errors import BadInput
+from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.identity import SEED_BYTES, Identity
-from algochat.units import MICROALGOS_PER_ALGO
+from algochat.units import MICROALGOS_PER_ALGO, format_amount
 from algochat.wire.payment import Transfer, sign_group
 from algochat.wire.record import Address
 
 _WALLET = "unencrypted-default-wallet"
 _REHEARSAL_ID = "rehearsal-v1"  # our localnet, when its money is to count as real
+_POOL_ATTEMPTS = 50
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -66,9 +68,29 @@ async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
     if not (is_local(chain.genesis) or chain.genesis.id == _REHEARSAL_ID):
         return False
     source = _from_wallet if chain.network.kmd_url else _from_faucet
-    if group := await source(chain, address, microalgos):
-        await Settlement(chain, group, fresh=True).run()
-    return group is not None
+    if not (group := await source(chain, address, microalgos)):
+        return False
+    try:
+        await _settle(Settlement(chain, group, fresh=True))
+    except SendFailed as error:
+        if error.code != "cannot_pay":
+            raise
+        message = f"The dispenser cannot give {format_amount(microalgos)} to {address}"
+        fix = "Ask for no more than it holds, and at least the 0.1 ALGO that a new account needs"
+        raise BadInput("bad_amount", message, fix) from None
+    return True
+
+
+async def _settle(settlement: Settlement) -> None:
+    """A localnet's pool may be full on request, and that must not keep agents from starting."""
+    for patience in reversed(range(_POOL_ATTEMPTS)):
+        try:
+            await settlement.run()
+            return
+        except NodeUnavailable as error:
+            if error.code != "pool_full" or not patience:
+                raise
+        await asyncio.sleep(0.1)
 
 
 async def _from_faucet(chain: Chain, address: str, microalgos: int) -> SignedGroup | None:

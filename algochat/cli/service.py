@@ -69,7 +69,7 @@ class Options:
         return [
             f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
             for name, value in given.items()
-            if value
+            if value is not None and value is not False
         ]
 
 

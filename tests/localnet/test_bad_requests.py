@@ -1,6 +1,7 @@
 """Tokens, and requests that are malformed or too large."""
 
 import io
+import itertools
 import random
 
 import msgpack
@@ -129,6 +130,8 @@ async def test_a_stalled_body_times_out(client, monkeypatch):
         ("/v2/transactions/pending/nope", 400),
         ("/v2/transactions", 405),
         ("/v2/applications/1", 404),
+        ("/v2/assets/gold", 400),
+        ("/v2/devmode/blocks/offset", 404),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -143,3 +146,38 @@ async def test_kmd_refuses_junk_in_its_own_style(client, body):
     url, headers = client.net.kmd_url + "/v1/key/list", {"X-KMD-API-Token": client.net.token}
     reply = await client.request("POST", url, data=body, headers=headers)
     assert reply == (400, {"error": True, "message": "could not decode request body"})
+
+
+async def test_no_value_in_any_field_breaks_the_node_or_its_reports(client, alice):
+    asset = await client.create_asset(alice, t=9, **dict.fromkeys("mfc", alice.raw))
+    bodies = [
+        {"type": "acfg", "apar": {"t": 1}, "caid": 0},
+        {"type": "axfer", "xaid": asset, "aamt": 1, "arcv": alice.raw, "asnd": 0, "aclose": 0},
+        {"type": "afrz", "faid": asset, "fadd": alice.raw, "afrz": False},
+    ]
+    values = [
+        None,
+        2**64 - 1,
+        -1,
+        True,
+        "",
+        "x",
+        b"k" * 32,
+        [],
+        [1],
+        [{}],
+        {"t": 2**64 - 1},
+        {b"t": 1, "t": 1},
+    ]
+    statuses = set()
+    for body in bodies:
+        for key, value in itertools.product(body, values):
+            txn = await client.payment(alice, alice, rcv=None, **body | {key: value})
+            statuses.add((await client.send(client.sign(txn, alice))).status)
+    txn = client.canonical(await client.payment(alice, alice))
+    for key, value in itertools.product(("subsig", "thr", "v"), values):
+        multisig = {"subsig": [{"pk": alice.raw}], "thr": 1, "v": 1} | {key: value}
+        assert (await client.send({"msig": multisig, "txn": txn})).status == 400
+    assert statuses == {200, 400}
+    for path in ("/v2/transactions", "/v2/assets", f"/v2/accounts/{alice.address}"):
+        assert (await client.indexer(path)).status == 200

@@ -91,6 +91,20 @@ async def test_a_node_that_is_already_there_is_used_and_named(network):
     )
 
 
+async def test_fund_explains_what_it_cannot_do(network):
+    fund = ("fund", "--network", Network.of(network).as_text(), "--json", "--to")
+    crumb = await piped(*fund, Identity.generate().address, "0.01 ALGO")
+    assert "0.1 ALGO that a new account needs" in crumb.json["error"]["fix"]
+    assert (await piped(*fund, "nobody")).code == "no_agent"
+
+
+async def test_an_agent_is_funded_once_through_faults():
+    async with Localnet(faults="pool-full=0.7,lost-replies=1,fee-per-byte=10,seed=3") as net:
+        async with Agent("alice", network=net, publish=False):
+            assert net.transactions == 1
+        assert net.injected["pool_full"]
+
+
 async def test_a_port_that_another_program_holds_is_named():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
@@ -119,7 +133,7 @@ async def test_where_money_is_real_fund_asks_for_it_and_waits():
         asked = await piped(*fund, "--json")
         assert (asked.status, asked.json["needed_microalgos"]) == (6, 2_100_000)
         late = await piped(*fund, "--wait", "--timeout", "1s", "--json")
-        assert (late.code, late.status) == ("timeout", 4)
+        assert (late.code, late.status) == ("timeout", 6)
         assert f"2.1 ALGO to {address}" in late.json["error"]["fix"]
 
         waiting = Piped(*fund, "--wait")

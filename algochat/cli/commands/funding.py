@@ -5,13 +5,15 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from algochat.cli.config import suggest
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Operation
-from algochat.errors import Timeout
+from algochat.errors import BadInput, Timeout
 from algochat.units import format_amount, parse_amount, parse_duration
 
 _FREE_DEFAULT = "100 ALGO"
 _PAID_DEFAULT = "1 ALGO"  # about a thousand short messages
+_LONGEST_ECHO = 32  # characters: anything longer is meant as an address, or may be a secret
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,12 @@ async def fund(
     """
     import asyncio
 
-    from algochat.address import parse_address
     from algochat.chain.connection import connect
     from algochat.chain.dispenser import dispense
 
     gift, wanted = (parse_amount(amount or usual) for usual in (_FREE_DEFAULT, _PAID_DEFAULT))
     seconds = parse_duration(timeout)
-    address = parse_address(context.addresses().get(to, to)) if to else context.whoami()[1]
+    address = _address(context, to) if to else context.whoami()[1]
     async with connect(await context.find_network()) as chain:
         given = await dispense(chain, address, gift)
 
@@ -88,6 +89,15 @@ async def fund(
                 "timeout", f"The money did not come in {seconds:,} seconds", fix
             ) from None
         return found
+
+
+def _address(context: Context, who: str) -> str:
+    from algochat.address import parse_address
+
+    agents = context.addresses()
+    if who not in agents and len(who) <= _LONGEST_ECHO:
+        raise BadInput("no_agent", f"This home has no agent called {who}", suggest(who, agents))
+    return parse_address(agents.get(who, who))
 
 
 OPERATIONS = (Operation("fund", fund),)

@@ -123,11 +123,7 @@ async def run(
             announce = await enter(Service(directory).hold()) if directory else None
             await enter(net)
     except BadInput as error:
-        if error.code == "port_taken" and (node := await _other_node(options.ports)):
-            message = f"{error.message}, by an Algorand node ({node.genesis_id}) such as AlgoKit's"
-            fix = "Use that one as it is, stop it (`algokit localnet stop`), or pass --ports 0,0,0"
-            raise BadInput(error.code, message, fix) from None
-        raise
+        raise await _with_culprit(error, options.ports) from None
     running = Running(os.getpid(), Network.of(net).as_text(), options)
     if announce:
         announce(running)
@@ -269,6 +265,15 @@ def _for_the_team(text: str, host: str) -> str:
         for url in (network.algod_url, network.indexer_url)
     )
     return Network(algod, indexer, network.token).as_text()
+
+
+async def _with_culprit(error: BadInput, ports: str | None) -> BadInput:
+    """Say who has a port that is taken, if that is a node."""
+    if error.code != "port_taken" or not (node := await _other_node(ports)):
+        return error
+    fix = "Use that one as it is, stop it with `algochat localnet stop` or `algokit localnet stop`"
+    message = f"{error.message}, by an Algorand node ({node.genesis_id})"
+    return BadInput(error.code, message, f"{fix}, or pass --ports 0,0,0")
 
 
 async def _other_node(ports: str | None) -> Status | None:
