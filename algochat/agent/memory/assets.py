@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.memory.entry import Change, Cost, Entry, moment
+from algochat.agent.memory.entry import Change, Cost, Entry
 from algochat.agent.memory.revisions import Revisions
 from algochat.agent.memory.shelf import Shelf, space_of
 from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.assets import find_asset
 from algochat.errors import BadData, NodeUnavailable, SendFailed
+from algochat.units import moment
 from algochat.wire import asset
 from algochat.wire.asset import Configuration, Create, Destroy, Update
 from algochat.wire.memory import MORE, Revision, Vault, starts_entry

@@ -1,14 +1,13 @@
 """What memory hands back."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from algochat.wire.payment import ASSET_LOCK
 
 Term = Literal["short", "long"]
 SHORT_TERM = timedelta(weeks=1)
-_LATEST_TIME = 2**35  # block times come from the node, and `datetime` has an end
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,3 @@ class Change:
     txid: str | None = None  # if anything was sent
     fee_microalgos: int = 0
     locked_microalgos: int = 0  # added to the minimum balance; below zero when it is freed
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(min(int(seconds), _LATEST_TIME), UTC)

@@ -11,11 +11,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from algochat.agent.mail.courier import Options
-from algochat.agent.memory.entry import Change, Entry, moment
+from algochat.agent.memory.entry import Change, Entry
 from algochat.agent.memory.shelf import space_of
 from algochat.agent.rooms.room import Room
 from algochat.agent.session import log
 from algochat.errors import BadData, BadInput
+from algochat.units import moment
 from algochat.wire.memory import Revision, parse_key, parse_text
 from algochat.wire.payload import Kind, Payload
 

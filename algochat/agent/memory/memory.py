@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import get_args
 
-from algochat.agent.memory.entry import Change, Cost, Entry, Term, moment
+from algochat.agent.memory.entry import Change, Cost, Entry, Term
 from algochat.agent.memory.keeper import Keeper
 from algochat.agent.memory.library import Entries, Library
 from algochat.agent.memory.shelf import OWN, SHARED, space_of
 from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable
+from algochat.units import moment
 from algochat.wire.memory import parse_key, parse_text
 
 MAX_CONTACT_ENTRIES = 1000
@@ -97,7 +98,7 @@ class _Space:
             key,
             text,
             self._keeper.parts.session.address,
-            moment(time.time()),
+            moment(int(time.time())),
             term or usual,
             contact=self._contact,
         )

@@ -19,11 +19,12 @@ from itertools import islice
 import msgpack
 
 from algochat.agent.memory import words
-from algochat.agent.memory.entry import Entry, moment
+from algochat.agent.memory.entry import Entry
 from algochat.agent.memory.index import Index
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
+from algochat.units import moment
 from algochat.wire.memory import MAX_TEXT_BYTES, parse_key
 
 OWN, SHARED = "own", "shared"
