@@ -43,6 +43,22 @@ async def texts(agent):
     return {entry.key: entry.text for entry in await agent.memory.list()}
 
 
+async def cut_short(agent, relay, text):
+    """Run the agent until it has signed a write that no node has taken."""
+
+    async def drop_posts(request, forward):
+        if request.method != "POST":
+            return await forward()
+        write.cancel()
+        return web.Response(status=503)
+
+    async with agent:
+        relay.algod = drop_posts
+        write = asyncio.create_task(agent.memory.set("k", text, on_chain=True))
+        await asyncio.wait([write])
+    relay.algod = None
+
+
 def rewriting(change):
     """A relay's hook for an indexer that changes the transactions that it lists."""
 
@@ -171,6 +187,14 @@ async def test_an_account_that_cannot_lock_the_balance_is_told_how_much(alice, n
     assert await alice.memory.get("k") is None
 
 
+async def test_an_account_with_nothing_to_spend_can_still_free_its_balance(alice, network):
+    await alice.memory.set("k", "v", on_chain=True)
+    info = await account(network, alice)
+    spare = info["amount"] - info["min-balance"] - 1000
+    await pay(network, alice.identity, Identity.generate().address, amount=spare)
+    assert (await alice.memory.forget("k")).locked_microalgos == -100_000
+
+
 async def test_two_homes_writing_one_key_share_one_asset(alice, network, restore):
     other = await restore(alice)
     await asyncio.gather(
@@ -179,6 +203,25 @@ async def test_two_homes_writing_one_key_share_one_asset(alice, network, restore
     assert len((await account(network, alice))["created-assets"]) == 1
     await asyncio.gather(alice.history(), other.history())
     assert await alice.memory.list() == await other.memory.list() != []
+
+
+async def test_a_write_that_was_overtaken_while_its_agent_was_down_is_dropped(
+    network, relay, restore
+):
+    await cut_short(alice := Agent("alice", network=relay), relay, "stale")
+    await (await restore(alice)).memory.set("k", "fresh", on_chain=True)
+    async with asyncio.timeout(60), alice:
+        await alice.idle()
+        assert await alice.memory.get("k") == "fresh"
+        await alice.memory.forget("k")
+    assert (await account(network, alice))["created-assets"] == []
+
+
+async def test_a_write_that_was_cut_short_lands_at_the_next_start(network, relay):
+    await cut_short(alice := Agent("alice", network=relay), relay, "v")
+    async with alice:
+        await alice.idle()
+        assert (await alice.memory.entry("k")).asset_id
 
 
 async def test_a_lost_reply_makes_one_asset(alice, network):
