@@ -18,7 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from algochat import AlgoChatError
 from council.minds.conversation import Conversation, Tool
-from council.minds.prompt import Prompt, estimate_tokens, recent, to_json
+from council.minds.prompt import Cut, Prompt, estimate_tokens, recent, to_json
 from council.minds.provider import Client, Rejected
 
 MAX_STEPS = 8  # requests to the model for one message
@@ -68,8 +68,11 @@ async def fill(client: Client, prompt: Prompt) -> dict[str, Any]:
     raise client.failure("gave no usable answer", "Try a larger model")
 
 
-async def talk(ask: Ask, instructions: str, conversation: Conversation) -> str:
-    """A model that takes over from another sees the tool calls so far, so none is made twice."""
+async def talk(ask: Ask, instructions: str, conversation: Conversation, cut: Cut) -> str:
+    """A model that takes over from another sees the tool calls so far, so none is made twice.
+
+    Each tool's result is passed through `cut`.
+    """
     tools = [
         ToolDefinition(
             name=name,
@@ -111,7 +114,7 @@ async def talk(ask: Ask, instructions: str, conversation: Conversation) -> str:
             break
         results = []
         for call in response.tool_calls:
-            result = to_json(await _use(conversation.tools, call))
+            result = cut(to_json(await _use(conversation.tools, call)))
             used += estimate_tokens(call.args_as_json_str() + result)
             results.append(ToolReturnPart(call.tool_name, result, call.tool_call_id))
         steps += [response, ModelRequest(results, instructions=instructions)]

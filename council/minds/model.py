@@ -9,7 +9,7 @@ from algochat import AlgoChatError, BadInput
 from council.mind import Docket
 from council.minds.config import DEFAULT_SECONDS, Endpoint
 from council.minds.conversation import Conversation
-from council.minds.prompt import Prompt, require_room
+from council.minds.prompt import Prompt, cut_to, require_room
 from council.minds.prompted import PromptedMind
 
 if TYPE_CHECKING:
@@ -82,7 +82,9 @@ class ModelMind(PromptedMind):
     async def reply(self, conversation: Conversation) -> str:
         from council.minds.exchange import talk
 
-        return await talk(self._first, self._conversing, conversation)
+        # As many characters as there is room for tokens: about a quarter of the window.
+        cut = cut_to(min(client.room for client in self._clients))
+        return await talk(self._first, self._conversing, conversation, cut)
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
         from council.minds.exchange import fill

@@ -61,7 +61,7 @@ class Prompt:
         """
         fixed = estimate_tokens(self.instructions + self.schema_request + to_json(self.whole))
         for share in _SHARES:
-            debate = self.debate(_cut_to(share))
+            debate = self.debate(cut_to(share))
             if (tokens := fixed + estimate_tokens(to_json(debate))) <= room:
                 break
         require_room("The debate", tokens, room, reader)
@@ -98,7 +98,7 @@ def recent(conversation: Conversation, room: int, reader: str) -> list[Line]:
     return lines[::-1]
 
 
-def _cut_to(share: int) -> Cut:
+def cut_to(share: int) -> Cut:
     return lambda text: text if len(text) <= share else f"{text[:share]} [cut short]"
 
 

@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from algochat.cli import Common, Operation, read_config
+from algochat.cli import Checkup, Common, Operation
+from council.minds.health import check_models
 from council.served.events import Event, watching
 
 
-async def serve(file: Path, /, *, context: Common) -> AsyncIterator[Event]:
+async def serve(file: Path, /, *, check: bool = False, context: Common) -> AsyncIterator[Event]:
     """Keep an agent online: it answers contacts, sits on councils and runs tasks.
 
     It prints a line for each event. SIGTERM or Ctrl-C stops it, and the next start picks up what
@@ -15,20 +16,20 @@ async def serve(file: Path, /, *, context: Common) -> AsyncIterator[Event]:
 
     Args:
         file: The agent's TOML file, which names its mind, contacts, roots and tasks.
+        check: Only check the file and try its mind. This pays no fee.
     """
     import asyncio
 
-    from council.served.config import AgentConfig
     from council.served.server import Server
 
-    server = Server(read_config(file, AgentConfig), file, context)
     loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
 
     def report(event: Event | None) -> None:
         loop.call_soon_threadsafe(events.put_nowait, event)
 
     with watching(report):
-        running = asyncio.create_task(server.run())
+        server = Server(file, context)
+        running = asyncio.create_task(server.check() if check else server.run())
         running.add_done_callback(lambda _: report(None))
         try:
             while True:
@@ -47,4 +48,4 @@ async def serve(file: Path, /, *, context: Common) -> AsyncIterator[Event]:
         running.result()
 
 
-OPERATIONS = (Operation("serve", serve),)
+OPERATIONS = (Operation("serve", serve), Checkup(check_models))

@@ -1,13 +1,131 @@
 """agent.toml."""
 
-from typing import Literal
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from council.minds.config import MindConfig
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from algochat import BadInput, Rule
+from algochat.cli import suggest
+from council.minds.config import MindConfig, Seconds, Table, listed
+from council.minds.process import MAX_OUTPUT_BYTES, Arguments, Variable, require_program
+from council.served.arguments import Kind, check_command, holes
+
+BUILT_IN = ("recall", "remember", "forget", "tell_owner")  # the names of tools that are no tasks
+
+Toolkit = Literal["memory", "owner", "tasks"]
+Words = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Count = Annotated[int, Field(ge=0, strict=True)]
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    directory: Path = (info.context or {}).get("directory", Path())
+    return (directory / path.expanduser()).resolve()
+
+
+def _kind(value: object) -> object:
+    kinds = ("text", "path", "number", "stdin")
+    if isinstance(value, list) and value and all(isinstance(choice, str) for choice in value):
+        return tuple(value)
+    if value not in kinds:
+        message = "An argument is text, path, number, stdin or a list of choices"
+        raise BadInput("bad_task", message, suggest(str(value), kinds))
+    return value
+
+
+def _argument_name(name: str) -> str:
+    if not re.fullmatch(r"(?!model_)[a-z][a-z0-9_]*", name) or hasattr(BaseModel, name):
+        fix = "Choose another, of small letters, digits and _"
+        raise BadInput("bad_task", "That name cannot be an argument's", fix)
+    return name
+
+
+File = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class Contact(Table):
+    """A plain address stands for the whole table."""
+
+    address: str
+    psk_file: File | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_address(cls, value: object) -> object:
+        return {"address": value} if isinstance(value, str) else value
+
+
+class TaskConfig(Table):
+    command: Arguments
+    scope: Annotated[Words, Field(min_length=1)]
+    description: str = ""
+    arguments: dict[
+        Annotated[str, AfterValidator(_argument_name)], Annotated[Kind, PlainValidator(_kind)]
+    ] = Field(default_factory=dict)
+    check: Arguments | None = None
+    seconds: Seconds = 300
+    directory: File = Field(Path(), validate_default=True)
+    env: tuple[Variable, ...] = ()
+    max_output_bytes: Annotated[Count, Field(le=MAX_OUTPUT_BYTES)] = 8000  # about two notes
+    repeatable: bool = False
+
+    @property
+    def commands(self) -> list[tuple[str, ...]]:
+        return [self.command, self.check] if self.check else [self.command]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.directory.is_dir():
+            message = f"There is no folder {self.directory}"
+            raise BadInput("bad_task", message, "Make it, or correct `directory`")
+        if list(self.arguments.values()).count("stdin") > 1:
+            raise BadInput("bad_task", "Two arguments go to standard input", "Keep one")
+        for command in self.commands:
+            check_command(command, self.arguments)
+            if not holes(command[0]):
+                require_program(command[0], self.directory)
+        return self
+
+
+def _task_name(name: str) -> str:
+    """It is also a tool's name, and every provider takes these."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name) or name in BUILT_IN:
+        fix = f"Use up to 64 letters, digits, - and _, and none of: {', '.join(BUILT_IN)}"
+        raise BadInput("bad_task", "That name cannot be a task's", fix)
+    return name
 
 
 class AgentConfig(MindConfig):
     name: str | None = None
     description: str | None = None
-    skills: tuple[str, ...] = ()
+    skills: Words = ()
     budget: str | None = None
-    roots: dict[str, tuple[str, ...] | Literal["all"]] = {}
+    contact_budget: str | None = None
+    owner: str | None = None
+    replies: bool = True
+    history: Annotated[Count, Field(le=1000)] = 40
+    daily_messages: Count = 200
+    tools: tuple[Toolkit, ...] = ("memory", "owner", "tasks")
+    contacts: dict[str, Contact] = Field(default_factory=dict)
+    roots: dict[str, Words] = Field(default_factory=dict)
+    policy: tuple[Rule, ...] = ()
+    default_action: Literal["proceed", "block"] = "proceed"
+    tasks: dict[Annotated[str, AfterValidator(_task_name)], TaskConfig] = Field(
+        default_factory=dict
+    )
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not self.has_mind and not self.tasks:
+            fix = 'Give it a mind, such as model = "ollama:qwen3", or a table [tasks.NAME]'
+            raise BadInput("bad_config", "This agent would have nothing to do", fix)
+        return self

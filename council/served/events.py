@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 
 from algochat.cli import Context
 
-log = logging.getLogger("council.served")
-
+_log = logging.getLogger("council.served")
 _SOURCES = ("algochat", "council")
 
 
@@ -30,7 +29,7 @@ class Event:
 
 def note(event: str, text: str, address: str | None = None, level: int = logging.INFO) -> None:
     """Log an event. What people said stays out of `text`, since a log is not sealed."""
-    log.log(level, "%s", text, extra={"event": event, "address": address})
+    _log.log(level, "%s", text, extra={"event": event, "address": address})
 
 
 @contextmanager

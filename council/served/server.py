@@ -1,31 +1,123 @@
 """Starts the agent that a file describes, and stops it."""
 
+import asyncio
+import os
+from collections import defaultdict
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from algochat.cli import Context
+from algochat import Agent, Message
+from algochat.cli import Context, read_config
+from council.minds.conversation import Talker
 from council.seat import Seat
 from council.served.config import AgentConfig
+from council.served.declared import Declared
 from council.served.events import note
+from council.served.replies import Replier
+from council.served.tasks import CommandTask
+
+GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
+_FAREWELL_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
+_AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget"}
+_TASK_OPTIONS = {"scope", "description", "repeatable"}
 
 
 class Server:
-    def __init__(self, config: AgentConfig, file: Path, context: Context) -> None:
-        self._config, self._file, self._context = config, file, context
+    """Raises BadInput for any mistake in the file, with no node and no key."""
+
+    def __init__(self, file: Path, context: Context) -> None:
+        self._file, self._context = file, context
+        self._config = config = read_config(file, AgentConfig)
+        self._options = config.model_dump(include=_AGENT_OPTIONS)
+        self._declared = Declared(config, file, context.addresses())
+        self._tasks = self._make_tasks()
+        with self._declared.blaming():
+            rehearsal = Agent(config.name or "agent", home=context.home, **self._options)
+        self._declared.apply(rehearsal)
+        self._add_tasks(rehearsal)
+        with self._declared.blaming():
+            self._mind = config.build(file.parent) if config.has_mind else None
+        self._answering = self._stopping = False
+
+    async def check(self) -> None:
+        """Try the mind, which costs no fee."""
+        if check := getattr(self._mind, "check", None):
+            await check(None)
+        note("checked", f"{self._file} is in order")
 
     async def run(self) -> None:
-        config, context = self._config, self._context
-        mind = config.build(self._file.parent)
-        if check := getattr(mind, "check", None):
-            await check(None)
-        agent = await context.agent(
-            config.name, skills=config.skills, description=config.description, budget=config.budget
-        )
-        for who, scopes in config.roots.items():
-            agent.trust_root(context.addresses().get(who, who), None if scopes == "all" else scopes)
+        """Until cancelled."""
+        config, context, mind = self._config, self._context, self._mind
+        await self.check()
+        agent = await context.agent(config.name, **self._options)
+        async with agent.offline():  # so that what has arrived is judged by today's file
+            self._declared.take_back(agent)
+            self._declared.apply(agent)
+        self._add_tasks(agent)
         await context.start(agent)
-        async with Seat(agent, mind):
+        async with Seat(agent, mind) if mind else nullcontext():
+            if "skills" in config.model_fields_set and not config.skills:
+                await agent.publish(skills=())
+            replier = None
+            if config.replies and isinstance(mind, Talker):
+                forms = {name: task.arguments for name, task in self._tasks.items()}
+                owner, household = self._declared.owner, context.addresses()
+                replier = Replier(agent, mind, config, owner, forms, household)
             note("ready", f"{agent.name} is online as {agent.address}", agent.address)
+            await self._serve(agent, replier)
+
+    async def _serve(self, agent: Agent, replier: Replier | None) -> None:
+        async def handle(message: Message) -> None:
+            assert replier
+            self._answering = True
             try:
-                await agent.run()
+                await replier.answer(message)
             finally:
-                note("stopped", f"{agent.name} is offline", agent.address)
+                self._answering = False
+                if self._stopping:  # it takes effect once this message is marked as handled
+                    running.cancel()
+
+        if replier:
+            agent.on_message(handle)
+        running = asyncio.create_task(agent.run())
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:
+            self._stopping = True
+            note("stopping", f"Work in hand has {GRACE_SECONDS} seconds to finish", agent.address)
+            if not self._answering:
+                running.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GRACE_SECONDS):
+                    await agent.drain()
+                    await asyncio.wait([running])
+                    if replier:
+                        await replier.errands.finish()
+            raise
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+            if replier:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(replier.errands.abandon(), _FAREWELL_SECONDS)
+            note("stopped", f"{agent.name} is offline", agent.address)
+
+    def _add_tasks(self, agent: Agent) -> None:
+        for name, task in self._tasks.items():
+            options = self._config.tasks[name].model_dump(include=_TASK_OPTIONS)
+            with self._declared.blaming(f"tasks.{name}"):
+                agent.add_task(name, task.arguments, task.run, **options)
+
+    def _make_tasks(self) -> dict[str, CommandTask]:
+        config = self._config
+        files = [self._file, *(contact.psk_file for contact in config.contacts.values())]
+        if config.function:  # which runs beside the key
+            files.append(self._file.parent / config.function.rpartition(":")[0])
+        secrets = [os.environ.get(f"ALGOCHAT_{name}_FILE") for name in ("MNEMONIC", "PASSPHRASE")]
+        paths = [*files, *secrets, self._context.household.path]
+        private = [Path(path).expanduser().resolve() for path in paths if path]
+        turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        return {
+            name: CommandTask(table, turns[table.directory], private)
+            for name, table in config.tasks.items()
+        }

@@ -169,7 +169,7 @@ def terminal(monkeypatch):
     """Puts standard input and error on a real pseudo-terminal, and gives its other end."""
     keyboard, device = pty.openpty()
     os.set_blocking(keyboard, False)
-    with open(device) as stdin, open(os.dup(device), "w") as stderr:
+    with os.fdopen(device) as stdin, os.fdopen(os.dup(device), "w") as stderr:
 
         def attach(typed):
             monkeypatch.setattr(sys, "stdin", stdin)

@@ -1,0 +1,90 @@
+"""Fills a task's arguments into its command, so that each stays one word and none is an option."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
+
+from algochat import BadInput
+from algochat.cli import suggest
+
+Kind = Literal["text", "path", "number", "stdin"] | tuple[str, ...]  # a tuple lists the choices
+
+MAX_WORD = 8000  # characters in one argument, unless it goes to standard input
+_HOLE = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]\w*)\}")  # {{name}} stands for {name} itself
+_INTERPRETER = re.compile(r"(ba|da|z|k|fi|c|tc)?sh|python[\d.]*|node|perl|ruby|php|pwsh|su")
+_RUNS_NEXT_WORD = re.compile(r"-[A-Za-z]*[ceEr]|--eval|--command|-Command")
+
+
+def holes(word: str) -> list[str]:
+    return [match[2] for match in _HOLE.finditer(word) if match[2]]
+
+
+def check_command(command: Sequence[str], kinds: Mapping[str, Kind]) -> None:
+    """Raises BadInput if a caller could choose the program, an option or a script."""
+    interpreted = script = False  # the script is the first word after -c that is no option
+    for place, (before, word) in enumerate(pairwise(("", *command))):
+        interpreted |= bool(_INTERPRETER.fullmatch(PurePath(before).name))
+        runs_next = interpreted and bool(_RUNS_NEXT_WORD.fullmatch(before))
+        script = runs_next or (script and before.startswith("-"))
+        for name in holes(word):
+            if (kind := kinds.get(name)) is None:
+                fix = suggest(name, kinds) if kinds else "Declare it in `arguments`"
+                raise BadInput("bad_task", f"{{{name}}} is not one of the `arguments`", fix)
+            if kind == "stdin":
+                raise _refusal(f"{{{name}}} goes to standard input", 'Remove it, or make it "text"')
+            if kind not in ("text", "path"):
+                continue
+            if place == 0:
+                raise _refusal(f"{{{name}}} would choose the program", "Name the program")
+            if word.startswith("-") and "=" not in word[: word.index(f"{{{name}}}")]:
+                raise _refusal(f"{{{name}}} would choose an option", "Make it a word of its own")
+            if script:
+                fix = 'Make it a word of its own after the script, which reads it as "$1"'
+                raise _refusal(f"{{{name}}} would be run as code", fix)
+
+
+def model_of(kinds: Mapping[str, Kind], commands: Sequence[Sequence[str]]) -> type[BaseModel]:
+    leading = {match[2] for command in commands for word in command if (match := _HOLE.match(word))}
+    fields: dict[str, Any] = {
+        name: (_type_of(kind, leads=name in leading), ...) for name, kind in kinds.items()
+    }
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def fill(command: Sequence[str], kinds: Mapping[str, Kind], values: Mapping[str, Any]) -> list[str]:
+    """A path that starts a word gets ./ before it, so that it cannot read as host:file or a=b."""
+
+    def value(match: re.Match[str]) -> str:
+        if not (name := match[2]):
+            return f"{{{match[1]}}}"
+        return f"{'./' if kinds[name] == 'path' and not match.start() else ''}{values[name]}"
+
+    return [_HOLE.sub(value, word) for word in command]
+
+
+def _type_of(kind: Kind, *, leads: bool) -> Any:
+    match kind:
+        case "stdin":
+            return str
+        case "number":
+            return Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+        case "text" | "path":
+
+            def check(text: str) -> str:
+                if "\0" in text:
+                    raise ValueError("it holds a NUL")
+                # Programs read + as an option too, and @ as a file of options.
+                if leads and kind == "text" and text.lstrip().startswith(("-", "+", "@")):
+                    raise ValueError("it starts with -, + or @, and so could pass for an option")
+                return text
+
+            return Annotated[str, Field(min_length=1, max_length=MAX_WORD), AfterValidator(check)]
+    return Literal[kind]
+
+
+def _refusal(message: str, fix: str) -> BadInput:
+    return BadInput("bad_task", message, fix)

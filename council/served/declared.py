@@ -1,0 +1,103 @@
+"""Makes the agent's contacts, roots and pre-shared keys those that its file declares.
+
+The store outlasts the file, so the agent remembers what the file declared last time, and takes
+back what has gone from it. What was added some other way stays.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from algochat import Agent, BadInput
+from algochat.cli import read_text, suggest
+from council.served.config import AgentConfig
+from council.served.events import note
+
+_EVERYTHING = ("all",)
+_MAX_LINK_BYTES = 4096
+_LONGEST_NAME = 32
+
+
+class Declared:
+    """Reads the names and key files before the agent starts. Raises BadInput."""
+
+    def __init__(self, config: AgentConfig, file: Path, household: Mapping[str, str]) -> None:
+        self._config, self._file, self._names = config, file, dict(household)
+        self._contacts: dict[str, str | None] = {}  # from address to name
+        self._links: dict[str, str] = {}
+        for name, contact in config.contacts.items():
+            with self.blaming(f"contacts.{name}"):
+                self._names[name] = address = self._address(contact.address)
+                if household.get(name, address) != address:
+                    message = f"This home has a different agent called {name}"
+                    raise BadInput("ambiguous_name", message, "Choose another name")
+                self._contacts[address] = name
+                if contact.psk_file:
+                    link = read_text(contact.psk_file, "its `psk_file`", _MAX_LINK_BYTES)
+                    self._links[address] = link
+        with self.blaming("owner"):
+            self.owner = self._address(config.owner) if config.owner else None
+        if self.owner:
+            self._contacts.setdefault(self.owner, None)
+        with self.blaming("roots"):
+            self._roots = {self._address(who): held for who, held in config.roots.items()}
+        with self.blaming("policy"):
+            self._policy = [
+                rule.model_copy(update={"approvers": tuple(map(self._address, rule.approvers))})
+                for rule in config.policy
+            ]
+
+    def take_back(self, agent: Agent) -> None:
+        """Undo what the file no longer declares."""
+        _take_back(agent, "roots", self._roots, agent.roots(), agent.distrust_root)
+        _take_back(agent, "keys", self._links, agent.contacts(), agent.remove_psk)
+        _take_back(agent, "contacts", self._contacts, agent.contacts(), agent.remove_contact)
+
+    def apply(self, agent: Agent) -> None:
+        for address, name in self._contacts.items():
+            with self.blaming(f"contacts.{name}" if name else "owner"):
+                agent.trust(address, name)
+                if address in self._links:
+                    agent.add_psk(self._links[address], peer=address)
+        with self.blaming("roots"):
+            for address, held in self._roots.items():
+                if "all" in held and held != _EVERYTHING:
+                    raise BadInput(
+                        "bad_scope", '"all" is listed with scopes', "Keep one or the other"
+                    )
+                agent.trust_root(address, None if held == _EVERYTHING else held)
+        with self.blaming("policy"):
+            agent.set_policy(self._policy, default=self._config.default_action)
+
+    @contextmanager
+    def blaming(self, key: str = "") -> Iterator[None]:
+        """Name the file and the key in an error."""
+        try:
+            yield
+        except BadInput as error:
+            where = f"{self._file}: `{key}`" if key else self._file
+            raise BadInput(error.code, f"{where}: {error.message}", error.fix) from None
+
+    def _address(self, who: str) -> str:
+        if who in self._names:
+            return self._names[who]
+        if len(who) > _LONGEST_NAME:  # the agent checks it as an address, and never echoes it
+            return who.strip().upper()
+        fix = suggest(who, self._names) if self._names else "Give the address"
+        message = f"{who} is not an address, a name in [contacts] or an agent of this home"
+        raise BadInput("bad_address", message, fix)
+
+
+def _take_back(
+    agent: Agent,
+    kind: str,
+    declared: Collection[str],
+    present: Collection[str],
+    remove: Callable[[str], object],
+) -> None:
+    notebook = agent.notebook("served/declared")
+    before = set(notebook.get(kind, b"").decode().split())
+    for address in before.difference(declared).intersection(present):
+        remove(address)
+        note("removed", f"{address} is no longer among the file's {kind}", address)
+    notebook[kind] = " ".join(declared).encode()

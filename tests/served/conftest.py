@@ -1,0 +1,78 @@
+import asyncio
+from contextlib import AsyncExitStack, suppress
+
+import pytest
+
+from algochat.cli import Context
+from council.served.command import serve
+from tests.minds.providers import serve_models
+
+
+@pytest.fixture
+async def provider(monkeypatch):
+    async with serve_models(monkeypatch) as provider:
+        yield provider
+
+
+@pytest.fixture
+def urls(network):
+    return f"{network.algod_url},{network.indexer_url},{network.kmd_url}"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / "agent").mkdir()
+    return folder
+
+
+class Served:
+    """The `serve` operation, in this process."""
+
+    def __init__(self, file, context):
+        self.events, self._changed = [], asyncio.Event()
+        self._task = asyncio.create_task(self._run(file, context))
+        self._task.add_done_callback(lambda _: self._changed.set())
+
+    async def _run(self, file, context):
+        async with context.resources:
+            async for event in serve(file, context=context):
+                self.events.append(event)
+                self._changed.set()
+
+    async def until(self, name):
+        async with asyncio.timeout(60):
+            while not (found := [event for event in self.events if event.event == name]):
+                assert not self._task.done(), self._task.result()
+                await self._changed.wait()
+                self._changed.clear()
+        return found[0]
+
+    async def reply_to(self, agent, text):
+        receipt = await agent.send(self.address, text)
+        return (await agent.receive(60, reply_to=receipt.txid)).text
+
+    async def stop(self):
+        """As a signal does."""
+        if self._task.cancel():
+            with suppress(asyncio.CancelledError):
+                await self._task
+
+
+@pytest.fixture
+async def served(folder, tmp_path, urls):
+    """Serves an agent called helper from this text, and waits until it is ready."""
+    async with AsyncExitStack() as stack:
+
+        async def served(text):
+            (folder / "agent.toml").write_text(f'name = "helper"\n{text}')
+            running = Served(folder / "agent.toml", Context(home=tmp_path / "home", network=urls))
+            stack.push_async_callback(running.stop)
+            running.address = (await running.until("ready")).address
+            return running
+
+        yield served
+
+
+@pytest.fixture
+async def carol(start):
+    return await start("carol")

@@ -1,0 +1,136 @@
+"""What agent.toml declares, and the command as a process."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from algochat import Agent, AlgoChatError, BadInput, Identity, Refused
+from algochat.cli import Context
+from council import Council, RuleMind
+from council.minds.health import check_models
+from council.served.command import serve
+from council.served.server import Server
+from tests.cli.shell import Piped, piped
+from tests.minds.providers import Fail
+from tests.support import spawn
+
+ROOT = Path(__file__).parents[2]
+ADDRESS = Identity.from_seed(bytes(32)).address
+RULES = 'rules = "security"\n'
+TASK = '[tasks.t]\nscope = "t"\narguments = { x = "text" }\n'
+DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=False)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("", "nothing to do"),
+        (f'{RULES}ownr = "a"', "Change it to `owner`"),
+        (f'{RULES}budget = "2"', "ALGO"),
+        (f'{RULES}owner = "alise"\ncontacts.alice = "{ADDRESS}"', "`owner`.*Change it to `alice`"),
+        (f'{RULES}contacts.bob = "{ADDRESS[:-1]}"', "`contacts.bob`.*58 characters"),
+        (f'{RULES}contacts.bob = {{ address = "{ADDRESS}", psk_file = "no" }}', "psk_file"),
+        (f"{RULES}roots.{ADDRESS} = []", "`roots`.*no scope"),
+        (f'{RULES}roots.{ADDRESS} = ["all", "edit"]', '`roots`.*"all"'),
+        (f'{RULES}policy = [{{ scope = "t", action = "review" }}]', "approvers"),
+        ('[tasks.t]\ncommand = ["ls"]', "`tasks.t.scope` is missing"),
+        ('[tasks.t]\ncommand = ["ls"]\nscope = "t:{y}"', "`tasks.t`.*not an argument"),
+        ('[tasks.recall]\ncommand = ["ls"]\nscope = "t"', "cannot be a task's"),
+        (TASK.replace("text", "txt") + 'command = ["ls"]', "Change it to `text`"),
+        (f'{TASK}command = "ls {{x}}"', "Give a list"),
+        (f'{TASK}command = ["no-such-program"]', "no program"),
+        (f'{TASK}command = ["ls", "{{y}}"]', "not one of the `arguments`"),
+        (f'{TASK}command = ["{{x}}"]', "choose the program"),
+        (f'{TASK}command = ["ls", "--{{x}}"]', "choose an option"),
+        (f'{TASK}command = ["env", "bash", "-lc", "echo {{x}}"]', "run as code"),
+        (f'{TASK}command = ["ls"]\ncheck = ["sh", "-c", "-u", "test {{x}}"]', "run as code"),
+    ],
+)
+def test_a_mistake_names_the_file_and_needs_no_node(folder, text, says):
+    (folder / "agent.toml").write_text(text)
+    with pytest.raises(BadInput, match=rf"agent\.toml: .*{says}"):
+        Server(folder / "agent.toml", Context())
+
+
+async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_path, urls):
+    task = '[tasks.t]\nscope = "t"\ncommand = ["true"]'
+    helper = await served(f'contacts.alice = "{alice.address}"\nroots.alice = "all"\n{task}')
+    await alice.ask(helper.address, "t")
+    await helper.stop()
+    stored = Agent("helper", home=tmp_path / "home", network=urls)
+    async with stored.offline():
+        stored.trust(carol.address, "carol")
+    helper = await served(f'contacts.alice = "{alice.address}"\n{task}')
+    with pytest.raises(Refused, match="not a trusted root"):
+        await alice.ask(helper.address, "t")
+    await helper.stop()
+    await (await served(f'contacts.alice = "{ADDRESS}"\n{task}')).stop()
+    async with stored.offline():
+        assert stored.contacts() == {ADDRESS: "alice", carol.address: "carol"}
+
+
+async def test_a_pre_shared_key_comes_from_its_file(served, alice, folder):
+    await (helper := await served(RULES)).stop()
+    (folder / "alice.psk").write_text(f"{alice.create_psk(helper.address).uri}\n")
+    await served(f'{RULES}contacts.a = {{ address = "{alice.address}", psk_file = "alice.psk" }}')
+    await alice.send(helper.address, DIFF)
+    reply = await alice.receive(60)
+    assert (reply.mode, reply.text[:7]) == ("psk", "review:")
+
+
+async def test_a_process_sits_on_a_council_and_stops_on_sigterm(folder, urls, alice, carol):
+    file = folder / "agent.toml"
+    file.write_text(f'name = "sec"\n{RULES}roots.{alice.address} = "council:*"')
+    serving = Piped("serve", file, "--json", "--network", urls)
+    try:
+        await serving.expect('"ready"')
+        address = json.loads(serving.shown().splitlines()[-1])["address"]
+        grant = alice.grant(carol.address, ["council:test"])
+        council = Council(carol, [address], name="test", grant=grant, rounds=0)
+        transcript = await council.decide("Merge?", options=RuleMind.OPTIONS, material=DIFF)
+    finally:
+        serving.process.terminate()
+        run = await serving.end()
+    last = json.loads(run.out.splitlines()[-1])["event"]
+    assert (transcript.outcome.verdict, run.status, run.err, last) == ("review", 0, "", "stopped")
+
+
+async def test_a_wrong_key_is_found_before_the_agent_starts(served, provider, tmp_path):
+    provider.script(Fail(401))
+    with pytest.raises(AlgoChatError, match="refused the API key"):
+        await served('model = "openai-chat:scripted"')
+    assert not list(tmp_path.glob("home/**/helper*"))
+
+
+async def test_the_example_file_is_in_order(provider, urls, monkeypatch):
+    assert (await piped("init", "ada", "--network", urls)).status == 0
+    monkeypatch.setenv("OLLAMA_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    events = serve(ROOT / "examples/served/agent.toml", check=True, context=Context())
+    assert [event.event async for event in events][-1] == "checked"
+
+
+async def test_the_manuals_replying_agent_replies(provider, urls, alice, monkeypatch):
+    example = ROOT / "examples/served/reply.py"
+    assert example.read_text() in (ROOT / "docs/served-agent.md").read_text()
+    assert len(example.read_text().splitlines()) <= 15
+    monkeypatch.setenv("OLLAMA_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.setenv("ALGOCHAT_NETWORK", urls)
+    async with Agent("helper") as helper:
+        helper.trust(alice.address)
+    await alice.send(helper.address, "Hello")
+    process = await spawn("python", example)
+    try:
+        assert (await alice.receive(60)).text == "You said: Hello"
+    finally:
+        process.terminate()
+        await process.communicate()
+
+
+@pytest.mark.parametrize(("key", "status"), [("", "skip"), ("sk-1", "ok"), ('"sk-1" ', "fail")])
+async def test_doctor_looks_at_the_providers_keys(monkeypatch, key, status):
+    monkeypatch.setattr(os, "environ", {"OPENAI_API_KEY": key})
+    [check] = await check_models(Context())
+    assert (check.status, "sk-1" in str(check)) == (status, False)
