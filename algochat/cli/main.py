@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
-from itertools import takewhile
 
 from algochat import terminal
 from algochat.cli import parser
@@ -16,13 +15,13 @@ __all__ = ["main", "operations"]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    common, own = parser.split(sys.argv[1:] if arguments is None else arguments)
     # Until the options have parsed, this is the best guess at how to report that they did not.
-    wants_json = "--json" in takewhile("--".__ne__, tokens) or terminal.is_on("ALGOCHAT_JSON")
+    wants_json = "--json" in common or terminal.is_on("ALGOCHAT_JSON")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command, context = parser.parse(parser.build(declarations()), tokens)
+        command, context = parser.parse(parser.build(declarations()), common, own)
         if context is None:
             command()
             return Exit.OK

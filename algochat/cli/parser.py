@@ -1,8 +1,10 @@
 """Builds the command line from the declarations, and explains bad usage without echoing it."""
 
 import inspect
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice, takewhile
 from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
@@ -13,6 +15,9 @@ from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
 
 _LONGEST_ECHO = 32  # characters: anything longer may be a secret
+_OPTION = re.compile(r"--?[A-Za-z][\w-]*(?==|\Z)")
+_COMMON_FLAGS = ("--json", "--non-interactive")
+_COMMON_VALUES = ("--home", "--network", "--as")
 _DEFAULTS = Context()
 _FLATTENED = Parameter(name="*", group="Common options", negative=(), show_default=False)
 
@@ -42,17 +47,44 @@ def build(declared: Iterable[Declaration]) -> App:
     return app
 
 
-def parse(app: App, tokens: list[str]) -> tuple[partial[Any], Context | None]:
+def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The common options, wherever they stand before `--`, and the command's own words."""
+    common, own, rest = [], [], iter(tokens)
+    for token in rest:
+        option, equals, _ = token.partition("=")
+        if token == "--":
+            own += [token, *rest]
+        elif option in _COMMON_VALUES and not equals:
+            common += [token, *islice(rest, 1)]
+        elif option in _COMMON_VALUES + _COMMON_FLAGS:
+            common.append(token)
+        else:
+            own.append(token)
+    return common, own
+
+
+def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Context | None]:
     """What to call, and the context to give it. Help has none."""
-    command, bound = _parse(app.meta, tokens)
+    command, bound = _parse(app.meta, common)
     context = bound.kwargs.get("context", _DEFAULTS)
     if command is _launch:
-        command, bound = _parse(app, list(bound.args))
-        if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
-            return partial(command, *bound.args, **bound.kwargs), context
-        if context.json:
-            raise BadInput("usage", "A command is missing", "List them with `algochat introspect`")
-    return partial(command, *bound.args, **bound.kwargs), None
+        command, bound = _parse(app, own)
+    call = partial(command, *bound.args, **bound.kwargs)
+    if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
+        _refuse_options_as_text(bound, own)
+        return call, context
+    if context.json and not {"--help", "-h", "--version"} & set(own):
+        raise BadInput("usage", "A command is missing", "List them with `algochat introspect`")
+    return call, None
+
+
+def _refuse_options_as_text(bound: inspect.BoundArguments, tokens: list[str]) -> None:
+    """Text may start with a hyphen, but a misspelt option must not be sent or stored as text."""
+    taken = {str(value) for value in bound.args}
+    for token in takewhile("--".__ne__, tokens):
+        if token in taken and (option := _OPTION.match(token)):
+            fix = "Add --help to see the options, or put -- before text that looks like one"
+            raise BadInput("usage", f"Unknown option: {option[0][:_LONGEST_ECHO]}", fix)
 
 
 def _style(operation: Operation | None = None) -> Parameter:

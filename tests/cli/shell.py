@@ -77,6 +77,9 @@ class _Command:
         assert text in self.shown()[self._seen :]
         self._seen = self.shown().index(text, self._seen) + len(text)
 
+    def signal(self, number):
+        os.kill(self.process.pid, number)
+
     def _has_ended(self):
         return self.process.exitcode is not None
 
