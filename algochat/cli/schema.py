@@ -17,10 +17,16 @@ from algochat.cli.output import SCHEMA_VERSION
 class Signature:
     """With `only`, the operation as if it had just those parameters. The rest keep defaults."""
 
-    def __init__(self, operation: Operation, only: Collection[str] | None = None) -> None:
+    def __init__(
+        self,
+        operation: Operation,
+        only: Collection[str] | None = None,
+        required: Collection[str] = (),
+    ) -> None:
         self.operation = operation
         self.is_stream = inspect.isasyncgenfunction(operation.run)
         self.description = (inspect.getdoc(operation.run) or "").partition("\n\nArgs:")[0]
+        self._required = required
         self._signature = inspect.signature(operation.run)
         found = App(default_command=operation.run).assemble_argument_collection(
             parse_docstring=True
@@ -71,5 +77,8 @@ class Signature:
         kind, default = parameter.annotation, parameter.default
         if parameter.kind is parameter.VAR_POSITIONAL:
             kind, default = tuple[kind, ...], ()  # type: ignore[valid-type]
+        text = argument.parameter.help or ""
+        if name in self._required:  # and so its help need not say what happens without it
+            default, text = parameter.empty, text.partition(" Without it")[0]
         default = ... if default is parameter.empty else default
-        return kind, Field(default, alias=name, description=argument.parameter.help)
+        return kind, Field(default, alias=name, description=text)

@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from algochat.agent.agent import Agent
-from algochat.agent.tasks.task import Call
+from algochat.agent.tasks.call import PulledCall
 from algochat.cli.context import MAX_TEXT_BYTES, Context
 from algochat.cli.home import Home
+from algochat.cli.mcp.config import Config
 from algochat.errors import BadInput
 
 
 class Host:
     """The server's agent. A node that is down fails the calls, and not the server."""
 
-    def __init__(self, context: Context, agent: Agent) -> None:
+    def __init__(self, context: Context, agent: Agent, config: Config) -> None:
         self.context = context
         self.agent = agent
-        self.calls: dict[str, Call] = {}  # tasks that the model has taken and not finished
+        self.config = config
+        self.calls: dict[str, PulledCall] = {}  # tasks that the model has taken and not finished
         self._starting = asyncio.Lock()
         self._started = False
 

@@ -40,7 +40,6 @@ class Service:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
         self._background: set[asyncio.Future[None]] = set()
-        self.calls = 0
 
     async def run(self) -> None:
         """Serve until the host closes standard input."""
@@ -73,7 +72,6 @@ class Service:
     async def _call(
         self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        self.calls += 1
         if (tool := self._tools.get(params.name)) is None:
             error = BadInput("usage", "There is no such tool", suggest(params.name, self._tools))
             return _result(fields_of_error(error), failed=True)

@@ -24,9 +24,10 @@ class Tool:
     operation: Operation
     parameters: Sequence[str] = ()  # all that the model may give. The rest keep their defaults.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # or have these values
+    required: Sequence[str] = ()  # what the command line would read from standard input
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
-    withhold: Callable[[Fields, Hosted], Fields] = lambda fields, _: fields
+    withhold: Callable[[Fields], Fields] = lambda fields: fields
 
     @property
     def name(self) -> str:
@@ -51,7 +52,7 @@ class Tool:
             fix = "Correct it, and call again" if known else suggest(name, self.parameters)
             raise BadInput("usage", f"`{name}`: {problem['msg']}", fix) from None
         result = await self._signature.call(values, self.fixed, context)
-        return self.mark(self.withhold(fields_of(result), context))
+        return self.mark(self.withhold(fields_of(result)))
 
     def mark(self, fields: Fields) -> Fields:
         """As a JSON value, the text cannot close the mark that is round it."""
@@ -74,4 +75,4 @@ class Tool:
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature(self.operation, self.parameters)
+        return Signature(self.operation, self.parameters, self.required)

@@ -1,0 +1,57 @@
+"""All that a model may do: each operation by name, and each of its parameters by name.
+
+A model may be acting on injected text. So nothing here reveals a key, pays anything but fees,
+changes trust or a budget, approves, touches a path of the model's choosing, or issues a root grant.
+A new command or option reaches no model until it is added here.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from algochat.cli import catalog
+from algochat.cli.mcp import tasks
+from algochat.cli.mcp.config import Config
+from algochat.cli.mcp.tool import Fields, Tool
+
+_OUR_OWN_WORD = ("address", "is_contact", "contact_name")
+
+
+def tools(config: Config) -> Iterator[Tool]:
+    declared = {op.command: op for op in (*catalog.operations(), *tasks.OPERATIONS)}
+
+    def allow(command: str, parameters: str = "", **traits: Any) -> Tool:
+        return Tool(declared[command], parameters.split(), **traits)
+
+    yield allow("whoami", read_only=True, foreign=False)
+    yield allow("contact list", read_only=True, foreign=False)
+    yield allow("find", "words skill name limit", read_only=True, withhold=_without_strangers_words)
+
+    yield allow("send", "to text reply_to", required=["text"], foreign=False)
+    yield allow("inbox")
+    yield allow("wait", "sender reply_to timeout")
+    yield allow("history", "peer limit", read_only=True)
+
+    yield allow("room create", "members", foreign=False)
+    yield allow("room list", read_only=True, foreign=False)
+    yield allow("room post", "room text", required=["text"], foreign=False)
+    yield allow("room history", "room", read_only=True)
+
+    yield allow("memory set", "key text term room", required=["text"], foreign=False)
+    yield allow("memory get", "key room", read_only=True)
+    yield allow("memory list", "prefix limit after room", read_only=True)
+    yield allow("memory search", "words limit room", read_only=True)
+    yield allow("memory forget", "key room")
+
+    if config.tasks:
+        yield allow("task next", "timeout")
+        yield allow("task unfinished", read_only=True)
+        yield allow("task require", "task_id scopes", foreign=False)
+        yield allow("task finish", "task_id result error", foreign=False)
+
+
+def _without_strangers_words(fields: Fields) -> Fields:
+    """Anyone can put anything on a card. That it matched the search is all that a model learns."""
+    for card in fields["agents"]:
+        if not card["is_contact"]:
+            card |= {key: type(value)() for key, value in card.items() if key not in _OUR_OWN_WORD}
+    return fields

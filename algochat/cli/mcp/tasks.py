@@ -1,0 +1,129 @@
+"""The operations by which a model does delegated work. They need an agent that outlives a call."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from cyclopts import Parameter
+
+from algochat.agent.tasks.call import PulledCall
+from algochat.cli.context import Context
+from algochat.cli.mcp.host import Hosted
+from algochat.cli.operation import Operation
+from algochat.errors import BadInput, Refused
+
+Served = Annotated[Hosted, Parameter(parse=False)]
+
+
+class _ForModels:
+    def show(self, context: Context) -> None:
+        """No command line prints these."""
+
+
+@dataclass(frozen=True)
+class Work(_ForModels):
+    task_id: str
+    task: str
+    arguments: dict[str, Any]
+    scopes: tuple[str, ...]  # what has been allowed
+    caller: str
+    caller_name: str | None
+
+    @classmethod
+    def of(cls, call: PulledCall, context: Hosted) -> Self:
+        name = context.names(context.host.agent).get(call.caller)
+        return cls(call.id, call.task, dict(call.arguments), call.scopes, call.caller, name)
+
+
+@dataclass(frozen=True)
+class Unfinished(_ForModels):
+    tasks: list[Work]
+
+
+@dataclass(frozen=True)
+class Allowed(_ForModels):
+    scopes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Finished(_ForModels):
+    task_id: str
+
+
+async def next_task(*, timeout: float = 30, context: Served) -> Work:
+    """Take the next task that has passed its grant and this agent's policy.
+
+    Do only what its scopes allow, and end it with task_finish.
+
+    Args:
+        timeout: Seconds to wait for one.
+    """
+    agent, deadline = await context.start(), time.monotonic() + timeout
+    call = await agent.next_task(timeout)
+    while refusal := _escape(call, context):
+        await call.fail(refusal)
+        call = await agent.next_task(max(deadline - time.monotonic(), 0))
+    context.host.calls[call.id] = call
+    return Work.of(call, context)
+
+
+async def unfinished(*, context: Served) -> Unfinished:
+    """List the tasks that you have taken and not finished."""
+    return Unfinished([Work.of(call, context) for call in context.host.calls.values()])
+
+
+async def require(task_id: str, scopes: list[str], *, context: Served) -> Allowed:
+    """Check, just before you act, that a task's caller is allowed these scopes now.
+
+    If this is refused, do not act: finish the task with an error.
+
+    Args:
+        task_id: From task_next.
+        scopes: Such as ["push:main"].
+    """
+    await _taken(task_id, context).require(*scopes)
+    return Allowed(tuple(scopes))
+
+
+async def finish(
+    task_id: str, *, result: Any = None, error: str | None = None, context: Served
+) -> Finished:
+    """End a task, and send its caller the result or the reason that it was not done.
+
+    Args:
+        task_id: From task_next.
+        result: Any JSON.
+        error: Why it was not done, instead of a result.
+    """
+    if error is not None and result is not None:
+        raise BadInput("usage", "A task ends with a result or an error", "Give one of them")
+    call = _taken(task_id, context)
+    del context.host.calls[task_id]
+    await (call.finish(result) if error is None else call.fail(error))
+    return Finished(task_id)
+
+
+def _taken(task_id: str, context: Hosted) -> PulledCall:
+    if task_id not in context.host.calls:
+        raise BadInput("no_task", "No open task has that id", "Call task_unfinished to list them")
+    return context.host.calls[task_id]
+
+
+def _escape(call: PulledCall, context: Hosted) -> Refused | None:
+    """A scope is only words: a link could take a path that it allows to a file that it does not."""
+    task = context.host.config.tasks[call.task]
+    try:
+        for name, value in call.arguments:
+            if task.arguments[name] == "path":
+                call.path(task.directory, value)
+    except Refused as refusal:
+        return refusal
+    return None
+
+
+OPERATIONS = (
+    Operation("task next", next_task),
+    Operation("task unfinished", unfinished),
+    Operation("task require", require),
+    Operation("task finish", finish),
+)
