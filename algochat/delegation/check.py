@@ -96,10 +96,9 @@ def check_use(
         message = f"The grant is held by {grant.holder}, not by the caller"
         fix = "Ask its holder to narrow it to you"
         raise Refused("not_holder", message, fix, link=len(grant.links))
-    for number, (link, id_) in enumerate(zip(grant.links, grant.ids, strict=True), 1):
-        for issuer in grant.issuers[:number]:
-            if (id_, issuer) in revoked:
-                raise Refused("revoked", f"Link {number} was revoked", _REISSUE, link=number)
+    if number := revoked_link(grant, revoked):
+        raise Refused("revoked", f"Link {number} was revoked", _REISSUE, link=number)
+    for number, link in enumerate(grant.links, 1):
         if now >= link.expires:
             message = f"Link {number} expired at {timestamp(link.expires)}"
             raise Refused("expired", message, _REISSUE, link=number)
@@ -108,6 +107,15 @@ def check_use(
             raise Refused("wrong_audience", message, _REISSUE, link=number)
     for number, link in enumerate(grant.links, 1):
         check_scopes(link.scopes, needed, link=number)
+
+
+def revoked_link(grant: Grant, revoked: Container[tuple[bytes, str]]) -> int | None:
+    """The first link that its issuer, or anyone above, has revoked."""
+    for number, id_ in enumerate(grant.ids, 1):
+        for issuer in grant.issuers[:number]:
+            if (id_, issuer) in revoked:
+                return number
+    return None
 
 
 def check_scopes(held: Sequence[str], needed: Sequence[str], *, link: int | None = None) -> None:

@@ -5,6 +5,7 @@ issuer and the parent, so a link cannot be moved. Decoding checks shape only: a 
 evidence of anything until `delegation.check` has passed it.
 """
 
+import re
 import struct
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ from algochat.delegation.signed import (
     timestamp,
     unarmor,
 )
+from algochat.delegation.step import Step as Step
 from algochat.errors import BadData
 
 MAX_LINKS = 16
@@ -49,23 +51,6 @@ class Link(NamedTuple):
     amount: int | None = None  # microalgos
     approvers: tuple[str, ...] = ()
     quorum: int | None = None
-
-
-@dataclass(frozen=True)
-class Step:
-    """One link of a grant, as data to show. A limit of None leaves those above it in force."""
-
-    id: str
-    issuer: str
-    holder: str
-    scopes: tuple[str, ...]
-    expires: datetime
-    hops: int
-    audience: str | None
-    uses: int | None
-    amount_microalgos: int | None
-    approvers: tuple[str, ...]
-    quorum: int | None
 
 
 @dataclass(frozen=True)
@@ -163,6 +148,11 @@ class Grant:
         """Read what `str()` gave, even if it has been wrapped over lines."""
         data = unarmor(TEXT_PREFIX, text)
         return cls.decode(data[32:], data[:32])
+
+
+def is_id(text: str) -> bool:
+    """Whether it is an id in hex, or enough of the start of one."""
+    return bool(re.fullmatch("[0-9a-fA-F]{8,64}", text.strip()))
 
 
 def _step(id_: bytes, issuer: str, link: Link) -> Step:

@@ -57,6 +57,7 @@ class Job:
                 self._read_grant()
             finally:
                 self._sponsor = self._desk.sponsors.find(request.caller, request.grant)
+            request.verified = bool(starts and task and task.scopes)
             if starts and task and task.offer:
                 self._hired, self._paid = True, 0 < cost(task.offer) <= self._row["amount"]
             if self._row["answer"]:

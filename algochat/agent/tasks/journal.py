@@ -20,13 +20,14 @@ class Journal:
 
     def record(self, request: Request, outcome: Outcome, **details: Any) -> None:
         """Call this in the transaction that makes the decision take effect."""
+        judged = request.verified or outcome == "refused"  # an open task starts with no check
         usual = {
             "request": request.id,
             "caller": request.caller,
             "task": printable(request.task).encode("ascii", "backslashreplace").decode(),
             "arguments_sha256": hashlib.sha256(request.arguments).hexdigest(),
             "scopes": request.scopes,
-            "grant": str(request.grant) if request.grant else None,
+            "grant": str(request.grant) if request.grant and judged else None,
         }
         receipt = self._next(outcome, usual | details)
         row = (receipt.number, receipt.id, self._db.seal(receipt.encode()))

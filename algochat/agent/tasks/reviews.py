@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from algochat.agent.session import log
 from algochat.agent.tasks.request import Request
-from algochat.delegation.approval import Approval, Quorum, Review
+from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
+from algochat.delegation.grant import is_id
 from algochat.errors import AlgoChatError, BadData, BadInput, NodeUnavailable, Timeout
 from algochat.wire.request import Notice, Waiting
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 MAX_KEPT = 1000  # from each contact or root
 MAX_KEPT_OF_STRANGERS = 100  # in all, since a person seldom has each worker as a contact
-SHORTEST_ID = 8
 _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
 
 
@@ -63,12 +63,12 @@ class Reviews:
 
     def find(self, which: Review | str) -> Review:
         """A review itself, its text form, or the start of its id. Raises BadInput or BadData."""
-        if isinstance(which, str) and ":" in which:
+        if isinstance(which, str) and TEXT_PREFIX in which:
             which = Review.from_text(which)
         if isinstance(which, str):
             start = which.strip().lower()
             found = [review for review in self.waiting() if review.id.startswith(start)]
-            if len(found) != 1 or len(start) < SHORTEST_ID:
+            if len(found) != 1 or not is_id(start):
                 message = "No one review that is still waiting has that id"
                 raise BadInput("no_review", message, "Copy one from `algochat approve`")
             [which] = found
@@ -161,7 +161,7 @@ class Reviews:
                 await self._desk.notices.send(approver, Notice(review=review.encode()), payer)
             except AlgoChatError as error:
                 line = "%s was not sent review %s: %s. `algochat approve` here lists it."
-                log.warning(line, approver, review.id[:SHORTEST_ID], error.message)
+                log.warning(line, approver, review.id, error.message)
                 return False
             return True
 

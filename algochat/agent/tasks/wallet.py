@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from algochat.delegation.check import check_chain, check_use, decode
-from algochat.delegation.grant import Grant
+from algochat.delegation.grant import Grant, is_id
 from algochat.delegation.issue import Limits, draft_grant, read_grant
 from algochat.delegation.scope import parse_scopes
 from algochat.errors import BadData, BadInput, Refused
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 MAX_KEPT = 1000  # from each contact or root
 MAX_KEPT_OF_STRANGERS = 100  # in all; they are not used until their sender is a contact
-SHORTEST_ID = 8
 _KNOWN = "(source = ?1 OR source IN (SELECT address FROM contacts UNION SELECT address FROM roots))"
 
 
@@ -123,10 +122,9 @@ class Wallet:
 
     def find(self, which: Grant | str) -> Grant:
         """A grant itself, its text form, or the start of a stored one's id."""
-        start = which.strip().lower() if isinstance(which, str) else ""
-        if not is_id(start):
+        if not (isinstance(which, str) and is_id(which)):
             return read_grant(which, self._session.genesis_hash)
-        found = self._select("id >= ?2 AND id < ?2 || 'g'", start)
+        found = self._select("id >= ?2 AND id < ?2 || 'g'", which.strip().lower())
         if len(found) != 1:
             message = "No one grant that is stored here has that id"
             raise BadInput(
@@ -139,7 +137,3 @@ class Wallet:
         query = f"SELECT data FROM grants WHERE {condition} AND {_KNOWN} ORDER BY rowid DESC"
         rows = self._db.rows(query, self._session.address, value)
         return [decode(self._db.unseal(data), self._session.genesis_hash) for (data,) in rows]
-
-
-def is_id(text: str) -> bool:
-    return SHORTEST_ID <= len(text) <= 64 and not text.strip("0123456789abcdef")

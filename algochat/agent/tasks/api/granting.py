@@ -5,6 +5,7 @@ from typing import Unpack
 
 from algochat.agent.front import Front
 from algochat.agent.mail.message import Receipt
+from algochat.delegation.check import revoked_link
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
 from algochat.delegation.revocation import Revocation
@@ -76,9 +77,17 @@ class Granting(Front):
         """Those that this agent issued and sent, and that are not known to have ended."""
         return self._parts.desk.wallet.sent()
 
-    def find_grant(self, id: str) -> Grant:  # noqa: A002
-        """The stored grant whose id starts so. Raises BadInput."""
+    async def find_grant(self, id: str) -> Grant:  # noqa: A002
+        """Catch up, and find the stored grant whose id starts so. Raises BadInput."""
+        await self._parts.catch_up()
         return self._parts.desk.wallet.find(id)
+
+    async def is_revoked(self, grant: Grant | str) -> bool:
+        """Whether the chain, as it is now, ends this grant or one that it was made from."""
+        desk = self._parts.desk
+        grant = desk.wallet.find(grant)
+        await desk.authority.read_revocations(grant)
+        return revoked_link(grant, desk.authority.revocations(grant)) is not None
 
     async def revoke(self, grant: Grant | str | Revocation) -> Receipt:
         """End a grant and all that were made from it, or post a revocation signed elsewhere.

@@ -1,0 +1,127 @@
+"""Gets a draft signed: by a key of this home, or elsewhere, in two runs of one command."""
+
+import sys
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from algochat.cli.context import Context
+from algochat.errors import BadInput, NodeUnavailable
+from algochat.text import printable
+
+if TYPE_CHECKING:
+    from algochat.agent.agent import Agent
+    from algochat.delegation.grant import Grant
+    from algochat.delegation.signed import Draft
+
+T = TypeVar("T")
+
+NETWORKS = {  # their genesis hashes
+    "mainnet": "wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8=",
+    "testnet": "SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI=",
+}
+
+
+@dataclass(frozen=True)
+class Unsigned:
+    """What a key that is kept elsewhere has to sign."""
+
+    signer: str
+    text: str
+    draft: str | None = None  # of a grant, to give back with the signature
+
+    def show(self, context: Context) -> None:
+        for line in self.text.split("\n"):
+            context.say(line)
+        again = f"algochat grant issue --draft {self.draft}" if self.draft else "this command again"
+        aside([f"Have {self.signer} sign that, with no final newline."])
+        aside([f"Then run, with --signature in place of --unsigned: {again}"])
+
+
+class Signing:
+    """What a command needs in order to sign. It starts the agent only when it cannot do without."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._agent: Agent | None = None
+
+    async def agent(self, *, publish: bool = False) -> "Agent":
+        self._agent = self._agent or await self._context.start(publish=publish)
+        return self._agent
+
+    async def address(self, who: str | None) -> str:
+        """The one in use, an address or an agent of this home. A contact's name needs a node."""
+        from algochat.address import parse_address
+        from algochat.store.keystore import is_name
+
+        context = self._context
+        if who is None:
+            return context.whoami()[1]
+        if self._agent:
+            who = context.resolve(self._agent, who)
+        if not is_name(who := context.addresses().get(who, who)):
+            return parse_address(who)
+        contacts = (await self.agent()).contacts()
+        if address := next((address for address, name in contacts.items() if name == who), None):
+            return address
+        message = f"{who} is not an address, a contact or an agent of this home"
+        raise BadInput("bad_address", message, "Give the whole address")
+
+    async def grant(self, text: str) -> "Grant":
+        """A grant's text form, or the id of a stored one."""
+        from algochat.delegation.grant import Grant, is_id
+
+        if is_id(text):
+            return await (await self.agent()).find_grant(text)
+        return Grant.from_text(text)
+
+    async def genesis_hash(self) -> bytes:
+        """A public network's is known. Another's comes from its node, or else from this home."""
+        from algochat.chain.connection import connect
+
+        context = self._context
+        if known := NETWORKS.get((context.network or "").strip().lower()):
+            return b64decode(known)
+        if self._agent:
+            return self._agent.genesis_hash
+        try:
+            async with connect(await context.find_network()) as chain:
+                return chain.genesis.hash
+        except NodeUnavailable as error:
+            used = [path.name for path in context.household.path.glob("networks/" + "?" * 64)]
+            if (
+                len(used) == 1
+                and b64encode(bytes.fromhex(used[0])).decode() not in NETWORKS.values()
+            ):
+                aside(["No node answers, so this is for the one network that this home has used."])
+                return bytes.fromhex(used[0])
+            fix = "Pass --genesis with the hash that `algochat trust list` prints for the receiver"
+            raise NodeUnavailable(error.code, error.message, fix) from None
+
+    def names(self) -> dict[str, str]:
+        if self._agent:
+            return self._context.names(self._agent)
+        return {address: name for name, address in self._context.addresses().items()}
+
+    def sign(self, draft: "Draft[T]", signature: str | None, meaning: Iterable[str] = ()) -> T:
+        """Use the signature, or else a key of this home. A person first sees the `meaning`."""
+        context = self._context
+        if signature is not None:
+            return draft.with_signature(signature)
+        if (given := context.household.given) and given.address == draft.signer:
+            return draft.sign(given)
+        own = (name for name, address in context.addresses().items() if address == draft.signer)
+        if (name := next(own, None)) is None:
+            fix = "Pass --unsigned for the text to sign elsewhere, and then --signature"
+            raise BadInput("no_key", f"This home has no key for {draft.signer}", fix)
+        entry = context.household.keystore.entry(name)
+        if entry and entry.role == "person" and context.interactive:
+            aside(meaning)
+        return draft.sign(context.identity(name))
+
+
+def aside(lines: Iterable[str]) -> None:
+    """For the person, where it stays out of a file or a pipe that takes the result."""
+    for line in lines:
+        print(printable(line), file=sys.stderr)

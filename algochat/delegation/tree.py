@@ -1,0 +1,71 @@
+"""Folds receipts into the tree of who let whom do what, from each root down."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from algochat.delegation.audit import Decision
+from algochat.delegation.check import check_chain
+from algochat.delegation.grant import Grant
+from algochat.errors import BadData, Refused
+
+
+class Ending(NamedTuple):
+    """What last became of a request."""
+
+    task: str
+    scopes: tuple[str, ...]
+    outcome: str
+    code: str | None
+    approvers: tuple[str, ...]
+
+
+@dataclass
+class Branch:
+    """A root or a link's holder, with what it asked for and whom it passed rights to."""
+
+    address: str
+    scopes: tuple[str, ...] = ()
+    endings: Counter[Ending] = field(default_factory=Counter)
+    children: dict[str, "Branch"] = field(default_factory=dict)  # by link id
+
+
+def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
+    """The roots' trees, and apart from them the callers who showed no sound grant of their own."""
+    latest: dict[str, Decision] = {}
+    approvers: dict[str, dict[str, None]] = defaultdict(dict)
+    allowed: set[str | None] = set()
+    for receipt in receipts:
+        if receipt.request:
+            latest[receipt.request] = receipt
+            yes = (approval.signer for approval in receipt.approvals if approval.approved)
+            approvers[receipt.request] |= dict.fromkeys(yes)
+            if receipt.outcome in ("allowed", "pending") and receipt.scopes:
+                allowed.add(receipt.grant or receipt.caller)
+    grants = {text: _sound(text, text in allowed) for text in {r.grant for r in latest.values()}}
+    roots: dict[str, Branch] = {}
+    others: dict[str, Branch] = {}
+    for request, receipt in latest.items():
+        caller, grant = receipt.caller or "", grants[receipt.grant]
+        if grant and grant.holder == caller:
+            branch = roots.setdefault(grant.root, Branch(grant.root))
+            for id_, link in zip(grant.ids, grant.links, strict=True):
+                branch = branch.children.setdefault(id_.hex(), Branch(link.holder, link.scopes))
+        else:
+            is_root = not receipt.grant and caller in allowed
+            branch = (roots if is_root else others).setdefault(caller, Branch(caller))
+        what = (receipt.task or "", receipt.scopes, receipt.outcome, receipt.code)
+        branch.endings[Ending(*what, tuple(approvers[request]))] += 1
+    return list(roots.values()), list(others.values())
+
+
+def _sound(text: str | None, was_allowed: bool) -> Grant | None:
+    """A forged chain must not put words in a root's mouth. The receiver knew of rekeyed signers."""
+    with suppress(BadData, Refused):
+        grant = Grant.from_text(text or "")
+        if not was_allowed:
+            check_chain(grant)
+        return grant
+    return None
