@@ -6,12 +6,13 @@ is being talked to. The background count leaves out strangers, who must not make
 
 import asyncio
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NoReturn
 
 from algochat.agent.mail.outbox import Outbox
 from algochat.agent.peers.bulletins import Bulletins
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.session import Session, log
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.announcement import announcements
@@ -30,7 +31,7 @@ class Findable:
         self._outbox = outbox
         self._renewing = asyncio.Lock()
 
-    def observe(self, payments: Sequence[Payment], contacts: Container[str]) -> None:
+    def observe(self, payments: Sequence[Payment], contacts: Contacts) -> None:
         """Count whole rounds of the account's transactions, unless they were counted before."""
         me, key = self._session.address, self._session.identity.classic_key
         is_earned = cache(lambda sender: sender == me or sender in contacts)
