@@ -143,7 +143,8 @@ async def test_a_changed_key_is_reported_and_waits_for_the_user(peer, alice, cap
     alice.accept_key("pat", peer.fingerprint.lower().replace(" ", ":"))
     assert await texts(alice) == (["new phone"] if shown_in == "message" else [])
     await alice.send("pat", "welcome")
-    assert (await alice.peer_key("pat")).fingerprint == peer.fingerprint
+    key = await alice.peer_key("pat")
+    assert (key.fingerprint, key.verified) == (peer.fingerprint, shown_in == "announcement")
 
 
 async def test_a_card_with_another_key_is_a_change_too(peer, start, alice):
@@ -153,8 +154,12 @@ async def test_a_card_with_another_key_is_a_change_too(peer, start, alice):
     upgraded = await start("upgraded", identity=peer.identity)
     with pytest.raises(NoKey, match="has changed"):
         await alice.send(peer.address, "secret")
+    alice.accept_key(peer.address, peer.fingerprint)
+    await alice.send(peer.address, "to the old key")
+    assert (await peer.mail())[-1] == (None, "to the old key")
     alice.accept_key(peer.address, upgraded.fingerprint)
     assert (await alice.send(peer.address, "secret")).mode == "channel"
+    assert (await alice.peer_key(peer.address)).verified
 
 
 async def test_a_strangers_mail_causes_no_look_up(network, relay, peer, start):

@@ -38,8 +38,10 @@ class Discovery:
             known = self.keys.book.get(address)
             if not (self._bulletins.card(address) or (known and known.is_pinned)):
                 raise
-        if card := self._bulletins.card(address):
+        if (card := self._bulletins.card(address)) and (known := self.keys.book.get(address)):
             self.keys.refuse_if_changed(address)
+            if known.key != card.classic_key:  # the user has kept the key from before this card
+                return None
         return card
 
     async def classic_key(self, address: str) -> bytes:

@@ -74,10 +74,13 @@ class KeyBook:
         self._db.run("UPDATE classic_keys SET read_through = ? WHERE address = ?", through, address)
 
     def accept(self, address: str, key: bytes) -> None:
-        """Pin one of the keys that the address has shown, on the user's word."""
+        """Pin one of the keys that the address has shown, on the user's word.
+
+        Where it was last shown is read again, for how well it was signed.
+        """
         self._db.run(
             "UPDATE classic_keys SET evidence = iif(key = ?1, evidence, ?2), key = ?1,"
-            " changed_to = NULL, read_through = coalesce(read_through, shown_round)"
+            " changed_to = NULL, read_through = max(shown_round - 1, 0)"
             " WHERE address = ?3",
             *(key, IN_HEADER, address),
         )

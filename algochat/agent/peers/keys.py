@@ -81,7 +81,8 @@ class Keys:
         await self._bulletins.read(address, through)
         known = self.book.get(address)
         if card := self._bulletins.card(address):
-            if not (known and known.is_pinned):  # a card from before keys were kept apart
+            # The book may not have it: from an older store, or since the user accepted its key.
+            if not (known and known.is_pinned and (known.has_card or known.key != card.classic_key)):
                 with self._db.transaction():
                     self.book.observe(address, Sighting(ANNOUNCED, card.classic_key, True), through)
                     self.book.mark_read(address, through)
@@ -120,6 +121,7 @@ class Keys:
         for key in self.book.claims_of(address):
             is_ours = key == self._session.identity.classic_key
             if fingerprint(key).replace(" ", "") == wanted and not is_ours:
+                self._read.pop(address, None)
                 return self.book.accept(address, key)
         message = f"{address} has shown no key with that fingerprint"
         fix = "Compare all 16 digits with its owner again; `algochat contact show` has its key"
