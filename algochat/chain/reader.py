@@ -47,9 +47,11 @@ class Reader:
         for round_ in range(after + 1, through + 1):
             yield Batch(await self._in_block(address, round_), round_)
 
-    async def newest_first(self, address: str, through: int) -> AsyncIterator[Payment]:
+    async def newest_first(
+        self, address: str, through: int, *, after: int = 0
+    ) -> AsyncIterator[Payment]:
         """Only the payments."""
-        async for page in self._newest_first(Search(address, 0, through)):
+        async for page in self._newest_first(Search(address, after, through)):
             for payment in page:
                 if payment.kind == "pay":
                     yield payment

@@ -1,17 +1,17 @@
 import asyncio
 import random
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
 from algochat import Agent, AlgoChatError, BadInput, Identity, NoKey, SendFailed
 from algochat.agent.peers import contacts
 from algochat.wire import classic
+from bench.harness import prose
 from localnet import Localnet
 from tests.support import eventually, funded, on_chain, pay, sent_by
 
-PROSE = (Path(__file__).parents[2] / "docs/localnet.md").read_text()[:4096]
+PROSE = prose(4096, seed=0)
 
 
 async def test_a_message_and_its_reply(alice, bob, network):
@@ -282,3 +282,29 @@ async def test_listing_strangers_requests_does_not_unpack_them(start, bob):
     tracemalloc.stop()
     assert len(requests) == 8
     assert held < 1 << 20
+
+
+async def test_listening_consumes_nothing_and_hears_no_stranger(start, alice, bob):
+    eve = await start("eve")
+    await alice.send(bob.address, "waiting")
+    await bob.history()
+    stream = bob.listen()
+    assert (await anext(stream)).text == "waiting"
+    await eve.send(bob.address, "spam")
+    await bob.send(alice.address, "mine")
+    await alice.send(bob.address, "live")
+    assert (await anext(stream)).text == "live"
+    assert [(await bob.receive(timeout=0)).text for _ in "12"] == ["waiting", "live"]
+
+
+async def test_one_answer_can_be_picked_out(start, alice, bob):
+    carol = await start("carol")
+    alice.trust(carol.address)
+    question = await alice.send(bob.address, "question")
+    await carol.send(alice.address, "from carol")
+    await bob.send(alice.address, "aside")
+    await bob.send(alice.address, "answer", reply_to=question.txid)
+    assert (await alice.receive(5, reply_to=question.txid)).text == "answer"
+    assert (await alice.receive(5, sender=bob.address)).text == "aside"
+    assert [m.text for m in await alice.history(bob.address, limit=2)] == ["aside", "answer"]
+    assert alice.message(question.txid).text == "question"

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import itertools
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +15,7 @@ from algochat import Agent, AlgoChatError, Identity, Network, NodeUnavailable, S
 from algochat.chain import http, indexer, reader
 from algochat.chain.connection import connect
 from algochat.store.database import Database
-from localnet import Localnet
+from localnet import Faults, Localnet
 from tests.support import eventually, funded, sent_by, spawn
 
 
@@ -430,3 +432,49 @@ def test_many_processes_can_make_one_store_at_once(tmp_path):
         for identity in (Identity.generate() for _ in range(10)):
             list(pool.map(open_, [identity] * 4))
     assert len(list(tmp_path.rglob("*.db"))) == 10
+
+
+async def test_what_the_indexer_has_not_got_arrives_late_and_not_never(network, alice, start):
+    bob = await start("bob")
+    bob.trust(alice.address)
+    network.faults = Faults(keep_blocks=1, indexer_lag_seconds=math.inf, filters_off=True)
+    await alice.send(bob.address, "live")  # with a key that only the newest block shows
+    assert (await bob.receive(timeout=5)).text == "live"
+
+
+async def test_a_gap_in_both_services_is_an_error_until_it_closes(network, alice):
+    network.faults = Faults(indexer_lag_seconds=math.inf)
+    texts = await mail_while_away(network, alice, 10)
+    network.faults = Faults(indexer_lag_seconds=math.inf, keep_blocks=3)
+    bob = Agent("bob", network=dataclasses.replace(Network.of(network), kmd_url=None))
+    with pytest.raises(NodeUnavailable):
+        await bob.__aenter__()
+    network.faults = Faults(keep_blocks=3)
+    async with bob:
+        assert await waiting(bob) == texts
+
+
+async def test_an_idle_listener_outlasts_the_nodes_patience(relay, start, alice):
+    async def impatient(request, forward):
+        if "wait-for-block" in request.path and next(waits) < 3:
+            return web.json_response({"last-round": int(request.path.rpartition("/")[2])})
+        return await forward()
+
+    relay.algod, waits = impatient, itertools.count()
+    carol = await start("carol", network=relay)
+    carol.trust(alice.address)
+    await eventually(lambda: sum("wait-for-block" in path for path in relay.paths) > 3)
+    await alice.send(carol.address, "at last")
+    assert (await carol.receive(timeout=5)).text == "at last"
+
+
+async def test_every_search_names_an_address_and_rounds(network, relay, alice, start):
+    async def watch(request, forward):
+        searches.extend([set(request.query) - {"next"}] * (request.path != "/health"))
+        return await forward()
+
+    await mail_while_away(network, alice, 10)
+    relay.indexer, searches = watch, []
+    await (await start("bob", network=relay)).find(skill="review")
+    assert searches
+    assert all(search == {"address", "min-round", "max-round", "limit"} for search in searches)

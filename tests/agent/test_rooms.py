@@ -1,9 +1,11 @@
 import asyncio
+import itertools
 import random
 
 import pytest
+from aiohttp import web
 
-from algochat import BadData, BadInput
+from algochat import BadData, BadInput, SendFailed, read_room
 from algochat.wire.payload import Payload
 from algochat.wire.sealed import Frame, Route
 from tests.support import funded, on_chain, pay
@@ -81,3 +83,112 @@ async def test_a_member_with_no_key_costs_nothing(network, alice, bob):
     with pytest.raises(Exception, match="published no key"):
         await alice.create_room([bob.address, (await funded(network)).address])
     assert alice.spending() == spent
+
+
+@pytest.fixture
+async def carol(start, alice):
+    carol = await start("carol")
+    carol.trust(alice.address)
+    return carol
+
+
+async def said(room):
+    return [post.text for post in await room.history()]
+
+
+async def test_a_new_member_reads_the_past_and_hears_only_what_follows(alice, bob, carol):
+    room = await alice.create_room([bob.address])
+    await room.post("before")
+    await room.invite([carol.address])
+    await room.post("after")
+    assert (await carol.receive(timeout=5)).text == "after"
+    hers = await carol.room(room.id[:6].lower())
+    await hers.post("thanks")
+    assert await said(hers) == await said(room) == ["before", "after", "thanks"]
+    with pytest.raises(BadInput, match="owner"):
+        await hers.remove([bob.address])
+
+
+async def test_a_removed_member_neither_reads_nor_writes(network, alice, bob, carol):
+    room = await alice.create_room([bob.address, carol.address])
+    [his], [hers], old = await bob.rooms(), await carol.rooms(), room.ticket
+    await hers.post("one")
+    await room.remove([carol.address])
+    await his.post("two")
+    assert (his.id, his.ticket) == (old.address, room.ticket)
+    assert room.ticket.key != old.key
+    assert sorted(his.members) == sorted([alice.address, bob.address])
+    with pytest.raises(BadInput, match="roster"):
+        await hers.post("three")
+    route = Route(old.genesis_hash, carol.address, old.address)
+    [note] = old.seal.seal(route, Frame(bytes(8), 0, 0, Payload.of("four").encode()), 1024)
+    await pay(network, carol.identity, old.address, note)
+    assert await said(room) == await said(his) == ["one", "two"]
+    assert await said(hers) == ["one"]
+    assert [(await alice.receive(5)).room for _ in "12"] == [room.id] * 2
+    assert [post.text for post in await read_room(old, network)] == ["one", "four"]
+
+
+async def test_a_post_that_a_move_overtakes_is_made_again(relay, start, alice, bob):
+    dave = await start("dave", network=relay)
+    dave.trust(alice.address)
+    room = await alice.create_room([bob.address, dave.address])
+    [his] = await dave.rooms()
+
+    async def move_first(request, forward):
+        if request.method == "POST":
+            relay.algod = None
+            await room.remove([bob.address])
+        return await forward()
+
+    relay.algod = move_first
+    await his.post("raced")
+    assert await said(room) == ["raced"]
+
+
+async def test_a_removal_that_was_cut_short_is_finished_by_asking_again(relay, start, bob, carol):
+    owner = await start("owner", network=relay)
+    bob.trust(owner.address)
+    room = await owner.create_room([bob.address, carol.address])
+
+    async def refuse_later_posts(request, forward):
+        if request.method == "POST" and next(posts):
+            return web.json_response({"message": "no"}, status=400)
+        return await forward()
+
+    relay.algod, posts = refuse_later_posts, itertools.count()
+    with pytest.raises(SendFailed):
+        await room.remove([carol.address])
+    relay.algod = None
+    await room.remove([carol.address])
+    await room.post("done")
+    assert (await bob.receive(timeout=5)).text == "done"
+    assert (len(room.addresses), room.members) == (2, [owner.address, bob.address])
+
+
+async def test_moved_rooms_come_back_to_newcomers_and_new_homes(start, alice, bob, carol, tmp_path):
+    room = await alice.create_room([bob.address, carol.address])
+    [his] = await bob.rooms()
+    for text in "ab":
+        await his.post(text)
+        await room.remove([carol.address])
+        await room.invite([carol.address])
+    await his.post("c")
+    dave = await start("dave")
+    dave.trust(alice.address)
+    await room.invite([dave.address])
+    homes = [await start(a.name, identity=a.identity, home=tmp_path) for a in (alice, bob)]
+    for agent in (carol, dave, *homes):
+        [found] = await agent.rooms()
+        assert (found.id, found.address, await said(found)) == (room.id, room.address, list("abc"))
+    following = found.posts()
+    assert [(await anext(following)).text for _ in "abc"] == list("abc")
+
+
+async def test_leaving_outlasts_a_move_but_not_a_new_invitation(alice, bob, carol):
+    room = await alice.create_room([bob.address, carol.address])
+    (await bob.room(room.id)).leave()
+    await room.remove([carol.address])
+    assert await bob.rooms() == []
+    await room.invite([bob.address])
+    assert [found.address for found in await bob.rooms()] == [room.address]

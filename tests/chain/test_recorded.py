@@ -3,45 +3,72 @@
 import json
 from pathlib import Path
 
+import msgpack
 import pytest
 
-from algochat.chain import algod, indexer
+from algochat.chain import algod, assets, dispenser, indexer
 from tests.support import MAINNET
 
 RECORDED = Path(__file__).parents[3] / "shared/outside/recorded"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason="no recorded responses")
 
 
-def test_a_testnet_block_gives_its_payments_with_their_ids_and_signatures():
-    block = algod.decode_block(
-        (RECORDED / "algod-block-testnet-24099447.msgpack").read_bytes(), 24099447
-    )
-    txids = json.loads((RECORDED / "algod-block-testnet-24099447-txids.json").read_text())[
-        "blockTxids"
-    ]
-    payments = {p.offset: p for found in block.payments.values() for p in found}
-    assert [payments[offset].txid for offset in sorted(payments)] == txids
-    plain = [payment for payment in payments.values() if payment.kind == "pay"]
-    assert [payment.is_authentic(block.genesis_hash) for payment in plain] == [True] * 4
+def read(name):
+    return (RECORDED / name).read_bytes()
 
 
-def test_an_indexed_payment_gives_its_id_and_signature():
-    data = (RECORDED / "indexer-txn-rekey.json").read_bytes()
-    txn = indexer.Transaction.model_validate_json(data)
-    assert txn.payment().txid == json.loads(data)["id"]
-    assert txn.payment().is_authentic(txn.genesis_hash)
+def block_of(name):
+    data = read(f"{name}.msgpack")
+    round_ = msgpack.unpackb(data, strict_map_key=False, raw=True)[b"block"][b"rnd"]
+    block = algod.decode_block(data, round_)
+    found = {p.offset: p for payments in block.payments.values() for p in payments}
+    return block.genesis_hash, [found[offset] for offset in sorted(found)]
+
+
+@pytest.mark.parametrize("name", ["algod-block-testnet-24099447", "evaluator-block-inner"])
+def test_a_block_gives_the_id_of_every_transaction(name):
+    txids = json.loads(read(f"{name}-txids.json"))["blockTxids"]
+    assert [txn.txid for txn in block_of(name)[1]] == txids
+
+
+def test_a_testnet_blocks_payments_verify():
+    genesis_hash, txns = block_of("algod-block-testnet-24099447")
+    assert [txn.is_authentic(genesis_hash) for txn in txns if txn.kind == "pay"] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"), [("empty", []), ("heartbeat", ["hb"]), ("stateproof", ["stpf"])]
+)
+def test_blocks_with_no_mail_parse(name, kinds):
+    assert [txn.kind for txn in block_of(f"algod-block-{name}")[1]] == kinds
+
+
+@pytest.mark.parametrize(
+    ("name", "signed"),
+    [("rekey", True), ("asset-config", True), ("multisig", False), ("app-call-inner", False)],
+)
+def test_an_indexed_transaction_gives_its_id_and_whether_its_own_key_signed(name, signed):
+    txn = indexer.Transaction.model_validate_json(read(f"indexer-txn-{name}.json"))
+    assert txn.payment().txid == txn.id
+    assert txn.payment().is_authentic(txn.genesis_hash) == signed
 
 
 def test_a_mainnet_page_without_genesis_hashes_parses_and_none_of_it_is_trusted():
-    data = (RECORDED / "indexer-transactions-mainnet.json").read_bytes()
-    page = indexer.Page.model_validate_json(data)
+    page = indexer.Page.model_validate_json(read("indexer-transactions-mainnet.json"))
     assert [txn.payment().is_authentic(MAINNET[1]) for txn in page.transactions] == [False] * 10
 
 
-def test_params_and_accounts_parse():
-    params = algod.Params.model_validate_json((RECORDED / "algod-params.json").read_bytes())
-    assert (params.genesis.id, params.tariff.fee(1024)) == ("testnet-v1.0", 1000)
-    assert (
-        algod.Account.model_validate_json((RECORDED / "algod-account.json").read_bytes()).spendable
-        > 0
-    )
+@pytest.mark.parametrize(
+    ("name", "shape", "check"),
+    [
+        ("algod-params", algod.Params, lambda p: p.tariff.fee(1024) == 1000),
+        ("algod-account", algod.Account, lambda account: 0 < account.spendable < account.amount),
+        ("algod-status", algod.Status, lambda status: status.last_round > 0),
+        ("algod-asset", assets._Found, lambda found: len(found.params.creator) == 58),
+        ("indexer-health", indexer._Health, lambda health: health.round > 0),
+        ("indexer-transactions-empty", indexer._Outline, lambda page: page.transactions == []),
+        ("kmd-wallets", dispenser._Wallets, lambda found: found.wallets[0].name),
+    ],
+)
+def test_the_other_answers_that_we_ask_for_parse(name, shape, check):
+    assert check(shape.model_validate_json(read(f"{name}.json")))

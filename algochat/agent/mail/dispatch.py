@@ -83,7 +83,8 @@ class Dispatch:
             if name not in parcels:
                 signed = [SignedGroup(*row) for row in self._db.rows(groups, name)]
                 parcels[name] = Parcel(signed, {})
-            parcels[name].lanes[receiver] = None
+            if receiver:
+                parcels[name].lanes[receiver] = None
         return [parcel for parcel in parcels.values() if parcel.groups]
 
     def start(self, parcel: Parcel, *, fresh: bool) -> asyncio.Future[Outcome]:

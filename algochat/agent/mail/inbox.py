@@ -44,7 +44,9 @@ class Inbox:
             return next(iter(self._claim("done", 1, sender, reply_to)), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait in `requests()`"
-        return await self._session.until(take, timeout, awaited="message", fix=fix)
+        message = await self._session.until(take, timeout, awaited="message", fix=fix)
+        self._replies.handed_over(message)
+        return message
 
     async def listen(self) -> AsyncIterator[Message]:
         session = self._session
@@ -72,6 +74,8 @@ class Inbox:
             yield []
             return
         with self._handling():
+            for message in messages:
+                self._replies.handed_over(message)
             yield messages
 
     async def serve(self, handler: Handler) -> NoReturn:
@@ -138,7 +142,4 @@ class Inbox:
             " ORDER BY id LIMIT ?2) RETURNING *",
             *(state, limit, sender, reply_to),
         )
-        messages = [self._history.message(row) for row in sorted(rows, key=lambda row: row["id"])]
-        for message in messages:
-            self._replies.handed_over(message)
-        return messages
+        return [self._history.message(row) for row in sorted(rows, key=lambda row: row["id"])]

@@ -118,7 +118,7 @@ class _Batch:
             except BadData as error:
                 report_skipped(payment, error)
             else:
-                if opened and not self._is_blocked(payment.sender):
+                if opened:
                     self._put_in_order(Arrival.of(opened))
         self._order.save()
 
@@ -157,6 +157,8 @@ class _Batch:
             self._file(arrival)
 
     def _file(self, arrival: Arrival) -> None:
+        if self._is_blocked(arrival.sender):
+            return
         try:
             if arrival.kind == Kind.INVITE:
                 self._parts.rooms.keys.accept(arrival.sender, Payload.decode(arrival.payload).body)

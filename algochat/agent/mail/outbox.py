@@ -74,7 +74,7 @@ class Outbox:
     async def post_signed(self, group: Sequence[Payment]) -> int:
         """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
         charges = [Charge(member.txid, member.cost, member.fee, None) for member in group]
-        parcel = Parcel([SignedGroup.of(group)], {"": None}, (), [charges])
+        parcel = Parcel([SignedGroup.of(group)], {}, (), [charges])
         microalgos = sum(member.cost for member in group)
         needed = max(microalgos - sum(member.released for member in group), 0)
         await self._funds.refresh(needed)

@@ -49,7 +49,8 @@ class WaitingRoom:
             " (SELECT sender, length(payload) AS size FROM messages WHERE state = 'request'"
             " UNION ALL SELECT sender, length(payment) FROM pieces WHERE read_at = ?1"
             " UNION ALL SELECT sender, 10 * length(payload) FROM messages"  # for the rooms' rows
-            " WHERE kind = 'invite' AND sender != ?1 AND sender NOT IN (SELECT address FROM contacts)"
+            " WHERE kind = 'invite'"
+            " AND sender NOT IN (SELECT ?1 UNION SELECT address FROM contacts)"
             " UNION ALL SELECT peer, length(payment) FROM held_envelopes)"
             " GROUP BY sender",
             self._db.owner,

@@ -1,0 +1,203 @@
+"""Many sends at once: shared groups, their failures, and the order in which they are read."""
+
+import asyncio
+import base64
+import itertools
+import time
+
+import pytest
+from aiohttp import web
+
+from algochat import Agent, Network, SendFailed
+from algochat.agent.mail import order, strangers
+from algochat.chain import pace
+from localnet import Faults, Localnet
+from tests.support import eventually, funded, on_chain, pay, sent_by
+
+
+async def texts_of(agent, count):
+    return [(await agent.receive(timeout=10)).text for _ in range(count)]
+
+
+def hold_back(relay, number):
+    """The node says that it has taken one submission, and keeps it until told."""
+    posts, held = itertools.count(), []
+
+    async def hook(request, forward):
+        body = await request.read()
+        if request.method == "POST" and (next(posts) == number or body in held):
+            held.append(body)
+            return web.json_response({"txId": "?"})
+        return await forward()
+
+    relay.algod = hook
+
+
+@pytest.fixture
+async def carol(start, relay, bob):
+    """She has an open channel to Bob, through a node that can misbehave."""
+    carol = await start("carol", network=relay)
+    bob.trust(carol.address)
+    await carol.send(bob.address, "open")
+    await bob.receive(timeout=5)
+    return carol
+
+
+async def test_concurrent_sends_share_groups(network, carol, bob):
+    receipts = await asyncio.gather(*(carol.send(bob.address, str(n)) for n in range(40)))
+    assert len({receipt.round for receipt in receipts}) == 3
+    assert {receipt.fee_microalgos for receipt in receipts} == {1000}
+    assert [(await bob.receive(timeout=5)).txid for _ in receipts] == [r.txid for r in receipts]
+
+
+async def test_many_groups_go_in_one_block():
+    async with (
+        Localnet(block_time=0.5) as net,
+        Agent("alice", network=net) as alice,
+        Agent("bob", network=net) as bob,
+    ):
+        receipts = await asyncio.gather(*(alice.send(bob.address, str(n)) for n in range(129)))
+    assert len({receipt.round for receipt in receipts}) < 1 + 128 // 16
+
+
+async def test_one_bad_message_does_not_sink_its_group(relay, start, carol, bob):
+    dave = await start("dave")
+    await carol.send(dave.address, "open")
+
+    async def refuse_dave(request, forward):
+        if base64.b32decode(dave.address + "======")[:32] in await request.read():
+            return web.json_response({"message": "not that one"}, status=400)
+        return await forward()
+
+    relay.algod = refuse_dave
+    sends = [carol.send(to.address, text) for to, text in zip((bob, dave, bob), "abc", strict=True)]
+    sends += [carol.send(bob.address, "d", pay="5000 ALGO"), carol.send("nobody", "e")]
+    outcomes = await asyncio.gather(*sends, return_exceptions=True)
+    codes = [getattr(outcome, "code", "sent") for outcome in outcomes]
+    assert codes == ["sent", "node_refused", "sent", "insufficient_funds", "bad_address"]
+    await carol.send(bob.address, "f")
+    assert await texts_of(bob, 3) == ["a", "c", "f"]
+    refused = {m.text: m.reason for m in await carol.history() if m.status == "refused"}
+    assert "not that one" in refused["b"]
+    assert "needs 5000.001 ALGO" in refused["d"]
+
+
+async def test_a_refused_group_that_lands_anyway_is_read_once(relay, carol, bob):
+    async def lie(request, forward):
+        response = await forward()
+        if request.method != "POST":
+            return response
+        relay.algod = None
+        return web.json_response({"message": "no"}, status=400)
+
+    relay.algod = lie
+    await asyncio.gather(*(carol.send(bob.address, text) for text in "ab"))
+    assert [message.text for message in await bob.history()] == ["open", "a", "b"]
+
+
+async def test_groups_that_confirm_out_of_order_are_read_in_order(network, relay, carol, bob):
+    texts = [str(n) for n in range(40)]
+    hold_back(relay, 0)
+    sends = [asyncio.create_task(carol.send(bob.address, text)) for text in texts]
+    await sends[-1]
+    assert [message.text for message in await bob.history()] == ["open"]
+    assert len(await carol.history()) == 41
+    relay.algod = None
+    await funded(network)
+    await asyncio.gather(*sends)
+    assert await texts_of(bob, 40) == texts
+    for agent in (bob, carol):
+        assert [message.text for message in await agent.history()] == ["open", *texts]
+
+
+async def test_the_wait_for_a_missing_message_ends(network, relay, carol, bob, monkeypatch):
+    hold_back(relay, 0)
+    with pytest.raises(SendFailed, match="not confirmed yet"):
+        await carol.send(bob.address, "slow", timeout=0.01)
+    await carol.send(bob.address, "next")
+    assert len(await bob.history()) == 1
+    monkeypatch.setattr(order, "WAIT_SECONDS", 0)
+    assert await texts_of(bob, 1) == ["next"]
+    relay.algod = None
+    await funded(network)
+    assert await texts_of(bob, 1) == ["slow"]  # late, and not lost
+
+
+async def test_a_full_pool_is_waited_out(network, carol, bob):
+    network.faults = Faults(pool_full=1)
+    send = asyncio.create_task(carol.send(bob.address, "patient"))
+    await eventually(lambda: network.injected["pool_full"])
+    network.faults = Faults()
+    assert (await send).fee_microalgos == 1000
+
+
+async def test_a_fee_that_congestion_overtakes_is_raised(network, relay, carol, bob):
+    async def congest(request, forward):
+        if request.method == "POST":
+            network.faults = Faults(fee_per_byte=5)
+        return await forward()
+
+    relay.algod = congest
+    receipt = await carol.send(bob.address, "urgent")
+    [txn] = await on_chain(network, txid=receipt.txid)
+    assert txn["fee"] == receipt.fee_microalgos > 2000
+    assert await texts_of(bob, 1) == ["urgent"]
+
+
+async def test_a_payment_is_never_signed_twice(network, relay, carol, bob):
+    async def congest(request, forward):
+        if request.method == "POST":
+            network.faults = Faults(fee_per_byte=5)
+        return await forward()
+
+    relay.algod, before = congest, len(await sent_by(network, carol))
+    with pytest.raises(SendFailed, match="congested"):
+        await carol.send(bob.address, "invoice", pay="1 ALGO")
+    assert len(await sent_by(network, carol)) == before
+
+
+@pytest.mark.parametrize("limit", ["MAX_FROM_ONE", "MAX_FROM_ALL"])
+async def test_strangers_mail_is_bounded_and_comes_whole_on_trust(start, bob, monkeypatch, limit):
+    monkeypatch.setattr(strangers, limit, strangers.Load(5, 1 << 20))
+    eve, texts = await start("eve"), [str(n) * (9000 if n == 3 else 1) for n in range(30)]
+    for text in texts:
+        await eve.send(bob.address, text, compress=False)
+    assert 3 <= len(await bob.requests()) <= 5
+    bob.trust(eve.address)
+    await eve.send(bob.address, "now")
+    assert await texts_of(bob, 31) == [*texts, "now"]
+
+
+async def test_half_received_messages_are_bounded(network, bob, monkeypatch):
+    monkeypatch.setattr(strangers, "MAX_FROM_ONE", strangers.Load(100, 5000))
+    eve = await funded(network)
+    for n in range(12):
+        await pay(
+            network, eve, bob.address, b"\xac\x01" + bytes([n]) * 8 + b"\0\0\0\2" + bytes(1000)
+        )
+    await bob.history()
+    assert bob._parts.session.db.value("SELECT count(*) FROM pieces") <= 5
+
+
+async def test_a_public_node_gets_requests_at_its_pace(relay, network, monkeypatch):
+    monkeypatch.setattr(pace, "_REQUEST_SECONDS", 0.02)
+    paced = Network(relay.algod_url, relay.indexer_url, relay.token, paced=True)
+    async with Agent("a", network=paced, identity=await funded(network)) as agent:
+        start, before = time.monotonic(), len(relay.paths)
+        await asyncio.gather(*(agent.afford(1) for _ in range(15)))
+        assert 15 <= len(relay.paths) - before <= (time.monotonic() - start) / 0.02 + 2
+
+
+async def test_when_told_to_back_off_every_request_does(relay, carol):
+    async def throttle(request, forward):
+        if "params" not in request.path:
+            return await forward()
+        relay.algod, told[0] = None, time.monotonic()
+        return web.Response(status=429, text="<html>", headers={"Retry-After": "1"})
+
+    relay.algod, told = throttle, [0]
+    first = asyncio.create_task(carol.history())
+    await eventually(lambda: carol._parts.session.chain.pace._next[False] > told[0] > 0)
+    await carol.afford(1)
+    assert time.monotonic() - told[0] >= 1
+    await first

@@ -1,0 +1,77 @@
+"""A home that an earlier release left opens whole, and goes on where it stopped."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from algosdk.v2client.algod import AlgodClient
+
+from algochat import Agent, BadInput, Identity
+from algochat.store import database
+from localnet import Localnet
+
+RELEASED = json.loads(Path(__file__).with_name("version-1.json").read_text())
+GENESIS = ("dockernet-v1", bytes(range(32)))
+ALICE, BOB, EVE = (Identity.from_seed(bytes([n]) * 32) for n in (1, 2, 3))
+
+
+@pytest.fixture
+def store(tmp_path):
+    path = tmp_path / "networks" / GENESIS[1].hex() / f"{ALICE.address}.db"
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("\n".join([*RELEASED["sql"], "PRAGMA user_version = 1;"]))
+    return path
+
+
+async def test_a_version_1_home_opens_whole(store, tmp_path):
+    async with Localnet(genesis=GENESIS) as net:
+        for identity in (ALICE, BOB, EVE):
+            await net.fund(identity.address, 10_000_000)
+        for group in RELEASED["groups"]:
+            await asyncio.to_thread(
+                AlgodClient(net.token, net.algod_url).send_raw_transaction, group
+            )
+        async with (
+            Agent("bob", network=net, identity=BOB) as bob,
+            Agent("alice", network=net, identity=ALICE, home=tmp_path) as alice,
+        ):
+            assert alice.contacts() == {BOB.address: "bob"}
+            assert [(m.content, m.status) for m in await alice.history()] == [
+                ("read", "received"),
+                ({"a": 1}, "sent"),
+                ("classic", "received"),
+                ("spam", "request"),
+                ("post", "sent"),
+                (b"unread", "received"),
+                ("unsettled", "sent"),
+            ]
+            assert [(await alice.receive(0)).content for _ in "12"] == ["classic", b"unread"]
+            assert [card.address for card in await alice.find(skill="review")] == [BOB.address]
+            [room] = await alice.rooms()
+            assert room.members == [ALICE.address, BOB.address]
+
+            bob.trust(alice.address)
+            assert (await alice.send("bob", "new")).fee_microalgos == 1000  # in the old channel
+            assert [(await bob.receive(5)).text for _ in "12"] == ["unsettled", "new"]
+            await room.remove(["bob"])
+            assert [post.text for post in await room.history()] == ["post"]
+
+
+def test_a_migration_that_fails_changes_nothing(store, tmp_path, monkeypatch):
+    whole = database._migration
+    monkeypatch.setattr(database, "_migration", lambda version: whole(version) + "NONSENSE;\n")
+    with pytest.raises(BadInput):
+        database.Database(tmp_path, ALICE, GENESIS[1], 20)
+    with closing(sqlite3.connect(store)) as db:
+        assert list(db.iterdump()) == RELEASED["sql"]
+
+
+def test_a_home_from_a_later_release_is_left_alone(store, tmp_path):
+    with closing(sqlite3.connect(store)) as db:
+        db.execute(f"PRAGMA user_version = {database.VERSION + 1}")
+    with pytest.raises(BadInput, match="newer release"):
+        database.Database(tmp_path, ALICE, GENESIS[1], 20)
