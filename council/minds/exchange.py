@@ -1,5 +1,6 @@
 """The two kinds of exchange with a model: filling in a form, and talking with tools."""
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
@@ -20,6 +21,8 @@ from algochat import AlgoChatError
 from council.minds.conversation import Conversation, Tool
 from council.minds.prompt import Cut, Prompt, estimate_tokens, recent, to_json
 from council.minds.provider import Client, Rejected
+
+log = logging.getLogger("council")
 
 MAX_STEPS = 8  # requests to the model for one message
 MAX_CALLS = 16  # tool calls for one message
@@ -98,9 +101,11 @@ async def talk(ask: Ask, instructions: str, conversation: Conversation, cut: Cut
         parameters = ModelRequestParameters(function_tools=tools)
         try:
             response = await client.request([*messages, *steps], parameters, tokens)
-        except Rejected as error:
-            fix = f"{error.fix}, or set `tools = []` if it cannot call tools"
-            raise AlgoChatError(error.code, error.message, fix if tools else error.fix) from error
+        except Rejected:
+            if steps or not tools:
+                raise
+            response = await client.request(messages, ModelRequestParameters(), tokens)
+            log.warning("The model %s would not take tools, and answered without them", client.name)
         _require_finished(client, response)
         if not response.tool_calls and not (response.text or "").strip():
             raise client.failure("gave an empty answer", "Try a larger model")

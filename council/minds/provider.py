@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import ModelMessage, ModelResponse, exceptions
+from pydantic_ai import ModelMessage, ModelResponse, ModelSettings, exceptions
 from pydantic_ai.direct import model_request
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
@@ -23,6 +23,8 @@ _OUTPUT_TOKENS = 4096
 _THINKING_TOKENS = 8192  # for the large models whose window is known, most of which think first
 _LEAST_OUTPUT_TOKENS = 128
 _NO_KEY = "none"
+# OpenRouter may cut the middle out of a long prompt, unless it is told not to.
+_UNCUT = {"plugins": [{"id": "context-compression", "enabled": False}]}
 
 # In our own words: these go to the room, and a provider's may quote a key.
 _EXPLANATIONS: tuple[tuple[Any, str, str], ...] = (
@@ -56,9 +58,10 @@ class Client:
         self.name = self._model.model_name
         self.enforces_schemas = bool(self._model.profile.get("supports_json_schema_output"))
         known = self._model.context_window
-        if self._model.system == "ollama" and self.enforces_schemas:  # its cloud enforces none
-            known = OLLAMA_WINDOW
+        local_ollama = self._model.system == "ollama" and self.enforces_schemas  # unlike its cloud
+        known = OLLAMA_WINDOW if local_ollama else known
         window = endpoint.context_tokens or known or UNKNOWN_WINDOW
+        self._cuts_at = window - _LEAST_OUTPUT_TOKENS if local_ollama else None
         usual = _THINKING_TOKENS if known else _OUTPUT_TOKENS
         self._output_tokens = endpoint.max_output_tokens or min(usual, window // 4)
         self.room = window - self._output_tokens  # for a prompt
@@ -70,18 +73,23 @@ class Client:
         meter, most = Meter.current(), self._output_tokens
         if (spare := meter.allow(tokens + _LEAST_OUTPUT_TOKENS)) is not None:
             most = min(most, spare + _LEAST_OUTPUT_TOKENS)
+        settings = ModelSettings(max_tokens=most, timeout=self._seconds)
+        if self._model.system == "openrouter":
+            settings["extra_body"] = _UNCUT
         try:
             async with asyncio.timeout(self._seconds):
                 response = await model_request(
                     self._model,
                     messages,
-                    model_settings={"max_tokens": most, "timeout": self._seconds},
+                    model_settings=settings,
                     model_request_parameters=parameters,
                 )
         except Exception as error:  # each provider's client has its own
             raise self._explain(error) from error
         # A server that reports no usage must not slip under a cap.
         meter.spend(response.usage.total_tokens or tokens, _dollars(response))
+        if self._cuts_at and response.usage.input_tokens >= self._cuts_at:  # our estimate was low
+            raise self.failure("filled its window, so it may not have read it all", "Send less")
         return response
 
     def failure(self, what: str, fix: str) -> AlgoChatError:

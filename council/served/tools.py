@@ -1,11 +1,12 @@
 """What a mind may do while it answers one contact. It never acts with the agent's own rights."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from algochat import AlgoChatError, ContactMemory, Entry
+from algochat import AlgoChatError, BadInput, ContactMemory, Entry
 from council.minds.conversation import Tool
 from council.served.events import note
 
@@ -34,9 +35,11 @@ def memory_tools(memory: ContactMemory) -> dict[str, Tool]:
     """They reach what this contact told the agent, and what the owner has shared."""
 
     async def recall(args: Recall) -> list[dict[str, object]]:
-        found = await memory.search(args.query, limit=_RECALLED) if args.query.strip() else []
-        listed = await memory.list(args.query.strip(), limit=_RECALLED)
-        entries = {(entry.key, entry.author, entry.room): entry for entry in (*listed, *found)}
+        found: list[Entry] = []
+        for look in (memory.list, memory.search):
+            with suppress(BadInput):  # words are no key, and an empty query has no words
+                found += await look(args.query.strip(), limit=_RECALLED)
+        entries = {(entry.key, entry.author, entry.room): entry for entry in found}
         return [_shown(entry) for entry in list(entries.values())[:_RECALLED]]
 
     async def remember(args: Remember) -> str:

@@ -26,6 +26,7 @@ class Request(NamedTuple):
     schema: dict | None
     tools: list
     max_tokens: int
+    plugins: list | None = None
 
     @property
     def record(self):
@@ -82,6 +83,7 @@ class Chat:
             body.get("response_format", {}).get("json_schema", {}).get("schema"),
             [tool["function"]["name"] for tool in body.get("tools", ())],
             body.get("max_completion_tokens") or body["max_tokens"],
+            body.get("plugins"),
         )
 
     def write(self, model, answer):

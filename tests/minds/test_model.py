@@ -15,6 +15,7 @@ from council.minds.conversation import Conversation, Line, Tool
 from council.minds.model import ModelMind
 from council.posts import Position, Precedent, Remark
 from tests.cli.shell import piped
+from tests.minds import providers
 from tests.minds.providers import KEY, READ, WRITTEN, Fail, Unfinished, Use
 
 MODEL = "openai-chat:scripted"
@@ -60,6 +61,12 @@ async def test_material_that_is_too_long_is_refused_and_never_cut(provider, monk
         with pytest.raises(BadInput, match="has room for"):
             await attempt
     assert provider.requests == []
+
+
+async def test_an_answer_from_an_ollama_whose_window_filled_is_not_used(provider, monkeypatch):
+    monkeypatch.setattr(providers, "READ", 4096)
+    with pytest.raises(AlgoChatError, match="filled its window"):
+        await ModelMind(Endpoint(name="ollama:qwen3", url=f"{provider.url}/v1")).speak(OPENING)
 
 
 async def test_a_long_winded_seat_cannot_crowd_out_the_material_or_the_others(provider):
@@ -183,6 +190,13 @@ async def test_a_fallback_does_not_repeat_a_tool_call(provider):
     mind, calls = ModelMind(["openai-chat:first", "openai-chat:second"]), []
     assert await mind.reply(counting(calls)) == "Done"
     assert (calls, provider.requests[-1].turns[-1][0]) == ([1], "tool")
+
+
+async def test_a_model_that_takes_no_tools_still_answers(provider, caplog):
+    provider.script(Fail(400, "this model does not support tools"))
+    assert await ModelMind(MODEL).reply(counting([])) == "You said: Count"
+    assert [request.tools for request in provider.requests] == [["count"], []]
+    assert "would not take tools" in caplog.text
 
 
 async def test_bad_tool_calls_are_explained_to_the_model_and_cannot_go_on_for_ever(provider):

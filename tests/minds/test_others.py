@@ -168,7 +168,6 @@ async def test_rules_decline_what_is_no_diff_before_the_run(build):
 def terminal(monkeypatch):
     """Puts standard input and error on a real pseudo-terminal, and gives its other end."""
     keyboard, device = pty.openpty()
-    os.set_blocking(keyboard, False)
     with os.fdopen(device) as stdin, os.fdopen(os.dup(device), "w") as stderr:
 
         def attach(typed):
@@ -192,7 +191,6 @@ async def test_a_person_is_asked_until_the_answer_is_clear(build, terminal):
     assert (await mind.vote(LATER)).ranking == ("no", "yes")
     shown = ""
     while "best first" not in shown:
-        await asyncio.sleep(0)
         shown += os.read(screen, 1 << 16).decode()
     assert "Type one of: yes, no" in shown
     assert "  Too soon\\x1b[2J\r\n  Your vote:" in shown

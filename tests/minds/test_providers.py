@@ -51,6 +51,7 @@ async def test_it_takes_every_stage_and_counts_its_tokens(mind, provider):
         assert "Bold." in request.instructions
         assert "Ignore" not in request.instructions
         assert request.record["positions"]["B"]["reason"] == HEARD.reason
+        assert bool(request.plugins) == ("meta-llama" in request.model)  # so that nothing is cut
         assert bool(request.schema) != any(word in request.model for word in ("cloud", "llama"))
 
 

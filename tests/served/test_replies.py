@@ -98,6 +98,16 @@ async def test_memory_stays_with_its_contact_until_it_is_shared(
     assert result(provider) == [entry]
 
 
+async def test_recall_takes_words_a_prefix_or_nothing(helper, provider, carol):
+    entry = {"key": "day-2026-06-25", "text": "Merlin ships in May"}
+    queries = ("When does Merlin ship?", "day-20", "")
+    recalls = (Use("recall", {"query": query}) for query in queries)
+    provider.script(Use("remember", entry), *recalls, "Yes")
+    await helper.reply_to(carol, "Note this")
+    results = [json.loads(text) for _, text in provider.requests[-1].turns[-3:]]
+    assert results == [{"result": [entry]}] * 3
+
+
 async def test_it_tells_its_owner_and_keeps_that_out_of_their_conversation(
     helper, provider, alice, carol
 ):
