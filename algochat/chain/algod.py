@@ -6,14 +6,14 @@ from typing import Annotated, NamedTuple
 
 import aiohttp
 import msgpack
-from pydantic import Field
+from msgspec import Meta
 
+from algochat.address import decode_address
 from algochat.chain.fees import Tariff
 from algochat.chain.http import Number, Service, Shape
 from algochat.chain.pace import Pace
 from algochat.errors import BadData
 from algochat.wire.payment import Genesis, Payment
-from algochat.wire.record import Address
 
 _LONG_POLL_SECONDS = 75  # algod answers wait-for-block after 60 at the latest
 
@@ -26,8 +26,8 @@ class Params(Shape):
     consensus_version: str
     fee: Number
     min_fee: Number
-    genesis_id: Annotated[str, Field(pattern=r"^[ -~]{1,64}$")]
-    genesis_hash: Annotated[bytes, Field(min_length=32, max_length=32)]
+    genesis_id: Annotated[str, Meta(pattern=r"\A[ -~]{1,64}\Z")]
+    genesis_hash: Annotated[bytes, Meta(min_length=32, max_length=32)]
     last_round: Number
 
     @property
@@ -40,9 +40,13 @@ class Params(Shape):
 
 
 class Account(Shape):
-    amount: int
-    min_balance: int
-    auth_addr: Address | None = None
+    amount: Number
+    min_balance: Number
+    auth_addr: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.auth_addr is not None:
+            decode_address(self.auth_addr)
 
     @property
     def spendable(self) -> int:

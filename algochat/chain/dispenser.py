@@ -9,7 +9,7 @@ import json
 import secrets
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, Field
+from msgspec import Meta, field
 
 from algochat.chain.connection import Chain
 from algochat.chain.http import Number, Service, Shape
@@ -19,12 +19,12 @@ from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.identity import SEED_BYTES, Identity
 from algochat.units import MICROALGOS_PER_ALGO, format_amount
 from algochat.wire.payment import Transfer, sign_group
-from algochat.wire.record import Address
 
 _WALLET = "unencrypted-default-wallet"
 _REHEARSAL_ID = "rehearsal-v1"  # our localnet, when its money is to count as real
 _POOL_ATTEMPTS = 50
-M = TypeVar("M", bound=BaseModel)
+_Address = Annotated[str, Meta(pattern=r"\A[A-Z2-7]{58}\Z")]
+M = TypeVar("M", bound=Shape)
 
 
 class _Wallet(Shape):
@@ -37,19 +37,19 @@ class _Wallets(Shape):
 
 
 class _Handle(Shape):
-    wallet_handle_token: str = Field(alias="wallet_handle_token")
+    wallet_handle_token: str = field(name="wallet_handle_token")
 
 
 class _Keys(Shape):
-    addresses: Annotated[list[Address], Field(min_length=1, max_length=100)]
+    addresses: Annotated[list[_Address], Meta(min_length=1, max_length=100)]
 
 
 class _Key(Shape):
-    private_key: bytes = Field(alias="private_key", repr=False)
+    private_key: bytes = field(name="private_key")
 
 
 class _Signed(Shape):
-    txid: Annotated[str, Field(pattern=r"^[A-Z2-7]{52}$")]
+    txid: Annotated[str, Meta(pattern=r"\A[A-Z2-7]{52}\Z")]
     last_valid: Number
     signed: bytes
 

@@ -32,7 +32,10 @@ class Kind(StrEnum):
     ENTRY = "entry"  # of a room's library
 
 
-@dataclass(frozen=True)
+_KINDS = {kind.value: kind for kind in Kind}
+
+
+@dataclass(slots=True)
 class Payload:
     kind: Kind
     body: bytes = field(repr=False)
@@ -82,16 +85,19 @@ class Payload:
         codec, data = encoded[:1], encoded[1:]
         if codec not in (_RAW, _BROTLI):
             raise BadData("The message is compressed in an unknown way")
-        match unpack(_decompress(data) if codec == _BROTLI else data):
-            case {"k": str(kind), "b": bytes(body)} as fields if (
-                kind in Kind.__members__.values()
-                and len(body) <= MAX_BODY_BYTES
-                and isinstance(fields.get("r", ""), str)
-            ):
-                payload = cls(Kind(kind), body, fields.get("r"))
-                payload.content()  # what decodes can be read later without fail
-                return payload
-        raise BadData("The message is of an unknown kind")
+        fields = unpack(_decompress(data) if codec == _BROTLI else data)
+        if not (
+            isinstance(fields, dict)
+            and isinstance(kind := fields.get("k"), str)
+            and kind in _KINDS
+            and isinstance(body := fields.get("b"), bytes)
+            and len(body) <= MAX_BODY_BYTES
+            and isinstance(fields.get("r", ""), str)
+        ):
+            raise BadData("The message is of an unknown kind")
+        payload = cls(_KINDS[kind], body, fields.get("r"))
+        payload.content()  # what decodes can be read later without fail
+        return payload
 
 
 def compress(encoded: bytes) -> bytes:

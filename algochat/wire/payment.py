@@ -59,6 +59,14 @@ class Payment:
     created_asset: int = 0
     reported_id: str = ""  # by an indexer
 
+    def __post_init__(self) -> None:
+        get = self.fields.get
+        self.kind: str = get("type", "pay")
+        self.sender = encode_address(self.fields["snd"])
+        self.receiver = encode_address(get("rcv", _NOBODY))
+        self.note: bytes = get("note", b"")
+        self.amount: int = get("amt", 0)
+
     @classmethod
     def from_signed(cls, signed: Any, round_: int = 0, offset: int = 0, time: int = 0) -> Self:
         """Read a decoded signed transaction. Raises BadData unless it has that shape."""
@@ -91,27 +99,6 @@ class Payment:
         return self.fields.get("gh") == genesis_hash and verify(
             self.sender, b"TX" + self._packed, self.signature
         )
-
-    @property
-    def kind(self) -> str:
-        kind: str = self.fields["type"]
-        return kind
-
-    @property
-    def sender(self) -> str:
-        return encode_address(self.fields["snd"])
-
-    @property
-    def receiver(self) -> str:
-        return encode_address(self.fields.get("rcv", _NOBODY))
-
-    @property
-    def note(self) -> bytes:
-        return bytes(self.fields.get("note", b""))
-
-    @property
-    def amount(self) -> int:
-        return int(self.fields.get("amt", 0))
 
     @property
     def fee(self) -> int:

@@ -32,12 +32,13 @@ def cut(prefix: bytes, id_: bytes, body: bytes, note_limit: int) -> list[bytes]:
 
 
 def parse(prefix: bytes, note: bytes) -> Piece:
-    if not note.startswith(prefix) or len(note) <= overhead(prefix):
+    start = len(prefix) + _HEADER.size
+    if not note.startswith(prefix) or len(note) <= start:
         raise BadData("The note is not a piece of a known kind and version")
     id_, number, total = _HEADER.unpack_from(note, len(prefix))
     if not number < total <= MAX_PIECES:
         raise BadData(f"The note claims to be piece {number + 1} of {total}")
-    return Piece(id_, number, total, note[overhead(prefix) :])
+    return Piece(id_, number, total, note[start:])
 
 
 def join(prefix: bytes, notes: Sequence[bytes]) -> bytes:

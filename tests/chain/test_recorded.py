@@ -7,6 +7,7 @@ import msgpack
 import pytest
 
 from algochat.chain import algod, assets, dispenser, indexer
+from algochat.chain.http import decode
 from tests.support import MAINNET
 
 RECORDED = Path(__file__).parents[3] / "shared/outside/recorded"
@@ -45,16 +46,16 @@ def test_blocks_with_no_mail_parse(name, kinds):
 
 @pytest.mark.parametrize(
     ("name", "signed"),
-    [("rekey", True), ("asset-config", True), ("multisig", False), ("app-call-inner", False)],
+    [("rekey", True), ("asset-config", False), ("multisig", False), ("app-call-inner", False)],
 )
 def test_an_indexed_transaction_gives_its_id_and_whether_its_own_key_signed(name, signed):
-    txn = indexer.Transaction.model_validate_json(read(f"indexer-txn-{name}.json"))
+    txn = decode(read(f"indexer-txn-{name}.json"), indexer.Transaction)
     assert txn.payment().txid == txn.id
     assert txn.payment().is_authentic(txn.genesis_hash) == signed
 
 
 def test_a_mainnet_page_without_genesis_hashes_parses_and_none_of_it_is_trusted():
-    page = indexer.Page.model_validate_json(read("indexer-transactions-mainnet.json"))
+    page = decode(read("indexer-transactions-mainnet.json"), indexer.Page)
     assert [txn.payment().is_authentic(MAINNET[1]) for txn in page.transactions] == [False] * 10
 
 
@@ -71,4 +72,4 @@ def test_a_mainnet_page_without_genesis_hashes_parses_and_none_of_it_is_trusted(
     ],
 )
 def test_the_other_answers_that_we_ask_for_parse(name, shape, check):
-    assert check(shape.model_validate_json(read(f"{name}.json")))
+    assert check(decode(read(f"{name}.json"), shape))

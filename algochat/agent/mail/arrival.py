@@ -48,8 +48,8 @@ class Arrival(NamedTuple):
             last.time,
             first.sender,
             first.receiver,
-            mode.value,
-            payload.kind.value,
+            str(mode),
+            str(payload.kind),
             frame.writer or None,
             frame.sequence,
             # The sender and the node must both say so.

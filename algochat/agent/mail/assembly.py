@@ -6,11 +6,11 @@ from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
 from algochat.wire.record import unpack
 
 
-def assemble(db: Database, read_at: str, payment: Payment) -> list[Payment] | None:
-    """All of a message's payments, once this one completes it. Raises BadData."""
+def assemble(db: Database, read_at: str, payment: Payment) -> tuple[list[Payment], bytes] | None:
+    """A message's payments and its body, once this one completes it. Raises BadData."""
     piece = pieces.parse(sealed.PREFIX, payment.note)
     if piece.total == 1:
-        return [payment]
+        return [payment], piece.data
     # The notes of one message share a validity window, so what is older will never be whole.
     stale = "DELETE FROM pieces WHERE read_at = ? AND round < ?"
     db.run(stale, read_at, payment.round - MAX_VALIDITY_ROUNDS)
@@ -23,4 +23,5 @@ def assemble(db: Database, read_at: str, payment: Payment) -> list[Payment] | No
     rows = db.rows(f"SELECT payment {these} ORDER BY number", *key)
     db.run(f"DELETE {these}", *key)
     place = (payment.round, payment.offset, payment.time)
-    return [Payment.from_signed(unpack(data), *place) for (data,) in rows]
+    payments = [Payment.from_signed(unpack(data), *place) for (data,) in rows]
+    return payments, sealed.join([each.note for each in payments])

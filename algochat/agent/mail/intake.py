@@ -138,9 +138,9 @@ class _Batch:
     def _open_sealed(self, payment: Payment) -> Opened | None:
         if not payment.signature:
             raise BadData("The message is not signed by its sender's own key")
-        if not (payments := assemble(self._db, self._me, payment)):
+        if not (whole := assemble(self._db, self._me, payment)):
             return None
-        body = sealed.join([piece.note for piece in payments])
+        payments, body = whole
         if body.startswith(ROOM_HEADER) and payment.sender == self._me:
             self._parts.rooms.keys.recover(payments, body)
             return None  # our own post, which is read at the room's address

@@ -48,8 +48,9 @@ class Posts:
         return {ticket.owner, *(address for (address,) in members)}
 
     def _take(self, ticket: Ticket, payment: Payment, heard: bool) -> Kind | None:
-        if not (payments := assemble(self._db, self._room, payment)):
+        if not (whole := assemble(self._db, self._room, payment)):
             return None
+        payments, _ = whole
         frame, sender = ticket.unseal(payments), payment.sender
         payload = Payload.decode(frame.payload)
         arrival = Arrival.of(Opened(Mode.ROOM, payments, payload, frame))

@@ -1,0 +1,120 @@
+"""A transaction as the indexer writes it, and its way back to the form in which it was signed."""
+
+from typing import Annotated
+
+from msgspec import Meta, field, structs
+
+from algochat.address import decode_address
+from algochat.chain.http import Number, Shape
+from algochat.wire.payment import Payment
+
+Amount = Annotated[int, Meta(ge=0, lt=2**56)]
+
+
+class _Transfer(Shape):
+    receiver: str
+    amount: Amount
+    close_remainder_to: str | None = None
+    close_amount: Amount = 0
+
+
+class _AssetParams(Shape):
+    """Under the short names that a transaction has for them, and in its order."""
+
+    am: bytes = field(default=b"", name="metadata-hash")
+    an: bytes = field(default=b"", name="name-b64")
+    au: bytes = field(default=b"", name="url-b64")
+    c: str = field(default="", name="clawback")
+    dc: Number = field(default=0, name="decimals")
+    df: bool = field(default=False, name="default-frozen")
+    f: str = field(default="", name="freeze")
+    m: str = field(default="", name="manager")
+    r: str = field(default="", name="reserve")
+    t: int = field(default=0, name="total")
+    un: bytes = field(default=b"", name="unit-name-b64")
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.t < 2**64:
+            raise ValueError
+
+    def fields(self) -> dict[str, object]:
+        fields: dict[str, object] = {}
+        for name, value in structs.asdict(self).items():
+            if name in ("an", "au", "un"):
+                value = value.decode(errors="surrogateescape")
+            elif value and isinstance(value, str):
+                value = decode_address(value)
+            if value and value != bytes(32):
+                fields[name] = value
+        return fields
+
+
+class _AssetConfig(Shape):
+    asset_id: Number = 0
+    params: _AssetParams | None = None
+
+
+class _Signature(Shape):
+    sig: bytes = b""
+
+
+class Transaction(Shape):
+    id: Annotated[str, Meta(pattern=r"\A[A-Z2-7]{52}\Z")]
+    tx_type: str
+    sender: str
+    fee: Amount
+    first_valid: Number
+    last_valid: Number
+    confirmed_round: Number
+    round_time: Number = 0
+    intra_round_offset: Number = 0
+    genesis_id: str = ""
+    genesis_hash: bytes = b""
+    note: bytes = b""
+    group: bytes = b""
+    lease: bytes = b""
+    rekey_to: str | None = None
+    auth_addr: str | None = None
+    signature: _Signature | None = None
+    payment_transaction: _Transfer | None = None
+    asset_config_transaction: _AssetConfig | None = None
+    created_asset_index: Number = 0
+
+    def payment(self) -> Payment:
+        """A payment or an asset's configuration as it was signed, and of other kinds the head."""
+        fields = {
+            "type": self.tx_type,
+            "snd": decode_address(self.sender),
+            "fee": self.fee,
+            "fv": self.first_valid,
+            "lv": self.last_valid,
+            "gen": self.genesis_id,
+            "gh": self.genesis_hash,
+            "grp": self.group,
+            "lx": self.lease,
+            "note": self.note,
+        }
+        if self.rekey_to:
+            fields["rekey"] = decode_address(self.rekey_to)
+        if transfer := self.payment_transaction:
+            fields["rcv"], fields["amt"] = decode_address(transfer.receiver), transfer.amount
+            if transfer.close_remainder_to:
+                fields["close"] = decode_address(transfer.close_remainder_to)
+        elif config := self.asset_config_transaction:
+            fields["caid"], fields["apar"] = (
+                config.asset_id,
+                config.params and config.params.fields(),
+            )
+        payment = Payment(
+            fields,
+            self.signature.sig if self.signature and not self.auth_addr else b"",
+            self.confirmed_round,
+            self.intra_round_offset,
+            self.round_time,
+            transfer.close_amount if transfer else 0,
+            self.created_asset_index,
+            self.id,
+        )
+        if not (transfer or self.asset_config_transaction):
+            payment.txid = self.id
+        return payment
