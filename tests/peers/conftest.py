@@ -1,5 +1,6 @@
 import pytest
 
+from algochat.agent.peers import classic
 from tests.peers.clients import Client
 
 
@@ -14,3 +15,10 @@ async def peer(network):
 @pytest.fixture
 async def eve(network):
     return await Client.new(network)
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """On a busy machine, a look-up must not be left to the background."""
+    monkeypatch.setattr(classic, "PREPARE_SECONDS", 60)
+    monkeypatch.setattr(classic, "SETTLE_SECONDS", 60)

@@ -85,6 +85,31 @@ async def test_a_copier_that_writes_first_does_not_take_the_key(network, peer, e
             await alice.send(eve.address, "for eve")
 
 
+async def test_a_copier_that_was_heard_first_gains_nothing_while_the_author_waits(
+    network, peer, eve
+):
+    async with Agent("alice", network=network) as alice:
+        eve.keys = peer.keys
+        await eve.announce("D")
+        alice.trust(eve.address)
+        await alice.peer_key(eve.address)
+    await eve.post(alice.address, await peer.say(alice, "4711"))
+    async with alice:
+        await alice.requests()
+        assert [(m.sender, m.text) for m in await alice.history()] == [(peer.address, "4711")]
+
+
+async def test_an_author_is_heard_when_a_copy_lands_just_before(network, peer, eve):
+    async with Agent("alice", network=network) as alice:
+        alice.trust(peer.address)
+        await alice.peer_key(peer.address)
+    await eve.post(alice.address, note := peer.seal(alice, "4711"))
+    await peer.post(alice.address, note)
+    async with alice:
+        message = await alice.receive(timeout=30)
+        assert (message.sender, await alice.history()) == (peer.address, [message])
+
+
 async def test_the_user_can_overrule_who_showed_a_key_first(peer, eve, alice):
     owner, copier = eve, peer  # the copy got on chain first
     owner.keys = copier.keys

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.held import Held
-from algochat.agent.peers.keybook import Standing
 from algochat.agent.peers.opening import Opener, is_envelope
 from algochat.agent.peers.shared import Ratchet, SharedKeys
 from algochat.errors import BadData, NodeUnavailable, NoKey
@@ -19,8 +18,8 @@ from algochat.wire.payment import Payment
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
-# How long the inbox, and then a caller that asked to catch up, wait for look-ups. What takes
-# longer goes on in the background.
+# How long the inbox waits for a contact's key (and a list of requests for strangers' disputes), and
+# how long a caller that asked to catch up waits. What takes longer goes on in the background.
 PREPARE_SECONDS = 2.0
 SETTLE_SECONDS = 10.0
 _STRANGER_PAUSE_SECONDS = 1.0  # so that strangers' disputes cannot use up a public node's allowance
@@ -110,8 +109,9 @@ class ClassicPeers:
     async def settle(self, *, strangers: bool = False) -> None:
         """Try held envelopes again, for a limited time."""
         with suppress(TimeoutError, NodeUnavailable):
-            async with asyncio.timeout(SETTLE_SECONDS):
+            async with asyncio.timeout(PREPARE_SECONDS if strangers else SETTLE_SECONDS):
                 while address := self.held.next_unsettled(strangers=strangers):
+                    self.held.put_last(address)  # in case it takes all the time there is
                     await self._settle(address)
 
     async def watch(self) -> None:
@@ -143,17 +143,15 @@ class ClassicPeers:
             await asyncio.sleep(_STRANGER_PAUSE_SECONDS if strangers else 0)
 
     async def _settle(self, address: str) -> None:
-        book, peers = self._keys.book, {address}
-        if (known := book.get(address)) and not known.is_pinned and self._contacts.hears(address):
-            await self._keys.look_up(address)
-        for key, standing in book.claims_of(address).items():
-            if standing is Standing.DISPUTES:
-                peers.add(book.holder(key) or address)
-                await self._keys.judge(address, key)
+        known = self._keys.book.get(address)
+        if known and not known.is_pinned and self._contacts.hears(address):
+            known = await self._keys.look_up(address)
+        if known:
+            await self._keys.judge(address, known.key)
         with self._db.transaction():
             self.held.settle(address)
             self._contacts.hear_requests(address)
-            self._parts.intake.absorb_own(self.held.take(peers))
+            self._parts.intake.absorb_own(self.held.take(address))
         self._session.notify()
 
     def _needs_look_up(self, address: str) -> bool:

@@ -1,7 +1,5 @@
 """Envelopes that cannot be credited yet. They wait here, so that the inbox never waits for them."""
 
-from collections.abc import Iterable
-
 from algochat.store.database import Database
 from algochat.wire.classic import Envelope
 from algochat.wire.payment import Payment
@@ -12,18 +10,21 @@ class Held:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, peer: str, payment: Payment, envelope: Envelope) -> None:
+    def add(self, peer: str, payment: Payment, envelope: Envelope, waits_for: str) -> None:
         is_own_psk = payment.sender != peer and envelope.counter is not None
         self._db.run(
-            "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            *(payment.txid, peer, is_own_psk, envelope.ephemeral_key),
+            "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(payment.txid, peer, waits_for, is_own_psk, envelope.ephemeral_key),
             *(payment.round, payment.offset, payment.time, payment.encode()),
         )
 
-    def take(self, peers: Iterable[str]) -> list[Payment]:
-        """Remove these peers' envelopes, and return them in ledger order."""
-        query = "DELETE FROM held_envelopes WHERE peer = ? RETURNING round, position, time, payment"
-        rows = sorted(tuple(row) for peer in peers for row in self._db.rows(query, peer))
+    def take(self, address: str) -> list[Payment]:
+        """Remove the envelopes that an address's standing bears on. They come in ledger order."""
+        query = (
+            "DELETE FROM held_envelopes WHERE peer = ?1 OR waits_for = ?1"
+            " RETURNING round, position, time, payment"
+        )
+        rows = sorted(map(tuple, self._db.rows(query, address)))
         return [Payment.from_signed(unpack(data), *place) for *place, data in rows]
 
     def has_any(self, peer: str) -> bool:
@@ -38,6 +39,7 @@ class Held:
         """An address that has sent this same envelope, and disputes its key."""
         address: str | None = self._db.value(
             "SELECT peer FROM held_envelopes CROSS JOIN key_claims ON address = peer"
+            " CROSS JOIN classic_keys USING (address, key)"
             " WHERE ephemeral_key = ? AND key = ? AND standing = 'disputes' LIMIT 1",
             *(envelope.ephemeral_key, envelope.sender_key),
         )
@@ -50,6 +52,10 @@ class Held:
             " ON CONFLICT DO UPDATE SET is_stranger = min(is_stranger, ?2)",
             *(peer, is_stranger),
         )
+
+    def put_last(self, peer: str) -> None:
+        last = "SELECT max(rowid) + 1 FROM unsettled_peers"
+        self._db.run(f"UPDATE unsettled_peers SET rowid = ({last}) WHERE address = ?", peer)
 
     def settle(self, peer: str) -> None:
         self._db.run("DELETE FROM unsettled_peers WHERE address = ?", peer)

@@ -34,41 +34,53 @@ class Known(NamedTuple):
         return bool(self.has_card) or self.read_through is not None
 
 
+_COLUMNS = ", ".join(Known._fields)
+_VALUES = "VALUES (?, ?, ?, ?, ?, ?, ?)"
+
+
 class KeyBook:
     def __init__(self, session: Session) -> None:
         self._identity = session.identity
         self._db = session.db
 
     def get(self, address: str) -> Known | None:
-        query = f"SELECT {', '.join(Known._fields)} FROM classic_keys WHERE address = ?"
+        query = f"SELECT {_COLUMNS} FROM classic_keys WHERE address = ?"
         return next((Known(*row) for row in self._db.rows(query, address)), None)
 
-    def observe(self, address: str, seen: Sighting, round_: int) -> None:
-        """Take in a key from a transaction that the address signed. Call this in a transaction."""
-        known, standing = self.get(address), self._claim(address, seen.key)
-        if known is None:
-            self._put(address, Known(seen.key, seen.strength, seen.has_card, None, round_, None))
-        elif seen.key == known.key:
-            stronger = known._replace(
-                evidence=max(known.evidence, seen.strength),
-                has_card=known.has_card or seen.has_card,
-                shown_round=max(known.shown_round, round_),
-                changed_to=known.changed_to if round_ < known.shown_round else None,
+    def observe(self, address: str, seen: Sighting, round_: int) -> tuple[Known, Standing]:
+        """Take in a key from a transaction that the address signed. Call this in a transaction.
+
+        Returns what is now known of the address, and its standing for the key that was seen.
+        """
+        old, standing = self.get(address), self._claim(address, seen.key)
+        new = Known(seen.key, seen.strength, seen.has_card, None, round_, None)
+        if old is None:
+            pass
+        elif seen.key == old.key:
+            new = old._replace(
+                evidence=max(old.evidence, seen.strength),
+                has_card=old.has_card or seen.has_card,
+                shown_round=max(old.shown_round, round_),
+                changed_to=old.changed_to if round_ < old.shown_round else None,
             )
-            self._put(address, stronger)
-        elif (seen.strength == ANNOUNCED and not known.is_pinned) or (
-            self.standing(address, known.key) is Standing.COPIED
-        ):
+        elif (seen.strength == ANNOUNCED and not old.is_pinned) or (
+            self.standing(address, old.key) is Standing.COPIED
+        ):  # the old key was never its own
             self._drop_requests(address)
-            has_card = known.has_card or seen.has_card
-            self._put(
-                address, Known(seen.key, seen.strength, has_card, known.read_through, round_, None)
-            )
-        elif standing in (Standing.HOLDS, Standing.CONFIRMED) and round_ >= known.shown_round:
-            if seen.key != known.changed_to and known.is_pinned:
+            has_card = old.has_card or seen.has_card
+            new = new._replace(has_card=has_card, read_through=old.read_through)
+        elif standing in (Standing.HOLDS, Standing.CONFIRMED) and round_ >= old.shown_round:
+            if seen.key != old.changed_to and old.is_pinned:
                 line = "%s now shows the key %s in place of %s."
-                log.warning(line, address, fingerprint(seen.key), fingerprint(known.key))
-            self._put(address, known._replace(shown_round=round_, changed_to=seen.key))
+                log.warning(line, address, fingerprint(seen.key), fingerprint(old.key))
+            new = old._replace(shown_round=round_, changed_to=seen.key)
+        else:  # someone else's key, or one from before the pinned one
+            new = old
+        if new != old:
+            self._db.run(
+                f"REPLACE INTO classic_keys (address, {_COLUMNS}) {_VALUES}", address, *new
+            )
+        return new, standing
 
     def mark_read(self, address: str, through: int) -> None:
         self._db.run("UPDATE classic_keys SET read_through = ? WHERE address = ?", through, address)
@@ -90,9 +102,10 @@ class KeyBook:
             *(address, key),
         )
 
-    def claims_of(self, address: str) -> dict[bytes, Standing]:
-        rows = self._db.rows("SELECT key, standing FROM key_claims WHERE address = ?", address)
-        return {key: Standing(standing) for key, standing in rows}
+    def shown_by(self, address: str) -> list[bytes]:
+        return [
+            k for (k,) in self._db.rows("SELECT key FROM key_claims WHERE address = ?", address)
+        ]
 
     def claimants(self, key: bytes) -> list[str]:
         return [a for (a,) in self._db.rows("SELECT address FROM key_claims WHERE key = ?", key)]
@@ -131,11 +144,6 @@ class KeyBook:
             standing = Standing.DISPUTES
         self._db.run("INSERT INTO key_claims VALUES (?, ?, ?)", key, address, standing)
         return standing
-
-    def _put(self, address: str, known: Known) -> None:
-        columns = ", ".join(Known._fields)
-        statement = f"REPLACE INTO classic_keys (address, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?)"
-        self._db.run(statement, address, *known)
 
     def _drop_requests(self, address: str) -> None:
         """What a stranger sent under a key that has turned out not to be its own."""

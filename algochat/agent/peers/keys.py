@@ -82,7 +82,9 @@ class Keys:
         known = self.book.get(address)
         if card := self._bulletins.card(address):
             # The book may not have it: from an older store, or since the user accepted its key.
-            if not (known and known.is_pinned and (known.has_card or known.key != card.classic_key)):
+            if not (
+                known and known.is_pinned and (known.has_card or known.key != card.classic_key)
+            ):
                 with self._db.transaction():
                     self.book.observe(address, Sighting(ANNOUNCED, card.classic_key, True), through)
                     self.book.mark_read(address, through)
@@ -118,7 +120,7 @@ class Keys:
     def accept(self, address: str, shown: str) -> None:
         """Pin the address's key that has this fingerprint. Call this in a transaction."""
         wanted = "".join(filter(str.isalnum, shown)).upper()
-        for key in self.book.claims_of(address):
+        for key in self.book.shown_by(address):
             is_ours = key == self._session.identity.classic_key
             if fingerprint(key).replace(" ", "") == wanted and not is_ours:
                 self._read.pop(address, None)

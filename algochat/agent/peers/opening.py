@@ -75,12 +75,11 @@ class Opener:
         counter = envelope.counter
         ratchet = None if counter is None else self._shared.get(peer)
         plaintext = self._unseal(peer, envelope, ratchet and ratchet.key)
-        if (
-            plaintext is None
-            or self._held.is_unsettled(peer)  # what came before it is still held
-            or (is_incoming and not self._is_senders(payment, envelope))
-        ):
-            self._held.add(peer, payment, envelope)
+        if plaintext is None or self._held.is_unsettled(peer):  # or it would pass those held
+            self._held.add(peer, payment, envelope, waits_for=peer)
+            return None
+        if is_incoming and (address := self._doubt(payment, envelope)):
+            self._held.add(peer, payment, envelope, waits_for=address)
             return None
         if ratchet and counter is not None:
             (self._shared.received if is_incoming else self._shared.sent)(ratchet, counter)
@@ -105,26 +104,27 @@ class Opener:
             log.warning(line, peer)
         return None
 
-    def _is_senders(self, payment: Payment, envelope: classic.Envelope) -> bool:
-        """False if that cannot be said yet. Raises BadData if it is someone else's."""
+    def _doubt(self, payment: Payment, envelope: classic.Envelope) -> str | None:
+        """None if the envelope is its sender's. Raises BadData if it is someone else's.
+
+        Otherwise, the address about which more must be known first.
+        """
         sender, key = payment.sender, envelope.sender_key
-        self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
-        known, standing = self._book.get(sender), self._book.standing(sender, key)
-        assert known
+        known, standing = self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
         is_disputed = standing is Standing.DISPUTES
         if standing is Standing.COPIED or (is_disputed and known.is_pinned and known.key != key):
             raise BadData(_NOT_THE_SENDERS)
-        if is_disputed or (not known.is_pinned and self._contacts.hears(sender)):
-            pending = sender
-        elif rival := self._held.rival_with(envelope):
-            pending = rival
-        else:
-            if known.key != key and known.is_pinned:
+        if not known.is_pinned and self._contacts.hears(sender):
+            self._held.unsettle(sender)
+            return sender
+        if known.key != key:
+            if known.is_pinned:
                 line = "%s from %s is under the key %s, and waits for `accept_key`."
                 log.warning(line, payment.txid, sender, fingerprint(key))
-            return known.key == key
-        self._held.unsettle(pending, is_stranger=not self._contacts.hears(pending))
-        return False
+            return sender
+        if disputant := (sender if is_disputed else self._held.rival_with(envelope)):
+            self._held.unsettle(disputant, is_stranger=not self._contacts.hears(disputant))
+        return disputant
 
 
 def _joined(said: Sequence[_Said]) -> Iterator[Opened]:

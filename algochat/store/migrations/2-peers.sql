@@ -27,6 +27,7 @@ INSERT INTO key_claims SELECT key, address,
 CREATE TABLE held_envelopes (
     txid TEXT PRIMARY KEY,
     peer TEXT NOT NULL,
+    waits_for TEXT NOT NULL, -- the peer, or a rival whose dispute must end first
     is_own_psk INTEGER NOT NULL,
     ephemeral_key BLOB NOT NULL,
     round INTEGER NOT NULL,
@@ -35,6 +36,7 @@ CREATE TABLE held_envelopes (
     payment BLOB NOT NULL
 );
 CREATE INDEX held_envelopes_by_peer ON held_envelopes (peer, is_own_psk, round);
+CREATE INDEX held_envelopes_by_wait ON held_envelopes (waits_for);
 CREATE INDEX held_envelopes_by_key ON held_envelopes (ephemeral_key);
 -- Peers whose held envelopes are worth another try.
 CREATE TABLE unsettled_peers (address TEXT PRIMARY KEY, is_stranger INTEGER NOT NULL);
