@@ -1,16 +1,13 @@
 """Finds an address's classic key on chain, and says whether it is safe to write to."""
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.peers.keybook import KeyBook, Known, Standing
 from algochat.agent.session import Session
-from algochat.chain.follower import CACHED_BLOCKS
 from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.wire.announcement import ANNOUNCED, BARE, IN_HEADER, Sighting, fingerprint, sight_key
-from algochat.wire.payment import Payment
 
 # A search goes as deep as it must. With an envelope's key in hand, it looks this many payments
 # further for a signed announcement, which most clients never make.
@@ -146,7 +143,7 @@ class Keys:
     async def _search(self, address: str, after: int, through: int) -> tuple[Sighting | None, int]:
         """The best evidence of a key, and its round."""
         best, round_, further = None, 0, 0
-        async for payment in self._newest_first(address, after, through):
+        async for payment in self._session.chain.reader.newest_first(address, through, after=after):
             seen = sight_key(payment) if payment.sender == address else None
             stronger = seen and (best is None or seen.strength > best.strength)
             if stronger and payment.is_authentic(self._session.genesis_hash):
@@ -156,19 +153,6 @@ class Keys:
                 if best.strength == ANNOUNCED or further > LOOK_FURTHER:
                     break
         return best, round_
-
-    async def _newest_first(self, address: str, after: int, through: int) -> AsyncIterator[Payment]:
-        reader = self._session.chain.reader
-        if through - after <= CACHED_BLOCKS:  # in a conversation, this takes no request
-            batches = [batch async for batch in reader.oldest_first(address, after, through)]
-            for batch in reversed(batches):
-                for payment in reversed(batch.payments):
-                    yield payment
-            return
-        async for payment in reader.newest_first(address, through):
-            if payment.round <= after:
-                return
-            yield payment
 
     async def _first_shown(self, address: str, key: bytes, through: int) -> tuple[int, int] | None:
         async for batch in self._session.chain.reader.oldest_first(address, 0, through):
