@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
+from pydantic_core import to_json
+
 from algochat import BadInput
 from council.mind import Mind, View
 from council.minds.conversation import Conversation
@@ -41,7 +43,9 @@ class FunctionMind:
 
     async def reply(self, conversation: Conversation) -> str:
         said = await self._call(conversation)
-        return "" if said is None else str(said)
+        if isinstance(said, str | None):
+            return said or ""
+        return to_json(said).decode()
 
     async def _call(self, given: View | Conversation) -> object:
         """A plain function runs in a thread, so that it holds up no other seat."""

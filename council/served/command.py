@@ -11,8 +11,8 @@ from council.served.events import Event, watching
 async def serve(file: Path, /, *, check: bool = False, context: Common) -> AsyncIterator[Event]:
     """Keep an agent online: it answers contacts, sits on councils and runs tasks.
 
-    It prints a line for each event. SIGTERM or Ctrl-C stops it, and the next start picks up what
-    arrived meanwhile.
+    It prints a line for each event, until SIGTERM or Ctrl-C.
+    The next start picks up what arrived meanwhile.
 
     Args:
         file: The agent's TOML file, which names its mind, contacts, roots and tasks.

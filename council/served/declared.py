@@ -84,6 +84,7 @@ class Declared:
         if len(who) > _LONGEST_NAME:  # the agent checks it as an address, and never echoes it
             return who.strip().upper()
         fix = suggest(who, self._names) if self._names else "Give the address"
+        fix += f", or make it with `algochat init {who}`"
         message = f"{who} is not an address, a name in [contacts] or an agent of this home"
         raise BadInput("bad_address", message, fix)
 

@@ -1,7 +1,7 @@
 """Answers a contact's message, with the conversation as context."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 
@@ -31,14 +31,14 @@ class Replier:
         config: AgentConfig,
         owner: str | None,
         tasks: Mapping[str, type[BaseModel]],
-        household: Mapping[str, str],
+        names: Callable[[], Mapping[str, str]],
     ) -> None:
         self._agent = agent
         self._mind = mind
         self._config = config
         self._owner = owner
         self._tasks = tasks
-        self._household = {address: name for name, address in household.items()}
+        self._names = names
         self._failing = False
         self.errands = Errands(agent)
 
@@ -146,7 +146,7 @@ class Replier:
         return count
 
     def _name(self, address: str) -> str:
-        return self._agent.contacts().get(address) or self._household.get(address, address)
+        return self._names().get(address, address)
 
 
 def _words(message: Message) -> str:

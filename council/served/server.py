@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from algochat import Agent, Message
@@ -17,6 +18,7 @@ from council.served.replies import Replier
 from council.served.tasks import CommandTask
 
 GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
+HOME_SECONDS = 1.0  # between looks for new agents of the same home
 _FAREWELL_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget"}
 _TASK_OPTIONS = {"scope", "description", "repeatable"}
@@ -61,8 +63,8 @@ class Server:
             replier = None
             if config.replies and isinstance(mind, Talker):
                 forms = {name: task.arguments for name, task in self._tasks.items()}
-                owner, household = self._declared.owner, context.addresses()
-                replier = Replier(agent, mind, config, owner, forms, household)
+                names = partial(context.names, agent)
+                replier = Replier(agent, mind, config, self._declared.owner, forms, names)
             note("ready", f"{agent.name} is online as {agent.address}", agent.address)
             await self._serve(agent, replier)
 
@@ -81,7 +83,7 @@ class Server:
             agent.on_message(handle)
         running = asyncio.create_task(agent.run())
         try:
-            await asyncio.shield(running)
+            await self._welcome(agent, running)
         except asyncio.CancelledError:
             self._stopping = True
             note("stopping", f"Work in hand has {GRACE_SECONDS} seconds to finish", agent.address)
@@ -101,6 +103,16 @@ class Server:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(replier.errands.abandon(), _FAREWELL_SECONDS)
             note("stopped", f"{agent.name} is offline", agent.address)
+
+    async def _welcome(self, agent: Agent, running: asyncio.Task[None]) -> None:
+        """Until `running` fails, hear each agent that joins the home, as those already there."""
+        known = {agent.address, *agent.contacts()}
+        while not running.done():
+            for address in set(self._context.addresses().values()) - known:
+                known.add(address)
+                agent.trust(address)
+            await asyncio.wait([running], timeout=HOME_SECONDS)
+        running.result()
 
     def _add_tasks(self, agent: Agent) -> None:
         for name, task in self._tasks.items():

@@ -10,6 +10,7 @@ from algochat import Agent, AlgoChatError, BadInput, Identity, Refused
 from algochat.cli import Context
 from council import Council, RuleMind
 from council.minds.health import check_models
+from council.served import server
 from council.served.command import serve
 from council.served.server import Server
 from tests.cli.shell import Piped, piped
@@ -69,6 +70,13 @@ async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_pat
     await (await served(f'contacts.alice = "{ADDRESS}"\n{task}')).stop()
     async with stored.offline():
         assert stored.contacts() == {ADDRESS: "alice", carol.address: "carol"}
+
+
+async def test_an_agent_that_joins_the_home_later_is_answered(served, start, tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "HOME_SECONDS", 0.01)
+    helper = await served(RULES)
+    late = await start("late", home=tmp_path / "home")
+    assert (await helper.reply_to(late, DIFF)).startswith("review:")
 
 
 async def test_a_pre_shared_key_comes_from_its_file(served, alice, folder):
