@@ -119,6 +119,7 @@ async def test_bad_input_is_refused_with_the_limit_and_costs_nothing(alice, netw
         memory.set("k", "new", term="medium"),
         memory.set("k", "new", on_chain=True, term="short"),
         memory.set("k", "new", "short"),
+        memory.promote("k", on_chain="false"),
         memory.list("a b"),
         memory.list(limit=0),
         memory.search(" ".join(map(str, range(257)))),

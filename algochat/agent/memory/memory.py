@@ -39,8 +39,6 @@ class _Space:
         `on_chain=True` makes an asset, which locks 0.1 ALGO, and `False` destroys one.
         """
         key, text = parse_key(key), parse_text(text)
-        if not isinstance(on_chain, bool | None):  # "short" or "false" must not spend
-            raise BadInput("bad_option", "on_chain is True or False", "Pass term by its name")
         if term not in (None, *get_args(Term)):
             raise BadInput("bad_term", "A term is short or long", 'Pass term="short" or "long"')
         async with self._keeper.turn(self._slot(key)):
@@ -85,6 +83,9 @@ class _Space:
         return await self._keeper.assets.cost(self._contact, parse_key(key), parse_text(text))
 
     async def _set(self, key: str, text: str, on_chain: bool | None, term: Term | None) -> Change:
+        if not isinstance(on_chain, bool | None):  # "short" or "false" must not spend
+            message = f"on_chain is True or False, not {type(on_chain).__name__}"
+            raise BadInput("bad_option", message, "Pass one of those, and a term by its name")
         slot, assets = self._slot(key), self._keeper.assets
         old = self._shelf.get(slot)
         was_on_chain = bool(old and old.asset_id)
