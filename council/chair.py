@@ -1,64 +1,60 @@
 """Runs a council. The chair keeps time and has no vote, and the seats check its closes."""
 
-import asyncio
-import logging
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
 
-from pydantic import ValidationError
-
-from algochat import Agent, AlgoChatError, BadData, BadInput, Grant, Room, Timeout
-from council.outcome import Outcome, conclude
-from council.patience import patiently
-from council.posts import (
-    MAX_SEATS,
-    Announcement,
-    Brief,
-    Member,
-    Result,
-    Rule,
-    Summary,
-    Terms,
-    encode,
-    sha256,
-)
+from algochat import Agent, BadInput, Grant, parse_amount
+from council.convening import Convening, Summariser
+from council.hearing import Hearing, Watch
+from council.journal import Journal, Plan
+from council.panel import LocalSeat, RemoteSeat, find_members
+from council.posts import MAX_HISTORY, MAX_POST_BYTES, Member, Precedent, Rule, Stance, Terms, build
+from council.price import SPEECH_BYTES, Quote
 from council.proceedings import Proceedings
-from council.seat import GRACE_SECONDS, JOIN, Acceptance, Invitation
 from council.transcript import Transcript
 
-log = logging.getLogger("council")
-
-MAX_MATERIAL_BYTES = 1 << 20  # one message
-JOIN_SECONDS = 60
-
-
-class Summariser(Protocol):
-    @property
-    def label(self) -> str: ...
-    async def summarise(self, outcome: Outcome) -> str: ...
+MAX_MATERIAL_BYTES = MAX_POST_BYTES
+_MAX_TERMS_BYTES = MAX_POST_BYTES - 128 * 1024  # the brief also holds the seats and the grant
 
 
 class Council:
-    """Seats that `chair` can put questions to, under a grant of `council:<name>`."""
+    """Seats that `chair` can put questions to. A seat given as text is an address or a contact.
+
+    Remote seats sit under a grant of `council:<name>`: `grant`, or one that the chair holds.
+    docs/councils.md describes the options.
+    """
 
     def __init__(
         self,
         chair: Agent,
-        seats: Iterable[str],
+        seats: Iterable[str | LocalSeat | RemoteSeat],
         *,
         name: str,
         grant: Grant | str | None = None,
         rounds: int = 1,
         stage_seconds: float = 300,
         summariser: Summariser | None = None,
+        threshold: Fraction | str | None = None,
+        quorum: int | None = None,
+        self_votes: bool = True,
+        max_tokens: int | None = None,
+        max_fees: str | None = None,
     ) -> None:
         self._chair = chair
-        self._seats = list(seats)
+        self._name = name
+        self._seats = [RemoteSeat(seat) if isinstance(seat, str) else seat for seat in seats]
         self._grant = Grant.from_text(grant) if isinstance(grant, str) else grant
-        self._terms = {"name": name, "rounds": rounds, "stage_seconds": stage_seconds}
         self._summariser = summariser
+        self._terms = {
+            "name": name,
+            "rounds": rounds,
+            "stage_seconds": stage_seconds,
+            "threshold": None if threshold is None else parse_share(threshold),
+            "quorum": quorum,
+            "self_votes": self_votes,
+            "max_tokens": max_tokens,
+            "max_microalgos": None if max_fees is None else parse_amount(max_fees),
+        }
 
     async def decide(
         self,
@@ -67,149 +63,151 @@ class Council:
         options: Sequence[str] = (),
         material: str = "",
         rule: Rule | None = None,
-        watch: Callable[[Proceedings], object] | None = None,
+        watch: Watch | None = None,
+        progress: Watch | None = None,
     ) -> Transcript:
         """Hold one run, and return its transcript, which has the `outcome`.
 
         With no `options` the seats answer freely and rank the answers. The rule is by default
-        majority among options, and Borda among answers. `watch` is called after each stage.
+        majority among options, and Borda among answers. `watch` is called after each stage, and
+        `progress` after each post.
         """
-        terms = self._check(question, options, material, rule)
-        names = await self._names()
-        room = await self._chair.create_room(names, invite=False)
-        try:
-            invitations = (self._invite(room, terms, *seat) for seat in names.items())
-            brief = Brief(
-                **dict(terms),
-                room=room.address,
-                material_sha256=sha256(material),
-                seats=await _all_or_none(invitations),
-                grant=str(self._grant) if self._grant else None,
-            )
-            run = _Run(room)
-            if material:
-                await run.post(material)
-            await run.announce(brief)
-            while run.proceedings.stage:
-                await run.hear(terms.stage_seconds)
-                await run.announce(run.proceedings.close())
-                if watch:
-                    watch(run.proceedings)
-            await run.announce(await self._result(run.proceedings))
-            return Transcript.of(room.ticket, run.proceedings)
-        finally:
-            with suppress(AlgoChatError):
-                room.leave()
+        plan = await self._plan(question, options, material, rule)
+        return await self._convening(plan).begin(watch, progress)
 
-    def _check(
-        self, question: str, options: Sequence[str], material: str, rule: Rule | None
-    ) -> Terms:
-        """Refuse what cannot work before any fee is paid."""
-        if (size := len(material.encode())) > MAX_MATERIAL_BYTES:
-            message = f"The material takes {size:,} bytes; the limit is {MAX_MATERIAL_BYTES:,}"
-            raise BadInput("too_large", message, "Put it to the council in parts")
-        if (
-            isinstance(options, str)
-            or len(set(options)) < len(options)
-            or (rule == "median" and not options)
-        ):
-            message = "Options are a list with no repeats, and the median rule needs some"
-            raise BadInput("bad_council", message, 'Pass a list such as ["yes", "no"]')
+    async def follow_up(
+        self,
+        question: str,
+        *,
+        after: Transcript | str | None = None,
+        options: Sequence[str] | None = None,
+        material: str | None = None,
+        rule: Rule | None = None,
+        watch: Watch | None = None,
+        progress: Watch | None = None,
+    ) -> Transcript:
+        """Ask the seats of an earlier run again, showing them its history.
+
+        `after` is that run's transcript or id, and by default this council's last. What is left
+        out stays as it was.
+        """
+        if not isinstance(after, Transcript):
+            after = await self._read_back(after)
+        earlier, brief = after.proceedings, after.proceedings.brief
+        if (earlier.chair, brief.name) != (self._chair.address, self._name):
+            message = "That run was another council's, or another chair's"
+            raise BadInput("bad_council", message, "Follow up as the agent that ran it")
+        if len(brief.history) >= MAX_HISTORY:
+            message = f"A council remembers {MAX_HISTORY} runs, and would have to forget one"
+            raise BadInput("too_large", message, "Start a new run, with what matters as material")
+        options = brief.options if options is None else options
+        plan = await self._plan(
+            question,
+            options,
+            earlier.material if material is None else material,
+            rule or (brief.rule if bool(options) == bool(brief.options) else None),
+            brief.seats,
+            history=(*brief.history, _precedent(earlier)),
+            follows=earlier.brief_id,
+        )
+        return await self._convening(plan).begin(watch, progress)
+
+    async def resume(
+        self, run: str | None = None, *, watch: Watch | None = None, progress: Watch | None = None
+    ) -> Transcript:
+        """Go on with a run that was cut off: the one with this id, or else the newest.
+
+        A run that is over gives its transcript again, at no cost.
+        """
+        kept = Journal(self._chair, self._name).find(run, finished=False)
+        if kept.plan is None:
+            return await self._read_back(kept.id)
+        return await self._convening(kept.plan).resume(kept, watch, progress)
+
+    async def price(
+        self,
+        question: str = "?",
+        *,
+        options: Sequence[str] = (),
+        material: str = "",
+        rule: Rule | None = None,
+        speech_bytes: int = SPEECH_BYTES,
+    ) -> Quote:
+        """The fees of `decide`, at the node's present rates. It pays none, and calls no mind."""
+        plan = await self._plan(question, options, material, rule)
+        return await self._convening(plan).quote(speech_bytes)
+
+    def _convening(self, plan: Plan) -> Convening:
+        local = [seat for seat in self._seats if isinstance(seat, LocalSeat)]
+        return Convening(self._chair, plan, local, self._summariser)
+
+    async def _plan(
+        self,
+        question: str,
+        options: Sequence[str],
+        material: str,
+        rule: Rule | None,
+        members: tuple[Member, ...] = (),
+        **lineage: object,
+    ) -> Plan:
+        """Refuse terms that cannot work, and look up the seats."""
+        if isinstance(options, str):
+            raise BadInput("bad_council", "Options are a list", 'Pass one such as ["yes", "no"]')
         rule = rule or ("majority" if options else "borda")
+        asked = {"question": question.strip(), "options": options, "rule": rule}
+        terms = build(Terms, **self._terms, **asked, **lineage)
+        _check_size("material", material, MAX_MATERIAL_BYTES)
+        _check_size("question with its history", terms.model_dump_json(), _MAX_TERMS_BYTES)
+        members = members or await find_members(self._chair, self._name, self._seats)
+        if (terms.quorum or 0) > len(members):
+            message = f"A quorum of {terms.quorum} cannot be met by {len(members)} seats"
+            raise BadInput("bad_council", message, "Lower it, or add seats")
+        grant = self._grant or next(
+            iter(self._chair.grants(covering=f"council:{terms.name}")), None
+        )
+        return Plan(
+            terms=terms, material=material, members=members, grant=str(grant) if grant else None
+        )
+
+    async def _read_back(self, run: str | None) -> Transcript:
+        kept = Journal(self._chair, self._name).find(run, finished=True)
+        if kept.plan:
+            message = f"The run {kept.id} is not over"
+            raise BadInput("no_run", message, "Finish it with `algochat council resume`")
+        room = await self._chair.join_room(kept.ticket)
         try:
-            return Terms.model_validate(
-                self._terms | {"question": question.strip(), "options": options, "rule": rule}
-            )
-        except ValidationError as error:
-            problem = error.errors()[0]
-            message = f"Bad {problem['loc'][0]} for a council: {problem['msg']}"
-            raise BadInput("bad_council", message, "Correct it, and ask again") from None
-
-    async def _names(self) -> dict[str, str]:
-        """Each seat's address and the name on its card. Where names clash, the address serves."""
-        cards = []
-        for seat in self._seats[: MAX_SEATS + 1]:
-            if (card := await self._chair.card(seat)) is None:
-                message = f"The seat {seat} has published no card"
-                raise BadInput("bad_council", message, "Start that agent, or leave it out")
-            cards.append(card)
-        addresses = {card.address for card in cards} - {self._chair.address}
-        if not 0 < len(cards) == len(addresses) <= MAX_SEATS:
-            message = f"A council has 1 to {MAX_SEATS} different seats, and the chair is not one"
-            raise BadInput("bad_council", message, "Correct the list of seats")
-        claims = Counter([*addresses, *(card.name for card in cards)])
-        return {
-            card.address: card.name if card.name and claims[card.name] == 1 else card.address
-            for card in cards
-        }
-
-    async def _invite(self, room: Room, terms: Terms, address: str, name: str) -> Member:
-        invitation = Invitation(name=terms.name, ticket=room.ticket)
-        try:
-            answer = await self._chair.ask(
-                address, JOIN, invitation, grant=self._grant, timeout=JOIN_SECONDS
-            )
-            return Member(address=address, name=name, mind=Acceptance.model_validate(answer).mind)
-        except ValidationError:
-            raise BadData(f"{name}: its acceptance is malformed", fix="Leave it out") from None
-        except AlgoChatError as error:
-            raise AlgoChatError(error.code, f"{name}: {error.message}", error.fix) from error
-
-    async def _result(self, proceedings: Proceedings) -> Result:
-        outcome = conclude(proceedings)
-        summary = None
-        if summariser := self._summariser:
-            try:
-                async with asyncio.timeout(proceedings.brief.stage_seconds):
-                    summary = Summary(text=await summariser.summarise(outcome), by=summariser.label)
-            except Exception as error:  # noqa: BLE001  the tally and the dissent do not need it
-                why = error if isinstance(error, AlgoChatError) else type(error).__name__
-                log.warning("No written summary: %s", why)
-        return Result(after=proceedings.head, verdict=outcome.verdict, summary=summary)
+            await (hearing := Hearing(room, None, None)).catch_up()
+        finally:
+            room.leave()
+        return Transcript.of(kept.ticket, hearing.proceedings)
 
 
-class _Run:
-    """The chair's reading of the room. It too learns the state only from what is on chain."""
-
-    def __init__(self, room: Room) -> None:
-        self.proceedings = Proceedings(room.address, room.owner)
-        self._room = room
-        self._posts = room.posts()
-
-    async def post(self, content: str | bytes) -> None:
-        try:
-            async with asyncio.timeout(GRACE_SECONDS):
-                await patiently(lambda: self._room.post(content))
-        except TimeoutError:
-            message = f"The chair could not post for {GRACE_SECONDS} seconds"
-            raise Timeout("timeout", message, "Check the node, and run the council again") from None
-
-    async def announce(self, post: Announcement) -> None:
-        head = self.proceedings.head
-        await self.post(encode(post))
-        if not await self._read(lambda: self.proceedings.head != head, GRACE_SECONDS):
-            message = "The chair's post has not shown up in the room"
-            raise Timeout("timeout", message, "Run the council again, or use another node")
-
-    async def hear(self, seconds: float) -> None:
-        await self._read(self.proceedings.all_have_spoken, seconds)
-
-    async def _read(self, done: Callable[[], bool], seconds: float) -> bool:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not done():
-                    post = await anext(self._posts)
-                    self.proceedings.apply(post.sender, post.content, post.proof)
-        return done()
+def parse_share(share: Fraction | str | float) -> str:
+    """Read "3/4", "75%" or 0.75 as the exact fraction that a brief states. Raises BadInput."""
+    text = str(share).replace(" ", "")
+    try:
+        if "e" in text.lower():  # Fraction would work out any exponent
+            raise ValueError
+        value = Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        message = "A threshold is a share of the seats"
+        raise BadInput("bad_council", message, 'Write it like "2/3" or "75%"') from None
+    return f"{value.numerator}/{value.denominator}"
 
 
-async def _all_or_none(invitations: Iterable[Awaitable[Member]]) -> tuple[Member, ...]:
-    """Hear from every seat, so that one error can name all who will not sit."""
-    answers = await asyncio.gather(*invitations, return_exceptions=True)
-    errors = [answer for answer in answers if isinstance(answer, BaseException)]
-    if unexpected := [error for error in errors if not isinstance(error, AlgoChatError)]:
-        raise unexpected[0]
-    if refusals := [error for error in errors if isinstance(error, AlgoChatError)]:
-        message = f"Not every seat will sit. {'; '.join(error.message for error in refusals)}"
-        raise AlgoChatError("seat_refused", message, refusals[0].fix)
-    return tuple(answer for answer in answers if isinstance(answer, Member))
+def _check_size(what: str, text: str, limit: int) -> None:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise BadInput("bad_content", f"The {what} is not valid Unicode", "Correct it") from None
+    if size > limit:
+        message = f"The {what} takes {size:,} bytes; the limit is {limit:,}"
+        raise BadInput("too_large", message, "Put it to the council in parts")
+
+
+def _precedent(run: Proceedings) -> Precedent:
+    votes = tuple(
+        Stance(label=run.labels[seat], choice=ballot.ranking[0], reason=ballot.reason)
+        for seat, ballot in run.ballots.items()
+    )
+    return Precedent(question=run.brief.question, verdict=run.verdict(), votes=votes)

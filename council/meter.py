@@ -1,12 +1,13 @@
 """Counts the tokens that a mind uses, and holds it to its allowance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
 from algochat import AlgoChatError
+from council.posts import Usage
 
 _CURRENT: ContextVar["Meter"] = ContextVar("meter")
 
@@ -24,6 +25,14 @@ class Meter:
     def current() -> "Meter":
         """Outside a council this is a new meter with no limit."""
         return _CURRENT.get(None) or Meter()
+
+    @staticmethod
+    def usage(meters: Sequence["Meter"]) -> Usage:
+        """What these come to, as it is posted."""
+        return Usage(
+            tokens=sum(meter.tokens for meter in meters),
+            microdollars=round(sum(meter.dollars for meter in meters) * 1e6),
+        )
 
     @contextmanager
     def running(self) -> Iterator[Self]:

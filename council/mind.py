@@ -5,8 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from council.posts import Ballot, Position, Precedent, Review, Reviews
+from council.posts import Ballot, Position, Precedent, Review, Reviews, sha256
 from council.proceedings import Proceedings, on_offer
+from council.stages import Stage
+
+# By one seat. If all reviewed all, tokens and fees would grow with the square of the seats.
+MAX_REVIEWED = 6
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class View:
     material: str
     options: tuple[str, ...]  # empty on an open question
     label: str  # this seat's own
-    positions: Mapping[str, Position]  # the latest of every seat that has spoken, by label
+    positions: Mapping[str, Position]  # each seat's latest, by label; in a review, those to review
     reviews: tuple[Review, ...]
     history: tuple[Precedent, ...] = ()  # in a follow-up, oldest first
     stage: str = "openings"  # or "discussion N", "review" or "ballots"
@@ -84,9 +88,10 @@ class Mind(Protocol):
         """Rank `view.choices`."""
 
 
-def view_of(proceedings: Proceedings, seat: str) -> View:
-    brief, labels = proceedings.brief, proceedings.labels
-    positions = [(labels[speaker], said) for speaker, said in proceedings.positions.items()]
+def view_of(proceedings: Proceedings, seat: str, stage: Stage) -> View:
+    brief, labels, standing = proceedings.brief, proceedings.labels, proceedings.positions
+    shown = _to_review(proceedings, seat) if stage.form is Reviews else standing
+    positions = [(labels[speaker], standing[speaker]) for speaker in shown]
     reviews = [
         review
         for minutes in proceedings.minutes
@@ -104,4 +109,13 @@ def view_of(proceedings: Proceedings, seat: str) -> View:
         labels[seat],
         dict(positions),
         tuple(reviews),
+        brief.history,
+        stage.seals or stage.name,
     )
+
+
+def _to_review(proceedings: Proceedings, seat: str) -> list[str]:
+    """The seats after this one in a ring that is drawn afresh, so each is reviewed as often."""
+    ring = sorted({seat, *proceedings.positions}, key=lambda each: sha256(proceedings.head + each))
+    at = ring.index(seat)
+    return (ring[at + 1 :] + ring[:at])[:MAX_REVIEWED]

@@ -2,21 +2,30 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from algochat import NodeUnavailable, Refused, SendFailed
+from algochat import AlgoChatError, NodeUnavailable, Room, SendFailed
+
+T = TypeVar("T")
 
 _PAUSE_SECONDS = 1.0
 
 
-async def patiently(attempt: Callable[[], Awaitable[object]]) -> None:
+async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     """Try until the node answers. The caller bounds the wait."""
     while True:
         try:
-            await attempt()
-            return
-        except (NodeUnavailable, Refused, SendFailed) as error:
-            if error.code == "outcome_unknown":  # the outbox goes on trying by itself
-                return
+            return await attempt()
+        except AlgoChatError as error:
             if not isinstance(error, NodeUnavailable) and error.code != "stale":
                 raise
         await asyncio.sleep(_PAUSE_SECONDS)
+
+
+async def deliver(room: Room, content: str | bytes) -> None:
+    """Post, once the node answers."""
+    try:
+        await patiently(lambda: room.post(content))
+    except SendFailed as error:
+        if error.code != "outcome_unknown":  # with which the outbox goes on trying by itself
+            raise

@@ -5,22 +5,34 @@ exception is the material, which is the chair's text post before the brief.
 """
 
 import hashlib
-from typing import Annotated, Literal
+from fractions import Fraction
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from algochat import BadInput
+
+VERSION = 2
 MAX_SEATS = 64
 MAX_ROUNDS = 10
 MAX_REMARKS = 8
+MAX_WEIGHT = 1000
+MAX_HISTORY = 20  # earlier runs that a follow-up carries
 MAX_STAGE_SECONDS = 24 * 3600
+MAX_POST_BYTES = 1 << 20  # one message
 MAX_TURN_BYTES = 256 * 1024
 MAX_PROSE = 8000  # characters in one question, reason or summary
+SUPERMAJORITY = "2/3"
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Prose = Annotated[str, Field(max_length=MAX_PROSE)]
 Word = Annotated[str, Field(min_length=1, max_length=200)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Confidence = Annotated[float, Field(ge=0, le=1)]
-Rule = Literal["majority", "median", "borda"]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Weight = Annotated[int, Field(ge=1, le=MAX_WEIGHT)]
+Rule = Literal["majority", "supermajority", "unanimity", "median", "borda"]
+Cap = Literal["tokens", "fees"]
 
 
 class Model(BaseModel):
@@ -100,27 +112,69 @@ class Precedent(Strict):
 class Member(Strict):
     address: Word
     name: Word
-    mind: Word  # a seat speaks only if its entry, and the brief's grant, are true
+    mind: Word  # a seat speaks only if its name and mind, and the brief's grant, are true
+    weight: Weight = 1
+    veto: bool = False
 
 
-class Terms(Strict):
+class Voting(Strict):
+    """How ballots are counted, apart from each seat's weight and veto."""
+
+    rule: Rule
+    threshold: str | None = Field(default=None, pattern=r"^[0-9]{1,6}/[1-9][0-9]{0,5}$")
+    quorum: int | None = Field(default=None, ge=1, le=MAX_SEATS)
+    self_votes: bool = True
+
+    @property
+    def share(self) -> Fraction:
+        """What a supermajority takes."""
+        return Fraction(self.threshold or SUPERMAJORITY)
+
+    @model_validator(mode="after")
+    def _threshold_fits(self) -> Self:
+        if self.threshold and (self.rule != "supermajority" or not 0.5 < self.share <= 1):
+            raise ValueError("a threshold goes with supermajority, and is above 1/2 and up to 1")
+        return self
+
+
+class Terms(Voting):
     """What the orchestrator decides about a run."""
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    name: Name
     question: str = Field(min_length=1, max_length=MAX_PROSE)
     options: tuple[Word, ...] = Field(max_length=MAX_SEATS)
-    rule: Rule
     rounds: int = Field(ge=0, le=MAX_ROUNDS)
     stage_seconds: float = Field(gt=0, le=MAX_STAGE_SECONDS)
+    max_tokens: Count | None = None
+    max_microalgos: Count | None = None
+    history: tuple[Precedent, ...] = Field(default=(), max_length=MAX_HISTORY)
+    follows: Digest | None = None  # the id of the brief of the last run in `history`
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        if len(set(self.options)) < len(self.options):
+            raise ValueError("an option is listed twice")
+        if self.rule == "median" and not self.options:
+            raise ValueError("the median rule needs options")
+        if not self.self_votes and (self.options or self.rule != "borda"):
+            raise ValueError("self_votes can be turned off only under borda, with no options")
+        return self
 
 
-class Brief(Terms):
+class Announced(Strict):
+    """A post of the chair's. By its word, these fees went on what the transcript does not hold."""
+
+    other_microalgos: Count = 0
+
+
+class Brief(Terms, Announced):
     type: Literal["brief"] = "brief"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     room: Word
     material_sha256: Digest
     seats: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SEATS)
     grant: str | None  # that the chair showed the seats
+    time: int = Field(default=0, ge=0, lt=2**35)  # Unix, by the chair's clock
 
 
 class Citation(Model):
@@ -129,7 +183,14 @@ class Citation(Model):
     after: Digest
 
 
-class Turn(Citation):
+class Usage(Model):
+    """What a mind has used since its last report, by its own word."""
+
+    tokens: Count = 0
+    microdollars: Count = 0
+
+
+class Turn(Citation, Usage):
     """A seat's post. `after` is the id of the brief or close that opened the stage.
 
     It holds one of: a commitment, what the seat says, or why it has nothing to say. What is said
@@ -141,10 +202,11 @@ class Turn(Citation):
     said: str | None = None
     salt: Digest | None = None
     excuse: Prose | None = None
+    capped: Cap | None = None  # the cap that is the cause of the excuse
 
 
-class Close(Strict):
-    """The chair ends a stage, naming the seats' posts that it had read."""
+class Close(Announced):
+    """The chair ends a stage, naming every turn that was taken in it."""
 
     type: Literal["close"] = "close"
     after: Digest
@@ -158,11 +220,14 @@ class Summary(Strict):
     by: Word
 
 
-class Result(Strict):
+class Result(Announced, Usage):
+    model_config = ConfigDict(extra="forbid")
+
     type: Literal["result"] = "result"
     after: Digest
     verdict: Prose | None
     summary: Summary | None = None
+    stopped: Prose | None = None  # why the chair ends the run while a stage is open
 
 
 Announcement = Brief | Close | Result
@@ -171,8 +236,24 @@ ANNOUNCEMENT: TypeAdapter[Announcement] = TypeAdapter(
 )
 
 
+M = TypeVar("M", bound=Model)
+
+
+def build(model: type[M], **fields: object) -> M:
+    """Make one of these from what a caller gave. Raises BadInput."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        what = problem["loc"][0] if problem["loc"] else "terms"
+        message = f"Bad {what} for a council: {problem['msg'].removeprefix('Value error, ')}"
+        raise BadInput("bad_council", message, "Correct it, and ask again") from None
+
+
 def encode(post: Announcement | Turn) -> bytes:
-    return post.model_dump_json(exclude_none=isinstance(post, Turn)).encode()
+    """A key at its default is left out, but for those that say what the post is."""
+    kept = post.model_dump(exclude_defaults=True).keys() | {"type", "version"}
+    return post.model_dump_json(include=set(kept)).encode()
 
 
 def sha256(text: str) -> str:

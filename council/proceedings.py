@@ -5,15 +5,17 @@ The chair, every seat and anyone who checks a transcript run this same code on t
     brief → sealed openings → discussion rounds → review → sealed ballots → result
 
 A seat's post counts only once a close names it, so the outcome follows from the closes alone. A
-seat that misbehaves is recorded as absent. A chair that does ends the run, with BadData, except
-that leaving a post out of a close looks the same as that post being late.
+seat that misbehaves is recorded as absent. A chair that lies ends the run, with BadData.
+
+A close is void if it leaves out a turn that is before it in the room, or comes before the deadline
+while a seat has yet to speak. An honest chair can lose a race with a late turn, so that is no
+fault: the stage stays open, and the chair closes it again. Everyone reads one order, so all agree.
 """
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from datetime import datetime
 from string import ascii_uppercase
-from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -23,6 +25,7 @@ from council.posts import (
     MAX_TURN_BYTES,
     Ballot,
     Brief,
+    Cap,
     Citation,
     Close,
     Position,
@@ -33,29 +36,10 @@ from council.posts import (
     post_id,
     sha256,
 )
-from council.tally import Tally, tally
-
-Said = Position | Reviews | Ballot
+from council.stages import Entry, Minutes, Said, Stage, agenda, fee_of
+from council.tally import Tally, Voter, tally
 
 _MALFORMED = "posted something malformed"
-
-
-class Stage(NamedTuple):
-    name: str
-    form: type[Said]
-    seals: str | None = None  # this stage takes commitments for the named one
-    revealed: bool = False
-
-
-def agenda(rounds: int) -> list[Stage]:
-    return [
-        Stage("sealed openings", Position, seals="openings"),
-        Stage("openings", Position, revealed=True),
-        *(Stage(f"discussion {n}", Position) for n in range(1, rounds + 1)),
-        Stage("review", Reviews),
-        Stage("sealed ballots", Ballot, seals="ballots"),
-        Stage("ballots", Ballot, revealed=True),
-    ]
 
 
 def on_offer(options: tuple[str, ...], answers: Iterable[str]) -> tuple[str, ...]:
@@ -63,22 +47,8 @@ def on_offer(options: tuple[str, ...], answers: Iterable[str]) -> tuple[str, ...
     return options or tuple(answers)
 
 
-@dataclass
-class Minutes:
-    """What came of one stage, by seat address."""
-
-    stage: Stage
-    said: dict[str, Said] = field(default_factory=dict)
-    commitments: dict[str, str] = field(default_factory=dict)
-    absent: dict[str, str] = field(default_factory=dict)  # and why
-
-
-class Entry(NamedTuple):
-    """A post that counts, and the signed transactions that carried it."""
-
-    sender: str
-    text: str
-    proof: tuple[bytes, ...]
+def label(number: int) -> str:
+    return ascii_uppercase[number % 26] * (number // 26 + 1)
 
 
 class _Absent(Exception):
@@ -89,27 +59,42 @@ class Proceedings:
     def __init__(self, room: str, chair: str) -> None:
         self.chair = chair
         self.material = ""
-        self.head = ""  # the id of the chair's last brief or close
+        self.head = ""  # the id of the chair's last post that counts
         self.brief_id = ""
         self.minutes: list[Minutes] = []
         self.result: Result | None = None
         self.record: list[Entry] = []  # all that the outcome rests on
         self.labels: dict[str, str] = {}  # what each seat is called in front of a mind
+        self.names: dict[str, str] = {}
+        self.agreed_in: str | None = None  # the stage whose agreement cut the discussion short
+        self.capped: Cap | None = None  # the cap that stopped the run
+        self.flaws: dict[str, str] = {}  # what was wrong with each void close, by its id
+        self.other_microalgos = 0  # the chair's last word on the fees outside the record
+        self._read_microalgos = 0
         self._room = room
         self._brief: Brief | None = None
         self._agenda: list[Stage] = []
+        self._heads: set[str] = set()
+        self._opened: datetime | None = None
         self._turns: dict[str, dict[str, Entry]] = {}  # in the open stage, by seat and post id
 
     @property
     def brief(self) -> Brief:
         if self._brief is None:
-            raise _chair_fault("has posted no brief")
+            raise chair_fault("has posted no brief")
         return self._brief
 
     @property
     def stage(self) -> Stage | None:
-        """The stage that is open. None before the brief, and after the last close."""
+        """The stage that is open. None before the brief, and once the run is over or stopped."""
+        if self.result or self.capped:
+            return None
         return next(iter(self._agenda[len(self.minutes) :]), None)
+
+    @property
+    def can_be_stopped(self) -> bool:
+        """A chair that may have seen the ballots cannot call the run off."""
+        return self.stage not in (None, self._agenda[-1])
 
     @property
     def expected(self) -> list[str]:
@@ -117,6 +102,11 @@ class Proceedings:
         if self.stage and self.stage.revealed:
             return list(self.minutes[-1].commitments)
         return list(self.labels)
+
+    @property
+    def awaited(self) -> list[str]:
+        """Those of them that have not."""
+        return [seat for seat in self.expected if seat not in self._turns]
 
     @property
     def positions(self) -> dict[str, Position]:
@@ -135,23 +125,60 @@ class Proceedings:
 
     @property
     def choices(self) -> tuple[str, ...]:
-        answered = self.positions
-        return on_offer(self.brief.options, (self.labels[s] for s in self.labels if s in answered))
+        return on_offer(self.brief.options, self._speakers())
+
+    @property
+    def tokens(self) -> int:
+        return sum(turn.tokens for minutes in self.minutes for turn in minutes.turns.values())
+
+    @property
+    def microalgos(self) -> int:
+        """The fees of the run, up to the chair's last post."""
+        return self.other_microalgos + sum(entry.fee_microalgos for entry in self.record)
+
+    def unrecorded_microalgos(self) -> int:
+        """The fees of setting up, and of posts that did not count, as the next close says them."""
+        turns = (entry for turns in self._turns.values() for entry in turns.values())
+        counted = sum(entry.fee_microalgos for entry in (*self.record, *turns))
+        return self.brief.other_microalgos + self._read_microalgos - counted
+
+    def token_allowance(self) -> int | None:
+        """What each seat may use in the open stage. Seats work at once, so they share equally."""
+        cap = self.brief.max_tokens
+        return None if cap is None else max(cap - self.tokens, 0) // len(self.labels)
+
+    def fee_allowance(self) -> int | None:
+        """What each seat may pay in the open stage, keeping enough for a close and a result."""
+        if (cap := self.brief.max_microalgos) is None:
+            return None
+        closing = 2 * self._least_fee() + 10 * len(self.labels)  # an id takes under 10 microALGO
+        return (cap - self.microalgos - closing) // max(len(self.expected), 1)
 
     def author(self, label: str) -> str:
         return next(seat for seat in self.labels if self.labels[seat] == label)
 
-    def all_have_spoken(self) -> bool:
-        return all(seat in self._turns for seat in self.expected)
+    def shown(self, choice: str) -> str:
+        """A choice for people: the option, or on an open question the name of its author."""
+        return choice if self.brief.options else self.names[self.author(choice)]
 
     def close(self) -> Close:
         """The close that an honest chair posts now."""
-        ids = [id_ for turns in self._turns.values() for id_ in turns]
-        return Close(after=self.head, posts=tuple(ids))
+        ids = tuple(id_ for turns in self._turns.values() for id_ in turns)
+        return Close(after=self.head, posts=ids, other_microalgos=self.unrecorded_microalgos())
 
     def tally(self) -> Tally:
-        rankings = [ballot.ranking for ballot in self.ballots.values()]
-        return tally(self.brief.rule, self.choices, rankings, len(self.labels))
+        brief, ballots = self.brief, self.ballots
+        voters = [
+            Voter(
+                seat.name,
+                ballots[seat.address].ranking if seat.address in ballots else None,
+                seat.weight,
+                seat.veto,
+                None if brief.self_votes else self.labels[seat.address],
+            )
+            for seat in brief.seats
+        ]
+        return tally(brief, self.choices, voters)
 
     def verdict(self) -> str | None:
         """The winning option, or on an open question the winning answer, word for word."""
@@ -162,26 +189,40 @@ class Proceedings:
 
     def objection(self, seat: str, said: Said) -> str | None:
         """Why this would not count, if it would not."""
+        own = self.labels[seat]
+        others = [speaker for speaker in self._speakers() if speaker != own]
         match said:
             case Position() if said.choice not in (self.brief.options or (None,)):
                 return "chose something that is not on offer"
+            case Position() if any(remark.to not in others for remark in said.remarks):
+                return "addressed itself, or a seat that has not spoken"
+            case Position() if said.backs not in (None, own, *others):
+                return "backed an answer that nobody gave"
             case Ballot() if not _distinct_among(said.ranking, self.choices):
                 return "ranked something twice, or something that is not on offer"
-            case Reviews():
-                others = [self.labels[other] for other in self.positions if other != seat]
-                if not _distinct_among([review.of for review in said.reviews], others):
-                    return "reviewed itself, a seat twice, or one that has not spoken"
+            case Reviews() if not _distinct_among([review.of for review in said.reviews], others):
+                return "reviewed itself, a seat twice, or one that has not spoken"
         return None
 
-    def apply(self, sender: str, content: object, proof: tuple[bytes, ...] = ()) -> None:
-        """Take the room's next post. Raises BadData if the chair has broken the procedure."""
+    def apply(
+        self,
+        sender: str,
+        content: object,
+        proof: tuple[bytes, ...] = (),
+        time: datetime | None = None,
+    ) -> None:
+        """Take the room's next post, with its block's time if that is known.
+
+        Raises BadData if the chair has broken the procedure.
+        """
         if self.result:
             return
+        self._read_microalgos += fee_of(proof)
         if sender == self.chair and isinstance(content, str) and self._brief is None:
             self.material, self.record = content, [Entry(sender, content, proof)]
         elif sender == self.chair and isinstance(content, bytes):
-            self._from_chair(content, proof)
-        elif sender in self.expected and isinstance(content, bytes):
+            self._from_chair(content, proof, time)
+        elif self.stage and sender in self.expected and isinstance(content, bytes):
             self._from_seat(sender, content, proof)
 
     def _from_seat(self, seat: str, data: bytes, proof: tuple[bytes, ...]) -> None:
@@ -190,49 +231,67 @@ class Proceedings:
             with suppress(ValueError):
                 entry = Entry(seat, data.decode(), proof)
                 if Citation.model_validate_json(data).after == self.head:
-                    self._turns.setdefault(seat, {})[post_id(seat, data)] = entry
+                    self._turns.setdefault(seat, {}).setdefault(post_id(seat, data), entry)
 
-    def _from_chair(self, data: bytes, proof: tuple[bytes, ...]) -> None:
+    def _from_chair(self, data: bytes, proof: tuple[bytes, ...], time: datetime | None) -> None:
         try:
             post, entry = ANNOUNCEMENT.validate_json(data), Entry(self.chair, data.decode(), proof)
         except ValueError:
-            raise _chair_fault("posted something that this release cannot read") from None
+            raise chair_fault("posted something that this release cannot read") from None
         id_ = post_id(self.chair, data)
         match post:
-            case Brief() if self._brief is None:
+            # A chair that was killed cannot know what it had sent, so it may repeat itself.
+            case Brief() if self._brief:
+                return
+            case Close() | Result() if post.after in self._heads:
+                return
+            case Brief():
                 self._begin(post, id_)
             case Close() if post.after == self.head and (stage := self.stage):
+                if flaw := self._flaw(stage, post, time):
+                    self.flaws[id_] = flaw
+                    if self.brief.version > 1:  # a version 1 chair never closed a stage again
+                        return
                 self._close(stage, post.posts)
-            case Result() if post.after == self.head and self.stage is None:
+            case Result() if self._brief and post.after == self.head and self._may_end(post):
                 if post.verdict != self.verdict():
-                    raise _chair_fault("announced a verdict that the ballots do not give")
+                    raise chair_fault("announced a verdict that the ballots do not give")
                 self.result = post
             case _:
-                raise _chair_fault("posted out of order")
+                raise chair_fault("posted out of order")
         self.record.append(entry)
-        self.head = id_
-        self._turns = {}
+        self.other_microalgos = post.other_microalgos
+        self._heads.add(self.head)
+        self.head, self._opened, self._turns = id_, time, {}
+        self._apply_caps()
 
     def _begin(self, brief: Brief, id_: str) -> None:
-        seats = [member.address for member in brief.seats]
-        names = {member.name for member in brief.seats}
+        names = {member.address: member.name for member in brief.seats}
         if (brief.room, brief.material_sha256) != (self._room, sha256(self.material)):
-            raise _chair_fault("posted a brief for another room or other material")
-        if (
-            len({*seats, self.chair}) <= len(seats)
-            or len(names) < len(seats)
-            or len(set(brief.options)) < len(brief.options)
-        ):
-            raise _chair_fault("listed a seat or an option twice")
+            raise chair_fault("posted a brief for another room or other material")
+        if self.chair in names or len(set(names.values())) < len(brief.seats):
+            raise chair_fault("listed itself as a seat, or a seat twice")
         self._brief, self.brief_id, self._agenda = brief, id_, agenda(brief.rounds)
-        self.labels = {
-            seat: ascii_uppercase[n % 26] * (n // 26 + 1) for n, seat in enumerate(seats)
-        }
+        self.names, self.labels = names, {seat: label(n) for n, seat in enumerate(names)}
+
+    def _may_end(self, result: Result) -> bool:
+        return self.can_be_stopped if result.stopped else self.stage is None
+
+    def _flaw(self, stage: Stage, close: Close, time: datetime | None) -> str | None:
+        made = {id_: seat for seat, turns in self._turns.items() for id_ in turns}
+        if not _distinct_among(close.posts, list(made)):
+            raise chair_fault("closed a stage on a post that no seat made in it")
+        if left_out := [seat for id_, seat in made.items() if id_ not in close.posts]:
+            return f"left out what {self.names[left_out[0]]} posted in {stage.name}"
+        if time and self._opened and (awaited := self.awaited):
+            seconds = (time - self._opened).total_seconds()
+            if seconds < int(self.brief.stage_seconds):  # blocks tell whole seconds
+                name = self.names[awaited[0]]
+                return f"closed {stage.name} after {seconds:.0f} s, before {name} was due"
+        return None
 
     def _close(self, stage: Stage, ids: Sequence[str]) -> None:
         made = {id_: entry for turns in self._turns.values() for id_, entry in turns.items()}
-        if not _distinct_among(ids, list(made)):
-            raise _chair_fault("closed a stage on a post that no seat made in it")
         named, minutes = [made[id_] for id_ in ids], Minutes(stage)
         for seat in self.expected:
             try:
@@ -243,6 +302,10 @@ class Proceedings:
                 minutes.absent[seat] = _MALFORMED
         self.minutes.append(minutes)
         self.record += named
+        done, rest = self._agenda[: len(self.minutes)], self._agenda[len(self.minutes) :]
+        if self.brief.version > 1 and rest and rest[0].is_discussion and self._all_agree(minutes):
+            self.agreed_in = stage.name
+            self._agenda = done + [later for later in rest if not later.is_discussion]
 
     def _minute(self, minutes: Minutes, seat: str, turns: list[str]) -> None:
         stage = minutes.stage
@@ -250,7 +313,7 @@ class Proceedings:
             raise _Absent("did not reveal in time" if stage.revealed else "did not answer in time")
         if len(turns) > 1:
             raise _Absent("posted twice")
-        turn = Turn.model_validate_json(turns[0])
+        minutes.turns[seat] = turn = Turn.model_validate_json(turns[0])
         if turn.excuse is not None:
             raise _Absent(f"could not answer: {turn.excuse}")
         if stage.seals and turn.commitment:
@@ -267,10 +330,36 @@ class Proceedings:
             raise _Absent(objection)
         minutes.said[seat] = said
 
+    def _all_agree(self, minutes: Minutes) -> bool:
+        """A seat that has not spoken may yet disagree."""
+        stances = [
+            said.choice or said.backs if isinstance(said, Position) else None
+            for said in map(minutes.said.get, self.labels)
+        ]
+        return None not in stances and len(set(stances)) == 1
+
+    def _apply_caps(self) -> None:
+        """Stop before a stage that a cap cannot pay for. A reveal takes no tokens."""
+        if (stage := self.stage) is None:
+            return
+        hit = {turn.capped for minutes in self.minutes for turn in minutes.turns.values()}
+        tokens, fee = self.token_allowance(), self.fee_allowance()
+        if fee is not None and ("fees" in hit or fee < self._least_fee()):
+            self.capped = "fees"
+        elif tokens is not None and ("tokens" in hit or not tokens) and not stage.revealed:
+            self.capped = "tokens"
+
+    def _least_fee(self) -> int:
+        return min(entry.fee_microalgos for entry in self.record)
+
+    def _speakers(self) -> list[str]:
+        spoken = self.positions
+        return [label for seat, label in self.labels.items() if seat in spoken]
+
 
 def _distinct_among(picked: Sequence[str], offered: Sequence[str]) -> bool:
     return len(set(picked) & set(offered)) == len(picked)
 
 
-def _chair_fault(what: str) -> BadData:
+def chair_fault(what: str) -> BadData:
     return BadData(f"The chair {what}", code="bad_council", fix="Do not rely on this run")

@@ -2,158 +2,85 @@
 
 import asyncio
 import logging
-import secrets
 from typing import Self
 
-from algochat import Agent, AlgoChatError, BadData, BadInput, Call, Room, Ticket
-from council.mind import Mind, view_of
-from council.patience import patiently
-from council.posts import Ballot, Model, Position, Reviews, Turn, Word, commit, encode
-from council.proceedings import Proceedings, Said, Stage
+from algochat import Agent, AlgoChatError, Call, Grant, Ticket
+from council.mind import Docket, Mind
+from council.posts import VERSION, Count, Model, Name, Word
+from council.sitting import Sitting, Summons, unfinished
 
 log = logging.getLogger("council")
 
 JOIN = "council.join"
-BRIEF_SECONDS = 600  # how long a seat waits for the brief
-GRACE_SECONDS = 120  # and for a close, after a stage's deadline
+MAX_SITTINGS = 256
 
 
 class Invitation(Model):
-    name: str
+    name: Name
     ticket: Ticket
+    # For the mind's check. A version 1 chair sends none of these.
+    options: tuple[Word, ...] = ()
+    seats: Count = 0
+    characters: Count = 0
 
 
 class Acceptance(Model):
     mind: Word
+    version: int = 1  # of the newest brief that the seat can read
 
 
 class Seat:
-    """While open, the agent joins any council for which the chair holds `council:<name>`."""
+    """While open, the agent joins any council for which the chair holds `council:<name>`.
+
+    On entry it takes up the runs that it was sitting in when it last stopped.
+    """
 
     def __init__(self, agent: Agent, mind: Mind) -> None:
         self.agent = agent
         self.mind = mind
-        self._sittings: dict[str, asyncio.Task[None]] | None = None
+        self._sittings: dict[str, Sitting] | None = None
 
     async def __aenter__(self) -> Self:
         self._sittings = {}
-        self.agent.task(scope="council:{name}", name=JOIN)(self._join)
+        self.agent.task(scope="council:{name}", name=JOIN, repeatable=True)(self._join)
+        for summons in unfinished(self.agent):
+            self._sit(self._sittings, summons)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         sittings, self._sittings = list((self._sittings or {}).values()), None
-        for sitting in sittings:
-            sitting.cancel()
-        await asyncio.gather(*sittings, return_exceptions=True)
+        await asyncio.gather(*(sitting.stop() for sitting in sittings))
 
     async def _join(self, args: Invitation, call: Call) -> Acceptance:
+        """Sit on a council."""
         if args.ticket.owner != call.caller:
-            raise BadData("The invitation is to someone else's room")
+            message = "The invitation is to someone else's room"
+            raise call.failure("bad_council", message, "Have that room's owner send it")
+        if args.seats and (check := getattr(self.mind, "check", None)):
+            try:
+                await check(Docket(args.options, args.seats, args.characters))
+            except AlgoChatError as error:
+                log.warning("%s declined council %s: %s", self.agent.name, args.name, error)
+                raise call.failure(error.code, error.message, error.fix) from None
         card = await self.agent.card(self.agent.address)
-        room = await self.agent.join_room(args.ticket)
         if (sittings := self._sittings) is None:
-            room.leave()
-            raise BadInput("seat_closed", "The seat has closed", "Open it with `async with`")
-        if room.address not in sittings:
-            sitting = _Sitting(
-                self.agent.address, card.name if card else None, self.mind, room, args.name, call
+            raise call.failure("seat_closed", "The seat has closed", "Ask its owner to open it")
+        if len(sittings) >= MAX_SITTINGS:
+            raise call.failure("busy", f"The seat is in {MAX_SITTINGS} runs", "Finish one of them")
+        if args.ticket.address not in sittings:
+            log.info("%s joins council %s of %s", self.agent.name, args.name, call.caller)
+            summons = Summons(
+                ticket=args.ticket,
+                council=args.name,
+                grant=str(call.grant) if call.grant else None,
+                name=card.name if card else None,
             )
-            sittings[room.address] = task = asyncio.create_task(sitting.sit())
-            task.add_done_callback(lambda _: sittings.pop(room.address))
-        return Acceptance(mind=self.mind.label)
+            self._sit(sittings, summons)
+        return Acceptance(mind=self.mind.label, version=VERSION)
 
-
-class _Sitting:
-    """One seat in one run. It reads while it thinks, and drops a turn whose stage has closed."""
-
-    def __init__(
-        self, address: str, name: str | None, mind: Mind, room: Room, council: str, call: Call
-    ) -> None:
-        self._address = address
-        self._names = (address, name)
-        self._mind = mind
-        self._room = room
-        self._council = council
-        self._call = call
-        self._proceedings = Proceedings(room.address, room.owner)
-        self._reveal: dict[str, str] = {}
-
-    async def sit(self) -> None:
-        proceedings = self._proceedings
-        turn: asyncio.Task[None] | None = None
-        try:
-            async with asyncio.timeout(BRIEF_SECONDS) as patience:
-                async for post in self._room.posts():
-                    head = proceedings.head
-                    proceedings.apply(post.sender, post.content)
-                    if proceedings.head == head:
-                        continue
-                    if turn:
-                        turn.cancel()
-                    if (stage := proceedings.stage) is None:
-                        return
-                    self._check_brief()
-                    if self._address in proceedings.expected:
-                        turn = asyncio.create_task(self._take_turn(stage))
-                    wait = proceedings.brief.stage_seconds + GRACE_SECONDS
-                    patience.reschedule(asyncio.get_running_loop().time() + wait)
-        except AlgoChatError as error:
-            log.warning("Left the council in %s: %s", self._room.address, error)
-        except TimeoutError:
-            log.warning("Left the council in %s: its chair has gone quiet", self._room.address)
-        finally:
-            if turn:
-                turn.cancel()
-            self._room.leave()
-
-    def _check_brief(self) -> None:
-        """A seat's signed turns vouch for the brief, so it takes none under one that is untrue."""
-        brief, grant = self._proceedings.brief, self._call.grant
-        if (brief.name, brief.grant) != (self._council, grant and str(grant)) or not any(
-            (seat.address, seat.mind) == (self._address, self._mind.label)
-            and seat.name in self._names
-            for seat in brief.seats
-        ):
-            raise BadData("The brief misstates the council, its grant or this seat")
-
-    async def _take_turn(self, stage: Stage) -> None:
-        try:
-            # The grant pays for every turn, so one that has ended gets neither thought nor fees.
-            await patiently(lambda: self._call.require(f"council:{self._council}"))
-            turn = encode(await self._compose(stage))
-            await patiently(lambda: self._room.post(turn))
-        except AlgoChatError as error:
-            log.warning("Missed %s in %s: %s", stage.name, self._room.address, error)
-
-    async def _compose(self, stage: Stage) -> Turn:
-        proceedings = self._proceedings
-        after = proceedings.head
-        if stage.revealed:
-            return Turn(after=after, said=self._reveal["said"], salt=self._reveal["salt"])
-        try:
-            said = await self._think(stage)
-        except AlgoChatError as error:
-            return Turn(after=after, excuse=str(error)[:1000])
-        except Exception:
-            log.exception("The mind failed in %s", stage.name)
-            return Turn(after=after, excuse="its mind failed")
-        if objection := proceedings.objection(self._address, said):
-            return Turn(after=after, excuse=f"its mind {objection}")
-        text = said.model_dump_json(exclude_defaults=True)
-        if not stage.seals:
-            return Turn(after=after, said=text)
-        self._reveal = {"said": text, "salt": secrets.token_hex(32)}
-        return Turn(
-            after=after,
-            commitment=commit(proceedings.brief_id, stage.seals, self._address, **self._reveal),
-        )
-
-    async def _think(self, stage: Stage) -> Said:
-        view = view_of(self._proceedings, self._address)
-        if stage.form is Position:
-            return Position.model_validate(await self._mind.speak(view))
-        if stage.form is Reviews:
-            return Reviews(reviews=tuple(await self._mind.review(view) if view.others else ()))
-        if not view.choices:
-            raise BadInput("no_answers", "No seat gave an answer to vote on", "Run it again")
-        return Ballot.model_validate(await self._mind.vote(view))
+    def _sit(self, sittings: dict[str, Sitting], summons: Summons) -> None:
+        room = summons.ticket.address
+        sponsor = Grant.from_text(summons.grant).root if summons.grant else summons.ticket.owner
+        with self.agent.on_behalf_of(sponsor):
+            sittings[room] = Sitting(self.agent, self.mind, summons)
+        sittings[room].task.add_done_callback(lambda _: sittings.pop(room))

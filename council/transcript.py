@@ -7,15 +7,17 @@ when it is read, so a later release can add to that without failing old files.
 import base64
 import json
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel
 
-from algochat import BadData, Ticket
+from algochat import BadData, NetworkLike, Refused, Ticket, read_room, verify_grant
+from council.expected import Expected
 from council.outcome import Outcome, conclude
-from council.proceedings import Entry, Proceedings
-
-VERSION = 1
+from council.posts import post_id
+from council.proceedings import Proceedings, chair_fault
+from council.stages import Entry
 
 
 class _Proved(BaseModel):
@@ -23,7 +25,7 @@ class _Proved(BaseModel):
 
 
 class _File(BaseModel):
-    version: Literal[1]
+    version: Literal[1, 2]
     ticket: Ticket
     posts: list[_Proved]
 
@@ -34,20 +36,46 @@ class Transcript:
 
     outcome: Outcome
     ticket: Ticket
-    posts: tuple[Entry, ...] = field(repr=False)
+    proceedings: Proceedings = field(repr=False, compare=False)
+
+    @property
+    def posts(self) -> tuple[Entry, ...]:
+        return tuple(self.proceedings.record)
 
     @classmethod
     def of(cls, ticket: Ticket, proceedings: Proceedings) -> Self:
         if proceedings.result is None:
             raise _unproved("The transcript ends before the chair's result")
-        return cls(conclude(proceedings), ticket, tuple(proceedings.record))
+        return cls(conclude(proceedings), ticket, proceedings)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Read a transcript, and make every check that needs no node. Raises BadData."""
+        try:
+            file = _File.model_validate_json(text)
+            claimed = _canonical(text)
+        except ValueError:
+            raise _unproved("The file is not a council transcript of a known version") from None
+        proceedings = Proceedings(file.ticket.address, file.ticket.owner)
+        for proved in file.posts:
+            post = file.ticket.open(proved.proof)
+            proceedings.apply(post.sender, post.content, tuple(proved.proof))
+        transcript = cls.of(file.ticket, proceedings)
+        if _canonical(transcript.to_json()) != claimed:
+            raise _unproved("The transcript says something that its signed posts do not")
+        transcript._check_grant(datetime.fromtimestamp(proceedings.brief.time, UTC))
+        return transcript
 
     def to_json(self) -> str:
-        dissent = self.outcome.dissent
+        outcome, version = self.outcome, self.proceedings.brief.version
         fields = {
-            "version": VERSION,
-            "verdict": self.outcome.verdict,
-            "dissent": [{"seat": v.seat, "choice": v.choice, "reason": v.reason} for v in dissent],
+            "version": version,
+            **({"question": outcome.question, "partial": outcome.partial} if version > 1 else {}),
+            "verdict": outcome.verdict,
+            "dissent": [
+                {"seat": vote.seat, "choice": vote.choice, "reason": vote.reason}
+                for vote in outcome.dissent
+            ],
             "ticket": self.ticket.model_dump(mode="json"),
             "posts": [
                 {
@@ -60,23 +88,58 @@ class Transcript:
         }
         return json.dumps(fields, indent=2)
 
+    async def check_chain(self, network: "str | NetworkLike | None" = None) -> None:
+        """Check that this is the run in the room, with no post left out and no stage cut short.
 
-def verify(transcript: str | bytes) -> Outcome:
-    """Check every signature, close and commitment, and count the ballots again. Raises BadData.
+        It needs no key and pays nothing. Raises BadData.
+        """
+        witnessed = Proceedings(self.ticket.address, self.ticket.owner)
+        if not (posts := await read_room(self.ticket, network)):
+            fix = "Use a node that has the whole history of the run's network"
+            raise BadData("The chain has no post of this run", code="not_on_chain", fix=fix)
+        for post in posts:
+            unopened = not witnessed.brief_id
+            try:
+                witnessed.apply(post.sender, post.content, post.proof, post.time)
+            except BadData:  # a chair that goes on from a void close is out of order
+                break
+            if unopened and witnessed.brief_id:
+                self._check_grant(post.time)
+        for entry in self.posts:
+            if flaw := witnessed.flaws.get(post_id(entry.sender, entry.text.encode())):
+                raise chair_fault(flaw)
+        if witnessed.head != self.proceedings.head:  # each post's id commits to all before it
+            raise BadData(
+                "The room on chain does not hold the run that the transcript shows",
+                code="bad_transcript",
+                fix="Do not rely on this run",
+            )
 
-    Anyone can make up a council, so compare the outcome's chair and seats with those you expect.
+    def _check_grant(self, at: datetime) -> None:
+        brief = self.proceedings.brief
+        try:
+            for seat in brief.seats if brief.grant else ():
+                verify_grant(
+                    str(brief.grant),
+                    [f"council:{brief.name}"],
+                    at=at,
+                    holder=self.ticket.owner,
+                    receiver=seat.address,
+                    genesis_hash=self.ticket.genesis_hash,
+                )
+        except Refused as refusal:
+            message = f"The chair's grant did not allow this run: {refusal.message}"
+            raise BadData(message, code="bad_grant", fix="Do not rely on this run") from None
+
+
+def verify(transcript: str | bytes, expected: Expected | None = None) -> Outcome:
+    """Check every signature, close, commitment and grant, and count again. Raises BadData.
+
+    Anyone can make up a council, so say whose you expect, or compare the outcome's yourself.
     """
-    try:
-        file = _File.model_validate_json(transcript)
-        claimed = _canonical(transcript)
-    except ValueError:
-        raise _unproved("The file is not a council transcript of a known version") from None
-    proceedings = Proceedings(file.ticket.address, file.ticket.owner)
-    for post in file.posts:
-        proceedings.apply(*file.ticket.open(post.proof), tuple(post.proof))
-    proved = Transcript.of(file.ticket, proceedings)
-    if _canonical(proved.to_json()) != claimed:
-        raise _unproved("The transcript says something that its signed posts do not")
+    proved = Transcript.from_json(transcript)
+    if expected:
+        expected.check(proved.outcome, proved.proceedings.brief)
     return proved.outcome
 
 

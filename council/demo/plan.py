@@ -1,19 +1,17 @@
 """Turns the demo's options into a question and three minds, before anything is started."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
 from algochat import BadInput
-from algochat.cli import read_text
-from council.chair import MAX_MATERIAL_BYTES, Summariser
+from council.convening import Summariser
+from council.files import check_writable, read_diff
 from council.mind import Mind
 from council.minds.model import ModelMind
 from council.minds.rules import RuleMind
 from council.posts import Rule
-from council.reviewers import parse_diff
 
 _SIGN_OFF = "Should this change be merged (proceed), go to a person (review) or stop (block)?"
 _REVIEWERS = {
@@ -46,11 +44,10 @@ async def make_plan(
         message = "The rule-based reviewers judge diffs, and cannot take a question"
         raise BadInput("usage", message, "Add --model NAME, or give a file with --diff")
     if transcript:
-        _check_writable(transcript, diff)
+        check_writable(transcript, "the transcript", diff)
     material = ""
     if diff:
-        material = read_text(diff, f"the diff {diff}", MAX_MATERIAL_BYTES, errors="replace")
-        parse_diff(material)
+        material = read_diff(diff)
     elif question is None:
         material = files(__package__).joinpath("example.diff").read_text("utf-8")
 
@@ -64,16 +61,3 @@ async def make_plan(
     if question is None:
         return Plan(_SIGN_OFF, material, RuleMind.OPTIONS, "median", minds, summariser, transcript)
     return Plan(question, material, (), "borda", minds, summariser, transcript)
-
-
-def _check_writable(path: Path, diff: Path | None) -> None:
-    """Say so now, and not after a long debate."""
-    try:
-        overwrites_input = diff is not None and path.resolve() == diff.resolve()
-        is_special = path.exists() and not path.is_file()
-        usable = not overwrites_input and not is_special and path.parent.is_dir()
-    except OSError:
-        usable = False
-    if not (usable and os.access(path.parent, os.W_OK)):
-        fix = "Name a new file in a folder that exists and can be written to"
-        raise BadInput("bad_file", f"Cannot keep the transcript at {path}", fix)

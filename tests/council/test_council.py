@@ -1,51 +1,20 @@
 import asyncio
-import json
+import secrets
 
 import pytest
 from aiohttp import web
 
-from algochat import AlgoChatError, BadData, BadInput
-from council import Ballot, Position, Review, RuleMind, verify
+from algochat import AlgoChatError, BadInput, Refused, SendFailed
+from council import Council, LocalSeat, Position, Remark, RemoteSeat, RuleMind, verify
+from council.panel import find_members
 from council.posts import Brief
-
-OPTIONS = ("yes", "no")
-
-
-class Fixed:
-    label = "fixed"
-
-    def __init__(self, choice, ranking=None):
-        self.choice, self.ranking, self.views = choice, ranking or (choice,), []
-
-    async def speak(self, view):
-        self.views.append(view)
-        return Position(
-            choice=self.choice if view.options else None,
-            confidence=0.5,
-            reason=f"I say {self.choice}",
-        )
-
-    async def review(self, view):
-        return [Review(of=label, score=3, comment="fair") for label in view.others]
-
-    async def vote(self, view):
-        return Ballot(
-            ranking=self.ranking, confidence=0.1, reason=f"Still {self.choice}\n«verbatim»"
-        )
+from tests.council.minds import OPTIONS, Fixed, Held, panel
+from tests.support import on_chain
 
 
 class Broken(Fixed):
     async def vote(self, view):
         raise RuntimeError("the key is hunter2")
-
-
-class Stuck(Fixed):
-    async def vote(self, view):
-        await asyncio.Event().wait()
-
-
-def panel(third=None):
-    return {"ann": Fixed("yes"), "ben": Fixed("yes"), "cat": third or Fixed("no")}
 
 
 async def test_one_answer_comes_out_with_its_dissent(convene):
@@ -70,7 +39,7 @@ async def test_one_answer_comes_out_with_its_dissent(convene):
         "sealed ballots",
         "ballots",
     ]
-    opening, discussion = minds["cat"].views
+    opening, discussion, _, _ = minds["cat"].views
     assert (opening.material, opening.positions) == ("the plan", {})
     assert {label: said.choice for label, said in discussion.others.items()} == {
         "A": "yes",
@@ -81,45 +50,41 @@ async def test_one_answer_comes_out_with_its_dissent(convene):
         await council.chair.receive(timeout=0)
 
 
-async def test_an_open_question_is_answered_by_ranking_the_answers(convene):
+async def test_an_open_question_is_answered_by_ranking_the_answers(local):
     minds = {
         "ann": Fixed("tea", "ABC"),
         "ben": Fixed("coffee", "BCA"),
         "cat": Fixed("water", "BCA"),
     }
-    for mind in minds.values():
-        mind.ranking = tuple(mind.ranking)
-    outcome = (await (await convene(minds, rounds=0)).decide("What to drink?")).outcome
+    outcome = (await local(minds, rounds=0).decide("What to drink?")).outcome
     assert (outcome.verdict, outcome.tally) == ("I say coffee", {"ann": 2, "ben": 5, "cat": 2})
     assert [(vote.seat, vote.choice) for vote in outcome.dissent] == [("ann", "ann")]
 
 
 @pytest.mark.parametrize(
     ("mind", "why"),
-    [
-        (Broken("no"), "could not answer: its mind failed"),
-        (Fixed("no", ("maybe",)), "could not answer: its mind ranked"),
-        (Stuck("no"), "did not answer in time"),
-    ],
-    ids=["fails", "malformed", "late"],
+    [(Broken("no"), "its mind failed"), (Fixed("no", ("maybe",)), "its mind ranked")],
+    ids=["fails", "malformed"],
 )
-async def test_a_missing_seat_is_recorded_and_marks_the_result(convene, mind, why):
-    transcript = await (await convene(panel(mind), stage_seconds=1.5)).decide(
-        "Ship?", options=OPTIONS
-    )
+async def test_a_missing_seat_is_recorded_and_marks_the_result(local, mind, why):
+    transcript = await local(panel(mind), rounds=0).decide("Ship?", options=OPTIONS)
     [absence] = transcript.outcome.absences
-    assert (transcript.outcome.verdict, transcript.outcome.partial, absence.seat) == (
-        "yes",
-        True,
-        "cat",
-    )
-    assert absence.why.startswith(why)
+    assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", True)
+    assert (absence.seat, why in absence.why) == ("cat", True)
     assert "hunter2" not in transcript.to_json()
 
 
-async def test_a_tie_is_no_decision_and_keeps_every_vote(convene):
+async def test_a_late_seat_is_waited_for_until_the_deadline_and_no_longer(local, network):
+    council = local(panel(Held("no", "ballots")), rounds=0, stage_seconds=1)
+    transcript = await council.decide("Ship?", options=OPTIONS)
+    late = {"seat": "cat", "stage": "sealed ballots", "why": "did not answer in time"}
+    assert late in map(dict, transcript.outcome.absences)
+    await transcript.check_chain(network)
+
+
+async def test_a_tie_is_no_decision_and_keeps_every_vote(local):
     outcome = (
-        await (await convene({"ann": Fixed("yes"), "ben": Fixed("no")})).decide(
+        await local({"ann": Fixed("yes"), "ben": Fixed("no")}, rounds=0).decide(
             "?", options=OPTIONS
         )
     ).outcome
@@ -129,7 +94,7 @@ async def test_a_tie_is_no_decision_and_keeps_every_vote(convene):
 @pytest.mark.parametrize(
     "summary", [None, "\ud800", ["a list"]], ids=["raises", "surrogate", "list"]
 )
-async def test_a_failed_summary_loses_nothing(convene, summary):
+async def test_a_failed_summary_loses_nothing(local, summary):
     class Mute:
         label = "mute"
 
@@ -139,34 +104,134 @@ async def test_a_failed_summary_loses_nothing(convene, summary):
             return summary
 
     outcome = (
-        await (await convene(panel(), summariser=Mute())).decide("?", options=OPTIONS)
+        await local(panel(), rounds=0, summariser=Mute()).decide("?", options=OPTIONS)
     ).outcome
     assert (outcome.verdict, outcome.summary_by, len(outcome.dissent)) == ("yes", "code", 1)
 
 
-async def test_no_mind_is_called_without_a_grant_for_this_council(convene):
-    minds = panel()
-    council = await convene(minds, scope="council:other")
-    with pytest.raises(AlgoChatError, match=r"ann: This needs council:test.*ben: .*cat: "):
-        await council.decide("?", options=OPTIONS)
-    assert [mind.views for mind in minds.values()] == [[], [], []]
+@pytest.mark.parametrize("fault", ["out_of_scope", "revoked", "not_holder"])
+async def test_a_wrong_grant_is_noticed_before_any_fee(start, fault):
+    person, chair, mind = await start("person"), await start("chair"), Fixed("yes")
+    issuer, holder = (chair, person) if fault == "not_holder" else (person, chair)
+    scope = "council:other" if fault == "out_of_scope" else "council:test"
+    grant = issuer.grant(holder.address, [scope])
+    if fault == "revoked":
+        await person.revoke(grant)
+    spent = chair.spending()
+    with pytest.raises(Refused) as caught:
+        await Council(chair, [LocalSeat("ann", mind)], name="test", grant=grant).decide("?")
+    assert (caught.value.code, chair.spending(), mind.views) == (fault, spent, [])
 
 
-async def test_a_revocation_stops_the_seats_in_mid_run(convene):
+async def test_a_remote_seat_calls_no_mind_without_a_grant(convene):
+    minds = {"ann": Fixed("yes"), "ben": Fixed("yes")}
+    council = await convene(minds)
+    for seat in council.seats.values():
+        seat.trust(council.chair.address)
+    ungranted = Council(council.chair, [a.address for a in council.seats.values()], name="test")
+    with pytest.raises(Refused, match=r"ann: .*no grant.*ben: .*no grant"):
+        await ungranted.decide("?", options=OPTIONS)
+    assert [mind.views for mind in minds.values()] == [[], []]
+
+
+async def test_a_revocation_stops_the_run(convene):
     class Revoker(Fixed):
         async def speak(self, view):
             await council.person.revoke(council.grant)
             return await super().speak(view)
 
     mind = Revoker("yes")
-    council = await convene({"ann": mind}, stage_seconds=0.3)
-    assert (await council.decide("?", options=OPTIONS)).outcome.verdict is None
-    assert len(mind.views) == 1
+    council = await convene({"ann": mind})
+    transcript = await council.decide("?", options=OPTIONS)
+    assert (transcript.outcome.verdict, mind.stages) == (None, ["openings"])
+    assert "revoked" in verify(transcript.to_json()).stopped
 
 
-async def test_a_run_that_cannot_work_costs_nothing(convene):
-    council = await convene(panel())
-    spent = council.chair.spending()
+class Declines(Fixed):
+    async def check(self, docket):
+        raise BadInput("too_large", f"It cannot read {docket.characters}", f"Fix {self.choice}")
+
+
+async def test_each_local_seat_that_declines_is_named_with_its_fix_before_any_fee(local, network):
+    council = local(panel(Declines("one")) | {"dan": Declines("two")})
+    with pytest.raises(BadInput) as caught:
+        await council.decide("?", options=OPTIONS, material="x" * 99)
+    assert caught.value.message.endswith("cat: It cannot read 100; dan: It cannot read 100")
+    assert caught.value.fix == "cat: Fix one; dan: Fix two"
+    assert all(txn["payment-transaction"]["amount"] for txn in await on_chain(network))
+
+
+async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene):
+    council = await convene({"ann": Declines("it")})
+    spent = council.chair.spending().transactions
+    with pytest.raises(AlgoChatError, match=r"ann: It cannot read 50001\. Fix it"):
+        await council.decide("?", options=OPTIONS, material=secrets.token_hex(25_000))
+    assert council.chair.spending().transactions == spent + 2  # the room, and the invitation
+
+
+async def test_a_budget_that_cannot_cover_the_run_stops_it_before_any_fee(start):
+    chair = await start("chair", publish=False, budget="0.005 ALGO")
+    with pytest.raises(SendFailed, match="budget"):
+        await Council(chair, [LocalSeat("ann", Fixed("yes"))], name="test").decide("?")
+    assert chair.spending().transactions == 0
+
+
+async def test_seats_work_at_once(local):
+    together = asyncio.Barrier(3)
+
+    class Meets(Fixed):
+        async def hear(self, view):
+            await together.wait()
+
+    minds = {"ann": Meets("yes"), "ben": Meets("yes"), "cat": Meets("no")}
+    assert not (await local(minds).decide("?", options=OPTIONS)).outcome.partial
+
+
+async def test_a_seat_is_talked_round_and_the_discussion_ends(local):
+    class Argues(Fixed):
+        async def speak(self, view):
+            against = [label for label, said in view.others.items() if said.choice != "yes"]
+            remarks = [Remark(to=label, text="Think again") for label in against]
+            return Position(choice="yes", confidence=1, reason="", remarks=remarks)
+
+    class Listens(Fixed):
+        async def hear(self, view):
+            if view.addressed == [("A", "Think again")]:
+                self.choice, self.ranking = "yes", ["yes"]
+            await super().hear(view)
+
+    minds = {"ann": Argues("yes"), "ben": Listens("no")}
+    outcome = (await local(minds, rounds=5).decide("?", options=OPTIONS, rule="unanimity")).outcome
+    assert (outcome.verdict, outcome.agreed_in) == ("yes", "discussion 2")
+    assert [vote.opened_with for vote in outcome.votes] == ["yes", "no"]
+    assert minds["ben"].stages == ["openings", "discussion 1", "discussion 2", "review", "ballots"]
+
+
+async def test_weights_and_vetoes_are_the_briefs(local):
+    heavy = panel(LocalSeat("cat", Fixed("no"), weight=3))
+    assert (await local(heavy, rounds=0).decide("?", options=OPTIONS)).outcome.verdict == "no"
+    vetoed = local(panel(LocalSeat("cat", Fixed("no"), veto=True)), rounds=0)
+    outcome = verify((await vetoed.decide("?", options=OPTIONS)).to_json())
+    assert (outcome.verdict, "cat vetoed" in outcome.finding) == (None, True)
+
+
+async def test_a_seat_found_by_skill_is_a_contact_unless_strangers_are_allowed(start):
+    chair, friend = await start("chair"), await start("friend", skills=["review"])
+    await start("stranger", skills=["review"])
+    chair.trust(friend.address)
+
+    async def found(**options):
+        seats = await find_members(chair, "test", [RemoteSeat(skill="review", **options)])
+        return [seat.name for seat in seats]
+
+    assert await found() == ["friend"]
+    assert await found(count=2, strangers=True) == ["friend", "stranger"]
+    with pytest.raises(BadInput, match=r"1 of the 2 .* passed over 1"):
+        await found(count=2)
+
+
+async def test_a_run_that_cannot_work_costs_nothing(local):
+    council = local(panel())
     for question, terms in [
         (" ", {}),
         ("?", {"options": ["a", "a"]}),
@@ -176,52 +241,26 @@ async def test_a_run_that_cannot_work_costs_nothing(convene):
     ]:
         with pytest.raises(BadInput):
             await council.decide(question, **terms)
-    assert council.chair.spending() == spent
+    for options in [{"quorum": 4}, {"threshold": "3/4"}, {"self_votes": False}, {"rounds": 11}]:
+        with pytest.raises(BadInput):
+            await local(panel(), **options).decide("?", options=OPTIONS)
+    with pytest.raises(BadInput, match="at least"):
+        await local(panel(), max_fees="0.01 ALGO").decide("?")
+    assert local.chair.spending().transactions == 0
 
 
-async def test_a_rule_based_seat_says_what_it_cannot_judge(convene):
-    council = await convene({"ann": RuleMind("tests")}, rounds=0)
-    outcome = (await council.decide("?", options=RuleMind.OPTIONS, material="no diff")).outcome
-    assert outcome.verdict is None
-    assert "diff" in outcome.absences[0].why
-
-
-async def test_any_change_to_a_transcript_fails_it(convene):
-    council = await convene(panel())
-    text = (await council.decide("Ship?", options=OPTIONS, material="plan")).to_json()
-    good, other = (
-        json.loads(text),
-        json.loads((await council.decide("Ship?", options=OPTIONS)).to_json()),
-    )
-    posts = good["posts"]
-    forgeries = [
-        *(good | {"posts": posts[:n] + posts[n + 1 :]} for n in range(len(posts))),
-        *(
-            good | {"posts": [*posts[:n], post | {"text": "x"}, *posts[n + 1 :]]}
-            for n, post in enumerate(posts)
-        ),
-        good | {"posts": [*posts[:3], posts[2], *posts[3:]]},
-        good | {"posts": [*posts, other["posts"][1]]},
-        good | {"verdict": "no"},
-        good | {"posts": [*posts[:2], posts[3], posts[2], *posts[4:]]},
-        good | {"ticket": good["ticket"] | {"approved_by": "someone"}},
-        good | {"dissent": []},
-        good | {"ticket": other["ticket"]},
-        good | {"version": 2},
-    ]
-    assert verify(json.dumps(good, sort_keys=True)).verdict == "yes"
-    for forgery in [*map(json.dumps, forgeries), '{"verdict": "no",' + text[1:], "[" * 100_000]:
-        with pytest.raises(BadData):
-            verify(forgery)
+async def test_a_rule_based_seat_says_what_it_cannot_judge(local):
+    with pytest.raises(BadInput, match=r"ann: .*diff"):
+        await local({"ann": RuleMind("tests")}).decide("?", options=RuleMind.OPTIONS, material="no")
 
 
 @pytest.mark.parametrize("lie", ["grant", "mind", "name"])
 async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch, lie):
     def untrue(**fields):
         seats = tuple(seat.model_copy(update={lie: "made up"}) for seat in fields["seats"])
-        return Brief(**fields | ({"grant": "made up"} if lie == "grant" else {"seats": seats}))
+        return Brief(**fields | ({"grant": None} if lie == "grant" else {"seats": seats}))
 
-    monkeypatch.setattr("council.chair.Brief", untrue)
+    monkeypatch.setattr("council.convening.Brief", untrue)
     mind = Fixed("yes")
     council = await convene({"ann": mind}, rounds=0, stage_seconds=0.1)
     assert (await council.decide("?", options=OPTIONS)).outcome.verdict is None

@@ -1,16 +1,19 @@
 """The fold, fed by hand with what honest seats would never post."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from algochat import BadData
+from council.mind import MAX_REVIEWED, view_of
 from council.posts import (
     Ballot,
     Brief,
     Close,
     Member,
     Position,
+    Remark,
     Result,
     Review,
     Reviews,
@@ -21,6 +24,7 @@ from council.posts import (
 )
 from council.proceedings import Proceedings
 
+NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SEATS, SALT = ("s1", "s2", "s3"), "5" * 64
 YES = Position(choice="yes", confidence=1, reason="because").model_dump_json()
 VOTE = Ballot(ranking=("yes",), confidence=1, reason="because").model_dump_json()
@@ -40,8 +44,12 @@ BRIEF = Brief(
 
 @pytest.fixture
 def state():
+    return begin()
+
+
+def begin(**terms):
     state = Proceedings("room", "chair")
-    state.apply("chair", encode(BRIEF))
+    state.apply("chair", encode(BRIEF.model_copy(update=terms)), time=NOON)
     return state
 
 
@@ -55,14 +63,14 @@ def close(state):
 
 
 def seal(state, said):
-    for seat in SEATS:
+    for seat in state.labels:
         post(state, seat, commitment=commit(state.brief_id, state.stage.seals, seat, SALT, said))
     close(state)
 
 
 def sealed_round(state, said):
     seal(state, said)
-    for seat in SEATS:
+    for seat in state.labels:
         post(state, seat, said=said, salt=SALT)
     return close(state)
 
@@ -128,12 +136,11 @@ def test_the_chair_cannot_announce_another_verdict(state):
     assert state.result.verdict == "yes"
 
 
-def test_the_chair_cannot_invent_skip_or_start_again(state):
+def test_the_chair_cannot_invent_or_skip(state):
     for wrong in [
         Close(after=state.head, posts=("9" * 64,)),
         Close(after="0" * 64, posts=()),
         Result(after=state.head, verdict=None),
-        BRIEF,
     ]:
         with pytest.raises(BadData, match="The chair"):
             state.apply("chair", encode(wrong))
@@ -161,5 +168,88 @@ def test_a_turn_may_grow_new_keys_and_a_broken_one_is_not_waited_for(state):
         state.apply(
             seat, json.dumps({"after": state.head, "commitment": "1" * 64} | fields).encode()
         )
-    assert state.all_have_spoken()
+    assert not state.awaited
     assert close(state).absent == dict.fromkeys(["s2", "s3"], "posted something malformed")
+
+
+def test_a_close_that_leaves_a_post_out_is_void(state):
+    post(state, "s1", commitment="1" * 64)
+    selective = state.close()
+    post(state, "s2", commitment="2" * 64)
+    state.apply("chair", encode(selective))
+    assert (state.minutes, list(state.flaws.values())) == (
+        [],
+        ["left out what s2 posted in sealed openings"],
+    )
+    assert list(close(state).commitments) == ["s1", "s2"]
+
+
+def test_a_close_before_the_deadline_is_void_while_a_seat_is_awaited():
+    state = begin(stage_seconds=60)
+    post(state, "s1", commitment="1" * 64)
+    state.apply("chair", encode(state.close()), time=NOON + timedelta(seconds=59))
+    assert "after 59 s, before s2 was due" in str(state.flaws)
+    assert not state.minutes
+    state.apply("chair", encode(state.close()), time=NOON + timedelta(seconds=60))
+    assert list(state.minutes[0].absent) == ["s2", "s3"]
+
+
+def test_a_chair_that_repeats_itself_changes_nothing(state):
+    first = state.close()
+    close(state)
+    head = state.head
+    for again in (first, BRIEF.model_copy(update={"question": "Another?"})):
+        state.apply("chair", encode(again))
+    assert (state.head, state.brief.question, len(state.minutes)) == (head, "?", 1)
+
+
+def test_the_chair_can_stop_a_run_but_not_once_it_has_seen_the_ballots(state):
+    stop = {"verdict": None, "stopped": "enough"}
+    early = begin()
+    early.apply("chair", encode(Result(after=early.head, **stop)))
+    assert early.result
+    sealed_round(state, YES)
+    close(state)
+    seal(state, VOTE)
+    with pytest.raises(BadData):
+        state.apply("chair", encode(Result(after=state.head, **stop)))
+
+
+@pytest.mark.parametrize(("version", "stage"), [(2, "review"), (1, "discussion 1")])
+def test_agreement_ends_the_discussion(version, stage):
+    state = begin(rounds=3, version=version)
+    sealed_round(state, YES)
+    assert state.stage.name == stage
+
+
+def test_on_an_open_question_agreement_is_all_backing_one_answer():
+    state = begin(rounds=4, options=(), rule="borda")
+    sealed_round(state, Position(confidence=1, reason="mine").model_dump_json())
+    for backed, stage in [("ABB", "discussion 2"), ("BB", "discussion 3"), ("BBB", "review")]:
+        for seat, label in zip(SEATS, backed, strict=False):
+            post(state, seat, said=Position(confidence=1, reason="", backs=label).model_dump_json())
+        close(state)
+        assert state.stage.name == stage
+
+
+def test_a_remark_is_to_another_seat_that_has_spoken():
+    state = begin(rounds=1, version=1)
+    sealed_round(state, YES)
+    for seat, to in zip(SEATS, "BBZ", strict=True):
+        said = Position(choice="no", confidence=1, reason="", remarks=[Remark(to=to, text="Why?")])
+        post(state, seat, said=said.model_dump_json())
+    assert list(close(state).absent) == ["s2", "s3"]
+    assert view_of(state, "s2", state.stage).addressed == [("A", "Why?")]
+
+
+def test_review_is_blind_shuffled_even_and_leaves_out_ones_own():
+    state = begin(seats=tuple(Member(address=f"s{n}", name=f"n{n}", mind="m") for n in range(20)))
+    sealed_round(state, YES)
+    views = [view_of(state, seat, state.stage) for seat in state.labels]
+    assert all(view.label not in view.positions for view in views)
+    reviewed = sorted(label for view in views for label in view.others)
+    assert reviewed == sorted(list(state.labels.values()) * MAX_REVIEWED)
+    small = begin(seats=state.brief.seats[:7])
+    sealed_round(small, YES)
+    orders = [list(view_of(small, seat, small.stage).others) for seat in small.labels]
+    assert {order.index("A") < order.index("B") for order in orders[2:]} == {True, False}

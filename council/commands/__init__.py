@@ -1,0 +1,49 @@
+"""The commands that this package adds to `algochat`. They import what they need when they run."""
+
+from pathlib import Path
+from typing import Annotated
+
+from algochat.cli import Common, Group, Input, Operation, Result
+from council.commands import checking, running
+from council.served import command as served
+
+
+async def demo(
+    question: str | None = None,
+    /,
+    *,
+    diff: Annotated[Path | None, Input] = None,
+    model: str | None = None,
+    transcript: Path | None = None,
+    context: Common,
+) -> Result:
+    """Watch agents find each other, debate a change and act under a person's grant.
+
+    It runs on a localnet of its own, costs nothing and leaves nothing behind.
+
+    Args:
+        question: With --model, any question to put instead.
+        diff: A unified diff to review instead of the bundled one, or - for standard input.
+        model: Seat this model, such as openai:gpt-6.1-sol, instead of the rule-based reviewers.
+        transcript: Keep the council's transcript in this file.
+    """
+    from council.demo.plan import make_plan
+    from council.demo.story import perform
+
+    return await perform(await make_plan(question, diff, model, transcript), context)
+
+
+_RESULTS = "council.commands.results"
+OPERATIONS = (
+    Operation("demo", demo, result="council.demo.result:DemoResult"),
+    Group("council", "Put a question to several agents, and check what they decided."),
+    Operation("council run", running.run, result=f"{_RESULTS}:Decided"),
+    Operation("council resume", running.resume, result=f"{_RESULTS}:Decided"),
+    Operation("council follow-up", running.follow_up, result=f"{_RESULTS}:Decided"),
+    Operation("council cost", running.cost, result=f"{_RESULTS}:Priced"),
+    Operation("cost council", running.cost, result=f"{_RESULTS}:Priced"),
+    Operation("council verify", checking.verify, result=f"{_RESULTS}:Verified"),
+    Operation("council report", checking.report, result=f"{_RESULTS}:Reported"),
+    Operation("council attest", checking.attest, result=f"{_RESULTS}:Attested"),
+    *served.OPERATIONS,
+)

@@ -1,0 +1,264 @@
+"""One run as its chair holds it, from the checks that cost nothing to the result.
+
+Beginning and resuming differ only in how the room is come by: each step looks at what the room
+already holds, and does what is missing.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from typing import Protocol
+
+from pydantic import ValidationError
+
+from algochat import (
+    Agent,
+    AlgoChatError,
+    BadData,
+    BadInput,
+    Grant,
+    Refused,
+    Room,
+    format_amount,
+    verify_grant,
+)
+from council.hearing import Hearing, Watch
+from council.journal import Journal, Plan, Run
+from council.meter import Meter
+from council.mind import Docket, Mind
+from council.outcome import Outcome, conclude
+from council.panel import LocalSeat, all_or_none, local_agent
+from council.patience import patiently
+from council.posts import VERSION, Brief, Member, Result, Summary, encode, sha256
+from council.price import SPEECH_BYTES, Quote, quote
+from council.proceedings import Proceedings
+from council.seat import JOIN, Acceptance, Invitation
+from council.sitting import Sitting, Summons
+from council.transcript import Transcript
+
+log = logging.getLogger("council")
+
+JOIN_SECONDS = 120
+SUMMARISER = "the summariser"  # where it is listed among the seats
+
+
+class Summariser(Protocol):
+    @property
+    def label(self) -> str: ...
+    async def summarise(self, outcome: Outcome) -> str: ...
+
+
+class Convening:
+    def __init__(
+        self, chair: Agent, plan: Plan, local: Sequence[LocalSeat], summariser: Summariser | None
+    ) -> None:
+        self._chair = chair
+        self._plan = plan
+        self._terms = terms = plan.terms
+        self._summariser = summariser
+        self._journal = Journal(chair, terms.name)
+        seated = {member.address for member in plan.members}
+        agents = ((local_agent(chair, terms.name, seat), seat) for seat in local)
+        self._local = {
+            agent.address: (agent, seat.mind) for agent, seat in agents if agent.address in seated
+        }
+        self._minds = {address: mind.label for address, (_, mind) in self._local.items()}
+        history = sum(len(earlier.model_dump_json()) for earlier in terms.history)
+        characters = len(terms.question) + len(plan.material) + history
+        self._docket = Docket(terms.options, len(seated), characters, plan.material)
+
+    async def quote(self, speech_bytes: int = SPEECH_BYTES) -> Quote:
+        remote = len(self._plan.members) - len(self._local)
+        return await quote(self._plan, remote, speech_bytes, self._chair.price)
+
+    async def begin(self, watch: Watch | None, progress: Watch | None) -> Transcript:
+        async with AsyncExitStack() as stack:
+            await self._check_grant()
+            await self._check_minds(stack)
+            await self._check_money()
+            spent = self._chair.spending().microalgos
+            members = [member.address for member in self._plan.members]
+            room = await self._chair.create_room(members, invite=False)
+            run = self._journal.keep(Run(ticket=room.ticket, plan=self._plan, minds=self._minds))
+            return await self._hold(stack, run, room, Hearing(room, watch, progress), spent)
+
+    async def resume(self, run: Run, watch: Watch | None, progress: Watch | None) -> Transcript:
+        for member in self._plan.members:
+            if (was := run.minds.get(member.address)) != self._minds.get(member.address):
+                message = f"The seat {member.name} is not what it was when the run began ({was})"
+                raise BadInput("bad_council", message, "Put it back, or start a new run")
+        async with AsyncExitStack() as stack:
+            await self._check_minds(stack)
+            spent = self._chair.spending().microalgos
+            room = await self._chair.join_room(run.ticket)
+            return await self._hold(stack, run, room, Hearing(room, watch, progress), spent)
+
+    # Before any fee
+
+    async def _check_grant(self) -> None:
+        """Raises Refused unless a seat that trusts the grant's root would sit now."""
+        if self._plan.grant is None:
+            return
+        grant, scopes = Grant.from_text(self._plan.grant), [f"council:{self._terms.name}"]
+        for member in self._plan.members:
+            verify_grant(grant, scopes, at=datetime.now(UTC), receiver=member.address)
+        await self._chair.check_grant(self._chair.address, grant, scopes, root=grant.root)
+
+    async def _check_minds(self, stack: AsyncExitStack) -> None:
+        """Start the local seats' agents, and have each mind say whether it will sit."""
+        checks = {
+            member.name: self._start_local(stack, member)
+            for member in self._plan.members
+            if member.address in self._local
+        }
+        if check := getattr(self._summariser, "check", None):
+            question = len(self._terms.question)
+            checks[SUMMARISER] = check(Docket(self._terms.options, self._docket.seats, question))
+        await all_or_none(checks)
+
+    async def _start_local(self, stack: AsyncExitStack, member: Member) -> None:
+        agent, mind = self._local[member.address]
+        if check := getattr(mind, "check", None):
+            await check(self._docket)
+        grant = self._plan.grant
+        agent.trust_root(Grant.from_text(grant).root if grant else self._chair.address)
+        await stack.enter_async_context(agent)
+
+    async def _check_money(self) -> None:
+        price, cap = await self.quote(), self._terms.max_microalgos
+        if cap is not None and cap < price.least_microalgos:
+            least = format_amount(price.least_microalgos)
+            message = (
+                f"The cap on fees is {format_amount(cap)}, and this run takes at least {least}"
+            )
+            raise BadInput("over_cap", message, "Raise max_fees, or use fewer seats")
+        await self._chair.afford(price.chair_microalgos)
+        await all_or_none(
+            {agent.name: agent.afford(price.seat_microalgos) for agent, _ in self._local.values()}
+        )
+
+    # In the room
+
+    async def _hold(
+        self, stack: AsyncExitStack, run: Run, room: Room, hearing: Hearing, spent: int
+    ) -> Transcript:
+        stack.callback(room.leave)
+        proceedings = hearing.proceedings
+        await hearing.catch_up()
+        if not proceedings.brief_id:
+            brief = await self._invite_all(run, spent)
+            if proceedings.material != self._plan.material:
+                await hearing.post_material(self._plan.material)
+            await hearing.announce(brief)
+        sittings = [self._seat(stack, room, *local) for local in self._local.values()]
+        stopped = None
+        while proceedings.stage and not (stopped := await self._reason_to_stop(proceedings)):
+            await hearing.hold_stage()
+        if not proceedings.result:
+            result = run.result or await self._result(proceedings, stopped)
+            if not stopped:
+                self._journal.keep(run, result=result)
+            await hearing.announce(result)
+        self._journal.keep(run, plan=None, result=None)
+        for sitting in sittings:
+            await sitting.stop()
+            sitting.forget()
+        return Transcript.of(room.ticket, proceedings)
+
+    async def _invite_all(self, run: Run, spent: int) -> Brief:
+        """Have every remote seat accept. `spent` is what the chair had spent before the run."""
+        plan, price = self._plan, await self.quote()
+        try:
+            seats = await all_or_none({m.name: self._invite(run, m) for m in plan.members})
+        except AlgoChatError:
+            self._journal.drop(run)
+            raise
+        acceptances = (len(seats) - len(self._local)) * await self._chair.price(b"")
+        # The chair may have paid for other things meanwhile, and then the quote is nearer.
+        setup = self._chair.spending().microalgos - spent + acceptances
+        return Brief(
+            **dict(self._terms),
+            room=run.ticket.address,
+            material_sha256=sha256(plan.material),
+            seats=tuple(seats.values()),
+            grant=plan.grant,
+            time=int(time.time()),
+            other_microalgos=min(max(setup, 0), price.setup_microalgos),
+        )
+
+    async def _invite(self, run: Run, member: Member) -> Member:
+        if member.address in self._local:
+            return member.model_copy(update={"mind": self._minds[member.address]})
+        docket = self._docket
+        invitation = Invitation(
+            name=self._terms.name,
+            ticket=run.ticket,
+            options=docket.options,
+            seats=docket.seats,
+            characters=docket.characters,
+        )
+        answer = await self._chair.ask(
+            member.address, JOIN, invitation, grant=self._plan.grant, timeout=JOIN_SECONDS
+        )
+        try:
+            acceptance = Acceptance.model_validate(answer)
+        except ValidationError:
+            raise BadData("Its acceptance is malformed", fix="Leave it out") from None
+        if acceptance.version < VERSION:
+            raise Refused("old_seat", "It runs an earlier release", "Have its owner upgrade it")
+        return member.model_copy(update={"mind": acceptance.mind})
+
+    def _seat(self, stack: AsyncExitStack, room: Room, agent: Agent, mind: Mind) -> Sitting:
+        """A local seat needs no invitation: it is handed the ticket."""
+        summons = Summons(
+            ticket=room.ticket, council=self._terms.name, grant=self._plan.grant, name=agent.name
+        )
+        sitting = Sitting(agent, mind, summons)
+        stack.push_async_callback(sitting.stop)
+        return sitting
+
+    async def _reason_to_stop(self, proceedings: Proceedings) -> str | None:
+        """Seats say nothing under a grant that has ended, so there is no use in waiting."""
+        if proceedings.can_be_stopped:
+            try:
+                await patiently(self._check_grant)
+            except Refused as refusal:
+                return f"its grant has ended ({refusal.message})"
+        return None
+
+    async def _result(self, proceedings: Proceedings, stopped: str | None) -> Result:
+        outcome, cap = conclude(proceedings), self._terms.max_tokens
+        meter = Meter(None if cap is None else cap - proceedings.tokens)
+        summary = None
+        if self._summariser and outcome.votes:
+            with meter.running():
+                summary = await self._summarise(self._summariser, outcome)
+        result = Result(
+            after=proceedings.head,
+            verdict=outcome.verdict,
+            summary=summary,
+            stopped=stopped,
+            other_microalgos=proceedings.unrecorded_microalgos(),
+            **dict(Meter.usage([meter])),
+        )
+        cap = self._terms.max_microalgos
+        if (
+            summary
+            and cap
+            and proceedings.microalgos + await self._chair.price(encode(result)) > cap
+        ):
+            log.warning("No written summary: it does not fit under the cap on fees")
+            return result.model_copy(update={"summary": None})
+        return result
+
+    async def _summarise(self, summariser: Summariser, outcome: Outcome) -> Summary | None:
+        try:
+            async with asyncio.timeout(self._terms.stage_seconds):
+                return Summary(text=await summariser.summarise(outcome), by=summariser.label)
+        except Exception as error:  # noqa: BLE001  the tally and the dissent do not need it
+            why = error if isinstance(error, AlgoChatError) else type(error).__name__
+            log.warning("No written summary: %s", why)
+            return None

@@ -1,0 +1,76 @@
+"""The chair in the room. It too learns the state of a run only from what is on chain."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from algochat import Room, Timeout
+from council.patience import deliver
+from council.posts import Announcement, encode, post_id
+from council.proceedings import Proceedings
+
+Watch = Callable[[Proceedings], object]
+
+GRACE_SECONDS = 600  # for one of the chair's posts to be confirmed and read
+# The most that a block's time may be ahead of the last one's. An idle localnet makes no blocks, so
+# its clock falls behind, and a close that is on time can be void until the clock has caught up.
+_BLOCK_STEP_SECONDS = 25
+_RESUME = "Check the node, then go on with `algochat council resume`"
+
+
+class Hearing:
+    def __init__(self, room: Room, watch: Watch | None, progress: Watch | None) -> None:
+        self.proceedings = Proceedings(room.address, room.owner)
+        self._room = room
+        self._posts = room.posts()
+        self._watch = watch
+        self._progress = progress
+
+    async def catch_up(self) -> None:
+        for _ in await self._room.history():
+            await self._read_one()
+
+    async def post_material(self, material: str) -> None:
+        await self._post(material, lambda: True)
+
+    async def announce(self, post: Announcement) -> None:
+        """Post, and read on until that post has counted or is void."""
+        proceedings, data = self.proceedings, encode(post)
+        head, id_ = proceedings.head, post_id(proceedings.chair, data)
+        await self._post(data, lambda: proceedings.head != head or id_ in proceedings.flaws)
+
+    async def hold_stage(self) -> None:
+        """Wait for every seat or the deadline, and close the stage."""
+        proceedings = self.proceedings
+        head, seconds = proceedings.head, proceedings.brief.stage_seconds
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._read(lambda: not proceedings.awaited or proceedings.head != head)
+        # Each turn that beats a close makes it void, and a seat has two.
+        for _ in range(2 * len(proceedings.labels) + int(seconds / _BLOCK_STEP_SECONDS) + 3):
+            if proceedings.head == head:
+                await self.announce(proceedings.close())
+        if proceedings.head == head:
+            raise Timeout("timeout", "The node's clock does not reach the deadline", _RESUME)
+
+    async def _post(self, content: str | bytes, done: Callable[[], bool]) -> None:
+        try:
+            async with asyncio.timeout(GRACE_SECONDS):
+                await deliver(self._room, content)
+                await self._read(done)
+        except TimeoutError:
+            message = f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds"
+            raise Timeout("timeout", message, _RESUME) from None
+
+    async def _read(self, done: Callable[[], bool]) -> None:
+        while not done():
+            await self._read_one()
+
+    async def _read_one(self) -> None:
+        proceedings, post = self.proceedings, await anext(self._posts)
+        closed = len(proceedings.minutes)
+        proceedings.apply(post.sender, post.content, post.proof, post.time)
+        if self._watch and len(proceedings.minutes) > closed:
+            self._watch(proceedings)
+        if self._progress and proceedings.brief_id:
+            self._progress(proceedings)

@@ -1,0 +1,214 @@
+"""One seat in one run.
+
+What the mind says is written to the agent's notebook before it is posted. So a seat that is killed
+takes up the run from the room, and neither asks its mind twice nor loses the salt of a commitment.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from algochat import Agent, AlgoChatError, BadData, BadInput, Room, Ticket
+from council.meter import Meter
+from council.mind import Mind, view_of
+from council.patience import deliver, patiently
+from council.posts import (
+    MAX_TURN_BYTES,
+    Ballot,
+    Cap,
+    Model,
+    Position,
+    Reviews,
+    Turn,
+    commit,
+    encode,
+)
+from council.proceedings import Proceedings
+from council.stages import Said, Stage
+
+log = logging.getLogger("council")
+
+BRIEF_SECONDS = 600  # how long a seat waits for the brief
+RESUME_SECONDS = 7 * 24 * 3600  # and, past a stage's deadline, for a chair that has died
+_NOTEBOOK = "council.seat"
+
+
+class Summons(Model):
+    """A run that a seat has agreed to sit in, and what it has said there."""
+
+    ticket: Ticket
+    council: str
+    grant: str | None
+    name: str | None  # that the brief may give the seat, besides its address
+    until: float = 0  # Unix time at which the seat gives the run up
+    said: dict[str, Turn] = Field(default_factory=dict)  # by stage, in the clear
+
+
+def unfinished(agent: Agent) -> Iterator[Summons]:
+    return map(Summons.model_validate_json, list(agent.notebook(_NOTEBOOK).values()))
+
+
+class Sitting:
+    """It starts when it is made. It reads as it thinks, and drops a turn whose stage has closed."""
+
+    def __init__(self, agent: Agent, mind: Mind, summons: Summons) -> None:
+        self._agent = agent
+        self._mind = mind
+        self._summons = summons
+        self._room = summons.ticket.address
+        self._book = agent.notebook(_NOTEBOOK)
+        self._proceedings = Proceedings(self._room, summons.ticket.owner)
+        self._unreported: list[Meter] = []
+        self._note(until=max(self._kept().until, summons.until or time.time() + BRIEF_SECONDS))
+        self.task = asyncio.create_task(self._sit())
+
+    async def stop(self) -> None:
+        """Stop taking part, in such a way that the run can be taken up again."""
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
+    def forget(self) -> None:
+        self._book.pop(self._room, None)
+
+    async def _sit(self) -> None:
+        try:
+            async with asyncio.timeout(self._kept().until - time.time()) as patience:
+                room = await patiently(lambda: self._agent.join_room(self._summons.ticket))
+                try:
+                    await self._follow(room, patience)
+                finally:
+                    room.leave()
+            self._log(logging.INFO, "the run is over")
+        except TimeoutError:
+            self._log(logging.WARNING, "left, since its chair has gone quiet")
+        except AlgoChatError as error:
+            if error.code == "not_running":
+                return
+            self._log(logging.WARNING, f"left: {error}")
+        self.forget()
+
+    async def _follow(self, room: Room, patience: asyncio.Timeout) -> None:
+        proceedings, head, read = self._proceedings, "", 0
+        backlog = len(await patiently(room.history))
+        turn: asyncio.Task[None] | None = None
+        try:
+            async for post in room.posts():
+                proceedings.apply(post.sender, post.content, post.proof, post.time)
+                if (read := read + 1) < backlog or proceedings.head == head:
+                    continue
+                head = proceedings.head
+                if turn:
+                    turn.cancel()
+                if (stage := proceedings.stage) is None:
+                    return
+                self._check_brief()
+                if self._agent.address in proceedings.awaited:
+                    turn = asyncio.create_task(self._take_turn(room, stage, head))
+                wait = proceedings.brief.stage_seconds + RESUME_SECONDS
+                patience.reschedule(asyncio.get_running_loop().time() + wait)
+                self._note(until=time.time() + wait)
+        finally:
+            if turn:
+                turn.cancel()
+                await asyncio.wait([turn])
+
+    def _check_brief(self) -> None:
+        """A seat's signed turns vouch for the brief, so it takes none under one that is untrue."""
+        brief, summons, address = self._proceedings.brief, self._summons, self._agent.address
+        if (brief.name, brief.grant) != (summons.council, summons.grant) or not any(
+            (seat.address, seat.mind) == (address, self._mind.label)
+            and seat.name in (address, summons.name)
+            for seat in brief.seats
+        ):
+            raise BadData("The brief misstates the council, its grant or this seat")
+
+    async def _take_turn(self, room: Room, stage: Stage, after: str) -> None:
+        summons = self._summons
+        try:
+            # The grant pays for every turn, so one that has ended gets neither thought nor fees.
+            await patiently(
+                lambda: self._agent.check_grant(
+                    summons.ticket.owner, summons.grant, [f"council:{summons.council}"]
+                )
+            )
+            turn = await self._within_cap(await self._compose(stage, after))
+            await deliver(room, encode(turn))
+        except AlgoChatError as error:
+            self._log(logging.WARNING, f"missed {stage.name}: {error}")
+        else:
+            if not stage.revealed:
+                self._unreported.clear()
+            self._log(logging.INFO, f"{stage.name}: {turn.excuse or 'posted'}")
+
+    async def _compose(self, stage: Stage, after: str) -> Turn:
+        key = stage.seals or stage.name
+        if key not in self._kept().said and not stage.revealed:
+            thought = await self._think(stage, after)
+            # Another process on this home may have been quicker, and two turns would void both.
+            self._note(said={key: thought} | self._kept().said)
+        if (turn := self._kept().said.get(key)) is None:
+            return Turn(after=after, excuse="it has lost what it sealed")
+        if stage.revealed:
+            return Turn(after=after, said=turn.said, salt=turn.salt)
+        if not (stage.seals and turn.said and turn.salt):
+            return turn
+        sealed = commit(self._proceedings.brief_id, key, self._agent.address, turn.salt, turn.said)
+        return turn.model_copy(update={"commitment": sealed, "said": None, "salt": None})
+
+    async def _think(self, stage: Stage, after: str) -> Turn:
+        """The mind's turn in the clear, or its excuse."""
+        meter = Meter(self._proceedings.token_allowance())
+        self._unreported.append(meter)  # a call that is cut off has used tokens too
+        try:
+            with meter.running():
+                said = await self._ask_mind(stage)
+            turn = Turn(
+                after=after,
+                said=said.model_dump_json(exclude_defaults=True),
+                salt=secrets.token_hex(32) if stage.seals else None,
+            )
+            if objection := self._proceedings.objection(self._agent.address, said):
+                turn = Turn(after=after, excuse=f"its mind {objection}")
+            elif len(encode(turn)) > MAX_TURN_BYTES - 1024:
+                turn = Turn(after=after, excuse="its mind said more than a turn can hold")
+        except AlgoChatError as error:
+            capped: Cap | None = "tokens" if meter.capped else None
+            turn = Turn(after=after, excuse=str(error)[:1000], capped=capped)
+        except Exception:
+            log.exception("The mind failed in %s", stage.name)
+            turn = Turn(after=after, excuse="its mind failed")
+        return turn.model_copy(update=dict(Meter.usage(self._unreported)))
+
+    async def _ask_mind(self, stage: Stage) -> Said:
+        view = view_of(self._proceedings, self._agent.address, stage)
+        if stage.form is Position:
+            return Position.model_validate(await self._mind.speak(view))
+        if stage.form is Reviews:
+            return Reviews(reviews=tuple(await self._mind.review(view) if view.others else ()))
+        if not view.choices:
+            raise BadInput("no_answers", "No seat gave an answer to vote on", "Run it again")
+        return Ballot.model_validate(await self._mind.vote(view))
+
+    async def _within_cap(self, turn: Turn) -> Turn:
+        if (allowance := self._proceedings.fee_allowance()) is None:
+            return turn
+        price = await patiently(lambda: self._agent.price(encode(turn)))
+        if price <= allowance:
+            return turn
+        excuse = "its turn costs more than the cap on fees has left for it"
+        withheld = {"said": None, "salt": None, "commitment": None}
+        return turn.model_copy(update=withheld | {"excuse": excuse, "capped": "fees"})
+
+    def _kept(self) -> Summons:
+        kept = self._book.get(self._room)
+        return Summons.model_validate_json(kept) if kept else self._summons
+
+    def _note(self, **changes: object) -> None:
+        self._book[self._room] = self._kept().model_copy(update=changes).model_dump_json().encode()
+
+    def _log(self, level: int, event: str) -> None:
+        log.log(level, "%s in council %s: %s", self._agent.name, self._summons.council, event)

@@ -1,0 +1,141 @@
+"""Caps, costs, resuming and following up."""
+
+import asyncio
+import random
+
+import pytest
+
+from algochat import BadInput
+from council import Seat, verify
+from tests.council.minds import OPTIONS, Fixed, Held, panel
+from tests.support import eventually, on_chain
+
+LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000)))
+EVERY_STAGE = ["openings", "discussion 1", "review", "ballots"]
+
+
+async def fees(network):
+    posts = await on_chain(network)
+    return sum(txn["fee"] for txn in posts if not txn["payment-transaction"]["amount"])
+
+
+async def cut_off(task):
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene, network):
+    council = await convene(panel(tokens=10))
+    before, quote = await fees(network), await council.council.price(options=OPTIONS)
+    assert await fees(network) == before
+    outcome = (await council.decide("?", options=OPTIONS)).outcome
+    assert outcome.cost.microalgos == await fees(network) - before
+    assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
+    assert quote.total_microalgos < 1.1 * outcome.cost.microalgos
+    assert (outcome.cost.tokens, outcome.cost.dollars) == (120, 0.00012)
+    assert dict(outcome.costs[council.seats["ann"].address]) == {
+        "microalgos": 6000,
+        "tokens": 40,
+        "dollars": 0.00004,
+    }
+
+
+async def test_a_cap_on_tokens_stops_the_run_and_is_never_passed(local):
+    minds = panel(tokens=100)
+    transcript = await local(minds, max_tokens=700).decide("?", options=OPTIONS)
+    outcome = verify(transcript.to_json())
+    assert (outcome.verdict, outcome.partial, outcome.cost.tokens) == (None, True, 600)
+    assert "cap of 700 tokens" in outcome.stopped
+    assert minds["ann"].stages == ["openings", "discussion 1"]
+
+
+async def test_ballots_that_use_the_last_tokens_are_still_counted(local):
+    outcome = (await local(panel(tokens=100), max_tokens=1200).decide("?", options=OPTIONS)).outcome
+    assert (outcome.verdict, outcome.partial) == ("yes", False)
+
+
+@pytest.mark.parametrize("words", [None, LONG], ids=["many rounds", "long speeches"])
+async def test_a_cap_on_fees_stops_the_run_and_is_never_passed(local, network, words):
+    council = local(panel(words=words), rounds=10, max_fees="0.025 ALGO")
+    outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
+    assert (outcome.verdict, "cap of 0.025 ALGO" in outcome.stopped) == (None, True)
+    assert outcome.cost.microalgos == await fees(network) <= 25_000
+
+
+@pytest.mark.parametrize("stage", ["openings", "ballots"])
+async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage):
+    minds, awaited = panel(Held("no", stage)), []
+    running = asyncio.create_task(
+        local(minds).decide("?", options=OPTIONS, progress=lambda run: awaited.append(run.awaited))
+    )
+    await minds["cat"].reached.wait()
+    await eventually(lambda: awaited and len(awaited[-1]) == 1 and stage in minds["ann"].stages)
+    await cut_off(running)
+
+    with pytest.raises(BadInput, match="cat is not what it was"):
+        await local({"ann": minds["ann"], "ben": minds["ben"]}).resume()
+    minds["cat"].go.set()
+    transcript = await local(minds).resume()
+    assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
+    assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
+    await transcript.check_chain(network)
+    spent = await fees(network)
+    assert (await local(minds).resume()).to_json() == transcript.to_json()
+    assert await fees(network) == spent
+
+
+async def test_a_seat_that_stops_after_sealing_comes_back_and_reveals(convene):
+    minds = panel(Held("no", "ballots"))
+    council, awaited = await convene(minds), []
+    running = asyncio.create_task(
+        council.decide("?", options=OPTIONS, progress=lambda run: awaited.append(run.awaited))
+    )
+    await minds["cat"].reached.wait()
+    await eventually(lambda: awaited[-1] == [council.seats["cat"].address])
+    await council.sitting["ann"].__aexit__()
+    minds["cat"].go.set()
+    await eventually(lambda: awaited[-1] == [council.seats["ann"].address])
+    async with Seat(council.seats["ann"], minds["ann"]):
+        outcome = (await running).outcome
+    assert (outcome.verdict, outcome.partial, minds["ann"].stages) == ("yes", False, EVERY_STAGE)
+
+
+async def test_what_a_mind_said_is_kept_even_if_it_was_never_posted(local, monkeypatch):
+    mind, unposted = Fixed("yes"), asyncio.Event()
+
+    async def hang(room, content):
+        unposted.set()
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("council.sitting.deliver", hang)
+        running = asyncio.create_task(local({"ann": mind}).decide("?", options=OPTIONS))
+        await unposted.wait()
+        await cut_off(running)
+    assert (await local({"ann": mind}).resume()).outcome.verdict == "yes"
+    assert mind.stages == ["openings", "ballots"]
+
+
+async def test_a_follow_up_carries_the_history_the_material_and_the_options(local):
+    minds = panel()
+    council = local(minds, rounds=0)
+    with pytest.raises(BadInput, match="no run"):
+        await council.follow_up("And?")
+    first = await council.decide("Ship?", options=OPTIONS, material="the plan")
+    second = await council.follow_up("Today?")
+    view = minds["ann"].views[-1]
+    assert (view.question, view.material, view.options) == ("Today?", "the plan", OPTIONS)
+    [earlier] = view.history
+    assert (earlier.question, earlier.verdict) == ("Ship?", "yes")
+    assert dict(earlier.votes[2]) == {
+        "label": "C",
+        "choice": "no",
+        "reason": "Still no\n«verbatim»",
+    }
+    assert second.proceedings.brief.follows == first.proceedings.brief_id
+
+    for mind in minds.values():
+        mind.ranking = "B"
+    third = await council.follow_up("Why?", after=second, options=())
+    assert [run.question for run in minds["ann"].views[-1].history] == ["Ship?", "Today?"]
+    assert (third.outcome.rule, verify(third.to_json()).verdict) == ("borda", "I say yes")
