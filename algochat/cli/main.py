@@ -1,47 +1,30 @@
-"""Runs one command, and turns every outcome into output and a status."""
+"""The entry point. It imports next to nothing until it knows that there is a command to run."""
 
+import gc
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from io import TextIOWrapper
 
-from algochat import terminal
-from algochat.cli import parser
-from algochat.cli.catalog import declarations, operations
-from algochat.cli.operation import Exit
-from algochat.cli.output import emit, explain, fields_of_error, status_of
+from algochat.cli import contents
 
-__all__ = ["main", "operations"]
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    common, own = parser.split(sys.argv[1:] if arguments is None else arguments)
-    # Until the options have parsed, this is the best guess at how to report that they did not.
-    wants_json = "--json" in common or terminal.is_on("ALGOCHAT_JSON")
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Run a command, and return its exit status. Without `arguments`, it is the whole process."""
+    if arguments is not None:
+        return _dispatch(list(arguments))
+    # Most of a command's time goes on imports, whose objects are never garbage.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
-        command, context = parser.parse(parser.build(declarations()), common, own)
-        if context is None:
-            command()
-            return Exit.OK
-        from algochat.cli.running import run
+        return _dispatch(sys.argv[1:])
+    finally:
+        gc.freeze()
 
-        wants_json = context.json
-        return run(command(context=context), context)
-    except (Exception, KeyboardInterrupt) as failure:
-        if terminal.is_on("ALGOCHAT_DEBUG"):
-            raise
-        error = explain(failure)
-    try:
-        if wants_json:
-            emit(fields_of_error(error))
-        elif sys.stdout:
-            sys.stdout.flush()
-    except OSError:  # the reader has gone, or the disk is full
-        wants_json = False
-        with suppress(OSError):
-            sys.stdout.close()  # or Python tries again to write it at exit
-    if not wants_json:
-        print(f"error: {error}", file=sys.stderr)
-    return status_of(error)
+
+def _dispatch(tokens: list[str]) -> int:
+    if tokens in ([], ["--help"], ["-h"], ["help"]):
+        print(contents.page())
+        return 0
+    from algochat.cli.command import execute
+
+    return execute(tokens)

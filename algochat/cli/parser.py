@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from algochat.cli.catalog import Declaration
+from algochat.cli.contents import ABOUT
 from algochat.cli.context import Context
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
@@ -26,11 +27,11 @@ def _launch(
     *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
     context: Annotated[Context, _FLATTENED] = _DEFAULTS,
 ) -> None:
-    """Identity, private messages, delegation and councils for AI agents, on Algorand."""
+    """Stands for the common options, so that help and completion offer them everywhere."""
 
 
 def build(declared: Iterable[Declaration]) -> App:
-    app = App(name="algochat", version=_version, help=_launch.__doc__, help_format="plaintext")
+    app = App(name="algochat", version=_version, help=ABOUT, help_format="plaintext")
     app.meta.default(_launch)
     declared = list(declared)
     runnable = [operation for operation in declared if isinstance(operation, Operation)]

@@ -31,7 +31,8 @@ class Signature:
         found = App(default_command=operation.run).assemble_argument_collection(
             parse_docstring=True
         )
-        every = {argument.field_info.name: argument for argument in found if argument.parse}
+        # A dataclass of options stands for its fields.
+        every = {a.field_info.name: a for a in found if a.parse and not a.children}
         self.arguments = every if only is None else {name: every[name] for name in only}
 
     @cached_property
@@ -73,12 +74,10 @@ class Signature:
         return get_args(kind)[0] if get_origin(kind) in (AsyncIterator, AsyncGenerator) else kind
 
     def _field(self, name: str, argument: Argument) -> tuple[Any, Any]:
-        parameter = self._signature.parameters[name]
+        parameter = argument.field_info
         kind, default = parameter.annotation, parameter.default
         if parameter.kind is parameter.VAR_POSITIONAL:
             kind, default = tuple[kind, ...], ()  # type: ignore[valid-type]
-        text = argument.parameter.help or ""
-        if name in self._required:  # and so its help need not say what happens without it
-            default, text = parameter.empty, text.partition(" Without it")[0]
-        default = ... if default is parameter.empty else default
-        return kind, Field(default, alias=name, description=text)
+        if default is parameter.empty or name in self._required:
+            default = ...
+        return kind, Field(default, alias=name, description=argument.parameter.help)

@@ -20,9 +20,12 @@ class Screen:
         self._spinners: list[Live] = []
 
     def line(self, segments: Sequence[Segment], indent: int) -> None:
+        styled = [(part, "") if isinstance(part, str) else part for part in segments]
+        if not indent and not (sys.stdout and sys.stdout.isatty()):  # nothing to wrap or colour
+            print(printable("".join(part for part, _ in styled)).rstrip(), flush=True)
+            return
         from rich.text import Text
 
-        styled = [(part, "") if isinstance(part, str) else part for part in segments]
         text = Text.assemble(*((printable(part), style) for part, style in styled))
         # On one terminal, only the spinner's own console can write above it.
         console = self._errors if self._spinners and sys.stdout.isatty() else self._output

@@ -35,7 +35,7 @@ class Run(NamedTuple):
         return self.json["error"]["code"]
 
 
-def _child(arguments, environment, directory, streams):
+def _child(arguments, environment, directory, streams, closed):
     from algochat.cli import main
     from algochat.store import keystore
 
@@ -52,13 +52,16 @@ def _child(arguments, environment, directory, streams):
         open(number, mode, buffering=1, encoding="utf-8", closefd=False)  # noqa: SIM115
         for number, mode in enumerate("rww")
     )
+    if closed:
+        sys.stdin = None
+        os.close(0)
     sys.exit(main(arguments))
 
 
 class _Command:
-    def _start(self, arguments, streams, variables):
+    def _start(self, arguments, streams, variables, *, closed=False):
         environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"} | variables
-        details = (list(map(str, arguments)), environment, Path.cwd(), streams)
+        details = (list(map(str, arguments)), environment, Path.cwd(), streams, closed)
         self.process = _processes.Process(target=_child, args=details, daemon=True)
         self.process.start()
 
@@ -85,14 +88,14 @@ class _Command:
 
 
 class Piped(_Command):
-    """No terminal. Standard input holds `stdin`, and then its end."""
+    """No terminal. Standard input holds `stdin`, and then its end, or is closed."""
 
-    def __init__(self, *arguments, stdin="", **variables):
+    def __init__(self, *arguments, stdin=None, **variables):
         self._seen, self._folder = 0, tempfile.TemporaryDirectory()
         self._streams = [Path(self._folder.name, name) for name in ("in", "out", "err")]
-        for path, text in zip(self._streams, (stdin, "", ""), strict=True):
+        for path, text in zip(self._streams, (stdin or "", "", ""), strict=True):
             path.write_text(text)
-        self._start(arguments, self._streams, variables)
+        self._start(arguments, self._streams, variables, closed=stdin is None)
 
     def shown(self):
         return "".join(path.read_text() for path in self._streams[1:])

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from algochat import Identity
+from algochat.cli import catalog, contents
 from localnet import Localnet
 from tests.support import cli, funded, pay, spawn
 
@@ -108,11 +109,49 @@ async def test_errors_are_json_too():
         assert run.json["error"]["fix"]
 
 
-async def test_help_loads_no_network_or_model_code():
-    script = "import sys; from algochat.cli import main; main(['--help']); print(*sys.modules)"
-    loaded = (await cli("-c", script, program="python")).out.split()
-    assert "demo" in loaded
-    assert not {"aiohttp", "cryptography", "nacl", "pydantic_ai", "sqlite3"} & set(loaded)
+@pytest.mark.parametrize(
+    ("arguments", "shows", "also_unused"),
+    [
+        (["--help"], "demo", {"cyclopts", "rich"}),
+        (["send", "--help"], "--reply-to", {"council"}),
+        (["council", "--help"], "verify", set()),  # this loads every declaration
+    ],
+)
+async def test_help_loads_no_network_cryptography_or_model_code(arguments, shows, also_unused):
+    script = f"from algochat.cli import main; main({arguments})"
+    run = await cli("-c", f"{script}; import sys; sys.exit(' '.join(sys.modules))", program="python")
+    loaded = set(run.err.split())
+    heavy = {"aiohttp", "algosdk", "cryptography", "keyring", "localnet", "mcp", "nacl"}
+    heavy |= {"pydantic", "pydantic_ai", "sqlite3", "ssl"}
+    assert shows in run.out
+    assert "algochat.cli" in loaded
+    assert not (heavy | also_unused) & loaded
+
+
+def test_the_first_page_of_help_lists_every_command_and_knows_its_module():
+    assert set(contents.MODULES) == {op.command.split()[0] for op in catalog.operations()}
+    for operation in catalog.operations():
+        words = operation.command.split()
+        needed = catalog.needed_for([*words, "--an-option"])
+        assert operation in needed
+        if contents.MODULES[words[0]] and operation.command != "audit":  # a group's default
+            assert needed == [operation]
+
+
+async def test_another_package_adds_commands_through_an_entry_point(tmp_path, monkeypatch):
+    (metadata := tmp_path / "extra-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: extra\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[algochat.commands]\nextra = extra:OPERATIONS\n")
+    (tmp_path / "extra.py").write_text(
+        "from algochat.cli import Common, Operation\n"
+        "async def crash(*, context: Common): raise KeyError('hunter2')\n"
+        "OPERATIONS = (Operation('crash', crash),)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "\n  crash\n" in (await cli("--help")).out
+    run = await cli("crash", "--json")
+    assert (run.status, run.err, run.json["error"]["code"]) == (1, "", "internal_error")
+    assert "hunter2" not in run.out
 
 
 @pytest.mark.usefixtures("here")

@@ -1,6 +1,7 @@
 """The command that serves a model."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import AsyncIterator
@@ -12,26 +13,47 @@ from algochat.cli.config import read_config
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput
+from algochat.files import expand
+
+_NETWORK = "ALGOCHAT_NETWORK"
+_CARRIED = (
+    *("ALGOCHAT_BUDGET", "ALGOCHAT_CONTACT_BUDGET"),
+    *("ALGOCHAT_MNEMONIC_FILE", "ALGOCHAT_PASSPHRASE_FILE"),
+    *("ALGOCHAT_LOCALNET_DIR", "ALGOCHAT_LOCALNET_PORTS"),
+    *("ALGOD_SERVER", "ALGOD_PORT", "INDEXER_SERVER", "INDEXER_PORT", "KMD_PORT"),
+)
+_SECRET = (
+    *("ALGOCHAT_MNEMONIC", "ALGOCHAT_PASSPHRASE", "ALGOCHAT_TOKEN"),
+    *("ALGOD_TOKEN", "INDEXER_TOKEN"),
+)
 
 
 @dataclass(frozen=True)
 class Setup:
     command: str
     args: list[str]
+    env: dict[str, str]
+    secrets_left_out: list[str]  # variables that are set here, and that the host will need
 
     def show(self, context: Context) -> None:
-        line = shlex.join([self.command, *self.args])
-        server = {"command": self.command, "args": self.args}
+        variables = (f"--env={key}={value}" for key, value in self.env.items())
+        line = shlex.join(["algochat", *variables, "--", self.command, *self.args])
+        server = {"algochat": {"command": self.command, "args": self.args, "env": self.env}}
         context.say("An MCP host starts this command. To add it to one:")
         for host, text in (
-            ("Claude Code", f"claude mcp add algochat -- {line}"),
-            ("Codex", f"codex mcp add algochat -- {line}"),
-            ("Claude Desktop, Cursor, .mcp.json", json.dumps({"mcpServers": {"algochat": server}})),
-            (".vscode/mcp.json", json.dumps({"servers": {"algochat": server}})),
+            ("Claude Code", f"claude mcp add {line}"),
+            ("Codex", f"codex mcp add {line}"),
+            ("Claude Desktop, Cursor, .mcp.json", json.dumps({"mcpServers": server})),
+            (".vscode/mcp.json", json.dumps({"servers": server})),
         ):
             context.say()
             context.say((host, "bold"))
             context.say(text)
+        if self.secrets_left_out:
+            context.say()
+            context.say(
+                f"These are secret, so add them yourself: {', '.join(self.secrets_left_out)}"
+            )
 
 
 async def mcp(
@@ -59,6 +81,9 @@ async def mcp(
     if setup or terminal.is_input():
         yield _setup(context, name, config)
         return
+    if sys.stdin is None:
+        message = "The server reads requests from standard input, which is closed"
+        raise BadInput("input_needed", message, "Start it from an MCP host, or pass --setup")
     from algochat.cli.mcp.allowed import tools
     from algochat.cli.mcp.host import Host
     from algochat.cli.mcp.server import Service
@@ -72,15 +97,19 @@ async def mcp(
 
 
 def _setup(context: Context, name: str, config: Path | None) -> Setup:
-    """Everything is spelled out, since a host has its own folder, PATH and variables."""
-    options = {
-        "--as": name,
-        "--home": context.home and context.home.absolute(),
-        "--network": context.network,
-        "--config": config and config.absolute(),
+    """All but the secrets is spelled out, since a host has its own folder, PATH and variables."""
+    arguments = ["mcp", f"--as={name}", f"--home={context.household.path.absolute()}"]
+    arguments += [f"--config={config.absolute()}"] if config else []
+    settings = {key: os.environ.get(key) for key in _CARRIED} | {_NETWORK: context.network}
+    secrets = [key for key in _SECRET if os.environ.get(key)]
+    if "token=" in (context.network or ""):
+        secrets.append(_NETWORK)
+    env = {
+        key: str(expand(value).absolute()) if key.endswith(("_FILE", "_DIR")) else value
+        for key, value in settings.items()
+        if value and key not in secrets
     }
-    given = [f"{option}={value}" for option, value in options.items() if value]
-    return Setup(sys.executable, ["-P", "-m", "algochat.cli", "mcp", *given])
+    return Setup(sys.executable, ["-P", "-m", "algochat.cli", *arguments], env, secrets)
 
 
 OPERATIONS = (Operation("mcp", mcp),)

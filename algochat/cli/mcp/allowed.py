@@ -40,7 +40,16 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory get", "key room", read_only=True)
     yield allow("memory list", "prefix limit after room", read_only=True)
     yield allow("memory search", "words limit room", read_only=True)
+    yield allow("memory promote", "key", foreign=False)
     yield allow("memory forget", "key room")
+
+    yield allow("task list", "of grant timeout")
+    yield allow("ask", "to task arguments grant timeout pass_on no_wait")
+    yield allow("task wait", "request timeout", read_only=True)
+    yield allow("grant list", read_only=True)
+    yield allow("grant inspect", "grant online", required=["grant"], read_only=True)
+    yield allow("grant add", "grant", required=["grant"])
+    yield allow("grant narrow", "holder scopes parent expires hops audience uses amount send")
 
     if config.tasks:
         yield allow("task next", "timeout")

@@ -1,0 +1,44 @@
+"""Runs one command, and turns every outcome into output and a status."""
+
+import sys
+from contextlib import suppress
+from io import TextIOWrapper
+
+from algochat import terminal
+from algochat.cli import parser
+from algochat.cli.catalog import needed_for
+from algochat.cli.operation import Exit
+from algochat.cli.output import emit, explain, fields_of_error, status_of
+
+
+def execute(tokens: list[str]) -> int:
+    common, own = parser.split(tokens)
+    # Until the options have parsed, this is the best guess at how to report that they did not.
+    wants_json = "--json" in common or terminal.is_on("ALGOCHAT_JSON")
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command, context = parser.parse(parser.build(needed_for(own)), common, own)
+        if context is None:
+            command()
+            return Exit.OK
+        from algochat.cli.running import run
+
+        wants_json = context.json
+        return run(command(context=context), context)
+    except (Exception, KeyboardInterrupt) as failure:
+        if terminal.is_on("ALGOCHAT_DEBUG"):
+            raise
+        error = explain(failure)
+    try:
+        if wants_json:
+            emit(fields_of_error(error))
+        elif sys.stdout:
+            sys.stdout.flush()
+    except OSError:  # the reader has gone, or the disk is full
+        wants_json = False
+        with suppress(OSError):
+            sys.stdout.close()  # or Python tries again to write it at exit
+    if not wants_json:
+        print(f"error: {error}", file=sys.stderr)
+    return status_of(error)

@@ -1,0 +1,61 @@
+"""A command's whole process, beside a Python that only imports the libraries that it needs."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from bench.harness import ALGOCHAT, Row, localnet, prose
+
+Command = Sequence[str | Path]
+
+# The first page of help needs only to see whether other packages add commands.
+HELP_NEEDS = "importlib.metadata"
+SEND_NEEDS = ", ".join(
+    (
+        "aiohttp, asyncio, brotli, cyclopts, msgpack, msgspec, platformdirs, sqlite3",
+        "nacl.pwhash, nacl.secret, nacl.signing",
+        "cryptography.hazmat.primitives.hpke, cryptography.hazmat.primitives.kdf.hkdf",
+        "cryptography.hazmat.primitives.asymmetric.mlkem",
+        "cryptography.hazmat.primitives.asymmetric.x25519",
+        "pydantic.fields, pydantic.main",
+        # These two load with the first key and the first model.
+        "cryptography.hazmat.backends.openssl.backend, pydantic.plugin._loader",
+    )
+)
+
+
+async def measure(quick: bool) -> AsyncIterator[Row]:
+    times = 5 if quick else 25
+    with tempfile.TemporaryDirectory() as scratch:
+        # Both sides have compiled modules, as an installed package does.
+        settings = os.environ | {"PYTHONPYCACHEPREFIX": scratch, "PYTHONDONTWRITEBYTECODE": ""}
+        yield _compare("`algochat --help`", ["--help"], HELP_NEEDS, times, settings)
+        async with localnet() as network:
+            settings |= {"ALGOCHAT_NETWORK": network.as_text(), "ALGOCHAT_HOME": f"{scratch}/home"}
+            for name in ("alice", "bob"):
+                _cpu_millis([ALGOCHAT, "init", name], settings)
+            send = ["send", "--as", "alice", "bob", "--", prose(200, seed=1)]
+            yield _compare("`algochat send`", send, SEND_NEEDS, times, settings)
+
+
+def _compare(
+    work: str, arguments: Command, libraries: str, times: int, settings: dict[str, str]
+) -> Row:
+    pair = ([ALGOCHAT, *arguments], [sys.executable, "-c", f"import {libraries}"])
+    _, *samples = ([_cpu_millis(command, settings) for command in pair] for _ in range(times + 1))
+    ours, theirs = zip(*samples, strict=True)
+    return Row(work, "ms of CPU", ours, "importing its libraries", theirs, at_most=1.3)
+
+
+def _cpu_millis(command: Command, settings: dict[str, str]) -> float:
+    def spent() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = spent()
+    subprocess.run(command, env=settings, stdout=subprocess.DEVNULL, check=True)
+    return (spent() - before) * 1000
