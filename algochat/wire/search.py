@@ -45,7 +45,7 @@ class Query(NamedTuple):
 
 
 def terms(listing: Listing) -> set[str]:
-    """None, for an agent without skills: it is not listed."""
+    """An agent without skills has none: it is not listed."""
     if not listing.skills:
         return set()
     text = " ".join((listing.name, *listing.skills, listing.description))
@@ -53,9 +53,8 @@ def terms(listing: Listing) -> set[str]:
 
 
 def _whole(kind: str, text: str) -> str:
-    return (
-        kind + unicodedata.normalize("NFC", text.strip().casefold()).encode(errors="replace").hex()
-    )
+    folded = unicodedata.normalize("NFC", text.strip().casefold())
+    return kind + folded.encode(errors="replace").hex()
 
 
 def _words(text: str) -> set[str]:

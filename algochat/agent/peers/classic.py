@@ -11,7 +11,7 @@ from algochat.agent.peers.held import Held
 from algochat.agent.peers.opening import Opener, is_envelope
 from algochat.agent.peers.shared import Ratchet, SharedKeys
 from algochat.errors import BadData, NodeUnavailable, NoKey
-from algochat.wire import classic, multipart, psk
+from algochat.wire import classic, multipart
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
 
@@ -68,8 +68,6 @@ class ClassicPeers:
     async def seal(self, to: str, payload: Payload) -> tuple[Mode, list[bytes]]:
         """The notes of one text message, which must land together. Raises NoKey or BadInput."""
         key, ratchet, plaintexts = await self._plan(to, payload)
-        if self._parts.bulletins.card(to) is None:
-            await self.findable.make_room(len(plaintexts))
         positions: Sequence[classic.Position | None] = [None] * len(plaintexts)
         if ratchet:
             await self._recount(to, ratchet)
@@ -82,6 +80,8 @@ class ClassicPeers:
         except BadData:
             message = f"{to} has published a key that nothing can be encrypted to"
             raise NoKey("no_key", message, "Have its owner announce their key again") from None
+        if self._parts.bulletins.card(to) is None:
+            await self.findable.make_room(len(notes))
         return Mode.PSK if ratchet else Mode.CLASSIC, notes
 
     async def note_sizes(self, to: str, payload: Payload) -> list[int]:
@@ -169,9 +169,7 @@ class ClassicPeers:
         while self.held.is_unsettled(to):  # our own earlier envelopes may be among those held
             await self._settle(to)
         # Failed sends use counters up, and too long a run of them would leave the peer's window.
-        if self.shared.unlanded(ratchet) >= psk.WINDOW // 2 and not self._parts.outbox.is_sending(
-            to
-        ):
+        if self.shared.has_drifted(ratchet) and not self._parts.outbox.is_sending(to):
             await self._parts.intake.catch_up()
-            if self.shared.unlanded(ratchet) >= psk.WINDOW // 2:
+            if self.shared.has_drifted(ratchet):
                 self.shared.rewind(ratchet)

@@ -79,9 +79,8 @@ class Keys:
         known = self.book.get(address)
         if card := self._bulletins.card(address):
             # The book may not have it: from an older store, or since the user accepted its key.
-            if not (
-                known and known.is_pinned and (known.has_card or known.key != card.classic_key)
-            ):
+            pinned = known if known and known.is_pinned else None
+            if pinned is None or (pinned.key == card.classic_key and not pinned.has_card):
                 with self._db.transaction():
                     self.book.observe(address, Sighting(ANNOUNCED, card.classic_key, True), through)
                     self.book.mark_read(address, through)

@@ -52,10 +52,10 @@ class SharedKeys:
             raise NoKey("psk_spent", "The pre-shared key has no counters left", "Share a new one")
         return [psk.ratchet(ratchet.key, counter) for counter in range(end - count, end)]
 
-    def unlanded(self, ratchet: Ratchet) -> int:
-        """How many counters were taken after the last that is known to be on chain."""
+    def has_drifted(self, ratchet: Ratchet) -> bool:
+        """Whether half a window of counters was taken after the last that was seen on chain."""
         query = "SELECT reserved - landed FROM psk_sent WHERE ratchet = ?"
-        return self._db.value(query, ratchet.id) or 0
+        return (self._db.value(query, ratchet.id) or 0) >= psk.WINDOW // 2
 
     def rewind(self, ratchet: Ratchet) -> None:
         self._db.run("UPDATE psk_sent SET reserved = landed WHERE ratchet = ?", ratchet.id)
