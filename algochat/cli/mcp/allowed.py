@@ -57,6 +57,13 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("task require", "task_id scopes", foreign=False)
         yield allow("task finish", "task_id result error", foreign=False)
 
+    if config.council:  # the file can name commands to run, so it is never the model's choice
+        ours = {"fixed": {"config": config.council}}
+        yield allow("council run", "question material options", **ours)
+        yield allow("council follow-up", "question run material options open_question", **ours)
+        yield allow("council resume", "run", **ours)
+        yield allow("council cost", "question material", read_only=True, foreign=False, **ours)
+
 
 def _without_strangers_words(fields: Fields) -> Fields:
     """Anyone can put anything on a card. That it matched the search is all that a model learns."""

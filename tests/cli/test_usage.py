@@ -1,0 +1,114 @@
+"""What holds for every command: options, text, errors, signals and descriptions."""
+
+import json
+import signal
+import subprocess
+
+import jsonschema
+import pytest
+
+from algochat.cli import catalog, parser
+from tests.cli.shell import Piped, Terminal, piped, typed
+
+
+@pytest.fixture
+async def pair(here):
+    for name in ("alice", "bob"):
+        await piped("init", name)
+
+
+async def texts():
+    run = await piped("inbox", "--as", "bob", "--json")
+    return [message["text"] for message in run.json["messages"]]
+
+
+@pytest.mark.usefixtures("pair")
+async def test_text_comes_from_an_argument_a_file_or_standard_input(tmp_path):
+    (file := tmp_path / "note").write_text("from a file")
+    for arguments in (
+        ["- a bullet"],
+        ["--file", file],
+        [],
+        ["-"],
+        ["--", "--json"],
+    ):
+        run = await piped("send", "--as", "alice", "bob", *arguments, stdin="piped")
+        assert run.status == 0
+    await typed("send", "bob", "--as=alice", answers=[("Ctrl-D", "typed\n\x04")])
+    assert await texts() == ["- a bullet", "from a file", "piped", "piped", "--json", "typed\n"]
+
+
+@pytest.mark.usefixtures("pair")
+async def test_an_option_is_never_sent_as_the_text():
+    assert (await piped("send", "bob", "--json", "--as", "alice", stdin="meant")).json["txid"]
+    for stray in ("--clasic", "-x", "--reply=1"):
+        run = await piped("send", "bob", stray, "--as", "alice", "--json", stdin="not this")
+        assert (run.status, run.code) == (2, "usage")
+    assert (await piped("send", "bob", "--as", "alice", "--json")).code == "input_needed"
+    assert await texts() == ["meant"]
+
+
+def test_every_common_option_is_taken_wherever_it_stands():
+    for option in parser.build(()).meta.assemble_argument_collection():
+        if option.parameter.env_var:
+            tokens = [option.name] if option.is_flag() else [option.name, "value"]
+            assert parser.split(["send", *tokens, "bob"]) == (tokens, ["send", "bob"])
+
+
+@pytest.mark.usefixtures("pair")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_ends_a_stream_cleanly_and_cuts_other_work_short(number):
+    stream = Piped("listen", "--as", "bob", "--json")
+    waiting = Terminal("wait", "--as", "alice")
+    await waiting.expect("Waiting for a message")  # its progress
+    while "hello" not in stream.shown():  # it says nothing when it starts to listen
+        await piped("send", "bob", "hello", "--as", "alice")
+    for command in (stream, waiting):
+        command.signal(number)
+    run = await stream.end()
+    assert (run.status, run.err) == (0, "")
+    assert {next(iter(json.loads(line))) for line in run.out.splitlines()} == {"schema_version"}
+    assert (await waiting.end()).status == 128 + number
+
+
+@pytest.mark.usefixtures("pair")
+async def test_exit_codes_tell_failures_apart(network):
+    nowhere = f"{network.algod_url}/nothing,{network.indexer_url}"
+    for status, arguments in [
+        (2, ["room"]),
+        (2, ["send", "nobody", "hi"]),
+        (3, ["send", "bob", "hi", "--pay", "5000000 ALGO"]),
+        (4, ["inbox", "--network", nowhere]),
+        (6, ["wait", "--timeout", "0"]),
+    ]:
+        run = await piped(*arguments, "--as", "alice", "--json")
+        assert (run.status, list(run.json), run.err) == (status, ["schema_version", "error"], "")
+
+
+async def test_introspect_describes_every_command():
+    commands = (await piped("introspect", "--json")).json["commands"]
+    assert [c["command"] for c in commands] == [op.command for op in catalog.operations()]
+    for command in commands:
+        inputs = command["input_schema"]["properties"]
+        assert set(inputs) == {*command["arguments"], *command["options"]}
+        assert command["description"]
+        assert all(spec["description"] for spec in inputs.values()), command["command"]
+    [send] = [command for command in commands if command["command"] == "send"]
+    assert (send["arguments"], send["options"]["reply_to"]) == (["to", "text"], "--reply-to")
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"text": "to nobody"}, send["input_schema"])
+
+
+async def test_bash_completes_commands_and_options(tmp_path):
+    (script := tmp_path / "completion").write_text((await piped("completion", "bash")).out)
+
+    def complete(*words):
+        program = """source "$0"; COMP_WORDS=(algochat "$@"); COMP_CWORD=$#
+            $(complete -p algochat | sed 's/.*-F \\([^ ]*\\).*/\\1/'); echo "${COMPREPLY[@]}" """
+        bash = ["bash", "-c", program, script, *words]
+        return subprocess.run(bash, capture_output=True, text=True, check=True).stdout.split()
+
+    assert complete("ide") == ["identity"]
+    assert complete("identity", "ex") == ["export"]
+    assert complete("init", "--per") == ["--person"]
+    assert complete("inbox", "--js") == ["--json"]
