@@ -100,11 +100,18 @@ class Algod:
         response = await self._http.request(f"/v2/blocks/{round_}", query={"format": "msgpack"})
         try:
             return decode_block(response.body, round_)
-        except (BadData, ValueError, TypeError, LookupError, AttributeError):
+        except BadData:
             raise self._http.nonsense(f"a block {round_} that does not parse") from None
 
 
 def decode_block(data: bytes, round_: int) -> Block:
+    try:
+        return _decode_block(data, round_)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise BadData("The block does not have a block's shape") from None
+
+
+def _decode_block(data: bytes, round_: int) -> Block:
     # Applications put integer keys and invalid UTF-8 into blocks.
     block = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogateescape")["block"]
     time = block.get("ts", 0)

@@ -32,7 +32,6 @@ async def test_one_name_never_leads_to_a_guess(start, alice, tmp_path):
             attempt(twins[1].address, "bob")
 
 
-@pytest.mark.xfail(run=False, reason="the next message waits behind those dropped")
 async def test_a_blocked_address_is_not_heard_found_or_written_to(start, peer, alice):
     bob = await start("bob", skills=["review"])
     await peer.say(alice, "a request")

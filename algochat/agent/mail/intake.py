@@ -150,7 +150,7 @@ class _Batch:
     def _put_in_order(self, arrival: Arrival) -> None:
         sender = arrival.sender
         known = sender == self._me or self._is_contact(sender) or self._was_written_to(sender)
-        if known and arrival.mode == Mode.CHANNEL:
+        if (known or self._is_blocked(sender)) and arrival.mode == Mode.CHANNEL:
             for due in self._order.admit(arrival):
                 self._file(due)
         elif not arrival.is_repeat(self._db):

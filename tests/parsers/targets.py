@@ -1,0 +1,202 @@
+"""Each parser as a function of bytes, with a valid input for it to start from."""
+
+import json
+from base64 import b64encode
+from contextlib import suppress
+from pathlib import Path
+
+import msgpack
+
+from algochat import AlgoChatError, Identity, Network, PskLink
+from algochat.address import parse_address
+from algochat.chain import algod, http, indexer
+from algochat.chain.pace import Pace
+from algochat.delegation.approval import Approval, Quorum, Review
+from algochat.delegation.audit import Decision
+from algochat.delegation.check import check_chain
+from algochat.delegation.grant import Grant
+from algochat.delegation.revocation import Revocation
+from algochat.delegation.scope import parse_scopes
+from algochat.units import parse_amount, parse_duration
+from algochat.wire import channel, classic, memory, multipart, pieces, request, sealed
+from algochat.wire.announcement import announcements, sight_key
+from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
+from algochat.wire.payload import Payload, compress
+from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
+from algochat.wire.room import Invitation, Move, Roster, Ticket
+from council import Transcript
+from council.proceedings import Proceedings
+from council.reviewers.parse import parse_diff
+from localnet import Faults, LocalnetError
+from localnet.ledger import CONSENSUS, Refusal, decode_group
+
+TESTS = Path(__file__).parents[1]
+KNOWN, COUNCIL = (
+    json.loads((TESTS / f"vectors/{n}.json").read_text()) for n in ("protocol", "council")
+)
+ALICE, BOB = (Identity.from_seed(bytes.fromhex(KNOWN[name]["seed"])) for name in ("alice", "bob"))
+HASH = bytes.fromhex(KNOWN["genesis_hash"])
+TICKET = Ticket.decode(bytes.fromhex(KNOWN["room"]["ticket"]))
+GRANT = Grant.from_text(KNOWN["grant"]["text_form"])
+[PAYMENT] = sign_group(ALICE, [Transfer(BOB.address, b"note", 1000, 5)], Genesis("test", HASH), 1)
+INDEXER = indexer.Indexer(None, "http://indexer", "", Pace())
+TRANSCRIPT = Transcript.from_json(json.dumps(COUNCIL["transcript"]))
+POSTS = TRANSCRIPT.proceedings
+STATEMENT = {"version": 1, "genesis_hash": HASH, "receiver": BOB.address}
+REVIEW = Review(
+    **STATEMENT,
+    request="R",
+    caller=ALICE.address,
+    via=(ALICE.address,),
+    task="edit",
+    arguments="{}",
+    scopes=("edit:auth",),
+    quorums=(Quorum(approvers=(ALICE.address,), needed=1),),
+    deadline=5,
+    nonce="0" * 64,
+)
+INDEXED = {
+    "id": PAYMENT.txid,
+    "tx-type": "pay",
+    "sender": ALICE.address,
+    "fee": 1000,
+    "first-valid": 1,
+    "last-valid": 2,
+    "confirmed-round": 1,
+    "genesis-id": "test",
+    "note": "bm90ZQ==",
+    "rekey-to": BOB.address,
+    "signature": {"sig": b64encode(PAYMENT.signature).decode()},
+}
+PAGE = [
+    INDEXED | {"payment-transaction": {"receiver": BOB.address, "amount": 5, "close-amount": 1}},
+    INDEXED | {"asset-config-transaction": {"params": {"total": 1, "manager": BOB.address}}},
+]
+
+
+def known(*path):
+    value = KNOWN
+    for key in path:
+        value = value[key]
+    return bytes.fromhex(value)
+
+
+def text(parser):
+    return lambda data: parser(data.decode(errors="surrogateescape"))
+
+
+def use(payments):
+    """All that the agent does with a transaction before it trusts it."""
+    return [(p.txid, p.cost, p.released, p.encode(), p.is_authentic(HASH)) for p in payments]
+
+
+def block(data):
+    return use(
+        payment for found in algod.decode_block(data, 1).payments.values() for payment in found
+    )
+
+
+def opening(body):
+    route, header = sealed.Route(HASH, ALICE.address, BOB.address), channel.Header.decode(body)
+    return sealed.Seal(header.encode(), channel.accept(BOB, route, header)).unseal(route, body)
+
+
+def in_place_of(number):
+    """A council's posts, with one of them replaced."""
+
+    def fold(data):
+        proceedings = Proceedings(TRANSCRIPT.ticket.address, POSTS.chair)
+        for index, post in enumerate(POSTS.record):
+            content = data if index == number else post.text.encode()
+            proceedings.apply(post.sender, content, post.proof)
+
+    return fold, POSTS.record[number].text.encode()
+
+
+def record(value):
+    return type(value).decode, value.encode()
+
+
+TARGETS = {
+    "address": (text(parse_address), ALICE.address.encode()),
+    "amount": (text(parse_amount), b"1.5 ALGO"),
+    "duration": (text(parse_duration), b"1h 30m"),
+    "phrase": (text(Identity.from_mnemonic), ALICE.mnemonic().encode()),
+    "network": (text(Network.of), b"http://a:1,http://b:2,token=t"),
+    "psk link": (
+        text(PskLink.parse),
+        f"algochat-psk://v1?addr={BOB.address}&psk={'A' * 43}".encode(),
+    ),
+    "scope": (text(parse_scopes), b"edit:auth/*"),
+    "payment": (lambda data: use([Payment.decode(data)]), PAYMENT.encode()),
+    "block": (
+        block,
+        msgpack.packb(
+            {"block": {"rnd": 1, "gh": HASH, "ts": 1, "txns": [msgpack.unpackb(PAYMENT.encode())]}}
+        ),
+    ),
+    "page": (
+        lambda data: use(INDEXER.read(data, indexer.Search(ALICE.address, 0, 9), HASH)),
+        json.dumps({"transactions": PAGE}).encode(),
+    ),
+    "account": (
+        lambda data: http.decode(data, algod.Account),
+        json.dumps({"amount": 1, "min-balance": 1, "auth-addr": BOB.address}).encode(),
+    ),
+    "envelope": (
+        lambda data: classic.unseal(classic.Envelope.decode(data), BOB),
+        classic.seal(b"hello", ALICE, BOB.classic_key).encode(),
+    ),
+    "classic text": (classic.decode_text, classic.encode_text(classic.Text("hi", "ID"))),
+    "part": (text(multipart.parse), b"[GRP:1/2]text"),
+    "announcement": (
+        lambda data: sight_key(
+            Payment(PAYMENT.fields | {"rcv": PAYMENT.fields["snd"], "note": data}, b"")
+        ),
+        announcements(ALICE)[1],
+    ),
+    "piece": (lambda data: sealed.join([data]), known("channel", "answer", "notes", 0)),
+    "opening": (opening, sealed.join([known("channel", "opening", "notes", n) for n in (0, 1)])),
+    "payload": (Payload.decode, Payload.of({"a": [1]}, "ID").encode()),
+    "compressed": (Payload.decode, compress(Payload.of("text " * 50).encode())),
+    "card": (
+        lambda data: Card.decode(data).to_a2a(),
+        pieces.join(CARD_PREFIX, list(map(bytes.fromhex, KNOWN["card"]["notes"]))),
+    ),
+    "listing": (Listing.decode, known("card", "listing").removeprefix(LISTING_PREFIX)),
+    "invitation": (
+        lambda data: Invitation.decode(data).tickets,
+        Invitation.to([TICKET, TICKET]).encode(),
+    ),
+    "roster": record(Roster(members=(BOB.address,), move=Move(nonce=bytes(24), members=()))),
+    "revision": record(memory.Revision(key="key", serial=1, text="text")),
+    "ask": record(request.Ask(task="t", arguments=b"{}", deadline_ms=1, grant=GRANT.encode())),
+    "answer": record(
+        request.Answer(failure=request.Failure(refused=True, code="c", message="m", fix="f"))
+    ),
+    "notice": record(request.Notice(waiting=request.Waiting(approvers=(BOB.address,), deadline=1))),
+    "grant": (lambda data: check_chain(Grant.decode(data, HASH)), GRANT.encode()),
+    "grant text": (text(Grant.from_text), str(GRANT).encode()),
+    "revocation": (lambda data: Revocation.decode(data, HASH), known("grant", "revocation")),
+    "review": (lambda data: Review.decode(data).id, REVIEW.encode()),
+    "approval": (Approval.decode, REVIEW.draft(ALICE.address, approve=True).sign(ALICE).encode()),
+    "receipt": (
+        lambda data: Decision.decode(data).id,
+        Decision(
+            **STATEMENT, number=1, time=1, outcome="done", review=REVIEW, signature=b""
+        ).encode(),
+    ),
+    "transcript": (Transcript.from_json, json.dumps(COUNCIL["transcript"]).encode()),
+    "brief": in_place_of(0),
+    "turn": in_place_of(1),
+    "result": in_place_of(len(POSTS.record) - 1),
+    "diff": (text(parse_diff), (TESTS / "council/diffs/git.diff").read_bytes()),
+    "faults": (text(Faults.parse), b"mainnet-like,lost-replies=0.5"),
+    "group": (lambda data: decode_group(data, CONSENSUS["v42"]), PAYMENT.encode()),
+}
+
+
+def feed(name, data):
+    """Any exception that this lets through is a fault."""
+    with suppress(AlgoChatError, LocalnetError, Refusal):
+        TARGETS[name][0](data)
