@@ -224,7 +224,10 @@ class Convening:
         """Seats say nothing under a grant that has ended, so there is no use in waiting."""
         if proceedings.can_be_stopped:
             try:
-                await patiently(self._check_grant)
+                async with asyncio.timeout(self._terms.stage_seconds):
+                    await patiently(self._check_grant)
+            except TimeoutError:
+                pass  # the node is down, and each seat makes this check for itself
             except Refused as refusal:
                 return f"its grant has ended ({refusal.message})"
         return None

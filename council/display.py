@@ -20,11 +20,11 @@ class LiveView:
         self._context = context
         self._status = status
         self._quiet = quiet
-        self._introduced = False
+        self.run: str | None = None  # its id, once it has begun
 
     def post(self, proceedings: Proceedings) -> None:
-        if not self._introduced:
-            self._introduced = True
+        if not self.run:
+            self.run = run_id(proceedings.brief.room)
             self._introduce(proceedings)
         if not self._status:
             return
@@ -44,7 +44,7 @@ class LiveView:
 
     def _introduce(self, proceedings: Proceedings) -> None:
         brief, say = proceedings.brief, self._context.say
-        say((f"Council {brief.name}", "bold cyan"), f", run {run_id(brief.room)}, by {brief.rule}")
+        say((f"Council {brief.name}", "bold cyan"), f", run {self.run}, by {brief.rule}")
         self._context.quote(brief.question)
         for seat in () if self._quiet else brief.seats:
             say((seat.name, "bold"), (f" {seat.mind}", "dim"), indent=2)

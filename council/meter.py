@@ -56,5 +56,5 @@ class Meter:
 
     def spend(self, tokens: int, dollars: float = 0) -> None:
         """Report a call, whether or not its answer was usable."""
-        self.tokens += tokens
-        self.dollars += dollars
+        self.tokens += max(int(tokens), 0)
+        self.dollars += max(dollars, 0)

@@ -17,7 +17,7 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except AlgoChatError as error:
-            if not isinstance(error, NodeUnavailable) and error.code != "stale":
+            if not _will_pass(error):
                 raise
         await asyncio.sleep(_PAUSE_SECONDS)
 
@@ -29,3 +29,9 @@ async def deliver(room: Room, content: str | bytes) -> None:
     except SendFailed as error:
         if error.code != "outcome_unknown":  # with which the outbox goes on trying by itself
             raise
+
+
+def _will_pass(error: AlgoChatError) -> bool:
+    if isinstance(error, SendFailed):
+        return error.code in ("expired", "fee_too_high")
+    return isinstance(error, NodeUnavailable) or error.code == "stale"

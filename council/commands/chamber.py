@@ -52,7 +52,14 @@ class Chamber:
         context = self._context
         prompts = any(getattr(mind, "interactive", False) for mind in self._minds.values())
         with nullcontext(None) if prompts else context.progress("Checking the seats") as status:
-            yield LiveView(context, status, quiet=prompts)
+            view = LiveView(context, status, quiet=prompts)
+            try:
+                yield view
+            except BaseException:
+                if view.run:
+                    resume = f"algochat council resume {self._config} --run {view.run}"
+                    context.say(f"The run is cut off. To go on with it: {resume}")
+                raise
 
     def close(self, held: Transcript, transcript: Path | None, report: Path | None) -> Decided:
         outcome = held.outcome

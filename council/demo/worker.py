@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from algochat import Agent
+from algochat import Agent, Call
 
 
 class Report(BaseModel):
@@ -24,23 +24,21 @@ class Written(BaseModel):
 def equip(worker: Agent, workspace: Path) -> list[str]:
     """Give the worker its tasks. The list that is returned names each task as it starts."""
     started: list[str] = []
-    root = workspace.resolve()
+    workspace.mkdir(exist_ok=True)
 
-    def write(path: str, text: str) -> Written:
-        target = root / path
-        if target.resolve() != target:  # a scope matches names, and a link leads somewhere else
-            raise PermissionError(f"{path} passes through a symbolic link")
+    def write(call: Call, path: str, text: str) -> Written:
+        target = call.path(workspace, path)
         target.parent.mkdir(parents=True, exist_ok=True)
         return Written(path=path, bytes=target.write_bytes(text.encode()))
 
     @worker.task(scope="write:{path}")
-    async def write_report(args: Report) -> Written:
+    async def write_report(args: Report, call: Call) -> Written:
         started.append("write_report")
-        return write(args.path, args.text)
+        return write(call, args.path, args.text)
 
     @worker.task(scope="push:{branch}")
-    async def push(args: Push) -> Written:
+    async def push(args: Push, call: Call) -> Written:
         started.append("push")
-        return write(f"pushed/{args.branch}", "")
+        return write(call, f"pushed/{args.branch}", "")
 
     return started

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from algochat import TaskFailed
+from algochat import Refused
 from algochat.cli import Context
 from council.demo import story
 from council.demo.plan import make_plan
@@ -109,6 +109,6 @@ async def test_the_worker_does_not_follow_a_link_out_of_its_scope(alice, bob, tm
     (tmp_path / "workspace/reports").symlink_to(tmp_path / "elsewhere")
     equip(bob, tmp_path / "workspace")
     bob.trust_root(alice.address)
-    with pytest.raises(TaskFailed):
+    with pytest.raises(Refused, match="link"):
         await alice.ask(bob.address, "write_report", {"path": "reports/x", "text": "x"})
     assert list((tmp_path / "elsewhere").iterdir()) == []

@@ -65,7 +65,7 @@ async def test_a_council_survives_the_killing_of_its_chair_and_a_seat(
         monkeypatch.setenv("ALGOCHAT_NETWORK", f"{net.algod_url},{net.indexer_url},{net.kmd_url}")
         monkeypatch.setenv("ALGOCHAT_HOME", "chair")
         chair = (await piped("init", "chair", "--json")).json["address"]
-        async with Agent("person", network=net, publish=False) as person:
+        async with Agent("person", network=net, home="person", publish=False) as person:
             Path("grant").write_text(str(person.grant(chair, ["council:test"])))
         Path("mind.py").write_text(MIND)
 
