@@ -1,10 +1,15 @@
 """One declaration for each thing that the tool can do."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine
+import re
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from algochat.cli.context import Result
+from algochat.errors import BadInput
+
+_LARGEST = 2**53  # what JSON carries exactly
+_SURROGATE = re.compile("[\ud800-\udfff]")  # what Python makes of an argument's stray bytes
 
 
 class Operation(NamedTuple):
@@ -18,6 +23,17 @@ class Operation(NamedTuple):
     command: str  # such as "send" or "council verify"
     run: Callable[..., Coroutine[Any, Any, Result] | AsyncIterator[Result]]
     result: str | None = None  # "module:Class", if it is too slow to import for the annotation
+
+
+def check_arguments(arguments: Mapping[str, object]) -> None:
+    """Refuse the values that parse, and that no operation can use. Raises BadInput."""
+    for name, given in arguments.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(value, str) and _SURROGATE.search(value):
+                raise BadInput("bad_text", f"`{name}` is not UTF-8", "Give it as UTF-8")
+            if isinstance(value, int | float) and not abs(value) <= _LARGEST:
+                fix = f"Give a number up to {_LARGEST:,}"
+                raise BadInput("usage", f"`{name}` is too large, or is no number", fix)
 
 
 class Group(NamedTuple):

@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 from algochat.cli.catalog import Declaration
 from algochat.cli.contents import ABOUT
 from algochat.cli.context import Context
-from algochat.cli.operation import Group, Operation
+from algochat.cli.operation import Group, Operation, check_arguments
 from algochat.errors import BadInput
 
 _LONGEST_ECHO = 32  # characters: anything longer may be a secret
@@ -73,6 +73,7 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
     call = partial(command, *bound.args, **bound.kwargs)
     if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
         _refuse_options_as_text(bound, own)
+        check_arguments(bound.arguments)
         return call, context
     if context.json and not {"--help", "-h", "--version"} & set(own):
         raise BadInput("usage", "A command is missing", "List them with `algochat introspect`")

@@ -10,7 +10,7 @@ from cyclopts import App, Argument
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
 from algochat.cli.context import Context
-from algochat.cli.operation import Operation
+from algochat.cli.operation import Operation, check_arguments
 from algochat.cli.output import SCHEMA_VERSION
 
 
@@ -62,6 +62,7 @@ class Signature:
     def call(self, values: BaseModel, fixed: Mapping[str, Any], context: Context) -> Any:
         bound = self._signature.bind_partial(context=context)
         bound.arguments.update({name.removeprefix("field_"): value for name, value in values})
+        check_arguments(bound.arguments)
         bound.arguments.update(fixed)
         bound.apply_defaults()
         return self.operation.run(*bound.args, **bound.kwargs)

@@ -76,6 +76,9 @@ async def test_exit_codes_tell_failures_apart(network):
     nowhere = f"{network.algod_url}/nothing,{network.indexer_url}"
     for status, arguments in [
         (2, ["room"]),
+        (2, ["wait", "--timeout", "nan"]),
+        (2, ["audit", "--limit", "9" * 30]),
+        (2, ["identity", "derive", "\udcff", "--name", "x"]),
         (2, ["send", "nobody", "hi"]),
         (3, ["send", "bob", "hi", "--pay", "5000000 ALGO"]),
         (4, ["inbox", "--network", nowhere]),
