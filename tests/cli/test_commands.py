@@ -6,6 +6,7 @@ import pytest
 from algochat import Identity
 from algochat.cli import catalog, contents
 from localnet import Localnet
+from tests.cli.shell import piped
 from tests.support import cli, funded, pay, spawn
 
 
@@ -21,16 +22,16 @@ async def test_two_agents_talk_through_a_localnet_in_another_process(monkeypatch
             "ALGOCHAT_NETWORK", (await server.stderr.readline()).decode().split()[-1]
         )
         _, bob = await asyncio.gather(
-            cli("init", "alice"), cli("--json", "init", "bob", "--skill", "review")
+            piped("init", "alice"), piped("--json", "init", "bob", "--skill", "review")
         )
-        found = await cli("find", "--skill", "review", "--as", "alice", "--json")
+        found = await piped("find", "--skill", "review", "--as", "alice", "--json")
         assert [agent["address"] for agent in found.json["agents"]] == [bob.json["address"]]
-        await cli("send", "--as", "alice", "bob", "--", "--json \x1b[2J [red]hi\nalice to bob")
-        shown = (await cli("inbox", "--as", "bob")).out.splitlines()
+        await piped("send", "--as", "alice", "bob", "--", "--json \x1b[2J [red]hi\nalice to bob")
+        shown = (await piped("inbox", "--as", "bob")).out.splitlines()
         assert shown[0].startswith("alice to bob")
         assert shown[1:] == ["  --json \\x1b[2J [red]hi", "  alice to bob"]
-        assert (await cli("inbox", "--as", "bob")).out == "No messages.\n"
-        assert len((await cli("history", "--as", "bob", "--json")).json["messages"]) == 1
+        assert (await piped("inbox", "--as", "bob")).out == "No messages.\n"
+        assert len((await piped("history", "--as", "bob", "--json")).json["messages"]) == 1
     finally:
         server.terminate()
         await server.communicate()
@@ -40,31 +41,31 @@ async def test_two_agents_talk_through_a_localnet_in_another_process(monkeypatch
 @pytest.mark.usefixtures("here")
 async def test_a_stranger_is_withheld_until_added_and_junk_is_one_line(network, start):
     alice = await start("alice", identity=Identity.generate())
-    me = (await cli("init", "bob", "--json")).json["address"]
+    me = (await piped("init", "bob", "--json")).json["address"]
     await pay(network, await funded(network), me, b"\x01\x01junk")
     await alice.send(me, "hello")
-    run = await cli("inbox")
+    run = await piped("inbox")
     assert (run.status, run.err.count("\n")) == (0, 1)
     assert "hello" not in run.out
     assert f"algochat contact add {alice.address}" in run.out
-    await cli("contact", "add", alice.address, "al")
-    [message] = (await cli("inbox", "--json")).json["messages"]
+    await piped("contact", "add", alice.address, "al")
+    [message] = (await piped("inbox", "--json")).json["messages"]
     assert (message["text"], message["sender_name"]) == ("hello", "al")
-    assert (await cli("contact", "list")).out.split() == [alice.address, "al"]
+    assert (await piped("contact", "list")).out.split() == [alice.address, "al"]
 
 
 @pytest.mark.usefixtures("here")
 async def test_a_phrase_is_imported_only_under_a_passphrase(monkeypatch):
     identity = Identity.generate()
-    phrase = identity.mnemonic().encode()
+    phrase = identity.mnemonic()
     assert_one_line(
-        await cli("init", "me", "--phrase-file", "-", stdin=phrase), 2, "ALGOCHAT_PASSPHRASE"
+        await piped("init", "me", "--phrase-file", "-", stdin=phrase), 2, "ALGOCHAT_PASSPHRASE"
     )
     monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
-    await cli("init", "me", "--phrase-file", "-", stdin=phrase)
+    await piped("init", "me", "--phrase-file", "-", stdin=phrase)
     monkeypatch.delenv("ALGOCHAT_PASSPHRASE")
-    assert (await cli("whoami")).out == f"me {identity.address}\n"
-    assert (await cli("fund", "5 ALGO", "--json")).json["balance_microalgos"] > 1_004_000_000
+    assert (await piped("whoami")).out == f"me {identity.address}\n"
+    assert (await piped("fund", "5 ALGO", "--json")).json["balance_microalgos"] > 1_004_000_000
 
 
 @pytest.mark.usefixtures("here")
@@ -72,7 +73,7 @@ async def test_bad_input_gets_one_line_with_the_fix(network):
     words = Identity.generate().mnemonic().split()
     async with Localnet() as gone:
         pass
-    await cli("init", "alice")
+    await piped("init", "alice")
     for arguments, stdin, status, says in [
         (["init", "x", "--phrase-file", "-"], " ".join(words[:24]), 2, "24 words"),
         (["init", "x", "--phrase-file", " ".join(words)], "", 2, "Cannot read the phrase file"),
@@ -96,14 +97,14 @@ async def test_bad_input_gets_one_line_with_the_fix(network):
             "holds 0 ALGO",
         ),
     ]:
-        run = await cli(*arguments, stdin=stdin.encode())
+        run = await piped(*arguments, stdin=stdin)
         assert_one_line(run, status, says)
         assert " ".join(words[2:5]) not in run.err
 
 
 async def test_errors_are_json_too():
     for arguments, code in [(["whoami"], "no_agent"), (["sned"], "usage")]:
-        run = await cli(*arguments, "--json")
+        run = await piped(*arguments, "--json")
         assert (run.status, run.err, list(run.json)) == (2, "", ["schema_version", "error"])
         assert run.json["error"]["code"] == code
         assert run.json["error"]["fix"]
@@ -119,7 +120,9 @@ async def test_errors_are_json_too():
 )
 async def test_help_loads_no_network_cryptography_or_model_code(arguments, shows, also_unused):
     script = f"from algochat.cli import main; main({arguments})"
-    run = await cli("-c", f"{script}; import sys; sys.exit(' '.join(sys.modules))", program="python")
+    run = await cli(
+        "-c", f"{script}; import sys; sys.exit(' '.join(sys.modules))", program="python"
+    )
     loaded = set(run.err.split())
     heavy = {"aiohttp", "algosdk", "cryptography", "keyring", "localnet", "mcp", "nacl"}
     heavy |= {"pydantic", "pydantic_ai", "sqlite3", "ssl"}
@@ -157,10 +160,10 @@ async def test_another_package_adds_commands_through_an_entry_point(tmp_path, mo
 @pytest.mark.usefixtures("here")
 async def test_mail_that_cannot_be_printed_is_still_new(start, monkeypatch):
     alice = await start("alice", identity=Identity.generate())
-    await cli(
-        "contact", "add", alice.address, "--as", (await cli("init", "bob", "--json")).json["name"]
+    await piped(
+        "contact", "add", alice.address, "--as", (await piped("init", "bob", "--json")).json["name"]
     )
-    await alice.send((await cli("whoami", "--json")).json["address"], "こんにちは")
+    await alice.send((await piped("whoami", "--json")).json["address"], "こんにちは")
     reader, writer = os.pipe()
     os.close(reader)
     process = await spawn("algochat", "inbox", "--json", stdout=writer)
@@ -169,3 +172,13 @@ async def test_mail_that_cannot_be_printed_is_still_new(start, monkeypatch):
     assert (process.returncode, complaint.count(b"\n")) == (1, 1)
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     assert "\\u3053" in (await cli("inbox")).out
+
+
+async def test_a_network_is_chosen_by_urls_and_token_or_by_algokits_variables(network):
+    urls = f"{network.algod_url},{network.indexer_url},{network.kmd_url}"
+    assert (await piped("init", "me", "--network", f"{urls},token={network.token}")).status == 0
+    wrong = await piped("inbox", "--network", urls, "--json", ALGOCHAT_TOKEN="hunter2")
+    assert (wrong.status, wrong.code, "hunter2" in wrong.out) == (4, "bad_token", False)
+    algokit = {"ALGOD_SERVER": network.algod_url, "ALGOD_TOKEN": network.token}
+    algokit |= {"INDEXER_SERVER": network.indexer_url, "INDEXER_TOKEN": network.token}
+    assert (await piped("card", "--json", **algokit)).json["name"] == "me"

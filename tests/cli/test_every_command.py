@@ -50,7 +50,7 @@ class User:
         self.running = []
 
     async def __call__(self, line, *more, says="", status=0, answers=(), **variables):
-        """Run a command, and return its output. Without a terminal, `variables` stand for answers."""
+        """Run a command for its output. Without a terminal, `variables` stand for the answers."""
         command = self.start(line, *more, **({} if self.at_terminal else variables))
         for prompt, answer in answers if self.at_terminal else ():
             await command.expect(prompt)
@@ -120,7 +120,9 @@ async def talk(user):
     await user("history bob --limit 1 --as alice", says="anyone")
     Path("picture").write_bytes(bytes(range(256)))
     await user("cost --attach picture --to bob --as alice")
-    await user("save --as bob", first(TXID, await user("send bob --attach picture --as alice")), "got")
+    await user(
+        "save --as bob", first(TXID, await user("send bob --attach picture --as alice")), "got"
+    )
     assert Path("got").read_bytes() == bytes(range(256))
 
     room = first(ADDRESS, await user("room create --as alice"))
