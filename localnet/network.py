@@ -214,12 +214,12 @@ class Localnet:
             raise _not_running()
 
     async def advance(self, rounds: int = 1) -> None:
-        """Make so many blocks now. They bear the clock's time, however far it has moved."""
+        """Make so many blocks now."""
         node = self._live_node()
         if type(rounds) is not int or rounds < 0:
             raise bad_option("rounds", rounds, "a whole number that is not negative")
         for _ in range(rounds):
-            node.make_block(leap=True)
+            node.make_block()
 
     def _started(self) -> _Run:
         if self._run is None:

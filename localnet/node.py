@@ -44,15 +44,13 @@ class Node:
             self.make_block()
         return round_
 
-    def make_block(self, *, leap: bool = False) -> None:
-        """With `leap`, its timestamp reaches the clock, however far ahead that is."""
-        last, now = self.ledger.last.timestamp, int(time.time())
-        if leap:
-            timestamp = max(last, now)
-        elif self.timestamp_step is not None:
-            timestamp = last + self.timestamp_step
-        else:
-            timestamp = min(max(last, now), last + self.ledger.consensus.max_timestamp_step_seconds)
+    def make_block(self) -> None:
+        """A real node moves the time by 25 seconds at most, which only an idle chain notices.
+
+        MainNet is never idle, so its blocks keep up with the clock. So do ours, after any pause.
+        """
+        last, step = self.ledger.last.timestamp, self.timestamp_step
+        timestamp = max(last, int(time.time())) if step is None else last + step
         block = self.ledger.propose(timestamp=timestamp, seed=os.urandom(32))
         self.archive.append(block)
         self.ledger.commit(block)

@@ -23,7 +23,6 @@ class Consensus:
     min_balance_microalgos: int = 100_000
     max_group_size: int = 16
     max_validity_rounds: int = 1000
-    max_timestamp_step_seconds: int = 25
     max_block_bytes: int = 5 << 20
     max_asset_decimals: int = 19
     max_asset_name_bytes: int = 32
