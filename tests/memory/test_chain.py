@@ -76,9 +76,9 @@ async def test_an_asset_is_made_updated_and_destroyed_at_the_price_shown(alice, 
     quoted = await memory.cost("project-merlin", "ships in June")
     made = await memory.set("project-merlin", "ships in June", on_chain=True)
     assert quoted == (made.fee_microalgos, made.locked_microalgos) == (1000, 100_000)
-    updated = await memory.set("project-merlin", "ships in July " * 40)
+    updated = await memory.set("project-merlin", "ships in July " * 40, on_chain=True)
     assert (updated.fee_microalgos, updated.locked_microalgos) == (1000, 0)
-    assert (await memory.set("project-merlin", updated.entry.text)).txid is None
+    assert (await memory.set("project-merlin", updated.entry.text, on_chain=True)).txid is None
 
     now = await account(network, alice)
     [asset] = now["created-assets"]
@@ -109,11 +109,12 @@ async def test_the_phrase_brings_back_exactly_what_is_on_chain(alice, network, r
     await memory.set("local", "lost with the home")
     await memory.set("promoted", "later", term="short")
     await memory.promote("promoted", on_chain=True)
-    await memory.set("updated", "é" * (MAX_TEXT_BYTES // 2))
+    await memory.set("updated", "é" * (MAX_TEXT_BYTES // 2), on_chain=True)
     await memory.forget("deleted")
     await memory.forget("reborn")
     await memory.set("reborn", "second", on_chain=True)
-    await memory.set("withdrawn", "only here", on_chain=False)
+    await memory.forget("withdrawn")
+    await memory.set("withdrawn", "only here")
     await memory.for_contact(contact).set("kept", "theirs", on_chain=True)
     assert await memory.get("withdrawn") == "only here"
 
@@ -125,6 +126,23 @@ async def test_the_phrase_brings_back_exactly_what_is_on_chain(alice, network, r
     assert [entry.key for entry in await again.memory.search("second")] == ["reborn"]
     await again.memory.forget("kept")
     assert len((await account(network, alice))["created-assets"]) == 4
+
+
+async def test_a_plain_set_neither_spends_nor_loses_what_is_on_chain(alice, network, restore):
+    memory = alice.memory
+    made = await memory.set("k", "old", on_chain=True)
+    for call in (
+        memory.set("k", "new"),
+        memory.set("k", "new", on_chain=False),
+        memory.set("k", "old", term="short"),
+        memory.forget("k", on_chain="false"),
+    ):
+        with pytest.raises(BadInput, match=r"on.chain"):
+            await call
+    same = await memory.set("k", "old")
+    assert (same.entry, same.txid) == (made.entry, None)
+    assert len(await configurations(network, alice)) == 1
+    assert await texts(alice) == await texts(await restore(alice)) == {"k": "old"}
 
 
 async def test_a_restart_reads_on_from_where_it_stopped(network, relay):
@@ -267,7 +285,7 @@ class TestALyingIndexer:
     @pytest.fixture(autouse=True)
     async def written(self, alice, network):
         await alice.memory.set("k", "old", on_chain=True)
-        await alice.memory.set("k", "new")
+        await alice.memory.set("k", "new", on_chain=True)
         await alice.memory.set("gone", "old", on_chain=True)
         await alice.memory.forget("gone")
         await network.advance(rounds=100)

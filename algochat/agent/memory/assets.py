@@ -62,9 +62,19 @@ class Assets:
         sent = await self._write(entry, entry.text)
         return replace(sent, entry=self._shelf.get(self._slot(entry.contact, entry.key)) or entry)
 
-    async def remove(self, entry: Entry, *, keep: bool) -> Change:
-        """Destroy the entry's asset. With `keep`, this home goes on holding the entry."""
-        return await self._write(entry, None, keep=keep)
+    async def remove(self, entry: Entry) -> Change:
+        """Destroy the entry's asset."""
+        return await self._write(entry, None)
+
+    async def read_missed(self, latest: int) -> None:
+        """Take in what another home wrote while this one ran a release that had no memory."""
+        db, me = self._session.db, self._session.address
+        if through := db.value("SELECT round FROM memory_missed WHERE address = ?", me):
+            async for batch in self._session.chain.reader.oldest_first(me, 0, min(through, latest)):
+                if sent := [txn for txn in batch.payments if txn.sender == me]:
+                    with db.transaction():
+                        self.absorb(sent)
+            db.run("DELETE FROM memory_missed")
 
     def absorb(self, sent: Sequence[Payment]) -> None:
         """Take in whole rounds of what the account sent. Call this in a transaction."""
@@ -89,17 +99,16 @@ class Assets:
     def _take(self, txn: Payment, rest: list[bytes], changes: dict[bytes, Entry | None]) -> None:
         revision = self._vault.open([txn.note, *rest])
         slot = self._slot(revision.contact, revision.key)
-        if revision.serial <= (last := self._revisions.last(slot)).serial:
+        if revision.serial <= self._revisions.last(slot).serial:
             return
-        old = changes[slot] if slot in changes else self._shelf.get(slot)
         if revision.text is None:
             self._revisions.record(slot, revision.serial)
-            is_kept = last.keep_after == revision.serial
-            changes[slot] = replace(old, asset_id=None) if old and is_kept else None
+            changes[slot] = None
             return
         if not (asset_id := _asset_id(txn)):
             raise BadData("The node does not say which asset was made")
         self._revisions.record(slot, revision.serial, asset_id)
+        old = changes[slot] if slot in changes else self._shelf.get(slot)
         changes[slot] = Entry(
             revision.key,
             revision.text,
@@ -110,10 +119,9 @@ class Assets:
             asset_id=asset_id,
         )
 
-    async def _write(self, entry: Entry, text: str | None, *, keep: bool = False) -> Change:
+    async def _write(self, entry: Entry, text: str | None) -> Change:
         slot, attempts = self._slot(entry.contact, entry.key), _ATTEMPTS
         while plan := await self._plan(entry.contact, entry.key, text):
-            self._revisions.keep_after(slot, plan.revision.serial if keep else None)
             try:
                 return Change(entry, await self._send(slot, plan), *plan.cost)
             except SendFailed as error:

@@ -31,12 +31,13 @@ class _Space:
         self._visible = [self._space, SHARED] if contact else [OWN]
 
     async def set(
-        self, key: str, text: str, on_chain: bool | None = None, *, term: Term | None = None
+        self, key: str, text: str, on_chain: bool = False, *, term: Term | None = None
     ) -> Change:
         """Store `text` under `key`. If this raises, the old value stays.
 
-        What is left out stays as the entry has it. A short term starts again at each write.
-        `on_chain=True` makes an asset, which locks 0.1 ALGO, and `False` destroys one.
+        A term that is left out stays as the entry has it, and a short one starts again.
+        `on_chain=True` makes an asset, which locks 0.1 ALGO, or updates it. Without that nothing
+        is spent, so a change to an entry that is on chain is refused.
         """
         key, text = parse_key(key), parse_text(text)
         if term not in (None, *get_args(Term)):
@@ -82,15 +83,13 @@ class _Space:
         """What `set(key, text, on_chain=True)` would take just now. Nothing is sent."""
         return await self._keeper.assets.cost(self._contact, parse_key(key), parse_text(text))
 
-    async def _set(self, key: str, text: str, on_chain: bool | None, term: Term | None) -> Change:
-        if not isinstance(on_chain, bool | None):  # "short" or "false" must not spend
-            message = f"on_chain is True or False, not {type(on_chain).__name__}"
-            raise BadInput("bad_option", message, "Pass one of those, and a term by its name")
-        slot, assets = self._slot(key), self._keeper.assets
+    async def _set(self, key: str, text: str, on_chain: bool, term: Term | None) -> Change:
+        _check_consent(on_chain)
+        slot = self._slot(key)
         old = self._shelf.get(slot)
-        was_on_chain = bool(old and old.asset_id)
-        if self._contact and was_on_chain and on_chain is None:
-            raise needs_consent(key)
+        if term == "short" and (on_chain or (old and old.asset_id)):
+            message = "An entry on chain does not expire"
+            raise BadInput("bad_term", message, "Leave out the term, or keep it off the chain")
         if self._contact and not old and self._shelf.count(self._space) >= MAX_CONTACT_ENTRIES:
             message = f"There are {MAX_CONTACT_ENTRIES:,} entries for this contact, the limit"
             raise BadInput("memory_full", message, "Forget some, or add to one that is there")
@@ -103,15 +102,10 @@ class _Space:
             term or usual,
             contact=self._contact,
         )
-        if was_on_chain if on_chain is None else on_chain:
-            if term == "short":
-                message = "An entry on chain does not expire"
-                raise BadInput("bad_term", message, "Leave out the term, or keep it off the chain")
-            return await assets.put(entry)
-        change = await assets.remove(entry, keep=True) if was_on_chain else Change(entry)
-        return replace(change, entry=self._keep(slot, entry))
+        return await self._keeper.assets.put(entry) if on_chain else Change(self._keep(slot, entry))
 
     async def _forget(self, key: str, *, on_chain: bool) -> Change | None:
+        _check_consent(on_chain)
         slot = self._slot(parse_key(key))
         async with self._keeper.turn(slot):
             with self._db.transaction():
@@ -119,15 +113,17 @@ class _Space:
                     self._shelf.write({slot: None})
                     return Change(entry) if entry else None
             if not on_chain:
-                raise needs_consent(entry.key)
-            return await self._keeper.assets.remove(entry, keep=False)
+                raise _needs_consent(entry.key)
+            return await self._keeper.assets.remove(entry)
 
     def _keep(self, slot: bytes, entry: Entry) -> Entry:
-        """Store it in this home only, unless another process has just put it on chain."""
+        """Store it in this home only, which cannot change what is on chain."""
         with self._db.transaction():
             if old := self._shelf.get(slot):
+                if old.asset_id and old.text == entry.text:
+                    return old
                 if old.asset_id:
-                    raise needs_consent(entry.key)
+                    raise _needs_consent(entry.key)
                 entry = replace(entry, shared=old.shared)
             self._shelf.write({slot: entry})
         return entry
@@ -146,7 +142,7 @@ class ContactMemory(_Space):
 
     It writes only that contact's entries, which start short-term. It reads those, what the owner
     has shared and, in a search, the libraries of the contact's own rooms. It never spends unless
-    `on_chain` is passed, so its other arguments are safe to hand to a model.
+    `on_chain` is true, so its other arguments are safe to hand to a model.
     """
 
     async def entry(self, key: str) -> Entry | None:
@@ -219,6 +215,12 @@ def no_entry(key: str) -> BadInput:
     return BadInput("no_entry", f"There is no entry called {key}", fix)
 
 
-def needs_consent(key: str) -> BadInput:
+def _check_consent(on_chain: bool) -> None:
+    if not isinstance(on_chain, bool):  # "short" or "false" must not spend
+        message = f"on_chain is True or False, not {type(on_chain).__name__}"
+        raise BadInput("bad_option", message, "Pass one of those, and a term by its name")
+
+
+def _needs_consent(key: str) -> BadInput:
     message = f"{key} is kept on chain, where a change costs a fee"
     return BadInput("on_chain", message, "Its owner can change it with on_chain=True or --on-chain")

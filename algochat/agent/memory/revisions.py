@@ -8,7 +8,6 @@ from algochat.store.database import Database
 class Seen(NamedTuple):
     serial: int = 0
     asset: int | None = None
-    keep_after: int | None = None  # the serial of a deletion that takes it off the chain only
 
 
 class Revisions:
@@ -16,16 +15,13 @@ class Revisions:
         self._db = db
 
     def last(self, slot: bytes) -> Seen:
-        query = "SELECT serial, asset, keep_after FROM memory_revisions WHERE slot = ?"
+        query = "SELECT serial, asset FROM memory_revisions WHERE slot = ?"
         rows = self._db.rows(query, slot)
         return Seen(*rows[0]) if rows else Seen()
 
     def record(self, slot: bytes, serial: int, asset: int | None = None) -> None:
-        query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?, NULL)"
+        query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?)"
         self._db.run(query, slot, serial, asset)
-
-    def keep_after(self, slot: bytes, serial: int | None) -> None:
-        self._db.run("UPDATE memory_revisions SET keep_after = ? WHERE slot = ?", serial, slot)
 
     def slot_of(self, asset: int) -> bytes | None:
         query = "SELECT slot FROM memory_revisions WHERE asset = ?"

@@ -144,18 +144,13 @@ async def set_(
         room: Add it to this room's library instead, for a fee.
         contact: Keep it for the conversation with this contact only.
     """
-    from algochat.agent.memory.memory import needs_consent
-
     key, text = _read(context, key, text, file)
     agent = await context.start()
     if room is not None:
         _refuse_with_room(term=term, on_chain=on_chain, contact=contact)
         change = await (await _library(agent, room)).set(key, text)
     else:
-        memory = _memory(context, agent, contact)
-        if not (on_chain or contact) and (old := await memory.entry(key)) and old.asset_id:
-            raise needs_consent(key)
-        change = await memory.set(key, text, on_chain or None, term=term)
+        change = await _memory(context, agent, contact).set(key, text, on_chain, term=term)
     return Changed.of(change, context.names(agent))
 
 

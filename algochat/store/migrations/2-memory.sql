@@ -21,10 +21,13 @@ INSERT INTO memory_pages VALUES (1, NULL), (2, NULL);
 CREATE TABLE memory_revisions (
     slot BLOB PRIMARY KEY,
     serial INTEGER NOT NULL,
-    asset INTEGER,
-    keep_after INTEGER -- the serial of a deletion that takes the entry off the chain only
+    asset INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
+
+-- Version 1 read past entries without keeping them: the account's own up to this round, and rooms'.
+CREATE TABLE memory_missed AS SELECT address, round FROM cursors;
+DELETE FROM cursors WHERE address IN (SELECT address FROM rooms);
 
 -- The last of the messages at each of a room's addresses that its library has taken in.
 CREATE TABLE memory_cursors (
