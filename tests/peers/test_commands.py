@@ -64,11 +64,18 @@ async def test_a_contact_from_request_to_removal(me, peer):
     assert (await piped("contact", "show", "pam", "--json")).code == "bad_address"
 
 
+async def test_an_agent_of_the_same_home_cannot_be_removed(me, start):
+    await start("bob")
+    assert (await piped("contact", "remove", "bob", "--as", "me", "--json")).code == "own_agent"
+
+
 async def test_a_link_goes_through_files_and_never_an_argument(me, peer, tmp_path):
     path = tmp_path / "link.txt"
     run = await piped("psk", "create", peer.address, "--out", path, "--json")
     secret = path.read_text().split("psk=")[1][:43]
     assert (path.stat().st_mode & 0o777, secret in run.out) == (0o600, False)
+    again = await piped("psk", "create", peer.address, "--out", path, "--replace", "--json")
+    assert again.code == "bad_file"
     await me.send(peer.address, "hello")
     assert await peer.mail(PskLink.parse(path.read_text()).key) == [(0, "hello")]
 

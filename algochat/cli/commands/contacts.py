@@ -1,5 +1,6 @@
 """Commands for choosing who is heard, and under which keys."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
@@ -72,6 +73,12 @@ class Key:
             context.say("Give the right one to `algochat contact verify`.", indent=2)
         for address in self.also_claimed_by:
             context.say((f"The same key is claimed by {address}", "red"), indent=2)
+
+
+@dataclass(frozen=True)
+class Confirmed(Key):
+    def show(self, context: Context) -> None:
+        context.say("Confirmed ", (self.fingerprint, "bold"), f" as the key of {self.address}.")
 
 
 @dataclass(frozen=True)
@@ -149,7 +156,9 @@ async def remove(who: str, /, *, context: Common) -> Contacts:
     """
     agent, address = await _open(context, who)
     if address in context.addresses().values():
-        raise BadInput("own_agent", "The agents of one home hear each other", "Block it instead")
+        raise BadInput(
+            "own_agent", "The agents of one home hear each other", "Use `algochat contact block`"
+        )
     agent.remove_contact(address)
     return Contacts.of(context, agent, address)
 
@@ -186,7 +195,7 @@ async def show(who: str, /, *, context: Common) -> Key:
     return Key(**vars(await agent.peer_key(address)), own_fingerprint=agent.fingerprint)
 
 
-async def verify(who: str, fingerprint: str, /, *, context: Common) -> Key:
+async def verify(who: str, fingerprint: str, /, *, context: Common) -> Confirmed:
     """Use the key that a peer's owner has confirmed, after a change or a dispute.
 
     Args:
@@ -196,7 +205,7 @@ async def verify(who: str, fingerprint: str, /, *, context: Common) -> Key:
     agent, address = await _open(context, who)
     await agent.peer_key(address)
     agent.accept_key(address, fingerprint)
-    return Key(**vars(await agent.peer_key(address)), own_fingerprint=agent.fingerprint)
+    return Confirmed(**vars(await agent.peer_key(address)), own_fingerprint=agent.fingerprint)
 
 
 async def create_psk(
@@ -206,11 +215,13 @@ async def create_psk(
 
     Args:
         who: An address or a contact.
-        out: A file for the link, which only you can read, or - for standard output.
+        out: A new file for the link, which only you can read, or - for standard output.
         replace: Make a new key even if there is one. Without this, its link is written again.
     """
     from algochat.files import write_text
 
+    if str(out) != "-" and os.path.lexists(out):
+        raise BadInput("bad_file", f"{out} already exists", "Choose another path, or delete it")
     agent, address = await _open(context, who)
     link = agent.create_psk(address, replace=replace)
     if str(out) == "-":
