@@ -100,6 +100,11 @@ async def _open(context: Context, who: str, *, online: bool = False) -> tuple["A
     return agent, agent.resolve(context.resolve(agent, who))
 
 
+def _refuse_existing(out: Path) -> None:
+    if str(out) != "-" and os.path.lexists(out):
+        raise BadInput("bad_file", f"{out} already exists", "Choose another path, or delete it")
+
+
 async def add(address: str, name: str | None = None, /, *, context: Common) -> Contacts:
     """Hear messages from an address, those already waiting too.
 
@@ -220,8 +225,7 @@ async def create_psk(
     """
     from algochat.files import write_text
 
-    if str(out) != "-" and os.path.lexists(out):
-        raise BadInput("bad_file", f"{out} already exists", "Choose another path, or delete it")
+    _refuse_existing(out)
     agent, address = await _open(context, who)
     link = agent.create_psk(address, replace=replace)
     if str(out) == "-":
