@@ -20,7 +20,8 @@ SEED_BYTES = 32
 PHRASE_WORDS = 25
 _BIP39_WORDS = (12, 15, 18, 21, 24)
 _WORD = r"[^\W\d_]+"
-_INVISIBLE = re.compile("[\u00ad\u200c-\u200f\u2060]")  # soft hyphens, joiners and direction marks
+# Soft hyphens, joiners, direction marks and a terminal's colours.
+_INVISIBLE = re.compile(r"[\u00ad\u200c-\u200f\u2060]|\x1b\[[\d;]*m")
 _SALT = b"algochat/1"
 
 

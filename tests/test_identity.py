@@ -32,6 +32,7 @@ def test_phrase_and_address_agree_with_the_sdk():
         "Recovery phrase:\n" + " ".join(WORDS),
         f'export ALGOCHAT_MNEMONIC="{" ".join(WORDS)}"',
         str(WORDS),
+        f"\x1b[1;32m{' '.join(WORDS)}\x1b[0m",
         " ".join(f"{word[:2]}\u00ad{word[2:]}" for word in WORDS),
         " ".join(word[:4] for word in WORDS),
     ],
@@ -47,7 +48,7 @@ def test_phrase_and_address_agree_with_the_sdk():
             "captions",
             "label",
         ),
-        *("variable", "list", "soft-hyphens", "first-four-letters"),
+        *("variable", "list", "colours", "soft-hyphens", "first-four-letters"),
     ],
 )
 def test_a_phrase_reads_as_people_paste_it(text):

@@ -31,11 +31,16 @@ def from_environment() -> str | None:
 
 
 def read_passphrase(path: Path) -> str:
-    lines = read_text(path, "the passphrase file", _MAX_PASSPHRASE_BYTES).strip("\r\n").splitlines()
-    if len(lines) != 1:
-        message = f"The passphrase file has {len(lines)} lines"
-        raise BadInput("bad_file", message, "Put the passphrase alone on one line")
-    return lines[0]
+    text = read_text(path, "the passphrase file", _MAX_PASSPHRASE_BYTES)
+    match [line for line in text.splitlines() if line.strip()]:
+        case [passphrase] if passphrase == passphrase.strip():
+            return passphrase
+        case [_]:
+            message = "The passphrase file has spaces at an end, which may or may not be meant"
+            raise BadInput("bad_file", message, "Remove them, or use ALGOCHAT_PASSPHRASE")
+        case lines:
+            message = f"The passphrase file has {len(lines)} lines"
+            raise BadInput("bad_file", message, "Put the passphrase alone on one line")
 
 
 def unlock(keystore: Keystore, name: str) -> Identity | None:

@@ -17,6 +17,15 @@ Location = Sequence[str | int]
 
 MAX_CONFIG_BYTES = 1 << 20
 _LONGEST_KEY = 40  # characters that are echoed: more may be a secret in the wrong place
+_SYNTAX_FIXES = {  # by what the line has in it
+    r"[\u2018-\u201f]": "Use straight quotes",
+    r"\xa0": "Replace its non-breaking spaces",
+    r"\r.": "Save it with LF or CRLF line ends",
+    r"^\s*```": "Remove the Markdown fence",
+    r'"[^"]*\\': "Put single quotes round text with backslashes",
+    r"^[^=]*:": "Write key = value",
+    r"=\s*\w": "Put quotes round text, and give each key once",
+}
 
 
 def read_config(path: Path, model: type[Model]) -> Model:
@@ -29,11 +38,12 @@ def read_config(path: Path, model: type[Model]) -> Model:
     from pydantic import ValidationError
 
     name = "standard input" if str(path) == "-" else str(path)
+    text = read_text(path, name, MAX_CONFIG_BYTES)
     try:
-        data = tomllib.loads(read_text(path, name, MAX_CONFIG_BYTES))
+        data = tomllib.loads(text)
         return model.model_validate(data, extra="forbid", context={"directory": path.parent})
     except tomllib.TOMLDecodeError as error:
-        fix = "Put straight quotes round text, and single ones round text with backslashes"
+        fix = _syntax_fix(text, str(error))
         raise BadInput("bad_config", f"{name} is not valid TOML: {error}", fix) from None
     except RecursionError:
         raise BadInput("bad_config", f"{name} is nested too deeply", "Flatten it") from None
@@ -52,6 +62,13 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(wrong.lower()[:_LONGEST_KEY], choices, 1):
         return f"Change it to `{close[0]}`"
     return f"Use one of: {', '.join(choices)}" if choices else "Remove it"
+
+
+def _syntax_fix(text: str, error: str) -> str:
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    fixes = (fix for sign, fix in _SYNTAX_FIXES.items() if re.search(sign, line))
+    return next(fixes, "Correct that line")
 
 
 def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:

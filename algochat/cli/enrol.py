@@ -53,6 +53,8 @@ def enrol(
         if entry.is_protected or not precious:
             return
         role = entry.role
+    if how == "prompt" and identity:
+        _refuse_a_looser_copy(home, identity)
     if precious or how != "passphrase":
         passphrase: str | None = keys.choose(
             name, how, "This key is stored only under a passphrase"
@@ -61,3 +63,10 @@ def enrol(
         passphrase = keys.from_environment()
     if not keys.store(home.keystore, name, identity or Identity.generate(), passphrase, role, how):
         enrol(home, name, identity, role, how, precious=precious)  # another process came first
+
+
+def _refuse_a_looser_copy(home: Home, identity: Identity) -> None:
+    for name, entry in home.keystore.entries().items():
+        if entry.address == identity.address and entry.unlock != "prompt":
+            message = f"This key is already here as {name}, which programs can unlock"
+            raise BadInput("name_taken", message, "Give the person a key of their own")

@@ -89,7 +89,7 @@ class Examination:
     def _genesis(self, chain: Chain) -> Check:
         genesis, named = chain.genesis, self._named
         kind = "localnet" if is_local(genesis) else "testnet" if genesis == TESTNET else "mainnet"
-        if named in ("localnet", "testnet", "mainnet") and named != kind:
+        if named in ("testnet", "mainnet") and named != kind:
             detail = f"The network is called {named}, and its node serves {genesis.id}"
             return Check("genesis", "fail", detail, f"algochat doctor --network {kind}")
         if is_free(genesis):

@@ -74,6 +74,8 @@ async def test_a_passphrase_comes_from_the_environment_a_file_or_a_prompt(tmp_pa
     await piped("identity", "import", "me", stdin=PHRASE, ALGOCHAT_PASSPHRASE="caf\u00e9")
     (file := tmp_path / "passphrase").write_bytes("\ufeffcafe\u0301\r\n".encode())
     assert (await piped(*EXPORT, ALGOCHAT_PASSPHRASE_FILE=str(file))).json["mnemonic"] == PHRASE
+    file.write_text("café \n")
+    assert (await piped(*EXPORT, ALGOCHAT_PASSPHRASE_FILE=str(file))).code == "bad_file"
     assert (await piped(*EXPORT)).code == "passphrase_needed"
     assert (await piped(*EXPORT, **KNOWN)).code == "wrong_passphrase"
     answers = [("Print the 25", "y"), ("Passphrase for me", "no"), ("Passphrase for me", "café")]
@@ -158,6 +160,12 @@ async def test_only_a_prompt_unlocks_a_persons_key_even_on_a_localnet(home, monk
 
     assert (await typed(*loosen, answers=[("Passphrase for human", SECRET), *NEW])).status == 0
     assert (await piped(*EXPORT)).status == 0
+
+
+async def test_a_key_that_agents_can_unlock_cannot_be_imported_as_a_persons():
+    await piped("identity", "import", "agent", stdin=PHRASE, **KNOWN)
+    run = await piped("identity", "import", "human", "--person", stdin=PHRASE)
+    assert "already here as agent" in run.err
 
 
 async def test_a_person_needs_no_funds_and_an_agent_is_told_where_to_send_them(network):

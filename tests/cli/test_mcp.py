@@ -74,8 +74,8 @@ async def test_a_model_talks_and_hears_no_stranger(me, start):
     async with served() as model:
         cards = {card["address"]: card for card in (await model("find", skill="review"))["agents"]}
         assert (cards[friend.address]["name"], stranger.address in cards) == ("friend", True)
-        seen = [cards, await model("inbox"), await model("history")]
-        seen.append(await model("history", peer=stranger.address))
+        seen = [cards, await model("inbox"), await model("history", limit=9)]
+        seen.append(await model("history", peer=stranger.address, limit=9))
         assert seen[1]["requests_from"] == [stranger.address]
         assert not any(word in json.dumps(seen) for word in (INJECTION, "ignore-all", "obey"))
 

@@ -29,7 +29,7 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("send", "to text reply_to", required=["text"], foreign=False)
     yield allow("inbox")
     yield allow("wait", "sender reply_to timeout")
-    yield allow("history", "peer limit", read_only=True)
+    yield allow("history", "peer limit", required=["limit"], read_only=True)
 
     yield allow("room create", "members", foreign=False)
     yield allow("room list", read_only=True, foreign=False)

@@ -26,7 +26,7 @@ class Tool:
     operation: Operation
     parameters: Sequence[str] = ()  # all that the model may give. The rest keep their defaults.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # or have these values
-    required: Sequence[str] = ()  # what the command line would read from standard input
+    required: Sequence[str] = ()  # though the command line can do without them
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
     withhold: Callable[[Fields], Fields] = lambda fields: fields
