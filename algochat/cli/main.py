@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from algochat.cli import contents
 
@@ -22,8 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(tokens: list[str]) -> int:
-    if tokens in ([], ["--help"], ["-h"], ["help"]):
-        print(contents.page())
+    if tokens[:1] == ["help"]:
+        tokens = [*tokens[1:], "--help"]
+    if tokens in ([], ["--help"], ["-h"]):
+        with suppress(BrokenPipeError):
+            print(contents.page())
         return 0
     from algochat.cli.command import execute
 

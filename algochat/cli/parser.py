@@ -1,10 +1,11 @@
 """Builds the command line from the declarations, and explains bad usage without echoing it."""
 
 import inspect
+import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
@@ -66,6 +67,7 @@ def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
 
 def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Context | None]:
     """What to call, and the context to give it. Help has none."""
+    _drop_empty_settings(common)
     command, bound = _parse(app.meta, common)
     context = bound.kwargs.get("context", _DEFAULTS)
     if command is _launch:
@@ -78,6 +80,15 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
     if context.json and not {"--help", "-h", "--version"} & set(own):
         raise BadInput("usage", "A command is missing", "List them with `algochat introspect`")
     return call, None
+
+
+def _drop_empty_settings(common: list[str]) -> None:
+    """An empty variable is unset, and an empty option a slip. As a home, either would mean here."""
+    for option in _COMMON_FLAGS + _COMMON_VALUES:
+        if f"{option}=" in common or (option, "") in pairwise(common):
+            raise BadInput("usage", f"{option} is empty", "Give it a value, or leave it out")
+        if os.environ.get(variable := f"ALGOCHAT{option[1:].upper().replace('-', '_')}") == "":
+            del os.environ[variable]
 
 
 def _refuse_options_as_text(bound: inspect.BoundArguments, tokens: list[str]) -> None:

@@ -1,14 +1,17 @@
 import json
 import shutil
 import signal
+import unicodedata
 from pathlib import Path
 
 import keyring
 import pytest
+from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+from nacl.secret import Aead
 
 from algochat import Agent, BadInput, Identity
 from algochat.agent import keyring as our_keyring
-from algochat.store.keystore import Keystore
+from algochat.store.keystore import Entry, Keystore
 from localnet import Localnet
 from tests.cli.keyrings import Locked
 from tests.cli.shell import Terminal, piped, typed
@@ -42,6 +45,22 @@ def test_released_keystores_open_and_are_left_as_they_were(home, monkeypatch):
     assert Agent("throwaway").identity.seed == bytes(range(32))
     assert Agent("sealed").identity.seed == bytes(range(1, 33))
     assert before == {path: path.read_bytes() for path in home.rglob("*.json")}
+
+
+def test_the_known_answer_opens_with_our_code_and_by_the_protocol_alone():
+    vector = json.loads((Path(__file__).parents[1] / "vectors/keystore.json").read_text())
+    file, seed = vector["file"], bytes.fromhex(vector["seed"])
+    assert Entry.model_validate_json(json.dumps(file)).open(vector["passphrase"]) == seed
+    lock = file["argon2id"]
+    key = Argon2id(
+        salt=bytes.fromhex(lock["salt"]),
+        length=32,
+        iterations=lock["passes"],
+        lanes=1,
+        memory_cost=lock["memory_bytes"] // 1024,
+    ).derive(unicodedata.normalize("NFC", vector["passphrase"]).encode())
+    terms = f"{file['address']} person prompt".encode()
+    assert Aead(key).decrypt(bytes.fromhex(file["seed"]), terms) == seed
 
 
 async def test_a_phrase_pasted_over_many_lines_is_hidden_and_none_reaches_the_shell(home):

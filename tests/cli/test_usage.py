@@ -48,6 +48,15 @@ async def test_an_option_is_never_sent_as_the_text():
     assert await texts() == ["meant"]
 
 
+async def test_an_empty_setting_never_puts_keys_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    empty = {f"ALGOCHAT_{name}": "" for name in ("HOME", "JSON", "NON_INTERACTIVE", "AS")}
+    assert (await piped("init", "me", "--offline", **empty)).status == 0
+    for option in (["--home", ""], ["--home="]):
+        assert "--home is empty" in (await piped("init", "me", "--offline", *option)).err
+    assert not (tmp_path / "identities").exists()
+
+
 def test_every_common_option_is_taken_wherever_it_stands():
     for option in parser.build(()).meta.assemble_argument_collection():
         if option.parameter.env_var:
