@@ -4,12 +4,11 @@ import asyncio
 from contextlib import suppress
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
 from localnet.api.faucet import faucet_route
 from localnet.api.parameters import Parameters, boolean, one_of, uint64
-from localnet.api.server import ApiError, guarded_application, json_response, read_body
+from localnet.api.server import ApiError, guarded_application, json_response, read_body, unmodelled
 from localnet.api.spelling import block_as_msgpack, for_json
 from localnet.dispenser import Dispenser
 from localnet.ledger import POOL_FULL, Entry, Header, Holding, Refusal, decode_group
@@ -73,7 +72,7 @@ def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Appl
         web.get("/v2/blocks/{round}/txids", api.block_txids),
         web.get("/v2/devmode/blocks/offset", api.timestamp_step),
         web.post("/v2/devmode/blocks/offset/{seconds}", api.set_timestamp_step),
-        *(web.route("*", path, _unmodelled(feature)) for path, feature in _UNMODELLED.items()),
+        *(unmodelled(path, feature) for path, feature in _UNMODELLED.items()),
     ]
     if faucet:
         private.append(faucet_route(node, faucet))
@@ -315,13 +314,6 @@ class _Algod:
     def _pruned(self, round_: int) -> bool:
         kept = self._saboteur.faults.keep_blocks
         return kept is not None and round_ <= self._ledger.round - kept
-
-
-def _unmodelled(feature: str) -> Handler:
-    async def refuse(request: web.Request) -> web.Response:
-        raise ApiError(404, f"localnet does not model {feature}")
-
-    return refuse
 
 
 def _holding_record(holding: Holding) -> Fields:

@@ -16,7 +16,7 @@ from localnet.api.search import (
     encode_token,
     parse_search,
 )
-from localnet.api.server import ApiError, guarded_application, json_response
+from localnet.api.server import ApiError, guarded_application, json_response, unmodelled
 from localnet.archive import Life, Place, Search
 from localnet.ledger import Account, Asset, Holding
 from localnet.ledger.encoding import (
@@ -67,6 +67,9 @@ def application(node: Node, token: str) -> web.Application:
         get("/v2/assets/{asset}", _Reading.asset),
         get("/v2/assets/{asset}/transactions", _Reading.asset_transactions),
         get("/v2/assets/{asset}/balances", _Reading.asset_balances),
+        unmodelled("/v2/applications{rest:.*}", "applications"),
+        unmodelled("/v2/accounts/{address}/apps-local-state", "applications"),
+        unmodelled("/v2/accounts/{address}/created-applications", "applications"),
     ]
     return guarded_application(
         routes,

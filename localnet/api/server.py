@@ -15,7 +15,15 @@ from pydantic_core import to_json
 from localnet.faults import Saboteur
 from localnet.ledger.encoding import Fields, text_bytes
 
-__all__ = ["ApiError", "guarded_application", "json_response", "read_body", "read_json", "serve"]
+__all__ = [
+    "ApiError",
+    "guarded_application",
+    "json_response",
+    "read_body",
+    "read_json",
+    "serve",
+    "unmodelled",
+]
 
 _MAX_BODY_BYTES = 1 << 20  # our choice: over ten times a full group of the largest notes
 _BODY_SECONDS = 15  # algod's default RestReadTimeoutSeconds
@@ -32,6 +40,13 @@ class ApiError(Exception):
 
 def json_response(body: object, status: int = 200) -> web.Response:
     return web.Response(body=to_json(body), status=status, content_type="application/json")
+
+
+def unmodelled(path: str, feature: str) -> web.RouteDef:
+    async def refuse(request: web.Request) -> web.Response:
+        raise ApiError(404, f"localnet does not model {feature}")
+
+    return web.route("*", path, refuse)
 
 
 def guarded_application(

@@ -178,11 +178,11 @@ async def test_a_pooled_transaction_is_pending_and_nothing_more(start, new_walle
     funding.cancel()
 
 
-async def test_block_time_never_goes_back_and_catches_up_slowly(start, time_machine):
+async def test_block_time_follows_the_clock_and_never_goes_back(start, time_machine):
     time_machine.move_to(1000, tick=False)
     client, stamps = await start(), []
     for now in (1010, 900, 5000, 5000):
         time_machine.move_to(now, tick=False)
         await client.wallet()
         stamps.append((await client.algod(f"/v2/blocks/{client.net.round}")).body["block"]["ts"])
-    assert stamps == [1010, 1010, 1035, 1060]
+    assert stamps == [1010, 1010, 5000, 5000]

@@ -180,3 +180,13 @@ async def test_bad_and_unsupported_filters_are_refused(client, params, reason):
 async def test_the_account_route_takes_no_role(client, alice):
     path = f"/v2/accounts/{alice.address}/transactions"
     assert (await client.indexer(path, {"address-role": "sender"})).status == 400
+
+
+async def test_applications_are_refused_by_name(start):
+    client = await start()
+    for path in ("applications", "applications/1/logs", "accounts/A/created-applications"):
+        reply = await client.indexer(f"/v2/{path}")
+        assert (reply.status, reply.body["message"]) == (
+            404,
+            "localnet does not model applications",
+        )
