@@ -3,6 +3,7 @@
 The process that runs a directory's chain holds that directory's lock, which the system lets go
 of however it dies. Once it is serving, it writes a record of where. The record counts only while
 the lock is held, so a stale one never sends a signal to a process that has inherited its number.
+To see whether the lock is free is to hold it for a moment, so that is done in turns.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _PATIENCE_SECONDS = 30  # for a start or a stop, on a machine that is very busy
-_GLANCE_SECONDS = 0.5  # outlasts anyone who takes the lock only to see whether it is free
 _MAIN = "import sys; from algochat.cli import main; sys.exit(main())"
 
 
@@ -103,7 +103,7 @@ class Service:
     async def running(self) -> Running | None:
         """If it is just starting, this waits to see how that ends."""
         async for _ in _attempts(_PATIENCE_SECONDS):
-            if self._is_free():
+            if await self._is_free():
                 return None
             if found := self._read():
                 return found
@@ -153,7 +153,7 @@ class Service:
                 with suppress(ProcessLookupError):
                     os.kill(found.pid, number)
                 async for _ in _attempts(_PATIENCE_SECONDS / 6):
-                    if self._is_free() or ((now := self._read()) and now.pid != found.pid):
+                    if await self._is_free() or ((now := self._read()) and now.pid != found.pid):
                         return found
             raise self._stuck("does not stop")
         return None
@@ -162,10 +162,7 @@ class Service:
     async def hold(self) -> AsyncIterator[Callable[[Running], None]]:
         """Be the service for the length of the block. This yields the way to say so."""
         with self._writable():
-            async for _ in _attempts(_GLANCE_SECONDS):
-                if self._lock.acquire():
-                    break
-            else:
+            if not await self._take_lock(keep=True):
                 message = f"A localnet is already running in {self.directory}"
                 raise BadInput("already_running", message, "Use it, or `algochat localnet stop`")
 
@@ -174,22 +171,30 @@ class Service:
             write_private(self._record, json.dumps(record).encode())
 
         try:
-            self._record.unlink(missing_ok=True)
             yield announce
         finally:
             self._record.unlink(missing_ok=True)
             self._lock.release()
 
-    def _is_free(self) -> bool:
-        if not self._lock_file.exists():
-            return True
-        if not self._lock.acquire():
-            return False
-        try:
+    async def _is_free(self) -> bool:
+        return not self._lock_file.exists() or await self._take_lock(keep=False)
+
+    async def _take_lock(self, *, keep: bool) -> bool:
+        """False only if the service has it."""
+        turn = Lock(self.directory / "localnet-turn.lock")
+        async for _ in _attempts(_PATIENCE_SECONDS):
+            if turn.acquire():
+                break
+        else:
+            raise self._stuck("is held up by another command")
+        with ExitStack() as stack:
+            stack.callback(turn.release)
+            if not self._lock.acquire():
+                return False
+            if not keep:
+                stack.callback(self._lock.release)
             self._record.unlink(missing_ok=True)  # left by a process that was killed
-        finally:
-            self._lock.release()
-        return True
+            return True
 
     def _read(self) -> Running | None:
         with suppress(FileNotFoundError):

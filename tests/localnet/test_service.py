@@ -1,6 +1,7 @@
 """`algochat localnet` and `fund`, as real processes on free ports."""
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -11,6 +12,7 @@ import pytest
 from algochat import Agent, Identity, Network
 from algochat.cli.commands.network import _for_the_team
 from algochat.cli.service import Service
+from algochat.store.lock import Lock
 from localnet import Localnet
 from tests.cli.shell import Piped, piped
 from tests.support import MAINNET, pay
@@ -49,7 +51,22 @@ async def test_it_starts_on_demand_and_outlives_a_kill(service):
     assert not (service.directory / "localnet.log").read_text()
 
 
-async def test_a_team_needs_only_the_one_string(tmp_path):
+async def test_another_commands_glance_does_not_pass_for_a_service_that_was_killed(service):
+    async with service.hold():
+        pass
+    record = {"pid": 2**30, "network": "gone", "options": {}}
+    (service.directory / "localnet.json").write_text(json.dumps(record))
+    turn, lock = (Lock(service.directory / f"localnet{n}.lock") for n in ("-turn", ""))
+    assert turn.acquire()
+    assert lock.acquire()
+    asking = asyncio.create_task(service.running())
+    await asyncio.sleep(0)
+    lock.release()
+    turn.release()
+    assert await asking is None
+
+
+async def test_a_team_needs_only_the_one_string(service, tmp_path):
     started = await piped("localnet", "start", "--host", "127.0.0.1")
     *_, option, share = started.out.split()
     assert (option, Network.of(share).kmd_url) == ("--network", None)
@@ -61,7 +78,9 @@ async def test_a_team_needs_only_the_one_string(tmp_path):
         await mate.send(owner.address, "funded without kmd")
         assert (await owner.receive(timeout=60)).text == "funded without kmd"
 
+    before = await service.running()
     slip = await localnet("start", "--faults", "lost-reply=1")
+    assert await service.running() == before
     assert (slip.status, slip.json["error"]["fix"]) == (2, "Try lost-replies")
     changed = (await localnet("start", "--faults", "filters-off")).json
     assert (Network.of(changed["share"]).token, changed["faults"]) == (

@@ -176,6 +176,9 @@ async def start(
     given = {name: value for name, value in asked.items() if value is not None}
     options = replace(running.options if running else Options(), **given)
     if not running or options != running.options:
+        if running:
+            with _explained("start"):
+                options.localnet(directory)  # refuse a bad option before the pool is lost
         with context.progress("Starting the localnet"):
             await service.stop()
             try:
