@@ -55,6 +55,9 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
                 theirs.append(await micros(work, few, SMALL, seed))
             title = f"{name}, of {large:,} entries"
             yield Row(title, "µs CPU", ours, f"of {SMALL:,}", theirs, at_most=target)
+        ours, theirs = ([await question(agent) for _ in range(3)] for agent in (many, few))
+        title = f"Search for six common words, of {large:,} entries"
+        yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs)
 
 
 def fill(agent: Agent, count: int) -> None:
@@ -65,6 +68,12 @@ def fill(agent: Agent, count: int) -> None:
         entries = (Entry(key(n), text(n), agent.address, now) for n in numbers[start:][:5000])
         with agent._parts.session.db.transaction():
             shelf.write({shelf.slot(OWN, entry.key): entry for entry in entries})
+
+
+async def question(agent: Agent) -> float:
+    start = time.process_time()
+    await agent.memory.search("what is the name of the file")
+    return (time.process_time() - start) * 1e3
 
 
 async def micros(work: Work, agent: Agent, count: int, seed: int) -> float:

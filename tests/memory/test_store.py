@@ -76,6 +76,24 @@ async def test_a_short_term_lasts_a_week_unless_it_is_promoted_or_renewed(alice)
         assert keys(await memory.list()) == ["long", "promoted"]
 
 
+async def test_expired_entries_do_not_crowd_a_search(alice):
+    await alice.memory.set("long", "a note among other words")
+    for key in "abc":
+        await alice.memory.set(key, "note", term="short")
+    with days_later(8):
+        assert keys(await alice.memory.search("note", limit=1)) == ["long"]
+
+
+async def test_a_word_that_entries_share_takes_a_few_bytes_for_each(alice):
+    shelf, db = alice._parts.memory.shelf, alice._parts.session.db
+    entry = (await alice.memory.set("k", " ".join(f"word{n}" for n in range(50)))).entry
+    many = [replace(entry, key=f"k{n}") for n in range(1000)]
+    with db.transaction():
+        shelf.write({shelf.slot("own", each.key): each for each in many})
+    assert db.value("SELECT sum(length(page)) FROM memory_pages") < 8 * 50 * 1000
+    assert len(await alice.memory.search("word7", limit=None)) == 1001
+
+
 async def test_entries_outlast_a_restart_and_expired_ones_leave_the_disk(network):
     async with Agent("alice", network=network) as alice:
         await alice.memory.set("long", "stays")

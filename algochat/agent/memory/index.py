@@ -1,30 +1,48 @@
-"""A sorted set of byte strings, as a B+ tree whose pages are sealed one by one.
+"""A sorted set of terms with their numbers, as a B+ tree whose pages are sealed one by one.
 
 An index that SQLite could search would have to show which entries share a word or the start of a
 key, even as hashes, and that is enough to guess much of a text. This one shows only its size.
 
-A page that outgrows `PAGE_ITEMS` is split and an empty one is dropped. Thin pages are not merged.
+A page that outgrows `PAGE_BYTES` is split and an empty one is dropped. Thin pages are not merged.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
-from itertools import groupby, pairwise
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgpack
 
 from algochat.store.database import Database
 
-PAGE_ITEMS = 128  # of typical length, these fill most of one of SQLite's pages
+PAGE_BYTES = 2000  # two, with their seals, fit one of SQLite's pages
+
+Item = tuple[bytes, int]
+Run = tuple[bytes, list[int]]  # a term, and those of its numbers that one page has, in order
 
 
 class _Page(NamedTuple):
-    items: list[bytes]  # in a branch, the least that each child may hold; the first is unused
+    terms: list[bytes]
+    numbers: list[list[int]]  # for each term
     children: list[int]  # none in a leaf
 
-    def position(self, item: bytes) -> int:
-        """Which child `item` belongs in."""
-        return bisect_right(self.items, item, lo=1) - 1
+    def position(self, item: Item) -> int:
+        """Which child it belongs in. A branch has each one's least item; the first is unused."""
+        term, number = item
+        low, high = bisect_left(self.terms, term, lo=1), bisect_right(self.terms, term, lo=1)
+        return bisect_right(self.numbers, [number], low, high) - 1
+
+    def cut(self) -> list["_Page"]:
+        """As pages that are small enough, and not empty."""
+        terms, numbers, children = self
+        if len(msgpack.packb(self)) <= PAGE_BYTES:
+            return [self] if terms else []
+        if len(terms) == 1:
+            half = len(numbers[0]) // 2
+            terms, numbers = terms * 2, [numbers[0][:half], numbers[0][half:]]
+        halves = slice(len(terms) // 2), slice(len(terms) // 2, None)
+        return [part for h in halves for part in _Page(terms[h], numbers[h], children[h]).cut()]
 
 
 class Index:
@@ -34,61 +52,59 @@ class Index:
         self._db = db
         self._root = root
 
-    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[bytes]:
-        """The items that begin with `prefix` and are not below `start`, in order."""
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[Run]:
+        """The terms that begin with `prefix` and are not below `start`, in order."""
         for run in self._runs(self._root, max(prefix, start)):
-            for item in run:
-                if not item.startswith(prefix):
-                    return
-                yield item
+            if not run[0].startswith(prefix):
+                return
+            yield run
 
-    def update(self, changes: Mapping[bytes, bool]) -> None:
+    def update(self, changes: Mapping[Item, bool]) -> None:
         """Add the items that map to True and remove the others, writing each page once."""
-        if not changes:
-            return
-        page = self._changed(self._root, sorted(changes), changes)
-        while len(page.items) > PAGE_ITEMS:
-            page = self._spread(page, None)
-        self._write(page, self._root)
+        if changes and (page := self._changed(self._root, sorted(changes), changes)) is not None:
+            while len(parts := page.cut()) > 1:
+                page = self._spread(parts, None)
+            self._write(page, self._root)
 
-    def _runs(self, id_: int, start: bytes) -> Iterator[list[bytes]]:
+    def _runs(self, id_: int, start: bytes) -> Iterator[Run]:
         page = self._read(id_)
         if not page.children:
-            yield page.items[bisect_left(page.items, start) :]
-            return
-        for child in page.children[page.position(start) :]:
+            first = bisect_left(page.terms, start)
+            yield from zip(page.terms[first:], page.numbers[first:], strict=True)
+        for child in page.children[page.position((start, 0)) :]:
             yield from self._runs(child, start)
 
-    def _changed(self, id_: int, items: list[bytes], changes: Mapping[bytes, bool]) -> _Page:
-        """What the page becomes, at any size, once the pages below it are written."""
+    def _changed(self, id_: int, items: list[Item], changes: Mapping[Item, bool]) -> _Page | None:
+        """What the page becomes, at any size, once those below it are written. None if it stays."""
         page = self._read(id_)
         if not page.children:
-            return _Page(sorted(i for i in {*page.items, *items} if changes.get(i, True)), [])
+            return _changed_leaf(page, items, changes)
+        before = page.children.copy()
         shares = [(position, list(share)) for position, share in groupby(items, page.position)]
-        for position, share in reversed(shares):
-            child = page.children[position]
-            parts = self._spread(self._changed(child, share, changes), child)
-            page.children[position : position + 1] = parts.children
+        for at, share in reversed(shares):
+            if (child := self._changed(before[at], share, changes)) is None:
+                continue
+            parts = self._spread(child.cut(), before[at])
+            page.children[at : at + 1] = parts.children
             if parts.children:
-                page.items[position + 1 : position + 1] = parts.items[1:]
+                page.terms[at + 1 : at + 1] = parts.terms[1:]
+                page.numbers[at + 1 : at + 1] = parts.numbers[1:]
             else:
-                del page.items[position]
-                self._db.run("DELETE FROM memory_pages WHERE id = ?", child)
-        return page
+                del page.terms[at], page.numbers[at]
+                self._db.run("DELETE FROM memory_pages WHERE id = ?", before[at])
+        return None if page.children == before else page
 
-    def _spread(self, page: _Page, id_: int | None) -> _Page:
-        """Write it as pages of even size, the first at `id_`, and return a branch over them."""
-        branch, size = _Page([], []), len(page.items)
-        count = -(-size // PAGE_ITEMS)
-        for low, high in pairwise(size * n // max(count, 1) for n in range(count + 1)):
-            part = _Page(page.items[low:high], page.children[low:high])
-            branch.items.append(part.items[0])
-            branch.children.append(self._write(part, None if low else id_))
-        return branch
+    def _spread(self, parts: list[_Page], id_: int | None) -> _Page:
+        """Write them, the first at `id_`, and return a branch over them."""
+        return _Page(
+            [part.terms[0] for part in parts],
+            [part.numbers[0][:1] for part in parts],
+            [self._write(part, None if n else id_) for n, part in enumerate(parts)],
+        )
 
     def _read(self, id_: int) -> _Page:
         sealed = self._db.value("SELECT page FROM memory_pages WHERE id = ?", id_)
-        return _Page(*msgpack.unpackb(self._db.unseal(sealed))) if sealed else _Page([], [])
+        return _Page(*msgpack.unpackb(self._db.unseal(sealed))) if sealed else _Page([], [], [])
 
     def _write(self, page: _Page, id_: int | None) -> int:
         sealed = self._db.seal(msgpack.packb(page))
@@ -97,3 +113,15 @@ class Index:
             return int(self._db.value(insert, sealed))
         self._db.run("UPDATE memory_pages SET page = ? WHERE id = ?", sealed, id_)
         return id_
+
+
+def _changed_leaf(page: _Page, items: list[Item], changes: Mapping[Item, bool]) -> _Page:
+    for term, share in groupby(items, itemgetter(0)):
+        at = bisect_left(page.terms, term)
+        end = bisect_right(page.terms, term, at)
+        numbers = page.numbers[at] if end > at else []
+        for item in share:
+            low, high = bisect_left(numbers, item[1]), bisect_right(numbers, item[1])
+            numbers[low:high] = [item[1]] if changes[item] else []
+        page.terms[at:end], page.numbers[at:end] = ([term], [numbers]) if numbers else ([], [])
+    return page

@@ -3,14 +3,13 @@
 Each entry is in one space: the owner's, a contact's or a library's. One of the owner's that is
 shared is also indexed under `SHARED`. A reader names its spaces, and no other is looked at.
 
-    key index   space(8) key 00 id(6)
-    word index  space(8) word 00 id(6) weight(1)
+    key index   space(8) key 00    id
+    word index  space(8) word 00   id << 8 | weight
 """
 
 import heapq
 import math
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -20,7 +19,7 @@ import msgpack
 
 from algochat.agent.memory import words
 from algochat.agent.memory.entry import Entry
-from algochat.agent.memory.index import Index
+from algochat.agent.memory.index import Index, Item, Run
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
@@ -29,9 +28,10 @@ from algochat.wire.memory import MAX_TEXT_BYTES, parse_key
 
 OWN, SHARED = "own", "shared"
 MAX_QUERY_WORDS = 256
-_SPACE_BYTES, _SLOT_BYTES, _ID_BYTES = 8, 16, 6
+_SPACE_BYTES, _SLOT_BYTES = 8, 16
 _SHORTEST_STEM = 4  # characters: a word this long also finds those that begin with it
-_STEM_WORTH = 0.5
+_WEIGHTS = [float(n) for n in range(256)]
+_STEM_WEIGHTS = [n / 2 for n in range(256)]
 
 
 def space_of(contact: str | None = None, room: str | None = None) -> str:
@@ -59,8 +59,8 @@ class Shelf:
     def under(self, space: str, key: str) -> list[Entry]:
         """Every author's entry under one key, the latest first."""
         with self._snapshot():
-            items = self._keys.scan(self._tag(space) + parse_key(key).encode() + b"\0")
-            return list(self._load(int.from_bytes(item[-_ID_BYTES:]) for item in items))[::-1]
+            runs = self._keys.scan(self._tag(space) + parse_key(key).encode() + b"\0")
+            return list(self._load(_numbers(runs)))[::-1]
 
     def starting(
         self, spaces: Sequence[str], prefix: str, limit: int | None, after: str
@@ -76,8 +76,8 @@ class Shelf:
         keys = 0
         with self._snapshot():
             scans = (self._keys.scan(tag + low, tag + start) for tag in map(self._tag, spaces))
-            items = heapq.merge(*scans, key=lambda item: item[_SPACE_BYTES:])
-            for entry in self._load(int.from_bytes(item[-_ID_BYTES:]) for item in items):
+            runs = heapq.merge(*scans, key=lambda run: run[0][_SPACE_BYTES:])
+            for entry in self._load(_numbers(runs)):
                 keys += not found or entry.key != found[-1].key
                 if limit is not None and keys > limit:
                     break
@@ -89,29 +89,23 @@ class Shelf:
         wanted = _parse_query(query)
         _check_limit(limit)
         with self._snapshot():
-            matches = [self._matches(spaces, word) for word in wanted]
-            total = len(set[int]().union(*matches))
-            scores: dict[int, float] = defaultdict(float)
-            for weights in filter(None, matches):
-                rarity = math.log(1 + (total - len(weights) + 1) / len(weights))
-                for id_, weight in weights.items():
-                    scores[id_] += rarity * weight
-            ranked = sorted(zip(scores.values(), scores, strict=True), reverse=True)
+            scores = _scores([self._matches(spaces, word) for word in wanted])
+            most = len(scores) if limit is None else limit + self._count_expired()
+            ranked = heapq.nlargest(most, zip(scores.values(), scores, strict=True))
             return list(islice(self._load(id_ for _, id_ in ranked), limit))
 
     def write(self, changes: Mapping[bytes, Entry | None]) -> None:
         """Put each entry in its slot, or empty the slot. Call this in a transaction."""
-        keys: dict[bytes, bool] = {}
-        terms: dict[bytes, bool] = {}
+        keys: dict[Item, bool] = {}
+        terms: dict[Item, bool] = {}
 
         def mark(id_: int, entry: Entry, *, present: bool) -> None:
-            end = b"\0" + id_.to_bytes(_ID_BYTES)
             weights = words.weigh(entry.key, entry.text)
             for space in [space_of(entry.contact, entry.room)] + [SHARED] * entry.shared:
                 tag = self._tag(space)
-                keys[tag + entry.key.encode() + end] = present
+                keys[tag + entry.key.encode() + b"\0", id_] = present
                 for word, weight in weights.items():
-                    terms[tag + word.encode() + end + weight.to_bytes()] = present
+                    terms[tag + word.encode() + b"\0", id_ << 8 | weight] = present
 
         remove = "DELETE FROM memory_entries WHERE slot = ? RETURNING id, entry"
         insert = "INSERT INTO memory_entries VALUES (NULL, ?, ?, ?, ?) RETURNING id"
@@ -140,12 +134,18 @@ class Shelf:
         """The weight that `word` has in each entry that has it."""
         exact = word.encode() + b"\0"
         prefix = word.encode() if len(word) >= _SHORTEST_STEM else exact
+        runs = [run for tag in map(self._tag, spaces) for run in self._words.scan(tag + prefix)]
         weights: dict[int, float] = {}
-        for tag in map(self._tag, spaces):
-            for item in self._words.scan(tag + prefix):
-                worth = 1 if item.startswith(exact, _SPACE_BYTES) else _STEM_WORTH
-                weights.setdefault(int.from_bytes(item[-_ID_BYTES - 1 : -1]), item[-1] * worth)
+        for term, numbers in reversed(runs):  # the word itself comes last, and so prevails
+            worth = _WEIGHTS if term[_SPACE_BYTES:] == exact else _STEM_WEIGHTS
+            for number in numbers:
+                weights[number >> 8] = worth[number & 255]
         return weights
+
+    def _count_expired(self) -> int:
+        """Those that no sweep has reached yet, which the indexes still have."""
+        query = "SELECT count(*) FROM memory_entries WHERE expires <= ?"
+        return int(self._db.value(query, time.time()))
 
     def _load(self, ids: Iterable[int]) -> Iterator[Entry]:
         return filter(None, (self._live("id", id_) for id_ in ids))
@@ -177,6 +177,21 @@ class Shelf:
             yield
         finally:
             self._db.run("RELEASE reading")
+
+
+def _numbers(runs: Iterable[Run]) -> Iterator[int]:
+    return (number for _, numbers in runs for number in numbers)
+
+
+def _scores(matches: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    scores: dict[int, float] = {}
+    for weights in matches:
+        scores.update(dict.fromkeys(weights, 0.0))
+    for weights in filter(None, matches):
+        rarity = math.log((len(scores) + 1) / len(weights))
+        for id_, weight in weights.items():
+            scores[id_] += rarity * weight
+    return scores
 
 
 def _parse_query(query: str) -> list[str]:
