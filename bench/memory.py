@@ -55,7 +55,8 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
                 theirs.append(await micros(work, few, SMALL, seed))
             title = f"{name}, of {large:,} entries"
             yield Row(title, "µs CPU", ours, f"of {SMALL:,}", theirs, at_most=target)
-        ours, theirs = ([await question(agent) for _ in range(3)] for agent in (many, few))
+        ours = [await question(many) for _ in range(3)]
+        theirs = [await question(few) for _ in range(3)]
         title = f"Search for six common words, of {large:,} entries"
         yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs)
 
