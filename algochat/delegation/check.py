@@ -2,7 +2,8 @@
 
 The checks come in three steps, because a receiver acts between them: it answers nobody who fails
 `check_root`, reads revocations only for a chain that passes `check_chain`, and runs `check_use`
-last, at the moment of acting. Only what can never change is cached: decoding and signatures.
+last, at the moment of acting. Only what can never change is cached: decoding, signatures
+and narrowing.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -46,14 +47,13 @@ def verify_grant(
     grant = Grant.from_text(str(grant))  # one that was built by hand gets the checks of shape
     if genesis_hash not in (None, grant.genesis_hash):
         raise Refused("wrong_network", "The grant was issued for another network", _REISSUE)
-    check_root(grant, {grant.root if root is None else parse_address(root): None}, signers)
-    check_chain(grant, signers)
-    audiences = (link.audience for link in grant.links if link.audience)
-    check_use(
+    check(
         grant,
         parse_scopes(scopes) if scopes else (),
+        roots={grant.root if root is None else parse_address(root): None},
+        signers=signers,
         caller=grant.holder if holder is None else parse_address(holder),
-        receiver=next(audiences, "") if receiver is None else parse_address(receiver),
+        receiver=(grant.audience or "") if receiver is None else parse_address(receiver),
         now=at.timestamp(),
         revoked=(),
     )
@@ -66,6 +66,25 @@ def decode(data: bytes, genesis_hash: bytes) -> Grant:
     return (_decode_once if small else Grant.decode)(data, genesis_hash)
 
 
+def check(
+    grant: Grant,
+    needed: Sequence[str],
+    *,
+    roots: Roots,
+    signers: Signers = OWN_KEYS,
+    caller: str,
+    receiver: str,
+    now: float,
+    revoked: Container[tuple[bytes, str]],
+) -> None:
+    """All three steps, and the limit on the root. Raises Refused."""
+    check_root(grant, roots, signers)
+    check_chain(grant, signers)
+    check_use(grant, needed, caller=caller, receiver=receiver, now=now, revoked=revoked)
+    if (limit := roots[grant.root]) is not None:
+        check_scopes(limit, needed)
+
+
 def check_root(grant: Grant, roots: Roots, signers: Signers = OWN_KEYS) -> None:
     """Refuse unless a trusted root really signed the first link."""
     if grant.root not in roots:
@@ -76,10 +95,14 @@ def check_root(grant: Grant, roots: Roots, signers: Signers = OWN_KEYS) -> None:
 
 def check_chain(grant: Grant, signers: Signers = OWN_KEYS) -> None:
     """Refuse unless each link is signed by the holder before it, and only narrows."""
+    keys = tuple(map(signers.get, grant.issuers, grant.issuers))
+    if keys in grant.sound_under:
+        return
     for index in range(len(grant.links)):
         _check_signature(grant, index, signers)
         if index and (reason := widening(grant.links[:index], grant.links[index])):
             raise Refused("widened", f"Link {index + 1} {reason}", _REISSUE, link=index + 1)
+    grant.sound_under.add(keys)
 
 
 def check_use(

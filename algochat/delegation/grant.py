@@ -60,6 +60,10 @@ class Grant:
     genesis_hash: bytes = field(repr=False)
     root: str
     links: tuple[Link, ...]
+    # The keys, one for each link, with which `check_chain` has passed this very object.
+    sound_under: set[tuple[str, ...]] = field(
+        default_factory=set, init=False, repr=False, compare=False
+    )
 
     @property
     def id(self) -> str:
@@ -77,6 +81,11 @@ class Grant:
     @property
     def expires(self) -> datetime:
         return datetime.fromtimestamp(self.links[-1].expires, UTC)
+
+    @property
+    def audience(self) -> str | None:
+        """The one receiver that honours it, if any link names one."""
+        return next((link.audience for link in self.links if link.audience), None)
 
     @property
     def steps(self) -> tuple[Step, ...]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from algochat.delegation.check import Roots, check_chain, check_root, check_scopes, check_use
+from algochat.delegation.check import Roots, check, check_scopes
 from algochat.delegation.grant import Grant, Link
 from algochat.delegation.revocation import Revocation
 from algochat.errors import NodeUnavailable, Refused
@@ -66,22 +66,21 @@ class Authority:
     ) -> None:
         """`check`, with the chain as it was last read."""
         roots = self.roots() if roots is None else roots
-        if grant is None and caller not in roots:
-            message = "The caller has no grant, and is not a trusted root here"
-            raise Refused("no_grant", message, "Get a grant from a root that the receiver trusts")
         if grant:
-            signers = self._signers.confirmed()
-            check_root(grant, roots, signers)
-            check_chain(grant, signers)
-            check_use(
+            check(
                 grant,
                 needed,
+                roots=roots,
+                signers=self._signers.confirmed(),
                 caller=caller,
                 receiver=self._session.address,
                 now=time.time(),
                 revoked=self.revocations(grant),
             )
-        if (limit := roots[grant.root if grant else caller]) is not None:
+        elif caller not in roots:
+            message = "The caller has no grant, and is not a trusted root here"
+            raise Refused("no_grant", message, "Get a grant from a root that the receiver trusts")
+        elif (limit := roots[caller]) is not None:
             check_scopes(limit, needed)
 
     async def keys(self, accounts: Iterable[str], through: int) -> dict[str, str]:

@@ -85,13 +85,12 @@ class Wallet:
         ]
 
     def allows(self, grant: Grant, scopes: Sequence[str] = (), at: str | None = None) -> bool:
-        audiences = (link.audience for link in grant.links if link.audience)
         with suppress(Refused):
             check_use(
                 grant,
                 scopes,
                 caller=grant.holder,
-                receiver=at or next(audiences, ""),
+                receiver=at or grant.audience or "",
                 now=time.time(),
                 revoked=self._desk.authority.revocations(grant),
             )
