@@ -1,52 +1,30 @@
-"""Bad chains are made with a raw signer, since the builder refuses to make them."""
-
 import base64
 from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import pairwise
 
-import msgpack
 import pytest
-from algosdk import util
-from hypothesis import given
+from algosdk import mnemonic, util
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algochat import BadData, BadInput, Grant, Identity, Refused
-from algochat.delegation.check import check_chain, check_root, check_use
-from algochat.delegation.grant import Link
-from algochat.delegation.issue import draft_grant
-from algochat.delegation.revocation import Revocation
-
-NET, NOW = b"\x07" * 32, 1_800_000_000
-PEOPLE = [Identity.from_seed(bytes([n]) * 32) for n in range(1, 19)]
-HUMAN, LEAD, CODER, HELPER = PEOPLE[:4]
-WORKER = PEOPLE[-1]
-
-
-def grant(issuer, holder, scopes, **terms):
-    return draft_grant(
-        issuer.address, holder.address, scopes, genesis_hash=NET, now=NOW, **terms
-    ).sign(issuer)
-
-
-def forge(parent, signer, link):
-    unsigned = replace(parent, links=(*parent.links, link))
-    return unsigned.with_signature(signer.sign(b"MX" + unsigned.texts[-1].encode()))
-
-
-def verdict(chain, needed="edit:auth/a.py", *, caller=None, now=NOW, revoked=(), network=NET):
-    chain = Grant.decode(chain.encode(), network)
-    try:
-        check_root(chain, {HUMAN.address: None})
-        check_chain(chain)
-        caller = caller.address if caller else chain.holder
-        check_use(chain, [needed], caller=caller, receiver=WORKER.address, now=now, revoked=revoked)
-    except Refused as refusal:
-        return refusal.code, refusal.link
-    return "allowed"
-
-
-WIDE = grant(HUMAN, LEAD, ["edit:auth", "open-pr"], expires="2h")
-NARROW = grant(LEAD, CODER, ["edit:auth/a.py"], parent=WIDE, expires="1h")
-CHILD = Link(CODER.address, ("edit:auth",), NOW + 60, 0, bytes(8))
+from algochat import BadData, BadInput, Grant, Refused, draft_grant, verify_grant
+from tests.delegation.chains import (
+    CODER,
+    HELPER,
+    HUMAN,
+    LEAD,
+    NARROW,
+    NET,
+    NOW,
+    PEOPLE,
+    WIDE,
+    WORKER,
+    forge,
+    grant,
+    link,
+    verdict,
+)
 
 
 def test_a_narrowed_grant_allows_only_its_part():
@@ -57,94 +35,51 @@ def test_a_narrowed_grant_allows_only_its_part():
 
 @pytest.mark.parametrize(
     "terms",
-    [{"scopes": ["push:main"]}, {"scopes": ["edit:*"]}, {"expires": "3h"}, {"hops": 3}],
-    ids=str,
+    [
+        {"scopes": ["push:main"]},
+        {"scopes": ["edit:*"]},
+        {"expires": "3h"},
+        {"hops": 2},
+        {"uses": 6},
+        {"amount": "1.000001 ALGO"},
+        {"audience": HELPER.address},
+    ],
+    ids=lambda terms: next(iter(terms)),
 )
-def test_the_builder_refuses_to_widen(terms):
+def test_the_builder_refuses_to_widen_any_link_above(terms):
+    top = grant(HUMAN, LEAD, "edit:auth", uses=5, amount="1 ALGO", audience=WORKER.address)
+    silent = grant(LEAD, CODER, "edit:auth", parent=top)
     with pytest.raises(BadInput, match="can only narrow"):
-        grant(LEAD, CODER, **{"scopes": ["edit:auth"], "parent": WIDE} | terms)
+        grant(CODER, HELPER, **{"scopes": ["edit:auth"], "parent": silent} | terms)
 
 
 @pytest.mark.parametrize(
-    "change",
-    [
-        {"scopes": ("edit:auth", "push:main")},
-        {"scopes": ("edit:*",)},
-        {"expires": NOW + 9000},
-        {"hops": 3},
-    ],
-    ids=str,
+    "terms", [{"quorum": 1}, {"approvers": [LEAD.address] * 2, "quorum": 2}], ids=["none", "twice"]
 )
-def test_the_verifier_does_not_rely_on_the_builder(change):
-    assert verdict(forge(WIDE, LEAD, CHILD)) == "allowed"
-    assert verdict(forge(WIDE, LEAD, CHILD._replace(**change))) == ("widened", 2)
-
-
-def test_a_holder_with_no_hops_cannot_pass_it_on():
-    last = grant(HUMAN, LEAD, ["edit:auth"], hops=0)
-    assert verdict(forge(last, LEAD, CHILD)) == ("widened", 2)
-
-
-def test_a_limit_that_the_child_leaves_out_still_binds():
-    elsewhere = grant(HUMAN, LEAD, ["edit:auth"], audience=HELPER.address)
-    assert verdict(forge(elsewhere, LEAD, CHILD)) == ("wrong_audience", 1)
-
-
-def test_links_cannot_be_forged_moved_or_cut_off():
-    twin = grant(HUMAN, LEAD, ["edit:auth", "open-pr"], expires="2h")
-    assert verdict(forge(WIDE, HELPER, CHILD)) == ("bad_signature", 2)
-    assert verdict(replace(NARROW, links=(twin.links[0], NARROW.links[1]))) == ("bad_signature", 2)
-    assert verdict(replace(NARROW, links=NARROW.links[1:])) == ("bad_signature", 1)
-    assert verdict(replace(NARROW, links=NARROW.links[:1]), caller=CODER) == ("not_holder", 1)
-    assert verdict(NARROW, network=bytes(32)) == ("bad_signature", 1)
-    assert verdict(grant(LEAD, CODER, ["edit:auth"])) == ("unknown_root", 1)
-
-
-def test_expiry_is_checked_with_a_warm_cache():
-    assert verdict(NARROW, now=NOW + 3599) == "allowed"
-    assert verdict(NARROW, now=NOW + 3600) == ("expired", 2)
-
-
-def test_only_an_issuer_or_someone_above_revokes():
-    top, second = NARROW.ids
-    assert verdict(NARROW, revoked={(top, HUMAN.address)}) == ("revoked", 1)
-    assert verdict(NARROW, revoked={(second, HUMAN.address)}) == ("revoked", 2)
-    assert verdict(WIDE, revoked={(second, LEAD.address)}) == "allowed"
-    assert verdict(NARROW, revoked={(top, LEAD.address), (second, CODER.address)}) == "allowed"
+def test_a_quorum_needs_as_many_people(terms):
     with pytest.raises(BadInput):
-        Revocation.sign(CODER, NARROW)
-    with pytest.raises(BadData):
-        Revocation.decode(Revocation.sign(LEAD, NARROW).encode(), bytes(32))
+        grant(HUMAN, LEAD, "edit:auth", **terms)
 
 
-def test_a_wallet_can_check_and_show_what_was_signed():
-    text, signature = WIDE.texts[0], base64.b64encode(WIDE.links[0].signature)
-    assert util.verify_bytes(text.encode(), signature, HUMAN.address)
-    assert "\nScope: edit:auth\nScope: open-pr\nExpires: 2027-01-15T10:00:00Z\n" in text
+def test_a_wallet_can_show_and_sign_a_grant():
+    draft = draft_grant(HUMAN.address, LEAD.address, ["edit:auth"], genesis_hash=NET, now=NOW)
+    assert "\nScope: edit:auth\nExpires: 2027-01-15T09:00:00Z\n" in draft.text
+    key = mnemonic.to_private_key(HUMAN.mnemonic())
+    made = draft.with_signature(util.sign_bytes(draft.text.encode(), key))
+    assert (made, verdict(made)) == (draft.sign(HUMAN), "allowed")
+    assert util.verify_bytes(
+        draft.text.encode(), base64.b64encode(made.links[0].signature), HUMAN.address
+    )
+    for wrong in (util.sign_bytes(f"{draft.text}\n".encode(), key), "", "é"):
+        with pytest.raises(BadInput, match="no final newline"):
+            draft.with_signature(wrong)
 
 
 def test_the_text_form_survives_wrapping():
     text = str(NARROW)
-    assert Grant.from_text(f" {text[:70]}\r\n{text[70:]}\n") == NARROW
+    assert Grant.from_text(f"Here: {text[:70]}\r\n{text[70:]}\n") == NARROW
     with pytest.raises(BadData):
         Grant.from_text(text[:-9])
-
-
-def test_only_the_one_encoding_decodes():
-    _, root, link = msgpack.unpackb(WIDE.encode())
-    for wrong in [
-        WIDE.encode() + b"\x00",
-        msgpack.packb([2, root, link]),
-        msgpack.packb([1, root]),
-        msgpack.packb([1, root, *[link] * 17]),
-        msgpack.packb([1, root, [*link, {"z": 1}]]),
-        msgpack.packb([1, root, [*link, {"u": 1, "i": 1}]]),
-        msgpack.packb([1, root, [*link, {"a": root, "i": 1, "u": True}]]),
-        msgpack.packb([1, root, [link[0], []]]),
-        msgpack.packb([1, root, [link[0], ["edit:a\nScope: push:main"]]]),
-    ]:
-        with pytest.raises(BadData):
-            Grant.decode(wrong, NET)
 
 
 def test_three_links_of_three_scopes_take_under_450_bytes():
@@ -163,23 +98,121 @@ def test_a_chain_goes_sixteen_deep_and_no_further():
         grant(PEOPLE[16], WORKER, ["edit:auth"], parent=chain)
 
 
+@pytest.mark.parametrize(
+    ("expected", "code"),
+    [
+        ({"root": LEAD.address}, "unknown_root"),
+        ({"holder": LEAD.address}, "not_holder"),
+        ({"receiver": LEAD.address}, "wrong_audience"),
+        ({"genesis_hash": bytes(32)}, "wrong_network"),
+        ({"scopes": ["open-pr"]}, "out_of_scope"),
+        ({"at": datetime.fromtimestamp(NOW + 7200, UTC)}, "expired"),
+        ({"signers": {LEAD.address: HELPER.address}}, "bad_signature"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_grant_is_checked_offline_against_what_is_expected(expected, code):
+    chain = grant(LEAD, CODER, "edit:auth", parent=WIDE, audience=WORKER.address)
+    usual = {"scopes": ["edit:auth/a"], "at": datetime.fromtimestamp(NOW, UTC)}
+    steps = verify_grant(str(chain), **usual).steps
+    assert [(s.issuer, s.holder) for s in steps] == [
+        (HUMAN.address, LEAD.address),
+        (LEAD.address, CODER.address),
+    ]
+    with pytest.raises(Refused) as caught:
+        verify_grant(chain, **usual | expected)
+    assert caught.value.code == code
+
+
+def test_a_chain_that_passed_is_checked_again_under_another_signer():
+    assert verdict(NARROW) == "allowed"
+    assert verdict(NARROW, signers={LEAD.address: HELPER.address}) == ("bad_signature", 2)
+
+
+# What each path means is written out here, so that the oracle shares nothing with the matcher.
 FILES = ["a/x", "a/y", "ab/x", "b/x"]
 MEANS = {"*": FILES, "a": FILES[:2], "a/x": ["a/x"], "*/x": ["a/x", "ab/x", "b/x"], "b": ["b/x"]}
-TERMS = st.tuples(
-    st.sampled_from(list(MEANS)), st.sampled_from([-5, 60, 60, 90]), st.integers(0, 3)
+TAMPERINGS = ["scopes", "expires", "hops", "audience", "drop", "swap", "signer", "bit"]
+
+
+def mostly(usual, *others):
+    return st.sampled_from([usual] * 5 * len(others) + list(others))
+
+
+TERMS = st.fixed_dictionaries(
+    {
+        "path": st.sampled_from([*MEANS, "*", "*", "a", "a"]),
+        "lifetime": mostly(60, 90, -5),
+        "spare_hops": mostly(0, -1, 1),
+        "audience": mostly(None, WORKER.address, HELPER.address),
+        "revoked": mostly(False, True),
+    }
 )
 
 
-@given(st.lists(TERMS, min_size=1, max_size=4), st.sampled_from(FILES))
-def test_nothing_is_allowed_that_any_link_forbids(terms, file):
-    chain = Grant(NET, HUMAN.address, ())
-    for depth, (path, lifetime, hops) in enumerate(terms):
-        link = Link(PEOPLE[depth + 1].address, (f"edit:{path}",), NOW + lifetime, hops, bytes(8))
-        chain = forge(chain, PEOPLE[depth], link)
-    forbidden = any(
-        file not in MEANS[path] or lifetime < 0 or hops < len(terms) - 1 - depth
-        for depth, (path, lifetime, hops) in enumerate(terms)
-    )
-    allowed = verdict(chain, f"edit:{file}") == "allowed"
-    assert not (allowed and forbidden)
-    assert len(terms) > 1 or allowed != forbidden
+def tamper(chain, how, at):
+    """Change a chain without the keys that signed it."""
+    links, index = list(chain.links), at % len(chain.links)
+    wider = {"scopes": ("edit:*",), "expires": NOW + 9000, "hops": 15, "audience": None}
+    if how in wider:
+        links[index] = links[index]._replace(**{how: wider[how]})
+    elif how == "drop":
+        del links[index]
+    elif how == "swap":
+        links[index], links[0] = links[0], links[index]
+    elif how == "signer":
+        signature = WORKER.sign(b"MX" + chain.texts[index].encode())
+        links[index] = links[index]._replace(signature=signature)
+    else:
+        data = bytearray(chain.encode())
+        data[at // 8 % len(data)] ^= 1 << at % 8
+        return bytes(data)
+    return replace(chain, links=tuple(links)).encode()
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(TERMS, min_size=1, max_size=5),
+    st.sampled_from(FILES),
+    st.sampled_from(TAMPERINGS),
+    st.integers(0, 9999),
+)
+def test_nothing_is_allowed_that_any_link_forbids(terms, file, tampering, at):
+    chain, revoked, forbidden = None, set(), False
+    for depth, each in enumerate(terms):
+        below = len(terms) - 1 - depth
+        hops = max(below + each["spare_hops"], 0)
+        scopes, expires = (f"edit:{each['path']}",), NOW + each["lifetime"]
+        new = link(PEOPLE[depth + 1], scopes, expires, hops, audience=each["audience"])
+        chain = forge(chain, PEOPLE[depth], new)
+        revoked |= {(chain.ids[-1], PEOPLE[at % (depth + 1)].address)} if each["revoked"] else set()
+        forbidden |= file not in MEANS[each["path"]] or each["lifetime"] < 0 or hops < below
+        forbidden |= each["audience"] == HELPER.address or each["revoked"]
+    narrows = all(
+        set(MEANS[child["path"]]) <= set(MEANS[parent["path"]])
+        and child["lifetime"] <= parent["lifetime"]
+        for parent, child in pairwise(terms)
+    ) and all(a.hops > b.hops for a, b in pairwise(chain.links))
+
+    def allowed(data):
+        caller = PEOPLE[len(terms)]
+        return verdict(data, f"edit:{file}", caller=caller, revoked=revoked) == "allowed"
+
+    assert allowed(chain.encode()) == (narrows and not forbidden)
+    tampered = tamper(chain, tampering, at)
+    assert tampered == chain.encode() or not allowed(tampered)
+
+
+@given(st.binary(max_size=40), st.integers(0, 400), st.integers(0, 8))
+def test_damaged_bytes_give_our_own_error(junk, start, length):
+    terms = {
+        "uses": 1,
+        "amount": "1 ALGO",
+        "audience": WORKER.address,
+        "approvers": [HUMAN.address],
+    }
+    data = forge(
+        WIDE, LEAD, grant(LEAD, CODER, "edit:auth/a", parent=WIDE, **terms).links[1]
+    ).encode()
+    damaged = data[:start] + junk + data[start + length :]
+    assert (verdict(damaged, "edit:auth/a") == "allowed") == (damaged == data)

@@ -3,7 +3,6 @@
 No code of the task's author runs before the grant has passed for the arguments as they were sent.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +60,7 @@ class Gate:
         arguments, (request.scopes, request.amount) = task.parse(request.arguments)
         if task.scopes:  # a validator may have changed what is needed
             self._authority.check_known(request.caller, request.grant, request.scopes)
-        request.action = one_line(arguments.model_dump(mode="json", by_alias=True, fallback=repr))
+        request.parsed = arguments
         return arguments
 
     async def recheck(self, request: Request, task: Task) -> None:
@@ -134,6 +133,9 @@ class Gate:
         # An open task started without the grant, so this is where its use and approvers count.
         starting = not request.scopes
         try:
+            if starting and not scopes:
+                message = "The task would spend from a grant before requiring any of its scopes"
+                raise Refused("no_scope", message, "Tell the receiver's owner")
             await self.check(request, scopes)
             if verdict := await self.review(request, scopes, starting=starting):
                 await self.check(request, scopes)
@@ -164,11 +166,6 @@ class Gate:
             raise Refused("stale", "The receiver cannot read the chain", "Try again") from None
         if rekeyed:
             raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
-
-
-def one_line(arguments: object) -> str:
-    """JSON in ASCII, in which no character can hide or pass for another."""
-    return json.dumps(arguments, ensure_ascii=True)
 
 
 def _evidence(verdict: Verdict | None) -> dict[str, Any]:

@@ -93,6 +93,8 @@ class Job:
             check_deadline(deadline)
         desk.sponsors.check_affordable(None if self._hired else self._sponsor)
         verdict = await desk.gate.review(request, request.scopes, starting=True)
+        if deadline and not verdict:
+            check_deadline(deadline)
         also = partial(desk.server.jobs.started, request.id)
         start = partial(desk.gate.start, request, verdict, again=again, also=also)
         if task.function is None:

@@ -24,11 +24,13 @@ class Journal:
         usual = {
             "request": request.id,
             "caller": request.caller,
-            "task": printable(request.task).encode("ascii", "backslashreplace").decode(),
+            "task": _line(request.task),
             "arguments_sha256": hashlib.sha256(request.arguments).hexdigest(),
             "scopes": request.scopes,
             "grant": str(request.grant) if request.grant and judged else None,
         }
+        if code := details.get("code"):
+            details["code"] = _line(code)
         receipt = self._next(outcome, usual | details)
         row = (receipt.number, receipt.id, self._db.seal(receipt.encode()))
         self._db.run("INSERT INTO receipts VALUES (?, ?, ?)", *row)
@@ -62,3 +64,7 @@ class Journal:
             outcome=outcome,
             **details,
         ).signed_by(self._session.identity)
+
+
+def _line(text: str) -> str:
+    return printable(text).encode("ascii", "backslashreplace").decode()

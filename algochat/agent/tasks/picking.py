@@ -36,14 +36,18 @@ class Picker:
         self._db = desk.session.db
 
     async def ask(self, errand: Errand) -> Answer:
-        """Ask with a held grant that covers the request, and with the next if that one is spent."""
-        *first, last = (await self._choices(errand))[:MAX_TRIES]
-        for grant in first:
-            answer = await self._try(errand, grant)
-            failure = answer.failure
-            if not (failure and failure.early and failure.code in _WORTH_ANOTHER):
+        """Ask with a held grant that covers the request."""
+        if not (held := await self._held(errand.to)):
+            return await self._desk.asker.exchange(errand, None)
+        if menu := self._stored(errand.to, held):
+            answer = await self._try(errand, self._choices(errand, held, menu))
+            if not self._was_misled(errand, answer):
                 return answer
-        return await self._try(errand, last)
+        try:
+            choices = self._choices(errand, held, await self._fetch(errand, held))
+        except Refused:
+            choices = held
+        return await self._try(errand, choices)
 
     async def tasks(self, to: str, grant: Grant | None, timeout: float) -> list[TaskInfo]:
         """What the receiver lists, or for a stranger to it what its card does."""
@@ -54,27 +58,31 @@ class Picker:
             return list(map(_public, card.tasks))
         return list((await self._fetch(errand, held)).tasks)
 
-    async def _try(self, errand: Errand, grant: Grant | None) -> Answer:
-        answer = await self._desk.asker.exchange(errand, grant)
-        if (failure := answer.failure) and failure.early:
-            if failure.code not in _WORTH_ANOTHER:  # the menu may have misled us
-                self._db.run("DELETE FROM menus WHERE receiver = ?", errand.to)
-            elif grant and failure.code in _SPENT and any(link.issued_ms for link in grant.links):
-                self._desk.wallet.drop(grant)  # only its audience was asked, who keeps the count
-            elif grant and failure.code == "revoked":
+    async def _try(self, errand: Errand, choices: Sequence[Grant | None]) -> Answer:
+        """Go on to the next grant only if the task never started, and this one is to blame."""
+        for grant in choices[:MAX_TRIES]:
+            answer = await self._desk.asker.exchange(errand, grant)
+            failure = answer.failure
+            if not (grant and failure and failure.early and failure.code in _WORTH_ANOTHER):
+                break
+            if failure.code in _SPENT and grant.audience == errand.to:  # who keeps the count
+                self._desk.wallet.end(grant)
+            elif failure.code == "revoked":
                 with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
                     await self._desk.authority.read_revocations(grant)
         return answer
 
-    async def _choices(self, errand: Errand) -> Sequence[Grant | None]:
+    def _was_misled(self, errand: Errand, answer: Answer) -> bool:
+        """Whether a refusal suggests that the receiver has changed since it listed its tasks."""
+        if not (failure := answer.failure) or not failure.early:
+            return False
+        if failure.code == "out_of_scope":
+            return bool(self._desk.wallet.usable(failure.needed, errand.to))
+        return failure.code in ("unknown_root", "no_grant")
+
+    def _choices(self, errand: Errand, held: list[Grant], menu: Menu) -> Sequence[Grant | None]:
         """What to ask with, the best first. With none that covers, one that earns a reason."""
         me = self._session.address
-        if not (held := await self._held(errand.to)):
-            return [None]
-        try:
-            menu = self._stored(errand.to, held) or await self._fetch(errand, held)
-        except Refused:
-            return held
         task = next((task for task in menu.tasks if task.name == errand.task), None)
         needed = (*(_needs(task, errand.arguments) if task else ()), *errand.pass_on)
         roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}
@@ -92,7 +100,7 @@ class Picker:
 
     async def _held(self, receiver: str) -> list[Grant]:
         await self._desk.catch_up()  # a grant that was confirmed a moment ago counts
-        return self._desk.wallet.usable(self._session.address, at=receiver)
+        return self._desk.wallet.for_receiver(receiver)
 
     def _stored(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
         query = "SELECT menu FROM menus WHERE receiver = ? AND shown = ? AND time > ?"

@@ -129,9 +129,10 @@ class Reviews:
     def _open(
         self, request: Request, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
     ) -> Review:
+        action = request.action()
         for (sealed,) in self._db.rows("SELECT review FROM reviews WHERE request = ?", request.id):
             old = self._load(sealed)
-            if (old.arguments, old.scopes, old.quorums) == (request.action, scopes, quorums):
+            if (old.arguments, old.scopes, old.quorums) == (action, scopes, quorums):
                 return old
         review = Review(
             version=1,
@@ -141,7 +142,7 @@ class Reviews:
             caller=request.caller,
             via=request.grant.issuers if request.grant else (),
             task=request.task,
-            arguments=request.action,
+            arguments=action,
             scopes=scopes,
             quorums=quorums,
             deadline=int(time.time()) + seconds,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_KEPT = 1000  # from each contact or root
 MAX_KEPT_OF_STRANGERS = 100  # in all; they are not used until their sender is a contact
+_KEPT_SECONDS = 24 * 3600  # after a grant has ended
 _KNOWN = "(source = ?1 OR source IN (SELECT address FROM contacts UNION SELECT address FROM roots))"
 
 
@@ -61,28 +62,34 @@ class Wallet:
             *(grant.id, grant.holder, source, grant.links[-1].expires),
             *(self._db.seal(grant.encode()), known),
         )
-        self._db.run("DELETE FROM grants WHERE expires <= ?", time.time())
+        self._db.run("DELETE FROM grants WHERE expires <= ?", time.time() - _KEPT_SECONDS)
         oldest = "DELETE FROM grants WHERE rowid IN (SELECT rowid FROM grants WHERE {}"
         oldest += " ORDER BY rowid DESC LIMIT -1 OFFSET ?2)"
         if source != me:
             self._db.run(oldest.format("source = ?1"), source, MAX_KEPT)
             self._db.run(oldest.format(f"NOT {_KNOWN}"), me, MAX_KEPT_OF_STRANGERS)
 
-    def drop(self, grant: Grant) -> None:
-        self._db.run("DELETE FROM grants WHERE id = ?", grant.id)
+    def end(self, grant: Grant) -> None:
+        """Use it no more."""
+        self._db.run("UPDATE grants SET expires = ? WHERE id = ?", int(time.time()), grant.id)
 
-    def usable(self, holder: str, scopes: Sequence[str] = (), at: str | None = None) -> list[Grant]:
-        """The holder's grants that nothing known here rules out for this, the newest first."""
-        return [
-            grant for grant in self._select("holder = ?2", holder) if self.allows(grant, scopes, at)
+    def usable(self, scopes: Sequence[str] = (), at: str | None = None) -> list[Grant]:
+        """The held grants that nothing known here rules out for this, the newest first."""
+        held = self._select("holder = ?1 AND expires > ?2", time.time())
+        return [grant for grant in held if self.allows(grant, scopes, at)]
+
+    def for_receiver(self, receiver: str) -> list[Grant]:
+        """Those usable there, or else those that ended lately, which still earn a reason."""
+        return self.usable(at=receiver) or [
+            grant
+            for grant in self._select("holder = ?1 AND expires > ?2", time.time() - _KEPT_SECONDS)
+            if grant.audience in (None, receiver)
         ]
 
     def sent(self) -> list[Grant]:
         """Those of which this agent issued the last link."""
-        me = self._session.address
-        return [
-            g for g in self._select("holder != ?2", me) if g.issuers[-1] == me and self.allows(g)
-        ]
+        others = self._select("holder != ?1 AND expires > ?2", time.time())
+        return [g for g in others if g.issuers[-1] == self._session.address and self.allows(g)]
 
     def allows(self, grant: Grant, scopes: Sequence[str] = (), at: str | None = None) -> bool:
         with suppress(Refused):
@@ -111,9 +118,7 @@ class Wallet:
     def parent_for(self, scopes: Iterable[str]) -> Grant:
         """The longest-lived held grant that covers these and may be passed on. Raises BadInput."""
         wanted = parse_scopes(scopes)
-        held = [
-            grant for grant in self.usable(self._session.address, wanted) if grant.links[-1].hops
-        ]
+        held = [grant for grant in self.usable(wanted) if grant.links[-1].hops]
         if not held:
             message = f"This agent holds no grant for {', '.join(wanted)} that it may pass on"
             raise BadInput("no_grant", message, "Ask for one; `algochat grant list` shows its own")
@@ -131,7 +136,7 @@ class Wallet:
             )
         return found[0]
 
-    def _select(self, condition: str, value: str) -> list[Grant]:
+    def _select(self, condition: str, value: object) -> list[Grant]:
         self._desk.notices.file()
         query = f"SELECT data FROM grants WHERE {condition} AND {_KNOWN} ORDER BY rowid DESC"
         rows = self._db.rows(query, self._session.address, value)

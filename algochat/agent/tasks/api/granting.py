@@ -1,5 +1,6 @@
 """Making, keeping, sending and ending grants."""
 
+import time
 from collections.abc import Iterable
 from typing import Unpack
 
@@ -61,6 +62,8 @@ class Granting(Front):
         if grant.holder != self.address:
             message = f"The grant is held by {grant.holder}, not by this agent"
             raise BadInput("not_holder", message, "Ask its holder to narrow it to you")
+        if time.time() >= grant.expires.timestamp():
+            raise BadInput("expired", "The grant has expired", "Ask its issuer for a new one")
         with desk.session.db.transaction():
             desk.wallet.keep(grant, self.address)
         return grant
@@ -71,7 +74,7 @@ class Granting(Front):
         The newest is first. One that a stranger sent is left out until the sender is a contact.
         """
         scopes = () if covering is None else parse_scopes(covering)
-        return self._parts.desk.wallet.usable(self.address, scopes)
+        return self._parts.desk.wallet.usable(scopes)
 
     def grants_sent(self) -> list[Grant]:
         """Those that this agent issued and sent, and that are not known to have ended."""

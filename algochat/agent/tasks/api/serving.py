@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar, Unpack
 
 from pydantic import BaseModel
-from pydantic_core import from_json
 
 from algochat.address import parse_address
 from algochat.agent.front import Front
@@ -14,7 +13,6 @@ from algochat.agent.tasks.asking import Arguments, encode_arguments
 from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.declaration import Function, Task, TaskOptions, check_name, model_of
 from algochat.agent.tasks.desk import Declared
-from algochat.agent.tasks.gate import one_line
 from algochat.agent.tasks.request import Request
 from algochat.delegation.grant import Grant
 from algochat.delegation.policy import Policy, Rule
@@ -111,7 +109,6 @@ class Serving(Front):
         """
         desk, request = self._parts.desk, self._request(caller, grant, action, arguments)
         request.scopes = parse_scopes(scopes)
-        request.action = one_line(from_json(request.arguments))
         request.grant = request.grant or desk.wallet.shown_by(request.caller, request.scopes)
         await desk.gate.authorize(request)
 

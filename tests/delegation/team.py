@@ -1,0 +1,93 @@
+"""A person, a lead, a coder and a worker on a localnet."""
+
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+
+from algochat import Call, Pending, Refused
+
+
+class Edit(BaseModel):
+    path: str = "secrets/key"
+    push: bool = False
+
+
+class Done(BaseModel):
+    edited: str
+
+
+class Pay(BaseModel):
+    microalgos: int = 50_000_000
+
+
+def serve_edits(worker, human):
+    ran = []
+    worker.trust_root(human.address)
+
+    @worker.task(scope="edit:{path}")
+    async def edit(args: Edit, call: Call) -> Done:
+        ran.append(args.path)
+        if args.push:
+            await call.require("push:main")
+        return Done(edited=args.path)
+
+    @worker.task(scope="pay", spends="microalgos")
+    async def pay(args: Pay):
+        ran.append(args.microalgos)
+
+    return ran
+
+
+class Team:
+    def __init__(self, human, lead, coder, worker):
+        self.human, self.lead, self.coder, self.worker = human, lead, coder, worker
+        self.wide = human.grant(lead.address, ["edit:auth", "open-pr"], expires="2h")
+        self.narrow = lead.grant(coder.address, ["edit:auth/login.py"], parent=self.wide)
+        self.ran = serve_edits(worker, human)
+
+    async def edit(self, grant=..., caller=None, *, path="auth/login.py", push=False, **options):
+        options["grant"] = self.narrow if grant is ... else grant
+        arguments = {"path": path, "push": push}
+        return await (caller or self.coder).ask(self.worker.address, "edit", arguments, **options)
+
+    async def pay(self, grant, **arguments):
+        return await self.coder.ask(self.worker.address, "pay", arguments, grant=grant)
+
+    async def restart(self):
+        await self.worker.__aexit__()
+        await self.worker.__aenter__()
+
+
+async def refusal(request):
+    with pytest.raises(Refused) as caught:
+        await request
+    return caught.value
+
+
+async def code(request):
+    return (await refusal(request)).code
+
+
+async def pending(request):
+    with pytest.raises(Pending) as caught:
+        await request
+    return caught.value.request
+
+
+async def posted(caller, request):
+    """Leave a request on the chain, and return the task that waits for its answer."""
+    before, waiting = caller.spending().transactions, asyncio.ensure_future(request)
+    while caller.spending().transactions == before and not waiting.done():  # noqa: ASYNC110
+        await asyncio.sleep(0.005)
+    await caller.idle()
+    return waiting
+
+
+async def unanswered(caller, receiver, request):
+    """Whether the receiver, having dealt with the request, has spent nothing on it."""
+    before, waiting = receiver.spending(), await posted(caller, request)
+    await receiver.idle()
+    waiting.cancel()
+    await asyncio.gather(waiting, return_exceptions=True)
+    return receiver.spending() == before

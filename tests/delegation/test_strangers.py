@@ -1,0 +1,128 @@
+"""Public tasks, and what a stranger can and cannot make an agent spend or store."""
+
+import time
+
+import pytest
+from pydantic import BaseModel
+
+from algochat import BadInput, Review, TaskFailed
+from algochat.agent.tasks import job, reviews, strays, wallet
+from algochat.agent.tasks.asking import Errand
+from algochat.delegation.approval import Quorum
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import Answer, Notice
+from tests.delegation.team import code, posted, unanswered
+from tests.support import eventually
+
+
+class Text(BaseModel):
+    text: str
+    times: int = 1
+
+
+async def shout(args):
+    return args.text.upper() * args.times
+
+
+@pytest.fixture
+async def shop(start):
+    return await start("shop", skills=["shouting"])
+
+
+async def balance(agent):
+    return (await agent._parts.session.chain.algod.account(agent.address)).amount
+
+
+async def test_find_then_ask_works_between_strangers(shop, alice):
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO", description="Louder.")
+    await shop.idle()
+    [card] = await alice.find(skill="shouting")
+    [offer], [task] = card.tasks, await alice.tasks(card.address)
+    assert (offer.price_microalgos, offer.reply_fee_microalgos) == (100_000, 5000)
+    assert (task.price_microalgos, task.arguments["required"]) == (105_000, ["text"])
+    spent, before = alice.spending(), await balance(shop)
+    for options in ({}, {"max_price": "0.1 ALGO"}):
+        with pytest.raises(BadInput, match=r"costs 0\.105 ALGO"):
+            await alice.ask(card.address, "shout", {"text": "hi"}, **options)
+    assert alice.spending() == spent
+    assert await alice.ask(card.address, "shout", {"text": "hi"}, max_price="5 ALGO") == "HI"
+    assert await balance(shop) == before + 105_000 - 1000
+
+
+async def test_a_stranger_never_costs_a_priced_task_more_than_it_paid(shop, alice):
+    shop.add_task("shout", Text, shout, public=True, price="0 ALGO", max_result_bytes=1500)
+    await shop.idle()
+
+    async def ask(amount, times=1):
+        errand = Errand(shop.address, "shout", b'{"text": "a", "times": %d}' % times, 60)
+        return await alice._parts.desk.asker.exchange(errand, None, amount=amount)
+
+    before = await balance(shop)
+    assert await unanswered(alice, shop, ask(0))
+    assert (await ask(1999)).failure.code == "underpaid"
+    assert len((await ask(2000, times=1498)).result) == 1500
+    assert (await ask(2000, times=100_000)).failure.code == "too_large"
+    assert await balance(shop) >= before
+
+
+async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice, start, clock):
+    clock.shift(job.DAY - int(time.time()) % job.DAY)
+    shop.add_task("shout", Text, shout, public=True, free_per_day=2)
+    await shop.idle()
+    assert await alice.ask(shop.address, "shout", {"text": "a"}) == "A"
+    assert await code(alice.ask(shop.address, "shout", {})) == "bad_arguments"
+    await shop.__aexit__()
+    await shop.__aenter__()
+    other = await start("other")
+    assert await unanswered(other, shop, other.ask(shop.address, "shout", {"text": "a"}))
+    clock.shift(job.DAY)
+    with pytest.raises(TaskFailed, match="is over 4,096"):
+        await other.ask(shop.address, "shout", {"text": "a", "times": 5000})
+
+
+async def test_a_public_task_admits_only_itself(shop, alice):
+    shop.add_task("shout", Text, shout, public=True)
+    shop.add_task("private", Text, shout, scope="shout")
+    await shop.idle()
+    assert [task.name for task in await alice.tasks(shop.address)] == ["shout"]
+    for task in ("private", "missing"):
+        assert await unanswered(alice, shop, alice.ask(shop.address, task, {"text": "a"}))
+
+
+@pytest.mark.parametrize("serving", [True, False])
+async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeypatch, serving):
+    monkeypatch.setattr(strays, "FOR_STRAYS", strays.Space(3, 1 << 20))
+    monkeypatch.setattr(strays, "FOR_WAITING", strays.Space(99, 700))
+    monkeypatch.setattr(strays, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(wallet, "MAX_KEPT_OF_STRANGERS", 2)
+    monkeypatch.setattr(reviews, "MAX_KEPT_OF_STRANGERS", 2)
+    if serving:
+        shop.add_task("shout", Text, shout, scope="shout")
+    spent, parts, db = shop.spending(), alice._parts, shop._parts.session.db
+    for number in range(5):
+        review = Review(
+            version=1,
+            genesis_hash=alice.genesis_hash,
+            receiver=alice.address,
+            request=str(number),
+            caller=alice.address,
+            via=(),
+            task="junk",
+            arguments="{}",
+            scopes=(),
+            quorums=(Quorum(needed=1, approvers=(shop.address,)),),
+            deadline=2**32 - 1,
+            nonce="0" * 64,
+        )
+        await alice.send_grant(alice.grant(shop.address, "junk"))
+        await parts.desk.notices.send(shop.address, Notice(review=review.encode()))
+        await parts.courier.send(shop.address, Payload(Kind.ANSWER, Answer().encode(), "A" * 52))
+        (await posted(alice, alice.ask(shop.address, "shout", {"text": "a" * 200}))).cancel()
+    await shop.idle()
+
+    def rows(table):
+        return db.value(f"SELECT count(*) FROM {table}")
+
+    await eventually(lambda: rows("messages") == (3 if serving else 3 + 2))
+    assert [rows(table) for table in ("grants", "reviews", "receipts", "jobs")] == [2, 2, 0, 0]
+    assert (shop.spending(), shop.grants()) == (spent, [])
