@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
+_WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
 _REPLIES = "SELECT payload FROM messages WHERE kind = '{}' AND reply_to = ? AND sender = ?"
 
 Arguments = BaseModel | Mapping[str, Any]
@@ -121,7 +122,7 @@ class Asker:
                 started=errand.started,
                 awaited=f"answer to {errand.task!r}",
                 fix="Check that the receiver is running, has tasks and trusts the grant's root; "
-                f"if the task has started it may still finish, so wait for {request}",
+                f"if the task has started, {_WAIT_AGAIN.format(request)}",
             )
         except Timeout:
             self._raise_if_pending(request, errand.to)
@@ -134,7 +135,7 @@ class Asker:
         if waiting and time.time() < waiting.deadline < 2**32:
             raise Pending(
                 f"The request waits until {timestamp(waiting.deadline)} for approval",
-                f"Do not ask again, but wait for {request}",
+                f"Do not ask again, but {_WAIT_AGAIN.format(request)}",
                 request=request,
                 approvers=waiting.approvers,
             ) from None

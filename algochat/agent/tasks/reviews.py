@@ -186,13 +186,15 @@ class Reviews:
             except Timeout:
                 continue
             rows = self._db.rows("SELECT approval FROM approvals WHERE review = ?", review.id)
-            approvals = tuple(Approval.decode(data) for (data,) in rows)
+            # Checked again, because whoever shares the home can write to the store.
+            stored = (Approval.decode(data) for (data,) in rows)
+            approvals = tuple(filter(review.is_answered_by, stored))
             with suppress(NodeUnavailable):
                 keys = await self._session.persist(lambda: self._keys(review), left)
                 approved = review.verdict(approvals, keys)
                 if approved is not None and time.time() < review.deadline:
                     return Verdict(approved, review, approvals)
-                self._waits[review.id] = len(approvals)
+                self._waits[review.id] = len(rows)
                 self._session.notify()
         return Verdict(None, review, approvals)
 

@@ -9,6 +9,7 @@ from algochat.cli import terms
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Operation
 from algochat.cli.signing import Signing, Unsigned, aside
+from algochat.errors import BadInput
 
 if TYPE_CHECKING:
     from algochat.delegation.approval import Review
@@ -125,6 +126,9 @@ async def _answer(
     approve: bool,
     confirm: bool,
 ) -> Waiting | Answer | Unsigned:
+    if which is None and (by or unsigned or signature is not None):
+        message = "An answer needs the id of the review that it is for"
+        raise BadInput("usage", message, "List them with `algochat approve`, and give one")
     signing = Signing(context)
     agent = await signing.agent()
     if which is None:

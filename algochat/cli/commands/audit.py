@@ -12,7 +12,7 @@ from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Group, Operation
 from algochat.cli.signing import Signing
 from algochat.errors import BadData, BadInput
-from algochat.files import explained, write_text
+from algochat.files import explained, write_private
 
 if TYPE_CHECKING:
     from algochat.delegation.audit import Decision
@@ -159,11 +159,12 @@ async def export(path: Path, /, *, context: Common) -> Exported:
     """Write all receipts to a file that anyone can verify. It shows the actions that were reviewed.
 
     Args:
-        path: Where to write them, one JSON object a line.
+        path: A new file to write them to, one JSON object a line.
     """
     agent = await context.start()
-    lines = [receipt.encode().decode() + "\n" for receipt in agent.export_audit()]
-    write_text(path, "".join(lines))
+    lines = [receipt.encode() + b"\n" for receipt in agent.export_audit()]
+    with explained(f"write {path}", "Choose a new name, in a folder that can be written to"):
+        write_private(path, b"".join(lines), replace=False)
     return Exported(path, len(lines) - 1)
 
 
