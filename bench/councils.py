@@ -100,7 +100,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         [small[0].microalgos / 5],
         at_most=1,
     )
-    async with localnet("--block-time", str(BLOCK_SECONDS)) as network:
+    async with localnet("--block-time", str(1 if quick else BLOCK_SECONDS)) as network:
         few, crowd = await hold(network, 5), await hold(network, many)
     yield Row(
         f"Council: blocks from brief to result, {many} seats",

@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from pydantic import ValidationError
@@ -37,6 +37,7 @@ from council.price import SPEECH_BYTES, Quote, quote
 from council.proceedings import Proceedings
 from council.seat import JOIN, Acceptance, Invitation
 from council.sitting import Sitting, Summons
+from council.stages import agenda
 from council.transcript import Transcript
 
 log = logging.getLogger("council")
@@ -79,6 +80,7 @@ class Convening:
             await self._check_grant()
             await self._check_minds(stack)
             await self._check_money()
+            self._warn_of_expiry()
             spent = self._chair.spending().microalgos
             members = [member.address for member in self._plan.members]
             room = await self._chair.create_room(members, invite=False)
@@ -106,6 +108,14 @@ class Convening:
         for member in self._plan.members:
             verify_grant(grant, scopes, at=datetime.now(UTC), receiver=member.address)
         await self._chair.check_grant(self._chair.address, grant, scopes, root=grant.root)
+
+    def _warn_of_expiry(self) -> None:
+        """Most runs end long before their deadlines, so this is no reason to refuse one."""
+        longest = timedelta(seconds=len(agenda(self._terms.rounds)) * self._terms.stage_seconds)
+        grant = self._plan.grant
+        if grant and (left := Grant.from_text(grant).expires - datetime.now(UTC)) < longest:
+            line = "The grant ends in %d minutes, which will stop the run if it is not over by then"
+            log.warning(line, left.total_seconds() // 60)
 
     async def _check_minds(self, stack: AsyncExitStack) -> None:
         """Start the local seats' agents, and have each mind say whether it will sit."""

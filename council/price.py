@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from council.journal import Plan
 from council.mind import MAX_REVIEWED
 from council.posts import Brief, Close, Turn, encode, sha256
+from council.stages import agenda
 
 SPEECH_BYTES = 2048
 _REASON_BYTES = 400  # of one review, or a ballot
@@ -55,13 +56,13 @@ async def quote(
     room = await fee(noise(60 * seats))
     opening = await fee(encode(brief)) + (await fee(plan.material) if plan.material else 0)
 
-    stages = 5 + terms.rounds
+    stages = len(agenda(terms.rounds))
     setup = room + remote_seats * (invitation + least)
     chair = room + remote_seats * invitation + opening + stages * close + speech
     seat = 2 * least + (1 + terms.rounds) * speech + reviews + ballot
     return Quote(
         total_microalgos=chair + seats * seat + remote_seats * least,
-        least_microalgos=least * (2 + 2 * remote_seats + 5 * (seats + 1)) + opening,
+        least_microalgos=least * (2 + 2 * remote_seats + len(agenda(0)) * (seats + 1)) + opening,
         chair_microalgos=chair,
         seat_microalgos=seat,
         setup_microalgos=setup,
