@@ -5,10 +5,19 @@ exception is the material, which is the chair's text post before the brief.
 """
 
 import hashlib
+import re
 from fractions import Fraction
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from algochat import BadInput
 
@@ -24,10 +33,17 @@ MAX_TURN_BYTES = 256 * 1024
 MAX_PROSE = 8000  # characters in one question, reason or summary
 SUPERMAJORITY = "2/3"
 
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", text):
+        raise ValueError("use up to 64 of a-z, A-Z, 0-9, _ . and -, with a letter or digit first")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Prose = Annotated[str, Field(max_length=MAX_PROSE)]
 Word = Annotated[str, Field(min_length=1, max_length=200)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Confidence = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Weight = Annotated[int, Field(ge=1, le=MAX_WEIGHT)]

@@ -4,11 +4,12 @@ import secrets
 import pytest
 from aiohttp import web
 
-from algochat import AlgoChatError, BadInput, Refused, SendFailed
+from algochat import Agent, AlgoChatError, BadInput, Identity, Refused, SendFailed
 from council import Council, LocalSeat, Position, Remark, RemoteSeat, RuleMind, verify
 from council.panel import find_members
 from council.posts import Brief
-from tests.council.minds import OPTIONS, Fixed, Held, panel
+from localnet import Localnet
+from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
 from tests.support import on_chain
 
 
@@ -282,3 +283,19 @@ async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):
         "?", options=OPTIONS, watch=lambda _: failures.extend([503] * 2)
     )
     assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
+
+
+async def test_a_seat_of_an_earlier_release_is_named(convene, monkeypatch):
+    monkeypatch.setattr("council.seat.VERSION", 1)
+    with pytest.raises(Refused, match="ann: It runs an earlier release"):
+        await (await convene({"ann": Fixed("yes")})).decide("?")
+
+
+async def test_local_seats_with_no_funds_are_named_before_any_fee():
+    async with Localnet(real_money=True) as net:
+        await net.fund((identity := Identity.generate()).address, 1_000_000)
+        options = {"network": net, "identity": identity, "budget": "1 ALGO", "publish": False}
+        async with Agent("chair", **options) as chair:
+            with pytest.raises(SendFailed, match=r"ann: Send at least .* ben: Send at least"):
+                await Council(chair, seated(panel()), name="test").decide("?")
+            assert chair.spending().transactions == 0
