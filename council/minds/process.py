@@ -4,8 +4,8 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -64,36 +64,44 @@ async def run(
 ) -> Finished:
     """`env` names variables to pass on. However this ends, the command's children end with it."""
     name = Path(arguments[0]).name
-    try:
-        transport, capture = await asyncio.get_running_loop().subprocess_exec(
+    # Cancelled while it starts a command, asyncio would kill that alone and wait for its children.
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
             _Capture,
             *arguments,
             cwd=directory,
             env={key: os.environ[key] for key in (*_INHERITED, *env) if key in os.environ},
             start_new_session=True,
         )
-    except OSError as error:
-        message = f"{name} could not be started: {error.strerror}"
-        raise AlgoChatError("command_failed", message, "Check the command") from None
+    )
     try:
+        transport, capture = await asyncio.shield(starting)
         pipe = transport.get_pipe_transport(0)
         assert isinstance(pipe, asyncio.WriteTransport)
         pipe.write(stdin.encode(errors="replace"))
         pipe.write_eof()
-        await asyncio.wait_for(capture.exited.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await capture.exited.wait()
     except TimeoutError:
         message = f"{name} was stopped after {seconds:g} seconds"
         raise AlgoChatError("timed_out", message, "Allow it longer") from None
+    except OSError as error:
+        message = f"{name} could not be started: {error.strerror}"
+        raise AlgoChatError("command_failed", message, "Check the command") from None
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(transport.get_pid(), signal.SIGKILL)
-        try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(capture.closed.wait(), _DRAIN_SECONDS)
-        finally:
-            transport.close()
+        await asyncio.shield(_end(starting))
     out, err = (stream.decode(errors="replace") for stream in capture.streams.values())
     return Finished(transport.get_returncode() or 0, out, err, capture.cut)
+
+
+async def _end(starting: Awaitable[tuple[asyncio.SubprocessTransport, "_Capture"]]) -> None:
+    with suppress(OSError):  # it never started, or its output is held open
+        transport, capture = await starting
+        with closing(transport):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(transport.get_pid(), signal.SIGKILL)
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                await capture.closed.wait()
 
 
 class _Capture(asyncio.SubprocessProtocol):

@@ -1,8 +1,7 @@
 import asyncio
 
 from algochat import Agent
-from council import ModelMind
-from council.minds.conversation import Conversation
+from council import Conversation, ModelMind
 
 agent, mind = Agent("helper"), ModelMind("ollama:qwen3", persona="Be brief.")
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import select
 import sys
 from dataclasses import replace
 
@@ -109,16 +110,26 @@ async def test_a_command_is_shown_the_conversation(script):
     assert json.loads(printed) == {"history": [{"contact": "Hi"}], "question": "And?"}
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "exits"])
+@pytest.mark.parametrize("ending", ["cancelled", "cancelled as it starts", "exits"])
 async def test_a_commands_children_end_with_it(script, tmp_path, ending):
     os.mkfifo(pipe := tmp_path / "pipe")
-    mind = script(f"exec 3>pipe; sleep 600 & {'wait' if ending == 'cancelled' else ''}")
+    mind = script(f"(exec 3>pipe; sleep 60) & {'read _ <go' if ending == 'exits' else 'wait'}")
+    os.mkfifo(tmp_path / "go")
     work = asyncio.create_task(mind.reply(Conversation("Hi", "X")))
-    with await asyncio.to_thread(pipe.open) as held:
-        if ending == "cancelled":
+    if ending == "cancelled as it starts":
+        for _ in range(2):  # it is forked by now, and its pipes are not yet connected
+            await asyncio.sleep(0)
+        held = pipe.open()
+    else:
+        held = await asyncio.to_thread(pipe.open)
+    with held:
+        if ending == "exits":
+            (tmp_path / "go").write_text("\n")
+        else:
             work.cancel()
-        await asyncio.wait([work])
-        assert await asyncio.to_thread(held.read) == ""  # the last writer has gone
+        done, _ = await asyncio.wait([work], timeout=30)
+        assert done
+        assert select.select([held], [], [], 30)[0]  # the last writer has gone
 
 
 async def test_a_command_is_stopped_at_its_time_limit(script):
