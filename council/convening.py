@@ -78,7 +78,7 @@ class Convening:
     async def begin(self, watch: Watch | None, progress: Watch | None) -> Transcript:
         async with AsyncExitStack() as stack:
             await self._check_grant()
-            await self._check_minds(stack)
+            await self._check_minds(stack, self._summariser)
             await self._check_money()
             self._warn_of_expiry()
             spent = self._chair.spending().microalgos
@@ -93,7 +93,7 @@ class Convening:
                 message = f"The seat {member.name} is not what it was when the run began ({was})"
                 raise BadInput("bad_council", message, "Put it back, or start a new run")
         async with AsyncExitStack() as stack:
-            await self._check_minds(stack)
+            await self._check_minds(stack, None)  # a summary is not worth losing a run for
             spent = self._chair.spending().microalgos
             room = await self._chair.join_room(run.ticket)
             return await self._hold(stack, run, room, Hearing(room, watch, progress), spent)
@@ -117,14 +117,14 @@ class Convening:
             line = "The grant ends in %d minutes, which will stop the run if it is not over by then"
             log.warning(line, left.total_seconds() // 60)
 
-    async def _check_minds(self, stack: AsyncExitStack) -> None:
+    async def _check_minds(self, stack: AsyncExitStack, summariser: Summariser | None) -> None:
         """Start the local seats' agents, and have each mind say whether it will sit."""
         checks = {
             member.name: self._start_local(stack, member)
             for member in self._plan.members
             if member.address in self._local
         }
-        if check := getattr(self._summariser, "check", None):
+        if check := getattr(summariser, "check", None):
             question = len(self._terms.question)
             checks[SUMMARISER] = check(Docket(self._terms.options, self._docket.seats, question))
         await all_or_none(checks)

@@ -12,8 +12,8 @@ from council.proceedings import Proceedings
 Watch = Callable[[Proceedings], object]
 
 GRACE_SECONDS = 600  # for one of the chair's posts to be confirmed and read
-# The most that a block's time may be ahead of the last one's. An idle localnet makes no blocks, so
-# its clock falls behind, and a close that is on time can be void until the clock has caught up.
+# The most that a block's time may be ahead of the last one's. An idle AlgoKit LocalNet makes no
+# blocks, so its clock falls behind, and a close that is on time is void until it has caught up.
 _BLOCK_STEP_SECONDS = 25
 _RESUME = "Check the node, then go on with `algochat council resume`"
 

@@ -4,9 +4,10 @@ import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from algochat import BadInput
 from council.journal import Plan
 from council.mind import MAX_REVIEWED
-from council.posts import Brief, Close, Turn, encode, sha256
+from council.posts import MAX_TURN_BYTES, Brief, Close, Turn, encode, sha256
 from council.stages import agenda
 
 SPEECH_BYTES = 2048
@@ -37,6 +38,9 @@ async def quote(
     fee: Callable[[str | bytes], Awaitable[int]],
 ) -> Quote:
     """`fee` prices one post. What is not yet written is priced as if it would not compress."""
+    if not 0 < speech_bytes <= MAX_TURN_BYTES:
+        message = f"A speech takes from 1 to {MAX_TURN_BYTES:,} bytes"
+        raise BadInput("bad_council", message, "Give a length in that range")
     terms, seats = plan.terms, len(plan.members)
     noise = random.Random(0).randbytes
     digests = tuple(sha256(str(n)) for n in range(seats))

@@ -28,6 +28,8 @@ async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene,
     council = await convene(panel(tokens=10))
     before, quote = await fees(network), await council.council.price(options=OPTIONS)
     assert await fees(network) == before
+    with pytest.raises(BadInput, match="262,144"):
+        await council.council.price(speech_bytes=10**10)
     outcome = (await council.decide("?", options=OPTIONS)).outcome
     assert outcome.cost.microalgos == await fees(network) - before
     assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
