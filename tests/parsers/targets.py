@@ -106,7 +106,8 @@ def in_place_of(number):
 
     def fold(data):
         proceedings = Proceedings(TRANSCRIPT.ticket.address, POSTS.chair)
-        for index, post in enumerate(POSTS.record):
+        proceedings.apply(POSTS.chair, POSTS.material)
+        for index, post in enumerate(POSTS.record[1:], 1):
             content = data if index == number else post.text.encode()
             proceedings.apply(post.sender, content, post.proof)
 
@@ -187,8 +188,8 @@ TARGETS = {
         ).encode(),
     ),
     "transcript": (Transcript.from_json, json.dumps(COUNCIL["transcript"]).encode()),
-    "brief": in_place_of(0),
-    "turn": in_place_of(1),
+    "brief": in_place_of(1),
+    "turn": in_place_of(2),
     "result": in_place_of(len(POSTS.record) - 1),
     "diff": (text(parse_diff), (TESTS / "council/diffs/git.diff").read_bytes()),
     "faults": (text(Faults.parse), b"mainnet-like,lost-replies=0.5"),

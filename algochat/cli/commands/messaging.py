@@ -117,6 +117,8 @@ class Saved:
 def read_content(
     context: Context, text: str | None, file: Path | None, attach: Path | None
 ) -> "Content":
+    if text == "":  # as from a shell variable that is not set
+        raise BadInput("input_needed", "The message is empty", "Give some text")
     if attach is None:
         return context.text(text, file, what="the message")
     if text is not None or file is not None:
@@ -166,8 +168,9 @@ async def inbox(*, context: Common) -> Mailbox:
 async def listen(*, context: Common) -> AsyncIterator[Mail]:
     """Print contacts' messages as they come, until interrupted. They stay new in the inbox."""
     agent = await context.start()
-    async for message in agent.listen():
-        yield Mail.of(message, context.names(agent))
+    with context.progress("Listening. Ctrl-C stops"):
+        async for message in agent.listen():
+            yield Mail.of(message, context.names(agent))
 
 
 async def wait(
