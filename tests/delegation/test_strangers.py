@@ -60,6 +60,7 @@ async def test_a_stranger_never_costs_a_priced_task_more_than_it_paid(shop, alic
     before = await balance(shop)
     assert await unanswered(alice, shop, ask(0))
     assert (await ask(1999)).failure.code == "underpaid"
+    assert shop.audit() == []
     assert len((await ask(2000, times=1498)).result) == 1500
     assert (await ask(2000, times=100_000)).failure.code == "too_large"
     assert await balance(shop) >= before

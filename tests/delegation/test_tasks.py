@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field, field_validator
 
 from algochat import Agent, BadData, BadInput, Call, Refused, Rule, TaskFailed, Timeout
 from algochat.agent.tasks import serving, sponsors
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import Ask
 from tests.delegation.team import (
     Done,
     Edit,
@@ -318,6 +320,14 @@ async def test_a_request_waits_for_its_worker_but_not_past_its_deadline(team, cl
     assert len(team.ran) == 1
 
 
+async def test_a_deadline_of_zero_has_passed(team):
+    ask = Ask(task="edit", arguments=b"{}", deadline_ms=0)
+    sent = await team.human._parts.courier.send(
+        team.worker.address, Payload(Kind.ASK, ask.encode())
+    )
+    assert await code(team.human.wait(sent.txid)) == "too_late"
+
+
 async def test_a_caller_that_timed_out_can_wait_again(team):
     release = asyncio.Event()
 
@@ -375,6 +385,18 @@ async def test_work_does_not_start_when_its_answer_could_not_be_paid_for(team, s
         await ask()
     assert await unanswered(team.coder, frugal, ask())
     assert (len(ran), frugal.audit()[-1].code) == (2, "sponsor_limit")
+
+
+async def test_a_result_that_is_too_dear_to_send_is_reported(team, start):
+    frugal = await start("frugal", contact_budget="2000 microALGO")
+    frugal.trust_root(team.human.address)
+
+    @frugal.task(scope="open-pr")
+    async def dump(args: Edit):
+        return "x" * 50_000
+
+    with pytest.raises(TaskFailed, match="could not pay"):
+        await team.lead.ask(frugal.address, "dump", grant=team.wide)
 
 
 # Crashes
@@ -438,6 +460,32 @@ async def test_a_task_that_keeps_dying_is_given_up(team):
     with pytest.raises(TaskFailed, match="may be partly done"):
         await asking
     assert len(team.ran) == 3
+
+
+async def test_a_repeat_that_is_no_longer_allowed_is_reported_as_interrupted(team):
+    @team.worker.task(scope="open-pr", repeatable=True)
+    async def long(args: Edit):
+        team.ran.append("start")
+        await asyncio.Event().wait()
+
+    asking = asyncio.ensure_future(team.lead.ask(team.worker.address, "long", grant=team.wide))
+    await eventually(lambda: team.ran)
+    await team.human.revoke(team.wide)
+    await team.restart()
+    with pytest.raises(TaskFailed, match="may be partly done"):
+        await asking
+    assert team.ran == ["start"]
+
+
+async def test_a_refusal_stays_one_if_the_worker_dies_just_after_sending_it(team, monkeypatch):
+    team.worker.set_policy([Rule(scope="edit", action="block")])
+    monkeypatch.setattr(team.worker._parts.desk.server.jobs, "end", lambda *_, **__: None)
+    assert await code(team.edit()) == "blocked"
+    team.worker.set_policy([])
+    spent = team.worker.spending()
+    await team.restart()
+    await team.worker.idle()
+    assert (team.ran, team.worker.spending()) == ([], spent)
 
 
 async def test_draining_finishes_what_runs_and_leaves_the_rest(team):

@@ -18,6 +18,11 @@ INTERRUPTED = TaskFailed(
     "The receiver stopped while the task was running, so it may be partly done",
     "Check what was done before asking again",
 )
+UNDELIVERED = TaskFailed(
+    "undelivered",
+    "The task ran, and the receiver could not pay for sending its result",
+    "Ask for less at a time, or have its owner raise its budget",
+)
 
 
 def crash(name: str) -> TaskFailed:

@@ -80,7 +80,7 @@ class Gate:
         self._desk.declared.policy.reviews(scopes)
 
     async def review(
-        self, request: Request, scopes: tuple[str, ...], *, starting: bool
+        self, request: Request, scopes: tuple[str, ...], *, starting: bool, again: bool = False
     ) -> Verdict | None:
         """Wait for people, if the policy or the grant says so. Raises Refused."""
         new = [scope for scope in scopes if scope not in request.approved]
@@ -90,7 +90,7 @@ class Gate:
         asked += [(link.quorum, link.approvers) for link in links if link.quorum]
         if not asked:
             return None
-        if starting:  # trouble nobody for what would be refused anyway
+        if starting and not again:  # trouble nobody for what would be refused anyway
             self._authority.check_counts(request.grant, 1, request.amount or 0)
         quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
         seconds = min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)

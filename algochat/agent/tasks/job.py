@@ -1,8 +1,10 @@
 """One request from the chain, from its arrival or its worker's death to its answer."""
 
+import math
 import sqlite3
 import time
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +17,7 @@ from algochat.agent.tasks.sponsors import DAY, Sponsor
 from algochat.chain.fees import MIN_FEE
 from algochat.delegation.check import decode
 from algochat.delegation.grant import Grant
-from algochat.errors import AlgoChatError, BadData, Refused, SendFailed
+from algochat.errors import AlgoChatError, BadData, Refused, SendFailed, TaskFailed
 from algochat.units import format_amount
 from algochat.wire.card import Offer
 from algochat.wire.payload import Kind, Payload
@@ -27,6 +29,14 @@ if TYPE_CHECKING:
 ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
+_TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
+_SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
+
+
+class Terms(Enum):
+    PAID = auto()
+    FREE = auto()
+    UNDERPAID = auto()  # but by enough to pay for saying so
 
 
 class Job:
@@ -41,29 +51,31 @@ class Job:
         )
         self._task = desk.declared.tasks.get(ask.task)
         self._sponsor: Sponsor | None = None
-        self._hired = False  # whether a public task's terms pay for the answer
-        self._paid = False  # and if so, whether from the caller's payment
+        self._terms: Terms | None = None  # of a public task, if they pay for the answer
 
-    async def run(self) -> bool:
-        """Whether the request earned an answer."""
-        if (answer := await self._answer()) is not None:
+    @property
+    def is_stray(self) -> bool:
+        """Whether it came from someone with no right here, and so need not be kept."""
+        proved = self._sponsor and self._sponsor.proved
+        return not (proved or self._row["starts"] or self._terms in (Terms.PAID, Terms.FREE))
+
+    async def run(self) -> None:
+        if (answer := await self._answer()) is None:
+            return
+        try:
             await self._send(Kind.ANSWER, answer.encode())
-        return answer is not None
+        except SendFailed as error:
+            if answer.failure or error.code not in _TOO_DEAR:
+                raise
+            await self._send(Kind.ANSWER, answers.failed(answers.UNDELIVERED).encode())
 
     async def _answer(self) -> Answer | None:
-        request, task, starts = self._request, self._task, self._row["starts"]
+        request = self._request
         try:
-            try:
-                self._read_grant()
-            finally:
-                self._sponsor = self._desk.sponsors.find(request.caller, request.grant)
-            request.verified = bool(starts and task and task.scopes)
-            if starts and task and task.offer:
-                self._hired, self._paid = True, 0 < cost(task.offer) <= self._row["amount"]
-            if self._row["answer"]:
-                return Answer.decode(self._db.unseal(self._row["answer"]))
-            if starts and not (task and task.repeatable and starts < MAX_STARTS):
-                return self._conclude(answers.failed(answers.INTERRUPTED))
+            self._read_grant()
+            self._sponsor = self._desk.sponsors.find(request.caller, request.grant)
+            if self._row["starts"] or self._row["answer"]:
+                return await self._resume()
             if request.task == MENU:
                 return self._menu()
             return self._conclude(await self._perform(self._desk.gate.find(request)))
@@ -72,6 +84,21 @@ class Job:
         except Exception:
             log.exception("The request for %r could not be checked", request.task)
             return self._refuse(answers.crash(request.task))
+
+    async def _resume(self) -> Answer | None:
+        """Go on from where a worker died. What was decided then stays decided."""
+        desk, task, row = self._desk, self._task, self._row
+        if task and task.offer:
+            self._terms = Terms.PAID if 0 < cost(task.offer) <= row["amount"] else Terms.FREE
+        if row["answer"]:
+            await desk.session.persist(desk.catch_up)
+            sent = self._db.value(_SENT, row["txid"], desk.session.address)
+            return None if sent else Answer.decode(self._db.unseal(row["answer"]))
+        self._request.verified = bool(task and task.scopes)
+        if task and task.repeatable and row["starts"] < MAX_STARTS:
+            with suppress(Refused):  # which would tell the caller that nothing had been done
+                return self._conclude(await self._perform(task))
+        return self._conclude(answers.failed(answers.INTERRUPTED))
 
     def _read_grant(self) -> None:
         request, me = self._request, self._desk.session.address
@@ -88,12 +115,12 @@ class Job:
             self._check_terms(task.offer)
         arguments = await desk.gate.examine(request, task)
         # What was in time once stays so: from then on a review has its own deadline.
-        deadline = None if again else self._ask.deadline_ms / 1000
-        if deadline and not desk.reviews.was_opened(request.id):
+        deadline = math.inf if again else self._ask.deadline_ms / 1000
+        if not desk.reviews.was_opened(request.id):
             check_deadline(deadline)
-        desk.sponsors.check_affordable(None if self._hired else self._sponsor)
-        verdict = await desk.gate.review(request, request.scopes, starting=True)
-        if deadline and not verdict:
+        desk.sponsors.check_affordable(None if self._terms else self._sponsor)
+        verdict = await desk.gate.review(request, request.scopes, starting=True, again=again)
+        if not verdict:
             check_deadline(deadline)
         also = partial(desk.server.jobs.started, request.id)
         start = partial(desk.gate.start, request, verdict, again=again, also=also)
@@ -107,13 +134,13 @@ class Job:
 
     def _check_terms(self, offer: Offer) -> None:
         paid, price = self._row["amount"], format_amount(cost(offer))
-        self._hired = self._paid = bool(cost(offer)) and paid >= MIN_FEE  # enough for a refusal
-        if cost(offer) and paid >= cost(offer):
-            return
         account, free = f"the public task {offer.name}", offer.free_per_day
-        if free and self._desk.sponsors.take(account, free, DAY):
-            self._hired, self._paid = True, False
+        if 0 < cost(offer) <= paid:
+            self._terms = Terms.PAID
+        elif free and self._desk.sponsors.take(account, free, DAY):
+            self._terms = Terms.FREE
         elif cost(offer):
+            self._terms = Terms.UNDERPAID if paid >= MIN_FEE else None
             message = f"This costs {price}, and {format_amount(paid)} was paid"
             raise Refused("underpaid", message, f"Ask with a maximum price of {price}")
         else:
@@ -147,20 +174,21 @@ class Job:
 
     def _refuse(self, error: AlgoChatError) -> Answer | None:
         desk, request = self._desk, self._request
-        refusal = (
-            error if isinstance(error, Refused) else Refused(error.code, error.message, error.fix)
-        )
+        words = (error.code, error.message, error.fix)
+        refusal = error if isinstance(error, Refused) else Refused(*words)
+        answer = answers.failed(error if isinstance(error, TaskFailed) else refusal, early=True)
         # Afresh, because the check may have found that the grant was revoked.
         sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
-        owed = self._hired or bool(sponsor and desk.sponsors.may_refuse(sponsor))
-        proved = bool(sponsor and sponsor.proved)
-        if owed or proved:
-            large = not proved and len(self._ask.grant) > _RECORDED_GRANT_BYTES
+        rationed = not self._terms and sponsor and desk.sponsors.may_refuse(sponsor)
+        owed = bool(rationed or self._terms)
+        if owed:  # or after a crash it might run, when its caller has been told that it did not
+            desk.server.jobs.answered(request.id, answer)
+        if rationed or not self.is_stray:
+            large = self.is_stray and len(self._ask.grant) > _RECORDED_GRANT_BYTES
             desk.gate.refuse(request, refusal, **({"grant": None} if large else {}))
         else:
-            log.info("Task %a for %s: unanswered (%s)", request.task, request.caller, error.code)
-        told = refusal if isinstance(error, BadData) else error
-        return answers.failed(told, early=not self._row["starts"]) if owed else None
+            log.info("Task %a for the stranger %s: %s", request.task, request.caller, error.code)
+        return answer if owed else None
 
     async def _tell(self, notice: Notice) -> None:
         with suppress(AlgoChatError):  # the answer may still get through
@@ -168,15 +196,13 @@ class Job:
 
     async def _send(self, kind: Kind, body: bytes) -> None:
         desk, caller = self._desk, self._request.caller
-        payload, on_terms = (
-            Payload(kind, body, self._request.id),
-            kind is Kind.ANSWER and self._hired,
-        )
+        payload = Payload(kind, body, self._request.id)
+        terms = self._terms if kind is Kind.ANSWER else None
         payer = self._sponsor.address if self._sponsor else caller
-        options = Options(sponsor=None if on_terms else payer)
+        options = Options(sponsor=None if terms else payer)
 
         async def send() -> None:
-            paid = self._row["amount"] if on_terms and self._paid else None
+            paid = self._row["amount"] if terms in (Terms.PAID, Terms.UNDERPAID) else None
             if paid and await desk.courier.price(caller, payload, options) > paid:
                 message = "The answer's fees are more than was paid"
                 raise SendFailed("fee_too_high", message, "Raise the task's price")

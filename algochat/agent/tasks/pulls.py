@@ -19,13 +19,15 @@ from algochat.wire.request import Answer
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
+_LOOK_SECONDS = 5  # between looks at the wall clock
+
 
 class _Ready(NamedTuple):
     task: Task
     request: Request
     call: PulledCall
     start: Callable[[], None]
-    deadline: float | None
+    deadline: float
     taken: asyncio.Future[None]
 
 
@@ -47,7 +49,7 @@ class Pulls:
         request: Request,
         arguments: BaseModel,
         start: Callable[[], None],
-        deadline: float | None,
+        deadline: float,
     ) -> Answer:
         """Wait until the program has taken the request and finished it. Raises Refused."""
         call = PulledCall(self._desk, request, arguments)
@@ -57,9 +59,10 @@ class Pulls:
         self._session.notify()
         try:
             while not ready.taken.done():
-                if deadline:
-                    check_deadline(deadline)
-                await asyncio.wait([ready.taken], timeout=deadline and deadline - time.time())
+                check_deadline(deadline)
+                await asyncio.wait(
+                    [ready.taken], timeout=min(deadline - time.time(), _LOOK_SECONDS)
+                )
             ready.taken.result()
             return await self._desk.runner.watch(task, call, lambda: call.outcome)
         finally:
@@ -81,8 +84,7 @@ class Pulls:
             )
             try:
                 await self._desk.gate.recheck(ready.request, ready.task)
-                if ready.deadline:
-                    check_deadline(ready.deadline)
+                check_deadline(ready.deadline)
                 if not ready.taken.done():
                     ready.start()
                     ready.taken.set_result(None)

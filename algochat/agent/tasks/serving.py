@@ -69,15 +69,14 @@ class TaskServer:
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, row: sqlite3.Row) -> None:
-        request, earned = row["txid"], bool(row["starts"])
+        request, job = row["txid"], None
         try:
             job = Job(self._desk, row)
-            earned = True
-            earned = await job.run()
+            await job.run()
         except AlgoChatError as error:
             if error.code == "not_running":
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
-        self.jobs.end(request, stray=not earned)
+        self.jobs.end(request, stray=job is None or job.is_stray)
         del self._callers[request]
         self._session.notify()

@@ -3,12 +3,11 @@
 from base64 import b64encode
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Self
 
 from algochat.cli import terms
-from algochat.cli.commands.messaging import Sent
-from algochat.cli.context import Common, Context, Input
+from algochat.cli.commands.messaging import File, Sent, Text
+from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Group, Operation
 from algochat.cli.signing import NETWORKS, Signing, Unsigned, aside
 from algochat.delegation.step import Step
@@ -17,9 +16,6 @@ from algochat.errors import BadInput, Refused
 if TYPE_CHECKING:
     from algochat.delegation.grant import Grant
     from algochat.delegation.issue import Limits
-
-Text = Annotated[str | None, Input]
-File = Annotated[Path | None, Input]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import json
 import time
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from algochat.cli.context import Common, Context, Input
+from algochat.cli.commands.messaging import File, Text
+from algochat.cli.context import Common, Context
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput, Pending
 from algochat.units import format_amount
@@ -63,10 +63,10 @@ class Tasks:
 async def ask(
     to: str,
     task: str,
-    arguments: Annotated[str | None, Input] = None,
+    arguments: Text = None,
     /,
     *,
-    file: Annotated[Path | None, Input] = None,
+    file: File = None,
     grant: str | None = None,
     timeout: float = 60,
     max_price: str | None = None,
