@@ -58,7 +58,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         ours = [await question(many) for _ in range(3)]
         theirs = [await question(few) for _ in range(3)]
         title = f"Search for six common words, of {large:,} entries"
-        yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs)
+        yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs, at_most=large / SMALL)
 
 
 def fill(agent: Agent, count: int) -> None:
