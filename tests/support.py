@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import json
 import sys
 from contextlib import AsyncExitStack
@@ -132,3 +133,15 @@ class Relay:
         app.router.add_route("*", "/{path:.*}", handle)
         server = await self._stack.enter_async_context(TestServer(app))
         return str(server.make_url(""))
+
+
+def refuse_posts(chosen, status=400):
+    """A Relay's hook that refuses the submissions whose numbers, from 0, are `chosen`."""
+    numbers = itertools.count()
+
+    async def hook(request, forward):
+        if request.method == "POST" and chosen(next(numbers)):
+            return web.json_response({"message": "no"}, status=status)
+        return await forward()
+
+    return hook

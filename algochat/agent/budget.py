@@ -71,16 +71,25 @@ class Budget:
             ((*charge, now, group_txid) for charge in charges),
         )
 
+    def release(self, group_txid: str) -> None:
+        """For a group that no node has been shown."""
+        self._db.run("DELETE FROM spending WHERE unsent = ?", group_txid)
+
     def mark_refused(self, group_txid: str) -> None:
         self._db.run("UPDATE spending SET refused = 1 WHERE unsent = ?", group_txid)
 
     def observe(self, payments: Iterable[Payment]) -> None:
         """Count what is seen on chain, which another home or a wallet may have sent."""
         self._db.run_many(
-            "INSERT INTO spending (txid, time, microalgos) VALUES (?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0",
-            ((payment.txid, payment.time, payment.cost) for payment in payments),
+            "INSERT INTO spending (txid, time, microalgos, round) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0, round = excluded.round",
+            ((payment.txid, payment.time, payment.cost, payment.round) for payment in payments),
         )
+
+    def seen_in(self, txid: str) -> int | None:
+        """The round in which a transaction of ours has been observed, if it has."""
+        round_: int | None = self._db.value("SELECT round FROM spending WHERE txid = ?", txid)
+        return round_
 
 
 class Allowance:

@@ -26,7 +26,7 @@ class Parts:
     ) -> None:
         self.session = session
         self.budget = Budget(session, limits)
-        self.outbox = Outbox(session, self.budget)
+        self.outbox = Outbox(self)
         self.signers = Signers(session)
         self.contacts = Contacts(session)
         self.bulletins = Bulletins(session)
@@ -36,7 +36,7 @@ class Parts:
         self.courier = Courier(self)
         self.replies = Replies(self, max_replies)
         self.history = History(session, self.replies.send)
-        self.inbox = Inbox(session, self.history, self.replies)
+        self.inbox = Inbox(self)
         self.intake = Intake(self)
         self.rooms = Rooms(self)
         self.hosting = Hosting(self)
@@ -49,6 +49,7 @@ class Parts:
 
     async def catch_up(self) -> None:
         through = await self.session.chain.latest_round()
+        await self.memory.assets.read_missed(through)
         await self.intake.catch_up(through)
         await self.intake.tidy()
         await self.classic.settle()

@@ -45,10 +45,6 @@ class Search(NamedTuple):
     rekeys_only: bool = False  # an optional filter, which the indexer may refuse
 
 
-class _Found(Shape):
-    transaction: Transaction
-
-
 class Indexer:
     def __init__(self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace) -> None:
         self._http = Service(session, "indexer", url, {"X-Indexer-API-Token": token}, pace)
@@ -56,12 +52,6 @@ class Indexer:
 
     async def round(self) -> int:
         return (await self._http.get("/health", _Health)).round
-
-    async def confirmed_round(self, txid: str) -> int | None:
-        response = await self._http.request(f"/v2/transactions/{txid}", allow=(404,))
-        if response.status == 404:
-            return None
-        return self._http.parse(response, _Found).transaction.confirmed_round
 
     async def pages(self, search: Search) -> AsyncIterator[tuple[bytes, int]]:
         """Each page, newest first, and its oldest round. `read` gives what is in one."""

@@ -1,12 +1,11 @@
 """Takes one signed group to its outcome. It only ever sends the same bytes again."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
 from algochat.chain.connection import Chain
-from algochat.chain.indexer import behind
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import Payment
 
@@ -24,6 +23,18 @@ class SignedGroup(NamedTuple):
         return cls(payments[0].txid, payments[0].fields["lv"], data)
 
 
+class Records:
+    """What the sender knows of its own groups. This sender knows nothing."""
+
+    def is_wanted(self, txid: str) -> bool:
+        """False once the group's outcome is known, so that it is not submitted again."""
+        return True
+
+    async def landed(self, txid: str, through: int) -> int | None:
+        """The group's round, if it is in one up to `through`. Algod forgets that in time."""
+        return None
+
+
 class Settlement:
     """A refusal is final only for a `fresh` group, one that no node can have seen before.
 
@@ -33,24 +44,19 @@ class Settlement:
     """
 
     def __init__(
-        self,
-        chain: Chain,
-        group: SignedGroup,
-        *,
-        fresh: bool,
-        wanted: Callable[[str], bool] = lambda _: True,
+        self, chain: Chain, group: SignedGroup, *, fresh: bool, records: Records | None = None
     ) -> None:
         self._chain = chain
         self._group = group
         self._fresh = fresh
-        self._wanted = wanted
+        self._records = records or Records()
         self._offered_at: int | None = None  # a round
         self._outbid = ""  # the refusal, if another transaction has taken the group's lease
 
     async def offer(self) -> bool:
         """Submit the group, and say whether the node has taken it."""
         fresh, self._fresh, round_ = self._fresh, False, self._chain.follower.round
-        wanted = fresh or self._wanted(self._group.txid)
+        wanted = fresh or self._records.is_wanted(self._group.txid)
         if rejection := wanted and await self._chain.algod.submit(self._group.data):
             self._fresh = fresh and not rejection.retried
             if self._fresh and "pool has reached capacity" in rejection.reason:
@@ -78,23 +84,15 @@ class Settlement:
                 round_ = follower.round
             if self._outbid:
                 raise _refused(self._outbid)
-            if await chain.latest_round() >= group.last_valid or not self._wanted(group.txid):
-                return await self._look_up()
+            latest = await chain.latest_round()
+            if latest >= group.last_valid or not self._records.is_wanted(group.txid):
+                if confirmed := await self._records.landed(group.txid, latest):
+                    return confirmed
+                message = "The transaction expired before it was confirmed"
+                raise SendFailed("expired", message, "Send it again")
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RESUBMIT_SECONDS):
                     await follower.wait_past(min(round_, follower.round))
-
-    async def _look_up(self) -> int:
-        """Algod forgets a transaction in time. The indexer knows, once it has the whole window."""
-        indexer, group = self._chain.indexer, self._group
-        needed = min(group.last_valid, self._chain.follower.round)
-        indexed = await indexer.round()
-        if confirmed := await indexer.confirmed_round(group.txid):
-            return confirmed
-        if indexed < needed:
-            raise behind(indexed, needed)
-        message = "The transaction expired before it was confirmed"
-        raise SendFailed("expired", message, "Send it again")
 
 
 def _refused(reason: str) -> SendFailed:

@@ -294,7 +294,9 @@ async def test_listening_consumes_nothing_and_hears_no_stranger(start, alice, bo
     await bob.send(alice.address, "mine")
     await alice.send(bob.address, "live")
     assert (await anext(stream)).text == "live"
-    assert [(await bob.receive(timeout=0)).text for _ in "12"] == ["waiting", "live"]
+    bob.trust(eve.address)
+    assert (await anext(stream)).text == "spam"
+    assert [(await bob.receive(timeout=0)).text for _ in "123"] == ["waiting", "spam", "live"]
 
 
 async def test_one_answer_can_be_picked_out(start, alice, bob):

@@ -12,7 +12,7 @@ from algochat import Agent, Network, SendFailed
 from algochat.agent.mail import order, strangers
 from algochat.chain import pace
 from localnet import Faults, Localnet
-from tests.support import eventually, funded, on_chain, pay, sent_by
+from tests.support import eventually, funded, on_chain, pay, refuse_posts, sent_by
 
 
 async def texts_of(agent, count):
@@ -201,3 +201,55 @@ async def test_when_told_to_back_off_every_request_does(relay, carol):
     await carol.afford(1)
     assert time.monotonic() - told[0] >= 1
     await first
+
+
+async def test_a_refusal_before_signing_leaves_no_gap(carol, bob):
+    sends = carol.send(bob.address, "1", pay="5000 ALGO"), carol.send(bob.address, "2")
+    await asyncio.gather(*sends, return_exceptions=True)
+    assert [message.text for message in await bob.history()] == ["open", "2"]
+
+
+async def test_a_gap_that_a_node_makes_is_closed_by_the_next_send(relay, carol, bob):
+    relay.algod = refuse_posts(lambda number: number == 0)
+    sends = carol.send(bob.address, "1", pay="1 ALGO"), carol.send(bob.address, "2")
+    await asyncio.gather(*sends, return_exceptions=True)
+    await carol.send(bob.address, "3")
+    assert [message.text for message in await bob.history()] == ["open", "2", "3"]
+
+
+async def test_a_payment_that_is_cancelled_before_it_is_stored_is_not_made(relay, carol, bob):
+    async def cancel_at_the_last_look(request, forward):
+        if request.path.endswith(bob.address) and next(looks) == 1:
+            send.cancel()
+        return await forward()
+
+    relay.algod, looks, spent = cancel_at_the_last_look, itertools.count(), carol.spending()
+    send = asyncio.create_task(carol.send(bob.address, "pay", pay="1 ALGO"))
+    await asyncio.wait([send])
+    await carol.idle()
+    assert (send.cancelled(), carol.spending()) == (True, spent)
+
+
+async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start, bob):
+    carol = await start("carol", network=relay)
+
+    async def take_long(request, forward):
+        response = await forward()
+        if request.method == "POST":
+            relay.algod = None
+            await network.advance(rounds=1001)
+        return response
+
+    room = await carol.create_room([])
+    relay.algod, spent = take_long, carol.spending()
+    await asyncio.gather(*(room.post(str(n)) for n in range(40)))
+    assert [post.text for post in await room.history()] == [str(n) for n in range(40)]
+    assert carol._parts.budget.spending(with_refused=True).transactions == spent.transactions + 40
+
+
+async def test_sends_behind_a_stuck_opening_give_up_with_it(relay, start, bob):
+    carol = await start("carol", network=relay)
+    hold_back(relay, 0)
+    sends = (carol.send(bob.address, str(n), timeout=0.1) for n in range(5))
+    codes = [error.code for error in await asyncio.gather(*sends, return_exceptions=True)]
+    assert codes == ["outcome_unknown"] + ["not_sent"] * 4

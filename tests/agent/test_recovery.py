@@ -384,10 +384,12 @@ async def test_a_message_is_taken_back_from_a_killed_handler_and_no_other(
         assert await process.stdout.readline() == b"work\n"
         bob = await start("bob", home=tmp_path)
         assert await waiting(bob) == []
+        standby = asyncio.create_task(bob.receive(timeout=20))
+        await asyncio.sleep(0.6)  # until it has seen all that the other process wrote
     finally:
         process.kill()
         await process.communicate()
-    message = await bob.receive(timeout=0)
+    message = await standby
     assert (message.text, message.redelivered) == ("work", True)
 
 
@@ -478,3 +480,40 @@ async def test_every_search_names_an_address_and_rounds(network, relay, alice, s
     await (await start("bob", network=relay)).find(skill="review")
     assert searches
     assert all(search == {"address", "min-round", "max-round", "limit"} for search in searches)
+
+
+@pytest.mark.parametrize(("pays", "runs"), [(False, [False, True]), (True, [False])])
+async def test_an_outage_reruns_a_handler_only_if_it_has_sent_nothing(alice, bob, pays, runs):
+    seen = []
+
+    @bob.on_message
+    async def refund(message):
+        seen.append(message.redelivered)
+        if pays:
+            await bob.send(message.sender, "refund", pay="1 ALGO")
+        raise NodeUnavailable("node_unreachable", "It is down", "Wait")
+
+    run = asyncio.create_task(bob.run())
+    await alice.send(bob.address, "refund, please")
+    await bob.idle()
+    assert seen == runs
+    run.cancel()
+
+
+async def test_a_send_that_algod_has_forgotten_is_settled_by_what_was_read(relay, bob, caplog):
+    def pending(status):
+        async def hook(request, forward):
+            return web.Response(status=status) if "/pending/" in request.path else await forward()
+
+        return hook
+
+    async with Agent("carol", network=relay) as carol:
+        relay.algod = pending(403)
+        with pytest.raises(SendFailed, match="not confirmed yet"):
+            await carol.send(bob.address, "invoice", pay="1 ALGO", timeout=0.1)
+        await eventually(lambda: "Still trying" in caplog.text)
+    relay.algod = pending(404)
+    async with carol:
+        await carol.idle()
+        assert [(m.text, m.status) for m in await carol.history()] == [("invoice", "sent")]
+    assert "expired" not in caplog.text

@@ -1,14 +1,14 @@
 import asyncio
-import itertools
 import random
 
 import pytest
 from aiohttp import web
 
-from algochat import BadData, BadInput, SendFailed, read_room
+from algochat import Agent, BadData, BadInput, SendFailed, read_room
 from algochat.wire.payload import Payload
 from algochat.wire.sealed import Frame, Route
-from tests.support import funded, on_chain, pay
+from localnet import Localnet
+from tests.support import eventually, funded, on_chain, pay, refuse_posts
 
 
 async def test_members_read_one_order_at_one_price(start, alice, bob):
@@ -146,21 +146,20 @@ async def test_a_post_that_a_move_overtakes_is_made_again(relay, start, alice, b
     assert await said(room) == ["raced"]
 
 
-async def test_a_removal_that_was_cut_short_is_finished_by_asking_again(relay, start, bob, carol):
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("again", [True, False])
+async def test_a_removal_that_was_cut_short_is_finished_later(
+    relay, start, bob, carol, steps, again
+):
     owner = await start("owner", network=relay)
     bob.trust(owner.address)
     room = await owner.create_room([bob.address, carol.address])
-
-    async def refuse_later_posts(request, forward):
-        if request.method == "POST" and next(posts):
-            return web.json_response({"message": "no"}, status=400)
-        return await forward()
-
-    relay.algod, posts = refuse_later_posts, itertools.count()
+    relay.algod = refuse_posts(lambda number: number >= steps)
     with pytest.raises(SendFailed):
         await room.remove([carol.address])
     relay.algod = None
-    await room.remove([carol.address])
+    if again:
+        await room.remove([carol.address])
     await room.post("done")
     assert (await bob.receive(timeout=5)).text == "done"
     assert (len(room.addresses), room.members) == (2, [owner.address, bob.address])
@@ -192,3 +191,62 @@ async def test_leaving_outlasts_a_move_but_not_a_new_invitation(alice, bob, caro
     assert await bob.rooms() == []
     await room.invite([bob.address])
     assert [found.address for found in await bob.rooms()] == [room.address]
+
+
+async def test_two_processes_that_remove_at_once_both_succeed(start, alice, bob, carol):
+    room = await alice.create_room([bob.address, carol.address])
+    same = await (await start("alice")).room(room.id)
+    await asyncio.gather(room.remove([bob.address]), same.remove([carol.address]))
+    await room.post("secret")
+    assert [await said(await member.room(room.id)) for member in (bob, carol)] == [[], []]
+
+
+async def test_a_member_can_post_all_through_a_removal():
+    async with (
+        Localnet(block_time=0.05) as net,
+        Agent("alice", network=net) as alice,
+        Agent("bob", network=net) as bob,
+        Agent("carol", network=net) as carol,
+    ):
+        bob.trust(alice.address)
+        room = await alice.create_room([bob.address, carol.address])
+        his, posted = await bob.room(room.id), []
+        removal = asyncio.create_task(room.remove([carol.address]))
+        while not removal.done():
+            posted.append(str(len(posted)))
+            await his.post(posted[-1])
+        assert await said(room) == posted
+
+
+async def test_a_post_that_lands_after_a_move_is_kept_as_refused(relay, alice, carol):
+    async with Agent("dave", network=relay) as dave:
+        dave.trust(alice.address)
+        room = await alice.create_room([dave.address, carol.address])
+        relay.algod = refuse_posts(lambda _: True, status=403)
+        post = asyncio.create_task((await dave.room(room.id)).post("late"))
+        await eventually(lambda: dave._parts.outbox.signed == 2)
+        post.cancel()
+    relay.algod = None
+    await room.remove([carol.address])
+    async with dave:
+        await dave.idle()
+        [message] = await dave.history()
+    assert (message.text, message.status) == ("late", "refused")
+    assert "members changed" in message.reason
+
+
+async def test_a_confirmed_post_is_no_error_though_it_cannot_be_read_back(relay, start):
+    room = await (await start("dave", network=relay)).create_room([])
+
+    async def no_blocks(request, forward):
+        return web.Response(status=403) if "/blocks/" in request.path else await forward()
+
+    relay.algod = relay.indexer = no_blocks
+    assert (await room.post("once")).mode == "room"
+
+
+async def test_a_blocked_member_does_not_hold_up_a_removal(alice, bob, carol):
+    room = await alice.create_room([bob.address, carol.address])
+    alice.block(bob.address)
+    await room.remove([carol.address])
+    assert room.members == [alice.address, bob.address]

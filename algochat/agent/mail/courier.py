@@ -6,7 +6,8 @@ at the node's fees and at the receiver's account.
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
@@ -44,12 +45,13 @@ PLAIN = Options()
 Check = Callable[[int], Awaitable[None]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Job:
     payload: Payload
     encoded: bytes
     options: Options
     room: tuple[Seal, Check | None] | None = None
+    called: float = field(default_factory=time.monotonic)
     stored: asyncio.Future[Letter] = field(default_factory=asyncio.Future)
 
 
@@ -112,19 +114,18 @@ class Courier:
     async def _drain(self, to: str) -> None:
         queue = self._queues[to]
         while jobs := queue[:BATCH]:
-            del queue[:BATCH]
             try:
                 params = await self._prepare(to, jobs)
             except AlgoChatError as error:
                 for job in jobs:
                     _fail(job, error)
-                continue
             for job in jobs:
                 try:
-                    if not job.stored.done():  # or its caller has given up
+                    if not job.stored.done():  # it has failed, or its caller has given up
                         await self._seal(to, job, params)
                 except AlgoChatError as error:
                     _fail(job, error)
+            del queue[: len(jobs)]
         del self._queues[to]
         self._session.notify()
 
@@ -167,8 +168,14 @@ class Courier:
         to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
         seal = channel.offer(self._session.identity, self._route(to), id_, card.hybrid_key)
         letter = await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
+        behind = self._queues[to][self._queues[to].index(job) + 1 :]
         await self._session.outlive(letter.outcome, job.options.timeout or SEND_SECONDS)
-        if letter.outcome.done() and isinstance(letter.outcome.result(), int):
+        if not letter.outcome.done():
+            message = "The message before this one, which opens the channel, is not confirmed yet"
+            for other in behind:
+                if time.monotonic() - other.called >= (other.options.timeout or SEND_SECONDS):
+                    _fail(other, SendFailed("not_sent", message, "Send it again later"))
+        elif isinstance(letter.outcome.result(), int):
             self._parts.channels.keep(to, id_, seal.key)
 
     async def _queue_sealed(
@@ -176,13 +183,20 @@ class Courier:
     ) -> Letter:
         options, tariff = job.options, params.tariff
         encoded = await _smallest(seal, tariff, job.encoded, options)
-        _fees(seal, tariff, encoded)  # a wild fee raises before a sequence number is spent
+
+        def write(letter: Letter) -> None:
+            stream = self._stream(to, letter)
+            frame = Frame(stream.writer, next(stream.sequence), options.amount, encoded)
+            notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
+            letter.transfers = priced([(to, note) for note in notes], params, options.amount)
+            letter.writer = stream.writer if mode is Mode.CHANNEL else None
+
+        blanks = map(bytes, seal.note_sizes(len(encoded), tariff.note_limit))
+        return self._queue(to, job, params, blanks, mode, encoded, write=write)
+
+    def _stream(self, to: str, letter: Letter) -> _Stream:
         if (stream := self._streams.get(to)) is None:
             stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES), count())
-        frame = Frame(stream.writer, next(stream.sequence), options.amount, encoded)
-        notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
-        writer = stream.writer if mode is Mode.CHANNEL else None
-        letter = self._queue(to, job, params, notes, mode, encoded, writer=writer)
 
         def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
             """A reader would wait for the missing number, so go on as another writer."""
@@ -190,18 +204,18 @@ class Courier:
                 del self._streams[to]
 
         letter.outcome.add_done_callback(start_afresh)
-        return letter
+        return stream
 
     def _queue(
         self,
         to: str,
         job: _Job,
         params: Params,
-        notes: list[bytes],
+        notes: Iterable[bytes],
         mode: Mode,
         encoded: bytes,
         *,
-        writer: bytes | None = None,
+        write: Callable[[Letter], None] | None = None,
         alone: bool = False,
     ) -> Letter:
         letter = Letter(
@@ -209,7 +223,7 @@ class Courier:
             first_valid=params.last_round,
             mode=mode,
             payload=encoded,
-            writer=writer,
+            write=write,
             alone=alone,
             sponsor=job.options.sponsor,
             stored=job.stored,

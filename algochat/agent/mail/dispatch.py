@@ -9,21 +9,25 @@ next.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.budget import Budget
 from algochat.agent.mail.message import Mode
 from algochat.agent.mail.parcel import Letter, Outcome, Parcel
-from algochat.agent.session import Session
-from algochat.chain.settle import Settlement, SignedGroup
+from algochat.chain.settle import Records, Settlement, SignedGroup
 from algochat.errors import SendFailed
 from algochat.store.database import Database
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
 
 MAX_GROUPS_IN_FLIGHT = 16  # 256 notes a block, about what a free public node takes in one
 MAX_FAILURES_KEPT = 1000
 
-# Given a parcel that a node refused at first sight, may store others in its place.
-Repack = Callable[[Parcel, SendFailed], Awaitable[list[Parcel] | None]]
+_LEAST_ROUNDS_LEFT = 200  # of a parcel's window when its turn comes
+
+# May store other parcels in place of one that a node refused at first sight, or, given no error,
+# of one that has waited so long for its turn that its window is closing.
+Repack = Callable[[Parcel, SendFailed | None], Awaitable[list[Parcel] | None]]
 
 
 class _Ahead(NamedTuple):
@@ -32,8 +36,10 @@ class _Ahead(NamedTuple):
     settled: asyncio.Event  # this parcel, and all before it
 
 
-class Dispatch:
-    def __init__(self, session: Session, budget: Budget, repack: Repack) -> None:
+class Dispatch(Records):
+    def __init__(self, parts: "Parts", repack: Repack) -> None:
+        session, budget = parts.session, parts.budget
+        self._parts = parts
         self._session = session
         self._db = session.db
         self._budget = budget
@@ -69,8 +75,9 @@ class Dispatch:
                 MAX_FAILURES_KEPT,
             )
 
-    def discard(self, parcel: Parcel) -> None:
-        self._budget.mark_refused(parcel.groups[0].txid)
+    def discard(self, parcel: Parcel, *, offered: bool) -> None:
+        for group in parcel.groups:
+            (self._budget.mark_refused if offered else self._budget.release)(group.txid)
         self._db.run("DELETE FROM outbox WHERE parcel = ?", parcel.groups[0].txid)
 
     def unsettled(self) -> list[Parcel]:
@@ -87,7 +94,7 @@ class Dispatch:
                 parcels[name].lanes[receiver] = None
         return [parcel for parcel in parcels.values() if parcel.groups]
 
-    def start(self, parcel: Parcel, *, fresh: bool) -> asyncio.Future[Outcome]:
+    def start(self, parcel: Parcel, *, fresh: bool) -> None:
         pooled, settled = asyncio.Event(), asyncio.Event()
         turn, earlier = [], []
         for receiver, writer in parcel.lanes.items():
@@ -95,12 +102,11 @@ class Dispatch:
                 turn.append(ahead.pooled if writer and writer == ahead.writer else ahead.settled)
                 earlier.append(ahead.settled)
             self._lanes[receiver] = _Ahead(writer, pooled, settled)
-        outcome: asyncio.Future[Outcome] = asyncio.Future()
 
         async def deliver() -> None:
             for event in turn:
                 await event.wait()
-            outcome.set_result(await self._deliver(parcel, pooled, fresh))
+            await self._deliver(parcel, pooled, fresh)
             pooled.set()
             for event in earlier:
                 await event.wait()
@@ -114,18 +120,18 @@ class Dispatch:
 
         self.under_way += 1
         self._session.spawn(deliver())
-        return outcome
 
-    async def _deliver(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> Outcome:
-        outcome = await self._settle(parcel.groups, pooled, fresh)
-        substitutes = None
-        if isinstance(outcome, SendFailed) and outcome.code != "expired":
-            substitutes = await self._repack(parcel, outcome)
-        if substitutes is None:
-            self._finish(parcel, outcome)
-        for other in substitutes or ():
-            self._finish(other, await self._settle(other.groups, asyncio.Event(), fresh=True))
-        return outcome
+    async def _deliver(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> None:
+        left = parcel.groups[0].last_valid - self._session.chain.follower.round
+        renewed = await self._repack(parcel, None) if left < _LEAST_ROUNDS_LEFT else None
+        for one in [parcel] if renewed is None else renewed:
+            outcome, substitutes = await self._settle(one.groups, pooled, fresh), None
+            if isinstance(outcome, SendFailed) and outcome.code != "expired":
+                substitutes = await self._repack(one, outcome)
+            if substitutes is None:
+                self._finish(one, outcome)
+            for other in substitutes or ():
+                self._finish(other, await self._settle(other.groups, asyncio.Event(), fresh=True))
 
     async def _settle(
         self, groups: Sequence[SignedGroup], pooled: asyncio.Event, fresh: bool
@@ -134,7 +140,7 @@ class Dispatch:
         session, waits = self._session, list[asyncio.Task[Outcome]]()
         for group in groups:
             await self._slots.acquire()
-            settlement = Settlement(session.chain, group, fresh=fresh, wanted=self._is_stored)
+            settlement = Settlement(session.chain, group, fresh=fresh, records=self)
             try:
                 taken = await session.persist(settlement.offer)
             except SendFailed as error:
@@ -158,11 +164,20 @@ class Dispatch:
         finally:
             self._slots.release()
 
-    def _is_stored(self, txid: str) -> bool:
+    def is_wanted(self, txid: str) -> bool:
         """Another process on this home may have settled the group, and told its caller."""
-        return bool(self._db.value("SELECT 1 FROM outbox_groups WHERE txid = ?", txid))
+        stored = self._db.value("SELECT 1 FROM outbox_groups WHERE txid = ?", txid)
+        return bool(stored) and not self._budget.seen_in(txid)
+
+    async def landed(self, txid: str, through: int) -> int | None:
+        if not self._budget.seen_in(txid):
+            await self._parts.intake.catch_up(through)
+        return self._budget.seen_in(txid)
 
     def _finish(self, parcel: Parcel, outcome: Outcome) -> None:
+        if isinstance(outcome, SendFailed):  # what we have read ourselves beats what a node says
+            rounds = [self._budget.seen_in(group.txid) or 0 for group in parcel.groups]
+            outcome = max(rounds) if all(rounds) else outcome
         query = "SELECT entry FROM outbox_groups WHERE txid = ?"
         with self._db.transaction():
             name = self._db.value(query, parcel.groups[0].txid)
@@ -178,6 +193,7 @@ class Dispatch:
             update = "UPDATE outbox SET state = ?, reason = ?, round = ? WHERE parcel = ?"
             self._db.run(update, *result, name)
             forget_sent(self._db, self._session.stored_cursor(self._session.address))
+        parcel.outcome.set_result(outcome)
         for letter in parcel.letters:
             letter.outcome.set_result(outcome)
 
@@ -196,8 +212,9 @@ class Dispatch:
 
 
 def forget_sent(db: Database, through: int) -> None:
-    """Drop the outbox's copies of what has been read back from the chain, up to a round."""
-    waiting = "SELECT receiver FROM early WHERE sender = ?"
+    """Drop the outbox's copies of the messages that have been read back, up to a round."""
     db.run(
-        f"DELETE FROM outbox WHERE round <= ? AND receiver NOT IN ({waiting})", through, db.owner
+        "DELETE FROM outbox WHERE round <= ? AND mode != 'room'"
+        " AND receiver NOT IN (SELECT receiver FROM early WHERE sender = ?)",
+        *(through, db.owner),
     )

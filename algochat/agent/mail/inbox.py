@@ -5,16 +5,17 @@ such a message and can take the lock knows that its handler has died, and puts i
 """
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.mail.history import IS_MAIL, History
+from algochat.agent.mail.history import IS_MAIL
 from algochat.agent.mail.message import Message
-from algochat.agent.mail.replies import Replies
-from algochat.agent.session import Session, log
+from algochat.agent.session import log
 from algochat.errors import AlgoChatError, NodeUnavailable
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
 
 Handler = Callable[[Message], Awaitable[object]]
 
@@ -23,12 +24,13 @@ _ALL = -1  # SQLite's "no limit"
 
 
 class Inbox:
-    def __init__(self, session: Session, history: History, replies: Replies) -> None:
-        self._session = session
-        self._db = session.db
-        self._lock = session.db.handling_lock
-        self._history = history
-        self._replies = replies
+    def __init__(self, parts: "Parts") -> None:
+        self._session = parts.session
+        self._db = parts.session.db
+        self._lock = parts.session.db.handling_lock
+        self._history = parts.history
+        self._replies = parts.replies
+        self._outbox = parts.outbox
         self._servers = 0
 
     @property
@@ -49,23 +51,35 @@ class Inbox:
         return message
 
     async def listen(self) -> AsyncIterator[Message]:
-        session = self._session
-        waiting = "SELECT * FROM messages WHERE state = 'new' AND id <= ? ORDER BY id"
-        later = (
-            "SELECT * FROM messages WHERE id > ? AND sender != ? AND state != 'request'"
-            f" AND {IS_MAIL} ORDER BY id LIMIT 100"
-        )
-        last = self._db.value("SELECT max(id) FROM messages") or 0
-        for row in self._db.rows(waiting, last):
-            yield self._history.message(row)
+        db, me = self._db, self._session.address
+        last = db.value("SELECT max(id) FROM messages") or 0
+        # Requests lie behind `last` by the time that their sender is trusted.
+        requests = self._ids("request", last)
 
-        def more() -> list[sqlite3.Row] | None:
-            return self._db.rows(later, last, session.address) or None
+        def more() -> list[int] | None:
+            nonlocal last
+            rows = db.rows(
+                f"SELECT id, state FROM messages WHERE id > ? AND sender != ? AND {IS_MAIL}",
+                last,
+                me,
+            )
+            last = max((id_ for id_, _ in rows), default=last)
+            ids = {id_ for id_, _ in rows} | requests
+            requests.clear()
+            requests.update(self._ids("request", last))
+            return sorted(ids - requests) or None
 
-        while rows := await session.until(more):
-            for row in rows:
-                last = row["id"]
-                yield self._history.message(row)
+        ids = sorted(self._ids("new", last))
+        while True:
+            for id_ in ids:
+                for row in db.rows("SELECT * FROM messages WHERE id = ?", id_):
+                    yield self._history.message(row)
+            ids = await self._session.until(more)
+
+    def wake_standby(self) -> None:
+        """The process that is handling a message may have died, which nothing else would show."""
+        if self._any("handling"):
+            self._session.notify()
 
     @contextmanager
     def unread(self) -> Iterator[list[Message]]:
@@ -90,13 +104,14 @@ class Inbox:
         while True:
             [message] = await session.until(lambda: self._begin(1) or None)
             with self._handling(), self._replies.answering(message.sender, message):
+                signed = self._outbox.signed
                 try:
                     await handler(message)
                 except NodeUnavailable as error:
-                    # An outage earns one more try. With more, one message could block the rest.
+                    # An outage earns one more try, unless that could send something twice.
                     log.warning("The handler stopped on %s: %s", message.txid, error)
-                    await session.persist(session.chain.latest_round)
-                    if not message.redelivered:
+                    if not message.redelivered and self._outbox.signed == signed:
+                        await session.persist(session.chain.latest_round)
                         self._db.run(_PUT_BACK)
                 except AlgoChatError as error:
                     log.warning("The handler stopped on %s: %s", message.txid, error)
@@ -129,6 +144,10 @@ class Inbox:
                 self._db.run(_PUT_BACK)
             finally:
                 self._lock.release()
+
+    def _ids(self, state: str, last: int) -> set[int]:
+        query = "SELECT id FROM messages WHERE state = ? AND id <= ?"
+        return {id_ for (id_,) in self._db.rows(query, state, last)}
 
     def _any(self, state: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = ? LIMIT 1", state))

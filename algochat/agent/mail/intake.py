@@ -66,6 +66,7 @@ class Intake:
     async def keep_tidy(self) -> NoReturn:
         while True:
             await asyncio.sleep(_UPKEEP_SECONDS)
+            self._parts.inbox.wake_standby()
             await self._session.persist(self.tidy)
 
     async def _read_again(self, sender: str) -> None:

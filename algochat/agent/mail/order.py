@@ -33,6 +33,13 @@ class Order:
         """The messages that can be stored now that this has come. A repeat gives none."""
         stream = (arrival.sender, arrival.receiver, arrival.writer)
         ahead = arrival.sequence - self._next(stream)
+        if self._any_early and arrival.sequence == ahead == 0:
+            # A new writer begins once all before it have settled, so what is missing has failed.
+            query = "SELECT DISTINCT writer FROM early WHERE (sender, receiver) = (?, ?)"
+            for (writer,) in self._db.rows(query, *stream[:2]):
+                if writer != arrival.writer:
+                    self._next(before := (*stream[:2], writer))
+                    yield from self._release(before, 2**32, (0, 0))
         if ahead < 0:
             if not arrival.is_repeat(self._db):
                 yield arrival

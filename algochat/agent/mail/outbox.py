@@ -8,17 +8,21 @@ import asyncio
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from algochat.agent.budget import Allowance, Budget, Charge
+from algochat.agent.budget import Allowance, Charge
 from algochat.agent.mail.dispatch import Dispatch
 from algochat.agent.mail.funds import Funds
 from algochat.agent.mail.message import Receipt
 from algochat.agent.mail.parcel import Letter, Outcome, Parcel, pack, sign
-from algochat.agent.session import Session, log
+from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.settle import SignedGroup
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import MAX_GROUP, Payment, Transfer
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
 
 SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
@@ -34,12 +38,13 @@ def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) 
 
 
 class Outbox:
-    def __init__(self, session: Session, budget: Budget) -> None:
-        self._session = session
-        self._db = session.db
-        self._budget = budget
-        self._funds = Funds(session)
-        self._dispatch = Dispatch(session, budget, self._repack)
+    def __init__(self, parts: "Parts") -> None:
+        self._session = parts.session
+        self._db = parts.session.db
+        self._budget = parts.budget
+        self._funds = Funds(parts.session)
+        self._dispatch = Dispatch(parts, self._repack)
+        self.signed = 0  # parcels, in this run
         self._queued: list[Letter] = []
 
     @property
@@ -54,9 +59,11 @@ class Outbox:
 
     async def resume(self) -> None:
         """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
-        outcomes = [self._dispatch.start(p, fresh=False) for p in self._dispatch.unsettled()]
-        for outcome in outcomes:
-            outcome.add_done_callback(_report)
+        outcomes = []
+        for parcel in self._dispatch.unsettled():
+            self._dispatch.start(parcel, fresh=False)
+            parcel.outcome.add_done_callback(_report)
+            outcomes.append(parcel.outcome)
         if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
             log.warning("%d earlier sends are not confirmed yet. Still trying.", len(left))
 
@@ -82,8 +89,9 @@ class Outbox:
             Allowance(self._budget).take(microalgos, 0, None)
             self._funds.take(needed)
             self._dispatch.store(parcel)
-        outcome = self._dispatch.start(parcel, fresh=True)
-        return await self._await(outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
+        self.signed += 1
+        self._dispatch.start(parcel, fresh=True)
+        return await self._await(parcel.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
 
     async def afford(self, microalgos: int) -> None:
         """Raises the SendFailed that spending this much would. It spends nothing."""
@@ -136,12 +144,15 @@ class Outbox:
                 sum(letter.fees + letter.amount for letter in letters),
                 surely=any(len(letter.transfers) > MAX_GROUP for letter in letters),
             )
+            wanted = [letter for letter in letters if not letter.stored.cancelled()]
             with self._db.transaction():
-                parcels = [self._sign(shared) for shared in pack(self._admit(letters))]
+                parcels = [self._sign(shared) for shared in pack(self._admit(wanted))]
             for parcel in parcels:
                 self._dispatch.start(parcel, fresh=True)
             for letter in letters:
-                if not letter.stored.done():
+                if letter.stored.cancelled():
+                    letter.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
+                else:
                     letter.stored.set_result(letter)
             del queued[: len(letters)]
             if queued:
@@ -157,36 +168,46 @@ class Outbox:
                 if letter.budgeted:
                     allowance.take(fees + letter.amount, fees, letter.sponsor)
                 self._funds.take(fees + letter.amount)
-                admitted.append(letter)
             except SendFailed as error:
                 letter.txid = f"unsigned-{secrets.token_hex(8)}"
                 self._dispatch.keep_refused(letter, error)
                 letter.outcome.set_result(error)
+            else:
+                if write := letter.write:
+                    letter.write = None
+                    write(letter)
+                admitted.append(letter)
         return admitted
 
     def _sign(self, letters: Sequence[Letter]) -> Parcel:
         parcel = sign(self._session.identity, self._budget.genesis, letters)
         self._dispatch.store(parcel)
+        self.signed += 1
         return parcel
 
-    async def _repack(self, parcel: Parcel, error: SendFailed) -> list[Parcel] | None:
-        """Give each letter of a refused group a second chance: alone, and at today's fee.
+    async def _repack(self, parcel: Parcel, error: SendFailed | None) -> list[Parcel] | None:
+        """Sign again, at today's round and fee, what no node was shown or what one refused.
 
-        Should the node post the first group after all, readers drop the repeats.
+        The letters of a refused group go alone. Should the node post it after all, readers drop
+        the repeats.
         """
-        letters = parcel.letters
-        worth_it = len(letters) > 1 or error.code == "congested"
-        if not (worth_it and letters and len(parcel.groups) == 1) or letters[0].is_final:
+        if not (letters := parcel.letters):
+            return None
+        curable = error and (len(letters) > 1 or error.code == "congested")
+        if error and (not curable or len(parcel.groups) > 1 or letters[0].is_final):
             return None
         with suppress(NodeUnavailable, SendFailed):
             params = await self._session.chain.follower.params()
-            fresh = [priced([t[:2] for t in letter.transfers], params) for letter in letters]
-            for letter, transfers in zip(letters, fresh, strict=True):
+            repriced = [priced([t[:2] for t in x.transfers], params, x.amount) for x in letters]
+            for letter, transfers in zip(letters, repriced, strict=True):
                 letter.transfers, letter.first_valid = transfers, params.last_round
         await self._funds.refresh(0, surely=True)
         with self._db.transaction():
-            self._dispatch.discard(parcel)
-            return [self._sign([letter]) for letter in self._admit(letters)]
+            if not self._dispatch.is_wanted(parcel.groups[0].txid):
+                return None
+            self._dispatch.discard(parcel, offered=error is not None)
+            admitted = self._admit(letters)
+            return list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
 
 
 def _report(outcome: asyncio.Future[Outcome]) -> None:

@@ -1,9 +1,8 @@
 """Packs messages into groups, and signs them."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from algochat.agent.budget import Charge
 from algochat.agent.mail.message import Mode
@@ -23,6 +22,8 @@ class Letter:
     first_valid: int
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
+    # Fills in the notes once the letter is admitted, so that a refusal leaves no number missing.
+    write: "Callable[[Letter], None] | None" = None
     writer: bytes | None = None  # in a channel, whose reader restores this writer's order
     alone: bool = False  # in its round, among those to its receiver
     budgeted: bool = True
@@ -50,13 +51,15 @@ class Letter:
         return bool(self.amount) or self.alone or self.mode is Mode.PUBLIC
 
 
-class Parcel(NamedTuple):
+@dataclass
+class Parcel:
     """Several letters in one group, or one letter in as many as it takes."""
 
     groups: list[SignedGroup]
     lanes: dict[str, bytes | None]  # each receiver, and the one writer of its letters if any
     letters: Sequence[Letter] = ()  # none are known of a parcel that an earlier run stored
     charges: Sequence[list[Charge]] = ()  # of each group
+    outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
 
 
 def pack(letters: Sequence[Letter]) -> Iterator[list[Letter]]:

@@ -49,11 +49,11 @@ class Replies:
         self._unanswered.pop(message.room or peer, None)
         self._count(message)
         if message.room:
-            room = Room(parts, parts.rooms.keys.ticket(message.room))
-            return await parts.rooms.post(room, payload, options)
+            post = partial(parts.rooms.post, Room(parts, parts.rooms.keys.ticket(message.room)))
+        else:
+            post = partial(parts.courier.send, peer)
         # A handler has nobody to try again for it, so it rides out a short outage.
-        send = partial(parts.courier.send, peer, payload, options)
-        return await self._session.persist(send, SEND_SECONDS)
+        return await self._session.persist(partial(post, payload, options), SEND_SECONDS)
 
     def handed_over(self, message: Message) -> None:
         """The program has taken this, so what it next sends that way is an answer."""

@@ -57,7 +57,7 @@ class Posts:
         if arrival.is_repeat(self._db):
             return None
         if payload.kind is Kind.ROSTER and sender == ticket.owner:
-            self._take_roster(ticket, Roster.decode(payload.body))
+            self._take_roster(ticket, Roster.decode(payload.body), payment.round)
         elif payload.kind not in (*SPOKEN, Kind.ENTRY):
             return None
         is_news = sender != self._me and payment.round > self._db.birth_round
@@ -69,7 +69,7 @@ class Posts:
         parts = self._parts
         return not (parts.signers.was_rekeyed(sender) or parts.contacts.is_blocked(sender))
 
-    def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
+    def _take_roster(self, ticket: Ticket, roster: Roster, round_: int) -> None:
         room, move = self._room, roster.move
         self._db.run("DELETE FROM members WHERE room = ?", room)
         members = set(move.members if move else roster.members)
@@ -79,3 +79,6 @@ class Posts:
         if move and ticket.owner == self._me:
             successor = make_ticket(self._parts.session.identity, ticket.genesis_hash, move.nonce)
             self._parts.rooms.keys.keep([ticket, successor], invited=False)
+            untold = "UPDATE rooms SET untold = invited WHERE address = ?"
+            if round_ > self._db.birth_round:
+                self._db.run(untold, successor.address)

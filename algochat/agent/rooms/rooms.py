@@ -1,6 +1,7 @@
 """Rooms: one post for any number of members, who all read the same order."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from algochat.agent.mail.outbox import SEND_SECONDS
 from algochat.agent.rooms.keys import RoomKeys
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
-from algochat.errors import BadInput, SendFailed
+from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.wire.payload import Payload
 from algochat.wire.room import Ticket
 
@@ -47,12 +48,12 @@ class Rooms:
             raise BadInput("wrong_network", message, "Start the agent on that network")
         origin = self.keys.keep([ticket], invited=False)
         await self.read(Room(self._parts, ticket), everyone=everyone)
-        return self._follow(origin)
+        return self.follow(origin)
 
     def refresh(self) -> list[Room]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
         for (origin,) in self._db.rows(_WELCOME, self._session.address):
-            self._follow(origin)
+            self.follow(origin)
         return [room for room, _ in self._following.values()]
 
     async def accept_invitations(self) -> None:
@@ -68,7 +69,7 @@ class Rooms:
 
     async def catch_up(self, through: int) -> None:
         for (origin,) in self._db.rows(_RESTORED, self._session.address, self._db.birth_round):
-            self._follow(origin)
+            self.follow(origin)
         for room in self.refresh():
             await self.read(room, through)
 
@@ -84,6 +85,7 @@ class Rooms:
                     absorb = Posts(self._parts, address, everyone=everyone).absorb
                     await self._session.catch_up(address, absorb, through)
             done.update(unread)
+        self._check_own_posts(done, through)
 
     def roster(self, ticket: Ticket) -> list[str]:
         """The members other than the owner."""
@@ -96,6 +98,7 @@ class Rooms:
     async def post(self, room: Room, payload: Payload, options: Options = PLAIN) -> Receipt:
         """Post where the room is now. A post that a move has overtaken is made again."""
         while True:
+            await self._parts.hosting.finish_move(room)
             ticket = room.ticket
             try:
                 check = _Standing(self, room, ticket.address, self._session.address)
@@ -104,9 +107,10 @@ class Rooms:
                 if error.code != "room_moved":
                     raise
             else:
-                await self._session.persist(partial(self.read, room, receipt.round), SEND_SECONDS)
-                counts = self._db.value("SELECT 1 FROM messages WHERE txid = ?", receipt.txid)
-                if counts or not self.is_closed(ticket.address):
+                with suppress(NodeUnavailable):  # then the history will tell
+                    await self.read(room, receipt.round)
+                overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
+                if not (self.is_closed(ticket.address) and self._db.run(overtaken, receipt.txid)):
                     return receipt
             await self._await_move(room, ticket.address)
 
@@ -115,6 +119,20 @@ class Rooms:
             if followed := self._following.pop(address, None):
                 followed[1].cancel()
                 self.keys.set_invited(address, False)
+
+    def _check_own_posts(self, addresses: set[str], through: int) -> None:
+        """A post that is on chain is in the history by now, unless a move came first."""
+        db = self._db
+        for txid, address in db.rows("SELECT txid, receiver FROM outbox WHERE round <= ?", through):
+            if address not in addresses:
+                continue
+            if db.value("SELECT 1 FROM messages WHERE txid = ?", txid):
+                db.run("DELETE FROM outbox WHERE txid = ?", txid)
+            else:
+                update = (
+                    "UPDATE outbox SET state = 'refused', reason = ?, round = NULL WHERE txid = ?"
+                )
+                db.run(update, "The room's members changed before the post landed", txid)
 
     async def _await_move(self, room: Room, closed: str) -> None:
         me = self._session.address
@@ -127,7 +145,7 @@ class Rooms:
             fix=f"Ask {room.owner} to finish removing the member, then post again",
         )
 
-    def _follow(self, origin: str) -> Room:
+    def follow(self, origin: str) -> Room:
         if origin not in self._following:
             room = Room(self._parts, self.keys.ticket(origin))
             self._following[origin] = (room, self._session.follow(partial(self.read, room)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 from algochat.cli.commands.messaging import File, Mailbox, Sent, Text, read_content
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Group, Operation
+from algochat.errors import BadInput
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
@@ -18,14 +19,16 @@ class Roster:
     owner: str
     members: list[str]
     names: dict[str, str]  # of those members that have one here
+    removed: bool  # this agent was, and can read only what came before
 
     @classmethod
     def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
         names, members = context.names(agent), room.members
-        return cls(room.id, room.owner, members, {m: names[m] for m in members if m in names})
+        named = {member: names[member] for member in members if member in names}
+        return cls(room.id, room.owner, members, named, agent.address not in members)
 
     def show(self, context: Context) -> None:
-        context.say((self.id, "bold"))
+        context.say((self.id, "bold"), " (removed)" if self.removed else "")
         context.say(", ".join(self.names.get(m, m) for m in self.members), indent=2)
 
 
@@ -127,7 +130,10 @@ async def leave(room: str, /, *, context: Common) -> Left:
     Args:
         room: The room's id, or the start of it.
     """
-    found = await (await context.start()).room(room)
+    agent = await context.start()
+    if (found := await agent.room(room)).owner == agent.address:
+        message = "Nobody could invite a room's owner back"
+        raise BadInput("own_room", message, "To end the room, remove its members")
     found.leave()
     return Left(found.id)
 

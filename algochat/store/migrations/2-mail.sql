@@ -11,6 +11,8 @@ CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;
 -- What was spent by itself, and the contact or root on whose account that was.
 ALTER TABLE spending ADD COLUMN sponsor TEXT;
 ALTER TABLE spending ADD COLUMN fee INTEGER;
+-- The round in which it was seen at our own address.
+ALTER TABLE spending ADD COLUMN round INTEGER;
 CREATE INDEX spending_by_sponsor ON spending (sponsor, time, fee) WHERE sponsor IS NOT NULL;
 
 -- Messages that overtook an earlier one from their writer, and wait for it.
@@ -35,6 +37,8 @@ ALTER TABLE rooms ADD COLUMN origin TEXT;
 UPDATE rooms SET origin = address;
 ALTER TABLE rooms ADD COLUMN epoch INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE rooms ADD COLUMN closed INTEGER NOT NULL DEFAULT 0;
+-- Whether the owner has yet to hand this key to the members.
+ALTER TABLE rooms ADD COLUMN untold INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX rooms_by_origin ON rooms (origin, epoch);
 CREATE INDEX rooms_by_owner ON rooms (owner);
 CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
