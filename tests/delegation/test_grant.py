@@ -130,24 +130,37 @@ def test_a_chain_that_passed_is_checked_again_under_another_signer():
 
 
 # What each path means is written out here, so that the oracle shares nothing with the matcher.
-FILES = ["a/x", "a/y", "ab/x", "b/x"]
-MEANS = {"*": FILES, "a": FILES[:2], "a/x": ["a/x"], "*/x": ["a/x", "ab/x", "b/x"], "b": ["b/x"]}
+FILES = ["a/x", "a/y", "ab/x", "b/x", "b/y"]
+MEANS = {
+    "*": FILES,
+    "a": FILES[:2],
+    "a/x": ["a/x"],
+    "*/x": ["a/x", "ab/x", "b/x"],
+    "b": ["b/x", "b/y"],
+}
 TAMPERINGS = ["scopes", "expires", "hops", "audience", "drop", "swap", "signer", "bit"]
 
 
-def mostly(usual, *others):
-    return st.sampled_from([usual] * 5 * len(others) + list(others))
-
-
-TERMS = st.fixed_dictionaries(
-    {
-        "path": st.sampled_from([*MEANS, "*", "*", "a", "a"]),
-        "lifetime": mostly(60, 90, -5),
-        "spare_hops": mostly(0, -1, 1),
-        "audience": mostly(None, WORKER.address, HELPER.address),
-        "revoked": mostly(False, True),
-    }
+CHANGES = st.one_of(
+    st.tuples(st.just("path"), st.sampled_from(list(MEANS))),
+    st.tuples(st.just("lifetime"), st.sampled_from([-5, 30, 90])),
+    st.tuples(st.just("hops"), st.integers(0, 15)),
+    st.tuples(st.just("audience"), st.sampled_from([WORKER.address, HELPER.address])),
+    st.tuples(st.just("revoker"), st.integers(0, 16)),
 )
+
+
+@st.composite
+def terms_of_chains(draw):
+    """A chain that allows everything, and then a few changes that each link's issuer signs."""
+    depth = draw(st.sampled_from([1, 2, 3, 4, 16]))
+    usual = {"path": "*", "lifetime": 60, "audience": None, "revoker": None}
+    terms = [usual | {"hops": hops} for hops in reversed(range(depth))]
+    for name, value in draw(st.lists(CHANGES, max_size=3)):
+        first = draw(st.integers(0, depth - 1))
+        for each in terms[first : draw(st.sampled_from([first + 1, depth]))]:
+            each[name] = value % (depth + 1) if name == "revoker" else value
+    return terms
 
 
 def tamper(chain, how, at):
@@ -171,28 +184,24 @@ def tamper(chain, how, at):
 
 
 @settings(max_examples=400)
-@given(
-    st.lists(TERMS, min_size=1, max_size=5),
-    st.sampled_from(FILES),
-    st.sampled_from(TAMPERINGS),
-    st.integers(0, 9999),
-)
+@given(terms_of_chains(), st.sampled_from(FILES), st.sampled_from(TAMPERINGS), st.integers(0, 9999))
 def test_nothing_is_allowed_that_any_link_forbids(terms, file, tampering, at):
     chain, revoked, forbidden = None, set(), False
     for depth, each in enumerate(terms):
-        below = len(terms) - 1 - depth
-        hops = max(below + each["spare_hops"], 0)
         scopes, expires = (f"edit:{each['path']}",), NOW + each["lifetime"]
-        new = link(PEOPLE[depth + 1], scopes, expires, hops, audience=each["audience"])
+        new = link(PEOPLE[depth + 1], scopes, expires, each["hops"], audience=each["audience"])
         chain = forge(chain, PEOPLE[depth], new)
-        revoked |= {(chain.ids[-1], PEOPLE[at % (depth + 1)].address)} if each["revoked"] else set()
-        forbidden |= file not in MEANS[each["path"]] or each["lifetime"] < 0 or hops < below
-        forbidden |= each["audience"] == HELPER.address or each["revoked"]
+        if each["revoker"] is not None:
+            revoked.add((chain.ids[-1], PEOPLE[each["revoker"]].address))
+            forbidden |= each["revoker"] <= depth
+        forbidden |= file not in MEANS[each["path"]] or each["lifetime"] < 0
+        forbidden |= each["audience"] == HELPER.address
     narrows = all(
         set(MEANS[child["path"]]) <= set(MEANS[parent["path"]])
         and child["lifetime"] <= parent["lifetime"]
+        and child["hops"] < parent["hops"]
         for parent, child in pairwise(terms)
-    ) and all(a.hops > b.hops for a, b in pairwise(chain.links))
+    )
 
     def allowed(data):
         caller = PEOPLE[len(terms)]
