@@ -49,7 +49,8 @@ def read_phrase_file(path: Path) -> Identity:
 def stored_identity(keystore: Keystore, name: str) -> Identity:
     """The name's key, which is made now if there is none."""
     while (identity := keys.unlock(keystore, name)) is None:
-        keys.store(keystore, name, Identity.generate(), keys.from_environment())
+        if keystore.add(name, identity := Identity.generate(), keys.from_environment()):
+            break
     return identity
 
 

@@ -128,6 +128,8 @@ class Keystore:
             try:
                 return Entry.model_validate_json(path.read_bytes())
             except FileNotFoundError:
+                if path.is_symlink():  # to a key on a disk that is not there: the name is taken
+                    raise
                 return None
             except ValidationError:
                 raise self._damaged(name) from None

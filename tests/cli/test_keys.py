@@ -181,6 +181,12 @@ async def test_only_a_prompt_unlocks_a_persons_key_even_on_a_localnet(home, monk
     assert (await piped(*EXPORT)).status == 0
 
 
+async def test_a_link_to_a_missing_key_is_an_error_and_no_new_key(home, tmp_path):
+    (home / "identities").mkdir(parents=True)
+    (home / "identities/me.json").symlink_to(tmp_path / "unplugged")
+    assert (await piped("init", "me", "--offline", "--json")).code == "bad_file"
+
+
 async def test_a_key_that_agents_can_unlock_cannot_be_imported_as_a_persons():
     await piped("identity", "import", "agent", stdin=PHRASE, **KNOWN)
     run = await piped("identity", "import", "human", "--person", stdin=PHRASE)

@@ -51,7 +51,7 @@ class Tool:
         try:
             values = self._signature.input.model_validate(arguments)
         except ValidationError as error:
-            problem = error.errors()[0]
+            problem = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
             name = str(problem["loc"][0])[:40] if problem["loc"] else "arguments"
             known = name in self.parameters
             fix = "Correct it, and call again" if known else suggest(name, self.parameters)
