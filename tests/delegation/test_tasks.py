@@ -399,6 +399,15 @@ async def test_a_result_that_is_too_dear_to_send_is_reported(team, start):
         await team.lead.ask(frugal.address, "dump", grant=team.wide)
 
 
+async def test_work_does_not_start_for_a_caller_whose_mail_needs_a_pre_shared_key(team):
+    team.worker.create_psk(team.coder.address)
+    waiting = await posted(team.coder, team.edit())
+    await team.worker.idle()
+    waiting.cancel()
+    await asyncio.gather(waiting, return_exceptions=True)
+    assert (team.ran, team.worker.audit()[-1].code) == ([], "psk_only")
+
+
 # Crashes
 
 TWO = ("once", "again")

@@ -53,6 +53,7 @@ class Desk:
     def __init__(self, parts: "Parts", declared: Declared) -> None:
         self.session = parts.session
         self.courier = parts.courier
+        self.classic = parts.classic
         self.discovery = parts.discovery
         self.signers = parts.signers
         self.resolve = parts.contacts.resolve

@@ -113,6 +113,9 @@ class Job:
         desk, request, again = self._desk, self._request, bool(self._row["starts"])
         if task.offer and not again:
             self._check_terms(task.offer)
+        if desk.classic.insists(request.caller):  # so no result could be sent
+            message = "Mail with this caller goes under a pre-shared key, which carries no tasks"
+            raise Refused("psk_only", message, "Have both sides remove the key")
         arguments = await desk.gate.examine(request, task)
         # What was in time once stays so: from then on a review has its own deadline.
         deadline = math.inf if again else self._ask.deadline_ms / 1000
