@@ -37,6 +37,7 @@ class Options:
     timeout: float | None = None
     amount: int = 0  # microalgos paid with the message
     sponsor: str | None = None  # on whose account the agent sends this by itself
+    holds_nothing: bool = False  # so it may go by channel where a pre-shared key is the rule
     expect: bool | None = None  # admit answers: afresh if True, and if False only if none are
 
 
@@ -146,7 +147,7 @@ class Courier:
         if job.room:
             await self._queue_sealed(to, job, params, job.room[0], Mode.ROOM)
             return
-        if job.payload.kind is not Kind.TEXT:
+        if job.payload.kind is not Kind.TEXT and not options.holds_nothing:
             parts.classic.refuse_if_pre_shared(to)
         if options.amount:
             await check_payable(self._session, to, options.amount)
