@@ -82,7 +82,7 @@ class Offer(Record):
 
 
 class Listing(Record):
-    """An entry in the directory. The highest `serial` wins, and no skills means withdrawn."""
+    """An entry in the directory. An agent's newest counts, and no skills means withdrawn."""
 
     serial: Count
     name: str = Field(max_length=MAX_NAME_BYTES)

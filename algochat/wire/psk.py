@@ -31,6 +31,11 @@ class PskLink:
     key: bytes = field(repr=False)
     label: str | None = None  # the issuer's word
 
+    def __post_init__(self) -> None:
+        if len(self.key) != KEY_BYTES:
+            message = f"A pre-shared key is {KEY_BYTES} bytes, and this has {len(self.key)}"
+            raise BadInput("bad_link", message, "Make one with `create_psk`")
+
     @property
     def uri(self) -> str:
         """The `algochat-psk://` text, to hand over privately and never on chain."""

@@ -5,7 +5,7 @@ import time
 import pytest
 import time_machine
 
-from algochat import Agent, BadInput, NoKey
+from algochat import Agent, BadInput, NoKey, SendFailed
 from algochat.agent.peers.findable import RENEW_AT, TALKING_SECONDS
 from tests.peers.clients import PEERS, RECIPIENT, SENDER, Client, texts
 from tests.support import eventually, on_chain, sent_by
@@ -128,3 +128,15 @@ async def test_a_wallets_note_to_self_is_covered_before_the_next_send(network, p
     await alice.history()
     await alice.send(peer.address, "hello")
     assert await raw_rule(network, alice) == alice.identity.classic_key
+
+
+@pytest.mark.parametrize("parts", [2, 3])
+async def test_an_announcement_never_takes_the_messages_money(network, peer, start, parts):
+    alice = await start("alice", publish=False, budget="0.002 ALGO")
+    if parts == 2:
+        await alice.send(peer.address, "x" * 1000)
+    else:
+        with pytest.raises(SendFailed, match="budget"):
+            await alice.send(peer.address, "x" * 2000)
+    assert len(await sent_by(network, alice)) == (2 if parts == 2 else 0)
+    assert await announcements(network, alice) == 0

@@ -84,3 +84,17 @@ async def test_a_link_goes_through_files_and_never_an_argument(me, peer, tmp_pat
     assert "pre-shared" not in (await piped("psk", "remove", peer.address)).out
     theirs = PskLink(peer.address, bytes(32)).uri
     assert "(pre-shared key)" in (await piped("psk", "add", stdin=f"\ufeff{theirs}\r\n")).out
+
+
+async def test_a_link_that_cannot_be_written_makes_no_key(me, peer, tmp_path):
+    run = await piped("psk", "create", peer.address, "--out", tmp_path / "no" / "link")
+    assert (run.status, me.pre_shared()) == (2, [])
+    run = await piped("psk", "create", me.address, "--out", tmp_path / "link")
+    assert (run.status, (tmp_path / "link").exists()) == (2, False)
+
+
+async def test_mail_that_waits_for_a_key_is_listed(me, peer):
+    me.trust(peer.address, "pat")
+    await peer.say(me, "locked", bytes(32))
+    await me.history()
+    assert "pat (1 held for a key)" in (await piped("contact", "list")).out

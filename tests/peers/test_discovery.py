@@ -1,3 +1,4 @@
+import base64
 import json
 
 import aiohttp
@@ -218,3 +219,43 @@ def test_a_card_exports_as_an_a2a_card(is_bare):
     assert (parsed.name, parsed.version) == ("bob", "3")
     assert parsed.supported_interfaces[0].url == f"algorand://{identity.address}"
     assert [skill.name for skill in parsed.skills] == (["chat"] if is_bare else ["review", "sum"])
+
+
+async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start):
+    bob = await start("bob", skills=["cooking"])
+    forged = make_card(bob.identity, 2**62, "bob", "", ("review",)).listing_note()
+    await network.advance(80)
+
+    async def lie(request, forward):
+        if request.query.get("address") != DIRECTORY:
+            return await forward()
+        page = json.loads((await forward()).body)
+        for txn in page["transactions"]:
+            txn["note"] = base64.b64encode(forged).decode()
+        return web.json_response(page)
+
+    relay.indexer = lie
+    alice = await start("alice", network=relay)
+    assert await alice.find(skill="review") == []
+    assert len(await alice.find(skill="cooking")) == 1  # by its card
+    await bob.publish(skills=["baking"])
+    assert len(await alice.find(skill="baking")) == 1
+
+
+async def test_listings_with_no_card_are_checked_together(network, start):
+    await start("bob", skills=["review"])
+    for _ in range(9):
+        eve = await funded(network)
+        await pay(network, eve, DIRECTORY, make_card(eve, 1, "", "", ("review",)).listing_note())
+    alice = await start("alice")
+    directory, sizes = alice._parts.discovery.directory, []
+    check = directory._check
+    directory._check = lambda listed: sizes.append(len(listed)) or check(listed)
+    assert [card.name for card in await alice.find(skill="review", limit=1)] == ["bob"]
+    assert sizes == [1, 2, 4, 3]
+
+
+@pytest.mark.parametrize("limit", [0, -1])
+async def test_a_search_for_no_results_is_refused(alice, limit):
+    with pytest.raises(BadInput, match="1 or more"):
+        await alice.find("review", limit=limit)

@@ -245,3 +245,34 @@ async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, 
     for attempt in (alice.send(eve.address, "hello"), alice.find(skill="review")):
         with pytest.raises(NodeUnavailable):
             await attempt
+
+
+async def test_an_owner_whose_key_was_shown_first_by_another_loses_no_mail(eve, alice):
+    """Its key is the same on every network, so another can learn it before it arrives."""
+    owner = await Client.new(eve.net)
+    eve.keys = owner.keys
+    await eve.say(alice, "squatting")
+    alice.trust(owner.address)
+    await owner.say(alice, "one")
+    assert await texts(alice) == []
+    await owner.say(alice, "two")
+    assert await texts(alice) == []
+    alice.accept_key(owner.address, owner.fingerprint)
+    assert (await texts(alice), alice.held()) == (["one", "two"], {})
+
+
+async def test_a_copy_that_lands_first_does_not_reorder_the_authors_mail(network, peer, eve):
+    async with Agent("alice", network=network) as alice:
+        alice.trust(peer.address)
+        await alice.peer_key(peer.address)
+    await eve.post(alice.address, note := peer.seal(alice, "one"))
+    await peer.post(alice.address, note)
+    await peer.say(alice, "two")
+    async with alice:
+        assert [(await alice.receive(timeout=30)).text for _ in range(2)] == ["one", "two"]
+
+
+async def test_an_envelope_that_is_no_message_leaves_nothing_in_the_store(eve, alice):
+    await eve.say(alice, '{"type":"key-publish"}')
+    await alice.history()
+    assert alice._parts.discovery.keys.book.shown_by(eve.address) == []

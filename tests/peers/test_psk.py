@@ -160,3 +160,39 @@ async def test_a_link_for_someone_else_is_refused(peer, eve, alice):
     with pytest.raises(BadInput, match="does not say for whom"):
         alice.add_psk(link(alice))
     assert (alice.pre_shared(), alice.contacts()) == ([], {})
+
+
+async def test_mail_under_a_replaced_key_is_still_read(network, peer, caplog):
+    async with Agent("alice", network=network) as alice:
+        alice.add_psk(link(peer))
+    await peer.say(alice, "while she was away", KEY, 0)
+    async with alice.offline():
+        new = alice.create_psk(peer.address, replace=True).key
+    await peer.say(alice, "before the link came", KEY, 1)
+    await peer.say(alice, "a replay", KEY, 1)
+    await peer.say(alice, "after", new, 0)
+    async with alice:
+        assert await texts(alice) == ["while she was away", "before the link came", "after"]
+        assert "has been replaced" in caplog.text
+        await alice.send(peer.address, "only under the new one")
+        assert await peer.mail(new) == [(0, "only under the new one")]
+        alice.remove_psk(peer.address)
+        await peer.say(alice, "under a forgotten key", KEY, 2)
+        assert (len(await texts(alice)), alice.held()) == (3, {peer.address: 1})
+
+
+async def test_nothing_is_kept_for_a_blocked_address(peer, alice):
+    await peer.say(alice, "before", KEY, 0)
+    await alice.history()
+    alice.block(peer.address)
+    await peer.say(alice, "during", KEY, 1)
+    await alice.history()
+    alice.unblock(peer.address)
+    alice.add_psk(link(peer))
+    await peer.say(alice, "after", KEY, 2)
+    assert await texts(alice) == ["after"]
+
+
+def test_a_key_of_another_length_is_refused():
+    with pytest.raises(BadInput, match="32 bytes"):
+        PskLink(Identity.generate().address, b"password")

@@ -44,6 +44,8 @@ class Finding(Front):
 
         Each of `words` must begin a word of the name, the skills or the description.
         """
+        if limit < 1:
+            raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get up to 50")
         cards = await self._parts.discovery.directory.find(Query.of(words, skill, name), limit)
         return list(map(self._found, cards))
 
@@ -111,10 +113,15 @@ class Finding(Front):
         """Use the key with this fingerprint, which its owner has confirmed some other way."""
         self._parts.classic.accept_key(self._parts.contacts.resolve(who), fingerprint)
 
+    def held(self) -> dict[str, int]:
+        """How many envelopes from each address wait for a key, such as by `add_psk`."""
+        return self._parts.classic.held.counts()
+
     def create_psk(self, who: str, *, replace: bool = False) -> PskLink:
         """Make a contact, and a key that all mail to it needs from now on. Hand it the link.
 
         If they share a key already, this gives its link, unless that is to be replaced.
+        A key that was replaced still opens mail.
         """
         address = self._parts.contacts.resolve(who)
         old = None if replace else self._parts.classic.shared.get(address)
@@ -144,7 +151,7 @@ class Finding(Front):
         self._change(peer or parsed.address, share)
 
     def remove_psk(self, who: str) -> None:
-        """Go back to writing without a pre-shared key."""
+        """Forget the pre-shared keys, and go back to writing without one."""
         self._change(who, lambda parts, address: parts.classic.share(address, None))
 
     def pre_shared(self) -> list[str]:

@@ -77,6 +77,7 @@ class Contacts:
         with self._db.transaction():
             self._db.run("INSERT OR IGNORE INTO blocked VALUES (?)", address)
             self._db.run("DELETE FROM messages WHERE state = 'request' AND sender = ?", address)
+            self._held.drop_from(address)
             self._db.run(
                 "UPDATE messages SET state = 'done' WHERE state IN ('new', 'asked') AND sender = ?",
                 address,

@@ -36,16 +36,17 @@ class Directory:
         through = await self._session.chain.latest_round()
         await self._session.catch_up(DIRECTORY, self._absorb, through)
         found: dict[str, Card] = {}
-        before = _NEWEST
+        before, tried = _NEWEST, 0
         while len(found) < limit and (rows := self._suggest(query, before)):
             while rows and len(found) < limit:
-                count = min(_PARALLEL_LOOKUPS, limit - len(found))
+                # As many as are still wanted, and one more for each that has let us down.
+                count = min(_PARALLEL_LOOKUPS, limit - len(found) + tried - len(found))
                 batch, rows = rows[:count], rows[count:]
                 await self._check({id_: address for id_, address, checked in batch if not checked})
                 cards = (self._bulletins.card(address) for _, address, _ in batch)
                 found |= {card.address: card for card in cards if card and query.matches(card)}
-                before = batch[-1][0]
-        return list(found.values())
+                before, tried = batch[-1][0], tried + len(batch)
+        return list(found.values())[:limit]
 
     def _suggest(self, query: Query, before: int) -> list[tuple[int, str, int]]:
         # Terms are letters and digits, so none can end its quotes.
@@ -73,25 +74,17 @@ class Directory:
                         self._index(id_, card)
 
     def _absorb(self, payments: list[Payment]) -> None:
+        """Signatures are left unchecked: a node that forges a listing could as well hide one."""
         for payment in payments:
-            if (note := payment.note).startswith(LISTING_PREFIX):
+            if payment.signature and (note := payment.note).startswith(LISTING_PREFIX):
                 with suppress(BadData):
-                    listing = Listing.decode(note.removeprefix(LISTING_PREFIX))
-                    if payment.is_authentic(self._session.genesis_hash):
-                        self._list(payment.sender, listing)
+                    self._list(payment.sender, Listing.decode(note.removeprefix(LISTING_PREFIX)))
 
     def _list(self, address: str, listing: Listing) -> None:
-        for id_, serial in self._db.rows(
-            "SELECT id, serial FROM listings WHERE address = ?", address
-        ):
-            if serial > listing.serial:
-                return
-            self._db.run("DELETE FROM listings WHERE id = ?", id_)
-            self._db.run("DELETE FROM listing_terms WHERE rowid = ?", id_)
-        self._db.run(
-            "INSERT INTO listings (address, serial) VALUES (?, ?)", address, listing.serial
-        )
-        self._index(self._db.value("SELECT id FROM listings WHERE address = ?", address), listing)
+        if old := self._db.value("SELECT id FROM listings WHERE address = ?", address):
+            self._db.run("DELETE FROM listing_terms WHERE rowid = ?", old)
+        self._db.run("REPLACE INTO listings (address) VALUES (?)", address)
+        self._index(self._db.value("SELECT last_insert_rowid()"), listing)
 
     def _index(self, id_: int, listing: Listing) -> None:
         statement = "INSERT INTO listing_terms (rowid, terms) VALUES (?, ?)"

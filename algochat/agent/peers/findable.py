@@ -16,6 +16,7 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.agent.session import Session, log
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.announcement import announcements
+from algochat.wire.classic import MAX_NOTE_BYTES
 from algochat.wire.payment import Payment
 
 WINDOW = 100
@@ -66,7 +67,7 @@ class Findable:
         """Renew first, if that many more transactions would put the announcement too deep."""
         async with self._renewing:
             if self._db.value("SELECT depth FROM announced") + notes > RENEW_AT:
-                await self._renew()
+                await self._renew(sparing=notes)
 
     async def keep(self) -> NoReturn:
         while True:
@@ -83,14 +84,18 @@ class Findable:
         query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
         return bool(self._db.value(query, RENEW_AT, time.time() - TALKING_SECONDS)) or None
 
-    async def _renew(self) -> None:
-        """A failure is only logged: the peer may have the key, and mail must still go."""
+    async def _renew(self, sparing: int = 0) -> None:
+        """A failure is only logged: the peer may have the key, and mail must still go.
+
+        So it leaves the fees of `sparing` more notes.
+        """
         session, me = self._session, self._session.address
         try:
             if not self._bulletins.card(me):
                 await self._bulletins.read(me)
             notes = announcements(session.identity, has_card=bool(self._bulletins.card(me)))
             params = await session.chain.follower.params()
+            await self._outbox.afford((len(notes) + sparing) * params.tariff.fee(MAX_NOTE_BYTES))
             receipt = await self._outbox.post([(me, note) for note in notes], params)
         except (NodeUnavailable, SendFailed) as error:
             log.warning("Classic clients may not find this agent's key: %s", error.message)

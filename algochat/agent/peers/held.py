@@ -11,10 +11,10 @@ class Held:
         self._db = db
 
     def add(self, peer: str, payment: Payment, envelope: Envelope, waits_for: str) -> None:
-        is_own_psk = payment.sender != peer and envelope.counter is not None
+        is_own, has_psk = payment.sender != peer, envelope.counter is not None
         self._db.run(
-            "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(payment.txid, peer, waits_for, is_own_psk, envelope.ephemeral_key),
+            "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(payment.txid, peer, waits_for, is_own, has_psk, envelope.ephemeral_key),
             *(payment.round, payment.offset, payment.time, payment.encode()),
         )
 
@@ -27,11 +27,24 @@ class Held:
         rows = sorted(map(tuple, self._db.rows(query, address)))
         return [Payment.from_signed(unpack(data), *place) for *place, data in rows]
 
+    def drop_from(self, peer: str) -> None:
+        self._db.run("DELETE FROM held_envelopes WHERE peer = ? AND is_own = 0", peer)
+
+    def counts(self) -> dict[str, int]:
+        """How many each address has sent."""
+        query = "SELECT peer, count(*) FROM held_envelopes WHERE is_own = 0 GROUP BY peer"
+        return dict(map(tuple, self._db.rows(query)))
+
+    def ahead_of(self, peer: str) -> str | None:
+        """The address that is being settled, if mail with this peer waits for one."""
+        query = "SELECT waits_for FROM held_envelopes WHERE peer = ? AND waits_for != peer LIMIT 1"
+        return peer if self.is_unsettled(peer) else self._db.value(query, peer)
+
     def has_any(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM held_envelopes WHERE peer = ? LIMIT 1", peer))
 
     def last_own_psk_round(self, peer: str) -> int | None:
-        query = "SELECT max(round) FROM held_envelopes WHERE peer = ? AND is_own_psk = 1"
+        query = "SELECT max(round) FROM held_envelopes WHERE peer = ? AND is_own = 1 AND has_psk"
         round_: int | None = self._db.value(query, peer)
         return round_
 

@@ -6,6 +6,7 @@ envelope is credited, refused, or held until that is known.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from algochat.agent.mail.arrival import report_skipped
@@ -14,7 +15,7 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.findable import Findable
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.keybook import KeyBook, Standing
-from algochat.agent.peers.shared import SharedKeys
+from algochat.agent.peers.shared import Ratchet, SharedKeys
 from algochat.agent.session import Session, log
 from algochat.errors import BadData
 from algochat.wire import classic, multipart, psk
@@ -72,37 +73,43 @@ class Opener:
             raise BadData("The message is not signed by its sender's own key")
         if (envelope.sender_key == me.classic_key) == is_incoming:
             raise BadData(_NOT_THE_SENDERS)
-        counter = envelope.counter
-        ratchet = None if counter is None else self._shared.get(peer)
-        plaintext = self._unseal(peer, envelope, ratchet and ratchet.key)
-        if plaintext is None or self._held.is_unsettled(peer):  # or it would pass those held
-            self._held.add(peer, payment, envelope, waits_for=peer)
+        if not (unsealed := self._unseal(peer, envelope)):
+            self._hold(peer, payment, envelope, waits_for=peer)
             return None
-        if is_incoming and (address := self._doubt(payment, envelope)):
-            self._held.add(peer, payment, envelope, waits_for=address)
-            return None
-        if ratchet and counter is not None:
-            (self._shared.received if is_incoming else self._shared.sent)(ratchet, counter)
-        elif is_incoming and peer in self._shared:
-            log.warning("%s sent %s without the pre-shared key.", peer, payment.txid)
+        plaintext, ratchet = unsealed
         text = classic.decode_text(plaintext)
+        if not (text or ratchet):
+            return None
+        awaited = self._held.ahead_of(peer)  # or it would pass those that are held
+        if awaited or (is_incoming and (awaited := self._doubt(payment, envelope))):
+            self._hold(peer, payment, envelope, waits_for=awaited)
+            return None
+        if ratchet and envelope.counter is not None:
+            (self._shared.received if is_incoming else self._shared.sent)(ratchet, envelope.counter)
+        if is_incoming and (newest := self._shared.get(peer)) and newest != ratchet:
+            how = "under a key that has been replaced" if ratchet else "without the pre-shared key"
+            log.warning("%s sent %s %s.", peer, payment.txid, how)
         mode = Mode.PSK if ratchet else Mode.CLASSIC
         return _Said(payment, mode, text, envelope.ephemeral_key) if text else None
 
-    def _unseal(self, peer: str, envelope: classic.Envelope, shared: bytes | None) -> bytes | None:
+    def _unseal(self, peer: str, envelope: classic.Envelope) -> tuple[bytes, Ratchet | None] | None:
         """None if it may open with a pre-shared key that is declared later. Raises BadData."""
         me = self._session.identity
-        if envelope.counter is None:
-            return classic.unseal(envelope, me)
-        if shared:
-            try:
-                return classic.unseal(envelope, me, psk.ratchet(shared, envelope.counter))
-            except BadData:
-                pass
-        if not self._held.has_any(peer):
-            line = "Mail with %s needs a pre-shared key that this agent lacks, and waits for it."
+        if (counter := envelope.counter) is None:
+            return classic.unseal(envelope, me), None
+        for ratchet in self._shared.all(peer):
+            with suppress(BadData):
+                return classic.unseal(envelope, me, psk.ratchet(ratchet.key, counter)), ratchet
+        if not (self._held.has_any(peer) or self._contacts.is_blocked(peer)):
+            line = "Mail with %s waits for a pre-shared key: see `add_psk` or `algochat psk add`."
             log.warning(line, peer)
         return None
+
+    def _hold(
+        self, peer: str, payment: Payment, envelope: classic.Envelope, waits_for: str
+    ) -> None:
+        if not (payment.sender == peer and self._contacts.is_blocked(peer)):
+            self._held.add(peer, payment, envelope, waits_for)
 
     def _doubt(self, payment: Payment, envelope: classic.Envelope) -> str | None:
         """None if the envelope is its sender's. Raises BadData if it is someone else's.
@@ -110,20 +117,24 @@ class Opener:
         Otherwise, the address about which more must be known first.
         """
         sender, key = payment.sender, envelope.sender_key
+        if self._contacts.is_blocked(sender):  # its mail is opened only for the counters
+            return None
         known, standing = self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
-        is_disputed = standing is Standing.DISPUTES
-        if standing is Standing.COPIED or (is_disputed and known.is_pinned and known.key != key):
+        is_disputed, is_copied = standing is Standing.DISPUTES, standing is Standing.COPIED
+        if known.key != key and (is_copied or (is_disputed and known.is_pinned)):
             raise BadData(_NOT_THE_SENDERS)
-        if not known.is_pinned and self._contacts.hears(sender):
+        is_heard = self._contacts.hears(sender)
+        if is_heard and not known.is_pinned:
             self._held.unsettle(sender)
             return sender
-        if known.key != key:
+        if known.key != key or is_copied:  # the chain can be wrong about who copied whom
             if known.is_pinned:
                 line = "%s from %s is under the key %s, and waits for `accept_key`."
                 log.warning(line, payment.txid, sender, fingerprint(key))
             return sender
         if disputant := (sender if is_disputed else self._held.rival_with(envelope)):
-            self._held.unsettle(disputant, is_stranger=not self._contacts.hears(disputant))
+            is_urgent = is_heard or self._contacts.hears(disputant)
+            self._held.unsettle(disputant, is_stranger=not is_urgent)
         return disputant
 
 

@@ -1,11 +1,14 @@
 """Pre-shared keys, sealed in the store, and the counters of their ratchets."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from algochat.agent.session import Session
 from algochat.errors import BadData, NoKey
 from algochat.wire import psk
 from algochat.wire.classic import Position
+
+MAX_KEYS = 16  # for one peer: the one in use, and those that it replaced
 
 
 class Ratchet(NamedTuple):
@@ -29,13 +32,22 @@ class SharedKeys:
         return [a for (a,) in self._db.rows("SELECT address FROM shared_keys WHERE key NOT NULL")]
 
     def get(self, address: str) -> Ratchet | None:
-        if not (sealed := self._db.value("SELECT key FROM shared_keys WHERE address = ?", address)):
-            return None
-        key = self._db.unseal(sealed)
-        return Ratchet(self._identity.secret(b"psk-id:" + address.encode() + key, 16), key)
+        """The key to write with."""
+        return next(self.all(address), None)
+
+    def all(self, address: str) -> Iterator[Ratchet]:
+        """The keys to read with, newest first: mail under a replaced one may be on its way."""
+        sealed = self._db.value("SELECT key FROM shared_keys WHERE address = ?", address)
+        keys = self._db.unseal(sealed) if sealed else b""
+        for start in range(0, len(keys), psk.KEY_BYTES):
+            key = keys[start : start + psk.KEY_BYTES]
+            yield Ratchet(self._identity.secret(b"psk-id:" + address.encode() + key, 16), key)
 
     def set(self, address: str, key: bytes | None) -> None:
-        self._db.run("REPLACE INTO shared_keys VALUES (?, ?)", address, key and self._db.seal(key))
+        """None forgets them all. Call this in a transaction."""
+        former = [ratchet.key for ratchet in self.all(address) if ratchet.key != key]
+        sealed = key and self._db.seal(key + b"".join(former[: MAX_KEYS - 1]))
+        self._db.run("REPLACE INTO shared_keys VALUES (?, ?)", address, sealed)
 
     def was_declared(self, address: str) -> bool:
         """Whether the user has given or removed a key for this address, in this home."""

@@ -22,6 +22,7 @@ class Contact:
     is_contact: bool
     blocked: bool
     pre_shared: bool
+    held: int  # envelopes from it that wait for a key
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,13 @@ class Contacts:
     @classmethod
     def of(cls, context: Context, agent: "Agent", only: str | None = None) -> Self:
         contacts, blocked, shared = agent.contacts(), agent.blocked(), set(agent.pre_shared())
-        names = blocked | context.names(agent)
+        names, held = blocked | context.names(agent), agent.held()
         addresses = [only] if only else dict.fromkeys([*contacts, *blocked, *sorted(shared)])
         return cls(
-            [Contact(a, names.get(a), a in contacts, a in blocked, a in shared) for a in addresses]
+            [
+                Contact(a, names.get(a), a in contacts, a in blocked, a in shared, held.get(a, 0))
+                for a in addresses
+            ]
         )
 
     def show(self, context: Context) -> None:
@@ -43,6 +47,7 @@ class Contacts:
                 "blocked": contact.blocked,
                 "not a contact": not (contact.is_contact or contact.blocked),
                 "pre-shared key": contact.pre_shared,
+                f"{contact.held} held for a key": bool(contact.held),
             }
             context.say(
                 contact.address,
@@ -227,10 +232,14 @@ async def create_psk(
 
     _refuse_existing(out)
     agent, address = await _open(context, who)
-    link = agent.create_psk(address, replace=replace)
     if str(out) == "-":
-        return Link(address, None, link.uri)
-    write_text(out, link.uri + "\n")
+        return Link(address, None, agent.create_psk(address, replace=replace).uri)
+    write_text(out, "")  # first, or mail would go under a key that nobody was given
+    try:
+        write_text(out, agent.create_psk(address, replace=replace).uri + "\n")
+    except BadInput:
+        out.unlink()
+        raise
     return Link(address, out)
 
 

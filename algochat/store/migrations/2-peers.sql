@@ -28,22 +28,25 @@ CREATE TABLE held_envelopes (
     txid TEXT PRIMARY KEY,
     peer TEXT NOT NULL,
     waits_for TEXT NOT NULL, -- the peer, or a rival whose dispute must end first
-    is_own_psk INTEGER NOT NULL,
+    is_own INTEGER NOT NULL,
+    has_psk INTEGER NOT NULL,
     ephemeral_key BLOB NOT NULL,
     round INTEGER NOT NULL,
     position INTEGER NOT NULL,
     time INTEGER NOT NULL,
     payment BLOB NOT NULL
 );
-CREATE INDEX held_envelopes_by_peer ON held_envelopes (peer, is_own_psk, round);
+CREATE INDEX held_envelopes_by_peer ON held_envelopes (peer, is_own, round);
+CREATE INDEX held_envelopes_behind_rivals ON held_envelopes (peer) WHERE waits_for != peer;
 CREATE INDEX held_envelopes_by_wait ON held_envelopes (waits_for);
 CREATE INDEX held_envelopes_by_key ON held_envelopes (ephemeral_key);
 -- Peers whose held envelopes are worth another try.
 CREATE TABLE unsettled_peers (address TEXT PRIMARY KEY, is_stranger INTEGER NOT NULL);
 CREATE INDEX unsettled_peers_by_lane ON unsettled_peers (is_stranger);
 
--- `key` is sealed, and NULL once the user has removed it. Counters outlast a key's removal, under
--- an id made from the key and the peer, since the peer would refuse them a second time.
+-- `key` is sealed: the key in use, then those that it replaced. It is NULL once the user has removed
+-- them. Counters outlast that, under an id made from the key and the peer, since the peer would
+-- refuse them a second time.
 CREATE TABLE shared_keys (address TEXT PRIMARY KEY, key BLOB) WITHOUT ROWID;
 CREATE TABLE psk_sent (
     ratchet BLOB PRIMARY KEY,
@@ -72,7 +75,6 @@ DELETE FROM cursors WHERE address = '63GUVHWRK63MONH5FG65ONGXKJBG5UXTAKK6M7H7J4Z
 CREATE TABLE listings (
     id INTEGER PRIMARY KEY AUTOINCREMENT, -- in ledger order
     address TEXT NOT NULL UNIQUE,
-    serial INTEGER NOT NULL,
     checked INTEGER NOT NULL DEFAULT 0 -- its bulletin has been read since
 );
 CREATE VIRTUAL TABLE listing_terms USING fts5(terms, tokenize = 'ascii', detail = none, columnsize = 0);
