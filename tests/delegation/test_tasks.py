@@ -401,10 +401,8 @@ async def test_a_result_that_is_too_dear_to_send_is_reported(team, start):
 
 async def test_work_does_not_start_for_a_caller_whose_mail_needs_a_pre_shared_key(team):
     team.worker.create_psk(team.coder.address)
-    waiting = await posted(team.coder, team.edit())
-    await team.worker.idle()
-    waiting.cancel()
-    await asyncio.gather(waiting, return_exceptions=True)
+    with pytest.raises(Refused, match="pre-shared key"):
+        await team.edit()
     assert (team.ran, team.worker.audit()[-1].code) == ([], "psk_only")
 
 

@@ -62,10 +62,12 @@ class Job:
     async def run(self) -> None:
         if (answer := await self._answer()) is None:
             return
+        failure = answer.failure
+        lacks_key = bool(failure and failure.refused and failure.code == "psk_only")
         try:
-            await self._send(Kind.ANSWER, answer.encode())
+            await self._send(Kind.ANSWER, answer.encode(), holds_nothing=lacks_key)
         except SendFailed as error:
-            if answer.failure or error.code not in _TOO_DEAR:
+            if failure or error.code not in _TOO_DEAR:
                 raise
             await self._send(Kind.ANSWER, answers.failed(answers.UNDELIVERED).encode())
 
@@ -197,12 +199,12 @@ class Job:
         with suppress(AlgoChatError):  # the answer may still get through
             await self._send(Kind.NOTICE, notice.encode())
 
-    async def _send(self, kind: Kind, body: bytes) -> None:
+    async def _send(self, kind: Kind, body: bytes, *, holds_nothing: bool = False) -> None:
         desk, caller = self._desk, self._request.caller
         payload = Payload(kind, body, self._request.id)
         terms = self._terms if kind is Kind.ANSWER else None
         payer = self._sponsor.address if self._sponsor else caller
-        options = Options(sponsor=None if terms else payer)
+        options = Options(sponsor=None if terms else payer, holds_nothing=holds_nothing)
 
         async def send() -> None:
             paid = self._row["amount"] if terms in (Terms.PAID, Terms.UNDERPAID) else None
