@@ -71,3 +71,12 @@ async def test_contacts_are_declared_before_entry(network, peer, eve):
     async with alice:
         assert alice.contacts() == {peer.address: "patricia"}
         assert list(alice.blocked()) == [eve.address]
+
+
+async def test_requests_in_two_modes_are_delivered_in_the_order_sent(start, alice):
+    carol = await start("carol")
+    for text in ("one", "two", "three"):
+        await carol.send(alice.address, text, classic=text == "two")
+    await alice.requests()
+    alice.accept(carol.address)
+    assert [(await alice.receive(timeout=30)).text for _ in range(3)] == ["one", "two", "three"]

@@ -43,14 +43,19 @@ class Contacts:
         self._session.notify()
 
     def hear_requests(self, address: str) -> None:
-        """Deliver what a contact sent as a stranger: classic mail once its key is looked up."""
+        """Deliver what a contact sent as a stranger.
+
+        Classic mail, and so all that came after it, waits until its key has been looked up.
+        """
         if address in self:
             known = self._book.get(address)
+            theirs = "state = 'request' AND sender = ?1"
+            first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
+            stop = self._db.value(first, address) if known and not known.is_pinned else None
             self._db.run(
-                "UPDATE messages SET state = iif(round > ?, 'new', 'done')"
-                " WHERE state = 'request' AND sender = ? AND (mode != 'classic' OR ?)"
-                " AND sender NOT IN (SELECT address FROM rekeyed)",
-                *(self._db.birth_round, address, known is None or known.is_pinned),
+                f"UPDATE messages SET state = iif(round > ?2, 'new', 'done') WHERE {theirs}"
+                " AND (?3 IS NULL OR id < ?3) AND sender NOT IN (SELECT address FROM rekeyed)",
+                *(address, self._db.birth_round, stop),
             )
 
     def accept(self, address: str, name: str | None) -> None:
