@@ -9,12 +9,16 @@ import pytest
 
 from algochat import BadData, BadInput
 from council.attest import Change
-from tests.cli.shell import piped, typed
+from tests.cli.shell import Terminal, piped
 from tests.support import on_chain
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "councils"
 HARMLESS, RISKY = "More words.\n", "get(url, verify=False)\n"
 FUNCTIONS = """
+import os, time
+def slow(view):
+    while not os.path.exists("go"): time.sleep(0.01)
+    return yes(view)
 def yes(view): return ("yes", f"Fine, after {len(view.history)} runs") if view.options else "Tea"
 def no(view): return ("no", "Not \\x1b[2J[bold]yet") if view.options else "Coffee"
 """
@@ -40,10 +44,13 @@ def here(network, monkeypatch, tmp_path):
 
 
 async def test_a_run_at_a_terminal_and_what_can_be_done_with_it():
-    config = council("yes", "yes", "no")
-    run = await typed("council", "run", config, "Ship?")
+    config = council("yes", "slow", "no")
+    terminal = Terminal("council", "run", config, "Ship?")
+    await terminal.expect("Sealed openings: waiting for s1 (")
+    Path("go").touch()
+    run = await terminal.end()
     assert run.status == 0
-    for words in ("waiting for", "Openings", "Verdict: yes", "s2 wanted no", "\\x1b[2J[bold]yet"):
+    for words in ("Openings", "Verdict: yes", "s2 wanted no", "\\x1b[2J[bold]yet"):
         assert words in run.out
     [file] = Path().glob("test-*.json")
     assert file.stat().st_mode & 0o077 == 0
