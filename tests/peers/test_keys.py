@@ -276,3 +276,23 @@ async def test_an_envelope_that_is_no_message_leaves_nothing_in_the_store(eve, a
     await eve.say(alice, '{"type":"key-publish"}')
     await alice.history()
     assert alice._parts.discovery.keys.book.shown_by(eve.address) == []
+
+
+async def test_a_copiers_dispute_reads_neither_sides_history(network, relay, peer, eve, start):
+    alice = await start("alice", network=relay)
+    alice.trust(peer.address)
+    await alice.peer_key(peer.address)
+    known_by, asked = network.round, []
+
+    async def note(request, forward):
+        if request.query.get("address") in (peer.address, eve.address):
+            asked.append((request.query["address"], int(request.query["max-round"]) <= known_by))
+        return await forward()
+
+    await network.advance(80)
+    await alice.history()
+    relay.indexer, eve.keys = note, peer.keys
+    await eve.say(alice, "mine")
+    assert await alice.requests() == []
+    assert set(asked) <= {(eve.address, True)}
+    assert (await alice.peer_key(peer.address)).also_claimed_by == (eve.address,)

@@ -52,7 +52,7 @@ class KeyBook:
 
         Returns what is now known of the address, and its standing for the key that was seen.
         """
-        old, standing = self.get(address), self._claim(address, seen.key)
+        old, standing = self.get(address), self._claim(address, seen.key, round_)
         new = Known(seen.key, seen.strength, seen.has_card, None, round_, None)
         if old is None:
             pass
@@ -110,6 +110,11 @@ class KeyBook:
     def claimants(self, key: bytes) -> list[str]:
         return [a for (a,) in self._db.rows("SELECT address FROM key_claims WHERE key = ?", key)]
 
+    def claim_round(self, address: str, key: bytes) -> int:
+        """A round by which a claimant had shown the key."""
+        query = "SELECT round FROM key_claims WHERE key = ? AND address = ?"
+        return int(self._db.value(query, key, address))
+
     def standing(self, address: str, key: bytes) -> Standing | None:
         query = "SELECT standing FROM key_claims WHERE key = ? AND address = ?"
         return Standing(value) if (value := self._db.value(query, key, address)) else None
@@ -132,7 +137,7 @@ class KeyBook:
         if (known := self.get(copier)) and known.key == key:
             self._drop_requests(copier)
 
-    def _claim(self, address: str, key: bytes) -> Standing:
+    def _claim(self, address: str, key: bytes, round_: int) -> Standing:
         if standing := self.standing(address, key):
             return standing
         holder = self.holder(key)
@@ -142,7 +147,7 @@ class KeyBook:
             standing = Standing.COPIED
         else:
             standing = Standing.DISPUTES
-        self._db.run("INSERT INTO key_claims VALUES (?, ?, ?)", key, address, standing)
+        self._db.run("INSERT INTO key_claims VALUES (?, ?, ?, ?)", key, address, standing, round_)
         return standing
 
     def _drop_requests(self, address: str) -> None:

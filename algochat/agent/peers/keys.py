@@ -102,16 +102,13 @@ class Keys:
     async def judge(self, address: str, key: bytes) -> None:
         """If the key is disputed, give it to whoever showed it first: a copy needs an original."""
         while self.book.standing(address, key) is Standing.DISPUTES:
-            through = await self._session.chain.latest_round()
             holder = self.book.holder(key)
             assert holder
-            first = await self._first_shown(address, key, through)
-            earlier = first and await self._first_shown(holder, key, first[0])
-            wins = first and not (earlier and earlier <= first)
+            owner, copier = await self._by_first_showing(key, holder, address)
             with self._db.transaction():
                 now = self.book.standing(address, key), self.book.holder(key)
                 if now == (Standing.DISPUTES, holder):  # as before the search
-                    self.book.decide(key, *((address, holder) if wins else (holder, address)))
+                    self.book.decide(key, owner, copier)
 
     def accept(self, address: str, shown: str) -> None:
         """Pin the address's key that has this fingerprint. Call this in a transaction."""
@@ -152,6 +149,17 @@ class Keys:
                 if best.strength == ANNOUNCED or further > LOOK_FURTHER:
                     break
         return best, round_
+
+    async def _by_first_showing(self, key: bytes, *claimants: str) -> tuple[str, str]:
+        """Only what came before the earlier claim is read, which a copier cannot add to."""
+        rounds = {address: self.book.claim_round(address, key) for address in claimants}
+        earlier, later = sorted(rounds, key=rounds.__getitem__)
+        through = min(rounds[earlier], await self._session.chain.latest_round())
+        if challenge := await self._first_shown(later, key, through):
+            defence = await self._first_shown(earlier, key, challenge[0])
+            if not defence or challenge < defence:
+                return later, earlier
+        return earlier, later
 
     async def _first_shown(self, address: str, key: bytes, through: int) -> tuple[int, int] | None:
         async for batch in self._session.chain.reader.oldest_first(address, 0, through):

@@ -16,12 +16,13 @@ CREATE TABLE key_claims (
     key BLOB NOT NULL,
     address TEXT NOT NULL,
     standing TEXT NOT NULL, -- confirmed, holds, disputes or copied
+    round INTEGER NOT NULL, -- it had shown the key by then
     PRIMARY KEY (key, address)
 ) WITHOUT ROWID;
 CREATE INDEX key_claims_by_address ON key_claims (address);
 CREATE INDEX key_claims_by_standing ON key_claims (key, standing);
 INSERT INTO key_claims SELECT key, address,
-    iif(row_number() OVER (PARTITION BY key) = 1, 'holds', 'disputes') FROM classic_keys;
+    iif(row_number() OVER (PARTITION BY key) = 1, 'holds', 'disputes'), 1 << 62 FROM classic_keys;
 
 -- Envelopes that wait for a pre-shared key, a look-up or the user's word on a changed key.
 CREATE TABLE held_envelopes (
