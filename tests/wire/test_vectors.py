@@ -8,8 +8,8 @@ from algochat.delegation.check import check_chain
 from algochat.delegation.revocation import Revocation
 from algochat.wire import channel, pieces, places, sealed
 from algochat.wire.card import CARD_PREFIX, Card, make_card
-from algochat.wire.payload import Payload
-from algochat.wire.room import make_ticket
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.room import Invitation, Move, Roster, make_ticket
 
 V = json.loads((Path(__file__).parents[1] / "vectors/protocol.json").read_text())
 raw = bytes.fromhex
@@ -67,3 +67,20 @@ def test_grant_and_revocation():
     check_chain(grant)
     assert list(grant.texts) == case["signed_texts"]
     assert Revocation.sign(ALICE, grant).encode().hex() == case["revocation"]
+
+
+def payloads():
+    first, second = (make_ticket(ALICE, GENESIS, bytes([n]) * 24) for n in (10, 11))
+    move = Move(nonce=bytes([11]) * 24, members=(BOB.address,))
+    return {
+        "roster": Payload(Kind.ROSTER, Roster(members=(BOB.address,)).encode()),
+        "move": Payload(Kind.ROSTER, Roster(members=(), move=move).encode()),
+        "invitation": Payload(Kind.INVITE, Invitation.to([first, second], moved=True).encode()),
+        "reply": Payload.of({"done": True}, "A" * 52),
+    }
+
+
+def test_payloads():
+    case = dict(V["payloads"])
+    assert Payload.decode(raw(case.pop("compressed"))).content() == "Hello, room. " * 100
+    assert {name: payload.encode().hex() for name, payload in payloads().items()} == case

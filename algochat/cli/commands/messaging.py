@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -88,6 +88,7 @@ class Mail:
 class Mailbox:
     messages: list[Mail]
     requests_from: list[str]  # strangers whose messages are waiting
+    held: dict[str, int] = field(default_factory=dict)  # contacts' envelopes that need a key
 
     @classmethod
     def of(cls, messages: list["Message"], names: Mapping[str, str]) -> Self:
@@ -103,6 +104,8 @@ class Mailbox:
             context.say("No messages.")
         for address in self.requests_from:
             context.say(f"A stranger has written. To read it: algochat contact add {address}")
+        for address, count in self.held.items():
+            context.say(f"Mail waits for a key ({count}). See: algochat contact show {address}")
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,9 @@ async def inbox(*, context: Common) -> Mailbox:
     agent = await context.start()
     requests = await agent.requests()
     unread = context.resources.enter_context(agent.unread())
-    return Mailbox.of(unread + requests, context.names(agent))
+    contacts = agent.contacts()
+    held = {address: count for address, count in agent.held().items() if address in contacts}
+    return replace(Mailbox.of(unread + requests, context.names(agent)), held=held)
 
 
 async def listen(*, context: Common) -> AsyncIterator[Mail]:
