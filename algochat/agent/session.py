@@ -64,7 +64,7 @@ class Session:
                 if batch.payments:
                     if prepare:
                         await prepare(batch.payments)
-                    with self.db.transaction():
+                    with self.db.transaction(from_chain=True):
                         done = self.stored_cursor(address)
                         absorb([payment for payment in batch.payments if payment.round > done])
                         self._store_cursor(address, batch.through)
@@ -200,7 +200,7 @@ class Session:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with self.db.transaction():
+        with self.db.transaction(from_chain=True):
             for address, round_ in self._read.items():
                 self._store_cursor(address, round_)
 

@@ -76,14 +76,22 @@ class Database:
         return rows[0][0] if rows else None
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing, with other processes kept out. Never await inside one."""
-        self.run("BEGIN IMMEDIATE")
+    def transaction(self, *, from_chain: bool = False) -> Iterator[None]:
+        """All or nothing, with other processes kept out. Never await inside one.
+
+        What is only copied `from_chain` does not wait for the disk: after a power cut it is read
+        again, and the next commit of any other kind takes it to the disk first.
+        """
+        if from_chain:
+            self.run("PRAGMA synchronous = NORMAL")
         try:
+            self.run("BEGIN IMMEDIATE")
             yield
             self.run("COMMIT")
         finally:
             self._sql.rollback()
+            if from_chain:
+                self.run("PRAGMA synchronous = FULL")
 
     def seal(self, data: bytes) -> bytes:
         return bytes(self._box.encrypt(data))

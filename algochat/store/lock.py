@@ -10,23 +10,26 @@ from pathlib import Path
 class Lock:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._held: sqlite3.Connection | None = None
+        self._sql: sqlite3.Connection | None = None
 
     def acquire(self) -> bool:
         """Take it if it is free. It is not, while this object holds it."""
-        if self._held:
+        if self._sql and self._sql.in_transaction:
             return False
-        connection = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         try:
-            connection.execute("PRAGMA journal_mode = OFF")
-            connection.execute("BEGIN IMMEDIATE")
+            if self._sql is None:
+                self._sql = sqlite3.connect(self._path, timeout=0, isolation_level=None)
+                self._sql.execute("PRAGMA journal_mode = MEMORY")
+            self._sql.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError:
-            connection.close()
+            self.release()
             return False
-        self._held = connection
         return True
 
-    def release(self) -> None:
-        if self._held:
-            self._held.close()
-            self._held = None
+    def release(self, *, for_now: bool = False) -> None:
+        """With `for_now` the file stays open, which makes the next `acquire` quicker."""
+        if self._sql and for_now:
+            self._sql.rollback()
+        elif self._sql:
+            self._sql.close()
+            self._sql = None

@@ -179,7 +179,7 @@ class Dispatch(Records):
             rounds = [self._budget.seen_in(group.txid) or 0 for group in parcel.groups]
             outcome = max(rounds) if all(rounds) else outcome
         query = "SELECT entry FROM outbox_groups WHERE txid = ?"
-        with self._db.transaction():
+        with self._db.transaction(from_chain=isinstance(outcome, int)):
             name = self._db.value(query, parcel.groups[0].txid)
             if isinstance(outcome, SendFailed):
                 for group in parcel.groups:

@@ -135,7 +135,7 @@ class Inbox:
             yield
             self._db.run("UPDATE messages SET state = 'done' WHERE state = 'handling'")
         finally:
-            self._lock.release()
+            self._lock.release(for_now=True)
             self._session.notify()
 
     def _recover(self) -> None:
