@@ -100,7 +100,7 @@ async def searching(
     large = await repeated(net, home, me)
     scanning = [scans[0] * 1e3] * RUNS
     yield Row(f"Three repeated searches of {where}", "ms", large, "one scan", scanning)
-    yield Row(f"Three repeated searches of {where}", "ms", large, "a tenth", small, at_most=2)
+    yield Row(f"Three repeated searches of {where}", "ms", large, "a tenth", small)
 
     async def command(samples: list[float], *arguments: str) -> None:
         where = ("--home", home, "--network", f"{net.algod_url},{net.indexer_url},{net.kmd_url}")

@@ -4,19 +4,14 @@ A listing is a set of terms: `n` and its name, `s` and each skill, and `w` and e
 name, skills and description. Names and skills are in hex, so that each is one token to an index.
 """
 
-import re
 import unicodedata
 from typing import NamedTuple, Self
 
 from algochat.errors import BadInput
 from algochat.wire.card import Listing, parse_skills
+from algochat.wire.words import split_words
 
 MAX_QUERY_CHARACTERS = 500
-
-_ACCENTS = re.compile("[\u0300-\u036f]")
-# Thai, kana and Han are written without spaces, so each character counts as a word.
-_UNSPACED = "\u0e01-\u0e2e\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
 
 class Query(NamedTuple):
@@ -58,5 +53,4 @@ def _whole(kind: str, text: str) -> str:
 
 
 def _words(text: str) -> set[str]:
-    folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return {"w" + word for word in _WORD.findall(folded)}
+    return {"w" + word for word in split_words(text)}

@@ -17,14 +17,15 @@ from itertools import islice
 
 import msgpack
 
-from algochat.agent.memory import words
 from algochat.agent.memory.entry import Entry
 from algochat.agent.memory.index import Index, Item, Run
+from algochat.agent.memory.weights import weigh
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
 from algochat.units import moment
 from algochat.wire.memory import MAX_TEXT_BYTES, parse_key
+from algochat.wire.words import split_words
 
 OWN, SHARED = "own", "shared"
 MAX_QUERY_WORDS = 256
@@ -100,7 +101,7 @@ class Shelf:
         terms: dict[Item, bool] = {}
 
         def mark(id_: int, entry: Entry, *, present: bool) -> None:
-            weights = words.weigh(entry.key, entry.text)
+            weights = weigh(entry.key, entry.text)
             for space in [space_of(entry.contact, entry.room)] + [SHARED] * entry.shared:
                 tag = self._tag(space)
                 keys[tag + entry.key.encode() + b"\0", id_] = present
@@ -196,7 +197,7 @@ def _scores(matches: Sequence[Mapping[int, float]]) -> dict[int, float]:
 
 def _parse_query(query: str) -> list[str]:
     if isinstance(query, str) and len(query) <= MAX_TEXT_BYTES:
-        wanted = sorted(set(words.split(query)))
+        wanted = sorted(set(split_words(query)))
         if len(wanted) <= MAX_QUERY_WORDS:
             return wanted
     message = (
