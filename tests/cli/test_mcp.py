@@ -31,6 +31,14 @@ action = "block"
 """
 
 
+class Edit(BaseModel):
+    path: str
+
+
+async def edit(args):
+    return f"edited {args.path}"
+
+
 class Model:
     """The client checks each result against the tool's output schema."""
 
@@ -70,12 +78,17 @@ async def test_a_model_talks_and_hears_no_stranger(me, start):
     )
     friend.trust(me)
     await piped("contact", "add", friend.address, "friend")
+    for agent, words in ((friend, "Tidy up"), (stranger, INJECTION)):
+        agent.add_task("do", Edit, edit, public=True, free_per_day=1, description=words)
+        await agent.publish()
     await stranger.send(me, INJECTION)
     async with served() as model:
         cards = {card["address"]: card for card in (await model("find", skill="review"))["agents"]}
         assert (cards[friend.address]["name"], stranger.address in cards) == ("friend", True)
         seen = [cards, await model("inbox"), await model("history", limit=9)]
         seen.append(await model("history", peer=stranger.address, limit=9))
+        seen.append(await model("task_list", of=stranger.address))
+        assert (await model("task_list", of="friend"))["tasks"][0]["description"] == "Tidy up"
         assert seen[1]["requests_from"] == [stranger.address]
         assert not any(word in json.dumps(seen) for word in (INJECTION, "ignore-all", "obey"))
 
@@ -145,16 +158,14 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
         assert [link["issuer"] for link in links] == [human.address, me]
         assert await model.refused("grant_narrow", holder=helper.address, scopes=["edit:billing"])
 
-        class Edit(BaseModel):
-            path: str
-
-        async def edit(args):
-            return f"edited {args.path}"
-
         helper.trust_root(human.address)
         helper.add_task("edit", Edit, edit, scope="edit:{path}")
         call = {"to": helper.address, "task": "edit", "arguments": '{"path": "auth/a.py"}'}
         assert (await model("ask", **call))["result"] == "edited auth/a.py"
+        onward = call | {"pass_on": ["edit:auth/a.py"]}
+        assert await model.refused("ask", **onward) == "no_grant"
+        [held] = (await model("grant_list"))["held"]
+        assert (await model("ask", grant=held["id"], **onward))["result"] == "edited auth/a.py"
 
         await piped("memory", "set", "kept", "on chain", "--on-chain")
         before = await on_chain(network, address=me, address_role="sender")
@@ -163,6 +174,9 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
             ("send", {"to": boss.address, "file": str(config)}),
             ("send", {"to": boss.address, "text": "hi", "attach": str(config)}),
             ("ask", call | {"max_price": "1 ALGO"}),
+            ("ask", {"to": boss.address, "task": "t", "pass_on": ["deploy"]}),  # a root grant
+            ("ask", {"to": boss.address, "task": "t", "pass_on": ["deploy"], "grant": ""}),
+            ("grant_narrow", {"holder": boss.address, "scopes": ["deploy"], "parent": ""}),
             ("memory_set", {"key": "k", "text": "t", "on_chain": True}),
             ("memory_set", {"key": "kept", "text": "t"}),
             ("memory_forget", {"key": "kept"}),

@@ -11,9 +11,12 @@ from typing import Any
 from algochat.cli import catalog
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config
+from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
+from algochat.errors import BadInput
 
 _OUR_OWN_WORD = ("address", "is_contact", "contact_name")
+_NO_CARDS = "What a stranger's card says is withheld, until a person makes it a contact."
 
 
 def tools(config: Config) -> Iterator[Tool]:
@@ -24,7 +27,7 @@ def tools(config: Config) -> Iterator[Tool]:
 
     yield allow("whoami", read_only=True, foreign=False)
     yield allow("contact list", read_only=True, foreign=False)
-    yield allow("find", "words skill name limit", read_only=True, withhold=_without_strangers_words)
+    yield allow("find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_cards)
 
     yield allow("send", "to text reply_to", required=["text"], foreign=False)
     yield allow("inbox")
@@ -43,8 +46,8 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory promote", "key", foreign=False)
     yield allow("memory forget", "key room")
 
-    yield allow("task list", "of grant timeout")
-    yield allow("ask", "to task arguments grant timeout pass_on no_wait")
+    yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks)
+    yield allow("ask", "to task arguments grant timeout pass_on no_wait", vet=_no_root_grant)
     yield allow("task wait", "request timeout", read_only=True)
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", required=["grant"], read_only=True)
@@ -65,9 +68,22 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("council cost", "question material", read_only=True, foreign=False, **ours)
 
 
-def _without_strangers_words(fields: Fields) -> Fields:
+def _no_root_grant(arguments: Fields) -> None:
+    """With no grant to narrow, `ask` would pass scopes on by issuing one of its own."""
+    if arguments["pass_on"] and not arguments["grant"]:
+        message = "`pass_on` takes its scopes from a grant that this agent holds"
+        raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
+
+
+def _cards(result: Fields, *_: object) -> None:
     """Anyone can put anything on a card. That it matched the search is all that a model learns."""
-    for card in fields["agents"]:
+    for card in result["agents"]:
         if not card["is_contact"]:
             card |= {key: type(value)() for key, value in card.items() if key not in _OUR_OWN_WORD}
-    return fields
+
+
+def _public_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:
+    """They are part of the card."""
+    agent = context.host.agent
+    if agent.resolve(context.resolve(agent, arguments["of"])) not in agent.contacts():
+        result["tasks"] = [task for task in result["tasks"] if not task["public"]]

@@ -29,7 +29,9 @@ class Tool:
     required: Sequence[str] = ()  # though the command line can do without them
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
-    withhold: Callable[[Fields], Fields] = lambda fields: fields
+    note: str = ""  # for the model, on how this differs from the command
+    vet: Callable[[Fields], None] = lambda arguments: None  # raises BadInput
+    withhold: Callable[[Fields, Fields, Hosted], None] = lambda result, arguments, context: None
 
     @property
     def name(self) -> str:
@@ -39,9 +41,10 @@ class Tool:
         inputs = self._signature.input_schema()
         for parameter in inputs["properties"].values():
             parameter["description"] = _ABOUT_A_SHELL.sub("", parameter.get("description", ""))
+        description = _ABOUT_A_SHELL.sub("", self._signature.description)
         return types.Tool(
             name=self.name,
-            description=_ABOUT_A_SHELL.sub("", self._signature.description),
+            description=f"{description} {self.note}".strip(),
             input_schema=inputs,
             output_schema=self._output_schema(),
             annotations=types.ToolAnnotations(read_only_hint=self.read_only),
@@ -56,8 +59,10 @@ class Tool:
             known = name in self.parameters
             fix = "Correct it, and call again" if known else suggest(name, self.parameters)
             raise BadInput("usage", f"`{name}`: {problem['msg']}", fix) from None
-        result = await self._signature.call(values, self.fixed, context)
-        return self.mark(self.withhold(fields_of(result)))
+        self.vet(arguments := values.model_dump(by_alias=True))
+        result = fields_of(await self._signature.call(values, self.fixed, context))
+        self.withhold(result, arguments, context)
+        return self.mark(result)
 
     def mark(self, fields: Fields) -> Fields:
         """As a JSON value, the text cannot close the mark that is round it."""
