@@ -114,6 +114,11 @@ class Context:
         """The key in use, with no node. This may prompt for its passphrase."""
         return self.household.identity(name)
 
+    @property
+    def network_name(self) -> str:
+        """What the network was called, which proves nothing."""
+        return (self.network or "").strip().lower()
+
     async def find_network(self) -> "Network":
         """The network in use."""
         return await self.household.find_network()

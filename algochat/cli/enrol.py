@@ -52,7 +52,7 @@ def enrol(
             raise BadInput("name_taken", message, f"Run `algochat identity passphrase --as {name}`")
         if entry.is_protected or not precious:
             return
-        role = entry.role
+        role, identity = entry.role, keys.unlock(home.keystore, name)
     if how == "prompt" and identity:
         _refuse_a_looser_copy(home, identity)
     if precious or how != "passphrase":

@@ -1,6 +1,7 @@
 """The checks of `doctor`. They unlock no key, spend nothing and start no network."""
 
 import os
+import re
 import shlex
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -22,6 +23,7 @@ from algochat.wire.places import DIRECTORY
 _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
 _ON_CHAIN = ("genesis", "indexer", "funds", "published")
+_TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # reports get pasted in public
 
 
 class Examination:
@@ -87,7 +89,7 @@ class Examination:
         return Check("node", "fail", str(error), fix)
 
     def _genesis(self, chain: Chain) -> Check:
-        genesis, named = chain.genesis, self._named
+        genesis, named = chain.genesis, self._context.network_name
         kind = "localnet" if is_local(genesis) else "testnet" if genesis == TESTNET else "mainnet"
         if named in ("testnet", "mainnet") and named != kind:
             detail = f"The network is called {named}, and its node serves {genesis.id}"
@@ -174,16 +176,12 @@ class Examination:
         entry = self._context.household.keystore.entry(name)
         return entry is not None and entry.role == "person"
 
-    @property
-    def _named(self) -> str:
-        return (self._context.network or "").strip().lower()
-
     def _command(self, *words: str) -> str:
         """A command for the same home and network, where the environment does not give them."""
         options = []
         for option, value in (("home", self._context.home), ("network", self._context.network)):
             if value and str(value) != settings.variable(option.upper()):
-                options += [f"--{option}", str(value)]
+                options += [f"--{option}", _TOKENS.sub("", str(value))]
         return shlex.join(["algochat", *words, *options])
 
 

@@ -1,12 +1,15 @@
+import json
 import shlex
 import subprocess
 
 import pytest
 from aiohttp import web
 
+from algochat import Identity, Network
+from algochat.cli import Context, examine
 from localnet import Localnet
 from tests.cli.shell import piped
-from tests.support import MAINNET, on_chain
+from tests.support import MAINNET, TESTNET, funded, on_chain, pay
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -73,3 +76,27 @@ async def test_a_damaged_key_does_not_stop_the_other_checks(home):
     await piped("init", "alice", "--offline")
     (home / "identities/alice.json").write_text("{")
     assert list(await faults()) == ["keys"]
+
+
+async def test_a_rekeyed_account_cannot_sign(network):
+    key = await funded(network)
+    await pay(network, key, key.address, rekey_to=(other := Identity.generate().address))
+    check = (await faults(ALGOCHAT_MNEMONIC=key.mnemonic()))["funds"]
+    assert (check["status"], f"rekeyed to {other}" in check["detail"]) == ("fail", True)
+
+
+@pytest.mark.parametrize(("name", "status"), [("testnet", "ok"), ("mainnet", "fail")])
+async def test_a_network_is_what_its_name_says(monkeypatch, name, status):
+    async with Localnet(genesis=TESTNET) as net:
+        monkeypatch.setattr(examine.settings, "find_network", lambda _: Network.of(net))
+        checks = examine.Examination(Context(network=name)).checks()
+        [check] = [check async for check in checks if check.name == "genesis"]
+    assert check.status == status
+    assert check.fix == (None if status == "ok" else "algochat doctor --network testnet")
+
+
+async def test_no_fix_repeats_a_token(network):
+    urls = f"{network.algod_url},{network.indexer_url}"
+    found = await faults("--network", f"{urls},token=hunter2, Indexer-Token=hunter2")
+    assert found["keys"]["fix"].endswith(urls)
+    assert "hunter2" not in json.dumps(found)

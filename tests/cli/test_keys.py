@@ -213,6 +213,15 @@ async def test_a_throwaway_spends_real_money_only_once_it_is_protected(monkeypat
         assert (run.status, address in run.out, await protection()) == (0, True, ["passphrase"])
 
 
+async def test_a_key_made_for_a_public_network_is_never_stored_unprotected():
+    init = ("init", "me", "--offline", "--network", "MainNet", "--json")
+    assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])
+    assert ((await typed(*init, answers=NEW)).status, await protection()) == (0, ["passphrase"])
+    old = (await piped("init", "old", "--offline", "--json")).json["address"]
+    again = await piped("init", "old", *init[2:], **KNOWN)
+    assert (again.json["address"], await protection()) == (old, ["passphrase"] * 2)
+
+
 async def test_export_writes_a_private_file_and_overwrites_none(tmp_path):
     export = ("identity", "export", "--file", tmp_path / "words", "--json")
     run = await piped(*export, ALGOCHAT_MNEMONIC=PHRASE)

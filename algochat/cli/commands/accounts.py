@@ -63,7 +63,9 @@ async def init(
     identity = enrol.read_phrase(phrase_file) if phrase_file else None
     if identity or person or keyring or not home.given:
         home.refuse_given()
-        enrol.enrol(home, name, identity, role, how, precious=identity is not None)
+        # Its address is about to be printed, and funded, whether or not a node is asked.
+        precious = identity is not None or context.network_name in ("testnet", "mainnet")
+        enrol.enrol(home, name, identity, role, how, precious=precious)
     _, address = home.whoami(name)
     if offline:
         return Made(name, address, published=False)
