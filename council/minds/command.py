@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from algochat import AlgoChatError, BadInput, printable
+from council.meter import Meter
 from council.mind import Docket
 from council.minds import process
 from council.minds.config import DEFAULT_SECONDS
 from council.minds.conversation import Conversation
-from council.minds.prompt import Prompt, recent, require_room, to_json
+from council.minds.prompt import Prompt, estimate_tokens, recent, require_room, to_json
 from council.minds.prompted import PromptedMind
 
 log = logging.getLogger("council")
@@ -74,6 +75,9 @@ class CommandMind(PromptedMind):
 
     async def _run(self, text: str) -> str:
         """What a failed command said is only logged, since errors go to the room."""
+        meter, tokens = Meter.current(), estimate_tokens(text)
+        meter.allow(tokens)
+        meter.spend(tokens)  # even if it is then cut off
         done = await process.run(
             self._command,
             directory=self._directory,
@@ -81,6 +85,7 @@ class CommandMind(PromptedMind):
             env=self._env,
             stdin=text,
         )
+        meter.spend(estimate_tokens(done.out))
         if done.status:
             said = (done.err.strip() or done.out.strip())[-_LOGGED_CHARACTERS:]
             log.warning("%s said: %s", self._name, printable(said))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
 
 from algochat import BadInput
-from council.minds.process import Arguments, Variable, VariableName
+from council.minds.process import Arguments, Variable
 
 if TYPE_CHECKING:
     from council.mind import Mind
@@ -29,7 +29,7 @@ class Endpoint(Table):
 
     name: str
     url: HttpUrl | None = None
-    key_env: VariableName | None = None
+    key_env: Variable | None = None
     context_tokens: Tokens | None = None
     max_output_tokens: Annotated[int, Field(gt=0, strict=True)] | None = None
     seconds: Seconds | None = None
@@ -88,7 +88,7 @@ class MindConfig(Table):
         if self.function:
             from council.minds.function import load_mind
 
-            return load_mind(self.function, directory)
+            return load_mind(self.function, directory, self.mind_seconds)
         if self.rules:
             from council.minds.rules import RuleMind
 

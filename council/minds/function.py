@@ -4,14 +4,18 @@ import asyncio
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
 from importlib import import_module
 from pathlib import Path
+from threading import Thread
 from typing import Any, cast
 
 from pydantic_core import to_json
 
-from algochat import BadInput
+from algochat import AlgoChatError, BadInput
 from council.mind import Mind, View
+from council.minds.config import DEFAULT_SECONDS
 from council.minds.conversation import Conversation
 from council.posts import Ballot, Position, Review
 
@@ -23,8 +27,10 @@ class FunctionMind:
     served agent's messages it is passed a Conversation instead, and gives the text of the reply.
     """
 
-    def __init__(self, function: Callable[[Any], object]) -> None:
-        self._function = function
+    def __init__(
+        self, function: Callable[[Any], object], *, seconds: float = DEFAULT_SECONDS
+    ) -> None:
+        self._function, self._seconds = function, seconds
         self.label = f"function: {getattr(function, '__name__', type(function).__name__)}"[:200]
 
     async def speak(self, view: View) -> Position:
@@ -48,12 +54,34 @@ class FunctionMind:
         return to_json(said).decode()
 
     async def _call(self, given: View | Conversation) -> object:
-        """A plain function runs in a thread, so that it holds up no other seat."""
-        said = await asyncio.to_thread(self._function, given)
-        return await said if inspect.isawaitable(said) else said
+        try:
+            async with asyncio.timeout(self._seconds) as limit:
+                plain = not inspect.iscoroutinefunction(self._function)
+                said = await _aside(self._function, given) if plain else self._function(given)
+                return await said if inspect.isawaitable(said) else said
+        except TimeoutError:
+            if not limit.expired():  # it is the function's own
+                raise
+            message = f"The function gave no answer in {self._seconds:g} seconds"
+            raise AlgoChatError("timed_out", message, "Raise `mind_seconds`") from None
 
 
-def load_mind(reference: str, directory: Path) -> Mind:
+async def _aside(function: Callable[[Any], object], given: object) -> object:
+    """In a thread, so that it holds up no other seat. One of asyncio's would hold up the exit."""
+    outcome = Future[object]()
+    outcome.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(given))
+        except BaseException as error:  # noqa: BLE001  it is raised where it is awaited
+            outcome.set_exception(error)
+
+    Thread(target=copy_context().run, args=(call,), daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def load_mind(reference: str, directory: Path, seconds: float = DEFAULT_SECONDS) -> Mind:
     """The function, Mind or Mind class at `file.py:name` or `module:name`. Raises BadInput."""
     source, _, name = reference.rpartition(":")
     if not source:
@@ -69,7 +97,7 @@ def load_mind(reference: str, directory: Path) -> Mind:
         return cast(Mind, found)
     if not callable(found):
         raise BadInput("bad_mind", f"{reference} is no function", "Name a function or a Mind")
-    return FunctionMind(found)
+    return FunctionMind(found, seconds=seconds)
 
 
 def _import(source: str, directory: Path) -> object:

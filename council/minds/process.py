@@ -36,8 +36,9 @@ Arguments = Annotated[
     BeforeValidator(_not_one_string),
     Field(min_length=1),
 ]
-VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-Variable = Annotated[VariableName, AfterValidator(_not_the_agents)]
+Variable = Annotated[
+    str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_the_agents)
+]
 
 
 class Finished(NamedTuple):

@@ -23,10 +23,12 @@ _LINE_TOKENS = 8  # what a chat template puts round each message
 _MAX_CANDIDATES = 1000  # places in an answer where an object may start
 # About one match for each token of a small vocabulary. It errs high on prose and code.
 _TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,6}| {2,8}| ?[^ ]| ")
+# Such a vocabulary spells most Asian characters with two tokens, and Hangul and emoji with three.
+_SECOND, _THIRD = re.compile("[^\0-\u07ff]"), re.compile("[^\0-\uabff]")
 
 
 def estimate_tokens(text: str) -> int:
-    return _TOKEN.subn("", text)[1]
+    return sum(pattern.subn("", text)[1] for pattern in (_TOKEN, _SECOND, _THIRD))
 
 
 def to_json(value: object) -> str:

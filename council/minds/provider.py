@@ -61,7 +61,7 @@ class Client:
         local_ollama = self._model.system == "ollama" and self.enforces_schemas  # unlike its cloud
         known = OLLAMA_WINDOW if local_ollama else known
         window = endpoint.context_tokens or known or UNKNOWN_WINDOW
-        self._cuts_at = window - _LEAST_OUTPUT_TOKENS if local_ollama else None
+        self._silent_window = window if local_ollama else None
         usual = _THINKING_TOKENS if known else _OUTPUT_TOKENS
         self._output_tokens = endpoint.max_output_tokens or min(usual, window // 4)
         self.room = window - self._output_tokens  # for a prompt
@@ -88,7 +88,8 @@ class Client:
             raise self._explain(error) from error
         # A server that reports no usage must not slip under a cap.
         meter.spend(response.usage.total_tokens or tokens, _dollars(response))
-        if self._cuts_at and response.usage.input_tokens >= self._cuts_at:  # our estimate was low
+        window = self._silent_window
+        if window and _was_cut(response.usage.input_tokens, tokens, window):  # our estimate was low
             raise self.failure("filled its window, so it may not have read it all", "Send less")
         return response
 
@@ -107,6 +108,12 @@ class Client:
         if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.UserError):
             return Rejected(failure.code, failure.message, failure.fix)
         return failure
+
+
+def _was_cut(read: int, estimate: int, window: int) -> bool:
+    """Ollama counts only what it kept: once a full window, and now half and a token or two."""
+    half = window // 2
+    return read >= window - _LEAST_OUTPUT_TOKENS or (half < read <= half + 4 and estimate > half)
 
 
 def _connect(endpoint: Endpoint) -> Model:

@@ -13,6 +13,7 @@ from council.mind import Docket, View
 from council.minds.config import Endpoint
 from council.minds.conversation import Conversation, Line, Tool
 from council.minds.model import ModelMind
+from council.minds.prompt import estimate_tokens
 from council.posts import Position, Precedent, Remark
 from tests.cli.shell import piped
 from tests.minds import providers
@@ -63,10 +64,31 @@ async def test_material_that_is_too_long_is_refused_and_never_cut(provider, monk
     assert provider.requests == []
 
 
-async def test_an_answer_from_an_ollama_whose_window_filled_is_not_used(provider, monkeypatch):
-    monkeypatch.setattr(providers, "READ", 4096)
+@pytest.mark.parametrize("read", [4096, 2050])
+async def test_an_answer_from_an_ollama_that_cut_the_prompt_is_not_used(
+    provider, monkeypatch, read
+):
+    mind = ModelMind(Endpoint(name="ollama:qwen3", url=f"{provider.url}/v1"))
+    view = replace(OPENING, material="word " * 2500)
+    monkeypatch.setattr(providers, "READ", 2060)
+    await mind.speak(view)
+    monkeypatch.setattr(providers, "READ", read)
     with pytest.raises(AlgoChatError, match="filled its window"):
-        await ModelMind(Endpoint(name="ollama:qwen3", url=f"{provider.url}/v1")).speak(OPENING)
+        await mind.speak(view)
+
+
+@pytest.mark.parametrize(
+    ("text", "counted"),
+    [
+        ("如果测试没有通过就不应该合并这项变更", 33),
+        ("テストが通らなければ変更を取り込まない", 35),
+        ("테스트가 통과하지 않으면 병합하지 않습니다", 52),
+        ("🎉🚀🧪🔒", 12),
+    ],
+)
+def test_the_estimate_is_not_low_on_asian_scripts_or_emoji(text, counted):
+    """`counted` is by SmolLM2's tokenizer, whose vocabulary is small."""
+    assert counted <= estimate_tokens(text) < 2 * counted
 
 
 async def test_a_long_winded_seat_cannot_crowd_out_the_material_or_the_others(provider):

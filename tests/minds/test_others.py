@@ -12,6 +12,7 @@ import pytest
 
 from algochat import AlgoChatError, BadInput
 from algochat.cli import read_config
+from council.meter import Meter
 from council.mind import Docket, View
 from council.minds.config import MindConfig
 from council.minds.conversation import Conversation, Line
@@ -56,6 +57,7 @@ def script(build, tmp_path):
         ('command = "claude -p"', "Give a list"),
         ('command = ["no-such-program"]', "no program called no-such-program"),
         ('command = ["cat"]\nenv = ["ALGOCHAT_MNEMONIC"]', "hand over the agent's key"),
+        ('model = {name = "a:b", key_env = "ALGOCHAT_MNEMONIC"}', "hand over the agent's key"),
         ('function = "missing.py:decide"', "Cannot load missing.py:decide"),
         ('function = "decide"', "file.py:name"),
         ('rules = "secuirty"', "security"),
@@ -103,6 +105,16 @@ async def test_a_command_gets_only_the_variables_that_are_named(script, monkeypa
         monkeypatch.setenv(name, "hunter2")
     printed = await script("env", 'env = ["WANTED"]').reply(Conversation("Hi", "X"))
     assert [line for line in printed.splitlines() if "hunter2" in line] == ["WANTED=hunter2"]
+
+
+async def test_a_commands_tokens_are_counted_and_the_cap_keeps_it_from_running(script, tmp_path):
+    mind, long = script("echo >>runs; yes word | head -n 500"), Conversation("word " * 1000, "X")
+    with Meter(limit=2500).running() as meter:
+        await mind.reply(long)
+        assert 1500 < meter.tokens < 2500
+        with pytest.raises(AlgoChatError, match="cap on tokens"):
+            await mind.reply(long)
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 async def test_a_command_is_shown_the_conversation(script):

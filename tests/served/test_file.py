@@ -105,6 +105,21 @@ async def test_a_process_sits_on_a_council_and_stops_on_sigterm(folder, urls, al
     assert (transcript.outcome.verdict, run.status, run.err, last) == ("review", 0, "", "stopped")
 
 
+async def test_a_function_that_hangs_holds_up_no_contact_and_no_exit(folder, urls, alice):
+    (folder / "stuck.py").write_text("import time\ndef reply(_): time.sleep(3600)")
+    (file := folder / "agent.toml").write_text(
+        f'name = "a"\nfunction = "stuck.py:reply"\nmind_seconds = 0.05\nowner = "{alice.address}"'
+    )
+    serving = Piped("serve", file, "--json", "--network", urls)
+    try:
+        await serving.expect('"ready"')
+        await alice.send(json.loads(serving.shown().splitlines()[-1])["address"], "Hello")
+        assert "no answer in 0.05 seconds" in (await alice.receive(60)).text
+    finally:
+        serving.process.terminate()
+        assert (await serving.end()).status == 0
+
+
 async def test_a_wrong_key_is_found_before_the_agent_starts(served, provider, tmp_path):
     provider.script(Fail(401))
     with pytest.raises(AlgoChatError, match="refused the API key"):
