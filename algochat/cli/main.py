@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from algochat.cli import contents
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is not None:
         return _dispatch(list(arguments))
     # Most of a command's time goes on imports, whose objects are never garbage.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         return _dispatch(sys.argv[1:])
     finally:
