@@ -15,18 +15,21 @@ from algochat.cli.output import SCHEMA_VERSION
 
 
 class Signature:
-    """With `only`, the operation as if it had just those parameters. The rest keep defaults."""
+    """With `only`, the operation as if it had just those parameters. The rest keep defaults.
+
+    `defaults` replace the operation's own, and `...` there makes a parameter required.
+    """
 
     def __init__(
         self,
         operation: Operation,
         only: Collection[str] | None = None,
-        required: Collection[str] = (),
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         self.operation = operation
         self.is_stream = inspect.isasyncgenfunction(operation.run)
         self.description = (inspect.getdoc(operation.run) or "").partition("\n\nArgs:")[0]
-        self._required = required
+        self._defaults = defaults or {}
         self._signature = inspect.signature(operation.run)
         found = App(default_command=operation.run).assemble_argument_collection(
             parse_docstring=True
@@ -76,9 +79,9 @@ class Signature:
 
     def _field(self, name: str, argument: Argument) -> tuple[Any, Any]:
         parameter = argument.field_info
-        kind, default = parameter.annotation, parameter.default
+        kind, default = parameter.annotation, self._defaults.get(name, parameter.default)
         if parameter.kind is parameter.VAR_POSITIONAL:
             kind, default = tuple[kind, ...], ()  # type: ignore[valid-type]
-        if default is parameter.empty or name in self._required:
+        if default is parameter.empty:
             default = ...
         return kind, Field(default, alias=name, description=argument.parameter.help)

@@ -39,6 +39,10 @@ async def edit(args):
     return f"edited {args.path}"
 
 
+def texts(mailbox):
+    return [message["text"] for message in mailbox["messages"]]
+
+
 class Model:
     """The client checks each result against the tool's output schema."""
 
@@ -103,10 +107,16 @@ async def test_a_model_talks_and_hears_no_stranger(me, start):
         assert await model.refused("wait", timeout=0) == "timeout"
 
         room = (await model("room_create", members=["friend"]))["id"]
-        await model("room_post", room=room, text="to all")
-        assert [m["text"] for m in (await model("room_history", room=room))["messages"]] == [
-            "to all"
-        ]
+        for text in ("to all", "again"):
+            await model("room_post", room=room, text=text)
+        assert texts(await model("room_history", room=room)) == ["to all", "again"]
+        assert texts(await model("room_history", room=room, limit=1)) == ["again"]
+
+        backlog = list(map(str, range(23)))
+        await asyncio.gather(*(friend.send(me, text) for text in backlog))
+        assert texts(await model("history")) == backlog[3:]
+        assert await model.refused("inbox", limit=0) == "bad_limit"
+        assert [texts(await model("inbox")) for _ in "12"] == [backlog[:20], backlog[20:]]
 
         await model("memory_set", key="plan", text="ship on Friday")
         assert [e["key"] for e in (await model("memory_search", words="ship"))["entries"]] == [

@@ -91,9 +91,10 @@ class Messaging(Front):
         """The messages that are waiting, then each one that is heard. This consumes nothing."""
         return self._parts.inbox.listen()
 
-    def unread(self) -> AbstractContextManager[list[Message]]:
-        """All messages that are waiting, for a `with` block. If it raises, they are still new."""
-        return self._parts.inbox.unread()
+    def unread(self, *, limit: int | None = None) -> AbstractContextManager[list[Message]]:
+        """What is waiting, or the oldest `limit`, for a `with` block. If it raises, they stay."""
+        check_limit(limit)
+        return self._parts.inbox.unread(limit)
 
     def on_message(self, handler: H) -> H:
         """Set the coroutine function that `run` calls with each message."""
@@ -107,8 +108,7 @@ class Messaging(Front):
         """
         parts = self._parts
         address = None if peer is None else parts.contacts.resolve(peer)
-        if limit is not None and limit < 1:
-            raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")
+        check_limit(limit)
         await parts.catch_up()
         return parts.history.all(address, limit)
 
@@ -140,6 +140,11 @@ class Messaging(Front):
     def spending(self, period: str | timedelta = "24h") -> Spending:
         """What has left the account lately, from any home or wallet."""
         return self._parts.budget.spending(parse_duration(period))
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and limit < 1:
+        raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")
 
 
 def _parse_txid(text: str) -> str:

@@ -82,9 +82,9 @@ class Inbox:
             self._session.notify()
 
     @contextmanager
-    def unread(self) -> Iterator[list[Message]]:
-        """All new messages, which are put back if the block raises."""
-        if not (messages := self._begin(_ALL)):
+    def unread(self, limit: int | None) -> Iterator[list[Message]]:
+        """The oldest new messages, which are put back if the block raises."""
+        if not (messages := self._begin(limit or _ALL)):
             yield []
             return
         with self._handling():

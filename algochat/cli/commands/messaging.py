@@ -160,11 +160,15 @@ async def send(
     return Sent.of(receipt)
 
 
-async def inbox(*, context: Common) -> Mailbox:
-    """Print the new messages from contacts. Each is shown once, and stays in the history."""
+async def inbox(*, limit: int | None = None, context: Common) -> Mailbox:
+    """Print the new messages from contacts. Each is shown once, and stays in the history.
+
+    Args:
+        limit: Only so many of the oldest. The rest stay new, for the next call.
+    """
     agent = await context.start()
     requests = await agent.requests()
-    unread = context.resources.enter_context(agent.unread())
+    unread = context.resources.enter_context(agent.unread(limit=limit))
     contacts = agent.contacts()
     held = {address: count for address, count in agent.held().items() if address in contacts}
     return replace(Mailbox.of(unread + requests, context.names(agent)), held=held)

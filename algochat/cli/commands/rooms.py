@@ -86,14 +86,19 @@ async def post(
         return Sent.of(await (await agent.room(room)).post(content))
 
 
-async def history(room: str, /, *, context: Common) -> Mailbox:
-    """Print all that was posted in a room, oldest first.
+async def history(room: str, /, *, limit: int | None = None, context: Common) -> Mailbox:
+    """Print what was posted in a room, oldest first.
 
     Args:
         room: The room's id, or the start of it.
+        limit: Only so many of the newest.
     """
+    from algochat.agent.mail.api import check_limit
+
+    check_limit(limit)
     agent = await context.start()
-    return Mailbox.of(await (await agent.room(room)).history(), context.names(agent))
+    posts = await (await agent.room(room)).history()
+    return Mailbox.of(posts[-limit:] if limit else posts, context.names(agent))
 
 
 async def invite(room: str, members: tuple[str, ...], /, *, context: Common) -> Roster:

@@ -16,6 +16,7 @@ from algochat.cli.mcp.tool import Fields, Tool
 from algochat.errors import BadInput
 
 _OUR_OWN_WORD = ("address", "is_contact", "contact_name")
+_PAGE = {"limit": 20}  # a host cuts a long result, and the inbox gives a message only once
 _NO_CARDS = "What a stranger's card says is withheld, until a person makes it a contact."
 
 
@@ -29,17 +30,17 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("contact list", read_only=True, foreign=False)
     yield allow("find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_cards)
 
-    yield allow("send", "to text reply_to", required=["text"], foreign=False)
-    yield allow("inbox")
+    yield allow("send", "to text reply_to", defaults={"text": ...}, foreign=False)
+    yield allow("inbox", "limit", defaults=_PAGE)
     yield allow("wait", "sender reply_to timeout")
-    yield allow("history", "peer limit", required=["limit"], read_only=True)
+    yield allow("history", "peer limit", defaults=_PAGE, read_only=True)
 
     yield allow("room create", "members", foreign=False)
     yield allow("room list", read_only=True, foreign=False)
-    yield allow("room post", "room text", required=["text"], foreign=False)
-    yield allow("room history", "room", read_only=True)
+    yield allow("room post", "room text", defaults={"text": ...}, foreign=False)
+    yield allow("room history", "room limit", defaults=_PAGE, read_only=True)
 
-    yield allow("memory set", "key text term room", required=["text"], foreign=False)
+    yield allow("memory set", "key text term room", defaults={"text": ...}, foreign=False)
     yield allow("memory get", "key room", read_only=True)
     yield allow("memory list", "prefix limit after room", read_only=True)
     yield allow("memory search", "words limit room", read_only=True)
@@ -50,8 +51,8 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("ask", "to task arguments grant timeout pass_on no_wait", vet=_no_root_grant)
     yield allow("task wait", "request timeout", read_only=True)
     yield allow("grant list", read_only=True)
-    yield allow("grant inspect", "grant online", required=["grant"], read_only=True)
-    yield allow("grant add", "grant", required=["grant"])
+    yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
+    yield allow("grant add", "grant", defaults={"grant": ...})
     yield allow("grant narrow", "holder scopes parent expires hops audience uses amount send")
 
     if config.tasks:

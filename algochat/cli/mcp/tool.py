@@ -26,7 +26,7 @@ class Tool:
     operation: Operation
     parameters: Sequence[str] = ()  # all that the model may give. The rest keep their defaults.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # or have these values
-    required: Sequence[str] = ()  # though the command line can do without them
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for a model; ... for none
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
     note: str = ""  # for the model, on how this differs from the command
@@ -85,4 +85,4 @@ class Tool:
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature(self.operation, self.parameters, self.required)
+        return Signature(self.operation, self.parameters, self.defaults)
