@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from algochat.cli.main import ALLOCATIONS_BETWEEN_COLLECTIONS
 from bench.harness import ALGOCHAT, Row, localnet, prose
 
 Command = Sequence[str | Path]
@@ -47,8 +46,7 @@ def _compare(
     work: str, arguments: Command, libraries: str, times: int, settings: dict[str, str]
 ) -> Row:
     # It is spared the same garbage collections as our own process.
-    tuning = f"import gc; gc.set_threshold({ALLOCATIONS_BETWEEN_COLLECTIONS})"
-    floor = f"{tuning}; import {libraries}; gc.freeze()"
+    floor = f"import gc; gc.disable(); import {libraries}; gc.freeze()"
     pair = ([ALGOCHAT, *arguments], [sys.executable, "-c", floor])
     _, *samples = ([_cpu_millis(command, settings) for command in pair] for _ in range(times + 1))
     ours, theirs = zip(*samples, strict=True)

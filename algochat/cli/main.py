@@ -1,21 +1,26 @@
 """The entry point. It imports next to nothing until it knows that there is a command to run."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
 from algochat.cli import contents
 
-ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. Without `arguments`, it is the whole process."""
     if arguments is not None:
         return _dispatch(list(arguments))
-    # Most of a command's time goes on imports, whose objects are never garbage.
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Most of a command's time goes on imports, whose objects are never garbage. So collecting
+    # starts only once a command has run for a while.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.disable()
+    # They are slow to look for, and would be shown all that is validated, key files included.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         return _dispatch(sys.argv[1:])
     finally:

@@ -1,6 +1,7 @@
 """Runs one operation to its end, or until a signal, and writes its results."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
@@ -11,6 +12,8 @@ from algochat.cli.operation import Exit
 from algochat.cli.output import Stopped, emit, fields_of
 
 Work = Awaitable[Result] | AsyncGenerator[Result, None]
+
+_STARTUP_SECONDS = 1
 
 
 def run(work: Work, context: Context) -> int:
@@ -30,6 +33,8 @@ def run(work: Work, context: Context) -> int:
         terminal.forbidden.set(context.non_interactive)
         terminal.hush.set(context.screen.still)
         loop, [task] = asyncio.get_running_loop(), asyncio.all_tasks()
+        if not gc.isenabled():  # by `main`
+            loop.call_later(_STARTUP_SECONDS, gc.enable)
 
         def stop(number: int, _: object) -> None:
             signals.append(number)

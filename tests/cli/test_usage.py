@@ -1,5 +1,7 @@
 """What holds for every command: options, text, errors, signals and descriptions."""
 
+import asyncio
+import gc
 import json
 import signal
 import subprocess
@@ -7,7 +9,8 @@ import subprocess
 import jsonschema
 import pytest
 
-from algochat.cli import catalog, parser
+from algochat.cli import Context, catalog, parser, running
+from algochat.cli.commands.accounts import Account
 from tests.cli.shell import Piped, Terminal, piped, typed
 
 
@@ -124,3 +127,17 @@ async def test_bash_completes_commands_and_options(tmp_path):
     assert complete("identity", "ex") == ["export"]
     assert complete("init", "--per") == ["--person"]
     assert complete("inbox", "--js") == ["--json"]
+
+
+def test_a_command_that_goes_on_collects_its_garbage(monkeypatch):
+    async def work():
+        while not gc.isenabled():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        return Account("done", "")
+
+    monkeypatch.setattr(running, "_STARTUP_SECONDS", 0)
+    gc.disable()  # as `main` does
+    try:
+        assert running.run(asyncio.wait_for(work(), 60), Context(json=True)) == 0
+    finally:
+        gc.enable()
