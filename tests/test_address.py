@@ -1,0 +1,26 @@
+import base64
+
+import pytest
+from algosdk import encoding
+from hypothesis import given
+from hypothesis import strategies as st
+
+from algochat import BadInput
+from algochat.address import base32, decode_address, encode_address
+
+
+@given(st.binary(max_size=40))
+def test_base32_is_the_standard_one(data):
+    assert base32(data) == base64.b32encode(data).decode().rstrip("=")
+
+
+@given(st.binary(min_size=32, max_size=32))
+def test_addresses_are_those_of_the_sdk(key):
+    assert encode_address(key) == encoding.encode_address(key)
+    assert decode_address(encoding.encode_address(key)) == key
+
+
+@pytest.mark.parametrize("stranger", ["a", "0", "_", " ", "-", "\u0410", "\ud800"])
+def test_an_address_has_only_its_own_letters(stranger):
+    with pytest.raises(BadInput, match="only A to Z"):
+        decode_address(stranger + encode_address(bytes(32))[1:])
