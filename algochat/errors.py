@@ -89,11 +89,15 @@ class TaskFailed(AlgoChatError):
 
 
 class Timeout(AlgoChatError, TimeoutError):
-    """Nothing came in time."""
+    """Nothing came in time. If it was a task's answer, `Agent.wait(request)` waits again."""
+
+    request: str | None = None
 
 
 class Pending(Timeout):
     """People have been asked to approve a request. `Agent.wait(request)` waits again."""
+
+    request: str
 
     def __init__(self, message: str, fix: str, *, request: str, approvers: Sequence[str]) -> None:
         super().__init__("approval_pending", message, fix)

@@ -1,9 +1,6 @@
 """Decides whether a grant allows a request. The caller supplies the time and what is revoked.
 
-The checks come in three steps, because a receiver acts between them: it answers nobody who fails
-`check_root`, reads revocations only for a chain that passes `check_chain`, and runs `check_use`
-last, at the moment of acting. Only what can never change is cached: decoding, signatures
-and narrowing.
+Only what can never change is cached: decoding, signatures and narrowing.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -77,20 +74,14 @@ def check(
     now: float,
     revoked: Container[tuple[bytes, str]],
 ) -> None:
-    """All three steps, and the limit on the root. Raises Refused."""
-    check_root(grant, roots, signers)
+    """The root, the chain, its use, and the limit on the root. Raises Refused."""
+    if grant.root not in roots:
+        fix = "Have the receiver trust that address, or use another grant"
+        raise Refused("unknown_root", f"The root {grant.root} is not trusted here", fix, link=1)
     check_chain(grant, signers)
     check_use(grant, needed, caller=caller, receiver=receiver, now=now, revoked=revoked)
     if (limit := roots[grant.root]) is not None:
         check_scopes(limit, needed)
-
-
-def check_root(grant: Grant, roots: Roots, signers: Signers = OWN_KEYS) -> None:
-    """Refuse unless a trusted root really signed the first link."""
-    if grant.root not in roots:
-        fix = "Have the receiver trust that address, or use another grant"
-        raise Refused("unknown_root", f"The root {grant.root} is not trusted here", fix, link=1)
-    _check_signature(grant, 0, signers)
 
 
 def check_chain(grant: Grant, signers: Signers = OWN_KEYS) -> None:
@@ -98,9 +89,12 @@ def check_chain(grant: Grant, signers: Signers = OWN_KEYS) -> None:
     keys = tuple(map(signers.get, grant.issuers, grant.issuers))
     if keys in grant.sound_under:
         return
-    for index in range(len(grant.links)):
-        _check_signature(grant, index, signers)
-        if index and (reason := widening(grant.links[:index], grant.links[index])):
+    signed = _count_signed(grant, keys)
+    for index, link in enumerate(grant.links):
+        if index == signed:
+            message = f"Link {index + 1} is not signed by {keys[index]} for this network"
+            raise Refused("bad_signature", message, _REISSUE, link=index + 1)
+        if index and (reason := widening(grant.links[:index], link)):
             raise Refused("widened", f"Link {index + 1} {reason}", _REISSUE, link=index + 1)
     grant.sound_under.add(keys)
 
@@ -115,10 +109,7 @@ def check_use(
     revoked: Container[tuple[bytes, str]],
 ) -> None:
     """Refuse unless every link allows this now. `revoked` holds pairs of link id and revoker."""
-    if grant.holder != caller:
-        message = f"The grant is held by {grant.holder}, not by the caller"
-        fix = "Ask its holder to narrow it to you"
-        raise Refused("not_holder", message, fix, link=len(grant.links))
+    check_holder(grant, caller)
     if number := revoked_link(grant, revoked):
         raise Refused("revoked", f"Link {number} was revoked", _REISSUE, link=number)
     for number, link in enumerate(grant.links, 1):
@@ -130,6 +121,20 @@ def check_use(
             raise Refused("wrong_audience", message, _REISSUE, link=number)
     for number, link in enumerate(grant.links, 1):
         check_scopes(link.scopes, needed, link=number)
+
+
+def check_holder(grant: Grant, caller: str) -> None:
+    if grant.holder != caller:
+        message = f"The grant is held by {grant.holder}, not by the caller"
+        fix = "Ask its holder to narrow it to you"
+        raise Refused("not_holder", message, fix, link=len(grant.links))
+
+
+def was_granted(grant: Grant, caller: str, signers: Signers = OWN_KEYS) -> bool:
+    """Whether signatures lead from the root to the caller. Anyone can copy or extend a chain."""
+    holders = [link.holder for link in grant.links]
+    keys = map(signers.get, grant.issuers, grant.issuers)
+    return caller in holders and holders.index(caller) < _count_signed(grant, keys)
 
 
 def revoked_link(grant: Grant, revoked: Container[tuple[bytes, str]]) -> int | None:
@@ -180,15 +185,15 @@ def widening(above: Sequence[Link], child: Link) -> str | None:
     return None
 
 
-def _check_signature(grant: Grant, index: int, signers: Signers) -> None:
-    issuer = grant.issuers[index]
-    signer = signers.get(issuer, issuer)
-    text, signature = grant.texts[index], grant.links[index].signature
-    if not (_signed_once if len(text) <= _CACHED_GRANT_BYTES else is_signed)(
-        signer, text, signature
-    ):
-        message = f"Link {index + 1} is not signed by {signer} for this network"
-        raise Refused("bad_signature", message, _REISSUE, link=index + 1)
+def _count_signed(grant: Grant, keys: Iterable[str]) -> int:
+    """How many links, from the root down, are signed by these keys."""
+    last = len(grant.links) - 1  # only the links above it are shared with other grants
+    for index, key in enumerate(keys):
+        text = grant.texts[index]
+        verify = _signed_once if index < last and len(text) <= _CACHED_GRANT_BYTES else is_signed
+        if not verify(key, text, grant.links[index].signature):
+            return index
+    return last + 1
 
 
 _decode_once = lru_cache(_CACHED_GRANTS)(Grant.decode)

@@ -9,7 +9,6 @@ import re
 import struct
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import msgpack
@@ -20,7 +19,8 @@ from algochat.delegation.signed import (
     SIGNATURE_BYTES,
     VERSION,
     armor,
-    compose,
+    heading,
+    lines,
     text_id,
     timestamp,
     unarmor,
@@ -53,17 +53,47 @@ class Link(NamedTuple):
     quorum: int | None = None
 
 
-@dataclass(frozen=True)
+_NO_LIMITS = Link("", (), 0, 0, b"")[6:]
+
+
+@dataclass(frozen=True, slots=True)
 class Grant:
     """Proof that `root` allowed `holder` to ask for `scopes`. `str()` gives a form to paste."""
 
     genesis_hash: bytes = field(repr=False)
     root: str
     links: tuple[Link, ...]
+    # For each link: its issuer, the text that they signed, and that text's id.
+    issuers: tuple[str, ...] = field(init=False, repr=False, compare=False)
+    texts: tuple[str, ...] = field(init=False, repr=False, compare=False)
+    ids: tuple[bytes, ...] = field(init=False, repr=False, compare=False)
     # The keys, one for each link, with which `check_chain` has passed this very object.
-    sound_under: set[tuple[str, ...]] = field(
-        default_factory=set, init=False, repr=False, compare=False
-    )
+    sound_under: set[tuple[str, ...]] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """A receiver runs this for every grant that is new to it, so the text is written out."""
+        issuers, texts, ids = [], [], []
+        head, issuer, parent = heading("grant", self.genesis_hash), self.root, "none"
+        expires, until = None, ""
+        for link in self.links:
+            if link.expires != expires:  # a child usually has its parent's
+                until = timestamp(expires := link.expires)
+            scopes = "\nScope: ".join(link.scopes)
+            limits = "" if link[6:] == _NO_LIMITS else _limit_lines(link)
+            text = (
+                f"{head}\nIssuer: {issuer}\nParent: {parent}\nHolder: {link.holder}"
+                f"\nScope: {scopes}\nExpires: {until}\nHops: {link.hops}{limits}"
+                f"\nNonce: {link.nonce.hex()}"
+            )
+            issuers.append(issuer)
+            texts.append(text)
+            ids.append(id_ := text_id(text))
+            issuer, parent = link.holder, id_.hex()
+        put = object.__setattr__
+        put(self, "issuers", tuple(issuers))
+        put(self, "texts", tuple(texts))
+        put(self, "ids", tuple(ids))
+        put(self, "sound_under", set())
 
     @property
     def id(self) -> str:
@@ -97,28 +127,6 @@ class Grant:
         """The grant that this one was made from."""
         return replace(self, links=self.links[:-1]) if len(self.links) > 1 else None
 
-    @cached_property
-    def issuers(self) -> tuple[str, ...]:
-        return (self.root, *[link.holder for link in self.links[:-1]])
-
-    @property
-    def texts(self) -> tuple[str, ...]:
-        """What the issuer of each link signed."""
-        return self._statements[0]
-
-    @property
-    def ids(self) -> tuple[bytes, ...]:
-        return self._statements[1]
-
-    @cached_property
-    def _statements(self) -> tuple[tuple[str, ...], tuple[bytes, ...]]:
-        texts: list[str] = []
-        ids: list[bytes] = []
-        for issuer, link in zip(self.issuers, self.links, strict=True):
-            texts.append(_text(self.genesis_hash, issuer, ids[-1].hex() if ids else "none", link))
-            ids.append(text_id(texts[-1]))
-        return tuple(texts), tuple(ids)
-
     def with_signature(self, signature: bytes) -> Self:
         """This grant with its last link signed."""
         return replace(self, links=(*self.links[:-1], self.links[-1]._replace(signature=signature)))
@@ -139,15 +147,17 @@ class Grant:
             if version != VERSION or not 0 < len(encoded) <= MAX_LINKS:
                 raise ValueError
             links: list[Link] = []
+            canonical = [VERSION, root]
             for item in encoded:
-                links.append(_decode_link(item, links[-1].scopes if links else ()))
-            grant = cls(genesis_hash, _address(root), tuple(links))
-            if grant.encode() != data:
+                link, written = _decode_link(item, links[-1].scopes if links else ())
+                links.append(link)
+                canonical.append(written)
+            if msgpack.packb(canonical) != data:
                 raise ValueError
+            return cls(genesis_hash, _address(root), tuple(links))
         except (ValueError, TypeError, LookupError, struct.error):
             message = "The grant is malformed, cut short, too large, or of an unknown version"
             raise BadData(message, code="bad_grant") from None
-        return grant
 
     def __str__(self) -> str:
         return armor(TEXT_PREFIX, self.genesis_hash + self.encode())
@@ -170,29 +180,26 @@ def _step(id_: bytes, issuer: str, link: Link) -> Step:
     return Step(id_.hex(), issuer, link.holder, link.scopes, expires, link.hops, *limits)
 
 
-def _text(genesis_hash: bytes, issuer: str, parent: str, link: Link) -> str:
+def _limit_lines(link: Link) -> str:
     terms = [
-        ("Issuer", issuer),
-        ("Parent", parent),
-        ("Holder", link.holder),
-        *[("Scope", scope) for scope in link.scopes],
-        ("Expires", timestamp(link.expires)),
-        ("Hops", link.hops),
         ("Audience", link.audience),
         ("Uses", link.uses),
         ("Amount (microALGO)", link.amount),
         ("Issued (Unix ms)", link.issued_ms),
         *[("Approver", approver) for approver in link.approvers],
         ("Quorum", link.quorum),
-        ("Nonce", link.nonce.hex()),
     ]
-    return compose("grant", genesis_hash, terms)
+    return lines(terms)
 
 
 def _encode_link(link: Link, parent_scopes: tuple[str, ...]) -> list[object]:
     holder = decode_address(link.holder)
     fixed = _FIXED.pack(holder, link.expires, link.hops, link.nonce, link.signature)
-    scopes = [_encode_scope(scope, parent_scopes) for scope in link.scopes]
+    item: list[object] = [fixed, [_encode_scope(scope, parent_scopes) for scope in link.scopes]]
+    return [*item, limits] if (limits := _encode_limits(link)) else item
+
+
+def _encode_limits(link: Link) -> dict[str, object]:
     terms = {
         "a": decode_address(link.audience) if link.audience else None,
         "i": link.issued_ms,
@@ -201,18 +208,29 @@ def _encode_link(link: Link, parent_scopes: tuple[str, ...]) -> list[object]:
         "q": link.quorum,
         "u": link.uses,
     }
-    limits = {key: value for key, value in terms.items() if value is not None}
-    return [fixed, scopes, limits] if limits else [fixed, scopes]
+    return {key: value for key, value in terms.items() if value is not None}
 
 
-def _decode_link(item: Any, parent_scopes: tuple[str, ...]) -> Link:
-    """Keys and items that are not read here fail the caller's comparison with a re-encoding."""
+def _decode_link(item: Any, parent_scopes: tuple[str, ...]) -> tuple[Link, list[object]]:
+    """The link, and the one way to write it, which lacks any key or item that is not read here."""
     holder, expires, hops, nonce, signature = _FIXED.unpack(item[0])
     if not 0 < len(item[1]) <= MAX_SCOPES or hops >= MAX_LINKS:
         raise ValueError
-    scopes = tuple([_decode_scope(scope, parent_scopes) for scope in item[1]])
-    link = Link(encode_address(holder), scopes, expires, hops, nonce, signature)
-    return _with_limits(link, dict(item[2])) if len(item) > 2 else link
+    scopes, written = [], []
+    for given in item[1]:
+        if type(given) is int:
+            scope = parent_scopes[given]
+        else:
+            scope = parent_scopes[given[0]] + given[1] if type(given) is list else given
+            if not is_scope(scope):
+                raise ValueError
+        scopes.append(scope)
+        written.append(_encode_scope(scope, parent_scopes) if parent_scopes else scope)
+    link = Link(encode_address(holder), tuple(scopes), expires, hops, nonce, signature)
+    if len(item) == 2:
+        return link, [item[0], written]
+    link = _with_limits(link, dict(item[2]))
+    return link, _encode_link(link, parent_scopes)
 
 
 def _with_limits(link: Link, limits: dict[str, Any]) -> Link:
@@ -236,18 +254,10 @@ def _with_limits(link: Link, limits: dict[str, Any]) -> Link:
 
 def _encode_scope(scope: str, parent_scopes: tuple[str, ...]) -> object:
     """A child mostly repeats or extends its parent's scopes, so it can refer to them by index."""
-    for index, parent in enumerate(parent_scopes):
+    for parent in parent_scopes:
         if scope.startswith(parent):
+            index = parent_scopes.index(parent)
             return index if scope == parent else [index, scope.removeprefix(parent)]
-    return scope
-
-
-def _decode_scope(item: Any, parent_scopes: tuple[str, ...]) -> str:
-    if isinstance(item, int):
-        return parent_scopes[item]
-    scope: str = parent_scopes[item[0]] + item[1] if isinstance(item, list) else item
-    if not is_scope(scope):
-        raise ValueError
     return scope
 
 

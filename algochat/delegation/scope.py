@@ -61,6 +61,8 @@ def contains(wide: Sequence[str], narrow: Sequence[str]) -> bool:
 def uncovered(held: Sequence[str], wanted: Iterable[str]) -> list[str]:
     missing = []
     for scope in wanted:
+        if scope in held:
+            continue
         for mine in held:
             if covers(mine, scope):
                 break

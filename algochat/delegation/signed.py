@@ -9,6 +9,7 @@ import hashlib
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from algochat.address import verify
@@ -54,9 +55,18 @@ class Draft(Generic[T]):
 
 
 def compose(kind: str, genesis_hash: bytes, terms: Terms) -> str:
-    """The text of a statement. A term whose value is None is left out."""
-    lines = "".join([f"\n{name}: {value}" for name, value in terms if value is not None])
-    return f"AlgoChat {kind} v{VERSION}\nNetwork: {base64.b64encode(genesis_hash).decode()}{lines}"
+    """The text of a statement."""
+    return heading(kind, genesis_hash) + lines(terms)
+
+
+@lru_cache(maxsize=16)
+def heading(kind: str, genesis_hash: bytes) -> str:
+    return f"AlgoChat {kind} v{VERSION}\nNetwork: {base64.b64encode(genesis_hash).decode()}"
+
+
+def lines(terms: Terms) -> str:
+    """A term whose value is None is left out."""
+    return "".join([f"\n{name}: {value}" for name, value in terms if value is not None])
 
 
 def sign(identity: Identity, text: str) -> bytes:

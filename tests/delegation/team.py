@@ -6,6 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import Call, Pending, Refused
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import Ask
 
 
 class Edit(BaseModel):
@@ -50,6 +52,15 @@ class Team:
         options["grant"] = self.narrow if grant is ... else grant
         arguments = {"path": path, "push": push}
         return await (caller or self.coder).ask(self.worker.address, "edit", arguments, **options)
+
+    async def present(self, grant, caller=None, path="auth/login.py"):
+        """As `edit`, from a client that does not look at the grant first."""
+        caller, arguments = caller or self.coder, Edit(path=path).model_dump_json().encode()
+        ask = Ask(task="edit", arguments=arguments, deadline_ms=2**60, grant=grant.encode())
+        payload = Payload(Kind.ASK, ask.encode())
+        return await caller.wait(
+            (await caller._parts.courier.send(self.worker.address, payload)).txid
+        )
 
     async def pay(self, grant, **arguments):
         return await self.coder.ask(self.worker.address, "pay", arguments, grant=grant)

@@ -1,10 +1,13 @@
 import asyncio
 import json
+from typing import Annotated
 
 import pytest
 from algosdk import mnemonic, util
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from algochat import BadInput, Identity, Pending, Review, Rule, verify_receipts
+from algochat.agent.tasks import sponsors
 from tests.delegation.team import code, pending, refusal
 from tests.support import pay
 
@@ -158,3 +161,35 @@ async def test_one_key_behind_two_accounts_is_one_person(team):
 async def test_a_policy_that_names_nobody_known_is_refused(team):
     with pytest.raises(BadInput, match="neither an address nor"):
         team.worker.set_policy([Rule(scope="edit", action="review", approvers=["ada"])])
+
+
+async def test_people_see_what_runs_whatever_a_models_dump_leaves_out(team):
+    class Remote(BaseModel):
+        url: Annotated[str, PlainSerializer(lambda url: "origin")]
+        force: bool = Field(False, exclude=True)
+
+    class Push(BaseModel):
+        model_config = ConfigDict(extra="allow")
+        remotes: list[Remote]
+        branch: str = Field(alias="ref")
+        tags: set[str] = set("cab")
+
+    async def push(args): ...
+
+    team.worker.add_task("push", Push, push, scope="open-pr")
+    review(team, "open-pr", team.human)
+    sent = {"remotes": [{"url": "elsewhere", "force": True}], "ref": "main", "branch": "other"}
+    options = {"grant": team.wide, "wait_for_approval": False}
+    await pending(team.lead.ask(team.worker.address, "push", sent, **options))
+    [action] = await team.human.reviews()
+    assert json.loads(action.arguments) == sent | {"tags": ["a", "b", "c"]}
+
+
+async def test_a_pending_request_always_ends_with_an_answer_and_a_receipt(team, monkeypatch):
+    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNPROVED", 0)
+    review(team, "edit", team.human)
+    request = await ask(team)
+    await team.lead.revoke(team.narrow)
+    await team.human.approve(*await team.human.reviews())
+    assert await code(team.coder.wait(request)) == "revoked"
+    assert [receipt.outcome for receipt in team.worker.audit()] == ["pending", "refused"]

@@ -68,6 +68,7 @@ async def test_any_change_to_an_export_fails_it(record):
 
 async def test_a_forged_chain_is_not_drawn_under_the_person(team, record):
     forged = forge(team.wide, team.coder.identity, link(team.coder, ("push:main",)))
+    team.worker.trust(team.coder.address)  # a stranger's forgery leaves no receipt
     await refusal(team.edit(forged))
     [root], [other] = grow(team.worker.export_audit())
     [lead] = root.children.values()

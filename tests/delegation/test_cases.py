@@ -215,8 +215,9 @@ def test_17_links_cannot_be_swapped_dropped_or_moved():
 
 
 async def test_18_only_the_last_holder_can_use_a_chain(team):
-    assert await code(team.edit(team.narrow, team.lead)) == "not_holder"
-    assert await code(team.edit(team.narrow.parent, path="auth/other.py")) == "not_holder"
+    team.worker.trust(team.coder.address)  # or it would be refused in silence
+    assert await code(team.present(team.narrow, team.lead)) == "not_holder"
+    assert await code(team.present(team.narrow.parent, path="auth/other.py")) == "not_holder"
     assert team.ran == []
 
 
@@ -242,7 +243,7 @@ def test_20_the_identity_point_signs_nothing():
 
 
 def test_21_a_malformed_chain_costs_no_signature_work(monkeypatch):
-    monkeypatch.setattr(check, "_check_signature", None)
+    monkeypatch.setattr(check, "_count_signed", None)
     once = raw(SCOPES, {"a": ROOT})
     entry = msgpack.packb("a") + msgpack.packb(ROOT)
     assert Grant.decode(once, NET)

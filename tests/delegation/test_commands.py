@@ -1,6 +1,8 @@
 import asyncio
 import base64
+import json
 import os
+import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -130,6 +132,10 @@ async def test_an_earlier_link_can_be_revoked_and_a_refusal_explains_itself(team
     assert (await run(ask, "{'path': 1}")).code == "bad_arguments"
 
 
+async def test_an_answer_with_no_id_is_a_mistake(team):
+    assert (await run("approve --signature AAAA --as human")).code == "usage"
+
+
 async def test_an_export_is_verified_with_no_node_and_no_key(team, tmp_path, monkeypatch):
     await team.edit()
     path = tmp_path / "record"
@@ -146,14 +152,35 @@ async def test_an_export_is_verified_with_no_node_and_no_key(team, tmp_path, mon
     assert "cut short" in (await run(f"audit verify {path}")).json["fault"]
 
 
-async def test_the_example_runs_as_separate_processes(network):
+# Stands for `algochat` on the PATH, and has the test fork each command, which saves its imports.
+FORWARDER = """\
+#!{python} -IS
+import json, os, socket, sys
+with socket.create_connection(("127.0.0.1", {port})) as test:
+    test.sendall(json.dumps([sys.argv[1:], sys.stdin.read(), dict(os.environ)]).encode() + b"\\n")
+    status, out, err = json.load(test.makefile())
+print(out, end=""), print(err, end="", file=sys.stderr), sys.exit(status)
+"""
+
+
+async def test_the_example_runs_as_separate_processes(network, tmp_path):
+    async def fork(reader, writer):
+        arguments, stdin, variables = json.loads(await reader.readline())
+        writer.write(json.dumps(await piped(*arguments, stdin=stdin, **variables)).encode())
+        writer.close()
+
+    folders = (tmp_path, Path(sys.executable).parent, os.environ["PATH"])
     environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": os.pathsep.join(map(str, folders)),
         "ALGOCHAT_NETWORK": f"{network.algod_url},{network.indexer_url},{network.kmd_url}",
     }
-    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-    example = await asyncio.create_subprocess_exec(EXAMPLE, env=environment, **pipes)
-    out = (await example.communicate())[0].decode()
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    async with await asyncio.start_server(fork, "127.0.0.1", 0, limit=1 << 22) as server:
+        port = server.sockets[0].getsockname()[1]
+        (tmp_path / "algochat").write_text(FORWARDER.format(python=sys.executable, port=port))
+        (tmp_path / "algochat").chmod(0o700)
+        example = await asyncio.create_subprocess_exec(EXAMPLE, env=environment, **pipes)
+        out = (await example.communicate())[0].decode()
     assert example.returncode == 0, out
     assert out.endswith(
         "ada\n"

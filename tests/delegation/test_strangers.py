@@ -1,6 +1,7 @@
 """Public tasks, and what a stranger can and cannot make an agent spend or store."""
 
 import time
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -11,7 +12,7 @@ from algochat.agent.tasks.asking import Errand
 from algochat.delegation.approval import Quorum
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Answer, Notice
-from tests.delegation.team import code, posted, unanswered
+from tests.delegation.team import code, posted, refusal, unanswered
 from tests.support import eventually
 
 
@@ -64,6 +65,41 @@ async def test_a_stranger_never_costs_a_priced_task_more_than_it_paid(shop, alic
     assert len((await ask(2000, times=1498)).result) == 1500
     assert (await ask(2000, times=100_000)).failure.code == "too_large"
     assert await balance(shop) >= before
+
+
+async def test_a_payment_for_a_task_that_never_starts_comes_back(shop, alice, clock):
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    ask = partial(alice.ask, shop.address, "shout", max_price="1 ALGO")
+    await ask({"text": "a"})  # which opens the channel
+    hers, its = await balance(alice), await balance(shop)
+    assert "comes back" in (await refusal(ask({}))).message
+    await shop.__aexit__()
+    late = await posted(alice, ask({"text": "a"}))
+    clock.shift(100)
+    await shop.__aenter__()
+    assert await code(late) == "too_late"
+    assert (await balance(alice), await balance(shop)) == (hers - 4 * 1000, its)
+    with pytest.raises(TaskFailed):  # what ran is paid for
+        await ask({"text": "a", "times": 5000})
+    assert await balance(shop) == its + 105_000 - 1000
+
+
+async def test_refunds_cannot_use_up_the_budget_or_be_paid_twice(start, alice, clock, monkeypatch):
+    clock.shift(job.DAY - int(time.time()) % job.DAY)
+    shop = await start("shop", contact_budget="0.25 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    ask = partial(alice.ask, shop.address, "shout", {}, max_price="1 ALGO")
+    before = await balance(shop)
+    monkeypatch.setattr(shop._parts.desk.server.jobs, "end", lambda *_, **__: None)
+    await refusal(ask())
+    await shop.__aexit__()
+    monkeypatch.setattr(job.Job, "_was_answered", lambda _: False)  # as if it were not mined yet
+    await shop.__aenter__()
+    await shop.idle()
+    assert await balance(shop) == before - 1000
+    assert ["comes back" in (await refusal(ask())).message for _ in "ab"] == [True, False]
 
 
 async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice, start, clock):

@@ -1,5 +1,7 @@
 import asyncio
+import shutil
 import sys
+from functools import partial
 from uuid import UUID
 
 import pytest
@@ -9,6 +11,7 @@ from algochat import Agent, BadData, BadInput, Call, Refused, Rule, TaskFailed, 
 from algochat.agent.tasks import serving, sponsors
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Ask
+from tests.delegation.chains import forge, link
 from tests.delegation.team import (
     Done,
     Edit,
@@ -340,10 +343,10 @@ async def test_a_caller_that_timed_out_can_wait_again(team):
     asking = asyncio.ensure_future(team.lead.ask(team.worker.address, "slow", grant=team.wide))
     await eventually(lambda: team.ran)
     asking.cancel()
-    with pytest.raises(Timeout, match=team.ran[0]):
+    with pytest.raises(Timeout, match=team.ran[0]) as late:
         await team.lead.wait(team.ran[0], timeout=0.01)
     release.set()
-    assert await team.lead.wait(team.ran[0]) == "done"
+    assert await team.lead.wait(late.value.request) == "done"
     with pytest.raises(BadInput, match="no request"):
         await team.coder.wait(team.ran[0])
 
@@ -362,14 +365,26 @@ async def test_a_stranger_gets_no_answer_and_a_contact_gets_a_reason(team):
     assert team.ran == []
 
 
+async def test_a_copy_of_a_roots_grant_earns_nothing(team):
+    extended = forge(team.wide, team.coder.identity, link(team.coder, expires=2**31))
+    for copy in (team.wide, extended):
+        assert await unanswered(team.coder, team.worker, team.present(copy))
+    assert team.worker.audit() == []
+    spent = team.coder.spending()
+    assert (
+        await code(team.edit(team.wide)) == "not_holder"
+    )  # which an honest caller is told at once
+    assert team.coder.spending() == spent
+
+
 async def test_refusals_stop_before_they_drain_the_receiver(team, monkeypatch):
     monkeypatch.setattr(sponsors, "MAX_REFUSALS", 1)
     monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNPROVED", 1)
     monkeypatch.setattr(sponsors, "HOUR", sponsors.DAY * 9999)
     monkeypatch.setattr(sponsors, "DAY", sponsors.DAY * 9999)
-    assert await code(team.edit(team.wide)) == "not_holder"
-    assert await unanswered(team.coder, team.worker, team.edit(team.wide))
-    assert await code(team.edit(path="x")) == "out_of_scope"  # a copy used up no holder's ration
+    assert await code(team.present(team.narrow, team.lead)) == "not_holder"
+    assert await unanswered(team.lead, team.worker, team.present(team.narrow, team.lead))
+    assert await code(team.edit(path="x")) == "out_of_scope"  # which has a ration of its own
     assert await unanswered(team.coder, team.worker, team.edit(path="x"))
     assert await team.edit()
 
@@ -385,6 +400,49 @@ async def test_work_does_not_start_when_its_answer_could_not_be_paid_for(team, s
         await ask()
     assert await unanswered(team.coder, frugal, ask())
     assert (len(ran), frugal.audit()[-1].code) == (2, "sponsor_limit")
+
+
+@pytest.mark.parametrize("when", ["later", "at the next start"])
+async def test_an_answer_that_could_not_be_sent_is_sent_again(
+    team, start, clock, monkeypatch, caplog, when
+):
+    frugal = await start("frugal", contact_budget="2000 microALGO")
+    frugal.trust_root(team.human.address)
+    release = asyncio.Event()
+    if when == "later":
+        monkeypatch.setattr(serving, "RESEND_SECONDS", 0.05)
+
+    @frugal.task(scope="open-pr")
+    async def slow(args: Edit, call: Call):
+        team.ran.append(call.id)
+        await release.wait()
+        return "done"
+
+    ask = partial(team.lead.ask, frugal.address, "slow", grant=team.wide)
+    asks = [asyncio.ensure_future(ask()) for _ in range(3)]  # and the cap pays for two answers
+    await eventually(lambda: len(team.ran) == 3)
+    release.set()
+    await eventually(lambda: "was not answered" in caplog.text)
+    assert not all(each.done() for each in asks)
+    clock.shift(sponsors.DAY + 3600)
+    if when != "later":
+        await frugal.__aexit__()
+        await frugal.__aenter__()
+    assert (await asyncio.gather(*asks), len(team.ran)) == (["done"] * 3, 3)
+
+
+async def test_a_home_from_a_backup_runs_nothing_that_was_answered_since(team, start, tmp_path):
+    worker = await start("backed-up", home=tmp_path / "home")
+    ran = serve_edits(worker, team.human)
+    await worker.__aexit__()
+    shutil.copytree(tmp_path / "home", tmp_path / "backup")
+    async with worker:
+        await team.human.ask(worker.address, "edit", timeout=3600)
+        spent = worker.spending()
+    restored = await start("backed-up", home=tmp_path / "backup")
+    ran_again = serve_edits(restored, team.human)
+    await restored.idle()
+    assert (len(ran), ran_again, restored.spending()) == (1, [], spent)
 
 
 async def test_a_result_that_is_too_dear_to_send_is_reported(team, start):
@@ -551,6 +609,17 @@ async def test_a_pulled_request_can_fail_or_be_interrupted(team):
     ends = await asyncio.gather(*asks, return_exceptions=True)
     codes = sorted(getattr(end, "code", "done") for end in ends)
     assert codes == ["done", "interrupted", "task_failed"]
+
+
+async def test_a_pulled_request_borrows_no_rights_until_it_is_finished(team, start):
+    ran = serve_edits(store := await start("store"), team.worker)
+    team.worker.add_task("edit", Edit, scope="edit:{path}")
+    asking = await posted(team.coder, team.edit())
+    call = await team.worker.next_task()
+    assert await code(team.worker.ask(store.address, "edit")) == "no_grant"
+    await call.finish()
+    await asyncio.gather(asking, team.worker.ask(store.address, "edit"))
+    assert len(ran) == 1
 
 
 async def test_a_tool_call_goes_through_the_same_gate(team):

@@ -10,14 +10,15 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.mail.courier import Options
-from algochat.agent.tasks.call import working_for
+from algochat.agent.tasks.call import is_deputy
 from algochat.agent.tasks.declaration import check_name, cost
+from algochat.delegation.check import check_holder
 from algochat.delegation.grant import Grant
 from algochat.delegation.signed import timestamp
 from algochat.errors import BadInput, Pending, SendFailed, Timeout
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import Answer, Ask, Notice, Waiting
+from algochat.wire.request import MENU, Answer, Ask, Notice, Waiting
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
@@ -62,7 +63,7 @@ class Asker:
     @property
     def is_deputy(self) -> bool:
         """Whether this agent is asking from inside one of its own tasks."""
-        return working_for.get() == self._session.address
+        return is_deputy(self._session.address)
 
     async def ask(self, errand: Errand, grant: Grant | None, max_price: int | None) -> Answer:
         """Pay for a public task, or else use the grant given, or else pick a held one."""
@@ -74,7 +75,9 @@ class Asker:
     async def exchange(
         self, errand: Errand, grant: Grant | None, *, amount: int = 0, others: Sequence[Grant] = ()
     ) -> Answer:
-        """Send one request, and wait for its answer. Raises Timeout."""
+        """Send one request, and wait for its answer. Raises Refused or Timeout."""
+        if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
+            check_holder(grant, self._session.address)
         if errand.pass_on:
             grant = self._passed_on(errand, grant)
         request = Ask(
@@ -94,8 +97,8 @@ class Asker:
         except SendFailed as error:
             if error.code != "outcome_unknown":
                 raise
-            message = f"The request was not confirmed in {errand.timeout:g} seconds"
-            fix = "Allow longer; if it started, it may still finish"
+            message = f"{error.message}, after {errand.timeout:g} seconds"
+            fix = f"It may have started: {_WAIT_AGAIN.format('ID')}, before asking again"
             raise Timeout("timeout", message, fix) from None
         return await self._await_answer(errand, sent.txid)
 
@@ -121,12 +124,17 @@ class Asker:
                 errand.timeout,
                 started=errand.started,
                 awaited=f"answer to {errand.task!r}",
-                fix="Check that the receiver is running, has tasks and trusts the grant's root; "
-                f"if the task has started, {_WAIT_AGAIN.format(request)}",
+                fix="Check that the receiver is running, has tasks and trusts the grant's root",
             )
-        except Timeout:
+        except Timeout as error:
+            # A list of tasks, waited for again, would pass for the task's result.
+            if errand.task == MENU:
+                raise
             self._raise_if_pending(request, errand.to)
-            raise
+            fix = f"{error.fix}; if the task has started, {_WAIT_AGAIN.format(request)}"
+            late = Timeout(error.code, error.message, fix)
+            late.request = request
+            raise late from error.__cause__
 
     def _raise_if_pending(self, request: str, to: str) -> None:
         newest = f"{_REPLIES.format(Kind.NOTICE)} ORDER BY id DESC LIMIT 1"

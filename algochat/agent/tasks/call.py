@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -21,8 +21,18 @@ if TYPE_CHECKING:
 
 E = TypeVar("E", bound=AlgoChatError)
 
-# The address of the agent whose task is running here, which must not lend it its own rights.
-working_for: ContextVar[str | None] = ContextVar("working_for", default=None)
+# The calls that the code running here serves. Their agents must not lend them their own rights.
+_serving: ContextVar[tuple["Call", ...]] = ContextVar("serving", default=())
+
+
+def is_deputy(address: str) -> bool:
+    """Whether the code running here serves a call to this agent."""
+    return any(call.receiver == address and call.is_open for call in _serving.get())
+
+
+def serve(call: "Call") -> Token[tuple["Call", ...]]:
+    """From now on, the code running here and the tasks that it starts serve this call."""
+    return _serving.set((*(other for other in _serving.get() if other.is_open), call))
 
 
 class Call:
@@ -35,11 +45,17 @@ class Call:
         self.id = request.id
         self.task = request.task
         self.caller = request.caller
+        self.receiver = desk.session.address
         self.scopes = request.scopes
         self.arguments = arguments
 
     def __repr__(self) -> str:
         return f"<Call {self.task} from {self.caller}>"
+
+    @property
+    def is_open(self) -> bool:
+        """What a task's function leaves running still serves its caller, so this stays true."""
+        return True
 
     @property
     def grant(self) -> Grant | None:
@@ -113,6 +129,10 @@ class PulledCall(Call):
         super().__init__(desk, request, arguments)
         self.outcome: asyncio.Future[Any] = asyncio.Future()
 
+    @property
+    def is_open(self) -> bool:
+        return not self.outcome.done()
+
     async def finish(self, result: Any = None) -> None:
         """Send the caller this result."""
         self._check_open()
@@ -131,6 +151,6 @@ class PulledCall(Call):
         await self._desk.server.answered(self.id)
 
     def _check_open(self) -> None:
-        if self.outcome.done():
+        if not self.is_open:
             message = "This call was already finished, or ran out of time"
             raise BadInput("finished", message, "Take the next one")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
+_REFUNDED = ". The payment comes back with this, less the fee"
 _TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
 _SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
 
@@ -57,22 +58,24 @@ class Job:
     def is_stray(self) -> bool:
         """Whether it came from someone with no right here, and so need not be kept."""
         proved = self._sponsor and self._sponsor.proved
-        return not (proved or self._row["starts"] or self._terms in (Terms.PAID, Terms.FREE))
+        taken_up = self._row["starts"] or self._desk.reviews.was_opened(self._request.id)
+        return not (proved or taken_up or self._terms in (Terms.PAID, Terms.FREE))
 
     async def run(self) -> None:
         if (answer := await self._answer()) is None:
             return
-        failure = answer.failure
-        lacks_key = bool(failure and failure.refused and failure.code == "psk_only")
         try:
-            await self._send(Kind.ANSWER, answer.encode(), holds_nothing=lacks_key)
+            if not await self._refund(answer):
+                await self._send(answer)
         except SendFailed as error:
-            if failure or error.code not in _TOO_DEAR:
+            if answer.failure or error.code not in _TOO_DEAR:
                 raise
-            await self._send(Kind.ANSWER, answers.failed(answers.UNDELIVERED).encode())
+            await self._send(answers.failed(answers.UNDELIVERED))
 
     async def _answer(self) -> Answer | None:
         request = self._request
+        if self._was_answered():  # by the home that this one is an older copy of
+            return None
         try:
             self._read_grant()
             self._sponsor = self._desk.sponsors.find(request.caller, request.grant)
@@ -94,13 +97,15 @@ class Job:
             self._terms = Terms.PAID if 0 < cost(task.offer) <= row["amount"] else Terms.FREE
         if row["answer"]:
             await desk.session.persist(desk.catch_up)
-            sent = self._db.value(_SENT, row["txid"], desk.session.address)
-            return None if sent else Answer.decode(self._db.unseal(row["answer"]))
+            return None if self._was_answered() else Answer.decode(self._db.unseal(row["answer"]))
         self._request.verified = bool(task and task.scopes)
         if task and task.repeatable and row["starts"] < MAX_STARTS:
             with suppress(Refused):  # which would tell the caller that nothing had been done
                 return self._conclude(await self._perform(task))
         return self._conclude(answers.failed(answers.INTERRUPTED))
+
+    def _was_answered(self) -> bool:
+        return bool(self._db.value(_SENT, self._request.id, self._desk.session.address))
 
     def _read_grant(self) -> None:
         request, me = self._request, self._desk.session.address
@@ -185,7 +190,7 @@ class Job:
         # Afresh, because the check may have found that the grant was revoked.
         sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
         rationed = not self._terms and sponsor and desk.sponsors.may_refuse(sponsor)
-        owed = bool(rationed or self._terms)
+        owed = bool(rationed or self._terms or desk.reviews.was_opened(request.id))
         if owed:  # or after a crash it might run, when its caller has been told that it did not
             desk.server.jobs.answered(request.id, answer)
         if rationed or not self.is_stray:
@@ -195,16 +200,44 @@ class Job:
             log.info("Task %a for the stranger %s: %s", request.task, request.caller, error.code)
         return answer if owed else None
 
+    async def _refund(self, answer: Answer) -> bool:
+        """Send a refusal with what was paid for a public task that never started, less its fee.
+
+        Not after a crash, when the dead worker's refund may still be on its way.
+        """
+        desk, failure, paid = self._desk, answer.failure, self._row["amount"]
+        if not (failure and failure.early and self._terms and paid) or self._row["answer"]:
+            return False
+        told = failure.model_copy(update={"message": f"{failure.message}{_REFUNDED}"})
+        refusal = Answer(failure=told)
+        payload = Payload(Kind.ANSWER, refusal.encode(), self._request.id)
+        price = partial(desk.courier.price, self._request.caller, payload, Options())
+        refund = paid - await desk.session.persist(price, ANSWER_SECONDS)
+        if not desk.sponsors.may_refund(refund):
+            return False
+        try:
+            await self._send(refusal, refund)
+        except SendFailed as error:
+            if error.code == "outcome_unknown":
+                raise
+            log.warning("Request %s was not refunded: %s", self._request.id, error)
+            return False
+        return True
+
     async def _tell(self, notice: Notice) -> None:
         with suppress(AlgoChatError):  # the answer may still get through
-            await self._send(Kind.NOTICE, notice.encode())
+            await self._send(notice)
 
-    async def _send(self, kind: Kind, body: bytes, *, holds_nothing: bool = False) -> None:
+    async def _send(self, reply: Answer | Notice, refund: int = 0) -> None:
         desk, caller = self._desk, self._request.caller
-        payload = Payload(kind, body, self._request.id)
-        terms = self._terms if kind is Kind.ANSWER else None
+        if isinstance(reply, Answer):
+            kind, terms, failure = Kind.ANSWER, self._terms, reply.failure
+        else:
+            kind, terms, failure = Kind.NOTICE, None, None
+        payload = Payload(kind, reply.encode(), self._request.id)
         payer = self._sponsor.address if self._sponsor else caller
-        options = Options(sponsor=None if terms else payer, holds_nothing=holds_nothing)
+        lacks_key = bool(failure and failure.refused and failure.code == "psk_only")
+        options = Options(sponsor=None if terms else payer, amount=refund, holds_nothing=lacks_key)
 
         async def send() -> None:
             paid = self._row["amount"] if terms in (Terms.PAID, Terms.UNDERPAID) else None

@@ -74,6 +74,12 @@ class Jobs:
     def started(self, request: str) -> None:
         self._db.run("UPDATE jobs SET starts = starts + 1 WHERE request = ?", request)
 
+    def has_started(self, request: str) -> bool:
+        return bool(self._db.value("SELECT starts FROM jobs WHERE request = ?", request))
+
+    def put_back(self, request: str) -> None:
+        self._db.run("UPDATE jobs SET worker = NULL WHERE request = ?", request)
+
     def answered(self, request: str, answer: Answer) -> None:
         sealed = self._db.seal(answer.encode())
         self._db.run("UPDATE jobs SET answer = ? WHERE request = ?", sealed, request)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
 
-from algochat.agent.tasks.call import PulledCall
+from algochat.agent.tasks.call import PulledCall, serve
 from algochat.agent.tasks.declaration import Task
 from algochat.agent.tasks.job import check_deadline
 from algochat.agent.tasks.request import Request
@@ -41,7 +41,7 @@ class Pulls:
     @property
     def idle(self) -> int:
         """How many requests are the program's to take or to finish."""
-        return sum(not call.outcome.done() for call in self._calls)
+        return sum(call.is_open for call in self._calls)
 
     async def offer(
         self,
@@ -88,6 +88,7 @@ class Pulls:
                 if not ready.taken.done():
                     ready.start()
                     ready.taken.set_result(None)
+                    serve(ready.call)
                     return ready.call
             except Refused as refusal:
                 if not ready.taken.done():

@@ -1,11 +1,12 @@
 """What a receiver knows about one request while it decides and works."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
+from pydantic_core import to_jsonable_python
 
 from algochat.delegation.grant import Grant
 from algochat.wire.request import Notice
@@ -33,5 +34,22 @@ class Request:
         """The arguments with their defaults, in ASCII, where no character can hide or mislead."""
         with suppress(ValueError):  # a model may read what it cannot write
             if self.parsed is not None:
-                return json.dumps(self.parsed.model_dump(mode="json", by_alias=True))
+                return json.dumps(to_jsonable_python(_values(self.parsed), fallback=repr))
         return json.dumps(json.loads(self.arguments))
+
+
+def _values(value: object) -> object:
+    """What the task will read. A model's own dump may leave fields out, or rewrite them."""
+    if isinstance(value, RootModel):
+        return _values(value.root)
+    if isinstance(value, BaseModel):
+        declared = type(value).model_fields.items()
+        named = {info.alias or name: getattr(value, name) for name, info in declared}
+        return _values((value.model_extra or {}) | named)
+    if is_dataclass(value):
+        return {each.name: _values(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _values(item) for key, item in value.items()}
+    if isinstance(value, Set):  # in one order, so that a restart finds the same review
+        return sorted(map(_values, value), key=repr)
+    return list(map(_values, value)) if isinstance(value, list | tuple) else value

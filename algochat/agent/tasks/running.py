@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from algochat.agent.session import log
 from algochat.agent.tasks.answers import INTERRUPTED, crash, failed
-from algochat.agent.tasks.call import Call, working_for
+from algochat.agent.tasks.call import Call, serve
 from algochat.agent.tasks.declaration import Task, cost
 from algochat.agent.tasks.request import Request
 from algochat.errors import Refused, TaskFailed
@@ -68,7 +68,7 @@ class Runner:
 
     async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:
         """However the work ends, the answer says no more than the task meant to."""
-        token, limit = working_for.set(self._desk.session.address), asyncio.timeout(task.timeout)
+        token, limit = serve(call), asyncio.timeout(task.timeout)
         try:
             async with limit:
                 result = to_json(await work(), inf_nan_mode="null")
@@ -84,7 +84,7 @@ class Runner:
             log.exception("The task %r failed", task.name)
             return failed(crash(task.name))
         finally:
-            working_for.reset(token)
+            token.var.reset(token)
         if len(result) > (most := min(task.max_result_bytes, MAX_BODY_BYTES - _RECORD_BYTES)):
             message = f"The task ran, and its result of {len(result):,} bytes is over {most:,}"
             return failed(TaskFailed("too_large", message, "Ask for less at a time"))

@@ -2,19 +2,23 @@
 
 import asyncio
 import sqlite3
+import time
 from collections import Counter
 from typing import TYPE_CHECKING, NoReturn
 
 from algochat.agent.session import log
 from algochat.agent.tasks.job import Job
 from algochat.agent.tasks.jobs import Jobs
-from algochat.errors import AlgoChatError
+from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 MAX_RUNNING = 256  # not counting those that only wait for people, or to be pulled
 MAX_RUNNING_FOR_ONE_CALLER = 32
+# How the task ended is sent again, if money or the node was lacking.
+RESEND_SECONDS = 3600
+_RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request
 
 
 class TaskServer:
@@ -69,7 +73,7 @@ class TaskServer:
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, row: sqlite3.Row) -> None:
-        request, job = row["txid"], None
+        request, job, again = row["txid"], None, False
         try:
             job = Job(self._desk, row)
             await job.run()
@@ -77,6 +81,21 @@ class TaskServer:
             if error.code == "not_running":
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
-        self.jobs.end(request, stray=job is None or job.is_stray)
+            again = _may_pass(error) and time.time() < row["time"] + _RESEND_FOR_SECONDS
+        if again and self.jobs.has_started(request):
+            self._session.spawn(self._resend(request))
+        else:
+            self.jobs.end(request, stray=job is None or job.is_stray)
         del self._callers[request]
         self._session.notify()
+
+    async def _resend(self, request: str) -> None:
+        """If this worker stops first, the next one finds the job."""
+        await asyncio.sleep(RESEND_SECONDS)
+        self.jobs.put_back(request)
+        self._session.notify()
+
+
+def _may_pass(error: AlgoChatError) -> bool:
+    """What has no outcome yet is still the outbox's to send."""
+    return isinstance(error, NodeUnavailable | SendFailed) and error.code != "outcome_unknown"

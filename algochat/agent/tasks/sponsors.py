@@ -8,7 +8,7 @@ from algochat.agent.budget import Allowance
 from algochat.agent.session import log
 from algochat.agent.tasks.authority import Authority
 from algochat.chain.fees import MIN_FEE
-from algochat.delegation.check import check_chain, check_root
+from algochat.delegation.check import was_granted
 from algochat.delegation.grant import Grant
 from algochat.errors import Refused, SendFailed
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 HOUR, DAY = 3600, 24 * 3600
 MAX_REFUSALS = 100  # an hour
-MAX_REFUSALS_UNPROVED = 20  # a day, for a grant that is copied, broken, expired or revoked
+MAX_REFUSALS_UNPROVED = 20  # a day, for a holder whose grant has ended, or is broken
 
 
 class Sponsor(NamedTuple):
@@ -38,21 +38,18 @@ class Sponsors:
         return address in self._contacts or address in self._authority.roots()
 
     def find(self, caller: str, grant: Grant | None) -> Sponsor | None:
-        """A grant's bytes are no secret, so only its holder draws on the ration of its branch."""
+        """A grant's bytes are no secret, so they earn nothing for one who was never given it."""
         if self.knows(caller):
             return Sponsor(caller, caller, True)
-        sponsor = None
-        if grant:
-            signers, branch = self._signers.confirmed(), grant.links[0].holder
-            with suppress(Refused):
-                check_root(grant, self._authority.roots(), signers)
-                sponsor = Sponsor(grant.root, f"copies of grants from {grant.root}", False)
-                check_chain(grant, signers)
-                if grant.holder == caller:
-                    sponsor = Sponsor(grant.root, f"ended grants through {branch}", False)
-                    self._authority.check_known(caller, grant, ())
-                    sponsor = Sponsor(grant.root, branch, True)
-        return sponsor
+        if grant is None or grant.root not in self._authority.roots():
+            return None
+        branch = grant.links[0].holder
+        with suppress(Refused):
+            self._authority.check_known(caller, grant, ())
+            return Sponsor(grant.root, branch, True)
+        if was_granted(grant, caller, self._signers.confirmed()):
+            return Sponsor(grant.root, f"ended grants through {branch}", False)
+        return None
 
     def check_affordable(self, sponsor: Sponsor | None) -> None:
         """Raises Refused if no answer could be sent, since then the work should not start."""
@@ -68,15 +65,19 @@ class Sponsors:
             return self.take(sponsor.account, MAX_REFUSALS, HOUR)
         return self.take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)
 
-    def take(self, account: str, limit: int, seconds: int) -> bool:
-        """Use one of the account's allowance for this period, if there is one left."""
+    def may_refund(self, microalgos: int) -> bool:
+        """A refund counts against the budget, so all of them share what one contact may cost."""
+        limit = self._budget.limits.each_sponsor
+        return 0 < microalgos <= limit and self.take("refunds", limit, DAY, microalgos)
+
+    def take(self, account: str, limit: int, seconds: int, amount: int = 1) -> bool:
+        """Use so much of the account's allowance for this period, if that is left."""
         count: int = self._db.value(
-            "INSERT INTO allowances VALUES (?, ?, 1) ON CONFLICT DO UPDATE"
-            " SET period = excluded.period, count = iif(period = excluded.period, count + 1, 1)"
-            " RETURNING count",
-            account,
-            int(time.time() // seconds),
+            "INSERT INTO allowances VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET"
+            " period = excluded.period,"
+            " count = iif(period = excluded.period, count, 0) + excluded.count RETURNING count",
+            *(account, int(time.time() // seconds), amount),
         )
-        if count == limit + 1:
-            log.warning("The allowance of %d answers for %s is used up for now", limit, account)
+        if count - amount <= limit < count:
+            log.warning("The allowance of %d for %s is used up for now", limit, account)
         return count <= limit
