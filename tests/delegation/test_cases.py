@@ -518,6 +518,16 @@ async def test_37_a_new_signer_counts_only_once_confirmed(team, network):
     assert await code(team.edit(fresh)) == "revoked"
 
 
+async def test_what_a_signer_revoked_stays_revoked_when_the_first_key_is_back(team, network):
+    old, new = team.human.identity, Identity.generate()
+    await rekey(network, old, new)
+    await team.worker.confirm_signer(old.address, new.address)
+    await team.lead.revoke(draft_revocation(old.address, team.wide, signer=new.address).sign(new))
+    await rekey(network, old, old, signer=new)
+    await team.worker.confirm_signer(old.address, old.address)
+    assert await code(team.edit()) == "revoked"
+
+
 @pytest.mark.parametrize("seen", ["never", "before", "rekeyed", "confirmed"])
 async def test_38_closing_a_rekeyed_account_does_not_bring_its_first_key_back(team, network, seen):
     old, new = team.human.identity, Identity.generate()

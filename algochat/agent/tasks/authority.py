@@ -36,6 +36,10 @@ class Authority:
         rows = self._db.rows("SELECT address, scopes FROM roots")
         return {address: scopes and tuple(json.loads(scopes)) for address, scopes in rows}
 
+    async def confirm_signer(self, address: str, signer: str) -> None:
+        await self._signers.confirm(address, signer)
+        self._db.run("INSERT OR IGNORE INTO revokers VALUES (?, ?)", signer, address)
+
     async def check(
         self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None = None
     ) -> None:
@@ -90,8 +94,8 @@ class Authority:
         return {who: key for who, key in zip(distinct, keys, strict=True) if key}
 
     async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
-        signers, issuers = self._signers.confirmed(), set(grant.issuers if grant else ())
-        revokers = issuers | {signers[issuer] for issuer in issuers & signers.keys()}
+        issuers = set(grant.issuers if grant else ())
+        revokers = issuers | {key for key, who in self._revokers() if who in issuers}
         await asyncio.gather(*(self._bulletins.read(revoker, through) for revoker in revokers))
 
     def note_revocation(self, revocation: Revocation) -> None:
@@ -99,11 +103,11 @@ class Authority:
         self._db.run("INSERT OR IGNORE INTO revocations VALUES (?, ?)", *revocation[:2])
 
     def revocations(self, grant: Grant) -> set[tuple[bytes, str]]:
-        """Pairs of link id and revoker. A confirmed signer revokes for its account."""
+        """Pairs of link id and revoker. A signer, present or past, revokes for its account."""
         if not (pairs := self._bulletins.revocations(grant.ids)):
             return pairs
-        signers = self._signers.confirmed().items()
-        return pairs | {(id_, who) for id_, by in pairs for who, key in signers if key == by}
+        revokers = self._revokers()
+        return pairs | {(id_, who) for id_, by in pairs for key, who in revokers if key == by}
 
     def check_counts(self, grant: Grant | None, uses: int, microalgos: int) -> None:
         """Refuse unless every counted link has this much left."""
@@ -132,6 +136,11 @@ class Authority:
                 " count = count + excluded.count, microalgos = microalgos + excluded.microalgos",
                 *(id_, uses, 0 if link.amount is None else microalgos),
             )
+
+    def _revokers(self) -> set[tuple[str, str]]:
+        """Pairs of a key and an account that it signs, or once signed, for."""
+        past = {(key, who) for key, who in self._db.rows("SELECT signer, address FROM revokers")}
+        return past | {(key, who) for who, key in self._signers.confirmed().items()}
 
 
 def _counted(grant: Grant | None) -> list[tuple[int, bytes, Link]]:

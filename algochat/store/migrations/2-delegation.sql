@@ -5,6 +5,13 @@ CREATE TABLE signers (
     round INTEGER NOT NULL -- up to which every rekeying is known or was confirmed
 ) WITHOUT ROWID;
 
+-- Every key that was ever confirmed for an account. What it revoked stays revoked.
+CREATE TABLE revokers (
+    signer TEXT NOT NULL,
+    address TEXT NOT NULL,
+    PRIMARY KEY (signer, address)
+) WITHOUT ROWID;
+
 ALTER TABLE uses ADD COLUMN microalgos INTEGER NOT NULL DEFAULT 0;
 
 -- Requests that a worker has taken and not yet answered.

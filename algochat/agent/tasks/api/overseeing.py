@@ -29,7 +29,9 @@ class Overseeing(Front):
 
         Learn it from the account's owner: whoever steals a key can rekey its account too.
         """
-        await self._parts.signers.confirm(parse_address(address), parse_address(signer))
+        await self._parts.desk.authority.confirm_signer(
+            parse_address(address), parse_address(signer)
+        )
 
     def reinstate(self, address: str) -> None:
         """Confirm that an account which was rekeyed is safely back under its own key."""
