@@ -23,6 +23,7 @@ class Home:
         self.path = settings.find_home(context.home)
         self.keystore = Keystore(self.path)
         self.given = settings.identity_from_environment()  # read once: it may be a pipe
+        self._addresses: dict[str, str] | None = None
 
     def lend(self, context: Context) -> Self:
         """The same home, with its keys already unlocked, for another command."""
@@ -32,7 +33,13 @@ class Home:
 
     @property
     def addresses(self) -> dict[str, str]:
-        return self.keystore.addresses()
+        """A key file that is half copied, or damaged, stops no command that is already running."""
+        try:
+            self._addresses = self.keystore.addresses()
+        except BadInput:
+            if self._addresses is None:
+                raise
+        return self._addresses
 
     def whoami(self, name: str | None = None) -> tuple[str, str]:
         """The name and address in use. A phrase in the environment comes before stored keys."""
@@ -61,6 +68,12 @@ class Home:
         if self.given:
             message = "A phrase in the environment would be used instead of the stored key"
             raise BadInput("bad_settings", message, _UNSET)
+
+    def refuse_person(self, name: str) -> None:
+        """For a command that puts a model, or a file's code, in charge of a key."""
+        if (entry := self.keystore.entry(name)) and entry.role == "person":
+            message = f"{name} is a person, whose authority a model must not have"
+            raise BadInput("person_key", message, "Name an agent, which `algochat init NAME` makes")
 
     def identity(self, name: str | None = None) -> Identity:
         name, _ = self.whoami(name)

@@ -50,6 +50,8 @@ class Server:
     async def run(self) -> None:
         """Until cancelled."""
         config, context, mind = self._config, self._context, self._mind
+        if not config.person:
+            context.household.refuse_person(config.name or context.whoami()[0])
         await self.check()
         agent = await context.agent(config.name, **self._options)
         async with agent.offline():  # so that what has arrived is judged by today's file

@@ -79,6 +79,19 @@ async def test_an_agent_that_joins_the_home_later_is_answered(served, start, tmp
     assert (await helper.reply_to(late, DIFF)).startswith("review:")
 
 
+async def test_a_damaged_key_file_beside_its_own_loses_no_message(served, alice, tmp_path):
+    helper = await served(f'{RULES}owner = "{alice.address}"')
+    (tmp_path / "home/identities/copying.json").write_text("{")
+    assert (await helper.reply_to(alice, DIFF)).startswith("review:")
+
+
+@pytest.mark.parametrize("name", ["", 'name = "ada"'])
+async def test_a_mind_is_never_given_a_persons_key(folder, urls, name):
+    await piped("init", "ada", "--person", "--unattended", "--offline")
+    (file := folder / "agent.toml").write_text(RULES + name)
+    assert (await piped("serve", file, "--json", "--network", urls)).code == "person_key"
+
+
 async def test_a_pre_shared_key_comes_from_its_file(served, alice, folder):
     await (helper := await served(RULES)).stop()
     (folder / "alice.psk").write_text(f"{alice.create_psk(helper.address).uri}\n")

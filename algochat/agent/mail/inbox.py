@@ -45,7 +45,7 @@ class Inbox:
             self._recover()
             return next(iter(self._claim("done", 1, sender, reply_to)), None)
 
-        fix = "Check that the sender is a contact: strangers' messages wait in `requests()`"
+        fix = "Check that the sender is a contact: strangers' messages wait as requests"
         message = await self._session.until(take, timeout, awaited="message", fix=fix)
         self._replies.handed_over(message)
         return message

@@ -74,10 +74,8 @@ async def mcp(
     if not find_spec("mcp"):
         raise BadInput("no_mcp", "MCP is an extra", "Run: pip install 'algochat[mcp]'")
     chosen = read_config(config, Config) if config else Config()
-    home, (name, _) = context.household, context.whoami()
-    if (entry := home.keystore.entry(name)) and entry.role == "person":
-        message = f"{name} is a person, whose authority a model must not have"
-        raise BadInput("person_key", message, "Make an agent with `algochat init`, and pass --as")
+    name, _ = context.whoami()
+    context.household.refuse_person(name)
     if setup or terminal.is_input():
         yield _setup(context, name, config)
         return
