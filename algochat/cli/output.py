@@ -9,7 +9,6 @@ from algochat.errors import (
     AlgoChatError,
     BadInput,
     NodeUnavailable,
-    Pending,
     Refused,
     SendFailed,
     Timeout,
@@ -45,7 +44,7 @@ def fields_of_error(error: AlgoChatError) -> dict[str, Any]:
     fields: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
     if isinstance(error, Refused):
         fields |= {"link": error.link, "needed": error.needed, "held": error.held}
-    if isinstance(error, Pending):
+    if isinstance(error, Timeout) and error.request:
         fields["request"] = error.request
     return {"schema_version": SCHEMA_VERSION, "error": fields}
 

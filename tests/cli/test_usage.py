@@ -9,8 +9,10 @@ import subprocess
 import jsonschema
 import pytest
 
+from algochat import Timeout
 from algochat.cli import Context, catalog, parser, running
 from algochat.cli.commands.accounts import Account
+from algochat.cli.output import fields_of_error
 from tests.cli.shell import Piped, Terminal, piped, typed
 
 
@@ -141,3 +143,10 @@ def test_a_command_that_goes_on_collects_its_garbage(monkeypatch):
         assert running.run(asyncio.wait_for(work(), 60), Context(json=True)) == 0
     finally:
         gc.enable()
+
+
+def test_a_request_that_timed_out_can_be_waited_for_again():
+    error = Timeout("timeout", "No answer came", "Wait again")
+    assert "request" not in fields_of_error(error)["error"]
+    error.request = "ID"
+    assert fields_of_error(error)["error"]["request"] == "ID"
