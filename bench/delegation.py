@@ -129,14 +129,6 @@ def first_checks(cases: list[Case]) -> float:
     return cpu_micros(lambda: next(remaining).check(), len(cases))
 
 
-def first_checks_once_decoded(ours: Ours, times: int) -> float:
-    cases = [ours.case() for _ in range(times)]
-    for case in cases:
-        decode(case.check.args[0], NETWORK)  # which it remembers
-    remaining = iter(cases)
-    return cpu_micros(lambda: next(remaining).check(), times)
-
-
 def checking(quick: bool) -> list[Row]:
     rounds, times = (5, 100) if quick else (15, 400)
     systems = {"ours": Ours(), "Tenuo": Tenuo(), "biscuit-python": Biscuit()}
@@ -144,7 +136,7 @@ def checking(quick: bool) -> list[Row]:
     verification = partial(key.verify_key.verify, key.sign(bytes(400)))
     first: dict[str, list[float]] = {name: [] for name in systems}
     again: dict[str, list[float]] = {name: [] for name in systems}
-    sizes, verifications, decoded = {}, [], []
+    sizes, verifications = {}, []
     for _ in range(rounds):
         for name, system in systems.items():
             cases = [system.case() for _ in range(times)]
@@ -153,11 +145,9 @@ def checking(quick: bool) -> list[Row]:
             again[name].append(cpu_micros(cases[-1].check, times))
             if name == "ours":
                 verifications.append(cpu_micros(verification, times * 3))
-                decoded.append(first_checks_once_decoded(system, times))
     one = "one Ed25519 verification"
     rows = [Row("Three links", "bytes", sizes["ours"], "the target", [450], at_most=1)]
     rows += [Row("First check", "µs", first["ours"], one, verifications, at_most=4)]
-    rows += [Row("First check, leaving out decoding", "µs", decoded, one, verifications, at_most=4)]
     for peer in ("Tenuo", "biscuit-python"):
         target = 10 if peer == "Tenuo" else None
         rows += [

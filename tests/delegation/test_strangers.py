@@ -85,6 +85,19 @@ async def test_a_payment_for_a_task_that_never_starts_comes_back(shop, alice, cl
     assert await balance(shop) == its + 105_000 - 1000
 
 
+async def test_a_payment_for_a_task_that_was_withdrawn_comes_back(shop, alice, start):
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    await shop.__aexit__()
+    waiting = await posted(alice, alice.ask(shop.address, "shout", max_price="1 ALGO"))
+    before, shop = await balance(alice), await start("shop")
+    shop.add_task("yell", Text, shout, public=True, price="0.1 ALGO")
+    shop.add_task("shout", Text, shout, contacts=True)
+    refused = await refusal(waiting)
+    assert (refused.code, "comes back" in refused.message) == ("unknown_task", True)
+    assert await balance(alice) == before + 105_000 - 1000
+
+
 async def test_refunds_cannot_use_up_the_budget_or_be_paid_twice(start, alice, clock, monkeypatch):
     clock.shift(job.DAY - int(time.time()) % job.DAY)
     shop = await start("shop", contact_budget="0.25 ALGO")

@@ -18,6 +18,7 @@ INTERRUPTED = TaskFailed(
     "The receiver stopped while the task was running, so it may be partly done",
     "Check what was done before asking again",
 )
+NOT_ON_OFFER = Refused("unknown_task", "No public task has that name", "Look at the card again")
 UNDELIVERED = TaskFailed(
     "undelivered",
     "The task ran, and the receiver could not pay for sending its result",

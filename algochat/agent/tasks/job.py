@@ -37,7 +37,7 @@ _SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sende
 class Terms(Enum):
     PAID = auto()
     FREE = auto()
-    UNDERPAID = auto()  # but by enough to pay for saying so
+    UNDERPAID = auto()  # or paid for what is no longer on offer, but enough to say so
 
 
 class Job:
@@ -150,7 +150,6 @@ class Job:
         elif free and self._desk.sponsors.take(account, free, DAY):
             self._terms = Terms.FREE
         elif cost(offer):
-            self._terms = Terms.UNDERPAID if paid >= MIN_FEE else None
             message = f"This costs {price}, and {format_amount(paid)} was paid"
             raise Refused("underpaid", message, f"Ask with a maximum price of {price}")
         else:
@@ -184,11 +183,15 @@ class Job:
 
     def _refuse(self, error: AlgoChatError) -> Answer | None:
         desk, request = self._desk, self._request
+        # Afresh, because the check may have found that the grant was revoked.
+        sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
+        if not self._terms and self._row["amount"] >= MIN_FEE and desk.declared.offers:
+            self._terms = Terms.UNDERPAID
+            if not (sponsor or (self._task and self._task.offer)):
+                error = answers.NOT_ON_OFFER  # a payment buys no word of other tasks, or of roots
         words = (error.code, error.message, error.fix)
         refusal = error if isinstance(error, Refused) else Refused(*words)
         answer = answers.failed(error if isinstance(error, TaskFailed) else refusal, early=True)
-        # Afresh, because the check may have found that the grant was revoked.
-        sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
         rationed = not self._terms and sponsor and desk.sponsors.may_refuse(sponsor)
         owed = bool(rationed or self._terms or desk.reviews.was_opened(request.id))
         if owed:  # or after a crash it might run, when its caller has been told that it did not
