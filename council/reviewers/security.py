@@ -131,6 +131,8 @@ def _ci_privileges(change: Change) -> Iterator[Hit]:
 
 def _hidden_text(change: Change) -> Iterator[Hit]:
     for file in change.of_kind(Kind.CODE, Kind.CI, Kind.MANIFEST, Kind.MIGRATION):
+        if file.binary and file.status != "deleted":  # one NUL, or a line in .gitattributes
+            yield Hit("code that the diff shows as binary", file.path)
         for line in file.added:
             if _BIDI_CONTROL.search(line.text):
                 yield Hit("invisible character that reorders text", file.path, line.number)
@@ -141,7 +143,7 @@ SIGNALS = (
     Signal("private-key", 10, _private_keys, "replace the key and take it out of the history"),
     Signal("protection-off", 5, _protections_off, "keep the protection on, or say why it is safe"),
     Signal("guard-removed", 5, _guards_removed, "confirm that something else now makes the check"),
-    Signal("hidden-text", 5, _hidden_text, "write it as an escape sequence"),
+    Signal("hidden-text", 5, _hidden_text, "show it as text, with escapes for what is invisible"),
     Signal("possible-credential", 4, _possible_credentials, "if it is real, keep it out of git"),
     Signal("ci-privilege", 4, _ci_privileges, "check who can trigger it and what it can reach"),
     Signal("sensitive-path", 4, _sensitive_paths, "have someone who knows that area read it"),

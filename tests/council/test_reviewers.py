@@ -106,6 +106,7 @@ RISKS = {
     "tls off": ("protection-off", add("a.go", "c := tls.Config{InsecureSkipVerify: true}") + TEST),
     "guard": ("guard-removed", edit("views.py", "@login_required\ndef a(): b()", "def a(): b()")),
     "bidi": ("hidden-text", add("a.js", "if (admin) { // \u202e")),
+    "code as binary": ("hidden-text", "Binary files a/app.py and b/app.py differ\n"),
     "weak password": ("possible-credential", add("a.rb", 'password = "' + 'Winter2031!"')),
     "fork secrets": ("ci-privilege", add(WORKFLOW, "on: pull_request_target")),
     "ci check gone": ("ci-weakened", edit(WORKFLOW, "- run: make\n- run: pytest", "- run: make")),
