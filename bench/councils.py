@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import math
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from bench.harness import Row, localnet, prose
 from council import Ballot, Council, Position, Review, Seat, View
 
 SPEECH_BYTES = 2048
-REASON_BYTES = 300  # of one review, or a ballot
+REASON_BYTES = 100  # of one review, or a ballot: short ones are the cheapest for classic envelopes
 ROUNDS = 2
 CLASSIC_NOTE_BYTES = 882
 CLASSIC_FEE = 1000
@@ -28,10 +28,10 @@ class Speaker:
 
     def __init__(self, choice: str) -> None:
         self.choice = choice
-        self.messages: list[int] = []  # the bytes of each, counting only the words
+        self.turns: list[list[int]] = []  # the bytes of each text, counting only the words
 
     def _words(self, size: int, count: int = 1) -> list[str]:
-        self.messages.append(size * count)
+        self.turns.append([size] * count)
         return [prose(size, next(_seeds)) for _ in range(count)]
 
     async def speak(self, view: View) -> Position:
@@ -48,6 +48,7 @@ class Speaker:
 class Held(NamedTuple):
     microalgos: int
     classic_microalgos: int
+    bundled_microalgos: int  # classic, with all of a seat's reviews in one message
     blocks: int
 
 
@@ -74,9 +75,18 @@ async def hold(network: Network, seats: int) -> Held:
         assert not transcript.outcome.partial
         fees = sum(agent.spending().microalgos for agent in agents) - before
         posts = await read_room(transcript.ticket, network)
-    # Each goes to the other seats and the chair. A seat's reviews share one message.
-    notes = sum(math.ceil(size / CLASSIC_NOTE_BYTES) for mind in minds for size in mind.messages)
-    return Held(fees, notes * seats * CLASSIC_FEE, (posts[-1].round or 0) - (posts[0].round or 0))
+    turns = [turn for mind in minds for turn in mind.turns]
+    return Held(
+        fees,
+        _classic(itertools.chain(*turns), seats),
+        _classic(map(sum, turns), seats),
+        (posts[-1].round or 0) - (posts[0].round or 0),
+    )
+
+
+def _classic(sizes: Iterable[int], seats: int) -> int:
+    """Each message goes to the other seats and the chair."""
+    return sum(math.ceil(size / CLASSIC_NOTE_BYTES) for size in sizes) * seats * CLASSIC_FEE
 
 
 async def measure(quick: bool) -> AsyncIterator[Row]:
@@ -88,9 +98,16 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         "Council: fees for 5 seats, 2 rounds, 2 KB speeches",
         "µALGO",
         [held.microalgos for held in small],
-        "classic, to every participant",
+        "classic: each speech, review and ballot to every participant",
         [held.classic_microalgos for held in small],
         at_least=5,
+    )
+    yield Row(
+        "Council: the same fees",
+        "µALGO",
+        [held.microalgos for held in small],
+        "classic, with a seat's four reviews in one envelope",
+        [held.bundled_microalgos for held in small],
     )
     yield Row(
         f"Council: fees for each of {many} seats",
