@@ -1,7 +1,8 @@
 """Ties a verdict to a commit, through a git note that holds the transcript.
 
 One change has many diffs, by git's version and settings. So the material is not compared as text:
-it is applied to the commit's parent, and must give exactly the commit's tree.
+it is applied to the commit's parent, and must give exactly the commit's tree. Git must also read it
+as the seats did: it would apply what looks like a change to docs/app.py to app.py.
 """
 
 import asyncio
@@ -15,6 +16,8 @@ from typing import Self
 from algochat import BadData, BadInput
 from council.expected import Expected
 from council.outcome import Outcome
+from council.reviewers import parse_diff
+from council.reviewers.headers import printable
 from council.transcript import Transcript
 
 NOTES = "refs/notes/council"
@@ -53,11 +56,13 @@ class Change:
                 top = ("-C", await _git("rev-parse", "--show-cdup") or ".")
                 await _git("read-tree", self.base or "--empty", index=index)
                 exact = ("-c", "apply.ignoreWhitespace=no", "apply", "--whitespace=nowarn")
-                await _git(*top, *exact, "--cached", "--unidiff-zero", text=material, index=index)
+                apply = (*top, *exact, "--cached", "--unidiff-zero", "--numstat", "-z", "--apply")
+                applied = await _git(*apply, text=material, index=index)
                 tree = await _git("write-tree", index=index)
             except _GitFailed:
-                tree = None
-        if tree != await _git("rev-parse", f"{self.commit}^{{tree}}"):
+                applied = tree = ""
+        committed = await _git("rev-parse", f"{self.commit}^{{tree}}")
+        if tree != committed or not _reads_as(material, applied):
             raise BadData(
                 f"The diff of {self.commit[:12]} is not the material that was judged",
                 code="other_material",
@@ -103,16 +108,30 @@ class Change:
         return " ".join(["algochat council attest --check", *words])
 
 
-def passes(outcome: Outcome, expected: Expected) -> bool:
-    """The chair orders the options, and the median rule leans towards the last.
+def shortfall(outcome: Outcome, expected: Expected, *, allow_partial: bool) -> str | None:
+    """Why a run does not pass, if it does not."""
+    verdict, options = outcome.verdict, outcome.options
+    wanted = expected.verdict or (expected.options[0] if expected.options else PASS)
+    if verdict != wanted:
+        return f"the verdict is not {wanted}"
+    # The chair orders the options, and the median rule leans towards the last.
+    if not expected.options and (len(options) < 2 or verdict != options[0]):
+        return f"{wanted} is not the first of several options, and no --option says what they are"
+    # The chair can shut a seat out or give it no time, and so lose its ballot or its warning.
+    if outcome.partial and not allow_partial:
+        return "a seat was absent. Hold the run again, or pass --allow-partial"
+    return None
 
-    So unless the order is given, the verdict that passes must be the first.
-    """
-    if expected.options:
-        return outcome.verdict == (expected.verdict or expected.options[0])
-    return len(outcome.options) > 1 and outcome.verdict == outcome.options[0] == (
-        expected.verdict or PASS
-    )
+
+def _reads_as(material: str, numstat: str) -> bool:
+    """Whether a reader finds the files that git changed, each with as many new lines."""
+    rows = (row.split("\t", 2) for row in numstat.split("\0") if row)
+    try:
+        files = parse_diff(material).files
+    except BadInput:
+        return False
+    read = [(file.path, "-" if file.binary else str(len(file.added))) for file in files]
+    return read == [(printable(path), added) for added, _, path in rows]
 
 
 async def _resolve(name: str, fix: str) -> str:

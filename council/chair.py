@@ -7,7 +7,7 @@ from algochat import Agent, BadInput, Grant, parse_amount
 from council.convening import Convening, Summariser
 from council.hearing import Hearing, Watch
 from council.journal import Journal, Plan
-from council.panel import LocalSeat, RemoteSeat, find_members
+from council.panel import LocalSeat, RemoteSeat, check_present, find_members
 from council.posts import MAX_HISTORY, MAX_POST_BYTES, Member, Precedent, Rule, Stance, Terms, build
 from council.price import SPEECH_BYTES, Quote
 from council.proceedings import Proceedings
@@ -101,11 +101,14 @@ class Council:
             message = f"A council remembers {MAX_HISTORY} runs, and would have to forget one"
             raise BadInput("too_large", message, "Start a new run, with what matters as material")
         options = brief.options if options is None else options
+        await check_present(self._chair, self._name, self._seats, brief.seats)
+        if rule is None and brief.rule != _default_rule(brief.options):
+            rule = brief.rule if options or brief.rule != "median" else None
         plan = await self._plan(
             question,
             options,
             earlier.material if material is None else material,
-            rule or (brief.rule if bool(options) == bool(brief.options) else None),
+            rule,
             brief.seats,
             history=(*brief.history, _precedent(earlier)),
             follows=earlier.brief_id,
@@ -117,9 +120,13 @@ class Council:
     ) -> Transcript:
         """Go on with a run that was cut off: the one with this id, or else the newest.
 
-        A run that is over gives its transcript again, at no cost.
+        A run that is over gives its transcript again, at no cost, but only by its id. Otherwise
+        an earlier question's verdict could pass for that of a run that never began.
         """
         kept = Journal(self._chair, self._name).find(run, finished=False)
+        if kept.plan is None and run is None:
+            fix = f"Start one. For the last run's transcript, resume it by its id, {kept.id}"
+            raise BadInput("no_run", f"No run of the council {self._name} was cut off", fix)
         if kept.plan is None:
             return await self._read_back(kept.id)
         return await self._convening(kept.plan).resume(kept, watch, progress)
@@ -153,7 +160,7 @@ class Council:
         """Refuse terms that cannot work, and look up the seats."""
         if isinstance(options, str):
             raise BadInput("bad_council", "Options are a list", 'Pass one such as ["yes", "no"]')
-        rule = rule or ("majority" if options else "borda")
+        rule = rule or _default_rule(options)
         asked = {"question": question.strip(), "options": options, "rule": rule}
         terms = build(Terms, **self._terms, **asked, **lineage)
         _check_size("material", material, MAX_MATERIAL_BYTES)
@@ -162,6 +169,9 @@ class Council:
         if (terms.quorum or 0) > len(members):
             message = f"A quorum of {terms.quorum} cannot be met by {len(members)} seats"
             raise BadInput("bad_council", message, "Lower it, or add seats")
+        if not terms.self_votes and len(members) == 2:
+            message = "Without self_votes, two seats can only vote for each other, which is a tie"
+            raise BadInput("bad_council", message, "Add a seat, or allow self_votes")
         grant = self._grant or next(
             iter(self._chair.grants(covering=f"council:{terms.name}")), None
         )
@@ -193,6 +203,10 @@ def parse_share(share: Fraction | str | float) -> str:
         message = "A threshold is a share of the seats"
         raise BadInput("bad_council", message, 'Write it like "2/3" or "75%"') from None
     return f"{value.numerator}/{value.denominator}"
+
+
+def _default_rule(options: Sequence[str]) -> Rule:
+    return "majority" if options else "borda"
 
 
 def _check_size(what: str, text: str, limit: int) -> None:

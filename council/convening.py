@@ -34,7 +34,7 @@ from council.panel import LocalSeat, all_or_none, local_agent
 from council.patience import patiently
 from council.posts import VERSION, Brief, Member, Result, Summary, encode, sha256
 from council.price import SPEECH_BYTES, Quote, quote
-from council.proceedings import Proceedings
+from council.proceedings import ID_MICROALGOS, Proceedings
 from council.seat import JOIN, Acceptance, Invitation
 from council.sitting import Sitting, Summons
 from council.stages import agenda
@@ -139,11 +139,11 @@ class Convening:
 
     async def _check_money(self) -> None:
         price, cap = await self.quote(), self._terms.max_microalgos
-        if cap is not None and cap < price.least_microalgos:
-            least = format_amount(price.least_microalgos)
-            message = (
-                f"The cap on fees is {format_amount(cap)}, and this run takes at least {least}"
-            )
+        # The fold keeps a margin for each of the last two closes, and rounds the shares down.
+        least = price.least_microalgos + 3 * ID_MICROALGOS * price.seats
+        if cap is not None and cap < least:
+            needed = format_amount(least)
+            message = f"The cap on fees is {format_amount(cap)}, and it must be at least {needed}"
             raise BadInput("over_cap", message, "Raise max_fees, or use fewer seats")
         await self._chair.afford(price.chair_microalgos)
         await all_or_none(
@@ -165,8 +165,8 @@ class Convening:
             await hearing.announce(brief)
         sittings = [self._seat(stack, room, *local) for local in self._local.values()]
         stopped = None
-        while proceedings.stage and not (stopped := await self._reason_to_stop(proceedings)):
-            await hearing.hold_stage()
+        while proceedings.stage and not stopped:
+            stopped = await self._reason_to_stop(proceedings) or await hearing.hold_stage()
         if not proceedings.result:
             result = run.result or await self._result(proceedings, stopped)
             if not stopped:

@@ -101,7 +101,8 @@ def show_outcome(context: Context, outcome: Outcome) -> None:
     for absence in outcome.absences:
         context.say(f"In {absence.stage}, {absence.seat} {absence.why}", indent=2)
     context.say()
-    context.say(("Dissent", "bold"), "" if outcome.dissent else ": none")
+    none = ": none" if outcome.votes else ": no ballot was counted"
+    context.say(("Dissent", "bold"), "" if outcome.dissent else none)
     for vote in outcome.dissent:
         context.say(f"{vote.seat} wanted ", _choice(vote.choice), indent=2)
         context.quote(vote.reason, indent=4)

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
-from algochat import Room, Timeout
+from algochat import NodeUnavailable, Room, Timeout
 from council.patience import deliver
 from council.posts import Announcement, encode, post_id
 from council.proceedings import Proceedings
@@ -39,19 +40,22 @@ class Hearing:
         head, id_ = proceedings.head, post_id(proceedings.chair, data)
         await self._post(data, lambda: proceedings.head != head or id_ in proceedings.flaws)
 
-    async def hold_stage(self) -> None:
-        """Wait for every seat or the deadline, and close the stage."""
+    async def hold_stage(self) -> str | None:
+        """Wait for every seat or the deadline, and close the stage or say why the run must stop."""
         proceedings = self.proceedings
         head, seconds = proceedings.head, proceedings.brief.stage_seconds
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._read(lambda: not proceedings.awaited or proceedings.head != head)
         # Each turn that beats a close makes it void, and a seat has two.
-        for _ in range(2 * len(proceedings.labels) + int(seconds / _BLOCK_STEP_SECONDS) + 3):
-            if proceedings.head == head:
-                await self.announce(proceedings.close())
-        if proceedings.head == head:
-            raise Timeout("timeout", "The node's clock does not reach the deadline", _RESUME)
+        closes_left = 2 * len(proceedings.labels) + int(seconds / _BLOCK_STEP_SECONDS) + 3
+        while proceedings.head == head:
+            if proceedings.can_be_stopped and not proceedings.can_pay_for_close():
+                return "its cap on fees leaves too little to close the stage"
+            if (closes_left := closes_left - 1) < 0:
+                _blame_node("The node's clock does not reach the deadline")
+            await self.announce(proceedings.close())
+        return None
 
     async def _post(self, content: str | bytes, done: Callable[[], bool]) -> None:
         try:
@@ -59,8 +63,7 @@ class Hearing:
                 await deliver(self._room, content)
                 await self._read(done)
         except TimeoutError:
-            message = f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds"
-            raise Timeout("timeout", message, _RESUME) from None
+            _blame_node(f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds")
 
     async def _read(self, done: Callable[[], bool]) -> None:
         while not done():
@@ -74,3 +77,8 @@ class Hearing:
             self._watch(proceedings)
         if self._progress and proceedings.brief_id:
             self._progress(proceedings)
+
+
+def _blame_node(message: str) -> NoReturn:
+    """With this cause, a command's status is that of network trouble, and not of no decision."""
+    raise Timeout("timeout", message, _RESUME) from NodeUnavailable("node_error", message, _RESUME)

@@ -137,7 +137,9 @@ def _why_stopped(proceedings: Proceedings) -> str | None:
         case None:
             why = result.stopped if result else None
             return why and f"the chair stopped the run: {why}"
-    return f"the run stopped at its cap of {cap}, with {used} used and too little left for a stage"
+    short = ", ".join(proceedings.names[seat] for seat in proceedings.short_of(proceedings.capped))
+    why = f"{short} asking for more than a share" if short else "too little left for a stage"
+    return f"the run stopped at its cap of {cap}, with {used} used and {why}"
 
 
 def _costs(proceedings: Proceedings) -> dict[str, Cost]:

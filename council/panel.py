@@ -95,6 +95,20 @@ async def find_members(
     )
 
 
+async def check_present(
+    chair: Agent, council: str, seats: Sequence[LocalSeat | RemoteSeat], members: Sequence[Member]
+) -> None:
+    """Raises BadInput unless each member of an earlier run is still local, or can be reached."""
+    local = {local_agent(chair, council, s).address for s in seats if isinstance(s, LocalSeat)}
+
+    async def check(address: str) -> None:
+        if address not in local and await chair.card(address) is None:
+            message = "It sat in the earlier run, and is neither a local seat now nor published"
+            raise BadInput("bad_council", message, "Put it back, or start a new run")
+
+    await all_or_none({member.name: check(member.address) for member in members})
+
+
 async def all_or_none(attempts: Mapping[str, Awaitable[T]]) -> dict[str, T]:
     """Hear from every seat, so that one error can name all who will not sit, each with its fix."""
     results = await asyncio.gather(*attempts.values(), return_exceptions=True)

@@ -64,9 +64,10 @@ async def quote(
     setup = room + remote_seats * (invitation + least)
     chair = room + remote_seats * invitation + opening + stages * close + speech
     seat = 2 * least + (1 + terms.rounds) * speech + reviews + ballot
+    shortest = len(agenda(0)) * (seats * least + close) + least
     return Quote(
         total_microalgos=chair + seats * seat + remote_seats * least,
-        least_microalgos=least * (2 + 2 * remote_seats + len(agenda(0)) * (seats + 1)) + opening,
+        least_microalgos=room + 2 * remote_seats * least + opening + shortest,
         chair_microalgos=chair,
         seat_microalgos=seat,
         setup_microalgos=setup,

@@ -12,6 +12,7 @@ while a seat has yet to speak. An honest chair can lose a race with a late turn,
 fault: the stage stays open, and the chair closes it again. Everyone reads one order, so all agree.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -39,6 +40,7 @@ from council.posts import (
 from council.stages import Entry, Minutes, Said, Stage, agenda, fee_of
 from council.tally import Tally, Voter, tally
 
+ID_MICROALGOS = 10  # more than one id adds to the fee of a close
 _MALFORMED = "posted something malformed"
 
 
@@ -71,6 +73,7 @@ class Proceedings:
         self.flaws: dict[str, str] = {}  # what was wrong with each void close, by its id
         self.other_microalgos = 0  # the chair's last word on the fees outside the record
         self._read_microalgos = 0
+        self._dearest_close = 0
         self._room = room
         self._brief: Brief | None = None
         self._agenda: list[Stage] = []
@@ -137,9 +140,8 @@ class Proceedings:
         return self.other_microalgos + sum(entry.fee_microalgos for entry in self.record)
 
     def unrecorded_microalgos(self) -> int:
-        """The fees of setting up, and of posts that did not count, as the next close says them."""
-        turns = (entry for turns in self._turns.values() for entry in turns.values())
-        counted = sum(entry.fee_microalgos for entry in (*self.record, *turns))
+        """The fees of setting up, and of posts that do not count, or not yet."""
+        counted = sum(entry.fee_microalgos for entry in self.record)
         return self.brief.other_microalgos + self._read_microalgos - counted
 
     def token_allowance(self) -> int | None:
@@ -151,8 +153,23 @@ class Proceedings:
         """What each seat may pay in the open stage, keeping enough for a close and a result."""
         if (cap := self.brief.max_microalgos) is None:
             return None
-        closing = 2 * self._least_fee() + 10 * len(self.labels)  # an id takes under 10 microALGO
-        return (cap - self.microalgos - closing) // max(len(self.expected), 1)
+        return (cap - self.microalgos - self._closing_fees()) // max(len(self.expected), 1)
+
+    def reveal_allowance(self) -> int | None:
+        """What each seat will have for its reveal, once this stage's commitments have closed."""
+        if (allowance := self.fee_allowance()) is None:
+            return None
+        return allowance - self._least_fee() - math.ceil(self._close_fee() / len(self.labels))
+
+    def can_pay_for_close(self) -> bool:
+        """Void closes and late turns may have used what was kept for the end of this stage."""
+        cap, spent = self.brief.max_microalgos, self.brief.other_microalgos + self._read_microalgos
+        return cap is None or spent + self._closing_fees() <= cap
+
+    def short_of(self, cap: Cap) -> list[str]:
+        """The seats that have said that their share under this cap was too small."""
+        turns = (item for minutes in self.minutes for item in minutes.turns.items())
+        return list(dict.fromkeys(seat for seat, turn in turns if turn.capped == cap))
 
     def author(self, label: str) -> str:
         return next(seat for seat in self.labels if self.labels[seat] == label)
@@ -163,8 +180,9 @@ class Proceedings:
 
     def close(self) -> Close:
         """The close that an honest chair posts now."""
-        ids = tuple(id_ for turns in self._turns.values() for id_ in turns)
-        return Close(after=self.head, posts=ids, other_microalgos=self.unrecorded_microalgos())
+        made = self._made()
+        other = self.unrecorded_microalgos() - sum(turn.fee_microalgos for turn in made.values())
+        return Close(after=self.head, posts=tuple(made), other_microalgos=other)
 
     def tally(self) -> Tally:
         brief, ballots = self.brief, self.ballots
@@ -253,6 +271,7 @@ class Proceedings:
                     if self.brief.version > 1:  # a version 1 chair never closed a stage again
                         return
                 self._close(stage, post.posts)
+                self._dearest_close = max(self._dearest_close, entry.fee_microalgos)
             case Result() if self._brief and post.after == self.head and self._may_end(post):
                 if post.verdict != self.verdict():
                     raise chair_fault("announced a verdict that the ballots do not give")
@@ -277,11 +296,15 @@ class Proceedings:
     def _may_end(self, result: Result) -> bool:
         return self.can_be_stopped if result.stopped else self.stage is None
 
+    def _made(self) -> dict[str, Entry]:
+        """The turns of the open stage, by id."""
+        return {id_: entry for turns in self._turns.values() for id_, entry in turns.items()}
+
     def _flaw(self, stage: Stage, close: Close, time: datetime | None) -> str | None:
-        made = {id_: seat for seat, turns in self._turns.items() for id_ in turns}
+        made = self._made()
         if not _distinct_among(close.posts, list(made)):
             raise chair_fault("closed a stage on a post that no seat made in it")
-        if left_out := [seat for id_, seat in made.items() if id_ not in close.posts]:
+        if left_out := [turn.sender for id_, turn in made.items() if id_ not in close.posts]:
             return f"left out what {self.names[left_out[0]]} posted in {stage.name}"
         if time and self._opened and (awaited := self.awaited):
             seconds = (time - self._opened).total_seconds()
@@ -291,7 +314,7 @@ class Proceedings:
         return None
 
     def _close(self, stage: Stage, ids: Sequence[str]) -> None:
-        made = {id_: entry for turns in self._turns.values() for id_, entry in turns.items()}
+        made = self._made()
         named, minutes = [made[id_] for id_ in ids], Minutes(stage)
         for seat in self.expected:
             try:
@@ -339,15 +362,29 @@ class Proceedings:
         return None not in stances and len(set(stances)) == 1
 
     def _apply_caps(self) -> None:
-        """Stop before a stage that a cap cannot pay for. A reveal takes no tokens."""
+        """Stop before a stage that a cap cannot pay for, or a vote that it has kept a seat from.
+
+        A reveal takes no tokens, so the openings that were paid for are still heard.
+        """
         if (stage := self.stage) is None:
             return
-        hit = {turn.capped for minutes in self.minutes for turn in minutes.turns.values()}
         tokens, fee = self.token_allowance(), self.fee_allowance()
-        if fee is not None and ("fees" in hit or fee < self._least_fee()):
+        spent = self.short_of("tokens") or not (tokens or stage.revealed)
+        if fee is not None and (self.short_of("fees") or fee < self._least_fee()):
             self.capped = "fees"
-        elif tokens is not None and ("tokens" in hit or not tokens) and not stage.revealed:
+        elif tokens is not None and spent and stage.name != "openings":
             self.capped = "tokens"
+
+    def _closing_fees(self) -> int:
+        """Of a close and a result. On an open question, the result repeats a seat's answer."""
+        result = self._least_fee()
+        if self.stage and self.stage.form is Ballot and not self.brief.options:
+            posts = (entry for entry in self.record if entry.sender != self.chair)
+            result = max((entry.fee_microalgos for entry in posts), default=result)
+        return self._close_fee() + result
+
+    def _close_fee(self) -> int:
+        return max(self._least_fee(), self._dearest_close) + ID_MICROALGOS * len(self.labels)
 
     def _least_fee(self) -> int:
         return min(entry.fee_microalgos for entry in self.record)

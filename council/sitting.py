@@ -135,7 +135,7 @@ class Sitting:
                     summons.ticket.owner, summons.grant, [f"council:{summons.council}"]
                 )
             )
-            turn = await self._within_cap(await self._compose(stage, after))
+            turn = await self._within_cap(stage, await self._compose(stage, after))
             await deliver(room, encode(turn))
         except AlgoChatError as error:
             self._log(logging.WARNING, f"missed {stage.name}: {error}")
@@ -193,10 +193,14 @@ class Sitting:
             raise BadInput("no_answers", "No seat gave an answer to vote on", "Run it again")
         return Ballot.model_validate(await self._mind.vote(view))
 
-    async def _within_cap(self, turn: Turn) -> Turn:
-        if (allowance := self._proceedings.fee_allowance()) is None:
+    async def _within_cap(self, stage: Stage, turn: Turn) -> Turn:
+        """A seat seals only what it can reveal, or the vote would go on without its ballot."""
+        priced, allowance = turn, self._proceedings.fee_allowance()
+        if stage.seals and turn.commitment:
+            priced, allowance = self._kept().said[stage.seals], self._proceedings.reveal_allowance()
+        if allowance is None:
             return turn
-        price = await patiently(lambda: self._agent.price(encode(turn)))
+        price = await patiently(lambda: self._agent.price(encode(priced)))
         if price <= allowance:
             return turn
         excuse = "its turn costs more than the cap on fees has left for it"

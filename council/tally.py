@@ -26,10 +26,8 @@ def tally(voting: Voting, choices: Sequence[str], voters: Sequence[Voter]) -> Ta
     scores = dict.fromkeys(choices, 0)
     for voter in voters:
         if voting.rule == "borda":
-            candidates = len(choices) - (voter.own in choices)
-            counted = (choice for choice in voter.ranking or () if choice != voter.own)
-            for place, choice in enumerate(counted, 1):
-                scores[choice] += (candidates - place) * voter.weight
+            for choice, points in _points(choices, voter).items():
+                scores[choice] += points * voter.weight
         elif voter.ranking:
             scores[voter.ranking[0]] += voter.weight
 
@@ -45,12 +43,19 @@ def tally(voting: Voting, choices: Sequence[str], voters: Sequence[Voter]) -> Ta
 
     why = ""
     for voter in voters:
-        if not (voter.veto and voter.ranking) or _accepts(voting, choices, voter.ranking, winner):
+        if not (voter.veto and voter.ranking) or _accepts(voting, choices, voter, winner):
             continue
         if voting.rule != "median":
             return Tally(None, scores, f"{voter.name} vetoed the leading choice")
         winner, why = voter.ranking[0], f"{voter.name} vetoed anything bolder"
     return Tally(winner, scores, why)
+
+
+def _points(choices: Sequence[str], voter: Voter) -> dict[str, int]:
+    """Borda's, where last place earns none."""
+    candidates = len(choices) - (voter.own in choices)
+    counted = (choice for choice in voter.ranking or () if choice != voter.own)
+    return {choice: candidates - place for place, choice in enumerate(counted, 1)}
 
 
 def _winner(voting: Voting, scores: Mapping[str, int], total: int) -> str | None:
@@ -69,10 +74,12 @@ def _winner(voting: Voting, scores: Mapping[str, int], total: int) -> str | None
     return next((choice for choice, passed in zip(scores, passes, strict=True) if passed), None)
 
 
-def _accepts(voting: Voting, choices: Sequence[str], ranking: Sequence[str], winner: str) -> bool:
+def _accepts(voting: Voting, choices: Sequence[str], voter: Voter, winner: str) -> bool:
     """Whether a seat with a veto lets the winner stand."""
+    first = (voter.ranking or ())[0]
     if voting.rule == "median":
-        return choices.index(winner) >= choices.index(ranking[0])
-    if voting.rule == "borda":  # it vetoes what it gives no points
-        return winner in ranking[: max(len(choices) - 1, 1)]
-    return winner == ranking[0]
+        return choices.index(winner) >= choices.index(first)
+    if voting.rule == "borda":  # as if it could vote for its own answer, where that has won
+        counted = voter._replace(own=None) if winner == voter.own else voter
+        return winner == first or _points(choices, counted).get(winner, 0) > 0
+    return winner == first

@@ -40,7 +40,6 @@ OPERATIONS = (
     Operation("council run", running.run, result=f"{_RESULTS}:Decided"),
     Operation("council resume", running.resume, result=f"{_RESULTS}:Decided"),
     Operation("council follow-up", running.follow_up, result=f"{_RESULTS}:Decided"),
-    Operation("council cost", running.cost, result=f"{_RESULTS}:Priced"),
     Operation("cost council", running.cost, result=f"{_RESULTS}:Priced"),
     Operation("council verify", checking.verify, result=f"{_RESULTS}:Verified"),
     Operation("council report", checking.report, result=f"{_RESULTS}:Reported"),

@@ -1,5 +1,6 @@
 """What the chair's commands share: the council's file, the live view, and the files written."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -57,8 +58,8 @@ class Chamber:
                 yield view
             except BaseException:
                 if view.run:
-                    resume = f"algochat council resume {self._config} --run {view.run}"
-                    context.say(f"The run is cut off. To go on with it: {resume}")
+                    resume = f"algochat council resume {shlex.quote(str(self._config))}"
+                    context.say(f"The run is cut off. To go on with it: {resume} --run {view.run}")
                 raise
 
     def close(self, held: Transcript, transcript: Path | None, report: Path | None) -> Decided:

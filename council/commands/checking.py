@@ -124,6 +124,7 @@ async def attest(
     check: Switch = False,
     commit: str = "HEAD",
     base: str | None = None,
+    allow_partial: Switch = False,
     offline: Switch = False,
     expect: Expectations = _NOTHING,
     context: Common,
@@ -138,11 +139,12 @@ async def attest(
         check: Check the commit's note, and store nothing.
         commit: The commit, in the repository of the current folder.
         base: Where the judged change starts, if that is not the commit's parent.
+        allow_partial: Pass a run from which a seat was absent, though the chair can cause that.
         offline: Ask no node.
     """
     from dataclasses import replace
 
-    from council.attest import Change, passes
+    from council.attest import Change, shortfall
     from council.commands.results import Attested
     from council.files import read_transcript
 
@@ -159,11 +161,13 @@ async def attest(
     online = await _check_chain(transcript, context, offline)
     if not check:
         await change.write_note(transcript)
+    why = shortfall(outcome, expected, allow_partial=allow_partial) if check else None
     return Attested(
         commit=change.commit,
         stored=not check,
         verdict=outcome.verdict,
-        passed=passes(outcome, expected) if check else None,
+        passed=not why if check else None,
+        why_not=why,
         checked_on_chain=online,
         check_command=change.check_command(transcript),
         outcome=outcome,
@@ -179,6 +183,9 @@ async def _check_chain(transcript: "Transcript", context: Context, offline: bool
             await transcript.check_chain(context.network)
     except AlgoChatError as error:
         elsewhere = error.code in ("wrong_network", "not_on_chain")
+        if context.network and elsewhere:
+            fix = "Name a node with the whole history of the run's network, or pass --offline"
+            raise AlgoChatError(error.code, error.message, fix) from None
         if context.network or not (elsewhere or isinstance(error, NodeUnavailable)):
             raise
         return False

@@ -72,6 +72,7 @@ class Attested:
     stored: bool
     verdict: str | None
     passed: bool | None  # of a check
+    why_not: str | None
     checked_on_chain: bool
     check_command: str
     outcome: Outcome
@@ -86,7 +87,8 @@ class Attested:
         context.say()
         context.say(f"The diff of {self.commit[:12]} is the material that was judged.")
         if not self.stored:
-            context.say(("Passed", "bold green") if self.passed else ("Not passed", "bold red"))
+            failed = (f"Not passed: {self.why_not}", "bold red")
+            context.say(("Passed", "bold green") if self.passed else failed)
             return
         context.say("Its note holds the whole debate, for anyone who can fetch it. To share it:")
         context.say("  git push origin refs/notes/council")

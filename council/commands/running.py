@@ -68,7 +68,7 @@ async def resume(
 ) -> Result:
     """Go on with a run whose chair was stopped or killed, from where the chain has it.
 
-    No finished call to a model is made again. A run that is over gives its transcript again.
+    No finished call to a model is made again. With --run, one that is over gives its transcript.
 
     Args:
         config: The council's TOML file.
@@ -128,13 +128,14 @@ async def follow_up(
     chamber.will_write(transcript, report, file, diff, after)
     given = read_material(file, diff, material)
     earlier = read_transcript(after) if after else run
-    council = await chamber.open()
+    council, rule = await chamber.open(), chamber.settings.rule
     with chamber.live() as view:
         held = await council.follow_up(
             question,
             after=earlier,
             options=() if open_question else options,
             material=given,
+            rule=rule if options or rule != "median" else None,  # which needs options
             watch=view.stage,
             progress=view.post,
         )

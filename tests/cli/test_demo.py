@@ -8,13 +8,14 @@ from algochat.cli import Context
 from council.demo import story
 from council.demo.plan import make_plan
 from council.demo.worker import equip
+from tests.cli.shell import piped
 from tests.support import cli, on_chain
 
 LEAK = "gh" + "p_" + "k3Zq8Xw1Rt5Yb7Nm2Vc9Lp4Hd6Fj0GsA1eUo"
 
 
 def diff(path, line):
-    return f"--- a/{path}\n+++ b/{path}\n@@ -1 +1,2 @@\n first\n+{line}\n".encode()
+    return f"--- a/{path}\n+++ b/{path}\n@@ -1 +1,2 @@\n first\n+{line}\n"
 
 
 async def test_the_demo_tells_its_whole_story_and_leaves_nothing(monkeypatch):
@@ -40,7 +41,7 @@ async def test_the_demo_tells_its_whole_story_and_leaves_nothing(monkeypatch):
 
 async def test_json_and_a_transcript_that_verifies(tmp_path):
     file = tmp_path / "run.json"
-    result = (await cli("demo", "--json", "--transcript", file)).json
+    result = (await piped("demo", "--json", "--transcript", file)).json
     assert next(iter(result)) == "schema_version"
     assert (result["verdict"], [vote["seat"] for vote in result["dissent"]]) == (
         "review",
@@ -50,10 +51,10 @@ async def test_json_and_a_transcript_that_verifies(tmp_path):
     assert result["tasks_run"] == ["write_report"]
     assert file.stat().st_mode & 0o077 == 0
 
-    assert (await cli("council", "verify", file, "--json")).json["outcome"] == result["outcome"]
+    assert (await piped("council", "verify", file, "--json")).json["outcome"] == result["outcome"]
     transcript = json.loads(file.read_text())
     transcript["verdict"] = "proceed"
-    run = await cli("council", "verify", "-", stdin=json.dumps(transcript).encode())
+    run = await piped("council", "verify", "-", stdin=json.dumps(transcript))
     assert (run.status, run.out) == (1, "")
     assert "signed posts do not" in run.err
 
@@ -82,14 +83,14 @@ async def test_the_cost_is_what_the_ledger_charged(monkeypatch):
     ids=["docs", "leak"],
 )
 async def test_the_verdict_follows_the_users_diff(change, verdict):
-    run = await cli("demo", "--diff", "-", stdin=change)
+    run = await piped("demo", "--diff", "-", stdin=change)
     assert f"Verdict: {verdict}" in run.out
     assert LEAK not in run.out + run.err
 
 
 async def test_bad_input_gets_one_line(tmp_path):
     (tmp_path / "notes.txt").write_text("Dear diary")
-    (tmp_path / "big.diff").write_bytes(diff("a.py", "x" * 2**20))
+    (tmp_path / "big.diff").write_text(diff("a.py", "x" * 2**20))
     for arguments, says in [
         (["--diff", tmp_path / "notes.txt"], "diff"),
         (["--diff", tmp_path / "absent.diff"], "No such file"),
@@ -98,7 +99,7 @@ async def test_bad_input_gets_one_line(tmp_path):
         (["--transcript", tmp_path / ("x" * 300)], "Cannot keep"),
         (["Is it good?"], "--model"),
     ]:
-        run = await cli("demo", *arguments)
+        run = await piped("demo", *arguments)
         assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
         assert says in run.err
 

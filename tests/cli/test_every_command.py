@@ -227,8 +227,7 @@ async def convene(user):
     git("add README.md")
     git("commit --quiet -m Greet")
     Path("change.diff").write_text(git("show"))
-    for line in ("council cost", "cost council"):
-        await user(f"{line} council.toml --diff change.diff --as alice")
+    await user("cost council council.toml --diff change.diff --as alice")
     run = "council run council.toml --diff change.diff --transcript run.json --as alice"
     await user(run, says="proceed")
     await user("council verify run.json", says="proceed")

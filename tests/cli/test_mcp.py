@@ -210,7 +210,7 @@ async def test_a_model_convenes_only_the_council_that_the_person_chose(tmp_path)
     async with served("--config", config) as model:
         assert "task_next" not in [tool.name for tool in (await model.client.list_tools()).tools]
         assert await model.refused("council_run", config=str(config), material=diff) == "usage"
-        assert (await model("council_cost", material=diff))["seats"] == 3
+        assert (await model("cost_council", material=diff))["seats"] == 3
         run = await model.client.call_tool(
             "council_run", {"material": diff}, progress_callback=note
         )

@@ -20,6 +20,7 @@ def slow(view):
     while not os.path.exists("go"): time.sleep(0.01)
     return yes(view)
 def yes(view): return ("yes", f"Fine, after {len(view.history)} runs") if view.options else "Tea"
+def gagged(view): return "maybe" if view.stage == "openings" else "yes"
 def no(view): return ("no", "Not \\x1b[2J[bold]yet") if view.options else "Coffee"
 """
 
@@ -62,11 +63,18 @@ async def test_a_run_at_a_terminal_and_what_can_be_done_with_it():
     assert checked["outcome"]["root"] in offline.out
     unexpected = await piped("council", "verify", file, "--rule", "unanimity", "--json")
     assert (unexpected.status, unexpected.code) == (1, "unexpected_council")
+    released = Path(__file__).with_name("released") / "transcript-1.json"
+    elsewhere = await piped("council", "verify", released)
+    assert (elsewhere.status, "--offline" in elsewhere.err) == (1, True)
     assert (await piped("council", "report", file)).status == 0
     assert "<h1>yes" in file.with_suffix(".html").read_text()
 
-    again = (await piped("council", "follow-up", config, "Now?", "--json")).json
-    assert again["outcome"]["votes"][0]["reason"] == "Fine, after 1 runs"
+    council("yes", "slow", "no", top='rule = "unanimity"')
+    again = (await piped("council", "follow-up", config, "Now?", "--json")).json["outcome"]
+    assert (again["votes"][0]["reason"], again["rule"]) == ("Fine, after 1 runs", "unanimity")
+
+    seat = await piped("identity", "derive", "council/test/s0", "--name", "s0", "--json")
+    assert seat.json["address"] == again["seats"][0]["address"]  # and so its funds can be had
 
 
 @pytest.mark.parametrize(
@@ -173,6 +181,41 @@ async def test_any_diff_of_the_change_is_the_material_and_no_other(monkeypatch):
     for diff in wrong:
         with pytest.raises(BadData, match="not the material"):
             await change.check_is(diff)
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        "--- docs/app.py\n+++ docs/app.py\n",  # git drops the first folder, whatever it is
+        "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url)\n"
+        "--- docs/app.py\n+++ docs/app.py\n",
+    ],
+)
+async def test_a_diff_that_git_and_the_seats_read_differently_is_not_the_material(disguise):
+    git("init")
+    commit({"app.py": "get(url)\n", "docs/app.py": "\n", "old name": "é\n" * 9})
+    commit({"app.py": RISKY})
+    change, hunk = await Change.find("HEAD", None), f"@@ -1 +1 @@\n-get(url)\n+{RISKY}"
+    await change.check_is(f"--- a/app.py\n+++ b/app.py\n{hunk}")
+    with pytest.raises(BadData, match="not the material"):
+        await change.check_is(disguise + hunk)
+
+    git("mv", "old name", "new né")
+    git("rm", "docs/app.py")
+    commit({"logo.png": "\0", "empty": "", "a\tb": "no newline"})
+    await (await Change.find("HEAD", None)).check_is(git("show", "--binary"))
+
+
+async def test_a_check_passes_a_partial_run_only_if_told_to():
+    git("init")
+    commit({"a": "1\n"})
+    arguments = (council("yes", "yes", "gagged"), "?", "--diff", "-", "--transcript", "run.json")
+    assert (await piped("council", "run", *arguments, stdin=git("show"))).status == 0
+    command = (await piped("council", "attest", "run.json", "--json")).json["check_command"]
+    check = [*shlex.split(command)[1:], "--offline"]
+    strict = await piped(*check)
+    assert (strict.status, "Not passed: a seat was absent" in strict.out) == (5, True)
+    assert (await piped(*check, "--allow-partial")).status == 0
 
 
 async def test_a_shallow_clone_is_not_taken_for_a_first_commit(monkeypatch):

@@ -10,7 +10,7 @@ from council.panel import find_members
 from council.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
-from tests.support import on_chain
+from tests.support import eventually, on_chain
 
 
 class Broken(Fixed):
@@ -245,6 +245,8 @@ async def test_a_run_that_cannot_work_costs_nothing(local):
     for options in [{"quorum": 4}, {"threshold": "3/4"}, {"self_votes": False}, {"rounds": 11}]:
         with pytest.raises(BadInput):
             await local(panel(), **options).decide("?", options=OPTIONS)
+    with pytest.raises(BadInput, match="tie"):
+        await local({"ann": Fixed(""), "ben": Fixed("")}, self_votes=False).decide("?")
     with pytest.raises(BadInput, match="at least"):
         await local(panel(), max_fees="0.01 ALGO").decide("?")
     assert local.chair.spending().transactions == 0
@@ -256,16 +258,21 @@ async def test_a_rule_based_seat_says_what_it_cannot_judge(local):
 
 
 @pytest.mark.parametrize("lie", ["grant", "mind", "name"])
-async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch, lie):
+async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch, caplog, lie):
     def untrue(**fields):
         seats = tuple(seat.model_copy(update={lie: "made up"}) for seat in fields["seats"])
         return Brief(**fields | ({"grant": None} if lie == "grant" else {"seats": seats}))
 
     monkeypatch.setattr("council.convening.Brief", untrue)
     mind = Fixed("yes")
-    council = await convene({"ann": mind}, rounds=0, stage_seconds=0.1)
-    assert (await council.decide("?", options=OPTIONS)).outcome.verdict is None
+    council = await convene({"ann": mind})
+    spent = council.seats["ann"].spending().transactions
+    running = asyncio.create_task(council.decide("?", options=OPTIONS))
+    await eventually(lambda: "left: The brief misstates" in caplog.text)
+    running.cancel()
+    await asyncio.wait([running])
     assert mind.views == []
+    assert council.seats["ann"].spending().transactions == spent + 1  # its acceptance
 
 
 async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):

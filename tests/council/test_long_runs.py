@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import re
 
 import pytest
 
-from algochat import BadInput
-from council import Seat, verify
+from algochat import BadInput, NodeUnavailable, Timeout
+from council import Ballot, Seat, verify
+from council.proceedings import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
 from tests.support import eventually, on_chain
 
@@ -64,6 +66,65 @@ async def test_a_cap_on_fees_stops_the_run_and_is_never_passed(local, network, w
     assert outcome.cost.microalgos == await fees(network) <= 25_000
 
 
+class Wordy(Fixed):
+    """Its ballot alone is dear."""
+
+    async def vote(self, view):
+        self.tokens = 5000
+        await self.hear(view)
+        return Ballot(ranking=self.ranking, confidence=1, reason=LONG)
+
+
+@pytest.mark.parametrize("cap", [{"max_tokens": 9000}, {"max_fees": "0.025 ALGO"}], ids=str)
+async def test_a_cap_that_keeps_one_ballot_out_stops_the_run_and_names_the_seat(local, cap):
+    transcript = await local(panel(Wordy("no")), rounds=0, **cap).decide("?", options=OPTIONS)
+    outcome = verify(transcript.to_json())
+    assert (outcome.verdict, outcome.votes) == (None, ())
+    assert "cat asking for more than a share" in outcome.stopped
+
+
+async def test_the_lowest_cap_that_is_taken_is_enough_for_a_brief_run(local):
+    with pytest.raises(BadInput) as caught:
+        await local(panel(), rounds=0, max_fees="0.023 ALGO").decide("?", options=OPTIONS)
+    cap = re.search("at least (.*)", caught.value.message)[1]
+    transcript = await local(panel(), rounds=0, max_fees=cap).decide("?", options=OPTIONS)
+    assert transcript.outcome.verdict == "yes"
+
+
+async def test_a_long_winning_answer_does_not_take_the_result_past_the_cap(local, network):
+    class Answers(Fixed):
+        async def vote(self, view):
+            return Ballot(ranking=("A",), confidence=1, reason="")
+
+    minds = {"ann": Answers("", words=LONG)}
+    cost = (await local(minds, rounds=0).decide("?")).outcome.cost.microalgos
+    capped = await local(minds, rounds=0, max_fees=f"{(cost - 100) / 1e6} ALGO").decide("?")
+    assert capped.outcome.stopped
+    assert await fees(network) - cost <= cost - 100
+
+
+async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkeypatch):
+    honest = Proceedings.close
+
+    def close(self):
+        post = honest(self)
+        return post.model_copy(update={"posts": ()}) if self.stage.seals == "ballots" else post
+
+    monkeypatch.setattr(Proceedings, "close", close)
+    council = local(panel(), rounds=0, max_fees="0.024 ALGO")
+    outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
+    assert "cap on fees" in outcome.stopped
+    assert outcome.cost.microalgos == await fees(network) <= 24_000
+
+
+async def test_a_post_that_never_shows_is_the_nodes_fault(local, monkeypatch):
+    monkeypatch.setattr("council.hearing.GRACE_SECONDS", 0)
+    monkeypatch.setattr("council.hearing.deliver", lambda *_: asyncio.Event().wait())
+    with pytest.raises(Timeout) as caught:
+        await local({"ann": Fixed("yes")}).decide("?")
+    assert isinstance(caught.value.__cause__, NodeUnavailable)
+
+
 @pytest.mark.parametrize("stage", ["openings", "ballots"])
 async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage):
     minds, awaited = panel(Held("no", stage)), []
@@ -82,7 +143,9 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
     await transcript.check_chain(network)
     spent = await fees(network)
-    assert (await local(minds).resume()).to_json() == transcript.to_json()
+    with pytest.raises(BadInput, match=f"was cut off.*{transcript.outcome.run}"):
+        await local(minds).resume()  # which would pass an old verdict off as a new one
+    assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
     assert await fees(network) == spent
 
 
@@ -141,3 +204,14 @@ async def test_a_follow_up_carries_the_history_the_material_and_the_options(loca
     third = await council.follow_up("Why?", after=second, options=())
     assert [run.question for run in minds["ann"].views[-1].history] == ["Ship?", "Today?"]
     assert (third.outcome.rule, verify(third.to_json()).verdict) == ("borda", "I say yes")
+
+
+async def test_a_follow_up_keeps_a_chosen_rule_and_pays_nothing_without_its_seats(local):
+    minds = {"ann": Fixed("yes", "A"), "ben": Fixed("yes", "A")}
+    await local(minds, rounds=0).decide("Who?", rule="unanimity")
+    spent = local.chair.spending()
+    with pytest.raises(BadInput, match="ben: It sat in the earlier run"):
+        await local({"ann": minds["ann"]}).follow_up("And?")
+    assert local.chair.spending() == spent
+    later = await local(minds, rounds=0).follow_up("Which?", options=["A", "B"])
+    assert later.outcome.rule == "unanimity"

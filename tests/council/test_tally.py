@@ -74,6 +74,14 @@ def test_a_vote_for_ones_own_answer_can_be_dropped():
     assert tally(Voting(rule="borda"), "ABC", ballots).scores == {"A": 0, "B": 1, "C": 2}
 
 
+@pytest.mark.parametrize(
+    ("ranking", "winner"), [("CBA", None), ("ACB", None), ("BCA", "B"), ("BAC", "B")]
+)
+def test_a_veto_needs_points_wherever_the_seat_ranks_its_own_answer(ranking, winner):
+    ballots = [Voter("A", ranking, veto=True, own="A"), Voter("C", "BA", weight=3, own="C")]
+    assert tally(Voting(rule="borda"), "ABC", ballots).winner == winner
+
+
 @given(
     st.sampled_from(["majority", "supermajority", "unanimity", "median"]),
     st.lists(st.tuples(st.sampled_from(OPTIONS), st.integers(1, 4), st.booleans()), min_size=1),

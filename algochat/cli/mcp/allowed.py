@@ -66,7 +66,7 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("council run", "question material options", **ours)
         yield allow("council follow-up", "question run material options open_question", **ours)
         yield allow("council resume", "run", **ours)
-        yield allow("council cost", "question material", read_only=True, foreign=False, **ours)
+        yield allow("cost council", "question material", read_only=True, foreign=False, **ours)
 
 
 def _no_root_grant(arguments: Fields) -> None:
