@@ -5,7 +5,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from bench.harness import ALGOCHAT, Row, localnet, prose
@@ -33,24 +33,27 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         # Both sides have compiled modules, as an installed package does.
         settings = os.environ | {"PYTHONPYCACHEPREFIX": scratch, "PYTHONDONTWRITEBYTECODE": ""}
-        yield _compare("`algochat --help`", ["--help"], HELP_NEEDS, times, settings)
+        for row in _compare("`algochat --help`", ["--help"], HELP_NEEDS, times, settings):
+            yield row
         async with localnet() as network:
             settings |= {"ALGOCHAT_NETWORK": network.as_text(), "ALGOCHAT_HOME": f"{scratch}/home"}
             for name in ("alice", "bob"):
                 _cpu_millis([ALGOCHAT, "init", name], settings)
             send = ["send", "--as", "alice", "bob", "--", prose(200, seed=1)]
-            yield _compare("`algochat send`", send, SEND_NEEDS, times, settings)
+            for row in _compare("`algochat send`", send, SEND_NEEDS, times, settings):
+                yield row
 
 
 def _compare(
     work: str, arguments: Command, libraries: str, times: int, settings: dict[str, str]
-) -> Row:
-    # It is spared the same garbage collections as our own process.
-    floor = f"import gc; gc.disable(); import {libraries}; gc.freeze()"
-    pair = ([ALGOCHAT, *arguments], [sys.executable, "-c", floor])
-    _, *samples = ([_cpu_millis(command, settings) for command in pair] for _ in range(times + 1))
-    ours, theirs = zip(*samples, strict=True)
-    return Row(work, "ms of CPU", ours, "importing its libraries", theirs, at_most=1.3)
+) -> Iterator[Row]:
+    """Our process skips garbage collection while it starts, so a second floor does that too."""
+    floors = (f"import {libraries}", f"import gc; gc.disable(); import {libraries}; gc.freeze()")
+    commands = ([ALGOCHAT, *arguments], *([sys.executable, "-c", floor] for floor in floors))
+    _, *samples = ([_cpu_millis(c, settings) for c in commands] for _ in range(times + 1))
+    ours, plain, tuned = zip(*samples, strict=True)
+    yield Row(work, "ms of CPU", ours, "importing its libraries", plain, at_most=1.3)
+    yield Row(work, "ms of CPU", ours, "that, with no garbage collection", tuned, at_most=1.3)
 
 
 def _cpu_millis(command: Command, settings: dict[str, str]) -> float:

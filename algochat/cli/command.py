@@ -18,7 +18,10 @@ def execute(tokens: list[str]) -> int:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        command, context = parser.parse(parser.build(needed_for(own)), common, own)
+        app = parser.build(
+            needed_for(own), for_help=len(own) < 2 or bool({"--help", "-h"} & set(own))
+        )
+        command, context = parser.parse(app, common, own)
         if context is None:
             command()
             return Exit.OK

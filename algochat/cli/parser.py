@@ -31,9 +31,11 @@ def _launch(
     """Stands for the common options, so that help and completion offer them everywhere."""
 
 
-def build(declared: Iterable[Declaration]) -> App:
+def build(declared: Iterable[Declaration], *, for_help: bool = True) -> App:
+    """Only help and completion show the common options, which double the cost of parsing."""
     app = App(name="algochat", version=_version, help=ABOUT, help_format="plaintext")
-    app.meta.default(_launch)
+    if for_help:
+        app.meta.default(_launch)
     declared = list(declared)
     runnable = [operation for operation in declared if isinstance(operation, Operation)]
     helps = {group.command: group.help for group in declared if isinstance(group, Group)}
@@ -68,10 +70,9 @@ def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
 def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Context | None]:
     """What to call, and the context to give it. Help has none."""
     _drop_empty_settings(common)
-    command, bound = _parse(app.meta, common)
+    _, bound = _parse(App(default_command=_launch, help_flags=(), version_flags=()), common)
     context = bound.kwargs.get("context", _DEFAULTS)
-    if command is _launch:
-        command, bound = _parse(app, own)
+    command, bound = _parse(app, own)
     call = partial(command, *bound.args, **bound.kwargs)
     if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
         _refuse_options_as_text(bound, own)
