@@ -25,11 +25,11 @@ def line(row: Row) -> str:
     ours, theirs, ratio = (figure(statistics.median(s)) for s in (row.ours, row.theirs, row.ratios))
     low, high = figure(min(row.ratios)), figure(max(row.ratios))
     spread = "" if low == high else f" ({low} to {high})"
-    sense, bound = ("better", row.at_least) if row.at_most is None else ("as much", row.at_most)
+    sense, bound = ("better", row.at_least) if row.is_gain else ("as much", row.at_most)
     target = "" if bound is None else f"{bound:g}: {'met' if row.met else '**missed**'}"
     return (
         f"| {row.work} | {ours} {row.unit} | {row.peer}: {theirs} "
-        f"| {ratio} times {sense}{spread} | {target} |"
+        f"| {ratio}\N{MULTIPLICATION SIGN} {sense}{spread} | {target} |"
     )
 
 

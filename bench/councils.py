@@ -95,7 +95,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         small = [await hold(network, 5) for _ in range(1 if quick else 3)]
         large = await hold(network, many)
     yield Row(
-        "Council: fees for 5 seats, 2 rounds, 2 KB speeches",
+        "Fees for 5 seats, 2 rounds, 2 KB speeches",
         "µALGO",
         [held.microalgos for held in small],
         "classic: each speech, review and ballot to every participant",
@@ -103,14 +103,14 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         at_least=5,
     )
     yield Row(
-        "Council: the same fees",
+        "The same fees",
         "µALGO",
         [held.microalgos for held in small],
         "classic, with a seat's four reviews in one envelope",
         [held.bundled_microalgos for held in small],
     )
     yield Row(
-        f"Council: fees for each of {many} seats",
+        f"Fees for each of {many} seats",
         "µALGO",
         [large.microalgos / many],
         "each of 5 seats",
@@ -120,7 +120,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
     async with localnet("--block-time", str(1 if quick else BLOCK_SECONDS)) as network:
         few, crowd = await hold(network, 5), await hold(network, many)
     yield Row(
-        f"Council: blocks from brief to result, {many} seats",
+        f"Blocks from brief to result, {many} seats",
         "blocks",
         [crowd.blocks],
         "5 seats",

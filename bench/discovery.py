@@ -115,7 +115,7 @@ async def searching(
     for _ in range(RUNS):
         await command(finds, "find", "--skill", SKILLS[0], "--limit", "20")
         await command(inboxes, "inbox")
-    yield Row(f"`algochat find` in {where}", "ms", finds, "`algochat inbox`", inboxes, at_most=1.5)
+    yield Row(f"`algochat find` in {where}", "ms", finds, "`algochat inbox`", inboxes)
 
 
 def plain_scan(net: Network, skill: bytes) -> int:

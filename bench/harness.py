@@ -22,8 +22,7 @@ ALGOCHAT = Path(sys.executable).with_name("algochat")
 class Row:
     """Our samples beside a peer's, taken in turn. Both are costs, so less is better.
 
-    The ratio is the peer's over ours when the target is `at_least` so many times better, and ours
-    over the peer's when it is to cost `at_most` so many times as much.
+    A target is to be `at_least` so many times better, or to cost `at_most` so many times as much.
     """
 
     work: str
@@ -35,9 +34,16 @@ class Row:
     at_most: float | None = None
 
     @property
+    def is_gain(self) -> bool:
+        """Whether the ratio is the peer's over ours, and not ours over the peer's."""
+        if self.at_least or self.at_most:
+            return self.at_most is None
+        return statistics.median(self.ours) < statistics.median(self.theirs)
+
+    @property
     def ratios(self) -> list[float]:
         pairs = zip(self.ours, self.theirs, strict=True)
-        return [theirs / ours if self.at_most is None else ours / theirs for ours, theirs in pairs]
+        return [theirs / ours if self.is_gain else ours / theirs for ours, theirs in pairs]
 
     @property
     def met(self) -> bool:

@@ -56,8 +56,8 @@ async def _readiness(repeats: int) -> list[Row]:
                 await command("stop", f"--dir={directory}")
     second = [1.0] * repeats
     return [
-        Row("Localnet(): start, fund and stop", "s", embedded, "a second", second, at_most=1),
-        Row("algochat localnet start", "s", service, "a second", second, at_most=1),
+        Row("`Localnet()`: start, fund and stop", "s", embedded, "a second", second, at_most=1),
+        Row("`algochat localnet start`", "s", service, "a second", second, at_most=1),
     ]
 
 
@@ -75,7 +75,7 @@ async def _submission(note_bytes: int, lasting: bool, repeats: int) -> Row:
             ours.append((await node.cpu_seconds() - start) / (len(bodies) * _GROUP) * 1e6)
             theirs.append(cpu_micros(lambda: key.verify_key.verify(signed), 1000))
     chain = "kept in a directory" if lasting else "temporary"
-    work = f"localnet CPU for a transaction in a full group ({note_bytes:,} B note, {chain})"
+    work = f"CPU for a transaction in a full group ({note_bytes:,} B note, {chain})"
     return Row(work, "µs", ours, "an Ed25519 verification", theirs, at_most=3)
 
 
@@ -90,10 +90,10 @@ async def _growth(long_chain: int, repeats: int) -> list[Row]:
         pages = [(await long.page_millis(), await short.page_millis()) for _ in range(repeats)]
     at = f"at {long_chain:,} transactions"
     ours, theirs = zip(*pages, strict=True)
-    page = f"localnet CPU for an indexer page of {_PAGE:,} for one address, {at}"
+    page = f"CPU for an indexer page of {_PAGE:,} for one address, {at}"
     return [
         Row(page, "ms", ours, f"at {_SHORT_CHAIN:,}", theirs, at_most=1.3),
-        Row(f"localnet memory {at}", "MB", [late], f"at {warm:,}", [early], at_most=1.1),
+        Row(f"Memory {at}", "MB", [late], f"at {warm:,}", [early], at_most=1.1),
     ]
 
 

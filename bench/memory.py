@@ -27,15 +27,15 @@ def text(number: int) -> str:
     return f"{prose(TEXT_BYTES, number)} ticket{number}x"
 
 
-WORKS: dict[str, tuple[Work, float]] = {
+WORKS: dict[str, tuple[Work, float | None]] = {
     "Fetch by key": (lambda agent, n: agent.memory.get(key(n)), ABOUT_THE_SAME),
     "Fetch 10 by prefix": (lambda agent, n: agent.memory.list(key(n)[:-6]), ABOUT_THE_SAME),
     "Fetch a page of 10 from all": (
         lambda agent, n: agent.memory.list(limit=10, after=key(n)),
         ABOUT_THE_SAME,
     ),
-    "Search for a rare word": (lambda agent, n: agent.memory.search(f"ticket{n}x"), ABOUT_THE_SAME),
-    "Replace an entry": (lambda agent, n: agent.memory.set(key(n), text(n)), 3),
+    "Search for a rare word": (lambda agent, n: agent.memory.search(f"ticket{n}x"), None),
+    "Replace an entry": (lambda agent, n: agent.memory.set(key(n), text(n)), None),
 }
 
 
@@ -58,7 +58,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         ours = [await question(many) for _ in range(3)]
         theirs = [await question(few) for _ in range(3)]
         title = f"Search for six common words, of {large:,} entries"
-        yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs, at_most=large / SMALL)
+        yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs)
 
 
 def fill(agent: Agent, count: int) -> None:

@@ -1,5 +1,6 @@
-"""A command's whole process, beside a Python that only imports the libraries that it needs."""
+"""Whole commands: their start beside a Python that only imports libraries, and then their work."""
 
+import json
 import os
 import resource
 import subprocess
@@ -12,6 +13,7 @@ from bench.harness import ALGOCHAT, Row, localnet, prose
 
 Command = Sequence[str | Path]
 
+_SIGN_OFF = Path(__file__).parents[1] / "examples/councils/sign-off.toml"
 # The first page of help needs only to see whether other packages add commands.
 HELP_NEEDS = "importlib.metadata"
 SEND_NEEDS = ", ".join(
@@ -42,6 +44,33 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
             send = ["send", "--as", "alice", "bob", "--", prose(200, seed=1)]
             for row in _compare("`algochat send`", send, SEND_NEEDS, times, settings):
                 yield row
+            for row in _features(Path(scratch), send, settings):
+                yield row
+
+
+def _features(scratch: Path, send: Command, settings: dict[str, str]) -> Iterator[Row]:
+    """Each feature from the command line, beside a short `send`, which is nearly all start."""
+    (large := scratch / "large").write_bytes(os.urandom(1 << 20))
+    (text := scratch / "text").write_text(prose(100_000, seed=2))
+    create = [ALGOCHAT, "room", "create", "bob", "--as", "alice", "--json"]
+    room = json.loads(subprocess.check_output(create, env=settings))["id"]
+    (diff := scratch / "diff").write_text("--- a/a.md\n+++ b/a.md\n@@ -0,0 +1 @@\n+Hello\n")
+    council = ["council", "run", _SIGN_OFF, "--diff", diff]
+    for work, arguments in {
+        "`send` of 100 KB of prose": ["send", "bob", "--file", text],
+        "`send` of a 1 MiB file": ["send", "bob", "--attach", large],
+        "`room post`": ["room", "post", room, "Hello"],
+        "`history` of all that": ["history"],
+        "`memory set`": ["memory", "set", "key", "A lesson"],
+        "`memory search`": ["memory", "search", "lesson"],
+        "`grant issue`": ["grant", "issue", "bob", "edit:auth"],
+        "`council run` with three local seats": council,
+    }.items():
+        pair = ([ALGOCHAT, *arguments, "--as", "alice"], [ALGOCHAT, *send])
+        ours, short = zip(
+            *([_cpu_millis(c, settings) for c in pair] for _ in range(3)), strict=True
+        )
+        yield Row(work, "ms of CPU", ours, "a short `send`", short)
 
 
 def _compare(
