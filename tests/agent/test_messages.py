@@ -299,6 +299,20 @@ async def test_listening_consumes_nothing_and_hears_no_stranger(start, alice, bo
     assert [(await bob.receive(timeout=0)).text for _ in "123"] == ["waiting", "spam", "live"]
 
 
+async def test_a_listener_misses_nothing_after_requests_are_deleted(start, alice, bob):
+    eve = await start("eve")
+    await alice.send(bob.address, "first")
+    await asyncio.gather(*(eve.send(bob.address, "spam") for _ in range(3)))
+    await bob.history()
+    stream = bob.listen()
+    assert (await anext(stream)).text == "first"
+    bob.block(eve.address)
+    following = asyncio.ensure_future(anext(stream))
+    for text in "abcd":
+        await alice.send(bob.address, text)
+    assert (await following).text == "a"
+
+
 async def test_one_answer_can_be_picked_out(start, alice, bob):
     carol = await start("carol")
     alice.trust(carol.address)

@@ -12,7 +12,7 @@ from algochat import Agent, Network, SendFailed
 from algochat.agent.mail import order, strangers
 from algochat.chain import pace
 from localnet import Faults, Localnet
-from tests.support import eventually, funded, on_chain, pay, refuse_posts, sent_by
+from tests.support import Relay, eventually, funded, on_chain, pay, refuse_posts, sent_by
 
 
 async def texts_of(agent, count):
@@ -245,6 +245,39 @@ async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start
     await asyncio.gather(*(room.post(str(n)) for n in range(40)))
     assert [post.text for post in await room.history()] == [str(n) for n in range(40)]
     assert carol._parts.budget.spending(with_refused=True).transactions == spent.transactions + 40
+
+
+async def test_what_another_process_has_offered_is_not_signed_afresh(relay, network, start, bob):
+    carol = await start("carol", network=relay)
+    first_in, second_offered, go_on = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def answer_late(request, forward):
+        response = await forward()
+        if request.method == "POST":
+            relay.algod = None
+            await network.advance(rounds=850)
+            first_in.set()
+            await second_offered.wait()
+        return response
+
+    async def hold_the_second(request, forward):
+        if request.method == "POST" and await request.read() == second:
+            second_offered.set()
+            await go_on.wait()
+        return await forward()
+
+    relay.algod = answer_late
+    sends = asyncio.gather(*(carol.send(bob.address, x, pay="1 ALGO", classic=True) for x in "ab"))
+    await first_in.wait()
+    second = carol._parts.session.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
+    async with Relay(network) as slow:
+        slow.algod = hold_the_second
+        entry = asyncio.create_task(Agent("carol", network=slow).__aenter__())
+        await sends
+        go_on.set()
+        await (await entry).__aexit__()
+    paid = [txn["payment-transaction"]["amount"] for txn in await sent_by(network, carol)]
+    assert sum(paid) == 2_000_000
 
 
 async def test_sends_behind_a_stuck_opening_give_up_with_it(relay, start, bob):

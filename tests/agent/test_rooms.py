@@ -4,7 +4,7 @@ import random
 import pytest
 from aiohttp import web
 
-from algochat import Agent, BadData, BadInput, SendFailed, read_room
+from algochat import Agent, BadData, BadInput, NoKey, SendFailed, read_room
 from algochat.wire.payload import Payload
 from algochat.wire.sealed import Frame, Route
 from localnet import Localnet
@@ -250,3 +250,57 @@ async def test_a_blocked_member_does_not_hold_up_a_removal(alice, bob, carol):
     alice.block(bob.address)
     await room.remove([carol.address])
     assert room.members == [alice.address, bob.address]
+
+
+async def test_posts_keep_their_order_through_a_move(relay, start, alice, bob):
+    dave = await start("dave", network=relay)
+    dave.trust(alice.address)
+    room = await alice.create_room([bob.address, dave.address])
+    [his], texts, posts = await dave.rooms(), [str(n) for n in range(60)], []
+
+    async def move_first(request, forward):
+        if request.method == "POST":
+            relay.algod = None
+            await room.remove([bob.address])
+            await dave.rooms()
+            posts.extend(asyncio.create_task(his.post(text)) for text in texts[40:])
+        return await forward()
+
+    relay.algod = move_first
+    await asyncio.gather(*map(his.post, texts[:40]))
+    await asyncio.gather(*posts)
+    assert await said(room) == texts
+
+
+async def test_a_listener_hears_only_the_posts_that_the_inbox_does(alice, bob, carol):
+    room = await alice.create_room([carol.address])
+    bob.block(carol.address)
+    first = asyncio.ensure_future(anext(bob.listen()))
+    await room.post("before bob came")
+    await room.invite([bob.address])
+    await (await carol.room(room.id)).post("blocked")
+    await room.post("heard")
+    assert (await first).text == "heard"
+
+
+async def test_a_room_is_left_for_every_process_on_the_home(start, alice, bob):
+    room = await alice.create_room([bob.address])
+    assert len(await bob.rooms()) == 1
+    (await (await start("bob")).room(room.id)).leave()
+    assert await bob.rooms() == []
+
+
+async def test_a_later_pre_shared_key_neither_shuts_a_member_out_nor_lapses(
+    start, alice, bob, carol, tmp_path
+):
+    room = await alice.create_room([bob.address, carol.address])
+    bob.add_psk(alice.create_psk(bob.address).uri)
+    await alice.send(bob.address, "private")
+    await room.remove([carol.address])
+    await room.post("moved")
+    assert [(await bob.receive(timeout=5)).mode for _ in "12"] == ["psk", "room"]
+    with pytest.raises(NoKey, match="carries only text"):
+        await alice.create_room([bob.address])
+    restored = await start("alice", identity=alice.identity, home=tmp_path)
+    with pytest.raises(NoKey, match="which this home lacks"):
+        await restored.send(bob.address, "never without the key")

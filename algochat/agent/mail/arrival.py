@@ -13,6 +13,7 @@ from algochat.wire.payment import Payment
 
 SPOKEN = (Kind.TEXT, Kind.JSON, Kind.BYTES)  # the kinds that users send and see
 IS_SPOKEN = f"kind IN ({', '.join(repr(kind.value) for kind in SPOKEN)})"
+LAST_HEARD = "(SELECT coalesce(max(heard), 0) FROM messages WHERE heard IS NOT NULL)"
 # Classic clients seldom say what they answer, so what comes this soon after ours joins its thread.
 CLASSIC_THREAD_SECONDS = 120
 
@@ -86,8 +87,9 @@ class Arrival(NamedTuple):
 
 _COLUMNS = (*Arrival._fields, "thread", "state")
 _INSERT = (
-    f"INSERT OR IGNORE INTO messages ({', '.join(_COLUMNS)})"
-    f" VALUES ({', '.join('?' * len(_COLUMNS))})"
+    f"INSERT OR IGNORE INTO messages ({', '.join(_COLUMNS)}, heard)"
+    f" VALUES ({', '.join('?' * len(_COLUMNS))},"
+    f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
 )
 
 

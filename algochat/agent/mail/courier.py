@@ -147,7 +147,8 @@ class Courier:
         if job.room:
             await self._queue_sealed(to, job, params, job.room[0], Mode.ROOM)
             return
-        if job.payload.kind is not Kind.TEXT and not options.holds_nothing:
+        # A room's next key goes the way that its first did. New members pass `check_reachable`.
+        if job.payload.kind not in (Kind.TEXT, Kind.INVITE) and not options.holds_nothing:
             parts.classic.refuse_if_pre_shared(to)
         if options.amount:
             await check_payable(self._session, to, options.amount)

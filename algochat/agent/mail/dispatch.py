@@ -62,7 +62,7 @@ class Dispatch(Records):
                 *row,
             )
         for group, charges in zip(parcel.groups, parcel.charges, strict=True):
-            self._db.run("INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?)", name, *group)
+            self._db.run("INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?, 0)", name, *group)
             self._budget.reserve(group.txid, charges)
 
     def keep_refused(self, letter: Letter, error: SendFailed) -> None:
@@ -122,10 +122,13 @@ class Dispatch(Records):
         self._session.spawn(deliver())
 
     async def _deliver(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> None:
+        if not fresh:  # the process that signed it may be running still
+            update = "UPDATE outbox_groups SET resumed = 1 WHERE txid = ?"
+            self._db.run(update, parcel.groups[0].txid)
         left = parcel.groups[0].last_valid - self._session.chain.follower.round
         renewed = await self._repack(parcel, None) if left < _LEAST_ROUNDS_LEFT else None
         for one in [parcel] if renewed is None else renewed:
-            outcome, substitutes = await self._settle(one.groups, pooled, fresh), None
+            outcome, substitutes = await self._settle(one.groups, pooled, self.is_fresh(one)), None
             if isinstance(outcome, SendFailed) and outcome.code != "expired":
                 substitutes = await self._repack(one, outcome)
             if substitutes is None:
@@ -163,6 +166,11 @@ class Dispatch(Records):
             return error
         finally:
             self._slots.release()
+
+    def is_fresh(self, parcel: Parcel) -> bool:
+        """Whether it is stored, and no process but the one that signed it has taken it up."""
+        query = "SELECT NOT resumed FROM outbox_groups WHERE txid = ?"
+        return bool(self._db.value(query, parcel.groups[0].txid))
 
     def is_wanted(self, txid: str) -> bool:
         """Another process on this home may have settled the group, and told its caller."""

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.mail.history import IS_MAIL
+from algochat.agent.mail.arrival import LAST_HEARD
 from algochat.agent.mail.message import Message
 from algochat.agent.session import log
 from algochat.errors import AlgoChatError, NodeUnavailable
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Handler = Callable[[Message], Awaitable[object]]
 
 _PUT_BACK = "UPDATE messages SET state = 'new', redelivered = 1 WHERE state = 'handling'"
+_AUDIBLE = "id = ? AND sender NOT IN (SELECT address FROM blocked)"
 _ALL = -1  # SQLite's "no limit"
 
 
@@ -51,34 +52,21 @@ class Inbox:
         return message
 
     async def listen(self) -> AsyncIterator[Message]:
-        db, me = self._db, self._session.address
-        last = db.value("SELECT max(id) FROM messages") or 0
-        # Requests lie behind `last` by the time that their sender is trusted.
-        requests = self._ids("request", last)
-
-        def more() -> list[int] | None:
-            nonlocal last
-            rows = db.rows(
-                f"SELECT id, state FROM messages WHERE id > ? AND sender != ? AND {IS_MAIL}",
-                last,
-                me,
-            )
-            last = max((id_ for id_, _ in rows), default=last)
-            ids = {id_ for id_, _ in rows} | requests
-            requests.clear()
-            requests.update(self._ids("request", last))
-            return sorted(ids - requests) or None
-
-        ids = sorted(self._ids("new", last))
+        db = self._db
+        with db.transaction():
+            last = db.value(f"SELECT {LAST_HEARD}")
+            rows = db.rows("SELECT id FROM messages WHERE state = 'new' ORDER BY id")
+        later = "SELECT id, heard FROM messages WHERE heard > ? ORDER BY heard, id"
         while True:
-            for id_ in ids:
-                for row in db.rows("SELECT * FROM messages WHERE id = ?", id_):
-                    yield self._history.message(row)
-            ids = await self._session.until(more)
+            for row in rows:
+                for stored in db.rows(f"SELECT * FROM messages WHERE {_AUDIBLE}", row["id"]):
+                    yield self._history.message(stored)
+            rows = await self._session.until(lambda: db.rows(later, last) or None)  # noqa: B023
+            last = rows[-1]["heard"]
 
     def wake_standby(self) -> None:
-        """The process that is handling a message may have died, which nothing else would show."""
-        if self._any("handling"):
+        """A process that held the lock may have died or left, which nothing else would show."""
+        if self._any("handling") or self.busy:
             self._session.notify()
 
     @contextmanager
@@ -144,10 +132,6 @@ class Inbox:
                 self._db.run(_PUT_BACK)
             finally:
                 self._lock.release()
-
-    def _ids(self, state: str, last: int) -> set[int]:
-        query = "SELECT id FROM messages WHERE state = ? AND id <= ?"
-        return {id_ for (id_,) in self._db.rows(query, state, last)}
 
     def _any(self, state: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = ? LIMIT 1", state))

@@ -144,13 +144,13 @@ class Outbox:
                 sum(letter.fees + letter.amount for letter in letters),
                 surely=any(len(letter.transfers) > MAX_GROUP for letter in letters),
             )
-            wanted = [letter for letter in letters if not letter.stored.cancelled()]
+            wanted = [letter for letter in letters if not letter.stored.done()]
             with self._db.transaction():
                 parcels = [self._sign(shared) for shared in pack(self._admit(wanted))]
             for parcel in parcels:
                 self._dispatch.start(parcel, fresh=True)
             for letter in letters:
-                if letter.stored.cancelled():
+                if letter.stored.done():  # its caller has given up, or has been given an error
                     letter.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
                 else:
                     letter.stored.set_result(letter)
@@ -204,6 +204,8 @@ class Outbox:
         await self._funds.refresh(0, surely=True)
         with self._db.transaction():
             if not self._dispatch.is_wanted(parcel.groups[0].txid):
+                return None
+            if not error and not self._dispatch.is_fresh(parcel):
                 return None
             self._dispatch.discard(parcel, offered=error is not None)
             admitted = self._admit(letters)

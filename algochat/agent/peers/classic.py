@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from algochat.agent.mail.arrival import IS_SPOKEN
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.opening import Opener, is_envelope
@@ -42,7 +43,10 @@ class ClassicPeers:
         if self.shared.was_declared(address):
             return address in self.shared
         # A new home has lost the key, but its history shows that the last thing sent had one.
-        later = "SELECT 1 FROM messages WHERE sender = ? AND receiver = ? AND round > ? LIMIT 1"
+        later = (
+            "SELECT 1 FROM messages WHERE sender = ? AND receiver = ? AND round > ?"
+            f" AND {IS_SPOKEN} LIMIT 1"  # a refusal or a room's key goes without it in any case
+        )
         last = self.held.last_own_psk_round(address)
         return last is not None and not self._db.value(later, self._session.address, address, last)
 

@@ -3,6 +3,7 @@
 import time
 
 from algochat.address import parse_address
+from algochat.agent.mail.arrival import LAST_HEARD
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.keybook import KeyBook
 from algochat.agent.session import Session
@@ -53,7 +54,8 @@ class Contacts:
             first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
             stop = self._db.value(first, address) if known and not known.is_pinned else None
             self._db.run(
-                f"UPDATE messages SET state = iif(round > ?2, 'new', 'done') WHERE {theirs}"
+                f"UPDATE messages SET state = iif(round > ?2, 'new', 'done'),"
+                f" heard = iif(round > ?2, {LAST_HEARD} + 1, NULL) WHERE {theirs}"
                 " AND (?3 IS NULL OR id < ?3) AND sender NOT IN (SELECT address FROM rekeyed)",
                 *(address, self._db.birth_round, stop),
             )

@@ -55,7 +55,7 @@ class Hosting:
         self._rooms.keys.keep([ticket], invited=invite)
         if invite:
             await self._tell(members, Invitation.to([ticket]))
-        room = self._rooms.follow(ticket.address)
+        room = self._rooms.follow(ticket.address, by_ticket=not invite)
         with suppress(NodeUnavailable):  # it is made, whether or not it can be read just now
             await self._rooms.read(room)
         return room

@@ -11,6 +11,7 @@ from algochat.agent.mail.courier import PLAIN, Options
 from algochat.agent.mail.message import Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
 from algochat.agent.rooms.keys import RoomKeys
+from algochat.agent.rooms.line import Place
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable, SendFailed
@@ -40,6 +41,8 @@ class Rooms:
         self._db = parts.session.db
         self.keys = RoomKeys(parts.session)
         self._following: dict[str, tuple[Room, asyncio.Task[None]]] = {}
+        self._by_ticket: set[str] = set()  # those followed with no invitation
+        self._last_posts: dict[str, Place] = {}
         self._known: int | None = None  # the newest ticket's row
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
@@ -48,12 +51,16 @@ class Rooms:
             raise BadInput("wrong_network", message, "Start the agent on that network")
         origin = self.keys.keep([ticket], invited=False)
         await self.read(Room(self._parts, ticket), everyone=everyone)
-        return self.follow(origin)
+        return self.follow(origin, by_ticket=True)
 
     def refresh(self) -> list[Room]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
-        for (origin,) in self._db.rows(_WELCOME, self._session.address):
+        welcome = [origin for (origin,) in self._db.rows(_WELCOME, self._session.address)]
+        for origin in welcome:
             self.follow(origin)
+        for origin in self._following.keys() - welcome - self._by_ticket:
+            if not self._db.value("SELECT invited FROM rooms WHERE address = ?", origin):
+                self._following.pop(origin)[1].cancel()  # it was left, in any process on this home
         return [room for room, _ in self._following.values()]
 
     async def accept_invitations(self) -> None:
@@ -97,9 +104,17 @@ class Rooms:
 
     async def post(self, room: Room, payload: Payload, options: Options = PLAIN) -> Receipt:
         """Post where the room is now. A post that a move has overtaken is made again."""
+        id_ = room.id
+        place = self._last_posts[id_] = Place(self._last_posts.get(id_))
+        try:
+            return await self._post(room, payload, options, place)
+        finally:
+            place.end()
+
+    async def _post(self, room: Room, payload: Payload, options: Options, place: Place) -> Receipt:
         while True:
             await self._parts.hosting.finish_move(room)
-            ticket = room.ticket
+            ticket = await place.turn(room)
             try:
                 check = _Standing(self, room, ticket.address, self._session.address)
                 receipt = await self._parts.courier.post(ticket, payload, options, check)
@@ -115,10 +130,9 @@ class Rooms:
             await self._await_move(room, ticket.address)
 
     def leave(self, room: Room) -> None:
-        for address in room.addresses:
-            if followed := self._following.pop(address, None):
-                followed[1].cancel()
-                self.keys.set_invited(address, False)
+        self.keys.set_invited(room.id, False)
+        self._by_ticket.difference_update(room.addresses)
+        self.refresh()
 
     def _check_own_posts(self, addresses: set[str], through: int) -> None:
         """A post that is on chain is in the history by now, unless a move came first."""
@@ -145,7 +159,9 @@ class Rooms:
             fix=f"Ask {room.owner} to finish removing the member, then post again",
         )
 
-    def follow(self, origin: str) -> Room:
+    def follow(self, origin: str, *, by_ticket: bool = False) -> Room:
+        if by_ticket:
+            self._by_ticket.add(origin)
         if origin not in self._following:
             room = Room(self._parts, self.keys.ticket(origin))
             self._following[origin] = (room, self._session.follow(partial(self.read, room)))

@@ -29,6 +29,12 @@ CREATE TABLE early (
 -- Such a message is listed at the round that let it go.
 ALTER TABLE messages ADD COLUMN listed_round INTEGER;
 
+-- The order in which messages became new. Unlike an id, a number here is never used again.
+ALTER TABLE messages ADD COLUMN heard INTEGER;
+CREATE INDEX messages_heard ON messages (heard) WHERE heard IS NOT NULL;
+-- Whether a process other than the one that signed it may have shown it to a node.
+ALTER TABLE outbox_groups ADD COLUMN resumed INTEGER NOT NULL DEFAULT 0;
+
 -- Strangers whose mail is left on the chain from this round on, for want of room.
 CREATE TABLE overflow (sender TEXT PRIMARY KEY, round INTEGER NOT NULL) WITHOUT ROWID;
 
