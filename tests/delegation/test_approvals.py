@@ -6,10 +6,10 @@ import pytest
 from algosdk import mnemonic, util
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
-from algochat import BadInput, Identity, Pending, Review, Rule, verify_receipts
-from algochat.agent.tasks import sponsors
-from tests.delegation.team import code, pending, refusal
-from tests.support import pay
+from algochat import BadInput, Identity, Pending, Review, Rule, Timeout, verify_receipts
+from algochat.agent.tasks import job, sponsors
+from tests.delegation.team import Edit, code, pending, refusal
+from tests.support import eventually, pay
 
 
 def review(team, scope, *approvers, **terms):
@@ -55,6 +55,27 @@ async def test_ask_goes_on_waiting_while_people_decide(team):
         await asyncio.sleep(0.01)
     await team.human.approve(waiting[0])
     assert await asking
+
+
+async def test_a_task_that_was_approved_is_no_longer_pending(team, monkeypatch):
+    monkeypatch.setattr(job, "SLOW_SECONDS", 0)
+    review(team, "edit", team.human)
+    team.worker.add_task("slow", Edit, None, scope="edit:{path}")
+    arguments, options = {"path": "auth/login.py"}, {"wait_for_approval": False}
+    request = await pending(
+        team.coder.ask(team.worker.address, "slow", arguments, grant=team.narrow, **options)
+    )
+    await team.worker.idle()
+    sent = team.worker.spending().transactions
+    await team.human.approve((await team.human.reviews())[0])
+    call = await team.worker.next_task()
+    await eventually(lambda: team.worker.spending().transactions > sent)
+    await team.worker.idle()
+    with pytest.raises(Timeout) as late:
+        await team.coder.wait(request, timeout=0.01)
+    assert (late.value.code, late.value.request) == ("timeout", request)
+    await call.finish("done")
+    assert await team.coder.wait(request) == "done"
 
 
 async def test_one_denial_ends_it(team):

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 from pydantic import BaseModel
 
-from algochat import BadInput, Review, TaskFailed
-from algochat.agent.tasks import job, reviews, strays, wallet
+from algochat import BadInput, Call, Review, TaskFailed
+from algochat.agent.tasks import job, reviews, sponsors, strays, wallet
 from algochat.agent.tasks.asking import Errand
 from algochat.delegation.approval import Quorum
 from algochat.wire.payload import Kind, Payload
@@ -113,6 +113,65 @@ async def test_refunds_cannot_use_up_the_budget_or_be_paid_twice(start, alice, c
     await shop.idle()
     assert await balance(shop) == before - 1000
     assert ["comes back" in (await refusal(ask())).message for _ in "ab"] == [True, False]
+
+
+async def overpay(caller, shop, amount):
+    errand = Errand(shop.address, "shout", b"{}", 60)
+    return (await caller._parts.desk.asker.exchange(errand, None, amount=amount)).failure.message
+
+
+async def test_refunds_take_one_share_of_the_budget_even_across_midnight(start, alice, clock):
+    clock.shift(2 * job.DAY - int(time.time()) % job.DAY - 600)
+    shop = await start("shop", budget="2 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    assert "could not send" in await overpay(alice, shop, 1_000_001)  # which uses none of the share
+    assert "comes back" in await overpay(alice, shop, 900_000)
+    clock.shift(1200)
+    assert "could not send" in await overpay(alice, shop, 900_000)
+    assert "comes back" in await overpay(alice, shop, 100_000)
+    assert shop.spending().microalgos < 1_020_000
+    clock.shift(job.DAY)
+    assert "comes back" in await overpay(alice, shop, 900_000)
+
+
+async def test_refusals_of_small_payments_are_rationed(shop, alice, clock, monkeypatch):
+    clock.shift(job.DAY - int(time.time()) % job.DAY)
+    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNDERPAID", 1)
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    assert "0.001 ALGO was paid" in await overpay(alice, shop, 1000)
+    assert await unanswered(alice, shop, overpay(alice, shop, 1000))
+
+
+async def test_a_task_that_ran_is_never_refunded(shop, alice):
+    @shop.task(public=True, price="0.1 ALGO")
+    async def read(args: Text, call: Call):
+        raise call.failure("no_file", "A name that is not UTF-8: \udcff", "Rename it")
+
+    await shop.idle()
+    before = await balance(shop)
+    with pytest.raises(TaskFailed):
+        await alice.ask(shop.address, "read", {"text": "a"}, max_price="1 ALGO")
+    assert await balance(shop) == before + 105_000 - 1000
+    assert [decision.outcome for decision in shop.audit()] == ["allowed", "failed"]
+
+
+async def test_a_refund_waits_for_a_budget_that_is_spent(start, alice, clock):
+    shop = await start("shop", budget="1 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    left = 1_000_000 - shop.spending().microalgos - await shop.price("a", to=alice.address)
+    await shop.send(alice.address, "a", pay=f"{left / 1e6} ALGO")
+    ask = alice.ask(shop.address, "shout", {"text": "a"}, max_price="1 ALGO")
+    waiting = await posted(alice, ask)
+    await shop.idle()
+    await shop.__aexit__()
+    before = await balance(alice)
+    clock.shift(job.DAY + 60)
+    await shop.__aenter__()
+    assert await code(waiting) == "over_budget"
+    assert await balance(alice) == before + 105_000 - 1000
 
 
 async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice, start, clock):

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.mail.courier import Options
+from algochat.agent.session import log
 from algochat.agent.tasks.call import is_deputy
 from algochat.agent.tasks.declaration import check_name, cost
 from algochat.delegation.check import check_holder
@@ -155,7 +156,17 @@ class Asker:
         seconds = errand.timeout + _PASSED_SECONDS
         outlives = grant and time.time() + seconds + 1 >= grant.links[-1].expires
         expires = None if outlives else timedelta(seconds=seconds)
-        return self._desk.wallet.issue(errand.to, errand.pass_on, grant, {"expires": expires})
+        passed = self._desk.wallet.issue(errand.to, errand.pass_on, grant, {"expires": expires})
+        if grant is None:  # so there is no link above it to revoke
+            with self._db.transaction():
+                self._desk.wallet.keep(passed, self._session.address)
+            log.warning(
+                "With no grant to pass on, this agent gives %s a root grant of its own for %s,"
+                " until %s. To end it sooner: algochat grant revoke %s",
+                *(errand.to, ", ".join(passed.scopes), timestamp(passed.links[0].expires)),
+                passed.id[:16],
+            )
+        return passed
 
     async def _payment(self, errand: Errand, max_price: int) -> int | None:
         """What to pay, if the task is public. Raises BadInput if it costs too much."""

@@ -98,6 +98,7 @@ class Gate:
         if not verdict.approved:
             raise Denied(verdict)
         request.approved.update(scopes)
+        request.on_approval()
         return verdict
 
     def start(

@@ -1,5 +1,6 @@
 """One request from the chain, from its arrival or its worker's death to its answer."""
 
+import asyncio
 import math
 import sqlite3
 import time
@@ -21,15 +22,17 @@ from algochat.errors import AlgoChatError, BadData, Refused, SendFailed, TaskFai
 from algochat.units import format_amount
 from algochat.wire.card import Offer
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MENU, Answer, Ask, Menu, Notice
+from algochat.wire.request import MENU, Answer, Ask, Failure, Menu, Notice, Waiting
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
+SLOW_SECONDS = 1  # after an approval. A quicker answer saves the fee of saying that it came.
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
 _REFUNDED = ". The payment comes back with this, less the fee"
+_KEPT = ". The receiver could not send the payment back, so ask its owner for it"
 _TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
 _SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
 
@@ -48,8 +51,12 @@ class Job:
         self._row = row
         self._ask = ask = Ask.decode(Payload.decode(self._db.unseal(row["payload"])).body)
         self._request = Request(
-            row["txid"], row["sender"], ask.task, ask.arguments, deputy=ask.deputy, tell=self._tell
+            *(row["txid"], row["sender"], ask.task, ask.arguments),
+            deputy=ask.deputy,
+            tell=self._tell,
+            on_approval=self._on_approval,
         )
+        self._update: asyncio.Task[None] | None = None
         self._task = desk.declared.tasks.get(ask.task)
         self._sponsor: Sponsor | None = None
         self._terms: Terms | None = None  # of a public task, if they pay for the answer
@@ -61,12 +68,25 @@ class Job:
         taken_up = self._row["starts"] or self._desk.reviews.was_opened(self._request.id)
         return not (proved or taken_up or self._terms in (Terms.PAID, Terms.FREE))
 
+    @property
+    def is_owed(self) -> bool:
+        """Whether its answer is worth trying again."""
+        return self._terms is Terms.PAID or self._desk.server.jobs.has_started(self._request.id)
+
+    @property
+    def _is_refundable(self) -> bool:
+        return self._row["amount"] >= MIN_FEE and bool(self._desk.declared.offers)
+
     async def run(self) -> None:
-        if (answer := await self._answer()) is None:
+        answer = await self._answer()
+        self._drop_update()
+        if answer is None:
+            return
+        if answer.failure and answer.failure.early and self._is_refundable:
+            await self._refund(answer.failure)
             return
         try:
-            if not await self._refund(answer):
-                await self._send(answer)
+            await self._send(answer)
         except SendFailed as error:
             if answer.failure or error.code not in _TOO_DEAR:
                 raise
@@ -84,11 +104,15 @@ class Job:
             if request.task == MENU:
                 return self._menu()
             return self._conclude(await self._perform(self._desk.gate.find(request)))
-        except (Refused, BadData) as error:
-            return self._refuse(error)
+        except (Refused, BadData) as refusal:
+            error: AlgoChatError = refusal
         except Exception:
-            log.exception("The request for %r could not be checked", request.task)
-            return self._refuse(answers.crash(request.task))
+            log.exception("The request for %r could not be dealt with", request.task)
+            error = answers.crash(request.task)
+        # A refusal says that nothing was done, which earns a refund or a try with another grant.
+        if self._desk.server.jobs.has_started(request.id):
+            return self._conclude(answers.failed(answers.crash(request.task)))
+        return self._refuse(error)
 
     async def _resume(self) -> Answer | None:
         """Go on from where a worker died. What was decided then stays decided."""
@@ -185,7 +209,7 @@ class Job:
         desk, request = self._desk, self._request
         # Afresh, because the check may have found that the grant was revoked.
         sponsor = self._sponsor = desk.sponsors.find(request.caller, request.grant)
-        if not self._terms and self._row["amount"] >= MIN_FEE and desk.declared.offers:
+        if not self._terms and self._is_refundable:
             self._terms = Terms.UNDERPAID
             if not (sponsor or (self._task and self._task.offer)):
                 error = answers.NOT_ON_OFFER  # a payment buys no word of other tasks, or of roots
@@ -203,31 +227,46 @@ class Job:
             log.info("Task %a for the stranger %s: %s", request.task, request.caller, error.code)
         return answer if owed else None
 
-    async def _refund(self, answer: Answer) -> bool:
-        """Send a refusal with what was paid for a public task that never started, less its fee.
+    async def _refund(self, failure: Failure) -> None:
+        """Send a refusal with what was paid for a public task that never started, less its fee."""
+        desk, request, paid = self._desk, self._request, self._row["amount"]
 
-        Not after a crash, when the dead worker's refund may still be on its way.
-        """
-        desk, failure, paid = self._desk, answer.failure, self._row["amount"]
-        if not (failure and failure.early and self._terms and paid) or self._row["answer"]:
-            return False
-        told = failure.model_copy(update={"message": f"{failure.message}{_REFUNDED}"})
-        refusal = Answer(failure=told)
-        payload = Payload(Kind.ANSWER, refusal.encode(), self._request.id)
-        price = partial(desk.courier.price, self._request.caller, payload, Options())
+        def saying(words: str) -> Answer:
+            return Answer(failure=failure.model_copy(update={"message": failure.message + words}))
+
+        payload = Payload(Kind.ANSWER, saying(_REFUNDED).encode(), request.id)
+        price = partial(desk.courier.price, request.caller, payload, Options())
         refund = paid - await desk.session.persist(price, ANSWER_SECONDS)
-        if not desk.sponsors.may_refund(refund):
-            return False
-        try:
-            await self._send(refusal, refund)
-        except SendFailed as error:
-            if error.code == "outcome_unknown":
-                raise
-            log.warning("Request %s was not refunded: %s", self._request.id, error)
-            return False
-        return True
+        if refund > 0 and desk.sponsors.take_refund(request.id, paid):
+            try:
+                await self._send(saying(_REFUNDED), refund)
+                return
+            except SendFailed as error:
+                if error.code == "outcome_unknown":
+                    raise
+        if self._terms is Terms.PAID or desk.sponsors.may_refuse_underpaid():
+            await self._send(saying(_KEPT if refund > 0 else ""))
+        if refund > 0:
+            line = "Request %s never started, and its %s was not sent back to %s"
+            log.warning(line, request.id, format_amount(paid), request.caller)
 
     async def _tell(self, notice: Notice) -> None:
+        self._drop_update()
+        await self._notify(notice)
+
+    def _on_approval(self) -> None:
+        async def update() -> None:
+            await asyncio.sleep(SLOW_SECONDS)
+            await self._notify(Notice(waiting=Waiting(approvers=(), deadline=0)))
+
+        self._drop_update()
+        self._update = self._desk.session.spawn(update())
+
+    def _drop_update(self) -> None:
+        if self._update:
+            self._update.cancel()
+
+    async def _notify(self, notice: Notice) -> None:
         with suppress(AlgoChatError):  # the answer may still get through
             await self._send(notice)
 

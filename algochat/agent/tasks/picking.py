@@ -86,7 +86,7 @@ class Picker:
         task = next((task for task in menu.tasks if task.name == errand.task), None)
         needed = (*(_needs(task, errand.arguments) if task else ()), *errand.pass_on)
         roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}
-        if me in roots or (task and not task.scopes and not errand.pass_on):
+        if not errand.pass_on and (me in roots or (task and not task.scopes)):
             return [None]
         trusted = [grant for grant in held if grant.root in menu.roots]
         covering = [
@@ -96,6 +96,8 @@ class Picker:
             and self._desk.wallet.allows(grant, needed)
             and (grant.links[-1].hops or not errand.pass_on)
         ]
+        if me in roots and not covering:
+            return [None]
         return sorted(covering, key=_cost) or trusted[:1] or held[:1]
 
     async def _held(self, receiver: str) -> list[Grant]:

@@ -22,6 +22,7 @@ class Request:
     passed: Grant | None = None  # the part of it that the caller passed on to this agent
     deputy: bool = False
     tell: Callable[[Notice], Awaitable[object]] | None = None  # writes to a caller who is waiting
+    on_approval: Callable[[], None] = lambda: None
 
     # Filled in by the gate.
     verified: bool = False  # whether `grant` has passed a check, which an open task does not need

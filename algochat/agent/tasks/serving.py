@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 256  # not counting those that only wait for people, or to be pulled
 MAX_RUNNING_FOR_ONE_CALLER = 32
-# How the task ended is sent again, if money or the node was lacking.
+# The answer to what ran or was paid for is sent again, if money or the node was lacking.
 RESEND_SECONDS = 3600
 _RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request
 
@@ -82,7 +82,7 @@ class TaskServer:
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
             again = _may_pass(error) and time.time() < row["time"] + _RESEND_FOR_SECONDS
-        if again and self.jobs.has_started(request):
+        if again and job and job.is_owed:
             self._session.spawn(self._resend(request))
         else:
             self.jobs.end(request, stray=job is None or job.is_stray)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 HOUR, DAY = 3600, 24 * 3600
 MAX_REFUSALS = 100  # an hour
 MAX_REFUSALS_UNPROVED = 20  # a day, for a holder whose grant has ended, or is broken
+MAX_REFUSALS_UNDERPAID = 100  # a day, for everyone together, besides those with a refund
 
 
 class Sponsor(NamedTuple):
@@ -65,19 +66,35 @@ class Sponsors:
             return self.take(sponsor.account, MAX_REFUSALS, HOUR)
         return self.take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)
 
-    def may_refund(self, microalgos: int) -> bool:
-        """A refund counts against the budget, so all of them share what one contact may cost."""
-        limit = self._budget.limits.each_sponsor
-        return 0 < microalgos <= limit and self.take("refunds", limit, DAY, microalgos)
+    def may_refuse_underpaid(self) -> bool:
+        """Such a refusal is paid for, but its fee still counts against the budget."""
+        return self.take("requests that underpay", MAX_REFUSALS_UNDERPAID, DAY)
 
-    def take(self, account: str, limit: int, seconds: int, amount: int = 1) -> bool:
-        """Use so much of the account's allowance for this period, if that is left."""
+    def take_refund(self, request: str, microalgos: int) -> bool:
+        """Whether this payment may go back now. It is true only once for a request.
+
+        A refund counts against the budget, since a node could invent the payment, and costs its
+        caller only fees. So in any 24 hours they all share what one contact may cost.
+        """
+        db, since = self._db, time.time() - DAY
+        with db.transaction(), suppress(SendFailed):
+            Allowance(self._budget).take(microalgos, 0, None)
+            old = "time <= ? AND request NOT IN (SELECT request FROM jobs)"
+            db.run(f"DELETE FROM refunds WHERE {old}", since)
+            used = db.value("SELECT total(microalgos) FROM refunds WHERE time > ?", since)
+            if used + microalgos <= self._budget.limits.each_sponsor:
+                row = (request, int(time.time()), microalgos)
+                return bool(db.run("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", *row))
+        return False
+
+    def take(self, account: str, limit: int, seconds: int) -> bool:
+        """Use one of the account's allowance for this period, if one is left."""
         count: int = self._db.value(
-            "INSERT INTO allowances VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET"
-            " period = excluded.period,"
-            " count = iif(period = excluded.period, count, 0) + excluded.count RETURNING count",
-            *(account, int(time.time() // seconds), amount),
+            "INSERT INTO allowances VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET"
+            " period = excluded.period, count = iif(period = excluded.period, count, 0) + 1"
+            " RETURNING count",
+            *(account, int(time.time() // seconds)),
         )
-        if count - amount <= limit < count:
+        if count == limit + 1:
             log.warning("The allowance of %d for %s is used up for now", limit, account)
         return count <= limit

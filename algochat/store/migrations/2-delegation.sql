@@ -30,6 +30,13 @@ CREATE TABLE allowances (
 ) WITHOUT ROWID;
 DROP TABLE refusals;
 
+-- Payments that were sent back, or that a worker was about to send back.
+CREATE TABLE refunds (
+    request TEXT PRIMARY KEY,
+    time INTEGER NOT NULL,
+    microalgos INTEGER NOT NULL -- with the fee
+) WITHOUT ROWID;
+
 -- Grants that this agent holds, has sent, or was shown by their holders.
 CREATE TABLE grants (
     id TEXT NOT NULL UNIQUE,
