@@ -198,7 +198,8 @@ class Sitting:
         priced, allowance = turn, self._proceedings.fee_allowance()
         if stage.seals and turn.commitment:
             priced, allowance = self._kept().said[stage.seals], self._proceedings.reveal_allowance()
-        if allowance is None:
+        # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
+        if allowance is None or not self._proceedings.can_be_stopped:
             return turn
         price = await patiently(lambda: self._agent.price(encode(priced)))
         if price <= allowance:

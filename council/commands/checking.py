@@ -184,8 +184,12 @@ async def _check_chain(transcript: "Transcript", context: Context, offline: bool
     except AlgoChatError as error:
         elsewhere = error.code in ("wrong_network", "not_on_chain")
         if context.network and elsewhere:
-            fix = "Name a node with the whole history of the run's network, or pass --offline"
-            raise AlgoChatError(error.code, error.message, fix) from None
+            fix = (
+                "Pass --offline, or give --network or ALGOCHAT_NETWORK a node with the whole"
+                " history of the run's network"
+            )
+            message = f"{error.message}, so the transcript holds only as far as offline checks go"
+            raise AlgoChatError(error.code, message, fix) from None
         if context.network or not (elsewhere or isinstance(error, NodeUnavailable)):
             raise
         return False

@@ -117,6 +117,18 @@ async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkey
     assert outcome.cost.microalgos == await fees(network) <= 24_000
 
 
+async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(local, monkeypatch):
+    allowance = Proceedings.fee_allowance
+
+    def after_void_closes(self):
+        return 1000 if self.stage.name == "ballots" else allowance(self)
+
+    monkeypatch.setattr(Proceedings, "fee_allowance", after_void_closes)
+    council = local(panel(Wordy("no")), rounds=0, max_fees="1 ALGO")
+    outcome = (await council.decide("?", options=OPTIONS)).outcome
+    assert (len(outcome.votes), outcome.partial) == (3, False)
+
+
 async def test_a_post_that_never_shows_is_the_nodes_fault(local, monkeypatch):
     monkeypatch.setattr("council.hearing.GRACE_SECONDS", 0)
     monkeypatch.setattr("council.hearing.deliver", lambda *_: asyncio.Event().wait())
