@@ -16,7 +16,7 @@ from algochat.chain import http, indexer, reader
 from algochat.chain.connection import connect
 from algochat.store.database import Database
 from localnet import Faults, Localnet
-from tests.support import eventually, funded, sent_by, spawn
+from tests.support import cli, eventually, funded, sent_by, spawn
 
 
 @pytest.fixture(autouse=True)
@@ -517,3 +517,41 @@ async def test_a_send_that_algod_has_forgotten_is_settled_by_what_was_read(relay
         await carol.idle()
         assert [(m.text, m.status) for m in await carol.history()] == [("invoice", "sent")]
     assert "expired" not in caplog.text
+
+
+@pytest.mark.parametrize("rounds_away", [0, 100], ids=["from blocks", "from the indexer"])
+async def test_a_restart_does_not_answer_the_last_message_again(network, alice, rounds_away):
+    bob = Agent("bob", network=network)
+    bob.trust(alice.address)
+    bob.on_message(lambda message: message.reply(message.text.upper()))
+    for text in "ab":
+        async with bob:
+            run = asyncio.create_task(bob.run())
+            await alice.send(bob.address, text)
+            await bob.idle()
+            run.cancel()
+        await network.advance(rounds=rounds_away + 1)
+    assert [message.text for message in await alice.history()] == ["a", "A", "b", "B"]
+
+
+async def test_a_listener_reconnects_when_its_connection_is_reset(relay, start, alice):
+    async def reset(request, forward):
+        if "wait-for-block" in request.path and len(cut) < 2:
+            cut.append(request.transport.abort())
+            return web.Response()
+        return await forward()
+
+    relay.algod, cut = reset, []
+    carol = await start("carol", network=relay)
+    carol.trust(alice.address)
+    await eventually(lambda: len(cut) == 2)
+    await alice.send(carol.address, "after")
+    assert (await carol.receive(timeout=10)).text == "after"
+
+
+async def test_a_command_that_waits_for_mail_can_be_reached(network, alice, tmp_path):
+    async with Localnet() as earlier, Agent("bob", network=earlier, home=tmp_path) as bob:
+        pass
+    where = ("--home", tmp_path, "--network", Network.of(network).as_text())
+    assert (await cli("wait", "--timeout", "0", "--as", "bob", *where)).status == 6
+    assert (await alice.send(bob.address, "found you")).mode == "channel"

@@ -304,3 +304,16 @@ async def test_a_later_pre_shared_key_neither_shuts_a_member_out_nor_lapses(
     restored = await start("alice", identity=alice.identity, home=tmp_path)
     with pytest.raises(NoKey, match="which this home lacks"):
         await restored.send(bob.address, "never without the key")
+
+
+async def test_posts_wait_for_a_new_home_to_trust_the_owner(start, alice, bob, tmp_path):
+    await bob.send(alice.address, "so a new home reads her rooms")
+    room = await alice.create_room([bob.address])
+    await room.post("old")
+    restored = await start("bob", identity=bob.identity, home=tmp_path)
+    await room.post("new")
+    assert await said(await restored.room(room.id)) == ["old", "new"]
+    with pytest.raises(TimeoutError):
+        await restored.receive(timeout=0)
+    restored.trust(alice.address)
+    assert (await restored.receive(timeout=0)).text == "new"

@@ -44,7 +44,7 @@ class Contacts:
         self._session.notify()
 
     def hear_requests(self, address: str) -> None:
-        """Deliver what a contact sent as a stranger.
+        """Deliver what a contact sent as a stranger, and what was posted in its rooms meanwhile.
 
         Classic mail, and so all that came after it, waits until its key has been looked up.
         """
@@ -58,6 +58,12 @@ class Contacts:
                 f" heard = iif(round > ?2, {LAST_HEARD} + 1, NULL) WHERE {theirs}"
                 " AND (?3 IS NULL OR id < ?3) AND sender NOT IN (SELECT address FROM rekeyed)",
                 *(address, self._db.birth_round, stop),
+            )
+            self._db.run(
+                f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1"
+                " WHERE state = 'deferred' AND sender NOT IN (SELECT address FROM rekeyed)"
+                " AND receiver IN (SELECT address FROM rooms WHERE owner = ? AND invited)",
+                address,
             )
 
     def accept(self, address: str, name: str | None) -> None:
@@ -86,7 +92,8 @@ class Contacts:
             self._db.run("DELETE FROM messages WHERE state = 'request' AND sender = ?", address)
             self._held.drop_from(address)
             self._db.run(
-                "UPDATE messages SET state = 'done' WHERE state IN ('new', 'asked') AND sender = ?",
+                "UPDATE messages SET state = 'done'"
+                " WHERE state IN ('new', 'asked', 'deferred') AND sender = ?",
                 address,
             )
 

@@ -13,10 +13,13 @@ from algochat.wire.room import Roster, Ticket, make_ticket
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
-_HEARD = (
-    "SELECT invited AND (posted OR owner = ? OR owner IN (SELECT address FROM contacts))"
-    " FROM rooms WHERE address = ?"
-)
+# The state of a post that is news. It is `deferred` until the room's owner is a contact.
+_NEWS = """
+    SELECT CASE WHEN NOT invited THEN 'done'
+        WHEN posted OR owner = ? OR owner IN (SELECT address FROM contacts) THEN 'new'
+        ELSE 'deferred' END
+    FROM rooms WHERE address = ?
+"""
 
 
 class Posts:
@@ -31,11 +34,11 @@ class Posts:
 
     def absorb(self, payments: list[Payment]) -> None:
         ticket = self._parts.rooms.keys.ticket(self._room)
-        voices, heard = self._voices(ticket), self._db.value(_HEARD, self._me, self._room)
+        voices, news = self._voices(ticket), self._db.value(_NEWS, self._me, self._room)
         for payment in payments:
             try:
                 if (self._everyone or payment.sender in voices) and (
-                    kind := self._take(ticket, payment, heard and self._me in voices)
+                    kind := self._take(ticket, payment, news if self._me in voices else "done")
                 ):
                     voices = self._voices(ticket) if kind is Kind.ROSTER else voices
             except BadData as error:
@@ -47,7 +50,7 @@ class Posts:
         members = self._db.rows("SELECT address FROM members WHERE room = ?", self._room)
         return {ticket.owner, *(address for (address,) in members)}
 
-    def _take(self, ticket: Ticket, payment: Payment, heard: bool) -> Kind | None:
+    def _take(self, ticket: Ticket, payment: Payment, news: str) -> Kind | None:
         if not (whole := assemble(self._db, self._room, payment)):
             return None
         payments, _ = whole
@@ -61,8 +64,8 @@ class Posts:
         elif payload.kind not in (*SPOKEN, Kind.ENTRY):
             return None
         is_news = sender != self._me and payment.round > self._db.birth_round
-        new = heard and is_news and payload.kind in SPOKEN and self._is_trusted(sender)
-        arrival.store(self._db, "new" if new else "done")
+        new = is_news and payload.kind in SPOKEN and self._is_trusted(sender)
+        arrival.store(self._db, news if new else "done")
         return payload.kind
 
     def _is_trusted(self, sender: str) -> bool:

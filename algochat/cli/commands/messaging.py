@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, Input
 from algochat.cli.operation import Operation
-from algochat.errors import BadInput
+from algochat.errors import BadInput, NodeUnavailable
 from algochat.files import explained, read_bytes, write_private
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
+    from algochat.agent.agent import Agent
     from algochat.agent.mail.message import Message, Receipt
     from algochat.wire.payload import Content
 
@@ -174,9 +176,18 @@ async def inbox(*, limit: int | None = None, context: Common) -> Mailbox:
     return replace(Mailbox.of(unread + requests, context.names(agent)), held=held)
 
 
+async def _reachable(context: Context) -> "Agent":
+    """After a reset, or on another network, there is no card, and no mail could ever come."""
+    agent = await context.start()
+    with suppress(NodeUnavailable):  # live mail needs no indexer
+        if await agent.card(agent.address) is None:
+            await agent.publish()
+    return agent
+
+
 async def listen(*, context: Common) -> AsyncIterator[Mail]:
     """Print contacts' messages as they come, until interrupted. They stay new in the inbox."""
-    agent = await context.start()
+    agent = await _reachable(context)
     with context.progress("Listening. Ctrl-C stops"):
         async for message in agent.listen():
             yield Mail.of(message, context.names(agent))
@@ -192,7 +203,7 @@ async def wait(
         reply_to: Take only one that answers this txid.
         timeout: Seconds to wait.
     """
-    agent = await context.start()
+    agent = await _reachable(context)
     address = sender and context.resolve(agent, sender)
     with context.progress("Waiting for a message"):
         message = await agent.receive(timeout, sender=address, reply_to=reply_to)
