@@ -61,6 +61,8 @@ class SendFailed(AlgoChatError):
     With the code `outcome_unknown` it is still in the outbox, and must not be sent again.
     """
 
+    txid: str | None = None  # of the message, with the code `outcome_unknown`
+
 
 class Refused(AlgoChatError):
     """The receiver would not run a task, or stopped it at a `require`.
