@@ -1,7 +1,8 @@
 """Reads a TOML file into a pydantic model, and explains its mistakes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
@@ -54,14 +55,26 @@ def read_config(path: Path, model: type[Model]) -> Model:
         raise BadInput("bad_config", f"{name}: {message}", fix) from None
 
 
-def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A fix for a word that is none of the choices."""
+@contextmanager
+def blaming(file: Path, key: str = "") -> Iterator[None]:
+    """Name the file and the key in a BadInput, for a mistake that shows once the file is read."""
+    try:
+        yield
+    except BadInput as error:
+        where = f"{file}: `{key}`" if key else file
+        raise BadInput(error.code, f"{where}: {error.message}", error.fix) from None
+
+
+def suggest(wrong: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """A fix for a word that is none of the choices: the nearest, or `otherwise`, or them all."""
     from difflib import get_close_matches
 
     choices = list(choices)
-    if close := get_close_matches(wrong.lower()[:_LONGEST_KEY], choices, 1):
-        return f"Change it to `{close[0]}`"
-    return f"Use one of: {', '.join(choices)}" if choices else "Remove it"
+    # All options start with hyphens, which make none of them closer.
+    bare = {choice.lstrip("-"): choice for choice in choices}
+    if close := get_close_matches(wrong.lower().lstrip("-")[:_LONGEST_KEY], bare, 1):
+        return f"Change it to `{bare[close[0]]}`"
+    return otherwise or (f"Use one of: {', '.join(choices)}" if choices else "Remove it")
 
 
 def _syntax_fix(text: str, error: str) -> str:
@@ -78,6 +91,8 @@ def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:
     match error["type"]:
         case "extra_forbidden":
             known = dict.fromkeys(_keys_at(model, location[:-1]))
+            if location[-1] in _keys_at(model, ()):  # TOML gives a line to the section above it
+                return f"`{key}` is not a setting", "Move it above the first [section]"
             return f"`{key}` is not a setting", suggest(str(location[-1]), known)
         case "missing":
             return f"`{key}` is missing", "Add it"
@@ -88,6 +103,11 @@ def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:
             return f"`{key}` must be a list", f"Write [[{key}]]" if tables else "Write it in [ ]"
         case "model_type" | "dict_type":
             return f"`{key}` must be a table", "Write it as a [section] or in { }"
+        case "string_type":
+            return f"`{key}` must be text", "Write it in quotes"
+        case "int_type" | "int_parsing" | "float_type" | "float_parsing":
+            number = "a whole number" if error["type"].startswith("int") else "a number"
+            return f"`{key}` must be {number}", "Write it with no quotes and no unit"
         case _ if isinstance(cause := details.get("error"), AlgoChatError):
             return f"{where}{cause.message}", cause.fix
     return f"{where}{details.get('error', error['msg'])}", "Correct it"

@@ -1,14 +1,14 @@
 """What every command is given: the common options, the person, and the home's agents."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from algochat import terminal
 from algochat.cli.screen import Screen, Segment
@@ -154,6 +154,19 @@ class Context:
 Common = Annotated[Context, Parameter(parse=False)]
 # For an argument or option that may be `-`: Annotated[Path, Input].
 Input = Parameter(allow_leading_hyphen=True)
+
+
+def _seconds(_: type, tokens: Sequence[Token]) -> float:
+    from algochat.units import parse_duration
+
+    try:
+        return float(tokens[-1].value)
+    except ValueError:
+        return parse_duration(tokens[-1].value)
+
+
+# A time to wait. On the command line it may have a unit, as in 90s or 2h.
+Seconds = Annotated[float, Parameter(converter=_seconds)]
 
 
 class Result(Protocol):

@@ -1,15 +1,16 @@
 """Finds the agent that a command is to act as."""
 
+from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 from algochat.agent import settings
-from algochat.chain.network import Network
+from algochat.chain.network import Network, is_local, means_localnet
 from algochat.cli.config import suggest
 from algochat.cli.context import Context
-from algochat.errors import BadInput
+from algochat.errors import BadInput, NodeUnavailable
 from algochat.identity import Identity
-from algochat.store.keystore import Keystore, parse_name
+from algochat.store.keystore import Keystore, is_name, parse_name
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
@@ -84,6 +85,16 @@ class Home:
 
         return await reach(self._context.network)
 
+    async def is_beyond_localnet(self) -> bool:
+        """Whether a node at the user's own URLs says so. One that does not answer says nothing."""
+        from algochat.chain.connection import connect
+
+        if not means_localnet(self._context.network):
+            with suppress(NodeUnavailable):
+                async with connect(await self.find_network()) as chain:
+                    return not is_local(chain.genesis)
+        return False
+
     async def agent(self, name: str | None = None, **options: Any) -> "Agent":
         from algochat.agent.agent import Agent
 
@@ -118,6 +129,12 @@ class Home:
     def resolve(self, agent: "Agent", who: str) -> str:
         """Turn the name of one of this home's agents into its address, and never guess."""
         addresses = self.addresses
+        if is_name(who) and who not in addresses:
+            try:
+                agent.resolve(who)
+            except BadInput as error:
+                fix = suggest(who, self.names(agent).values(), error.fix)
+                raise BadInput(error.code, error.message, fix) from None
         named = {address for address, name in agent.contacts().items() if name == who}
         if who in addresses and named - {addresses[who]}:
             message = f"{who} is both an agent of this home and a different contact"

@@ -1,25 +1,21 @@
-"""Builds the command line from the declarations, and explains bad usage without echoing it."""
+"""Builds the command line from the declarations, and parses with it."""
 
 import inspect
 import os
-import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice, pairwise, takewhile
+from itertools import islice, pairwise
 from typing import Annotated, Any
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Parameter
 
 from algochat.cli.catalog import Declaration
 from algochat.cli.contents import ABOUT
 from algochat.cli.context import Context
 from algochat.cli.operation import Group, Operation, check_arguments
+from algochat.cli.usage import COMMON_FLAGS, COMMON_VALUES, mistake, refuse_options_as_text
 from algochat.errors import BadInput
 
-_LONGEST_ECHO = 32  # characters: anything longer may be a secret
-_OPTION = re.compile(r"--?[A-Za-z][\w-]*(?==|\Z)")
-_COMMON_FLAGS = ("--json", "--non-interactive")
-_COMMON_VALUES = ("--home", "--network", "--as")
 _DEFAULTS = Context()
 _FLATTENED = Parameter(name="*", group="Common options", negative=(), show_default=False)
 
@@ -58,9 +54,9 @@ def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
         option, equals, _ = token.partition("=")
         if token == "--":
             own += [token, *rest]
-        elif option in _COMMON_VALUES and not equals:
+        elif option in COMMON_VALUES and not equals:
             common += [token, *islice(rest, 1)]
-        elif option in _COMMON_VALUES + _COMMON_FLAGS:
+        elif option in COMMON_VALUES + COMMON_FLAGS:
             common.append(token)
         else:
             own.append(token)
@@ -75,7 +71,7 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
     command, bound = _parse(app, own)
     call = partial(command, *bound.args, **bound.kwargs)
     if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
-        _refuse_options_as_text(bound, own)
+        refuse_options_as_text(bound, own)
         check_arguments(bound.arguments)
         return call, context
     if context.json and not {"--help", "-h", "--version"} & set(own):
@@ -85,20 +81,11 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
 
 def _drop_empty_settings(common: list[str]) -> None:
     """An empty variable is unset, and an empty option a slip. As a home, either would mean here."""
-    for option in _COMMON_FLAGS + _COMMON_VALUES:
+    for option in COMMON_FLAGS + COMMON_VALUES:
         if f"{option}=" in common or (option, "") in pairwise(common):
             raise BadInput("usage", f"{option} is empty", "Give it a value, or leave it out")
         if os.environ.get(variable := f"ALGOCHAT{option[1:].upper().replace('-', '_')}") == "":
             del os.environ[variable]
-
-
-def _refuse_options_as_text(bound: inspect.BoundArguments, tokens: list[str]) -> None:
-    """Text may start with a hyphen, but a misspelt option must not be sent or stored as text."""
-    taken = {str(value) for value in bound.args}
-    for token in takewhile("--".__ne__, tokens):
-        if token in taken and (option := _OPTION.match(token)):
-            fix = "Add --help to see the options, or put -- before text that looks like one"
-            raise BadInput("usage", f"Unknown option: {option[0][:_LONGEST_ECHO]}", fix)
 
 
 def _style(operation: Operation | None = None) -> Parameter:
@@ -112,21 +99,10 @@ def _style(operation: Operation | None = None) -> Parameter:
 
 
 def _parse(app: App, tokens: list[str]) -> tuple[Any, inspect.BoundArguments]:
-    fix = "Add --help to see what it takes"
     try:
         return app.parse_args(tokens, print_error=False, exit_on_error=False, verbose=False)[:2]
-    except UnusedCliTokensError:  # not echoed: they may be the words of a phrase
-        message = "There are more arguments than this command takes"
-        raise BadInput("usage", message, f"Put quotes round text with spaces. {fix}") from None
     except CycloptsError as error:
-        message = str(error)
-        for token in tokens:
-            option, _, value = token.partition("=") if token.startswith("--") else ("", "", token)
-            if len(value) > _LONGEST_ECHO:
-                message = message.replace(value, "...")
-            elif option and value:  # as in --passphrase=...
-                message = message.replace(token, option)
-        raise BadInput("usage", " ".join(message.split()).removesuffix("."), fix) from None
+        raise mistake(error, tokens) from None
 
 
 def _version() -> str:

@@ -213,6 +213,12 @@ async def test_a_throwaway_spends_real_money_only_once_it_is_protected(monkeypat
         assert (run.status, address in run.out, await protection()) == (0, True, ["passphrase"])
 
 
+async def test_a_key_made_for_a_public_network_by_url_is_never_stored_unprotected():
+    async with Localnet(genesis=MAINNET) as real:
+        init = ("init", "me", "--network", f"{real.algod_url},{real.indexer_url}", "--json")
+        assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])
+
+
 async def test_a_key_made_for_a_public_network_is_never_stored_unprotected():
     init = ("init", "me", "--offline", "--network", "MainNet", "--json")
     assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])

@@ -10,8 +10,9 @@ import jsonschema
 import pytest
 
 from algochat import Timeout
-from algochat.cli import Context, catalog, parser, running
+from algochat.cli import Common, Context, Operation, catalog, parser, running
 from algochat.cli.commands.accounts import Account
+from algochat.cli.context import Seconds
 from algochat.cli.output import fields_of_error
 from tests.cli.shell import Piped, Terminal, piped, typed
 
@@ -51,6 +52,37 @@ async def test_an_option_is_never_sent_as_the_text():
         assert (run.status, run.code) == (2, "usage")
     assert (await piped("send", "bob", "--as", "alice", "--json")).code == "input_needed"
     assert await texts() == ["meant"]
+
+
+@pytest.mark.usefixtures("pair")
+async def test_a_guess_is_answered_with_the_right_spelling():
+    for line, message, fix in [
+        ("sned bob hi", "Unknown command `sned`", "`send`"),
+        ("trust bob", "Unknown command `trust bob`", "add, list, remove, signer"),
+        (f"trust {'A' * 58}", "`trust ...`", "add"),
+        ("send --to bob hi", "Unknown option: --to", "Give TO as an argument"),
+        ("send bob --text hi", "Unknown option: --text", "Give TEXT as an argument"),
+        ("send bob -m hi", "Unknown option: -m", "--file, --attach"),
+        ("send bob hi there", "more arguments", "quotes"),
+        ("send bbo hi", "bbo is neither", "`bob`"),
+        ("init carol --skills=hunter2", "Unknown option: --skills", "`--skill`"),
+        ("inbox --jsn", "Unknown option: --jsn", "`--json`"),
+        ("memory set a b --term short-term", "--term", 'Change it to "short"'),
+    ]:
+        run = await piped(*line.split(), "--as", "alice", "--json")
+        error = run.json["error"]
+        assert (run.status, message in error["message"], fix in error["fix"]) == (2, True, True)
+        assert not any(text in run.out for text in ("hunter2", "?", "AAAA"))
+
+
+@pytest.mark.parametrize(("given", "seconds"), [("0.5", 0.5), ("90s", 90), ("2h", 7200)])
+def test_a_time_to_wait_may_have_a_unit(given, seconds):
+    async def wait(*, timeout: Seconds = 60, context: Common): ...
+
+    call, _ = parser.parse(
+        parser.build([Operation("wait", wait)]), [], ["wait", "--timeout", given]
+    )
+    assert call.keywords == {"timeout": seconds}
 
 
 async def test_an_empty_setting_never_puts_keys_in_the_current_folder(tmp_path, monkeypatch):

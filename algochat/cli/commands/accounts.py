@@ -65,6 +65,8 @@ async def init(
         home.refuse_given()
         # Its address is about to be printed, and funded, whether or not a node is asked.
         precious = identity is not None or context.network_name in ("testnet", "mainnet")
+        if not (precious or offline or person or keyring or home.keystore.entry(name)):
+            precious = await home.is_beyond_localnet()
         enrol.enrol(home, name, identity, role, how, precious=precious)
     _, address = home.whoami(name)
     if offline:
