@@ -7,18 +7,20 @@ from algochat.cli.main import main
 
 # The rest load on first use, so that the first page of help needs none of them.
 _LAZY = {
-    "cli.config": ("read_config", "suggest"),
+    "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
     "cli.health": ("Check", "Checkup"),
     "cli.operation": ("Exit", "Group", "Operation"),
+    "cli.tables": ("ArgumentName", "File", "listed"),
     "files": ("read_bytes", "read_text", "write_text"),
 }
 
 if TYPE_CHECKING:
-    from algochat.cli.config import read_config, suggest
+    from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
     from algochat.cli.health import Check, Checkup
     from algochat.cli.operation import Exit, Group, Operation
+    from algochat.cli.tables import ArgumentName, File, listed
     from algochat.files import read_bytes, read_text, write_text
 else:
 
@@ -30,15 +32,19 @@ else:
 
 
 __all__ = [
+    "ArgumentName",
     "Check",
     "Checkup",
     "Common",
     "Context",
     "Exit",
+    "File",
     "Group",
     "Input",
     "Operation",
     "Result",
+    "blaming",
+    "listed",
     "main",
     "read_bytes",
     "read_config",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
 
 from algochat import BadInput
+from algochat.cli import listed as listed
 from council.minds.process import Arguments, Variable
 
 if TYPE_CHECKING:
@@ -40,11 +41,6 @@ class Endpoint(Table):
         return {"name": value} if isinstance(value, str) else value
 
 
-def listed(value: object) -> object:
-    """Lets a file give one value where it may give several."""
-    return value if isinstance(value, list | tuple) else [value]
-
-
 class MindConfig(Table):
     """At most one of `KINDS` is set."""
 
@@ -66,8 +62,13 @@ class MindConfig(Table):
         return self
 
     @property
+    def kind(self) -> str | None:
+        """The key that chooses the mind, if there is one."""
+        return next((kind for kind in KINDS if getattr(self, kind)), None)
+
+    @property
     def has_mind(self) -> bool:
-        return any(getattr(self, kind) for kind in KINDS)
+        return self.kind is not None
 
     def build(self, directory: Path = Path()) -> "Mind":
         """Paths start from `directory`. Raises BadInput."""

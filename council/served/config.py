@@ -6,17 +6,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     Field,
     PlainValidator,
-    ValidationInfo,
     model_validator,
 )
 
 from algochat import BadInput, Rule
-from algochat.cli import suggest
-from council.minds.config import MindConfig, Seconds, Table, listed
+from algochat.cli import ArgumentName, File, listed
+from council.minds.config import MindConfig, Seconds, Table
 from council.minds.process import MAX_OUTPUT_BYTES, Arguments, Variable, require_program
 from council.served.arguments import Kind, check_command, holes
 
@@ -27,29 +25,14 @@ Words = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    directory: Path = (info.context or {}).get("directory", Path())
-    return (directory / path.expanduser()).resolve()
-
-
 def _kind(value: object) -> object:
     kinds = ("text", "path", "number", "stdin")
     if isinstance(value, list) and value and all(isinstance(choice, str) for choice in value):
         return tuple(value)
     if value not in kinds:
         message = "An argument is text, path, number, stdin or a list of choices"
-        raise BadInput("bad_task", message, suggest(str(value), kinds))
+        raise BadInput("bad_task", message, 'Write one, such as "text"')
     return value
-
-
-def _argument_name(name: str) -> str:
-    if not re.fullmatch(r"(?!model_)[a-z][a-z0-9_]*", name) or hasattr(BaseModel, name):
-        fix = "Choose another, of small letters, digits and _"
-        raise BadInput("bad_task", "That name cannot be an argument's", fix)
-    return name
-
-
-File = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
 class Contact(Table):
@@ -68,9 +51,9 @@ class TaskConfig(Table):
     command: Arguments
     scope: Annotated[Words, Field(min_length=1)]
     description: str = ""
-    arguments: dict[
-        Annotated[str, AfterValidator(_argument_name)], Annotated[Kind, PlainValidator(_kind)]
-    ] = Field(default_factory=dict)
+    arguments: dict[ArgumentName, Annotated[Kind, PlainValidator(_kind)]] = Field(
+        default_factory=dict
+    )
     check: Arguments | None = None
     seconds: Seconds = 300
     directory: File = Field(Path(), validate_default=True)

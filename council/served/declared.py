@@ -4,12 +4,11 @@ The store outlasts the file, so the agent remembers what the file declared last 
 back what has gone from it. What was added some other way stays.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from algochat import Agent, BadInput
-from algochat.cli import read_text, suggest
+from algochat.cli import blaming, read_text, suggest
 from council.served.config import AgentConfig
 from council.served.events import note
 
@@ -26,7 +25,7 @@ class Declared:
         self._contacts: dict[str, str | None] = {}  # from address to name
         self._links: dict[str, str] = {}
         for name, contact in config.contacts.items():
-            with self.blaming(f"contacts.{name}"):
+            with blaming(file, f"contacts.{name}"):
                 self._names[name] = address = self._address(contact.address)
                 if household.get(name, address) != address:
                     message = f"This home has a different agent called {name}"
@@ -35,13 +34,13 @@ class Declared:
                 if contact.psk_file:
                     link = read_text(contact.psk_file, "its `psk_file`", _MAX_LINK_BYTES)
                     self._links[address] = link
-        with self.blaming("owner"):
+        with blaming(file, "owner"):
             self.owner = self._address(config.owner) if config.owner else None
         if self.owner:
             self._contacts.setdefault(self.owner, None)
-        with self.blaming("roots"):
+        with blaming(file, "roots"):
             self._roots = {self._address(who): held for who, held in config.roots.items()}
-        with self.blaming("policy"):
+        with blaming(file, "policy"):
             self._policy = [
                 rule.model_copy(update={"approvers": tuple(map(self._address, rule.approvers))})
                 for rule in config.policy
@@ -55,28 +54,21 @@ class Declared:
 
     def apply(self, agent: Agent) -> None:
         for address, name in self._contacts.items():
-            with self.blaming(f"contacts.{name}" if name else "owner"):
+            with blaming(self._file, f"contacts.{name}" if name else "owner"):
                 agent.trust(address, name)
                 if address in self._links:
                     agent.add_psk(self._links[address], peer=address)
-        with self.blaming("roots"):
+        with blaming(self._file, "roots"):
             for address, held in self._roots.items():
                 if "all" in held and held != _EVERYTHING:
                     raise BadInput(
                         "bad_scope", '"all" is listed with scopes', "Keep one or the other"
                     )
+                if "*" in held:
+                    raise BadInput("bad_scope", "A scope starts with a verb", 'Write "all" for any')
                 agent.trust_root(address, None if held == _EVERYTHING else held)
-        with self.blaming("policy"):
+        with blaming(self._file, "policy"):
             agent.set_policy(self._policy, default=self._config.default_action)
-
-    @contextmanager
-    def blaming(self, key: str = "") -> Iterator[None]:
-        """Name the file and the key in an error."""
-        try:
-            yield
-        except BadInput as error:
-            where = f"{self._file}: `{key}`" if key else self._file
-            raise BadInput(error.code, f"{where}: {error.message}", error.fix) from None
 
     def _address(self, who: str) -> str:
         if who in self._names:

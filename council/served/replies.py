@@ -7,7 +7,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from algochat import Agent, AlgoChatError, Message
+from algochat import Agent, AlgoChatError, Message, Refused, TaskFailed
 from council.meter import Meter
 from council.minds.conversation import Conversation, Line, Talker, Tool
 from council.minds.prompt import to_json
@@ -72,6 +72,8 @@ class Replier:
         """The contact is told of a failure, and so is the owner, once until the mind recovers."""
         try:
             text = await self._mind.reply(conversation)
+        except (Refused, TaskFailed) as error:  # the contact's own task, which a function let out
+            return f"{NOTICE}{error}"
         except AlgoChatError as error:
             note("failed", str(error), conversation.sender, logging.WARNING)
             if error.code == "too_large":  # which is no fault of the mind's

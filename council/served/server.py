@@ -6,9 +6,10 @@ from collections import defaultdict
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from algochat import Agent, Message
-from algochat.cli import Context, read_config
+from algochat import Agent, Identity, Message
+from algochat.cli import Context, blaming, read_config
 from council.minds.conversation import Talker
 from council.seat import Seat
 from council.served.config import AgentConfig
@@ -33,11 +34,10 @@ class Server:
         self._options = config.model_dump(include=_AGENT_OPTIONS)
         self._declared = Declared(config, file, context.addresses())
         self._tasks = self._make_tasks()
-        with self._declared.blaming():
-            rehearsal = Agent(config.name or "agent", home=context.home, **self._options)
+        rehearsal = self._rehearse()
         self._declared.apply(rehearsal)
         self._add_tasks(rehearsal)
-        with self._declared.blaming():
+        with blaming(file, config.kind or ""):
             self._mind = config.build(file.parent) if config.has_mind else None
         self._answering = self._stopping = False
 
@@ -116,10 +116,20 @@ class Server:
             await asyncio.wait([running], timeout=HOME_SECONDS)
         running.result()
 
+    def _rehearse(self) -> Agent:
+        """An agent that never starts. Each setting is tried alone, so that its error names it."""
+        make = partial(Agent, name="agent", identity=Identity.generate(), home=self._context.home)
+        agent = make()  # what it refuses is in the environment, and not the file
+        settings: dict[str, Any] = self._options | {"name": self._config.name or "agent"}
+        for key, value in settings.items():
+            with blaming(self._file, key):
+                make(**{key: value})
+        return agent
+
     def _add_tasks(self, agent: Agent) -> None:
         for name, task in self._tasks.items():
             options = self._config.tasks[name].model_dump(include=_TASK_OPTIONS)
-            with self._declared.blaming(f"tasks.{name}"):
+            with blaming(self._file, f"tasks.{name}"):
                 agent.add_task(name, task.arguments, task.run, **options)
 
     def _make_tasks(self) -> dict[str, CommandTask]:

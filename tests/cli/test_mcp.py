@@ -116,7 +116,10 @@ async def test_a_model_talks_and_hears_no_stranger(me, start):
         await asyncio.gather(*(friend.send(me, text) for text in backlog))
         assert texts(await model("history")) == backlog[3:]
         assert await model.refused("inbox", limit=0) == "bad_limit"
-        assert [texts(await model("inbox")) for _ in "12"] == [backlog[:20], backlog[20:]]
+        assert [texts(await model("inbox", limit=None)) for _ in "12"] == [
+            backlog[:20],
+            backlog[20:],
+        ]
 
         await model("memory_set", key="plan", text="ship on Friday")
         assert [e["key"] for e in (await model("memory_search", words="ship"))["entries"]] == [
@@ -171,6 +174,8 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
         helper.trust_root(human.address)
         helper.add_task("edit", Edit, edit, scope="edit:{path}")
         call = {"to": helper.address, "task": "edit", "arguments": '{"path": "auth/a.py"}'}
+        assert (await model("ask", **call))["result"] == "edited auth/a.py"
+        call["arguments"] = {"path": "auth/a.py"}  # as most models give it
         assert (await model("ask", **call))["result"] == "edited auth/a.py"
         onward = call | {"pass_on": ["edit:auth/a.py"]}
         assert await model.refused("ask", **onward) == "no_grant"
@@ -230,8 +235,7 @@ def test_no_tool_takes_a_path_or_speaks_of_a_shell(tmp_path):
             assert kind is not Path
             kinds += get_args(kind)
         described = tool.describe().model_dump_json(include={"description", "input_schema"})
-        assert "standard input" not in described
-        assert "--" not in described
+        assert not any(words in described for words in ("standard input", "exit status", "--"))
     page = (ROOT / "docs/mcp.md").read_text()
     assert [tool.name for tool in every if f"`{tool.name}`" not in page] == []
 
@@ -273,5 +277,7 @@ async def test_at_a_terminal_it_prints_its_set_up_and_a_person_is_never_served(t
     (config := tmp_path / "mcp.toml").write_text(TASKS.replace("arguments", "argumets"))
     error = (await piped("mcp", "--config", config, stdin="")).err
     assert f"{config}: `tasks.edit.argumets` is not a setting. Change it to `arguments`" in error
+    config.write_text(TASKS.replace("{path}", "{file}"))
+    assert f"{config}: `tasks.edit`" in (await piped("mcp", "--setup", "--config", config)).err
     await piped("init", "ada", "--person", "--unattended", "--offline")
     assert (await piped("mcp", "--as", "ada", "--json")).code == "person_key"

@@ -29,7 +29,11 @@ DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=Fal
     [
         ("", "nothing to do"),
         (f'{RULES}ownr = "a"', "Change it to `owner`"),
-        (f'{RULES}budget = "2"', "ALGO"),
+        (f'{RULES}budget = "2"', "`budget`.*ALGO"),
+        (f'{RULES}name = "my agent"', "`name`"),
+        (f'{RULES}skills = [""]', "`skills`"),
+        ('rules = "style"', "`rules`.*security"),
+        (f'{RULES}roots.{ADDRESS} = "*"', '`roots`.*Write "all"'),
         (f'{RULES}owner = "alise"\ncontacts.alice = "{ADDRESS}"', "`owner`.*Change it to `alice`"),
         (f'{RULES}contacts.bob = "{ADDRESS[:-1]}"', "`contacts.bob`.*58 characters"),
         (f'{RULES}contacts.bob = {{ address = "{ADDRESS}", psk_file = "no" }}', "psk_file"),
@@ -39,7 +43,7 @@ DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=Fal
         ('[tasks.t]\ncommand = ["ls"]', "`tasks.t.scope` is missing"),
         ('[tasks.t]\ncommand = ["ls"]\nscope = "t:{y}"', "`tasks.t`.*not an argument"),
         ('[tasks.recall]\ncommand = ["ls"]\nscope = "t"', "cannot be a task's"),
-        (TASK.replace("text", "txt") + 'command = ["ls"]', "Change it to `text`"),
+        (TASK.replace("text", "string") + 'command = ["ls"]', 'such as "text"'),
         (f'{TASK}command = "ls {{x}}"', "Give a list"),
         (f'{TASK}command = ["no-such-program"]', "no program"),
         (f'{TASK}command = ["ls", "{{y}}"]', "not one of the `arguments`"),
@@ -77,6 +81,14 @@ async def test_an_agent_that_joins_the_home_later_is_answered(served, start, tmp
     helper = await served(RULES)
     late = await start("late", home=tmp_path / "home")
     assert (await helper.reply_to(late, DIFF)).startswith("review:")
+
+
+async def test_a_refusal_that_a_function_lets_out_goes_to_the_contact(served, folder, alice):
+    (folder / "mind.py").write_text('async def reply(talk): await talk.tools["t"]()')
+    task = '[tasks.t]\nscope = "t"\ncommand = ["true"]'
+    helper = await served(f'function = "mind.py:reply"\ncontacts.a = "{alice.address}"\n{task}')
+    assert "[notice] The caller has no grant" in await helper.reply_to(alice, "Do it")
+    assert "failed" not in [event.event for event in helper.events]
 
 
 async def test_a_damaged_key_file_beside_its_own_loses_no_message(served, alice, tmp_path):

@@ -69,7 +69,9 @@ async def mcp(
     """
     from importlib.util import find_spec
 
+    from algochat.agent.agent import Agent
     from algochat.cli.mcp.config import Config
+    from algochat.identity import Identity
 
     if not find_spec("mcp"):
         raise BadInput("no_mcp", "MCP is an extra", "Run: pip install 'algochat[mcp]'")
@@ -77,6 +79,8 @@ async def mcp(
     name, _ = context.whoami()
     context.household.refuse_person(name)
     if setup or terminal.is_input():
+        if config:  # a host seldom shows why a server would not start
+            chosen.apply(Agent(name, identity=Identity.generate(), home=context.home), config)
         yield _setup(context, name, config)
         return
     if sys.stdin is None:
@@ -87,10 +91,8 @@ async def mcp(
     from algochat.cli.mcp.server import Service
 
     agent = await context.agent(name)
-    try:
-        chosen.apply(agent)
-    except BadInput as error:
-        raise BadInput(error.code, f"{config}: {error.message}", error.fix) from None
+    if config:
+        chosen.apply(agent, config)
     await Service(Host(context, agent, chosen), tools(chosen)).run()
 
 

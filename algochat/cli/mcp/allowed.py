@@ -48,7 +48,8 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory forget", "key room")
 
     yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks)
-    yield allow("ask", "to task arguments grant timeout pass_on no_wait", vet=_no_root_grant)
+    asking = "to task arguments grant timeout pass_on no_wait"
+    yield allow("ask", asking, objects=["arguments"], vet=_no_root_grant)
     yield allow("task wait", "request timeout", read_only=True)
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)

@@ -3,47 +3,30 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    create_model,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from algochat.agent.agent import Agent
+from algochat.cli.config import blaming
+from algochat.cli.tables import ArgumentName, File, listed
 from algochat.delegation.policy import Rule
 from algochat.errors import BadInput
-from algochat.files import expand
 
 _KINDS = {"text": str, "path": str, "number": int}
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    found: Path = (info.context or {}).get("directory", Path()) / expand(path)
-    if not found.exists():
-        raise BadInput("bad_config", f"There is no {found}", "Give a path from this file's folder")
-    return found.resolve()
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise BadInput("bad_config", f"There is no {path}", "Give a path from this file's folder")
+    return path
 
 
-def _argument_name(name: str) -> str:
-    if not name.isidentifier() or name.startswith(("_", "model_")) or hasattr(BaseModel, name):
-        raise BadInput("bad_task", "That cannot be an argument's name", "Choose another")
-    return name
-
-
-Existing = Annotated[Path, AfterValidator(_beside_the_file)]
-Scopes = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
+Existing = Annotated[File, AfterValidator(_existing)]
 
 
 class TaskConfig(BaseModel):
-    scope: Scopes = Field(min_length=1)
+    scope: Annotated[list[str], BeforeValidator(listed)] = Field(min_length=1)
     description: str = ""
-    arguments: dict[
-        Annotated[str, AfterValidator(_argument_name)], Literal["text", "path", "number"]
-    ] = {}
+    arguments: dict[ArgumentName, Literal["text", "path", "number"]] = {}
     directory: Existing = Field(Path(), validate_default=True)
 
 
@@ -53,13 +36,12 @@ class Config(BaseModel):
     policy: list[Rule] = []
     default_action: Literal["proceed", "block"] = "proceed"
 
-    def apply(self, agent: Agent) -> None:
+    def apply(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""
         for name, task in self.tasks.items():
             fields: dict[str, Any] = {key: _KINDS[kind] for key, kind in task.arguments.items()}
             model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            try:
+            with blaming(file, f"tasks.{name}"):
                 agent.add_task(name, model, scope=task.scope, description=task.description)
-            except BadInput as error:
-                raise BadInput(error.code, f"`tasks.{name}`: {error.message}", error.fix) from None
-        agent.set_policy(self.policy, default=self.default_action)
+        with blaming(file, "policy"):
+            agent.set_policy(self.policy, default=self.default_action)
