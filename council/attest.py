@@ -63,11 +63,11 @@ class Change:
                 applied = tree = ""
         committed = await _git("rev-parse", f"{self.commit}^{{tree}}")
         if tree != committed or not _reads_as(material, applied):
-            raise BadData(
-                f"The diff of {self.commit[:12]} is not the material that was judged",
-                code="other_material",
-                fix="Put the output of `git show --binary` to the council, or pass --base",
-            )
+            message = f"The diff of {self.commit[:12]} is not the material that was judged"
+            fix = "Put the output of `git show --binary` to the council, or pass --base"
+            if "\N{REPLACEMENT CHARACTER}" in material:
+                fix += ". Mark files that are not UTF-8 as `binary` in .gitattributes"
+            raise BadData(message, code="other_material", fix=fix)
 
     async def write_note(self, transcript: Transcript) -> None:
         note = transcript.to_json()
