@@ -32,7 +32,7 @@ def execute(tokens: list[str]) -> int:
     except (Exception, KeyboardInterrupt) as failure:
         if terminal.is_on("ALGOCHAT_DEBUG"):
             raise
-        error = explain(failure)
+        error, unread = explain(failure), isinstance(failure, BrokenPipeError)
     try:
         if wants_json:
             emit(fields_of_error(error))
@@ -42,6 +42,6 @@ def execute(tokens: list[str]) -> int:
         wants_json = False
         with suppress(OSError):
             sys.stdout.close()  # or Python tries again to write it at exit
-    if not wants_json:
+    if not (wants_json or unread):  # a reader such as `head` stops on purpose
         print(f"error: {error}", file=sys.stderr)
     return status_of(error)

@@ -169,7 +169,7 @@ async def test_mail_that_cannot_be_printed_is_still_new(start, monkeypatch):
     process = await spawn("algochat", "inbox", "--json", stdout=writer)
     os.close(writer)
     _, complaint = await process.communicate()
-    assert (process.returncode, complaint.count(b"\n")) == (1, 1)
+    assert (process.returncode, complaint) == (1, b"")
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     assert "\\u3053" in (await cli("inbox")).out
 

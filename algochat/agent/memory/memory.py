@@ -211,7 +211,7 @@ class Memory(_Space):
 
 
 def no_entry(key: str) -> BadInput:
-    fix = "List the keys to find it; a short-term entry lasts a week"
+    fix = "Search for it: a short-term entry lasts a week, and one in a library needs its room"
     return BadInput("no_entry", f"There is no entry called {key}", fix)
 
 

@@ -74,7 +74,8 @@ async def mcp(
     from algochat.identity import Identity
 
     if not find_spec("mcp"):
-        raise BadInput("no_mcp", "MCP is an extra", "Run: pip install 'algochat[mcp]'")
+        fix = 'Install the extra: pip install ".[mcp]" in a clone of the project'
+        raise BadInput("no_mcp", "Serving MCP needs mcp, which is not installed", fix)
     chosen = read_config(config, Config) if config else Config()
     name, _ = context.whoami()
     context.household.refuse_person(name)
