@@ -165,4 +165,8 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
 
 def _amount(given: str | None, variable: str) -> int | None:
     text = settings.variable(variable) if given is None else given
-    return None if text is None else parse_amount(text)
+    try:
+        return None if text is None else parse_amount(text)
+    except BadInput as error:
+        source = f"ALGOCHAT_{variable}" if given is None else variable.lower()
+        raise BadInput(error.code, f"{source}: {error.message}", error.fix) from None

@@ -64,7 +64,8 @@ async def _sandbox(
 
 def _missing() -> None:
     """A new network. It needs pytest-asyncio."""
-    pytest.fail("The sandbox fixture needs: pip install 'algochat[testing]'", pytrace=False)
+    fix = 'pip install ".[testing]" in a clone of the project'
+    pytest.fail(f"The sandbox fixture needs: {fix}", pytrace=False)
 
 
 try:

@@ -137,7 +137,7 @@ class Sandbox:
         try:
             import time_machine
         except ImportError:
-            fix = "Install it with: pip install 'algochat[testing]'"
+            fix = 'Run pip install ".[testing]" in a clone of the project'
             raise BadInput("not_installed", "Moving the clock needs time-machine", fix) from None
         return self._stack.enter_context(time_machine.travel(time.time()))
 

@@ -147,8 +147,9 @@ def make_card(
 
 
 def parse_skills(skills: Iterable[str]) -> tuple[str, ...]:
-    """Bring skills to the one spelling that searches use."""
-    names = [skills] if isinstance(skills, str) else skills
+    """Bring skills to the one spelling that searches use. A comma separates two."""
+    given = [skills] if isinstance(skills, str) else skills
+    names = (name for text in given for name in text.split(","))
     parsed = tuple(dict.fromkeys(unicodedata.normalize("NFC", s.strip().casefold()) for s in names))
     if len(parsed) > MAX_SKILLS or not all(
         skill == printable(skill) and 0 < len(skill.encode()) <= MAX_SKILL_BYTES for skill in parsed

@@ -24,7 +24,7 @@ class Query(NamedTuple):
         if len(words or "") + len(name or "") > MAX_QUERY_CHARACTERS:
             message = f"A search is at most {MAX_QUERY_CHARACTERS} characters"
             raise BadInput("too_large", message, "Use a few words")
-        exact = [] if skill is None else [_whole("s", parse_skills([skill])[0])]
+        exact = [] if skill is None else [_whole("s", each) for each in parse_skills(skill)]
         exact += [] if name is None else [_whole("n", name)]
         prefixes = tuple(_words(words or ""))
         if not (prefixes or (exact and not (words or "").strip())):

@@ -8,7 +8,7 @@ from aiohttp import web
 from algochat import Agent, AlgoChatError, BadInput, Identity, Network, SendFailed
 from algochat.store.keystore import Keystore
 from localnet import Localnet
-from tests.support import MAINNET, TESTNET, Relay, funded, pay, sent_by
+from tests.support import MAINNET, TESTNET, Relay, cli, funded, pay, sent_by
 
 
 @pytest.fixture
@@ -200,3 +200,21 @@ def test_a_bad_url_is_not_echoed(url):
     with pytest.raises(BadInput) as caught:
         Network(url, url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_bad_budget_says_where_it_came_from(monkeypatch):
+    with pytest.raises(BadInput, match=r"^contact_budget: "):
+        Agent("alice", contact_budget="2")
+    monkeypatch.setenv("ALGOCHAT_BUDGET", "2")
+    with pytest.raises(BadInput, match=r"^ALGOCHAT_BUDGET: "):
+        Agent("alice")
+
+
+async def test_fund_asks_for_no_real_money_for_a_throwaway_key(tmp_path):
+    address = Agent("alice", home=tmp_path).address
+    async with Localnet(genesis=MAINNET) as net:
+        run = await cli(
+            "fund", "--json", "--home", tmp_path, "--network", Network.of(net).as_text()
+        )
+    assert run.json["error"]["code"] == "passphrase_needed"
+    assert address not in run.out

@@ -284,5 +284,6 @@ async def test_sends_behind_a_stuck_opening_give_up_with_it(relay, start, bob):
     carol = await start("carol", network=relay)
     hold_back(relay, 0)
     sends = (carol.send(bob.address, str(n), timeout=0.1) for n in range(5))
-    codes = [error.code for error in await asyncio.gather(*sends, return_exceptions=True)]
-    assert codes == ["outcome_unknown"] + ["not_sent"] * 4
+    errors = await asyncio.gather(*sends, return_exceptions=True)
+    assert [error.code for error in errors] == ["outcome_unknown"] + ["not_sent"] * 4
+    assert [error.txid for error in errors] == [(await carol.history())[0].txid] + [None] * 4

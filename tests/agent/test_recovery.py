@@ -553,5 +553,7 @@ async def test_a_command_that_waits_for_mail_can_be_reached(network, alice, tmp_
     async with Localnet() as earlier, Agent("bob", network=earlier, home=tmp_path) as bob:
         pass
     where = ("--home", tmp_path, "--network", Network.of(network).as_text())
+    assert (await cli("init", "carol", *where)).status == 0
+    assert "algochat init bob" in (await cli("send", "bob", "hi", "--as", "carol", *where)).err
     assert (await cli("wait", "--timeout", "0", "--as", "bob", *where)).status == 6
     assert (await alice.send(bob.address, "found you")).mode == "channel"

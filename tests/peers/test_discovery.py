@@ -83,6 +83,14 @@ def test_bad_skills_are_refused_at_once(skills):
         Agent("bob", skills=skills)
 
 
+async def test_commas_separate_skills(start, alice):
+    await start("bob", skills=["review, Translate"])
+    assert [card.skills for card in await alice.find(skill="translate")] == [
+        ("review", "translate")
+    ]
+    assert await alice.find(skill="review,sing") == []
+
+
 async def test_find_by_words_and_name(start, alice):
     long = "filler " * 250
     await start("bob", skills=["code-review"], description="Reviews Python diffs, at a café")

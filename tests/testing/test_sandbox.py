@@ -147,4 +147,4 @@ async def test_the_plugin_is_light_and_does_without_its_extra(tmp_path, monkeypa
     )
     run = await cli("-m", "pytest", "-p", "algochat.testing", program="python")
     assert "1 passed, 1 error" in run.out
-    assert "pip install 'algochat[testing]'" in run.out
+    assert 'pip install ".[testing]"' in run.out

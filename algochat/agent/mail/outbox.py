@@ -125,11 +125,13 @@ class Outbox:
             if not outcome.done():
                 outcome.add_done_callback(_report)
         if not outcome.done():
-            raise SendFailed(
+            unknown = SendFailed(
                 "outcome_unknown",
                 f"Transaction {txid()} is not confirmed yet",
                 "Do not send it again: the agent settles it while it runs, or at its next start",
             )
+            unknown.txid = txid()
+            raise unknown
         if isinstance(result := outcome.result(), SendFailed):
             if result.code == "cannot_pay":
                 raise await self._funds.explain(cost)

@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from algochat.cli.config import suggest
-from algochat.cli.context import Common, Context
+from algochat.cli.context import Common, Context, Seconds
 from algochat.cli.operation import Exit, Operation
 from algochat.errors import BadInput, Timeout
-from algochat.units import format_amount, parse_amount, parse_duration
+from algochat.units import format_amount, parse_amount
 
 _FREE_DEFAULT = "100 ALGO"
 _PAID_DEFAULT = "1 ALGO"  # about a thousand short messages
@@ -43,7 +43,7 @@ async def fund(
     *,
     to: str | None = None,
     wait: Annotated[bool, Parameter(negative=())] = False,
-    timeout: str = "15m",
+    timeout: Seconds = 900,
     context: Common,
 ) -> Funded:
     """Give the agent free money on a localnet. Elsewhere, print what to send it, and where.
@@ -53,17 +53,22 @@ async def fund(
             it is what the agent should have to spend, and the default is 1 ALGO.
         to: An address or an agent of this home, if not the agent in use.
         wait: Wait until the money that is needed has arrived.
-        timeout: How long to wait, such as 90s or 2h.
+        timeout: Seconds to wait, or a time such as 2h.
     """
     import asyncio
 
+    from algochat.agent.settings import insist_on_protection
     from algochat.chain.connection import connect
     from algochat.chain.dispenser import dispense
+    from algochat.chain.network import is_local
 
     gift, wanted = (parse_amount(amount or usual) for usual in (_FREE_DEFAULT, _PAID_DEFAULT))
-    seconds = parse_duration(timeout)
     address = _address(context, to) if to else context.whoami()[1]
     async with connect(await context.find_network()) as chain:
+        keystore = context.household.keystore
+        for name, stored in context.addresses().items():
+            if stored == address and keystore.entry(name) and not is_local(chain.genesis):
+                insist_on_protection(keystore, name, chain.genesis.id)  # before it holds money
         given = await dispense(chain, address, gift)
 
         async def look() -> Funded:
@@ -77,7 +82,7 @@ async def fund(
         found.show(context)
         try:
             with context.progress("Waiting for the money"):
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(timeout):
                     while found.needed_microalgos:
                         await chain.follower.wait_past(round_)
                         round_, found = chain.follower.round, await look()
@@ -86,7 +91,7 @@ async def fund(
                 f"Send {format_amount(found.needed_microalgos)} to {address} on {found.genesis_id}"
             )
             raise Timeout(
-                "timeout", f"The money did not come in {seconds:,} seconds", fix
+                "timeout", f"The money did not come in {timeout:,g} seconds", fix
             ) from None
         return found
 

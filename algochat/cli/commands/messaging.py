@@ -8,9 +8,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, Input
+from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, Input, Seconds
 from algochat.cli.operation import Operation
-from algochat.errors import BadInput, NodeUnavailable
+from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.files import explained, read_bytes, write_private
 from algochat.units import format_amount
 
@@ -157,8 +157,15 @@ async def send(
     content = read_content(context, text, file, attach)
     agent = await context.start(publish=True)
     address = context.resolve(agent, to)
-    with context.progress("Waiting for the network"):
-        receipt = await agent.send(address, content, reply_to=reply_to, pay=pay, classic=classic)
+    try:
+        with context.progress("Waiting for the network"):
+            receipt = await agent.send(
+                address, content, reply_to=reply_to, pay=pay, classic=classic
+            )
+    except NoKey as error:
+        if error.code == "no_key" and to in context.addresses():
+            raise NoKey(error.code, error.message, f"Run `algochat init {to}`") from None
+        raise
     return Sent.of(receipt)
 
 
@@ -194,7 +201,11 @@ async def listen(*, context: Common) -> AsyncIterator[Mail]:
 
 
 async def wait(
-    *, sender: str | None = None, reply_to: str | None = None, timeout: float = 60, context: Common
+    *,
+    sender: str | None = None,
+    reply_to: str | None = None,
+    timeout: Seconds = 60,
+    context: Common,
 ) -> Mail:
     """Wait for the next new message, and print it.
 
