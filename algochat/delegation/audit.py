@@ -82,8 +82,13 @@ class Decision(Statement):
         return self.model_copy(update={"signature": sign(receiver, self.text)})
 
 
-def verify_receipts(receipts: Iterable[Decision]) -> Iterator[Decision]:
-    """Yield each receipt of an export once it has passed. Raises BadData at the first fault."""
+def verify_receipts(receipts: Iterable[Decision]) -> list[Decision]:
+    """Check a whole export, and return its receipts. Raises BadData at the first fault."""
+    return list(verifying(receipts))
+
+
+def verifying(receipts: Iterable[Decision]) -> Iterator[Decision]:
+    """`verify_receipts` in constant memory. It proves nothing until it has been read to its end."""
     last = None
     for number, receipt in enumerate(receipts, 1):
         if fault := _fault(receipt, number, last):

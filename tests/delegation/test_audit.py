@@ -55,7 +55,7 @@ def changes(value):
 
 async def test_any_change_to_an_export_fails_it(record):
     def verify(receipts):
-        return list(verify_receipts(Decision.decode(json.dumps(r).encode()) for r in receipts))
+        return verify_receipts(Decision.decode(json.dumps(r).encode()) for r in receipts)
 
     written = [json.loads(receipt.encode()) for receipt in record]
     assert len(verify(written)) == 7

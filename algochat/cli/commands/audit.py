@@ -203,9 +203,9 @@ async def tree(path: Path | None = None, /, *, context: Common) -> Tree:
 
 
 async def _verified(signing: Signing, path: Path | None) -> Iterator["Decision"]:
-    from algochat.delegation.audit import verify_receipts
+    from algochat.delegation.audit import verifying
 
-    return verify_receipts(_read(path) if path else (await signing.agent()).export_audit())
+    return verifying(_read(path) if path else (await signing.agent()).export_audit())
 
 
 def _read(path: Path) -> Iterator["Decision"]:
