@@ -8,11 +8,11 @@ from typing import Annotated, Self, cast
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from algochat import Agent, AlgoChatError, BadInput, Grant, parse_amount, parse_duration
-from algochat.cli import read_text, suggest
+from algochat.cli import listed, read_text, suggest
 from council.chair import Council, parse_share
 from council.convening import SUMMARISER, Summariser
 from council.mind import Mind
-from council.minds.config import KINDS, MindConfig, Table, listed
+from council.minds.config import KINDS, MindConfig, Table
 from council.panel import UNKNOWN_MIND, LocalSeat, RemoteSeat, refusal
 from council.posts import (
     MAX_ROUNDS,

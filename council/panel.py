@@ -136,7 +136,11 @@ def refusal(errors: Mapping[str, AlgoChatError]) -> AlgoChatError:
 
 
 def _by_seat(texts: Mapping[str, str]) -> str:
-    return "; ".join(f"{name}: {text}" for name, text in texts.items())
+    """What several seats say alike is said once."""
+    seats: dict[str, list[str]] = {}
+    for name, text in texts.items():
+        seats.setdefault(text, []).append(name)
+    return "; ".join(f"{', '.join(names)}: {text}" for text, names in seats.items())
 
 
 async def _card(chair: Agent, who: str) -> Card:

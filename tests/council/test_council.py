@@ -130,7 +130,7 @@ async def test_a_remote_seat_calls_no_mind_without_a_grant(convene):
     for seat in council.seats.values():
         seat.trust(council.chair.address)
     ungranted = Council(council.chair, [a.address for a in council.seats.values()], name="test")
-    with pytest.raises(Refused, match=r"ann: .*no grant.*ben: .*no grant"):
+    with pytest.raises(Refused, match="ann, ben: The caller has no grant"):
         await ungranted.decide("?", options=OPTIONS)
     assert [mind.views for mind in minds.values()] == [[], []]
 
@@ -157,7 +157,7 @@ async def test_each_local_seat_that_declines_is_named_with_its_fix_before_any_fe
     council = local(panel(Declines("one")) | {"dan": Declines("two")})
     with pytest.raises(BadInput) as caught:
         await council.decide("?", options=OPTIONS, material="x" * 99)
-    assert caught.value.message.endswith("cat: It cannot read 100; dan: It cannot read 100")
+    assert caught.value.message.endswith("cat, dan: It cannot read 100")
     assert caught.value.fix == "cat: Fix one; dan: Fix two"
     assert all(txn["payment-transaction"]["amount"] for txn in await on_chain(network))
 
@@ -303,6 +303,7 @@ async def test_local_seats_with_no_funds_are_named_before_any_fee():
         await net.fund((identity := Identity.generate()).address, 1_000_000)
         options = {"network": net, "identity": identity, "budget": "1 ALGO", "publish": False}
         async with Agent("chair", **options) as chair:
-            with pytest.raises(SendFailed, match=r"ann: Send at least .* ben: Send at least"):
+            with pytest.raises(SendFailed, match=r"ann: Send at least .* ben: Send at") as caught:
                 await Council(chair, seated(panel()), name="test").decide("?")
+            assert "ann, ben, cat: The account holds 0 ALGO" in caught.value.message
             assert chair.spending().transactions == 0
