@@ -86,7 +86,8 @@ class Template:
         self.holes = [name for _, name in self._parts if name is not None]
         if unknown := set(self.holes) - names:
             message = f"The scope {text!a} uses {min(unknown)!r}, which is not an argument"
-            raise BadInput("bad_scope", message, f"Use one of: {', '.join(sorted(names))}")
+            fix = f"Use one of: {', '.join(sorted(names))}" if names else "Declare that argument"
+            raise BadInput("bad_scope", message, fix)
         if self.holes and ":" not in self._parts[0][0]:
             message = f"The scope {text!a} lets the caller choose the verb"
             raise BadInput("bad_scope", message, "Put arguments after the colon")

@@ -317,6 +317,26 @@ async def test_passing_on_makes_a_root_grant_only_with_none_held_and_says_so(tea
     assert await ask() == team.human.address
 
 
+async def test_a_request_that_is_not_confirmed_in_time_can_be_waited_for(team, start, relay):
+    caller, released = await start("caller", network=relay), asyncio.Event()
+    grant = team.human.grant(caller.address, "edit:auth")
+    await team.edit(grant, caller)
+
+    async def slow(request, forward):
+        if request.method == "POST":
+            await released.wait()
+        return await forward()
+
+    relay.algod = slow
+    with pytest.raises(Timeout, match="not confirmed") as late:
+        await team.edit(grant, caller, timeout=0.01)
+    assert f"task wait {late.value.request}" in late.value.fix
+    with pytest.raises(Timeout):
+        await caller.wait(late.value.request, timeout=0.01)
+    released.set()
+    assert await code(caller.wait(late.value.request)) == "too_late"
+
+
 async def test_policy_blocks_what_a_grant_allows(team):
     team.worker.set_policy([Rule(scope="edit:auth/login.py", action="block")])
     assert await code(team.edit()) == await code(team.edit(None, team.human)) == "blocked"

@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
 _WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
+_MAY_START = f"It may have started: {_WAIT_AGAIN}, before asking again"
+_OURS = (
+    "SELECT receiver, payload FROM messages WHERE txid = ?1 AND sender = ?2 UNION ALL"
+    " SELECT receiver, payload FROM outbox"
+    " WHERE txid = ?1 AND state IN ('sending', 'sent') AND payload NOT NULL"
+)
 _REPLIES = "SELECT payload FROM messages WHERE kind = '{}' AND reply_to = ? AND sender = ?"
 
 Arguments = BaseModel | Mapping[str, Any]
@@ -99,16 +105,19 @@ class Asker:
             if error.code != "outcome_unknown":
                 raise
             message = f"{error.message}, after {errand.timeout:g} seconds"
-            fix = f"It may have started: {_WAIT_AGAIN.format('ID')}, before asking again"
-            raise Timeout("timeout", message, fix) from None
+            late = Timeout("timeout", message, "Check the node, and ask again")
+            if errand.task != MENU:
+                late = Timeout("timeout", message, _MAY_START.format(error.txid))
+                late.request = error.txid
+            raise late from None
         return await self._await_answer(errand, sent.txid)
 
     async def wait(self, request: str, timeout: float) -> Answer:
-        query = "SELECT receiver, payload FROM messages WHERE txid = ? AND sender = ? AND kind = ?"
-        for to, sealed in self._db.rows(query, request.strip(), self._session.address, Kind.ASK):
-            task = Ask.decode(self._body(sealed)).task
-            return await self._await_answer(Errand(to, task, b"", timeout), request.strip())
-        message = "This agent has made no request with that id"
+        for to, sealed in self._db.rows(_OURS, request.strip(), self._session.address):
+            if (payload := Payload.decode(self._db.unseal(sealed))).kind is Kind.ASK:
+                errand = Errand(to, Ask.decode(payload.body).task, b"", timeout)
+                return await self._await_answer(errand, request.strip())
+        message = "This agent has no request with that id on the chain, or on its way there"
         raise BadInput("no_request", message, "Give the id that `ask` reported")
 
     async def _await_answer(self, errand: Errand, request: str) -> Answer:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from algochat.cli.commands.messaging import File, Text
-from algochat.cli.context import Common, Context
+from algochat.cli.context import Common, Context, Seconds
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput, Pending
 from algochat.units import format_amount
@@ -68,7 +68,7 @@ async def ask(
     *,
     file: File = None,
     grant: str | None = None,
-    timeout: float = 60,
+    timeout: Seconds = 60,
     max_price: str | None = None,
     pass_on: tuple[str, ...] = (),
     no_wait: bool = False,
@@ -113,7 +113,7 @@ async def ask(
     return Answered(result)
 
 
-async def wait(request: str, /, *, timeout: float = 60, context: Common) -> Answered:
+async def wait(request: str, /, *, timeout: Seconds = 60, context: Common) -> Answered:
     """Wait again for the result of a request that was pending or timed out.
 
     Args:
@@ -126,7 +126,7 @@ async def wait(request: str, /, *, timeout: float = 60, context: Common) -> Answ
 
 
 async def list_tasks(
-    of: str, /, *, grant: str | None = None, timeout: float = 60, context: Common
+    of: str, /, *, grant: str | None = None, timeout: Seconds = 60, context: Common
 ) -> Tasks:
     """List another agent's tasks, with what each needs or costs. --json has their schemas.
 
