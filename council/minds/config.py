@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
 
 from algochat import BadInput
-from algochat.cli import listed as listed
+from algochat.cli import listed
 from council.minds.process import Arguments, Variable
 
 if TYPE_CHECKING:

@@ -10,9 +10,8 @@ import jsonschema
 import pytest
 
 from algochat import Timeout
-from algochat.cli import Common, Context, Operation, catalog, parser, running
+from algochat.cli import Context, catalog, parser, running
 from algochat.cli.commands.accounts import Account
-from algochat.cli.context import Seconds
 from algochat.cli.output import fields_of_error
 from tests.cli.shell import Piped, Terminal, piped, typed
 
@@ -77,12 +76,10 @@ async def test_a_guess_is_answered_with_the_right_spelling():
 
 @pytest.mark.parametrize(("given", "seconds"), [("0.5", 0.5), ("90s", 90), ("2h", 7200)])
 def test_a_time_to_wait_may_have_a_unit(given, seconds):
-    async def wait(*, timeout: Seconds = 60, context: Common): ...
-
-    call, _ = parser.parse(
-        parser.build([Operation("wait", wait)]), [], ["wait", "--timeout", given]
-    )
-    assert call.keywords == {"timeout": seconds}
+    app = parser.build(catalog.operations())
+    for command in ("wait", "fund", "ask bob task", "task list bob", "task wait ID"):
+        call, _ = parser.parse(app, [], [*command.split(), "--timeout", given])
+        assert call.keywords == {"timeout": seconds}
 
 
 async def test_an_empty_setting_never_puts_keys_in_the_current_folder(tmp_path, monkeypatch):
