@@ -94,7 +94,7 @@ def sections():
             if not inspect.isclass(value):
                 is_function = inspect.isfunction(value)
                 short.append(
-                    (call(name, value), summary(value)) if is_function else (f"`{name}`", "")
+                    (call(name, value), summary(value)) if is_function else (f"`{name}`", "A constant or a type")
                 )
                 continue
             attributes, rows = members(value)
