@@ -1,6 +1,8 @@
 """Algorand addresses: 32 bytes and a checksum, in base32."""
 
+import base64
 import hashlib
+import re
 from functools import lru_cache
 
 from nacl.bindings import crypto_sign_open
@@ -8,15 +10,8 @@ from nacl.exceptions import BadSignatureError
 
 from algochat.errors import BadInput
 
-# `base64` does base 32 in Python, a group at a time. Whole integers are five times as fast.
-_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
-_TO_LETTERS = bytes.maketrans(bytes(range(32)), _ALPHABET)
-_TO_DIGITS = bytes.maketrans(_ALPHABET, b"0123456789abcdefghijklmnopqrstuv")  # which `int` reads
-# Each step moves the upper half of every run of 5-bit digits up, until each digit has a byte.
-_SPREAD = [
-    (sum((2 ** (5 * n) - 1) << (5 * n + at) for at in range(0, 512, 16 * n)), 2 ** (3 * n) - 1)
-    for n in (32, 16, 8, 4, 2, 1)
-]
+# `int` reads base 32 five times as fast as `base64` does, with other digits.
+_TO_DIGITS = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", "0123456789abcdefghijklmnopqrstuv")
 _SHA512_256 = hashlib.new("sha512_256")  # finding it by name takes longer than hashing
 _FIX = "Copy the whole address again; `algochat whoami` prints an agent's own"
 
@@ -29,11 +24,7 @@ def digest(data: bytes) -> bytes:
 
 
 def base32(data: bytes) -> str:
-    """Up to 40 bytes, with no padding."""
-    number = int.from_bytes(data) << (320 - 8 * len(data))
-    for upper_halves, factor in _SPREAD:
-        number += (number & upper_halves) * factor
-    return number.to_bytes(64)[: (8 * len(data) + 4) // 5].translate(_TO_LETTERS).decode()
+    return base64.b32encode(data).decode().rstrip("=")
 
 
 @lru_cache(maxsize=4096)
@@ -47,10 +38,9 @@ def decode_address(address: str) -> bytes:
     if len(address) != 58:
         message = f"An Algorand address has 58 characters, and this has {len(address)}"
         raise BadInput("bad_address", message, _FIX)
-    letters = address.encode("ascii", "replace")
-    if letters.translate(None, _ALPHABET):
+    if not re.fullmatch("[A-Z2-7]+", address):
         raise BadInput("bad_address", "An Algorand address has only A to Z and 2 to 7", _FIX)
-    key = (int(letters.translate(_TO_DIGITS), 32) >> 34).to_bytes(32)  # less checksum and padding
+    key = (int(address.translate(_TO_DIGITS), 32) >> 34).to_bytes(32)  # less checksum and padding
     if encode_address(key) != address:
         raise BadInput("bad_address", "The address fails its checksum, so it has a typo", _FIX)
     return key

@@ -1,17 +1,10 @@
-import base64
-
 import pytest
 from algosdk import encoding
 from hypothesis import given
 from hypothesis import strategies as st
 
 from algochat import BadInput
-from algochat.address import base32, decode_address, encode_address
-
-
-@given(st.binary(max_size=40))
-def test_base32_is_the_standard_one(data):
-    assert base32(data) == base64.b32encode(data).decode().rstrip("=")
+from algochat.address import decode_address, encode_address
 
 
 @given(st.binary(min_size=32, max_size=32))
