@@ -91,11 +91,11 @@ def sections():
         short, long = [], []
         for name in package.__all__:
             value = getattr(package, name)
+            if inspect.isfunction(value):
+                short.append((call(name, value), summary(value)))
+                continue
             if not inspect.isclass(value):
-                is_function = inspect.isfunction(value)
-                short.append(
-                    (call(name, value), summary(value)) if is_function else (f"`{name}`", "A constant or a type")
-                )
+                short.append((f"`{name}`", "A constant or a type"))
                 continue
             attributes, rows = members(value)
             has = f" Has {', '.join(f'`{name}`' for name in attributes)}." if attributes else ""
