@@ -25,6 +25,7 @@ from algochat import (
     format_amount,
     verify_grant,
 )
+from council.caps import ID_MICROALGOS
 from council.hearing import Hearing, Watch
 from council.journal import Journal, Plan, Run
 from council.meter import Meter
@@ -34,7 +35,7 @@ from council.panel import LocalSeat, all_or_none, local_agent
 from council.patience import patiently
 from council.posts import VERSION, Brief, Member, Result, Summary, encode, sha256
 from council.price import SPEECH_BYTES, Quote, quote
-from council.proceedings import ID_MICROALGOS, Proceedings
+from council.proceedings import Proceedings
 from council.seat import JOIN, Acceptance, Invitation
 from council.sitting import Sitting, Summons
 from council.stages import agenda
@@ -254,7 +255,7 @@ class Convening:
             verdict=outcome.verdict,
             summary=summary,
             stopped=stopped,
-            other_microalgos=proceedings.unrecorded_microalgos(),
+            other_microalgos=proceedings.caps.unrecorded_microalgos(),
             **dict(Meter.usage([meter])),
         )
         cap = self._terms.max_microalgos

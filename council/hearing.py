@@ -50,7 +50,7 @@ class Hearing:
         # Each turn that beats a close makes it void, and a seat has two.
         closes_left = 2 * len(proceedings.labels) + int(seconds / _BLOCK_STEP_SECONDS) + 3
         while proceedings.head == head:
-            if proceedings.can_be_stopped and not proceedings.can_pay_for_close():
+            if proceedings.can_be_stopped and not proceedings.caps.can_pay_for_close():
                 return "its cap on fees leaves too little to close the stage"
             if (closes_left := closes_left - 1) < 0:
                 _blame_node("The node's clock does not reach the deadline")

@@ -137,7 +137,9 @@ def _why_stopped(proceedings: Proceedings) -> str | None:
         case None:
             why = result.stopped if result else None
             return why and f"the chair stopped the run: {why}"
-    short = ", ".join(proceedings.names[seat] for seat in proceedings.short_of(proceedings.capped))
+    short = ", ".join(
+        proceedings.names[seat] for seat in proceedings.caps.short_of(proceedings.capped)
+    )
     why = f"{short} asking for more than a share" if short else "too little left for a stage"
     return f"the run stopped at its cap of {cap}, with {used} used and {why}"
 

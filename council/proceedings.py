@@ -12,7 +12,6 @@ while a seat has yet to speak. An honest chair can lose a race with a late turn,
 fault: the stage stays open, and the chair closes it again. Everyone reads one order, so all agree.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -21,6 +20,7 @@ from string import ascii_uppercase
 from pydantic import ValidationError
 
 from algochat import BadData
+from council.caps import Caps
 from council.posts import (
     ANNOUNCEMENT,
     MAX_TURN_BYTES,
@@ -40,7 +40,6 @@ from council.posts import (
 from council.stages import Entry, Minutes, Said, Stage, agenda, fee_of
 from council.tally import Tally, Voter, tally
 
-ID_MICROALGOS = 10  # more than one id adds to the fee of a close
 _MALFORMED = "posted something malformed"
 
 
@@ -72,8 +71,7 @@ class Proceedings:
         self.capped: Cap | None = None  # the cap that stopped the run
         self.flaws: dict[str, str] = {}  # what was wrong with each void close, by its id
         self.other_microalgos = 0  # the chair's last word on the fees outside the record
-        self._read_microalgos = 0
-        self._dearest_close = 0
+        self.caps = Caps(self)
         self._room = room
         self._brief: Brief | None = None
         self._agenda: list[Stage] = []
@@ -139,38 +137,6 @@ class Proceedings:
         """The fees of the run, up to the chair's last post."""
         return self.other_microalgos + sum(entry.fee_microalgos for entry in self.record)
 
-    def unrecorded_microalgos(self) -> int:
-        """The fees of setting up, and of posts that do not count, or not yet."""
-        counted = sum(entry.fee_microalgos for entry in self.record)
-        return self.brief.other_microalgos + self._read_microalgos - counted
-
-    def token_allowance(self) -> int | None:
-        """What each seat may use in the open stage. Seats work at once, so they share equally."""
-        cap = self.brief.max_tokens
-        return None if cap is None else max(cap - self.tokens, 0) // len(self.labels)
-
-    def fee_allowance(self) -> int | None:
-        """What each seat may pay in the open stage, keeping enough for a close and a result."""
-        if (cap := self.brief.max_microalgos) is None:
-            return None
-        return (cap - self.microalgos - self._closing_fees()) // max(len(self.expected), 1)
-
-    def reveal_allowance(self) -> int | None:
-        """What each seat will have for its reveal, once this stage's commitments have closed."""
-        if (allowance := self.fee_allowance()) is None:
-            return None
-        return allowance - self._least_fee() - math.ceil(self._close_fee() / len(self.labels))
-
-    def can_pay_for_close(self) -> bool:
-        """Void closes and late turns may have used what was kept for the end of this stage."""
-        cap, spent = self.brief.max_microalgos, self.brief.other_microalgos + self._read_microalgos
-        return cap is None or spent + self._closing_fees() <= cap
-
-    def short_of(self, cap: Cap) -> list[str]:
-        """The seats that have said that their share under this cap was too small."""
-        turns = (item for minutes in self.minutes for item in minutes.turns.items())
-        return list(dict.fromkeys(seat for seat, turn in turns if turn.capped == cap))
-
     def author(self, label: str) -> str:
         return next(seat for seat in self.labels if self.labels[seat] == label)
 
@@ -181,7 +147,9 @@ class Proceedings:
     def close(self) -> Close:
         """The close that an honest chair posts now."""
         made = self._made()
-        other = self.unrecorded_microalgos() - sum(turn.fee_microalgos for turn in made.values())
+        other = self.caps.unrecorded_microalgos() - sum(
+            turn.fee_microalgos for turn in made.values()
+        )
         return Close(after=self.head, posts=tuple(made), other_microalgos=other)
 
     def tally(self) -> Tally:
@@ -235,7 +203,7 @@ class Proceedings:
         """
         if self.result:
             return
-        self._read_microalgos += fee_of(proof)
+        self.caps.count_post(fee_of(proof))
         if sender == self.chair and isinstance(content, str) and self._brief is None:
             self.material, self.record = content, [Entry(sender, content, proof)]
         elif sender == self.chair and isinstance(content, bytes):
@@ -271,7 +239,7 @@ class Proceedings:
                     if self.brief.version > 1:  # a version 1 chair never closed a stage again
                         return
                 self._close(stage, post.posts)
-                self._dearest_close = max(self._dearest_close, entry.fee_microalgos)
+                self.caps.count_close(entry.fee_microalgos)
             case Result() if self._brief and post.after == self.head and self._may_end(post):
                 if post.verdict != self.verdict():
                     raise chair_fault("announced a verdict that the ballots do not give")
@@ -282,7 +250,7 @@ class Proceedings:
         self.other_microalgos = post.other_microalgos
         self._heads.add(self.head)
         self.head, self._opened, self._turns = id_, time, {}
-        self._apply_caps()
+        self.capped = self.capped or self.caps.reached()
 
     def _begin(self, brief: Brief, id_: str) -> None:
         names = {member.address: member.name for member in brief.seats}
@@ -360,34 +328,6 @@ class Proceedings:
             for said in map(minutes.said.get, self.labels)
         ]
         return None not in stances and len(set(stances)) == 1
-
-    def _apply_caps(self) -> None:
-        """Stop before a stage that a cap cannot pay for, or a vote that it has kept a seat from.
-
-        A reveal takes no tokens, so the openings that were paid for are still heard.
-        """
-        if (stage := self.stage) is None:
-            return
-        tokens, fee = self.token_allowance(), self.fee_allowance()
-        spent = self.short_of("tokens") or not (tokens or stage.revealed)
-        if fee is not None and (self.short_of("fees") or fee < self._least_fee()):
-            self.capped = "fees"
-        elif tokens is not None and spent and stage.name != "openings":
-            self.capped = "tokens"
-
-    def _closing_fees(self) -> int:
-        """Of a close and a result. On an open question, the result repeats a seat's answer."""
-        result = self._least_fee()
-        if self.stage and self.stage.form is Ballot and not self.brief.options:
-            posts = (entry for entry in self.record if entry.sender != self.chair)
-            result = max((entry.fee_microalgos for entry in posts), default=result)
-        return self._close_fee() + result
-
-    def _close_fee(self) -> int:
-        return max(self._least_fee(), self._dearest_close) + ID_MICROALGOS * len(self.labels)
-
-    def _least_fee(self) -> int:
-        return min(entry.fee_microalgos for entry in self.record)
 
     def _speakers(self) -> list[str]:
         spoken = self.positions

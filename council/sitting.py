@@ -161,7 +161,7 @@ class Sitting:
 
     async def _think(self, stage: Stage, after: str) -> Turn:
         """The mind's turn in the clear, or its excuse."""
-        meter = Meter(self._proceedings.token_allowance())
+        meter = Meter(self._proceedings.caps.token_allowance())
         self._unreported.append(meter)  # a call that is cut off has used tokens too
         try:
             with meter.running():
@@ -195,9 +195,12 @@ class Sitting:
 
     async def _within_cap(self, stage: Stage, turn: Turn) -> Turn:
         """A seat seals only what it can reveal, or the vote would go on without its ballot."""
-        priced, allowance = turn, self._proceedings.fee_allowance()
+        priced, allowance = turn, self._proceedings.caps.fee_allowance()
         if stage.seals and turn.commitment:
-            priced, allowance = self._kept().said[stage.seals], self._proceedings.reveal_allowance()
+            priced, allowance = (
+                self._kept().said[stage.seals],
+                self._proceedings.caps.reveal_allowance(),
+            )
         # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
         if allowance is None or not self._proceedings.can_be_stopped:
             return turn

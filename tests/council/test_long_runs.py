@@ -8,6 +8,7 @@ import pytest
 
 from algochat import BadInput, NodeUnavailable, Timeout
 from council import Ballot, Seat, verify
+from council.caps import Caps
 from council.proceedings import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
 from tests.support import eventually, on_chain
@@ -118,12 +119,12 @@ async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkey
 
 
 async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(local, monkeypatch):
-    allowance = Proceedings.fee_allowance
+    allowance = Caps.fee_allowance
 
     def after_void_closes(self):
-        return 1000 if self.stage.name == "ballots" else allowance(self)
+        return 1000 if self._run.stage.name == "ballots" else allowance(self)
 
-    monkeypatch.setattr(Proceedings, "fee_allowance", after_void_closes)
+    monkeypatch.setattr(Caps, "fee_allowance", after_void_closes)
     council = local(panel(Wordy("no")), rounds=0, max_fees="1 ALGO")
     outcome = (await council.decide("?", options=OPTIONS)).outcome
     assert (len(outcome.votes), outcome.partial) == (3, False)

@@ -57,12 +57,12 @@ async def work(folder, network, seed, agents, each, number):
             break
         await asyncio.sleep(0.2)
     running = asyncio.create_task(agent.run())
-    todo = list(enumerate(plan(seed, agents, each, number)))
+    planned = list(enumerate(plan(seed, agents, each, number)))
     while not running.done():
         with suppress(NodeUnavailable):
             taken = [m for m in await agent.history() if m.status in ("sent", "sending")]
             items = {message.content[0] for message in taken}
-            left = [(item, *rest) for item, rest in todo if item not in items]
+            left = [(item, *rest) for item, rest in planned if item not in items]
             if not left and all(message.status == "sent" for message in taken):
                 (folder / f"{number}.done").touch()
                 await running
