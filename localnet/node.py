@@ -29,12 +29,13 @@ class Node:
         self.timestamp_step: int | None = None  # set, blocks ignore the clock
         self.stopped = False
         self._news = asyncio.Event()
-        self._last_block_ns = time.monotonic_ns()
+        self._last_block_ns: int | None = None
         self._timer = self._schedule_block()
 
     @property
     def nanoseconds_since_block(self) -> int:
-        return time.monotonic_ns() - self._last_block_ns
+        """As on a real node, it is 0 until the first block since the node started."""
+        return 0 if self._last_block_ns is None else time.monotonic_ns() - self._last_block_ns
 
     def submit(self, group: Sequence[Transaction]) -> int:
         """Accept one group and return the round that it is in or will be in, or raise `Refusal`."""

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
 from localnet.api.parameters import Parameters, boolean, uint64
-from localnet.api.reports import report
+from localnet.api.reports import report, report_header
 from localnet.api.search import (
     ACCOUNT_FILTERS,
     ALL_FILTERS,
@@ -55,8 +55,12 @@ def application(node: Node, token: str) -> web.Application:
         state = {"db-available": True, "is-migrating": False, "version": "localnet"}
         return json_response(state | {"message": str(round_), "round": round_})
 
+    async def block(request: web.Request) -> web.Response:
+        return json_response(_Reading(node, request).block())  # it has no current-round
+
     routes = [
         web.get("/health", health),
+        web.get("/v2/blocks/{round}", block),
         get("/v2/transactions", _Reading.transactions),
         get("/v2/transactions/{txid}", _Reading.transaction),
         get("/v2/accounts/{address}", _Reading.account),
@@ -109,6 +113,18 @@ class _Reading:
         if found is None or found.round > self.round:
             raise ApiError(404, f"no transaction found for transaction id: {encode_id(raw_id)}")
         return {"transaction": report(found, self._genesis)}
+
+    def block(self) -> Fields:
+        parameters = self._parameters({"header-only"})
+        round_ = parameters.path("round", uint64)
+        if round_ > self.round or not (header := self._history.header(round_)):
+            raise ApiError(
+                404, f"error while looking up block for round '{round_}': block not found"
+            )
+        found = () if parameters.query("header-only", boolean) else self._history.block(round_)
+        return report_header(header) | {
+            "transactions": [report(one, self._genesis) for one in found]
+        }
 
     def account(self) -> Fields:
         parameters = self._parameters({"exclude", "include-all"})

@@ -1,10 +1,10 @@
-"""A confirmed transaction as the indexer reports it."""
+"""Confirmed transactions and block headers as the indexer reports them."""
 
 from collections.abc import Callable, Mapping
 
 from localnet.api.describe import describe_asset
 from localnet.archive import Confirmed
-from localnet.ledger import Asset, Genesis
+from localnet.ledger import Asset, Genesis, Header
 from localnet.ledger.encoding import (
     ZERO_ADDRESS,
     Fields,
@@ -14,7 +14,33 @@ from localnet.ledger.encoding import (
     unpack,
 )
 
-__all__ = ["report"]
+__all__ = ["report", "report_header"]
+
+_NO_DIGEST = bytes(32)
+
+
+def report_header(header: Header) -> Fields:
+    fields = header.fields
+    return {
+        "genesis-hash": encode_base64(fields["gh"]),
+        "genesis-id": fields["gen"],
+        "previous-block-hash": encode_base64(fields.get("prev", _NO_DIGEST)),
+        "rewards": {
+            "fee-sink": encode_address(fields["fees"]),
+            "rewards-calculation-round": fields["rwcalr"],
+            "rewards-level": 0,
+            "rewards-pool": encode_address(fields["rwd"]),
+            "rewards-rate": 0,
+            "rewards-residue": 0,
+        },
+        "round": header.round,
+        "seed": encode_base64(fields["seed"]),
+        "timestamp": header.timestamp,
+        "transactions-root": encode_base64(_NO_DIGEST),
+        "transactions-root-sha256": encode_base64(_NO_DIGEST),
+        "txn-counter": header.counter,
+        "upgrade-state": {"current-protocol": fields["proto"]},
+    }
 
 
 def report(found: Confirmed, genesis: Genesis) -> Fields:

@@ -1,0 +1,41 @@
+"""What a client can learn of a network's identity and pace from its headers and its status."""
+
+import asyncio
+
+import pytest
+
+from localnet import Faults
+
+HEADER_ONLY = {"header-only": "true"}
+
+
+async def test_the_indexer_and_algod_agree_on_a_block(client, alice):
+    txid = await client.pay(alice, alice)
+    header = (await client.algod("/v2/blocks/2", HEADER_ONLY)).body["block"]
+    block = (await client.indexer("/v2/blocks/2")).body
+    names = {"genesis-hash": "gh", "genesis-id": "gen", "timestamp": "ts", "txn-counter": "tc"}
+    assert {short: block[long] for long, short in names.items()}.items() < header.items()
+    assert (block["round"], block["txn-counter"], "txns" in header) == (2, 1002, False)
+    assert [txn["id"] for txn in block["transactions"]] == [txid]
+    assert (await client.indexer("/v2/blocks/2", HEADER_ONLY)).body == block | {"transactions": []}
+
+
+async def test_the_indexer_has_no_block_beyond_its_round(client):
+    client.net.faults = Faults(indexer_lag_rounds=1)
+    await client.net.advance(2)
+    statuses = [(await client.indexer(f"/v2/blocks/{n}")).status for n in (0, 1, 2, 2**64 - 1)]
+    assert statuses == [200, 200, 404, 404]
+
+
+@pytest.mark.parametrize(("block_time", "devmode"), [(0, True), (60, False)])
+async def test_dev_mode_means_blocks_on_demand(start, block_time, devmode):
+    client = await start(block_time=block_time)
+    assert (await client.algod("/genesis")).body["devmode"] is devmode
+
+
+async def test_status_gives_nanoseconds_since_the_last_block_that_it_saw(client):
+    assert (await client.algod("/v2/status")).body["time-since-last-round"] == 0
+    await client.net.advance()
+    await asyncio.sleep(0.05)
+    status = (await client.algod("/v2/status")).body
+    assert (status["time-since-last-round"] >= 50_000_000, status["catchup-time"]) == (True, 0)
