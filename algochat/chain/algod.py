@@ -20,6 +20,13 @@ _LONG_POLL_SECONDS = 75  # algod answers wait-for-block after 60 at the latest
 
 class Status(Shape):
     last_round: Number
+    catchup_time: int = 0  # nanoseconds
+    catchpoint: str = ""  # set while the node loads a snapshot of the ledger
+    time_since_last_round: int | None = None  # nanoseconds, or 0 if it has seen none since starting
+
+
+class _GenesisFile(Shape):
+    devmode: bool = False
 
 
 class Params(Shape):
@@ -65,6 +72,7 @@ class Rejection(NamedTuple):
 
 class Block(NamedTuple):
     genesis_hash: bytes
+    time: int
     payments: Mapping[bytes, Sequence[Payment]]  # under the sender's key and the receiver's
 
 
@@ -74,6 +82,13 @@ class Algod:
 
     async def params(self) -> Params:
         return await self._http.get("/v2/transactions/params", Params)
+
+    async def status(self) -> Status:
+        return await self._http.get("/v2/status", Status)
+
+    async def is_dev_mode(self) -> bool:
+        """Whether the network makes a block only when it gets a transaction."""
+        return (await self._http.get("/genesis", _GenesisFile)).devmode
 
     async def account(self, address: str) -> Account:
         return await self._http.get(f"/v2/accounts/{address}", Account, {"exclude": "all"})
@@ -96,8 +111,10 @@ class Algod:
         response = await self._http.request(f"/v2/transactions/pending/{txid}", allow=(404,))
         return self._http.parse(response, Pending) if response.status == 200 else None
 
-    async def block(self, round_: int) -> Block:
-        response = await self._http.request(f"/v2/blocks/{round_}", query={"format": "msgpack"})
+    async def block(self, round_: int, *, header_only: bool = False) -> Block:
+        """A block that a node has reported. Another node behind its name may get it late."""
+        query = {"format": "msgpack"} | ({"header-only": "true"} if header_only else {})
+        response = await self._http.request(f"/v2/blocks/{round_}", query=query, retry=(404,))
         try:
             return decode_block(response.body, round_)
         except BadData:
@@ -127,4 +144,4 @@ def _decode_block(data: bytes, round_: int) -> Block:
         payment = Payment.from_signed(entry, round_, offset, time)
         for key in {fields["snd"], fields.get("rcv", fields["snd"])}:
             payments[key].append(payment)
-    return Block(block["gh"], dict(payments))
+    return Block(block["gh"], time, dict(payments))

@@ -9,6 +9,7 @@ import aiohttp
 
 from algochat.chain.algod import Algod, Params
 from algochat.chain.follower import Follower
+from algochat.chain.heights import Heights, Present
 from algochat.chain.indexer import Indexer
 from algochat.chain.network import Network
 from algochat.chain.pace import Pace
@@ -29,11 +30,38 @@ class Chain:
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
         self.users = 0
+        self._present = Present(self.algod, self.indexer, self.follower)
 
     async def latest_round(self) -> int:
         """The round that algod reports just now."""
         await self.follower.params()
         return self.follower.round
+
+    async def now(self, at_least: int = 0) -> int:
+        """The round at which to judge authority: algod's, once nothing shows a later one.
+
+        `at_least` is a round known to exist, such as the one that confirmed a request. Raises
+        NodeUnavailable with the code `node_behind` if algod is behind, catching up or stalled.
+        """
+        return await self._present.round(at_least)
+
+    async def heights(self) -> Heights:
+        """Each service's round. Raises `node_behind` only if algod is catching up or stalled."""
+        return await self._present.heights()
+
+    async def time(self) -> int:
+        """The timestamp of algod's newest block."""
+        return await self.follower.time_of(await self.latest_round())
+
+    @property
+    def known_time(self) -> int:
+        """The timestamp of the newest block seen so far, or 0 if there has been none."""
+        return self.follower.known_time
+
+    async def close(self) -> None:
+        await self._present.close()
+        await self.follower.close()
+        await self.http.close()
 
 
 _open: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[Network, Genesis], Chain]]
@@ -57,8 +85,7 @@ async def connect(network: Network) -> AsyncIterator[Chain]:
         chain.users -= 1
         if not chain.users:
             del chains[key]
-            await chain.follower.close()
-            await chain.http.close()
+            await chain.close()
 
 
 def _session() -> aiohttp.ClientSession:

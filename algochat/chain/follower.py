@@ -1,55 +1,70 @@
 """Follows algod's newest round, and fetches each block once for all who want it."""
 
 import asyncio
+import time
 from collections import OrderedDict
 from functools import partial
 
 from algochat.chain.algod import Algod, Block, Params
+from algochat.chain.sharing import SharedRequests
 from algochat.errors import AlgoChatError, NodeUnavailable
 
 CACHED_BLOCKS = 64
 RETRY_SECONDS = 1.0
 _PARALLEL_FETCHES = 2  # what a free public node allows
+_BALANCER_SPREAD_ROUNDS = 8  # a balancer drops a node that falls further behind than a few rounds
+_DOUBT_SECONDS = 2.0
 
 
 class Follower:
-    """Polls only while someone waits, with one request however many do."""
+    """Polls only while someone waits, with one request however many do.
+
+    `round` is the highest that algod has reported. The nodes behind a balancer differ by a round or
+    two, so one lower answer does not bring it down. It does come down when it is far above an
+    answer, or when the answers stay lower, so that a false height does not stick.
+    """
 
     def __init__(self, algod: Algod, params: Params) -> None:
         self.genesis = params.genesis
         self.round = params.last_round
+        self.known_time = 0  # of the newest block that has been fetched
+        self._timed_round = -1  # that block's
+        self._doubted_since: float | None = None
         self._algod = algod
         self._poll: asyncio.Task[None] | None = None
-        self._asking: asyncio.Task[Params] | None = None
         self._blocks: OrderedDict[int, asyncio.Task[Block]] = OrderedDict()
         self._fetches = asyncio.Semaphore(_PARALLEL_FETCHES)
-        self._tasks: set[asyncio.Task[object]] = set()
+        self._requests = SharedRequests()
 
     async def params(self) -> Params:
         """Ask algod now, in one request for all who ask at this moment."""
-        if self._asking is None:
-            self._asking = asyncio.create_task(self._ask())
-            self._own(self._asking)
-        return await asyncio.shield(self._asking)
+        return await self._requests.fresh(self._ask)
 
     async def _ask(self) -> Params:
-        """This also corrects `round`, so that one wrong answer does not stick."""
-        self._asking, known = None, self.round
+        known = self.round
         params = await self._algod.params()
         self._check_network(params.genesis == self.genesis)
-        if params.last_round < known:
-            self.round = params.last_round
-        self.saw(params.last_round)
+        self.reported(params.last_round, known)
         return params
 
+    def reported(self, last_round: int, known: int) -> None:
+        """Take in algod's answer to a question that was asked while `round` was `known`."""
+        if last_round < known:
+            self._doubted_since = self._doubted_since or time.monotonic()
+            lasting = time.monotonic() - self._doubted_since > _DOUBT_SECONDS
+            if lasting or known - last_round > _BALANCER_SPREAD_ROUNDS:
+                self.round = last_round
+                self._timed_round = min(self._timed_round, last_round - 1)
+        self.saw(last_round)
+
     def saw(self, round_: int) -> None:
-        self.round = max(self.round, round_)
+        if round_ >= self.round:
+            self.round, self._doubted_since = round_, None
 
     async def wait_past(self, round_: int) -> None:
         while self.round <= round_:
             if self._poll is None or self._poll.done():
-                self._poll = asyncio.create_task(self._advance(self.round))
-                self._own(self._poll)
+                self._poll = self._requests.start(self._advance(self.round))
             await asyncio.shield(self._poll)
 
     def has_block(self, round_: int) -> bool:
@@ -58,17 +73,21 @@ class Follower:
     async def block(self, round_: int) -> Block:
         fetch = self._blocks.get(round_)
         if fetch is None:
-            fetch = self._blocks[round_] = asyncio.create_task(self._fetch(round_))
+            fetch = self._blocks[round_] = self._requests.start(self._fetch(round_))
             fetch.add_done_callback(partial(self._forget_failure, round_))
-            self._own(fetch)
             if len(self._blocks) > CACHED_BLOCKS:
                 self._blocks.popitem(last=False)
         return await asyncio.shield(fetch)
 
+    async def time_of(self, round_: int) -> int:
+        if round_ == self._timed_round:
+            return self.known_time
+        if round_ in self._blocks:
+            return (await self.block(round_)).time
+        return (await self._fetch(round_, header_only=True)).time
+
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._requests.close()
 
     async def _advance(self, known: int) -> None:
         """`known` is fixed by the waiter: `round` may rise before this starts, past its block."""
@@ -78,21 +97,17 @@ class Follower:
             if self.round <= known:
                 await asyncio.sleep(RETRY_SECONDS / 10)
 
-    async def _fetch(self, round_: int) -> Block:
+    async def _fetch(self, round_: int, *, header_only: bool = False) -> Block:
         async with self._fetches:
-            block = await self._algod.block(round_)
+            block = await self._algod.block(round_, header_only=header_only)
         self._check_network(block.genesis_hash == self.genesis.hash)
+        if round_ >= self._timed_round:
+            self._timed_round, self.known_time = round_, block.time
         return block
 
     def _forget_failure(self, round_: int, fetch: asyncio.Task[Block]) -> None:
         if fetch.cancelled() or isinstance(fetch.exception(), NodeUnavailable):
             self._blocks.pop(round_, None)
-
-    def _own(self, task: asyncio.Task[object]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        # Waiters get the error through their shields; when all have left, nobody needs it.
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     def _check_network(self, is_same: bool) -> None:
         if not is_same:

@@ -78,9 +78,13 @@ class Service:
         query: Mapping[str, str | int] | None = None,
         body: bytes | None = None,
         allow: tuple[int, ...] = (),
+        retry: tuple[int, ...] = (),
         seconds: float = REQUEST_SECONDS,
     ) -> Response:
-        """GET, or POST a `body` that is safe to repeat. Returns only a 200 or an allowed status."""
+        """GET, or POST a `body` that is safe to repeat. Returns only a 200 or an allowed status.
+
+        It tries again after a lost connection, a 429, a server's error or a status in `retry`.
+        """
         for attempt, pause in enumerate((*_BACKOFF_SECONDS, None)):
             await self._pace.wait(submission=body is not None)
             try:
@@ -92,7 +96,7 @@ class Service:
             response = Response(status, data, attempt > 0)
             if status == 200 or status in allow:
                 return response
-            if pause is None or not (status in (0, 429) or status >= 500):
+            if pause is None or not (status in (0, 429, *retry) or status >= 500):
                 break
             if status == 429:
                 asked = float(retry_after) if retry_after.isdecimal() else 0
