@@ -14,7 +14,16 @@ from localnet.errors import LocalnetError, bad_option
 __all__ = ["Faults", "Saboteur"]
 
 Chance: TypeAlias = Literal[
-    "short_pages", "rate_limited", "over_quota", "server_errors", "lost_replies", "pool_full"
+    "short_pages",
+    "swapped_ids",
+    "redated_rows",
+    "rate_limited",
+    "over_quota",
+    "server_errors",
+    "lost_replies",
+    "pool_full",
+    "broadcast_queue_full",
+    "trailing_node",
 ]
 
 # Our choice of a bad day on a free public node: often enough to show in a short test.
@@ -41,10 +50,16 @@ class Faults:
     """How long a block takes to reach the indexer. `math.inf` stops the indexer."""
     indexer_lag_rounds: int = 0
     """How many rounds the indexer stays behind."""
+    indexer_keeps_rounds: int | None = None
+    """The indexer has the transactions of only so many rounds. Its headers and accounts stay."""
     filters_off: bool = False
     """The indexer refuses its optional filters, as it does by default."""
     short_pages: float = 0
     """The chance that a page of transactions is cut short, with more behind it."""
+    swapped_ids: float = 0
+    """The chance that two transactions on a page are reported under each other's ids."""
+    redated_rows: float = 0
+    """The chance that an answer reports one transaction in a round outside its signed window."""
     rate_limited: float = 0
     """The chance that a request gets a 429 with an HTML body."""
     over_quota: float = 0
@@ -55,6 +70,14 @@ class Faults:
     """The chance that a submission is accepted, and its connection cut before the reply."""
     pool_full: float = 0
     """The chance that a submission finds the pool full."""
+    broadcast_queue_full: float = 0
+    """The chance that a submission gets this refusal after the pool has taken it."""
+    trailing_node: float = 0
+    """The chance that a balancer gives a request to an algod that is `trailing_rounds` behind."""
+    trailing_rounds: int = 2
+    """When blocks are made on demand, that node also gets each one after half a second."""
+    catching_up_rounds: int = 0
+    """algod stays so many rounds behind, and says that it is catching up."""
     fee_per_byte: int = 0
     """Congestion: each transaction must itself pay this many microalgos for each byte."""
     keep_blocks: int | None = None
@@ -68,13 +91,14 @@ class Faults:
 
         for name in get_args(Chance):
             check(name, (int, float), 0, 1, "a chance from 0 to 1")
-        for name in ("indexer_lag_rounds", "fee_per_byte"):
+        for name in ("indexer_lag_rounds", "trailing_rounds", "catching_up_rounds", "fee_per_byte"):
             check(name, (int,), 0, 2**32, "a whole number that is not negative")
         check("seed", (int,), -math.inf, math.inf, "a whole number")
         check("indexer_lag_seconds", (int, float), 0, math.inf, "a number of seconds")
         check("filters_off", (bool,), False, True, "true or false")
-        if self.keep_blocks is not None:
-            check("keep_blocks", (int,), 1, math.inf, "a number of blocks, at least 1")
+        for name in ("keep_blocks", "indexer_keeps_rounds"):
+            if getattr(self, name) is not None:
+                check(name, (int,), 1, math.inf, "a number of rounds, at least 1")
 
     @classmethod
     def parse(cls, text: str, *, seed: int = 0) -> Self:
@@ -150,5 +174,6 @@ class Saboteur:
 
     def _adopt(self, faults: Faults) -> None:
         self.faults = faults
+        self.changed_ns = time.monotonic_ns()
         # A die for each, so that turning one fault on does not move the others.
         self.dice = {name: random.Random(f"{faults.seed} {name}") for name in get_args(Chance)}

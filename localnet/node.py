@@ -7,13 +7,18 @@ therefore cannot interleave, and one that is cancelled has done either everythin
 import asyncio
 import os
 import time
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 from localnet.archive import Archive
 from localnet.faults import Faults, Saboteur
 from localnet.ledger import Block, Genesis, Ledger, Transaction, verify_group
 
 __all__ = ["Node"]
+
+_SPREAD_NS = 500_000_000  # our choice: how long a block made on demand takes to reach every node
+_POLL_SECONDS = 0.02
 
 
 class Node:
@@ -30,6 +35,7 @@ class Node:
         self.stopped = False
         self._news = asyncio.Event()
         self._last_block_ns: int | None = None
+        self._spreading: deque[int] = deque()  # when each of the newest blocks was made
         self._timer = self._schedule_block()
 
     @property
@@ -37,10 +43,19 @@ class Node:
         """As on a real node, it is 0 until the first block since the node started."""
         return 0 if self._last_block_ns is None else time.monotonic_ns() - self._last_block_ns
 
-    def submit(self, group: Sequence[Transaction]) -> int:
+    def height(self, *, trailing: bool) -> int:
+        """The last round that algod has, or that the trailing node behind a balancer has."""
+        faults = self.saboteur.faults
+        behind = faults.trailing_rounds if trailing else 0
+        if not self.block_time:  # no later block need come, so waiting has to be enough
+            behind = min(behind, self._count_spreading())
+        return max(0, self.ledger.round - faults.catching_up_rounds - behind)
+
+    def submit(self, group: Sequence[Transaction], *, behind: int = 0) -> int:
         """Accept one group and return the round that it is in or will be in, or raise `Refusal`."""
         verified = verify_group(group, self.ledger.consensus)
-        round_ = self.ledger.submit(verified, fee_per_byte=self.saboteur.faults.fee_per_byte)
+        fee_per_byte = self.saboteur.faults.fee_per_byte
+        round_ = self.ledger.submit(verified, fee_per_byte=fee_per_byte, behind=behind)
         if not self.block_time:
             self.make_block()
         return round_
@@ -57,6 +72,8 @@ class Node:
         self.ledger.commit(block)
         self.saboteur.note_block()
         self._last_block_ns = time.monotonic_ns()
+        self._spreading.append(self._last_block_ns)
+        self._count_spreading()
         self._wake_waiters()
 
     async def wait_for_block_after(self, number: int) -> None:
@@ -64,11 +81,25 @@ class Node:
         while self.ledger.round <= number and not self.stopped:
             await self._news.wait()
 
+    async def wait_for_height_after(self, number: int, *, trailing: bool) -> None:
+        """Return when `height` has passed this round, or when the node stops."""
+        await self.wait_for_block_after(number)
+        while self.height(trailing=trailing) <= number and not self.stopped:
+            with suppress(TimeoutError):  # time, or a change of faults, may also raise it
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._news.wait()
+
     def stop(self) -> None:
         self.stopped = True
         if self._timer:
             self._timer.cancel()
         self._wake_waiters()
+
+    def _count_spreading(self) -> int:
+        """Forget the blocks that have reached every node, and count the others."""
+        while self._spreading and self._spreading[0] <= time.monotonic_ns() - _SPREAD_NS:
+            self._spreading.popleft()
+        return len(self._spreading)
 
     def _schedule_block(self) -> asyncio.TimerHandle | None:
         if not self.block_time:

@@ -1,6 +1,7 @@
 """algod's REST API: sending, waiting, and reading the present state."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from aiohttp import web
@@ -28,9 +29,10 @@ from localnet.node import Node
 
 __all__ = ["application"]
 
-# Both are algod's.
+# These are algod's.
 _WAIT_SECONDS = 60
 _PENDING_ROUNDS = 1000
+_READY_NS = 17 * 10**9  # with no block for this long, it is not ready
 
 _MAX_TIMESTAMP_STEP = 2**32  # our choice: seconds, over a century
 _BUILD = {  # the release whose behaviour we follow, under a name that cannot be taken for it
@@ -55,7 +57,7 @@ def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Appl
     api = _Algod(node)
     public = [
         web.get("/health", api.health),
-        web.get("/ready", api.health),
+        web.get("/ready", api.ready),
         web.get("/genesis", api.genesis),
         web.get("/versions", api.versions),
     ]
@@ -91,11 +93,14 @@ class _Algod:
         self._ledger = node.ledger
         self._genesis = node.ledger.genesis
         self._history = node.archive.history
-        self._state = node.archive.state()
         self._saboteur = node.saboteur
 
     async def health(self, request: web.Request) -> web.Response:
         return json_response(None)
+
+    async def ready(self, request: web.Request) -> web.Response:
+        stalled = self._node.nanoseconds_since_block >= _READY_NS
+        return json_response(None, 503 if stalled or self._catchup_ns() else 200)
 
     async def genesis(self, request: web.Request) -> web.Response:
         genesis = self._genesis
@@ -139,14 +144,16 @@ class _Algod:
 
     async def status(self, request: web.Request) -> web.Response:
         Parameters(request)
-        ledger = self._ledger
+        return self._status(self._height())
+
+    def _status(self, height: int) -> web.Response:
         return json_response(
             {
-                "catchup-time": 0,
-                "last-round": ledger.round,
-                "last-version": ledger.consensus.version,
-                "next-version": ledger.consensus.version,
-                "next-version-round": ledger.round + 1,
+                "catchup-time": self._catchup_ns(),
+                "last-round": height,
+                "last-version": self._ledger.consensus.version,
+                "next-version": self._ledger.consensus.version,
+                "next-version-round": height + 1,
                 "next-version-supported": True,
                 "stopped-at-unsupported-round": False,
                 "time-since-last-round": self._node.nanoseconds_since_block,
@@ -155,12 +162,13 @@ class _Algod:
 
     async def wait_for_block(self, request: web.Request) -> web.Response:
         number = Parameters(request).path("round", uint64)
+        trailing = self._saboteur.strikes("trailing_node")
         with suppress(TimeoutError):  # a node then answers with the status all the same
             async with asyncio.timeout(_WAIT_SECONDS):
-                await self._node.wait_for_block_after(number)
+                await self._node.wait_for_height_after(number, trailing=trailing)
         if self._node.stopped:
             raise ApiError(503, "the localnet is shutting down")
-        return await self.status(request)
+        return self._status(self._node.height(trailing=trailing))
 
     async def params(self, request: web.Request) -> web.Response:
         Parameters(request)
@@ -170,7 +178,7 @@ class _Algod:
                 "fee": self._saboteur.faults.fee_per_byte,
                 "genesis-hash": encode_base64(self._genesis.hash),
                 "genesis-id": self._genesis.id,
-                "last-round": self._ledger.round,
+                "last-round": self._height(),
                 "min-fee": self._ledger.consensus.min_fee_microalgos,
             }
         )
@@ -181,7 +189,9 @@ class _Algod:
             group = decode_group(await read_body(request), self._ledger.consensus)
             if self._saboteur.strikes("pool_full"):
                 raise Refusal(POOL_FULL)
-            self._node.submit(group)
+            self._node.submit(group, behind=self._ledger.round - self._height())
+            if self._saboteur.strikes("broadcast_queue_full"):  # algod pools first, then relays
+                raise Refusal("broadcast queue full")
         except Refusal as refusal:
             raise ApiError(400, str(refusal)) from None
         if self._saboteur.strikes("lost_replies") and request.transport:
@@ -191,13 +201,16 @@ class _Algod:
     async def pending(self, request: web.Request) -> web.Response:
         parameters = Parameters(request, {"format"})
         raw_id = parameters.path("txid", decode_id)
-        if txn := self._ledger.pooled(raw_id):
-            return _respond(parameters, {"pool-error": "", "txn": txn.signed})
-        found = self._history.transaction(raw_id)
+        height, found = self._height(), self._history.transaction(raw_id)
+        pooled = self._ledger.pooled(raw_id)
+        if found and found.round > height:  # a node that is behind has yet to see it confirmed
+            pooled, found = Entry.decode(found.entry, self._genesis).txn, None
+        if pooled and pooled.first_valid <= height + 1:
+            return _respond(parameters, {"pool-error": "", "txn": pooled.signed})
         if (
             not found
-            or found.round <= self._ledger.round - _PENDING_ROUNDS
-            or self._pruned(found.round)
+            or found.round <= height - _PENDING_ROUNDS
+            or self._pruned(found.round, height)
         ):
             raise ApiError(
                 404,
@@ -218,7 +231,8 @@ class _Algod:
     async def account(self, request: web.Request) -> web.Response:
         parameters = Parameters(request, {"exclude", "format"})
         excluded = parameters.query("exclude", exclusions) or ()
-        address, state = parameters.path("address", decode_address), self._state
+        address, height = parameters.path("address", decode_address), self._height()
+        state = self._node.archive.state(height)
         account = state.account(address)
         holdings, creations = {}, {}
         if account.holdings and "assets" not in excluded:
@@ -245,7 +259,7 @@ class _Algod:
             ],
         }
         return json_response(
-            describe_account(address, account, self._genesis, self._ledger.round)
+            describe_account(address, account, self._genesis, height)
             | {name: items for name, items in lists.items() if name not in excluded}
         )
 
@@ -253,19 +267,21 @@ class _Algod:
         parameters = Parameters(request, {"format"})
         address = parameters.path("address", decode_address)
         asset_id = parameters.path("asset", uint64)
-        if not (holding := self._state.holding(address, asset_id)):
+        height = self._height()
+        state = self._node.archive.state(height)
+        if not (holding := state.holding(address, asset_id)):
             raise ApiError(404, "account asset info not found")
-        asset = self._state.asset(asset_id)
+        asset = state.asset(asset_id)
         created = asset if asset and asset.creator == address else None
         if _wants_msgpack(parameters):
             record = {"asset-holding": _holding_record(holding)}
             return _msgpack(pack(record | ({"asset-params": created.params} if created else {})))
-        body = {"asset-holding": describe_holding(asset_id, holding), "round": self._ledger.round}
+        body = {"asset-holding": describe_holding(asset_id, holding), "round": height}
         return json_response(body | ({"created-asset": describe_asset(created)} if created else {}))
 
     async def asset(self, request: web.Request) -> web.Response:
         asset_id = Parameters(request).path("asset", uint64)
-        if not (asset := self._state.asset(asset_id)):
+        if not (asset := self._node.archive.state(self._height()).asset(asset_id)):
             raise ApiError(404, "asset does not exist")
         return json_response({"index": asset_id, "params": describe_asset(asset)})
 
@@ -306,14 +322,23 @@ class _Algod:
         return Parameters(request)
 
     def _find_header(self, parameters: Parameters) -> Header:
-        header = self._history.header(parameters.path("round", uint64))
-        if header is None or self._pruned(header.round):
+        header, height = self._history.header(parameters.path("round", uint64)), self._height()
+        if header is None or header.round > height or self._pruned(header.round, height):
             raise ApiError(404, "failed to retrieve information from the ledger")
         return header
 
-    def _pruned(self, round_: int) -> bool:
+    def _height(self) -> int:
+        """The last round of the node that this request meets. Ask once for each request."""
+        return self._node.height(trailing=self._saboteur.strikes("trailing_node"))
+
+    def _catchup_ns(self) -> int:
+        if not self._saboteur.faults.catching_up_rounds:
+            return 0
+        return max(1, time.monotonic_ns() - self._saboteur.changed_ns)
+
+    def _pruned(self, round_: int, height: int) -> bool:
         kept = self._saboteur.faults.keep_blocks
-        return kept is not None and round_ <= self._ledger.round - kept
+        return kept is not None and round_ <= height - kept
 
 
 def _holding_record(holding: Holding) -> Fields:

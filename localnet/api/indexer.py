@@ -7,6 +7,7 @@ from itertools import islice
 from aiohttp import web
 
 from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
+from localnet.api.lies import falsify
 from localnet.api.parameters import Parameters, boolean, uint64
 from localnet.api.reports import report, report_header
 from localnet.api.search import (
@@ -17,7 +18,7 @@ from localnet.api.search import (
     parse_search,
 )
 from localnet.api.server import ApiError, guarded_application, json_response, unmodelled
-from localnet.archive import Life, Place, Search
+from localnet.archive import Confirmed, Life, Place, Search
 from localnet.ledger import Account, Asset, Holding
 from localnet.ledger.encoding import (
     MAX_UINT64,
@@ -89,6 +90,8 @@ class _Reading:
 
     def __init__(self, node: Node, request: web.Request) -> None:
         self.round = node.saboteur.indexed_round()
+        kept = node.saboteur.faults.indexer_keeps_rounds
+        self._oldest = 0 if kept is None else self.round + 1 - kept  # with its transactions
         self._request = request
         self._saboteur = node.saboteur
         self._genesis = node.ledger.genesis
@@ -110,9 +113,9 @@ class _Reading:
     def transaction(self) -> Fields:
         raw_id = self._parameters().path("txid", decode_id)
         found = self._history.transaction(raw_id)
-        if found is None or found.round > self.round:
+        if found is None or not self._oldest <= found.round <= self.round:
             raise ApiError(404, f"no transaction found for transaction id: {encode_id(raw_id)}")
-        return {"transaction": report(found, self._genesis)}
+        return {"transaction": self._reports([found])[0]}
 
     def block(self) -> Fields:
         parameters = self._parameters({"header-only"})
@@ -121,10 +124,9 @@ class _Reading:
             raise ApiError(
                 404, f"error while looking up block for round '{round_}': block not found"
             )
-        found = () if parameters.query("header-only", boolean) else self._history.block(round_)
-        return report_header(header) | {
-            "transactions": [report(one, self._genesis) for one in found]
-        }
+        bare = parameters.query("header-only", boolean) or round_ < self._oldest
+        rows = [] if bare else self._reports(self._history.block(round_))
+        return report_header(header) | {"transactions": rows}
 
     def account(self) -> Fields:
         parameters = self._parameters({"exclude", "include-all"})
@@ -199,13 +201,19 @@ class _Reading:
         return parameters
 
     def _search(self, search: Search) -> Fields:
-        found = self._history.search(replace(search, max_round=min(search.max_round, self.round)))
+        low, high = max(search.min_round, self._oldest), min(search.max_round, self.round)
+        found = self._history.search(replace(search, min_round=low, max_round=high))
         if len(found) > 1 and self._saboteur.strikes("short_pages"):
             del found[self._saboteur.dice["short_pages"].randrange(1, len(found)) :]
-        page: Fields = {"transactions": [report(one, self._genesis) for one in found]}
+        page: Fields = {"transactions": self._reports(found)}
         if found:  # even on the last page: only an empty one tells a client to stop
             page["next-token"] = encode_token(Place(found[-1].round, found[-1].offset))
         return page
+
+    def _reports(self, found: Iterable[Confirmed]) -> list[Fields]:
+        rows = [report(one, self._genesis) for one in found]
+        falsify(rows, self._saboteur)
+        return rows
 
     def _search_assets(self, parameters: Parameters, creator: bytes | None) -> Fields:
         lives = self._state.assets(

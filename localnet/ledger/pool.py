@@ -54,8 +54,11 @@ class Ledger:
     def pooled(self, raw_id: bytes) -> Transaction | None:
         return self._pooled.transactions.get(raw_id)
 
-    def submit(self, group: VerifiedGroup, *, fee_per_byte: int = 0) -> int:
-        """Add all of a group to the pool and return its round, or raise `Refusal`."""
+    def submit(self, group: VerifiedGroup, *, fee_per_byte: int = 0, behind: int = 0) -> int:
+        """Add all of a group to the pool and return its round, or raise `Refusal`.
+
+        It came through a node that is `behind` by so many rounds, and must be alive there too.
+        """
         waiting = len(self._pooled.transactions)
         if waiting + len(group) > self._pool_size:
             raise Refusal(POOL_FULL)
@@ -64,7 +67,8 @@ class Ledger:
         try:
             self._check_fees(group, fee_per_byte)
             for counter, txn in enumerate(group, start=self.last.counter + waiting + 1):
-                self._check_window(txn, self.round + 1)
+                _check_window(txn, self.round + 1 - behind)
+                _check_window(txn, self.round + 1)
                 self._check_genesis(txn)
                 self._claim(txn, draft)
                 try:
@@ -75,7 +79,7 @@ class Ledger:
             size = sum(len(encoded) for _, encoded in entries)
             overflows = self._coming[-1].size + size > self.consensus.max_block_bytes
             landing = self.round + len(self._coming) + overflows
-            self._check_window(min(group, key=lambda txn: txn.last_valid), landing)
+            _check_window(min(group, key=lambda txn: txn.last_valid), landing)
         except Refusal as refusal:
             raise Refusal(f"TransactionPool.Remember: {refusal}") from None
 
@@ -103,12 +107,6 @@ class Ledger:
         if not self._coming:
             self._coming.append(_Coming(self._confirmed))
         self.last = block.header
-
-    def _check_window(self, txn: Transaction, landing: int) -> None:
-        if not txn.first_valid <= landing <= txn.last_valid:
-            raise Refusal(
-                f"txn dead: round {landing} outside of {txn.first_valid}--{txn.last_valid}"
-            )
 
     def _check_genesis(self, txn: Transaction) -> None:
         genesis = self.genesis
@@ -151,6 +149,11 @@ class Ledger:
                 f"(usage={usage / USAGE_PER_TRANSACTION:.6f} "
                 f"* base={_in_units(self.consensus.min_fee_microalgos)})"
             )
+
+
+def _check_window(txn: Transaction, landing: int) -> None:
+    if not txn.first_valid <= landing <= txn.last_valid:
+        raise Refusal(f"txn dead: round {landing} outside of {txn.first_valid}--{txn.last_valid}")
 
 
 def _in_units(microalgos: int) -> str:
