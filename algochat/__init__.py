@@ -12,6 +12,7 @@ from algochat.errors import (
     Pending,
     Refused,
     SendFailed,
+    StoreUnavailable,
     TaskFailed,
     Timeout,
 )
@@ -135,6 +136,7 @@ __all__ = [
     "SendFailed",
     "Spending",
     "Step",
+    "StoreUnavailable",
     "TaskFailed",
     "TaskInfo",
     "Ticket",

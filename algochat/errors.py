@@ -2,6 +2,7 @@
 
 AlgoChatError
 ├── BadInput          the caller's own input or configuration is wrong
+│   └── StoreUnavailable   the home cannot be used just now; trying again may work
 ├── BadData           bytes from the chain or a peer do not parse, open or verify
 ├── NoKey             the address has published no key that suits the request
 ├── NodeUnavailable   algod or the indexer gave no usable answer; trying again may work
@@ -32,6 +33,10 @@ class AlgoChatError(Exception):
 
 class BadInput(AlgoChatError, ValueError):
     """The caller's own input or configuration is wrong."""
+
+
+class StoreUnavailable(BadInput):
+    """The home is locked, full or read-only, or no file can be opened. Trying again may work."""
 
 
 class BadData(AlgoChatError):

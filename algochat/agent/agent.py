@@ -134,7 +134,8 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             raise BadInput("already_running", message, "Enter it only once")
         self._claim_phrase(stack)
         chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
-        parts = Parts(self._open(chain, stack), self._declared, self._limits, self._max_replies)
+        session = await self._open(chain, stack)
+        parts = Parts(session, self._declared, self._limits, self._max_replies)
         while self._deferred:  # once each, or a restart would undo a later change
             self._deferred.pop(0)(parts)
         return parts
@@ -150,13 +151,13 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             )
         stack.callback(self._phrase_users.pop, self.address, None)
 
-    def _open(self, chain: Chain, stack: AsyncExitStack) -> Session:
+    async def _open(self, chain: Chain, stack: AsyncExitStack) -> Session:
         if not self._given and not is_local(chain.genesis):
             settings.insist_on_protection(self._keystore, self.name, chain.genesis.id)
         directory = (
             settings.chosen_home(self._home) or chain.network.state_dir or settings.find_home(None)
         )
-        db = Database(directory, self.identity, chain.genesis.hash, chain.follower.round)
+        db = await Database.open(directory, self.identity, chain.genesis.hash)
         stack.callback(db.close)
         session = Session(self.identity, chain, db)
         stack.push_async_callback(session.close)

@@ -1,6 +1,7 @@
 """Wires the parts of a running agent together."""
 
 from algochat.agent.budget import Budget, Limits
+from algochat.agent.homes import OtherHomes
 from algochat.agent.mail.channels import Channels
 from algochat.agent.mail.courier import Courier
 from algochat.agent.mail.history import History
@@ -25,6 +26,7 @@ class Parts:
         self, session: Session, declared: Declared, limits: Limits, max_replies: int
     ) -> None:
         self.session = session
+        self.homes = OtherHomes(session)
         self.budget = Budget(session, limits)
         self.outbox = Outbox(self)
         self.signers = Signers(session)
@@ -48,7 +50,7 @@ class Parts:
         return self.courier.busy or self.outbox.busy or self.inbox.busy or self.desk.busy
 
     async def catch_up(self) -> None:
-        through = await self.session.chain.latest_round()
+        through = await self.homes.end_of_chain()
         await self.memory.assets.read_missed(through)
         await self.intake.catch_up(through)
         await self.intake.tidy()
@@ -59,12 +61,13 @@ class Parts:
         self.session.follow(self.intake.catch_up)
         self.desk.start()
         self.memory.start()
-        for work in (
-            self.intake.keep_tidy(),
-            self.classic.watch(),
-            self.rooms.accept_invitations(),
-            self.session.watch_store(),
+        for loop in (
+            self.intake.keep_tidy,
+            self.intake.watch_node,
+            self.classic.watch,
+            self.rooms.accept_invitations,
+            self.session.watch_store,
         ):
-            self.session.spawn(work)
+            self.session.keep_running(loop)
         if findable:
-            self.session.spawn(self.classic.findable.keep())
+            self.session.keep_running(self.classic.findable.keep)

@@ -6,11 +6,13 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
 from algochat.chain.connection import Chain
-from algochat.errors import AlgoChatError, NodeUnavailable, Timeout
+from algochat.chain.reader import Batch
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout
 from algochat.identity import Identity
 from algochat.store.database import Database
 from algochat.wire.payment import Payment
@@ -22,8 +24,11 @@ Absorb = Callable[[list[Payment]], None]
 Prepare = Callable[[list[Payment]], Awaitable[None]]
 
 _WATCH_SECONDS = 0.5
-_FIRST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 30
+_STORE_SECONDS = 30  # how long a read of the chain waits for the store
+# The shortest and the longest pause before another try. A lock is soon free, and a node is not.
+_NODE_PAUSES, _STORE_PAUSES = (0.5, 30.0), (0.01, 1.0)
+_USUAL_LOCK_SECONDS = 2  # a lock that is held for less is not worth a word
+_QUIET_SECONDS = 60  # between warnings about one kind of trouble
 
 
 class Session:
@@ -37,8 +42,8 @@ class Session:
         self._readers = WeakValueDictionary[str, asyncio.Lock]()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changed = asyncio.Event()
-        self._trouble: NodeUnavailable | None = None
-        self._quiet_until = 0.0
+        self._troubles: dict[object, AlgoChatError] = {}
+        self._quiet_until: dict[str, float] = {}  # for each error code
         self._fatal: Exception | None = None
         self._promises: set[asyncio.Future[Any]] = set()
 
@@ -64,12 +69,15 @@ class Session:
                 if batch.payments:
                     if prepare:
                         await prepare(batch.payments)
-                    with self.db.transaction(from_chain=True):
-                        done = self.stored_cursor(address)
-                        absorb([payment for payment in batch.payments if payment.round > done])
-                        self._store_cursor(address, batch.through)
+                    take = partial(self._take, address, absorb, batch)
+                    await self.store(take, _STORE_SECONDS, from_chain=True)
                     self.notify()
                 self._read[address] = batch.through
+
+    def _take(self, address: str, absorb: Absorb, batch: Batch) -> None:
+        done = self.stored_cursor(address)
+        absorb([payment for payment in batch.payments if payment.round > done])
+        self._store_cursor(address, batch.through)
 
     def cursor(self, address: str) -> int:
         """The round up to which this process knows the address to have been read."""
@@ -101,23 +109,52 @@ class Session:
     async def persist(
         self, attempt: Callable[[], Coroutine[Any, Any, T]], seconds: float = math.inf
     ) -> T:
-        """Try until the node answers or `seconds` have passed, pausing longer each time."""
-        pause, deadline = _FIRST_PAUSE_SECONDS, time.monotonic() + seconds
-        while True:
-            try:
-                result = await attempt()
-            except NodeUnavailable as error:
-                if time.monotonic() + pause > deadline:
-                    raise
-                if time.monotonic() >= self._quiet_until:
-                    self._quiet_until = time.monotonic() + _LONGEST_PAUSE_SECONDS * 2
-                    log.warning("%s. Still trying.", error.message)
-                self._trouble = error
+        """Try until neither the node nor the store is unavailable, or `seconds` have passed."""
+        pause, started, key = 0.0, time.monotonic(), object()
+        try:
+            while True:
+                try:
+                    return await attempt()
+                except (NodeUnavailable, StoreUnavailable) as error:
+                    pause, waited = _next_pause(error, pause), time.monotonic() - started
+                    if waited + pause > seconds:
+                        raise
+                    if error.code != "store_busy" or waited > _USUAL_LOCK_SECONDS:
+                        self.report(key, error)
                 await asyncio.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
-            else:
-                self._trouble = None
-                return result
+        finally:
+            self.report(key, None)
+
+    async def store(
+        self, change: Callable[[], T], seconds: float = math.inf, *, from_chain: bool = False
+    ) -> T:
+        """Run `change` in a transaction, and again while the store is locked or full.
+
+        Other work goes on meanwhile. `change` must be safe to run again after a rollback.
+        """
+
+        async def attempt() -> T:
+            with self.db.without_waiting(), self.db.transaction(from_chain=from_chain):
+                return change()
+
+        return await self.persist(attempt, seconds)
+
+    def report(self, key: object, trouble: AlgoChatError | None) -> None:
+        """Log why the agent may not be hearing, and give that reason with any timeout.
+
+        It stands until the same `key` reports None.
+        """
+        if trouble is None:
+            self._troubles.pop(key, None)
+        else:
+            self._troubles[key] = trouble
+            self._warn(trouble)
+
+    def _warn(self, trouble: AlgoChatError) -> None:
+        if time.monotonic() >= self._quiet_until.get(trouble.code, 0):
+            self._quiet_until[trouble.code] = time.monotonic() + _QUIET_SECONDS
+            passing = isinstance(trouble, NodeUnavailable | StoreUnavailable)
+            log.warning("%s. %s.", trouble.message, "Still trying" if passing else trouble.fix)
 
     async def until(
         self,
@@ -132,23 +169,35 @@ class Session:
 
         `timeout` runs from now, or from the `time.monotonic()` given as `started`.
         """
-        spent = 0 if started is None else time.monotonic() - started
+        spent, pause = 0 if started is None else time.monotonic() - started, 0.0
+        trouble: AlgoChatError | None = None
         try:
             async with asyncio.timeout(None if timeout is None else timeout - spent):
                 while self._fatal is None:
-                    if (found := probe()) is not None:
+                    try:
+                        with self.db.without_waiting():
+                            found = probe()
+                    except StoreUnavailable as error:
+                        trouble, pause = error, _next_pause(error, pause)
+                        if pause == _STORE_PAUSES[1]:
+                            self._warn(error)
+                        await asyncio.sleep(pause)
+                        continue
+                    if found is not None:
                         return found
+                    trouble, pause = None, 0.0
                     await self._changed.wait()
         except TimeoutError:
             message = f"No {awaited} came in {timeout:g} seconds"
-            if self._trouble:
-                message, fix = f"{message}. {self._trouble.message}", self._trouble.fix
-            raise Timeout("timeout", message, fix) from self._trouble
+            if trouble := trouble or next(reversed(self._troubles.values()), None):
+                message, fix = f"{message}. {trouble.message}", trouble.fix
+            raise Timeout("timeout", message, fix) from trouble
         raise self._fatal
 
     async def watched(self, promise: asyncio.Future[T]) -> T:
         """Await what background work will provide. It raises if the agent stops first."""
         if self._fatal and not promise.done():
+            promise.cancel()  # so that the work is not done for a caller who was told otherwise
             raise self._fatal
         self._promises.add(promise)
         try:
@@ -193,6 +242,20 @@ class Session:
         task.add_done_callback(self._finished)
         return task
 
+    def keep_running(self, loop: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """`spawn` a loop, and start it again whenever the node or the store has stopped it."""
+
+        async def run() -> None:
+            while True:
+                try:
+                    await loop()
+                    return
+                except (NodeUnavailable, StoreUnavailable) as error:
+                    self._warn(error)
+                await asyncio.sleep(_STORE_PAUSES[1])
+
+        self.spawn(run())
+
     async def close(self) -> None:
         self._stop(
             AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
@@ -200,7 +263,9 @@ class Session:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with self.db.transaction(from_chain=True):
+        db = self.db
+        # These cursors only save reading empty rounds again.
+        with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
             for address, round_ in self._read.items():
                 self._store_cursor(address, round_)
 
@@ -231,3 +296,8 @@ class Session:
             address,
             round_,
         )
+
+
+def _next_pause(error: AlgoChatError, last: float) -> float:
+    shortest, longest = _STORE_PAUSES if isinstance(error, StoreUnavailable) else _NODE_PAUSES
+    return min(max(last * 2, shortest), longest)

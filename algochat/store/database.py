@@ -1,53 +1,88 @@
-"""One agent's SQLite state on one network. Several processes may have it open."""
+"""One agent's SQLite state on one network. Several processes may have it open.
 
+SQLite blocks its thread while it waits for another process's lock, and that thread runs the event
+loop. So asynchronous code makes its changes `without_waiting`, and tries again after a sleep.
+"""
+
+import asyncio
 import re
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
-from algochat.errors import BadInput
-from algochat.files import explained, make_private_directory
+from algochat.errors import BadInput, StoreUnavailable
+from algochat.files import make_private_directory
 from algochat.identity import Identity
 from algochat.store.lock import Lock
+from algochat.store.problems import damaged, explain, is_busy, locked
 
-VERSION = 2
-_LOCK_WAIT_SECONDS = 30
-_MAX_NODE_LAG = 100  # rounds
-_FIX = "Free some space, or restore the file; without it, only the history comes back"
+T = TypeVar("T")
+VERSION = 3
+UNBORN = 2**62  # the birth round of a home that has not yet read the chain to its end
+
+_ATTEMPT_SECONDS = 0.02  # how long SQLite itself waits for a lock
+_BLOCKING_SECONDS = 2  # how long a synchronous call, such as `trust`, waits for it
+_OPEN_SECONDS = 60  # another process may be migrating a large store
 
 
 class Database:
-    def __init__(
-        self, directory: Path, identity: Identity, genesis_hash: bytes, round_: int
-    ) -> None:
-        """Open the state, or make it with `round_` as the round of its birth."""
+    """Any call raises StoreUnavailable for a fault that may pass, and has then changed nothing."""
+
+    def __init__(self, directory: Path, identity: Identity, genesis_hash: bytes) -> None:
         if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
             message = f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed"
             raise BadInput("old_sqlite", message, "Use a newer build of Python")
         self._path = directory / "networks" / genesis_hash.hex() / f"{identity.address}.db"
         self.owner = identity.address
         self._box = Aead(identity.secret(b"storage"))
-        _touch(self._path)
-        self.handling_lock = Lock(_touch(self._path.with_suffix(".lock")))
-        self._sql = sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
+        self._waits = True
+        self._gave_up_at: int | None = None
+        self.handling_lock = Lock(self._path.with_suffix(".lock"))
+        try:
+            self._create()
+            self._sql = sqlite3.connect(self._path, _ATTEMPT_SECONDS, isolation_level=None)
+        except (OSError, sqlite3.Error) as error:
+            raise explain(self._path, error) from error
         self._sql.row_factory = sqlite3.Row
         try:
-            self._use_wal()
-            self.run("PRAGMA synchronous = FULL")
-            self.run("PRAGMA foreign_keys = ON")
-            self._prepare(round_)
+            with self.without_waiting():
+                self.run("PRAGMA journal_mode = WAL")
+                self.run("PRAGMA synchronous = FULL")
+                self.run("PRAGMA foreign_keys = ON")
+                if self.value("PRAGMA user_version") != VERSION:
+                    self._migrate()
         except BadInput:
             self.close()
             raise
-        self.birth_round: int = self.value("SELECT round FROM birth")
-        self.birth_ms: int = self.value("SELECT time_ms FROM birth")
+
+    @classmethod
+    async def open(cls, directory: Path, identity: Identity, genesis_hash: bytes) -> Self:
+        """Open the store, waiting for any process that has it locked."""
+        deadline = time.monotonic() + _OPEN_SECONDS
+        while True:
+            try:
+                return cls(directory, identity, genesis_hash)
+            except StoreUnavailable as error:
+                if error.code != "store_busy" or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_ATTEMPT_SECONDS * 5)
+
+    @property
+    def birth_round(self) -> int:
+        """The round at which this home first caught up with the chain, or UNBORN."""
+        return int(self.value("SELECT round FROM birth"))
+
+    @property
+    def birth_ms(self) -> int:
+        """The time from which this home's records of what its key has done are whole."""
+        return int(self.value("SELECT time_ms FROM birth"))
 
     def close(self) -> None:
         self.handling_lock.release()
@@ -55,20 +90,18 @@ class Database:
 
     def lock(self, name: str) -> Lock:
         """A lock among the processes on this state. The caller releases it."""
-        return Lock(_touch(self._path.with_suffix(f".{name}.lock")))
+        return Lock(self._path.with_suffix(f".{name}.lock"))
 
     def run(self, statement: str, *values: object) -> int:
         """Returns the number of rows changed."""
-        return self._execute(statement, values).rowcount
+        return self._attempt(lambda: self._sql.execute(statement, values).rowcount)
 
     def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        try:
-            self._sql.executemany(statement, rows)
-        except sqlite3.DatabaseError as error:
-            raise self._explain(error) from error
+        """Call this in a transaction."""
+        self._attempt(lambda: self._sql.executemany(statement, rows))
 
     def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
-        return self._execute(statement, values).fetchall()
+        return self._attempt(lambda: self._sql.execute(statement, values).fetchall())
 
     def value(self, statement: str, *values: object) -> Any:
         """The first column of the first row, or None."""
@@ -89,9 +122,18 @@ class Database:
             yield
             self.run("COMMIT")
         finally:
-            self._sql.rollback()
+            self._attempt(self._sql.rollback)
             if from_chain:
                 self.run("PRAGMA synchronous = FULL")
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """Raise `store_busy` at once, for a caller that will try again. Never await inside it."""
+        before, self._waits = self._waits, False
+        try:
+            yield
+        finally:
+            self._waits = before
 
     def seal(self, data: bytes) -> bytes:
         return bytes(self._box.encrypt(data))
@@ -100,32 +142,46 @@ class Database:
         try:
             return self._box.decrypt(data)
         except CryptoError:
-            raise BadInput("bad_store", f"{self._path} has a damaged entry", _FIX) from None
+            raise damaged(self._path, "has a damaged entry") from None
 
-    def _execute(self, statement: str, values: tuple[object, ...]) -> sqlite3.Cursor:
-        try:
-            return self._sql.execute(statement, values)
-        except sqlite3.DatabaseError as error:
-            raise self._explain(error) from error
-
-    def _explain(self, error: sqlite3.DatabaseError) -> BadInput:
-        message = f"Cannot use {self._path}: {error}"
-        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-            return BadInput("store_busy", message, "Stop the process that holds it")
-        return BadInput("bad_store", message, _FIX)
-
-    def _use_wal(self) -> None:
-        """When two processes switch a new file at once, SQLite fails one without waiting."""
-        for patience in reversed(range(100)):
+    def _attempt(self, call: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _BLOCKING_SECONDS
+        while True:
             try:
-                self.run("PRAGMA journal_mode = WAL")
-                return
-            except BadInput as error:
-                if error.code != "store_busy" or not patience:
-                    raise
-            time.sleep(0.01)
+                return call()
+            except sqlite3.Error as error:
+                if not (is_busy(error) and self._keeps_waiting(deadline)):
+                    raise explain(self._path, error) from error
 
-    def _prepare(self, round_: int) -> None:
+    def _keeps_waiting(self, deadline: float) -> bool:
+        """After one wait in vain, nothing waits again until some change has been made."""
+        if time.monotonic() > deadline:
+            self._gave_up_at = self._sql.total_changes
+        return self._waits and self._gave_up_at != self._sql.total_changes
+
+    def _create(self) -> None:
+        """Make the file if there is none. It is empty only under the lock, or if it was cut."""
+        path = self._path
+        if path.exists() and path.stat().st_size:
+            return
+        make_private_directory(path.parent)
+        if not self.handling_lock.acquire():
+            raise locked(path)
+        try:
+            if not path.exists():
+                try:
+                    path.touch(mode=0o600)
+                    with closing(sqlite3.connect(path)) as sql:
+                        sql.execute("PRAGMA journal_mode = WAL")
+                except sqlite3.Error:
+                    path.unlink()
+                    raise
+            elif not path.stat().st_size:
+                raise damaged(path, "is empty, so its contacts, roots and records are gone")
+        finally:
+            self.handling_lock.release()
+
+    def _migrate(self) -> None:
         with self.transaction():
             version = self.value("PRAGMA user_version")
             if version > VERSION:
@@ -136,19 +192,7 @@ class Database:
                     self.run(statement)
                 self.run(f"PRAGMA user_version = {step}")
             if version == 0:
-                self.run("INSERT INTO birth VALUES (?, ?)", round_, int(time.time() * 1000))
-            # A node that once gave a round far in the future must not leave the home deaf.
-            self.run(
-                "UPDATE birth SET round = ? WHERE round > ? + ?", round_, round_, _MAX_NODE_LAG
-            )
-
-
-def _touch(path: Path) -> Path:
-    with explained(f"write to {path.parent}", "Check its permissions, or set ALGOCHAT_HOME"):
-        make_private_directory(path.parent)
-        if not path.exists():  # closing a second descriptor would drop SQLite's locks
-            path.touch(mode=0o600)
-    return path
+                self.run("INSERT INTO birth VALUES (?, ?)", UNBORN, int(time.time() * 1000))
 
 
 def _migration(version: int) -> str:

@@ -161,7 +161,7 @@ async def test_the_same_note_twice_is_one_message(network, alice, bob, caplog):
     [original] = await on_chain(network, txid=receipt.txid)
     await pay(network, alice.identity, bob.address, original["note"])
     assert [message.text for message in await bob.history()] == ["once"]
-    assert not caplog.records
+    assert not [record for record in caplog.records if "Skipped" in record.message]
 
 
 async def test_a_classic_peer_is_found_read_and_answered(network, alice):

@@ -423,12 +423,15 @@ async def test_a_new_home_knows_strangers_and_finds_a_room_of_one(start, bob, tm
         ("note to self", "sent"),
     ]
     restored.trust(eve.address)
-    assert await waiting(restored) == []
+    assert (await restored.receive(0)).redelivered
 
 
 def test_many_processes_can_make_one_store_at_once(tmp_path):
     def open_(identity):
-        Database(tmp_path, identity, bytes(32), 7).close()
+        async def once():
+            (await Database.open(tmp_path, identity, bytes(32))).close()
+
+        asyncio.run(once())
 
     with ThreadPoolExecutor(4) as pool:
         for identity in (Identity.generate() for _ in range(10)):

@@ -18,7 +18,7 @@ def flat(runs):
 
 @pytest.fixture(scope="module")
 def db(tmp_path_factory):
-    db = Database(tmp_path_factory.mktemp("index"), Identity.generate(), bytes(32), 1)
+    db = Database(tmp_path_factory.mktemp("index"), Identity.generate(), bytes(32))
     with closing(db), pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "PAGE_BYTES", 45)
         yield db

@@ -56,7 +56,8 @@ async def test_a_version_1_home_opens_whole(store, tmp_path):
 
             bob.trust(alice.address)
             assert (await alice.send("bob", "new")).fee_microalgos == 1000  # in the old channel
-            assert [(await bob.receive(5)).text for _ in "12"] == ["unsettled", "new"]
+            got = [(await bob.receive(5, sender=ALICE.address)) for _ in "123"]
+            assert [m.text for m in got if not m.room] == ["unsettled", "new"]
             await room.remove(["bob"])
             assert [post.text for post in await room.history()] == ["post"]
 
@@ -65,7 +66,7 @@ def test_a_migration_that_fails_changes_nothing(store, tmp_path, monkeypatch):
     whole = database._migration
     monkeypatch.setattr(database, "_migration", lambda version: whole(version) + "NONSENSE;\n")
     with pytest.raises(BadInput):
-        database.Database(tmp_path, ALICE, GENESIS[1], 20)
+        database.Database(tmp_path, ALICE, GENESIS[1])
     with closing(sqlite3.connect(store)) as db:
         assert list(db.iterdump()) == RELEASED["sql"]
 
@@ -74,4 +75,4 @@ def test_a_home_from_a_later_release_is_left_alone(store, tmp_path):
     with closing(sqlite3.connect(store)) as db:
         db.execute(f"PRAGMA user_version = {database.VERSION + 1}")
     with pytest.raises(BadInput, match="newer release"):
-        database.Database(tmp_path, ALICE, GENESIS[1], 20)
+        database.Database(tmp_path, ALICE, GENESIS[1])

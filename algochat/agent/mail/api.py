@@ -30,13 +30,14 @@ class Messaging(Front):
         reply_to: str | None = None,
         pay: str | None = None,
         classic: bool = False,
-        compress: bool = True,
+        compress: bool = False,
         timeout: float | None = None,
     ) -> Receipt:
         """Send text, bytes or JSON to an address or a contact, and wait until it is confirmed.
 
         `reply_to` is a message's `txid`, and `pay` an amount with its unit, such as "0.5 ALGO".
-        Turn `compress` off for content that mixes a secret with text that others choose.
+        `compress` lowers the fee of long content. The fee is public, so never use it where a
+        secret is mixed with text that others choose.
         Raises NoKey, SendFailed or NodeUnavailable.
         """
         parts = self._parts
@@ -54,7 +55,7 @@ class Messaging(Front):
         to: str | None = None,
         *,
         classic: bool = False,
-        compress: bool = True,
+        compress: bool = False,
     ) -> int:
         """The fees in microALGO of sending this now. Without `to`, in a room or an open channel."""
         parts = self._parts

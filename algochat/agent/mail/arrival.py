@@ -42,8 +42,7 @@ class Arrival(NamedTuple):
         mode, payments, payload, frame = opened
         first, last = payments[0], payments[-1]
         return cls(
-            # A channel's key vouches for its messages, and no signature for their ids.
-            (mode is Mode.CHANNEL and first.reported_id) or first.txid,
+            first.txid,
             last.round,
             last.offset,
             last.time,
@@ -53,8 +52,7 @@ class Arrival(NamedTuple):
             str(payload.kind),
             frame.writer or None,
             frame.sequence,
-            # The sender and the node must both say so.
-            frame.amount if mode in CLASSIC_MODES else min(frame.amount, last.amount),
+            _paid(opened),
             payload.reply_to,
             msgpack.packb([p.encode() for p in payments]) if mode is Mode.ROOM else None,
             None,
@@ -83,6 +81,13 @@ class Arrival(NamedTuple):
             )
         thread = parent and db.value("SELECT thread FROM messages WHERE txid = ?", parent)
         return thread or self.txid
+
+
+def _paid(opened: Opened) -> int:
+    """What the receiver got. Nobody holds the key of a room's address, so a post pays nobody."""
+    if opened.mode is Mode.CHANNEL:
+        return min(opened.frame.amount, opened.payments[-1].amount)
+    return opened.frame.amount if opened.mode in CLASSIC_MODES else 0
 
 
 _COLUMNS = (*Arrival._fields, "thread", "state")

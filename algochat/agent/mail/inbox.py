@@ -5,14 +5,17 @@ such a message and can take the lock knows that its handler has died, and puts i
 """
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
+from algochat.agent.homes import IS_CAUGHT_UP
 from algochat.agent.mail.arrival import LAST_HEARD
 from algochat.agent.mail.message import Message
 from algochat.agent.session import log
-from algochat.errors import AlgoChatError, NodeUnavailable
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -20,7 +23,13 @@ if TYPE_CHECKING:
 Handler = Callable[[Message], Awaitable[object]]
 
 _PUT_BACK = "UPDATE messages SET state = 'new', redelivered = 1 WHERE state = 'handling'"
-_AUDIBLE = "id = ? AND sender NOT IN (SELECT address FROM blocked)"
+# Not from a blocked sender, and not handled by another home.
+_AUDIBLE = (
+    "id = ? AND sender NOT IN (SELECT address FROM blocked)"
+    " AND (state != 'done' OR redelivered OR round > (SELECT round FROM doubt))"
+)
+_DONE = "UPDATE messages SET state = 'done' WHERE state = 'handling'"
+_READY = f"state = 'new' AND {IS_CAUGHT_UP}"
 _ALL = -1  # SQLite's "no limit"
 
 
@@ -29,6 +38,7 @@ class Inbox:
         self._session = parts.session
         self._db = parts.session.db
         self._lock = parts.session.db.handling_lock
+        self._homes = parts.homes
         self._history = parts.history
         self._replies = parts.replies
         self._outbox = parts.outbox
@@ -37,13 +47,15 @@ class Inbox:
     @property
     def busy(self) -> bool:
         """Whether a handler of this process has work in hand, or waiting."""
-        return bool(self._servers) and (self._any("new") or self._any("handling"))
+        return bool(self._servers) and (self._any_ready() or self._any_handling())
 
     async def receive(
         self, timeout: float | None, sender: str | None, reply_to: str | None
     ) -> Message:
         def take() -> Message | None:
             self._recover()
+            if not self._homes.may_hand_over():
+                return None
             return next(iter(self._claim("done", 1, sender, reply_to)), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait as requests"
@@ -52,21 +64,25 @@ class Inbox:
         return message
 
     async def listen(self) -> AsyncIterator[Message]:
-        db = self._db
-        with db.transaction():
-            last = db.value(f"SELECT {LAST_HEARD}")
+        db, session = self._db, self._session
+
+        def waiting() -> tuple[int, list[sqlite3.Row]]:
             rows = db.rows("SELECT id FROM messages WHERE state = 'new' ORDER BY id")
+            return db.value(f"SELECT {LAST_HEARD}"), rows
+
+        last, rows = await session.store(waiting)
         later = "SELECT id, heard FROM messages WHERE heard > ? ORDER BY heard, id"
         while True:
+            await session.until(lambda: self._homes.may_hand_over() or True)
             for row in rows:
                 for stored in db.rows(f"SELECT * FROM messages WHERE {_AUDIBLE}", row["id"]):
                     yield self._history.message(stored)
-            rows = await self._session.until(lambda: db.rows(later, last) or None)  # noqa: B023
+            rows = await session.until(lambda: db.rows(later, last) or None)  # noqa: B023
             last = rows[-1]["heard"]
 
     def wake_standby(self) -> None:
         """A process that held the lock may have died or left, which nothing else would show."""
-        if self._any("handling") or self.busy:
+        if self._any_handling() or self.busy:
             self._session.notify()
 
     @contextmanager
@@ -79,6 +95,7 @@ class Inbox:
             for message in messages:
                 self._replies.handed_over(message)
             yield messages
+            self._db.run(_DONE)
 
     async def serve(self, handler: Handler) -> NoReturn:
         self._servers += 1
@@ -88,60 +105,73 @@ class Inbox:
             self._servers -= 1
 
     async def _serve(self, handler: Handler) -> NoReturn:
-        session = self._session
+        session, retried = self._session, None
         while True:
             [message] = await session.until(lambda: self._begin(1) or None)
-            with self._handling(), self._replies.answering(message.sender, message):
-                signed = self._outbox.signed
-                try:
-                    await handler(message)
-                except NodeUnavailable as error:
-                    # An outage earns one more try, unless that could send something twice.
-                    log.warning("The handler stopped on %s: %s", message.txid, error)
-                    if not message.redelivered and self._outbox.signed == signed:
-                        await session.persist(session.chain.latest_round)
-                        self._db.run(_PUT_BACK)
-                except AlgoChatError as error:
-                    log.warning("The handler stopped on %s: %s", message.txid, error)
-                except Exception:
-                    log.exception("The handler failed on %s", message.txid)
+            with self._handling():
+                outage = await self._handle(handler, message)
+                # An outage earns one more try, once it is over.
+                if again := outage and retried != message.txid:
+                    retried = message.txid
+                    await session.persist(session.chain.latest_round)
+                await session.store(partial(self._db.run, _PUT_BACK if again else _DONE))
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
+
+    async def _handle(self, handler: Handler, message: Message) -> bool:
+        """Whether the node or the store stopped the handler before it had sent anything."""
+        signed = self._outbox.signed
+        try:
+            with self._replies.answering(message.sender, message):
+                await handler(message)
+        except AlgoChatError as error:
+            log.warning("The handler stopped on %s: %s", message.txid, error)
+            is_outage = isinstance(error, NodeUnavailable | StoreUnavailable)
+            return is_outage and self._outbox.signed == signed
+        except Exception:
+            log.exception("The handler failed on %s", message.txid)
+        return False
 
     def _begin(self, limit: int) -> list[Message]:
         """Claim messages for `_handling`. If there are any, the lock is held."""
         self._recover()
-        if not self._any("new") or not self._lock.acquire():
-            return []
-        self._db.run(_PUT_BACK)
-        if not (messages := self._claim("handling", limit)):
-            self._lock.release()
+        messages: list[Message] = []
+        if self._homes.may_hand_over() and self._any_ready() and self._lock.acquire():
+            try:
+                self._db.run(_PUT_BACK)
+                messages = self._claim("handling", limit)
+            finally:
+                if not messages:
+                    self._lock.release()
         return messages
 
     @contextmanager
     def _handling(self) -> Iterator[None]:
         try:
             yield
-            self._db.run("UPDATE messages SET state = 'done' WHERE state = 'handling'")
         finally:
-            self._lock.release(for_now=True)
+            self._lock.release()
             self._session.notify()
 
     def _recover(self) -> None:
-        if self._any("handling") and self._lock.acquire():
+        if self._any_handling() and self._lock.acquire():
             try:
                 self._db.run(_PUT_BACK)
             finally:
                 self._lock.release()
 
-    def _any(self, state: str) -> bool:
-        return bool(self._db.value("SELECT 1 FROM messages WHERE state = ? LIMIT 1", state))
+    def _any_handling(self) -> bool:
+        return bool(self._db.value("SELECT 1 FROM messages WHERE state = 'handling' LIMIT 1"))
+
+    def _any_ready(self) -> bool:
+        query = f"SELECT 1 FROM messages WHERE {_READY} LIMIT 1"
+        return not self._homes.has_stood_down and bool(self._db.value(query))
 
     def _claim(
         self, state: str, limit: int, sender: str | None = None, reply_to: str | None = None
     ) -> list[Message]:
         rows = self._db.rows(
             "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
-            " WHERE state = 'new' AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
+            f" WHERE {_READY} AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
             " ORDER BY id LIMIT ?2) RETURNING *",
             *(state, limit, sender, reply_to),
         )

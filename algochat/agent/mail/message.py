@@ -44,7 +44,7 @@ class Opened(NamedTuple):
 
 
 Status = Literal["received", "request", "sent", "sending", "refused", "expired"]
-Reply = Callable[["Message", Content], Awaitable[Receipt]]
+Reply = Callable[["Message", Content, bool], Awaitable[Receipt]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Message:
     reason: str | None  # why it was refused or expired
     reply_to: str | None
     amount_microalgos: int
-    redelivered: bool  # a handler began on it before, and did not finish
+    redelivered: bool  # a handler that did not finish, or another home, may have acted on it
     proof: tuple[bytes, ...] = field(repr=False)  # of a post, for `Ticket.open`
     _payload: bytes = field(repr=False)
     _reply: Reply = field(repr=False, compare=False)
@@ -77,6 +77,6 @@ class Message:
         """The content if it is text, and otherwise empty."""
         return self.content if isinstance(self.content, str) else ""
 
-    async def reply(self, content: Content) -> Receipt:
+    async def reply(self, content: Content, *, compress: bool = False) -> Receipt:
         """Answer where this was said: to the other side, or in the room."""
-        return await self._reply(self, content)
+        return await self._reply(self, content, compress)

@@ -41,11 +41,11 @@ class Replies:
         self._limit = limit
         self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
 
-    async def send(self, message: Message, content: Content) -> Receipt:
+    async def send(self, message: Message, content: Content, compress: bool) -> Receipt:
         parts, payload = self._parts, Payload.of(content, message.txid)
         mine = message.sender == self._session.address
         peer = message.receiver if mine else message.sender
-        options = Options(compress=True, sponsor=None if mine else peer, expect=False)
+        options = Options(compress, sponsor=None if mine else peer, expect=False)
         self._unanswered.pop(message.room or peer, None)
         self._count(message)
         if message.room:

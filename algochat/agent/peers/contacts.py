@@ -54,10 +54,9 @@ class Contacts:
             first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
             stop = self._db.value(first, address) if known and not known.is_pinned else None
             self._db.run(
-                f"UPDATE messages SET state = iif(round > ?2, 'new', 'done'),"
-                f" heard = iif(round > ?2, {LAST_HEARD} + 1, NULL) WHERE {theirs}"
-                " AND (?3 IS NULL OR id < ?3) AND sender NOT IN (SELECT address FROM rekeyed)",
-                *(address, self._db.birth_round, stop),
+                f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {theirs}"
+                " AND (?2 IS NULL OR id < ?2) AND sender NOT IN (SELECT address FROM rekeyed)",
+                *(address, stop),
             )
             self._db.run(
                 f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1"

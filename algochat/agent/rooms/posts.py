@@ -63,8 +63,7 @@ class Posts:
             self._take_roster(ticket, Roster.decode(payload.body), payment.round)
         elif payload.kind not in (*SPOKEN, Kind.ENTRY):
             return None
-        is_news = sender != self._me and payment.round > self._db.birth_round
-        new = is_news and payload.kind in SPOKEN and self._is_trusted(sender)
+        new = sender != self._me and payload.kind in SPOKEN and self._is_trusted(sender)
         arrival.store(self._db, news if new else "done")
         return payload.kind
 

@@ -83,14 +83,16 @@ class Rooms:
     async def read(self, room: Room, through: int | None = None, *, everyone: bool = False) -> None:
         """Catch up on each of the room's addresses in turn, as far as it was open."""
         if through is None:
-            through = await self._session.chain.latest_round()
-            await self._parts.intake.catch_up(through)  # a move comes as an invitation
+            through = await self._parts.homes.end_of_chain()
+        # A move comes to the agent's own address, and so does any sign of another home.
+        await self._parts.intake.catch_up(through)
         done: set[str] = set()
         while unread := [address for address in room.addresses if address not in done]:
             for address in unread:
                 if everyone or not self.is_closed(address):
                     absorb = Posts(self._parts, address, everyone=everyone).absorb
                     await self._session.catch_up(address, absorb, through)
+                    await self._parts.homes.reached(address, through)
             done.update(unread)
         self._check_own_posts(done, through)
 

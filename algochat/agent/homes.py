@@ -1,0 +1,196 @@
+"""Acts on what other homes have done with this key, as the chain records it.
+
+The other home may be the one before a restore, this one before a backup was put back, or a twin
+that is running now. All show in one way: a note signed by this key that this store never signed.
+
+- Nothing is handed over until the chain has been read to its end, since the answer to a message
+  may lie a few rounds further on.
+- What has come by the end of a read that showed another home is *in doubt*. If the chain shows
+  that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
+- When two running homes answer the same message, the one that answered second stands down.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from algochat.agent.mail.arrival import IS_SPOKEN
+from algochat.agent.session import Session, log
+from algochat.errors import AlgoChatError, NodeUnavailable
+from algochat.store.database import UNBORN
+from algochat.wire import classic, sealed
+from algochat.wire.payment import Payment
+
+# A condition on `messages`: the chain was read to its end after this one came.
+IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
+
+# A home that was still sending this long after a message came is taken to have dealt with it.
+HANDLED_AFTER_SECONDS = 24 * 3600
+
+_FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
+_REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
+_UNJUDGED = "state IN ('new', 'asked') AND NOT redelivered AND round <= (SELECT round FROM doubt)"
+
+_ANSWERED = """
+    UPDATE messages SET state = 'done'
+    WHERE state IN ('new', 'asked', 'request', 'deferred') AND round <= (SELECT round FROM doubt)
+        AND EXISTS (SELECT 1 FROM messages AS own
+            WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
+"""
+# An earlier home took each sender's mail in order. So it had handled all up to the last message
+# that it answered, or else all that came before it last wrote to that sender or room.
+_OVERTAKEN = f"""
+    UPDATE messages SET state = 'done' FROM (
+        SELECT own.receiver AS place, max(iif(own.reply_to IS NULL,
+            own.round << 20, (parent.round << 20) + parent.position)) AS mark
+        FROM (SELECT * FROM messages WHERE sender = ?1 AND round <= ?2 AND {IS_SPOKEN}) AS own
+        LEFT JOIN messages AS parent ON parent.txid = own.reply_to
+        GROUP BY own.receiver)
+    WHERE state IN ('new', 'request', 'deferred') AND place = iif(mode = 'room', receiver, sender)
+        AND (round << 20) + position < mark
+"""
+_OUTLIVED = """
+    UPDATE messages SET state = 'done' WHERE state IN ('new', 'asked')
+        AND time < (SELECT max(time) FROM messages WHERE sender = ?1 AND round <= ?2) - ?3
+"""
+# The first message after a round that both homes have answered, and whether this one was second.
+_BOTH_ANSWERED = """
+    SELECT max(ours.round, theirs.round),
+        (ours.round, ours.position) > (theirs.round, theirs.position)
+    FROM sent_elsewhere CROSS JOIN messages AS theirs USING (txid)
+    CROSS JOIN messages AS parent ON parent.txid = theirs.reply_to
+    CROSS JOIN messages AS ours ON ours.reply_to = parent.txid AND ours.sender = theirs.sender
+    WHERE sent_elsewhere.round > ?1 AND parent.round > ?1
+        AND ours.txid NOT IN (SELECT txid FROM sent_elsewhere)
+    ORDER BY parent.round, parent.position, ours.round, theirs.round LIMIT 1
+"""
+
+
+class OtherHomes:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._db = session.db
+        self._goal: int | None = None  # the indexer's round at the start, until algod reaches it
+        self._watching_from: int | None = None  # the round after which another home is a twin
+        self.has_stood_down = False
+        self._has_warned = False
+
+    @property
+    def has_started(self) -> bool:
+        """Whether this process has yet read the chain to its end."""
+        return self._watching_from is not None
+
+    def in_doubt(self, round_: int) -> bool:
+        """Whether another home may have acted on what came in this round."""
+        return bool(round_ <= self._db.value("SELECT round FROM doubt"))
+
+    def may_hand_over(self) -> bool:
+        """Call this before taking messages or requests, and take only those IS_CAUGHT_UP."""
+        if self._db.value(
+            f"SELECT 1 FROM messages INDEXED BY messages_unjudged"
+            f" WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1"
+        ):
+            with self._db.transaction():
+                self._judge()
+        return not self.has_stood_down
+
+    def paid_with(self, lease: bytes) -> str | None:
+        """The confirmed transaction of this key that had the lease."""
+        txid: str | None = self._db.value("SELECT txid FROM leases WHERE lease = ?", lease)
+        return txid
+
+    async def end_of_chain(self) -> int:
+        """The round to read up to. At the start this also asks the indexer, as algod may trail."""
+        chain = self._session.chain
+        if self.has_started:
+            return await chain.latest_round()
+        heights = await chain.heights()
+        # Only ever lowered, so that one false answer does no lasting harm.
+        is_first = self._goal is None
+        self._goal = min(self._goal or heights.indexer, heights.indexer or self._goal or 0)
+        if is_first and heights.algod < self._goal:
+            with suppress(NodeUnavailable):
+                return await chain.now()
+        return heights.algod
+
+    def observe(self, own: Sequence[Payment]) -> None:
+        """Take in this key's transactions, before the budget does. Call this in a transaction."""
+        db, session = self._db, self._session
+        leases = ((p.fields["lx"], p.txid) for p in own if p.fields.get("lx"))
+        db.run_many("INSERT OR IGNORE INTO leases VALUES (?, ?)", leases)
+        foreign = [
+            payment
+            for payment in own
+            if payment.note.startswith(_FROM_A_HOME)
+            and not db.value("SELECT 1 FROM spending WHERE txid = ?", payment.txid)
+        ]
+        last = next((p for p in reversed(foreign) if p.is_authentic(session.genesis_hash)), None)
+        if last is None:
+            return
+        db.run("UPDATE doubt SET round = max(round, ?)", last.round)
+        # The other home may have used grants, so only those issued later can be counted here.
+        db.run("UPDATE birth SET time_ms = max(time_ms, ?)", (last.time + 1) * 1000)
+        if db.birth_round != UNBORN:
+            db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
+            rows = ((payment.txid, payment.round) for payment in foreign)
+            db.run_many("INSERT OR IGNORE INTO sent_elsewhere VALUES (?, ?)", rows)
+            self._warn(last)
+
+    async def reached(self, address: str, through: int) -> None:
+        """Call this when the agent's own address, or after it a room's, is read up to `through`."""
+        session, is_own = self._session, address == self._session.address
+        if self._goal is None:
+            await self.end_of_chain()
+        if not self.has_started and through < (goal := self._goal or 0):
+            message = f"The node is at round {through} and the indexer at {goal}, so mail must wait"
+            session.report(self, NodeUnavailable("node_behind", message, "Wait, or use another"))
+            return
+        is_behind = min(session.stored_cursor(address), through) > self._caught_up(address)
+        if is_behind or (is_own and not self.has_started and self._db.birth_round > through):
+            await session.store(lambda: self._catch_up(address, through), from_chain=True)
+            session.notify()
+        if is_own and not self.has_started:
+            self._watching_from = through
+            session.report(self, None)
+        self._look_for_twin()
+
+    def _caught_up(self, address: str) -> int:
+        return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
+
+    def _catch_up(self, address: str, through: int) -> None:
+        db, before = self._db, self._caught_up(address)
+        db.run("REPLACE INTO caught_up VALUES (?, ?)", address, max(before, through))
+        if address == self._session.address:
+            db.run("UPDATE birth SET round = ?1 WHERE round > ?1", through)
+            # The other home may have been at work until now, without sending anything more.
+            if db.run("UPDATE doubt SET round = max(round, ?) WHERE round > ?", through, before):
+                self._judge()
+
+    def _judge(self) -> None:
+        """Put what was handled in the history, and mark the rest of what is in doubt."""
+        db, me, birth = self._db, self._session.address, self._db.birth_round
+        db.run(_ANSWERED, me)
+        inherited = "SELECT 1 FROM messages WHERE state IN ('new', 'asked', 'request', 'deferred')"
+        if db.value(f"{inherited} AND NOT redelivered AND round <= ? LIMIT 1", birth):
+            db.run(_OVERTAKEN, me, birth)
+            db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS)
+        db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
+
+    def _look_for_twin(self) -> None:
+        """Both homes judge by the same message, so exactly one of them stands down."""
+        if self.has_stood_down or not self.has_started:
+            return
+        for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._watching_from):
+            self._watching_from, self.has_stood_down = round_, bool(was_second)
+        if self.has_stood_down:
+            message = "Another home is answering for this key, so this one has stopped taking mail"
+            fix = "Stop one of the two. If this is the one to keep, start it again"
+            self._session.report(self, AlgoChatError("twin", message, fix))
+
+    def _warn(self, payment: Payment) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "This key sent %s from another home: it is in use elsewhere, or this home was put"
+                " back from a backup. What may have been handled there comes marked `redelivered`.",
+                payment.txid,
+            )
