@@ -24,7 +24,7 @@ Absorb = Callable[[list[Payment]], None]
 Prepare = Callable[[list[Payment]], Awaitable[None]]
 
 _WATCH_SECONDS = 0.5
-_STORE_SECONDS = 30  # how long a read of the chain waits for the store
+STORE_SECONDS = 30  # how long a caller's own call waits for a store that is locked or full
 # The shortest and the longest pause before another try. A lock is soon free, and a node is not.
 _NODE_PAUSES, _STORE_PAUSES = (0.5, 30.0), (0.01, 1.0)
 _USUAL_LOCK_SECONDS = 2  # a lock that is held for less is not worth a word
@@ -70,7 +70,7 @@ class Session:
                     if prepare:
                         await prepare(batch.payments)
                     take = partial(self._take, address, absorb, batch)
-                    await self.store(take, _STORE_SECONDS, from_chain=True)
+                    await self.store(take, STORE_SECONDS, from_chain=True)
                     self.notify()
                 self._read[address] = batch.through
 

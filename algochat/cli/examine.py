@@ -6,7 +6,7 @@ import shlex
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 from algochat.agent import settings
 from algochat.agent.agent import Agent
@@ -22,6 +22,7 @@ from algochat.wire.places import DIRECTORY
 
 _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
+_SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
 _ON_CHAIN = ("genesis", "indexer", "funds", "published")
 _TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # reports get pasted in public
 
@@ -34,6 +35,7 @@ class Examination:
     async def checks(self) -> AsyncIterator[Check]:
         yield self._keys()
         yield self._permissions()
+        yield self._storage()
         try:
             async with connect(settings.find_network(self._context.network)) as chain:
                 yield Check("node", "ok", f"It is at round {chain.follower.round}")
@@ -77,6 +79,30 @@ class Examination:
             return Check("permissions", "ok", "Keys and state are private to you")
         fix = shlex.join(["chmod", "-R", "go-rwx", "--", *loose])
         return Check("permissions", "fail", f"Other users have access in {', '.join(loose)}", fix)
+
+    def _storage(self) -> Check:
+        """Write to the home for real, since free space and modes do not tell all."""
+        home = settings.find_home(self._context.home)
+        stores = sorted(home.glob("networks/*/*.db"))
+        nearest = next(folder for folder in (home, *home.absolute().parents) if folder.exists())
+        for folder in dict.fromkeys([nearest, *(store.parent for store in stores)]):
+            try:
+                with TemporaryFile(dir=folder, buffering=0) as file:
+                    for _ in range(_SPARE_MEBIBYTES):
+                        file.write(os.urandom(1 << 20))  # zeros might take no space
+            except OSError as error:
+                detail = f"Cannot write to {folder}: {error.strerror}"
+                is_shut = isinstance(error, PermissionError)
+                fix = ["chmod", "u+rwx", "--"] if is_shut else ["df", "-h", "--"]
+                return Check("storage", "fail", detail, shlex.join([*fix, str(folder)]))
+        for store in stores:
+            if not os.access(store, os.W_OK):
+                fix = ["chmod", "u+rw", "--", str(store)]
+                return Check("storage", "fail", f"{store} is read-only", shlex.join(fix))
+            if not store.stat().st_size:
+                detail = f"{store} is empty. Put back a copy, or remove it to start again"
+                return Check("storage", "fail", detail, shlex.join(["rm", "--", str(store)]))
+        return Check("storage", "ok", "The home can be written to")
 
     def _no_node(self, error: AlgoChatError) -> Check:
         fix = "algochat doctor --network localnet"

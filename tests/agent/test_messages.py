@@ -54,10 +54,10 @@ async def test_one_mebibyte_is_the_limit(alice, bob):
 
 async def test_compression_is_used_only_to_save_fees(alice, bob, network):
     await alice.send(bob.address, "open the channel")
-    short = await alice.send(bob.address, "a" * 600)
+    short = await alice.send(bob.address, "a" * 600, compress=True)
     assert len((await on_chain(network, txid=short.txid))[0]["note"]) == 768
-    squeezed = await alice.send(bob.address, PROSE)
-    plain = await alice.send(bob.address, PROSE, compress=False)
+    squeezed = await alice.send(bob.address, PROSE, compress=True)
+    plain = await alice.send(bob.address, PROSE)
     assert squeezed.fee_microalgos <= 1250 < plain.fee_microalgos
 
 

@@ -27,7 +27,7 @@ class Keeper:
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     def start(self) -> None:
-        self.parts.session.spawn(self._sweep())
+        self.parts.session.keep_running(self._sweep)
 
     def absorb(self, sent: Sequence[Payment]) -> None:
         self.assets.absorb(sent)

@@ -7,6 +7,7 @@ there is no way to write another's entry: two members who use one key are shown 
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from algochat.agent.memory.entry import Change, Entry
 from algochat.agent.memory.shelf import space_of
 from algochat.agent.rooms.room import Room
 from algochat.agent.session import log
-from algochat.errors import BadData, BadInput
+from algochat.errors import BadData, BadInput, StoreUnavailable
 from algochat.units import moment
 from algochat.wire.memory import Revision, parse_key, parse_text
 from algochat.wire.payload import Kind, Payload
@@ -99,7 +100,8 @@ class Library:
         parts = self._keeper.parts
         options = Options(compress=False, sponsor=parts.replies.sponsor(self.room.id))
         receipt = await parts.rooms.post(self.room, payload, options)
-        self.take_in()
+        with suppress(StoreUnavailable):  # it is posted, and the next read takes it in
+            self.take_in()
         return Change(entry, receipt.txid, receipt.fee_microalgos)
 
     def _unread(self, address: str, most: int) -> Sequence[sqlite3.Row]:

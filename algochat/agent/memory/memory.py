@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 from algochat.agent.memory.entry import Change, Cost, Entry, Term
@@ -11,6 +12,7 @@ from algochat.agent.memory.keeper import Keeper
 from algochat.agent.memory.library import Entries, Library
 from algochat.agent.memory.shelf import OWN, SHARED, space_of
 from algochat.agent.rooms.room import Room
+from algochat.agent.session import STORE_SECONDS
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import moment
 from algochat.wire.memory import parse_key, parse_text
@@ -25,7 +27,7 @@ class _Space:
     def __init__(self, keeper: Keeper, contact: str | None) -> None:
         self._keeper = keeper
         self._shelf = keeper.shelf
-        self._db = keeper.parts.session.db
+        self._store = partial(keeper.parts.session.store, seconds=STORE_SECONDS)
         self._contact = contact
         self._space = space_of(contact)
         self._visible = [self._space, SHARED] if contact else [OWN]
@@ -102,30 +104,35 @@ class _Space:
             term or usual,
             contact=self._contact,
         )
-        return await self._keeper.assets.put(entry) if on_chain else Change(self._keep(slot, entry))
+        if on_chain:
+            return await self._keeper.assets.put(entry)
+        return Change(await self._store(lambda: self._keep(slot, entry)))
 
     async def _forget(self, key: str, *, on_chain: bool) -> Change | None:
         _check_consent(on_chain)
         slot = self._slot(parse_key(key))
+
+        def drop_unless_on_chain() -> Entry | None:
+            if (entry := self._shelf.get(slot)) is None or not entry.asset_id:
+                self._shelf.write({slot: None})
+            return entry
+
         async with self._keeper.turn(slot):
-            with self._db.transaction():
-                if (entry := self._shelf.get(slot)) is None or not entry.asset_id:
-                    self._shelf.write({slot: None})
-                    return Change(entry) if entry else None
+            if (entry := await self._store(drop_unless_on_chain)) is None or not entry.asset_id:
+                return Change(entry) if entry else None
             if not on_chain:
                 raise _needs_consent(entry.key)
             return await self._keeper.assets.remove(entry)
 
     def _keep(self, slot: bytes, entry: Entry) -> Entry:
         """Store it in this home only, which cannot change what is on chain."""
-        with self._db.transaction():
-            if old := self._shelf.get(slot):
-                if old.asset_id and old.text == entry.text:
-                    return old
-                if old.asset_id:
-                    raise _needs_consent(entry.key)
-                entry = replace(entry, shared=old.shared)
-            self._shelf.write({slot: entry})
+        if old := self._shelf.get(slot):
+            if old.asset_id and old.text == entry.text:
+                return old
+            if old.asset_id:
+                raise _needs_consent(entry.key)
+            entry = replace(entry, shared=old.shared)
+        self._shelf.write({slot: entry})
         return entry
 
     def _existing(self, key: str) -> Entry:
@@ -176,7 +183,8 @@ class Memory(_Space):
         the contact cannot change what the others are told.
         """
         key = parse_key(key)
-        with self._db.transaction():
+
+        def mark() -> Entry:
             entry = (self if contact is None else self.for_contact(contact))._existing(key)
             if contact:
                 own = self._shelf.get(self._slot(key))
@@ -188,10 +196,11 @@ class Memory(_Space):
                 entry = own or replace(entry, contact=None, asset_id=None, term="long")
             return self._mark(entry, shared=True)
 
+        return await self._store(mark)
+
     async def unshare(self, key: str) -> Entry:
         """Keep an entry to the owner again."""
-        with self._db.transaction():
-            return self._mark(self._existing(parse_key(key)), shared=False)
+        return await self._store(lambda: self._mark(self._existing(parse_key(key)), shared=False))
 
     def for_contact(self, contact: str) -> ContactMemory:
         """The memory of a conversation with this contact, address or room id."""
