@@ -67,6 +67,7 @@ class SendFailed(AlgoChatError):
     """
 
     txid: str | None = None  # of the message, with the code `outcome_unknown`
+    spent_microalgos: int = 0  # what was paid all the same, for parts that did land
 
 
 class Refused(AlgoChatError):
