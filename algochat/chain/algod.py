@@ -8,10 +8,11 @@ import aiohttp
 import msgpack
 from msgspec import Meta
 
-from algochat.address import decode_address
+from algochat.address import decode_address, encode_address
 from algochat.chain.fees import Tariff
-from algochat.chain.http import Number, Service, Shape
+from algochat.chain.http import Number, Service, Shape, until_sensible
 from algochat.chain.pace import Pace
+from algochat.chain.window import check_window
 from algochat.errors import BadData
 from algochat.wire.payment import Genesis, Payment
 
@@ -50,6 +51,7 @@ class Account(Shape):
     amount: Number
     min_balance: Number
     auth_addr: str | None = None
+    round: Number = 0  # that the node had reached
 
     def __post_init__(self) -> None:
         if self.auth_addr is not None:
@@ -70,10 +72,21 @@ class Rejection(NamedTuple):
     retried: bool  # an earlier attempt may have been accepted
 
 
+class Rekeying(NamedTuple):
+    account: str
+    signer: str
+
+    @classmethod
+    def of(cls, payment: Payment) -> "Rekeying | None":
+        signer = payment.fields.get("rekey")
+        return cls(payment.sender, encode_address(signer)) if signer else None
+
+
 class Block(NamedTuple):
     genesis_hash: bytes
     time: int
     payments: Mapping[bytes, Sequence[Payment]]  # under the sender's key and the receiver's
+    rekeyings: Sequence[Rekeying]
 
 
 class Algod:
@@ -114,11 +127,15 @@ class Algod:
     async def block(self, round_: int, *, header_only: bool = False) -> Block:
         """A block that a node has reported. Another node behind its name may get it late."""
         query = {"format": "msgpack"} | ({"header-only": "true"} if header_only else {})
-        response = await self._http.request(f"/v2/blocks/{round_}", query=query, retry=(404,))
-        try:
-            return decode_block(response.body, round_)
-        except BadData:
-            raise self._http.nonsense(f"a block {round_} that does not parse") from None
+
+        async def ask() -> Block:
+            response = await self._http.request(f"/v2/blocks/{round_}", query=query, retry=(404,))
+            try:
+                return decode_block(response.body, round_)
+            except BadData as error:
+                raise self._http.nonsense(f"a bad block {round_}: {error.message}") from None
+
+        return await until_sensible(ask)
 
 
 def decode_block(data: bytes, round_: int) -> Block:
@@ -134,7 +151,7 @@ def _decode_block(data: bytes, round_: int) -> Block:
     time = block.get("ts", 0)
     if block.get("rnd", 0) != round_ or not isinstance(time, int) or not 0 <= time < 2**62:
         raise ValueError
-    payments = defaultdict(list)
+    payments, rekeyings = defaultdict(list), []
     for offset, entry in enumerate(block.get("txns", ())):
         fields = entry["txn"]
         # A block leaves out what its header says, but the id and the signature cover it.
@@ -142,6 +159,9 @@ def _decode_block(data: bytes, round_: int) -> Block:
         if entry.get("hgi"):
             fields["gen"] = block["gen"]
         payment = Payment.from_signed(entry, round_, offset, time)
+        check_window(round_, fields.get("fv", 0), fields.get("lv", 0))
+        if rekeying := Rekeying.of(payment):
+            rekeyings.append(rekeying)
         for key in {fields["snd"], fields.get("rcv", fields["snd"])}:
             payments[key].append(payment)
-    return Block(block["gh"], time, dict(payments))
+    return Block(block["gh"], time, dict(payments), tuple(rekeyings))

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import aiohttp
 
-from algochat.chain.algod import Algod, Params
+from algochat.chain.algod import Account, Algod, Params
 from algochat.chain.follower import Follower
 from algochat.chain.heights import Heights, Present
 from algochat.chain.indexer import Indexer
@@ -26,7 +26,9 @@ class Chain:
         self.http = http
         self.pace = pace = Pace(paced=network.paced)
         self.algod = Algod(http, network.algod_url, network.token, pace)
-        self.indexer = Indexer(http, network.indexer_url, network.token_for("indexer"), pace)
+        self.indexer = Indexer(
+            http, network.indexer_url, network.token_for("indexer"), pace, self.genesis
+        )
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
         self.users = 0
@@ -49,6 +51,10 @@ class Chain:
         """Each service's round. Raises `node_behind` only if algod is catching up or stalled."""
         return await self._present.heights()
 
+    async def account(self, address: str, at_least: int = 0) -> Account:
+        """From a node that has reached that round, and any seen before. Raises `node_behind`."""
+        return await self._present.account(address, at_least)
+
     async def time(self) -> int:
         """The timestamp of algod's newest block."""
         return await self.follower.time_of(await self.latest_round())
@@ -60,6 +66,7 @@ class Chain:
 
     async def close(self) -> None:
         await self._present.close()
+        await self.indexer.close()
         await self.follower.close()
         await self.http.close()
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from functools import partial
 
 from algochat.chain.algod import Algod, Block, Params
+from algochat.chain.rekeyings import RekeyingLog
 from algochat.chain.sharing import SharedRequests
 from algochat.errors import AlgoChatError, NodeUnavailable
 
@@ -29,6 +30,7 @@ class Follower:
         self.round = params.last_round
         self.known_time = 0  # of the newest block that has been fetched
         self._timed_round = -1  # that block's
+        self.rekeyings = RekeyingLog()
         self._doubted_since: float | None = None
         self._algod = algod
         self._poll: asyncio.Task[None] | None = None
@@ -101,6 +103,8 @@ class Follower:
         async with self._fetches:
             block = await self._algod.block(round_, header_only=header_only)
         self._check_network(block.genesis_hash == self.genesis.hash)
+        if not header_only:
+            self.rekeyings.add(round_, block.rekeyings)
         if round_ >= self._timed_round:
             self._timed_round, self.known_time = round_, block.time
         return block

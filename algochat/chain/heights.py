@@ -10,7 +10,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from algochat.chain.algod import Algod, Status
+from algochat.chain.algod import Account, Algod, Status
 from algochat.chain.follower import Follower
 from algochat.chain.indexer import Indexer
 from algochat.chain.sharing import SharedRequests
@@ -43,6 +43,16 @@ class Present:
         status, indexed = await self._ask_both()
         return Heights(await self._wait(status, 0, 0), indexed)
 
+    async def account(self, address: str, at_least: int) -> Account:
+        follower = self._follower
+        known, deadline = follower.round, time.monotonic() + WAIT_SECONDS
+        while True:
+            account = await self._algod.account(address)
+            follower.reported(account.round, min(known, follower.round))
+            if account.round >= (needed := max(at_least, min(known, follower.round))):
+                return account
+            await _pause(deadline, account.round, f"the chain has reached round {needed}")
+
     async def close(self) -> None:
         await self._requests.close()
 
@@ -68,11 +78,7 @@ class Present:
         """Algod must also reach the round that was `known`, unless the follower withdraws it."""
         deadline = time.monotonic() + WAIT_SECONDS
         while fault := await self._fault(status, max(needed, min(known, self._follower.round))):
-            if time.monotonic() > deadline:
-                message = f"The Algorand node is at round {status.last_round}, and {fault}"
-                fix = "Try again when it has caught up, or use another node"
-                raise NodeUnavailable("node_behind", message, fix)
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await _pause(deadline, status.last_round, fault)
             status = await self._requests.fresh(self._status)
         return status.last_round
 
@@ -89,3 +95,12 @@ class Present:
         if self._is_dev_mode:
             return None
         return "has had no block " + (f"for {idle // 10**9} seconds" if idle else "since starting")
+
+
+async def _pause(deadline: float, round_: int, fault: str) -> None:
+    """Give algod a moment to mend its fault, or raise if it has had long enough."""
+    if time.monotonic() > deadline:
+        message = f"The Algorand node is at round {round_}, and {fault}"
+        fix = "Try again when it has caught up, or use another node"
+        raise NodeUnavailable("node_behind", message, fix)
+    await asyncio.sleep(_PAUSE_SECONDS)

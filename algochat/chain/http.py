@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ from algochat.errors import NodeUnavailable
 REQUEST_SECONDS = 20
 MAX_RESPONSE_BYTES = 64 << 20  # a full block is 5 MiB, and a page of large notes about 6
 _BACKOFF_SECONDS = (0.1, 0.3, 1.0)
+_TRIES_FOR_SENSE = 3
 _THROTTLED_FACTOR = 5  # public nodes count requests by the second
 _MAX_RETRY_AFTER_SECONDS = 30
 
@@ -28,6 +29,7 @@ class Shape(Struct, rename="kebab", gc=False):
 
 Number = Annotated[int, Meta(ge=0, lt=2**62)]
 S = TypeVar("S", bound=Shape)
+T = TypeVar("T")
 
 
 def decode(data: bytes, shape: type[S]) -> S | None:
@@ -35,6 +37,22 @@ def decode(data: bytes, shape: type[S]) -> S | None:
         return json.decode(data, type=shape)
     except (ValueError, RecursionError):
         return None
+
+
+class TooLarge(NodeUnavailable):
+    """An answer was over its limit, and was not read to its end."""
+
+
+async def until_sensible(ask: Callable[[], Awaitable[T]]) -> T:
+    """Ask again after an answer that cannot be right. Another server may take the next request."""
+    for pause in _BACKOFF_SECONDS[: _TRIES_FOR_SENSE - 1]:
+        try:
+            return await ask()
+        except NodeUnavailable as error:
+            if isinstance(error, TooLarge) or error.code not in ("bad_node", "indexer_behind"):
+                raise
+        await asyncio.sleep(pause)
+    return await ask()
 
 
 class _Problem(Shape):
@@ -66,7 +84,7 @@ class Service:
         self._url = url.rstrip("/")
         self._headers = {header: value for header, value in token.items() if value}
         parts = urlsplit(url)
-        self._name = f"The {name} at {parts.netloc}"  # some providers put a key in the path
+        self.name = f"The {name} at {parts.netloc}"  # some providers put a key in the path
         self._fix = "Check the URL and the connection, then try again"
         if parts.hostname in ("127.0.0.1", "localhost", "::1"):
             self._fix = "Start one with `algochat localnet start`, or choose another network"
@@ -80,15 +98,17 @@ class Service:
         allow: tuple[int, ...] = (),
         retry: tuple[int, ...] = (),
         seconds: float = REQUEST_SECONDS,
+        max_bytes: int | None = None,
     ) -> Response:
         """GET, or POST a `body` that is safe to repeat. Returns only a 200 or an allowed status.
 
         It tries again after a lost connection, a 429, a server's error or a status in `retry`.
         """
+        max_bytes = max_bytes or MAX_RESPONSE_BYTES
         for attempt, pause in enumerate((*_BACKOFF_SECONDS, None)):
             await self._pace.wait(submission=body is not None)
             try:
-                status, data, retry_after = await self._once(path, query, body, seconds)
+                status, data, retry_after = await self._once(path, query, body, seconds, max_bytes)
             except TimeoutError:
                 raise self._unreachable(f"did not answer in {seconds:g} seconds") from None
             except aiohttp.ClientError:
@@ -117,10 +137,15 @@ class Service:
 
     def nonsense(self, what: str) -> NodeUnavailable:
         fix = "Check that the URL is the right service on the right network, or use another node"
-        return NodeUnavailable("bad_node", f"{self._name} gave {what}", fix)
+        return NodeUnavailable("bad_node", f"{self.name} gave {what}", fix)
 
     async def _once(
-        self, path: str, query: Mapping[str, str | int] | None, body: bytes | None, seconds: float
+        self,
+        path: str,
+        query: Mapping[str, str | int] | None,
+        body: bytes | None,
+        seconds: float,
+        max_bytes: int,
     ) -> tuple[int, bytes, str]:
         async with self._session.request(
             "GET" if body is None else "POST",
@@ -136,12 +161,13 @@ class Service:
             data = bytearray()
             async for chunk in response.content.iter_any():
                 data += chunk
-                if len(data) > MAX_RESPONSE_BYTES:
-                    raise self.nonsense(f"an answer of over {MAX_RESPONSE_BYTES >> 20} MiB")
+                if len(data) > max_bytes:
+                    error = self.nonsense(f"an answer of over {max_bytes >> 20} MiB")
+                    raise TooLarge(error.code, error.message, error.fix)
             return response.status, bytes(data), response.headers.get("Retry-After", "")
 
     def _unreachable(self, what: str) -> NodeUnavailable:
-        return NodeUnavailable("node_unreachable", f"{self._name} {what}", self._fix)
+        return NodeUnavailable("node_unreachable", f"{self.name} {what}", self._fix)
 
     def _failure(self, response: Response) -> NodeUnavailable:
         match response.status:
@@ -149,12 +175,12 @@ class Service:
                 return self._unreachable("cannot be reached")
             case 401:
                 fix = "Set ALGOCHAT_TOKEN, or pass the right token in Network(...)"
-                return NodeUnavailable("bad_token", f"{self._name} refused the API token", fix)
+                return NodeUnavailable("bad_token", f"{self.name} refused the API token", fix)
             case 403:
-                message = f"{self._name} says that its daily quota is used up (HTTP 403)"
+                message = f"{self.name} says that its daily quota is used up (HTTP 403)"
                 return NodeUnavailable("rate_limited", message, "Wait, or use another node")
             case 429:
-                message = f"{self._name} is limiting our requests (HTTP {response.status})"
+                message = f"{self.name} is limiting our requests (HTTP {response.status})"
                 return NodeUnavailable("rate_limited", message, "Wait, or use another node")
-        message = f"{self._name} answered: {response.message[:200]}"
+        message = f"{self.name} answered: {response.message[:200]}"
         return NodeUnavailable("node_error", message, "Try again, or use another node")

@@ -113,8 +113,8 @@ class Transaction(Shape):
             self.round_time,
             transfer.close_amount if transfer else 0,
             self.created_asset_index,
-            self.id,
         )
-        if not (transfer or self.asset_config_transaction):
+        if self.tx_type not in ("pay", "acfg"):
+            # These carry no mail. The id only keeps the budget from counting one of them twice.
             payment.txid = self.id
         return payment

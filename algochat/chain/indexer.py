@@ -1,18 +1,29 @@
-"""The indexer routes that we use. They need none of its optional filters."""
+"""The indexer routes that we use. They need none of its optional filters.
+
+No answer counts until the indexer has shown that it serves algod's network. A page that cannot be
+right is refused whole: to drop one row and read on would lose a message or a revocation.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple
 
 import aiohttp
 
-from algochat.chain.http import Number, Response, Service, Shape
+from algochat.chain.coverage import Coverage
+from algochat.chain.http import Number, Response, Service, Shape, TooLarge, until_sensible
 from algochat.chain.indexed import Transaction
 from algochat.chain.pace import Pace
-from algochat.errors import BadInput, NodeUnavailable
-from algochat.wire.payment import Payment
+from algochat.chain.window import check_window
+from algochat.errors import BadData, BadInput, NodeUnavailable
+from algochat.wire.payment import Genesis, Payment
 
 PAGE_SIZE = 1000
+# A page of the largest notes is 6 MiB. But if an application's inner payment touches an address,
+# the indexer gives the whole call, so strangers can make a page as large as they like.
+MAX_PAGE_BYTES = 16 << 20
+_SHRINK_FACTOR = 32  # two steps lead from a full page to one row
 _MAX_EMPTY_PAGES = 100  # in a row
 
 
@@ -26,10 +37,12 @@ class Page(Shape):
 
 class _Place(Shape):
     confirmed_round: Number
+    first_valid: Number
+    last_valid: Number
 
 
 class _Outline(Shape):
-    """As much of a page as it takes to ask for the next."""
+    """As much of a page as it takes to check its rounds, and to ask for the next."""
 
     current_round: Number
     transactions: list[_Place]
@@ -46,62 +59,117 @@ class Search(NamedTuple):
 
 
 class Indexer:
-    def __init__(self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace, genesis: Genesis
+    ) -> None:
         self._http = Service(session, "indexer", url, {"X-Indexer-API-Token": token}, pace)
         self._paging = asyncio.Semaphore(pace.searches)
+        self._coverage = Coverage(self._http, genesis, self._paging)
+        self._can_filter = True
 
     async def round(self) -> int:
-        return (await self._http.get("/health", _Health)).round
+        """Raises BadInput if the indexer serves another network."""
+        round_ = (await self._http.get("/health", _Health)).round
+        await self._coverage.check_network(round_)
+        return round_
+
+    async def first_round(self) -> int:
+        """A round from which the indexer has every transaction: 1 if it lacks none."""
+        return await self._coverage.first_round(0)
 
     async def pages(self, search: Search) -> AsyncIterator[tuple[bytes, int]]:
-        """Each page, newest first, and its oldest round. `read` gives what is in one."""
-        query: dict[str, str | int] = {
-            "address": search.address,
-            "min-round": search.after + 1,
-            "max-round": search.through,
-            "limit": PAGE_SIZE,
-        }
-        if search.rekeys_only:
-            query["rekey-to"] = "true"
+        """Each page, newest first, and its oldest round. `read` gives what is in one.
+
+        If the indexer lacks the oldest rounds, this raises `history_gap` after the last page.
+        """
+        await self._coverage.check_network(search.through)
+        token, limit, newest = "", PAGE_SIZE, search.through
         tokens, empty = set(), 0
         while True:
-            async with self._paging:
-                response = await self._http.request("/v2/transactions", query=query)
-            page = self._http.parse(response, _Outline)
-            if page.current_round < search.through:  # another server behind the same name
-                raise behind(page.current_round, search.through)
+            try:
+                ask = partial(self._page, search, token, limit, newest)
+                body, page = await until_sensible(ask)
+            except NodeUnavailable as error:
+                search, limit = self._ask_for_less(search, limit, error)
+                continue
+            if len(body) * 4 < MAX_PAGE_BYTES:
+                limit = min(limit * 2, PAGE_SIZE)
             if page.transactions:
-                yield response.body, page.transactions[-1].confirmed_round
+                newest = page.transactions[-1].confirmed_round
+                yield body, newest
             # Inner transactions make pages short, so only the lack of a token is the end.
-            if not page.next_token or (page.next_token in tokens and not page.transactions):
-                return
+            if not (token := page.next_token) or (token in tokens and not page.transactions):
+                break
             empty = 0 if page.transactions else empty + 1
-            if page.next_token in tokens or empty > _MAX_EMPTY_PAGES:
+            if token in tokens or empty > _MAX_EMPTY_PAGES:
                 raise self.endless()
-            tokens.add(page.next_token)
-            query["next"] = page.next_token
+            tokens.add(token)
+        await self._coverage.check_rounds(search.after)  # last, as it may prune during the search
 
     def read(self, page: bytes, search: Search, genesis_hash: bytes) -> list[Payment]:
         """What the address sent, and the payments that it got, newest first."""
         transactions = self._http.parse(Response(200, page, False), Page).transactions
         if any(txn.genesis_hash not in (b"", genesis_hash) for txn in transactions):
             raise self._http.nonsense("transactions from another network")
-        address, after, through, _ = search
+        address = search.address
         try:
             return [
                 txn.payment()
                 for txn in transactions
-                if after < txn.confirmed_round <= through
-                and (
-                    txn.sender == address
-                    or (txn.payment_transaction and txn.payment_transaction.receiver == address)
-                )
+                if txn.sender == address
+                or (txn.payment_transaction and txn.payment_transaction.receiver == address)
             ]
         except BadInput:
             raise self._http.nonsense("a transaction that does not parse") from None
 
     def endless(self) -> NodeUnavailable:
         return self._http.nonsense("pages that lead nowhere")
+
+    async def close(self) -> None:
+        await self._coverage.close()
+
+    async def _page(
+        self, search: Search, token: str, limit: int, newest: int
+    ) -> tuple[bytes, _Outline]:
+        query: dict[str, str | int] = {
+            "address": search.address,
+            "min-round": search.after + 1,
+            "max-round": search.through,  # it stores a block's rows before it counts the block
+            "limit": limit,
+        }
+        if token:
+            query["next"] = token
+        if search.rekeys_only and self._can_filter:
+            query["rekey-to"] = "true"
+        async with self._paging:
+            max_bytes = MAX_PAGE_BYTES if limit > 1 else None
+            response = await self._http.request(
+                "/v2/transactions", query=query, max_bytes=max_bytes
+            )
+        page = self._http.parse(response, _Outline)
+        if page.current_round < search.through:  # another server behind the same name
+            raise behind(page.current_round, search.through)
+        try:
+            for row in page.transactions:
+                check_window(row.confirmed_round, row.first_valid, row.last_valid)
+                if not search.after < row.confirmed_round <= newest:
+                    raise BadData(f"A transaction of round {row.confirmed_round} is out of place")
+                newest = row.confirmed_round
+        except BadData as error:
+            raise self._http.nonsense(f"a bad page: {error.message}") from None
+        return response.body, page
+
+    def _ask_for_less(
+        self, search: Search, limit: int, error: NodeUnavailable
+    ) -> tuple[Search, int]:
+        """An easier question after one that may have been too much, or else the error is raised."""
+        gave_up = error.code in ("node_error", "node_unreachable")
+        if gave_up and search.rekeys_only:
+            self._can_filter &= "disabled parameter" not in error.message
+            return search._replace(rekeys_only=False), limit
+        if limit > 1 and (gave_up or isinstance(error, TooLarge)):
+            return search, max(limit // _SHRINK_FACTOR, 1)
+        raise error
 
 
 def behind(indexed: int, needed: int) -> NodeUnavailable:

@@ -6,13 +6,16 @@ cannot reach the round that was asked for raises, so "nothing found" always mean
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from operator import attrgetter
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
-from algochat.address import decode_address, encode_address
-from algochat.chain.follower import CACHED_BLOCKS, Follower
+from algochat.address import decode_address
+from algochat.chain.algod import Rekeying
+from algochat.chain.follower import Follower
 from algochat.chain.indexer import Indexer, Search, behind
 from algochat.errors import NodeUnavailable
 from algochat.wire.payment import Payment
@@ -34,63 +37,76 @@ class Reader:
     def __init__(self, follower: Follower, indexer: Indexer) -> None:
         self._follower = follower
         self._indexer = indexer
-        self._can_filter = True
+
+    async def first_round(self) -> int:
+        """The round from which the indexer can be read: 1 unless it has dropped older ones."""
+        await self._indexer.round()
+        return await self._indexer.first_round()
 
     async def oldest_first(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
+        failure = None
         try:
             async for batch in self._indexed(address, after, await self._seam(after, through)):
                 after = batch.through
                 yield batch
-        except NodeUnavailable:
-            if through - after > MAX_BLOCKS:
-                raise
-        for round_ in range(after + 1, through + 1):
-            yield Batch(await self._in_block(address, round_), round_)
+        except NodeUnavailable as error:
+            failure = error
+        with _standing_in(failure, through - after):
+            for round_ in range(after + 1, through + 1):
+                yield Batch(await self._in_block(address, round_), round_)
 
     async def newest_first(
         self, address: str, through: int, *, after: int = 0
     ) -> AsyncIterator[Payment]:
-        """Only the payments."""
+        """Only the payments. Those newer than a gap in history come before it is raised."""
         async for page in self._newest_first(Search(address, after, through)):
             for payment in page:
                 if payment.kind == "pay":
                     yield payment
 
-    async def rekeyings(self, address: str, after: int, through: int) -> list[str]:
-        """Each signer that the address handed itself to in these rounds, oldest first."""
+    async def rekeyings(self, address: str, after: int, through: int) -> AsyncIterator[str]:
+        """Each signer that the address handed itself to in these rounds, in no set order.
 
-        async def find(search: Search) -> list[str]:
-            return [
-                encode_address(payment.fields["rekey"])
-                async for page in self._newest_first(search)
-                for payment in page
-                if "rekey" in payment.fields and payment.sender == address
-            ][::-1]
-
-        if self._can_filter:
-            try:
-                return await find(Search(address, after, through, rekeys_only=True))
-            except NodeUnavailable as error:
-                if error.code != "node_error":
-                    raise
-                self._can_filter = "disabled parameter" not in error.message
-        return await find(Search(address, after, through))
+        Rounds whose blocks have been followed cost no request.
+        """
+        log = self._follower.rekeyings
+        for round_ in _few_missing(after, through, log.has) or ():
+            await self._follower.block(round_)
+        unseen = next((r for r in range(through, after, -1) if not log.has(r)), after)
+        for signer in log.signers(address, range(through, unseen, -1)):
+            yield signer
+        through = unseen
+        async for page in self._newest_first(Search(address, after, through, rekeys_only=True)):
+            for rekeying in filter(None, map(Rekeying.of, page)):
+                if rekeying.account == address:
+                    yield rekeying.signer
 
     async def _newest_first(self, search: Search) -> AsyncIterator[list[Payment]]:
-        seam = await self._seam(search.after, search.through)
-        for round_ in range(search.through, seam, -1):
-            yield (await self._in_block(search.address, round_))[::-1]
-        if seam > search.after:
-            search = search._replace(through=seam)
-            async for page, _ in self._indexer.pages(search):
-                yield self._indexer.read(page, search, self._follower.genesis.hash)
+        address, after, unread, _ = search
+        failure, given = None, set()  # the ids given from the round `unread`
+        try:
+            seam = await self._seam(after, unread)
+            while unread > seam:
+                yield (await self._in_block(address, unread))[::-1]
+                unread -= 1
+            if seam > after:
+                search = search._replace(through=seam)
+                async for data, oldest in self._indexer.pages(search):
+                    page = self._indexer.read(data, search, self._follower.genesis.hash)
+                    yield page
+                    unread, given = oldest, {p.txid for p in page if p.round == oldest}
+            return
+        except NodeUnavailable as error:
+            failure = error
+        with _standing_in(failure, search.through - after):
+            for round_ in range(unread, after, -1):
+                block = await self._in_block(address, round_)
+                yield [payment for payment in reversed(block) if payment.txid not in given]
 
     async def _seam(self, after: int, through: int) -> int:
         """The last round to take from the indexer."""
-        if through - after <= CACHED_BLOCKS:
-            missing = sum(not self._follower.has_block(r) for r in range(after + 1, through + 1))
-            if missing <= _CHEAPER_THAN_A_SEARCH:
-                return after
+        if _few_missing(after, through, self._follower.has_block) is not None:
+            return after
         indexed = await self._indexer.round()
         seam = max(after, min(indexed, through))
         if through - seam > MAX_BLOCKS:
@@ -132,7 +148,33 @@ class Reader:
             held.sort(key=attrgetter("round", "offset"))
             if start and held and held[0].round < (last := held[-1].round):
                 whole = bisect_left(held, last, key=attrgetter("round"))  # the next page has more
-                yield Batch(held[:whole], last - 1)
+                yield Batch(_once_each(held[:whole]), last - 1)
                 del held[:whole]
                 await asyncio.sleep(0)
-        yield Batch(held, search.through)
+        yield Batch(_once_each(held), search.through)
+
+
+def _once_each(payments: list[Payment]) -> list[Payment]:
+    """An indexer may serve a row twice. A copy with a spoilt signature does not displace it."""
+    first: dict[tuple[str, bytes], Payment] = {}
+    for payment in payments:
+        first.setdefault((payment.txid, payment.signature), payment)
+    return list(first.values())
+
+
+def _few_missing(after: int, through: int, has: Callable[[int], bool]) -> list[int] | None:
+    """The rounds that are not at hand, or None if a search would cost less than their blocks."""
+    missing = (round_ for round_ in range(through, after, -1) if not has(round_))
+    few = list(islice(missing, _CHEAPER_THAN_A_SEARCH + 1))
+    return few if len(few) <= _CHEAPER_THAN_A_SEARCH else None
+
+
+@contextmanager
+def _standing_in(failure: NodeUnavailable | None, blocks: int) -> Iterator[None]:
+    """Let blocks stand in for a search that failed. If they cannot, that failure is the cause."""
+    if failure and blocks > MAX_BLOCKS:
+        raise failure
+    try:
+        yield
+    except NodeUnavailable as error:
+        raise failure or error from None

@@ -475,14 +475,17 @@ async def test_an_idle_listener_outlasts_the_nodes_patience(relay, start, alice)
 
 async def test_every_search_names_an_address_and_rounds(network, relay, alice, start):
     async def watch(request, forward):
-        searches.extend([set(request.query) - {"next"}] * (request.path != "/health"))
+        searches.extend([set(request.query) - {"next"}] * (request.path == "/v2/transactions"))
         return await forward()
 
     await mail_while_away(network, alice, 10)
     relay.indexer, searches = watch, []
     await (await start("bob", network=relay)).find(skill="review")
-    assert searches
-    assert all(search == {"address", "min-round", "max-round", "limit"} for search in searches)
+    # The one other search is for the oldest transaction that the indexer has.
+    assert set(map(frozenset, searches)) == {
+        frozenset({"address", "min-round", "max-round", "limit"}),
+        frozenset({"limit"}),
+    }
 
 
 @pytest.mark.parametrize(("pays", "runs"), [(False, [False, True]), (True, [False])])

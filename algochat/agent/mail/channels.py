@@ -44,14 +44,14 @@ class Channels:
     def _unseal(
         self, find: Callable[[str, bytes], Seal], payments: Sequence[Payment], body: bytes
     ) -> Frame:
-        """Signatures are checked when a channel is opened. Then its key vouches for the sender."""
+        """The key vouches for the body. Only a signature vouches for an id, or for an amount."""
+        if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
+            raise BadData("The message is not signed by its sender")
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
         peer = route.receiver if route.sender == self._identity.address else route.sender
         header = channel.Header.decode(body)
         if not header.sealed_key:
             return find(peer, header.id).unseal(route, body)
-        if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
-            raise BadData("The channel's opening is not signed by its sender")
         key = channel.accept(self._identity, route, header)
         frame = Seal(header.encode(), key).unseal(route, body)
         self.keep(peer, header.id, key)

@@ -80,7 +80,8 @@ class Assets:
         """Take in whole rounds of what the account sent. Call this in a transaction."""
         rests = defaultdict(list)
         for txn in sent:
-            if txn.kind == "pay" and txn.note.startswith(MORE) and txn.fields.get("grp"):
+            is_rest = txn.kind == "pay" and txn.note.startswith(MORE) and txn.fields.get("grp")
+            if is_rest and txn.is_authentic(self._session.genesis_hash):
                 rests[txn.fields["grp"]].append(txn.note)
         changes: dict[bytes, Entry | None] = {}
         for txn in sent:

@@ -7,7 +7,7 @@ from functools import partial
 from algochat.agent.peers.keybook import KeyBook
 from algochat.agent.session import Session
 from algochat.delegation import revocation
-from algochat.errors import BadData
+from algochat.errors import BadData, NodeUnavailable
 from algochat.wire import pieces
 from algochat.wire.announcement import ANNOUNCED, Sighting
 from algochat.wire.card import CARD_PREFIX, Card
@@ -24,6 +24,28 @@ class Bulletins:
     async def read(self, owner: str, through: int | None = None) -> None:
         """Raises NodeUnavailable if the read cannot be finished."""
         await self._session.catch_up(bulletin(owner), partial(self._absorb, owner), through)
+
+    async def read_card(self, owner: str, through: int | None = None) -> None:
+        """Read enough to know the newest card. One that is newer than a gap in history will do."""
+        if through is None:
+            through = await self._session.chain.latest_round()
+        try:
+            await self.read(owner, through)
+        except NodeUnavailable as error:
+            if error.code != "history_gap":
+                raise
+            await self._read_back_to_a_card(owner, through)
+
+    async def _read_back_to_a_card(self, owner: str, through: int) -> None:
+        """The cursor stays where it is, as the revocations in the gap are still unread."""
+        notes: list[Payment] = []  # of one round
+        async for payment in self._session.chain.reader.newest_first(bulletin(owner), through):
+            if payment.sender == owner:
+                notes = [payment, *(note for note in notes if note.round == payment.round)]
+                if cards := self._cards(owner, notes):
+                    with self._db.transaction():
+                        self.keep(*cards[-1])
+                    return
 
     def card(self, owner: str) -> Card | None:
         data = self._db.value("SELECT card FROM cards WHERE address = ?", owner)
@@ -47,20 +69,29 @@ class Bulletins:
 
     def _absorb(self, owner: str, payments: list[Payment]) -> None:
         genesis_hash = self._session.genesis_hash
-        cards: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
         for payment in payments:
-            with suppress(BadData):
-                if payment.note.startswith(revocation.PREFIX):
+            if payment.note.startswith(revocation.PREFIX):
+                with suppress(BadData):
                     link_id, revoker, _ = revocation.Revocation.decode(payment.note, genesis_hash)
                     if revoker == owner:
                         self._db.run(
                             "INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, owner
                         )
-                elif payment.sender == owner and payment.is_authentic(genesis_hash):
+        for card, round_ in self._cards(owner, payments):
+            self.keep(card, round_)
+
+    def _cards(self, owner: str, payments: list[Payment]) -> list[tuple[Card, int]]:
+        """Each of the owner's cards that is whole in these payments, and its round."""
+        parts: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
+        for payment in payments:
+            if payment.sender == owner and payment.is_authentic(self._session.genesis_hash):
+                with suppress(BadData):
                     piece = pieces.parse(CARD_PREFIX, payment.note)
-                    cards[payment.round, piece.id][piece.number] = payment.note
-        for (round_, _), notes in cards.items():
+                    parts[payment.round, piece.id][piece.number] = payment.note
+        cards = []
+        for (round_, _), notes in parts.items():
             with suppress(BadData):
                 card = Card.decode(pieces.join(CARD_PREFIX, [notes[n] for n in sorted(notes)]))
                 if card.address == owner:
-                    self.keep(card, round_)
+                    cards.append((card, round_))
+        return cards

@@ -65,7 +65,9 @@ class Directory:
         if not listed:
             return
         through = self._session.chain.follower.round
-        await asyncio.gather(*(self._bulletins.read(owner, through) for owner in listed.values()))
+        await asyncio.gather(
+            *(self._bulletins.read_card(owner, through) for owner in listed.values())
+        )
         with self._db.transaction():
             for id_, address in listed.items():
                 if self._db.run("UPDATE listings SET checked = 1 WHERE id = ?", id_):
@@ -74,14 +76,17 @@ class Directory:
                         self._index(id_, card)
 
     def _absorb(self, payments: list[Payment]) -> None:
-        """Signatures are left unchecked: a node that forges a listing could as well hide one."""
         for payment in payments:
             if payment.signature and (note := payment.note).startswith(LISTING_PREFIX):
                 with suppress(BadData):
-                    self._list(payment.sender, Listing.decode(note.removeprefix(LISTING_PREFIX)))
+                    self._list(payment, Listing.decode(note.removeprefix(LISTING_PREFIX)))
 
-    def _list(self, address: str, listing: Listing) -> None:
+    def _list(self, payment: Payment, listing: Listing) -> None:
+        """A first listing needs no check of its signature, as it only points to a signed card."""
+        address = payment.sender
         if old := self._db.value("SELECT id FROM listings WHERE address = ?", address):
+            if not payment.is_authentic(self._session.genesis_hash):
+                return
             self._db.run("DELETE FROM listing_terms WHERE rowid = ?", old)
         self._db.run("REPLACE INTO listings (address) VALUES (?)", address)
         self._index(self._db.value("SELECT last_insert_rowid()"), listing)

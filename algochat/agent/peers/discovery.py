@@ -27,13 +27,13 @@ class Discovery:
 
     async def card(self, address: str, through: int | None = None) -> Card | None:
         """The newest card. None means that there is none, never that the read failed."""
-        await self._bulletins.read(address, through)
+        await self._bulletins.read_card(address, through)
         return self._bulletins.card(address)
 
     async def usable_card(self, address: str, through: int | None = None) -> Card | None:
         """The card to write to. A peer that was checked before outlasts an outage. Raises NoKey."""
         try:
-            await self._bulletins.read(address, through)
+            await self._bulletins.read_card(address, through)
         except NodeUnavailable:
             known = self.keys.book.get(address)
             if not (self._bulletins.card(address) or (known and known.is_pinned)):
@@ -60,8 +60,9 @@ class Discovery:
         """Post a card if there is none or it would change. None keeps what is published."""
         identity = self._session.identity
         async with self._publishing:
-            old = await self.card(identity.address)
-            base = old or make_card(identity, 0, name, "", ())
+            old, lowest_serial = await self._own_card()
+            base = old or self._bulletins.card(identity.address)
+            base = base or make_card(identity, 0, name, "", ())
             content = (
                 base.description if description is None else description,
                 base.skills if skills is None else skills,
@@ -70,8 +71,21 @@ class Discovery:
             same = old and content == (old.description, old.skills, old.tasks)
             if same and (name == base.name or not rename):
                 return None
-            card = make_card(identity, base.serial + 1, name, *content)
+            card = make_card(identity, max(base.serial + 1, lowest_serial), name, *content)
             return await self._post(card, with_listing=bool(card.skills or base.skills))
+
+    async def _own_card(self) -> tuple[Card | None, int]:
+        """The card that others can find, and the lowest serial that a new one may have.
+
+        A gap in history may hide cards. No more than one is posted in a round, so a card whose
+        serial is the present round takes the place of them all.
+        """
+        try:
+            return await self.card(self._session.address), 1
+        except NodeUnavailable as error:
+            if error.code != "history_gap":
+                raise
+        return None, await self._session.chain.latest_round() + 1
 
     async def _post(self, card: Card, *, with_listing: bool) -> Receipt:
         params = await self._session.chain.follower.params()

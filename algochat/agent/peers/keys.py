@@ -75,7 +75,7 @@ class Keys:
     async def look_up(self, address: str) -> Known | None:
         """Read what is new of the address's card, or else of its history."""
         through = self._session.chain.follower.round
-        await self._bulletins.read(address, through)
+        await self._bulletins.read_card(address, through)
         known = self.book.get(address)
         if card := self._bulletins.card(address):
             # The book may not have it: from an older store, or since the user accepted its key.

@@ -3,48 +3,83 @@
 A node's report can take trust away and never give it. So a rekeying suspends an account as soon as
 it is seen, and only the user's confirmation ends that. It is remembered, because closing the
 account, or rekeying it again, hands control back to a key that may have been given up as stolen.
+
+Grants and messages go by one rule, which reads both the account and its history. They differ only
+when that history cannot be read. A grant is then refused. Mail goes on with a peer that has been
+checked before, or when the indexer has dropped the rounds for good, and the read is tried again.
 """
 
-from algochat.agent.session import Session
-from algochat.errors import BadInput
+import asyncio
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+from algochat.agent.session import Session, log
+from algochat.chain.algod import Account
+from algochat.errors import BadInput, NodeUnavailable
+
+RETRY_SECONDS = 60  # between tries at history that could not be read
+PREPARE_SECONDS = 5  # that other mail waits for one sender's history
 _ROUNDS_BETWEEN_WRITES = 1000  # reading these again after a restart is cheaper than a write each
+_PARALLEL_CHECKS = 8
+
+
+class _Skip(NamedTuple):
+    """History that mail is doing without for now."""
+
+    through: int
+    until: float  # by `time.monotonic`
 
 
 class Signers:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._chain = session.chain
         self._db = session.db
         self._read: dict[str, int] = {}  # ahead of the stored rounds
+        self._skips: dict[str, _Skip] = {}
+        self._readers = WeakValueDictionary[str, asyncio.Lock]()
+        self._slow: set[str] = set()  # senders whose check has outlasted the wait for it
+        self._warned: set[str] = set()
+        self._turns = asyncio.Semaphore(_PARALLEL_CHECKS)
 
     async def key(self, address: str, through: int) -> str | None:
-        """The key that speaks for an account, or None while it is suspended.
-
-        This also reads its history up to that round, for a rekeying that has since been undone.
-        """
-        stored = self._db.value("SELECT round FROM signers WHERE address = ?", address) or 0
-        after = max(stored, self._read.get(address, 0))
-        given_to = (
-            await self._chain.reader.rekeyings(address, after, through) if after < through else []
-        )
-        if {*given_to, await self._in_control(address)} != {self._expected(address)}:
-            self._suspend(address)
-        self._read[address] = max(after, through)
-        if not stored or through - stored > _ROUNDS_BETWEEN_WRITES:
-            self._db.run(
-                "INSERT INTO signers VALUES (?, NULL, ?)"
-                " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
-                address,
-                through,
-            )
+        """The key that speaks for an account in a grant, or None while it is suspended."""
+        self._note_account(address, await self._chain.account(address, through))
+        await self._read_history(address, through, strict=True)
         key = self._expected(address)
         return None if key == address and self.was_rekeyed(address) else key
 
     async def is_rekeyed(self, address: str) -> bool:
-        """Whether the address's own key has been seen to lose control of it, now or before."""
-        if await self._in_control(address) != self._expected(address):
-            self._suspend(address)
+        """Whether the address's own key has lost control of it, now or before."""
+        account = await self._chain.account(address)
+        self._note_account(address, account)
+        if not self.was_rekeyed(address):
+            await self._read_history(address, account.round, strict=False)
         return self.was_rekeyed(address)
+
+    async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
+        """Make `was_rekeyed` right for these senders, up to that round at least.
+
+        Returns those for whom that cannot be done yet, whose mail must wait. A long read goes on in
+        the background, so ask again. A sender costs no request while the blocks are followed.
+        """
+        through = max(through, self._chain.follower.round)  # or each old batch would cost a search
+        unchecked = {
+            address
+            for address in set(addresses) - {self._session.address}
+            if self._read.get(address, -1) < through and not self.was_rekeyed(address)
+        }
+        checks = {
+            self._session.spawn(self._check_sender(address, through)): address
+            for address in unchecked - self._slow
+        }
+        if checks:
+            done, slow = await asyncio.wait(checks, timeout=PREPARE_SECONDS)
+            unchecked -= {checks[check] for check in done if check.result()}
+            self._slow |= {checks[check] for check in slow}
+        return unchecked
 
     def was_rekeyed(self, address: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM rekeyed WHERE address = ?", address))
@@ -60,8 +95,9 @@ class Signers:
 
     async def confirm(self, address: str, signer: str) -> None:
         """Let `signer` speak for the account. Raises BadInput unless it controls it now."""
-        through = await self._chain.latest_round()
-        if (actual := await self._in_control(address)) != signer:
+        through = await self._chain.now()
+        account = await self._chain.account(address, through)
+        if (actual := account.auth_addr or address) != signer:
             message = f"The node says that {actual} signs for {address}, not {signer}"
             raise BadInput("wrong_signer", message, "Check the signer with the account's owner")
         self._trust(address, signer, through)
@@ -87,5 +123,61 @@ class Signers:
     def _expected(self, address: str) -> str:
         return self._db.value("SELECT signer FROM signers WHERE address = ?", address) or address
 
-    async def _in_control(self, address: str) -> str:
-        return (await self._chain.algod.account(address)).auth_addr or address
+    def _note_account(self, address: str, account: Account) -> None:
+        if (account.auth_addr or address) != self._expected(address):
+            self._suspend(address)
+
+    async def _check_sender(self, address: str, through: int) -> bool:
+        """Blocks show every change to an account, so it is read only if some were not followed."""
+        try:
+            async with self._turns:
+                after = await self._read_history(address, through, strict=False)
+                followed = self._chain.follower.rekeyings.has
+                if not (after and all(map(followed, range(through, after, -1)))):
+                    self._note_account(address, await self._chain.account(address, through))
+        except NodeUnavailable as error:
+            self._skips.pop(address, None)
+            if address not in self._warned:
+                self._warned.add(address)
+                log.warning("Mail from %s waits for a check of its key. %s", address, error)
+            return False
+        finally:
+            self._slow.discard(address)
+        self._warned.discard(address)
+        return True
+
+    async def _read_history(self, address: str, through: int, *, strict: bool) -> int:
+        """Look for a rekeying in the rounds not read yet, and return the round before those."""
+        async with self._readers.setdefault(address, asyncio.Lock()):
+            stored = self._stored_round(address)
+            after = whole = max(stored, self._read.get(address, 0))
+            if not strict and (skip := self._skips.get(address)) and time.monotonic() < skip.until:
+                after = max(after, skip.through)
+            try:
+                async for signer in self._chain.reader.rekeyings(address, after, through):
+                    if signer != self._expected(address):
+                        self._suspend(address)
+            except NodeUnavailable as error:
+                if strict or not (after or address in self._skips or error.code == "history_gap"):
+                    raise
+                self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS)
+                return after
+            if after > whole:
+                self._skips[address] = self._skips[address]._replace(through=max(after, through))
+            else:
+                self._skips.pop(address, None)
+                self._read[address] = max(after, through)
+                if not stored or through - stored > _ROUNDS_BETWEEN_WRITES:
+                    self._store_round(address, through)
+            return after
+
+    def _stored_round(self, address: str) -> int:
+        return self._db.value("SELECT round FROM signers WHERE address = ?", address) or 0
+
+    def _store_round(self, address: str, round_: int) -> None:
+        self._db.run(
+            "INSERT INTO signers VALUES (?, NULL, ?)"
+            " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
+            address,
+            round_,
+        )
