@@ -5,8 +5,9 @@ it is seen, and only the user's confirmation ends that. It is remembered, becaus
 account, or rekeying it again, hands control back to a key that may have been given up as stolen.
 
 Grants and messages go by one rule, which reads both the account and its history. They differ only
-when that history cannot be read. A grant is then refused. Mail goes on with a peer that has been
-checked before, or when the indexer has dropped the rounds for good, and the read is tried again.
+while that history cannot be read. A grant is then refused, and mail from a sender who has never
+been checked waits. Other mail goes by the account and by the rounds that can be read, and the rest
+are tried again later. Mail does not wait for rounds that the indexer has dropped for good.
 """
 
 import asyncio
@@ -30,6 +31,7 @@ class _Skip(NamedTuple):
 
     through: int
     until: float  # by `time.monotonic`
+    cause: NodeUnavailable
 
 
 class Signers:
@@ -132,6 +134,9 @@ class Signers:
         try:
             async with self._turns:
                 after = await self._read_history(address, through, strict=False)
+                skip = self._skips.get(address)
+                if skip and skip.cause.code != "history_gap" and not self._stored_round(address):
+                    raise skip.cause
                 followed = self._chain.follower.rekeyings.has
                 if not (after and all(map(followed, range(through, after, -1)))):
                     self._note_account(address, await self._chain.account(address, through))
@@ -158,9 +163,9 @@ class Signers:
                     if signer != self._expected(address):
                         self._suspend(address)
             except NodeUnavailable as error:
-                if strict or not (after or address in self._skips or error.code == "history_gap"):
+                if strict:
                     raise
-                self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS)
+                self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS, error)
                 return after
             if after > whole:
                 self._skips[address] = self._skips[address]._replace(through=max(after, through))
