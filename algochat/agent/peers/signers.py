@@ -13,12 +13,12 @@ are tried again later. Mail does not wait for rounds that the indexer has droppe
 import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from algochat.agent.session import Session, log
-from algochat.chain.algod import Account
-from algochat.errors import BadInput, NodeUnavailable
+from algochat.agent.session import STORE_SECONDS, Session
+from algochat.errors import BadInput, NodeUnavailable, StoreUnavailable
 
 RETRY_SECONDS = 60  # between tries at history that could not be read
 PREPARE_SECONDS = 5  # that other mail waits for one sender's history
@@ -43,22 +43,20 @@ class Signers:
         self._skips: dict[str, _Skip] = {}
         self._readers = WeakValueDictionary[str, asyncio.Lock]()
         self._slow: set[str] = set()  # senders whose check has outlasted the wait for it
-        self._warned: set[str] = set()
         self._turns = asyncio.Semaphore(_PARALLEL_CHECKS)
 
     async def key(self, address: str, through: int) -> str | None:
         """The key that speaks for an account in a grant, or None while it is suspended."""
-        self._note_account(address, await self._chain.account(address, through))
+        await self._read_account(address, through)
         await self._read_history(address, through, strict=True)
         key = self._expected(address)
         return None if key == address and self.was_rekeyed(address) else key
 
     async def is_rekeyed(self, address: str) -> bool:
         """Whether the address's own key has lost control of it, now or before."""
-        account = await self._chain.account(address)
-        self._note_account(address, account)
+        through = await self._read_account(address)
         if not self.was_rekeyed(address):
-            await self._read_history(address, account.round, strict=False)
+            await self._read_history(address, through, strict=False)
         return self.was_rekeyed(address)
 
     async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
@@ -117,17 +115,24 @@ class Signers:
             else:
                 self._db.run("INSERT OR IGNORE INTO rekeyed VALUES (?)", address)
 
-    def _suspend(self, address: str) -> None:
-        with self._db.transaction():
+    async def _note_signer(self, address: str, signer: str) -> None:
+        """Suspend the account unless this is the signer that is expected."""
+
+        def suspend() -> None:
             self._db.run("INSERT OR IGNORE INTO rekeyed VALUES (?)", address)
             self._db.run("UPDATE signers SET signer = NULL WHERE address = ?", address)
+
+        if signer != self._expected(address):
+            await self._session.store(suspend, STORE_SECONDS)
 
     def _expected(self, address: str) -> str:
         return self._db.value("SELECT signer FROM signers WHERE address = ?", address) or address
 
-    def _note_account(self, address: str, account: Account) -> None:
-        if (account.auth_addr or address) != self._expected(address):
-            self._suspend(address)
+    async def _read_account(self, address: str, at_least: int = 0) -> int:
+        """Look at who signs for the account now, and return the round that it was read at."""
+        account = await self._chain.account(address, at_least)
+        await self._note_signer(address, account.auth_addr or address)
+        return account.round
 
     async def _check_sender(self, address: str, through: int) -> bool:
         """Blocks show every change to an account, so it is read only if some were not followed."""
@@ -135,33 +140,29 @@ class Signers:
             async with self._turns:
                 after = await self._read_history(address, through, strict=False)
                 skip = self._skips.get(address)
-                if skip and skip.cause.code != "history_gap" and not self._stored_round(address):
+                if skip and skip.cause.code != "history_gap" and not self._read_through(address):
                     raise skip.cause
                 followed = self._chain.follower.rekeyings.has
                 if not (after and all(map(followed, range(through, after, -1)))):
-                    self._note_account(address, await self._chain.account(address, through))
-        except NodeUnavailable as error:
+                    await self._read_account(address, through)
+        except (NodeUnavailable, StoreUnavailable) as error:
             self._skips.pop(address, None)
-            if address not in self._warned:
-                self._warned.add(address)
-                log.warning("Mail from %s waits for a check of its key. %s", address, error)
+            self._session.report((self, address), error)
             return False
         finally:
             self._slow.discard(address)
-        self._warned.discard(address)
+        self._session.report((self, address), None)
         return True
 
     async def _read_history(self, address: str, through: int, *, strict: bool) -> int:
         """Look for a rekeying in the rounds not read yet, and return the round before those."""
         async with self._readers.setdefault(address, asyncio.Lock()):
-            stored = self._stored_round(address)
-            after = whole = max(stored, self._read.get(address, 0))
+            after = whole = self._read_through(address)
             if not strict and (skip := self._skips.get(address)) and time.monotonic() < skip.until:
                 after = max(after, skip.through)
             try:
                 async for signer in self._chain.reader.rekeyings(address, after, through):
-                    if signer != self._expected(address):
-                        self._suspend(address)
+                    await self._note_signer(address, signer)
             except NodeUnavailable as error:
                 if strict:
                     raise
@@ -172,17 +173,23 @@ class Signers:
             else:
                 self._skips.pop(address, None)
                 self._read[address] = max(after, through)
-                if not stored or through - stored > _ROUNDS_BETWEEN_WRITES:
-                    self._store_round(address, through)
+                self._store_round(address, through)
             return after
+
+    def _read_through(self, address: str) -> int:
+        return max(self._stored_round(address), self._read.get(address, 0))
 
     def _stored_round(self, address: str) -> int:
         return self._db.value("SELECT round FROM signers WHERE address = ?", address) or 0
 
     def _store_round(self, address: str, round_: int) -> None:
-        self._db.run(
-            "INSERT INTO signers VALUES (?, NULL, ?)"
-            " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
-            address,
-            round_,
-        )
+        """This only saves reading the rounds again, so it does not wait for the store."""
+        stored = self._stored_round(address)
+        if not stored or round_ - stored > _ROUNDS_BETWEEN_WRITES:
+            with suppress(StoreUnavailable), self._db.without_waiting():
+                self._db.run(
+                    "INSERT INTO signers VALUES (?, NULL, ?)"
+                    " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
+                    address,
+                    round_,
+                )
