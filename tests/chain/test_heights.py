@@ -6,6 +6,7 @@ import json
 
 import pytest
 from aiohttp import web
+from algosdk.v2client.algod import AlgodClient
 
 from algochat import Network, NodeUnavailable
 from algochat.chain import follower, heights, http
@@ -144,7 +145,10 @@ async def test_a_block_that_is_late_at_one_node_is_asked_for_again(network, rela
 async def test_the_chains_time_is_its_newest_blocks(network, chain):
     assert chain.known_time == 0
     before = await chain.time()
-    await network.advance(seconds=3600)
+    await asyncio.to_thread(
+        AlgodClient(network.token, network.algod_url).set_timestamp_offset, 3600
+    )
+    await network.advance()
     await chain.follower.block(3)
     assert chain.known_time == before
     assert await chain.time() == chain.known_time >= before + 3600

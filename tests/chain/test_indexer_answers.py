@@ -103,11 +103,10 @@ async def test_a_channels_note_in_a_forged_payment_is_not_heard(network, relay, 
             if row["id"] == forged.txid:
                 row["fee"] += 1  # which gives it an id that its sender never had
 
-    forged, _ = await away(network, alice, "forged", "true")
+    _, forged = await away(network, alice, "true", "forged")
     relay.indexer = editing(forge)
     bob = await start("bob", network=relay)
-    assert "forged" not in [message.text for message in await bob.history()]
-    assert bob.address == (await alice.history())[-1].receiver
+    assert [message.text for message in await bob.history()][1:] == ["true"]
 
 
 @pytest.mark.parametrize("read", [oldest_first, newest_first])

@@ -87,6 +87,7 @@ async def test_followed_blocks_show_it_with_no_request(network, relay, alice, st
     bob = await start("bob", network=relay)
     check = bob._parts.signers
     await network.advance(10)
+    await bob.idle()
     await check.prepare([alice.address], network.round)
     relay.paths.clear()
     for number in range(100):  # more than the blocks that are kept
