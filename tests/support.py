@@ -141,7 +141,7 @@ def refuse_posts(chosen, status=400):
 
     async def hook(request, forward):
         if request.method == "POST" and chosen(next(numbers)):
-            return web.json_response({"message": "no"}, status=status)
+            return web.json_response({"message": "TransactionPool.Remember: no"}, status=status)
         return await forward()
 
     return hook

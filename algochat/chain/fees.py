@@ -11,7 +11,7 @@ MAX_FEE_FACTOR = 20  # times the usual fee; past that we would rather wait
 _BASIC_NOTE_BYTES = 1024
 _LARGE_NOTE_BYTES = 4096
 _BYTES_PER_MIN_FEE = 10_000  # v42's surcharge on what exceeds a basic note
-_SIGNED_OVERHEAD_BYTES = 330  # a grouped, signed payment is never larger than this and its note
+_SIGNED_OVERHEAD_BYTES = 360  # a signed payment, with a group and a lease, less its note
 
 
 @dataclass(frozen=True)

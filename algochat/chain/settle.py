@@ -1,6 +1,7 @@
 """Takes one signed group to its outcome. It only ever sends the same bytes again."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
@@ -10,6 +11,19 @@ from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import Payment
 
 _RESUBMIT_SECONDS = 3.0  # about a block, which an idle localnet would never make
+_EARLY_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0, 3.0)  # in all, time for a node to gain two blocks
+
+# Algod checks a group, puts it in its pool and then relays it, and a failure of any step is a 400.
+# These come from before the pool has taken the group. After any other answer, it may yet land.
+_NOT_READY = re.compile(
+    "pool has reached capacity|no pending block evaluator|pool is shutting down"
+    "|ledger does not have entry"
+)
+_REFUSED = re.compile(
+    r"TransactionPool\.Remember|txn dead|below threshold|overspend|below min|overlapping lease"
+    r"|invalid : |transactionGroup: |txgroup (had|with) |pass verification|msgpack decode error"
+)
+_WINDOW = re.compile(r"txn dead: round (\d{1,20}) outside of (\d{1,20})-")
 
 
 class SignedGroup(NamedTuple):
@@ -40,34 +54,56 @@ class Settlement:
 
     After a lost reply, another node may hold it. Then only its window's end can rule it out.
     Both methods raise SendFailed if the group will never be confirmed, and NodeUnavailable if that
-    is not known yet.
+    is not known yet. A `replaceable` group does no harm if it lands beside a dearer copy, so it
+    raises `congested` whenever its fee is too low.
     """
 
     def __init__(
-        self, chain: Chain, group: SignedGroup, *, fresh: bool, records: Records | None = None
+        self,
+        chain: Chain,
+        group: SignedGroup,
+        *,
+        fresh: bool,
+        records: Records | None = None,
+        replaceable: bool = False,
     ) -> None:
         self._chain = chain
         self._group = group
         self._fresh = fresh
         self._records = records or Records()
+        self._replaceable = replaceable
         self._offered_at: int | None = None  # a round
-        self._outbid = ""  # the refusal, if another transaction has taken the group's lease
+        self._refusal = ""  # of the last offer
+        self._was_outbid = False
 
     async def offer(self) -> bool:
         """Submit the group, and say whether the node has taken it."""
-        fresh, self._fresh, round_ = self._fresh, False, self._chain.follower.round
-        wanted = fresh or self._records.is_wanted(self._group.txid)
-        if rejection := wanted and await self._chain.algod.submit(self._group.data):
-            self._fresh = fresh and not rejection.retried
-            if self._fresh and "pool has reached capacity" in rejection.reason:
-                raise NodeUnavailable("pool_full", "The node's pool is full", "Try again")
-            if self._fresh:
-                raise _refused(rejection.reason)
+        round_ = self._chain.follower.round
+        if not (self._fresh or self._records.is_wanted(self._group.txid)):
+            self._offered_at, self._refusal = round_, ""
+            return False
+        await self._submit()
+        for pause in _EARLY_PAUSES:
+            if not _is_early(self._refusal):
+                break
+            await asyncio.sleep(pause)
+            await self._submit()
+        if self._fresh and _NOT_READY.search(self._refusal):
+            message = f"The node's pool takes nothing now: {self._refusal[-300:]}"
+            raise NodeUnavailable("pool_full", message, "Try again")
+        if self._fresh:
+            raise _refused(self._refusal)
         self._offered_at = round_
-        self._outbid = (
-            rejection.reason if rejection and "overlapping lease" in rejection.reason else ""
+        return not self._refusal
+
+    async def _submit(self) -> None:
+        """The group stays fresh only if the node's answer shows that it was not taken."""
+        fresh, self._fresh = self._fresh, False
+        rejection = await self._chain.algod.submit(self._group.data)
+        self._refusal = (rejection.reason or "no reason") if rejection else ""
+        self._fresh = bool(
+            fresh and rejection and not rejection.retried and _is_known(self._refusal)
         )
-        return wanted and not rejection
 
     async def run(self) -> int:
         """Return the round in which the group was confirmed."""
@@ -82,17 +118,42 @@ class Settlement:
                     return pending.confirmed_round
                 await follower.wait_past(round_)
                 round_ = follower.round
-            if self._outbid:
-                raise _refused(self._outbid)
-            latest = await chain.latest_round()
-            if latest >= group.last_valid or not self._records.is_wanted(group.txid):
-                if confirmed := await self._records.landed(group.txid, latest):
-                    return confirmed
+            latest, refusal = await chain.latest_round(), _refused(self._refusal)
+            is_over = latest >= group.last_valid or not self._records.is_wanted(group.txid)
+            # The holder of the lease may be this very group, in the pool of another node.
+            is_outbid = refusal.code == "already_paid"
+            if (is_over or is_outbid) and (
+                landed := await self._records.landed(group.txid, latest)
+            ):
+                return landed
+            if is_outbid and (self._was_outbid or is_over):
+                raise refusal
+            if is_over:
                 message = "The transaction expired before it was confirmed"
                 raise SendFailed("expired", message, "Send it again")
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_RESUBMIT_SECONDS):
-                    await follower.wait_past(min(round_, follower.round))
+            if self._replaceable and refusal.code == "congested":
+                raise refusal
+            if self._refusal and not _is_known(self._refusal):
+                raise NodeUnavailable("node_error", refusal.message, "Use another node")
+            self._was_outbid = is_outbid
+            await pause_for_block(chain, min(round_, follower.round))
+
+
+async def pause_for_block(chain: Chain, after: int) -> None:
+    """Wait until it is worth offering a group again."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RESUBMIT_SECONDS):
+            await chain.follower.wait_past(after)
+
+
+def _is_known(reason: str) -> bool:
+    return bool(_NOT_READY.search(reason) or _REFUSED.search(reason))
+
+
+def _is_early(reason: str) -> bool:
+    """Whether the node has not yet reached the group's first valid round."""
+    rounds = _WINDOW.search(reason)
+    return bool(rounds and int(rounds[1]) < int(rounds[2]))
 
 
 def _refused(reason: str) -> SendFailed:
@@ -101,5 +162,8 @@ def _refused(reason: str) -> SendFailed:
     if "below threshold" in reason:
         message = "The network became congested, and the fee was no longer enough"
         return SendFailed("congested", message, "Send it again")
+    if "overlapping lease" in reason:
+        message = "This key has made that payment already: the node found an overlapping lease"
+        return SendFailed("already_paid", message, "Do not pay it again")
     message = f"The node refused the transaction: {reason[-300:]}"
     return SendFailed("node_refused", message, "Deal with that, then send it again")

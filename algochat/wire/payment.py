@@ -7,6 +7,7 @@ this module can write a close or a rekey field.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from typing import Any, NamedTuple, Self
 
 import msgpack
@@ -20,6 +21,8 @@ from algochat.wire.record import unpack
 MAX_GROUP = 16
 MAX_VALIDITY_ROUNDS = 1000
 ASSET_LOCK = 100_000  # of its creator's balance
+
+SLACK_ROUNDS = 10  # more than a balancer lets one of its nodes trail the others
 
 _NOBODY = bytes(32)
 _SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"  # MessagePack: a map of two, and its keys
@@ -39,6 +42,7 @@ class Transfer(NamedTuple):
     note: bytes
     fee: int
     amount: int = 0
+    lease: bytes = b""  # 32 bytes. Of one sender's transactions with a lease, only one can land.
 
 
 @dataclass
@@ -57,7 +61,6 @@ class Payment:
     time: int = 0
     swept: int = 0  # by closing the account
     created_asset: int = 0
-    reported_id: str = ""  # by an indexer
 
     def __post_init__(self) -> None:
         get = self.fields.get
@@ -105,6 +108,15 @@ class Payment:
         return int(self.fields.get("fee", 0))
 
     @property
+    def lease(self) -> bytes:
+        lease = self.fields.get("lx")
+        return lease if isinstance(lease, bytes) else b""
+
+    @property
+    def transfer(self) -> Transfer:
+        return Transfer(self.receiver, self.note, self.fee, self.amount, self.lease)
+
+    @property
     def cost(self) -> int:
         """All that this takes from what its sender can spend."""
         locked = ASSET_LOCK if self.kind == "acfg" and not self.fields.get("caid") else 0
@@ -122,8 +134,26 @@ class Payment:
         return _pack(self.fields)
 
 
+def window(round_: int) -> tuple[int, int]:
+    """The first and last valid rounds of what is signed in this round.
+
+    It opens early, for a node that is behind. Each round has a window of its own, so a note that
+    is repeated in a later round is a new transaction.
+    """
+    return max(round_ - SLACK_ROUNDS, 1), round_ - SLACK_ROUNDS + MAX_VALIDITY_ROUNDS
+
+
+def decode_group(data: bytes) -> list[Payment]:
+    """Read back a group that was signed here."""
+    return list(map(Payment.from_signed, msgpack.Unpacker(BytesIO(data))))
+
+
 def sign_group(
-    identity: Identity, transfers: Sequence[Transfer], genesis: Genesis, first_valid: int
+    identity: Identity,
+    transfers: Sequence[Transfer],
+    genesis: Genesis,
+    first_valid: int,
+    last_valid: int | None = None,
 ) -> list[Payment]:
     """Sign up to MAX_GROUP transfers so that they land together or not at all."""
     shared = {
@@ -132,11 +162,11 @@ def sign_group(
         "gen": genesis.id,
         "gh": genesis.hash,
         "fv": first_valid,
-        "lv": first_valid + MAX_VALIDITY_ROUNDS,
+        "lv": last_valid or first_valid + MAX_VALIDITY_ROUNDS,
     }
     members = [
-        shared | {"rcv": decode_address(t.receiver), "note": t.note, "fee": t.fee, "amt": t.amount}
-        for t in transfers
+        shared | {"rcv": decode_address(to), "note": note, "fee": fee, "amt": amount, "lx": lease}
+        for to, note, fee, amount, lease in transfers
     ]
     if len(members) > 1:
         ids = [digest(b"TX" + _pack(member)) for member in members]

@@ -175,7 +175,7 @@ async def test_a_node_cannot_collect_signatures_past_the_budget(relay, start, bo
 
     async def hoard(request, forward):
         return (
-            web.json_response({"message": "no"}, status=400)
+            web.json_response({"message": "TransactionPool.Remember: no"}, status=400)
             if request.method == "POST"
             else await forward()
         )

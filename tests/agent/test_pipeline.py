@@ -66,7 +66,7 @@ async def test_one_bad_message_does_not_sink_its_group(relay, start, carol, bob)
 
     async def refuse_dave(request, forward):
         if base64.b32decode(dave.address + "======")[:32] in await request.read():
-            return web.json_response({"message": "not that one"}, status=400)
+            return web.json_response({"message": "TransactionPool.Remember: no"}, status=400)
         return await forward()
 
     relay.algod = refuse_dave
@@ -78,7 +78,7 @@ async def test_one_bad_message_does_not_sink_its_group(relay, start, carol, bob)
     await carol.send(bob.address, "f")
     assert await texts_of(bob, 3) == ["a", "c", "f"]
     refused = {m.text: m.reason for m in await carol.history() if m.status == "refused"}
-    assert "not that one" in refused["b"]
+    assert "Remember: no" in refused["b"]
     assert "needs 5000.001 ALGO" in refused["d"]
 
 
@@ -88,7 +88,7 @@ async def test_a_refused_group_that_lands_anyway_is_read_once(relay, carol, bob)
         if request.method != "POST":
             return response
         relay.algod = None
-        return web.json_response({"message": "no"}, status=400)
+        return web.json_response({"message": "TransactionPool.Remember: no"}, status=400)
 
     relay.algod = lie
     await asyncio.gather(*(carol.send(bob.address, text) for text in "ab"))
@@ -244,7 +244,7 @@ async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start
     relay.algod, spent = take_long, carol.spending()
     await asyncio.gather(*(room.post(str(n)) for n in range(40)))
     assert [post.text for post in await room.history()] == [str(n) for n in range(40)]
-    assert carol._parts.budget.spending(with_refused=True).transactions == spent.transactions + 40
+    assert carol._parts.budget.counted() == spent.microalgos + 40 * 1000
 
 
 async def test_what_another_process_has_offered_is_not_signed_afresh(relay, network, start, bob):

@@ -154,6 +154,7 @@ async def test_a_send_that_can_no_longer_land_is_expired_and_kept(
     network, relay, bob, monkeypatch, caplog
 ):
     monkeypatch.setattr("algochat.wire.payment.MAX_VALIDITY_ROUNDS", 2)
+    monkeypatch.setattr("algochat.wire.payment.SLACK_ROUNDS", 0)
 
     async def swallow(request, forward):
         return web.json_response({"txId": "?"}) if request.method == "POST" else await forward()

@@ -7,11 +7,12 @@ at the node's fees and at the receiver's account.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
+from algochat.agent.budget import Refund
 from algochat.agent.mail.funds import check_payable
 from algochat.agent.mail.message import Mode, Receipt
 from algochat.agent.mail.outbox import BATCH, SEND_SECONDS, priced
@@ -39,6 +40,10 @@ class Options:
     sponsor: str | None = None  # on whose account the agent sends this by itself
     holds_nothing: bool = False  # so it may go by channel where a pre-shared key is the rule
     expect: bool | None = None  # admit answers: afresh if True, and if False only if none are
+    # 32 bytes for the transfer that pays. While an earlier transaction of this key with the same
+    # lease is valid, which is for up to 1,000 rounds, the send raises `already_paid`.
+    lease: bytes = b""
+    refund: Refund | None = None  # the payment that `amount` returns. It sets the lease.
 
 
 PLAIN = Options()
@@ -55,10 +60,16 @@ class _Job:
     called: float = field(default_factory=time.monotonic)
     stored: asyncio.Future[Letter] = field(default_factory=asyncio.Future)
 
+    @property
+    def deadline(self) -> float:
+        """The `time.monotonic()` after which it fails if it has not been stored."""
+        return self.called + (self.options.timeout or SEND_SECONDS)
 
-class _Stream(NamedTuple):
+
+@dataclass
+class _Stream:
     writer: bytes
-    sequence: Iterator[int]
+    sequence: int = 0  # of the next message
 
 
 class Courier:
@@ -139,8 +150,13 @@ class Courier:
         else:
             await self._check_signer(to)
             if renewals := {job.options.expect for job in jobs} - {None}:
-                self._parts.contacts.expect(to, renew=True in renewals)
+                await self._expect(to, renew=True in renewals, until=jobs[0].deadline)
         return params
+
+    async def _expect(self, to: str, *, renew: bool, until: float) -> None:
+        if to not in self._parts.contacts:
+            expect = partial(self._parts.contacts.expect, to, renew=renew)
+            await self._session.store(expect, until - time.monotonic())
 
     async def _seal(self, to: str, job: _Job, params: Params) -> None:
         parts, options = self._parts, job.options
@@ -175,10 +191,11 @@ class Courier:
         if not letter.outcome.done():
             message = "The message before this one, which opens the channel, is not confirmed yet"
             for other in behind:
-                if time.monotonic() - other.called >= (other.options.timeout or SEND_SECONDS):
+                if time.monotonic() >= other.deadline:
                     _fail(other, SendFailed("not_sent", message, "Send it again later"))
         elif isinstance(letter.outcome.result(), int):
-            self._parts.channels.keep(to, id_, seal.key)
+            keep = partial(self._parts.channels.keep, to, id_, seal.key)
+            await self._session.store(keep, SEND_SECONDS)  # or else the next opens another
 
     async def _queue_sealed(
         self, to: str, job: _Job, params: Params, seal: Seal, mode: Mode
@@ -186,19 +203,21 @@ class Courier:
         options, tariff = job.options, params.tariff
         encoded = await _smallest(seal, tariff, job.encoded, options)
 
-        def write(letter: Letter) -> None:
+        def write(letter: Letter) -> Callable[[], None]:
             stream = self._stream(to, letter)
-            frame = Frame(stream.writer, next(stream.sequence), options.amount, encoded)
+            frame = Frame(stream.writer, stream.sequence, options.amount, encoded)
             notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
             letter.transfers = priced([(to, note) for note in notes], params, options.amount)
             letter.writer = stream.writer if mode is Mode.CHANNEL else None
+            stream.sequence += 1
+            return partial(setattr, stream, "sequence", frame.sequence)
 
         blanks = map(bytes, seal.note_sizes(len(encoded), tariff.note_limit))
         return self._queue(to, job, params, blanks, mode, encoded, write=write)
 
     def _stream(self, to: str, letter: Letter) -> _Stream:
         if (stream := self._streams.get(to)) is None:
-            stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES), count())
+            stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES))
 
         def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
             """A reader would wait for the missing number, so go on as another writer."""
@@ -217,17 +236,21 @@ class Courier:
         mode: Mode,
         encoded: bytes,
         *,
-        write: Callable[[Letter], None] | None = None,
+        write: Callable[[Letter], Callable[[], None]] | None = None,
         alone: bool = False,
     ) -> Letter:
+        options = job.options
         letter = Letter(
-            transfers=priced([(to, note) for note in notes], params, job.options.amount),
-            first_valid=params.last_round,
+            transfers=priced([(to, note) for note in notes], params, options.amount),
+            round=self._session.chain.follower.round,
             mode=mode,
             payload=encoded,
             write=write,
             alone=alone,
-            sponsor=job.options.sponsor,
+            sponsor=options.sponsor,
+            lease=options.refund.lease if options.refund else options.lease,
+            refund=options.refund,
+            deadline=job.deadline,
             stored=job.stored,
         )
         self._parts.outbox.queue(letter)

@@ -8,14 +8,18 @@ next.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from algochat.agent.budget import Charge
 from algochat.agent.mail.message import Mode
-from algochat.agent.mail.parcel import Letter, Outcome, Parcel
-from algochat.chain.settle import Records, Settlement, SignedGroup
+from algochat.agent.mail.parcel import Letter, Outcome, Parcel, after_spending
+from algochat.chain.settle import Records, Settlement, SignedGroup, pause_for_block
 from algochat.errors import SendFailed
 from algochat.store.database import Database
+from algochat.wire.payment import decode_group
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -27,7 +31,9 @@ _LEAST_ROUNDS_LEFT = 200  # of a parcel's window when its turn comes
 
 # May store other parcels in place of one that a node refused at first sight, or, given no error,
 # of one that has waited so long for its turn that its window is closing.
-Repack = Callable[[Parcel, SendFailed | None], Awaitable[list[Parcel] | None]]
+Repack = Callable[[Parcel, SendFailed | None], Coroutine[Any, Any, list[Parcel] | None]]
+# May store dearer copies of a long message's groups, from the one at this index, which was refused.
+RaiseFees = Callable[[Parcel, int], Awaitable[None]]
 
 
 class _Ahead(NamedTuple):
@@ -37,13 +43,14 @@ class _Ahead(NamedTuple):
 
 
 class Dispatch(Records):
-    def __init__(self, parts: "Parts", repack: Repack) -> None:
+    def __init__(self, parts: "Parts", repack: Repack, raise_fees: RaiseFees) -> None:
         session, budget = parts.session, parts.budget
         self._parts = parts
         self._session = session
         self._db = session.db
         self._budget = budget
         self._repack = repack
+        self._raise_fees = raise_fees
         self._lanes: dict[str, _Ahead] = {}
         self._slots = asyncio.Semaphore(MAX_GROUPS_IN_FLIGHT)
         self.under_way = 0  # parcels
@@ -75,24 +82,35 @@ class Dispatch(Records):
                 MAX_FAILURES_KEPT,
             )
 
-    def discard(self, parcel: Parcel, *, offered: bool) -> None:
-        for group in parcel.groups:
-            (self._budget.mark_refused if offered else self._budget.release)(group.txid)
+    def discard(self, parcel: Parcel) -> None:
+        """For a parcel that `is_fresh`, and of which nothing has landed."""
+        for index, group in enumerate(parcel.groups):
+            self._budget.withdraw(group.txid, shown=index < parcel.offered)
         self._db.run("DELETE FROM outbox WHERE parcel = ?", parcel.groups[0].txid)
+
+    def replace(self, parcel: Parcel, index: int, new: SignedGroup, charges: list[Charge]) -> None:
+        """Store another version of a group. Call this in a transaction."""
+        old = parcel.groups[index].txid
+        self._budget.withdraw(old, shown=index < parcel.offered or not self.is_fresh(parcel))
+        update = "UPDATE outbox_groups SET txid = ?, data = ? WHERE txid = ?"
+        self._db.run(update, new.txid, new.data, old)
+        self._budget.reserve(new.txid, charges)
 
     def unsettled(self) -> list[Parcel]:
         """What earlier runs stored, oldest first."""
         parcels: dict[str, Parcel] = {}
-        groups = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
         for name, receiver in self._db.rows(
             "SELECT parcel, receiver FROM outbox WHERE state = 'sending' ORDER BY rowid"
         ):
             if name not in parcels:
-                signed = [SignedGroup(*row) for row in self._db.rows(groups, name)]
-                parcels[name] = Parcel(signed, {})
+                parcels[name] = Parcel(self._stored_groups(name), {})
             if receiver:
                 parcels[name].lanes[receiver] = None
         return [parcel for parcel in parcels.values() if parcel.groups]
+
+    def _stored_groups(self, name: str) -> list[SignedGroup]:
+        query = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
+        return [SignedGroup(*row) for row in self._db.rows(query, name)]
 
     def start(self, parcel: Parcel, *, fresh: bool) -> None:
         pooled, settled = asyncio.Event(), asyncio.Event()
@@ -122,50 +140,94 @@ class Dispatch(Records):
         self._session.spawn(deliver())
 
     async def _deliver(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> None:
+        session, renewed = self._session, None
         if not fresh:  # the process that signed it may be running still
             update = "UPDATE outbox_groups SET resumed = 1 WHERE txid = ?"
-            self._db.run(update, parcel.groups[0].txid)
-        left = parcel.groups[0].last_valid - self._session.chain.follower.round
-        renewed = await self._repack(parcel, None) if left < _LEAST_ROUNDS_LEFT else None
+            await session.store(partial(self._db.run, update, parcel.groups[0].txid))
+        if parcel.groups[0].last_valid - session.chain.follower.round < _LEAST_ROUNDS_LEFT:
+            renewed = await session.persist(partial(self._repack, parcel, None))
         for one in [parcel] if renewed is None else renewed:
-            outcome, substitutes = await self._settle(one.groups, pooled, self.is_fresh(one)), None
-            if isinstance(outcome, SendFailed) and outcome.code != "expired":
-                substitutes = await self._repack(one, outcome)
-            if substitutes is None:
-                self._finish(one, outcome)
-            for other in substitutes or ():
-                self._finish(other, await self._settle(other.groups, asyncio.Event(), fresh=True))
+            for substitute in await self._conclude(one, pooled, may_repack=True):
+                await self._conclude(substitute, asyncio.Event(), may_repack=False)
 
-    async def _settle(
-        self, groups: Sequence[SignedGroup], pooled: asyncio.Event, fresh: bool
-    ) -> Outcome:
-        """Submit the groups in order, each as soon as the last is in the pool."""
-        session, waits = self._session, list[asyncio.Task[Outcome]]()
-        for group in groups:
-            await self._slots.acquire()
-            settlement = Settlement(session.chain, group, fresh=fresh, records=self)
-            try:
-                taken = await session.persist(settlement.offer)
-            except SendFailed as error:
-                self._slots.release()
-                await asyncio.gather(*waits)
-                return error
-            waits.append(session.spawn(self._confirm(settlement)))
-            if not taken and isinstance(await waits[-1], SendFailed):
+    async def _conclude(
+        self, parcel: Parcel, pooled: asyncio.Event, *, may_repack: bool
+    ) -> list[Parcel]:
+        """Settle a parcel and tell its callers, or else return the parcels that replace it."""
+        session, outcome = self._session, None
+        while outcome is None:
+            fresh = await session.until(partial(self.is_fresh, parcel))
+            outcomes = await self._settle(parcel, pooled, fresh)
+            if may_repack and isinstance(error := outcomes[0], SendFailed):
+                repack = partial(self._repack, parcel, error)
+                if (
+                    error.code != "expired"
+                    and (others := await session.persist(repack)) is not None
+                ):
+                    return others
+            landed = all(isinstance(each, int) for each in outcomes)
+            record = partial(self._record, parcel, outcomes, fresh)
+            outcome = await session.store(record, from_chain=landed)
+        parcel.outcome.set_result(outcome)
+        for letter in parcel.letters:
+            letter.outcome.set_result(outcome)
+        return []
+
+    async def _settle(self, parcel: Parcel, pooled: asyncio.Event, fresh: bool) -> list[Outcome]:
+        """Submit the groups in order, each as soon as the last is in the pool, until one fails.
+
+        A payment waits for all before it to be confirmed, so that it never lands without them.
+        """
+        waits = list[asyncio.Task[Outcome]]()
+        for index in range(count := len(parcel.groups)):
+            if 0 < index == count - 1 and decode_group(parcel.groups[-1].data)[-1].amount:
+                await asyncio.wait(waits)
+            if any(wait.done() and isinstance(wait.result(), SendFailed) for wait in waits):
                 break
+            await self._slots.acquire()
+            parcel.offered, taken = max(parcel.offered, index + 1), asyncio.Event()
+            waits.append(self._session.spawn(self._carry(parcel, index, fresh, taken)))
+            await taken.wait()
         else:
-            pooled.set()
-        outcomes = [await wait for wait in waits]
-        failures = [outcome for outcome in outcomes if isinstance(outcome, SendFailed)]
-        return failures[0] if failures else max(r for r in outcomes if isinstance(r, int))
+            if not (waits[-1].done() and isinstance(waits[-1].result(), SendFailed)):
+                pooled.set()
+        return [await wait for wait in waits]
 
-    async def _confirm(self, settlement: Settlement) -> Outcome:
+    async def _carry(
+        self, parcel: Parcel, index: int, fresh: bool, taken: asyncio.Event
+    ) -> Outcome:
+        """Take one group to its outcome. Once a message is begun, no fee is a reason to stop."""
+        session = self._session
         try:
-            return await self._session.persist(settlement.run)
-        except SendFailed as error:
-            return error
+            while True:
+                group = parcel.groups[index]
+                settlement = Settlement(
+                    session.chain, group, fresh=fresh, records=self, replaceable=index > 0
+                )
+                try:
+                    if await session.persist(settlement.offer):
+                        taken.set()
+                    return await session.persist(settlement.run)
+                except SendFailed as error:
+                    renew = partial(self._renew, parcel, index, error)
+                    if index == 0 or not await session.persist(renew):
+                        return error
+                fresh = False
         finally:
             self._slots.release()
+            taken.set()
+
+    async def _renew(self, parcel: Parcel, index: int, error: SendFailed) -> bool:
+        """Whether to offer a group again. This process or another may have signed it anew."""
+        chain, old = self._session.chain, parcel.groups[index]
+        if is_congested := error.code == "congested":
+            with suppress(SendFailed):  # the fee may yet fall within the group's window
+                await self._raise_fees(parcel, index)
+        if stored := self._stored_groups(parcel.groups[0].txid):
+            parcel.replace_groups(stored)
+        if is_congested and parcel.groups[index] == old:
+            await pause_for_block(chain, chain.follower.round)
+        return is_congested or parcel.groups[index] != old
 
     def is_fresh(self, parcel: Parcel) -> bool:
         """Whether it is stored, and no process but the one that signed it has taken it up."""
@@ -182,28 +244,34 @@ class Dispatch(Records):
             await self._parts.intake.catch_up(through)
         return self._budget.seen_in(txid)
 
-    def _finish(self, parcel: Parcel, outcome: Outcome) -> None:
-        if isinstance(outcome, SendFailed):  # what we have read ourselves beats what a node says
-            rounds = [self._budget.seen_in(group.txid) or 0 for group in parcel.groups]
-            outcome = max(rounds) if all(rounds) else outcome
-        query = "SELECT entry FROM outbox_groups WHERE txid = ?"
-        with self._db.transaction(from_chain=isinstance(outcome, int)):
-            name = self._db.value(query, parcel.groups[0].txid)
-            if isinstance(outcome, SendFailed):
-                for group in parcel.groups:
-                    self._budget.mark_refused(group.txid)
-                state = "expired" if outcome.code == "expired" else "refused"
-                result: tuple[object, ...] = (state, outcome.message, None)
-            else:
-                result = ("sent", None, outcome)
-            self._db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
-            self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
-            update = "UPDATE outbox SET state = ?, reason = ?, round = ? WHERE parcel = ?"
-            self._db.run(update, *result, name)
-            forget_sent(self._db, self._session.stored_cursor(self._session.address))
-        parcel.outcome.set_result(outcome)
-        for letter in parcel.letters:
-            letter.outcome.set_result(outcome)
+    def _record(self, parcel: Parcel, outcomes: list[Outcome], was_fresh: bool) -> Outcome | None:
+        """Store how a parcel ended. None if another process took it up, and may yet send it."""
+        groups, budget = parcel.groups, self._budget
+        # What we have read ourselves beats what a node says.
+        rounds = [budget.seen_in(group.txid) or 0 for group in groups]
+        for index, reported in enumerate(outcomes):
+            rounds[index] = reported if isinstance(reported, int) else rounds[index]
+        is_fresh = self.is_fresh(parcel)
+        if was_fresh and not is_fresh and not all(rounds):
+            return None
+        for index, (group, round_) in enumerate(zip(groups, rounds, strict=True)):
+            if round_ and budget.seen_in(group.txid) is None:
+                budget.confirm(group.txid, round_)
+            budget.withdraw(group.txid, shown=index < parcel.offered or not is_fresh)
+        outcome: Outcome = max(rounds)
+        result: tuple[object, ...] = ("sent", None, outcome)
+        if not all(rounds):
+            landed = (decode_group(g.data) for g, r in zip(groups, rounds, strict=True) if r)
+            error = next(each for each in outcomes if isinstance(each, SendFailed))
+            outcome = after_spending(error, sum(p.cost for group in landed for p in group))
+            result = ("expired" if error.code == "expired" else "refused", outcome.message, None)
+        name = self._db.value("SELECT entry FROM outbox_groups WHERE txid = ?", groups[0].txid)
+        self._db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
+        self._db.run("DELETE FROM outbox WHERE parcel = ? AND payload IS NULL", name)
+        update = "UPDATE outbox SET state = ?, reason = ?, round = ? WHERE parcel = ?"
+        self._db.run(update, *result, name)
+        forget_sent(self._db, self._session.stored_cursor(self._session.address))
+        return outcome
 
     def _store_letter(
         self, letter: Letter, parcel: str | None, state: str, reason: str | None = None

@@ -1,25 +1,37 @@
 """Signs, stores and then submits, so that a crash can neither lose a message nor send it twice.
 
 Letters that are queued together are checked against the budget, signed and stored in one
-transaction, and share groups.
+transaction, and share groups. Until that commits, an error means that nothing will be sent. After
+it, the caller gets the outcome, or else `outcome_unknown`.
 """
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from algochat.agent.budget import Allowance, Charge
 from algochat.agent.mail.dispatch import Dispatch
 from algochat.agent.mail.funds import Funds
 from algochat.agent.mail.message import Receipt
-from algochat.agent.mail.parcel import Letter, Outcome, Parcel, pack, sign
+from algochat.agent.mail.parcel import (
+    Letter,
+    Outcome,
+    Parcel,
+    after_spending,
+    pack,
+    repriced,
+    sign,
+)
 from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.settle import SignedGroup
-from algochat.errors import NodeUnavailable, SendFailed
-from algochat.wire.payment import MAX_GROUP, Payment, Transfer
+from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.units import format_amount
+from algochat.wire.payment import MAX_GROUP, Payment, Transfer, decode_group, sign_group
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -28,6 +40,7 @@ SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
 BATCH = 256  # letters, so that the store is never locked for long
 _BLOCK_SECONDS = 3.0
+_STORE_SECONDS = 1.0  # between looks at whose wait for the store has run out
 
 
 def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) -> list[Transfer]:
@@ -42,8 +55,8 @@ class Outbox:
         self._session = parts.session
         self._db = parts.session.db
         self._budget = parts.budget
-        self._funds = Funds(parts.session)
-        self._dispatch = Dispatch(parts, self._repack)
+        self._funds = Funds(parts.session, parts.budget, lambda to: parts.intake.catch_up(to))
+        self._dispatch = Dispatch(parts, self._repack, self._raise_fees)
         self.signed = 0  # parcels, in this run
         self._queued: list[Letter] = []
 
@@ -59,6 +72,8 @@ class Outbox:
 
     async def resume(self) -> None:
         """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
+        with suppress(StoreUnavailable):
+            await self._budget.forget_old()
         outcomes = []
         for parcel in self._dispatch.unsettled():
             self._dispatch.start(parcel, fresh=False)
@@ -71,8 +86,10 @@ class Outbox:
         self, notes: Sequence[tuple[str, bytes]], params: Params, *, budgeted: bool = True
     ) -> Receipt:
         """Send each public note to its address. Raises SendFailed."""
+        round_ = self._session.chain.follower.round
+        deadline = time.monotonic() + SEND_SECONDS
         letter = Letter(
-            transfers=priced(notes, params), first_valid=params.last_round, budgeted=budgeted
+            transfers=priced(notes, params), round=round_, deadline=deadline, budgeted=budgeted
         )
         self.queue(letter)
         await self._session.watched(letter.stored)
@@ -80,25 +97,31 @@ class Outbox:
 
     async def post_signed(self, group: Sequence[Payment]) -> int:
         """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
-        charges = [Charge(member.txid, member.cost, member.fee, None) for member in group]
+        charges = [Charge(member.txid, member.cost, member.fee) for member in group]
         parcel = Parcel([SignedGroup.of(group)], {}, (), [charges])
         microalgos = sum(member.cost for member in group)
         needed = max(microalgos - sum(member.released for member in group), 0)
-        await self._funds.refresh(needed)
-        with self._db.transaction():
-            Allowance(self._budget).take(microalgos, 0, None)
-            self._funds.take(needed)
+
+        def store() -> None:
+            self._check(microalgos, needed=needed)
             self._dispatch.store(parcel)
+
+        await self._refresh(needed)
+        await self._session.store(store, SEND_SECONDS)
         self.signed += 1
         self._dispatch.start(parcel, fresh=True)
         return await self._await(parcel.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
 
     async def afford(self, microalgos: int) -> None:
-        """Raises the SendFailed that spending this much would. It spends nothing."""
-        Allowance(self._budget).take(microalgos, 0, None)
-        funds = Funds(self._session)
-        await funds.refresh(microalgos)
-        funds.take(microalgos)
+        """Raises the SendFailed that spending this much would, after all that is under way."""
+        with suppress(NodeUnavailable):
+            await self._refresh(microalgos, surely=True)
+        self._check(microalgos)
+
+    async def afford_answer(self, fees: int, sponsor: str | None) -> None:
+        """As `afford`, but it asks the node only if the balance looks too low or is old."""
+        await self._refresh(fees)
+        self._check(fees, sponsor=sponsor)
 
     def queue(self, letter: Letter) -> None:
         self._queued.append(letter)
@@ -111,9 +134,7 @@ class Outbox:
         if timeout is None:
             ahead = self._dispatch.under_way + len(self._queued) // MAX_GROUP
             timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _BLOCK_SECONDS * ahead
-        round_ = await self._await(
-            letter.outcome, lambda: letter.txid, letter.fees + letter.amount, timeout
-        )
+        round_ = await self._await(letter.outcome, lambda: letter.txid, letter.cost, timeout)
         return Receipt(letter.txid, round_, letter.fees, count, letter.mode)
 
     async def _await(
@@ -127,65 +148,111 @@ class Outbox:
         if not outcome.done():
             unknown = SendFailed(
                 "outcome_unknown",
-                f"Transaction {txid()} is not confirmed yet",
+                f"Transaction {txid()} is not confirmed yet. It may cost {format_amount(cost)}",
                 "Do not send it again: the agent settles it while it runs, or at its next start",
             )
             unknown.txid = txid()
             raise unknown
         if isinstance(result := outcome.result(), SendFailed):
             if result.code == "cannot_pay":
-                raise await self._funds.explain(cost)
+                spent = result.spent_microalgos
+                raise after_spending(await self._funds.explain(cost - spent), spent)
             raise result
         return result
+
+    async def _refresh(self, cost: int, *, surely: bool = False) -> None:
+        await self._budget.forget_old()
+        await self._funds.refresh(cost, surely=surely)
+
+    def _check(self, cost: int, *, needed: int | None = None, sponsor: str | None = None) -> None:
+        Allowance(self._budget).take(cost, cost, sponsor)
+        self._funds.balance().check(cost if needed is None else needed)
 
     async def _flush(self) -> None:
         queued = self._queued
         while queued:
             letters = queued[:BATCH]
-            await self._funds.refresh(
-                sum(letter.fees + letter.amount for letter in letters),
-                surely=any(len(letter.transfers) > MAX_GROUP for letter in letters),
-            )
-            wanted = [letter for letter in letters if not letter.stored.done()]
-            with self._db.transaction():
-                parcels = [self._sign(shared) for shared in pack(self._admit(wanted))]
-            for parcel in parcels:
-                self._dispatch.start(parcel, fresh=True)
-            for letter in letters:
-                if letter.stored.done():  # its caller has given up, or has been given an error
-                    letter.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
-                else:
-                    letter.stored.set_result(letter)
-            del queued[: len(letters)]
+            try:
+                await self._session.persist(partial(self._store, letters), _STORE_SECONDS)
+            except StoreUnavailable as error:
+                for letter in letters:
+                    if time.monotonic() >= letter.deadline:
+                        _give_up(letter, error)
+                queued[: len(letters)] = [letter for letter in letters if not letter.outcome.done()]
+            else:
+                del queued[: len(letters)]
             if queued:
                 await asyncio.sleep(0)
         if not self.busy:
             self._session.notify()
 
-    def _admit(self, letters: Sequence[Letter]) -> list[Letter]:
-        allowance, admitted = Allowance(self._budget), []
+    async def _store(self, letters: Sequence[Letter]) -> None:
+        """Store and start each letter, or refuse it. If this raises, it has stored none."""
+        long = [letter for letter in letters if len(letter.transfers) > MAX_GROUP]
+        try:
+            await self._refresh(sum(letter.cost for letter in letters), surely=bool(long))
+        except NodeUnavailable as error:  # they could run out of money halfway
+            for letter in long:
+                _give_up(letter, error)
         for letter in letters:
-            fees = letter.fees
+            if letter.stored.done():  # its caller has given up, or has been given an error
+                _give_up(letter)
+        wanted = [letter for letter in letters if not letter.stored.done()]
+        with self._transaction(wanted) as undo:
+            admitted, refused = self._admit(wanted, undo)
+            parcels = [self._sign(shared) for shared in pack(admitted)]
+        self._announce(parcels, refused)
+        for parcel in parcels:
+            self._dispatch.start(parcel, fresh=True)
+        for letter in wanted:
+            letter.stored.set_result(letter)
+
+    @contextmanager
+    def _transaction(self, letters: Sequence[Letter]) -> Iterator[ExitStack]:
+        """If it is rolled back, so are the letters, and all that the yielded stack undoes."""
+        with ExitStack() as undo, self._db.without_waiting():
+            for letter in letters:
+                undo.callback(vars(letter).update, vars(letter).copy())
+            with self._db.transaction():
+                yield undo
+            undo.pop_all()
+
+    def _admit(
+        self, letters: Sequence[Letter], undo: ExitStack
+    ) -> tuple[list[Letter], dict[Letter, SendFailed]]:
+        allowance, balance = Allowance(self._budget), self._funds.balance()
+        admitted, refused = [], {}
+        for letter in letters:
+            cost = letter.cost
             try:
-                if letter.budgeted:
-                    allowance.take(fees + letter.amount, fees, letter.sponsor)
-                self._funds.take(fees + letter.amount)
+                # An error of the budget comes first, but a letter that is refused takes none of it.
+                payer = allowance if balance.covers(cost) else Allowance(self._budget)
+                if letter.refund:
+                    payer.take_refund(cost, letter.receiver, letter.refund)
+                elif letter.budgeted:
+                    payer.take(cost, letter.fees, letter.sponsor)
+                balance.check(cost)
             except SendFailed as error:
-                letter.txid = f"unsigned-{secrets.token_hex(8)}"
+                letter.txid, refused[letter] = f"unsigned-{secrets.token_hex(8)}", error
                 self._dispatch.keep_refused(letter, error)
-                letter.outcome.set_result(error)
             else:
+                balance.take(cost)
                 if write := letter.write:
                     letter.write = None
-                    write(letter)
+                    undo.callback(write(letter))
                 admitted.append(letter)
-        return admitted
+        return admitted, refused
 
     def _sign(self, letters: Sequence[Letter]) -> Parcel:
         parcel = sign(self._session.identity, self._budget.genesis, letters)
         self._dispatch.store(parcel)
-        self.signed += 1
         return parcel
+
+    def _announce(self, parcels: Sequence[Parcel], refused: dict[Letter, SendFailed]) -> None:
+        """Call this once the transaction has committed."""
+        self.signed += len(parcels)
+        for letter, error in refused.items():
+            letter.outcome.set_result(error)
 
     async def _repack(self, parcel: Parcel, error: SendFailed | None) -> list[Parcel] | None:
         """Sign again, at today's round and fee, what no node was shown or what one refused.
@@ -195,23 +262,67 @@ class Outbox:
         """
         if not (letters := parcel.letters):
             return None
-        curable = error and (len(letters) > 1 or error.code == "congested")
-        if error and (not curable or len(parcel.groups) > 1 or letters[0].is_final):
-            return None
+        if error:
+            curable = len(letters) > 1 or error.code == "congested"
+            shown_final = letters[0].is_final and len(parcel.groups) == 1
+            if not curable or shown_final or parcel.offered > 1:
+                return None
+        follower, transfers = self._session.chain.follower, {}
         with suppress(NodeUnavailable, SendFailed):
-            params = await self._session.chain.follower.params()
-            repriced = [priced([t[:2] for t in x.transfers], params, x.amount) for x in letters]
-            for letter, transfers in zip(letters, repriced, strict=True):
-                letter.transfers, letter.first_valid = transfers, params.last_round
-        await self._funds.refresh(0, surely=True)
-        with self._db.transaction():
-            if not self._dispatch.is_wanted(parcel.groups[0].txid):
+            tariff = (await follower.params()).tariff
+            transfers = {letter: repriced(letter.transfers, tariff) for letter in letters}
+        with suppress(NodeUnavailable):
+            await self._refresh(0, surely=True)
+        with self._transaction(letters) as undo:
+            dispatch = self._dispatch
+            if not (dispatch.is_wanted(parcel.groups[0].txid) and dispatch.is_fresh(parcel)):
                 return None
-            if not error and not self._dispatch.is_fresh(parcel):
-                return None
-            self._dispatch.discard(parcel, offered=error is not None)
-            admitted = self._admit(letters)
-            return list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
+            dispatch.discard(parcel)
+            for letter, priced_now in transfers.items():
+                letter.transfers, letter.round = priced_now, follower.round
+            admitted, refused = self._admit(letters, undo)
+            parcels = list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
+        self._announce(parcels, refused)
+        return parcels
+
+    async def _raise_fees(self, parcel: Parcel, index: int) -> None:
+        """Sign one group of a long message again, with those that have not been offered yet.
+
+        The notes and the window stay as they were, so a reader takes each piece once, and a lease
+        lets the payment land once. Raises SendFailed if the new fees cannot be paid.
+        """
+        session = self._session
+        tariff = (await session.chain.follower.params()).tariff
+        await self._refresh(0, surely=True)
+        with self._transaction(()):
+            balance, fees = self._funds.balance(), 0
+            charge = self._budget.charge_for(parcel.groups[0].txid)
+            for place in (index, *range(parcel.offered, len(parcel.groups))):
+                group = parcel.groups[place]
+                old = decode_group(group.data)
+                new = repriced([payment.transfer for payment in old], tariff)
+                rise = sum(transfer.fee for transfer in new) - sum(payment.fee for payment in old)
+                could_pay_twice = old[-1].amount and not old[-1].lease
+                if rise <= 0 or could_pay_twice or not self._dispatch.is_wanted(group.txid):
+                    continue
+                balance.check(rise)
+                balance.take(rise)
+                valid = (old[0].fields.get("fv", 0), group.last_valid)
+                signed = sign_group(session.identity, new, self._budget.genesis, *valid)
+                charges = [Charge(p.txid, p.cost, p.fee, *charge[3:]) for p in signed]
+                self._dispatch.replace(parcel, place, SignedGroup.of(signed), charges)
+                self._budget.supersede(old, signed[0].txid)
+                fees += rise
+            if fees:  # they are reserved by now, so this sees whether they fit
+                Allowance(self._budget).take(0, 0, charge.sponsor)
+
+
+def _give_up(letter: Letter, error: AlgoChatError | None = None) -> None:
+    """Fail a letter that has not been stored."""
+    if error and not letter.stored.done():
+        letter.stored.set_exception(error)
+    if not letter.outcome.done():
+        letter.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
 
 
 def _report(outcome: asyncio.Future[Outcome]) -> None:

@@ -1,15 +1,18 @@
 """Packs messages into groups, and signs them."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from algochat.agent.budget import Charge
+from algochat.agent.budget import Charge, Refund
 from algochat.agent.mail.message import Mode
+from algochat.chain.fees import Tariff
 from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
 from algochat.identity import Identity
-from algochat.wire.payment import MAX_GROUP, Genesis, Transfer, sign_group
+from algochat.units import format_amount
+from algochat.wire.payment import MAX_GROUP, Genesis, Transfer, decode_group, sign_group, window
 
 Outcome = int | SendFailed  # the round in which it was confirmed, or why it never will be
 
@@ -19,15 +22,19 @@ class Letter:
     """One message or public post, from the moment that it is queued."""
 
     transfers: list[Transfer]
-    first_valid: int
+    round: int  # the newest that was known when it was priced
+    deadline: float  # the `time.monotonic()` until which it waits for a locked or full store
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
     # Fills in the notes once the letter is admitted, so that a refusal leaves no number missing.
-    write: "Callable[[Letter], None] | None" = None
+    # It returns a function that gives the number back, in case the letter cannot be stored.
+    write: "Callable[[Letter], Callable[[], None]] | None" = None
     writer: bytes | None = None  # in a channel, whose reader restores this writer's order
     alone: bool = False  # in its round, among those to its receiver
     budgeted: bool = True
     sponsor: str | None = None
+    lease: bytes = b""  # for the transfer that pays
+    refund: Refund | None = None
     txid: str = ""
     row: int | None = None  # its place in the stored outbox
     stored: "asyncio.Future[Letter]" = field(default_factory=asyncio.Future)
@@ -46,6 +53,10 @@ class Letter:
         return self.transfers[-1].amount
 
     @property
+    def cost(self) -> int:
+        return self.fees + self.amount
+
+    @property
     def is_final(self) -> bool:
         """Whether it must not be signed twice: it pays, or nobody would drop the repeat."""
         return bool(self.amount) or self.alone or self.mode is Mode.PUBLIC
@@ -59,7 +70,28 @@ class Parcel:
     lanes: dict[str, bytes | None]  # each receiver, and the one writer of its letters if any
     letters: Sequence[Letter] = ()  # none are known of a parcel that an earlier run stored
     charges: Sequence[list[Charge]] = ()  # of each group
+    offered: int = 0  # how many of the groups this process has begun to submit
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
+
+    def replace_groups(self, groups: list[SignedGroup]) -> None:
+        """For one long letter, some of whose groups have been signed again."""
+        self.groups = groups
+        for letter in self.letters:
+            letter.transfers = [p.transfer for group in groups for p in decode_group(group.data)]
+
+
+def repriced(transfers: Sequence[Transfer], tariff: Tariff) -> list[Transfer]:
+    """Raises SendFailed if the fee is too high."""
+    return [transfer._replace(fee=tariff.fee(len(transfer.note))) for transfer in transfers]
+
+
+def after_spending(error: SendFailed, microalgos: int) -> SendFailed:
+    """The same error, for a message of which some groups have landed."""
+    if microalgos:
+        message = f"{error.message}. Part of it had landed, for {format_amount(microalgos)}"
+        error = SendFailed(error.code, message, error.fix)
+        error.spent_microalgos = microalgos
+    return error
 
 
 def pack(letters: Sequence[Letter]) -> Iterator[list[Letter]]:
@@ -84,16 +116,27 @@ def pack(letters: Sequence[Letter]) -> Iterator[list[Letter]]:
 
 def sign(identity: Identity, genesis: Genesis, letters: Sequence[Letter]) -> Parcel:
     """Sign one of `pack`'s lists, and give each letter its id."""
-    first_valid = max(letter.first_valid for letter in letters)
-    members = [(letter, transfer) for letter in letters for transfer in letter.transfers]
+    valid = window(max(letter.round for letter in letters))
+    members = [(letter, transfer) for letter in letters for transfer in _leased(letter)]
     groups, charges = [], []
     for start in range(0, len(members), MAX_GROUP):
         these = members[start : start + MAX_GROUP]
-        payments = sign_group(identity, [transfer for _, transfer in these], genesis, first_valid)
+        payments = sign_group(identity, [transfer for _, transfer in these], genesis, *valid)
         groups.append(SignedGroup.of(payments))
         charges.append(list[Charge]())
-        for (letter, transfer), payment in zip(these, payments, strict=True):
-            if transfer is letter.transfers[0]:
+        for index, ((letter, _), payment) in enumerate(zip(these, payments, strict=True), start):
+            if index == 0 or members[index - 1][0] is not letter:
                 letter.txid = payment.txid
-            charges[-1].append(Charge(payment.txid, payment.cost, payment.fee, letter.sponsor))
+            payers = (None, letter.receiver) if letter.refund else (letter.sponsor, None)
+            charges[-1].append(Charge(payment.txid, payment.cost, payment.fee, *payers))
     return Parcel(groups, {letter.receiver: letter.writer for letter in letters}, letters, charges)
+
+
+def _leased(letter: Letter) -> list[Transfer]:
+    """A long letter's payment has a lease, so that it can be signed again at a higher fee."""
+    *notes, last = letter.transfers
+    if not last.amount:
+        return letter.transfers
+    if not letter.lease and len(letter.transfers) > MAX_GROUP:
+        letter.lease = secrets.token_bytes(32)
+    return [*notes, last._replace(lease=letter.lease)]
