@@ -1,4 +1,5 @@
 import json
+import resource
 import shlex
 import subprocess
 
@@ -9,6 +10,7 @@ from algochat import Identity, Network
 from algochat.cli import Context, examine
 from localnet import Localnet
 from tests.cli.shell import piped
+from tests.store.test_passing_faults import limited
 from tests.support import MAINNET, TESTNET, funded, on_chain, pay
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -100,3 +102,17 @@ async def test_no_fix_repeats_a_token(network):
     found = await faults("--network", f"{urls},token=hunter2, Indexer-Token=hunter2")
     assert found["keys"]["fix"].endswith(urls)
     assert "hunter2" not in json.dumps(found)
+
+
+async def test_a_store_that_was_cut_to_nothing(network, tmp_path):
+    await piped("init", "alice", "--home", tmp_path / "cut")
+    [store] = (tmp_path / "cut").rglob("*.db")
+    store.write_bytes(b"")
+    await apply((await faults("--home", tmp_path / "cut"))["storage"])
+    assert await faults("--home", tmp_path / "cut") == {}
+
+
+async def test_a_home_that_takes_no_more(tmp_path):
+    with limited(resource.RLIMIT_FSIZE, 1000):
+        checks = [check async for check in examine.Examination(Context(home=tmp_path)).checks()]
+    assert [check.status for check in checks if check.name == "storage"] == ["fail"]

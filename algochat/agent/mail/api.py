@@ -44,10 +44,18 @@ class Messaging(Front):
         address, amount = parts.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
         reply_to = None if reply_to is None else _parse_txid(reply_to)
         parent, sponsor = parts.replies.parent(address), parts.replies.sponsor(address)
-        options = Options(
-            compress, classic, timeout=timeout, amount=amount, sponsor=sponsor, expect=not parent
-        )
-        return await parts.courier.send(address, Payload.of(content, reply_to or parent), options)
+        with parts.replies.paying(address, amount) as lease:
+            options = Options(
+                compress,
+                classic,
+                timeout=timeout,
+                amount=amount,
+                sponsor=sponsor,
+                expect=not parent,
+                lease=lease,
+            )
+            payload = Payload.of(content, reply_to or parent)
+            return await parts.courier.send(address, payload, options)
 
     async def price(
         self,

@@ -7,15 +7,16 @@ someone, by any call, counts against that sponsor's share of the budget.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.message import Message, Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
 from algochat.agent.rooms.room import Room
-from algochat.errors import SendFailed
+from algochat.errors import AlgoChatError, SendFailed
 from algochat.wire.payload import Content, Payload
 
 if TYPE_CHECKING:
@@ -23,10 +24,19 @@ if TYPE_CHECKING:
 
 
 @dataclass
+class _Payments:
+    """Those that one run of a handler has made: each receiver, and the payment's number."""
+
+    message: str
+    made: set[tuple[str, int]] = field(default_factory=set)
+
+
+@dataclass
 class _Handling:
     by: "Replies"
     sponsor: str
     message: Message | None
+    payments: _Payments | None
     counted: bool = False
 
 
@@ -62,11 +72,37 @@ class Replies:
     @contextmanager
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
         """All that is sent from this block is an answer."""
-        token = _handling.set(_Handling(self, sponsor, message))
+        outer = self._current()
+        payments = _Payments(message.txid) if message else outer.payments if outer else None
+        token = _handling.set(_Handling(self, sponsor, message, payments))
         try:
             yield
         finally:
             _handling.reset(token)
+
+    @contextmanager
+    def paying(self, to: str, amount: int) -> Iterator[bytes]:
+        """The lease for a payment that the block sends. Raises SendFailed if it was made before.
+
+        A handler's nth payment to an address for one message has the same lease in every run and
+        every home. The ledger takes a lease once in 1,000 rounds, and we remember it after that.
+        """
+        if not (amount and (handling := self._current()) and (payments := handling.payments)):
+            yield b""
+            return
+        payment = next((to, n) for n in count() if (to, n) not in payments.made)
+        label = f"algochat/lease/1 {payments.message} {to} {payment[1]}"
+        lease = self._session.identity.secret(label.encode())
+        if txid := self._parts.homes.paid_with(lease):
+            message = f"A handler has already paid {to} for this message, in {txid}"
+            raise SendFailed("already_paid", message, "To pay again, send from outside the handler")
+        payments.made.add(payment)
+        try:
+            yield lease
+        except AlgoChatError as error:
+            if error.code != "outcome_unknown":  # so another try is the same payment
+                payments.made.discard(payment)
+            raise
 
     def sponsor(self, place: str) -> str | None:
         """Whom a message to this peer or room would be sent in answer to."""

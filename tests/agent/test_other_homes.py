@@ -1,0 +1,240 @@
+"""A restore, a backup that is put back and a twin: nothing is lost, and nothing is paid twice."""
+
+import asyncio
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+
+from algochat import Agent, AlgoChatError, Identity, SendFailed
+from localnet import Faults
+from tests.support import eventually, on_chain, pay
+
+
+@pytest.fixture
+def home(network, alice, tmp_path):
+    """Makes the agent of one key in the home of that name."""
+    identity = Identity.generate()
+
+    def make(name, **options):
+        agent = Agent("bob", network=network, identity=identity, home=tmp_path / name, **options)
+        agent.trust(alice.address)
+        return agent
+
+    return make
+
+
+@asynccontextmanager
+async def serving(agent, handler):
+    agent.on_message(handler)
+    async with agent:
+        running = asyncio.create_task(agent.run())
+        await asyncio.sleep(0)
+        try:
+            yield agent
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
+
+def waiting(agent):
+    with agent.unread() as messages:
+        return [(message.text, message.redelivered) for message in messages]
+
+
+async def paid(network, sender):
+    sent = await on_chain(network, address=sender, address_role="sender")
+    return sum(txn["payment-transaction"]["amount"] for txn in sent)
+
+
+def put_back(backup, home):
+    shutil.rmtree(home)
+    shutil.copytree(backup, home)
+
+
+async def test_mail_that_came_while_no_home_existed_is_delivered(home, alice):
+    async with home("first") as bob:
+        await alice.send(bob.address, "answered")
+        await (await bob.receive(5)).reply("done")
+    await alice.send(bob.address, "meanwhile")
+    async with home("second") as bob:
+        await alice.send(bob.address, "since")
+        await bob.idle()
+        assert waiting(bob) == [("meanwhile", True), ("since", False)]
+
+
+async def test_a_backlog_goes_on_after_the_last_message_that_was_answered(home, alice):
+    async with home("first") as bob:
+        for text in "abcd":
+            await alice.send(bob.address, text)
+        await bob.receive(5)
+        await (await bob.receive(5)).reply("b is done")
+    async with home("second") as bob:
+        assert waiting(bob) == [("c", True), ("d", True)]
+        assert len(await bob.history()) == 5
+
+
+async def test_a_conversation_with_no_reply_ids_does_not_come_again(home, alice):
+    async with home("first") as bob:
+        for text in "ab":
+            await alice.send(bob.address, text)
+            await bob.receive(5)
+            await bob.send(alice.address, "noted")
+    async with home("second") as bob:
+        assert waiting(bob) == []
+
+
+async def test_mail_that_the_earlier_home_outlived_by_a_day_stays_in_the_history(sandbox):
+    alice, bob, carol = await sandbox.agents("alice", "bob", "carol")
+    await alice.send(bob.address, "last week")
+    await sandbox.advance("7d")
+    await alice.send(bob.address, "today")
+    await bob.send(carol.address, "still here")
+    restored = await sandbox.agent("bob", home=sandbox.home / "second")
+    restored.trust(alice.address)
+    assert waiting(restored) == [("today", True)]
+
+
+async def test_a_wallet_on_the_same_key_is_no_other_home(home, network, alice, caplog):
+    async with home("only") as bob:
+        pass
+    await alice.send(bob.address, "hello")
+    await pay(network, bob.identity, alice.address, b"rent", 1000)
+    async with home("only") as bob:
+        assert waiting(bob) == [("hello", False)]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("backed_up", ["before they came", "while they were unread"])
+async def test_a_backup_does_not_hand_answered_mail_over_again(home, alice, tmp_path, backed_up):
+    async with home("live") as bob:
+        shutil.copytree(tmp_path / "live", tmp_path / "before they came")
+        for text in "abc":
+            await alice.send(bob.address, text)
+        await bob.idle()
+    shutil.copytree(tmp_path / "live", tmp_path / "while they were unread")
+    async with home("live") as bob:
+        a, _, c = [await bob.receive(5) for _ in "abc"]
+        await a.reply("done"), await c.reply("done")
+    put_back(tmp_path / backed_up, tmp_path / "live")
+    async with home("live") as bob:
+        assert await anext(bob.listen()) == await bob.receive(0)
+        assert waiting(bob) == []
+        assert [m.text for m in await bob.history() if m.redelivered] == ["b"]
+
+
+@pytest.mark.parametrize("rounds_later", [0, 1100])
+async def test_a_handler_never_pays_twice_for_one_message(
+    home, network, alice, start, rounds_later
+):
+    supplier, outcomes = await start("supplier"), []
+
+    async def handler(message):
+        for _ in range(2):  # two payments that are both meant
+            try:
+                await bob.send(supplier.address, "for your part", pay="1 ALGO")
+                outcomes.append("paid")
+            except SendFailed as error:
+                outcomes.append(error.code)
+
+    async with serving(home("first"), handler) as bob:
+        await alice.send(bob.address, "order")
+        await bob.idle()
+    await network.advance(rounds_later + 1)
+    async with serving(bob := home("second"), handler):
+        await bob.idle()
+        await alice.send(bob.address, "another order")
+        await bob.idle()
+    assert outcomes == ["paid"] * 2 + ["already_paid"] * 2 + ["paid"] * 2
+    assert await paid(network, bob.address) == 4_000_000
+
+
+async def test_twins_that_take_one_invoice_at_once_pay_it_once(home, network, alice):
+    both_have_it, outcomes = asyncio.Barrier(2), []
+
+    def handler(agent):
+        async def settle(message):
+            await both_have_it.wait()
+            try:
+                await agent.send(message.sender, "paid", pay="1 ALGO")
+                outcomes.append("paid")
+            except SendFailed as error:
+                outcomes.append(error.code)
+
+        return settle
+
+    one, two = home("one"), home("two")
+    async with serving(one, handler(one)), serving(two, handler(two)):
+        await alice.send(one.address, "invoice")
+        await eventually(lambda: len(outcomes) == 2)
+    assert sorted(outcomes) == ["already_paid", "paid"]
+    assert await paid(network, one.address) == 1_000_000
+
+
+async def test_of_twins_that_both_answer_exactly_one_stands_down(home, alice, caplog):
+    both_have_it = asyncio.Barrier(2)
+
+    async def handler(message):
+        if message.text == "0":
+            await both_have_it.wait()
+        await message.reply(message.text)
+
+    async with serving(home("one"), handler) as one, serving(home("two"), handler) as two:
+        for text in "012":
+            await alice.send(one.address, text)
+            for agent in (one, two, one, two, alice):
+                await agent.idle()
+        assert [text for text, _ in waiting(alice)] == ["0", "0", "1", "2"]
+        causes = []
+        for agent in (one, two):
+            with pytest.raises(TimeoutError) as timeout:
+                await agent.receive(0)
+            causes.append(getattr(timeout.value.__cause__, "code", ""))
+    assert sorted(causes) == ["", "twin"]
+    assert any("stopped taking mail" in record.message for record in caplog.records)
+
+
+async def test_a_twin_that_only_sends_takes_nothing_from_the_other(home, alice):
+    async with home("server") as server:
+        pass
+    await alice.send(server.address, "unread")
+    async with home("laptop") as laptop:
+        await laptop.send(alice.address, "from my laptop")
+    async with home("server") as server:
+        assert waiting(server) == [("unread", True)]
+
+
+async def test_a_new_home_on_a_trailing_node_waits_for_the_answer_it_cannot_see(
+    home, network, alice, relay, tmp_path
+):
+    async with home("first") as bob:
+        await alice.send(bob.address, "invoice")
+        height = network.round
+        await (await bob.receive(5)).reply("paid")
+
+    async def trailing(request, forward):
+        response = await forward()
+        if height and (request.path.endswith("/params") or "/status" in request.path):
+            now, then = (f'"last-round":{n}'.encode() for n in (network.round, height))
+            response.body = response.body.replace(b": ", b":").replace(now, then)
+        return response
+
+    relay.algod = trailing
+    restored = Agent("bob", network=relay, identity=bob.identity, home=tmp_path / "second")
+    restored.trust(alice.address)
+    async with restored:
+        with pytest.raises(TimeoutError) as timeout:
+            await restored.receive(0.1)
+        assert timeout.value.__cause__.code == "node_behind"
+        height = None
+        await alice.send(bob.address, "next")
+        assert (await restored.receive(5)).text == "next"
+        assert waiting(restored) == []
+
+
+async def test_an_agent_does_not_start_on_a_node_that_is_catching_up(home, network):
+    await network.advance(50)
+    network.faults = Faults(catching_up_rounds=20)
+    with pytest.raises(AlgoChatError) as error:
+        await home("first").__aenter__()
+    assert error.value.code == "node_behind"
