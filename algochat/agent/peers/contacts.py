@@ -145,7 +145,8 @@ class Contacts:
         """Admit answers. Without `renew`, an allowance that is still running stays as it is."""
         self.refuse_if_blocked(address)
         if address not in self:
-            now = int(time.time())
+            # Answers bear the chain's time, which a slow clock trails.
+            now = max(int(time.time()), self._session.chain.known_time)
             self._db.run(
                 "INSERT INTO expected VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
                 " SET until = excluded.until, remaining = excluded.remaining WHERE ? OR until <= ?",
