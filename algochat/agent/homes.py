@@ -112,10 +112,22 @@ class OtherHomes:
                 return await chain.now()
         return heights.algod
 
+    async def skip_gap_if_new(self) -> bool:
+        """Begin where a pruned indexer's history does, if there can be none worth having before.
+
+        That is so only for a new home of an empty account. Any other would lose its channels' keys,
+        and might not count what it has spent.
+        """
+        session, chain = self._session, self._session.chain
+        if self._db.birth_round != UNBORN or (await chain.account(session.address)).amount:
+            return False
+        session.skip_to(session.address, await chain.reader.first_round() - 1)
+        return True
+
     def observe(self, own: Sequence[Payment]) -> None:
         """Take in this key's transactions, before the budget does. Call this in a transaction."""
         db, session = self._db, self._session
-        leases = ((p.fields["lx"], p.txid) for p in own if p.fields.get("lx"))
+        leases = ((payment.lease, payment.txid) for payment in own if payment.lease)
         db.run_many("INSERT OR IGNORE INTO leases VALUES (?, ?)", leases)
         foreign = [
             payment

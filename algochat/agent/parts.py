@@ -19,6 +19,7 @@ from algochat.agent.rooms.hosting import Hosting
 from algochat.agent.rooms.rooms import Rooms
 from algochat.agent.session import Session
 from algochat.agent.tasks.desk import Declared, Desk
+from algochat.errors import NodeUnavailable
 
 
 class Parts:
@@ -52,7 +53,12 @@ class Parts:
     async def catch_up(self) -> None:
         through = await self.homes.end_of_chain()
         await self.memory.assets.read_missed(through)
-        await self.intake.catch_up(through)
+        try:
+            await self.intake.catch_up(through)
+        except NodeUnavailable as error:
+            if error.code != "history_gap" or not await self.homes.skip_gap_if_new():
+                raise
+            await self.intake.catch_up(through)
         await self.intake.tidy()
         await self.classic.settle()
         await self.rooms.catch_up(through)

@@ -85,6 +85,9 @@ class Session:
             self._read[address] = self.stored_cursor(address)
         return self._read[address]
 
+    def skip_to(self, address: str, round_: int) -> None:
+        self._read[address] = max(self.cursor(address), round_)
+
     def follow(self, read: Callable[[int], Awaitable[None]]) -> asyncio.Task[None]:
         """Call `read` with the newest round whenever there is a new one, in the background."""
         seen = -1

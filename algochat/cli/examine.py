@@ -137,7 +137,7 @@ class Examination:
             lag = await chain.latest_round() - indexed
             if indexed:
                 await _read_a_page(chain, Search(DIRECTORY, 0, indexed))
-        except NodeUnavailable as error:
+        except AlgoChatError as error:
             return Check("indexer", "fail", str(error), again)
         if lag < -_USUAL_LAG_ROUNDS:
             detail = f"It is {-lag} rounds ahead: the node is catching up, or on another network"
