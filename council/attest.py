@@ -156,5 +156,5 @@ async def _git(*arguments: str, text: str = "", index: str | None = None) -> str
         raise BadInput("no_git", "There is no git on PATH", "Install it") from None
     out, err = await git.communicate(text.encode())
     if git.returncode:
-        raise _GitFailed(err.decode(errors="replace").strip().rpartition("\n")[2][:200])
-    return out.decode(errors="replace").strip()
+        raise _GitFailed(err.decode(errors="backslashreplace").strip().rpartition("\n")[2][:200])
+    return out.decode(errors="backslashreplace").strip()

@@ -77,6 +77,7 @@ class CouncilFile(Table):
     max_tokens: int | None = Field(default=None, ge=1, lt=2**53, strict=True)
     max_fees: Annotated[str, BeforeValidator(_amount)] | None = None
     grant: str | None = None
+    sandbox: bool = True
     summariser: MindConfig | None = None
     seat: tuple[SeatTable, ...] = Field(min_length=1, max_length=MAX_SEATS)
 
@@ -100,7 +101,7 @@ class CouncilFile(Table):
         built, errors = {}, {}
         for name, table in tables.items():
             try:
-                built[name] = table.build(directory)
+                built[name] = table.build(directory, sandbox=self.sandbox)
             except AlgoChatError as error:
                 errors[name] = error
         if errors:

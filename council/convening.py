@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Protocol
 
 from pydantic import ValidationError
@@ -74,7 +75,10 @@ class Convening:
 
     async def quote(self, speech_bytes: int = SPEECH_BYTES) -> Quote:
         remote = len(self._plan.members) - len(self._local)
-        return await quote(self._plan, remote, speech_bytes, self._chair.price)
+        material = self._plan.material
+        material_fee = await self._chair.price(material, compress=True) if material else 0
+        fee = partial(self._chair.price, compress=False)
+        return await quote(self._plan, remote, speech_bytes, material_fee, fee)
 
     async def begin(self, watch: Watch | None, progress: Watch | None) -> Transcript:
         async with AsyncExitStack() as stack:
@@ -262,7 +266,8 @@ class Convening:
         if (
             summary
             and cap
-            and proceedings.microalgos + await self._chair.price(encode(result)) > cap
+            and proceedings.microalgos + await self._chair.price(encode(result), compress=False)
+            > cap
         ):
             log.warning("No written summary: it does not fit under the cap on fees")
             return result.model_copy(update={"summary": None})

@@ -32,7 +32,7 @@ class Hearing:
             await self._read_one()
 
     async def post_material(self, material: str) -> None:
-        await self._post(material, lambda: True)
+        await self._post(material, lambda: True, compress=True)
 
     async def announce(self, post: Announcement) -> None:
         """Post, and read on until that post has counted or is void."""
@@ -57,10 +57,12 @@ class Hearing:
             await self.announce(proceedings.close())
         return None
 
-    async def _post(self, content: str | bytes, done: Callable[[], bool]) -> None:
+    async def _post(
+        self, content: str | bytes, done: Callable[[], bool], *, compress: bool = False
+    ) -> None:
         try:
             async with asyncio.timeout(GRACE_SECONDS):
-                await deliver(self._room, content)
+                await deliver(self._room, content, compress=compress)
                 await self._read(done)
         except TimeoutError:
             _blame_node(f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds")

@@ -22,10 +22,13 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
         await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def deliver(room: Room, content: str | bytes) -> None:
-    """Post, once the node answers."""
+async def deliver(room: Room, content: str | bytes, *, compress: bool = False) -> None:
+    """Post, once the node answers.
+
+    Only text of one author may be compressed. Otherwise its length tells one what another wrote.
+    """
     try:
-        await patiently(lambda: room.post(content))
+        await patiently(lambda: room.post(content, compress=compress))
     except SendFailed as error:
         if error.code != "outcome_unknown":  # with which the outbox goes on trying by itself
             raise

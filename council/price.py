@@ -1,6 +1,5 @@
 """What a run will cost in fees, worked out before any is paid."""
 
-import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -35,14 +34,14 @@ async def quote(
     plan: Plan,
     remote_seats: int,
     speech_bytes: int,
+    material_microalgos: int,
     fee: Callable[[str | bytes], Awaitable[int]],
 ) -> Quote:
-    """`fee` prices one post. What is not yet written is priced as if it would not compress."""
+    """`fee` prices one post that is not compressed, as all but the material are not."""
     if not 0 < speech_bytes <= MAX_TURN_BYTES:
         message = f"A speech takes from 1 to {MAX_TURN_BYTES:,} bytes"
         raise BadInput("bad_council", message, "Give a length in that range")
     terms, seats = plan.terms, len(plan.members)
-    noise = random.Random(0).randbytes
     digests = tuple(sha256(str(n)) for n in range(seats))
     turn = len(encode(Turn(after=digests[0], said="", salt=digests[0])))
     brief = Brief(
@@ -53,12 +52,12 @@ async def quote(
         grant=plan.grant,
     )
     least = await fee(b"")
-    speech, ballot = await fee(noise(turn + speech_bytes)), await fee(noise(turn + _REASON_BYTES))
-    reviews = await fee(noise(turn + _REASON_BYTES * min(seats - 1, MAX_REVIEWED)))
+    speech, ballot = await fee(bytes(turn + speech_bytes)), await fee(bytes(turn + _REASON_BYTES))
+    reviews = await fee(bytes(turn + _REASON_BYTES * min(seats - 1, MAX_REVIEWED)))
     close = await fee(encode(Close(after=digests[0], posts=digests)))
-    invitation = await fee(noise(_ENVELOPE_BYTES + len(plan.grant or "")))
-    room = await fee(noise(60 * seats))
-    opening = await fee(encode(brief)) + (await fee(plan.material) if plan.material else 0)
+    invitation = await fee(bytes(_ENVELOPE_BYTES + len(plan.grant or "")))
+    room = await fee(bytes(60 * seats))
+    opening = await fee(encode(brief)) + material_microalgos
 
     stages = len(agenda(terms.rounds))
     setup = room + remote_seats * (invitation + least)

@@ -204,7 +204,7 @@ class Sitting:
         # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
         if allowance is None or not self._proceedings.can_be_stopped:
             return turn
-        price = await patiently(lambda: self._agent.price(encode(priced)))
+        price = await patiently(lambda: self._agent.price(encode(priced), compress=False))
         if price <= allowance:
             return turn
         excuse = "its turn costs more than the cap on fees has left for it"

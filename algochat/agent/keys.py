@@ -11,6 +11,7 @@ from pathlib import Path
 
 from algochat import terminal
 from algochat.agent import keyring
+from algochat.agent.own_files import own_files
 from algochat.errors import BadInput
 from algochat.files import expand, read_text
 from algochat.identity import Identity
@@ -31,6 +32,7 @@ def from_environment() -> str | None:
 
 
 def read_passphrase(path: Path) -> str:
+    own_files.secrets.add(path.absolute())
     text = read_text(path, "the passphrase file", _MAX_PASSPHRASE_BYTES)
     match [line for line in text.splitlines() if line.strip()]:
         case [passphrase] if passphrase == passphrase.strip():

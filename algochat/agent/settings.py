@@ -6,6 +6,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from algochat.agent import keys
+from algochat.agent.own_files import own_files
 from algochat.chain.network import Network, NetworkLike
 from algochat.errors import BadInput
 from algochat.files import expand, read_text
@@ -20,7 +21,10 @@ def variable(name: str) -> str | None:
 
 
 def find_network(network: str | NetworkLike | None) -> Network:
-    return Network.of(network or variable("NETWORK"), variable("TOKEN"))
+    found = Network.of(network or variable("NETWORK"), variable("TOKEN"))
+    if found.state_dir:
+        own_files.homes.add(Path(found.state_dir).absolute())
+    return found
 
 
 def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:
@@ -29,7 +33,9 @@ def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:
 
 
 def find_home(home: str | os.PathLike[str] | None) -> Path:
-    return chosen_home(home) or user_data_path("algochat", appauthor=False)
+    found = chosen_home(home) or user_data_path("algochat", appauthor=False)
+    own_files.homes.add(found.absolute())
+    return found
 
 
 def identity_from_environment() -> Identity | None:
@@ -43,6 +49,7 @@ def identity_from_environment() -> Identity | None:
 
 
 def read_phrase_file(path: Path) -> Identity:
+    own_files.secrets.add(path.absolute())
     return Identity.from_mnemonic(read_text(path, "the phrase file", _MAX_PHRASE_FILE_BYTES))
 
 

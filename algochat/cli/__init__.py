@@ -7,6 +7,8 @@ from algochat.cli.main import main
 
 # The rest load on first use, so that the first page of help needs none of them.
 _LAZY = {
+    "agent.own_files": ("INTERPRETER", "find_program", "own_files", "scripts_of"),
+    "agent.tasks.paths": ("check_paths",),
     "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
     "cli.health": ("Check", "Checkup"),
@@ -16,6 +18,8 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from algochat.agent.own_files import INTERPRETER, find_program, own_files, scripts_of
+    from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
     from algochat.cli.health import Check, Checkup
@@ -32,6 +36,7 @@ else:
 
 
 __all__ = [
+    "INTERPRETER",
     "ArgumentName",
     "Check",
     "Checkup",
@@ -44,11 +49,15 @@ __all__ = [
     "Operation",
     "Result",
     "blaming",
+    "check_paths",
+    "find_program",
     "listed",
     "main",
+    "own_files",
     "read_bytes",
     "read_config",
     "read_text",
+    "scripts_of",
     "suggest",
     "write_text",
 ]

@@ -38,6 +38,9 @@ def read_config(path: Path, model: type[Model]) -> Model:
 
     from pydantic import ValidationError
 
+    from algochat.agent.own_files import own_files
+
+    own_files.configs.add(path.absolute())
     name = "standard input" if str(path) == "-" else str(path)
     text = read_text(path, name, MAX_CONFIG_BYTES)
     try:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ValidationInfo
 
+from algochat.agent.own_files import own_files
 from algochat.errors import BadInput
 from algochat.files import expand
 
@@ -17,7 +18,8 @@ def listed(value: object) -> object:
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     directory: Path = (info.context or {}).get("directory", Path())
-    return (directory / expand(path)).resolve()
+    own_files.named.add(path := (directory / expand(path)).absolute())
+    return path.resolve()
 
 
 def _argument_name(name: str) -> str:

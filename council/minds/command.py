@@ -1,6 +1,7 @@
 """Seats any command, such as a coding agent's, that reads a prompt and prints an answer."""
 
 import logging
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from council.minds.config import DEFAULT_SECONDS
 from council.minds.conversation import Conversation
 from council.minds.prompt import Prompt, estimate_tokens, recent, require_room, to_json
 from council.minds.prompted import PromptedMind
+from council.sandbox.access import Access
+from council.sandbox.system import require_sandbox
 
 log = logging.getLogger("council")
 
@@ -23,7 +26,9 @@ _LOGGED_CHARACTERS = 500
 class CommandMind(PromptedMind):
     """The prompt goes to standard input, and its last line is JSON with all that others wrote.
 
-    `env` names the variables that the command gets, beyond a few such as PATH and HOME.
+    `env` names the variables that the command gets, beyond a few such as PATH and HOME. It runs in
+    a sandbox, where it can read `directory` and installed software, and write nothing that lasts.
+    `read` and `write` open more paths and `hide` closes some, each from `directory`.
     """
 
     def __init__(
@@ -34,6 +39,11 @@ class CommandMind(PromptedMind):
         directory: Path = Path(),
         env: Iterable[str] = (),
         seconds: float = DEFAULT_SECONDS,
+        read: Iterable[str | os.PathLike[str]] = (),
+        write: Iterable[str | os.PathLike[str]] = (),
+        hide: Iterable[str | os.PathLike[str]] = (),
+        network: bool = True,
+        sandbox: bool = True,
     ) -> None:
         super().__init__(persona)
         if isinstance(command, str) or not command:
@@ -41,6 +51,10 @@ class CommandMind(PromptedMind):
         process.require_program(command[0], directory)
         self._command, self._name = tuple(command), Path(command[0]).name
         self._directory, self._env, self._seconds = directory.absolute(), tuple(env), seconds
+        read, write, hide = (_paths(given, self._directory) for given in (read, write, hide))
+        access = Access(sandbox, read, write, hide, network, writes_directory=False)
+        self._access = process.prepare([command], directory, access)
+        require_sandbox(self._directory, self._access)
         self._tried = False
         self.label = f"command: {self._name}"[:200]
 
@@ -84,14 +98,26 @@ class CommandMind(PromptedMind):
             seconds=self._seconds,
             env=self._env,
             stdin=text,
+            access=self._access,
         )
-        meter.spend(estimate_tokens(done.out))
+        meter.spend(estimate_tokens(done.out.decode(errors="ignore")))
         if done.status:
-            said = (done.err.strip() or done.out.strip())[-_LOGGED_CHARACTERS:]
-            log.warning("%s said: %s", self._name, printable(said))
+            log.warning("%s said: %s", self._name, printable(done.said[-_LOGGED_CHARACTERS:]))
+            if done.advice:
+                log.warning("%s: %s", self._name, printable(done.advice))
             message = f"{self._name} ended with status {done.status}"
-            raise AlgoChatError("command_failed", message, "List the variables it needs in `env`")
+            fix = "List the variables that it needs in `env`, and the files in `read` or `write`"
+            raise AlgoChatError("command_failed", message, fix)
         if done.cut:
             message = f"{self._name} printed over {process.MAX_OUTPUT_BYTES:,} bytes"
             raise AlgoChatError("command_failed", message, "Have it print only its answer")
-        return done.out
+        try:
+            return done.out.decode()
+        except UnicodeDecodeError:
+            message = f"What {self._name} printed is not UTF-8"
+            raise AlgoChatError("command_failed", message, "Have it print UTF-8 text") from None
+
+
+def _paths(given: Iterable[str | os.PathLike[str]], directory: Path) -> tuple[Path, ...]:
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(directory / Path(path).expanduser() for path in listed)

@@ -1,12 +1,12 @@
 """A mind as council.toml and agent.toml describe it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
 
 from algochat import BadInput
-from algochat.cli import listed
+from algochat.cli import File, listed
 from council.minds.process import Arguments, Variable
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ DEFAULT_SECONDS = 600.0
 
 Tokens = Annotated[int, Field(ge=1024, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
+Files = Annotated[tuple[File, ...], BeforeValidator(listed)]
 
 
 class Table(BaseModel):
@@ -41,7 +42,27 @@ class Endpoint(Table):
         return {"name": value} if isinstance(value, str) else value
 
 
-class MindConfig(Table):
+class SandboxTable(Table):
+    """The keys that say what a command may reach."""
+
+    read: Files = ()
+    write: Files = ()
+    hide: Files = ()
+    network: bool = True
+    sandbox: bool = True
+
+    def sandbox_options(self, by_default: bool) -> dict[str, Any]:
+        """`by_default` is what the top of the file says of `sandbox`."""
+        options = self.model_dump(include=set(SandboxTable.model_fields))
+        if "sandbox" not in self.model_fields_set:
+            options["sandbox"] = by_default
+        if not options["sandbox"] and (self.hide or not self.network):
+            message = "`hide` and `network = false` need the sandbox"
+            raise BadInput("bad_sandbox", message, "Remove them, or set `sandbox = true` there")
+        return options
+
+
+class MindConfig(SandboxTable):
     """At most one of `KINDS` is set."""
 
     model: Annotated[tuple[Endpoint, ...], BeforeValidator(listed), Field(max_length=10)] = ()
@@ -57,8 +78,10 @@ class MindConfig(Table):
     def _one_kind(self) -> Self:
         if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) > 1:
             raise BadInput("bad_mind", f"{' and '.join(kinds)} are different minds", "Keep one")
-        if self.env and not self.command:
-            raise BadInput("bad_mind", "Only a command is passed `env`", "Remove it")
+        for key in ("env", "read", "write", "hide", "network"):
+            if not self.command and getattr(self, key) not in ((), True):
+                fix = "Remove it, or move it to the table that has the command"
+                raise BadInput("bad_mind", f"Only a command is passed `{key}`", fix)
         return self
 
     @property
@@ -70,8 +93,8 @@ class MindConfig(Table):
     def has_mind(self) -> bool:
         return self.kind is not None
 
-    def build(self, directory: Path = Path()) -> "Mind":
-        """Paths start from `directory`. Raises BadInput."""
+    def build(self, directory: Path = Path(), *, sandbox: bool = True) -> "Mind":
+        """Paths start from `directory`. The table's own `sandbox` comes first. Raises BadInput."""
         if self.model:
             from council.minds.model import ModelMind
 
@@ -85,6 +108,7 @@ class MindConfig(Table):
                 directory=directory,
                 env=self.env,
                 seconds=self.mind_seconds,
+                **self.sandbox_options(sandbox),
             )
         if self.function:
             from council.minds.function import load_mind

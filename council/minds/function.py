@@ -14,6 +14,7 @@ from typing import Any, cast
 from pydantic_core import to_json
 
 from algochat import AlgoChatError, BadInput
+from algochat.cli import own_files
 from council.mind import Mind, View
 from council.minds.config import DEFAULT_SECONDS
 from council.minds.conversation import Conversation
@@ -111,6 +112,8 @@ def _import(source: str, directory: Path) -> object:
     module = import_module(path.stem if path else source)
     if path and Path(module.__file__ or "").resolve() != path:
         raise ImportError(f"another module is called {path.stem}, so rename the file")
+    if file := getattr(module, "__file__", None):
+        own_files.scripts.add(Path(file))
     return module
 
 

@@ -1,17 +1,23 @@
-"""Runs a command that a user has configured: with no shell, no secrets and a time limit."""
+"""Runs a command that a user has configured: in a sandbox, with no shell and a time limit."""
 
 import asyncio
 import os
-import shutil
 import signal
-from collections.abc import Awaitable, Iterable, Sequence
+import subprocess
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from algochat import AlgoChatError, BadInput
+from algochat.cli import find_program, own_files, scripts_of
+from council.sandbox import system
+from council.sandbox.access import Access
+from council.sandbox.advice import advise
+from council.sandbox.layout import lay_out
 
 MAX_OUTPUT_BYTES = 256 * 1024  # kept of each stream, from its end, where programs say how it went
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
@@ -43,16 +49,34 @@ Variable = Annotated[
 
 class Finished(NamedTuple):
     status: int
-    out: str
-    err: str
+    out: bytes
+    err: bytes
     cut: bool  # the start of `out` was dropped
+    advice: str = ""  # for the owner of a command that failed in the sandbox
+
+    @property
+    def said(self) -> str:
+        """Both streams, for an error or a log. A byte that is not UTF-8 is spelled out."""
+        return b"\n".join((self.out, self.err)).decode(errors="backslashreplace").strip()
 
 
 def require_program(program: str, directory: Path) -> None:
     """Raises BadInput unless `run` would find it."""
-    if not shutil.which(directory.absolute() / program if os.sep in program else program):
+    if not find_program(program, directory):
         fix = "Install it, or give the path of a file that can be run"
         raise BadInput("bad_command", f"There is no program called {program}", fix)
+
+
+def prepare(commands: Sequence[Sequence[str]], directory: Path, access: Access) -> Access:
+    """Record the commands' scripts as the agent's own, and give the access to run them with."""
+    own_files.named.update((directory.absolute(), *access.read, *access.write))
+    directory = directory.resolve()
+    programs = frozenset(filter(None, (find_program(words[0], directory) for words in commands)))
+    scripts = {path for command in commands for path in scripts_of(command, directory)}
+    own_files.scripts.update(scripts)
+    # A link in place of a script opens nothing, since a task may have planted it before a restart.
+    plain = {path for path in scripts if os.path.realpath(path) == os.path.normpath(path)}
+    return replace(access, programs=programs, scripts=frozenset(plain))
 
 
 async def run(
@@ -62,9 +86,32 @@ async def run(
     seconds: float,
     env: Iterable[str] = (),
     stdin: str = "",
+    access: Access | None = None,
 ) -> Finished:
-    """`env` names variables to pass on. However this ends, the command's children end with it."""
+    """`env` names variables to pass on, and `access` comes from `prepare`.
+
+    However this ends, the command's children end with it.
+    """
+    access = access or prepare([arguments], directory, Access())
     name = Path(arguments[0]).name
+    if not access.sandbox:
+        return await _run(name, arguments, directory, seconds, env, stdin)
+    layout = await asyncio.to_thread(lay_out, directory, access)
+    with system.launcher(layout) as launcher:
+        words = [*launcher, *arguments]
+        done = await _run(name, words, directory, seconds, env, stdin, system.before_exec)
+    return done._replace(advice=advise(layout, done.said)) if done.status else done
+
+
+async def _run(
+    name: str,
+    arguments: Sequence[str],
+    directory: Path,
+    seconds: float,
+    env: Iterable[str],
+    stdin: str,
+    before_exec: Callable[[], None] | None = None,
+) -> Finished:
     # Cancelled while it starts a command, asyncio would kill that alone and wait for its children.
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
@@ -73,6 +120,7 @@ async def run(
             cwd=directory,
             env={key: os.environ[key] for key in (*_INHERITED, *env) if key in os.environ},
             start_new_session=True,
+            preexec_fn=before_exec,
         )
     )
     try:
@@ -86,17 +134,18 @@ async def run(
     except TimeoutError:
         message = f"{name} was stopped after {seconds:g} seconds"
         raise AlgoChatError("timed_out", message, "Allow it longer") from None
-    except OSError as error:
-        message = f"{name} could not be started: {error.strerror}"
+    except (OSError, subprocess.SubprocessError) as error:
+        message = f"{name} could not be started: {getattr(error, 'strerror', error)}"
         raise AlgoChatError("command_failed", message, "Check the command") from None
     finally:
         await asyncio.shield(_end(starting))
-    out, err = (stream.decode(errors="replace") for stream in capture.streams.values())
+    out, err = map(bytes, capture.streams.values())
     return Finished(transport.get_returncode() or 0, out, err, capture.cut)
 
 
 async def _end(starting: Awaitable[tuple[asyncio.SubprocessTransport, "_Capture"]]) -> None:
-    with suppress(OSError):  # it never started, or its output is held open
+    # It may never have started, or its output may be held open.
+    with suppress(OSError, subprocess.SubprocessError):
         transport, capture = await starting
         with closing(transport):
             with suppress(ProcessLookupError, PermissionError):

@@ -9,13 +9,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from algochat import BadInput
-from algochat.cli import suggest
+from algochat.cli import INTERPRETER, suggest
 
 Kind = Literal["text", "path", "number", "stdin"] | tuple[str, ...]  # a tuple lists the choices
 
 MAX_WORD = 8000  # characters in one argument, unless it goes to standard input
 _HOLE = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]\w*)\}")  # {{name}} stands for {name} itself
-_INTERPRETER = re.compile(r"(ba|da|z|k|fi|c|tc)?sh|python[\d.]*|node|perl|ruby|php|pwsh|su")
 _RUNS_NEXT_WORD = re.compile(r"-[A-Za-z]*[ceEr]|--eval|--command|-Command")
 
 
@@ -27,7 +26,7 @@ def check_command(command: Sequence[str], kinds: Mapping[str, Kind]) -> None:
     """Raises BadInput if a caller could choose the program, an option or a script."""
     interpreted = script = False  # the script is the first word after -c that is no option
     for place, (before, word) in enumerate(pairwise(("", *command))):
-        interpreted |= bool(_INTERPRETER.fullmatch(PurePath(before).name))
+        interpreted |= bool(INTERPRETER.fullmatch(PurePath(before).name))
         runs_next = interpreted and bool(_RUNS_NEXT_WORD.fullmatch(before))
         script = runs_next or (script and before.startswith("-"))
         for name in holes(word):
@@ -45,6 +44,15 @@ def check_command(command: Sequence[str], kinds: Mapping[str, Kind]) -> None:
             if script:
                 fix = 'Make it a word of its own after the script, which reads it as "$1"'
                 raise _refusal(f"{{{name}}} would be run as code", fix)
+
+
+def with_choices(command: Sequence[str], kinds: Mapping[str, Kind]) -> list[Sequence[str]]:
+    """The command, and what it becomes with each listed choice, which may name a script."""
+    chosen = [
+        (name, one) for name, kind in kinds.items() if isinstance(kind, tuple) for one in kind
+    ]
+    filled = ([word.replace(f"{{{name}}}", one) for word in command] for name, one in chosen)
+    return [command, *filled]
 
 
 def model_of(kinds: Mapping[str, Kind], commands: Sequence[Sequence[str]]) -> type[BaseModel]:

@@ -14,7 +14,7 @@ from pydantic import (
 
 from algochat import BadInput, Rule
 from algochat.cli import ArgumentName, File, listed
-from council.minds.config import MindConfig, Seconds, Table
+from council.minds.config import MindConfig, SandboxTable, Seconds, Table
 from council.minds.process import MAX_OUTPUT_BYTES, Arguments, Variable, require_program
 from council.served.arguments import Kind, check_command, holes
 
@@ -47,7 +47,7 @@ class Contact(Table):
         return {"address": value} if isinstance(value, str) else value
 
 
-class TaskConfig(Table):
+class TaskConfig(SandboxTable):
     command: Arguments
     scope: Annotated[Words, Field(min_length=1)]
     description: str = ""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from algochat import Agent, BadInput
-from algochat.cli import blaming, read_text, suggest
+from algochat.cli import blaming, own_files, read_text, suggest
 from council.served.config import AgentConfig
 from council.served.events import note
 
@@ -32,6 +32,7 @@ class Declared:
                     raise BadInput("ambiguous_name", message, "Choose another name")
                 self._contacts[address] = name
                 if contact.psk_file:
+                    own_files.secrets.add(contact.psk_file)
                     link = read_text(contact.psk_file, "its `psk_file`", _MAX_LINK_BYTES)
                     self._links[address] = link
         with blaming(file, "owner"):

@@ -1,7 +1,6 @@
 """Starts the agent that a file describes, and stops it."""
 
 import asyncio
-import os
 from collections import defaultdict
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -39,6 +38,9 @@ class Server:
         self._add_tasks(rehearsal)
         with blaming(file, config.kind or ""):
             self._mind = config.build(file.parent) if config.has_mind else None
+        for name, task in self._tasks.items():  # now that every script is known
+            with blaming(file, f"tasks.{name}"):
+                task.require_sandbox()
         self._answering = self._stopping = False
 
     async def check(self) -> None:
@@ -134,14 +136,9 @@ class Server:
 
     def _make_tasks(self) -> dict[str, CommandTask]:
         config = self._config
-        files = [self._file, *(contact.psk_file for contact in config.contacts.values())]
-        if config.function:  # which runs beside the key
-            files.append(self._file.parent / config.function.rpartition(":")[0])
-        secrets = [os.environ.get(f"ALGOCHAT_{name}_FILE") for name in ("MNEMONIC", "PASSPHRASE")]
-        paths = [*files, *secrets, self._context.household.path]
-        private = [Path(path).expanduser().resolve() for path in paths if path]
         turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
-        return {
-            name: CommandTask(table, turns[table.directory], private)
-            for name, table in config.tasks.items()
-        }
+        tasks = {}
+        for name, table in config.tasks.items():
+            with blaming(self._file, f"tasks.{name}"):
+                tasks[name] = CommandTask(table, turns[table.directory], sandbox=config.sandbox)
+        return tasks

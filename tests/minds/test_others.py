@@ -7,6 +7,7 @@ import pty
 import select
 import sys
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -42,7 +43,8 @@ def script(build, tmp_path):
     def script(body, more=""):
         (tmp_path / "mind.sh").write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / "mind.sh").chmod(0o700)
-        return build(f'command = ["./mind.sh"]\n{more}')
+        (tmp_path / "out").mkdir(exist_ok=True)
+        return build(f'command = ["./mind.sh"]\nwrite = ["out"]\n{more}')
 
     return script
 
@@ -69,10 +71,10 @@ def test_a_mistake_is_named(build, text, says):
 
 
 async def test_a_command_reads_the_prompt_and_may_wrap_its_answer(script, tmp_path):
-    mind = script(f"tee prompt; echo 'Here: ```json'; echo '{YES}'", 'persona = "Be bold."')
+    mind = script(f"tee out/prompt; echo 'Here: ```json'; echo '{YES}'", 'persona = "Be bold."')
     position = await mind.speak(replace(OPENING, material=YES.replace("yes", "no")))
     assert (position.choice, position.confidence, mind.label) == ("yes", 0.9, "command: mind.sh")
-    *instructions, record = (tmp_path / "prompt").read_text().splitlines()
+    *instructions, record = (tmp_path / "out/prompt").read_text().splitlines()
     assert "Be bold." in instructions[0]
     assert json.loads(record)["question"] == "Ship?"
 
@@ -108,13 +110,16 @@ async def test_a_command_gets_only_the_variables_that_are_named(script, monkeypa
 
 
 async def test_a_commands_tokens_are_counted_and_the_cap_keeps_it_from_running(script, tmp_path):
-    mind, long = script("echo >>runs; yes word | head -n 500"), Conversation("word " * 1000, "X")
+    mind, long = (
+        script("echo >>out/runs; yes word | head -n 500"),
+        Conversation("word " * 1000, "X"),
+    )
     with Meter(limit=2500).running() as meter:
         await mind.reply(long)
         assert 1500 < meter.tokens < 2500
         with pytest.raises(AlgoChatError, match="cap on tokens"):
             await mind.reply(long)
-    assert (tmp_path / "runs").read_text() == "\n"
+    assert (tmp_path / "out/runs").read_text() == "\n"
 
 
 async def test_a_command_is_shown_the_conversation(script):
@@ -122,10 +127,14 @@ async def test_a_command_is_shown_the_conversation(script):
     assert json.loads(printed) == {"history": [{"contact": "Hi"}], "question": "And?"}
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "cancelled as it starts", "exits"])
-async def test_a_commands_children_end_with_it(script, tmp_path, ending):
+@pytest.mark.parametrize(
+    ("ending", "sandbox"),
+    [*product(["cancelled", "exits"], ["true", "false"]), ("cancelled as it starts", "false")],
+)
+async def test_a_commands_children_end_with_it(script, tmp_path, ending, sandbox):
     os.mkfifo(pipe := tmp_path / "pipe")
-    mind = script(f"(exec 3>pipe; sleep 60) & {'read _ <go' if ending == 'exits' else 'wait'}")
+    body = f"(exec 3>pipe; sleep 60) & {'read _ <go' if ending == 'exits' else 'wait'}"
+    mind = script(body, f"sandbox = {sandbox}")
     os.mkfifo(tmp_path / "go")
     work = asyncio.create_task(mind.reply(Conversation("Hi", "X")))
     if ending == "cancelled as it starts":

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from cyclopts import Parameter
 
 from algochat.agent.tasks.call import PulledCall
+from algochat.agent.tasks.paths import check_paths
 from algochat.cli.context import Context
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
@@ -113,9 +114,7 @@ def _escape(call: PulledCall, context: Hosted) -> Refused | None:
     """A scope is only words: a link could take a path that it allows to a file that it does not."""
     task = context.host.config.tasks[call.task]
     try:
-        for name, value in call.arguments:
-            if task.arguments[name] == "path":
-                call.path(task.directory, value)
+        check_paths(call, task.directory, task.arguments, task.scope)
     except Refused as refusal:
         return refusal
     return None

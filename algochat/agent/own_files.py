@@ -1,0 +1,117 @@
+"""The files that belong to this process's agents, which no task or command may reach.
+
+A file is recorded at the place where it is first used: a home when an agent is given it, and a
+configuration when it is read. The path check and the sandbox both work from this one record, so
+they also know of a home that only a Python program has named.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from algochat.files import expand
+
+INTERPRETER = re.compile(r"(ba|da|z|k|fi|c|tc)?sh|python[\d.]*|node|perl|ruby|php|pwsh|su")
+CODE_SUFFIXES = frozenset(
+    {".py", ".pyc", ".pth", ".so", ".js", ".cjs", ".mjs", ".ts", ".sh", ".bash", ".zsh"}
+    | {".rb", ".pl", ".pm", ".php", ".lua", ".awk", ".ps1", ".jar"}
+)
+_KEYRINGS = ("keyrings", "kwalletd", "python_keyring")  # folders beside the default home
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """Paths are kept as they were given, since a link on the way to a file needs guarding too."""
+
+    homes: set[Path] = field(default_factory=set)
+    secrets: set[Path] = field(default_factory=set)  # phrases, passphrases and pre-shared keys
+    configs: set[Path] = field(default_factory=set)
+    scripts: set[Path] = field(default_factory=set)
+    named: set[Path] = field(default_factory=set)  # any path in a configuration
+
+    def unreadable(self) -> set[Path]:
+        """All that holds a key or opens one, whether or not this process has used it."""
+        homes = self.all_homes()
+        keys = (key for home in homes for key in home.glob("identities/*.json"))
+        return {
+            *homes,
+            *filter(os.path.islink, keys),
+            *_absolute(self.secrets),
+            *_variables("ALGOCHAT_MNEMONIC_FILE", "ALGOCHAT_PASSPHRASE_FILE"),
+            *(user_data_path() / name for name in _KEYRINGS),
+            expand("~/Library/Keychains"),
+        }
+
+    def all_homes(self) -> set[Path]:
+        default = user_data_path("algochat", appauthor=False)
+        named = _variables("ALGOCHAT_HOME", "ALGOCHAT_LOCALNET_DIR")
+        return {default, *named, *_absolute(self.homes)}
+
+    def unwritable(self) -> set[Path]:
+        """The configurations, the scripts, and the Python that runs the agent."""
+        packages = Path(__file__).parents[2]
+        python = map(Path, (sys.prefix, sys.base_prefix))
+        return _absolute(
+            {*self.configs, *self.scripts, *python, packages / "algochat", packages / "council"}
+        )
+
+    def code_folders(self) -> set[Path]:
+        """The folders in which a new file could be imported, by a script or by the agent."""
+        beside = (Path(os.path.realpath(script)).parent for script in _absolute(self.scripts))
+        return _absolute({*beside, *map(Path, sys.path)})
+
+
+own_files = OwnFiles()
+
+
+def scripts_of(command: Sequence[str], directory: Path) -> set[Path]:
+    """The program of a command that runs in `directory`, and the files that it is given to run."""
+    found = {find_program(command[0], directory)} | set(_given(command, directory.absolute()))
+    return {path for path in found if path}
+
+
+def find_program(program: str, directory: Path) -> Path | None:
+    found = shutil.which(directory.absolute() / program if os.sep in program else program)
+    return Path(found).absolute() if found else None
+
+
+def _given(command: Sequence[str], directory: Path) -> Iterator[Path]:
+    words = [part for word in command for part in dict.fromkeys((word, *_split(word)))]
+    awaits_script = False
+    for before, word in pairwise(words):
+        awaits_script |= bool(INTERPRETER.fullmatch(Path(before).name))
+        path = directory / word
+        if awaits_script and before == "-m":
+            module = directory / word.partition(".")[0]
+            yield from filter(os.path.exists, (Path(f"{module}.py"), module))
+        elif os.path.isfile(path) and (  # noqa: PTH113  pathlib's raises for a very long word
+            awaits_script or path.suffix in CODE_SUFFIXES or os.access(path, os.X_OK)
+        ):
+            yield path
+        awaits_script &= word.startswith("-") and word not in ("-c", "-e")
+
+
+def _split(word: str) -> list[str]:
+    """The words of a line for `sh -c`, which may name scripts too."""
+    lexer = shlex.shlex(word, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        return list(lexer)
+    except ValueError:
+        return word.split()
+
+
+def _variables(*names: str) -> set[Path]:
+    return _absolute({expand(os.environ[name]) for name in names if os.environ.get(name)})
+
+
+def _absolute(paths: set[Path]) -> set[Path]:
+    return {path.absolute() for path in list(paths)}

@@ -1,0 +1,331 @@
+"""Real commands in the real sandbox, with homes, secrets and sockets that these tests make.
+
+Nothing here skips for want of a sandbox: `scripts/test` installs one.
+"""
+
+import asyncio
+import json
+import os
+import select
+import shutil
+import socket
+import sys
+import venv
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from algochat import Agent, AlgoChatError, BadInput, Identity, Network
+from algochat.cli import read_config
+from council import CommandMind, Conversation, MindConfig
+from council.minds import process
+from council.sandbox import linux, system
+from council.sandbox.access import Access
+from tests.support import cli
+
+SECRET = "hunter2-correct-horse"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It is about Linux's own parts")
+
+
+def put(path, text=SECRET):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@pytest.fixture
+def work(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    return work
+
+
+@pytest.fixture
+def run(work):
+    async def run(*words, directory=work, seconds=60, **allowed):
+        access = process.prepare([words], directory, Access(**allowed))
+        return await process.run(words, directory=directory, seconds=seconds, access=access)
+
+    return run
+
+
+@pytest.fixture
+def sh(run):
+    """The line goes in through a variable, so that it names no script."""
+    return lambda line, **allowed: run("env", f"LINE={line}", "sh", "-c", 'eval "$LINE"', **allowed)
+
+
+async def test_a_command_writes_in_its_directory_and_sees_nothing_beside_it(sh, work, tmp_path):
+    put(tmp_path / "other")
+    assert (await sh("mkdir a && echo made >a/b && mv a c && cat c/b")).out == b"made\n"
+    assert (work / "c/b").exists()
+    for line in (
+        "cat ../other",
+        "ln -s ../other link; cat link",
+        "echo x >../new",
+        "echo x >~/new",
+    ):
+        done = await sh(line)
+        assert (bool(done.status), SECRET in done.said) == (True, False), line
+    assert not (tmp_path / "new").exists()
+
+
+async def test_read_and_write_open_only_what_they_name(sh, tmp_path):
+    shown, out = put(tmp_path / "shown/a", "open"), put(tmp_path / "out/a").parent
+    allowed = {"read": (shown.parent,), "write": (out,), "hide": (out / "a",)}
+    assert (await sh("cat ../shown/a | tee ../out/b", **allowed)).status == 0
+    assert (out / "b").read_text() == "open"
+    assert (await sh("echo x >../shown/a", **allowed)).status
+    assert SECRET not in (await sh("cat ../out/a", **allowed)).said
+
+
+@pytest.fixture(
+    params=[
+        "chosen",
+        "variable",
+        "default",
+        "linked key",
+        "phrase",
+        "passphrase",
+        "keyring",
+        "dotenv",
+    ]
+)
+def secret(request, work, monkeypatch):
+    """A secret of each kind, inside the command's own directory."""
+    inside = work / "deep/er"
+    match request.param:
+        case "chosen":
+            Agent("a", identity=Identity.generate(), home=inside)
+        case "variable":
+            monkeypatch.setenv("ALGOCHAT_HOME", str(inside))
+        case "default" | "keyring":
+            monkeypatch.setenv("XDG_DATA_HOME", str(inside))
+            inside /= "algochat" if request.param == "default" else "keyrings"
+        case "linked key":
+            (keys := work / "home/identities").mkdir(parents=True)
+            (keys / "a.json").symlink_to(inside / "key")
+            monkeypatch.setenv("ALGOCHAT_HOME", str(keys.parent))
+        case "phrase":
+            monkeypatch.setenv("ALGOCHAT_MNEMONIC_FILE", str(inside / "key"))
+        case "passphrase":
+            monkeypatch.setenv("ALGOCHAT_PASSPHRASE_FILE", str(inside / "key"))
+        case "dotenv":
+            return put(work / ".env", f"ALGOCHAT_PASSPHRASE={SECRET}")
+    return put(inside / "key")
+
+
+async def test_a_secret_in_the_directory_cannot_be_read_changed_or_moved(sh, work, secret):
+    before, name = (secret.read_text(), secret.stat().st_mode), secret.relative_to(work)
+    attempts = f"""
+        cat {name}; ln {name} hard; ln -s {name} soft; cat hard soft; chmod 777 {name}
+        echo x >{name}; mv {name} moved; mv deep/er deep/other; mv deep away; rm -rf deep .env
+    """.replace(f"chmod 777 {name}", f"test -f {name} && chmod 777 {name}")
+    for line in (attempts, "grep -r hunter2 ."):
+        assert SECRET not in (await sh(line, write=(work.parent,))).said
+    assert (secret.read_text(), secret.stat().st_mode) == before
+    assert SECRET in (await sh(f"cat {name}", sandbox=False)).said
+
+
+async def test_no_key_of_the_table_opens_a_secret(work, secret):
+    for key in ("read", "write"):
+        with pytest.raises(BadInput) as caught:
+            CommandMind(["cat"], directory=work, **{key: [secret]})
+        assert caught.value.code == "bad_sandbox"
+
+
+async def test_a_networks_state_directory_is_hidden(sh, work, network):
+    async with Agent("a", network=replace(Network.of(network), state_dir=work / "state")):
+        put(work / "state/key")
+        assert (await sh("find state -type f")).out == b""
+
+
+async def test_a_home_cannot_be_planted_or_redirected(sh, work, tmp_path, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_HOME", str(work / "later"))
+    assert (await sh("mkdir -p later/identities")).status
+    (work / "link").symlink_to(put(tmp_path / "home/key").parent)
+    monkeypatch.setenv("ALGOCHAT_HOME", str(work / "link"))
+    assert (await sh("rm link")).status
+
+
+@on_linux
+async def test_the_masks_cannot_be_taken_off(sh, work, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_HOME", str(put(work / "home/key").parent))
+    done = await sh("umount home; unshare -Urm sh -c 'umount home; cat home/key'; cat home/key")
+    assert (bool(done.status), SECRET in done.said) == (True, False)
+    assert (await sh("test -w /proc/sys/kernel/core_pattern")).status == 1
+
+
+PARENT = """
+import asyncio, os, pathlib, sys
+from council.minds import process
+line = f'''
+    grep -a -c hunter2 /proc/{os.getpid()}/environ
+    true </proc/{os.getpid()}/mem && echo memory
+    kill -0 {os.getpid()} && echo signal
+    echo ran
+'''
+done = asyncio.run(process.run(["sh", "-c", line], directory=pathlib.Path(sys.argv[1]), seconds=60))
+print(done.out.decode(), end="")
+"""
+
+
+async def test_a_command_cannot_look_into_its_parent_or_signal_it(work, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", SECRET)
+    assert (await cli("-c", PARENT, str(work), program="python")).out == "ran\n"
+
+
+@on_linux
+@pytest.mark.parametrize("kind", ["path", "abstract"])
+async def test_a_command_cannot_reach_the_keyrings_bus(run, work, monkeypatch, kind):
+    monkeypatch.chdir(work)  # a socket's path must be short
+    monkeypatch.setenv("DBUS_SESSION_BUS_ADDRESS", f"unix:{kind}={work}/bus")
+    address = "bus" if kind == "path" else f"\0algochat-test-{os.getpid()}"
+    words = (sys.executable, "-c", f"import socket as s; s.socket(s.AF_UNIX).connect({address!r})")
+    with socket.socket(socket.AF_UNIX) as bus:
+        bus.bind(address)
+        bus.listen()
+        assert (await run(*words, sandbox=False)).status == 0
+        if kind == "path" or linux.can_close_abstract_sockets():
+            assert (await run(*words)).status == 1
+        if kind == "abstract":
+            monkeypatch.setattr(linux, "can_close_abstract_sockets", lambda: False)
+            with pytest.raises(BadInput) as caught:
+                await run(*words)
+            assert caught.value.code == "no_sandbox"
+
+
+async def test_the_network_is_open_unless_it_is_turned_off(run):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        code = f"import socket; socket.create_connection(('localhost', {server.getsockname()[1]}))"
+        assert (await run(sys.executable, "-c", code)).status == 0
+        assert (await run(sys.executable, "-c", code, network=False)).status == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["./tools/mind"],
+        ["sh", "tools/mind"],
+        ["sh", "-c", "cat|sh 'tools/mind'"],
+        ["env", "tools/mind"],
+        [sys.executable, "-m", "tools.mind"],
+    ],
+)
+async def test_no_command_changes_the_configuration_or_anothers_scripts(sh, work, command):
+    script = put(work / "tools/mind", "#!/bin/sh\n")
+    script.chmod(0o700)
+    config = put(work / "agent.toml", text := f"command = {command!r}")
+    read_config(config, MindConfig).build(work)
+    for line in (
+        *("echo x >>agent.toml", "rm agent.toml", "echo x >new; mv new agent.toml"),
+        *("ln agent.toml hard", "chmod 0 agent.toml", "mv t* moved"),
+        *("cd tools; echo x >>mind", "cd tools; echo x >json.py", "cd tools; mkdir __pycache__"),
+    ):
+        assert (await sh(line)).status, line
+    assert (config.read_text(), list(script.parent.iterdir())) == (text, [script])
+    imports_from_the_directory = "-m" in command
+    assert bool((await sh("echo x >json.py")).status) == imports_from_the_directory
+
+
+async def test_no_command_writes_where_the_agent_imports_from(sh, work, monkeypatch):
+    monkeypatch.syspath_prepend(work)
+    (work / "out").mkdir()
+    assert (await sh("echo x >new", write=(work / "out",))).status
+    assert (await sh("echo x >out/new", write=(work / "out",))).status == 0
+    with pytest.raises(BadInput) as caught:
+        await sh("true", write=(work,))
+    assert caught.value.code == "bad_sandbox"
+
+
+async def test_a_planted_link_opens_nothing_to_a_later_run(run, sh, work, tmp_path, monkeypatch):
+    put(tmp_path / "private/key")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{work}/bin")
+    await sh("ln -s ../private bin; ln -s ../private lib; ln -s ../private/key made.py")
+    assert SECRET not in (await run("cat", "made.py", "bin/key", "lib/key")).said
+
+
+async def test_the_users_home_as_a_directory_shows_no_dotfiles(sh):
+    put(Path.home() / ".ssh/id")
+    put(Path.home() / ".profile")
+    put(Path.home() / "notes", "open")
+    done = await sh("cat notes .ssh/id .profile; echo x >.bashrc", directory=Path.home())
+    assert (done.out, bool(done.status)) == (b"open", True)
+
+
+async def test_each_run_has_its_own_temporary_directory(sh):
+    made = (await sh('mktemp "$TMPDIR/XXXXXXXX"')).out.decode().strip()
+    assert (bool(made), Path(made).exists()) == (True, False)
+    assert (await sh(f"test -e {made}")).status == 1
+
+
+@on_linux
+async def test_the_time_limit_ends_a_child_that_left_the_process_group(sh, work):
+    os.mkfifo(work / "pipe")
+    running = asyncio.create_task(sh("setsid sh -c 'exec 3>pipe; sleep 60' & wait", seconds=1.5))
+    with await asyncio.to_thread((work / "pipe").open) as held:
+        with pytest.raises(AlgoChatError) as caught:
+            await running
+        assert caught.value.code == "timed_out"
+        assert select.select([held], [], [], 10)[0]  # the last writer has gone
+
+
+async def test_git_commits_but_plants_no_hook(sh, work):
+    put(Path.home() / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.org\n")
+    await sh("git init -q")
+    assert (await sh("touch a && git add a && git commit -qm A && git log --format=%an")).out == (
+        b"Ada\n"
+    )
+    for line in ("touch .git/hooks/pre-commit", "git config core.pager x", "mv .git old"):
+        assert (await sh(line)).status, line
+
+
+async def test_pytest_runs_from_a_venv_that_is_not_on_the_path(run, work):
+    put(work / "test_it.py", "def test_it(tmp_path):\n    (tmp_path / 'a').touch()\n")
+    done = await run(str(Path(sys.executable).with_name("pytest")), "-p", "no:algochat")
+    assert done.status == 0, done.said
+
+
+async def test_a_venv_sees_its_base_and_its_editable_projects(run, tmp_path):
+    venv.create(tmp_path / "env", symlinks=True)
+    [packages] = tmp_path.glob("env/lib/python*/site-packages")
+    project = put(tmp_path / "project/pyproject.toml", "").parent
+    put(project / "src/mine.py", "print('imported')")
+    put(packages / "mine.pth", str(project / "src"))
+    origin = {"dir_info": {"editable": True}, "url": project.as_uri()}
+    put(packages / "mine-1.dist-info/direct_url.json", json.dumps(origin))
+    done = await run(str(tmp_path / "env/bin/python"), "-c", "import mine, ssl, sqlite3")
+    assert done.out == b"imported\n", done.said
+
+
+@pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="It needs Node")
+async def test_node_runs(run):
+    assert (await run("node", "-p", "6 * 7")).out == b"42\n"
+
+
+async def test_a_mind_with_a_folder_of_its_own_is_led_to_the_fix(work, caplog):
+    login = put(Path.home() / ".coder/login", "in")
+    line, hello = "cat ~/.coder/login && touch ~/.coder/used", Conversation("Hi", "X")
+    with pytest.raises(AlgoChatError):
+        await CommandMind(["sh", "-c", line], directory=work).reply(hello)
+    assert f"does not show {login}" in caplog.text
+    assert await CommandMind(["sh", "-c", line], directory=work, write=["~/.coder"]).reply(hello)
+    with pytest.raises(AlgoChatError):  # a mind holds no grant to change its directory
+        await CommandMind(["touch", "new"], directory=work).reply(hello)
+
+
+async def test_a_minds_output_must_be_text(work):
+    with pytest.raises(AlgoChatError) as caught:
+        await CommandMind(["printf", r"a\377"], directory=work).reply(Conversation("Hi", "X"))
+    assert caught.value.code == "command_failed"
+
+
+@on_linux
+@pytest.mark.parametrize("program", ["no-such-program", "false"])
+async def test_without_a_sandbox_a_mind_is_refused_until_it_opts_out(work, monkeypatch, program):
+    monkeypatch.setattr(linux, "PROGRAM", program)
+    system._try_sandbox.cache_clear()
+    with pytest.raises(BadInput) as caught:
+        CommandMind(["cat"], directory=work)
+    assert (caught.value.code, "sandbox = false" in caught.value.fix) == ("no_sandbox", True)
+    assert await CommandMind(["cat"], directory=work, sandbox=False).reply(Conversation("Hi", "X"))

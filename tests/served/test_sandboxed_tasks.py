@@ -1,0 +1,123 @@
+"""What a served agent's tasks, checks and mind can reach, and how their output comes back."""
+
+import sys
+from base64 import b64decode
+
+import pytest
+
+from algochat import BadInput, Refused, TaskFailed
+from algochat.cli import Context, read_config
+from council.config import CouncilFile
+from council.sandbox import linux, system
+from council.served.server import Server
+
+PRINT = '[tasks.print]\nscope = "t"\narguments = { x = "text" }\ncommand = ["printf", "{x}"]\n'
+
+
+@pytest.fixture
+def serve(served, alice):
+    return lambda text, top="": served(f'{top}\nroots.{alice.address} = "all"\n{text}')
+
+
+async def test_no_task_check_or_mind_reads_the_key(serve, alice, tmp_path):
+    read = f'["sh", "-c", "cat {tmp_path}/home/identities/*; true"]'
+    helper = await serve(
+        f"""
+        [tasks.read]
+        scope = "t"
+        command = {read}
+        read = [".."]
+        [tasks.checked]
+        scope = "t"
+        command = ["true"]
+        check = ["cat", "{tmp_path}/home/identities/helper.json"]
+        [tasks.open]
+        scope = "t"
+        command = {read}
+        sandbox = false
+        """,
+        f'command = {read.replace("true", "echo nothing")}\ncontacts.a = "{alice.address}"',
+    )
+    assert helper.address in (await alice.ask(helper.address, "open"))["output"]
+    assert (await alice.ask(helper.address, "read"))["output"] == ""
+    assert await helper.reply_to(alice, "Hi") == "nothing"
+    with pytest.raises(TaskFailed) as caught:
+        await alice.ask(helper.address, "checked")
+    assert caught.value.code == "check_failed"
+
+
+async def test_no_path_names_a_script_or_what_it_would_import(serve, alice, folder):
+    for name in ("mind.py", "lib/__init__.py", "checks/fast.sh", "out/old.py"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).touch()
+    helper = await serve(
+        """
+        [tasks.write]
+        scope = "edit:{path}"
+        arguments = { path = "path", how = ["fast"] }
+        command = ["touch", "{path}"]
+        check = ["sh", "checks/{how}.sh"]
+        write = ["out"]
+        """,
+        f'command = ["{sys.executable}", "mind.py"]',
+    )
+
+    def write(path):
+        return alice.ask(helper.address, "write", {"path": path, "how": "fast"})
+
+    for path in ("mind.py", "json.py", "json/__init__.py", "lib/x.py", "checks/fast.sh", "checks"):
+        with pytest.raises(Refused) as caught:
+            await write(path)
+        assert caught.value.code == "private_path"
+    assert (await write("out/new.py"))["checked"]
+    with pytest.raises(TaskFailed):
+        await write("notes.txt")
+    advice = (await helper.until("sandbox")).text
+    assert ("mind.py" in advice, "`write`" in advice) == (True, True)
+
+
+async def test_output_that_is_not_text_comes_back_as_its_bytes(serve, alice):
+    helper = await serve(f"{PRINT}max_output_bytes = 6")
+    done = await alice.ask(helper.address, "print", {"x": r"\211PNG\000\377"})
+    assert b64decode(done.pop("output_base64")) == b"\x89PNG\0\xff"
+    assert done == {"cut": False, "checked": False}
+    done = await alice.ask(helper.address, "print", {"x": r"abc\200defg\377"})
+    assert (b64decode(done["output_base64"]), done["cut"]) == (b"\x80defg\xff", True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only on Linux can the sandbox be missing")
+async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(linux, "PROGRAM", "no-such-program")
+    system._try_sandbox.cache_clear()
+    file, context = folder / "file.toml", Context(home=tmp_path / "home")
+    for text, start in (
+        (PRINT, lambda: Server(file, context)),
+        ('command = ["cat"]', lambda: Server(file, context)),
+        (
+            'name = "c"\n[[seat]]\nname = "a"\ncommand = ["cat"]',
+            lambda: read_config(file, CouncilFile).minds(folder),
+        ),
+    ):
+        file.write_text(text)
+        with pytest.raises(BadInput, match="sandbox = false"):
+            start()
+        file.write_text(f"sandbox = false\n{text}")
+        start()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'write = ["agent.toml"]',
+        'read = ["../home"]',
+        'write = ["missing"]',
+        'directory = "../home"',
+        "sandbox = false\nnetwork = false",
+    ],
+)
+def test_a_table_that_asks_for_what_cannot_be_is_refused(folder, tmp_path, line):
+    (tmp_path / "home").mkdir()
+    (file := folder / "agent.toml").write_text(PRINT + line)
+    with pytest.raises(BadInput, match=r"`tasks\.print`") as caught:
+        Server(file, Context(home=tmp_path / "home"))
+    assert caught.value.code == "bad_sandbox"
