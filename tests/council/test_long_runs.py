@@ -132,7 +132,7 @@ async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(lo
 
 async def test_a_post_that_never_shows_is_the_nodes_fault(local, monkeypatch):
     monkeypatch.setattr("council.hearing.GRACE_SECONDS", 0)
-    monkeypatch.setattr("council.hearing.deliver", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr("council.hearing.deliver", lambda *_, **__: asyncio.Event().wait())
     with pytest.raises(Timeout) as caught:
         await local({"ann": Fixed("yes")}).decide("?")
     assert isinstance(caught.value.__cause__, NodeUnavailable)
