@@ -48,7 +48,12 @@ class Room:
         """The owner, then the others on the newest roster that has been read."""
         return [self.owner, *self._rooms.roster(self.ticket)]
 
-    async def post(self, content: Content, *, compress: bool = True) -> Receipt:
+    async def post(self, content: Content, *, compress: bool = False) -> Receipt:
+        """Post to all the members. `compress` is as for `Agent.send`.
+
+        If a member's account has been rekeyed, the owner's post removes that member first, and any
+        other post raises NoKey.
+        """
         sponsor = self._parts.replies.sponsor(self.id)
         return await self._rooms.post(self, Payload.of(content), Options(compress, sponsor=sponsor))
 

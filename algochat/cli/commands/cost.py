@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from algochat.cli.commands.messaging import File, Text, read_content
+from algochat.cli.commands.messaging import File, Text, is_whole_file, read_content
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Operation
 from algochat.units import format_amount
@@ -36,6 +36,7 @@ async def cost(
     attach: File = None,
     to: str | None = None,
     classic: bool = False,
+    compress: bool = False,
     period: str = "24h",
     context: Common,
 ) -> Cost:
@@ -47,13 +48,17 @@ async def cost(
         attach: A file of any kind.
         to: The receiver. Without it, the price is that in a room or an open channel.
         classic: Price a classic AlgoChat envelope to that receiver.
+        compress: Price the text as compressed. A file always is.
         period: How far back to count, such as "7d".
     """
     given = any(source is not None for source in (text, file, attach))
     content = read_content(context, text, file, attach) if given else None
     agent = await context.start()
     address = to and context.resolve(agent, to)
-    fee = None if content is None else await agent.price(content, address, classic=classic)
+    fee = None
+    if content is not None:
+        compress = compress or is_whole_file(file, attach)
+        fee = await agent.price(content, address, classic=classic, compress=compress)
     transactions, spent = agent.spending(period)
     return Cost(fee, period, spent, transactions, agent.budget_microalgos, agent.real_money)
 

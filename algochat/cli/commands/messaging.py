@@ -104,10 +104,13 @@ class Mailbox:
             mail.show(context)
         if not self.messages:
             context.say("No messages.")
-        for address in self.requests_from:
+        for address in [each for each in self.requests_from if each not in self.held]:
             context.say(f"A stranger has written. To read it: algochat contact add {address}")
         for address, count in self.held.items():
             context.say(f"Mail waits for a key ({count}). See: algochat contact show {address}")
+            if address in self.requests_from:
+                release = f"algochat contact accept {address}"
+                context.say(f"To read what came without the pre-shared key: {release}")
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,11 @@ def read_content(
     return read_bytes(attach, "the attached file", MAX_TEXT_BYTES)
 
 
+def is_whole_file(file: Path | None, attach: Path | None) -> bool:
+    """A file has one author, so nobody can test a guess at its content by its packed size."""
+    return any(path is not None and str(path) != "-" for path in (file, attach))
+
+
 async def send(
     to: str,
     text: Text = None,
@@ -141,6 +149,7 @@ async def send(
     reply_to: str | None = None,
     pay: str | None = None,
     classic: bool = False,
+    compress: bool = False,
     context: Common,
 ) -> Sent:
     """Send a private message, and wait until it is confirmed.
@@ -153,14 +162,16 @@ async def send(
         reply_to: The txid of the message that this answers.
         pay: An amount to pay with it, such as "0.5 ALGO".
         classic: Use a classic AlgoChat envelope, even to an agent that has a card.
+        compress: Lower the fee of long text, which then shows how well it packs. A file always is.
     """
     content = read_content(context, text, file, attach)
+    compress = compress or is_whole_file(file, attach)
     agent = await context.start(publish=True)
     address = context.resolve(agent, to)
     try:
         with context.progress("Waiting for the network"):
             receipt = await agent.send(
-                address, content, reply_to=reply_to, pay=pay, classic=classic
+                address, content, reply_to=reply_to, pay=pay, classic=classic, compress=compress
             )
     except NoKey as error:
         if error.code == "no_key" and to in context.addresses():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from algochat.cli.commands.messaging import File, Mailbox, Sent, Text, read_content
+from algochat.cli.commands.messaging import File, Mailbox, Sent, Text, is_whole_file, read_content
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
@@ -70,7 +70,14 @@ async def list_rooms(*, context: Common) -> Rooms:
 
 
 async def post(
-    room: str, text: Text = None, /, *, file: File = None, attach: File = None, context: Common
+    room: str,
+    text: Text = None,
+    /,
+    *,
+    file: File = None,
+    attach: File = None,
+    compress: bool = False,
+    context: Common,
 ) -> Sent:
     """Say something to all of a room's members.
 
@@ -79,11 +86,13 @@ async def post(
         text: The message. Without it, standard input is read.
         file: A text file that holds the message.
         attach: A file of any kind to send as it is, of up to 1 MiB.
+        compress: Lower the fee of long text, which then shows how well it packs. A file always is.
     """
     content = read_content(context, text, file, attach)
+    compress = compress or is_whole_file(file, attach)
     agent = await context.start()
     with context.progress("Waiting for the network"):
-        return Sent.of(await (await agent.room(room)).post(content))
+        return Sent.of(await (await agent.room(room)).post(content, compress=compress))
 
 
 async def history(room: str, /, *, limit: int | None = None, context: Common) -> Mailbox:
