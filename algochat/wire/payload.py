@@ -1,5 +1,6 @@
 """What a sealed message says, and its optional compression."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -13,6 +14,7 @@ from algochat.wire.record import unpack
 
 MAX_BODY_BYTES = 1 << 20
 _MAX_ENCODED_BYTES = MAX_BODY_BYTES + 1024
+_TXID = re.compile("[A-Z2-7]{52}")
 _RAW, _BROTLI = b"\x00", b"\x01"
 # Brotli's best setting runs at about 1 ms a kilobyte: worth it only while that beats a block.
 _THOROUGH_BELOW_BYTES = 32 * 1024
@@ -40,6 +42,12 @@ class Payload:
     kind: Kind
     body: bytes = field(repr=False)
     reply_to: str | None = None
+    unpacked_bytes: int = field(default=0, compare=False)  # what `decode` had to read
+
+    def __post_init__(self) -> None:
+        """Only a transaction can be answered, so any other `reply_to` is left out."""
+        if self.reply_to is not None and not _TXID.fullmatch(self.reply_to):
+            self.reply_to = None
 
     @classmethod
     def of(cls, content: Content, reply_to: str | None = None) -> Self:
@@ -85,7 +93,7 @@ class Payload:
         codec, data = encoded[:1], encoded[1:]
         if codec not in (_RAW, _BROTLI):
             raise BadData("The message is compressed in an unknown way")
-        fields = unpack(_decompress(data) if codec == _BROTLI else data)
+        fields = unpack(data := _decompress(data) if codec == _BROTLI else data)
         if not (
             isinstance(fields, dict)
             and isinstance(kind := fields.get("k"), str)
@@ -95,9 +103,13 @@ class Payload:
             and isinstance(fields.get("r", ""), str)
         ):
             raise BadData("The message is of an unknown kind")
-        payload = cls(_KINDS[kind], body, fields.get("r"))
+        payload = cls(_KINDS[kind], body, fields.get("r"), len(data))
         payload.content()  # what decodes can be read later without fail
         return payload
+
+
+def is_compressed(encoded: bytes) -> bool:
+    return encoded.startswith(_BROTLI)
 
 
 def compress(encoded: bytes) -> bytes:

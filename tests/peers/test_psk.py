@@ -49,14 +49,13 @@ async def test_nothing_goes_in_a_weaker_mode_until_the_key_is_removed(alice, bob
     assert (await alice.send(bob.address, "x")).mode == "channel"
 
 
-async def test_standard_mail_from_a_psk_contact_is_marked_and_answered_under_the_key(
-    peer, alice, caplog
-):
+async def test_standard_mail_from_a_psk_contact_is_held_and_answered_under_the_key(peer, alice):
     alice.add_psk(link(peer))
     await peer.say(alice, "plain")
+    assert [message.text for message in await alice.requests()] == ["plain"]
+    alice.accept(peer.address)
     message = await alice.receive(timeout=30)
     assert message.mode == "classic"
-    assert "without the pre-shared key" in caplog.text
     assert (await message.reply("keyed")).mode == "psk"
 
 
@@ -117,7 +116,7 @@ async def test_a_new_home_gets_its_history_and_its_counter_back(network, peer, t
         history = [(message.text, message.mode) for message in await again.history()]
         assert history == [("one", "psk"), ("two", "psk"), ("three", "psk")]
         with again.unread() as unread:
-            assert unread == []
+            assert [(message.text, message.redelivered) for message in unread] == [("two", True)]
     assert await peer.mail(issued.key) == [(0, "one"), (1, "three")]
 
 

@@ -1,11 +1,14 @@
 """Reads the agent's own address, and hands what it finds to each part that it concerns."""
 
 import asyncio
+from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from algochat.agent.mail import order
 from algochat.agent.mail.dispatch import forget_sent
-from algochat.agent.mail.filing import Filing
+from algochat.agent.mail.filing import Filing, is_mail
+from algochat.agent.mail.rereading import Rereading
 from algochat.wire.payment import Payment
 
 if TYPE_CHECKING:
@@ -20,25 +23,40 @@ class Intake:
         self._parts = parts
         self._session = parts.session
         self._db = parts.session.db
+        self._rereading = Rereading(parts)
 
     async def catch_up(self, through: int | None = None) -> None:
         session, homes = self._session, self._parts.homes
         if through is None:
             through = await homes.end_of_chain()
-        await session.catch_up(
-            session.address, self.absorb_own, through, self._parts.classic.prepare
-        )
+        unchecked: set[str] = set()
+
+        async def prepare(payments: list[Payment]) -> None:
+            unchecked.clear()
+            unchecked.update(await self._check_senders(payments))
+            await self._parts.classic.prepare(payments)
+
+        absorb = partial(self._absorb, unchecked=unchecked)
+        await session.catch_up(session.address, absorb, through, prepare)
         await homes.reached(session.address, through)
 
-    def absorb_own(self, payments: list[Payment]) -> None:
-        """Call this in a transaction. A payment that it has seen before changes nothing."""
-        batch = Filing(self._parts)
+    def absorb_held(self, envelopes: list[Payment]) -> None:
+        """Call this in a transaction, with envelopes that were held and are worth another try."""
+        Filing(self._parts).take_held(envelopes)
+
+    async def _check_senders(self, payments: list[Payment]) -> set[str]:
+        """Look for rekeyings of the senders that are heard. Returns those that must wait."""
+        sent = {(payment.sender, payment.time) for payment in payments if is_mail(payment)}
+        heard = {sender for sender, time in sent if self._parts.contacts.hears(sender, time)}
+        return await self._parts.signers.prepare(heard, payments[-1].round)
+
+    def _absorb(self, payments: list[Payment], unchecked: Collection[str]) -> None:
         if own := [payment for payment in payments if payment.sender == self._session.address]:
             self._parts.homes.observe(own)
             self._parts.budget.observe(own)
             self._parts.memory.absorb(own)
         self._parts.classic.observe(payments)
-        batch.take([payment for payment in payments if payment.kind == "pay"])
+        Filing(self._parts, unchecked).take(payments)
         if own:
             forget_sent(self._db, own[-1].round)
 
@@ -48,12 +66,7 @@ class Intake:
         if order.overdue_streams(db, through := session.cursor(session.address)):
             await session.store(lambda: Filing(self._parts).release_overdue(through))
             session.notify()
-        welcome = (
-            "SELECT sender FROM overflow WHERE sender IN"
-            " (SELECT address FROM contacts EXCEPT SELECT address FROM blocked)"
-        )
-        for (sender,) in db.rows(welcome):
-            await self._read_again(sender)
+        await self._rereading.read_contacts()
 
     async def keep_tidy(self) -> NoReturn:
         while True:
@@ -61,6 +74,8 @@ class Intake:
             self._parts.inbox.wake_standby()
             if not self._parts.homes.has_started:
                 await self._session.persist(self.catch_up)
+            self._rereading.start_next_stranger()
+            await self._session.persist(self._parts.rooms.release_unchecked)
             await self._session.persist(self.tidy)
 
     async def watch_node(self) -> NoReturn:
@@ -71,18 +86,3 @@ class Intake:
             await asyncio.sleep(_SILENCE_SECONDS)
             if chain.follower.round == before:
                 await self._session.persist(chain.now)
-
-    async def _read_again(self, sender: str) -> None:
-        """Until this has caught up with the cursor, the sender's new notes are left out too."""
-        session, db, me = self._session, self._db, self._session.address
-        while first := db.value("SELECT round FROM overflow WHERE sender = ?", sender):
-            through = session.stored_cursor(me)
-            async for batch in session.chain.reader.oldest_first(me, first - 1, through):
-                theirs = [p for p in batch.payments if p.sender == sender and p.kind == "pay"]
-                await self._parts.classic.prepare(theirs)
-                with db.transaction():
-                    if db.run("DELETE FROM overflow WHERE sender = ?", sender):
-                        Filing(self._parts).take(theirs)
-                        if batch.through < session.stored_cursor(me):
-                            db.run("INSERT INTO overflow VALUES (?, ?)", sender, batch.through + 1)
-                session.notify()

@@ -65,8 +65,12 @@ class Finding(Front):
         self._now_or_on_entry(lambda parts: parts.contacts.add(*contact))
 
     def accept(self, address: str, name: str | None = None) -> None:
-        """`trust` a stranger, but only if a request of theirs is waiting."""
-        self._parts.contacts.accept(parse_address(address), _optional_name(name))
+        """`trust` an address, but only if a request of its own is waiting.
+
+        This also delivers what it has sent so far without its pre-shared key.
+        """
+        self._parts.contacts.accept(address := parse_address(address), _optional_name(name))
+        self._parts.classic.accept_unkeyed(address)
 
     def contacts(self) -> dict[str, str | None]:
         """Each contact's address, and its name here if it has one."""
@@ -114,7 +118,7 @@ class Finding(Front):
         self._parts.classic.accept_key(self._parts.contacts.resolve(who), fingerprint)
 
     def held(self) -> dict[str, int]:
-        """How many envelopes from each address wait for a key, such as by `add_psk`."""
+        """How many messages from each address wait for a key, or came without the shared one."""
         return self._parts.classic.held.counts()
 
     def create_psk(self, who: str, *, replace: bool = False) -> PskLink:

@@ -6,15 +6,17 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.mail.arrival import IS_SPOKEN
+from algochat.agent.mail.arrival import IS_SPOKEN, Arrival
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.opening import Opener, is_envelope
 from algochat.agent.peers.shared import Ratchet, SharedKeys
-from algochat.errors import BadData, NodeUnavailable, NoKey
+from algochat.agent.session import log
+from algochat.errors import BadData, NodeUnavailable, NoKey, StoreUnavailable
 from algochat.wire import classic, multipart
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
+from algochat.wire.room import Invitation
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 PREPARE_SECONDS = 2.0
 SETTLE_SECONDS = 10.0
 _STRANGER_PAUSE_SECONDS = 1.0  # so that strangers' disputes cannot use up a public node's allowance
+_NOW = 2**62  # a round that is later than any
 
 
 class ClassicPeers:
@@ -38,17 +41,55 @@ class ClassicPeers:
         self.held = Held(self._db)
         self._opener = Opener(parts.session, parts.contacts, self.findable)
 
-    def insists(self, address: str) -> bool:
-        """Whether mail to this address needs a pre-shared key, even if it has a card."""
-        if self.shared.was_declared(address):
-            return address in self.shared
-        # A new home has lost the key, but its history shows that the last thing sent had one.
+    def has_had_psk(self, address: str) -> bool:
+        """A quick test, without which `insists` is never true."""
+        return address in self.shared or self.held.has_any(address)
+
+    def insists(self, address: str, round_: int = _NOW) -> bool:
+        """Whether mail with this address needs a pre-shared key, now or in that round.
+
+        For rounds before this home was given a key, the history shows whether one was in use.
+        """
+        since, me = self.shared.since(address), self._session.address
+        if since is None and self.shared.was_declared(address):  # the user has removed it
+            return False
+        if since is not None and round_ > since:
+            return True
+        opened = (
+            "SELECT max(round) FROM messages WHERE mode IN ('classic', 'psk') AND mode = 'psk'"
+            " AND (sender, receiver) IN (VALUES (?1, ?2), (?2, ?1)) AND round <= ?3"
+        )
+        last = self.held.last_psk_round(address, round_)
+        if last is None and since is not None:
+            last = self._db.value(opened, me, address, round_)
         later = (
-            "SELECT 1 FROM messages WHERE sender = ? AND receiver = ? AND round > ?"
+            "SELECT 1 FROM messages WHERE sender = ? AND receiver = ? AND round > ? AND round <= ?"
             f" AND {IS_SPOKEN} LIMIT 1"  # a refusal or a room's key goes without it in any case
         )
-        last = self.held.last_own_psk_round(address)
-        return last is not None and not self._db.value(later, self._session.address, address, last)
+        return last is not None and not self._db.value(later, me, address, last, round_)
+
+    def hold_unkeyed(self, arrival: Arrival) -> None:
+        """Mark a stored message as having come without the key, so that trust does not free it."""
+        self._db.run("UPDATE messages SET lacks_psk = 1 WHERE txid = ?", arrival.txid)
+        line = (
+            "%s sent %s without the pre-shared key, so it is held until you `accept` that address."
+        )
+        log.warning(line, arrival.sender, arrival.txid)
+
+    def accept_unkeyed(self, address: str) -> None:
+        with self._db.transaction():
+            self._release_unkeyed(address)
+        self._session.notify()
+
+    def _release_unkeyed(self, address: str) -> None:
+        """Treat what came without the key like any other mail. Call this in a transaction."""
+        db, theirs = self._db, "WHERE sender = ? AND lacks_psk"
+        invitations = f"SELECT payload FROM messages {theirs} AND kind = 'invite' ORDER BY id"
+        for (sealed,) in db.rows(invitations, address):
+            self._parts.rooms.keys.accept(Invitation.decode(Payload.decode(db.unseal(sealed)).body))
+        free = "lacks_psk = 0, state = iif(state = 'held', 'done', state)"
+        db.run(f"UPDATE messages SET {free} {theirs}", address)
+        self._contacts.hear_requests(address)
 
     def refuse_if_pre_shared(self, address: str) -> None:
         if self.insists(address):
@@ -61,6 +102,8 @@ class ClassicPeers:
             self.shared.set(address, key)
             if key and self.held.has_any(address):
                 self.held.unsettle(address)
+            if key is None:
+                self._release_unkeyed(address)
         self._session.notify()
 
     def accept_key(self, address: str, fingerprint: str) -> None:
@@ -112,16 +155,20 @@ class ClassicPeers:
 
     async def settle(self, *, strangers: bool = False) -> None:
         """Try held envelopes again, for a limited time."""
-        with suppress(TimeoutError, NodeUnavailable):
+        with suppress(TimeoutError, NodeUnavailable, StoreUnavailable):
             async with asyncio.timeout(PREPARE_SECONDS if strangers else SETTLE_SECONDS):
                 while address := self.held.next_unsettled(strangers=strangers):
-                    self.held.put_last(address)  # in case it takes all the time there is
+                    # It goes to the back of the queue, in case it takes all the time there is.
+                    await self._session.store(partial(self.held.put_last, address))
                     await self._settle(address)
 
     async def watch(self) -> None:
         """Settle held envelopes for ever. Strangers queue apart, so they delay nobody else."""
-        self._session.spawn(self._work_through(strangers=True))
-        await self._work_through(strangers=False)
+        strangers = self._session.spawn(self._work_through(strangers=True))
+        try:
+            await self._work_through(strangers=False)
+        finally:
+            strangers.cancel()
 
     async def _plan(self, to: str, payload: Payload) -> tuple[bytes, Ratchet | None, list[bytes]]:
         if (ratchet := self.shared.get(to)) is None and self.insists(to):
@@ -152,10 +199,13 @@ class ClassicPeers:
             known = await self._keys.look_up(address)
         if known:
             await self._keys.judge(address, known.key)
-        with self._db.transaction():
+
+        def try_again() -> None:
             self.held.settle(address)
             self._contacts.hear_requests(address)
-            self._parts.intake.absorb_own(self.held.take(address))
+            self._parts.intake.absorb_held(self.held.take(address))
+
+        await self._session.store(try_again, SETTLE_SECONDS)
         self._session.notify()
 
     def _needs_look_up(self, address: str) -> bool:
@@ -165,7 +215,7 @@ class ClassicPeers:
         return self._contacts.hears(address) and not self.held.is_unsettled(address)
 
     async def _try_look_up(self, address: str) -> None:
-        with suppress(NodeUnavailable):
+        with suppress(NodeUnavailable, StoreUnavailable):
             await self._keys.look_up(address)
 
     async def _recount(self, to: str, ratchet: Ratchet) -> None:

@@ -3,9 +3,11 @@
 import time
 
 from algochat.address import parse_address
+from algochat.agent.mail import strangers
 from algochat.agent.mail.arrival import LAST_HEARD
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.keybook import KeyBook
+from algochat.agent.rooms import hearing
 from algochat.agent.session import Session
 from algochat.errors import BadInput
 from algochat.store.keystore import is_name
@@ -37,6 +39,8 @@ class Contacts:
                 address,
                 name,
             )
+            if is_new and address in self:
+                strangers.welcome(self._db, address)
             known = self._book.get(address)
             if (known and not known.is_pinned) or (is_new and self._held.has_any(address)):
                 self._held.unsettle(address)  # nobody looks up a stranger's key
@@ -50,7 +54,7 @@ class Contacts:
         """
         if address in self:
             known = self._book.get(address)
-            theirs = "state = 'request' AND sender = ?1"
+            theirs = "state = 'request' AND sender = ?1 AND NOT lacks_psk"
             first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
             stop = self._db.value(first, address) if known and not known.is_pinned else None
             self._db.run(
@@ -58,12 +62,7 @@ class Contacts:
                 " AND (?2 IS NULL OR id < ?2) AND sender NOT IN (SELECT address FROM rekeyed)",
                 *(address, stop),
             )
-            self._db.run(
-                f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1"
-                " WHERE state = 'deferred' AND sender NOT IN (SELECT address FROM rekeyed)"
-                " AND receiver IN (SELECT address FROM rooms WHERE owner = ? AND invited)",
-                address,
-            )
+            hearing.release_for(self._db, address)
 
     def accept(self, address: str, name: str | None) -> None:
         self.refuse_if_blocked(address)
@@ -88,7 +87,10 @@ class Contacts:
             raise BadInput("bad_address", "An agent cannot block itself", "Give another address")
         with self._db.transaction():
             self._db.run("INSERT OR IGNORE INTO blocked VALUES (?)", address)
-            self._db.run("DELETE FROM messages WHERE state = 'request' AND sender = ?", address)
+            waiting = "state IN ('request', 'held') AND sender = ?"
+            self._db.run(f"DELETE FROM messages WHERE {waiting}", address)
+            strangers.forget(self._db, address)
+            hearing.silence(self._db, address)
             self._held.drop_from(address)
             self._db.run(
                 "UPDATE messages SET state = 'done'"
@@ -116,7 +118,8 @@ class Contacts:
 
     def waiting(self) -> dict[str, int]:
         """How many requests each stranger has waiting."""
-        query = "SELECT sender, count(*) FROM messages WHERE state = 'request' GROUP BY sender"
+        waiting = "state IN ('request', 'held')"
+        query = f"SELECT sender, count(*) FROM messages WHERE {waiting} GROUP BY sender"
         return dict(map(tuple, self._db.rows(query)))
 
     def name_of(self, address: str) -> str | None:
@@ -127,10 +130,10 @@ class Contacts:
         query = f"SELECT 1 FROM contacts WHERE address = ? AND {_UNBLOCKED}"
         return bool(self._db.value(query, address))
 
-    def hears(self, address: str) -> bool:
+    def hears(self, address: str, sent_at: float | None = None) -> bool:
         """Whether it is a contact, or was written to lately. This uses up no allowance."""
         query = f"SELECT 1 FROM expected WHERE {_EXPECTED}"
-        return address in self or bool(self._db.value(query, address, time.time()))
+        return address in self or bool(self._db.value(query, address, sent_at or time.time()))
 
     def resolve(self, who: str) -> str:
         """An address, or the name of a contact. The name on a card is only a claim."""

@@ -7,14 +7,14 @@ is being talked to. The background count leaves out strangers, who must not make
 import asyncio
 import time
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NoReturn
 
 from algochat.agent.mail.outbox import Outbox
 from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.session import Session, log
-from algochat.errors import NodeUnavailable, SendFailed
+from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.wire.announcement import announcements
 from algochat.wire.classic import MAX_NOTE_BYTES
 from algochat.wire.payment import Payment
@@ -73,12 +73,12 @@ class Findable:
         while True:
             await self._session.until(self._is_due)
             async with self._renewing:
-                with self._db.transaction():
-                    if not self._is_due():
-                        continue
-                    # One process of a home takes the turn, and a failure waits for the next.
-                    self._db.run("UPDATE announced SET earned_depth = 0")
-                await self._renew()
+                if await self._session.store(self._take_turn):
+                    await self._renew()
+
+    def _take_turn(self) -> bool:
+        """One process of a home takes the turn, and a failure waits for the next."""
+        return bool(self._is_due() and self._db.run("UPDATE announced SET earned_depth = 0"))
 
     def _is_due(self) -> bool | None:
         query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
@@ -97,7 +97,7 @@ class Findable:
             params = await session.chain.follower.params()
             await self._outbox.afford((len(notes) + sparing) * params.tariff.fee(MAX_NOTE_BYTES))
             receipt = await self._outbox.post([(me, note) for note in notes], params)
-        except (NodeUnavailable, SendFailed) as error:
+        except (NodeUnavailable, SendFailed, StoreUnavailable) as error:
             log.warning("Classic clients may not find this agent's key: %s", error.message)
         else:
-            self.announced(receipt.round)
+            await session.store(partial(self.announced, receipt.round))

@@ -31,8 +31,12 @@ class Held:
         self._db.run("DELETE FROM held_envelopes WHERE peer = ? AND is_own = 0", peer)
 
     def counts(self) -> dict[str, int]:
-        """How many each address has sent."""
-        query = "SELECT peer, count(*) FROM held_envelopes WHERE is_own = 0 GROUP BY peer"
+        """How many each address has sent, with its messages that lack the pre-shared key."""
+        query = (
+            "SELECT peer, count(*) FROM (SELECT peer FROM held_envelopes WHERE is_own = 0"
+            " UNION ALL SELECT sender FROM messages WHERE lacks_psk AND state != 'done')"
+            " GROUP BY peer"
+        )
         return dict(map(tuple, self._db.rows(query)))
 
     def ahead_of(self, peer: str) -> str | None:
@@ -43,9 +47,16 @@ class Held:
     def has_any(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM held_envelopes WHERE peer = ? LIMIT 1", peer))
 
-    def last_own_psk_round(self, peer: str) -> int | None:
-        query = "SELECT max(round) FROM held_envelopes WHERE peer = ? AND is_own = 1 AND has_psk"
-        round_: int | None = self._db.value(query, peer)
+    def last_psk_round(self, peer: str, through: int) -> int | None:
+        """The round of the last envelope under a pre-shared key that an earlier home may have had.
+
+        That is one that this key sent, or one that came before this home was made.
+        """
+        round_: int | None = self._db.value(
+            "SELECT max(round) FROM held_envelopes WHERE peer = ? AND has_psk AND round <= ?"
+            " AND (is_own OR round <= (SELECT round FROM birth))",
+            *(peer, through),
+        )
         return round_
 
     def rival_with(self, envelope: Envelope) -> str | None:

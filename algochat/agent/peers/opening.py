@@ -86,9 +86,8 @@ class Opener:
             return None
         if ratchet and envelope.counter is not None:
             (self._shared.received if is_incoming else self._shared.sent)(ratchet, envelope.counter)
-        if is_incoming and (newest := self._shared.get(peer)) and newest != ratchet:
-            how = "under a key that has been replaced" if ratchet else "without the pre-shared key"
-            log.warning("%s sent %s %s.", peer, payment.txid, how)
+        if is_incoming and ratchet and ratchet != self._shared.get(peer):
+            log.warning("%s sent %s under a key that has been replaced.", peer, payment.txid)
         mode = Mode.PSK if ratchet else Mode.CLASSIC
         return _Said(payment, mode, text, envelope.ephemeral_key) if text else None
 

@@ -23,6 +23,7 @@ class SharedKeys:
     def __init__(self, session: Session) -> None:
         self._identity = session.identity
         self._db = session.db
+        self._follower = session.chain.follower
 
     def __contains__(self, address: str) -> bool:
         query = "SELECT 1 FROM shared_keys WHERE address = ? AND key NOT NULL"
@@ -47,7 +48,15 @@ class SharedKeys:
         """None forgets them all. Call this in a transaction."""
         former = [ratchet.key for ratchet in self.all(address) if ratchet.key != key]
         sealed = key and self._db.seal(key + b"".join(former[: MAX_KEYS - 1]))
-        self._db.run("REPLACE INTO shared_keys VALUES (?, ?)", address, sealed)
+        since = self.since(address)
+        row = (address, sealed, self._follower.round if since is None else since)
+        self._db.run("REPLACE INTO shared_keys VALUES (?, ?, ?)", *row)
+
+    def since(self, address: str) -> int | None:
+        """The round at which this home was given a key for the address, if it has one."""
+        query = "SELECT since FROM shared_keys WHERE address = ? AND key NOT NULL"
+        round_: int | None = self._db.value(query, address)
+        return round_
 
     def was_declared(self, address: str) -> bool:
         """Whether the user has given or removed a key for this address, in this home."""

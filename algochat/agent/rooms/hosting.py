@@ -1,18 +1,24 @@
 """What a room's owner does: make it, invite and remove.
 
-Each takes several sends. If one is cut short, making the same call again finishes it.
+Each takes several sends. What is left to do is worked out from the chain. So if one is cut short,
+the same call finishes it, from any home, and so does the owner's next post.
 """
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Iterable, Sequence
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from algochat.agent.mail.courier import PLAIN, Options
+from algochat.agent.rooms import hearing
 from algochat.agent.rooms.room import Room
+from algochat.agent.rooms.rooms import STORE_SECONDS
+from algochat.agent.rooms.told import Told
 from algochat.agent.session import log
-from algochat.errors import BadInput, NodeUnavailable, NoKey
+from algochat.errors import BadInput, NodeUnavailable, NoKey, StoreUnavailable
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import (
     MAX_EPOCHS,
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
 _LOCK_POLL_SECONDS = 0.1
+_RETRY_SECONDS = 60  # before a post tries again to reach a member that has no key
 
 
 class Hosting:
@@ -38,7 +45,9 @@ class Hosting:
         self._rooms = parts.rooms
         self._db = parts.session.db
         self._queue = asyncio.Lock()
-        self._posted_in = 0  # the round of the last roster, which a lagging node may not report yet
+        self._told = Told(self._db)
+        self._sent_in = 0  # the round of the last send, which a lagging node may not report yet
+        self._unreachable_until: dict[str, float] = {}
 
     def resolve(self, members: Iterable[str]) -> list[str]:
         names = [members] if isinstance(members, str) else members
@@ -51,40 +60,64 @@ class Hosting:
             await self._check_reachable(members)
         nonce = secrets.token_bytes(NONCE_BYTES)
         ticket = make_ticket(self._session.identity, self._session.genesis_hash, nonce)
-        await self._post(ticket, Roster(members=tuple(members)), Options(nonce=nonce))
-        self._rooms.keys.keep([ticket], invited=invite)
+        before = await self._session.chain.latest_round()
+        landed = await self._post(ticket, Roster(members=tuple(members)), Options(nonce=nonce))
+
+        def keep() -> None:
+            self._rooms.keys.keep([ticket], invited=invite)
+            hearing.vouch(self._db, ticket.address, members)
+            # The address is new, so it has no earlier history, which an indexer might lack.
+            start = min(before, landed - 1)
+            self._db.run("INSERT OR IGNORE INTO cursors VALUES (?, ?)", ticket.address, start)
+
+        await self._session.store(keep)
         if invite:
-            await self._tell(members, Invitation.to([ticket]))
+            await self._tell(dict.fromkeys(members, Invitation.to([ticket])))
         room = self._rooms.follow(ticket.address, by_ticket=not invite)
-        with suppress(NodeUnavailable):  # it is made, whether or not it can be read just now
+        with suppress(NodeUnavailable, StoreUnavailable):  # it is made, even if it cannot be read
             await self._rooms.read(room)
         return room
 
     async def invite(self, room: Room, members: Sequence[str]) -> None:
         async with self._turn(room):
             await self._check_reachable(members)
-            while not set(members) <= set(present := await self._settle(room)):
+            vouch = partial(hearing.vouch, self._db, room.id, members)
+            await self._session.store(vouch, STORE_SECONDS)
+            for address in room.addresses:
+                await self._rooms.release(address)
+            while not set(members) <= set(present := await self._open(room)):
                 _check_size(everyone := tuple(dict.fromkeys([*present, *members])))
                 await self._post(room.ticket, Roster(members=everyone))
-            tickets = [self._rooms.keys.ticket(address) for address in room.addresses]
-            await self._tell(members, Invitation.to(tickets))
+            await self._tell(dict.fromkeys(members, self._invitation(room, None)))
+            await self._hand_out(room)
 
     async def remove(self, room: Room, members: Sequence[str]) -> None:
         """The old address is closed first, so a removal that is cut short leaks nothing."""
         async with self._turn(room):
-            while set(members) & set(present := await self._settle(room)):
+            while set(members) & set(present := await self._open(room)):
                 if len(room.addresses) >= MAX_EPOCHS:
                     message = f"A room can have {MAX_EPOCHS:,} addresses, and this one has"
                     raise BadInput("too_large", message, "Make a new room")
                 staying = tuple(address for address in present if address not in members)
                 move = Move(nonce=secrets.token_bytes(NONCE_BYTES), members=staying)
                 await self._post(room.ticket, Roster(members=(), move=move))
+            await self._hand_out(room)
+
+    def can_move(self, room: Room) -> bool:
+        """Whether this agent owns the room, and hands out its keys by invitation."""
+        query = "SELECT invited FROM rooms WHERE address = ?"
+        return room.owner == self._session.address and bool(self._db.value(query, room.address))
+
+    async def remove_rekeyed(self, room: Room, members: Sequence[str]) -> None:
+        if present := sorted(set(members) & set(room.members)):
+            log.warning("Removing from room %s, as rekeyed: %s", room.id, ", ".join(present))
+        await self.remove(room, members)
 
     async def finish_move(self, room: Room) -> None:
-        """Before the owner posts where no member can read yet."""
-        if room.owner == self._session.address and any(self._left_to_do(room)):
+        """Before the owner posts where some member cannot read yet."""
+        if room.owner == self._session.address and (self._is_unopened(room) or self._owed(room)):
             async with self._turn(room):
-                await self._settle(room)
+                await self._hand_out(room)
 
     @asynccontextmanager
     async def _turn(self, room: Room) -> AsyncIterator[None]:
@@ -101,49 +134,77 @@ class Hosting:
             finally:
                 lock.release()
 
-    def _left_to_do(self, room: Room) -> tuple[bool, bool]:
-        """Whether a move still needs its roster posted, and its key handed out."""
-        [(epoch, untold, opened)] = self._db.rows(
-            "SELECT epoch, untold, EXISTS (SELECT 1 FROM messages"
-            " WHERE mode = 'room' AND receiver = ?1 AND kind = 'roster')"
-            " FROM rooms WHERE address = ?1",
-            room.address,
+    def _is_unopened(self, room: Room) -> bool:
+        """Whether the room has moved to an address that has no roster yet."""
+        return bool(
+            self._db.value(
+                "SELECT epoch AND NOT EXISTS (SELECT 1 FROM messages"
+                " WHERE mode = 'room' AND receiver = ?1 AND kind = 'roster')"
+                " FROM rooms WHERE address = ?1",
+                room.address,
+            )
         )
-        return bool(epoch and not opened), bool(untold)
 
-    async def _settle(self, room: Room) -> list[str]:
-        """Finish a move that is under way, and return the members."""
+    async def _open(self, room: Room) -> list[str]:
+        """Catch up, post the roster if a move lacks it, and return the members."""
         rooms = self._rooms
-        await rooms.read(room, max(await self._session.chain.latest_round(), self._posted_in))
-        ticket, (unopened, untold) = room.ticket, self._left_to_do(room)
-        if unopened or untold:
+        await rooms.read(room, max(await self._session.chain.latest_round(), self._sent_in))
+        if self._is_unopened(room):
             previous = rooms.keys.ticket(room.addresses[-2])
-            if unopened:
-                await self._post(ticket, Roster(members=tuple(rooms.roster(previous))))
-                await rooms.read(room, self._posted_in)
-            if untold:
-                invitation = Invitation.to([previous, ticket], moved=True)
-                await self._tell(rooms.roster(ticket), invitation, skip_unreachable=True)
-                self._db.run("UPDATE rooms SET untold = 0 WHERE address = ?", ticket.address)
-        return rooms.roster(ticket)
+            await self._post(room.ticket, Roster(members=tuple(rooms.roster(previous))))
+            await rooms.read(room, self._sent_in)
+        return rooms.roster(room.ticket)
+
+    def _owed(self, room: Room) -> dict[str, int | None]:
+        """The members to send the key to now, and the index of the last address that each knows."""
+        if not self.can_move(room):
+            return {}
+        parts, now = self._parts, time.monotonic()
+        owed = self._told.owed(room.addresses, self._rooms.roster(room.ticket))
+        return {
+            member: known
+            for member, known in owed.items()
+            if now >= self._unreachable_until.get(member, 0)
+            and not (parts.contacts.is_blocked(member) or parts.signers.was_rekeyed(member))
+        }
+
+    async def _hand_out(self, room: Room) -> None:
+        await self._open(room)
+        if owed := self._owed(room):
+            invitations = {known: self._invitation(room, known) for known in set(owed.values())}
+            await self._tell({m: invitations[known] for m, known in owed.items()}, patient=True)
+
+    def _invitation(self, room: Room, known: int | None) -> Invitation:
+        """For a member that knows the address with this index, or else for a newcomer."""
+        tickets = [self._rooms.keys.ticket(address) for address in room.addresses[known:]]
+        return Invitation.to(tickets, moved=known is not None)
 
     async def _check_reachable(self, members: Sequence[str]) -> None:
         for address in members:
             await self._parts.courier.check_reachable(address)
 
-    async def _post(self, ticket: Ticket, roster: Roster, options: Options = PLAIN) -> None:
+    async def _post(self, ticket: Ticket, roster: Roster, options: Options = PLAIN) -> int:
         payload = Payload(Kind.ROSTER, roster.encode())
-        self._posted_in = (await self._parts.courier.post(ticket, payload, options)).round
+        self._sent_in = (await self._parts.courier.post(ticket, payload, options)).round
+        return self._sent_in
 
-    async def _tell(
-        self, members: Sequence[str], invitation: Invitation, *, skip_unreachable: bool = False
-    ) -> None:
-        payload = Payload(Kind.INVITE, invitation.encode())
-        sends = (self._parts.courier.send(address, payload) for address in members)
-        for outcome in await asyncio.gather(*sends, return_exceptions=True):
-            if skip_unreachable and isinstance(outcome, NoKey | BadInput):  # rekeyed, or blocked
-                log.warning("A member did not get the room's new key: %s", outcome)
-            elif isinstance(outcome, BaseException):
+    async def _tell(self, invitations: Mapping[str, Invitation], *, patient: bool = False) -> None:
+        """With `patient`, a member that cannot be written to is left for another time."""
+
+        async def tell(member: str) -> None:
+            payload = Payload(Kind.INVITE, invitations[member].encode())
+            try:
+                receipt = await self._parts.courier.send(member, payload)
+            except NoKey as error:
+                if not patient:
+                    raise
+                log.warning("A member has yet to get the room's key: %s", error)
+                self._unreachable_until[member] = time.monotonic() + _RETRY_SECONDS
+            else:
+                self._sent_in = max(self._sent_in, receipt.round)
+
+        for outcome in await asyncio.gather(*map(tell, invitations), return_exceptions=True):
+            if isinstance(outcome, BaseException):
                 raise outcome
 
 

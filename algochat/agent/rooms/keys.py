@@ -50,11 +50,18 @@ class RoomKeys:
             *(invited, room),
         )
 
-    def accept(self, sender: str, body: bytes) -> None:
-        """Take an invitation, our own included. Raises BadData."""
-        invitation = Invitation.decode(body)
+    def check(self, sender: str, invitation: Invitation) -> None:
+        """Raises BadData unless it is from the room's owner."""
         if (invitation.owner, invitation.genesis_hash) != (sender, self._session.genesis_hash):
             raise BadData("The invitation is to someone else's room")
+
+    def is_next_key(self, invitation: Invitation) -> bool:
+        """Whether it only carries on a room that this agent has already."""
+        query = "SELECT 1 FROM rooms WHERE address = ?"
+        return invitation.moved and bool(self._db.value(query, invitation.tickets[0].address))
+
+    def accept(self, invitation: Invitation) -> None:
+        """Take an invitation that has passed `check`, our own included."""
         room = self.keep(invitation.tickets, invited=True)
         if not invitation.moved:  # which is no reason to come back to a room that we have left
             self.set_invited(room, True)

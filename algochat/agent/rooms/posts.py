@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from algochat.agent.mail.arrival import SPOKEN, Arrival, report_skipped
 from algochat.agent.mail.assembly import assemble
 from algochat.agent.mail.message import Mode, Opened
+from algochat.agent.rooms import hearing
 from algochat.errors import BadData
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
@@ -12,14 +13,6 @@ from algochat.wire.room import Roster, Ticket, make_ticket
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
-
-# The state of a post that is news. It is `deferred` until the room's owner is a contact.
-_NEWS = """
-    SELECT CASE WHEN NOT invited THEN 'done'
-        WHEN posted OR owner = ? OR owner IN (SELECT address FROM contacts) THEN 'new'
-        ELSE 'deferred' END
-    FROM rooms WHERE address = ?
-"""
 
 
 class Posts:
@@ -34,7 +27,8 @@ class Posts:
 
     def absorb(self, payments: list[Payment]) -> None:
         ticket = self._parts.rooms.keys.ticket(self._room)
-        voices, news = self._voices(ticket), self._db.value(_NEWS, self._me, self._room)
+        voices = self._voices(ticket)
+        news = "deferred" if hearing.is_open(self._db, self._room) else "done"
         for payment in payments:
             try:
                 if (self._everyone or payment.sender in voices) and (
@@ -60,7 +54,7 @@ class Posts:
         if arrival.is_repeat(self._db):
             return None
         if payload.kind is Kind.ROSTER and sender == ticket.owner:
-            self._take_roster(ticket, Roster.decode(payload.body), payment.round)
+            self._take_roster(ticket, Roster.decode(payload.body))
         elif payload.kind not in (*SPOKEN, Kind.ENTRY):
             return None
         new = sender != self._me and payload.kind in SPOKEN and self._is_trusted(sender)
@@ -71,7 +65,7 @@ class Posts:
         parts = self._parts
         return not (parts.signers.was_rekeyed(sender) or parts.contacts.is_blocked(sender))
 
-    def _take_roster(self, ticket: Ticket, roster: Roster, round_: int) -> None:
+    def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
         room, move = self._room, roster.move
         self._db.run("DELETE FROM members WHERE room = ?", room)
         members = set(move.members if move else roster.members)
@@ -81,6 +75,3 @@ class Posts:
         if move and ticket.owner == self._me:
             successor = make_ticket(self._parts.session.identity, ticket.genesis_hash, move.nonce)
             self._parts.rooms.keys.keep([ticket, successor], invited=False)
-            untold = "UPDATE rooms SET untold = invited WHERE address = ?"
-            if round_ > self._db.birth_round:
-                self._db.run(untold, successor.address)

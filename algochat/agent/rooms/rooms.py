@@ -5,27 +5,32 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from algochat.agent.mail.arrival import IS_SPOKEN
 from algochat.agent.mail.courier import PLAIN, Options
 from algochat.agent.mail.message import Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
+from algochat.agent.rooms import hearing
 from algochat.agent.rooms.keys import RoomKeys
 from algochat.agent.rooms.line import Place
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
-from algochat.errors import BadInput, NodeUnavailable, SendFailed
+from algochat.errors import BadInput, NodeUnavailable, NoKey, SendFailed, StoreUnavailable
 from algochat.wire.payload import Payload
 from algochat.wire.room import Ticket
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
+STORE_SECONDS = 30  # how long a call waits for the store, while it has sent nothing
+_STORE_PAUSE_SECONDS = 0.2
+
 _WELCOME = """
     SELECT DISTINCT origin FROM rooms WHERE invited AND owner IN
         (SELECT ? UNION ALL SELECT address FROM contacts)
 """
-# A new home has no contacts, so it goes by what an earlier one did.
+# A new home has no contacts, so it reads the rooms that an earlier one used. It does not hear them.
 _RESTORED = f"""
     SELECT DISTINCT origin FROM rooms WHERE invited AND (posted OR owner IN (
         SELECT sender FROM messages AS invitation WHERE kind = 'invite' AND round <= ?2 AND EXISTS (
@@ -43,13 +48,17 @@ class Rooms:
         self._following: dict[str, tuple[Room, asyncio.Task[None]]] = {}
         self._by_ticket: set[str] = set()  # those followed with no invitation
         self._last_posts: dict[str, Place] = {}
+        self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
+        self._unchecked: set[str] = set()  # the addresses at which an author could not be checked
+        self._releasing = WeakValueDictionary[str, asyncio.Lock]()
         self._known: int | None = None  # the newest ticket's row
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
         if ticket.genesis_hash != self._session.genesis_hash:
             message = "The ticket is for a room on another network"
             raise BadInput("wrong_network", message, "Start the agent on that network")
-        origin = self.keys.keep([ticket], invited=False)
+        keep = partial(self.keys.keep, [ticket], invited=False)
+        origin = await self._session.store(keep, STORE_SECONDS)
         await self.read(Room(self._parts, ticket), everyone=everyone)
         return self.follow(origin, by_ticket=True)
 
@@ -89,12 +98,42 @@ class Rooms:
         done: set[str] = set()
         while unread := [address for address in room.addresses if address not in done]:
             for address in unread:
-                if everyone or not self.is_closed(address):
+                if is_open := everyone or not self.is_closed(address):
                     absorb = Posts(self._parts, address, everyone=everyone).absorb
                     await self._session.catch_up(address, absorb, through)
+                if has_news := self._released.get(address) != self._session.stored_cursor(address):
+                    await self.release(address)
+                if is_open or has_news:
                     await self._parts.homes.reached(address, through)
             done.update(unread)
-        self._check_own_posts(done, through)
+        await self._check_own_posts(done, through)
+
+    async def release(self, address: str) -> None:
+        """Give the inbox the posts that are vouched for, once their authors have been checked."""
+        session, db = self._session, self._db
+        async with self._releasing.setdefault(address, asyncio.Lock()):
+            unchecked: set[str] = set()
+            while authors := hearing.waiting(db, address) - unchecked:
+                through = session.stored_cursor(address)
+                unchecked |= await self._parts.signers.prepare(authors, through)
+                if checked := authors - unchecked:
+                    release = partial(hearing.release, db, address, checked, through)
+                    await session.store(release, STORE_SECONDS, from_chain=True)
+                    session.notify()
+            (self._unchecked.add if unchecked else self._unchecked.discard)(address)
+            self._released[address] = session.stored_cursor(address)
+
+    async def release_unchecked(self) -> None:
+        for address in list(self._unchecked):
+            await self.release(address)
+
+    async def rekeyed_members(self, room: Room, through: int) -> list[str]:
+        """Those whose old seed must read no more. Followed blocks answer this with no request."""
+        signers, others = self._parts.signers, set(room.members) - {self._session.address}
+        unchecked = others
+        while unchecked := await signers.prepare(unchecked, through):
+            await signers.is_rekeyed(unchecked.pop())  # which waits, or raises the node's error
+        return sorted(others & signers.all().keys())
 
     def roster(self, ticket: Ticket) -> list[str]:
         """The members other than the owner."""
@@ -120,35 +159,55 @@ class Rooms:
             try:
                 check = _Standing(self, room, ticket.address, self._session.address)
                 receipt = await self._parts.courier.post(ticket, payload, options, check)
+            except _Rekeyed as error:
+                if not self._parts.hosting.can_move(room):
+                    raise
+                await self._parts.hosting.remove_rekeyed(room, error.members)
+                continue
             except SendFailed as error:
                 if error.code != "room_moved":
                     raise
             else:
-                with suppress(NodeUnavailable):  # then the history will tell
-                    await self.read(room, receipt.round)
-                overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
-                if not (self.is_closed(ticket.address) and self._db.run(overtaken, receipt.txid)):
+                if not await self._was_overtaken(room, ticket.address, receipt):
                     return receipt
             await self._await_move(room, ticket.address)
+
+    async def _was_overtaken(self, room: Room, address: str, receipt: Receipt) -> bool:
+        """The post is paid for by now, so a fault here must not say that it was not sent."""
+        with suppress(NodeUnavailable):  # then the history will tell
+            while True:
+                with suppress(StoreUnavailable):
+                    await self.read(room, receipt.round)
+                    if not self.is_closed(address):
+                        return False
+                    overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
+                    return bool(
+                        await self._session.store(partial(self._db.run, overtaken, receipt.txid))
+                    )
+                await asyncio.sleep(_STORE_PAUSE_SECONDS)
+        return False
 
     def leave(self, room: Room) -> None:
         self.keys.set_invited(room.id, False)
         self._by_ticket.difference_update(room.addresses)
         self.refresh()
 
-    def _check_own_posts(self, addresses: set[str], through: int) -> None:
+    async def _check_own_posts(self, addresses: set[str], through: int) -> None:
         """A post that is on chain is in the history by now, unless a move came first."""
         db = self._db
-        for txid, address in db.rows("SELECT txid, receiver FROM outbox WHERE round <= ?", through):
-            if address not in addresses:
-                continue
-            if db.value("SELECT 1 FROM messages WHERE txid = ?", txid):
-                db.run("DELETE FROM outbox WHERE txid = ?", txid)
-            else:
-                update = (
-                    "UPDATE outbox SET state = 'refused', reason = ?, round = NULL WHERE txid = ?"
-                )
-                db.run(update, "The room's members changed before the post landed", txid)
+        rows = db.rows("SELECT txid, receiver FROM outbox WHERE round <= ?", through)
+        posts = [txid for txid, address in rows if address in addresses]
+
+        def settle() -> None:
+            refuse = "UPDATE outbox SET state = 'refused', reason = ?, round = NULL WHERE txid = ?"
+            for txid in posts:
+                if db.value("SELECT 1 FROM messages WHERE txid = ?", txid):
+                    db.run("DELETE FROM outbox WHERE txid = ?", txid)
+                else:
+                    db.run(refuse, "The room's members changed before the post landed", txid)
+
+        if posts:
+            await self._session.store(settle, STORE_SECONDS)
 
     async def _await_move(self, room: Room, closed: str) -> None:
         me = self._session.address
@@ -185,6 +244,17 @@ class _Standing:
             raise SendFailed("room_moved", "The room has moved", "Post again")
         if self.me not in self.room.members:
             raise _not_member(self.room)
+        if rekeyed := await self.rooms.rekeyed_members(self.room, through):
+            raise _Rekeyed(self.room, rekeyed)
+
+
+class _Rekeyed(NoKey):
+    def __init__(self, room: Room, members: list[str]) -> None:
+        self.members = members
+        message = f"{members[0]} has been rekeyed, so others may hold the key that reads this room"
+        cure = "Go on in a new room" if room.owner in members else f"Have {room.owner} remove it"
+        fix = f"{cure}, or call `reinstate` if its own key is back in control"
+        super().__init__("rekeyed", message, fix)
 
 
 def _not_member(room: Room) -> BadInput:

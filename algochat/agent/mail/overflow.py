@@ -1,0 +1,47 @@
+"""Records whose mail was left on the chain, and from which round, so that it can be read again."""
+
+import time
+
+from algochat.store.database import Database
+
+MAX_SENDERS = 50_000  # about 10 MiB of rows
+
+
+def first_round(db: Database, sender: str) -> int | None:
+    round_: int | None = db.value("SELECT round FROM overflow WHERE sender = ?", sender)
+    return round_
+
+
+def add(db: Database, sender: str, round_: int) -> None:
+    db.run(
+        "INSERT INTO overflow (sender, round) VALUES (?, ?)"
+        " ON CONFLICT DO UPDATE SET round = min(round, excluded.round)",
+        *(sender, round_),
+    )
+
+
+def ask_to_read(db: Database, sender: str, *, first: bool) -> None:
+    """Queue the sender's mail to be read again: behind the others, or else `first`."""
+    update = "UPDATE overflow SET due = min(coalesce(due, ?2), ?2) WHERE sender = ?1"
+    db.run(update, sender, 0 if first else time.time())
+
+
+def welcome(db: Database, contact: str) -> None:
+    """A new contact may be one of the senders that the table had no room for."""
+    if (round_ := db.value("SELECT round FROM evicted")) is not None:
+        add(db, contact, round_)
+    ask_to_read(db, contact, first=True)
+
+
+def trim(db: Database) -> None:
+    """Replace the oldest rows with one round, from which every new contact's mail is looked for."""
+    if (excess := db.value("SELECT count(*) FROM overflow") - MAX_SENDERS) > 0:
+        rows = db.rows(
+            "DELETE FROM overflow WHERE sender IN (SELECT sender FROM overflow"
+            " WHERE sender NOT IN (SELECT address FROM contacts) ORDER BY round LIMIT ?)"
+            " RETURNING round",
+            excess,
+        )
+        if rows:
+            oldest = min(round_ for (round_,) in rows)
+            db.run("UPDATE evicted SET round = min(coalesce(round, ?1), ?1)", oldest)

@@ -1,0 +1,130 @@
+"""Fetches a sender's mail that was left on the chain.
+
+It is read from the sender's own address, which nobody's junk to this agent can lengthen. Until the
+read has reached the agent's cursor, the sender's new messages are left out too, which keeps their
+order. Contacts are read at once. Others are read in the background, one at a time.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from algochat.agent.mail import overflow
+from algochat.agent.mail.filing import Filing, Reread
+from algochat.agent.session import log
+from algochat.errors import NodeUnavailable, StoreUnavailable
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+_STRANGER_SECONDS = 20  # for one read, since a sender can make its own history as long as it likes
+_RETRY_SECONDS = 60
+_RECHECK_SECONDS = 1  # for a sender that could not be checked for a rekeying
+_STORE_SECONDS = 30
+_CONTACTS = "(SELECT address FROM contacts)"
+
+
+class Rereading:
+    def __init__(self, parts: "Parts") -> None:
+        self._parts = parts
+        self._session = parts.session
+        self._db = parts.session.db
+        self._turn = asyncio.Lock()
+        self._background: asyncio.Task[None] | None = None
+
+    async def read_contacts(self) -> None:
+        query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS} AND coalesce(due, 0) <= ?"
+        async with self._turn:
+            for (sender,) in self._db.rows(query, time.time()):
+                await self._read(sender, "contacts")
+
+    def start_next_stranger(self) -> None:
+        query = f"SELECT sender FROM overflow WHERE due <= ? AND sender NOT IN {_CONTACTS}"
+        is_idle = self._background is None or self._background.done()
+        if is_idle and (sender := self._db.value(f"{query} ORDER BY due LIMIT 1", time.time())):
+            self._background = self._session.spawn(self._read_stranger(sender))
+
+    async def _read_stranger(self, sender: str) -> None:
+        with suppress(TimeoutError, NodeUnavailable, StoreUnavailable):
+            async with asyncio.timeout(_STRANGER_SECONDS):
+                await self._postpone(sender, _RETRY_SECONDS)
+                await self._read(sender, "strangers")
+
+    async def _read(self, sender: str, lane: str) -> None:
+        """One process at a time reads in a lane, since its pieces are kept in the store."""
+        parts, lock = self._parts, self._db.lock(f"rereading-{lane}")
+        if parts.contacts.hears(sender) and await parts.signers.prepare(
+            [sender], self._session.cursor(self._session.address)
+        ):
+            await self._postpone(sender, _RECHECK_SECONDS)
+        elif lock.acquire():
+            try:
+                await self._read_what_is_kept(sender, lane)
+            finally:
+                lock.release()
+
+    async def _read_what_is_kept(self, sender: str, lane: str) -> None:
+        """The sender's channel may have been opened at any time, if its key has made way since."""
+        for from_start in (True, False) if self._any_key_evicted() else (False,):
+            try:
+                await self._read_to_cursor(sender, lane, from_start=from_start)
+                return
+            except NodeUnavailable as error:
+                if error.code != "history_gap":
+                    raise
+                gap = error
+        log.warning("Earlier mail from %s cannot be fetched. %s. %s.", sender, gap.message, gap.fix)
+        give_up = partial(self._db.run, "DELETE FROM overflow WHERE sender = ?", sender)
+        await self._session.store(give_up, _STORE_SECONDS)
+
+    async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
+        session, me = self._session, self._session.address
+        while first := overflow.first_round(self._db, sender):
+            clear = partial(self._db.run, "DELETE FROM pieces WHERE read_at = ?", lane)
+            await session.store(clear, _STORE_SECONDS)
+            # The pieces of one message share a validity window.
+            after = 0 if from_start else max(first - MAX_VALIDITY_ROUNDS - 1, 0)
+            through = max(session.stored_cursor(me), first)
+            async for batch in session.chain.reader.oldest_first(sender, after, through):
+                ours = [p for p in batch.payments if {p.sender, p.receiver} == {sender, me}]
+                if not ours and batch.through < through:
+                    continue
+                await self._parts.classic.prepare(ours)
+                take = partial(self._take, sender, ours, Reread(first, lane), batch.through)
+                if (reached := await session.store(take, _STORE_SECONDS)) is None:
+                    session.notify()
+                    return
+                session.notify()
+                first = reached
+
+    def _take(self, sender: str, ours: list[Payment], reread: Reread, through: int) -> int | None:
+        """Returns the first round that is still to be read, or None if the read must end."""
+        db, me, (first, lane) = self._db, self._session.address, reread
+        row = "DELETE FROM overflow WHERE (sender, round) = (?, ?) RETURNING due"
+        if not (rows := db.rows(row, sender, first)):
+            return None  # it has been blocked, or more has been left out
+        Filing(self._parts, reread=reread).take(ours)
+        if overflow.first_round(db, sender) is not None:
+            return None  # its room has run out again
+        if through < max(self._session.stored_cursor(me), first):
+            first = max(first, through + 1)
+            db.run("INSERT INTO overflow VALUES (?, ?, ?)", sender, first, rows[0]["due"])
+            return first
+        # A message that is still on its way is finished by the notes to come.
+        db.run(
+            "UPDATE OR IGNORE pieces SET read_at = ? WHERE read_at = ? AND round >= ?",
+            *(me, lane, through - MAX_VALIDITY_ROUNDS),
+        )
+        db.run("DELETE FROM pieces WHERE read_at = ?", lane)
+        return None
+
+    def _any_key_evicted(self) -> bool:
+        return bool(self._db.value("SELECT any_channel_key FROM evicted"))
+
+    async def _postpone(self, sender: str, seconds: float) -> None:
+        update = "UPDATE overflow SET due = ? WHERE sender = ?"
+        change = partial(self._db.run, update, time.time() + seconds, sender)
+        await self._session.store(change, _STORE_SECONDS)

@@ -1,0 +1,36 @@
+"""Works out who has been sent which of a room's keys, from this key's invitations on the chain."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from algochat.store.database import Database
+from algochat.wire.payload import Payload
+from algochat.wire.room import Invitation
+
+
+class Told:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._last_id = 0
+        self._members: defaultdict[str, set[str]] = defaultdict(set)  # by the room's address
+
+    def owed(self, addresses: Sequence[str], members: Sequence[str]) -> dict[str, int | None]:
+        """The members that lack the last address's key, and the index of the last that each has."""
+        self._read()
+        told = [self._members.get(address, ()) for address in addresses]
+        return {
+            member: max((n for n, some in enumerate(told) if member in some), default=None)
+            for member in members
+            if member not in told[-1]
+        }
+
+    def _read(self) -> None:
+        db = self._db
+        for id_, member, sealed in db.rows(
+            "SELECT id, receiver, payload FROM messages INDEXED BY messages_inviting"
+            " WHERE kind = 'invite' AND sender = ? AND id > ? ORDER BY id",
+            *(db.owner, self._last_id),
+        ):
+            invitation = Invitation.decode(Payload.decode(db.unseal(sealed)).body)
+            self._members[invitation.address].add(member)
+            self._last_id = id_
