@@ -13,7 +13,7 @@ are tried again later. Mail does not wait for rounds that the indexer has droppe
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -137,7 +137,8 @@ class Signers:
     async def _check_sender(self, address: str, through: int) -> bool:
         """Blocks show every change to an account, so it is read only if some were not followed."""
         try:
-            async with self._turns:
+            # First checks may be long, so they take turns, and known senders do not queue.
+            async with nullcontext() if self._read_through(address) else self._turns:
                 after = await self._read_history(address, through, strict=False)
                 skip = self._skips.get(address)
                 if skip and skip.cause.code != "history_gap" and not self._read_through(address):
@@ -158,7 +159,8 @@ class Signers:
         """Look for a rekeying in the rounds not read yet, and return the round before those."""
         async with self._readers.setdefault(address, asyncio.Lock()):
             after = whole = self._read_through(address)
-            if not strict and (skip := self._skips.get(address)) and time.monotonic() < skip.until:
+            skip = self._skips.get(address)
+            if skip and not strict and time.monotonic() < skip.until:
                 after = max(after, skip.through)
             try:
                 async for signer in self._chain.reader.rekeyings(address, after, through):
@@ -168,8 +170,8 @@ class Signers:
                     raise
                 self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS, error)
                 return after
-            if after > whole:
-                self._skips[address] = self._skips[address]._replace(through=max(after, through))
+            if skip and after > whole:
+                self._skips[address] = skip._replace(through=max(after, through))
             else:
                 self._skips.pop(address, None)
                 self._read[address] = max(after, through)
