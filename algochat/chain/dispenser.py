@@ -18,7 +18,7 @@ from algochat.chain.settle import Settlement, SignedGroup
 from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.identity import SEED_BYTES, Identity
 from algochat.units import MICROALGOS_PER_ALGO, format_amount
-from algochat.wire.payment import Transfer, sign_group
+from algochat.wire.payment import Transfer, sign_group, window
 
 _WALLET = "unencrypted-default-wallet"
 _REHEARSAL_ID = "rehearsal-v1"  # our localnet, when its money is to count as real
@@ -111,7 +111,9 @@ async def _from_wallet(chain: Chain, address: str, microalgos: int) -> SignedGro
     params = await chain.follower.params()
     note = b"algochat/fund1:b" + secrets.token_bytes(8)  # or a repeat would be a duplicate
     transfer = Transfer(address, note, params.tariff.fee(len(note)), microalgos)
-    return SignedGroup.of(sign_group(dispenser, [transfer], chain.genesis, params.last_round))
+    return SignedGroup.of(
+        sign_group(dispenser, [transfer], chain.genesis, *window(params.last_round))
+    )
 
 
 async def _richest_account(chain: Chain) -> Identity:

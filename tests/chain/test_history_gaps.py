@@ -122,6 +122,14 @@ async def test_a_card_posted_over_a_gap_replaces_the_hidden_ones(network, start,
     async with Agent("bob", network=network, description="one") as bob:
         await bob.publish(description="two")
         assert (await reader_.card(bob.address)).description == "two"
+    await pay(network, bob.identity, reader_.address, close_remainder_to=reader_.address)
     await prune(network, kept=100)
     await start("bob", identity=bob.identity, home=tmp_path / "empty", description="three")
     assert (await reader_.card(bob.address)).description == "three"
+
+
+async def test_a_key_that_has_been_used_is_not_restored_over_a_gap(network, start, tmp_path):
+    async with Agent("bob", network=network) as bob:
+        pass
+    await prune(network, kept=100)
+    assert await code(start("bob", identity=bob.identity, home=tmp_path / "empty")) == "history_gap"

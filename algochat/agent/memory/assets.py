@@ -15,12 +15,12 @@ from algochat.agent.memory.shelf import Shelf, space_of
 from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.assets import find_asset
-from algochat.errors import BadData, NodeUnavailable, SendFailed
+from algochat.errors import BadData, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import moment
 from algochat.wire import asset
 from algochat.wire.asset import Configuration, Create, Destroy, Update
 from algochat.wire.memory import MORE, Revision, Vault, starts_entry
-from algochat.wire.payment import ASSET_LOCK, Payment, Transfer
+from algochat.wire.payment import ASSET_LOCK, Payment, Transfer, window
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -126,7 +126,7 @@ class Assets:
             try:
                 return Change(entry, await self._send(slot, plan), *plan.cost)
             except SendFailed as error:
-                if "overlapping lease" not in error.message:
+                if error.code != "already_paid":
                     raise
             attempts -= 1
             if not attempts or not await self._arrives(slot, plan.revision.serial):
@@ -160,10 +160,15 @@ class Assets:
             plan.configuration,
             plan.transfers,
             session.chain.genesis,
-            plan.params.last_round,
+            window(plan.params.last_round)[0],
         )
         txid, round_ = group[0].txid, await self._parts.outbox.post_signed(group)
-        await session.persist(lambda: self._parts.intake.catch_up(round_), _READ_BACK_SECONDS)
+        try:
+            await session.persist(lambda: self._parts.intake.catch_up(round_), _READ_BACK_SECONDS)
+        except (NodeUnavailable, StoreUnavailable) as error:
+            message = f"{txid} is in round {round_}, and could not be read back. {error.message}"
+            fix = "Do not write it again. Read the entry when that has passed"
+            raise SendFailed("outcome_unknown", message, fix) from error
         if self._revisions.last(slot).serial < plan.revision.serial:
             message = f"The node says that {txid} is in round {round_}, and does not show it"
             raise SendFailed("outcome_unknown", message, "Read the entry through another node")

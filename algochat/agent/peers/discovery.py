@@ -1,6 +1,7 @@
 """Publishes this agent, and finds others: their cards, their keys and their listings."""
 
 import asyncio
+from contextlib import suppress
 
 from algochat.agent.mail.message import Receipt
 from algochat.agent.mail.outbox import Outbox
@@ -8,8 +9,8 @@ from algochat.agent.peers.bulletins import Bulletins
 from algochat.agent.peers.directory import Directory
 from algochat.agent.peers.findable import Findable
 from algochat.agent.peers.keys import Keys
-from algochat.agent.session import Session
-from algochat.errors import NodeUnavailable
+from algochat.agent.session import STORE_SECONDS, Session
+from algochat.errors import NodeUnavailable, StoreUnavailable
 from algochat.wire.announcement import announcements
 from algochat.wire.card import Card, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
@@ -95,7 +96,11 @@ class Discovery:
         if with_listing:
             notes.append((DIRECTORY, card.listing_note(limit)))
         receipt = await self._outbox.post(notes, params)
-        with self._session.db.transaction():
+
+        def record() -> None:
             self._bulletins.keep(card, receipt.round)
             self.findable.announced(receipt.round)
+
+        with suppress(StoreUnavailable):  # the card is posted, and will be read from the chain
+            await self._session.store(record, STORE_SECONDS)
         return receipt
