@@ -17,5 +17,5 @@ async def test_a_write_that_cannot_be_read_back_has_an_unknown_outcome(relay, st
     await agent.idle()
     relay.algod = no_blocks
     with pytest.raises(SendFailed) as caught:
-        await agent.remember("key", "text", on_chain=True)
+        await agent.memory.set("key", "text", on_chain=True)
     assert caught.value.code == "outcome_unknown"
