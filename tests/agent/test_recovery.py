@@ -476,7 +476,8 @@ async def test_an_idle_listener_outlasts_the_nodes_patience(relay, start, alice)
 
 async def test_every_search_names_an_address_and_rounds(network, relay, alice, start):
     async def watch(request, forward):
-        searches.extend([set(request.query) - {"next"}] * (request.path == "/v2/transactions"))
+        names = set(request.query) - {"next", "rekey-to"}  # which is dropped if it is refused
+        searches.extend([names] * (request.path == "/v2/transactions"))
         return await forward()
 
     await mail_while_away(network, alice, 10)
