@@ -47,6 +47,7 @@ _LAZY = {
     "Review": "delegation.approval",
     "Revocation": "delegation.revocation",
     "Room": "agent.rooms.room",
+    "Policy": "delegation.policy",
     "Rule": "delegation.policy",
     "Spending": "agent.budget",
     "Step": "delegation.grant",
@@ -80,7 +81,7 @@ if TYPE_CHECKING:
     from algochat.delegation.check import verify_grant
     from algochat.delegation.grant import Grant, Step
     from algochat.delegation.issue import draft_grant
-    from algochat.delegation.policy import Rule
+    from algochat.delegation.policy import Policy, Rule
     from algochat.delegation.revocation import Revocation, draft_revocation
     from algochat.delegation.signed import Draft
     from algochat.identity import Identity
@@ -124,6 +125,7 @@ __all__ = [
     "Offer",
     "PeerKey",
     "Pending",
+    "Policy",
     "PskLink",
     "PulledCall",
     "Quorum",

@@ -40,6 +40,7 @@ SECTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
     },
     "Delegate": {
         "trust": ("trust", "Choose whose grants count here"),
+        "policy": ("policy", "See or clear the rules that apply after a grant"),
         "grant": ("grants", "Issue, narrow, inspect and revoke grants"),
         "ask": ("tasks", "Have another agent do a task"),
         "task": ("tasks", "List another agent's tasks, or wait again for one"),

@@ -301,18 +301,19 @@ async def test_a_task_delegates_only_part_of_what_it_was_passed(team):
     assert await team.edit(await ask("auth/a", pass_on="edit:auth/a"), path="auth/a")
 
 
-async def test_passing_on_makes_a_root_grant_only_with_none_held_and_says_so(team, caplog):
+async def test_passing_on_never_makes_a_root_grant(team):
     @team.worker.task(scope="edit:{path}")
     async def root_of(args: Edit, call: Call):
         return call.passed.root
 
-    def ask():
-        return team.lead.ask(team.worker.address, "root_of", {"path": "auth"}, pass_on="edit:auth")
-
+    ask = partial(
+        team.lead.ask, team.worker.address, "root_of", {"path": "auth"}, pass_on="edit:auth"
+    )
     team.worker.trust_root(team.lead.address)
-    assert await ask() == team.lead.address
-    [made] = team.lead.grants_sent()
-    assert f"grant revoke {made.id[:16]}" in caplog.text
+    with pytest.raises(BadInput) as caught:
+        await ask()
+    assert (caught.value.code, team.lead.grants_sent()) == ("no_grant", [])
+    assert await ask(grant=team.lead.grant(team.lead.address, "edit:auth")) == team.lead.address
     team.lead.keep_grant(team.wide)
     assert await ask() == team.human.address
 

@@ -10,13 +10,12 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.mail.courier import Options
-from algochat.agent.session import log
-from algochat.agent.tasks.call import is_deputy
 from algochat.agent.tasks.declaration import check_name, cost
+from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.delegation.check import check_holder
 from algochat.delegation.grant import Grant
 from algochat.delegation.signed import timestamp
-from algochat.errors import BadInput, Pending, SendFailed, Timeout
+from algochat.errors import BadInput, Pending, Refused, SendFailed, Timeout
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import MENU, Answer, Ask, Notice, Waiting
@@ -48,6 +47,7 @@ class Errand:
     timeout: float
     pass_on: tuple[str, ...] = ()
     wait_for_approval: bool = True
+    deputy: bool = False  # whether it may be made for a caller of this agent
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
@@ -67,17 +67,30 @@ class Asker:
         self._session = desk.session
         self._db = desk.session.db
 
-    @property
-    def is_deputy(self) -> bool:
-        """Whether this agent is asking from inside one of its own tasks."""
-        return is_deputy(self._session.address)
-
     async def ask(self, errand: Errand, grant: Grant | None, max_price: int | None) -> Answer:
         """Pay for a public task, or else use the grant given, or else pick a held one."""
         amount = await self._payment(errand, max_price or 0) if max_price or not grant else None
-        if amount is not None or grant or self.is_deputy:
+        if amount is not None or grant:
             return await self.exchange(errand, grant, amount=amount or 0)
+        if errand.deputy:
+            return await self._ask_without_rights(errand)
         return await self._desk.picker.ask(errand)
+
+    async def _ask_without_rights(self, errand: Errand) -> Answer:
+        """Only a task that is open to contacts can run. Any other ending names the way on."""
+        if self._desk.picker.is_known_to_need_grant(errand):
+            raise Refused("no_grant", f"{errand.task} needs a grant", NAME_A_GRANT)
+        try:
+            answer = await self.exchange(errand, None)
+        except Timeout as error:
+            if isinstance(error, Pending):
+                raise
+            late = Timeout(error.code, error.message, f"{NAME_A_GRANT}. {error.fix}")
+            late.request = error.request
+            raise late from error.__cause__
+        if (failure := answer.failure) and failure.early and failure.code == "no_grant":
+            raise Refused("no_grant", f"{errand.task} needs a grant", NAME_A_GRANT)
+        return answer
 
     async def exchange(
         self, errand: Errand, grant: Grant | None, *, amount: int = 0, others: Sequence[Grant] = ()
@@ -93,7 +106,7 @@ class Asker:
             deadline_ms=int((time.time() + errand.left) * 1000),
             grant=grant.encode() if grant else b"",
             onward=bool(errand.pass_on),
-            deputy=self.is_deputy,
+            deputy=errand.deputy,
             others=tuple(other.encode() for other in others),
         )
         options = Options(timeout=errand.left, amount=amount)
@@ -159,23 +172,14 @@ class Asker:
             ) from None
 
     def _passed_on(self, errand: Errand, grant: Grant | None) -> Grant:
-        if grant is None and self.is_deputy:
-            message = "A task can pass on only part of a grant, and this request has none"
-            raise BadInput("no_grant", message, "Ask with grant=call.passed")
+        if grant is None:
+            message = "Only part of a grant can be passed on, and this request goes under none"
+            fix = "Name one with `grant=`. A root makes one: `agent.grant(agent.address, ...)`"
+            raise BadInput("no_grant", message, NAME_A_GRANT if errand.deputy else fix)
         seconds = errand.timeout + _PASSED_SECONDS
-        outlives = grant and time.time() + seconds + 1 >= grant.links[-1].expires
+        outlives = time.time() + seconds + 1 >= grant.links[-1].expires
         expires = None if outlives else timedelta(seconds=seconds)
-        passed = self._desk.wallet.issue(errand.to, errand.pass_on, grant, {"expires": expires})
-        if grant is None:  # so there is no link above it to revoke
-            with self._db.transaction():
-                self._desk.wallet.keep(passed, self._session.address)
-            log.warning(
-                "With no grant to pass on, this agent gives %s a root grant of its own for %s,"
-                " until %s. To end it sooner: algochat grant revoke %s",
-                *(errand.to, ", ".join(passed.scopes), timestamp(passed.links[0].expires)),
-                passed.id[:16],
-            )
-        return passed
+        return self._desk.wallet.issue(errand.to, errand.pass_on, grant, {"expires": expires})
 
     async def _payment(self, errand: Errand, max_price: int) -> int | None:
         """What to pay, if the task is public. Raises BadInput if it costs too much."""

@@ -3,10 +3,10 @@
 import asyncio
 import os
 from collections.abc import Iterable
-from contextvars import ContextVar, Token
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from algochat.agent.tasks import deputy
 from algochat.agent.tasks.declaration import checked_amount
 from algochat.agent.tasks.paths import confined
 from algochat.agent.tasks.request import Request
@@ -20,19 +20,6 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 E = TypeVar("E", bound=AlgoChatError)
-
-# The calls that the code running here serves. Their agents must not lend them their own rights.
-_serving: ContextVar[tuple["Call", ...]] = ContextVar("serving", default=())
-
-
-def is_deputy(address: str) -> bool:
-    """Whether the code running here serves a call to this agent."""
-    return any(call.receiver == address and call.is_open for call in _serving.get())
-
-
-def serve(call: "Call") -> Token[tuple["Call", ...]]:
-    """From now on, the code running here and the tasks that it starts serve this call."""
-    return _serving.set((*(other for other in _serving.get() if other.is_open), call))
 
 
 class Call:
@@ -51,11 +38,6 @@ class Call:
 
     def __repr__(self) -> str:
         return f"<Call {self.task} from {self.caller}>"
-
-    @property
-    def is_open(self) -> bool:
-        """What a task's function leaves running still serves its caller, so this stays true."""
-        return True
 
     @property
     def grant(self) -> Grant | None:
@@ -135,13 +117,13 @@ class PulledCall(Call):
 
     async def finish(self, result: Any = None) -> None:
         """Send the caller this result."""
-        self._check_open()
+        self._end()
         self.outcome.set_result(result)
         await self._desk.server.answered(self.id)
 
     async def fail(self, reason: str | Refused) -> None:
         """Tell the caller why the work was not done: in words, or with a refusal of `require`."""
-        self._check_open()
+        self._end()
         if isinstance(reason, str):
             self.outcome.set_exception(
                 self.failure("task_failed", reason, "Ask again, or for less")
@@ -150,7 +132,8 @@ class PulledCall(Call):
             self.outcome.set_exception(self._owned(reason))
         await self._desk.server.answered(self.id)
 
-    def _check_open(self) -> None:
+    def _end(self) -> None:
+        deputy.close_pulled(self.receiver, self)
         if not self.is_open:
             message = "This call was already finished, or ran out of time"
             raise BadInput("finished", message, "Take the next one")

@@ -18,6 +18,7 @@ from algochat.agent.tasks.reviews import Reviews
 from algochat.agent.tasks.running import Runner
 from algochat.agent.tasks.serving import TaskServer
 from algochat.agent.tasks.sponsors import Sponsors
+from algochat.agent.tasks.stored_policy import StoredPolicy
 from algochat.agent.tasks.wallet import Wallet
 from algochat.delegation.policy import Policy
 from algochat.errors import AlgoChatError, BadInput
@@ -32,7 +33,7 @@ class Declared:
     """What the program has said that it serves. It outlasts a stop and a start."""
 
     tasks: dict[str, Task] = field(default_factory=dict)
-    policy: Policy = field(default_factory=Policy)
+    policy: Policy | None = None  # set before entry, and not yet stored
 
     def add(self, task: Task) -> None:
         """Raises BadInput if a card could not show all that would be public."""
@@ -59,6 +60,7 @@ class Desk:
         self.resolve = parts.contacts.resolve
         self.catch_up = parts.catch_up
         self.declared = declared
+        self.stored_policy = StoredPolicy(parts.session.db, self.resolve)
         self.authority = Authority(parts)
         self.sponsors = Sponsors(parts, self.authority)
         self.journal = Journal(parts.session)
@@ -80,7 +82,7 @@ class Desk:
         return self.server.busy or self.notices.busy or self._card_is_behind()
 
     def start(self) -> None:
-        self.check_approvers(self.declared.policy)
+        self.policy()
         for work in (self.server.serve, self.notices.follow, self._keep_card):
             self.session.spawn(work())
         self.session.spawn(strays.keep_trimmed(self.session))
@@ -93,12 +95,12 @@ class Desk:
         await self.discovery.publish(name, description, skills, rename=False, tasks=offers)
         self._card_name, self._published = name, offers or ()
 
-    def check_approvers(self, policy: Policy) -> None:
-        """Raises BadInput if a rule names someone who is neither an address nor a contact."""
-        for rule in policy.rules:
-            if len(set(map(self.resolve, rule.approvers))) < rule.quorum and rule.approvers:
-                message = f"The review of {rule.scope} names one person twice"
-                raise BadInput("bad_policy", message, "Name as many people as its quorum")
+    def policy(self) -> Policy:
+        """The home's policy, after storing one that was set before entry. Raises BadInput."""
+        if self.declared.policy:
+            self.stored_policy.set(self.declared.policy)
+            self.declared.policy = None
+        return self.stored_policy.get()
 
     async def _keep_card(self) -> NoReturn:
         while True:

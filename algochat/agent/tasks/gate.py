@@ -3,7 +3,8 @@
 No code of the task's author runs before the grant has passed for the arguments as they were sent.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -77,27 +78,20 @@ class Gate:
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
         await self._authority.check(request.caller, request.grant, scopes)
         request.verified = True
-        self._desk.declared.policy.reviews(scopes)
+        self._desk.policy().reviews(scopes)
 
     async def review(
         self, request: Request, scopes: tuple[str, ...], *, starting: bool, again: bool = False
     ) -> Verdict | None:
         """Wait for people, if the policy or the grant says so. Raises Refused."""
-        new = [scope for scope in scopes if scope not in request.approved]
-        rules = self._desk.declared.policy.reviews(new)
-        links = request.grant.links if request.grant and scopes and starting else ()
-        asked = [(rule.quorum, tuple(map(self._desk.resolve, rule.approvers))) for rule in rules]
-        asked += [(link.quorum, link.approvers) for link in links if link.quorum]
-        if not asked:
+        quorums, seconds = self._approvals_needed(request, scopes, starting)
+        if not quorums:
             return None
         if starting and not again:  # trouble nobody for what would be refused anyway
             self._authority.check_counts(request.grant, 1, request.amount or 0)
-        quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
-        seconds = min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)
         verdict = await self._desk.reviews.obtain(request, scopes, quorums, seconds)
         if not verdict.approved:
             raise Denied(verdict)
-        request.approved.update(scopes)
         request.on_approval()
         return verdict
 
@@ -110,7 +104,7 @@ class Gate:
         also: Callable[[], object] = lambda: None,
     ) -> None:
         """Charge the grant, leave the receipt and do `also`, all or none. Raises Refused."""
-        with self._db.transaction():
+        with self._allowing(request, request.scopes, verdict, starting=True):
             if request.scopes and not again:
                 self._authority.charge(request.grant, 1, request.amount or 0)
             details = _evidence(verdict) | {"amount_microalgos": request.amount}
@@ -140,7 +134,7 @@ class Gate:
             await self.check(request, scopes)
             if verdict := await self.review(request, scopes, starting=starting):
                 await self.check(request, scopes)
-            with self._db.transaction():
+            with self._allowing(request, scopes, verdict, starting=starting):
                 self._authority.charge(request.grant, starting, amount or 0)
                 self._desk.journal.record(request, "allowed", **details | _evidence(verdict))
             request.scopes = request.scopes or scopes
@@ -156,6 +150,31 @@ class Gate:
         with self._db.transaction():
             journal = self._desk.journal
             journal.record(request, "refused", code=refusal.code, link=refusal.link, **details)
+
+    @contextmanager
+    def _allowing(
+        self, request: Request, scopes: tuple[str, ...], verdict: Verdict | None, *, starting: bool
+    ) -> Iterator[None]:
+        """The transaction in which an action is allowed, under the policy as it is then."""
+        with self._db.without_waiting(), self._db.transaction():
+            quorums, _ = self._approvals_needed(request, scopes, starting)
+            if not set(quorums) <= set(verdict.review.quorums if verdict else ()):
+                message = "The receiver's policy changed while the request waited"
+                raise Refused("stale", message, "Try again")
+            yield
+        if verdict:
+            request.approved.update(scopes)
+
+    def _approvals_needed(
+        self, request: Request, scopes: tuple[str, ...], starting: bool
+    ) -> tuple[tuple[Quorum, ...], int]:
+        """Who must approve, and within how many seconds. Raises Refused if it is blocked."""
+        rules = self._desk.policy().reviews(s for s in scopes if s not in request.approved)
+        links = request.grant.links if request.grant and scopes and starting else ()
+        asked = [(rule.quorum, rule.approvers) for rule in rules]
+        asked += [(link.quorum, link.approvers) for link in links if link.quorum]
+        quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
+        return quorums, min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)
 
     async def _check_contact(self, caller: str) -> None:
         if not self._desk.sponsors.knows(caller):

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Errand
 from algochat.agent.tasks.declaration import cost
+from algochat.agent.tasks.deputy import is_deputy
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
 from algochat.errors import BadData, BadInput, NodeUnavailable, Refused
@@ -51,12 +52,17 @@ class Picker:
 
     async def tasks(self, to: str, grant: Grant | None, timeout: float) -> list[TaskInfo]:
         """What the receiver lists, or for a stranger to it what its card does."""
-        errand = Errand(to, MENU, b"{}", timeout)
-        held = [grant] if grant else await self._held(to)
+        errand = Errand(to, MENU, b"{}", timeout, deputy=is_deputy(self._session.address))
+        held = [grant] if grant else [] if errand.deputy else await self._held(to)
         unknown = not held and not self._desk.sponsors.knows(to)
         if unknown and (card := await self._desk.discovery.card(to)) and card.tasks:
             return list(map(_public, card.tasks))
         return list((await self._fetch(errand, held)).tasks)
+
+    def is_known_to_need_grant(self, errand: Errand) -> bool:
+        menu = self._stored(errand.to, self._desk.wallet.for_receiver(errand.to))
+        tasks = menu.tasks if menu else ()
+        return any(task.name == errand.task and task.scopes for task in tasks)
 
     async def _try(self, errand: Errand, choices: Sequence[Grant | None]) -> Answer:
         """Go on to the next grant only if the task never started, and this one is to blame."""

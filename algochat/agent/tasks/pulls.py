@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
 
-from algochat.agent.tasks.call import PulledCall, serve
+from algochat.agent.tasks import deputy
+from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.declaration import Task
 from algochat.agent.tasks.job import check_deadline
 from algochat.agent.tasks.request import Request
@@ -67,7 +68,9 @@ class Pulls:
             return await self._desk.runner.watch(task, call, lambda: call.outcome)
         finally:
             ready.taken.cancel()
+            call.outcome.cancel()
             self._calls.discard(call)
+            deputy.close_pulled(self._session.address, call)
             with suppress(ValueError):
                 self._ready.remove(ready)
 
@@ -88,7 +91,7 @@ class Pulls:
                 if not ready.taken.done():
                     ready.start()
                     ready.taken.set_result(None)
-                    serve(ready.call)
+                    deputy.open_pulled(self._session.address, ready.call)
                     return ready.call
             except Refused as refusal:
                 if not ready.taken.done():

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from algochat.agent.session import log
+from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import INTERRUPTED, crash, failed
-from algochat.agent.tasks.call import Call, serve
+from algochat.agent.tasks.call import Call
 from algochat.agent.tasks.declaration import Task, cost
 from algochat.agent.tasks.request import Request
 from algochat.errors import Refused, TaskFailed
@@ -32,7 +33,8 @@ class Runner:
         assert task.function
         call = Call(self._desk, request, arguments)
         work = partial(task.function, *((arguments, call) if task.takes_call else (arguments,)))
-        return await self.watch(task, call, work)
+        with deputy.running_task(call.receiver):
+            return await self.watch(task, call, work)
 
     def conclude(self, request: Request, answer: Answer) -> None:
         """Leave the receipt of how a task ended. Call this in a transaction."""
@@ -68,7 +70,7 @@ class Runner:
 
     async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:
         """However the work ends, the answer says no more than the task meant to."""
-        token, limit = serve(call), asyncio.timeout(task.timeout)
+        limit = asyncio.timeout(task.timeout)
         try:
             async with limit:
                 result = to_json(await work(), inf_nan_mode="null")
@@ -83,8 +85,6 @@ class Runner:
                 return failed(own, at_length=not task.public)
             log.exception("The task %r failed", task.name)
             return failed(crash(task.name))
-        finally:
-            token.var.reset(token)
         if len(result) > (most := min(task.max_result_bytes, MAX_BODY_BYTES - _RECORD_BYTES)):
             message = f"The task ran, and its result of {len(result):,} bytes is over {most:,}"
             return failed(TaskFailed("too_large", message, "Ask for less at a time"))

@@ -84,8 +84,7 @@ async def ask(
         grant: A grant's text or id. Without it, a stored one that covers the task is picked.
         timeout: The seconds within which it must start, and to wait for its result.
         max_price: The most to pay for a public task, such as "0.1 ALGO". Nothing by default.
-        pass_on: A scope of the grant to pass on to the receiver. Repeat it for several. With no
-            grant, this agent issues a root grant for it, and says so.
+        pass_on: A scope of the grant to pass on to the receiver. Repeat it for several.
         no_wait: End as soon as it turns out that people have to approve.
     """
     given = arguments is not None or file is not None

@@ -1,11 +1,13 @@
 """Having other agents run their tasks."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from algochat.agent.front import Front
+from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Arguments, Errand, encode_arguments
 from algochat.delegation.grant import Grant
@@ -16,6 +18,18 @@ from algochat.wire.request import Answer, TaskInfo
 
 
 class Asking(Front):
+    @property
+    def is_deputy(self) -> bool:
+        """Whether the code running here may be serving a call, and so gets no rights unasked."""
+        return deputy.is_deputy(self.address)
+
+    def as_itself(self) -> AbstractContextManager[None]:
+        """Mark a block as this agent's own work, which uses its rights while its tasks run.
+
+        That includes the asyncio tasks that the block starts. An open pulled call still binds it.
+        """
+        return deputy.as_itself(self.address)
+
     async def ask(
         self,
         to: str,
@@ -31,14 +45,14 @@ class Asking(Front):
     ) -> Any:
         """Have a task run, and return its result as JSON, or as the type that it `returns`.
 
-        With no `grant`, a held one is picked, except from inside a task. Nothing is paid beyond
+        With no `grant`, a held one is picked, unless the agent `is_deputy`. Nothing is paid beyond
         `max_price`. `pass_on` gives the receiver these scopes of the grant, to ask others with.
         Raises Refused, TaskFailed, Timeout, or Pending while people are being asked.
         """
         desk, onward = self._parts.desk, parse_scopes(pass_on) if pass_on else ()
-        encoded = encode_arguments(arguments)
+        to, encoded = desk.resolve(to), encode_arguments(arguments)
         answer = await desk.asker.ask(
-            Errand(desk.resolve(to), task, encoded, timeout, onward, wait_for_approval),
+            Errand(to, task, encoded, timeout, onward, wait_for_approval, self.is_deputy),
             None if grant is None else desk.wallet.find(grant),
             None if max_price is None else parse_amount(max_price),
         )

@@ -6,6 +6,7 @@ from typing import Unpack
 
 from algochat.agent.front import Front
 from algochat.agent.mail.message import Receipt
+from algochat.agent.tasks.deputy import NAME_A_GRANT, is_deputy
 from algochat.delegation.check import revoked_link
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
@@ -43,6 +44,9 @@ class Granting(Front):
     ) -> Grant:
         """Pass on part of `parent`, or of a held grant that covers it. Never makes a root grant."""
         wallet, wanted = self._parts.desk.wallet, parse_scopes(scopes)
+        if not parent and is_deputy(self.address):
+            fix = NAME_A_GRANT.replace("grant=", "parent=")
+            raise BadInput("no_grant", "No grant to narrow was named", fix)
         return wallet.issue(holder, wanted, parent or wallet.parent_for(wanted), limits)
 
     async def send_grant(self, grant: Grant | str, *, to: str | None = None) -> Receipt:

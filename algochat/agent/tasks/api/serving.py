@@ -55,14 +55,21 @@ class Serving(Front):
     def set_policy(
         self, rules: Iterable[Rule], *, default: Literal["proceed", "block"] = "proceed"
     ) -> None:
-        """Replace the rules that apply after a grant has passed. They are not stored."""
+        """Replace the rules that apply after a grant has passed.
+
+        The home keeps them, for every process on it, until they are changed. Raises BadInput.
+        """
         if default not in ("proceed", "block"):
             message = 'What no rule is about can only "proceed" or "block"'
             raise BadInput("bad_policy", message, "Pass one of those as the default")
         policy = Policy(tuple(map(Rule.model_validate, rules)), default == "block")
         if self._running:
-            self._running.desk.check_approvers(policy)
-        self._declared.policy = policy
+            self._running.desk.stored_policy.set(policy)
+        self._declared.policy = None if self._running else policy
+
+    def policy(self) -> Policy:
+        """The rules that the home holds, with each approver as an address."""
+        return self._parts.desk.policy()
 
     async def next_task(self, timeout: float | None = None) -> PulledCall:
         """Start the next request for a task that has no function. Raises Timeout.
@@ -128,7 +135,7 @@ class Serving(Front):
         roots = None if root is None else {parse_address(root): None}
         shown = None if grant is None else desk.wallet.find(grant)
         await desk.authority.check(desk.resolve(caller), shown, needed, roots)
-        self._declared.policy.reviews(needed)
+        desk.policy().reviews(needed)
 
     def _request(
         self, caller: str, grant: Grant | str | None, task: str, arguments: Arguments | None

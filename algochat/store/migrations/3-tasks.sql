@@ -1,0 +1,25 @@
+-- The one policy of this home, as JSON, and the address behind each name of an approver in it.
+CREATE TABLE policy (id INTEGER PRIMARY KEY, policy TEXT NOT NULL, names TEXT NOT NULL);
+
+-- The tasks that any process on this home has declared.
+CREATE TABLE tasks (
+    name TEXT PRIMARY KEY,
+    info BLOB NOT NULL, -- sealed
+    offer BLOB, -- of a public task
+    missed INTEGER -- since when it has had no worker, as far as is known
+);
+
+-- What a request asks for, by when, and the root of the grant that it was given.
+ALTER TABLE messages ADD COLUMN task TEXT;
+ALTER TABLE messages ADD COLUMN deadline INTEGER;
+ALTER TABLE messages ADD COLUMN root TEXT;
+CREATE INDEX messages_unsorted ON messages (id) WHERE state = 'asked' AND task IS NULL;
+CREATE INDEX messages_asked ON messages (id, sender, receiver, round, amount, task, deadline, state)
+    WHERE state = 'asked';
+
+-- Who sent a grant. Its `source` is its root instead, if only that is known here.
+ALTER TABLE grants ADD COLUMN sender TEXT;
+UPDATE grants SET sender = source;
+
+-- The home's `birth.time_ms` when a receipt was written, which moves when another home is seen.
+ALTER TABLE receipts ADD COLUMN birth_ms INTEGER;

@@ -1,0 +1,52 @@
+"""The home keeps its policy until it is changed."""
+
+import pytest
+
+from algochat import Agent, BadInput, Policy, Rule
+from tests.delegation.team import Edit, code, pending, posted, serve_edits
+
+BLOCK = Rule(scope="edit:auth", action="block")
+
+
+async def test_a_policy_binds_the_next_process_and_one_that_is_running(team, start):
+    team.worker.set_policy([BLOCK], default="block")
+    await team.worker.__aexit__()
+    successor = await start("worker")
+    ran = serve_edits(successor, team.human)
+    assert successor.policy() == Policy((BLOCK,), blocks_by_default=True)
+    assert (await code(team.edit()), ran) == ("blocked", [])
+    (await start("worker")).set_policy([])
+    assert await team.edit()
+
+
+async def test_an_approvers_name_keeps_its_meaning(team, network):
+    def program():
+        worker = Agent("worker", network=network)
+        worker.set_policy([Rule(scope="edit", action="review", approvers=["ada"], within="10m")])
+        return worker
+
+    first = program()
+    first.trust(team.human.address, "ada")
+    async with first, program() as again:
+        [rule] = again.policy().rules
+    assert (rule.approvers, rule.seconds) == ((team.human.address,), 600)
+    team.worker.remove_contact(team.human.address)
+    team.worker.trust(team.coder.address, "ada")
+    await pending(team.edit(wait_for_approval=False))
+    assert [review.approvers for review in await team.worker.reviews()] == [rule.approvers]
+    changed = program()
+    for _ in range(2):
+        with pytest.raises(BadInput) as caught:
+            await changed.__aenter__()
+        assert caught.value.code == "bad_policy"
+    assert team.worker.policy().rules == (rule,)
+
+
+async def test_a_review_that_is_added_while_a_request_waits_is_not_skipped(team):
+    team.worker.add_task("edit", Edit, scope="edit:{path}")
+    waiting = await posted(team.coder, team.edit())
+    await team.worker.idle()
+    team.worker.set_policy([Rule(scope="edit", action="review", approvers=[team.human.address])])
+    with pytest.raises(TimeoutError):
+        await team.worker.next_task(timeout=0.3)
+    assert await code(waiting) == "stale"
