@@ -23,6 +23,8 @@ from algochat.errors import BadData
 from algochat.identity import Identity
 
 Outcome = Literal["allowed", "refused", "pending", "done", "failed", "interrupted", "exported"]
+# The code of an `interrupted` receipt with no request: the record lacks another home's decisions.
+OTHER_HOME = "other_home"
 
 
 class Decision(Statement):

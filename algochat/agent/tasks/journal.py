@@ -7,7 +7,7 @@ from typing import Any
 
 from algochat.agent.session import Session, log
 from algochat.agent.tasks.request import Request
-from algochat.delegation.audit import Decision, Outcome
+from algochat.delegation.audit import OTHER_HOME, Decision, Outcome
 from algochat.text import printable
 
 _PAGE = 500
@@ -31,9 +31,8 @@ class Journal:
         }
         if code := details.get("code"):
             details["code"] = _line(code)
-        receipt = self._next(outcome, usual | details)
-        row = (receipt.number, receipt.id, self._db.seal(receipt.encode()))
-        self._db.run("INSERT INTO receipts VALUES (?, ?, ?)", *row)
+        self._mark_gap()
+        receipt = self._append(outcome, usual | details)
         why = f" ({receipt.code})" if receipt.code else ""
         log.info("Task %s for %s: %s%s", receipt.task, request.caller, outcome, why)
 
@@ -44,12 +43,30 @@ class Journal:
 
     def export(self) -> Iterator[Decision]:
         """Every receipt so far, and then one that says that there were no more."""
+        with self._db.transaction():
+            self._mark_gap()
         closing = self._next("exported", {})
         query = "SELECT receipt FROM receipts WHERE number >= ? AND number < ? ORDER BY number"
         for start in range(1, closing.number, _PAGE):
             for (sealed,) in self._db.rows(query, start, min(start + _PAGE, closing.number)):
                 yield Decision.decode(self._db.unseal(sealed))
         yield closing
+
+    def _mark_gap(self) -> None:
+        """Say so if another home has used this key since the last receipt.
+
+        After a backup is put back, the record goes on from the backup's last receipt. It lacks
+        what was decided in between, and differs from an export that was made then.
+        """
+        before = self._db.value("SELECT birth_ms FROM receipts ORDER BY number DESC LIMIT 1")
+        if before not in (None, self._db.birth_ms):
+            self._append("interrupted", {"code": OTHER_HOME})
+
+    def _append(self, outcome: Outcome, details: dict[str, Any]) -> Decision:
+        receipt = self._next(outcome, details)
+        row = (receipt.number, receipt.id, self._db.seal(receipt.encode()), self._db.birth_ms)
+        self._db.run("INSERT INTO receipts VALUES (?, ?, ?, ?)", *row)
+        return receipt
 
     def _next(self, outcome: Outcome, details: dict[str, Any]) -> Decision:
         last = self._db.rows("SELECT number, id FROM receipts ORDER BY number DESC LIMIT 1")

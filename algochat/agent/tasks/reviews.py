@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from algochat.agent.session import log
+from algochat.agent.tasks.eviction import KNOWN, evict
 from algochat.agent.tasks.request import Request
 from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
 from algochat.delegation.grant import is_id
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 MAX_KEPT = 1000  # from each contact or root
-MAX_KEPT_OF_STRANGERS = 100  # in all, since a person seldom has each worker as a contact
+MAX_KEPT_OF_STRANGERS = 1000  # in all, since a person seldom has each worker as a contact
 _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
 
 
@@ -102,15 +103,10 @@ class Reviews:
             raise BadData("The review is someone else's")
         if me not in (*review.approvers, review.caller) or time.time() >= review.deadline:
             return
-        known = self._desk.sponsors.knows(sender)
-        source = sender if known else "strangers"
-        self._insert(review, source, None)
-        self._db.run(
-            "DELETE FROM reviews WHERE rowid IN"
-            " (SELECT rowid FROM reviews WHERE source = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-            source,
-            MAX_KEPT if known else MAX_KEPT_OF_STRANGERS,
-        )
+        self._insert(review, sender, None)
+        evict(self._db, "reviews", "source", "source = ?", MAX_KEPT, sender)
+        strangers = f"source != ? AND source NOT IN {KNOWN}"
+        evict(self._db, "reviews", "source", strangers, MAX_KEPT_OF_STRANGERS, me)
 
     def count(self, approval: Approval) -> None:
         """Take an answer to one of this agent's own reviews. Raises BadData."""

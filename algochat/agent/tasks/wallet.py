@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from algochat.agent.tasks.eviction import KNOWN, evict
 from algochat.delegation.check import check_chain, check_use, decode
 from algochat.delegation.grant import Grant, is_id
 from algochat.delegation.issue import Limits, draft_grant, read_grant
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 MAX_KEPT = 1000  # from each contact or root
-MAX_KEPT_OF_STRANGERS = 100  # in all; they are not used until their sender is a contact
+MAX_KEPT_OF_STRANGERS = 1000  # in all; they are not used until their sender is a contact
 _KEPT_SECONDS = 24 * 3600  # after a grant has ended
-_KNOWN = "(source = ?1 OR source IN (SELECT address FROM contacts UNION SELECT address FROM roots))"
+_KNOWN = f"(source = ?1 OR source IN {KNOWN})"
 
 
 class Wallet:
@@ -57,17 +58,15 @@ class Wallet:
         known = sender == me or self._desk.sponsors.knows(sender)
         source = grant.root if not known and grant.root in self._desk.authority.roots() else sender
         self._db.run(
-            "INSERT INTO grants VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET source = excluded.source WHERE ?",
+            "INSERT INTO grants VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET source = excluded.source, sender = excluded.sender WHERE ?",
             *(grant.id, grant.holder, source, grant.links[-1].expires),
-            *(self._db.seal(grant.encode()), known),
+            *(self._db.seal(grant.encode()), sender, known),
         )
         self._db.run("DELETE FROM grants WHERE expires <= ?", time.time() - _KEPT_SECONDS)
-        oldest = "DELETE FROM grants WHERE rowid IN (SELECT rowid FROM grants WHERE {}"
-        oldest += " ORDER BY rowid DESC LIMIT -1 OFFSET ?2)"
         if source != me:
-            self._db.run(oldest.format("source = ?1"), source, MAX_KEPT)
-            self._db.run(oldest.format(f"NOT {_KNOWN}"), me, MAX_KEPT_OF_STRANGERS)
+            evict(self._db, "grants", "sender", "source = ?", MAX_KEPT, source)
+            evict(self._db, "grants", "sender", f"NOT {_KNOWN}", MAX_KEPT_OF_STRANGERS, me)
 
     def end(self, grant: Grant) -> None:
         """Use it no more."""

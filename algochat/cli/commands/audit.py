@@ -226,6 +226,8 @@ def _read(path: Path) -> Iterator["Decision"]:
 
 
 def _ending(request: Entry | Tally, names: terms.Names) -> str:
+    if request.task is None:
+        return "Another home has used this key, and what it decided is not in this record"
     words = f"{request.task} {', '.join(request.scopes)}".rstrip() + f": {request.outcome}"
     if request.code:
         words += f" ({request.code})"
