@@ -9,7 +9,6 @@ next.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -221,8 +220,12 @@ class Dispatch(Records):
         """Whether to offer a group again. This process or another may have signed it anew."""
         chain, old = self._session.chain, parcel.groups[index]
         if is_congested := error.code == "congested":
-            with suppress(SendFailed):  # the fee may yet fall within the group's window
+            try:
                 await self._raise_fees(parcel, index)
+            except SendFailed as obstacle:  # the fee may yet fall within the group's window
+                message = f"A long message waits for fees to fall. {obstacle.message}"
+                self._session.report(self, SendFailed(obstacle.code, message, obstacle.fix))
+                self._session.report(self, None)
         if stored := self._stored_groups(parcel.groups[0].txid):
             parcel.replace_groups(stored)
         if is_congested and parcel.groups[index] == old:
