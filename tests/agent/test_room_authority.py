@@ -125,6 +125,15 @@ async def test_mail_from_a_rekeying_that_was_undone_is_not_heard(network, alice,
     assert [message.text for message in await bob.history()] == ["stolen"]
 
 
+async def test_a_request_is_checked_for_a_rekeying_when_its_sender_is_trusted(network, alice, bob):
+    await rekey(network, bob, undo=True)
+    await bob.send(alice.address, "stolen")
+    await alice.idle()
+    alice.trust(bob.address)
+    assert await heard(alice) == []
+    assert [message.text for message in await alice.requests()] == ["stolen"]
+
+
 async def test_mail_waits_while_its_sender_cannot_be_checked(relay, start, alice, carol):
     dave = await start("dave", network=relay)
     dave.trust(alice.address)

@@ -316,5 +316,5 @@ async def test_posts_wait_for_a_new_home_to_trust_the_owner(start, alice, bob, t
     with pytest.raises(TimeoutError):
         await restored.receive(timeout=0)
     restored.trust(alice.address)
-    posts = [await restored.receive(timeout=0) for _ in "12"]
+    posts = [await restored.receive(timeout=5) for _ in "12"]
     assert [(post.text, post.redelivered) for post in posts] == [("old", True), ("new", False)]

@@ -62,6 +62,7 @@ class Filing:
         self._is_rekeyed = cache(parts.signers.was_rekeyed)
         self._is_blocked = cache(parts.contacts.is_blocked)
         self._may_need_psk = cache(parts.classic.has_had_psk)
+        self._deliver_requests = cache(self._deliver_waiting_requests)
         self._written_to: dict[str, bool] = {}
         self._open_groups: set[tuple[str, object]] = set()
 
@@ -192,7 +193,8 @@ class Filing:
 
     def _file_sealed(self, arrival: Arrival, in_order: bool) -> str | None:
         """Returns the state in which it was stored, if it was."""
-        if not in_order:
+        is_unchecked = arrival.kind in SPOKEN and arrival.sender in self._unchecked
+        if not in_order or is_unchecked:  # which is left out now, and put in order later
             return None if arrival.is_repeat(self._db) else self._file(arrival)
         states = [self._file(due) for due in self._order.admit(arrival)]
         return states[0] if states else None
@@ -242,6 +244,7 @@ class Filing:
         if not is_admitted and self._must_wait(sender, arrival.round):
             return None, False
         if not (lacks_psk or self._is_rekeyed(sender)) and self._is_heard(arrival):
+            self._deliver_requests(sender)  # which a new contact sent before this
             return "new", False
         if not (is_admitted or self._make_room(arrival)):
             return None, False
@@ -281,6 +284,10 @@ class Filing:
             if arrival.round < (self._db.value(query, self._me, sender) or arrival.round + 1):
                 return False
         return self._parts.contacts.admit(sender, arrival.time)
+
+    def _deliver_waiting_requests(self, sender: str) -> None:
+        if self._parts.classic.held.is_unsettled(sender):
+            self._parts.contacts.hear_requests(sender)
 
     def _lacks_psk(self, arrival: Arrival) -> bool:
         return (

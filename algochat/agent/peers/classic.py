@@ -11,6 +11,7 @@ from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.opening import Opener, is_envelope
 from algochat.agent.peers.shared import Ratchet, SharedKeys
+from algochat.agent.rooms import hearing
 from algochat.agent.session import log
 from algochat.errors import BadData, NodeUnavailable, NoKey, StoreUnavailable
 from algochat.wire import classic, multipart
@@ -88,8 +89,8 @@ class ClassicPeers:
         for (sealed,) in db.rows(invitations, address):
             self._parts.rooms.keys.accept(Invitation.decode(Payload.decode(db.unseal(sealed)).body))
         free = "lacks_psk = 0, state = iif(state = 'held', 'done', state)"
-        db.run(f"UPDATE messages SET {free} {theirs}", address)
-        self._contacts.hear_requests(address)
+        if db.run(f"UPDATE messages SET {free} {theirs}", address):
+            self.held.unsettle(address)
 
     def refuse_if_pre_shared(self, address: str) -> None:
         if self.insists(address):
@@ -194,13 +195,20 @@ class ClassicPeers:
             await asyncio.sleep(_STRANGER_PAUSE_SECONDS if strangers else 0)
 
     async def _settle(self, address: str) -> None:
+        """Make the checks that a stranger is spared, and deliver what was waiting for them."""
+        if is_heard := self._contacts.hears(address):
+            await self._parts.signers.is_rekeyed(address)
+            for room in hearing.rooms_waiting_for(self._db, address):
+                await self._parts.rooms.release(room)
         known = self._keys.book.get(address)
-        if known and not known.is_pinned and self._contacts.hears(address):
+        if known and not known.is_pinned and is_heard:
             known = await self._keys.look_up(address)
         if known:
             await self._keys.judge(address, known.key)
 
         def try_again() -> None:
+            if self._contacts.hears(address) and not is_heard:
+                return  # it was trusted meanwhile, so the checks are still to be made
             self.held.settle(address)
             self._contacts.hear_requests(address)
             self._parts.intake.absorb_held(self.held.take(address))

@@ -42,13 +42,14 @@ class Contacts:
             if is_new and address in self:
                 strangers.welcome(self._db, address)
             known = self._book.get(address)
-            if (known and not known.is_pinned) or (is_new and self._held.has_any(address)):
-                self._held.unsettle(address)  # nobody looks up a stranger's key
-            self.hear_requests(address)
+            is_unpinned = known and not known.is_pinned
+            has_held = is_new and self._held.has_any(address)
+            if is_unpinned or has_held or self._has_mail_waiting(address):
+                self._held.unsettle(address)  # nobody checks a stranger's key or account
         self._session.notify()
 
     def hear_requests(self, address: str) -> None:
-        """Deliver what a contact sent as a stranger, and what was posted in its rooms meanwhile.
+        """Deliver what a contact sent as a stranger, once it has been checked for a rekeying.
 
         Classic mail, and so all that came after it, waits until its key has been looked up.
         """
@@ -62,7 +63,6 @@ class Contacts:
                 " AND (?2 IS NULL OR id < ?2) AND sender NOT IN (SELECT address FROM rekeyed)",
                 *(address, stop),
             )
-            hearing.release_for(self._db, address)
 
     def accept(self, address: str, name: str | None) -> None:
         self.refuse_if_blocked(address)
@@ -160,6 +160,10 @@ class Contacts:
         """Whether one more message from this address is heard, however late it is read."""
         spend = f"UPDATE expected SET remaining = remaining - 1 WHERE {_EXPECTED}"
         return address in self or bool(self._db.run(spend, address, sent_at))
+
+    def _has_mail_waiting(self, address: str) -> bool:
+        query = "SELECT 1 FROM messages WHERE +state = 'request' AND sender = ? LIMIT 1"
+        return bool(self._db.value(query, address) or hearing.rooms_waiting_for(self._db, address))
 
     def _address_of(self, name: str | None) -> str | None:
         address: str | None = self._db.value("SELECT address FROM contacts WHERE name = ?", name)

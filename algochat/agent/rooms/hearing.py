@@ -19,7 +19,6 @@ _IS_VOUCHED = """
         sender IN (SELECT address FROM contacts) OR (origin, sender) IN vouched,
         owner IN (SELECT address FROM contacts) AND owner NOT IN rekeyed))
 """
-_RELEASE = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {_IS_VOUCHED}"
 _ROOMS_OF = "(SELECT address FROM rooms WHERE owner = ?2)"
 
 
@@ -43,12 +42,17 @@ def waiting(db: Database, room: str) -> set[str]:
 def release(db: Database, room: str, authors: set[str], through: int) -> None:
     """Release the posts of authors that were checked up to a round."""
     theirs = "receiver = ?2 AND sender IN (SELECT value FROM json_each(?3)) AND round <= ?4"
-    db.run(f"{_RELEASE} AND {theirs}", db.owner, room, json.dumps(list(authors)), through)
+    update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {_IS_VOUCHED}"
+    db.run(f"{update} AND {theirs}", db.owner, room, json.dumps(list(authors)), through)
 
 
-def release_for(db: Database, contact: str) -> None:
-    """Release the posts that a contact has made, and those in its rooms."""
-    db.run(f"{_RELEASE} AND (sender = ?2 OR receiver IN {_ROOMS_OF})", db.owner, contact)
+def rooms_waiting_for(db: Database, contact: str) -> list[str]:
+    """The addresses with deferred posts that the contact has made, or that are in its rooms."""
+    query = (
+        "SELECT DISTINCT receiver FROM messages"
+        f" WHERE state = ?1 AND (sender = ?2 OR receiver IN {_ROOMS_OF})"
+    )
+    return [address for (address,) in db.rows(query, "deferred", contact)]
 
 
 def silence(db: Database, blocked: str) -> None:
