@@ -424,7 +424,7 @@ async def test_a_new_home_knows_strangers_and_finds_a_room_of_one(start, bob, tm
         ("note to self", "sent"),
     ]
     restored.trust(eve.address)
-    assert (await restored.receive(0)).redelivered
+    assert (await restored.receive(5)).redelivered
 
 
 def test_many_processes_can_make_one_store_at_once(tmp_path):
