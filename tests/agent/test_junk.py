@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 from pydantic import BaseModel
@@ -153,6 +155,21 @@ async def test_mail_comes_on_trust_though_its_sender_was_not_recorded(start, bob
     await eve.send(bob.address, "three")
     assert await received(bob, 3) == ["one", LONG, "three"]
     assert [found.id for found in await bob.rooms()] == [room.id]
+
+
+@pytest.mark.usefixtures("small_pool")
+async def test_a_locked_store_only_delays_a_new_contacts_mail(start, tmp_path):
+    dave, eve = await start("dave", home=tmp_path / "dave"), await start("eve")
+    texts = [str(n) for n in range(6)]
+    for text in texts:
+        await eve.send(dave.address, text, classic=True)
+    await dave.idle()
+    dave.trust(eve.address)
+    [path] = (tmp_path / "dave").rglob("*.db")
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await asyncio.sleep(1.5)  # past the next upkeep
+    assert await received(dave, 6) == texts
 
 
 async def test_a_delegate_is_served_after_its_channel_key_made_way(

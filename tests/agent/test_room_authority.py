@@ -193,12 +193,28 @@ async def test_a_post_is_compressed_only_if_asked(alice):
     assert (await room.post(text, compress=True)).transactions == 1
 
 
-async def test_a_new_room_needs_no_history_from_before_it(network, alice):
+async def test_a_new_room_needs_no_history_from_before_it(network, alice, bob):
+    await alice.send(bob.address, "hello")
+    assert await heard(bob) == ["hello"]
     await network.advance(100)
-    network.faults = Faults(indexer_keeps_rounds=5)
-    room = await alice.create_room([])
-    await room.post("hello")
-    assert [post.text for post in await room.history()] == ["hello"]
+    await asyncio.gather(alice.idle(), bob.idle())
+    network.faults = Faults(indexer_keeps_rounds=20, keep_blocks=20)
+    room = await alice.create_room([bob.address])
+    await room.post("welcome")
+    assert await heard(bob) == await said(alice, room) == ["welcome"]
+
+
+async def test_a_room_whose_invitations_failed_is_not_made_twice(relay, start, bob):
+    owner = await start("owner", network=relay)
+    bob.trust(owner.address)
+    relay.algod = refuse_posts(lambda number: number >= 1)
+    with pytest.raises(SendFailed) as failure:
+        await owner.create_room([bob.address])
+    assert failure.value.code == "not_invited"
+    relay.algod = None
+    [room] = await owner.rooms()
+    await room.post("at last")
+    assert await heard(bob) == ["at last"]
 
 
 @pytest.mark.parametrize("action", ["create", "post"])

@@ -18,7 +18,7 @@ from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.rooms import STORE_SECONDS
 from algochat.agent.rooms.told import Told
 from algochat.agent.session import log
-from algochat.errors import BadInput, NodeUnavailable, NoKey, StoreUnavailable
+from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import (
     MAX_EPOCHS,
@@ -71,10 +71,17 @@ class Hosting:
             self._db.run("INSERT OR IGNORE INTO cursors VALUES (?, ?)", ticket.address, start)
 
         await self._session.store(keep)
-        if invite:
-            await self._tell(dict.fromkeys(members, Invitation.to([ticket])))
         room = self._rooms.follow(ticket.address, by_ticket=not invite)
-        with suppress(NodeUnavailable, StoreUnavailable):  # it is made, even if it cannot be read
+        try:
+            if invite:
+                await self._tell(dict.fromkeys(members, Invitation.to([ticket])))
+        except AlgoChatError as error:
+            message = (
+                f"Room {ticket.address} was made, but not everyone was invited. {error.message}"
+            )
+            fix = "Do not make it again. Its owner's next post or `invite` sends the rest"
+            raise SendFailed("not_invited", message, fix) from error
+        with suppress(AlgoChatError):  # it is made, whether or not it can be read just now
             await self._rooms.read(room)
         return room
 

@@ -16,7 +16,8 @@ from algochat.agent.rooms.keys import RoomKeys
 from algochat.agent.rooms.line import Place
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
-from algochat.errors import BadInput, NodeUnavailable, NoKey, SendFailed, StoreUnavailable
+from algochat.agent.session import log
+from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, NoKey, SendFailed
 from algochat.wire.payload import Payload
 from algochat.wire.room import Ticket
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
 STORE_SECONDS = 30  # how long a call waits for the store, while it has sent nothing
-_STORE_PAUSE_SECONDS = 0.2
 
 _WELCOME = """
     SELECT DISTINCT origin FROM rooms WHERE invited AND owner IN
@@ -51,6 +51,7 @@ class Rooms:
         self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
         self._unchecked: set[str] = set()  # the addresses at which an author could not be checked
         self._releasing = WeakValueDictionary[str, asyncio.Lock]()
+        self._has_restored = False
         self._known: int | None = None  # the newest ticket's row
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
@@ -84,8 +85,10 @@ class Rooms:
             await self._session.persist(partial(self.catch_up, self._session.chain.follower.round))
 
     async def catch_up(self, through: int) -> None:
-        for (origin,) in self._db.rows(_RESTORED, self._session.address, self._db.birth_round):
-            self.follow(origin)
+        if not self._has_restored:
+            self._has_restored = self._parts.homes.has_started
+            for (origin,) in self._db.rows(_RESTORED, self._session.address, self._db.birth_round):
+                self.follow(origin)
         for room in self.refresh():
             await self.read(room, through)
 
@@ -99,14 +102,28 @@ class Rooms:
         while unread := [address for address in room.addresses if address not in done]:
             for address in unread:
                 if is_open := everyone or not self.is_closed(address):
-                    absorb = Posts(self._parts, address, everyone=everyone).absorb
-                    await self._session.catch_up(address, absorb, through)
+                    await self._read_address(address, through, everyone)
                 if has_news := self._released.get(address) != self._session.stored_cursor(address):
                     await self.release(address)
                 if is_open or has_news:
                     await self._parts.homes.reached(address, through)
             done.update(unread)
         await self._check_own_posts(done, through)
+
+    async def _read_address(self, address: str, through: int, everyone: bool) -> None:
+        """An invitation does not say when its room began, so an indexer's gap may not matter."""
+        session, absorb = self._session, Posts(self._parts, address, everyone=everyone).absorb
+        try:
+            await session.catch_up(address, absorb, through)
+        except NodeUnavailable as error:
+            is_new = not session.cursor(address) and hearing.is_open(self._db, address)
+            if error.code != "history_gap" or everyone or not is_new:
+                raise
+            first = await session.chain.reader.first_round()
+            line = "Room %s is read from round %d, and lacks any earlier posts and members. %s."
+            log.warning(line, address, first, error.fix)
+            session.skip_to(address, first - 1)
+            await session.catch_up(address, absorb, through)
 
     async def release(self, address: str) -> None:
         """Give the inbox the posts that are vouched for, once their authors have been checked."""
@@ -174,17 +191,13 @@ class Rooms:
 
     async def _was_overtaken(self, room: Room, address: str, receipt: Receipt) -> bool:
         """The post is paid for by now, so a fault here must not say that it was not sent."""
-        with suppress(NodeUnavailable):  # then the history will tell
-            while True:
-                with suppress(StoreUnavailable):
-                    await self.read(room, receipt.round)
-                    if not self.is_closed(address):
-                        return False
-                    overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
-                    return bool(
-                        await self._session.store(partial(self._db.run, overtaken, receipt.txid))
-                    )
-                await asyncio.sleep(_STORE_PAUSE_SECONDS)
+        with suppress(AlgoChatError):  # then the history will tell
+            await self.read(room, receipt.round)
+            overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
+            delete = partial(self._db.run, overtaken, receipt.txid)
+            return self.is_closed(address) and bool(
+                await self._session.store(delete, STORE_SECONDS)
+            )
         return False
 
     def leave(self, room: Room) -> None:
