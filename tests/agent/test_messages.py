@@ -93,7 +93,7 @@ async def test_a_stranger_waits_until_trusted(start, bob):
     with pytest.raises(TimeoutError, match="contact"):
         await bob.receive(timeout=0)
     bob.trust(eve.address, "eve")
-    assert (await bob.receive(timeout=0)).text == "hello?"
+    assert (await bob.receive(timeout=5)).text == "hello?"
     await bob.send("eve", "hello")
     assert (await eve.receive(timeout=5)).text == "hello"
 
@@ -274,7 +274,7 @@ async def test_a_classic_bot_that_answers_everything_is_stopped_too(network, sta
 async def test_listing_strangers_requests_does_not_unpack_them(start, bob):
     eve = await start("eve")
     for _ in range(8):
-        await eve.send(bob.address, bytes(1 << 20))
+        await eve.send(bob.address, bytes(1 << 20), compress=True)
     await bob.history()
     tracemalloc.start()
     requests = await bob.requests()

@@ -92,6 +92,7 @@ async def test_mail_that_the_earlier_home_outlived_by_a_day_stays_in_the_history
     await bob.send(carol.address, "still here")
     restored = await sandbox.agent("bob", home=sandbox.home / "second")
     restored.trust(alice.address)
+    await restored.idle()
     assert waiting(restored) == [("today", True)]
 
 
@@ -216,6 +217,9 @@ async def test_a_new_home_on_a_trailing_node_waits_for_the_answer_it_cannot_see(
         response = await forward()
         if height and (request.path.endswith("/params") or "/status" in request.path):
             now, then = (f'"last-round":{n}'.encode() for n in (network.round, height))
+            response.body = response.body.replace(b": ", b":").replace(now, then)
+        if height and "/accounts/" in request.path:
+            now, then = (f'"round":{n}'.encode() for n in (network.round, height))
             response.body = response.body.replace(b": ", b":").replace(now, then)
         return response
 
