@@ -9,6 +9,8 @@ from algochat.wire.record import Address, Count, Record
 MAX_TASK_NAME = 100
 MENU = "algochat.tasks"  # the task that lists the others
 MAX_SHOWN_GRANTS = 8
+MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
+_MAX_APPROVERS = 4096  # far above what any grant and policy name together
 
 
 class Ask(Record):
@@ -19,6 +21,7 @@ class Ask(Record):
     onward: bool = False  # the grant's last link passes part of it to the receiver
     deputy: bool = False  # the caller acts for someone else, so its being a root does not count
     others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)  # for MENU
+    hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)  # grants, for MENU
 
 
 class Failure(Record):
@@ -42,7 +45,7 @@ class Answer(Record):
 class Waiting(Record):
     """Sent in reply to a request's transaction id: it waits for these people until then."""
 
-    approvers: tuple[Address, ...]
+    approvers: tuple[Address, ...] = Field(max_length=_MAX_APPROVERS)
     deadline: Count
 
 

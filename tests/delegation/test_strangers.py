@@ -98,21 +98,17 @@ async def test_a_payment_for_a_task_that_was_withdrawn_comes_back(shop, alice, s
     assert await balance(alice) == before + 105_000 - 1000
 
 
-async def test_refunds_cannot_use_up_the_budget_or_be_paid_twice(start, alice, clock, monkeypatch):
-    clock.shift(job.DAY - int(time.time()) % job.DAY)
-    shop = await start("shop", contact_budget="0.25 ALGO")
+async def test_a_refund_is_not_paid_twice(shop, alice, monkeypatch):
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
     await shop.idle()
-    ask = partial(alice.ask, shop.address, "shout", {}, max_price="1 ALGO")
     before = await balance(shop)
     monkeypatch.setattr(shop._parts.desk.server.jobs, "end", lambda *_, **__: None)
-    await refusal(ask())
+    await refusal(alice.ask(shop.address, "shout", {}, max_price="1 ALGO"))
     await shop.__aexit__()
     monkeypatch.setattr(job.Job, "_was_answered", lambda _: False)  # as if it were not mined yet
     await shop.__aenter__()
     await shop.idle()
-    assert await balance(shop) == before - 1000
-    assert ["comes back" in (await refusal(ask())).message for _ in "ab"] == [True, False]
+    assert await balance(shop) == before
 
 
 async def overpay(caller, shop, amount):
@@ -120,28 +116,33 @@ async def overpay(caller, shop, amount):
     return (await caller._parts.desk.asker.exchange(errand, None, amount=amount)).failure.message
 
 
-async def test_refunds_take_one_share_of_the_budget_even_across_midnight(start, alice, clock):
-    clock.shift(2 * job.DAY - int(time.time()) % job.DAY - 600)
+async def test_refunds_leave_the_budget_and_other_buyers_alone(start, alice, bob):
+    shop = await start("shop", budget="2 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="5 ALGO")
+    await shop.idle()
+    before = await balance(shop)
+    for caller in (alice, alice, alice, bob):
+        assert await code(caller.ask(shop.address, "shout", max_price="6 ALGO")) == "bad_arguments"
+    assert "0.001 ALGO was paid" in await overpay(alice, shop, 1000)
+    assert await balance(shop) == before
+    assert await bob.ask(shop.address, "shout", {"text": "a"}, max_price="6 ALGO") == "A"
+
+
+async def test_a_refund_over_the_ceiling_stays_owed(start, alice, clock, network):
     shop = await start("shop", budget="2 ALGO")
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
     await shop.idle()
-    assert "could not send" in await overpay(alice, shop, 1_000_001)  # which uses none of the share
-    assert "comes back" in await overpay(alice, shop, 900_000)
-    clock.shift(1200)
-    assert "could not send" in await overpay(alice, shop, 900_000)
-    assert "comes back" in await overpay(alice, shop, 100_000)
-    assert shop.spending().microalgos < 1_020_000
-    clock.shift(job.DAY)
-    assert "comes back" in await overpay(alice, shop, 900_000)
-
-
-async def test_refusals_of_small_payments_are_rationed(shop, alice, clock, monkeypatch):
-    clock.shift(job.DAY - int(time.time()) % job.DAY)
-    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNDERPAID", 1)
-    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    before = await balance(shop)
+    await overpay(alice, shop, 900_000)
+    waiting = await posted(alice, overpay(alice, shop, 900_000))
     await shop.idle()
-    assert "0.001 ALGO was paid" in await overpay(alice, shop, 1000)
-    assert await unanswered(alice, shop, overpay(alice, shop, 1000))
+    assert await balance(shop) == before + 900_000
+    await shop.__aexit__()
+    clock.shift(sponsors.DAY + 3600)
+    await network.advance(1)
+    await shop.__aenter__()
+    await waiting
+    assert await balance(shop) == before
 
 
 async def test_a_task_that_ran_is_never_refunded(shop, alice):
@@ -157,34 +158,30 @@ async def test_a_task_that_ran_is_never_refunded(shop, alice):
     assert [decision.outcome for decision in shop.audit()] == ["allowed", "failed"]
 
 
-async def test_a_refund_waits_for_a_budget_that_is_spent(start, alice, clock):
+async def test_a_spent_budget_does_not_hold_up_a_refund(start, alice):
     shop = await start("shop", budget="1 ALGO")
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
     await shop.idle()
     left = 1_000_000 - shop.spending().microalgos - await shop.price("a", to=alice.address)
     await shop.send(alice.address, "a", pay=f"{left / 1e6} ALGO")
     ask = alice.ask(shop.address, "shout", {"text": "a"}, max_price="1 ALGO")
-    waiting = await posted(alice, ask)
-    await shop.idle()
-    await shop.__aexit__()
-    before = await balance(alice)
-    clock.shift(job.DAY + 60)
-    await shop.__aenter__()
-    assert await code(waiting) == "over_budget"
-    assert await balance(alice) == before + 105_000 - 1000
+    before = await balance(shop)
+    assert (await code(ask), await balance(shop)) == ("over_budget", before)
 
 
 async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice, start, clock):
-    clock.shift(job.DAY - int(time.time()) % job.DAY)
+    clock.shift(sponsors.DAY - int(time.time()) % sponsors.DAY)
     shop.add_task("shout", Text, shout, public=True, free_per_day=2)
     await shop.idle()
     assert await alice.ask(shop.address, "shout", {"text": "a"}) == "A"
-    assert await code(alice.ask(shop.address, "shout", {})) == "bad_arguments"
+    assert await unanswered(alice, shop, alice.ask(shop.address, "shout", {"text": "a"}))
+    second = await start("second")  # whose share alice could not take
+    assert await code(second.ask(shop.address, "shout", {})) == "bad_arguments"
     await shop.__aexit__()
     await shop.__aenter__()
     other = await start("other")
     assert await unanswered(other, shop, other.ask(shop.address, "shout", {"text": "a"}))
-    clock.shift(job.DAY)
+    clock.shift(sponsors.DAY)
     with pytest.raises(TaskFailed, match="is over 4,096"):
         await other.ask(shop.address, "shout", {"text": "a", "times": 5000})
 
@@ -201,7 +198,7 @@ async def test_a_public_task_admits_only_itself(shop, alice):
 @pytest.mark.parametrize("serving", [True, False])
 async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeypatch, serving):
     monkeypatch.setattr(strays, "FOR_STRAYS", strays.Space(3, 1 << 20))
-    monkeypatch.setattr(strays, "FOR_WAITING", strays.Space(99, 700))
+    monkeypatch.setattr(strays, "FOR_WAITING", strays.Space(99, 700 + 2 * 1024))
     monkeypatch.setattr(strays, "_PAUSE_SECONDS", 0)
     monkeypatch.setattr(wallet, "MAX_KEPT_OF_STRANGERS", 2)
     monkeypatch.setattr(reviews, "MAX_KEPT_OF_STRANGERS", 2)

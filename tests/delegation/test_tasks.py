@@ -441,7 +441,7 @@ async def test_work_does_not_start_when_its_answer_could_not_be_paid_for(team, s
 
 @pytest.mark.parametrize("when", ["later", "at the next start"])
 async def test_an_answer_that_could_not_be_sent_is_sent_again(
-    team, start, clock, monkeypatch, caplog, when
+    team, start, clock, monkeypatch, caplog, network, when
 ):
     frugal = await start("frugal", contact_budget="2000 microALGO")
     frugal.trust_root(team.human.address)
@@ -462,6 +462,7 @@ async def test_an_answer_that_could_not_be_sent_is_sent_again(
     await eventually(lambda: "was not answered" in caplog.text)
     assert not all(each.done() for each in asks)
     clock.shift(sponsors.DAY + 3600)
+    await network.advance(1)
     if when != "later":
         await frugal.__aexit__()
         await frugal.__aenter__()

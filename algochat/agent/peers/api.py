@@ -24,12 +24,11 @@ class Finding(Front):
         self, *, skills: Iterable[str] | None = None, description: str | None = None
     ) -> Receipt | None:
         """Change the card, if this changes it. `skills=[]` takes the agent out of the directory."""
-        return await self._parts.discovery.publish(
+        return await self._parts.desk.listing.publish(
             self.name,
             None if description is None else parse_description(description),
             None if skills is None else parse_skills(skills),
             rename=True,
-            tasks=self._parts.desk.declared.offers,
         )
 
     async def find(

@@ -18,6 +18,11 @@ INTERRUPTED = TaskFailed(
     "The receiver stopped while the task was running, so it may be partly done",
     "Check what was done before asking again",
 )
+IN_DOUBT = TaskFailed(
+    "interrupted",
+    "Another home of the receiver may have started the task, so this one did not",
+    "Check what was done before asking again",
+)
 NOT_ON_OFFER = Refused("unknown_task", "No public task has that name", "Look at the card again")
 UNDELIVERED = TaskFailed(
     "undelivered",

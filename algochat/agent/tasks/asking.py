@@ -14,16 +14,17 @@ from algochat.agent.tasks.declaration import check_name, cost
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.delegation.check import check_holder
 from algochat.delegation.grant import Grant
+from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
 from algochat.errors import BadInput, Pending, Refused, SendFailed, Timeout
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MENU, Answer, Ask, Notice, Waiting
+from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice, Waiting
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
-MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
+_MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
 _WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
 _MAY_START = f"It may have started: {_WAIT_AGAIN}, before asking again"
@@ -93,27 +94,29 @@ class Asker:
         return answer
 
     async def exchange(
-        self, errand: Errand, grant: Grant | None, *, amount: int = 0, others: Sequence[Grant] = ()
+        self, errand: Errand, grant: Grant | None, *, amount: int = 0, hidden: Sequence[Grant] = ()
     ) -> Answer:
         """Send one request, and wait for its answer. Raises Refused or Timeout."""
         if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
             check_holder(grant, self._session.address)
         if errand.pass_on:
             grant = self._passed_on(errand, grant)
+        await self._desk.clock.try_to_read()
+        now = time.time() + min(self._desk.clock.lag, _MAX_LAG_SECONDS)
         request = Ask(
             task=errand.task,
             arguments=errand.arguments,
-            deadline_ms=int((time.time() + errand.left) * 1000),
+            deadline_ms=int((now + errand.left) * 1000),
             grant=grant.encode() if grant else b"",
             onward=bool(errand.pass_on),
             deputy=errand.deputy,
-            others=tuple(other.encode() for other in others),
+            hidden=tuple(hide(each, self._session.address, errand.to) for each in hidden),
         )
-        options = Options(timeout=errand.left, amount=amount)
+        payload = Payload(Kind.ASK, request.encode())
         try:
-            sent = await self._desk.courier.send(
-                errand.to, Payload(Kind.ASK, request.encode()), options
-            )
+            with self._desk.paying(errand.to, amount) as lease:
+                options = Options(timeout=errand.left, amount=amount, lease=lease)
+                sent = await self._desk.courier.send(errand.to, payload, options)
         except SendFailed as error:
             if error.code != "outcome_unknown":
                 raise
@@ -173,7 +176,7 @@ class Asker:
 
     def _passed_on(self, errand: Errand, grant: Grant | None) -> Grant:
         if grant is None:
-            message = "Only part of a grant can be passed on, and this request goes under none"
+            message = "Only part of a grant can be passed on, and none is held that counts there"
             fix = "Name one with `grant=`. A root makes one: `agent.grant(agent.address, ...)`"
             raise BadInput("no_grant", message, NAME_A_GRANT if errand.deputy else fix)
         seconds = errand.timeout + _PASSED_SECONDS

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from algochat.delegation.check import Roots, check, check_scopes
+from algochat.agent.session import log
+from algochat.agent.tasks.clock import Clock
+from algochat.delegation.check import Roots, check, check_scopes, was_granted
 from algochat.delegation.grant import Grant, Link
 from algochat.delegation.revocation import Revocation
 from algochat.errors import NodeUnavailable, Refused
@@ -16,10 +17,16 @@ if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
 _ANOTHER = "Ask for a new grant"
+# What a caller is told of a node's fault. The error's own words may name a private address.
+_STALE_CAUSES = {
+    "node_behind": "The receiver's node is behind the chain",
+    "history_gap": "The receiver's indexer lacks part of the chain's history",
+}
 
 
 class Authority:
-    def __init__(self, parts: "Parts") -> None:
+    def __init__(self, parts: "Parts", clock: Clock) -> None:
+        self._clock = clock
         self._session = parts.session
         self._db = parts.session.db
         self._bulletins = parts.bulletins
@@ -38,22 +45,30 @@ class Authority:
 
     async def confirm_signer(self, address: str, signer: str) -> None:
         await self._signers.confirm(address, signer)
-        self._db.run("INSERT OR IGNORE INTO revokers VALUES (?, ?)", signer, address)
+        insert = "INSERT OR IGNORE INTO revokers VALUES (?, ?)"
+        await self._session.store(lambda: self._db.run(insert, signer, address))
 
     async def check(
-        self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None = None
+        self,
+        caller: str,
+        grant: Grant | None,
+        needed: Sequence[str],
+        roots: Roots | None = None,
+        *,
+        at_least: int = 0,
     ) -> None:
-        """Raises Refused unless the caller may do this at this moment."""
+        """Raises Refused unless the caller may do this now, which is not before `at_least`."""
         self.check_known(caller, grant, needed, roots)  # what is plainly refused costs no requests
         accounts = [*grant.issuers, caller] if grant else [caller]
         try:
-            through = await self._session.chain.latest_round()
-            keys, _ = await asyncio.gather(
-                self.keys(accounts, through), self.read_revocations(grant, through)
+            through = await self._session.chain.now(at_least)
+            keys, *_ = await asyncio.gather(
+                self.keys(accounts, through),
+                self.read_revocations(grant, through),
+                self._clock.read(through),
             )
-        except NodeUnavailable:
-            message = "The receiver cannot read the chain, so it cannot rule out a revocation"
-            raise Refused("stale", message, "Try again") from None
+        except NodeUnavailable as error:
+            raise stale(error) from None
         for number, account in enumerate(accounts, 1):
             # A caller's channel comes from its own key, so no other signer can stand in for that.
             if account not in keys or (account == caller != keys[account]):
@@ -78,7 +93,7 @@ class Authority:
                 signers=self._signers.confirmed(),
                 caller=caller,
                 receiver=self._session.address,
-                now=time.time(),
+                now=self._clock.now(),
                 revoked=self.revocations(grant),
             )
         elif caller not in roots:
@@ -87,6 +102,9 @@ class Authority:
         elif (limit := roots[caller]) is not None:
             check_scopes(limit, needed)
 
+    def was_granted(self, grant: Grant, caller: str) -> bool:
+        return was_granted(grant, caller, self._signers.confirmed())
+
     async def keys(self, accounts: Iterable[str], through: int) -> dict[str, str]:
         """The key that speaks for each account that is not suspended."""
         distinct = set(accounts)
@@ -94,6 +112,8 @@ class Authority:
         return {who: key for who, key in zip(distinct, keys, strict=True) if key}
 
     async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
+        if through is None:
+            through = await self._session.chain.now()
         issuers = set(grant.issuers if grant else ())
         revokers = issuers | {key for key, who in self._revokers() if who in issuers}
         await asyncio.gather(*(self._bulletins.read(revoker, through) for revoker in revokers))
@@ -141,6 +161,13 @@ class Authority:
         """Pairs of a key and an account that it signs, or once signed, for."""
         past = {(key, who) for key, who in self._db.rows("SELECT signer, address FROM revokers")}
         return past | {(key, who) for who, key in self._signers.confirmed().items()}
+
+
+def stale(error: NodeUnavailable) -> Refused:
+    log.warning("A caller's rights could not be checked: %s", error)
+    cause = _STALE_CAUSES.get(error.code, "The receiver cannot read the chain")
+    message = f"{cause}, so it cannot rule out a revocation or a rekeying"
+    return Refused("stale", message, "Try again, or tell the receiver's owner")
 
 
 def _counted(grant: Grant | None) -> list[tuple[int, bytes, Link]]:

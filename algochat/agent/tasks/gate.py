@@ -3,12 +3,14 @@
 No code of the task's author runs before the grant has passed for the arguments as they were sent.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
+from algochat.agent.tasks.authority import stale
 from algochat.agent.tasks.declaration import Task
 from algochat.agent.tasks.request import Request
 from algochat.agent.tasks.reviews import Verdict
@@ -20,6 +22,8 @@ from algochat.errors import NodeUnavailable, Refused
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
+
+T = TypeVar("T")
 
 
 class Denied(Refused):
@@ -39,17 +43,22 @@ class Denied(Refused):
 class Gate:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
+        self._session = desk.session
         self._db = desk.session.db
         self._authority = desk.authority
 
     def find(self, request: Request) -> Task:
         """Raises Refused, which names the tasks only to a caller with a right to know."""
-        tasks = self._desk.declared.tasks
-        if (task := tasks.get(request.task)) is None:
-            if request.grant or not self._desk.sponsors.knows(request.caller):
+        if (task := self._desk.declared.tasks.get(request.task)) is None:
+            is_public = self._desk.catalog.offer(request.task)
+            if not is_public and (request.grant or not self._desk.sponsors.knows(request.caller)):
                 self._authority.check_known(request.caller, request.grant, ())
+            if request.task in (names := self._desk.catalog.names()):
+                message = f"The process that serves {request.task!r} is not running here"
+                code = "too_late" if request.round else "unknown_task"
+                raise Refused(code, message, "Ask again when the receiver's owner has started it")
             message = f"There is no task called {request.task!r}"
-            raise Refused("unknown_task", message, f"Ask for one of: {', '.join(tasks)}")
+            raise Refused("unknown_task", message, f"Ask for one of: {', '.join(names)}")
         return task
 
     async def examine(self, request: Request, task: Task) -> BaseModel:
@@ -69,14 +78,14 @@ class Gate:
         if task.scopes:
             await self.check(request, request.scopes)
         elif task.contacts:
-            await self._check_contact(request.caller)
+            await self._check_contact(request.caller, request.round)
 
     async def check(self, request: Request, scopes: Sequence[str]) -> None:
         """The grant as the chain is now, and the policy's blocks. Raises Refused."""
         if request.deputy and request.grant is None:
             message = "The caller is working for someone else, and has no grant from them"
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
-        await self._authority.check(request.caller, request.grant, scopes)
+        await self._authority.check(request.caller, request.grant, scopes, at_least=request.round)
         request.verified = True
         self._desk.policy().reviews(scopes)
 
@@ -103,7 +112,10 @@ class Gate:
         again: bool = False,
         also: Callable[[], object] = lambda: None,
     ) -> None:
-        """Charge the grant, leave the receipt and do `also`, all or none. Raises Refused."""
+        """Charge the grant, leave the receipt and do `also`, all or none. Raises Refused.
+
+        It does not wait for the store, since the checks before it would then be out of date.
+        """
         with self._allowing(request, request.scopes, verdict, starting=True):
             if request.scopes and not again:
                 self._authority.charge(request.grant, 1, request.amount or 0)
@@ -113,21 +125,22 @@ class Gate:
 
     async def authorize(self, request: Request) -> None:
         """The whole way, for an action that is no declared task. Raises Refused."""
-        try:
+
+        async def attempt() -> None:
             await self.check(request, request.scopes)
             if verdict := await self.review(request, request.scopes, starting=True):
                 await self.check(request, request.scopes)
             self.start(request, verdict)
-        except Refused as refusal:
-            self.refuse(request, refusal)
-            raise
+
+        await self.decide(request, attempt)
 
     async def require(self, request: Request, scopes: tuple[str, ...], amount: int | None) -> None:
         """A further need of a task that is running. Raises Refused."""
         details = {"scopes": scopes, "amount_microalgos": amount}
         # An open task started without the grant, so this is where its use and approvers count.
         starting = not request.scopes
-        try:
+
+        async def attempt() -> None:
             if starting and not scopes:
                 message = "The task would spend from a grant before requiring any of its scopes"
                 raise Refused("no_scope", message, "Tell the receiver's owner")
@@ -137,19 +150,27 @@ class Gate:
             with self._allowing(request, scopes, verdict, starting=starting):
                 self._authority.charge(request.grant, starting, amount or 0)
                 self._desk.journal.record(request, "allowed", **details | _evidence(verdict))
-            request.scopes = request.scopes or scopes
+
+        await self.decide(request, attempt, **details)
+        request.scopes = request.scopes or scopes
+
+    async def decide(
+        self, request: Request, attempt: Callable[[], Coroutine[Any, Any, T]], **details: Any
+    ) -> T:
+        """Make the checks, afresh after a fault of the store. A refusal leaves its receipt."""
+        try:
+            return await self._session.persist(attempt)
         except Refused as refusal:
-            self.refuse(request, refusal, **details)
+            await self._session.store(partial(self.refuse, request, refusal, **details))
             raise
 
     def refuse(self, request: Request, refusal: Refused, **details: Any) -> None:
-        """Leave the receipt of a refusal."""
+        """Leave the receipt of a refusal. Call this in a transaction."""
         if needed := tuple(filter(is_scope, refusal.needed)):
             details.setdefault("scopes", request.scopes or needed)
         details |= _evidence(refusal.verdict if isinstance(refusal, Denied) else None)
-        with self._db.transaction():
-            journal = self._desk.journal
-            journal.record(request, "refused", code=refusal.code, link=refusal.link, **details)
+        journal = self._desk.journal
+        journal.record(request, "refused", code=refusal.code, link=refusal.link, **details)
 
     @contextmanager
     def _allowing(
@@ -176,15 +197,16 @@ class Gate:
         quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
         return quorums, min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)
 
-    async def _check_contact(self, caller: str) -> None:
+    async def _check_contact(self, caller: str, round_: int) -> None:
         if not self._desk.sponsors.knows(caller):
             message = "This task is only for the receiver's contacts"
             raise Refused("not_contact", message, "Ask its owner to add you")
         try:
-            rekeyed = await self._desk.signers.is_rekeyed(caller)
-        except NodeUnavailable:
-            raise Refused("stale", "The receiver cannot read the chain", "Try again") from None
-        if rekeyed:
+            if await self._desk.signers.prepare([caller], await self._session.chain.now(round_)):
+                raise NodeUnavailable("unchecked", f"The history of {caller} is not read", "Wait")
+        except NodeUnavailable as error:
+            raise stale(error) from None
+        if self._desk.signers.was_rekeyed(caller):
             raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
 
 

@@ -2,80 +2,121 @@
 
 A process that serves holds a numbered lock, and marks its jobs with the number. Whoever can take
 that lock knows that their worker is dead, and frees them.
+
+A worker takes the requests for its own tasks, and for tasks that nobody on this home has declared.
+It leaves the others for their worker until their deadline, and then takes them to refuse them. An
+agent with no tasks takes only paid requests that are past their deadline, to refund them.
 """
 
 import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Collection
 from itertools import count
 from typing import NoReturn
 
+from algochat.agent.homes import IS_CAUGHT_UP, OtherHomes
 from algochat.agent.session import Session
+from algochat.agent.tasks.catalog import is_current
+from algochat.agent.tasks.clock import Clock
+from algochat.chain.fees import MIN_FEE
 from algochat.store.lock import Lock
 from algochat.wire.request import Answer
 
 _LOOK_SECONDS = 1
-_NOT_BUSY = "sender NOT IN (SELECT value FROM json_each(?))"
-_ORPHAN = (
-    f"SELECT request FROM jobs JOIN messages ON txid = request WHERE worker IS NULL AND {_NOT_BUSY}"
+# The values are the callers to pass over, this worker's tasks, `Clock.now` and the machine's time.
+_TAKEN = f"""
+    sender NOT IN (SELECT value FROM json_each(?1)) AND {IS_CAUGHT_UP} AND iif(?2 = '[]',
+        amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= ?3,
+        task IN (SELECT value FROM json_each(?2)) OR {{due}} <= ?3
+            OR coalesce(task, '') NOT IN (SELECT name FROM tasks WHERE {is_current("?4")}))
+"""
+_NEW = (
+    "SELECT id FROM messages INDEXED BY messages_asked WHERE state = 'asked' AND task IS NOT NULL"
+    f" AND {_TAKEN.format(starts='0', due='deadline')} ORDER BY id LIMIT 1"
 )
-_NEW = f"SELECT txid FROM messages WHERE state = 'asked' AND {_NOT_BUSY} ORDER BY id"
+_ORPHAN_DUE = """iif(answer IS NOT NULL, 0, max(coalesce(deadline, 0),
+    (SELECT coalesce(max(reviews.deadline), 0) FROM reviews WHERE reviews.request = txid)))"""
+_ORPHAN = (
+    "SELECT id FROM jobs CROSS JOIN messages ON txid = request WHERE worker IS NULL"
+    f" AND {_TAKEN.format(starts='starts', due=_ORPHAN_DUE)} LIMIT 1"
+)
+_OTHER_WORKERS = "SELECT DISTINCT worker FROM jobs WHERE worker IS NOT NULL AND worker IS NOT ?"
+_ANY_WAITING = (
+    "SELECT 1 FROM jobs WHERE worker IS NULL"
+    " UNION ALL SELECT 1 FROM messages WHERE state = 'asked' LIMIT 1"
+)
 
 
 class Jobs:
-    def __init__(self, session: Session) -> None:
+    def __init__(
+        self, session: Session, homes: OtherHomes, clock: Clock, own_tasks: Collection[str]
+    ) -> None:
         self._session = session
         self._db = session.db
+        self._homes = homes
+        self._clock = clock
+        self._own_tasks = own_tasks
         self._worker: int | None = None
+        self._lock: Lock | None = None
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """Be a worker. Every job of this process must have stopped before the block ends."""
-        self._worker, lock = next((n, lock) for n in count() if (lock := self._free(n)))
-        try:
-            yield
-        finally:
-            lock.release()
+    def stop(self) -> None:
+        """Call this when every job of this process has stopped."""
+        if self._lock:
+            self._lock.release()
 
     async def watch_others(self) -> NoReturn:
-        query = "SELECT DISTINCT worker FROM jobs WHERE worker != ?"
         while True:
             for (worker,) in await self._session.until(
-                lambda: self._db.rows(query, self._worker) or None
+                lambda: self._db.rows(_OTHER_WORKERS, self._worker) or None
             ):
                 if lock := self._free(worker):
                     lock.release()
             await asyncio.sleep(_LOOK_SECONDS)
 
-    def next(self, busy: list[str]) -> str | None:
-        """The request to take next, from anyone but the `busy` callers."""
-        found = (self._db.value(f"{query} LIMIT 1", json.dumps(busy)) for query in (_ORPHAN, _NEW))
-        return next(filter(None, found), None)
+    async def watch_deadlines(self) -> NoReturn:
+        """A request that was left for another worker becomes this one's as time passes."""
+        while True:
+            await self._session.until(lambda: self._db.value(_ANY_WAITING))
+            await asyncio.sleep(_LOOK_SECONDS)
+            if self.next([]):
+                self._session.notify()
+
+    def next(self, busy: list[str]) -> int | None:
+        """The id of the message to take next, from anyone but the `busy` callers."""
+        with self._db.without_waiting():
+            if not (self._homes.has_started and self._homes.may_hand_over()):
+                return None
+        return self._next(busy)
 
     def claim(self, busy: list[str]) -> sqlite3.Row | None:
         """The next request's row in `messages`, with its job's `starts` and `answer`."""
         if self.next(busy) is None:  # looking needs no lock
             return None
+        if self._worker is None:
+            self._worker, self._lock = next((n, lock) for n in count() if (lock := self._free(n)))
         with self._db.transaction():
-            if (request := self.next(busy)) is None:
+            if (id_ := self._next(busy)) is None:
                 return None
-            self._db.run("UPDATE messages SET state = 'done' WHERE txid = ?", request)
+            take = "UPDATE messages SET state = 'done' WHERE id = ? RETURNING txid"
             self._db.run(
                 "INSERT INTO jobs (request, worker) VALUES (?, ?)"
                 " ON CONFLICT DO UPDATE SET worker = excluded.worker",
-                request,
-                self._worker,
+                *(self._db.value(take, id_), self._worker),
             )
-            query = "SELECT * FROM messages JOIN jobs ON txid = request WHERE txid = ?"
-            return self._db.rows(query, request)[0]
+            query = "SELECT * FROM messages JOIN jobs ON txid = request WHERE id = ?"
+            return self._db.rows(query, id_)[0]
 
     def started(self, request: str) -> None:
         self._db.run("UPDATE jobs SET starts = starts + 1 WHERE request = ?", request)
 
     def has_started(self, request: str) -> bool:
         return bool(self._db.value("SELECT starts FROM jobs WHERE request = ?", request))
+
+    def running(self) -> int:
+        """How many tasks on this home have started, and have no answer yet."""
+        return int(self._db.value("SELECT count(*) FROM jobs WHERE starts AND answer IS NULL"))
 
     def put_back(self, request: str) -> None:
         self._db.run("UPDATE jobs SET worker = NULL WHERE request = ?", request)
@@ -85,17 +126,25 @@ class Jobs:
         self._db.run("UPDATE jobs SET answer = ? WHERE request = ?", sealed, request)
 
     def end(self, request: str, *, stray: bool = False) -> None:
-        """A `stray` request earned nothing, and is kept only while there is room."""
-        with self._db.transaction():
-            self._db.run("DELETE FROM jobs WHERE request = ?", request)
-            if stray:
-                self._db.run("UPDATE messages SET state = 'stray' WHERE txid = ?", request)
+        """Call this in a transaction. A `stray` request is kept only while there is room."""
+        self._db.run("DELETE FROM jobs WHERE request = ?", request)
+        if stray:
+            self._db.run("UPDATE messages SET state = 'stray' WHERE txid = ?", request)
+
+    def _next(self, busy: list[str]) -> int | None:
+        values = json.dumps(busy), json.dumps(list(self._own_tasks)), self._clock.now(), time.time()
+        return next(filter(None, (self._db.value(q, *values) for q in (_ORPHAN, _NEW))), None)
 
     def _free(self, worker: int) -> Lock | None:
         """Take a worker's lock if it is dead, and free its jobs."""
         lock = self._db.lock(f"worker-{worker}")
         if not lock.acquire():
             return None
-        if self._db.run("UPDATE jobs SET worker = NULL WHERE worker = ?", worker):
-            self._session.notify()
+        try:
+            with self._db.without_waiting():
+                if self._db.run("UPDATE jobs SET worker = NULL WHERE worker = ?", worker):
+                    self._session.notify()
+        except BaseException:
+            lock.release()
+            raise
         return lock

@@ -1,5 +1,6 @@
 """Sends and files grants, reviews and approvals."""
 
+import asyncio
 import sqlite3
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MAX_STRANGERS_REVIEW_BYTES = 64 << 10
 _SEND_SECONDS = 60
 _BATCH = 100
+_MAX_AWAITED_NOTICES = 16  # about one request: two for each review
 _UNFILED = (
     "FROM messages INDEXED BY messages_unfiled"
     " WHERE state = 'done' AND kind IN ('notice', 'answer')"
@@ -43,23 +45,28 @@ class Notices:
     async def follow(self) -> NoReturn:
         while True:
             await self._session.until(lambda: self.busy or None)
-            self.file()
+            await self._session.store(self._file_some)
+            self._session.notify()
+            await asyncio.sleep(0)
 
     def file(self) -> None:
         """Act on all that has come."""
         while self.busy:
             with self._db.transaction():
-                rows = self._db.rows(f"SELECT * {_UNFILED} ORDER BY id LIMIT {_BATCH}")
-                states = [(self._file(row), row["id"]) for row in rows]
-                self._db.run_many("UPDATE messages SET state = ? WHERE id = ?", states)
+                self._file_some()
             self._session.notify()
+
+    def _file_some(self) -> None:
+        rows = self._db.rows(f"SELECT * {_UNFILED} ORDER BY id LIMIT {_BATCH}")
+        states = [(self._file(row), row["id"]) for row in rows]
+        self._db.run_many("UPDATE messages SET state = ? WHERE id = ?", states)
 
     def _file(self, row: sqlite3.Row) -> str:
         """The state that the row is left in: a stranger's is kept only while there is room."""
         me, sender = self._session.address, row["sender"]
         known = sender == me or self._desk.sponsors.knows(sender)
         if row["kind"] == Kind.ANSWER:
-            return "filed" if known or self._is_awaited(row) else "stray"
+            return "filed" if known or self._is_awaited(row, 1) else "stray"
         try:
             notice = Notice.decode(Payload.decode(self._db.unseal(row["payload"])).body)
             if notice.grant:
@@ -72,15 +79,15 @@ class Notices:
                 self._desk.reviews.count(Approval.decode(notice.approval))
         except BadData as error:
             log.warning("Skipped %s from %s: %s", row["txid"], sender, error.message)
-        return "filed" if known else "stray"
+        return "filed" if known or self._is_awaited(row, _MAX_AWAITED_NOTICES) else "stray"
 
-    def _is_awaited(self, row: sqlite3.Row) -> bool:
-        """Whether this is the first answer to a request of ours to its sender."""
+    def _is_awaited(self, row: sqlite3.Row, limit: int) -> bool:
+        """Whether this is among the first replies of its kind to a request of ours."""
         return bool(
             self._db.value(
                 "SELECT 1 FROM messages WHERE txid = ?1 AND kind = 'ask' AND receiver = ?2"
-                " AND NOT EXISTS (SELECT 1 FROM messages"
-                " WHERE kind = 'answer' AND reply_to = ?1 AND sender = ?2 AND id < ?3)",
-                *(row["reply_to"], row["sender"], row["id"]),
+                " AND ?5 > (SELECT count(*) FROM messages"
+                " WHERE reply_to = ?1 AND sender = ?2 AND kind = ?3 AND id < ?4)",
+                *(row["reply_to"], row["sender"], row["kind"], row["id"], limit),
             )
         )

@@ -1,5 +1,6 @@
 """Chooses among held grants. Only a receiver knows what its tasks need, so it is asked, once."""
 
+import asyncio
 import hashlib
 import json
 import time
@@ -17,7 +18,7 @@ from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.deputy import is_deputy
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
-from algochat.errors import BadData, BadInput, NodeUnavailable, Refused
+from algochat.errors import BadData, BadInput, NodeUnavailable, Refused, StoreUnavailable
 from algochat.wire.card import Offer
 from algochat.wire.request import MAX_SHOWN_GRANTS, MENU, Answer, Menu, TaskInfo
 
@@ -44,11 +45,8 @@ class Picker:
             answer = await self._try(errand, self._choices(errand, held, menu))
             if not self._was_misled(errand, answer):
                 return answer
-        try:
-            choices = self._choices(errand, held, await self._fetch(errand, held))
-        except Refused:
-            choices = held
-        return await self._try(errand, choices)
+        held, menu = await self._fetch_for_held(errand, held)
+        return await self._try(errand, self._choices(errand, held, menu))
 
     async def tasks(self, to: str, grant: Grant | None, timeout: float) -> list[TaskInfo]:
         """What the receiver lists, or for a stranger to it what its card does."""
@@ -57,7 +55,9 @@ class Picker:
         unknown = not held and not self._desk.sponsors.knows(to)
         if unknown and (card := await self._desk.discovery.card(to)) and card.tasks:
             return list(map(_public, card.tasks))
-        return list((await self._fetch(errand, held)).tasks)
+        if grant:
+            return list((await self._fetch(errand, held, grant)).tasks)
+        return list((await self._fetch_for_held(errand, held))[1].tasks)
 
     def is_known_to_need_grant(self, errand: Errand) -> bool:
         menu = self._stored(errand.to, self._desk.wallet.for_receiver(errand.to))
@@ -72,7 +72,8 @@ class Picker:
             if not (grant and failure and failure.early and failure.code in _WORTH_ANOTHER):
                 break
             if failure.code in _SPENT and grant.audience == errand.to:  # who keeps the count
-                self._desk.wallet.end(grant)
+                with suppress(StoreUnavailable):
+                    self._desk.wallet.end(grant)
             elif failure.code == "revoked":
                 with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
                     await self._desk.authority.read_revocations(grant)
@@ -104,7 +105,7 @@ class Picker:
         ]
         if me in roots and not covering:
             return [None]
-        return sorted(covering, key=_cost) or trusted[:1] or held[:1]
+        return sorted(covering, key=_cost) or trusted[:1] or [None]
 
     async def _held(self, receiver: str) -> list[Grant]:
         await self._desk.catch_up()  # a grant that was confirmed a moment ago counts
@@ -115,19 +116,37 @@ class Picker:
         sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - MENU_SECONDS)
         return Menu.model_validate_json(self._db.unseal(sealed)) if sealed else None
 
-    async def _fetch(self, errand: Errand, held: Sequence[Grant]) -> Menu:
-        """Show the newest grant from each root, since a receiver answers no stranger."""
+    async def _fetch_for_held(self, errand: Errand, held: list[Grant]) -> tuple[list[Grant], Menu]:
+        """If the grants that were shown turn out to be revoked, show those that are left."""
+        while True:
+            try:
+                return held, await self._fetch(errand, held)
+            except Refused as refusal:
+                if refusal.code != "revoked":
+                    raise
+                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
+                    await asyncio.gather(*map(self._desk.authority.read_revocations, held))
+                left = [grant for grant in held if self._desk.wallet.allows(grant)]
+                if left in ([], held):
+                    raise
+                held = left
+
+    async def _fetch(
+        self, errand: Errand, held: Sequence[Grant], named: Grant | None = None
+    ) -> Menu:
+        """A receiver answers no stranger, so it gets the newest grant from each root, hidden."""
         newest = {grant.root: grant for grant in reversed(held)}
-        shown = [grant for grant in held if newest[grant.root] is grant][:MAX_SHOWN_GRANTS]
+        hidden = [] if named else [grant for grant in held if newest[grant.root] is grant]
         asking = replace(errand, task=MENU, arguments=b"{}", pass_on=())
-        answer = await self._desk.asker.exchange(asking, next(iter(shown), None), others=shown[1:])
+        answer = await self._desk.asker.exchange(asking, named, hidden=hidden[:MAX_SHOWN_GRANTS])
         try:
             menu = Menu.model_validate(result_of(answer))
         except ValidationError:
             raise BadData("The list of tasks is malformed", fix="Tell its owner") from None
-        self._db.run("DELETE FROM menus WHERE time < ?", time.time() - MENU_SECONDS)
         row = (errand.to, _roots_hash(held), int(time.time()), self._db.seal(answer.result))
-        self._db.run("INSERT OR REPLACE INTO menus VALUES (?, ?, ?, ?)", *row)
+        with suppress(StoreUnavailable), self._db.without_waiting(), self._db.transaction():
+            self._db.run("DELETE FROM menus WHERE time < ?", time.time() - MENU_SECONDS)
+            self._db.run("INSERT OR REPLACE INTO menus VALUES (?, ?, ?, ?)", *row)
         return menu
 
 

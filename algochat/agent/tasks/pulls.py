@@ -1,10 +1,12 @@
 """Holds requests that have passed, until the program asks for its next one."""
 
 import asyncio
+import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel
@@ -24,9 +26,8 @@ _LOOK_SECONDS = 5  # between looks at the wall clock
 
 
 class _Ready(NamedTuple):
-    task: Task
-    request: Request
     call: PulledCall
+    recheck: Callable[[], Awaitable[None]]
     start: Callable[[], None]
     deadline: float
     taken: asyncio.Future[None]
@@ -49,12 +50,13 @@ class Pulls:
         task: Task,
         request: Request,
         arguments: BaseModel,
+        recheck: Callable[[], Awaitable[None]],
         start: Callable[[], None],
         deadline: float,
     ) -> Answer:
         """Wait until the program has taken the request and finished it. Raises Refused."""
         call = PulledCall(self._desk, request, arguments)
-        ready = _Ready(task, request, call, start, deadline, asyncio.Future())
+        ready = _Ready(call, recheck, start, deadline, asyncio.Future())
         self._ready.append(ready)
         self._calls.add(call)
         self._session.notify()
@@ -86,12 +88,8 @@ class Pulls:
                 fix="Wait again",
             )
             try:
-                await self._desk.gate.recheck(ready.request, ready.task)
-                check_deadline(ready.deadline)
-                if not ready.taken.done():
-                    ready.start()
-                    ready.taken.set_result(None)
-                    deputy.open_pulled(self._session.address, ready.call)
+                left = math.inf if timeout is None else started + timeout - time.monotonic()
+                if await self._session.persist(partial(self._start, ready), left):
                     return ready.call
             except Refused as refusal:
                 if not ready.taken.done():
@@ -100,3 +98,13 @@ class Pulls:
                 if not ready.taken.done():  # whoever pulled has given up
                     self._ready.appendleft(ready)
                     self._session.notify()
+
+    async def _start(self, ready: _Ready) -> bool:
+        await ready.recheck()
+        check_deadline(ready.deadline)
+        if ready.taken.done():
+            return False
+        ready.start()
+        ready.taken.set_result(None)
+        deputy.open_pulled(self._session.address, ready.call)
+        return True

@@ -21,6 +21,7 @@ class Request:
     grant: Grant | None = None
     passed: Grant | None = None  # the part of it that the caller passed on to this agent
     deputy: bool = False
+    round: int = 0  # that confirmed it, if it came over the chain
     tell: Callable[[Notice], Awaitable[object]] | None = None  # writes to a caller who is waiting
     on_approval: Callable[[], None] = lambda: None
 

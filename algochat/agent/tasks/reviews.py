@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from algochat.agent.session import log
@@ -44,14 +45,14 @@ class Reviews:
         self, request: Request, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
     ) -> Verdict:
         """Wait for the people's verdict. After a restart this takes up the same review."""
-        review = self._open(request, scopes, quorums, seconds)
+        review = await self._session.store(partial(self._open, request, scopes, quorums, seconds))
         if not self._db.value("SELECT announced FROM reviews WHERE id = ?", review.id):
             await self._announce(request, review)
         try:
-            verdict = await self._await_verdict(review)
+            verdict = await self._await_verdict(review, request.round)
         finally:
             self._waits.pop(review.id, None)
-        self._close(review)
+        await self._close(review)
         return verdict
 
     def was_opened(self, request: str) -> bool:
@@ -90,11 +91,11 @@ class Reviews:
             fix = f"Answer as {' or '.join(review.approvers)}, or confirm it as their signer"
             raise BadInput("not_approver", message, fix)
         if review.receiver == me:
-            self.count(approval)
+            await self._session.store(partial(self.count, approval))
             return
         await self._desk.notices.send(review.receiver, Notice(approval=approval.encode()))
         if approval.signer == me or not approval.approved:
-            self._close(review)
+            await self._close(review)
 
     def keep(self, review: Review, sender: str) -> None:
         """Store what a receiver has sent. Call this in a transaction. Raises BadData."""
@@ -144,9 +145,8 @@ class Reviews:
             deadline=int(time.time()) + seconds,
             nonce=secrets.token_hex(32),
         )
-        with self._db.transaction():
-            self._insert(review, self._session.address, request.id)
-            self._desk.journal.record(request, "pending", scopes=scopes, review=review)
+        self._insert(review, self._session.address, request.id)
+        self._desk.journal.record(request, "pending", scopes=scopes, review=review)
         return review
 
     async def _announce(self, request: Request, review: Review) -> None:
@@ -167,9 +167,10 @@ class Reviews:
         if request.tell:  # a caller can carry the review to someone who has no agent
             waiting = Waiting(approvers=review.approvers, deadline=review.deadline)
             await request.tell(Notice(waiting=waiting, review=b"" if reached else review.encode()))
-        self._db.run("UPDATE reviews SET announced = 1 WHERE id = ?", review.id)
+        update = "UPDATE reviews SET announced = 1 WHERE id = ?"
+        await self._session.store(partial(self._db.run, update, review.id))
 
-    async def _await_verdict(self, review: Review) -> Verdict:
+    async def _await_verdict(self, review: Review, round_: int) -> Verdict:
         approvals: tuple[Approval, ...] = ()
         self._waits[review.id] = 0
         self._session.notify()
@@ -186,7 +187,7 @@ class Reviews:
             stored = (Approval.decode(data) for (data,) in rows)
             approvals = tuple(filter(review.is_answered_by, stored))
             with suppress(NodeUnavailable):
-                keys = await self._session.persist(lambda: self._keys(review), left)
+                keys = await self._session.persist(partial(self._keys, review, round_), left)
                 approved = review.verdict(approvals, keys)
                 if approved is not None and time.time() < review.deadline:
                     return Verdict(approved, review, approvals)
@@ -194,12 +195,13 @@ class Reviews:
                 self._session.notify()
         return Verdict(None, review, approvals)
 
-    async def _keys(self, review: Review) -> dict[str, str]:
-        through = await self._session.chain.latest_round()
+    async def _keys(self, review: Review, round_: int) -> dict[str, str]:
+        through = await self._session.chain.now(round_)
         return await self._desk.authority.keys(review.approvers, through)
 
-    def _close(self, review: Review) -> None:
-        self._db.run("UPDATE reviews SET closed = 1 WHERE id = ?", review.id)
+    async def _close(self, review: Review) -> None:
+        update = "UPDATE reviews SET closed = 1 WHERE id = ?"
+        await self._session.store(partial(self._db.run, update, review.id))
 
     def _count(self, review_id: str) -> int:
         return int(self._db.value("SELECT count(*) FROM approvals WHERE review = ?", review_id))

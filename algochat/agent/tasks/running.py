@@ -48,7 +48,8 @@ class Runner:
     async def perform(self, request: Request) -> Answer:
         """The whole way of a request that did not come over the chain. Raises Refused."""
         gate = self._desk.gate
-        try:
+
+        async def admit() -> tuple[Task, BaseModel]:
             task = gate.find(request)
             if task.function is None or (task.offer and cost(task.offer)):
                 message = f"The task {task.name!r} has a price, or waits to be pulled"
@@ -60,12 +61,11 @@ class Runner:
             if verdict := await gate.review(request, request.scopes, starting=True):
                 await gate.recheck(request, task)
             gate.start(request, verdict)
-        except Refused as refusal:
-            gate.refuse(request, refusal)
-            raise
+            return task, arguments
+
+        task, arguments = await gate.decide(request, admit)
         answer = await self.run(task, request, arguments)
-        with self._desk.session.db.transaction():
-            self.conclude(request, answer)
+        await self._desk.session.store(partial(self.conclude, request, answer))
         return answer
 
     async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:

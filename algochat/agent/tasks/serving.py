@@ -4,19 +4,19 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
 from algochat.agent.session import log
 from algochat.agent.tasks.job import Job
-from algochat.agent.tasks.jobs import Jobs
-from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed
+from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
 
 MAX_RUNNING = 256  # not counting those that only wait for people, or to be pulled
 MAX_RUNNING_FOR_ONE_CALLER = 32
-# The answer to what ran or was paid for is sent again, if money or the node was lacking.
+# The answer to what ran or was paid for is sent again, if money, the node or the store failed.
 RESEND_SECONDS = 3600
 _RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request
 
@@ -25,32 +25,28 @@ class TaskServer:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
         self._session = desk.session
-        self.jobs = Jobs(desk.session)
+        self.jobs = desk.jobs
         self._callers: dict[str, str] = {}  # of each request in hand
         self._handlers: set[asyncio.Task[None]] = set()
         self._draining = False
 
     @property
     def busy(self) -> bool:
-        serving = bool(self._desk.declared.tasks) and not self._draining
-        return self._working() > 0 or (serving and self.jobs.next(self._at_limit()) is not None)
+        return self._working() > 0 or bool(self._has_room() and self.jobs.next(self._at_limit()))
 
     async def serve(self) -> NoReturn:
-        """An agent with no tasks leaves requests for a process that has some."""
         session = self._session
-        await session.until(lambda: self._desk.declared.tasks or None)
-        with self.jobs.working():
-            session.spawn(self.jobs.watch_others())
-            try:
-                while True:
-                    row = await session.until(self._claim)
-                    self._callers[row["txid"]] = row["sender"]
-                    self._handlers.add(handler := session.spawn(self._handle(row)))
-                    handler.add_done_callback(self._handlers.discard)
-                    await asyncio.sleep(0)  # a backlog must not starve the rest of the program
-            finally:
-                if self._handlers:  # which are stopping too, and until then are still this worker's
-                    await asyncio.wait(self._handlers)
+        try:
+            while True:
+                row = await session.until(self._claim)
+                self._callers[row["txid"]] = row["sender"]
+                self._handlers.add(handler := session.spawn(self._handle(row)))
+                handler.add_done_callback(self._handlers.discard)
+                await asyncio.sleep(0)  # a backlog must not starve the rest of the program
+        finally:
+            if self._handlers:  # which are stopping too, and until then are still this worker's
+                await asyncio.wait(self._handlers)
+            self.jobs.stop()
 
     async def drain(self) -> None:
         self._draining = True
@@ -60,10 +56,11 @@ class TaskServer:
         await self._session.until(lambda: request not in self._callers or None)
 
     def _claim(self) -> sqlite3.Row | None:
+        return self.jobs.claim(self._at_limit()) if self._has_room() else None
+
+    def _has_room(self) -> bool:
         full = len(self._callers) >= MAX_RUNNING and self._working() >= MAX_RUNNING
-        if full or self._draining:
-            return None
-        return self.jobs.claim(self._at_limit())
+        return not (full or self._draining)
 
     def _working(self) -> int:
         return len(self._callers) - self._desk.reviews.idle - self._desk.pulls.idle
@@ -73,29 +70,32 @@ class TaskServer:
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, row: sqlite3.Row) -> None:
-        request, job, again = row["txid"], None, False
+        request, job, again = row["txid"], Job(self._desk, row), False
         try:
-            job = Job(self._desk, row)
             await job.run()
         except AlgoChatError as error:
             if error.code == "not_running":
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
             again = _may_pass(error) and time.time() < row["time"] + _RESEND_FOR_SECONDS
-        if again and job and job.is_owed:
+
+        def end_unless_owed() -> bool:
+            if not (owed := again and job.is_owed):
+                self.jobs.end(request, stray=job.is_stray)
+            return owed
+
+        if await self._session.store(end_unless_owed):
             self._session.spawn(self._resend(request))
-        else:
-            self.jobs.end(request, stray=job is None or job.is_stray)
         del self._callers[request]
         self._session.notify()
 
     async def _resend(self, request: str) -> None:
         """If this worker stops first, the next one finds the job."""
         await asyncio.sleep(RESEND_SECONDS)
-        self.jobs.put_back(request)
+        await self._session.store(partial(self.jobs.put_back, request))
         self._session.notify()
 
 
 def _may_pass(error: AlgoChatError) -> bool:
-    """What has no outcome yet is still the outbox's to send."""
-    return isinstance(error, NodeUnavailable | SendFailed) and error.code != "outcome_unknown"
+    passing = isinstance(error, NodeUnavailable | SendFailed | StoreUnavailable)
+    return passing and error.code != "already_paid"

@@ -1,16 +1,16 @@
 """On whose account a caller is answered. An answer costs a fee, so a stranger gets none."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.budget import Allowance
 from algochat.agent.session import log
 from algochat.agent.tasks.authority import Authority
 from algochat.chain.fees import MIN_FEE
-from algochat.delegation.check import was_granted
 from algochat.delegation.grant import Grant
-from algochat.errors import Refused, SendFailed
+from algochat.errors import AlgoChatError, Refused, SendFailed
+from algochat.wire.card import Offer
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 HOUR, DAY = 3600, 24 * 3600
 MAX_REFUSALS = 100  # an hour
 MAX_REFUSALS_UNPROVED = 20  # a day, for a holder whose grant has ended, or is broken
-MAX_REFUSALS_UNDERPAID = 100  # a day, for everyone together, besides those with a refund
+FREE_SHARES = 10  # one caller gets at most a tenth of a day's free requests
 
 
 class Sponsor(NamedTuple):
@@ -30,9 +30,9 @@ class Sponsor(NamedTuple):
 class Sponsors:
     def __init__(self, parts: "Parts", authority: Authority) -> None:
         self._db = parts.session.db
-        self._budget = parts.budget
+        self._session = parts.session
+        self._outbox = parts.outbox
         self._contacts = parts.contacts
-        self._signers = parts.signers
         self._authority = authority
 
     def knows(self, address: str) -> bool:
@@ -48,17 +48,22 @@ class Sponsors:
         with suppress(Refused):
             self._authority.check_known(caller, grant, ())
             return Sponsor(grant.root, branch, True)
-        if was_granted(grant, caller, self._signers.confirmed()):
+        if self._authority.was_granted(grant, caller):
             return Sponsor(grant.root, f"ended grants through {branch}", False)
         return None
 
-    def check_affordable(self, sponsor: Sponsor | None) -> None:
-        """Raises Refused if no answer could be sent, since then the work should not start."""
+    async def check_affordable(self, sponsor: Sponsor | None, running: Callable[[], int]) -> None:
+        """Raises Refused unless its answer, and those of the `running` tasks, can be paid for."""
         try:
-            Allowance(self._budget).take(MIN_FEE, MIN_FEE, sponsor.address if sponsor else None)
+            await self._outbox.afford_answer(MIN_FEE, sponsor.address if sponsor else None)
+            if others := running():
+                await self._outbox.afford_answer(MIN_FEE * (others + 1), None)
         except SendFailed as error:
-            message = "The receiver has no budget left to answer with"
-            raise Refused(error.code, message, "Ask its owner to raise it") from None
+            trouble = f"A task was not started, since it could not be answered: {error.message}"
+            self._session.report(self, AlgoChatError(error.code, trouble, error.fix))
+            message = "The receiver has no funds or no budget left to answer with"
+            raise Refused(error.code, message, "Tell its owner") from None
+        self._session.report(self, None)
 
     def may_refuse(self, sponsor: Sponsor) -> bool:
         """Whether one more refusal or listing is answered."""
@@ -66,26 +71,17 @@ class Sponsors:
             return self.take(sponsor.account, MAX_REFUSALS, HOUR)
         return self.take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)
 
-    def may_refuse_underpaid(self) -> bool:
-        """Such a refusal is paid for, but its fee still counts against the budget."""
-        return self.take("requests that underpay", MAX_REFUSALS_UNDERPAID, DAY)
-
-    def take_refund(self, request: str, microalgos: int) -> bool:
-        """Whether this payment may go back now. It is true only once for a request.
-
-        A refund counts against the budget, since a node could invent the payment, and costs its
-        caller only fees. So in any 24 hours they all share what one contact may cost.
-        """
-        db, since = self._db, time.time() - DAY
-        with db.transaction(), suppress(SendFailed):
-            Allowance(self._budget).take(microalgos, 0, None)
-            old = "time <= ? AND request NOT IN (SELECT request FROM jobs)"
-            db.run(f"DELETE FROM refunds WHERE {old}", since)
-            used = db.value("SELECT total(microalgos) FROM refunds WHERE time > ?", since)
-            if used + microalgos <= self._budget.limits.each_sponsor:
-                row = (request, int(time.time()), microalgos)
-                return bool(db.run("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", *row))
-        return False
+    def take_free(self, offer: Offer, caller: str) -> bool:
+        """Use one of the day's free requests, if one is left of the caller's share of them."""
+        everyone, today = f"the public task {offer.name}", int(time.time() // DAY)
+        query = "SELECT count FROM allowances WHERE account = ? AND period = ?"
+        if not (used := self._db.value(query, everyone, today) or 0):
+            self._db.run("DELETE FROM allowances WHERE period < ?", today)  # earlier days' callers
+        share = -(-offer.free_per_day // FREE_SHARES)
+        # Once all are used, a new caller leaves no row.
+        if used < offer.free_per_day and not self.take(f"{caller} at {everyone}", share, DAY):
+            return False
+        return self.take(everyone, offer.free_per_day, DAY)
 
     def take(self, account: str, limit: int, seconds: int) -> bool:
         """Use one of the account's allowance for this period, if one is left."""

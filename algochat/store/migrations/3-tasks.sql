@@ -17,6 +17,9 @@ CREATE INDEX messages_unsorted ON messages (id) WHERE state = 'asked' AND task I
 CREATE INDEX messages_asked ON messages (id, sender, receiver, round, amount, task, deadline, state)
     WHERE state = 'asked';
 
+-- A refund's lease, and the outbox, now keep it from being made twice.
+DROP TABLE refunds;
+
 -- Who sent a grant. Its `source` is its root instead, if only that is known here.
 ALTER TABLE grants ADD COLUMN sender TEXT;
 UPDATE grants SET sender = source;

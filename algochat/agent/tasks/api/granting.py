@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Unpack
 
 from algochat.agent.front import Front
@@ -12,7 +13,7 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
-from algochat.errors import BadInput
+from algochat.errors import BadInput, StoreUnavailable
 from algochat.wire.places import bulletin
 from algochat.wire.request import Notice
 
@@ -109,5 +110,6 @@ class Granting(Front):
         notes = [(bulletin(revocation.revoker), revocation.encode())]
         params = await parts.session.chain.follower.params()
         receipt = await parts.outbox.post(notes, params, budgeted=False)
-        parts.desk.authority.note_revocation(revocation)
+        with suppress(StoreUnavailable):  # it is posted, and will be read from the chain
+            parts.desk.authority.note_revocation(revocation)
         return receipt

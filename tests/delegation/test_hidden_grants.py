@@ -1,0 +1,58 @@
+"""A receiver sees only the held grants whose roots it trusts."""
+
+import pytest
+
+from algochat import BadInput, Identity
+from algochat.delegation.hidden import hide, reveal
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import MENU, Ask
+from tests.delegation.team import code, unanswered
+
+
+def received(agent):
+    db = agent._parts.session.db
+    rows = db.rows("SELECT payload FROM messages WHERE kind = 'ask'")
+    return b"".join(db.unseal(payload) for (payload,) in rows)
+
+
+@pytest.mark.parametrize("is_contact", [False, True])
+async def test_a_grant_from_an_untrusted_root_is_never_shown(team, is_contact):
+    coder, worker = team.coder, team.worker
+    coder.keep_grant(team.lead.grant(coder.address, "edit:takeover"))
+    if is_contact:
+        worker.trust(coder.address)
+        assert await code(team.edit(None)) == "no_grant"
+        with pytest.raises(BadInput):
+            await team.edit(None, pass_on="edit:takeover")
+    else:
+        assert await unanswered(coder, worker, team.edit(None))
+    coder.keep_grant(team.narrow)
+    assert await team.edit(None)
+    assert await code(team.edit(None, path="elsewhere")) == "out_of_scope"
+    assert b"login" in received(worker)
+    assert b"takeover" not in received(worker)
+
+
+async def test_naming_a_trusted_root_earns_a_stranger_nothing(team):
+    coder, worker = team.coder, team.worker
+    hidden = (hide(team.wide, coder.address, worker.address), b"", bytes(100))
+    ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, hidden=hidden)
+    send = coder._parts.courier.send(worker.address, Payload(Kind.ASK, ask.encode()))
+    assert await unanswered(coder, worker, send)
+
+
+async def test_grants_that_are_shown_openly_still_earn_the_list(team):
+    coder = team.coder
+    first, other = team.lead.grant(coder.address, "a").encode(), team.narrow.encode()
+    ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, grant=first, others=(other,))
+    sent = await coder._parts.courier.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
+    assert list((await coder.wait(sent.txid))["roots"]) == [team.human.address]
+
+
+async def test_a_hidden_grant_opens_only_for_its_root_caller_and_receiver(team):
+    right = [team.human.address, team.coder.address, team.worker.address]
+    hidden = [hide(team.narrow, *right[1:])]
+    assert list(reveal(hidden, right[:1], *right[1:])) == [team.narrow.encode()]
+    for index in range(3):
+        wrong = [*right[:index], Identity.generate().address, *right[index + 1 :]]
+        assert list(reveal(hidden, wrong[:1], *wrong[1:])) == []
