@@ -11,6 +11,7 @@ _LAZY = {
     "agent.tasks.paths": ("check_paths",),
     "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
+    "cli.file_policy": ("apply_policy",),
     "cli.health": ("Check", "Checkup"),
     "cli.operation": ("Exit", "Group", "Operation"),
     "cli.tables": ("ArgumentName", "File", "listed"),
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
+    from algochat.cli.file_policy import apply_policy
     from algochat.cli.health import Check, Checkup
     from algochat.cli.operation import Exit, Group, Operation
     from algochat.cli.tables import ArgumentName, File, listed
@@ -48,6 +50,7 @@ __all__ = [
     "Input",
     "Operation",
     "Result",
+    "apply_policy",
     "blaming",
     "check_paths",
     "find_program",

@@ -100,8 +100,8 @@ class AgentConfig(MindConfig):
     tools: tuple[Toolkit, ...] = ("memory", "owner", "tasks")
     contacts: dict[str, Contact] = Field(default_factory=dict)
     roots: dict[str, Words] = Field(default_factory=dict)
-    policy: tuple[Rule, ...] = ()
-    default_action: Literal["proceed", "block"] = "proceed"
+    policy: tuple[Rule, ...] | None = None
+    default_action: Literal["proceed", "block"] | None = None
     tasks: dict[Annotated[str, AfterValidator(_task_name)], TaskConfig] = Field(
         default_factory=dict
     )

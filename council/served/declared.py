@@ -1,4 +1,4 @@
-"""Makes the agent's contacts, roots and pre-shared keys those that its file declares.
+"""Makes the agent's contacts, roots, pre-shared keys and policy those that its file declares.
 
 The store outlasts the file, so the agent remembers what the file declared last time, and takes
 back what has gone from it. What was added some other way stays.
@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from algochat import Agent, BadInput
-from algochat.cli import blaming, own_files, read_text, suggest
+from algochat.cli import apply_policy, blaming, own_files, read_text, suggest
 from council.served.config import AgentConfig
 from council.served.events import note
 
@@ -44,7 +44,7 @@ class Declared:
         with blaming(file, "policy"):
             self._policy = [
                 rule.model_copy(update={"approvers": tuple(map(self._address, rule.approvers))})
-                for rule in config.policy
+                for rule in config.policy or ()
             ]
 
     def take_back(self, agent: Agent) -> None:
@@ -68,8 +68,11 @@ class Declared:
                 if "*" in held:
                     raise BadInput("bad_scope", "A scope starts with a verb", 'Write "all" for any')
                 agent.trust_root(address, None if held == _EVERYTHING else held)
-        with blaming(self._file, "policy"):
-            agent.set_policy(self._policy, default=self._config.default_action)
+
+    def apply_policy(self, agent: Agent) -> None:
+        """This needs the agent's store, unlike `apply`."""
+        rules = None if self._config.policy is None else self._policy
+        apply_policy(agent, self._file, rules, self._config.default_action)
 
     def _address(self, who: str) -> str:
         if who in self._names:

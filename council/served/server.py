@@ -59,6 +59,7 @@ class Server:
         async with agent.offline():  # so that what has arrived is judged by today's file
             self._declared.take_back(agent)
             self._declared.apply(agent)
+            self._declared.apply_policy(agent)
         self._add_tasks(agent)
         await context.start(agent)
         async with Seat(agent, mind) if mind else nullcontext():

@@ -81,7 +81,7 @@ async def mcp(
     context.household.refuse_person(name)
     if setup or terminal.is_input():
         if config:  # a host seldom shows why a server would not start
-            chosen.apply(Agent(name, identity=Identity.generate(), home=context.home), config)
+            chosen.add_tasks(Agent(name, identity=Identity.generate(), home=context.home), config)
         yield _setup(context, name, config)
         return
     if sys.stdin is None:
@@ -93,8 +93,8 @@ async def mcp(
 
     agent = await context.agent(name)
     if config:
-        chosen.apply(agent, config)
-    await Service(Host(context, agent, chosen), tools(chosen)).run()
+        chosen.add_tasks(agent, config)
+    await Service(Host(context, agent, chosen, config), tools(chosen)).run()
 
 
 def _setup(context: Context, name: str, config: Path | None) -> Setup:

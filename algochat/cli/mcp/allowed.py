@@ -11,9 +11,9 @@ from typing import Any
 from algochat.cli import catalog
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config
+from algochat.cli.mcp.deputy import not_while_held, only_passed, only_to_callers
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
-from algochat.errors import BadInput
 
 _OUR_OWN_WORD = ("address", "is_contact", "contact_name")
 _PAGE = {"limit": 20}  # a host cuts a long result, and the inbox gives a message only once
@@ -30,7 +30,9 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("contact list", read_only=True, foreign=False)
     yield allow("find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_cards)
 
-    yield allow("send", "to text reply_to", defaults={"text": ...}, foreign=False)
+    yield allow(
+        "send", "to text reply_to", defaults={"text": ...}, foreign=False, vet=only_to_callers
+    )
     yield allow("inbox", "limit", defaults=_PAGE)
     yield allow("wait", "sender reply_to timeout")
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True)
@@ -47,14 +49,16 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory promote", "key", foreign=False)
     yield allow("memory forget", "key room")
 
-    yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks)
+    passed = only_passed("grant")
+    yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks, vet=passed)
     asking = "to task arguments grant timeout pass_on no_wait"
-    yield allow("ask", asking, objects=["arguments"], vet=_no_root_grant)
+    yield allow("ask", asking, objects=["arguments"], vet=passed)
     yield allow("task wait", "request timeout", read_only=True)
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
     yield allow("grant add", "grant", defaults={"grant": ...})
-    yield allow("grant narrow", "holder scopes parent expires hops audience uses amount send")
+    narrowing = "holder scopes parent expires hops audience uses amount send"
+    yield allow("grant narrow", narrowing, vet=only_passed("parent", required=True))
 
     if config.tasks:
         yield allow("task next", "timeout")
@@ -64,17 +68,11 @@ def tools(config: Config) -> Iterator[Tool]:
 
     if config.council:  # the file can name commands to run, so it is never the model's choice
         ours = {"fixed": {"config": config.council}}
-        yield allow("council run", "question material options", **ours)
-        yield allow("council follow-up", "question run material options open_question", **ours)
-        yield allow("council resume", "run", **ours)
+        yield allow("council run", "question material options", vet=not_while_held, **ours)
+        following = "question run material options open_question"
+        yield allow("council follow-up", following, vet=not_while_held, **ours)
+        yield allow("council resume", "run", vet=not_while_held, **ours)
         yield allow("cost council", "question material", read_only=True, foreign=False, **ours)
-
-
-def _no_root_grant(arguments: Fields) -> None:
-    """With no grant to narrow, `ask` would pass scopes on by issuing one of its own."""
-    if arguments["pass_on"] and not arguments["grant"]:
-        message = "`pass_on` takes its scopes from a grant that this agent holds"
-        raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
 
 
 def _cards(result: Fields, *_: object) -> None:

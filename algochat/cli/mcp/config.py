@@ -1,15 +1,19 @@
 """What the person who starts the server decides, and the model cannot."""
 
+import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from algochat.agent.agent import Agent
-from algochat.cli.config import blaming
+from algochat.agent.own_files import own_files, scripts_of
+from algochat.cli.config import MAX_CONFIG_BYTES, blaming
 from algochat.cli.tables import ArgumentName, File, listed
 from algochat.delegation.policy import Rule
 from algochat.errors import BadInput
+from algochat.files import read_text
 
 _KINDS = {"text": str, "path": str, "number": int}
 
@@ -18,6 +22,21 @@ def _existing(path: Path) -> Path:
     if not path.exists():
         raise BadInput("bad_config", f"There is no {path}", "Give a path from this file's folder")
     return path
+
+
+def _guard_council(file: Path) -> Path:
+    """Its file and its minds' code are the agent's own before the first run, too."""
+    own_files.configs.add(file)
+    # A mistake in the file is explained when the council is convened.
+    with suppress(BadInput, ValueError, TypeError, AttributeError):
+        data = tomllib.loads(read_text(file, "the council's file", MAX_CONFIG_BYTES))
+        for mind in (*data.get("seat", ()), data.get("summariser", {})):
+            if command := mind.get("command"):
+                own_files.scripts.update(scripts_of(command, file.parent))
+            if source := mind.get("function", "").rpartition(":")[0]:
+                module = source if source.endswith(".py") else f"{source.partition('.')[0]}.py"
+                own_files.scripts.add(file.parent / module)
+    return file
 
 
 Existing = Annotated[File, AfterValidator(_existing)]
@@ -31,17 +50,15 @@ class TaskConfig(BaseModel):
 
 
 class Config(BaseModel):
-    council: Existing | None = None
+    council: Annotated[Existing, AfterValidator(_guard_council)] | None = None
     tasks: dict[str, TaskConfig] = {}
-    policy: list[Rule] = []
-    default_action: Literal["proceed", "block"] = "proceed"
+    policy: list[Rule] | None = None
+    default_action: Literal["proceed", "block"] | None = None
 
-    def apply(self, agent: Agent, file: Path) -> None:
+    def add_tasks(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""
         for name, task in self.tasks.items():
             fields: dict[str, Any] = {key: _KINDS[kind] for key, kind in task.arguments.items()}
             model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             with blaming(file, f"tasks.{name}"):
                 agent.add_task(name, model, scope=task.scope, description=task.description)
-        with blaming(file, "policy"):
-            agent.set_policy(self.policy, default=self.default_action)

@@ -11,6 +11,7 @@ from typing import Any
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.call import PulledCall
 from algochat.cli.context import MAX_TEXT_BYTES, Context
+from algochat.cli.file_policy import apply_policy
 from algochat.cli.home import Home
 from algochat.cli.mcp.config import Config
 from algochat.errors import BadInput
@@ -19,17 +20,22 @@ from algochat.errors import BadInput
 class Host:
     """The server's agent. A node that is down fails the calls, and not the server."""
 
-    def __init__(self, context: Context, agent: Agent, config: Config) -> None:
+    def __init__(self, context: Context, agent: Agent, config: Config, file: Path | None) -> None:
         self.context = context
         self.agent = agent
         self.config = config
         self.calls: dict[str, PulledCall] = {}  # tasks that the model has taken and not finished
+        self._file = file
         self._starting = asyncio.Lock()
         self._started = False
 
     async def running(self) -> Agent:
         async with self._starting:
             if not self._started:
+                if self._file:
+                    async with self.agent.offline():  # before any waiting request is judged
+                        config = self.config
+                        apply_policy(self.agent, self._file, config.policy, config.default_action)
                 await self.context.start(self.agent)
                 self._started = True
         self.context.household.introduce(self.agent)  # to agents made since

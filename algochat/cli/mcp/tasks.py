@@ -29,11 +29,16 @@ class Work(_ForModels):
     scopes: tuple[str, ...]  # what has been allowed
     caller: str
     caller_name: str | None
+    passed_grant: str | None  # the id of what the caller passed on, to ask others with
+    passed_scopes: tuple[str, ...]
 
     @classmethod
     def of(cls, call: PulledCall, context: Hosted) -> Self:
         name = context.names(context.host.agent).get(call.caller)
-        return cls(call.id, call.task, dict(call.arguments), call.scopes, call.caller, name)
+        passed = (call.passed.id, tuple(call.passed.scopes)) if call.passed else (None, ())
+        return cls(
+            call.id, call.task, dict(call.arguments), call.scopes, call.caller, name, *passed
+        )
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ class Finished(_ForModels):
 async def next_task(*, timeout: float = 30, context: Served) -> Work:
     """Take the next task that has passed its grant and this agent's policy.
 
-    Do only what its scopes allow, and end it with task_finish.
+    Do only what its scopes allow, and end it with task_finish. Until then this agent's own grants
+    cannot be used: ask others with the task's `passed_grant`.
 
     Args:
         timeout: Seconds to wait for one.

@@ -1,0 +1,120 @@
+"""What a model may do for a caller, through the official client."""
+
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+
+from algochat import Identity, Refused
+from tests.cli.shell import piped
+from tests.cli.test_mcp import served
+
+TASK = '[tasks.edit]\nscope = "edit:{path}"\narguments = { path = "text" }\n'
+COUNCIL = """
+name = "c"
+seat = [{ name = "a", function = "judge.py:f" }, { name = "b", command = ["sh", "bin/mind.sh"] }]
+"""
+
+
+class Nothing(BaseModel):
+    pass
+
+
+@pytest.fixture
+async def me(here):
+    return (await piped("init", "me", "--json")).json["address"]
+
+
+@pytest.fixture
+async def human(me, start):
+    human = await start("human", identity=Identity.generate())
+    await piped("trust", "add", human.address, "--all")
+    return human
+
+
+@pytest.fixture
+def config(tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    (folder / "bin").mkdir()
+    (folder / "bin/mind.sh").touch()
+    (folder / "council.toml").write_text(COUNCIL)
+    (config := folder / "mcp.toml").write_text(f'council = "council.toml"\n{TASK}')
+    return config
+
+
+async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start, config):
+    intern, prod = [await start(name, identity=Identity.generate()) for name in ("intern", "prod")]
+    ran = []
+    for name in ("deploy", "lint", "restart"):
+
+        async def run(args, name=name):
+            ran.append(name)
+
+        prod.add_task(name, Nothing, run, scope=name)
+    prod.trust_root(human.address)
+    prod.trust_root(me, ["restart"])
+    prod.trust(me)
+    own, weak = human.grant(me, ["deploy"]), human.grant(intern.address, ["edit:docs", "lint"])
+    to = {"to": prod.address, "timeout": 30}
+
+    async with served("--config", config) as model:
+        await model("grant_add", grant=str(own))
+        asking = asyncio.create_task(
+            intern.ask(me, "edit", {"path": "docs"}, grant=weak, pass_on=["lint"])
+        )
+        work = await model("task_next", timeout=60)
+        assert work["passed_scopes"] == ["lint"]
+        narrow = {"holder": intern.address, "scopes": ["deploy"], "send": True}
+        for tool, arguments in [
+            ("ask", to | {"task": "deploy"}),
+            ("ask", to | {"task": "restart"}),  # for which this agent is a root
+            ("ask", to | {"task": "deploy", "grant": own.id}),
+            ("ask", to | {"task": "deploy", "grant": str(own)}),
+            ("task_list", {"of": prod.address, "grant": own.id}),
+            ("grant_narrow", narrow),
+            ("grant_narrow", narrow | {"parent": own.id}),
+        ]:
+            error = (await model(tool, **arguments))["error"]
+            assert (error["code"], "passed_grant" in error["fix"]) == ("no_grant", True), arguments
+        assert await model.refused("send", to=prod.address, text="Deploy") == "task_held"
+        assert await model.refused("council_run", question="Deploy?") == "task_held"
+
+        passed = work["passed_grant"]
+        assert await model.refused("ask", task="deploy", grant=passed, **to) == "out_of_scope"
+        await model("ask", task="lint", grant=passed, **to)
+        assert "grant" in await model(
+            "grant_narrow", holder=prod.address, scopes=["lint"], parent=passed
+        )
+        assert "txid" in await model("send", to=intern.address, text="Nearly done")
+        assert ran == ["lint"]
+
+        await model("task_finish", task_id=work["task_id"])
+        await asking
+        for task in ("deploy", "restart"):
+            await model("ask", task=task, **to)
+        assert ran == ["lint", "deploy", "restart"]
+
+
+async def test_no_argument_names_the_agents_own_files(me, human, config):
+    async with served("--config", config) as model:
+        taking = asyncio.create_task(model("task_next", timeout=60))
+        for path in ("mcp.toml", "council.toml", "judge.py", "json.py", "bin/mind.sh"):
+            with pytest.raises(Refused) as caught:
+                await human.ask(me, "edit", {"path": path})
+            assert caught.value.code == "private_path"
+        asking = asyncio.create_task(human.ask(me, "edit", {"path": "notes.txt"}))
+        await model("task_finish", task_id=(await taking)["task_id"], result="done")
+        assert await asking == "done"
+
+
+@pytest.mark.usefixtures("me")
+async def test_a_file_takes_back_only_the_policy_that_it_set(config):
+    async def stored_after(file, text):
+        file.write_text(text)
+        async with served("--config", file) as model:
+            await model("inbox")
+        return (await piped("policy", "show", "--json")).json["default"]
+
+    assert await stored_after(config, 'default_action = "block"') == "block"
+    assert await stored_after(config.with_name("other.toml"), TASK) == "block"
+    assert await stored_after(config, TASK) == "proceed"

@@ -1,0 +1,50 @@
+"""The file's policy and the one that the home keeps."""
+
+import pytest
+
+from algochat import Agent, Refused, Rule
+
+TASK = '[tasks.push]\nscope = "push"\ncommand = ["true"]\n'
+BLOCK = '[[policy]]\nscope = "push"\naction = "block"\n'
+
+
+@pytest.fixture
+def pushes(served, alice):
+    """Serves the file once, and says whether the task ran."""
+
+    async def pushes(top="", policy=""):
+        helper = await served(f'{top}\nroots.{alice.address} = "all"\n{TASK}{policy}')
+        try:
+            return bool(await alice.ask(helper.address, "push"))
+        except Refused:
+            return False
+        finally:
+            await helper.stop()
+
+    return pushes
+
+
+@pytest.fixture
+def block_elsewhere(tmp_path, urls):
+    async def block():
+        async with Agent("helper", network=urls, home=tmp_path / "home") as agent:
+            agent.set_policy([Rule(scope="push", action="block")], default="block")
+
+    return block
+
+
+async def test_a_policy_that_is_deleted_from_the_file_is_taken_back(pushes):
+    assert [await pushes(policy=BLOCK), await pushes()] == [False, True]
+
+
+async def test_a_file_with_no_policy_keeps_the_stored_one(pushes, block_elsewhere):
+    await block_elsewhere()
+    assert [await pushes(), await pushes("policy = []")] == [False, True]
+
+
+async def test_a_policy_that_was_changed_since_is_not_the_files_to_take_back(
+    pushes, block_elsewhere
+):
+    assert not await pushes(policy=BLOCK)
+    await block_elsewhere()
+    assert not await pushes()
