@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from algochat import Agent
+from algochat.cli import own_files
 from localnet import Localnet
 from tests.support import Relay
 
@@ -19,6 +20,8 @@ def user_data(tmp_path, monkeypatch):
     """No test sees the developer's own keys or settings."""
     for name in [name for name in os.environ if name.startswith(SETTINGS)]:
         monkeypatch.delenv(name)
+    for paths in vars(own_files).values():  # which earlier tests have recorded
+        paths.clear()
     monkeypatch.setenv("ALGOCHAT_LOCALNET_PORTS", "0,0,0")
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.setenv("HOME", str(tmp_path / "user"))

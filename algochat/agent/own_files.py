@@ -40,10 +40,10 @@ class OwnFiles:
     def unreadable(self) -> set[Path]:
         """All that holds a key or opens one, whether or not this process has used it."""
         homes = self.all_homes()
-        keys = (key for home in homes for key in home.glob("identities/*.json"))
+        inside = (path for home in homes for name in ("*", "*/*") for path in home.glob(name))
         return {
             *homes,
-            *filter(os.path.islink, keys),
+            *filter(os.path.islink, inside),  # such as a key on another disk
             *_absolute(self.secrets),
             *_variables("ALGOCHAT_MNEMONIC_FILE", "ALGOCHAT_PASSPHRASE_FILE"),
             *(user_data_path() / name for name in _KEYRINGS),
