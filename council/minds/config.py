@@ -17,7 +17,16 @@ DEFAULT_SECONDS = 600.0
 
 Tokens = Annotated[int, Field(ge=1024, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
-Files = Annotated[tuple[File, ...], BeforeValidator(listed)]
+
+
+def _files(value: object) -> object:
+    """An empty path would stand for the file's whole folder."""
+    if value == "" or (isinstance(value, list) and "" in value):
+        raise BadInput("bad_sandbox", "A path is empty", 'Remove it, or write "." for this folder')
+    return listed(value)
+
+
+Files = Annotated[tuple[File, ...], BeforeValidator(_files)]
 
 
 class Table(BaseModel):

@@ -28,7 +28,7 @@ async def me(here):
 @pytest.fixture
 async def human(me, start):
     human = await start("human", identity=Identity.generate())
-    await piped("trust", "add", human.address, "--all")
+    await piped("trust", "add", human.address)
     return human
 
 
@@ -45,11 +45,11 @@ def config(tmp_path):
 async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start, config):
     intern, prod = [await start(name, identity=Identity.generate()) for name in ("intern", "prod")]
     ran = []
+
+    async def run(args, call):
+        ran.append(call.task)
+
     for name in ("deploy", "lint", "restart"):
-
-        async def run(args, name=name):
-            ran.append(name)
-
         prod.add_task(name, Nothing, run, scope=name)
     prod.trust_root(human.address)
     prod.trust_root(me, ["restart"])

@@ -60,6 +60,8 @@ def script(build, tmp_path):
         ('command = ["no-such-program"]', "no program called no-such-program"),
         ('command = ["cat"]\nenv = ["ALGOCHAT_MNEMONIC"]', "hand over the agent's key"),
         ('model = {name = "a:b", key_env = "ALGOCHAT_MNEMONIC"}', "hand over the agent's key"),
+        ('command = ["cat"]\nwrite = ""', "A path is empty"),
+        ('rules = "tests"\nread = ["."]', "Only a command is passed `read`"),
         ('function = "missing.py:decide"', "Cannot load missing.py:decide"),
         ('function = "decide"', "file.py:name"),
         ('rules = "secuirty"', "security"),

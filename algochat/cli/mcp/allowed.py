@@ -14,6 +14,7 @@ from algochat.cli.mcp.config import Config
 from algochat.cli.mcp.deputy import not_while_held, only_passed, only_to_callers
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
+from algochat.errors import BadInput
 
 _OUR_OWN_WORD = ("address", "is_contact", "contact_name")
 _PAGE = {"limit": 20}  # a host cuts a long result, and the inbox gives a message only once
@@ -52,7 +53,7 @@ def tools(config: Config) -> Iterator[Tool]:
     passed = only_passed("grant")
     yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks, vet=passed)
     asking = "to task arguments grant timeout pass_on no_wait"
-    yield allow("ask", asking, objects=["arguments"], vet=passed)
+    yield allow("ask", asking, objects=["arguments"], vet=_vet_ask)
     yield allow("task wait", "request timeout", read_only=True)
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
@@ -73,6 +74,14 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("council follow-up", following, vet=not_while_held, **ours)
         yield allow("council resume", "run", vet=not_while_held, **ours)
         yield allow("cost council", "question material", read_only=True, foreign=False, **ours)
+
+
+def _vet_ask(arguments: Fields, context: Hosted) -> None:
+    """A model that passes rights on must say which grant they come from."""
+    only_passed("grant", required=bool(arguments["pass_on"]))(arguments, context)
+    if arguments["pass_on"] and not arguments["grant"]:
+        message = "`pass_on` takes its scopes from a grant that this agent holds"
+        raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
 
 
 def _cards(result: Fields, *_: object) -> None:
