@@ -6,7 +6,7 @@ from algochat import Review
 from algochat.agent.tasks import reviews, strays, wallet
 from algochat.delegation.approval import Quorum
 from algochat.wire.request import Notice
-from tests.delegation.team import Edit, pending, posted, unanswered
+from tests.delegation.team import Edit, code, pending, posted, unanswered
 from tests.delegation.test_approvals import review
 from tests.delegation.test_strangers import balance
 from tests.support import eventually, pay
@@ -70,3 +70,10 @@ async def test_a_worker_with_no_funds_starts_nothing_and_says_so(team, network, 
     assert "A task was not started" in caplog.text
     await network.fund(worker.address, 1_000_000)
     assert await team.edit()
+
+
+async def test_a_grant_earns_refusals_for_only_a_day_after_it_expires(team, clock):
+    clock.shift(3 * 3600)
+    assert await code(team.edit()) == "expired"
+    clock.shift(24 * 3600)
+    assert await unanswered(team.coder, team.worker, team.edit())

@@ -167,7 +167,7 @@ def stale(error: NodeUnavailable) -> Refused:
     log.warning("A caller's rights could not be checked: %s", error)
     cause = _STALE_CAUSES.get(error.code, "The receiver cannot read the chain")
     message = f"{cause}, so it cannot rule out a revocation or a rekeying"
-    return Refused("stale", message, "Try again, or tell the receiver's owner")
+    return Refused("stale", message, "Try again")
 
 
 def _counted(grant: Grant | None) -> list[tuple[int, bytes, Link]]:

@@ -40,6 +40,11 @@ class Call:
         return f"<Call {self.task} from {self.caller}>"
 
     @property
+    def is_open(self) -> bool:
+        """What a task's function leaves running still serves its caller, so this stays true."""
+        return True
+
+    @property
     def grant(self) -> Grant | None:
         """The caller's grant, once it has been checked."""
         return self._request.grant if self._request.verified else None

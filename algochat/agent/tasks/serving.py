@@ -18,7 +18,7 @@ MAX_RUNNING = 256  # not counting those that only wait for people, or to be pull
 MAX_RUNNING_FOR_ONE_CALLER = 32
 # The answer to what ran or was paid for is sent again, if money, the node or the store failed.
 RESEND_SECONDS = 3600
-_RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request
+_RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request. A refund waits for its turn for ever.
 
 
 class TaskServer:
@@ -77,7 +77,8 @@ class TaskServer:
             if error.code == "not_running":
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
-            again = _may_pass(error) and time.time() < row["time"] + _RESEND_FOR_SECONDS
+            is_recent = time.time() < row["time"] + _RESEND_FOR_SECONDS
+            again = error.code == "refund_limit" or (is_recent and _may_pass(error))
 
         def end_unless_owed() -> bool:
             if not (owed := again and job.is_owed):

@@ -48,7 +48,8 @@ class Sponsors:
         with suppress(Refused):
             self._authority.check_known(caller, grant, ())
             return Sponsor(grant.root, branch, True)
-        if self._authority.was_granted(grant, caller):
+        is_recent = time.time() < grant.links[0].expires + DAY
+        if is_recent and self._authority.was_granted(grant, caller):
             return Sponsor(grant.root, f"ended grants through {branch}", False)
         return None
 
