@@ -11,7 +11,7 @@ _LAZY = {
     "agent.tasks.paths": ("check_paths",),
     "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
-    "cli.file_policy": ("apply_policy",),
+    "cli.file_settings": ("apply_policy", "take_back_tasks"),
     "cli.health": ("Check", "Checkup"),
     "cli.operation": ("Exit", "Group", "Operation"),
     "cli.tables": ("ArgumentName", "File", "listed"),
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
-    from algochat.cli.file_policy import apply_policy
+    from algochat.cli.file_settings import apply_policy, take_back_tasks
     from algochat.cli.health import Check, Checkup
     from algochat.cli.operation import Exit, Group, Operation
     from algochat.cli.tables import ArgumentName, File, listed
@@ -62,5 +62,6 @@ __all__ = [
     "read_text",
     "scripts_of",
     "suggest",
+    "take_back_tasks",
     "write_text",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from algochat import Agent, BadInput
-from algochat.cli import apply_policy, blaming, own_files, read_text, suggest
+from algochat.cli import apply_policy, blaming, own_files, read_text, suggest, take_back_tasks
 from council.served.config import AgentConfig
 from council.served.events import note
 
@@ -52,6 +52,7 @@ class Declared:
         _take_back(agent, "roots", self._roots, agent.roots(), agent.distrust_root)
         _take_back(agent, "keys", self._links, agent.contacts(), agent.remove_psk)
         _take_back(agent, "contacts", self._contacts, agent.contacts(), agent.remove_contact)
+        take_back_tasks(agent, self._file, self._config.tasks)
 
     def apply(self, agent: Agent) -> None:
         for address, name in self._contacts.items():

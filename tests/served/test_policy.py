@@ -1,4 +1,4 @@
-"""The file's policy and the one that the home keeps."""
+"""The file's policy and tasks, and those that the home keeps."""
 
 import pytest
 
@@ -48,3 +48,11 @@ async def test_a_policy_that_was_changed_since_is_not_the_files_to_take_back(
     assert not await pushes(policy=BLOCK)
     await block_elsewhere()
     assert not await pushes()
+
+
+async def test_a_task_that_is_deleted_from_the_file_is_refused_at_once(pushes, served, alice):
+    assert await pushes()
+    helper = await served(f'roots.{alice.address} = "all"\n{TASK.replace("push", "pull")}')
+    with pytest.raises(Refused) as caught:
+        await alice.ask(helper.address, "push", timeout=10)
+    assert caught.value.code == "unknown_task"

@@ -7,9 +7,11 @@ import pytest
 
 from algochat import BadInput, Refused, TaskFailed
 from algochat.cli import Context, read_config
+from council import CommandMind, Council, LocalSeat
 from council.config import CouncilFile
 from council.sandbox import linux, system
 from council.served.server import Server
+from tests.support import on_chain
 
 PRINT = '[tasks.print]\nscope = "t"\narguments = { x = "text" }\ncommand = ["printf", "{x}"]\n'
 
@@ -121,3 +123,24 @@ def test_a_table_that_asks_for_what_cannot_be_is_refused(folder, tmp_path, line)
     with pytest.raises(BadInput, match=r"`tasks\.print`") as caught:
         Server(file, Context(home=tmp_path / "home"))
     assert caught.value.code == "bad_sandbox"
+
+
+async def test_a_councils_command_seat_cannot_read_the_chairs_key(start, folder):
+    chair = await start("chair", home=folder / "home", publish=False)
+    (folder / "seat.sh").write_text(
+        "cat home/identities/chair.json >&2 && choice=read || choice=hidden\n"
+        """printf '{"reason": "-", "choice": "%s", "ranking": ["%s"], "confidence": 90}' """
+        "$choice $choice"
+    )
+    for sandbox, verdict in ((True, "hidden"), (False, "read")):
+        mind = CommandMind(["sh", "seat.sh"], directory=folder, sandbox=sandbox)
+        council = Council(chair, [LocalSeat("a", mind)], name="c", rounds=0)
+        assert (await council.decide("?", options=("read", "hidden"))).outcome.verdict == verdict
+
+
+async def test_a_reply_is_not_compressed(serve, alice, network):
+    top = f'command = ["sh", "-c", "yes word | head -n 3000"]\ncontacts.a = "{alice.address}"'
+    helper = await serve("", top)
+    text = await helper.reply_to(alice, "Hi")
+    sent = await on_chain(network, address=helper.address, address_role="sender")
+    assert sum(len(txn.get("note", b"")) for txn in sent) > len(text) > 14_000

@@ -11,7 +11,7 @@ from typing import Any
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.call import PulledCall
 from algochat.cli.context import MAX_TEXT_BYTES, Context
-from algochat.cli.file_policy import apply_policy
+from algochat.cli.file_settings import apply_policy, take_back_tasks
 from algochat.cli.home import Home
 from algochat.cli.mcp.config import Config
 from algochat.errors import BadInput
@@ -36,6 +36,7 @@ class Host:
                     async with self.agent.offline():  # before any waiting request is judged
                         config = self.config
                         apply_policy(self.agent, self._file, config.policy, config.default_action)
+                        take_back_tasks(self.agent, self._file, config.tasks)
                 await self.context.start(self.agent)
                 self._started = True
         self.context.household.introduce(self.agent)  # to agents made since

@@ -1,11 +1,12 @@
-"""Keeps the policy that is stored in the home in step with a configuration file.
+"""Keeps the policy and the tasks that the home stores in step with a configuration file.
 
 A file that has a policy sets it. A file that has none leaves the stored one alone, unless that is
 the very policy which this file set before: then its owner has deleted it, and it is taken back.
 """
 
+import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -42,3 +43,11 @@ def apply_policy(
     elif is_others:
         log.info("The home's policy applies. `algochat policy show` prints it.")
     set_by.pop(key, None)
+
+
+def take_back_tasks(agent: Agent, file: Path, names: Collection[str]) -> None:
+    """Stop offering the tasks that have left the file. The agent's store must be open."""
+    declared, key = agent.notebook("tasks/files"), str(file.resolve())
+    for name in set(json.loads(declared.get(key, b"[]"))).difference(names):
+        agent.remove_task(name)
+    declared[key] = to_json(list(names))
