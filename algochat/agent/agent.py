@@ -86,6 +86,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             parts = await self._assemble(stack)
+            parts.desk.limit_strangers()
             await parts.catch_up()
             await top_up(parts.session.chain, self.address)
             await parts.outbox.resume()

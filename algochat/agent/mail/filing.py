@@ -98,9 +98,13 @@ class Filing:
     def _is_counted(self, sender: str) -> bool:
         return sender != self._me and not self._is_contact(sender)
 
+    def _is_behind(self, sender: str) -> bool:
+        """Whether earlier mail of this contact's is still on the chain, waiting to be fetched."""
+        return self._is_contact(sender) and overflow.first_round(self._db, sender) is not None
+
     def _must_wait(self, sender: str, round_: int) -> bool:
         """Whether a sender that is heard has to wait. If so, its note is noted as left out."""
-        is_behind = self._is_contact(sender) and overflow.first_round(self._db, sender) is not None
+        is_behind = self._is_behind(sender)
         if must_wait := is_behind or sender in self._unchecked:
             self._waiting_room.leave_out(sender, round_, read_again=not is_behind)
         return must_wait
@@ -193,8 +197,9 @@ class Filing:
 
     def _file_sealed(self, arrival: Arrival, in_order: bool) -> str | None:
         """Returns the state in which it was stored, if it was."""
-        is_unchecked = arrival.kind in SPOKEN and arrival.sender in self._unchecked
-        if not in_order or is_unchecked:  # which is left out now, and put in order later
+        sender = arrival.sender
+        is_left_out = sender in self._unchecked or self._is_behind(sender)
+        if not in_order or (is_left_out and arrival.kind in SPOKEN):  # it is put in order later
             return None if arrival.is_repeat(self._db) else self._file(arrival)
         states = [self._file(due) for due in self._order.admit(arrival)]
         return states[0] if states else None
