@@ -1,154 +1,206 @@
-"""Sends messages among agents through every fault, while their processes and the node are killed.
+"""Sends mail, invoices and tasks through every fault, while agents and the node are killed.
 
+Some agents also lose their homes: each starts again from its key alone, or from an older copy.
 The seed fixes the messages, the faults and whom to kill. When each blow lands is up to the machine.
 """
 
 import argparse
 import asyncio
-import json
+import math
 import random
+import shutil
 import tempfile
 import time
-from collections import Counter, defaultdict
-from contextlib import AsyncExitStack
-from itertools import cycle
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import cycle, islice
 from pathlib import Path
 
-from algosdk.v2client.algod import AlgodClient
-from algosdk.v2client.indexer import IndexerClient
-
-from algochat import Agent, Network
-from tests.soak import worker
+from algochat import Network
+from tests.soak import checks
+from tests.soak.plan import Plan
 from tests.support import spawn
 
 ALWAYS = "filters-off,short-pages=0.3,lost-replies=0.1,rate-limited=0.01,server-errors=0.03"
 IN_TURN = (
-    "indexer-lag-seconds=1,pool-full=0.1",
-    "fee-per-byte=3,keep-blocks=50",
-    "indexer-lag-rounds=20,over-quota=0.03",
+    "indexer-lag-seconds=1,pool-full=0.1,swapped-ids=0.1,broadcast-queue-full=0.1",
+    "fee-per-byte=3,keep-blocks=50,redated-rows=0.1,trailing-node=0.3",
+    "indexer-lag-rounds=20,over-quota=0.03,trailing-node=0.05",
 )
-FUNDS = 1_000_000_000  # what the dispenser gives each agent
+# These hold up most work, so one comes only after each pass through the others, and is short.
+OUTAGES = ("indexer-keeps-rounds=30", "catching-up-rounds=30")
+# What is done to a responder's home at a kill. Every other responder begins with the last.
+HOME_STEPS = ("restore", "copy", "backup")
+COUNTED = ("already paid", "ran", "interrupted")
 
 
 class Soak:
     def __init__(self, folder, seed, agents, messages, processes):
-        self.folder, self.seed, self.agents, self.each = folder, seed, agents, messages // agents
-        self.shares = [range(first, agents, processes) for first in range(processes)]
-        self.dice, self.faults = random.Random(seed), cycle(IN_TURN)
-        self.running, self.kills = {}, Counter()
+        """Each process has its share of the agents that send, and one responder."""
+        self.plan = plan = Plan(folder, seed, agents, processes, messages // agents)
+        self.shares = [[*range(n, agents, processes), agents + n] for n in range(processes)]
+        self.home_steps = {
+            number: islice(cycle(HOME_STEPS), 2 * (number % 2), None)
+            for number in plan.everyone[agents:]
+        }
+        self.dice = random.Random(seed)
+        self.turns = cycle(turn for outage in OUTAGES for turn in (*IN_TURN, outage))
+        self.running, self.blows = {}, Counter()
 
-    async def run(self, seconds_between_kills, patience):
+    async def run(self, seconds_between_kills, patience, kills=math.inf):
         """Returns a summary, or raises AssertionError."""
+        plan, self.deadline = self.plan, time.monotonic() + patience
         try:
             await self.start_node("none")
-            await self.with_each_agent(lambda *_: None, publish=True)
+            async with self.agents(publish=True):
+                pass
+            for number in self.home_steps:
+                shutil.copytree(plan.home(number), self.copy_of_home(number))
             await self.restart("node")
             for number in range(len(self.shares)):
                 await self.start_worker(number)
-            async with asyncio.timeout(patience):
-                victims = cycle(self.dice.sample(list(self.running), len(self.running)))
-                while not self.is_done():
-                    await asyncio.sleep(self.dice.uniform(0.5, 1.5) * seconds_between_kills)
-                    await self.restart(next(victims))
-                for name in list(self.running):
-                    await self.kill(name)
+            await self.storm(seconds_between_kills, kills)
+            await self.finish()
+            await self.kill_all()
+            checks.check_logs(plan)
             await self.start_node("none")
-            self.check_logs()
-            fees = sum(await self.with_each_agent(self.check_fees, publish=False))
+            fees = await self.check_ledger()
         finally:
-            for name in list(self.running):
-                await self.kill(name)
-        again = sum(line[3] for number in range(self.agents) for line in self.log(number))
+            await self.kill_all()
+        entries = [entry for n in plan.everyone for entry in plan.log(n, "got", *COUNTED)]
+        events = Counter(entry["event"] for entry in entries)
         return {
-            "messages": self.each * self.agents,
+            **Counter(item.kind for item in plan.items),
             "fees": fees,
-            "redelivered": again,
-        } | self.kills
+            "redelivered": sum(entry.get("redelivered", False) for entry in entries),
+            **{event: events[event] for event in COUNTED},
+            **self.blows,
+        }
+
+    async def storm(self, seconds_between_kills, kills):
+        victims = cycle(self.dice.sample(list(self.running), len(self.running)))
+        while self.blows["agent kills"] + self.blows["node kills"] < kills:
+            # On a busy machine, processes must still live long enough to do some work.
+            pause = max(seconds_between_kills, 1.5 * self.seconds_to_start)
+            await asyncio.sleep(self.dice.uniform(0.5, 1.5) * pause)
+            if self.is_done():
+                return
+            await self.restart(next(victims))
+            if self.turn in OUTAGES:  # one process starts during it, and then it ends
+                await self.restart(next(victims))
+                await asyncio.sleep(pause)
+                await self.restart("node")
+
+    async def finish(self):
+        """The faults go on, but a process is killed only so that its responder loses a home."""
+        if "fee-per-byte" in self.turn:  # what was signed before it would wait for 1,000 rounds
+            await self.restart("node")
+        while not self.is_done():
+            for number in self.never_lost():
+                await self.restart(number - self.plan.senders)
+            await asyncio.sleep(0.2)
+
+    def is_done(self):
+        for process in self.running.values():
+            self.check_alive(process)
+        left = checks.unfinished(self.plan) or self.never_lost()
+        assert time.monotonic() < self.deadline, f"still waiting for {left!s:.3000}"
+        return not left
+
+    def check_alive(self, process):
+        assert process.returncode is None, (self.plan.folder / "errors").read_text()[-3000:]
 
     async def start_node(self, faults):
-        options = ("--free-ports", "--dir", self.folder / "chain", "--block-time", 0.1)
+        options = ("--free-ports", "--dir", self.plan.folder / "chain", "--block-time", 0.1)
         options += ("--faults", faults, "--seed", self.dice.randrange(1000))
+        began = time.monotonic()
         node = self.running["node"] = await spawn("algochat", "localnet", "run", *options)
         self.network = (await node.stderr.readline()).decode().split()[-1]
+        self.seconds_to_start = time.monotonic() - began
 
     async def start_worker(self, number):
-        arguments = (self.folder, self.network, self.seed, self.agents, self.each)
-        with (self.folder / "errors").open("a") as errors:
+        plan = self.plan
+        arguments = (plan.folder, self.network, plan.seed, plan.senders, plan.responders, plan.each)
+        with (plan.folder / "errors").open("a") as errors:
             self.running[number] = await spawn(
-                "python", worker.__file__, *arguments, *self.shares[number], stderr=errors
+                *("python", "-m", "tests.soak.worker", *arguments, *self.shares[number]),
+                stderr=errors,
+                cwd=Path(__file__).parents[2],
             )
 
     async def kill(self, name):
-        process = self.running.pop(name)
-        assert process.returncode is None, (self.folder / "errors").read_text()[-3000:]
+        self.check_alive(process := self.running.pop(name))
         process.kill()
         await process.communicate()
 
+    async def kill_all(self):
+        async with AsyncExitStack() as stack:  # so that one failure spares no other process
+            for name in self.running:
+                stack.push_async_callback(self.kill, name)
+
     async def restart(self, name):
         await self.kill(name)
-        self.kills["node kills" if name == "node" else "agent kills"] += 1
+        self.blows["node kills" if name == "node" else "agent kills"] += 1
         if name == "node":
-            await self.start_node(f"{ALWAYS},{next(self.faults)}")
-        else:
-            await self.start_worker(name)
+            self.turn = next(self.turns)
+            await self.start_node(f"{ALWAYS},{self.turn}")
+            return
+        if self.has_left_a_trace(responder := self.shares[name][-1]):
+            self.change_home(responder, next(self.home_steps[responder]))
+        await self.start_worker(name)
 
-    def log(self, number):
-        path = self.folder / f"{number}.log"
-        return (
-            [json.loads(line) for line in path.read_text().split("\n")[:-1]]
-            if path.exists()
-            else []
-        )
+    def has_left_a_trace(self, number):
+        """Whether a responder has paid an invoice that it first got since its home was changed.
 
-    def is_done(self):
-        got = {(s, item) for number in range(self.agents) for s, item, *_ in self.log(number)}
-        sent = len(list(self.folder.glob("*.done")))
-        return sent == self.agents and len(got) == self.each * self.agents
+        Only then can an older copy tell from the chain that it is out of date. Waiting for this
+        also lets each new home get somewhere, however slow the machine is.
+        """
+        before, since = set(), set()
+        for entry in self.plan.log(number, "got", *HOME_STEPS):
+            if entry["event"] == "got":
+                since.add(tuple(entry["key"]))
+            else:
+                before, since = before | since, set()
+        return bool((since - before) & checks.paid_by(self.plan, number))
 
-    def check_logs(self):
-        wanted = defaultdict(set)
-        for sender in range(self.agents):
-            for item, (to, _) in enumerate(worker.plan(self.seed, self.agents, self.each, sender)):
-                wanted[to].add((sender, item))
-        for number in range(self.agents):
-            seen, latest = set(), Counter()
-            for sender, item, order, redelivered in self.log(number):
-                if order == latest[sender] and redelivered:
-                    continue  # its handler was killed, and it says so
-                assert (sender, item) not in seen, f"{number} got {item} from {sender} twice"
-                assert order > latest[sender], f"{number} got {item} from {sender} out of order"
-                seen.add((sender, item))
-                latest[sender] = order
-            assert seen == wanted[number]
+    def never_lost(self):
+        """The responders that could have lost a home, and have not yet."""
+        return [
+            number
+            for number in self.home_steps
+            if not self.plan.log(number, *checks.LOSSES) and self.has_left_a_trace(number)
+        ]
 
-    def check_fees(self, agent, history):
-        """Ours, the ledger's and the balance agree, and no note was paid for twice."""
-        net, sent, token = Network.of(self.network), [], None
-        indexer = IndexerClient(net.token, net.indexer_url)
-        while True:
-            page = indexer.search_transactions(address=agent.address, next_page=token)
-            sent += [txn for txn in page["transactions"] if txn["sender"] == agent.address]
-            if not (token := page.get("next-token")):
-                break
-        fees = sum(txn["fee"] for txn in sent)
-        assert agent.spending() == (len(sent), fees)
-        assert (
-            AlgodClient(net.token, net.algod_url).account_info(agent.address)["amount"]
-            == FUNDS - fees
-        )
-        assert len({txn["note"] for txn in sent}) == len(sent)
-        assert sum(message.status == "sent" for message in history) == self.each
+    def change_home(self, number, step):
+        home, copy = self.plan.home(number), self.copy_of_home(number)
+        source, target = (home, copy) if step == "copy" else (copy, home)
+        shutil.rmtree(target)
+        if step != "restore":
+            shutil.copytree(source, target)
+        self.plan.record(number, step, answered=sorted(checks.paid_by(self.plan, number)))
+        self.blows[step] += 1
+
+    def copy_of_home(self, number):
+        return self.plan.folder / f"copy-{number}"
+
+    async def check_ledger(self):
+        network, fees = Network.of(self.network), 0
+        async with self.agents(publish=False) as agents:
+            for agent in agents:  # requests whose callers were killed may still be on their way
+                await agent.idle()
+            for number, agent in enumerate(agents):
+                await agent.idle()
+                history = await agent.history()
+                fees += checks.check_ledger(self.plan, number, network, agent, history)
         return fees
 
-    async def with_each_agent(self, action, *, publish):
-        options = {"network": self.network, "home": self.folder / "home", "publish": publish}
-        results = []
+    @asynccontextmanager
+    async def agents(self, *, publish):
         async with AsyncExitStack() as stack:
-            for number in range(self.agents):
-                agent = Agent("soak", identity=worker.identity(self.seed, number), **options)
-                await stack.enter_async_context(agent)
-                results.append(action(agent, await agent.history()))
-        return results
+            yield [
+                await stack.enter_async_context(self.plan.agent(n, self.network, publish=publish))
+                for n in self.plan.everyone
+            ]
 
 
 if __name__ == "__main__":

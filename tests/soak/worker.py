@@ -1,79 +1,147 @@
 """One process of the soak: a few agents, which send their share and log what they are handed.
 
-It may be killed at any moment. All that it knows at a start is what its agents' homes say.
+It may be killed at any moment. What it has sent, it knows at a start only from its agents' homes.
 """
 
 import asyncio
-import json
 import random
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from algochat import Agent, Identity, NodeUnavailable, SendFailed
+from pydantic import BaseModel
+
+from algochat import Call, NodeUnavailable, Refused, SendFailed, TaskFailed
+from tests.soak.plan import Plan
+
+LONGER_THAN_A_LIFE = 3600  # seconds
 
 
-def identity(seed, number):
-    return Identity.from_seed(random.Random(seed).randbytes(32)).derive(str(number))
+class Job(BaseModel):
+    number: int
 
 
-def plan(seed, agents, each, number):
-    """For each of an agent's messages, its receiver and its length."""
-    dice = random.Random(f"{seed} {number}")
-    peers = dice.sample([other for other in range(agents) if other != number], min(agents - 1, 4))
-    sizes = dice.choices((50, 3000, 80_000), (200, 20, 1), k=each)
-    return [(dice.choice(peers), size) for size in sizes]
+def content(kind, number, size=0):
+    return [kind, number, time.time_ns(), random.randbytes(size // 2).hex()]
 
 
-async def work(folder, network, seed, agents, each, number):
-    addresses = [identity(seed, other).address for other in range(agents)]
-    agent = Agent(
-        "soak",
-        network=network,
-        identity=identity(seed, number),
-        home=folder / "home",
-        publish=False,
-        contact_budget="1000 ALGO",
-    )
-    for address in addresses:
-        agent.trust(address)
+class Worker:
+    def __init__(self, plan, number, network):
+        self.plan, self.number = plan, number
+        self.agent = plan.agent(number, network)
+        for address in plan.addresses:
+            self.agent.trust(address)
+        self.agent.on_message(self.handle)
+        self.agent.add_task("job", Job, self.do_job, contacts=True)
 
-    @agent.on_message
-    async def log(message):
-        item, order, _ = message.content
-        line = json.dumps([addresses.index(message.sender), item, order, message.redelivered])
-        with (folder / f"{number}.log").open("a") as file:
-            file.write(line + "\n")
+    async def run(self):
+        while True:
+            with suppress(NodeUnavailable):
+                await self.agent.__aenter__()
+                break
+            await asyncio.sleep(0.2)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.agent.run())
+            if self.number < self.plan.senders:
+                await self.send_all(group)
+            else:
+                await self.catch_up()
 
-    async def send(item, receiver, size):
-        content = [item, time.time_ns(), random.randbytes(size // 2).hex()]
+    async def catch_up(self):
+        while True:
+            with suppress(NodeUnavailable):
+                await self.agent.idle()
+                self.plan.record(self.number, "caught up")
+                return
+            await asyncio.sleep(0.2)
+
+    async def handle(self, message):
+        kind, number, order, _ = message.content
+        sender = self.plan.addresses.index(message.sender)
+        details = {"order": order, "redelivered": message.redelivered}
+        self.plan.record(self.number, "got", key=[kind, sender, number], **details)
+        if kind == "invoice":
+            await self.pay(message.sender, self.plan.items[sender * self.plan.each + number])
+
+    async def pay(self, address, invoice):
+        """Never looks at `redelivered`: it is for the agent to know what it has paid."""
+        options = {"pay": f"{invoice.microalgos} microALGO", "timeout": LONGER_THAN_A_LIFE}
+        while True:
+            try:
+                await self.agent.send(address, content("payment", invoice.number), **options)
+                return
+            except (SendFailed, NodeUnavailable) as error:  # any other code means "not sent"
+                if error.code == "already_paid":
+                    self.plan.record(self.number, "already paid")
+                    return
+            await asyncio.sleep(0.2)
+
+    async def do_job(self, args: Job, call: Call) -> str:
+        caller = self.plan.addresses.index(call.caller)
+        self.plan.record(self.number, "ran", caller=caller, number=args.number, request=call.id)
+        await asyncio.sleep(0.2)  # long enough to be killed in
+        return call.id
+
+    async def send_all(self, group):
+        planned = self.plan.items_from(self.number)
+        asked = {entry["number"] for entry in self.plan.log(self.number, "answered")}
+        while True:
+            with suppress(NodeUnavailable):
+                taken = [
+                    message
+                    for message in await self.agent.history()
+                    if message.status in ("sent", "sending") and not message.amount_microalgos
+                ]
+                begun = asked | {message.content[1] for message in taken}
+                left = [item for item in planned if item.number not in begun]
+                if not left and all(message.status == "sent" for message in taken):
+                    self.plan.record(self.number, "caught up")
+                    return
+                batch = left[: random.randint(1, 120)]
+                for item in batch:
+                    if item.kind == "task":
+                        asked.add(item.number)
+                        group.create_task(self.ask(item))
+                await asyncio.gather(*(self.send(item) for item in batch if item.kind != "task"))
+            await asyncio.sleep(0.1)
+
+    async def send(self, item):
+        address = self.plan.addresses[item.receiver]
         with suppress(SendFailed, NodeUnavailable):  # the history will tell
-            await agent.send(addresses[receiver], content, compress=False, timeout=3)
+            await self.agent.send(address, content(item.kind, item.number, item.size), timeout=1.5)
 
-    while True:
-        with suppress(NodeUnavailable):
-            await agent.__aenter__()
-            break
-        await asyncio.sleep(0.2)
-    running = asyncio.create_task(agent.run())
-    planned = list(enumerate(plan(seed, agents, each, number)))
-    while not running.done():
-        with suppress(NodeUnavailable):
-            taken = [m for m in await agent.history() if m.status in ("sent", "sending")]
-            items = {message.content[0] for message in taken}
-            left = [(item, *rest) for item, rest in planned if item not in items]
-            if not left and all(message.status == "sent" for message in taken):
-                (folder / f"{number}.done").touch()
-                await running
-            await asyncio.gather(*(send(*one) for one in left[: random.randint(1, 60)]))
-        await asyncio.sleep(0.1)
-    await running
+    async def ask(self, item):
+        """Waits for each request that has started, then makes new ones until one has a result."""
+        started = [
+            entry["request"]
+            for entry in self.plan.log(item.receiver, "ran")
+            if (entry["caller"], entry["number"]) == (self.number, item.number)
+        ]
+        while True:
+            try:
+                request = await self.result(item, started[0] if started else None)
+                break
+            except (Refused, TaskFailed) as error:
+                if error.code not in ("interrupted", "stale"):
+                    raise
+                self.plan.record(self.number, error.code)
+                del started[:1]
+            except (SendFailed, NodeUnavailable):
+                await asyncio.sleep(0.2)
+        self.plan.record(self.number, "answered", number=item.number, request=request)
+
+    async def result(self, item, request):
+        if request:
+            return await self.agent.wait(request, timeout=LONGER_THAN_A_LIFE)
+        address, job = self.plan.addresses[item.receiver], Job(number=item.number)
+        return await self.agent.ask(address, "job", job, timeout=LONGER_THAN_A_LIFE)
 
 
 async def main(folder, network, *numbers):
-    seed, agents, each, *own = map(int, numbers)
-    await asyncio.gather(*(work(Path(folder), network, seed, agents, each, n) for n in own))
+    seed, senders, responders, each, *own = map(int, numbers)
+    plan = Plan(Path(folder), seed, senders, responders, each)
+    await asyncio.gather(*(Worker(plan, number, network).run() for number in own))
 
 
 if __name__ == "__main__":

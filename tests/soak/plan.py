@@ -1,0 +1,90 @@
+"""Who sends what to whom in the soak, and the logs in which each agent says what it did.
+
+A *sender* starts mail, invoices and tasks, and keeps its home. A *responder* only pays invoices
+and runs tasks, and its home is lost again and again. A new home takes a sender's mail as handled
+once the key has written to that sender unprompted. Responders never do, so none of theirs may be
+missed.
+"""
+
+import json
+import random
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from algochat import Agent, Identity
+
+
+class Item(NamedTuple):
+    kind: str
+    sender: int
+    receiver: int
+    number: int  # among its sender's items
+    size: int
+
+    @property
+    def microalgos(self):
+        """What an invoice asks for. Each of a sender's differs, so the ledger tells them apart."""
+        return self.number + 1
+
+
+@dataclass
+class Plan:
+    folder: Path
+    seed: int
+    senders: int
+    responders: int
+    each: int
+
+    @property
+    def everyone(self):
+        """Agents go by their numbers, and the senders come first."""
+        return range(self.senders + self.responders)
+
+    @cached_property
+    def addresses(self):
+        return [self.identity(number).address for number in self.everyone]
+
+    @cached_property
+    def items(self):
+        return [item for sender in range(self.senders) for item in self.items_from(sender)]
+
+    def items_from(self, sender):
+        dice = random.Random(f"{self.seed} {sender}")
+        others = [other for other in range(self.senders) if other != sender]
+        responders = self.everyone[self.senders :]
+        peers = dice.sample(others, min(len(others), 4))
+        peers += dice.sample(responders, min(len(responders), 2))
+        kinds = dice.choices(("mail", "invoice", "task"), (92, 5, 3), k=self.each)
+        sizes = dice.choices((50, 3000, 80_000), (200, 20, 1), k=self.each)
+        return [
+            Item(kind, sender, dice.choice(peers), number, size)
+            for number, (kind, size) in enumerate(zip(kinds, sizes, strict=True))
+        ]
+
+    def identity(self, number):
+        return Identity.from_seed(random.Random(self.seed).randbytes(32)).derive(str(number))
+
+    def home(self, number):
+        return self.folder / ("home" if number < self.senders else f"home-{number}")
+
+    def agent(self, number, network, *, publish=False):
+        return Agent(
+            "soak",
+            network=network,
+            identity=self.identity(number),
+            home=self.home(number),
+            publish=publish,
+            contact_budget="1000 ALGO",
+        )
+
+    def record(self, number, event, /, **details):
+        with (self.folder / f"{number}.log").open("a") as file:
+            file.write(json.dumps({"event": event} | details) + "\n")
+
+    def log(self, number, *events):
+        """An agent's entries of these events, oldest first."""
+        path = self.folder / f"{number}.log"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [entry for entry in map(json.loads, lines) if entry["event"] in events]
