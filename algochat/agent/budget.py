@@ -65,6 +65,7 @@ class Charge(NamedTuple):
     fee: int
     sponsor: str | None = None
     refund_to: str | None = None
+    lease: bytes = b""
 
 
 class Budget:
@@ -123,7 +124,6 @@ class Budget:
 
     def unconfirmed(self) -> int:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
-        # Rows that are not confirmed are few, but old ones may lack a round.
         query = "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
         return int(self._db.value(f"{query} WHERE unsent IS NOT NULL AND NOT refused"))
 
@@ -133,8 +133,9 @@ class Budget:
     def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
         times = (int(self._chain_time()), int(time.time()))
         self._db.run_many(
-            "INSERT INTO spending (txid, microalgos, fee, sponsor, refund_to, time, clock, unsent)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+            "INSERT INTO spending"
+            " (txid, microalgos, fee, sponsor, refund_to, lease, time, clock, unsent)"
+            " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET refused = 0, unsent = excluded.unsent WHERE round IS NULL",
             ((*charge, *times, group_txid) for charge in charges),
         )
@@ -168,15 +169,22 @@ class Budget:
         now = int(time.time())
         refunds = {_group(p): p.receiver for p in payments if p.lease.startswith(_REFUND_MARK)}
         self._db.run_many(
-            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to)"
-            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0,"
+            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to, lease)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''))"
+            " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0,"
             " counted = 1, round = excluded.round, time = excluded.time,"
             " microalgos = max(microalgos, excluded.microalgos)",
             (
-                (p.txid, p.time, min(p.time, now), p.cost, p.round, refunds.get(_group(p)))
+                (p.txid, p.time, min(p.time, now), p.cost, p.round, refunds.get(_group(p)), p.lease)
                 for p in payments
             ),
         )
+
+    def paid_with(self, lease: bytes) -> str | None:
+        """The transaction that has this lease, and is confirmed or on its way, from any home."""
+        query = "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
+        txid: str | None = self._db.value(query, lease)
+        return txid
 
     def seen_in(self, txid: str) -> int | None:
         """The round in which a transaction of ours, or another version of it, was confirmed."""

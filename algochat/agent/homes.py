@@ -7,11 +7,16 @@ that is running now. All show in one way: a note signed by this key that this st
   may lie a few rounds further on.
 - What has come by the end of a read that showed another home is *in doubt*. If the chain shows
   that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
-- When two running homes answer the same message, the one that answered second stands down.
+- When two running homes answer the same message, the one that answered second stands down, until
+  the other falls silent.
 """
 
-from collections.abc import Sequence
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
 
 from algochat.agent.mail.arrival import IS_SPOKEN
 from algochat.agent.session import Session, log
@@ -25,10 +30,13 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 
 # A home that was still sending this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
+# A home that has stood down takes over once mail has waited this long with no sign of its twin.
+TAKE_OVER_SECONDS = 60
 
 _FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
 _UNJUDGED = "state IN ('new', 'asked') AND NOT redelivered AND round <= (SELECT round FROM doubt)"
+_DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
 _ANSWERED = """
     UPDATE messages SET state = 'done'
@@ -36,21 +44,20 @@ _ANSWERED = """
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
-# An earlier home took each sender's mail in order. So it had handled all up to the last message
-# that it answered, or else all that came before it last wrote to that sender or room.
-_OVERTAKEN = f"""
-    UPDATE messages SET state = 'done' FROM (
-        SELECT own.receiver AS place, max(iif(own.reply_to IS NULL,
-            own.round << 20, (parent.round << 20) + parent.position)) AS mark
-        FROM (SELECT * FROM messages WHERE sender = ?1 AND round <= ?2 AND {IS_SPOKEN}) AS own
-        LEFT JOIN messages AS parent ON parent.txid = own.reply_to
-        GROUP BY own.receiver)
-    WHERE state IN ('new', 'request', 'deferred') AND place = iif(mode = 'room', receiver, sender)
-        AND (round << 20) + position < mark
+# The exchanges from before this home in which the key took part, in the chain's order.
+_EXCHANGES = f"""
+    SELECT id, txid, sender = ?1 AS is_own, reply_to,
+        iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
+    FROM messages WHERE round <= ?2 AND {IS_SPOKEN}
+        AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
+    ORDER BY round, position, id
 """
+# An answer shows how far the home had got in its mail, and any other message when it was running.
 _OUTLIVED = """
-    UPDATE messages SET state = 'done' WHERE state IN ('new', 'asked')
-        AND time < (SELECT max(time) FROM messages WHERE sender = ?1 AND round <= ?2) - ?3
+    UPDATE messages SET state = 'done' WHERE state = 'new' AND time + ?3 < (
+        SELECT max(coalesce(parent.time, own.time))
+        FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
+        WHERE own.sender = ?1 AND own.round <= ?2)
 """
 # The first message after a round that both homes have answered, and whether this one was second.
 _BOTH_ANSWERED = """
@@ -93,21 +100,18 @@ class OtherHomes:
                 self._judge()
         return not self.has_stood_down
 
-    def paid_with(self, lease: bytes) -> str | None:
-        """The confirmed transaction of this key that had the lease."""
-        txid: str | None = self._db.value("SELECT txid FROM leases WHERE lease = ?", lease)
-        return txid
-
     async def end_of_chain(self) -> int:
         """The round to read up to. At the start this also asks the indexer, as algod may trail."""
         chain = self._session.chain
         if self.has_started:
             return await chain.latest_round()
         heights = await chain.heights()
-        # Only ever lowered, so that one false answer does no lasting harm.
-        is_first = self._goal is None
-        self._goal = min(self._goal or heights.indexer, heights.indexer or self._goal or 0)
-        if is_first and heights.algod < self._goal:
+        if self._goal is not None:
+            if heights.indexer:  # it is only ever lowered, so that one false answer does no harm
+                self._goal = min(self._goal, heights.indexer)
+            return heights.algod
+        self._goal = heights.indexer
+        if heights.algod < self._goal:
             with suppress(NodeUnavailable):
                 return await chain.now()
         return heights.algod
@@ -127,8 +131,6 @@ class OtherHomes:
     def observe(self, own: Sequence[Payment]) -> None:
         """Take in this key's transactions, before the budget does. Call this in a transaction."""
         db, session = self._db, self._session
-        leases = ((payment.lease, payment.txid) for payment in own if payment.lease)
-        db.run_many("INSERT OR IGNORE INTO leases VALUES (?, ?)", leases)
         foreign = [
             payment
             for payment in own
@@ -138,7 +140,7 @@ class OtherHomes:
         last = next((p for p in reversed(foreign) if p.is_authentic(session.genesis_hash)), None)
         if last is None:
             return
-        db.run("UPDATE doubt SET round = max(round, ?)", last.round)
+        db.run(_DOUBT, last.round)
         # The other home may have used grants, so only those issued later can be counted here.
         db.run("UPDATE birth SET time_ms = max(time_ms, ?)", (last.time + 1) * 1000)
         if db.birth_round != UNBORN:
@@ -165,6 +167,28 @@ class OtherHomes:
             session.report(self, None)
         self._look_for_twin()
 
+    async def stand_by(self, read_mail: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
+        """Take up the work again when mail waits and the twin has fallen silent."""
+        session, db = self._session, self._db
+
+        def signs() -> tuple[int, int] | None:
+            if not self.has_stood_down:
+                return None
+            oldest = db.value("SELECT min(id) FROM messages WHERE state IN ('new', 'asked')")
+            return oldest and (oldest, db.value("SELECT max(round) FROM sent_elsewhere"))
+
+        while True:
+            before = await session.until(signs)
+            await asyncio.sleep(TAKE_OVER_SECONDS)
+            await session.persist(read_mail)
+            if signs() == before:
+                through = session.stored_cursor(session.address)
+                await session.store(partial(db.run, _DOUBT, through))
+                log.warning("The other home has stopped answering, so this one takes over.")
+                self._watching_from, self.has_stood_down = through, False
+                session.report(self, None)
+                session.notify()
+
     def _caught_up(self, address: str) -> int:
         return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
 
@@ -174,28 +198,35 @@ class OtherHomes:
         if address == self._session.address:
             db.run("UPDATE birth SET round = ?1 WHERE round > ?1", through)
             # The other home may have been at work until now, without sending anything more.
-            if db.run("UPDATE doubt SET round = max(round, ?) WHERE round > ?", through, before):
+            if db.run(f"{_DOUBT} WHERE round > ?", through, before):
                 self._judge()
 
     def _judge(self) -> None:
         """Put what was handled in the history, and mark the rest of what is in doubt."""
         db, me, birth = self._db, self._session.address, self._db.birth_round
         db.run(_ANSWERED, me)
-        inherited = "SELECT 1 FROM messages WHERE state IN ('new', 'asked', 'request', 'deferred')"
-        if db.value(f"{inherited} AND NOT redelivered AND round <= ? LIMIT 1", birth):
-            db.run(_OVERTAKEN, me, birth)
-            db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS)
+        is_waiting = "state IN ('new', 'request', 'deferred')"
+        if db.value(
+            f"SELECT 1 FROM messages WHERE {is_waiting} AND NOT redelivered AND round <= ? LIMIT 1",
+            birth,
+        ):
+            handled = _taken_in_order(db.rows(_EXCHANGES, me, birth))
+            settle = f"UPDATE messages SET state = 'done' WHERE id = ? AND {is_waiting}"
+            count = sum(db.run(settle, id_) for id_ in handled)
+            if count := count + db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS):
+                line = "%d messages that an earlier home had got past are left in the history."
+                log.warning(line, count)
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
 
     def _look_for_twin(self) -> None:
-        """Both homes judge by the same message, so exactly one of them stands down."""
+        """Both homes judge by the same message, so one of them stands down."""
         if self.has_stood_down or not self.has_started:
             return
         for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._watching_from):
             self._watching_from, self.has_stood_down = round_, bool(was_second)
         if self.has_stood_down:
             message = "Another home is answering for this key, so this one has stopped taking mail"
-            fix = "Stop one of the two. If this is the one to keep, start it again"
+            fix = "Stop one of the two. This one takes over if the other stops"
             self._session.report(self, AlgoChatError("twin", message, fix))
 
     def _warn(self, payment: Payment) -> None:
@@ -206,3 +237,23 @@ class OtherHomes:
                 " back from a backup. What may have been handled there comes marked `redelivered`.",
                 payment.txid,
             )
+
+
+def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
+    """The ids of the messages that an earlier home had got past, given that it went in order.
+
+    An answer shows that for its message, and for all before it from that sender or room. Any other
+    message to there is taken for an answer to the oldest one that was waiting.
+    """
+    waiting: dict[str, deque[int]] = defaultdict(deque)
+    numbers: dict[str, int] = {}  # each message's place in the order
+    ids = []
+    for number, (id_, txid, is_own, reply_to, place) in enumerate(exchanges):
+        numbers[txid], queue = number, waiting[place]
+        ids.append(id_)
+        if not is_own:
+            queue.append(number)
+        elif queue:
+            last = queue[0] if reply_to is None else numbers.get(reply_to, -1)
+            while queue and queue[0] <= last:
+                yield ids[queue.popleft()]

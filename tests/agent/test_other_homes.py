@@ -5,8 +5,10 @@ import shutil
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
 
 from algochat import Agent, AlgoChatError, Identity, SendFailed
+from algochat.agent import homes
 from localnet import Faults
 from tests.support import eventually, on_chain, pay
 
@@ -172,7 +174,7 @@ async def test_twins_that_take_one_invoice_at_once_pay_it_once(home, network, al
     assert await paid(network, one.address) == 1_000_000
 
 
-async def test_of_twins_that_both_answer_exactly_one_stands_down(home, alice, caplog):
+async def test_of_twins_that_both_answer_one_stands_down(home, alice, caplog):
     both_have_it = asyncio.Barrier(2)
 
     async def handler(message):
@@ -242,3 +244,117 @@ async def test_an_agent_does_not_start_on_a_node_that_is_catching_up(home, netwo
     with pytest.raises(AlgoChatError) as error:
         await home("first").__aenter__()
     assert error.value.code == "node_behind"
+
+
+async def test_a_twin_that_stood_down_takes_over_when_the_other_has_gone(home, alice, monkeypatch):
+    monkeypatch.setattr(homes, "TAKE_OVER_SECONDS", 0.2)
+    taken, answered = asyncio.Event(), asyncio.Event()
+
+    async def first(message):
+        await taken.wait()
+        await message.reply("old")
+        answered.set()
+
+    async def second(message):
+        taken.set()
+        await answered.wait()
+        await message.reply("new")
+
+    async with serving(home("new"), second) as new:
+        async with serving(home("old"), first) as old:
+            await alice.send(new.address, "overlap")
+            await answered.wait()
+            await old.idle(), await new.idle(), await new.idle()
+        await alice.send(new.address, "later")
+        assert [(await alice.receive(5)).text for _ in "123"] == ["old", "new", "new"]
+        assert [m.redelivered for m in await new.history() if m.text == "later"] == [True]
+
+
+async def test_a_handler_that_was_cut_short_makes_the_payments_that_are_left(
+    home, network, alice, start
+):
+    supplier, outcomes = await start("supplier"), []
+
+    def paying(agent, *amounts):
+        async def handler(message):
+            for amount in amounts:
+                try:
+                    await agent.send(supplier.address, "for your part", pay=amount)
+                    outcomes.append("paid")
+                except SendFailed as error:
+                    outcomes.append(error.code)
+
+        return serving(agent, handler)
+
+    async with paying(home("first"), "1 ALGO") as bob:
+        await alice.send(bob.address, "order")
+        await bob.idle()
+    async with paying(home("second"), "1 ALGO", "1 ALGO", "3 ALGO") as bob:  # with one retry
+        await bob.idle()
+    assert outcomes == ["paid", "already_paid", "already_paid", "paid"]
+    assert await paid(network, bob.address) == 4_000_000
+
+
+async def test_a_payment_that_is_still_on_its_way_is_not_signed_again(
+    network, alice, relay, tmp_path
+):
+    async def lose_submissions(request, forward):
+        return web.Response(status=503) if request.method == "POST" else await forward()
+
+    async def handler(message):
+        relay.algod = lose_submissions
+        for _ in range(2):
+            try:
+                await bob.send(message.sender, "paid", pay="1 ALGO", timeout=0.1)
+            except SendFailed as error:
+                outcomes.append(error.code)
+        relay.algod = None
+
+    bob, outcomes = Agent("bob", network=relay, home=tmp_path), []
+    bob.trust(alice.address)
+    async with serving(bob, handler):
+        await alice.send(bob.address, "invoice")
+        await bob.idle()
+    assert outcomes == ["outcome_unknown", "already_paid"]
+    assert await paid(network, bob.address) == 1_000_000
+
+
+async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
+    home, network, alice, tmp_path
+):
+    async with home("live") as bob:
+        await alice.send(bob.address, "invoice")
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    async with home("live") as bob:
+        await bob.send((await bob.receive(5)).sender, "paid", pay="1 ALGO")
+        await bob.send(alice.address, "and a tip", pay="1 ALGO")
+    put_back(tmp_path / "backup", tmp_path / "live")
+    async with home("live") as bob:
+        message = await bob.receive(5)
+        for _ in range(2):
+            with pytest.raises(SendFailed) as error:
+                await bob.send(message.sender, "paid", pay="1 ALGO")
+            assert error.value.code == "already_paid"
+    assert await paid(network, bob.address) == 2_000_000
+
+
+async def test_one_message_back_stands_for_one_message_handled(home, alice):
+    async with home("first") as bob:
+        for text in "abc":
+            await alice.send(bob.address, text)
+        await bob.receive(5)
+        await bob.send(alice.address, "a is done")
+    async with home("second") as bob:
+        assert waiting(bob) == [("b", True), ("c", True)]
+
+
+async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(sandbox):
+    alice, bob = await sandbox.agents("alice", "bob")
+    for text in "abc":
+        await alice.send(bob.address, text)
+    await sandbox.advance("2d")
+    await (await bob.receive(5)).reply("a is done")
+    restored = await sandbox.agent("bob", home=sandbox.home / "second")
+    restored.trust(alice.address)
+    await restored.idle()
+    assert waiting(restored) == [("b", True), ("c", True)]

@@ -122,3 +122,14 @@ async def test_a_store_that_was_cut_to_nothing_does_not_open_as_new(network):
     path.unlink()
     async with bob:
         assert await bob.history() == []
+
+
+async def test_a_reply_waits_for_a_lock_as_a_send_does(network, alice, bob):
+    await alice.send(bob.address, "question")
+    message = await bob.receive(5)
+    with locked(store_of(network, bob)):
+        reply = asyncio.create_task(message.reply("answer"))
+        await asyncio.sleep(0.1)
+        assert not reply.done()
+    await reply
+    assert (await alice.receive(5)).text == "answer"

@@ -43,14 +43,14 @@ class Messaging(Front):
         parts = self._parts
         address, amount = parts.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
         reply_to = None if reply_to is None else _parse_txid(reply_to)
-        parent, sponsor = parts.replies.parent(address), parts.replies.sponsor(address)
+        parent = await parts.replies.parent(address)
         with parts.replies.paying(address, amount) as lease:
             options = Options(
                 compress,
                 classic,
                 timeout=timeout,
                 amount=amount,
-                sponsor=sponsor,
+                sponsor=parts.replies.sponsor(address),
                 expect=not parent,
                 lease=lease,
             )

@@ -225,6 +225,7 @@ class Outbox:
         for letter in letters:
             cost = letter.cost
             try:
+                self._check_lease(letter, admitted)
                 # An error of the budget comes first, but a letter that is refused takes none of it.
                 payer = allowance if balance.covers(cost) else Allowance(self._budget)
                 if letter.refund:
@@ -242,6 +243,15 @@ class Outbox:
                     undo.callback(write(letter))
                 admitted.append(letter)
         return admitted, refused
+
+    def _check_lease(self, letter: Letter, admitted: Sequence[Letter]) -> None:
+        """The ledger forgets a lease after 1,000 rounds, so we look in our own records too."""
+        if not letter.lease:
+            return
+        earlier = self._budget.paid_with(letter.lease)
+        if earlier or any(other.lease == letter.lease for other in admitted):
+            message = f"This key has made that payment already, or is making it: {earlier or 'now'}"
+            raise SendFailed("already_paid", message, "Do not pay it again")
 
     def _sign(self, letters: Sequence[Letter]) -> Parcel:
         parcel = sign(self._session.identity, self._budget.genesis, letters)
@@ -309,7 +319,7 @@ class Outbox:
                 balance.take(rise)
                 valid = (old[0].fields.get("fv", 0), group.last_valid)
                 signed = sign_group(session.identity, new, self._budget.genesis, *valid)
-                charges = [Charge(p.txid, p.cost, p.fee, *charge[3:]) for p in signed]
+                charges = [Charge(p.txid, p.cost, p.fee, *charge[3:5], p.lease) for p in signed]
                 self._dispatch.replace(parcel, place, SignedGroup.of(signed), charges)
                 self._budget.supersede(old, signed[0].txid)
                 fees += rise

@@ -128,7 +128,9 @@ def sign(identity: Identity, genesis: Genesis, letters: Sequence[Letter]) -> Par
             if index == 0 or members[index - 1][0] is not letter:
                 letter.txid = payment.txid
             payers = (None, letter.receiver) if letter.refund else (letter.sponsor, None)
-            charges[-1].append(Charge(payment.txid, payment.cost, payment.fee, *payers))
+            charges[-1].append(
+                Charge(payment.txid, payment.cost, payment.fee, *payers, payment.lease)
+            )
     return Parcel(groups, {letter.receiver: letter.writer for letter in letters}, letters, charges)
 
 

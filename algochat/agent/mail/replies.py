@@ -4,19 +4,19 @@ There are two limits. A thread takes only so many replies. And whatever is sent 
 someone, by any call, counts against that sponsor's share of the budget.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING
 
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.message import Message, Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
 from algochat.agent.rooms.room import Room
-from algochat.errors import AlgoChatError, SendFailed
+from algochat.errors import SendFailed
 from algochat.wire.payload import Content, Payload
 
 if TYPE_CHECKING:
@@ -25,10 +25,23 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Payments:
-    """Those that one run of a handler has made: each receiver, and the payment's number."""
+    """Numbers the payments that one run of a handler makes to each receiver."""
 
     message: str
-    made: set[tuple[str, int]] = field(default_factory=set)
+    tried: Counter[str] = field(default_factory=Counter)
+    # The number of each payment that raised, by its receiver and amount. A retry takes it again.
+    failed: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    @contextmanager
+    def next(self, to: str, amount: int) -> Iterator[int]:
+        if (number := self.failed.pop((to, amount), None)) is None:
+            number = self.tried[to]
+            self.tried[to] += 1
+        try:
+            yield number
+        except BaseException:
+            self.failed[to, amount] = number
+            raise
 
 
 @dataclass
@@ -49,7 +62,7 @@ class Replies:
         self._session = parts.session
         self._db = parts.session.db
         self._limit = limit
-        self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
+        self._unanswered: dict[str, Message] = {}  # the last taken from each peer or room
 
     async def send(self, message: Message, content: Content, compress: bool) -> Receipt:
         parts, payload = self._parts, Payload.of(content, message.txid)
@@ -57,7 +70,7 @@ class Replies:
         peer = message.receiver if mine else message.sender
         options = Options(compress, sponsor=None if mine else peer, expect=False)
         self._unanswered.pop(message.room or peer, None)
-        self._count(message)
+        await self._count(message)
         if message.room:
             post = partial(parts.rooms.post, Room(parts, parts.rooms.keys.ticket(message.room)))
         else:
@@ -67,7 +80,7 @@ class Replies:
 
     def handed_over(self, message: Message) -> None:
         """The program has taken this, so what it next sends that way is an answer."""
-        self._unanswered[message.room or message.sender] = message.sender
+        self._unanswered[message.room or message.sender] = message
 
     @contextmanager
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
@@ -82,53 +95,56 @@ class Replies:
 
     @contextmanager
     def paying(self, to: str, amount: int) -> Iterator[bytes]:
-        """The lease for a payment that the block sends. Raises SendFailed if it was made before.
+        """The lease for a payment that the block sends. The outbox pays once under each lease.
 
         A handler's nth payment to an address for one message has the same lease in every run and
-        every home. The ledger takes a lease once in 1,000 rounds, and we remember it after that.
+        every home. So has the first payment to a sender after `receive` has given its message.
         """
-        if not (amount and (handling := self._current()) and (payments := handling.payments)):
+        handling, taken = self._current(), self._unanswered.get(to)
+        if amount and handling and (payments := handling.payments):
+            with payments.next(to, amount) as number:
+                yield self._lease(f"{payments.message} {to} {number}")
+        elif amount and taken:
+            try:
+                yield self._lease(f"{taken.txid} {to} of {amount}")
+            except BaseException:
+                self._unanswered.setdefault(to, taken)  # so that a retry is the same payment
+                raise
+        else:
             yield b""
-            return
-        payment = next((to, n) for n in count() if (to, n) not in payments.made)
-        label = f"algochat/lease/1 {payments.message} {to} {payment[1]}"
-        lease = self._session.identity.secret(label.encode())
-        if txid := self._parts.homes.paid_with(lease):
-            message = f"A handler has already paid {to} for this message, in {txid}"
-            raise SendFailed("already_paid", message, "To pay again, send from outside the handler")
-        payments.made.add(payment)
-        try:
-            yield lease
-        except AlgoChatError as error:
-            if error.code != "outcome_unknown":  # so another try is the same payment
-                payments.made.discard(payment)
-            raise
+
+    def _lease(self, payment: str) -> bytes:
+        return self._session.identity.secret(f"algochat/lease/1 {payment}".encode())
 
     def sponsor(self, place: str) -> str | None:
         """Whom a message to this peer or room would be sent in answer to."""
-        spoke = self._unanswered.pop(place, None)
-        return handling.sponsor if (handling := self._current()) else spoke
+        taken = self._unanswered.pop(place, None)
+        if handling := self._current():
+            return handling.sponsor
+        return taken.sender if taken else None
 
-    def parent(self, to: str) -> str | None:
+    async def parent(self, to: str) -> str | None:
         """The message being handled, if it is from this address. Raises SendFailed."""
         handling = self._current()
         if not (handling and (message := handling.message)) or message.room or message.sender != to:
             return None
         if not handling.counted:
-            self._count(message)
+            await self._count(message)
             handling.counted = True
         return message.txid
 
     def _current(self) -> _Handling | None:
         return handling if (handling := _handling.get()) and handling.by is self else None
 
-    def _count(self, message: Message) -> None:
-        thread = self._db.value("SELECT thread FROM messages WHERE txid = ?", message.txid)
-        replies = self._db.value(
-            "INSERT INTO threads VALUES (?, 1)"
+    async def _count(self, message: Message) -> None:
+        count = partial(
+            self._db.value,
+            "INSERT INTO threads"
+            " VALUES (coalesce((SELECT thread FROM messages WHERE txid = ?1), ?1), 1)"
             " ON CONFLICT DO UPDATE SET replies = replies + 1 RETURNING replies",
-            thread or message.txid,
+            message.txid,
         )
+        replies = await self._session.store(count, SEND_SECONDS)
         if replies > self._limit:
             raise SendFailed(
                 "reply_limit",

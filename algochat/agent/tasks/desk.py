@@ -41,6 +41,7 @@ class Desk:
         self.declared = declared
         self.stored_policy = StoredPolicy(parts.session.db, self.resolve)
         self.homes = parts.homes
+        self.budget = parts.budget
         self.paying = parts.replies.paying
         self.clock = Clock(parts.session.chain)
         self.catalog = Catalog(parts.session.db, declared)

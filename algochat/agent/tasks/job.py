@@ -294,7 +294,7 @@ class Job:
         """Send the answer with what was paid for a task that did not start, less its fee."""
         desk, request, paid = self._desk, self._request, self._row["amount"]
         refund = Refund(request.id, paid, desk.catalog.highest_price())
-        if desk.homes.paid_with(refund.lease) or self._is_sent():
+        if desk.budget.paid_with(refund.lease) or self._is_sent():
             return
         told = failure.model_copy(update={"message": failure.message + _REFUNDED})
         payload = Payload(Kind.ANSWER, Answer(failure=told).encode(), request.id)

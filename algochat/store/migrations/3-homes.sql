@@ -11,9 +11,6 @@ INSERT INTO caught_up SELECT address, round FROM cursors;
 CREATE TABLE sent_elsewhere (txid TEXT PRIMARY KEY, round INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX sent_elsewhere_by_round ON sent_elsewhere (round);
 
--- The leases of this key's confirmed payments, from any home.
-CREATE TABLE leases (lease BLOB PRIMARY KEY, txid TEXT NOT NULL) WITHOUT ROWID;
-
 CREATE INDEX messages_unjudged ON messages (round)
     WHERE state IN ('new', 'asked') AND NOT redelivered;
 CREATE INDEX messages_replying ON messages (reply_to, sender) WHERE reply_to IS NOT NULL;

@@ -7,6 +7,8 @@ ALTER TABLE spending ADD COLUMN counted INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE spending ADD COLUMN refund_to TEXT;
 -- For a group that was signed again at a higher fee, the id of its first version.
 ALTER TABLE spending ADD COLUMN original TEXT;
+ALTER TABLE spending ADD COLUMN lease BLOB;
+CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 DROP INDEX spending_by_time;
 DROP INDEX spending_by_sponsor;
 CREATE INDEX spending_counted ON spending (clock, refund_to, microalgos, counted) WHERE counted;
