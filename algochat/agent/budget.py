@@ -67,6 +67,12 @@ class Charge(NamedTuple):
     refund_to: str | None = None
     lease: bytes = b""
 
+    @classmethod
+    def of(
+        cls, payment: Payment, sponsor: str | None = None, refund_to: str | None = None
+    ) -> "Charge":
+        return cls(payment.txid, payment.cost, payment.fee, sponsor, refund_to, payment.lease)
+
 
 class Budget:
     def __init__(self, session: Session, limits: Limits) -> None:

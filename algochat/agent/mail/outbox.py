@@ -97,7 +97,7 @@ class Outbox:
 
     async def post_signed(self, group: Sequence[Payment]) -> int:
         """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
-        charges = [Charge(member.txid, member.cost, member.fee) for member in group]
+        charges = list(map(Charge.of, group))
         parcel = Parcel([SignedGroup.of(group)], {}, (), [charges])
         microalgos = sum(member.cost for member in group)
         needed = max(microalgos - sum(member.released for member in group), 0)
@@ -221,7 +221,7 @@ class Outbox:
         self, letters: Sequence[Letter], undo: ExitStack
     ) -> tuple[list[Letter], dict[Letter, SendFailed]]:
         allowance, balance = Allowance(self._budget), self._funds.balance()
-        admitted, refused = [], {}
+        admitted, refused = list[Letter](), {}
         for letter in letters:
             cost = letter.cost
             try:
@@ -319,7 +319,7 @@ class Outbox:
                 balance.take(rise)
                 valid = (old[0].fields.get("fv", 0), group.last_valid)
                 signed = sign_group(session.identity, new, self._budget.genesis, *valid)
-                charges = [Charge(p.txid, p.cost, p.fee, *charge[3:5], p.lease) for p in signed]
+                charges = [Charge.of(p, charge.sponsor, charge.refund_to) for p in signed]
                 self._dispatch.replace(parcel, place, SignedGroup.of(signed), charges)
                 self._budget.supersede(old, signed[0].txid)
                 fees += rise

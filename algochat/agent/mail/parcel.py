@@ -127,10 +127,8 @@ def sign(identity: Identity, genesis: Genesis, letters: Sequence[Letter]) -> Par
         for index, ((letter, _), payment) in enumerate(zip(these, payments, strict=True), start):
             if index == 0 or members[index - 1][0] is not letter:
                 letter.txid = payment.txid
-            payers = (None, letter.receiver) if letter.refund else (letter.sponsor, None)
-            charges[-1].append(
-                Charge(payment.txid, payment.cost, payment.fee, *payers, payment.lease)
-            )
+            sponsor, payer = (None, letter.receiver) if letter.refund else (letter.sponsor, None)
+            charges[-1].append(Charge.of(payment, sponsor, payer))
     return Parcel(groups, {letter.receiver: letter.writer for letter in letters}, letters, charges)
 
 
