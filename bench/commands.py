@@ -55,7 +55,7 @@ def _features(scratch: Path, send: Command, settings: dict[str, str]) -> Iterato
     create = [ALGOCHAT, "room", "create", "bob", "--as", "alice", "--json"]
     room = json.loads(subprocess.check_output(create, env=settings))["id"]
     (diff := scratch / "diff").write_text("--- a/a.md\n+++ b/a.md\n@@ -0,0 +1 @@\n+Hello\n")
-    council = ["council", "run", _SIGN_OFF, "--diff", diff]
+    council = ["council", "run", _SIGN_OFF, "--diff", diff, "--transcript", scratch / "run.json"]
     for work, arguments in {
         "`send` of 100 KB of prose": ["send", "bob", "--file", text],
         "`send` of a 1 MiB file": ["send", "bob", "--attach", large],
