@@ -36,9 +36,12 @@ async def fees(net: Network, consensus: str, target: int) -> AsyncIterator[Row]:
         row = partial(Row, unit="µALGO", peer="plain")
         first = (await alice.send(bob.address, "Can you look at this?")).fee_microalgos
         texts = [prose(4096, seed) for seed in range(15)]
-        ours = [(await alice.send(bob.address, text)).fee_microalgos for text in texts]
-        work = f"Fees for 4 KB of prose, {consensus}"
-        yield row(work, ours=ours, theirs=list(map(plain, texts)), at_least=target)
+        theirs = list(map(plain, texts))
+        for how, compress in (("", False), (", compressed on request", True)):
+            sent = [await alice.send(bob.address, text, compress=compress) for text in texts]
+            work = f"Fees for 4 KB of prose, {consensus}{how}"
+            ours = [receipt.fee_microalgos for receipt in sent]
+            yield row(work, ours=ours, theirs=theirs, at_least=target)
         if consensus == "v42":
             short = (await alice.send(bob.address, "On it.")).fee_microalgos
             yield row("Fees for a short message", ours=[short], theirs=[plain("On it.")], at_most=1)
