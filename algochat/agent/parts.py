@@ -61,8 +61,14 @@ class Parts:
             if error.code != "history_gap" or not await self.homes.skip_gap_if_new():
                 raise
             await self.intake.catch_up(through)
+        await self._deliver(through)
+        if await self.signers.wait_for_slow():
+            await self._deliver(through)
+            await self.rooms.release_unchecked()
+
+    async def _deliver(self, through: int) -> None:
         await self.intake.tidy()
-        await self.classic.settle()
+        await self.classic.settling.contacts()
         await self.rooms.catch_up(through)
 
     def start(self, *, findable: bool) -> None:

@@ -52,7 +52,7 @@ class Coverage:
 
     async def first_round(self, after: int) -> int:
         """The round from which nothing is missing. That is `after` + 1 unless there is a gap."""
-        before = await self._requests.fresh(self._oldest_round) - 1
+        before = await self._requests.fresh(self._oldest_round, self._searching) - 1
         if before <= after:
             return after + 1
         count = await self._count(before)
@@ -74,8 +74,7 @@ class Coverage:
         await self._requests.close()
 
     async def _oldest_round(self) -> int:
-        async with self._searching:
-            page = await self._http.get("/v2/transactions", _Oldest, {"limit": 1})
+        page = await self._http.get("/v2/transactions", _Oldest, {"limit": 1})
         if any(row.genesis_hash not in (b"", self._genesis.hash) for row in page.transactions):
             raise self._http.nonsense("transactions from another network")
         return min([page.current_round + 1, *(row.confirmed_round for row in page.transactions)])

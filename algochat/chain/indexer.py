@@ -5,6 +5,7 @@ right is refused whole: to drop one row and read on would lose a message or a re
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from algochat.chain.coverage import Coverage
 from algochat.chain.http import Number, Response, Service, Shape, TooLarge, until_sensible
 from algochat.chain.indexed import Transaction
 from algochat.chain.pace import Pace
+from algochat.chain.sharing import SharedRequests
 from algochat.chain.window import check_window
 from algochat.errors import BadData, BadInput, NodeUnavailable
 from algochat.wire.payment import Genesis, Payment
@@ -24,6 +26,7 @@ PAGE_SIZE = 1000
 # the indexer gives the whole call, so strangers can make a page as large as they like.
 MAX_PAGE_BYTES = 16 << 20
 _SHRINK_FACTOR = 32  # two steps lead from a full page to one row
+_HEALTH_SECONDS = 1.0  # for which searches share one answer about the indexer's round
 _MAX_EMPTY_PAGES = 100  # in a row
 
 
@@ -66,12 +69,21 @@ class Indexer:
         self._paging = asyncio.Semaphore(pace.searches)
         self._coverage = Coverage(self._http, genesis, self._paging)
         self._can_filter = True
+        self._requests = SharedRequests()
+        self._round, self._round_until = 0, 0.0
 
     async def round(self) -> int:
         """Raises BadInput if the indexer serves another network."""
         round_ = (await self._http.get("/health", _Health)).round
         await self._coverage.check_network(round_)
+        self._round, self._round_until = round_, time.monotonic() + _HEALTH_SECONDS
         return round_
+
+    async def round_for(self, needed: int) -> int:
+        """`round`, shared between searches. A recent answer will do, as each page is checked."""
+        if self._round >= needed and time.monotonic() < self._round_until:
+            return self._round
+        return await self._requests.fresh(self.round)
 
     async def first_round(self) -> int:
         """A round from which the indexer has every transaction: 1 if it lacks none."""
@@ -126,6 +138,7 @@ class Indexer:
         return self._http.nonsense("pages that lead nowhere")
 
     async def close(self) -> None:
+        await self._requests.close()
         await self._coverage.close()
 
     async def _page(

@@ -5,9 +5,9 @@ cannot reach the round that was asked for raises, so "nothing found" always mean
 """
 
 import asyncio
-from bisect import bisect_left
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from bisect import bisect_left, bisect_right
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from operator import attrgetter
 from tempfile import SpooledTemporaryFile
@@ -64,6 +64,20 @@ class Reader:
                 if payment.kind == "pay":
                     yield payment
 
+    async def prepare_rekeyings(self, afters: Sequence[int], through: int) -> None:
+        """Fetch blocks, if they cost less than calling `rekeyings` after each of these rounds."""
+        has, spent = self._follower.rekeyings.has, 0
+        oldest = max(min(afters), through - MAX_BLOCKS)
+        missing = [round_ for round_ in range(oldest + 1, through + 1) if not has(round_)]
+        # Each further account that the blocks serve saves one search, and may need older blocks.
+        for served, after in enumerate(sorted(afters, reverse=True), 1):
+            blocks = len(missing) - bisect_right(missing, after)
+            if after >= oldest and blocks <= served:
+                spent = blocks
+        with suppress(NodeUnavailable):  # then the searches are made
+            for round_ in islice(reversed(missing), spent):
+                await self._follower.block(round_)
+
     async def rekeyings(self, address: str, after: int, through: int) -> AsyncIterator[str]:
         """Each signer that the address handed itself to in these rounds, in no set order.
 
@@ -107,7 +121,7 @@ class Reader:
         """The last round to take from the indexer."""
         if _few_missing(after, through, self._follower.has_block) is not None:
             return after
-        indexed = await self._indexer.round()
+        indexed = await self._indexer.round_for(through)
         seam = max(after, min(indexed, through))
         if through - seam > MAX_BLOCKS:
             raise behind(indexed, through)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,15 +22,18 @@ class SharedRequests:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return task
 
-    async def fresh(self, ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Call `ask` once for all who want it at this moment.
+    async def fresh(
+        self, ask: Callable[[], Coroutine[Any, Any, T]], turn: asyncio.Semaphore | None = None
+    ) -> T:
+        """Call `ask` once for all who want it at this moment, or while it waits for its `turn`.
 
         A caller never joins a request that has been sent, so no answer is older than its question.
         """
 
         async def send() -> T:
-            del self._unsent[ask]
-            return await ask()
+            async with turn or nullcontext():
+                del self._unsent[ask]
+                return await ask()
 
         if ask not in self._unsent:
             self._unsent[ask] = self.start(send())

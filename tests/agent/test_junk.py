@@ -8,14 +8,14 @@ from contextlib import closing
 import pytest
 from pydantic import BaseModel
 
-from algochat import Agent
+from algochat import Agent, Identity
 from algochat.agent.mail import overflow, strangers
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.strangers import Load
 from algochat.wire import channel, classic, payload
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import Invitation
-from algochat.wire.sealed import Frame, Route
+from algochat.wire.sealed import Frame, Route, Seal
 from tests.support import funded, pay
 
 LONG = random.Random(1).randbytes(40_000).hex()  # more than one group of notes
@@ -250,3 +250,63 @@ async def test_a_stranger_pays_for_what_its_notes_unpack_to(start, bob, monkeypa
             await eve._parts.courier.send(bob.address, bomb, Options(compress=True))
     await bob.idle()
     assert len(unpacked) == 2
+
+
+async def test_what_notes_unpack_to_takes_no_room_from_others(start, bob, monkeypatch):
+    monkeypatch.setattr(strangers, "MAX_FROM_ALL", Load(100, 1 << 20))
+    junk, eve = await start("junk"), await start("eve")
+    for _ in range(2):
+        await junk.send(bob.address, "a" * 900_000, compress=True)
+    await eve.send(bob.address, "real")
+    assert await waiting(bob, eve) == ["real"]
+
+
+@pytest.mark.usefixtures("small_pool")
+async def test_being_answered_does_not_make_a_stranger_known(start, shop):
+    friend, junk = await start("friend"), await start("junk")
+    await shop._parts.courier.send(friend.address, Payload.of("hello"))  # it awaits no answer
+    await junk.ask(shop.address, "sell", max_price="2 ALGO", timeout=10)
+    for n in range(5):
+        await junk.send(shop.address, f"junk {n}")
+    await friend.send(shop.address, "real")
+    assert await waiting(shop, friend) == ["real"]
+
+
+@pytest.mark.usefixtures("small_pool")
+async def test_a_root_shares_no_pool_with_those_known(start, shop):
+    root, junk = await start("root"), await start("junk")
+    shop.trust_root(root.address)
+    await shop.create_room([junk.address])
+    for n in range(5):
+        await junk.send(shop.address, f"junk {n}")
+    await root.send(shop.address, "real")
+    assert await waiting(shop, root) == ["real"]
+
+
+async def test_one_peers_lost_channel_keys_cause_no_search_for_another(network, bob, monkeypatch):
+    monkeypatch.setattr(strangers, "MAX_CHANNELS_FROM_ONE", 2)
+    opener, other = (Identity.from_seed(bytes([n]) * 32) for n in (1, 2))
+    for sender in (opener, other):
+        await network.fund(sender.address, 10_000_000)
+    for n in range(3):
+        await open_channel(network, opener, bob, n)
+    unknown = Seal(channel.Header(bytes([9]) * 16).encode(), bytes(32))
+    route = Route(bob.genesis_hash, other.address, bob.address)
+    for note in unknown.seal(route, Frame(bytes(8), 0, 0, b"\0"), 1024):
+        await pay(network, other, bob.address, note)
+    await bob.idle()
+    assert count(bob, "evicted_keys") == 1
+    assert count(bob, "overflow") == 0
+
+
+async def test_blocking_a_stranger_drops_the_keys_that_it_showed(network, bob):
+    eve = await funded(network)
+    for _ in range(3):
+        text = classic.encode_text(classic.Text("junk", None))
+        note = classic.seal(text, Identity.generate(), bob.identity.classic_key).encode()
+        await pay(network, eve, bob.address, note)
+    await bob.idle()
+    theirs = f"address = '{eve.address}'"
+    assert count(bob, "key_claims", theirs) == 3
+    bob.block(eve.address)
+    assert count(bob, "key_claims", theirs) == count(bob, "classic_keys", theirs) == 0

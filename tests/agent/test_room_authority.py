@@ -240,3 +240,27 @@ async def test_a_store_that_is_locked_once_the_note_is_sent_loses_nothing(relay,
         assert len(await dave.rooms()) == (1 if action == "post" else 2)
         await room.post("two")
         assert await said(dave, room) == (["one", "two"] if action == "post" else ["two"])
+
+
+async def test_a_restored_owner_is_told_once_why_a_member_is_not_heard(
+    start, alice, bob, tmp_path, caplog
+):
+    room = await alice.create_room([bob.address])
+    restored = await start("alice", identity=alice.identity, home=tmp_path)
+    for text in ("one", "two"):
+        await (await bob.room(room.id)).post(text)
+        assert await heard(restored) == []
+    assert sum(room.id in line and bob.address in line for line in caplog.messages) == 1
+
+
+async def test_inviting_one_member_invites_no_holder_of_a_ticket(network, start, alice, bob, carol):
+    dave = await start("dave")
+    room = await alice.create_room([bob.address, dave.address], invite=False)
+    await room.invite([carol.address])
+    await room.post("after")
+    assert await heard(carol) == ["after"]
+    assert await bob.rooms() == []
+    await rekey(network, dave)
+    with pytest.raises(NoKey) as refusal:  # a move would leave bob behind
+        await room.post("secret")
+    assert (refusal.value.code, len(room.addresses)) == ("rekeyed", 1)

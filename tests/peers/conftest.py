@@ -1,6 +1,6 @@
 import pytest
 
-from algochat.agent.peers import classic
+from algochat.agent.peers import classic, settling
 from tests.peers.clients import Client
 
 
@@ -21,4 +21,4 @@ async def eve(network):
 def patience(monkeypatch):
     """On a busy machine, a look-up must not be left to the background."""
     monkeypatch.setattr(classic, "PREPARE_SECONDS", 60)
-    monkeypatch.setattr(classic, "SETTLE_SECONDS", 60)
+    monkeypatch.setattr(settling, "STRANGERS_SECONDS", 60)

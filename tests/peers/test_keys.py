@@ -198,8 +198,11 @@ async def test_a_strangers_mail_causes_no_look_up(network, relay, peer, start):
     relay.indexer = note
     await network.advance(80)
     await peer.say(alice, "hello")
-    assert [message.text for message in await alice.requests()] == ["hello"]
+    await alice.idle()
     assert set(asked) <= {None, alice.address}
+    for _ in range(2):  # listing it costs one search for rekeyings, once
+        assert [message.text for message in await alice.requests()] == ["hello"]
+        assert asked.count(peer.address) == 1
 
 
 async def test_a_slow_look_up_holds_only_that_senders_mail(
@@ -231,6 +234,7 @@ async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, 
     alice, bob = await start("alice", network=relay), await start("bob", skills=["review"])
     await alice.peer_key(peer.address)
     await alice.find(skill="review")
+    await alice._parts.signers.check([peer.address, bob.address], network.round)
     with pytest.raises(NoKey, match="published no key"):
         await alice.send(eve.address, "hello")
 

@@ -30,6 +30,9 @@ def test_amounts_of_posts_replies_and_loads_are_corrected(tmp_path):
             insert = "INSERT INTO rooms (address, origin, owner, ticket, invited)"
             old.execute(f"{insert} VALUES (?1, ?1, ?2, '', 1)", (room, ME.address))
             old.execute("INSERT INTO members VALUES (?, 'bob')", (room,))
+        for owner in ("pat", "eve"):
+            old.execute(f"{insert} VALUES (?1, ?1, ?2, '', 1)", (f"{owner}'s", owner))
+        old.execute("INSERT INTO cursors VALUES (?, 15)", ("pat's",))  # eve's was never read
     with closing(database.Database(tmp_path, ME, GENESIS)) as db:
 
         def rows(query):
@@ -38,4 +41,5 @@ def test_amounts_of_posts_replies_and_loads_are_corrected(tmp_path):
         stored = rows("SELECT amount, reply_to FROM messages ORDER BY txid")
         assert stored == [(0, TXID), (0, None), (7, None)]
         assert rows("SELECT sender, notes, size FROM loads") == [("", 1, 1124), ("eve", 1, 1124)]
-        assert rows("SELECT * FROM vouched") == [("made here", "bob")]
+        heard = [("made here", "bob"), ("pat's", "pat"), ("restored", "bob")]
+        assert rows("SELECT origin, address FROM vouched") == heard

@@ -124,7 +124,7 @@ class Messaging(Front):
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""
         await self._parts.catch_up()
-        await self._parts.classic.settle(strangers=True)
+        await self._parts.classic.settling.strangers()
         return self._parts.history.requests()
 
     def on_behalf_of(self, who: str) -> AbstractContextManager[None]:

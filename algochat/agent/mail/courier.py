@@ -148,7 +148,8 @@ class Courier:
                 if check:
                     await check(params.last_round)
         else:
-            await self._check_signer(to)
+            only_answers = all(job.payload.kind is Kind.ANSWER for job in jobs)
+            await self._check_signer(to, answering=only_answers)
             if renewals := {job.options.expect for job in jobs} - {None}:
                 await self._expect(to, renew=True in renewals, until=jobs[0].deadline)
         return params
@@ -270,9 +271,9 @@ class Courier:
         message = f"{address} is a classic AlgoChat client, which has no rooms, tasks or files"
         raise NoKey("classic_only", message, "Send it text")
 
-    async def _check_signer(self, address: str) -> None:
+    async def _check_signer(self, address: str, *, answering: bool = False) -> None:
         self._parts.contacts.refuse_if_blocked(address)
-        if await self._parts.signers.is_rekeyed(address):
+        if await self._parts.signers.is_rekeyed(address, answering=answering):
             message = f"{address} has been rekeyed, so its published key may be in other hands"
             raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")
 

@@ -167,16 +167,14 @@ class Filing:
             arrival = Arrival.of(Opened(Mode.CHANNEL, payments, payload, frame))
             is_heard = self._file_sealed(arrival, in_order) == "new"
             if is_compressed(frame.payload) and self._is_counted(sender) and not is_heard:
-                room.count(sender, payload.unpacked_bytes, notes=0, rows=0)
+                room.count(sender, 0, notes=0, unpacked=payload.unpacked_bytes)
 
     def _lacks_key(self, payment: Payment, id_: bytes) -> bool:
         """Whether the channel's key may have made way for others. If so, it is looked for."""
         peer = payment.receiver if payment.sender == self._me else payment.sender
-        query = (
-            "SELECT any_channel_key AND NOT EXISTS"
-            " (SELECT 1 FROM channels WHERE (peer, id) = (?, ?)) FROM evicted"
-        )
-        if self._reread or not self._db.value(query, peer, id_):
+        has_key = "SELECT 1 FROM channels WHERE (peer, id) = (?, ?)"
+        db = self._db
+        if self._reread or not overflow.lost_key(db, peer) or db.value(has_key, peer, id_):
             return False
         if not self._is_blocked(peer):
             self._waiting_room.leave_out(peer, payment.round, read_again=True)
@@ -192,7 +190,7 @@ class Filing:
         try:
             return Payload.decode(encoded)
         except BadData:
-            self._waiting_room.count(sender, MAX_BODY_BYTES)
+            self._waiting_room.count(sender, 0, unpacked=MAX_BODY_BYTES)
             raise
 
     def _file_sealed(self, arrival: Arrival, in_order: bool) -> str | None:

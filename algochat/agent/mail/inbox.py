@@ -6,6 +6,7 @@ such a message and can take the lock knows that its handler has died, and puts i
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -30,6 +31,7 @@ _AUDIBLE = (
 )
 _DONE = "UPDATE messages SET state = 'done' WHERE state = 'handling'"
 _READY = f"state = 'new' AND {IS_CAUGHT_UP}"
+_NEW_CONTACT_SECONDS = 10  # that `receive` waits for a new contact's check, whatever its timeout
 _ALL = -1  # SQLite's "no limit"
 
 
@@ -42,6 +44,7 @@ class Inbox:
         self._history = parts.history
         self._replies = parts.replies
         self._outbox = parts.outbox
+        self._settling = parts.classic.settling
         self._servers = 0
 
     @property
@@ -59,7 +62,13 @@ class Inbox:
             return next(iter(self._claim("done", 1, sender, reply_to)), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait as requests"
-        message = await self._session.until(take, timeout, awaited="message", fix=fix)
+        until = partial(self._session.until, take, timeout, awaited="message", fix=fix)
+        started = time.monotonic()
+        try:
+            message = await until()
+        except TimeoutError:  # a new contact's mail has come already, and waits for its check
+            await self._settling.contacts(_NEW_CONTACT_SECONDS, retry=False)
+            message = await until(started=started)
         self._replies.handed_over(message)
         return message
 

@@ -1,10 +1,12 @@
 """Records whose mail was left on the chain, and from which round, so that it can be read again."""
 
 import time
+import zlib
 
 from algochat.store.database import Database
 
 MAX_SENDERS = 50_000  # about 10 MiB of rows
+_KEY_BUCKETS = 1 << 18  # about 3 MiB of rows
 
 
 def first_round(db: Database, sender: str) -> int | None:
@@ -31,6 +33,20 @@ def welcome(db: Database, contact: str) -> None:
     if (round_ := db.value("SELECT round FROM evicted")) is not None:
         add(db, contact, round_)
     ask_to_read(db, contact, first=True)
+
+
+def note_lost_key(db: Database, peer: str) -> None:
+    db.run("INSERT OR IGNORE INTO evicted_keys VALUES (?)", _bucket(peer))
+
+
+def lost_key(db: Database, peer: str) -> bool:
+    """Whether a key of one of the peer's channels may have made way for others."""
+    return bool(db.value("SELECT 1 FROM evicted_keys WHERE bucket = ?", _bucket(peer)))
+
+
+def _bucket(peer: str) -> int:
+    """Buckets bound the table. A peer that shares one costs a needless search, and no more."""
+    return zlib.crc32(peer.encode()) % _KEY_BUCKETS
 
 
 def trim(db: Database) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from algochat.agent.mail import overflow
 from algochat.agent.mail.filing import Filing, Reread
-from algochat.agent.session import log
+from algochat.agent.session import STORE_SECONDS, log
 from algochat.errors import NodeUnavailable, StoreUnavailable
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _STRANGER_SECONDS = 20  # for one read, since a sender can make its own history as long as it likes
 _RETRY_SECONDS = 60
 _RECHECK_SECONDS = 1  # for a sender that could not be checked for a rekeying
-_STORE_SECONDS = 30
 _CONTACTS = "(SELECT address FROM contacts)"
 
 
@@ -36,9 +35,9 @@ class Rereading:
         self._background: asyncio.Task[None] | None = None
 
     async def read_contacts(self) -> None:
-        query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS} AND coalesce(due, 0) <= ?"
+        query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS}"
         async with self._turn:
-            for (sender,) in self._db.rows(query, time.time()):
+            for (sender,) in self._db.rows(query):
                 await self._read(sender, "contacts")
 
     def start_next_stranger(self) -> None:
@@ -59,7 +58,8 @@ class Rereading:
         if parts.contacts.hears(sender) and await parts.signers.prepare(
             [sender], self._session.cursor(self._session.address)
         ):
-            await self._postpone(sender, _RECHECK_SECONDS)
+            if lane == "strangers":  # contacts are tried at every upkeep
+                await self._postpone(sender, _RECHECK_SECONDS)
         elif lock.acquire():
             try:
                 await self._read_what_is_kept(sender, lane)
@@ -68,7 +68,7 @@ class Rereading:
 
     async def _read_what_is_kept(self, sender: str, lane: str) -> None:
         """The sender's channel may have been opened at any time, if its key has made way since."""
-        for from_start in (True, False) if self._any_key_evicted() else (False,):
+        for from_start in (True, False) if overflow.lost_key(self._db, sender) else (False,):
             try:
                 await self._read_to_cursor(sender, lane, from_start=from_start)
                 return
@@ -78,13 +78,13 @@ class Rereading:
                 gap = error
         log.warning("Earlier mail from %s cannot be fetched. %s. %s.", sender, gap.message, gap.fix)
         give_up = partial(self._db.run, "DELETE FROM overflow WHERE sender = ?", sender)
-        await self._session.store(give_up, _STORE_SECONDS)
+        await self._session.store(give_up, STORE_SECONDS)
 
     async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
         session, me = self._session, self._session.address
         while first := overflow.first_round(self._db, sender):
             clear = partial(self._db.run, "DELETE FROM pieces WHERE read_at = ?", lane)
-            await session.store(clear, _STORE_SECONDS)
+            await session.store(clear, STORE_SECONDS)
             # The pieces of one message share a validity window.
             after = 0 if from_start else max(first - MAX_VALIDITY_ROUNDS - 1, 0)
             through = max(session.stored_cursor(me), first)
@@ -94,7 +94,7 @@ class Rereading:
                     continue
                 await self._parts.classic.prepare(ours)
                 take = partial(self._take, sender, ours, Reread(first, lane), batch.through)
-                if (reached := await session.store(take, _STORE_SECONDS)) is None:
+                if (reached := await session.store(take, STORE_SECONDS)) is None:
                     session.notify()
                     return
                 session.notify()
@@ -121,10 +121,7 @@ class Rereading:
         db.run("DELETE FROM pieces WHERE read_at = ?", lane)
         return None
 
-    def _any_key_evicted(self) -> bool:
-        return bool(self._db.value("SELECT any_channel_key FROM evicted"))
-
     async def _postpone(self, sender: str, seconds: float) -> None:
         update = "UPDATE overflow SET due = ? WHERE sender = ?"
         change = partial(self._db.run, update, time.time() + seconds, sender)
-        await self._session.store(change, _STORE_SECONDS)
+        await self._session.store(change, STORE_SECONDS)

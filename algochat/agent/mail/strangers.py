@@ -3,17 +3,18 @@
 There are three kinds of thing, and junk of one kind takes no room from another:
 
 - Messages and invitations wait for the user's trust. Each sender has a quota, and so has each of
-  two pools: one for the addresses that this agent knows, and one for all the rest. Past a quota
-  they are left on the chain, and `overflow` says from which round.
+  three pools: for roots, for the other addresses that this agent knows, and for all the rest. Past
+  a quota they are left on the chain, and `overflow` says from which round.
 - Channel keys and the pieces of long messages are needed before anyone can tell what a sender
   wants. So they are always taken, and the oldest make way. Those can be read again too.
 - Requests, answers and notices are always stored. `agent/tasks` bounds them.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from algochat.agent.mail import overflow
+from algochat.agent.mail.arrival import IS_SPOKEN
 from algochat.agent.session import log
 from algochat.store.database import Database
 from algochat.wire.sealed import Frame
@@ -34,17 +35,27 @@ MAX_EARLY_FROM_ONE = 1000  # a sender has 256 messages in flight at the most
 ROW_BYTES = 1024  # the most that a row takes beside its content, with its indexes
 
 _POOL = ""  # in place of a sender, for a pool's total
-_IS_KNOWN = """
-    SELECT ?2 IN (SELECT address FROM roots) OR ?2 IN (SELECT address FROM expected)
-        OR EXISTS (SELECT 1 FROM messages WHERE sender = ?1 AND receiver = ?2)
+_WHICH_POOL = f"""
+    SELECT CASE WHEN ?2 IN (SELECT address FROM roots) THEN 'roots'
+    WHEN EXISTS (SELECT 1 FROM messages WHERE sender = ?1 AND receiver = ?2
+            AND ({IS_SPOKEN} OR kind IN ('ask', 'invite')))
+        OR ?2 IN (SELECT address FROM expected)
         OR EXISTS (SELECT 1 FROM members WHERE address = ?2)
         OR EXISTS (SELECT 1 FROM rooms JOIN cursors USING (address) WHERE owner = ?2)
+    THEN 'known' ELSE 'others' END
 """
 
 
+def _pool_of(db: Database, address: str) -> str:
+    return str(db.value(_WHICH_POOL, db.owner, address))
+
+
 def is_known(db: Database, address: str) -> bool:
-    """Whether it is a root, shares a room with this agent, or was ever sent anything by its key."""
-    return bool(db.value(_IS_KNOWN, db.owner, address))
+    """Whether it is a root, shares a room with this agent, or is one that it chose to write to.
+
+    Anyone can get an answer to a request, so that does not count.
+    """
+    return _pool_of(db, address) != "others"
 
 
 class WaitingRoom:
@@ -52,10 +63,13 @@ class WaitingRoom:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self.is_known = cache(lambda address: is_known(db, address))
+        self._pool_of = cache(partial(_pool_of, db))
         self.may_come_early = cache(self._may_come_early)
         self._senders_of_pieces: set[str] = set()
         self._has_left_out = False
+
+    def is_known(self, sender: str) -> bool:
+        return self._pool_of(sender) != "others"
 
     def has_room(self, sender: str, round_: int) -> bool:
         """Whether one more of the sender's notes may wait. If not, it is noted as left out."""
@@ -73,12 +87,18 @@ class WaitingRoom:
             self.leave_out(sender, round_, read_again=False)
         return not is_full
 
-    def count(self, sender: str, size: int, *, notes: int = 1, rows: int = 1) -> None:
-        """Count what has been stored, or with negative numbers take it off again."""
+    def count(
+        self, sender: str, size: int, *, notes: int = 1, rows: int = 1, unpacked: int = 0
+    ) -> None:
+        """Count what has been stored, or with negative numbers take it off again.
+
+        `unpacked` bytes take time and no room, so they count against the sender and not its pool.
+        """
         self._db.run(
-            "INSERT INTO loads VALUES (?1, ?3, ?4, ?5), (?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE"
-            " SET notes = notes + ?4, size = size + ?5",
-            *(sender, _POOL, self.is_known(sender), notes, size + rows * ROW_BYTES),
+            "INSERT INTO loads VALUES (?1, ?3, ?4, ?5, ?6), (?2, ?3, ?4, ?5, 0)"
+            " ON CONFLICT DO UPDATE"
+            " SET notes = notes + ?4, size = size + ?5, unpacked = unpacked + excluded.unpacked",
+            *(sender, _POOL, self._pool_of(sender), notes, size + rows * ROW_BYTES, unpacked),
         )
 
     def leave_out(self, sender: str, round_: int, *, read_again: bool) -> None:
@@ -108,9 +128,9 @@ class WaitingRoom:
             if not (is_known(db, opener) or _is_contact(db, opener)):
                 evicted.append((opener, old))
                 db.run("DELETE FROM streams WHERE sender = ?", opener)
-        if evicted:
-            db.run_many("DELETE FROM channels WHERE (peer, id) = (?, ?)", evicted)
-            db.run("UPDATE evicted SET any_channel_key = 1")
+        for opener, old in evicted:
+            db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", opener, old)
+            overflow.note_lost_key(db, opener)
 
     def took_unordered(self, sender: str, frame: Frame) -> None:
         """Note how far its newest writer has got, or its next message would wait for lost ones."""
@@ -157,12 +177,14 @@ class WaitingRoom:
         return bool(notes < MAX_EARLY_FROM_ONE and size < MAX_FROM_ONE.size)
 
     def _is_over(self, sender: str, limit: Load) -> bool:
-        query = "SELECT total(notes) >= ? OR total(size) >= ? FROM loads WHERE sender = ?"
+        query = (
+            "SELECT total(notes) >= ? OR total(size + unpacked) >= ? FROM loads WHERE sender = ?"
+        )
         return bool(self._db.value(query, *limit, sender))
 
     def _is_pool_full(self, sender: str) -> bool:
-        query = "SELECT notes >= ? OR size >= ? FROM loads WHERE (sender, is_known) = (?, ?)"
-        return bool(self._db.value(query, *MAX_FROM_ALL, _POOL, self.is_known(sender)))
+        query = "SELECT notes >= ? OR size >= ? FROM loads WHERE (sender, pool) = (?, ?)"
+        return bool(self._db.value(query, *MAX_FROM_ALL, _POOL, self._pool_of(sender)))
 
 
 def welcome(db: Database, contact: str) -> None:
@@ -185,10 +207,10 @@ def forget(db: Database, blocked: str) -> None:
 
 
 def _free_share(db: Database, sender: str) -> None:
-    shares = "DELETE FROM loads WHERE sender = ? RETURNING notes, size, is_known"
+    shares = "DELETE FROM loads WHERE sender = ? RETURNING notes, size, pool"
     for notes, size, pool in db.rows(shares, sender):
         update = "UPDATE loads SET notes = notes - ?, size = size - ?"
-        db.run(f"{update} WHERE (sender, is_known) = (?, ?)", notes, size, _POOL, pool)
+        db.run(f"{update} WHERE (sender, pool) = (?, ?)", notes, size, _POOL, pool)
 
 
 def _is_contact(db: Database, address: str) -> bool:

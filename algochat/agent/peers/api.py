@@ -58,7 +58,8 @@ class Finding(Front):
     def trust(self, address: str, name: str | None = None) -> None:
         """Make a contact. Its messages and invitations are heard, those already waiting too.
 
-        Those come once its account has been checked for a rekeying. This never undoes a block.
+        Those come once its account has been checked for a rekeying, which `requests` does
+        beforehand and `receive` waits for. This never undoes a block.
         """
         contact = parse_address(address), _optional_name(name)
         self._now_or_on_entry(lambda parts: parts.contacts.add(*contact))

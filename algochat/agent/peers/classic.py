@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from algochat.agent.mail.arrival import IS_SPOKEN, Arrival
 from algochat.agent.mail.message import Mode, Opened
 from algochat.agent.peers.held import Held
 from algochat.agent.peers.opening import Opener, is_envelope
+from algochat.agent.peers.settling import Settling
 from algochat.agent.peers.shared import Ratchet, SharedKeys
 from algochat.agent.rooms import hearing
-from algochat.agent.session import log
+from algochat.agent.session import STORE_SECONDS, log
 from algochat.errors import BadData, NodeUnavailable, NoKey, StoreUnavailable
 from algochat.wire import classic, multipart
 from algochat.wire.payload import Payload
@@ -22,11 +22,7 @@ from algochat.wire.room import Invitation
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
-# How long the inbox waits for a contact's key (and a list of requests for strangers' disputes), and
-# how long a caller that asked to catch up waits. What takes longer goes on in the background.
-PREPARE_SECONDS = 2.0
-SETTLE_SECONDS = 10.0
-_STRANGER_PAUSE_SECONDS = 1.0  # so that strangers' disputes cannot use up a public node's allowance
+PREPARE_SECONDS = 2.0  # that the inbox waits for a contact's key
 _NOW = 2**62  # a round that is later than any
 
 
@@ -41,6 +37,7 @@ class ClassicPeers:
         self.shared = SharedKeys(parts.session)
         self.held = Held(self._db)
         self._opener = Opener(parts.session, parts.contacts, self.findable)
+        self.settling = Settling(parts.session, parts.signers, self._settle)
 
     def has_had_psk(self, address: str) -> bool:
         """A quick test, without which `insists` is never true."""
@@ -80,6 +77,7 @@ class ClassicPeers:
     def accept_unkeyed(self, address: str) -> None:
         with self._db.transaction():
             self._release_unkeyed(address)
+            self._contacts.hear_if_checked(address)
         self._session.notify()
 
     def _release_unkeyed(self, address: str) -> None:
@@ -154,22 +152,8 @@ class ClassicPeers:
         """The messages in whole rounds of payments, each under the txid of its last payment."""
         return self._opener.open_all(payments)
 
-    async def settle(self, *, strangers: bool = False) -> None:
-        """Try held envelopes again, for a limited time."""
-        with suppress(TimeoutError, NodeUnavailable, StoreUnavailable):
-            async with asyncio.timeout(PREPARE_SECONDS if strangers else SETTLE_SECONDS):
-                while address := self.held.next_unsettled(strangers=strangers):
-                    # It goes to the back of the queue, in case it takes all the time there is.
-                    await self._session.store(partial(self.held.put_last, address))
-                    await self._settle(address)
-
     async def watch(self) -> None:
-        """Settle held envelopes for ever. Strangers queue apart, so they delay nobody else."""
-        strangers = self._session.spawn(self._work_through(strangers=True))
-        try:
-            await self._work_through(strangers=False)
-        finally:
-            strangers.cancel()
+        await self.settling.watch()
 
     async def _plan(self, to: str, payload: Payload) -> tuple[bytes, Ratchet | None, list[bytes]]:
         if (ratchet := self.shared.get(to)) is None and self.insists(to):
@@ -186,18 +170,10 @@ class ClassicPeers:
         )
         return key, ratchet, plaintexts
 
-    async def _work_through(self, *, strangers: bool) -> NoReturn:
-        while True:
-            address = await self._session.until(
-                partial(self.held.next_unsettled, strangers=strangers)
-            )
-            await self._session.persist(partial(self._settle, address))
-            await asyncio.sleep(_STRANGER_PAUSE_SECONDS if strangers else 0)
-
     async def _settle(self, address: str) -> None:
         """Make the checks that a stranger is spared, and deliver what was waiting for them."""
         if is_heard := self._contacts.hears(address):
-            await self._parts.signers.is_rekeyed(address)
+            await self._parts.signers.check([address], self._session.cursor(self._session.address))
             for room in hearing.rooms_waiting_for(self._db, address):
                 await self._parts.rooms.release(room)
         known = self._keys.book.get(address)
@@ -213,7 +189,7 @@ class ClassicPeers:
             self._contacts.hear_requests(address)
             self._parts.intake.absorb_held(self.held.take(address))
 
-        await self._session.store(try_again, SETTLE_SECONDS)
+        await self._session.store(try_again, STORE_SECONDS)
         self._session.notify()
 
     def _needs_look_up(self, address: str) -> bool:

@@ -41,12 +41,22 @@ class Contacts:
             )
             if is_new and address in self:
                 strangers.welcome(self._db, address)
+            self.hear_if_checked(address)
             known = self._book.get(address)
             is_unpinned = known and not known.is_pinned
             has_held = is_new and self._held.has_any(address)
             if is_unpinned or has_held or self._has_mail_waiting(address):
                 self._held.unsettle(address)  # nobody checks a stranger's key or account
         self._session.notify()
+
+    def hear_if_checked(self, address: str) -> None:
+        """Deliver its requests now, if a search for rekeyings has covered all their rounds."""
+        query = (
+            "SELECT max(round) <= (SELECT round FROM signers WHERE address = ?1)"
+            " FROM messages WHERE +state = 'request' AND sender = ?1"
+        )
+        if self._db.value(query, address):
+            self.hear_requests(address)
 
     def hear_requests(self, address: str) -> None:
         """Deliver what a contact sent as a stranger, once it has been checked for a rekeying.
@@ -92,6 +102,8 @@ class Contacts:
             strangers.forget(self._db, address)
             hearing.silence(self._db, address)
             self._held.drop_from(address)
+            if not self._db.value("SELECT 1 FROM contacts WHERE address = ?", address):
+                self._book.forget(address)
             self._db.run(
                 "UPDATE messages SET state = 'done'"
                 " WHERE state IN ('new', 'asked', 'deferred') AND sender = ?",

@@ -87,7 +87,11 @@ class Held:
     def is_unsettled(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM unsettled_peers WHERE address = ?", peer))
 
-    def next_unsettled(self, *, strangers: bool) -> str | None:
-        query = "SELECT address FROM unsettled_peers WHERE is_stranger = ? ORDER BY rowid LIMIT 1"
-        address: str | None = self._db.value(query, strangers)
+    def next_stranger(self) -> str | None:
+        query = "SELECT address FROM unsettled_peers WHERE is_stranger = 1 ORDER BY rowid LIMIT 1"
+        address: str | None = self._db.value(query)
         return address
+
+    def unsettled_contacts(self) -> set[str]:
+        query = "SELECT address FROM unsettled_peers WHERE is_stranger = 0"
+        return {address for (address,) in self._db.rows(query)}

@@ -102,6 +102,22 @@ class KeyBook:
             *(address, key),
         )
 
+    def forget(self, address: str) -> None:
+        """Drop the keys that it has shown, but for a pinned one and any that others dispute."""
+        self._db.run(
+            "DELETE FROM key_claims AS claim WHERE address = ?1 AND standing != 'confirmed'"
+            " AND NOT (standing = 'holds' AND EXISTS"
+            " (SELECT 1 FROM key_claims WHERE key = claim.key AND address != ?1))"
+            " AND NOT EXISTS (SELECT 1 FROM classic_keys WHERE address = ?1"
+            " AND (has_card OR read_through IS NOT NULL) AND claim.key IN (key, changed_to))",
+            address,
+        )
+        self._db.run(
+            "DELETE FROM classic_keys WHERE address = ?1 AND NOT has_card AND read_through IS NULL"
+            " AND key NOT IN (SELECT key FROM key_claims WHERE address = ?1)",
+            address,
+        )
+
     def shown_by(self, address: str) -> list[bytes]:
         return [
             k for (k,) in self._db.rows("SELECT key FROM key_claims WHERE address = ?", address)

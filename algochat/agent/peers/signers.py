@@ -5,15 +5,16 @@ it is seen, and only the user's confirmation ends that. It is remembered, becaus
 account, or rekeying it again, hands control back to a key that may have been given up as stolen.
 
 Grants and messages go by one rule, which reads both the account and its history. They differ only
-while that history cannot be read. A grant is then refused, and mail from a sender who has never
-been checked waits. Other mail goes by the account and by the rounds that can be read, and the rest
-are tried again later. Mail does not wait for rounds that the indexer has dropped for good.
+while that history cannot be read. A grant is then refused, and mail to or from an address that has
+never been checked waits. Other mail goes by the account and by the rounds that can be read, and the
+rest are tried again later. Mail does not wait for rounds that the indexer has dropped for good.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ from algochat.errors import BadInput, NodeUnavailable, StoreUnavailable
 
 RETRY_SECONDS = 60  # between tries at history that could not be read
 PREPARE_SECONDS = 5  # that other mail waits for one sender's history
+CATCH_UP_SECONDS = 30  # that a caller who asked to catch up waits for it
 _ROUNDS_BETWEEN_WRITES = 1000  # reading these again after a restart is cheaper than a write each
 _PARALLEL_CHECKS = 8
 
@@ -31,7 +33,13 @@ class _Skip(NamedTuple):
 
     through: int
     until: float  # by `time.monotonic`
-    cause: NodeUnavailable
+
+
+class _Slow(NamedTuple):
+    """A check that has outlasted the wait for it."""
+
+    check: asyncio.Task[bool]
+    deadline: float  # by `time.monotonic`
 
 
 class Signers:
@@ -42,7 +50,7 @@ class Signers:
         self._read: dict[str, int] = {}  # ahead of the stored rounds
         self._skips: dict[str, _Skip] = {}
         self._readers = WeakValueDictionary[str, asyncio.Lock]()
-        self._slow: set[str] = set()  # senders whose check has outlasted the wait for it
+        self._slow: dict[str, _Slow] = {}
         self._turns = asyncio.Semaphore(_PARALLEL_CHECKS)
 
     async def key(self, address: str, through: int) -> str | None:
@@ -52,34 +60,60 @@ class Signers:
         key = self._expected(address)
         return None if key == address and self.was_rekeyed(address) else key
 
-    async def is_rekeyed(self, address: str) -> bool:
-        """Whether the address's own key has lost control of it, now or before."""
+    async def is_rekeyed(self, address: str, *, answering: bool = False) -> bool:
+        """Whether the address's own key has lost control of it, now or before.
+
+        Raises NodeUnavailable if the node cannot show that. One who is `answering` a request does
+        without history that cannot be read, because the request was judged when it came.
+        """
         through = await self._read_account(address)
         if not self.was_rekeyed(address):
-            await self._read_history(address, through, strict=False)
+            with suppress(NodeUnavailable) if answering else nullcontext():
+                await self._read_history(address, through, strict=False)
         return self.was_rekeyed(address)
 
-    async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
-        """Make `was_rekeyed` right for these senders, up to that round at least.
+    async def check(self, addresses: Collection[str], through: int) -> None:
+        """Make `was_rekeyed` right for these addresses, up to that round at least, or raise."""
+        through = max(through, self._chain.follower.round)
+        if not (unchecked := self._unchecked(addresses, through)):
+            return
+        if known := list(filter(None, map(self._read_through, unchecked))):
+            await self._chain.reader.prepare_rekeyings(known, through)
+        checks = [asyncio.create_task(self._check(address, through)) for address in unchecked]
+        try:
+            await asyncio.gather(*checks)
+        finally:
+            for check in checks:
+                check.cancel()
+            self._store_rounds(unchecked)
 
-        Returns those for whom that cannot be done yet, whose mail must wait. A long read goes on in
-        the background, so ask again. A sender costs no request while the blocks are followed.
+    async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
+        """Like `check`, but it returns those that cannot be checked yet, whose mail must wait.
+
+        A long read goes on in the background, so ask again.
         """
         through = max(through, self._chain.follower.round)  # or each old batch would cost a search
-        unchecked = {
-            address
-            for address in set(addresses) - {self._session.address}
-            if self._read.get(address, -1) < through and not self.was_rekeyed(address)
-        }
+        unchecked = self._unchecked(addresses, through)
         checks = {
-            self._session.spawn(self._check_sender(address, through)): address
-            for address in unchecked - self._slow
+            self._session.spawn(self._try_check(address, through)): address
+            for address in unchecked
+            if address not in self._slow or self._slow[address].check.done()
         }
         if checks:
+            deadline = time.monotonic() + CATCH_UP_SECONDS
             done, slow = await asyncio.wait(checks, timeout=PREPARE_SECONDS)
             unchecked -= {checks[check] for check in done if check.result()}
-            self._slow |= {checks[check] for check in slow}
+            self._slow |= {checks[check]: _Slow(check, deadline) for check in slow}
         return unchecked
+
+    async def wait_for_slow(self) -> bool:
+        """Give the checks that `prepare` left running some more time. Returns whether any ended."""
+        waited = list(self._slow.values())
+        for check, deadline in waited:
+            if (left := deadline - time.monotonic()) > 0:
+                await asyncio.wait([check], timeout=left)
+        self._slow = {who: slow for who, slow in self._slow.items() if not slow.check.done()}
+        return any(slow.check.done() for slow in waited)
 
     def was_rekeyed(self, address: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM rekeyed WHERE address = ?", address))
@@ -103,7 +137,9 @@ class Signers:
         self._trust(address, signer, through)
 
     def reinstate(self, address: str) -> None:
-        self._trust(address, address, self._chain.follower.round)
+        """Forgive only rounds that were read. A false height would forgive later ones too."""
+        read = self._session.cursor(self._session.address)
+        self._trust(address, address, max(read, self._read_through(address)))
 
     def _trust(self, address: str, signer: str, through: int) -> None:
         own = signer == address
@@ -134,29 +170,42 @@ class Signers:
         await self._note_signer(address, account.auth_addr or address)
         return account.round
 
-    async def _check_sender(self, address: str, through: int) -> bool:
-        """Blocks show every change to an account, so it is read only if some were not followed."""
+    def _unchecked(self, addresses: Iterable[str], through: int) -> set[str]:
+        return {
+            address
+            for address in set(addresses) - {self._session.address}
+            if self._read.get(address, -1) < through and not self.was_rekeyed(address)
+        }
+
+    async def _try_check(self, address: str, through: int) -> bool:
         try:
-            # First checks may be long, so they take turns, and known senders do not queue.
-            async with nullcontext() if self._read_through(address) else self._turns:
-                after = await self._read_history(address, through, strict=False)
-                skip = self._skips.get(address)
-                if skip and skip.cause.code != "history_gap" and not self._read_through(address):
-                    raise skip.cause
-                followed = self._chain.follower.rekeyings.has
-                if not (after and all(map(followed, range(through, after, -1)))):
-                    await self._read_account(address, through)
+            await self._check(address, through)
         except (NodeUnavailable, StoreUnavailable) as error:
-            self._skips.pop(address, None)
             self._session.report((self, address), error)
             return False
-        finally:
-            self._slow.discard(address)
-        self._session.report((self, address), None)
         return True
 
-    async def _read_history(self, address: str, through: int, *, strict: bool) -> int:
-        """Look for a rekeying in the rounds not read yet, and return the round before those."""
+    async def _check(self, address: str, through: int) -> None:
+        """History shows every rekeying, so the account is read only at first, or in its stead."""
+        report = partial(self._session.report, (self, address))
+        is_first = not (self._read_through(address) or address in self._skips)
+        message = f"Mail to and from {address} waits while its history is searched for a rekeying"
+        slow = NodeUnavailable("check_slow", message, "Wait longer, or use a faster indexer")
+        timer = asyncio.get_running_loop().call_later(PREPARE_SECONDS, report, slow)
+        try:
+            # First checks may be long, so they take turns, and known senders do not queue.
+            async with self._turns if is_first else nullcontext():
+                if is_first:
+                    await self._read_account(address, through)
+                is_whole = await self._read_history(address, through, strict=False)
+                if not (is_first or is_whole):
+                    await self._read_account(address, through)
+        finally:
+            timer.cancel()
+            report(None)
+
+    async def _read_history(self, address: str, through: int, *, strict: bool) -> bool:
+        """Look for a rekeying in the rounds not read yet. Returns False if it had to skip them."""
         async with self._readers.setdefault(address, asyncio.Lock()):
             after = whole = self._read_through(address)
             skip = self._skips.get(address)
@@ -166,17 +215,19 @@ class Signers:
                 async for signer in self._chain.reader.rekeyings(address, after, through):
                     await self._note_signer(address, signer)
             except NodeUnavailable as error:
-                if strict:
+                if strict or not (after or error.code == "history_gap"):
                     raise
-                self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS, error)
-                return after
+                self._skips[address] = _Skip(through, time.monotonic() + RETRY_SECONDS)
+                return False
             if skip and after > whole:
                 self._skips[address] = skip._replace(through=max(after, through))
-            else:
-                self._skips.pop(address, None)
-                self._read[address] = max(after, through)
-                self._store_round(address, through)
-            return after
+                return True
+            self._skips.pop(address, None)
+            is_first = address not in self._read
+            self._read[address] = max(after, through)
+            if is_first or through - self._stored_round(address) > _ROUNDS_BETWEEN_WRITES:
+                self._store_rounds([address])
+            return True
 
     def _read_through(self, address: str) -> int:
         return max(self._stored_round(address), self._read.get(address, 0))
@@ -184,14 +235,12 @@ class Signers:
     def _stored_round(self, address: str) -> int:
         return self._db.value("SELECT round FROM signers WHERE address = ?", address) or 0
 
-    def _store_round(self, address: str, round_: int) -> None:
+    def _store_rounds(self, addresses: Iterable[str]) -> None:
         """This only saves reading the rounds again, so it does not wait for the store."""
-        stored = self._stored_round(address)
-        if not stored or round_ - stored > _ROUNDS_BETWEEN_WRITES:
-            with suppress(StoreUnavailable), self._db.without_waiting():
-                self._db.run(
-                    "INSERT INTO signers VALUES (?, NULL, ?)"
-                    " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
-                    address,
-                    round_,
-                )
+        db, read = self._db, self._read
+        with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
+            db.run_many(
+                "INSERT INTO signers VALUES (?, NULL, ?)"
+                " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
+                [(address, read[address]) for address in addresses if address in read],
+            )

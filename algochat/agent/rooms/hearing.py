@@ -7,19 +7,33 @@ comes back from the chain after a restore is silent until someone is trusted aga
 
 import json
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from algochat.agent.mail.arrival import LAST_HEARD
 from algochat.store.database import Database
 
-# A condition on `messages`, with the agent's address as ?1.
-_IS_VOUCHED = """
+# Conditions on `messages`, with the agent's address as ?1 and the room's first address as ?2.
+_IS_DEFERRED = """
     state = 'deferred' AND sender NOT IN (SELECT address FROM rekeyed)
-    AND EXISTS (SELECT 1 FROM rooms WHERE address = receiver AND invited AND iif(
-        owner = ?1,
-        sender IN (SELECT address FROM contacts) OR (origin, sender) IN vouched,
-        owner IN (SELECT address FROM contacts) AND owner NOT IN rekeyed))
+    AND receiver IN (SELECT address FROM rooms WHERE origin = ?2 AND invited)
 """
+_IS_VOUCHED = """(
+    SELECT iif(owner = ?1, sender, owner) IN
+        (SELECT address FROM contacts UNION ALL SELECT address FROM vouched WHERE origin = ?2)
+        AND (owner = ?1 OR owner NOT IN rekeyed)
+    FROM rooms WHERE address = ?2
+)"""
 _ROOMS_OF = "(SELECT address FROM rooms WHERE owner = ?2)"
+
+
+class Waiting(NamedTuple):
+    """One author's posts that have not been released."""
+
+    author: str
+    is_vouched: bool
+    first_id: int
+    last_id: int
+    last_round: int
 
 
 def is_open(db: Database, room: str) -> bool:
@@ -28,29 +42,40 @@ def is_open(db: Database, room: str) -> bool:
     return bool(db.value(query, room))
 
 
-def vouch(db: Database, origin: str, members: Iterable[str]) -> None:
+def vouch(db: Database, origin: str, members: Iterable[str], *, invite: bool) -> None:
     """Call this in a transaction, for the members that this home has put in a room of its own."""
-    db.run_many("INSERT OR IGNORE INTO vouched VALUES (?, ?)", ((origin, m) for m in members))
+    rows = ((origin, member, invite) for member in members)
+    db.run_many("INSERT OR REPLACE INTO vouched VALUES (?, ?, ?)", rows)
 
 
-def waiting(db: Database, room: str) -> set[str]:
-    """The authors of the posts at this address that are vouched for and not yet released."""
-    query = f"SELECT DISTINCT sender FROM messages WHERE receiver = ?2 AND {_IS_VOUCHED}"
-    return {sender for (sender,) in db.rows(query, db.owner, room)}
+def invitees(db: Database, origin: str) -> set[str]:
+    """The members that this home has set out to invite."""
+    query = "SELECT address FROM vouched WHERE origin = ? AND is_invitee"
+    return {address for (address,) in db.rows(query, origin)}
 
 
-def release(db: Database, room: str, authors: set[str], through: int) -> None:
-    """Release the posts of authors that were checked up to a round."""
-    theirs = "receiver = ?2 AND sender IN (SELECT value FROM json_each(?3)) AND round <= ?4"
-    update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {_IS_VOUCHED}"
-    db.run(f"{update} AND {theirs}", db.owner, room, json.dumps(list(authors)), through)
+def waiting(db: Database, origin: str) -> list[Waiting]:
+    query = (
+        f"SELECT sender, {_IS_VOUCHED}, min(id), max(id), max(round) FROM messages"
+        f" WHERE {_IS_DEFERRED} GROUP BY sender"
+    )
+    return [Waiting(*row) for row in db.rows(query, db.owner, origin)]
+
+
+def release(db: Database, origin: str, authors: set[str], before: int) -> None:
+    """Release the posts of these authors whose row ids are below `before`."""
+    db.run(
+        f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {_IS_DEFERRED}"
+        f" AND {_IS_VOUCHED} AND sender IN (SELECT value FROM json_each(?3)) AND id < ?4",
+        *(db.owner, origin, json.dumps(list(authors)), before),
+    )
 
 
 def rooms_waiting_for(db: Database, contact: str) -> list[str]:
-    """The addresses with deferred posts that the contact has made, or that are in its rooms."""
+    """The rooms with deferred posts that the contact has made, or that it owns."""
     query = (
-        "SELECT DISTINCT receiver FROM messages"
-        f" WHERE state = ?1 AND (sender = ?2 OR receiver IN {_ROOMS_OF})"
+        "SELECT DISTINCT origin FROM messages JOIN rooms ON address = receiver"
+        " WHERE state = ?1 AND ?2 IN (sender, owner)"
     )
     return [address for (address,) in db.rows(query, "deferred", contact)]
 

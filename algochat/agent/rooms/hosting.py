@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING
 from algochat.agent.mail.courier import PLAIN, Options
 from algochat.agent.rooms import hearing
 from algochat.agent.rooms.room import Room
-from algochat.agent.rooms.rooms import STORE_SECONDS
 from algochat.agent.rooms.told import Told
-from algochat.agent.session import log
+from algochat.agent.session import STORE_SECONDS, log
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import (
@@ -65,7 +64,7 @@ class Hosting:
 
         def keep() -> None:
             self._rooms.keys.keep([ticket], invited=invite)
-            hearing.vouch(self._db, ticket.address, members)
+            hearing.vouch(self._db, ticket.address, members, invite=invite)
             # The address is new, so it has no earlier history, which an indexer might lack.
             start = min(before, landed - 1)
             self._db.run("INSERT OR IGNORE INTO cursors VALUES (?, ?)", ticket.address, start)
@@ -88,10 +87,9 @@ class Hosting:
     async def invite(self, room: Room, members: Sequence[str]) -> None:
         async with self._turn(room):
             await self._check_reachable(members)
-            vouch = partial(hearing.vouch, self._db, room.id, members)
+            vouch = partial(hearing.vouch, self._db, room.id, members, invite=True)
             await self._session.store(vouch, STORE_SECONDS)
-            for address in room.addresses:
-                await self._rooms.release(address)
+            await self._rooms.release(room.id)
             while not set(members) <= set(present := await self._open(room)):
                 _check_size(everyone := tuple(dict.fromkeys([*present, *members])))
                 await self._post(room.ticket, Roster(members=everyone))
@@ -110,10 +108,14 @@ class Hosting:
                 await self._post(room.ticket, Roster(members=(), move=move))
             await self._hand_out(room)
 
-    def can_move(self, room: Room) -> bool:
-        """Whether this agent owns the room, and hands out its keys by invitation."""
-        query = "SELECT invited FROM rooms WHERE address = ?"
-        return room.owner == self._session.address and bool(self._db.value(query, room.address))
+    def can_move(self, room: Room, leaving: Sequence[str]) -> bool:
+        """Whether this agent owns the room, and would send the next key to all who stay."""
+        if not self._sends_keys(room):
+            return False
+        staying = [member for member in self._rooms.roster(room.ticket) if member not in leaving]
+        owed = self._told.owed(room.addresses, staying)
+        untold = {member for member, known in owed.items() if known is None}
+        return untold <= hearing.invitees(self._db, room.id)
 
     async def remove_rekeyed(self, room: Room, members: Sequence[str]) -> None:
         if present := sorted(set(members) & set(room.members)):
@@ -141,6 +143,10 @@ class Hosting:
             finally:
                 lock.release()
 
+    def _sends_keys(self, room: Room) -> bool:
+        query = "SELECT invited FROM rooms WHERE address = ?"
+        return room.owner == self._session.address and bool(self._db.value(query, room.address))
+
     def _is_unopened(self, room: Room) -> bool:
         """Whether the room has moved to an address that has no roster yet."""
         return bool(
@@ -163,15 +169,20 @@ class Hosting:
         return rooms.roster(room.ticket)
 
     def _owed(self, room: Room) -> dict[str, int | None]:
-        """The members to send the key to now, and the index of the last address that each knows."""
-        if not self.can_move(room):
+        """The members to send the key to now, and the index of the last address that each knows.
+
+        One that was never invited holds a ticket, and is owed nothing.
+        """
+        if not self._sends_keys(room):
             return {}
         parts, now = self._parts, time.monotonic()
         owed = self._told.owed(room.addresses, self._rooms.roster(room.ticket))
+        invitees = hearing.invitees(self._db, room.id) if owed else ()
         return {
             member: known
             for member, known in owed.items()
-            if now >= self._unreachable_until.get(member, 0)
+            if (known is not None or member in invitees)
+            and now >= self._unreachable_until.get(member, 0)
             and not (parts.contacts.is_blocked(member) or parts.signers.was_rekeyed(member))
         }
 

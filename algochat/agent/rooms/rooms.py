@@ -1,6 +1,7 @@
 """Rooms: one post for any number of members, who all read the same order."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from algochat.agent.rooms.keys import RoomKeys
 from algochat.agent.rooms.line import Place
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
-from algochat.agent.session import log
+from algochat.agent.session import STORE_SECONDS, log
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, NoKey, SendFailed
 from algochat.wire.payload import Payload
 from algochat.wire.room import Ticket
@@ -24,7 +25,7 @@ from algochat.wire.room import Ticket
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
 
-STORE_SECONDS = 30  # how long a call waits for the store, while it has sent nothing
+HOLD_SECONDS = 60  # that others' posts wait behind one whose author cannot be checked
 
 _WELCOME = """
     SELECT DISTINCT origin FROM rooms WHERE invited AND owner IN
@@ -49,7 +50,8 @@ class Rooms:
         self._by_ticket: set[str] = set()  # those followed with no invitation
         self._last_posts: dict[str, Place] = {}
         self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
-        self._unchecked: set[str] = set()  # the addresses at which an author could not be checked
+        self._unchecked: dict[str, dict[str, float]] = {}  # by room: which authors, and since when
+        self._warned: set[str] = set()  # the agent's own rooms in which someone is not heard
         self._releasing = WeakValueDictionary[str, asyncio.Lock]()
         self._has_restored = False
         self._known: int | None = None  # the newest ticket's row
@@ -103,8 +105,10 @@ class Rooms:
             for address in unread:
                 if is_open := everyone or not self.is_closed(address):
                     await self._read_address(address, through, everyone)
-                if has_news := self._released.get(address) != self._session.stored_cursor(address):
-                    await self.release(address)
+                cursor = self._session.stored_cursor(address)
+                if has_news := self._released.get(address) != cursor:
+                    await self.release(room.id)
+                    self._released[address] = cursor
                 if is_open or has_news:
                     await self._parts.homes.reached(address, through)
             done.update(unread)
@@ -125,31 +129,53 @@ class Rooms:
             session.skip_to(address, first - 1)
             await session.catch_up(address, absorb, through)
 
-    async def release(self, address: str) -> None:
-        """Give the inbox the posts that are vouched for, once their authors have been checked."""
+    async def release(self, origin: str) -> None:
+        """Give the inbox the posts that are vouched for, in order, as their authors are checked."""
         session, db = self._session, self._db
-        async with self._releasing.setdefault(address, asyncio.Lock()):
-            unchecked: set[str] = set()
-            while authors := hearing.waiting(db, address) - unchecked:
-                through = session.stored_cursor(address)
-                unchecked |= await self._parts.signers.prepare(authors, through)
-                if checked := authors - unchecked:
-                    release = partial(hearing.release, db, address, checked, through)
+        async with self._releasing.setdefault(origin, asyncio.Lock()):
+            deferred = hearing.waiting(db, origin)
+            self._warn_of_unheard(origin, [w.author for w in deferred if not w.is_vouched])
+            waiting = {w.author: w for w in deferred if w.is_vouched}
+            through = max((w.last_round for w in waiting.values()), default=0)
+            unchecked = await self._parts.signers.prepare(waiting, through)
+            holding = self._note_unchecked(origin, unchecked)
+            if checked := waiting.keys() - unchecked:
+                end = max(w.last_id for w in waiting.values()) + 1
+                before = min((waiting[author].first_id for author in holding), default=end)
+                if any(waiting[author].first_id < before for author in checked):
+                    release = partial(hearing.release, db, origin, checked, before)
                     await session.store(release, STORE_SECONDS, from_chain=True)
                     session.notify()
-            (self._unchecked.add if unchecked else self._unchecked.discard)(address)
-            self._released[address] = session.stored_cursor(address)
+
+    def _note_unchecked(self, origin: str, authors: set[str]) -> list[str]:
+        """Report the authors who cannot be checked, and return those that others still wait for."""
+        now, before, trouble = time.monotonic(), self._unchecked.pop(origin, {}), None
+        since = {author: before.get(author, now) for author in authors}
+        if since:
+            self._unchecked[origin] = since
+            message = f"Posts in room {origin} wait until {min(since)} is checked for a rekeying"
+            trouble = NodeUnavailable("unchecked", message, "Wait, or `block` that member")
+        self._session.report((self, origin), trouble)
+        return [author for author in since if now - since[author] < HOLD_SECONDS]
+
+    def _warn_of_unheard(self, origin: str, authors: list[str]) -> None:
+        if authors and origin not in self._warned:
+            self._warned.add(origin)
+            if self.keys.ticket(origin).owner == self._session.address:
+                line = (
+                    "Posts by %s in room %s are kept from the inbox, because this home did not"
+                    " invite them. To hear a member, `trust` it or `invite` it again."
+                )
+                log.warning(line, ", ".join(authors), origin)
 
     async def release_unchecked(self) -> None:
-        for address in list(self._unchecked):
-            await self.release(address)
+        for origin in list(self._unchecked):
+            await self.release(origin)
 
     async def rekeyed_members(self, room: Room, through: int) -> list[str]:
         """Those whose old seed must read no more. Followed blocks answer this with no request."""
         signers, others = self._parts.signers, set(room.members) - {self._session.address}
-        unchecked = others
-        while unchecked := await signers.prepare(unchecked, through):
-            await signers.is_rekeyed(unchecked.pop())  # which waits, or raises the node's error
+        await signers.check(others, through)
         return sorted(others & signers.all().keys())
 
     def roster(self, ticket: Ticket) -> list[str]:
@@ -177,7 +203,7 @@ class Rooms:
                 check = _Standing(self, room, ticket.address, self._session.address)
                 receipt = await self._parts.courier.post(ticket, payload, options, check)
             except _Rekeyed as error:
-                if not self._parts.hosting.can_move(room):
+                if not self._parts.hosting.can_move(room, error.members):
                     raise
                 await self._parts.hosting.remove_rekeyed(room, error.members)
                 continue

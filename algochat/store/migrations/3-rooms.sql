@@ -2,19 +2,20 @@
 -- The row with an empty `sender` is its pool's total.
 CREATE TABLE loads (
     sender TEXT NOT NULL,
-    is_known INTEGER NOT NULL,
+    pool TEXT NOT NULL, -- roots, known or others
     notes INTEGER NOT NULL,
     size INTEGER NOT NULL,
-    PRIMARY KEY (sender, is_known)
+    unpacked INTEGER NOT NULL, -- the bytes that its compressed notes came to
+    PRIMARY KEY (sender, pool)
 ) WITHOUT ROWID;
-INSERT INTO loads SELECT sender, 0, count(*), sum(size + 1024) FROM (
+INSERT INTO loads SELECT sender, 'others', count(*), sum(size + 1024), 0 FROM (
     SELECT sender, length(payload) AS size FROM messages WHERE state = 'request'
     UNION ALL SELECT sender, 10 * length(payload) FROM messages
         WHERE kind = 'invite' AND sender NOT IN (SELECT owner FROM rooms JOIN cursors USING (address))
     UNION ALL SELECT peer, length(payment) FROM held_envelopes WHERE NOT is_own)
     WHERE sender NOT IN (SELECT address FROM contacts UNION SELECT address FROM blocked)
     GROUP BY sender;
-INSERT INTO loads SELECT '', 0, sum(notes), sum(size) FROM loads GROUP BY is_known;
+INSERT INTO loads SELECT '', pool, sum(notes), sum(size), 0 FROM loads GROUP BY pool;
 
 -- The Unix time from which the sender's notes should be read again, or NULL if that is not needed.
 ALTER TABLE overflow ADD COLUMN due REAL;
@@ -22,8 +23,10 @@ UPDATE overflow SET due = 1;
 CREATE INDEX overflow_by_due ON overflow (due) WHERE due IS NOT NULL;
 CREATE INDEX overflow_by_round ON overflow (round);
 -- `round` is the first in the rows that `overflow` had no room for.
-CREATE TABLE evicted (round INTEGER, any_channel_key INTEGER NOT NULL);
-INSERT INTO evicted VALUES (NULL, 0);
+CREATE TABLE evicted (round INTEGER);
+INSERT INTO evicted VALUES (NULL);
+-- A short hash of each peer of which a channel's key has made way.
+CREATE TABLE evicted_keys (bucket INTEGER PRIMARY KEY);
 
 -- The channels that were opened by those who are not contacts, oldest first.
 CREATE TABLE strangers_channels (number INTEGER PRIMARY KEY, peer TEXT NOT NULL, id BLOB NOT NULL);
@@ -37,17 +40,19 @@ CREATE INDEX members_by_address ON members (address);
 UPDATE messages SET reply_to = NULL WHERE length(reply_to) != 52;
 UPDATE messages SET amount = 0 WHERE mode = 'room' AND amount != 0;
 
--- The members that this home has named for each room of its own.
+-- The members that this home has named for each room of its own. A row for the owner of another's
+-- room says that the room is heard though its owner is not a contact.
 CREATE TABLE vouched (
     origin TEXT NOT NULL,
     address TEXT NOT NULL,
+    is_invitee INTEGER NOT NULL, -- it is to get an invitation, and not a ticket
     PRIMARY KEY (origin, address)
 ) WITHOUT ROWID;
-INSERT OR IGNORE INTO vouched SELECT origin, members.address
-    FROM rooms JOIN members ON room = rooms.address
-    WHERE EXISTS (SELECT 1 FROM messages WHERE mode = 'room' AND receiver = origin)
-        AND NOT EXISTS (SELECT 1 FROM messages
-            WHERE mode = 'room' AND receiver = origin AND round <= (SELECT round FROM birth));
+-- What a home has heard so far, it goes on hearing.
+INSERT OR IGNORE INTO vouched SELECT origin, members.address, 0
+    FROM rooms JOIN members ON room = rooms.address WHERE members.address != owner;
+INSERT OR IGNORE INTO vouched SELECT origin, owner, 0 FROM rooms JOIN cursors USING (address)
+    WHERE invited AND owner NOT IN (SELECT address FROM contacts);
 CREATE INDEX messages_deferred ON messages (receiver, sender) WHERE state = 'deferred';
 ALTER TABLE rooms DROP COLUMN untold;
 
