@@ -77,7 +77,16 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
             error = (await model(tool, **arguments))["error"]
             assert (error["code"], "passed_grant" in error["fix"]) == ("no_grant", True), arguments
         assert await model.refused("send", to=prod.address, text="Deploy") == "task_held"
-        assert await model.refused("council_run", question="Deploy?") == "task_held"
+        for tool, arguments in [
+            ("council_run", {"question": "Deploy?"}),
+            ("room_create", {"members": [prod.address]}),
+            ("room_post", {"room": prod.address, "text": "Deploy"}),
+            ("memory_set", {"key": "k", "text": "Deploy", "room": prod.address}),
+            ("memory_promote", {"key": "k"}),
+            ("memory_forget", {"key": "k"}),
+            ("grant_add", {"grant": str(own)}),
+        ]:
+            assert await model.refused(tool, **arguments) == "task_held", tool
 
         passed = work["passed_grant"]
         assert await model.refused("ask", task="deploy", grant=passed, **to) == "out_of_scope"
@@ -93,6 +102,20 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
         for task in ("deploy", "restart"):
             await model("ask", task=task, **to)
         assert ran == ["lint", "deploy", "restart"]
+
+
+async def test_a_path_that_cannot_be_checked_is_refused_and_leaves_no_task_held(me, human, config):
+    config.write_text('[tasks.edit]\nscope = "edit"\narguments = { path = "path" }\n')
+    async with served("--config", config) as model:
+        taking = asyncio.create_task(model("task_next", timeout=60))
+        with pytest.raises(Refused):
+            await human.ask(me, "edit", {"path": "é" * 140}, timeout=20)
+        asking = asyncio.create_task(human.ask(me, "edit", {"path": "notes.txt"}))
+        await model("task_finish", task_id=(await taking)["task_id"])
+        await asking
+        own = human.grant(me, ["lint"])
+        await model("grant_add", grant=str(own))
+        assert "grant" in await model("grant_narrow", holder=human.address, scopes=["lint"])
 
 
 async def test_no_argument_names_the_agents_own_files(me, human, config):

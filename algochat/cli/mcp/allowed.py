@@ -2,7 +2,8 @@
 
 A model may be acting on injected text. So nothing here reveals a key, pays anything but fees,
 changes trust or a budget, approves, touches a path of the model's choosing, or issues a root grant.
-A new command or option reaches no model until it is added here.
+A new command or option reaches no model until it is added here. While the model holds a caller's
+task, it has only the tools that are read-only or have a `vet`.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any
 from algochat.cli import catalog
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config
-from algochat.cli.mcp.deputy import not_while_held, only_passed, only_to_callers
+from algochat.cli.mcp.deputy import even_while_held, only_passed, only_to_callers
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
 from algochat.errors import BadInput
@@ -34,8 +35,8 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow(
         "send", "to text reply_to", defaults={"text": ...}, foreign=False, vet=only_to_callers
     )
-    yield allow("inbox", "limit", defaults=_PAGE)
-    yield allow("wait", "sender reply_to timeout")
+    yield allow("inbox", "limit", defaults=_PAGE, vet=even_while_held)
+    yield allow("wait", "sender reply_to timeout", vet=even_while_held)
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True)
 
     yield allow("room create", "members", foreign=False)
@@ -62,17 +63,17 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("grant narrow", narrowing, vet=only_passed("parent", required=True))
 
     if config.tasks:
-        yield allow("task next", "timeout")
+        yield allow("task next", "timeout", vet=even_while_held)
         yield allow("task unfinished", read_only=True)
-        yield allow("task require", "task_id scopes", foreign=False)
-        yield allow("task finish", "task_id result error", foreign=False)
+        yield allow("task require", "task_id scopes", foreign=False, vet=even_while_held)
+        yield allow("task finish", "task_id result error", foreign=False, vet=even_while_held)
 
     if config.council:  # the file can name commands to run, so it is never the model's choice
         ours = {"fixed": {"config": config.council}}
-        yield allow("council run", "question material options", vet=not_while_held, **ours)
+        yield allow("council run", "question material options", **ours)
         following = "question run material options open_question"
-        yield allow("council follow-up", following, vet=not_while_held, **ours)
-        yield allow("council resume", "run", vet=not_while_held, **ours)
+        yield allow("council follow-up", following, **ours)
+        yield allow("council resume", "run", **ours)
         yield allow("cost council", "question material", read_only=True, foreign=False, **ours)
 
 

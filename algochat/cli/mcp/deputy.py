@@ -2,14 +2,16 @@
 
 The agent itself then picks no grant, and does not count as a root. A program may still name one of
 the agent's own grants, but a model may not, since the caller's words may be steering it.
-Each function here vets a tool's arguments, and raises BadInput.
+Each `Vet` here checks a tool's arguments, and raises BadInput. A tool that is given none, and is
+not read-only, is refused while a task is held.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from algochat.agent.tasks.deputy import is_deputy
 from algochat.cli.mcp.host import Hosted
-from algochat.errors import BadInput
+from algochat.errors import AlgoChatError, BadInput, Pending, Timeout
 
 Vet = Callable[[dict[str, Any], Hosted], None]
 
@@ -46,7 +48,22 @@ def only_to_callers(arguments: dict[str, Any], context: Hosted) -> None:
 
 
 def not_while_held(arguments: dict[str, Any], context: Hosted) -> None:
-    """Seats sit under the chair's own authority."""
     if context.host.calls:
         fix = "End the task with task_finish first"
-        raise BadInput("task_held", f"{_HELD} convene this agent's council", fix)
+        raise BadInput("task_held", f"{_HELD} use this tool", fix)
+
+
+def even_while_held(arguments: dict[str, Any], context: Hosted) -> None:
+    """For a tool that does nothing to anyone else in this agent's name."""
+
+
+def fix_for_a_model(error: AlgoChatError, arguments: dict[str, Any], context: Hosted) -> str:
+    """The agent's own advice to a deputy that lacks a grant is meant for a Python program."""
+    if not is_deputy(context.host.agent.address):
+        return error.fix
+    if error.code == "no_grant":
+        return USE_WHAT_WAS_PASSED
+    unanswered = isinstance(error, Timeout) and not isinstance(error, Pending)
+    if unanswered and "task" in arguments and not arguments["grant"]:
+        return f"Wait longer with task_wait, or the task may need a grant. {USE_WHAT_WAS_PASSED}"
+    return error.fix

@@ -1,5 +1,6 @@
 """The operations by which a model does delegated work. They need an agent that outlives a call."""
 
+import logging
 import time
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -12,6 +13,8 @@ from algochat.cli.context import Context
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput, Refused
+
+log = logging.getLogger("algochat")
 
 Served = Annotated[Hosted, Parameter(parse=False)]
 
@@ -116,13 +119,16 @@ def _taken(task_id: str, context: Hosted) -> PulledCall:
     return context.host.calls[task_id]
 
 
-def _escape(call: PulledCall, context: Hosted) -> Refused | None:
+def _escape(call: PulledCall, context: Hosted) -> Refused | str | None:
     """A scope is only words: a link could take a path that it allows to a file that it does not."""
     task = context.host.config.tasks[call.task]
     try:
         check_paths(call, task.directory, task.arguments, task.scope)
     except Refused as refusal:
         return refusal
+    except Exception:  # the call has been pulled, so it must be ended whatever went wrong
+        log.exception("The paths of task %s could not be checked", call.task)
+        return "The task's paths could not be checked"
     return None
 
 

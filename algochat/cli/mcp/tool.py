@@ -10,9 +10,8 @@ from typing import Any
 from mcp import types
 from pydantic import ValidationError
 
-from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.cli.config import suggest
-from algochat.cli.mcp.deputy import USE_WHAT_WAS_PASSED, Vet
+from algochat.cli.mcp.deputy import Vet, even_while_held, fix_for_a_model, not_while_held
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
 from algochat.cli.output import fields_of
@@ -40,7 +39,7 @@ class Tool:
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
     note: str = ""  # for the model, on how this differs from the command
-    vet: Vet = lambda arguments, context: None  # may change the arguments, or raise BadInput
+    vet: Vet | None = None  # may change or refuse the arguments, and so allow it during a task
     withhold: Callable[[Fields, Fields, Hosted], None] = lambda result, arguments, context: None
 
     @property
@@ -78,14 +77,15 @@ class Tool:
             fix = "Correct it, and call again" if known else suggest(name, self.parameters)
             said = _PROBLEMS.get(problem["type"], problem["msg"])
             raise BadInput("usage", f"`{name}`: {said}", fix) from None
-        self.vet(arguments := values.model_dump(by_alias=True), context)
+        vet = self.vet or (even_while_held if self.read_only else not_while_held)
+        vet(arguments := values.model_dump(by_alias=True), context)
         values = self._signature.input.model_validate(
             {name: value for name, value in arguments.items() if value is not None}
         )
         try:
             result = fields_of(await self._signature.call(values, self.fixed, context))
-        except AlgoChatError as error:  # whose advice may be meant for a Python program
-            error.fix = error.fix.replace(NAME_A_GRANT, USE_WHAT_WAS_PASSED)
+        except AlgoChatError as error:
+            error.fix = fix_for_a_model(error, arguments, context)
             raise
         self.withhold(result, arguments, context)
         return self.mark(result)
