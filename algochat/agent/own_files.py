@@ -10,7 +10,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -20,10 +20,6 @@ from platformdirs import user_data_path
 from algochat.files import expand
 
 INTERPRETER = re.compile(r"(ba|da|z|k|fi|c|tc)?sh|python[\d.]*|node|perl|ruby|php|pwsh|su")
-CODE_SUFFIXES = frozenset(
-    {".py", ".pyc", ".pth", ".so", ".js", ".cjs", ".mjs", ".ts", ".sh", ".bash", ".zsh"}
-    | {".rb", ".pl", ".pm", ".php", ".lua", ".awk", ".ps1", ".jar"}
-)
 _KEYRINGS = ("keyrings", "kwalletd", "python_keyring")  # folders beside the default home
 
 
@@ -35,6 +31,9 @@ class OwnFiles:
     secrets: set[Path] = field(default_factory=set)  # phrases, passphrases and pre-shared keys
     configs: set[Path] = field(default_factory=set)
     scripts: set[Path] = field(default_factory=set)
+    code: set[Path] = field(default_factory=set)  # folders that a script imports from
+    minds: set[Path] = field(default_factory=set)  # folders that a command mind runs in
+    writable: set[Path] = field(default_factory=set)  # where any command's table lets it write
     named: set[Path] = field(default_factory=set)  # any path in a configuration
 
     def unreadable(self) -> set[Path]:
@@ -63,19 +62,23 @@ class OwnFiles:
             {*self.configs, *self.scripts, *python, packages / "algochat", packages / "council"}
         )
 
-    def code_folders(self) -> set[Path]:
-        """The folders in which a new file could be imported, by a script or by the agent."""
-        beside = (Path(os.path.realpath(script)).parent for script in _absolute(self.scripts))
-        return _absolute({*beside, *map(Path, sys.path)})
+    def folders(self) -> set[Path]:
+        """Those in which a new file could be taken for configuration or run as the agent's code."""
+        return _absolute({*folders_of(self.configs), *self.code, *self.minds, *map(Path, sys.path)})
 
 
 own_files = OwnFiles()
 
 
 def scripts_of(command: Sequence[str], directory: Path) -> set[Path]:
-    """The program of a command that runs in `directory`, and the files that it is given to run."""
+    """The program of a command that runs in `directory`, and the file after each interpreter."""
     found = {find_program(command[0], directory)} | set(_given(command, directory.absolute()))
     return {path for path in found if path}
+
+
+def folders_of(files: Iterable[Path]) -> set[Path]:
+    """For a link, both the folder that it is in and the one that it leads to."""
+    return {Path(at).parent for file in list(files) for at in (file, os.path.realpath(file))}
 
 
 def find_program(program: str, directory: Path) -> Path | None:
@@ -88,14 +91,9 @@ def _given(command: Sequence[str], directory: Path) -> Iterator[Path]:
     awaits_script = False
     for before, word in pairwise(words):
         awaits_script |= bool(INTERPRETER.fullmatch(Path(before).name))
-        path = directory / word
-        if awaits_script and before == "-m":
-            module = directory / word.partition(".")[0]
-            yield from filter(os.path.exists, (Path(f"{module}.py"), module))
-        elif os.path.isfile(path) and (  # noqa: PTH113  pathlib's raises for a very long word
-            awaits_script or path.suffix in CODE_SUFFIXES or os.access(path, os.X_OK)
-        ):
-            yield path
+        # Unlike pathlib's, this does not raise for a very long word.
+        if awaits_script and os.path.isfile(directory / word):  # noqa: PTH113
+            yield directory / word
         awaits_script &= word.startswith("-") and word not in ("-c", "-e")
 
 

@@ -7,7 +7,7 @@ from algochat.cli.main import main
 
 # The rest load on first use, so that the first page of help needs none of them.
 _LAZY = {
-    "agent.own_files": ("INTERPRETER", "find_program", "own_files", "scripts_of"),
+    "agent.own_files": ("INTERPRETER", "find_program", "folders_of", "own_files", "scripts_of"),
     "agent.tasks.paths": ("check_paths",),
     "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
@@ -19,7 +19,13 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from algochat.agent.own_files import INTERPRETER, find_program, own_files, scripts_of
+    from algochat.agent.own_files import (
+        INTERPRETER,
+        find_program,
+        folders_of,
+        own_files,
+        scripts_of,
+    )
     from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
@@ -54,6 +60,7 @@ __all__ = [
     "blaming",
     "check_paths",
     "find_program",
+    "folders_of",
     "listed",
     "main",
     "own_files",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from algochat import AlgoChatError, BadInput, printable
+from algochat.cli import own_files
 from council.meter import Meter
 from council.mind import Docket
 from council.minds import process
@@ -53,6 +54,7 @@ class CommandMind(PromptedMind):
         self._directory, self._env, self._seconds = directory.absolute(), tuple(env), seconds
         read, write, hide = (_paths(given, self._directory) for given in (read, write, hide))
         access = Access(sandbox, read, write, hide, network, writes_directory=False)
+        own_files.minds.add(self._directory)
         self._access = process.prepare([command], directory, access)
         require_sandbox(self._directory, self._access)
         self._tried = False

@@ -114,6 +114,7 @@ def _import(source: str, directory: Path) -> object:
         raise ImportError(f"another module is called {path.stem}, so rename the file")
     if file := getattr(module, "__file__", None):
         own_files.scripts.add(Path(file))
+        own_files.code.add(Path(file).parent)
     return module
 
 

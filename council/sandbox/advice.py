@@ -3,9 +3,8 @@
 import os
 import re
 
-from algochat.cli import own_files
 from council.sandbox.installed import real
-from council.sandbox.layout import Layout, Mode
+from council.sandbox.layout import WHERE_TO_WRITE, Layout, Mode
 
 _PATH = re.compile(r"(?<![\w/.])(?:\.\.)?/[^\s'\"`:,()\u2018\u2019]+")
 _REFUSED_A_WRITE = re.compile("read-only file system|EROFS|resource busy|not permitted", re.I)
@@ -16,11 +15,12 @@ def advise(layout: Layout, said: str) -> str:
     """For the owner's log alone, since it tells which files there are outside the sandbox."""
     said = said[-_LAST_CHARACTERS:]
     if _REFUSED_A_WRITE.search(said):
-        scripts = [path for path in list(own_files.scripts) if path.parent == layout.directory]
-        why = (
-            f" {layout.directory} is read-only, as it holds {min(scripts).name}." if scripts else ""
+        if layout.mode(layout.directory) is Mode.READ:
+            return f"The sandbox keeps {layout.directory} read-only. {WHERE_TO_WRITE}."
+        return (
+            "The sandbox may have refused a write. Name a folder for it in `write`. The agent's"
+            " files, its scripts and their folders stay read-only."
         )
-        return f"The sandbox may have refused a write.{why} Name a folder for it in `write`."
     for name in _PATH.findall(said):
         path = real(layout.directory / name)
         if layout.mode(path) is Mode.HIDE:

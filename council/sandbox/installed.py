@@ -1,12 +1,12 @@
 """The installed software that every command can read, so that ordinary programs just run."""
 
-import json
+import ast
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys/devices/system/cpu"),
@@ -28,14 +28,14 @@ _IN_USER_HOME = (".gitconfig", ".config/git/config", ".config/git/ignore", ".rus
 _MARKS_OF_A_PREFIX = ("pyvenv.cfg", "conda-meta", "shims")  # as of a venv, conda and pyenv
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include")
 _SOFTWARE = re.compile(r"s?bin|shims|lib(64|exec)?|include|node_modules|python[\d.]*t?")
-_ORIGINS = "lib/python*/site-packages/*.dist-info/direct_url.json"
-_PROJECT = ("pyproject.toml", "setup.py")
+_SITE_PACKAGES = "lib/python*/site-packages"
+_SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b.*?= (\{.*\})$", re.M)
 _LONGEST_SHEBANG = 512
 
 
 def installed(programs: Iterable[Path]) -> set[Path]:
     """The system, the programs on PATH, and the installations that these programs need."""
-    on_path = [Path(folder) for folder in os.get_exec_path() if Path(folder).is_absolute()]
+    on_path = _on_path()
     programs = {found for program in programs for found in (program, *_interpreter(program))}
     folders = {*on_path, *(folder for program in programs for folder in _bin_folders(program))}
     return {
@@ -52,22 +52,42 @@ def installed(programs: Iterable[Path]) -> set[Path]:
     }
 
 
-def editable_projects(software: Iterable[Path]) -> Iterator[Path]:
-    """The source folders that the venvs among `software` import from, after `pip install -e`."""
+def linked_programs() -> Iterator[Path]:
+    """The links in PATH's folders that lead out of the system's folders, as pipx's do."""
+    system = tuple(f"{folder}/" for folder in _SYSTEM)
+    for folder in set(map(real, _on_path())):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for link in (Path(entry) for entry in entries if entry.is_symlink()):
+                if not str(real(link)).startswith(system) and shutil.which(link):
+                    yield link
+
+
+def imported_paths(software: Iterable[Path]) -> Iterator[Path]:
+    """What the venvs among `software` import from elsewhere, as after `pip install -e`."""
     venvs = (path for path in software if os.access(path / "pyvenv.cfg", os.F_OK))
-    for record in (found for venv in venvs for found in venv.glob(_ORIGINS)):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            origin = json.loads(record.read_bytes())
-            project = Path(unquote(urlsplit(origin["url"]).path))
-            if origin["dir_info"]["editable"] and any((project / n).exists() for n in _PROJECT):
-                yield project
+    for packages in (found for venv in venvs for found in venv.glob(_SITE_PACKAGES)):
+        for file in filter(os.path.isfile, packages.glob("*.pth")):
+            with suppress(OSError, ValueError):
+                lines = (line.rstrip() for line in file.read_text("utf-8-sig").splitlines())
+                code = ("#", "import ", "import\t")
+                yield from (packages / line for line in lines if line and not line.startswith(code))
+        # For a project with no src folder, setuptools lists the packages in a module instead.
+        for file in filter(os.path.isfile, packages.glob("__editable__*_finder.py")):
+            with suppress(OSError, ValueError, SyntaxError):
+                for mapping in _SETUPTOOLS_MAPPING.findall(file.read_text("utf-8")):
+                    for path in ast.literal_eval(mapping).values():
+                        yield from (Path(path), Path(f"{path}.py"))
+
+
+def _on_path() -> list[Path]:
+    return [Path(folder) for folder in os.get_exec_path() if Path(folder).is_absolute()]
 
 
 def _interpreter(script: Path) -> Iterator[Path]:
     with suppress(OSError), script.open("rb") as file:
         line = file.readline(_LONGEST_SHEBANG)
         if line.startswith(b"#!") and (words := line[2:].split()) and b"\0" not in line:
-            yield Path("/", os.fsdecode(words[0]))
+            yield from filter(shutil.which, [Path("/", os.fsdecode(words[0]))])
 
 
 def _bin_folders(program: Path) -> list[Path]:

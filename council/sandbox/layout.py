@@ -3,29 +3,34 @@
 A rule covers all that is below its path, and the deepest rule wins. Whatever the owner allows:
 
 - Homes, secrets and keyrings are hidden.
-- Configurations and scripts are read-only. So is each folder that code is imported from, but for a
-  folder inside it that the owner has named.
+- Configurations and scripts are read-only. So are a configuration's folder, a mind's directory and
+  each folder that code is imported from, but for what the owner has named inside them.
 - No folder or link on the way to any of these can be renamed or replaced. Otherwise one run could
   move a home, and the next run could read it.
 """
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
 from algochat import BadInput
-from algochat.cli import own_files
+from algochat.cli import folders_of, own_files
 from council.sandbox.access import Access
-from council.sandbox.installed import editable_projects, installed, real
+from council.sandbox.env_files import env_files
+from council.sandbox.installed import imported_paths, installed, linked_programs, real
+
+WHERE_TO_WRITE = (
+    'Give the command a folder of its own, as in `write = ["out"]` or a task\'s `directory ='
+    ' "work"`. To let a task change a whole project, keep the agent\'s files in a folder inside it,'
+    ' and set `directory = ".."`'
+)
 
 _MAX_LINKS = 40  # as many as Linux follows
-_MAX_DOTENV_BYTES = 1 << 20
 _RUN_BY_GIT = (".git/config", ".git/hooks")  # outside the sandbox, when the owner next uses git
-_SETS_A_SECRET = re.compile(rb"ALGOCHAT_(MNEMONIC|PASSPHRASE)\s*=")
 
 
 class Mode(Enum):
@@ -48,10 +53,19 @@ class Layout:
 def lay_out(directory: Path, access: Access) -> Layout:
     """Raises BadInput if the owner has allowed what cannot be allowed."""
     start, user_home = real(directory), real(Path.home())
-    beside_scripts = (real(script).parent for script in access.scripts)
-    needed = {*installed(access.programs), *access.scripts, *beside_scripts}
+    fixed = {*own_files.unwritable(), *own_files.folders(), *_installations()}
+    changeable = _existing(list(own_files.writable)) - _existing(fixed)
+    # What a command could have written opens nothing, be it a link or a line of a .pth file.
+    linked = (link for link in linked_programs() if not _passes_through(link, changeable))
+    software = installed({*access.programs, *linked})
+    imported = imported_paths(path for path in software if not _passes_through(path, changeable))
     opened = {start, *_existing(access.write)}
-    needed |= {path for path in editable_projects(needed) if not _is_within(real(path), opened)}
+    sources = {real(script).parent for script in access.scripts} | {
+        path
+        for path in imported
+        if not _is_within(real(path), opened) and not _links_within(path, changeable)
+    }
+    needed = {*software, *access.scripts, *sources}
     readable = {path for path in needed if not user_home.is_relative_to(real(path))}
 
     rules = dict.fromkeys(_existing(readable), Mode.READ)
@@ -64,8 +78,9 @@ def lay_out(directory: Path, access: Access) -> Layout:
     rules |= dict.fromkeys(_existing(access.write), Mode.WRITE)
 
     _make_homes(rules)
-    secret = {*own_files.unreadable(), *_session_sockets(), *_dotenv_files(start), *access.hide}
-    fixed = {*own_files.unwritable(), *own_files.code_folders(), *_installations()}
+    searched = {*opened, *sources, *access.read, Path(), *folders_of(own_files.configs)}
+    in_files = (file for at in _existing(searched) if _mode(rules, at) for file in env_files(at))
+    secret = {*own_files.unreadable(), *_session_sockets(), *in_files, *access.hide}
     git = {root / name for root in _writable(rules) for name in _RUN_BY_GIT}
     guarded = {*secret, *fixed, *git, *own_files.named, directory, *access.read, *access.write}
     hidden = _existing(secret)
@@ -96,10 +111,8 @@ def _check(layout: Layout, access: Access) -> None:
             raise BadInput("bad_sandbox", message, "Keep the command's files somewhere else")
     for path in access.write:
         if layout.mode(real(path)) is not Mode.WRITE:
-            message = (
-                f"{path} is or holds the agent's configuration or code, or a link to its files"
-            )
-            raise BadInput("bad_sandbox", message, "Give `write` a folder of its own, as in out/")
+            message = f"{path} is or holds the agent's configuration or code, so it is read-only"
+            raise BadInput("bad_sandbox", message, WHERE_TO_WRITE)
 
 
 def _installations() -> set[Path]:
@@ -123,14 +136,12 @@ def _session_sockets() -> list[Path]:
     return [Path(path) for path in (*buses, *folders) if path]
 
 
-def _dotenv_files(directory: Path) -> Iterator[Path]:
-    """Those from which the agent's own secret may have been loaded."""
-    folders = {directory, Path(), *(config.parent for config in list(own_files.configs))}
-    found = (path for at in folders for name in (".env*", "*.env") for path in at.glob(name))
-    for path in filter(os.path.isfile, found):
-        with suppress(OSError), path.open("rb") as file:
-            if _SETS_A_SECRET.search(file.read(_MAX_DOTENV_BYTES)):
-                yield path
+def _passes_through(path: Path, folders: set[Path]) -> bool:
+    return _is_within(real(path), folders) or _links_within(path, folders)
+
+
+def _links_within(path: Path, folders: set[Path]) -> bool:
+    return any(_is_within(link, folders) for link in _links_to(path))
 
 
 def _links_to(path: Path) -> list[Path]:

@@ -10,6 +10,7 @@ import shutil
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from algochat import BadInput
@@ -27,7 +28,6 @@ _CREATE_RULESET, _RESTRICT_SELF, _ASK_FOR_VERSION = 444, 446, 1
 _FIRST_VERSION_WITH_SCOPES = 6
 _ONLY_SCOPE_ABSTRACT_SOCKETS = struct.pack("=QQQ", 0, 0, 1)
 _SET_NO_NEW_PRIVS = 38
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 @contextmanager
@@ -36,7 +36,8 @@ def launcher(layout: Layout) -> Iterator[list[str]]:
     if not (program := shutil.which(PROGRAM, path=os.defpath) or shutil.which(PROGRAM)):
         raise BadInput("no_sandbox", "bubblewrap is not installed", FIX)
     bus = os.environ.get("DBUS_SESSION_BUS_ADDRESS", "")
-    if layout.network and "abstract=" in bus and not can_close_abstract_sockets():
+    can_close = can_close_abstract_sockets()  # which loads the C library before the fork
+    if layout.network and "abstract=" in bus and not can_close:
         message = "This kernel cannot keep a command from the session's bus, and so the keyring"
         raise BadInput("no_sandbox", message, "Use Linux 6.12 or newer, or set `network = false`")
     yield [
@@ -59,13 +60,19 @@ def before_exec() -> None:
     if can_close_abstract_sockets():
         scope = _ONLY_SCOPE_ABSTRACT_SOCKETS
         ruleset = _syscall(_CREATE_RULESET, scope, len(scope), 0)
-        _libc.prctl(_SET_NO_NEW_PRIVS, *map(ctypes.c_long, (1, 0, 0, 0)))
+        _libc().prctl(_SET_NO_NEW_PRIVS, *map(ctypes.c_long, (1, 0, 0, 0)))
         if _syscall(_RESTRICT_SELF, ruleset, 0):
             raise OSError(ctypes.get_errno(), "Landlock refused the rule")
 
 
 def _syscall(*values: int | bytes) -> int:
-    return int(_libc.syscall(*(ctypes.c_long(v) if isinstance(v, int) else v for v in values)))
+    return int(_libc().syscall(*(ctypes.c_long(v) if isinstance(v, int) else v for v in values)))
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    """It is not loaded on import, since Windows imports this module too and has no such library."""
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def _mounts(layout: Layout) -> list[str]:

@@ -1,5 +1,6 @@
 """Chooses this system's sandbox, and finds out whether it works."""
 
+import platform
 import subprocess
 import sys
 from functools import cache
@@ -22,18 +23,20 @@ _TRIAL_SECONDS = 30
 def require_sandbox(directory: Path, access: Access) -> None:
     """Raises BadInput unless a command could run with this access."""
     if access.sandbox:
-        lay_out(directory, access)
         try:
             _try_sandbox(access.network)
         except BadInput as error:
             fix = f"{error.fix}. Or set `sandbox = false`, which lets commands read the agent's key"
             message = f"Commands cannot be sandboxed here: {error.message}"
             raise BadInput(error.code, message, fix) from None
+        lay_out(directory, access)
 
 
 @cache
 def _try_sandbox(network: bool) -> None:
     """Only a success is remembered."""
+    if platform.system() == "Windows":
+        raise BadInput("no_sandbox", "There is no sandbox for Windows", "Run the agent in WSL 2")
     layout = lay_out(Path("/usr/bin"), Access(network=network, writes_directory=False))
     try:
         with launcher(layout) as words:

@@ -4,7 +4,6 @@ Nothing here skips for want of a sandbox: `scripts/test` installs one.
 """
 
 import asyncio
-import json
 import os
 import select
 import shutil
@@ -209,7 +208,9 @@ async def test_the_network_is_open_unless_it_is_turned_off(run):
         ["sh", "tools/mind"],
         ["sh", "-c", "cat|sh 'tools/mind'"],
         ["env", "tools/mind"],
+        ["sh", "-c", "cd tools && sh mind"],
         [sys.executable, "-m", "tools.mind"],
+        [sys.executable, "-c", "import json"],
     ],
 )
 async def test_no_command_changes_the_configuration_or_anothers_scripts(sh, work, command):
@@ -220,12 +221,65 @@ async def test_no_command_changes_the_configuration_or_anothers_scripts(sh, work
     for line in (
         *("echo x >>agent.toml", "rm agent.toml", "echo x >new; mv new agent.toml"),
         *("ln agent.toml hard", "chmod 0 agent.toml", "mv t* moved"),
+        *("echo x >json.py", "echo x >council.toml"),
         *("cd tools; echo x >>mind", "cd tools; echo x >json.py", "cd tools; mkdir __pycache__"),
     ):
         assert (await sh(line)).status, line
     assert (config.read_text(), list(script.parent.iterdir())) == (text, [script])
-    imports_from_the_directory = "-m" in command
-    assert bool((await sh("echo x >json.py")).status) == imports_from_the_directory
+
+
+async def test_a_configurations_folder_is_written_only_where_a_table_says(sh, work):
+    (out := work / "agent/out").mkdir(parents=True)
+    read_config(put(config := out.with_name("agent.toml"), 'rules = "style"'), MindConfig)
+    refused = await sh("echo x >council.toml", directory=config.parent)
+    assert (bool(refused.status), f"{config.parent} read-only" in refused.advice) == (True, True)
+    assert (await sh("echo x >out/new", directory=config.parent, write=(out,))).status == 0
+    assert (await sh("echo x >new")).status == 0  # in the project that holds the folder
+    for line in ("echo x >agent/council.toml", "mv agent moved"):
+        assert (await sh(line)).status, line
+    with pytest.raises(BadInput) as caught:
+        await sh("true", write=(config.parent,))
+    assert caught.value.code == "bad_sandbox"
+
+
+async def test_a_mind_with_no_file_has_a_read_only_directory_too(sh, work):
+    CommandMind([sys.executable, "-c", "import json"], directory=work)
+    assert (await sh("echo x >json.py")).status
+
+
+async def test_a_tasks_script_leaves_its_directory_open_and_cannot_be_changed(run, sh, work):
+    put(work / "app.py", "x=1\n")
+    put(work / "build.sh", "#!/bin/sh\nmkdir build\n").chmod(0o700)
+    put(work / "checks/all.py", "")
+    for words in (["./build.sh"], ["sed", "-i.old", "s/=/ = /", "app.py"], ["sh", "checks/all.py"]):
+        assert (await run(*words)).status == 0, words
+    assert ((work / "build").is_dir(), (work / "app.py").read_text()) == (True, "x = 1\n")
+    for line in ("echo x >>build.sh", "rm build.sh", "echo x >checks/json.py"):
+        assert (await sh(line)).status, line
+
+
+async def test_nothing_is_planted_beside_a_script_that_runs_unconfined(run, sh, work):
+    put(work / "deploy.py", "import json")
+    await run(sys.executable, "deploy.py", sandbox=False)
+    assert (await sh("echo x >json.py")).status
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "shown"),
+    [
+        ("deploy/.env", f"ALGOCHAT_PASSPHRASE={SECRET}", False),
+        ("a/b/c/prod.env", f'ALGOCHAT_MNEMONIC = "{SECRET}"', False),
+        ("start.sh", f"export ALGOCHAT_PASSPHRASE='{SECRET}'", False),
+        ("compose.yaml", f"environment:\n  ALGOCHAT_PASSPHRASE: {SECRET}", False),
+        ("../shown/deploy/.env", f"ALGOCHAT_PASSPHRASE={SECRET}", False),
+        ("ci.yml", f"ALGOCHAT_PASSPHRASE: ${{{{ secrets.{SECRET} }}}}", True),
+        (".env.example", f"ALGOCHAT_PASSPHRASE=\nOTHER={SECRET}", True),
+    ],
+)
+async def test_a_file_that_sets_the_agents_secret_is_hidden(run, work, name, text, shown):
+    (other := work.with_name("shown")).mkdir()
+    put(work / name, text)
+    assert (SECRET in (await run("cat", name, read=(other,))).said) == shown
 
 
 async def test_no_command_writes_where_the_agent_imports_from(sh, work, monkeypatch):
@@ -286,16 +340,41 @@ async def test_pytest_runs_from_a_venv_that_is_not_on_the_path(run, work):
     assert done.status == 0, done.said
 
 
-async def test_a_venv_sees_its_base_and_its_editable_projects(run, tmp_path):
-    venv.create(tmp_path / "env", symlinks=True)
-    [packages] = tmp_path.glob("env/lib/python*/site-packages")
-    project = put(tmp_path / "project/pyproject.toml", "").parent
-    put(project / "src/mine.py", "print('imported')")
-    put(packages / "mine.pth", str(project / "src"))
-    origin = {"dir_info": {"editable": True}, "url": project.as_uri()}
-    put(packages / "mine-1.dist-info/direct_url.json", json.dumps(origin))
-    done = await run(str(tmp_path / "env/bin/python"), "-c", "import mine, ssl, sqlite3")
-    assert done.out == b"imported\n", done.said
+def make_venv(path):
+    venv.create(path, symlinks=True)
+    [packages] = path.glob("lib/python*/site-packages")
+    return packages
+
+
+async def test_a_venv_sees_its_base_and_just_what_it_imports_from(run, tmp_path):
+    packages, python = make_venv(tmp_path / "env"), str(tmp_path / "env/bin/python")
+    put(tmp_path / "project/src/mine.py", "print('imported')")
+    put(packages / "mine.pth", f"# a comment\n{tmp_path}/project/src\n")
+    flat = put(tmp_path / "flat/flat.py", "print('mapped')")
+    mapping = {"flat": str(flat.with_suffix(""))}
+    put(packages / "__editable___flat_1_finder.py", f"MAPPING: dict[str, str] = {mapping}\n")
+    done = await run(python, "-c", f"import mine, ssl, sqlite3; exec(open('{flat}').read())")
+    assert done.out == b"imported\nmapped\n", done.said
+    beside = put(tmp_path / "project/notes")
+    assert (await run(python, "-c", f"open('{beside}')")).status
+
+
+async def test_a_tool_that_is_linked_into_the_path_runs_under_another(run, tmp_path, monkeypatch):
+    make_venv(tool := tmp_path / "pipx/venvs/lint")
+    put(tool / "bin/lint", f"#!{tool}/bin/python\nprint('clean')\n").chmod(0o700)
+    (links := tmp_path / "local/bin").mkdir(parents=True)
+    (links / "lint").symlink_to(tool / "bin/lint")
+    monkeypatch.setenv("PATH", f"{links}:{os.environ['PATH']}")
+    for words in (["lint"], ["sh", "-c", "lint"], ["env", "lint"]):
+        assert (await run(*words)).out == b"clean\n", words
+
+
+async def test_a_planted_tool_or_pth_file_opens_nothing(sh, work, tmp_path, monkeypatch):
+    (key := put(tmp_path / "private/key")).chmod(0o700)
+    put(make_venv(work / "env") / "planted.pth", str(key.parent))
+    (work / "env/bin/planted").symlink_to(key)
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{work}/env/bin")
+    assert SECRET not in (await sh(f"cat {key}")).said
 
 
 @pytest.mark.skipif(not shutil.which("node") and not os.environ.get("CI"), reason="It needs Node")
@@ -329,3 +408,21 @@ async def test_without_a_sandbox_a_mind_is_refused_until_it_opts_out(work, monke
         CommandMind(["cat"], directory=work)
     assert (caught.value.code, "sandbox = false" in caught.value.fix) == ("no_sandbox", True)
     assert await CommandMind(["cat"], directory=work, sandbox=False).reply(Conversation("Hi", "X"))
+
+
+ON_WINDOWS = """
+import ctypes, platform
+ctypes.CDLL, platform.system = None, lambda: "Windows"
+from algochat import BadInput
+from council import CommandMind, MindConfig
+MindConfig(rules="style")
+CommandMind(["cat"], sandbox=False)
+try:
+    CommandMind(["cat"])
+except BadInput as error:
+    print(error.code)
+"""
+
+
+async def test_a_system_with_no_c_library_to_load_still_has_minds():
+    assert (await cli("-c", ON_WINDOWS, program="python")).out == "no_sandbox\n"

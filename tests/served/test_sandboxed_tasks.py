@@ -75,7 +75,7 @@ async def test_no_path_names_a_script_or_what_it_would_import(serve, alice, fold
     with pytest.raises(TaskFailed):
         await write("notes.txt")
     advice = (await helper.until("sandbox")).text
-    assert ("mind.py" in advice, "`write`" in advice) == (True, True)
+    assert (f"{folder} read-only" in advice, "write = " in advice) == (True, True)
 
 
 async def test_output_that_is_not_text_comes_back_as_its_bytes(serve, alice):
@@ -111,6 +111,7 @@ async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp
     "line",
     [
         'write = ["agent.toml"]',
+        'write = ["."]',
         'read = ["../home"]',
         'write = ["missing"]',
         'directory = "../home"',

@@ -20,6 +20,7 @@ command = ["grep", "-R", "-h", "", "{path}"]
 scope = "edit:{path}"
 arguments = { path = "path", text = "stdin" }
 command = ["tee", "{path}"]
+write = ["docs"]
 check = ["grep", "-q", "good", "{path}"]
 
 [tasks.say]
@@ -45,8 +46,13 @@ command = ["cat", "pipe"]
 
 
 @pytest.fixture
-async def helper(served, alice, folder):
+def folder(folder):
     (folder / "docs").mkdir()
+    return folder
+
+
+@pytest.fixture
+async def helper(served, alice, folder):
     (folder / "docs" / "a").write_text("public\n")
     os.mkfifo(folder / "pipe")
     return await served(f'[roots]\n{alice.address} = "all"\n{TASKS}')
@@ -76,7 +82,7 @@ async def test_a_command_runs_only_within_the_grant(helper, alice, carol, folder
 
 async def test_a_task_is_not_done_until_it_and_its_check_have_passed(ask):
     with pytest.raises(TaskFailed, match="The check ended with status 1"):
-        await ask("write", path="b", text="bad")
+        await ask("write", path="docs/b", text="bad")
     with pytest.raises(TaskFailed, match=r"status 2: .*missing"):
         await ask("read", path="missing")
     with pytest.raises(TaskFailed, match=r"stopped after 0\.05 seconds"):
@@ -124,12 +130,15 @@ async def test_a_grant_revoked_while_its_task_waits_its_turn_runs_nothing(
 ):
     first = asyncio.create_task(ask("wait"))
     with await asyncio.to_thread((folder / "pipe").open, "w"):
-        grant, arguments = alice.grant(carol.address, ["edit:b"]), {"path": "b", "text": "good"}
+        grant, arguments = (
+            alice.grant(carol.address, ["edit:docs"]),
+            {"path": "docs/b", "text": "good"},
+        )
         second = asyncio.create_task(carol.ask(helper.address, "write", arguments, grant=grant))
         await helper.until("queued")
         await alice.revoke(grant)
     await first
-    assert (await refusal(second), (folder / "b").exists()) == ("revoked", False)
+    assert (await refusal(second), (folder / "docs/b").exists()) == ("revoked", False)
 
 
 async def test_stopping_lets_a_running_task_finish(helper, ask, folder):
@@ -191,19 +200,19 @@ async def test_a_models_tool_call_needs_the_contacts_grant_and_the_policy(
         model = "openai-chat:scripted"
         contacts = {{ carol = "{carol.address}" }}
         roots = {{ {alice.address} = ["edit:*"] }}
-        policy = [{{ scope = "edit:locked", action = "block" }}]
+        policy = [{{ scope = "edit:docs/locked", action = "block" }}]
         {TASKS}
     """)
 
     async def write(path):
-        provider.script(Use("write", {"path": path, "text": "good"}), "Tried")
+        provider.script(Use("write", {"path": f"docs/{path}", "text": "good"}), "Tried")
         await helper.reply_to(carol, f"Write {path}")
         outcome = json.loads(provider.requests[-1].turns[-1][1])
-        assert (folder / path).exists() == ("result" in outcome)
+        assert (folder / "docs" / path).exists() == ("result" in outcome)
         return outcome.get("error")
 
     assert "no grant" in await write("a")
-    grant = alice.grant(carol.address, ["edit:a", "edit:b", "edit:locked"])
+    grant = alice.grant(carol.address, ["edit:docs/a", "edit:docs/b", "edit:docs/locked"])
     await carol.send_grant(grant, to=helper.address)
     assert await write("a") is None
     assert await write("c")

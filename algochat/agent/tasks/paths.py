@@ -1,18 +1,25 @@
 """A scope matches names. This makes sure that a name leads where it seems to."""
 
 import os
+import stat
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from algochat.agent.own_files import CODE_SUFFIXES, own_files
+from algochat.agent.own_files import own_files
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.call import Call
 
+_CODE_SUFFIXES = frozenset(
+    {".py", ".pyc", ".pth", ".so", ".js", ".cjs", ".mjs", ".ts", ".sh", ".bash", ".zsh"}
+    | {".rb", ".pl", ".pm", ".php", ".lua", ".awk", ".ps1", ".jar"}
+)
+
 
 def confined(root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path | None:
-    """`root / relative`, or None if it leaves the root or goes through a link.
+    """`root / relative`, or None if it leaves the root, goes through a link or cannot be checked.
 
     Even a link that stays within the root may lead to what the grant does not cover.
     """
@@ -20,7 +27,13 @@ def confined(root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> 
     if name.anchor or ".." in name.parts or "\0" in str(name):
         return None
     path = base / name
-    return path if Path(os.path.realpath(path)) == path and not path.is_symlink() else None
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISLNK(path.lstat().st_mode):
+                return None
+        return path if Path(os.path.realpath(path)) == path else None
+    except (OSError, UnicodeError):  # as for a name that is too long
+        return None
 
 
 def check_paths(
@@ -45,7 +58,7 @@ def _is_own(path: Path, directory: Path) -> bool:
     fixed = (own for own in _real(own_files.unwritable()) if own.is_relative_to(directory))
     if any(_overlap(path, own) for own in (*_real(own_files.unreadable()), *fixed)):
         return True
-    folders = {script.parent for script in _real(own_files.scripts)}
+    folders = _real(own_files.code)
     return any(_is_importable(path, at) for at in folders if at.is_relative_to(directory))
 
 
@@ -57,7 +70,7 @@ def _is_importable(path: Path, folder: Path) -> bool:
     is_package = (folder / path.parts[len(folder.parts)] / "__init__.py").exists()
     is_module = len(inside) == 1 or is_package or inside[1].startswith("__init__.")
     return inside[0] in ("__pycache__", "node_modules") or (
-        is_module and path.suffix.casefold() in CODE_SUFFIXES
+        is_module and path.suffix.casefold() in _CODE_SUFFIXES
     )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from algochat.agent.agent import Agent
-from algochat.agent.own_files import own_files, scripts_of
+from algochat.agent.own_files import folders_of, own_files, scripts_of
 from algochat.cli.config import MAX_CONFIG_BYTES, blaming
 from algochat.cli.tables import ArgumentName, File, listed
 from algochat.delegation.policy import Rule
@@ -31,11 +31,15 @@ def _guard_council(file: Path) -> Path:
     with suppress(BadInput, ValueError, TypeError, AttributeError):
         data = tomllib.loads(read_text(file, "the council's file", MAX_CONFIG_BYTES))
         for mind in (*data.get("seat", ()), data.get("summariser", {})):
+            scripts = set()
             if command := mind.get("command"):
-                own_files.scripts.update(scripts_of(command, file.parent))
+                scripts = scripts_of(command, file.parent)
+                own_files.code.add(file.parent)
             if source := mind.get("function", "").rpartition(":")[0]:
                 module = source if source.endswith(".py") else f"{source.partition('.')[0]}.py"
-                own_files.scripts.add(file.parent / module)
+                scripts.add(file.parent / module)
+            own_files.scripts.update(scripts)
+            own_files.code.update(folders_of(scripts))
     return file
 
 
