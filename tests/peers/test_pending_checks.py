@@ -169,19 +169,18 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
         pass
 
     dave.trust(alice.address)
-    with monkeypatch.context() as patch:  # the first note stays on the chain while the rest come
+    with monkeypatch.context() as patch:  # the first two stay on the chain while the third comes
         patch.setattr(dave._parts.intake._rereading, "read_contacts", not_yet)
         relay.algod = refuse(alice)
         await alice.send(dave.address, "1")
+        again = await start("alice", identity=alice.identity, home=tmp_path)
+        await again.send(dave.address, "2")
         await dave.idle()
         relay.algod = None
-        await alice.send(dave.address, "2")
-        again = await start("alice", identity=alice.identity, home=tmp_path)
-        for text in "34":
-            await again.send(dave.address, text)
+        await again.send(dave.address, "3")
         await dave.idle()
     await dave.idle()
-    assert unread(dave) == list("1234")
+    assert unread(dave) == list("123")
 
 
 async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(network, alice, dave):
