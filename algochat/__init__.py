@@ -59,6 +59,7 @@ _LAZY = {
     "parse_amount": "units",
     "parse_duration": "units",
     "read_room": "agent.rooms.outside",
+    "revoked_before": "agent.tasks.revoked",
     "verify_grant": "delegation.check",
     "verify_receipts": "delegation.audit",
 }
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from algochat.agent.rooms.outside import read_room
     from algochat.agent.rooms.room import Room
     from algochat.agent.tasks.call import Call, PulledCall
+    from algochat.agent.tasks.revoked import revoked_before
     from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts
@@ -150,6 +152,7 @@ __all__ = [
     "parse_duration",
     "printable",
     "read_room",
+    "revoked_before",
     "verify_grant",
     "verify_receipts",
 ]

@@ -12,7 +12,16 @@ from typing import Any, Literal, Self
 
 from pydantic import Base64Bytes, BaseModel
 
-from algochat import BadData, NetworkLike, Refused, Ticket, read_room, verify_grant
+from algochat import (
+    BadData,
+    Grant,
+    NetworkLike,
+    Refused,
+    Ticket,
+    read_room,
+    revoked_before,
+    verify_grant,
+)
 from council.expected import Expected
 from council.outcome import Outcome, conclude
 from council.posts import post_id
@@ -91,7 +100,8 @@ class Transcript:
     async def check_chain(self, network: "str | NetworkLike | None" = None) -> None:
         """Check that this is the run in the room, with no post left out and no stage cut short.
 
-        It needs no key and pays nothing. Raises BadData.
+        The grant must not have been revoked before the run. It needs no key and pays nothing.
+        Raises BadData.
         """
         witnessed = Proceedings(self.ticket.address, self.ticket.owner)
         if not (posts := await read_room(self.ticket, network)):
@@ -105,6 +115,7 @@ class Transcript:
                 break
             if unopened and witnessed.brief_id:
                 self._check_grant(post.time)
+                await self._check_not_revoked(post.round or 0, network)
         for entry in self.posts:
             if flaw := witnessed.flaws.get(post_id(entry.sender, entry.text.encode())):
                 raise chair_fault(flaw)
@@ -114,6 +125,12 @@ class Transcript:
                 code="bad_transcript",
                 fix="Do not rely on this run",
             )
+
+    async def _check_not_revoked(self, round_: int, network: "str | NetworkLike | None") -> None:
+        grant = self.proceedings.brief.grant
+        if grant and await revoked_before(Grant.from_text(grant), round_, network):
+            message = "The chair's grant was revoked before this run"
+            raise BadData(message, code="bad_grant", fix="Do not rely on this run")
 
     def _check_grant(self, at: datetime) -> None:
         brief = self.proceedings.brief

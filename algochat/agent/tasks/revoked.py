@@ -1,0 +1,34 @@
+"""Looks for a grant's revocation with no agent, as someone who checks what was done with it."""
+
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+
+from algochat.agent.agent import Agent
+from algochat.chain.network import NetworkLike
+from algochat.delegation.check import revoked_link
+from algochat.delegation.grant import Grant
+from algochat.delegation.revocation import Revocation
+from algochat.errors import BadData
+from algochat.identity import Identity
+from algochat.wire.places import bulletin
+
+
+async def revoked_before(
+    grant: Grant, round_: int, network: str | NetworkLike | None = None
+) -> bool:
+    """Whether an issuer's own key revoked the grant in an earlier round of the grant's network.
+
+    It needs no identity, home or money. Raises NodeUnavailable if the node lacks that history.
+    """
+    found = set()
+    with TemporaryDirectory() as home:
+        agent = Agent("reader", network=network, identity=Identity.generate(), home=home)
+        async with agent.offline():
+            reader = agent._parts.session.chain.reader
+            for issuer in set(grant.issuers):
+                async for payment in reader.newest_first(bulletin(issuer), round_ - 1):
+                    with suppress(BadData):  # anyone can post anything there
+                        link_id, revoker, _ = Revocation.decode(payment.note, grant.genesis_hash)
+                        if link_id in grant.ids and revoker == issuer:
+                            found.add((link_id, revoker))
+    return revoked_link(grant, found) is not None
