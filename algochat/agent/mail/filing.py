@@ -100,7 +100,7 @@ class Filing:
 
     def _is_behind(self, sender: str) -> bool:
         """Whether earlier mail of this contact's is still on the chain, waiting to be fetched."""
-        return self._is_contact(sender) and overflow.first_round(self._db, sender) is not None
+        return self._is_contact(sender) and self._waiting_room.is_left_out(sender)
 
     def _must_wait(self, sender: str, round_: int) -> bool:
         """Whether a sender that is heard has to wait. If so, its note is noted as left out."""
@@ -206,7 +206,7 @@ class Filing:
         return not self._is_counted(sender) or (
             self._was_written_to(sender)
             and not self._is_blocked(sender)
-            and overflow.first_round(self._db, sender) is None  # or the gap would never close
+            and not self._waiting_room.is_left_out(sender)  # or the gap would never close
             and self._waiting_room.may_come_early(sender)
         )
 

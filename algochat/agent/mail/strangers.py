@@ -65,6 +65,7 @@ class WaitingRoom:
         self._db = db
         self._pool_of = cache(partial(_pool_of, db))
         self.may_come_early = cache(self._may_come_early)
+        self.is_left_out = cache(lambda sender: overflow.first_round(db, sender) is not None)
         self._senders_of_pieces: set[str] = set()
         self._has_left_out = False
 
@@ -74,7 +75,7 @@ class WaitingRoom:
     def has_room(self, sender: str, round_: int) -> bool:
         """Whether one more of the sender's notes may wait. If not, it is noted as left out."""
         is_full = self._is_over(sender, MAX_FROM_ONE) or self._is_pool_full(sender)
-        is_behind = overflow.first_round(self._db, sender) is not None
+        is_behind = self.is_left_out(sender)
         if is_full and not is_behind:
             log.warning("Mail from %s is left on the chain until it is a contact", sender)
         if is_full or is_behind:  # so that this note does not pass those that were left before
@@ -104,6 +105,7 @@ class WaitingRoom:
     def leave_out(self, sender: str, round_: int, *, read_again: bool) -> None:
         self._has_left_out = True
         overflow.add(self._db, sender, round_)
+        self.is_left_out.cache_clear()
         if read_again:
             overflow.ask_to_read(self._db, sender, first=self.is_known(sender))
 
