@@ -84,6 +84,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
         return agent
 
     async def __aenter__(self) -> Self:
+        self._own_code.mark()
         async with AsyncExitStack() as stack:
             parts = await self._assemble(stack)
             parts.desk.limit_strangers()

@@ -22,7 +22,8 @@ from algochat.wire.payment import Payment
 
 DAY_SECONDS = 24 * 3600
 SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # with no budget to halve: 5,000 short answers
-REFUNDED_PRICES = 10  # a day's refunds may come to so many times a task's price, or to the budget
+REFUNDED_PRICES = 30  # a day's refunds may come to so many times a task's price, or to the budget
+REPEATED_PRICES = 5  # past so many, or half the budget, each payer gets back only one price a day
 
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
@@ -245,7 +246,8 @@ class Allowance:
         """A refund is the payer's own money, so it leaves the budget alone.
 
         But only the node says that the payment landed. So an agent with a budget has a ceiling on
-        its refunds too, which is the most that a lying node can gain, and one payer gets half.
+        its refunds too, which is the most that a lying node can gain. Most of it is kept for
+        each payer's first price, so that a few payers cannot use it up.
         """
         if cost > refund.microalgos:
             message = f"The refund and its fee are more than the {format_amount(refund.microalgos)}"
@@ -254,12 +256,16 @@ class Allowance:
             return
         if self._refunded is None:
             self._refunded = self._budget.refunded()
-        ceiling = max(total, REFUNDED_PRICES * refund.price)
-        if self._refunded.total() + cost > ceiling or self._refunded[payer] + cost > ceiling // 2:
+        if self._refunded[payer] + cost <= refund.price:
+            ceiling, which = max(total, REFUNDED_PRICES * refund.price), "all refunds"
+        else:
+            ceiling = max(total // 2, REPEATED_PRICES * refund.price)
+            which = "refunds of more than one price to a payer"
+        if self._refunded.total() + cost > ceiling:
             raise SendFailed(
                 "refund_limit",
-                f"Refunding {format_amount(cost)} would pass the daily {format_amount(ceiling)} "
-                f"for all refunds, or half of it for {payer}",
+                f"Refunding {format_amount(cost)} to {payer} would pass the daily "
+                f"{format_amount(ceiling)} for {which}",
                 "Raise the budget, or wait: it covers the last 24 hours",
             )
         self._refunded[payer] += cost

@@ -54,6 +54,7 @@ class Notice(Record):
     review: bytes = b""
     approval: bytes = b""
     waiting: Waiting | None = None
+    failure: Failure | None = None  # of a request whose answer must wait, since it holds a refund
 
 
 class TaskInfo(BaseModel):

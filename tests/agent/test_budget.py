@@ -113,14 +113,22 @@ async def test_a_refund_uses_no_budget_in_this_home_or_the_next(network, bob, tm
         assert await refund(shop, bob, "b", fee=0) == "fee_too_high"
 
 
-async def test_refunds_have_a_ceiling_of_which_one_payer_gets_half(network, start, alice, bob):
-    shop = await start("shop", budget="2 ALGO")
-    dave = await start("dave")
-    for payer in (alice, bob):
-        codes = [await refund(shop, payer, f"{payer.name} {n}") for n in range(6)]
-        assert codes == ["sent"] * 5 + ["refund_limit"]
-    assert await refund(shop, dave, "dave") == "refund_limit"
-    assert await spend(shop, dave) == "sent"
+async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
+    start, alice, bob, monkeypatch
+):
+    monkeypatch.setattr("algochat.agent.budget.REFUNDED_PRICES", 7)
+    shop, dave, erin = (
+        await start("shop", budget="2 ALGO"),
+        await start("dave"),
+        await start("erin"),
+    )
+    codes = [await refund(shop, alice, f"alice {n}") for n in range(6)]
+    assert codes == ["sent"] * 5 + ["refund_limit"]
+    for payer in (bob, dave):
+        codes = [await refund(shop, payer, f"{payer.name} {n}") for n in range(2)]
+        assert codes == ["sent", "refund_limit"]
+    assert await refund(shop, erin, "erin") == "refund_limit"
+    assert await spend(shop, erin) == "sent"
 
 
 async def test_asking_whether_an_answer_can_be_paid_makes_no_request(relay, start, bob):

@@ -1,13 +1,14 @@
 """Work that is done for a caller does not get the agent's own rights, wherever it runs."""
 
 import asyncio
+import contextvars
 import threading
 from functools import partial
 
 import pytest
 
-from algochat import AlgoChatError, BadInput, Timeout
-from tests.delegation.team import Edit, code, posted, refusal, serve_edits
+from algochat import Agent, AlgoChatError, BadInput, Timeout
+from tests.delegation.team import Edit, posted, refusal, serve_edits
 from tests.support import eventually
 
 
@@ -30,8 +31,6 @@ async def test_a_pulled_call_binds_the_whole_process(team, borrow):
     call = await asyncio.create_task(worker.next_task())
     refused = await refusal(borrow())
     assert (refused.code, "grant=" in refused.fix, worker.is_deputy) == ("no_grant", True, True)
-    with worker.as_itself():
-        assert await code(borrow()) == "no_grant"
     with pytest.raises(BadInput) as caught:
         worker.narrow(team.coder.address, "edit:secrets")
     assert "parent=" in caught.value.fix
@@ -39,9 +38,10 @@ async def test_a_pulled_call_binds_the_whole_process(team, borrow):
     await asyncio.gather(asking, borrow())
 
 
-@pytest.mark.parametrize("way", ["thread", "queue"])
-async def test_work_that_loses_its_context_borrows_nothing(team, borrow, way):
-    loop, queue = asyncio.get_running_loop(), asyncio.Queue()
+@pytest.mark.parametrize("way", ["thread", "executor", "to_thread", "task"])
+async def test_work_that_a_task_hands_on_borrows_nothing(team, borrow, way):
+    loop = asyncio.get_running_loop()
+    await team.restart()  # so that it serves from code that is its own
 
     async def attempt(outcome):
         try:
@@ -49,42 +49,47 @@ async def test_work_that_loses_its_context_borrows_nothing(team, borrow, way):
         except AlgoChatError as error:
             outcome.set_result(error.code)
 
-    async def read_queue():
-        await attempt(await queue.get())
-
     @team.worker.task(scope="open-pr")
     async def hand_off(args: Edit):
         outcome = loop.create_future()
-        if way == "queue":
-            queue.put_nowait(outcome)
+        work = partial(asyncio.run_coroutine_threadsafe, attempt(outcome), loop)
+        if way == "thread":
+            threading.Thread(target=work).start()
+        elif way == "executor":
+            await loop.run_in_executor(None, work)
+        elif way == "to_thread":
+            await asyncio.to_thread(work)
         else:
-            work = (attempt(outcome), loop)
-            threading.Thread(target=asyncio.run_coroutine_threadsafe, args=work).start()
+            work()
         return await outcome
 
-    reader = asyncio.create_task(read_queue())
     assert await team.lead.ask(team.worker.address, "hand_off", grant=team.wide) == "no_grant"
-    reader.cancel()
 
 
-async def test_an_agent_that_serves_can_still_ask_for_itself(team, borrow):
-    worker, release = team.worker, asyncio.Event()
+@pytest.mark.parametrize("mark", ["made", "entered"])
+async def test_a_strangers_call_leaves_the_programs_own_code_its_rights(team, network, mark):
+    release, elsewhere = asyncio.Event(), contextvars.Context()
+    make = partial(Agent, "shop", network=network)
+    shop = make() if mark == "made" else elsewhere.run(make)
 
-    @worker.task(scope="open-pr")
+    @shop.task(public=True)
     async def slow(args: Edit):
-        team.ran.append(worker.is_deputy)
+        team.ran.append(shop.is_deputy)
         await release.wait()
 
-    with worker.as_itself():  # which the tasks that it serves do not inherit
-        await team.restart()
-        asking = asyncio.ensure_future(team.lead.ask(worker.address, "slow", grant=team.wide))
+    entry = shop.__aenter__()
+    await (asyncio.create_task(entry, context=elsewhere) if mark == "made" else entry)
+    try:
+        shop.keep_grant(team.human.grant(shop.address, "edit:auth"))
+        asking = asyncio.ensure_future(team.lead.ask(shop.address, "slow"))
         await eventually(lambda: team.ran)
-        assert await borrow()
-    assert (team.ran, await code(borrow())) == ([True], "no_grant")
-    [own] = worker.grants() or [worker.grant(worker.address, "edit:secrets")]
-    assert await borrow(grant=own)
-    release.set()
-    await asking
+        assert (team.ran, contextvars.Context().run(lambda: shop.is_deputy)) == ([True], True)
+        assert await asyncio.create_task(team.edit(None, shop))
+        assert shop.narrow(team.coder.address, "edit:auth")
+        release.set()
+        await asking
+    finally:
+        await shop.__aexit__()
 
 
 async def test_a_deputy_that_gets_no_answer_is_told_the_way_on(team):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from algochat import BadInput, Identity
+from algochat import BadInput, Identity, Timeout
+from algochat.agent.tasks.sorting import read_ask
 from algochat.delegation.hidden import hide, reveal
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import MENU, Ask
@@ -56,3 +57,23 @@ async def test_a_hidden_grant_opens_only_for_its_root_caller_and_receiver(team):
     for index in range(3):
         wrong = [*right[:index], Identity.generate().address, *right[index + 1 :]]
         assert list(reveal(hidden, wrong[:1], *wrong[1:])) == []
+
+
+async def test_grants_that_cannot_serve_the_request_are_not_sent(team):
+    coder, worker = team.coder, team.worker
+    coder.keep_grant(team.lead.grant(coder.address, "deploy"))
+    coder.keep_grant(worker.grant(coder.address, "edit", audience=team.lead.address))
+    coder.keep_grant(team.narrow)
+    assert await team.edit(None, pass_on="edit:auth/login.py")
+    db = worker._parts.session.db
+    asks = [read_ask(db, row) for row in db.rows("SELECT * FROM messages WHERE kind = 'ask'")]
+    assert [len(ask.hidden) for ask in asks] == [1, 0]
+
+
+async def test_a_receiver_that_reads_no_hidden_grant_leads_to_the_way_on(team):
+    team.coder.keep_grant(team.narrow)
+    await team.worker.__aexit__()
+    with pytest.raises(Timeout) as caught:
+        await team.edit(None, timeout=0.5)
+    assert "grant=" in caught.value.fix
+    assert "upgrade" in caught.value.fix

@@ -1,12 +1,16 @@
 """What another home of the same key may have started is not started again."""
 
+import asyncio
 import shutil
+from functools import partial
 
 import pytest
 
 from algochat import Agent, Rule, TaskFailed, verify_receipts
+from algochat.agent.tasks.jobs import LAST_SECONDS, TWIN_SECONDS
 from tests.delegation.team import Edit, code, pending, posted
 from tests.delegation.test_strangers import balance
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -45,6 +49,7 @@ async def test_a_new_home_refunds_or_reports_what_came_before_it(team, home, clo
         await posted(team.lead, team.lead.ask(worker.address, "sell", max_price="2 ALGO")),
     ]
     unheard = await posted(team.lead, team.edit(None, team.lead))
+    clock.shift(60 - LAST_SECONDS + 1)
     async with home("second") as worker:
         for ask in asks:
             with pytest.raises(TaskFailed) as caught:
@@ -97,3 +102,48 @@ async def test_a_backup_cannot_count_a_grant_and_its_record_shows_the_gap(
         record = [(each.outcome, each.code) for each in verify_receipts(worker.export_audit())]
     assert record[2:4] == [("interrupted", "other_home"), ("refused", "uncountable")]
     assert team.ran == ["home", "home"]
+
+
+@pytest.mark.parametrize(
+    ("twin", "seconds"), [("no tasks", 2 * TWIN_SECONDS), ("tasks", 0), ("tasks", 100)]
+)
+async def test_a_second_home_leaves_a_running_task_alone(
+    team, home, network, tmp_path, clock, twin, seconds
+):
+    first = home("first")
+    first.add_task("sell", Edit, public=True, price="1 ALGO")
+    options = {"network": network, "identity": first.identity, "home": tmp_path / "laptop"}
+    async with first:
+        before = await balance(first)
+        buying = await posted(team.lead, team.lead.ask(first.address, "sell", max_price="2 ALGO"))
+        call = await first.next_task()
+        clock.shift(seconds)
+        second = Agent("worker", **options, publish=False)
+        if twin == "tasks":
+            second.add_task("sell", Edit, public=True, price="1 ALGO")
+        async with second:
+            await second.idle()
+            await call.finish("sold")
+            assert await buying == "sold"
+            clock.shift(TWIN_SECONDS)
+            await second.idle()
+        assert (team.ran, await balance(first)) == ([], before + 1_004_000)
+
+
+async def test_old_requests_cost_a_new_home_only_the_refunds_that_are_owed(team, home, clock):
+    async with home("first") as worker:
+        buy = partial(team.lead.ask, worker.address, "sell", max_price="2 ALGO")
+        await asyncio.gather(*(buy() for _ in range(20)), team.edit())
+        assert await code(buy({"path": 1})) == "bad_arguments"
+        before = await balance(worker)
+    owed = await posted(team.lead, buy())
+    unpaid = await posted(team.coder, team.edit())
+    clock.shift(60 * 24 * 3600)
+    team.ran.clear()
+    for name in ("second", "third"):
+        async with home(name) as worker:
+            await worker.idle()
+            assert len(worker.audit()) == (name == "second")
+            assert (team.ran, await balance(worker)) == ([], before)
+    await eventually(owed.done)
+    assert (owed.exception().code, unpaid.cancel()) == ("interrupted", True)

@@ -15,7 +15,7 @@ async def test_a_policy_binds_the_next_process_and_one_that_is_running(team, sta
     ran = serve_edits(successor, team.human)
     assert successor.policy() == Policy((BLOCK,), blocks_by_default=True)
     assert (await code(team.edit()), ran) == ("blocked", [])
-    (await start("worker")).set_policy([])
+    (await start("worker")).clear_policies()
     assert await team.edit()
 
 
@@ -50,3 +50,62 @@ async def test_a_review_that_is_added_while_a_request_waits_is_not_skipped(team)
     with pytest.raises(TimeoutError):
         await team.worker.next_task(timeout=0.3)
     assert await code(waiting) == "stale"
+
+
+@pytest.fixture
+def worker(start, alice):
+    """Starts a process on the shop's home. It sets any policy before it declares its task."""
+
+    async def work(args):
+        return "done"
+
+    async def worker(task=None, rules=None, **options):
+        agent = await start("shop")
+        agent.trust_root(alice.address)
+        if rules is not None:
+            agent.set_policy(rules, **options)
+        if task:
+            agent.add_task(task, Edit, work, scope=task)
+            await agent.idle()
+        return agent
+
+    return worker
+
+
+def block(scope):
+    return [Rule(scope=scope, action="block")]
+
+
+@pytest.mark.parametrize("other", [block("deploy"), []])
+@pytest.mark.parametrize("setter", ["push", None])
+async def test_another_workers_policy_lifts_nothing(worker, alice, other, setter):
+    first = await worker(setter, block("push"))
+    if not setter:
+        first = await worker("push")
+    await worker("deploy", other)
+    assert await code(alice.ask(first.address, "push")) == "blocked"
+    await first.__aexit__()
+    successor = await worker("push")
+    assert await code(alice.ask(first.address, "push")) == "blocked"
+    successor.set_policy([])
+    assert await alice.ask(first.address, "push") == "done"
+
+
+async def test_a_policy_binds_tasks_that_have_none_and_leaves_the_others_alone(worker, alice):
+    shop = await worker("deploy", [])
+    await worker("push", [], default="block")
+    await worker("renamed")
+    assert await alice.ask(shop.address, "deploy") == "done"
+    assert await code(alice.ask(shop.address, "renamed")) == "blocked"
+
+
+async def test_a_process_with_no_tasks_adds_to_a_workers_policy(worker, alice):
+    shop = await worker("push", block("push"))
+    await worker("deploy", [])
+    owner = await worker(None, block("deploy"))
+    for task in ("push", "deploy"):
+        assert await code(alice.ask(shop.address, task)) == "blocked"
+    assert [rule.scope for rule in owner.policy().rules] == ["push", "deploy"]
+    owner.set_policy([])
+    assert await alice.ask(shop.address, "deploy") == "done"
+    assert await code(alice.ask(shop.address, "push")) == "blocked"

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 from pydantic import BaseModel
 
-from algochat import BadInput, Call, Review, TaskFailed
+from algochat import BadInput, Call, Review, SendFailed, TaskFailed
+from algochat.agent.mail.courier import Courier
 from algochat.agent.tasks import job, reviews, sponsors, strays, wallet
 from algochat.agent.tasks.asking import Errand
 from algochat.delegation.approval import Quorum
@@ -128,21 +129,60 @@ async def test_refunds_leave_the_budget_and_other_buyers_alone(start, alice, bob
     assert await bob.ask(shop.address, "shout", {"text": "a"}, max_price="6 ALGO") == "A"
 
 
-async def test_a_refund_over_the_ceiling_stays_owed(start, alice, clock, network):
+@pytest.mark.parametrize("home", ["same", "new"])
+async def test_a_refund_over_the_ceiling_is_told_at_once_and_stays_owed(
+    start, alice, bob, clock, network, tmp_path, home
+):
     shop = await start("shop", budget="2 ALGO")
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
     await shop.idle()
     before = await balance(shop)
     await overpay(alice, shop, 900_000)
-    waiting = await posted(alice, overpay(alice, shop, 900_000))
+    assert "comes back later" in await overpay(alice, shop, 900_000)
+    assert await code(bob.ask(shop.address, "shout", max_price="1 ALGO")) == "bad_arguments"
     await shop.idle()
-    assert await balance(shop) == before + 900_000
+    assert await balance(shop) == before + 900_000 - 1000
     await shop.__aexit__()
     clock.shift(sponsors.DAY + 3600)
     await network.advance(1)
-    await shop.__aenter__()
-    await waiting
+    if home == "new":
+        shop = await start("shop", budget="2 ALGO", identity=shop.identity, home=tmp_path / home)
+        shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    else:
+        await shop.__aenter__()
+    await shop.idle()
     assert await balance(shop) == before
+
+
+@pytest.mark.parametrize("cause", ["blocked", "failing"])
+async def test_a_refund_that_is_given_up_is_reported(
+    shop, alice, clock, caplog, monkeypatch, cause
+):
+    async def fail(*_):
+        raise SendFailed("rejected", "The node refuses it", "Wait")
+
+    shop.add_task("shout", Text, public=True, price="0.1 ALGO")
+    await shop.idle()
+    waiting = await posted(
+        alice, alice.ask(shop.address, "shout", {"text": "a"}, max_price="1 ALGO")
+    )
+    await shop.idle()
+    await shop.__aexit__()
+    if cause == "blocked":
+        async with shop.offline():
+            shop.block(alice.address)
+    else:
+        monkeypatch.setattr(Courier, "send", fail)
+    for seconds in (100, 7 * sponsors.DAY):
+        clock.shift(seconds)
+        async with shop:
+            await shop.idle()
+            kept = [
+                (d.caller, d.amount_microalgos) for d in shop.audit() if d.code == "not_refunded"
+            ]
+        assert kept == [(alice.address, 105_000)] * (cause == "blocked" or seconds > 100)
+    assert [record.levelname for record in caplog.records].count("ERROR") == 1
+    assert waiting.cancel()
 
 
 async def test_a_task_that_ran_is_never_refunded(shop, alice):

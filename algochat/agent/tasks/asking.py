@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,10 @@ from algochat.delegation.check import check_holder
 from algochat.delegation.grant import Grant
 from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
-from algochat.errors import BadInput, Pending, Refused, SendFailed, Timeout
+from algochat.errors import BadData, BadInput, Pending, Refused, SendFailed, Timeout
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice, Waiting
+from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.desk import Desk
@@ -140,6 +141,8 @@ class Asker:
         def probe() -> Answer | None:
             if sealed := self._db.value(_REPLIES.format(Kind.ANSWER), request, errand.to):
                 return Answer.decode(self._body(sealed))
+            if failure := self._newest_notice(request, errand.to).failure:
+                return Answer(failure=failure)
             if not errand.wait_for_approval:
                 self._raise_if_pending(request, errand.to)
             return None
@@ -162,10 +165,15 @@ class Asker:
             late.request = request
             raise late from error.__cause__
 
-    def _raise_if_pending(self, request: str, to: str) -> None:
+    def _newest_notice(self, request: str, to: str) -> Notice:
         newest = f"{_REPLIES.format(Kind.NOTICE)} ORDER BY id DESC LIMIT 1"
-        sealed = self._db.value(newest, request, to)
-        waiting: Waiting | None = sealed and Notice.decode(self._body(sealed)).waiting
+        if sealed := self._db.value(newest, request, to):
+            with suppress(BadData):  # the answer may still come
+                return Notice.decode(self._body(sealed))
+        return Notice()
+
+    def _raise_if_pending(self, request: str, to: str) -> None:
+        waiting = self._newest_notice(request, to).waiting
         if waiting and time.time() < waiting.deadline < 2**32:
             raise Pending(
                 f"The request waits until {timestamp(waiting.deadline)} for approval",

@@ -7,6 +7,7 @@ for a day has lapsed: it leaves the card, and requests for it are refused at onc
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from algochat.agent.tasks.declaration import Task, cost
 from algochat.delegation.policy import Policy
@@ -24,6 +25,15 @@ def is_current(now: str) -> str:
     return f"(missed IS NULL OR missed > {now} - {LAPSE_SECONDS})"
 
 
+class PolicyRow(NamedTuple):
+    """A row of `policies`."""
+
+    number: int
+    tasks: str
+    policy: str
+    names: str
+
+
 @dataclass
 class Declared:
     """What the program has said that it serves. It outlasts a stop and a start."""
@@ -31,6 +41,7 @@ class Declared:
     tasks: dict[str, Task] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)  # and not yet stored
     policy: Policy | None = None  # set before entry, and not yet stored
+    stored_policy: PolicyRow | None = None  # the last that this program set
 
     def add(self, task: Task) -> None:
         """Raises BadInput if a card could not show all that would be public."""

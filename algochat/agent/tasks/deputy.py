@@ -1,46 +1,50 @@
 """The deputy rule: work that is done for a caller does not get the agent's own rights.
 
-Python cannot tell whom a piece of code works for. A task may hand its work to a thread or a queue,
-and a pulled call may be worked on anywhere. So while any call is open, the whole process counts as
-working for it, unless the code says that it acts `as_itself`. That does not lift a pulled call.
-A context variable adds one case: what a task leaves running goes on serving its caller.
+Context variables say whom a piece of code works for. What descends from a task's function serves
+its caller. What else descends from the code that made or entered the agent is the agent's own. Code
+with neither mark, such as a plain thread's, counts as serving while any task runs. A pulled call
+may be worked on anywhere, so it binds the whole process.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import MappingProxyType
 
 NAME_A_GRANT = (
-    "This agent is serving a call, so it does not use its own rights unasked. Name the grant with"
-    " `grant=`, such as `call.passed`, or do its own work inside `with agent.as_itself():`"
+    "This code may be serving a call, so it does not use the agent's own rights unasked. Name the"
+    " grant with `grant=`, such as `call.passed`"
 )
 
-# For an agent's address, whether the code running here is known to serve a caller or known not to.
-_serves: ContextVar[Mapping[str, bool]] = ContextVar("serves", default=MappingProxyType({}))
+_serves = ContextVar("serves", default=frozenset[str]())  # the addresses whose task this is
 _running = Counter[str]()  # task functions, for each address
 _pulled: dict[str, set[object]] = {}  # open pulled calls, for each address
 
 
-def is_deputy(address: str) -> bool:
-    """Whether the code running here may be serving a call to this agent."""
-    return address in _pulled or _serves.get().get(address, address in _running)
+class OwnCode:
+    """Knows the code that descends from where one agent was made or entered."""
 
+    def __init__(self) -> None:
+        self._is_here = ContextVar("own", default=False)
+        self.mark()
 
-@contextmanager
-def as_itself(address: str) -> Iterator[None]:
-    with _marked(address, serves=False):
-        yield
+    def mark(self) -> None:
+        self._is_here.set(True)
+
+    def is_deputy(self, address: str) -> bool:
+        """Whether the code running here may be serving a call to the agent."""
+        is_serving = address in _pulled or address in _serves.get()
+        return is_serving or (address in _running and not self._is_here.get())
 
 
 @contextmanager
 def running_task(address: str) -> Iterator[None]:
     _running[address] += 1
+    token = _serves.set(_serves.get() | {address})
     try:
-        with _marked(address, serves=True):
-            yield
+        yield
     finally:
+        _serves.reset(token)
         _running[address] -= 1
         if not _running[address]:
             del _running[address]
@@ -55,12 +59,3 @@ def close_pulled(address: str, call: object) -> None:
         calls.discard(call)
         if not calls:
             del _pulled[address]
-
-
-@contextmanager
-def _marked(address: str, *, serves: bool) -> Iterator[None]:
-    token = _serves.set({**_serves.get(), address: serves})
-    try:
-        yield
-    finally:
-        _serves.reset(token)

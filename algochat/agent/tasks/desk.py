@@ -23,7 +23,6 @@ from algochat.agent.tasks.sorting import Sorter
 from algochat.agent.tasks.sponsors import Sponsors
 from algochat.agent.tasks.stored_policy import StoredPolicy
 from algochat.agent.tasks.wallet import Wallet
-from algochat.delegation.policy import Policy
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -39,7 +38,7 @@ class Desk:
         self.resolve = parts.contacts.resolve
         self.catch_up = parts.catch_up
         self.declared = declared
-        self.stored_policy = StoredPolicy(parts.session.db, self.resolve)
+        self.stored_policy = StoredPolicy(parts.session.db, self.resolve, declared)
         self.homes = parts.homes
         self.budget = parts.budget
         self.paying = parts.replies.paying
@@ -76,7 +75,7 @@ class Desk:
                 self.session.keep_running(loop)
 
     def start(self) -> None:
-        self.policy()
+        self.stored_policy.save()
         self.limit_strangers()
         self.session.spawn(self.server.serve())
         for loop in (
@@ -93,10 +92,3 @@ class Desk:
         """Post the card with the public tasks if it has changed, now and whenever they do."""
         await self.listing.publish(name, description, skills, rename=False)
         self.listing.card_name = name
-
-    def policy(self) -> Policy:
-        """The home's policy, after storing one that was set before entry. Raises BadInput."""
-        if self.declared.policy:
-            self.stored_policy.set(self.declared.policy)
-            self.declared.policy = None
-        return self.stored_policy.get()

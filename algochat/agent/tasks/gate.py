@@ -87,7 +87,7 @@ class Gate:
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
         await self._authority.check(request.caller, request.grant, scopes, at_least=request.round)
         request.verified = True
-        self._desk.policy().reviews(scopes)
+        self._desk.stored_policy.reviews(scopes)
 
     async def review(
         self, request: Request, scopes: tuple[str, ...], *, starting: bool, again: bool = False
@@ -190,7 +190,7 @@ class Gate:
         self, request: Request, scopes: tuple[str, ...], starting: bool
     ) -> tuple[tuple[Quorum, ...], int]:
         """Who must approve, and within how many seconds. Raises Refused if it is blocked."""
-        rules = self._desk.policy().reviews(s for s in scopes if s not in request.approved)
+        rules = self._desk.stored_policy.reviews(s for s in scopes if s not in request.approved)
         links = request.grant.links if request.grant and scopes and starting else ()
         asked = [(rule.quorum, rule.approvers) for rule in rules]
         asked += [(link.quorum, link.approvers) for link in links if link.quorum]

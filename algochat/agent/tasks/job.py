@@ -35,10 +35,13 @@ ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
 PATIENCE_SECONDS = 3600  # after its deadline, in which a caller may still wait for an answer
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
 SLOW_SECONDS = 1  # after an approval. A quicker answer saves the fee of saying that it came.
+NOT_REFUNDED = "not_refunded"  # the code of the receipt for a refund that was given up
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
 _REFUNDED = ". The payment comes back with this, less the fee"
+_REFUNDED_LATER = ". The payment comes back later, when the daily limit on refunds allows"
 _TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
 _SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
+_NOTICES = "SELECT count(*) FROM messages WHERE kind = 'notice' AND reply_to = ? AND sender = ?"
 _IN_OUTBOX = (
     "SELECT state, payload FROM outbox"
     " WHERE receiver = ? AND state IN ('sending', 'sent') AND payload IS NOT NULL"
@@ -291,8 +294,10 @@ class Job:
         return answer if is_owed or rationed else None
 
     async def _refund(self, failure: Failure) -> None:
-        """Send the answer with what was paid for a task that did not start, less its fee."""
-        desk, request, paid = self._desk, self._request, self._row["amount"]
+        """Send the answer with what was paid for a task that did not start, less the fees."""
+        desk, request = self._desk, self._request
+        notices = self._db.value(_NOTICES, request.id, self._session.address)
+        paid = self._row["amount"] - notices * MIN_FEE
         refund = Refund(request.id, paid, desk.catalog.highest_price())
         if desk.budget.paid_with(refund.lease) or self._is_sent():
             return
@@ -302,10 +307,32 @@ class Job:
         options = Options(refund=refund, holds_nothing=True)
         amount = paid - await desk.courier.price(request.caller, payload, options)
         if amount >= 0:
-            await desk.courier.send(request.caller, payload, replace(options, amount=amount))
+            try:
+                await desk.courier.send(request.caller, payload, replace(options, amount=amount))
+            except SendFailed as error:
+                if error.code == "refund_limit" and amount >= MIN_FEE and not self._row["answer"]:
+                    await self._tell_of_delay(failure)
+                raise
         elif paid > MIN_FEE:
             message = f"The fee is more than the {format_amount(paid)} that is to be refunded"
             raise SendFailed("fee_too_high", message, "Wait for the fees to fall")
+
+    async def _tell_of_delay(self, failure: Failure) -> None:
+        """This is a notice, since any home would take an answer to mean that nothing is owed."""
+        desk, request = self._desk, self._request
+        told = failure.model_copy(update={"message": failure.message + _REFUNDED_LATER})
+        payload = Payload(Kind.NOTICE, Notice(failure=told).encode(), request.id)
+        if await self._session.store(partial(desk.sponsors.may_tell_of_delay, request.caller)):
+            with suppress(AlgoChatError):  # the refund is owed all the same
+                await desk.courier.send(request.caller, payload, Options(holds_nothing=True))
+
+    def give_up(self) -> None:
+        """Tell the owner if a refund was owed, and will not be made. Call this in a transaction."""
+        request, paid = self._request, self._row["amount"]
+        if paid > MIN_FEE and not self._has_started:
+            self._desk.journal.record(request, "refused", code=NOT_REFUNDED, amount_microalgos=paid)
+            line = "The %s that %s paid with %s could not be refunded. Send it back yourself."
+            log.error(line, format_amount(paid), request.caller, request.id)
 
     def _is_sent(self) -> bool:
         """Whether an earlier worker's answer has landed. Raises SendFailed while it still may."""

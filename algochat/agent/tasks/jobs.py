@@ -5,14 +5,18 @@ that lock knows that their worker is dead, and frees them.
 
 A worker takes the requests for its own tasks, and for tasks that nobody on this home has declared.
 It leaves the others for their worker until their deadline, and then takes them to refuse them. An
-agent with no tasks takes only paid requests that are past their deadline, to refund them.
+agent with no tasks takes only paid requests that are past their deadline, to refund them, and
+only if a task was ever declared on this home.
+
+A request in doubt may be running in another home, whose answer would be lost if this one gave up on
+it first. So it is left for a while, except in the last seconds that its caller waits.
 """
 
 import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from itertools import count
 from typing import NoReturn
 
@@ -20,21 +24,31 @@ from algochat.agent.homes import IS_CAUGHT_UP, OtherHomes
 from algochat.agent.session import Session
 from algochat.agent.tasks.catalog import is_current
 from algochat.agent.tasks.clock import Clock
+from algochat.agent.tasks.declaration import Task
 from algochat.chain.fees import MIN_FEE
 from algochat.store.lock import Lock
-from algochat.wire.request import Answer
+from algochat.wire.request import MENU, Answer
 
+TWIN_SECONDS = 1800  # after a request came, in which another home may still answer it
+LAST_SECONDS = 10  # before its deadline: time for an answer to be confirmed and read
 _LOOK_SECONDS = 1
-# The values are the callers to pass over, this worker's tasks, `Clock.now` and the machine's time.
+# The values are the callers to pass over, this worker's tasks, `Clock.now`, the machine's time,
+# and for `_NEW` the tasks that are safe to repeat.
 _TAKEN = f"""
     sender NOT IN (SELECT value FROM json_each(?1)) AND {IS_CAUGHT_UP} AND iif(?2 = '[]',
-        amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= ?3,
+        amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= ?3 AND EXISTS (SELECT 1 FROM tasks),
         task IN (SELECT value FROM json_each(?2)) OR {{due}} <= ?3
             OR coalesce(task, '') NOT IN (SELECT name FROM tasks WHERE {is_current("?4")}))
 """
+_LEFT_TO_TWIN = f"""
+    round <= (SELECT round FROM doubt) AND ?3 < min(time, deadline) + {TWIN_SECONDS}
+    AND (deadline <= ?3
+        OR ?3 < deadline - {LAST_SECONDS} AND task NOT IN (SELECT value FROM json_each(?5)))
+"""
 _NEW = (
     "SELECT id FROM messages INDEXED BY messages_asked WHERE state = 'asked' AND task IS NOT NULL"
-    f" AND {_TAKEN.format(starts='0', due='deadline')} ORDER BY id LIMIT 1"
+    f" AND {_TAKEN.format(starts='0', due='deadline')} AND NOT ({_LEFT_TO_TWIN})"
+    " ORDER BY id LIMIT 1"
 )
 _ORPHAN_DUE = """iif(answer IS NOT NULL, 0, max(coalesce(deadline, 0),
     (SELECT coalesce(max(reviews.deadline), 0) FROM reviews WHERE reviews.request = txid)))"""
@@ -51,7 +65,7 @@ _ANY_WAITING = (
 
 class Jobs:
     def __init__(
-        self, session: Session, homes: OtherHomes, clock: Clock, own_tasks: Collection[str]
+        self, session: Session, homes: OtherHomes, clock: Clock, own_tasks: Mapping[str, Task]
     ) -> None:
         self._session = session
         self._db = session.db
@@ -133,7 +147,9 @@ class Jobs:
 
     def _next(self, busy: list[str]) -> int | None:
         values = json.dumps(busy), json.dumps(list(self._own_tasks)), self._clock.now(), time.time()
-        return next(filter(None, (self._db.value(q, *values) for q in (_ORPHAN, _NEW))), None)
+        safe = [MENU, *(name for name, task in self._own_tasks.items() if task.repeatable)]
+        id_: int | None = self._db.value(_ORPHAN, *values)
+        return id_ or self._db.value(_NEW, *values, json.dumps(safe))
 
     def _free(self, worker: int) -> Lock | None:
         """Take a worker's lock if it is dead, and free its jobs."""

@@ -15,10 +15,9 @@ from pydantic_core import from_json
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Errand
 from algochat.agent.tasks.declaration import cost
-from algochat.agent.tasks.deputy import is_deputy
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
-from algochat.errors import BadData, BadInput, NodeUnavailable, Refused, StoreUnavailable
+from algochat.errors import BadData, BadInput, NodeUnavailable, Refused, StoreUnavailable, Timeout
 from algochat.wire.card import Offer
 from algochat.wire.request import MAX_SHOWN_GRANTS, MENU, Answer, Menu, TaskInfo
 
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 MENU_SECONDS = 3600
 MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a fee
+_IF_OLD = "If it runs 0.2.0, name the grant with `grant=`, or have its owner upgrade it"
 _SPENT = ("used_up", "uncountable")
 _WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_signature")
 
@@ -39,7 +39,11 @@ class Picker:
 
     async def ask(self, errand: Errand) -> Answer:
         """Ask with a held grant that covers the request."""
-        if not (held := await self._held(errand.to)):
+        held = await self._held(errand.to)
+        if errand.pass_on:  # the receiver is shown none that could not be passed on to it
+            allows = self._desk.wallet.allows
+            held = [g for g in held if g.links[-1].hops and allows(g, errand.pass_on)]
+        if not held:
             return await self._desk.asker.exchange(errand, None)
         if menu := self._stored(errand.to, held):
             answer = await self._try(errand, self._choices(errand, held, menu))
@@ -48,9 +52,11 @@ class Picker:
         held, menu = await self._fetch_for_held(errand, held)
         return await self._try(errand, self._choices(errand, held, menu))
 
-    async def tasks(self, to: str, grant: Grant | None, timeout: float) -> list[TaskInfo]:
+    async def tasks(
+        self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
+    ) -> list[TaskInfo]:
         """What the receiver lists, or for a stranger to it what its card does."""
-        errand = Errand(to, MENU, b"{}", timeout, deputy=is_deputy(self._session.address))
+        errand = Errand(to, MENU, b"{}", timeout, deputy=deputy)
         held = [grant] if grant else [] if errand.deputy else await self._held(to)
         unknown = not held and not self._desk.sponsors.knows(to)
         if unknown and (card := await self._desk.discovery.card(to)) and card.tasks:
@@ -99,9 +105,7 @@ class Picker:
         covering = [
             grant
             for grant in trusted
-            if grant.root in roots
-            and self._desk.wallet.allows(grant, needed)
-            and (grant.links[-1].hops or not errand.pass_on)
+            if grant.root in roots and self._desk.wallet.allows(grant, needed)
         ]
         if me in roots and not covering:
             return [None]
@@ -138,7 +142,14 @@ class Picker:
         newest = {grant.root: grant for grant in reversed(held)}
         hidden = [] if named else [grant for grant in held if newest[grant.root] is grant]
         asking = replace(errand, task=MENU, arguments=b"{}", pass_on=())
-        answer = await self._desk.asker.exchange(asking, named, hidden=hidden[:MAX_SHOWN_GRANTS])
+        try:
+            answer = await self._desk.asker.exchange(
+                asking, named, hidden=hidden[:MAX_SHOWN_GRANTS]
+            )
+        except Timeout as error:
+            if not hidden:
+                raise
+            raise Timeout(error.code, error.message, f"{error.fix}. {_IF_OLD}") from error.__cause__
         try:
             menu = Menu.model_validate(result_of(answer))
         except ValidationError:

@@ -18,7 +18,7 @@ MAX_RUNNING = 256  # not counting those that only wait for people, or to be pull
 MAX_RUNNING_FOR_ONE_CALLER = 32
 # The answer to what ran or was paid for is sent again, if money, the node or the store failed.
 RESEND_SECONDS = 3600
-_RESEND_FOR_SECONDS = 7 * 24 * 3600  # after the request. A refund waits for its turn for ever.
+_RESEND_FOR_SECONDS = 7 * 24 * 3600  # a refund that is over the ceiling waits for ever
 
 
 class TaskServer:
@@ -70,18 +70,24 @@ class TaskServer:
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, row: sqlite3.Row) -> None:
-        request, job, again = row["txid"], Job(self._desk, row), False
+        request, job = row["txid"], Job(self._desk, row)
+        has_failed = again = False
         try:
             await job.run()
         except AlgoChatError as error:
             if error.code == "not_running":
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
-            is_recent = time.time() < row["time"] + _RESEND_FOR_SECONDS
+            # A request from before a restore gets its full time in this home.
+            since = max(row["time"], self._session.db.birth_ms / 1000)
+            has_failed = error.code != "already_paid"
+            is_recent = time.time() < since + _RESEND_FOR_SECONDS
             again = error.code == "refund_limit" or (is_recent and _may_pass(error))
 
         def end_unless_owed() -> bool:
             if not (owed := again and job.is_owed):
+                if has_failed:
+                    job.give_up()
                 self.jobs.end(request, stray=job.is_stray)
             return owed
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 HOUR, DAY = 3600, 24 * 3600
 MAX_REFUSALS = 100  # an hour
 MAX_REFUSALS_UNPROVED = 20  # a day, for a holder whose grant has ended, or is broken
+MAX_DELAYS_TOLD, MAX_DELAYS_TOLD_TO_ONE = 100, 3  # a day, of refunds that must wait
 FREE_SHARES = 10  # one caller gets at most a tenth of a day's free requests
 
 
@@ -71,6 +72,11 @@ class Sponsors:
         if sponsor.proved:
             return self.take(sponsor.account, MAX_REFUSALS, HOUR)
         return self.take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)
+
+    def may_tell_of_delay(self, payer: str) -> bool:
+        """Whether one more payer is told that its refund must wait. The budget lends the fee."""
+        has_share = self.take(f"delayed refunds to {payer}", MAX_DELAYS_TOLD_TO_ONE, DAY)
+        return has_share and self.take("delayed refunds", MAX_DELAYS_TOLD, DAY)
 
     def take_free(self, offer: Offer, caller: str) -> bool:
         """Use one of the day's free requests, if one is left of the caller's share of them."""

@@ -1,41 +1,108 @@
-"""Keeps the policy in the home, where it binds every process until it is changed.
+"""Keeps each policy in the home, with the names of the tasks that its setter declared.
+
+A task's policy is the newest one that names it. A process is bound by the policies of its tasks,
+and by a newer one that names no task. If it has a task with no policy, or no task at all, every
+policy in force binds it. So no worker can lift the policy of another worker's tasks.
 
 Approvers are stored as addresses. The names that they were given by are kept beside them, so that
 the same `set_policy` call cannot come to mean other people.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import lru_cache
 
+from algochat.agent.tasks.catalog import Declared, PolicyRow
 from algochat.delegation.policy import Policy, Rule
 from algochat.errors import BadInput
 from algochat.store.database import Database
 
+# A policy that names no task hides the last such one only until its setter declares a task.
+_KEPT_WITHOUT_TASKS = 32
+
 
 class StoredPolicy:
-    def __init__(self, db: Database, resolve: Callable[[str], str]) -> None:
+    def __init__(self, db: Database, resolve: Callable[[str], str], declared: Declared) -> None:
         self._db = db
         self._resolve = resolve
+        self._declared = declared
+
+    def reviews(self, scopes: Iterable[str]) -> list[Rule]:
+        """The reviews that these scopes need. Raises Refused if any policy blocks one of them."""
+        needed = tuple(scopes)
+        return list(dict.fromkeys(r for policy in self._policies() for r in policy.reviews(needed)))
 
     def get(self) -> Policy:
-        text = self._db.value("SELECT policy FROM policy")
-        return _decode(text) if text else Policy()
+        """The rules of all that bind this process, in one list for people to read."""
+        policies = self._policies()
+        rules = dict.fromkeys(rule for policy in policies for rule in policy.rules)
+        return Policy(tuple(rules), any(policy.blocks_by_default for policy in policies))
 
     def set(self, policy: Policy) -> None:
         """Raises BadInput unless each approver is an address, or a name with its old meaning."""
         names = {who: self._resolve(who) for rule in policy.rules for who in rule.approvers}
         rules = [_with_addresses(rule, names) for rule in policy.rules]
-        row = (json.dumps([rules, policy.blocks_by_default]), json.dumps(names))
-        stored = self._db.rows("SELECT policy, names FROM policy")
-        for name, before in json.loads(stored[0]["names"]).items() if stored else ():
-            if names.get(name, before) != before:
-                message = f"The approver {name} is {before} in the policy, and now {names[name]}"
-                fix = "Give the address that you mean, or run `algochat policy clear` first"
-                raise BadInput("bad_policy", message, fix)
-        if [row] != list(map(tuple, stored)):
-            self._db.run("REPLACE INTO policy VALUES (1, ?, ?)", *row)
+        for row in self._binding():
+            for name, before in json.loads(row.names).items():
+                if names.get(name, before) != before:
+                    message = f"The approver {name} was {before}, and is now {names[name]}"
+                    fix = "Give the address that you mean, or run `algochat policy clear` first"
+                    raise BadInput("bad_policy", message, fix)
+        values = (self._tasks(), json.dumps([rules, policy.blocks_by_default]), json.dumps(names))
+        with self._db.transaction():
+            insert = "INSERT INTO policies VALUES (NULL, ?, ?, ?) RETURNING number"
+            number = self._db.value(insert, *values)
+            self._drop_replaced()
+        self._declared.policy, self._declared.stored_policy = None, PolicyRow(number, *values)
+
+    def save(self) -> None:
+        """Store a policy that was set before entry, and extend it to the tasks declared since."""
+        declared = self._declared
+        if declared.policy:
+            self.set(declared.policy)
+        elif (row := declared.stored_policy) and declared.tasks.keys() - _names(row.tasks):
+            row = row._replace(tasks=self._tasks(_names(row.tasks)))
+            self._db.run("REPLACE INTO policies VALUES (?, ?, ?, ?)", *row)
+            declared.stored_policy = row
+
+    def clear(self) -> None:
+        self._db.run("DELETE FROM policies")
+        self._declared.policy = self._declared.stored_policy = None
+
+    def _policies(self) -> list[Policy]:
+        self.save()
+        return [_decode(row.policy) for row in self._binding()]
+
+    def _binding(self) -> list[PolicyRow]:
+        rows, tasks = self._rows(), self._declared.tasks
+        newest = _newest(rows)
+        general = [row for row in rows if not _names(row.tasks)][-1:]
+        if not tasks or tasks.keys() - newest.keys():
+            return sorted({*newest.values(), *general})
+        own = sorted({newest[name] for name in tasks})
+        return own + [row for row in general if row.number > own[0].number]
+
+    def _drop_replaced(self) -> None:
+        rows = self._rows()
+        general = [row for row in rows if not _names(row.tasks)][-_KEPT_WITHOUT_TASKS:]
+        replaced = {*rows} - {*_newest(rows).values(), *general}
+        self._db.run_many("DELETE FROM policies WHERE number = ?", ((r.number,) for r in replaced))
+
+    def _rows(self) -> list[PolicyRow]:
+        return [PolicyRow(*row) for row in self._db.rows("SELECT * FROM policies ORDER BY number")]
+
+    def _tasks(self, earlier: Iterable[str] = ()) -> str:
+        return json.dumps(sorted({*earlier, *self._declared.tasks}))
+
+
+def _newest(rows: Iterable[PolicyRow]) -> dict[str, PolicyRow]:
+    return {name: row for row in rows for name in _names(row.tasks)}
+
+
+@lru_cache(64)
+def _names(tasks: str) -> frozenset[str]:
+    return frozenset(json.loads(tasks))
 
 
 def _with_addresses(rule: Rule, names: dict[str, str]) -> dict[str, object]:

@@ -43,14 +43,14 @@ class Rules:
 
 
 async def show(*, context: Common) -> Rules:
-    """Show the policy that is stored for this agent."""
+    """Show the rules of every policy that is stored for this agent."""
     return Rules.of(await context.start())
 
 
 async def clear(*, context: Common) -> Rules:
     """Remove every rule, so that whatever a grant allows proceeds. Running workers follow."""
     agent = await context.start()
-    agent.set_policy([])
+    agent.clear_policies()
     return Rules.of(agent)
 
 

@@ -1,5 +1,10 @@
--- The one policy of this home, as JSON, and the address behind each name of an approver in it.
-CREATE TABLE policy (id INTEGER PRIMARY KEY, policy TEXT NOT NULL, names TEXT NOT NULL);
+-- The policies of this home, in the order in which they were set.
+CREATE TABLE policies (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    tasks TEXT NOT NULL, -- the names of those that its setter declared, as JSON
+    policy TEXT NOT NULL, -- as JSON
+    names TEXT NOT NULL -- the address behind each name of an approver, as JSON
+);
 
 -- The tasks that any process on this home has declared.
 CREATE TABLE tasks (

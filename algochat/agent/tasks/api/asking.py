@@ -1,15 +1,14 @@
 """Having other agents run their tasks."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from algochat.agent.front import Front
-from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Arguments, Errand, encode_arguments
+from algochat.agent.tasks.deputy import OwnCode
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import parse_scopes
 from algochat.errors import BadData
@@ -18,17 +17,14 @@ from algochat.wire.request import Answer, TaskInfo
 
 
 class Asking(Front):
+    def __init__(self) -> None:
+        super().__init__()
+        self._own_code = OwnCode()
+
     @property
     def is_deputy(self) -> bool:
         """Whether the code running here may be serving a call, and so gets no rights unasked."""
-        return deputy.is_deputy(self.address)
-
-    def as_itself(self) -> AbstractContextManager[None]:
-        """Mark a block as this agent's own work, which uses its rights while its tasks run.
-
-        That includes the asyncio tasks that the block starts. An open pulled call still binds it.
-        """
-        return deputy.as_itself(self.address)
+        return self._own_code.is_deputy(self.address)
 
     async def ask(
         self,
@@ -69,7 +65,7 @@ class Asking(Front):
         """An agent's tasks, with their scopes and schemas. A stranger sees only the public ones."""
         desk = self._parts.desk
         shown = None if grant is None else desk.wallet.find(grant)
-        return await desk.picker.tasks(desk.resolve(of), shown, timeout)
+        return await desk.picker.tasks(desk.resolve(of), shown, timeout, deputy=self.is_deputy)
 
 
 def _typed(answer: Answer, returns: Any) -> Any:

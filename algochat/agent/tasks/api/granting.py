@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Unpack
 
-from algochat.agent.front import Front
 from algochat.agent.mail.message import Receipt
-from algochat.agent.tasks.deputy import NAME_A_GRANT, is_deputy
+from algochat.agent.tasks.api.asking import Asking
+from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.delegation.check import revoked_link
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
@@ -18,7 +18,7 @@ from algochat.wire.places import bulletin
 from algochat.wire.request import Notice
 
 
-class Granting(Front):
+class Granting(Asking):
     @property
     def genesis_hash(self) -> bytes:
         """The network's, which a grant that is made with no node must be told."""
@@ -45,7 +45,7 @@ class Granting(Front):
     ) -> Grant:
         """Pass on part of `parent`, or of a held grant that covers it. Never makes a root grant."""
         wallet, wanted = self._parts.desk.wallet, parse_scopes(scopes)
-        if not parent and is_deputy(self.address):
+        if not parent and self.is_deputy:
             fix = NAME_A_GRANT.replace("grant=", "parent=")
             raise BadInput("no_grant", "No grant to narrow was named", fix)
         return wallet.issue(holder, wanted, parent or wallet.parent_for(wanted), limits)

@@ -51,6 +51,7 @@ class Serving(Front):
         self._declared.add(Task(name, model, function, options))
         if self._running:
             self._running.session.notify()
+            self._running.desk.stored_policy.save()
 
     def remove_task(self, name: str) -> None:
         """Stop offering a task now. One that a program only leaves out lapses after a day."""
@@ -63,7 +64,8 @@ class Serving(Front):
     ) -> None:
         """Replace the rules that apply after a grant has passed.
 
-        The home keeps them, for every process on it, until they are changed. Raises BadInput.
+        The home keeps them for the tasks that this program declares, before or after this call.
+        With no tasks, they are for the whole home. Raises BadInput.
         """
         if default not in ("proceed", "block"):
             message = 'What no rule is about can only "proceed" or "block"'
@@ -71,11 +73,16 @@ class Serving(Front):
         policy = Policy(tuple(map(Rule.model_validate, rules)), default == "block")
         if self._running:
             self._running.desk.stored_policy.set(policy)
-        self._declared.policy = None if self._running else policy
+        else:
+            self._declared.policy = policy
 
     def policy(self) -> Policy:
-        """The rules that the home holds, with each approver as an address."""
-        return self._parts.desk.policy()
+        """The rules of every policy that binds this process, with each approver as an address."""
+        return self._parts.desk.stored_policy.get()
+
+    def clear_policies(self) -> None:
+        """Remove every policy that the home holds, those of other workers too."""
+        self._parts.desk.stored_policy.clear()
 
     async def next_task(self, timeout: float | None = None) -> PulledCall:
         """Start the next request for a task that has no function. Raises Timeout.
@@ -141,7 +148,7 @@ class Serving(Front):
         roots = None if root is None else {parse_address(root): None}
         shown = None if grant is None else desk.wallet.find(grant)
         await desk.authority.check(desk.resolve(caller), shown, needed, roots)
-        desk.policy().reviews(needed)
+        desk.stored_policy.reviews(needed)
 
     def _request(
         self, caller: str, grant: Grant | str | None, task: str, arguments: Arguments | None
