@@ -31,10 +31,15 @@ class OwnCode:
     def mark(self) -> None:
         self._is_here.set(True)
 
-    def is_deputy(self, address: str) -> bool:
-        """Whether the code running here may be serving a call to the agent."""
-        is_serving = address in _pulled or address in _serves.get()
-        return is_serving or (address in _running and not self._is_here.get())
+    @property
+    def is_here(self) -> bool:
+        return self._is_here.get()
+
+
+def is_deputy(address: str, *, is_own_code: bool = False) -> bool:
+    """Whether the code running here may be serving a call to this agent."""
+    is_serving = address in _pulled or address in _serves.get()
+    return is_serving or (address in _running and not is_own_code)
 
 
 @contextmanager

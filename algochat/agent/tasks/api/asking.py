@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from algochat.agent.front import Front
+from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Arguments, Errand, encode_arguments
-from algochat.agent.tasks.deputy import OwnCode
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import parse_scopes
 from algochat.errors import BadData
@@ -19,12 +19,12 @@ from algochat.wire.request import Answer, TaskInfo
 class Asking(Front):
     def __init__(self) -> None:
         super().__init__()
-        self._own_code = OwnCode()
+        self._own_code = deputy.OwnCode()
 
     @property
     def is_deputy(self) -> bool:
         """Whether the code running here may be serving a call, and so gets no rights unasked."""
-        return self._own_code.is_deputy(self.address)
+        return deputy.is_deputy(self.address, is_own_code=self._own_code.is_here)
 
     async def ask(
         self,
