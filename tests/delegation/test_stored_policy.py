@@ -109,3 +109,13 @@ async def test_a_process_with_no_tasks_adds_to_a_workers_policy(worker, alice):
     owner.set_policy([])
     assert await alice.ask(shop.address, "deploy") == "done"
     assert await code(alice.ask(shop.address, "push")) == "blocked"
+
+
+async def test_a_label_replaces_and_takes_back_only_its_own_policy(worker):
+    await worker("push", block("push"))
+    await worker("old", block("old"), label="file")
+    await worker("new", block("new"), label="file")
+    owner = await worker()
+    assert [rule.scope for rule in owner.policy().rules] == ["push", "new"]
+    assert [owner.clear_policies("file") for _ in range(2)] == [1, 0]
+    assert [rule.scope for rule in owner.policy().rules] == ["push"]

@@ -78,7 +78,7 @@ class Call:
     def path(self, root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path:
         """`root / relative`. Raises Refused if that leaves the root or goes through a link."""
         if (path := confined(root, relative)) is None:
-            message = f"{os.fspath(relative)} is a link, or leads outside the task's folder"
+            message = f"{os.fspath(relative)} is a link, or no name inside the task's folder"
             raise self.refusal("symlink", message, "Name the file itself")
         return path
 

@@ -32,6 +32,7 @@ class PolicyRow(NamedTuple):
     tasks: str
     policy: str
     names: str
+    label: str | None
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Declared:
 
     tasks: dict[str, Task] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)  # and not yet stored
-    policy: Policy | None = None  # set before entry, and not yet stored
+    policy: tuple[Policy, str | None] | None = None  # and its label, set before entry
     stored_policy: PolicyRow | None = None  # the last that this program set
 
     def add(self, task: Task) -> None:

@@ -39,7 +39,7 @@ class StoredPolicy:
         rules = dict.fromkeys(rule for policy in policies for rule in policy.rules)
         return Policy(tuple(rules), any(policy.blocks_by_default for policy in policies))
 
-    def set(self, policy: Policy) -> None:
+    def set(self, policy: Policy, label: str | None) -> None:
         """Raises BadInput unless each approver is an address, or a name with its old meaning."""
         names = {who: self._resolve(who) for rule in policy.rules for who in rule.approvers}
         rules = [_with_addresses(rule, names) for rule in policy.rules]
@@ -51,24 +51,28 @@ class StoredPolicy:
                     raise BadInput("bad_policy", message, fix)
         values = (self._tasks(), json.dumps([rules, policy.blocks_by_default]), json.dumps(names))
         with self._db.transaction():
-            insert = "INSERT INTO policies VALUES (NULL, ?, ?, ?) RETURNING number"
-            number = self._db.value(insert, *values)
+            insert = "REPLACE INTO policies VALUES (NULL, ?, ?, ?, ?) RETURNING number"
+            number = self._db.value(insert, *values, label)
             self._drop_replaced()
-        self._declared.policy, self._declared.stored_policy = None, PolicyRow(number, *values)
+        self._declared.policy = None
+        self._declared.stored_policy = PolicyRow(number, *values, label)
 
     def save(self) -> None:
         """Store a policy that was set before entry, and extend it to the tasks declared since."""
         declared = self._declared
         if declared.policy:
-            self.set(declared.policy)
+            self.set(*declared.policy)
         elif (row := declared.stored_policy) and declared.tasks.keys() - _names(row.tasks):
             row = row._replace(tasks=self._tasks(_names(row.tasks)))
-            self._db.run("REPLACE INTO policies VALUES (?, ?, ?, ?)", *row)
+            self._db.run("REPLACE INTO policies VALUES (?, ?, ?, ?, ?)", *row)
             declared.stored_policy = row
 
-    def clear(self) -> None:
-        self._db.run("DELETE FROM policies")
-        self._declared.policy = self._declared.stored_policy = None
+    def clear(self, label: str | None) -> int:
+        self.save()
+        count = self._db.run("DELETE FROM policies WHERE ?1 IS NULL OR label = ?1", label)
+        if (own := self._declared.stored_policy) and label in (None, own.label):
+            self._declared.stored_policy = None
+        return count
 
     def _policies(self) -> list[Policy]:
         self.save()

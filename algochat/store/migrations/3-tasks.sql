@@ -3,7 +3,8 @@ CREATE TABLE policies (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     tasks TEXT NOT NULL, -- the names of those that its setter declared, as JSON
     policy TEXT NOT NULL, -- as JSON
-    names TEXT NOT NULL -- the address behind each name of an approver, as JSON
+    names TEXT NOT NULL, -- the address behind each name of an approver, as JSON
+    label TEXT UNIQUE -- by which its setter replaces it or takes it back
 );
 
 -- The tasks that any process on this home has declared.

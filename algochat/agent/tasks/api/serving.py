@@ -60,29 +60,34 @@ class Serving(Front):
             self._running.session.notify()
 
     def set_policy(
-        self, rules: Iterable[Rule], *, default: Literal["proceed", "block"] = "proceed"
+        self,
+        rules: Iterable[Rule],
+        *,
+        default: Literal["proceed", "block"] = "proceed",
+        label: str | None = None,
     ) -> None:
         """Replace the rules that apply after a grant has passed.
 
         The home keeps them for the tasks that this program declares, before or after this call.
-        With no tasks, they are for the whole home. Raises BadInput.
+        With no tasks, they are for the whole home. They also replace a policy with the same
+        `label`, whatever its tasks. Raises BadInput.
         """
         if default not in ("proceed", "block"):
             message = 'What no rule is about can only "proceed" or "block"'
             raise BadInput("bad_policy", message, "Pass one of those as the default")
         policy = Policy(tuple(map(Rule.model_validate, rules)), default == "block")
         if self._running:
-            self._running.desk.stored_policy.set(policy)
+            self._running.desk.stored_policy.set(policy, label)
         else:
-            self._declared.policy = policy
+            self._declared.policy = policy, label
 
     def policy(self) -> Policy:
         """The rules of every policy that binds this process, with each approver as an address."""
         return self._parts.desk.stored_policy.get()
 
-    def clear_policies(self) -> None:
-        """Remove every policy that the home holds, those of other workers too."""
-        self._parts.desk.stored_policy.clear()
+    def clear_policies(self, label: str | None = None) -> int:
+        """Remove every worker's policy from the home, or the one with `label`. Returns how many."""
+        return self._parts.desk.stored_policy.clear(label)
 
     async def next_task(self, timeout: float | None = None) -> PulledCall:
         """Start the next request for a task that has no function. Raises Timeout.
