@@ -1,7 +1,7 @@
 """Keeps the policy and the tasks that the home stores in step with a configuration file.
 
-A file that has a policy sets it. A file that has none leaves the stored one alone, unless that is
-the very policy which this file set before: then its owner has deleted it, and it is taken back.
+A file's policy is stored under the file's path as its label. So a file that no longer has a policy
+takes back the one that it set, and leaves all others alone.
 """
 
 import json
@@ -26,23 +26,14 @@ def apply_policy(
     default: Literal["proceed", "block"] | None,
 ) -> None:
     """None stands for a key that the file leaves out. The agent's store must be open."""
-    set_by, key = agent.notebook("policy/files"), str(file.resolve())
-    before = to_json(agent.policy())
-    is_ours = set_by.get(key) == before
-    is_others = not is_ours and before != to_json(Policy())
+    label = str(file.resolve())
     if rules is not None or default is not None:
         with blaming(file, "policy"):
-            agent.set_policy(rules or (), default=default or "proceed")
-        set_by[key] = to_json(agent.policy())
-        if is_others and set_by[key] != before:
-            log.warning("The policy of %s replaces another that the home held", file)
-        return
-    if is_ours:
-        agent.set_policy(())
+            agent.set_policy(rules or (), default=default or "proceed", label=label)
+    elif agent.clear_policies(label):
         log.warning("%s no longer has a policy, so the one that it set is removed", file)
-    elif is_others:
+    elif agent.policy() != Policy():
         log.info("The home's policy applies. `algochat policy show` prints it.")
-    set_by.pop(key, None)
 
 
 def take_back_tasks(agent: Agent, file: Path, names: Collection[str]) -> None:

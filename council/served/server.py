@@ -56,11 +56,11 @@ class Server:
             context.household.refuse_person(config.name or context.whoami()[0])
         await self.check()
         agent = await context.agent(config.name, **self._options)
+        self._add_tasks(agent)  # first, since the policy is stored with their names
         async with agent.offline():  # so that what has arrived is judged by today's file
             self._declared.take_back(agent)
             self._declared.apply(agent)
             self._declared.apply_policy(agent)
-        self._add_tasks(agent)
         await context.start(agent)
         async with Seat(agent, mind) if mind else nullcontext():
             if "skills" in config.model_fields_set and not config.skills:

@@ -50,6 +50,12 @@ async def test_a_policy_that_was_changed_since_is_not_the_files_to_take_back(
     assert not await pushes()
 
 
+async def test_a_policy_that_was_edited_is_still_the_files_to_take_back(pushes):
+    assert not await pushes(policy=BLOCK)
+    assert not await pushes('default_action = "block"')
+    assert await pushes()
+
+
 async def test_a_task_that_is_deleted_from_the_file_is_refused_at_once(pushes, served, alice):
     assert await pushes()
     helper = await served(f'roots.{alice.address} = "all"\n{TASK.replace("push", "pull")}')

@@ -8,6 +8,7 @@ from algochat.agent.mail.message import CLASSIC_MODES, Mode, Opened
 from algochat.agent.session import log
 from algochat.errors import BadData
 from algochat.store.database import Database
+from algochat.units import format_amount
 from algochat.wire.payload import Kind
 from algochat.wire.payment import Payment
 
@@ -96,6 +97,11 @@ _INSERT = (
     f" VALUES ({', '.join('?' * len(_COLUMNS))},"
     f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
 )
+
+
+def report_kept(payment: Payment | Arrival) -> None:
+    line = "%s is blocked, so the %s that it paid with %s is kept. Send it back yourself."
+    log.warning(line, payment.sender, format_amount(payment.amount), payment.txid)
 
 
 def report_skipped(payment: Payment | Arrival, error: BadData) -> None:

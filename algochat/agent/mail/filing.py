@@ -10,11 +10,12 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from algochat.agent.mail import order, overflow
-from algochat.agent.mail.arrival import IS_SPOKEN, SPOKEN, Arrival, report_skipped
+from algochat.agent.mail.arrival import IS_SPOKEN, SPOKEN, Arrival, report_kept, report_skipped
 from algochat.agent.mail.assembly import assemble
 from algochat.agent.mail.message import CLASSIC_MODES, Mode, Opened
 from algochat.agent.mail.strangers import WaitingRoom
 from algochat.agent.peers.opening import is_envelope
+from algochat.chain.fees import MIN_FEE
 from algochat.errors import BadData
 from algochat.wire import channel, sealed
 from algochat.wire.payload import MAX_BODY_BYTES, Kind, Payload, is_compressed
@@ -72,6 +73,8 @@ class Filing:
             [payment for payment in mail if is_envelope(payment) and self._admits(payment)]
         )
         for payment in mail:
+            if payment.amount > MIN_FEE and self._is_blocked(payment.sender):
+                report_kept(payment)
             try:
                 if not is_envelope(payment):
                     self._take_sealed(payment)

@@ -14,8 +14,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from algochat.agent.mail import overflow
-from algochat.agent.mail.arrival import IS_SPOKEN
+from algochat.agent.mail.arrival import IS_SPOKEN, Arrival, report_kept
 from algochat.agent.session import log
+from algochat.chain.fees import MIN_FEE
 from algochat.store.database import Database
 from algochat.wire.sealed import Frame
 
@@ -200,6 +201,9 @@ def welcome(db: Database, contact: str) -> None:
 
 def forget(db: Database, blocked: str) -> None:
     """Call this in the transaction that blocks an address. What it left on the chain is dropped."""
+    paid = "FROM messages WHERE state = 'asked' AND sender = ? AND amount > ?"
+    for row in db.rows(f"SELECT {', '.join(Arrival._fields)} {paid}", blocked, MIN_FEE):
+        report_kept(Arrival(*row))
     _free_share(db, blocked)
     db.run("DELETE FROM overflow WHERE sender = ?", blocked)
     db.run("DELETE FROM pieces WHERE (read_at, sender) = (?, ?)", db.owner, blocked)
