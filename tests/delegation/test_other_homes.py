@@ -62,6 +62,16 @@ async def test_a_new_home_refunds_or_reports_what_came_before_it(team, home, clo
     assert unheard.cancel()
 
 
+async def test_a_new_home_answers_an_unpaid_request_at_once(team, home):
+    async with home("first"):
+        pass
+    waiting = await posted(team.coder, team.edit(timeout=600))
+    async with home("second"), asyncio.timeout(10):
+        with pytest.raises(TaskFailed) as caught:
+            await waiting
+    assert (caught.value.code, team.ran) == ("interrupted", [])
+
+
 async def test_a_new_home_runs_what_is_safe_to_repeat(team, home):
     waiting = await posted(team.coder, team.edit())
     async with home("new", repeatable=True):

@@ -8,8 +8,9 @@ It leaves the others for their worker until their deadline, and then takes them 
 agent with no tasks takes only paid requests that are past their deadline, to refund them, and
 only if a task was ever declared on this home.
 
-A request in doubt may be running in another home, whose answer would be lost if this one gave up on
-it first. So it is left for a while, except in the last seconds that its caller waits.
+A request in doubt may be running in another home. If it was paid for, a refund from this one would
+give the work away. So a paid one is left for a while, except in the last seconds that its caller
+waits.
 """
 
 import asyncio
@@ -41,7 +42,8 @@ _TAKEN = f"""
             OR coalesce(task, '') NOT IN (SELECT name FROM tasks WHERE {is_current("?4")}))
 """
 _LEFT_TO_TWIN = f"""
-    round <= (SELECT round FROM doubt) AND ?3 < min(time, deadline) + {TWIN_SECONDS}
+    amount >= {MIN_FEE} AND round <= (SELECT round FROM doubt)
+    AND ?3 < min(time, deadline) + {TWIN_SECONDS}
     AND (deadline <= ?3
         OR ?3 < deadline - {LAST_SECONDS} AND task NOT IN (SELECT value FROM json_each(?5)))
 """
