@@ -118,7 +118,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
                 await stack.enter_async_context(self)
             if self._handler:
                 await self._parts.inbox.serve(self._handler)
-            await self._parts.session.until(lambda: None)
+            await self._parts.session.until(self._parts.homes.insist_on_serving)
 
     async def idle(self) -> None:
         """Catch up, and wait until no handler, task or send is at work."""

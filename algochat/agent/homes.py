@@ -7,16 +7,13 @@ that is running now. All show in one way: a note signed by this key that this st
   may lie a few rounds further on.
 - What has come by the end of a read that showed another home is *in doubt*. If the chain shows
   that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
-- When two running homes answer the same message, the one that answered second stands down, until
-  the other falls silent.
+- When two running homes answer the same message, the one that answered second stands down.
 """
 
-import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from algochat.agent.mail.arrival import IS_SPOKEN
 from algochat.agent.session import Session, log
@@ -30,8 +27,6 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 
 # A home that was still sending this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
-# A home that has stood down takes over once mail has waited this long with no sign of its twin.
-TAKE_OVER_SECONDS = 60
 
 _FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
@@ -46,7 +41,7 @@ _ANSWERED = """
 """
 # The exchanges from before this home in which the key took part, in the chain's order.
 _EXCHANGES = f"""
-    SELECT id, txid, sender = ?1 AS is_own, reply_to,
+    SELECT id, txid, sender = ?1 AS is_own, reply_to, amount,
         iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
     FROM messages WHERE round <= ?2 AND {IS_SPOKEN}
         AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
@@ -59,16 +54,16 @@ _OUTLIVED = """
         FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
         WHERE own.sender = ?1 AND own.round <= ?2)
 """
-# The first message after a round that both homes have answered, and whether this one was second.
+# The first time that both homes answered one message: its round, and whether this one was second.
 _BOTH_ANSWERED = """
     SELECT max(ours.round, theirs.round),
         (ours.round, ours.position) > (theirs.round, theirs.position)
     FROM sent_elsewhere CROSS JOIN messages AS theirs USING (txid)
     CROSS JOIN messages AS parent ON parent.txid = theirs.reply_to
     CROSS JOIN messages AS ours ON ours.reply_to = parent.txid AND ours.sender = theirs.sender
-    WHERE sent_elsewhere.round > ?1 AND parent.round > ?1
+    WHERE sent_elsewhere.round > ? AND parent.round > ?
         AND ours.txid NOT IN (SELECT txid FROM sent_elsewhere)
-    ORDER BY parent.round, parent.position, ours.round, theirs.round LIMIT 1
+    ORDER BY max((ours.round << 20) + ours.position, (theirs.round << 20) + theirs.position) LIMIT 1
 """
 
 
@@ -77,14 +72,15 @@ class OtherHomes:
         self._session = session
         self._db = session.db
         self._goal: int | None = None  # the indexer's round at the start, until algod reaches it
-        self._watching_from: int | None = None  # the round after which another home is a twin
+        self._started_at: int | None = None  # the round after which another home is a twin
+        self._judged_at = 0  # the twin may still answer what came by then, though it has stood down
         self.has_stood_down = False
         self._has_warned = False
 
     @property
     def has_started(self) -> bool:
         """Whether this process has yet read the chain to its end."""
-        return self._watching_from is not None
+        return self._started_at is not None
 
     def in_doubt(self, round_: int) -> bool:
         """Whether another home may have acted on what came in this round."""
@@ -99,6 +95,11 @@ class OtherHomes:
             with self._db.transaction():
                 self._judge()
         return not self.has_stood_down
+
+    def insist_on_serving(self) -> None:
+        """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
+        if self.has_stood_down:
+            raise _twin()
 
     async def end_of_chain(self) -> int:
         """The round to read up to. At the start this also asks the indexer, as algod may trail."""
@@ -163,31 +164,9 @@ class OtherHomes:
             await session.store(lambda: self._catch_up(address, through), from_chain=True)
             session.notify()
         if is_own and not self.has_started:
-            self._watching_from = through
+            self._started_at = through
             session.report(self, None)
         self._look_for_twin()
-
-    async def stand_by(self, read_mail: Callable[[], Coroutine[Any, Any, None]]) -> NoReturn:
-        """Take up the work again when mail waits and the twin has fallen silent."""
-        session, db = self._session, self._db
-
-        def signs() -> tuple[int, int] | None:
-            if not self.has_stood_down:
-                return None
-            oldest = db.value("SELECT min(id) FROM messages WHERE state IN ('new', 'asked')")
-            return oldest and (oldest, db.value("SELECT max(round) FROM sent_elsewhere"))
-
-        while True:
-            before = await session.until(signs)
-            await asyncio.sleep(TAKE_OVER_SECONDS)
-            await session.persist(read_mail)
-            if signs() == before:
-                through = session.stored_cursor(session.address)
-                await session.store(partial(db.run, _DOUBT, through))
-                log.warning("The other home has stopped answering, so this one takes over.")
-                self._watching_from, self.has_stood_down = through, False
-                session.report(self, None)
-                session.notify()
 
     def _caught_up(self, address: str) -> int:
         return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
@@ -219,15 +198,14 @@ class OtherHomes:
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
 
     def _look_for_twin(self) -> None:
-        """Both homes judge by the same message, so one of them stands down."""
+        """Both homes judge by the same pair of answers, so one of them stands down."""
         if self.has_stood_down or not self.has_started:
             return
-        for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._watching_from):
-            self._watching_from, self.has_stood_down = round_, bool(was_second)
+        for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._started_at, self._judged_at):
+            self._judged_at, self.has_stood_down = round_, bool(was_second)
         if self.has_stood_down:
-            message = "Another home is answering for this key, so this one has stopped taking mail"
-            fix = "Stop one of the two. This one takes over if the other stops"
-            self._session.report(self, AlgoChatError("twin", message, fix))
+            self._session.report(self, _twin())
+            self._session.notify()
 
     def _warn(self, payment: Payment) -> None:
         if not self._has_warned:
@@ -239,21 +217,28 @@ class OtherHomes:
             )
 
 
+def _twin() -> AlgoChatError:
+    message = "Another home is answering for this key, so this one has stopped taking mail"
+    return AlgoChatError("twin", message, "Stop the other home, and start this one again")
+
+
 def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
     """The ids of the messages that an earlier home had got past, given that it went in order.
 
     An answer shows that for its message, and for all before it from that sender or room. Any other
-    message to there is taken for an answer to the oldest one that was waiting.
+    message to there is taken for an answer to the oldest one that was waiting. That is a guess, so
+    it never settles a message that paid.
     """
-    waiting: dict[str, deque[int]] = defaultdict(deque)
+    waiting: dict[str, deque[tuple[int, int, int]]] = defaultdict(deque)
     numbers: dict[str, int] = {}  # each message's place in the order
-    ids = []
-    for number, (id_, txid, is_own, reply_to, place) in enumerate(exchanges):
+    for number, (id_, txid, is_own, reply_to, amount, place) in enumerate(exchanges):
         numbers[txid], queue = number, waiting[place]
-        ids.append(id_)
         if not is_own:
-            queue.append(number)
+            queue.append((number, id_, amount))
+        elif reply_to is not None:
+            while queue and queue[0][0] <= numbers.get(reply_to, -1):
+                yield queue.popleft()[1]
         elif queue:
-            last = queue[0] if reply_to is None else numbers.get(reply_to, -1)
-            while queue and queue[0] <= last:
-                yield ids[queue.popleft()]
+            _, oldest, paid = queue.popleft()
+            if not paid:
+                yield oldest

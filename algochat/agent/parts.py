@@ -1,7 +1,5 @@
 """Wires the parts of a running agent together."""
 
-from functools import partial
-
 from algochat.agent.budget import Budget, Limits
 from algochat.agent.homes import OtherHomes
 from algochat.agent.mail.channels import Channels
@@ -76,7 +74,6 @@ class Parts:
         self.desk.start()
         self.memory.start()
         for loop in (
-            partial(self.homes.stand_by, self.intake.catch_up),
             self.intake.keep_tidy,
             self.intake.watch_node,
             self.classic.watch,

@@ -45,6 +45,8 @@ async def serve(file: Path, /, *, check: bool = False, context: Common) -> Async
             running.cancel()
             await asyncio.wait([running])
     if not running.cancelled():
+        if getattr(running.exception(), "code", None) == "twin":  # its last events have said so
+            raise SystemExit(1)
         running.result()
 
 

@@ -7,10 +7,9 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from algochat import Agent, AlgoChatError, Identity, SendFailed
-from algochat.agent import homes
+from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
 from localnet import Faults
-from tests.support import eventually, on_chain, pay
+from tests.support import cli, eventually, on_chain, pay
 
 
 @pytest.fixture
@@ -188,12 +187,12 @@ async def test_of_twins_that_both_answer_one_stands_down(home, alice, caplog):
             for agent in (one, two, one, two, alice):
                 await agent.idle()
         assert [text for text, _ in waiting(alice)] == ["0", "0", "1", "2"]
-        causes = []
+        codes = []
         for agent in (one, two):
-            with pytest.raises(TimeoutError) as timeout:
+            with pytest.raises(AlgoChatError) as error:
                 await agent.receive(0)
-            causes.append(getattr(timeout.value.__cause__, "code", ""))
-    assert sorted(causes) == ["", "twin"]
+            codes.append(error.value.code)
+    assert sorted(codes) == ["timeout", "twin"]
     assert any("stopped taking mail" in record.message for record in caplog.records)
 
 
@@ -246,53 +245,65 @@ async def test_an_agent_does_not_start_on_a_node_that_is_catching_up(home, netwo
     assert error.value.code == "node_behind"
 
 
-async def test_a_twin_that_stood_down_takes_over_when_the_other_has_gone(home, alice, monkeypatch):
-    monkeypatch.setattr(homes, "TAKE_OVER_SECONDS", 0.2)
-    taken, answered = asyncio.Event(), asyncio.Event()
+async def test_twins_agree_on_who_stands_down_though_one_started_later(home, alice):
+    go = {key: asyncio.Event() for key in ("a1", "a2", "b1", "b2")}
 
-    async def first(message):
-        await taken.wait()
-        await message.reply("old")
-        answered.set()
+    def handler(name):
+        async def answer(message):
+            await go[name + message.text].wait()
+            await message.reply(name + message.text)
 
-    async def second(message):
-        taken.set()
-        await answered.wait()
-        await message.reply("new")
+        return answer
 
-    async with serving(home("new"), second) as new:
-        async with serving(home("old"), first) as old:
-            await alice.send(new.address, "overlap")
-            await answered.wait()
-            await old.idle(), await new.idle(), await new.idle()
-        await alice.send(new.address, "later")
-        assert [(await alice.receive(5)).text for _ in "123"] == ["old", "new", "new"]
-        assert [m.redelivered for m in await new.history() if m.text == "later"] == [True]
+    async with serving(home("a"), handler("a")) as a:
+        await alice.send(a.address, "1")
+        async with serving(home("b"), handler("b")) as b:
+            await alice.send(a.address, "2")
+            for key in ("b1", "a1"):
+                go[key].set()
+                assert (await alice.receive(5)).text == key
+            await a.history(), await b.history()
+            with pytest.raises(AlgoChatError) as error:
+                await a.run()
+            assert error.value.code == "twin"
+            go["b2"].set()
+            assert (await alice.receive(5)).text == "b2"
 
 
-async def test_a_handler_that_was_cut_short_makes_the_payments_that_are_left(
-    home, network, alice, start
+@pytest.mark.parametrize(
+    ("first", "second", "outcomes", "algos"),
+    [
+        ("deposit 1", "deposit 1, balance 3", "already_paid paid", 4),
+        ("deposit 1", "deposit 1, deposit 1, balance 3", "already_paid already_paid paid", 4),
+        ("one 1", "one 1, two 1, three 1", "already_paid paid paid", 3),
+        ("all 5000, part 1", "all 3, part 1", "already_paid already_paid", 1),
+    ],
+)
+async def test_a_handler_that_runs_again_makes_only_the_payments_that_are_left(
+    home, network, alice, start, first, second, outcomes, algos
 ):
-    supplier, outcomes = await start("supplier"), []
+    supplier = await start("supplier")
 
-    def paying(agent, *amounts):
+    async def run(name, payments):
         async def handler(message):
-            for amount in amounts:
+            for text, amount in map(str.split, payments.split(", ")):
                 try:
-                    await agent.send(supplier.address, "for your part", pay=amount)
-                    outcomes.append("paid")
+                    await bob.send(supplier.address, text, pay=f"{amount} ALGO")
+                    seen.append("paid")
                 except SendFailed as error:
-                    outcomes.append(error.code)
+                    seen.append(error.code)
 
-        return serving(agent, handler)
+        seen = []
+        async with serving(bob := home(name), handler):
+            if name == "first":
+                await alice.send(bob.address, "order")
+            await bob.idle()
+        return bob, seen
 
-    async with paying(home("first"), "1 ALGO") as bob:
-        await alice.send(bob.address, "order")
-        await bob.idle()
-    async with paying(home("second"), "1 ALGO", "1 ALGO", "3 ALGO") as bob:  # with one retry
-        await bob.idle()
-    assert outcomes == ["paid", "already_paid", "already_paid", "paid"]
-    assert await paid(network, bob.address) == 4_000_000
+    await run("first", first)
+    bob, seen = await run("second", second)
+    assert seen == outcomes.split()
+    assert await paid(network, bob.address) == algos * 1_000_000
 
 
 async def test_a_payment_that_is_still_on_its_way_is_not_signed_again(
@@ -333,9 +344,10 @@ async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
         message = await bob.receive(5)
         for _ in range(2):
             with pytest.raises(SendFailed) as error:
-                await bob.send(message.sender, "paid", pay="1 ALGO")
+                await bob.send(message.sender, "paid", pay="1.01 ALGO")
             assert error.value.code == "already_paid"
-    assert await paid(network, bob.address) == 2_000_000
+        await bob.send(alice.address, "something else", pay="1 ALGO")
+    assert await paid(network, bob.address) == 3_000_000
 
 
 async def test_one_message_back_stands_for_one_message_handled(home, alice):
@@ -358,3 +370,17 @@ async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(san
     restored.trust(alice.address)
     await restored.idle()
     assert waiting(restored) == [("b", True), ("c", True)]
+
+
+async def test_a_paid_message_is_not_settled_by_a_guess_and_commands_show_the_mark(
+    home, network, alice, tmp_path, monkeypatch
+):
+    async with home("first") as bob:
+        await alice.send(bob.address, "order", pay="1 ALGO")
+        await bob.send(alice.address, "about something else")
+    monkeypatch.setenv("ALGOCHAT_NETWORK", Network.of(network).as_text())
+    monkeypatch.setenv("ALGOCHAT_MNEMONIC", bob.identity.mnemonic())
+    monkeypatch.setenv("ALGOCHAT_HOME", str(tmp_path / "second"))
+    await cli("contact", "add", alice.address)
+    [mail] = (await cli("inbox", "--json")).json["messages"]
+    assert (mail["text"], mail["redelivered"]) == ("order", True)

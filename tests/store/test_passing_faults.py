@@ -124,12 +124,13 @@ async def test_a_store_that_was_cut_to_nothing_does_not_open_as_new(network):
         assert await bob.history() == []
 
 
-async def test_a_reply_waits_for_a_lock_as_a_send_does(network, alice, bob):
+async def test_replies_wait_for_a_lock_and_keep_their_order(network, alice, bob):
     await alice.send(bob.address, "question")
-    message = await bob.receive(5)
+    message, replies = await bob.receive(5), []
     with locked(store_of(network, bob)):
-        reply = asyncio.create_task(message.reply("answer"))
-        await asyncio.sleep(0.1)
-        assert not reply.done()
-    await reply
-    assert (await alice.receive(5)).text == "answer"
+        for text in "abcde":
+            send = bob.send(alice.address, text) if text == "c" else message.reply(text)
+            replies.append(asyncio.create_task(send))
+            await asyncio.sleep(0.07)
+    await asyncio.gather(*replies)
+    assert [(await alice.receive(5)).text for _ in replies] == list("abcde")

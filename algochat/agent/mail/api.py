@@ -44,7 +44,8 @@ class Messaging(Front):
         address, amount = parts.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
         reply_to = None if reply_to is None else _parse_txid(reply_to)
         parent = await parts.replies.parent(address)
-        with parts.replies.paying(address, amount) as lease:
+        payload = Payload.of(content, reply_to or parent)
+        with parts.replies.paying(address, amount, payload.body) as lease:
             options = Options(
                 compress,
                 classic,
@@ -54,7 +55,6 @@ class Messaging(Front):
                 expect=not parent,
                 lease=lease,
             )
-            payload = Payload.of(content, reply_to or parent)
             return await parts.courier.send(address, payload, options)
 
     async def price(

@@ -15,6 +15,7 @@ from algochat.agent.mail.assembly import assemble
 from algochat.agent.mail.message import CLASSIC_MODES, Mode, Opened
 from algochat.agent.mail.strangers import WaitingRoom
 from algochat.agent.peers.opening import is_envelope
+from algochat.agent.session import log
 from algochat.chain.fees import MIN_FEE
 from algochat.errors import BadData
 from algochat.wire import channel, sealed
@@ -252,6 +253,9 @@ class Filing:
         if not (lacks_psk or self._is_rekeyed(sender)) and self._is_heard(arrival):
             self._deliver_requests(sender)  # which a new contact sent before this
             return "new", False
+        if self._is_rekeyed(sender) and self._is_contact(sender):
+            line = "%s has been rekeyed, so its mail waits for `reinstate` and `accept`."
+            log.warning(line, sender)
         if not (is_admitted or self._make_room(arrival)):
             return None, False
         return "request" if kind in SPOKEN else "held", lacks_psk

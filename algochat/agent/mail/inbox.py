@@ -7,6 +7,7 @@ such a message and can take the lock knows that its handler has died, and puts i
 import asyncio
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -31,7 +32,7 @@ _AUDIBLE = (
 )
 _DONE = "UPDATE messages SET state = 'done' WHERE state = 'handling'"
 _READY = f"state = 'new' AND {IS_CAUGHT_UP}"
-_NEW_CONTACT_SECONDS = 10  # that `receive` waits for a new contact's check, whatever its timeout
+_NEW_CONTACT_SECONDS = 1.0  # past its timeout, that `receive` waits for a new contact's check
 _ALL = -1  # SQLite's "no limit"
 
 
@@ -57,6 +58,7 @@ class Inbox:
     ) -> Message:
         def take() -> Message | None:
             self._recover()
+            self._homes.insist_on_serving()
             if not self._homes.may_hand_over():
                 return None
             return next(iter(self._claim("done", 1, sender, reply_to)), None)
@@ -100,9 +102,10 @@ class Inbox:
         if not (messages := self._begin(limit or _ALL)):
             yield []
             return
+        senders = Counter(message.sender for message in messages)
         with self._handling():
             for message in messages:
-                self._replies.handed_over(message)
+                self._replies.handed_over(message, alone=senders[message.sender] == 1)
             yield messages
             self._db.run(_DONE)
 
@@ -114,9 +117,13 @@ class Inbox:
             self._servers -= 1
 
     async def _serve(self, handler: Handler) -> NoReturn:
+        def take() -> list[Message] | None:
+            self._homes.insist_on_serving()
+            return self._begin(1) or None
+
         session, retried = self._session, None
         while True:
-            [message] = await session.until(lambda: self._begin(1) or None)
+            [message] = await session.until(take)
             with self._handling():
                 outage = await self._handle(handler, message)
                 # An outage earns one more try, once it is over.

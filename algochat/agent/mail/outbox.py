@@ -26,6 +26,7 @@ from algochat.agent.mail.parcel import (
     repriced,
     sign,
 )
+from algochat.agent.mail.payments import AlreadyPaid
 from algochat.agent.session import log
 from algochat.chain.algod import Params
 from algochat.chain.settle import SignedGroup
@@ -248,10 +249,12 @@ class Outbox:
         """The ledger forgets a lease after 1,000 rounds, so we look in our own records too."""
         if not letter.lease:
             return
-        earlier = self._budget.paid_with(letter.lease)
-        if earlier or any(other.lease == letter.lease for other in admitted):
-            message = f"This key has made that payment already, or is making it: {earlier or 'now'}"
-            raise SendFailed("already_paid", message, "Do not pay it again")
+        if earlier := self._budget.paid_with(letter.lease):
+            txid, paid = earlier
+            message = f"This key has already paid {format_amount(paid)} for that, in {txid}"
+            raise AlreadyPaid(message, paid)
+        if any(other.lease == letter.lease for other in admitted):
+            raise AlreadyPaid("This key is making that payment already", None)
 
     def _sign(self, letters: Sequence[Letter]) -> Parcel:
         parcel = sign(self._session.identity, self._budget.genesis, letters)

@@ -4,17 +4,18 @@ There are two limits. A thread takes only so many replies. And whatever is sent 
 someone, by any call, counts against that sponsor's share of the budget.
 """
 
-from collections import Counter
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 from algochat.agent.mail.courier import Options
 from algochat.agent.mail.message import Message, Receipt
 from algochat.agent.mail.outbox import SEND_SECONDS
+from algochat.agent.mail.payments import Payments
 from algochat.agent.rooms.room import Room
 from algochat.errors import SendFailed
 from algochat.wire.payload import Content, Payload
@@ -24,32 +25,11 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class _Payments:
-    """Numbers the payments that one run of a handler makes to each receiver."""
-
-    message: str
-    tried: Counter[str] = field(default_factory=Counter)
-    # The number of each payment that raised, by its receiver and amount. A retry takes it again.
-    failed: dict[tuple[str, int], int] = field(default_factory=dict)
-
-    @contextmanager
-    def next(self, to: str, amount: int) -> Iterator[int]:
-        if (number := self.failed.pop((to, amount), None)) is None:
-            number = self.tried[to]
-            self.tried[to] += 1
-        try:
-            yield number
-        except BaseException:
-            self.failed[to, amount] = number
-            raise
-
-
-@dataclass
 class _Handling:
     by: "Replies"
     sponsor: str
     message: Message | None
-    payments: _Payments | None
+    payments: Payments | None
     counted: bool = False
 
 
@@ -62,7 +42,9 @@ class Replies:
         self._session = parts.session
         self._db = parts.session.db
         self._limit = limit
-        self._unanswered: dict[str, Message] = {}  # the last taken from each peer or room
+        self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
+        self._received: dict[str, Payments] = {}  # for the last message that `receive` gave of each
+        self._counting = asyncio.Lock()  # so that sends which wait for the store keep their order
 
     async def send(self, message: Message, content: Content, compress: bool) -> Receipt:
         parts, payload = self._parts, Payload.of(content, message.txid)
@@ -70,7 +52,8 @@ class Replies:
         peer = message.receiver if mine else message.sender
         options = Options(compress, sponsor=None if mine else peer, expect=False)
         self._unanswered.pop(message.room or peer, None)
-        await self._count(message)
+        async with self._counting:
+            await self._count(message)
         if message.room:
             post = partial(parts.rooms.post, Room(parts, parts.rooms.keys.ticket(message.room)))
         else:
@@ -78,15 +61,19 @@ class Replies:
         # A handler has nobody to try again for it, so it rides out a short outage.
         return await self._session.persist(partial(post, payload, options), SEND_SECONDS)
 
-    def handed_over(self, message: Message) -> None:
+    def handed_over(self, message: Message, *, alone: bool = True) -> None:
         """The program has taken this, so what it next sends that way is an answer."""
-        self._unanswered[message.room or message.sender] = message
+        self._unanswered[message.room or message.sender] = message.sender
+        if alone:
+            self._received[message.sender] = Payments(message.txid)
+        else:  # nothing says which of several messages a payment is for
+            self._received.pop(message.sender, None)
 
     @contextmanager
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
         """All that is sent from this block is an answer."""
         outer = self._current()
-        payments = _Payments(message.txid) if message else outer.payments if outer else None
+        payments = Payments(message.txid) if message else outer.payments if outer else None
         token = _handling.set(_Handling(self, sponsor, message, payments))
         try:
             yield
@@ -94,43 +81,36 @@ class Replies:
             _handling.reset(token)
 
     @contextmanager
-    def paying(self, to: str, amount: int) -> Iterator[bytes]:
-        """The lease for a payment that the block sends. The outbox pays once under each lease.
-
-        A handler's nth payment to an address for one message has the same lease in every run and
-        every home. So has the first payment to a sender after `receive` has given its message.
-        """
-        handling, taken = self._current(), self._unanswered.get(to)
-        if amount and handling and (payments := handling.payments):
-            with payments.next(to, amount) as number:
+    def paying(self, to: str, amount: int, content: bytes) -> Iterator[bytes]:
+        """The lease for what the block sends, if that pays because of a message."""
+        handling = self._current()
+        payments = handling.payments if handling else self._received.get(to)
+        if amount and payments:
+            with payments.number(to, amount, content, only=not handling) as number:
                 yield self._lease(f"{payments.message} {to} {number}")
-        elif amount and taken:
-            try:
-                yield self._lease(f"{taken.txid} {to} of {amount}")
-            except BaseException:
-                self._unanswered.setdefault(to, taken)  # so that a retry is the same payment
-                raise
         else:
             yield b""
+        if not handling and payments and self._received.get(to) is payments:
+            del self._received[to]  # its message has been answered
 
     def _lease(self, payment: str) -> bytes:
         return self._session.identity.secret(f"algochat/lease/1 {payment}".encode())
 
     def sponsor(self, place: str) -> str | None:
         """Whom a message to this peer or room would be sent in answer to."""
-        taken = self._unanswered.pop(place, None)
-        if handling := self._current():
-            return handling.sponsor
-        return taken.sender if taken else None
+        spoke = self._unanswered.pop(place, None)
+        return handling.sponsor if (handling := self._current()) else spoke
 
     async def parent(self, to: str) -> str | None:
         """The message being handled, if it is from this address. Raises SendFailed."""
         handling = self._current()
-        if not (handling and (message := handling.message)) or message.room or message.sender != to:
-            return None
-        if not handling.counted:
-            await self._count(message)
-            handling.counted = True
+        message = handling.message if handling else None
+        async with self._counting:
+            if not (handling and message) or message.room or message.sender != to:
+                return None
+            if not handling.counted:
+                await self._count(message)
+                handling.counted = True
         return message.txid
 
     def _current(self) -> _Handling | None:

@@ -115,7 +115,7 @@ class Asker:
         )
         payload = Payload(Kind.ASK, request.encode())
         try:
-            with self._desk.paying(errand.to, amount) as lease:
+            with self._desk.paying(errand.to, amount, errand.arguments) as lease:
                 options = Options(timeout=errand.left, amount=amount, lease=lease)
                 sent = await self._desk.courier.send(errand.to, payload, options)
         except SendFailed as error:

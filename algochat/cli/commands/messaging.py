@@ -57,6 +57,7 @@ class Mail:
     reply_to: str | None
     room: str | None
     amount_microalgos: int
+    redelivered: bool  # it may have been acted on before
 
     @classmethod
     def of(cls, message: "Message", names: Mapping[str, str]) -> Self:
@@ -78,6 +79,8 @@ class Mail:
             f" to {to} ",
             (f"{self.time.astimezone():%Y-%m-%d %H:%M} ({self.status}, {self.mode}{paid})", "dim"),
         )
+        if self.redelivered:
+            context.say(("Redelivered: it may have been acted on before.", "yellow"))
         if self.reason:
             context.say((self.reason, "red"))
         if self.base64 is not None:

@@ -1,0 +1,54 @@
+"""Numbers the payments that a program makes because of one message.
+
+A program that is given the message again makes the same payments under the same numbers. A lease
+follows from each number, and the outbox pays only once under a lease.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from algochat.errors import AlgoChatError, SendFailed
+
+
+class AlreadyPaid(SendFailed):
+    """This key has paid under the lease before, or is doing so now."""
+
+    def __init__(self, message: str, microalgos: int | None) -> None:
+        super().__init__("already_paid", message, "Do not pay it again")
+        self.microalgos = microalgos
+
+
+class Payments:
+    """Those of one run of a handler, or those to a sender after `receive`."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self._taken: set[tuple[str, int]] = set()  # each receiver and number
+        # The number to take again for a retry, by receiver, amount and perhaps content.
+        self._retries: dict[tuple[str, int, bytes | None], int] = {}
+
+    @contextmanager
+    def number(self, to: str, amount: int, content: bytes, *, only: bool) -> Iterator[int]:
+        """The number of the payment that the block makes. With `only`, no other was expected.
+
+        If an earlier run paid another amount under it, this run has gone another way. Its number
+        is then not used up, so that no later payment to that receiver can be a repeat either.
+        """
+        retries = (self._retries.pop((to, amount, key), None) for key in (content, None))
+        unused = (n for n in count() if (to, n) not in self._taken)
+        number = next((n for n in retries if n is not None), None)
+        number = next(unused) if number is None else number
+        self._taken.add((to, number))
+        try:
+            yield number
+        except BaseException as error:
+            code = error.code if isinstance(error, AlgoChatError) else "outcome_unknown"
+            paid = error.microalgos if isinstance(error, AlreadyPaid) else None
+            if code == "outcome_unknown":
+                self._retries[to, amount, None] = number
+            elif code == "already_paid" and (only or paid in (None, amount)):
+                self._retries[to, amount, content] = number
+            else:
+                self._taken.remove((to, number))
+            raise
