@@ -42,6 +42,7 @@ _LAZY = {
     "PeerKey": "agent.peers.keys",
     "PskLink": "wire.psk",
     "PulledCall": "agent.tasks.call",
+    "HomePolicy": "agent.tasks.stored_policy",
     "Quorum": "delegation.approval",
     "Receipt": "agent.mail.message",
     "Review": "delegation.approval",
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from algochat.agent.rooms.room import Room
     from algochat.agent.tasks.call import Call, PulledCall
     from algochat.agent.tasks.revoked import revoked_before
+    from algochat.agent.tasks.stored_policy import HomePolicy
     from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts
@@ -116,6 +118,7 @@ __all__ = [
     "Entry",
     "Found",
     "Grant",
+    "HomePolicy",
     "Identity",
     "Library",
     "Memory",

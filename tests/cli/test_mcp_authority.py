@@ -136,8 +136,9 @@ async def test_a_file_takes_back_only_the_policy_that_it_set(config):
         file.write_text(text)
         async with served("--config", file) as model:
             await model("inbox")
-        return (await piped("policy", "show", "--json")).json["default"]
+        shown = (await piped("policy", "show", "--json")).json
+        return [policy["default"] for policy in shown["policies"]]
 
-    assert await stored_after(config, 'default_action = "block"') == "block"
-    assert await stored_after(config.with_name("other.toml"), TASK) == "block"
-    assert await stored_after(config, TASK) == "proceed"
+    assert await stored_after(config, 'default_action = "block"') == ["block"]
+    assert await stored_after(config.with_name("other.toml"), TASK) == ["block"]
+    assert await stored_after(config, TASK) == []

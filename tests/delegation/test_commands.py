@@ -13,7 +13,7 @@ from algosdk import account, util
 from algochat import Rule, verify_grant
 from tests.cli.shell import piped, typed
 from tests.delegation.chains import LEAD, NARROW, WIDE, forge, link
-from tests.delegation.team import Team, code, pending
+from tests.delegation.team import Pay, Team, code, pending
 from tests.support import MAINNET, Relay
 
 EXAMPLE = Path(__file__).parents[2] / "examples/delegation/run.sh"
@@ -191,3 +191,25 @@ async def test_the_example_runs_as_separate_processes(network, tmp_path):
         "      ├─ push push:main: done, approved by ada\n"
         "      └─ edit edit:auth/login.py: refused (revoked)\n"
     )
+
+
+async def test_policy_show_gives_each_policy_in_force_with_its_tasks_and_label(team, start):
+    def block(agent, scope, **options):
+        agent.set_policy([Rule(scope=scope, action="block")], **options)
+
+    block(team.worker, "edit:old")
+    owner, payer = await start("worker"), await start("worker")
+    block(owner, "replaced")
+    block(owner, "push")
+    block(owner, "deploy", label="owner")
+    payer.add_task("pay", Pay, scope="pay")
+    block(payer, "pay")
+    shown = (await run("policy show --as worker")).json["policies"]
+    assert [(p["tasks"], p["label"], [r["scope"] for r in p["rules"]]) for p in shown] == [
+        (["edit"], None, ["edit:old"]),
+        ([], None, ["push"]),
+        ([], "owner", ["deploy"]),
+        (["pay"], None, ["pay"]),
+    ]
+    printed = (await typed("policy", "show", "--as", "worker")).out
+    assert "For the whole home (label: owner)" in printed

@@ -87,7 +87,7 @@ async def test_another_workers_policy_lifts_nothing(worker, alice, other, setter
     await first.__aexit__()
     successor = await worker("push")
     assert await code(alice.ask(first.address, "push")) == "blocked"
-    successor.set_policy([])
+    (successor if setter else await worker()).set_policy([])
     assert await alice.ask(first.address, "push") == "done"
 
 
@@ -119,3 +119,41 @@ async def test_a_label_replaces_and_takes_back_only_its_own_policy(worker):
     assert [rule.scope for rule in owner.policy().rules] == ["push", "new"]
     assert [owner.clear_policies("file") for _ in range(2)] == [1, 0]
     assert [rule.scope for rule in owner.policy().rules] == ["push"]
+
+
+async def test_a_home_wide_policy_outlasts_a_workers_restart(worker, alice):
+    first = await worker("push", block("old"))
+    await worker(None, block("push"))
+    await first.__aexit__()
+    await worker("push", block("old"))
+    assert await code(alice.ask(first.address, "push")) == "blocked"
+
+
+@pytest.mark.parametrize(("label", "other"), [("owner", "seat"), (None, "seat"), ("owner", None)])
+async def test_a_home_wide_policy_is_replaced_only_under_its_own_label(worker, alice, label, other):
+    shop = await worker("push")
+    owner = await worker(None, block("push"), label=label)
+    seat = await worker()
+    for number in range(40):
+        seat.set_policy(block("council"), label=other and f"{other}{number}")
+    assert await code(alice.ask(shop.address, "push")) == "blocked"
+    owner.set_policy([], label=label)
+    assert await alice.ask(shop.address, "push") == "done"
+
+
+async def test_replacing_another_programs_home_wide_policy_is_logged(worker, caplog):
+    owner = await worker(None, block("old"))
+    owner.set_policy(block("push"))
+    await worker(None, block("push"))
+    await worker(None, block("council"), label="seat")
+    assert caplog.records == []
+    await worker(None, block("deploy"))
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+async def test_a_policy_that_a_worker_replaced_does_not_stay_home_wide(worker):
+    await worker(None, block("push"))
+    second = await worker(None, block("draft"))
+    second.set_policy(block("deploy"))
+    second.add_task("deploy", Edit, scope="deploy")
+    assert [rule.scope for rule in second.policy().rules] == ["push", "deploy"]

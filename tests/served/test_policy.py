@@ -37,9 +37,9 @@ async def test_a_policy_that_is_deleted_from_the_file_is_taken_back(pushes):
     assert [await pushes(policy=BLOCK), await pushes()] == [False, True]
 
 
-async def test_a_file_with_no_policy_keeps_the_stored_one(pushes, block_elsewhere):
+async def test_a_file_does_not_lift_a_home_wide_policy(pushes, block_elsewhere):
     await block_elsewhere()
-    assert [await pushes(), await pushes("policy = []")] == [False, True]
+    assert [await pushes(), await pushes("policy = []")] == [False, False]
 
 
 async def test_a_policy_that_was_changed_since_is_not_the_files_to_take_back(

@@ -1,8 +1,9 @@
 """Keeps each policy in the home, with the names of the tasks that its setter declared.
 
-A task's policy is the newest one that names it. A process is bound by the policies of its tasks,
-and by a newer one that names no task. If it has a task with no policy, or no task at all, every
-policy in force binds it. So no worker can lift the policy of another worker's tasks.
+A task's policy is the newest one that names it. A policy that names no task is home-wide, and the
+newest such one of each label binds every process. A process is also bound by the policies of its
+tasks. If it has a task with no policy, or no task at all, every policy in force binds it. So no
+worker can lift a home-wide policy, or that of another worker's tasks.
 
 Approvers are stored as addresses. The names that they were given by are kept beside them, so that
 the same `set_policy` call cannot come to mean other people.
@@ -12,14 +13,24 @@ import json
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import lru_cache
+from typing import NamedTuple
 
+from algochat.agent.session import log
 from algochat.agent.tasks.catalog import Declared, PolicyRow
 from algochat.delegation.policy import Policy, Rule
 from algochat.errors import BadInput
 from algochat.store.database import Database
 
-# A policy that names no task hides the last such one only until its setter declares a task.
+# A policy with no task or label hides the last such one only until its setter declares a task.
 _KEPT_WITHOUT_TASKS = 32
+
+
+class HomePolicy(NamedTuple):
+    """A policy that is in force in a home. With no `tasks`, it binds the whole home."""
+
+    policy: Policy
+    tasks: tuple[str, ...]
+    label: str | None
 
 
 class StoredPolicy:
@@ -39,6 +50,19 @@ class StoredPolicy:
         rules = dict.fromkeys(rule for policy in policies for rule in policy.rules)
         return Policy(tuple(rules), any(policy.blocks_by_default for policy in policies))
 
+    def in_force(self) -> list[HomePolicy]:
+        """Each policy that binds any process on the home, with the tasks that it still has."""
+        self.save()
+        rows = self._rows()
+        newest = _newest(rows)
+        found = []
+        for row in sorted({*newest.values(), *_home_wide(rows).values()}):
+            tasks = tuple(sorted(name for name in _names(row.tasks) if newest[name] == row))
+            policy = _decode(row.policy)
+            if tasks or policy != Policy():  # an empty one keeps its tasks from the others' rules
+                found.append(HomePolicy(policy, tasks, row.label))
+        return found
+
     def set(self, policy: Policy, label: str | None) -> None:
         """Raises BadInput unless each approver is an address, or a name with its old meaning."""
         names = {who: self._resolve(who) for rule in policy.rules for who in rule.approvers}
@@ -49,8 +73,14 @@ class StoredPolicy:
                     message = f"The approver {name} was {before}, and is now {names[name]}"
                     fix = "Give the address that you mean, or run `algochat policy clear` first"
                     raise BadInput("bad_policy", message, fix)
-        values = (self._tasks(), json.dumps([rules, policy.blocks_by_default]), json.dumps(names))
+        text = json.dumps([rules, policy.blocks_by_default])
+        values = (self._tasks(), text, json.dumps(names))
+        if label is None and not self._declared.tasks:
+            self._warn_if_replacing(text)
         with self._db.transaction():
+            # Otherwise this program's last one would be left home-wide when it declares a task.
+            if (own := self._declared.stored_policy) and own.label == label:
+                self._db.run("DELETE FROM policies WHERE number = ? AND tasks = '[]'", own.number)
             insert = "REPLACE INTO policies VALUES (NULL, ?, ?, ?, ?) RETURNING number"
             number = self._db.value(insert, *values, label)
             self._drop_replaced()
@@ -81,17 +111,26 @@ class StoredPolicy:
     def _binding(self) -> list[PolicyRow]:
         rows, tasks = self._rows(), self._declared.tasks
         newest = _newest(rows)
-        general = [row for row in rows if not _names(row.tasks)][-1:]
-        if not tasks or tasks.keys() - newest.keys():
-            return sorted({*newest.values(), *general})
-        own = sorted({newest[name] for name in tasks})
-        return own + [row for row in general if row.number > own[0].number]
+        has_own = tasks and tasks.keys() <= newest.keys()
+        for_tasks = {newest[name] for name in (tasks if has_own else newest)}
+        return sorted({*for_tasks, *_home_wide(rows).values()})
+
+    def _warn_if_replacing(self, policy: str) -> None:
+        """A worker that has yet to declare its tasks looks just like a program that has none."""
+        old = _home_wide(self._rows()).get(None)
+        is_own = old == self._declared.stored_policy
+        if old and not is_own and old.policy != policy and _decode(old.policy) != Policy():
+            log.warning(
+                "This program has declared no task, so its policy replaces the home-wide one until"
+                " it does. To keep both, declare the tasks first, or give the policy a label."
+            )
 
     def _drop_replaced(self) -> None:
         rows = self._rows()
-        general = [row for row in rows if not _names(row.tasks)][-_KEPT_WITHOUT_TASKS:]
-        replaced = {*rows} - {*_newest(rows).values(), *general}
-        self._db.run_many("DELETE FROM policies WHERE number = ?", ((r.number,) for r in replaced))
+        hidden = [row for row in rows if row.label is None and not _names(row.tasks)]
+        kept = {*_newest(rows).values(), *_home_wide(rows).values(), *hidden[-_KEPT_WITHOUT_TASKS:]}
+        replaced = ((row.number,) for row in rows if row not in kept)
+        self._db.run_many("DELETE FROM policies WHERE number = ?", replaced)
 
     def _rows(self) -> list[PolicyRow]:
         return [PolicyRow(*row) for row in self._db.rows("SELECT * FROM policies ORDER BY number")]
@@ -102,6 +141,10 @@ class StoredPolicy:
 
 def _newest(rows: Iterable[PolicyRow]) -> dict[str, PolicyRow]:
     return {name: row for row in rows for name in _names(row.tasks)}
+
+
+def _home_wide(rows: Iterable[PolicyRow]) -> dict[str | None, PolicyRow]:
+    return {row.label: row for row in rows if not _names(row.tasks)}
 
 
 @lru_cache(64)

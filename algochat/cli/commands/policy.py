@@ -8,6 +8,7 @@ from algochat.cli.operation import Group, Operation
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
+    from algochat.agent.tasks.stored_policy import HomePolicy
 
 
 @dataclass(frozen=True)
@@ -21,37 +22,57 @@ class StoredRule:
 
 @dataclass(frozen=True)
 class Rules:
+    tasks: tuple[str, ...]
+    label: str | None
     rules: list[StoredRule]
     default: str
 
     @classmethod
-    def of(cls, agent: "Agent") -> Self:
-        policy = agent.policy()
+    def of(cls, stored: "HomePolicy") -> Self:
+        policy = stored.policy
         rules = [
             StoredRule(rule.scope, rule.action, rule.approvers, rule.quorum, rule.seconds)
             for rule in policy.rules
         ]
-        return cls(rules, "block" if policy.blocks_by_default else "proceed")
+        default = "block" if policy.blocks_by_default else "proceed"
+        return cls(stored.tasks, stored.label, rules, default)
 
     def show(self, context: Context) -> None:
+        bound = f"For {', '.join(self.tasks) or 'the whole home'}"
+        context.say((bound, "bold"), f" (label: {self.label})" if self.label else "")
         for rule in self.rules:
-            context.say((rule.scope, "bold"), f": {rule.action}")
+            context.say((rule.scope, "bold"), f": {rule.action}", indent=2)
             if rule.approvers:
                 people = f"{rule.quorum} of {', '.join(rule.approvers)}"
-                context.say(f"by {people}, within {rule.within_seconds:,} seconds", indent=2)
-        context.say(f"{'Anything else' if self.rules else 'No rules. Everything'}: {self.default}")
+                context.say(f"by {people}, within {rule.within_seconds:,} seconds", indent=4)
+        context.say(f"{'Anything else' if self.rules else 'Everything'}: {self.default}", indent=2)
 
 
-async def show(*, context: Common) -> Rules:
-    """Show the rules of every policy that is stored for this agent."""
-    return Rules.of(await context.start())
+@dataclass(frozen=True)
+class Policies:
+    policies: list[Rules]
+
+    @classmethod
+    def of(cls, agent: "Agent") -> Self:
+        return cls([Rules.of(stored) for stored in agent.policies()])
+
+    def show(self, context: Context) -> None:
+        for policy in self.policies:
+            policy.show(context)
+        if not self.policies:
+            context.say("No rules. Everything: proceed")
 
 
-async def clear(*, context: Common) -> Rules:
+async def show(*, context: Common) -> Policies:
+    """Show each policy that is in force for this agent, with its tasks and its label."""
+    return Policies.of(await context.start())
+
+
+async def clear(*, context: Common) -> Policies:
     """Remove every rule, so that whatever a grant allows proceeds. Running workers follow."""
     agent = await context.start()
     agent.clear_policies()
-    return Rules.of(agent)
+    return Policies.of(agent)
 
 
 OPERATIONS = (

@@ -14,6 +14,7 @@ from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.catalog import Declared
 from algochat.agent.tasks.declaration import Function, Task, TaskOptions, check_name, model_of
 from algochat.agent.tasks.request import Request
+from algochat.agent.tasks.stored_policy import HomePolicy
 from algochat.delegation.grant import Grant
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.scope import parse_scopes
@@ -69,8 +70,8 @@ class Serving(Front):
         """Replace the rules that apply after a grant has passed.
 
         The home keeps them for the tasks that this program declares, before or after this call.
-        With no tasks, they are for the whole home. They also replace a policy with the same
-        `label`, whatever its tasks. Raises BadInput.
+        With no tasks, they bind the whole home, beside the home-wide policies with other labels.
+        They also replace a policy with the same `label`, whatever its tasks. Raises BadInput.
         """
         if default not in ("proceed", "block"):
             message = 'What no rule is about can only "proceed" or "block"'
@@ -84,6 +85,10 @@ class Serving(Front):
     def policy(self) -> Policy:
         """The rules of every policy that binds this process, with each approver as an address."""
         return self._parts.desk.stored_policy.get()
+
+    def policies(self) -> list[HomePolicy]:
+        """Each policy that is in force in the home, with its tasks and its label."""
+        return self._parts.desk.stored_policy.in_force()
 
     def clear_policies(self, label: str | None = None) -> int:
         """Remove every worker's policy from the home, or the one with `label`. Returns how many."""
