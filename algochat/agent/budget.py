@@ -272,6 +272,13 @@ class Allowance:
         else:
             ceiling = max(total // 2, REPEATED_PRICES * refund.price)
             which = "refunds of more than one price to a payer"
+        if cost > ceiling:
+            raise SendFailed(
+                "refund_too_large",
+                f"Refunding {format_amount(cost)} to {payer} is by itself more than the daily "
+                f"{format_amount(ceiling)} for {which}",
+                "Send it back yourself",
+            )
         if self._refunded.total() + cost > ceiling:
             raise SendFailed(
                 "refund_limit",

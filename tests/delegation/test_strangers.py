@@ -154,6 +154,39 @@ async def test_a_refund_over_the_ceiling_is_told_at_once_and_stays_owed(
     assert await balance(shop) == before
 
 
+async def test_a_payment_at_an_earlier_higher_price_comes_back(start, alice):
+    shop = await start("shop", budget="2 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="5 ALGO")
+    await shop.idle()
+    await shop.__aexit__()
+    waiting = await posted(alice, alice.ask(shop.address, "shout", max_price="6 ALGO"))
+    before, shop = await balance(alice), await start("shop", budget="2 ALGO")
+    shop.add_task("shout", Text, shout, public=True, price="0.5 ALGO")
+    assert await code(waiting) == "bad_arguments"
+    assert await balance(alice) == before + 5_005_000 - 1000
+
+
+async def test_a_refund_that_can_never_fit_is_not_promised(start, alice, clock, caplog, tmp_path):
+    shop = await start("shop", budget="2 ALGO")
+    for price in ("5 ALGO", "0.1 ALGO"):
+        shop.add_task("shout", Text, shout, public=True, price=price)
+        await shop.idle()
+    clock.shift(32 * sponsors.DAY)  # so the higher price is forgotten
+    before = await balance(shop)
+    assert "ask the owner" in await overpay(alice, shop, 5_000_000)
+    await shop.idle()
+    kept = [(d.caller, d.amount_microalgos) for d in shop.audit() if d.code == "not_refunded"]
+    assert kept == [(alice.address, 5_000_000)]
+    assert [record.levelname for record in caplog.records].count("ERROR") == 1
+    await shop.__aexit__()
+    clock.shift(sponsors.DAY)
+    for options in ({}, {"identity": shop.identity, "home": tmp_path / "new"}):
+        richer = await start("shop", budget="20 ALGO", **options)
+        richer.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+        await richer.idle()
+        assert await balance(richer) == before + 5_000_000 - 1000
+
+
 @pytest.mark.parametrize("cause", ["blocked", "failing"])
 async def test_a_refund_that_is_given_up_is_reported(
     shop, alice, clock, caplog, monkeypatch, cause

@@ -86,6 +86,7 @@ class Catalog:
                 if self._saved.get(name) is not task:
                     info = db.seal(task.info.model_dump_json(exclude_defaults=True).encode())
                     offer = task.offer and task.offer.encode()
+                    self._remember_price(name)
                     db.run("REPLACE INTO tasks VALUES (?, ?, ?, NULL)", name, info, offer)
             marks: list[tuple[int | None, str]] = [(None, name) for name in declared.tasks]
             marks += [(int(time.time()) - LAPSE_SECONDS, name) for name in declared.removed]
@@ -130,7 +131,16 @@ class Catalog:
 
     def highest_price(self) -> int:
         """Of any task that is on offer, or was lately."""
-        return max(map(cost, (*self._declared.offers, *self._offers("1"))), default=0)
+        query = "SELECT max(microalgos) FROM old_prices WHERE replaced >= ?"
+        old = self._db.value(query, time.time() - _KEPT_SECONDS) or 0
+        return max([old, *map(cost, (*self._declared.offers, *self._offers("1")))])
+
+    def _remember_price(self, name: str) -> None:
+        """Call this before a task's stored offer is replaced."""
+        now = int(time.time())
+        for offer in self._offers("name = ?", name):
+            self._db.run("DELETE FROM old_prices WHERE replaced < ?", now - _KEPT_SECONDS)
+            self._db.run("REPLACE INTO old_prices VALUES (?, ?)", cost(offer), now)
 
     def _names(self, condition: str, *values: object) -> list[str]:
         query = f"SELECT name FROM tasks WHERE {condition} ORDER BY name"

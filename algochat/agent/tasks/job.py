@@ -39,6 +39,7 @@ NOT_REFUNDED = "not_refunded"  # the code of the receipt for a refund that was g
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
 _REFUNDED = ". The payment comes back with this, less the fee"
 _REFUNDED_LATER = ". The payment comes back later, when the daily limit on refunds allows"
+_NOT_REFUNDED = ". The payment is over the daily limit on refunds, so ask the owner to send it back"
 _TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
 _SENT = "SELECT 1 FROM messages WHERE kind = 'answer' AND reply_to = ? AND sender = ?"
 _NOTICES = "SELECT count(*) FROM messages WHERE kind = 'notice' AND reply_to = ? AND sender = ?"
@@ -301,8 +302,8 @@ class Job:
         refund = Refund(request.id, paid, desk.catalog.highest_price())
         if desk.budget.paid_with(refund.lease) or self._is_sent():
             return
-        told = failure.model_copy(update={"message": failure.message + _REFUNDED})
-        payload = Payload(Kind.ANSWER, Answer(failure=told).encode(), request.id)
+        answer = Answer(failure=_with_words(failure, _REFUNDED))
+        payload = Payload(Kind.ANSWER, answer.encode(), request.id)
         # It holds nothing of the task's, so it may go where a pre-shared key is the rule.
         options = Options(refund=refund, holds_nothing=True)
         amount = paid - await desk.courier.price(request.caller, payload, options)
@@ -310,18 +311,37 @@ class Job:
             try:
                 await desk.courier.send(request.caller, payload, replace(options, amount=amount))
             except SendFailed as error:
+                if error.code == "refund_too_large":
+                    await self._leave_to_owner(failure, error)
+                    return
                 if error.code == "refund_limit" and amount >= MIN_FEE and not self._row["answer"]:
-                    await self._tell_of_delay(failure)
+                    # A notice, since any home would take an answer to mean that nothing is owed.
+                    notice = Notice(failure=_with_words(failure, _REFUNDED_LATER))
+                    await self._tell_payer(Kind.NOTICE, notice)
                 raise
         elif paid > MIN_FEE:
             message = f"The fee is more than the {format_amount(paid)} that is to be refunded"
             raise SendFailed("fee_too_high", message, "Wait for the fees to fall")
 
-    async def _tell_of_delay(self, failure: Failure) -> None:
-        """This is a notice, since any home would take an answer to mean that nothing is owed."""
+    async def _leave_to_owner(self, failure: Failure, why: SendFailed) -> None:
+        """Give up a refund that can never fit.
+
+        The job ends before the payer is answered, so that a crash cannot leave the owner untold.
+        The answer keeps a later home from refunding what the owner has sent back by hand.
+        """
+
+        def end() -> None:
+            self.give_up()
+            self._desk.jobs.end(self._request.id)
+
+        log.warning("Request %s cannot be refunded: %s", self._request.id, why.message)
+        await self._session.store(end)
+        await self._tell_payer(Kind.ANSWER, Answer(failure=_with_words(failure, _NOT_REFUNDED)))
+
+    async def _tell_payer(self, kind: Kind, reply: Answer | Notice) -> None:
+        """Say why no refund comes now. The budget pays the fee, so this is rationed."""
         desk, request = self._desk, self._request
-        told = failure.model_copy(update={"message": failure.message + _REFUNDED_LATER})
-        payload = Payload(Kind.NOTICE, Notice(failure=told).encode(), request.id)
+        payload = Payload(kind, reply.encode(), request.id)
         if await self._session.store(partial(desk.sponsors.may_tell_of_delay, request.caller)):
             with suppress(AlgoChatError):  # the refund is owed all the same
                 await desk.courier.send(request.caller, payload, Options(holds_nothing=True))
@@ -382,6 +402,10 @@ class Job:
             await desk.courier.send(caller, payload, options)
 
         await desk.session.persist(send, ANSWER_SECONDS)
+
+
+def _with_words(failure: Failure, more: str) -> Failure:
+    return failure.model_copy(update={"message": failure.message + more})
 
 
 def _words(error: AlgoChatError) -> tuple[str, str, str]:

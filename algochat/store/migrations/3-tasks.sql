@@ -15,6 +15,9 @@ CREATE TABLE tasks (
     missed INTEGER -- since when it has had no worker, as far as is known
 );
 
+-- The prices of offers that have been replaced, since a refund may still be owed at one of them.
+CREATE TABLE old_prices (microalgos INTEGER PRIMARY KEY, replaced INTEGER NOT NULL);
+
 -- What a request asks for, by when, and the root of the grant that it was given.
 ALTER TABLE messages ADD COLUMN task TEXT;
 ALTER TABLE messages ADD COLUMN deadline INTEGER;
