@@ -182,8 +182,9 @@ async def delegate(user):
     await user("trust list --as bob", says=ada)
     await user("trust signer ada ada --as bob")
     await user("trust remove ada --as bob")
-    await user("policy show --as bob", says="proceed")
-    await user("policy clear --as bob", says="proceed")
+    no_rules = "proceed" if user.at_terminal else '"policies": []'
+    await user("policy show --as bob", says=no_rules)
+    await user("policy clear --as bob", says=no_rules)
 
     for name, text in {"worker.toml": WORKER, "notes": "1\n2\n", "payroll": "1\n"}.items():
         Path(name).write_text(text)
