@@ -51,6 +51,8 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
 
     for name in ("deploy", "lint", "restart"):
         prod.add_task(name, Nothing, run, scope=name)
+    prod.add_task("note", Nothing, run, public=True)
+    intern.add_task("clarify", Nothing, run, public=True)
     prod.trust_root(human.address)
     prod.trust_root(me, ["restart"])
     prod.trust(me)
@@ -66,8 +68,6 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
         assert work["passed_scopes"] == ["lint"]
         narrow = {"holder": intern.address, "scopes": ["deploy"], "send": True}
         for tool, arguments in [
-            ("ask", to | {"task": "deploy"}),
-            ("ask", to | {"task": "restart"}),  # for which this agent is a root
             ("ask", to | {"task": "deploy", "grant": own.id}),
             ("ask", to | {"task": "deploy", "grant": str(own)}),
             ("task_list", {"of": prod.address, "grant": own.id}),
@@ -78,6 +78,9 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
             assert (error["code"], "passed_grant" in error["fix"]) == ("no_grant", True), arguments
         assert await model.refused("send", to=prod.address, text="Deploy") == "task_held"
         for tool, arguments in [
+            ("ask", to | {"task": "deploy"}),
+            ("ask", to | {"task": "restart"}),  # for which this agent is a root
+            ("ask", to | {"task": "note"}),  # which is public
             ("council_run", {"question": "Deploy?"}),
             ("room_create", {"members": [prod.address]}),
             ("room_post", {"room": prod.address, "text": "Deploy"}),
@@ -95,13 +98,14 @@ async def test_a_held_task_lends_only_what_its_caller_passed_on(me, human, start
             "grant_narrow", holder=prod.address, scopes=["lint"], parent=passed
         )
         assert "txid" in await model("send", to=intern.address, text="Nearly done")
-        assert ran == ["lint"]
+        await model("ask", to=intern.address, task="clarify", timeout=30)
+        assert ran == ["lint", "clarify"]
 
         await model("task_finish", task_id=work["task_id"])
         await asking
         for task in ("deploy", "restart"):
             await model("ask", task=task, **to)
-        assert ran == ["lint", "deploy", "restart"]
+        assert ran == ["lint", "clarify", "deploy", "restart"]
 
 
 async def test_a_path_that_cannot_be_checked_is_refused_and_leaves_no_task_held(me, human, config):

@@ -78,11 +78,16 @@ def tools(config: Config) -> Iterator[Tool]:
 
 
 def _vet_ask(arguments: Fields, context: Hosted) -> None:
-    """A model that passes rights on must say which grant they come from."""
+    """A model that passes rights on must say which grant they come from.
+
+    With no grant, a request is a message in this agent's name, like one from `send`.
+    """
     only_passed("grant", required=bool(arguments["pass_on"]))(arguments, context)
     if arguments["pass_on"] and not arguments["grant"]:
         message = "`pass_on` takes its scopes from a grant that this agent holds"
         raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
+    if not arguments["grant"]:
+        only_to_callers(arguments, context)
 
 
 def _cards(result: Fields, *_: object) -> None:
