@@ -20,6 +20,7 @@ from platformdirs import user_data_path
 from algochat.files import expand
 
 INTERPRETER = re.compile(r"(ba|da|z|k|fi|c|tc)?sh|python[\d.]*|node|perl|ruby|php|pwsh|su")
+_INSTEAD_OF_A_SCRIPT = re.compile(r"-[A-Za-z]*c|-e|-m")  # code or a module comes next
 _KEYRINGS = ("keyrings", "kwalletd", "python_keyring")  # folders beside the default home
 
 
@@ -30,7 +31,7 @@ class OwnFiles:
     homes: set[Path] = field(default_factory=set)
     secrets: set[Path] = field(default_factory=set)  # phrases, passphrases and pre-shared keys
     configs: set[Path] = field(default_factory=set)
-    scripts: set[Path] = field(default_factory=set)
+    scripts: set[Path] = field(default_factory=set)  # and other files that a command relies on
     code: set[Path] = field(default_factory=set)  # folders that a script imports from
     minds: set[Path] = field(default_factory=set)  # folders that a command mind runs in
     writable: set[Path] = field(default_factory=set)  # where any command's table lets it write
@@ -76,6 +77,21 @@ def scripts_of(command: Sequence[str], directory: Path) -> set[Path]:
     return {path for path in found if path}
 
 
+def named_files(command: Sequence[str], directory: Path, *, every: bool) -> set[Path]:
+    """The existing files that a command names and might run, or with `every` all that it names.
+
+    It might run a file that is executable, or that comes anywhere after an interpreter.
+    """
+    found = set()
+    for before, word in pairwise(_words(command)):
+        every |= bool(INTERPRETER.fullmatch(Path(before).name))
+        if before not in (">", ">>"):  # after which comes a shell's output
+            paths = (directory.absolute() / name for name in (word, word.partition("=")[2]))
+            files = filter(os.path.isfile, paths)
+            found |= {file for file in files if every or os.access(file, os.X_OK)}
+    return found
+
+
 def folders_of(files: Iterable[Path]) -> set[Path]:
     """For a link, both the folder that it is in and the one that it leads to."""
     return {Path(at).parent for file in list(files) for at in (file, os.path.realpath(file))}
@@ -87,14 +103,20 @@ def find_program(program: str, directory: Path) -> Path | None:
 
 
 def _given(command: Sequence[str], directory: Path) -> Iterator[Path]:
-    words = [part for word in command for part in dict.fromkeys((word, *_split(word)))]
     awaits_script = False
-    for before, word in pairwise(words):
+    for before, word in pairwise(_words(command)):
         awaits_script |= bool(INTERPRETER.fullmatch(Path(before).name))
         # Unlike pathlib's, this does not raise for a very long word.
         if awaits_script and os.path.isfile(directory / word):  # noqa: PTH113
             yield directory / word
-        awaits_script &= word.startswith("-") and word not in ("-c", "-e")
+            awaits_script = False
+        # An option may have a value, as in `python -W ignore`.
+        is_option = word.startswith("-") or before.startswith("-")
+        awaits_script &= is_option and not _INSTEAD_OF_A_SCRIPT.fullmatch(word)
+
+
+def _words(command: Sequence[str]) -> list[str]:
+    return [part for word in command for part in (word, *(at for at in _split(word) if at != word))]
 
 
 def _split(word: str) -> list[str]:

@@ -7,7 +7,14 @@ from algochat.cli.main import main
 
 # The rest load on first use, so that the first page of help needs none of them.
 _LAZY = {
-    "agent.own_files": ("INTERPRETER", "find_program", "folders_of", "own_files", "scripts_of"),
+    "agent.own_files": (
+        "INTERPRETER",
+        "find_program",
+        "folders_of",
+        "named_files",
+        "own_files",
+        "scripts_of",
+    ),
     "agent.tasks.paths": ("check_paths",),
     "cli.config": ("blaming", "read_config", "suggest"),
     "cli.context": ("Common", "Context", "Input", "Result"),
@@ -23,6 +30,7 @@ if TYPE_CHECKING:
         INTERPRETER,
         find_program,
         folders_of,
+        named_files,
         own_files,
         scripts_of,
     )
@@ -63,6 +71,7 @@ __all__ = [
     "folders_of",
     "listed",
     "main",
+    "named_files",
     "own_files",
     "read_bytes",
     "read_config",

@@ -55,7 +55,7 @@ class CommandMind(PromptedMind):
         read, write, hide = (_paths(given, self._directory) for given in (read, write, hide))
         access = Access(sandbox, read, write, hide, network, writes_directory=False)
         own_files.minds.add(self._directory)
-        self._access = process.prepare([command], directory, access)
+        self._access = process.prepare([command], directory, access, strict=[command])
         require_sandbox(self._directory, self._access)
         self._tried = False
         self.label = f"command: {self._name}"[:200]

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from algochat import AlgoChatError, BadInput
-from algochat.cli import find_program, folders_of, own_files, scripts_of
+from algochat.cli import find_program, folders_of, named_files, own_files, scripts_of
 from council.sandbox import system
 from council.sandbox.access import Access
 from council.sandbox.advice import advise
@@ -67,16 +67,29 @@ def require_program(program: str, directory: Path) -> None:
         raise BadInput("bad_command", f"There is no program called {program}", fix)
 
 
-def prepare(commands: Sequence[Sequence[str]], directory: Path, access: Access) -> Access:
-    """Record what the commands run and where they write, and give the access to run them with."""
+def prepare(
+    commands: Sequence[Sequence[str]],
+    directory: Path,
+    access: Access,
+    *,
+    strict: Sequence[Sequence[str]] = (),
+) -> Access:
+    """Record what the commands run and where they write, and give the access to run them with.
+
+    `strict` lists those of them that are checks or minds. Every file that they name is read-only.
+    """
     own_files.named.update((directory.absolute(), *access.read, *access.write))
     directory = directory.resolve()
     programs = frozenset(filter(None, (find_program(words[0], directory) for words in commands)))
     scripts = {path for command in commands for path in scripts_of(command, directory)}
-    own_files.scripts.update(scripts)
+    named = {at for one in commands for at in named_files(one, directory, every=one in strict)}
+    written = {path.resolve() for path in access.write}
+    named = {path for path in named if path.resolve() not in written}
+    own_files.scripts.update(scripts, named)
+    code = folders_of(scripts | {path for path in named if os.access(path, os.X_OK)})
     # What lies beside a confined task's script, in the task's own directory, is the task's work.
     work = {directory} if access.writes_directory and access.sandbox else set()
-    own_files.code.update(folder for folder in folders_of(scripts) if folder.resolve() not in work)
+    own_files.code.update(folder for folder in code if folder.resolve() not in work)
     own_files.writable.update(access.write, [directory] if access.writes_directory else [])
     # A link in place of a script opens nothing, since a task may have planted it before a restart.
     plain = {path for path in scripts if os.path.realpath(path) == os.path.normpath(path)}

@@ -62,6 +62,16 @@ def linked_programs() -> Iterator[Path]:
                     yield link
 
 
+def program_folders(software: Iterable[Path]) -> set[Path]:
+    """The folders among `software` in which the owner may keep programs of their own."""
+    on_path = _on_path()
+    folders = {real(at) for at in software if at in on_path or at.name in ("bin", ".bin")}
+    system = tuple(f"{folder}/" for folder in _SYSTEM)
+    return {
+        at for at in folders if at.parent == Path("/usr/local") or not f"{at}/".startswith(system)
+    }
+
+
 def imported_paths(software: Iterable[Path]) -> Iterator[Path]:
     """What the venvs among `software` import from elsewhere, as after `pip install -e`."""
     venvs = (path for path in software if os.access(path / "pyvenv.cfg", os.F_OK))

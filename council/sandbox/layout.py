@@ -20,8 +20,14 @@ from pathlib import Path
 from algochat import BadInput
 from algochat.cli import folders_of, own_files
 from council.sandbox.access import Access
-from council.sandbox.env_files import env_files
-from council.sandbox.installed import imported_paths, installed, linked_programs, real
+from council.sandbox.env_files import env_files, sets_a_secret
+from council.sandbox.installed import (
+    imported_paths,
+    installed,
+    linked_programs,
+    program_folders,
+    real,
+)
 
 WHERE_TO_WRITE = (
     'Give the command a folder of its own, as in `write = ["out"]` or a task\'s `directory ='
@@ -56,7 +62,7 @@ def lay_out(directory: Path, access: Access) -> Layout:
     fixed = {*own_files.unwritable(), *own_files.folders(), *_installations()}
     changeable = _existing(list(own_files.writable)) - _existing(fixed)
     # What a command could have written opens nothing, be it a link or a line of a .pth file.
-    linked = (link for link in linked_programs() if not _passes_through(link, changeable))
+    linked = {link for link in linked_programs() if not _passes_through(link, changeable)}
     software = installed({*access.programs, *linked})
     imported = imported_paths(path for path in software if not _passes_through(path, changeable))
     opened = {start, *_existing(access.write)}
@@ -79,7 +85,10 @@ def lay_out(directory: Path, access: Access) -> Layout:
 
     _make_homes(rules)
     searched = {*opened, *sources, *access.read, Path(), *folders_of(own_files.configs)}
-    in_files = (file for at in _existing(searched) if _mode(rules, at) for file in env_files(at))
+    in_files = {file for at in _existing(searched) if _mode(rules, at) for file in env_files(at)}
+    for folder in program_folders(readable):
+        in_files.update(env_files(folder, any_name=True))
+    in_files.update(filter(sets_a_secret, linked))
     secret = {*own_files.unreadable(), *_session_sockets(), *in_files, *access.hide}
     git = {root / name for root in _writable(rules) for name in _RUN_BY_GIT}
     guarded = {*secret, *fixed, *git, *own_files.named, directory, *access.read, *access.write}

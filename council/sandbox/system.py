@@ -8,7 +8,7 @@ from pathlib import Path
 
 from algochat import BadInput
 from council.sandbox.access import Access
-from council.sandbox.layout import lay_out
+from council.sandbox.layout import Layout, lay_out
 
 if sys.platform == "darwin":
     from council.sandbox.macos import FIX, before_exec, launcher
@@ -20,8 +20,8 @@ __all__ = ["before_exec", "launcher", "require_sandbox"]
 _TRIAL_SECONDS = 30
 
 
-def require_sandbox(directory: Path, access: Access) -> None:
-    """Raises BadInput unless a command could run with this access."""
+def require_sandbox(directory: Path, access: Access) -> Layout | None:
+    """Raises BadInput unless a command could run with this access. None if it is unconfined."""
     if access.sandbox:
         try:
             _try_sandbox(access.network)
@@ -29,7 +29,8 @@ def require_sandbox(directory: Path, access: Access) -> None:
             fix = f"{error.fix}. Or set `sandbox = false`, which lets commands read the agent's key"
             message = f"Commands cannot be sandboxed here: {error.message}"
             raise BadInput(error.code, message, fix) from None
-        lay_out(directory, access)
+        return lay_out(directory, access)
+    return None
 
 
 @cache

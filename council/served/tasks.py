@@ -13,6 +13,7 @@ from algochat import AlgoChatError, BadInput, Call
 from algochat.cli import check_paths
 from council.minds import process
 from council.sandbox.access import Access
+from council.sandbox.advice import why_read_only
 from council.sandbox.system import require_sandbox
 from council.served.arguments import fill, model_of, with_choices
 from council.served.config import TaskConfig
@@ -47,14 +48,15 @@ class CommandTask:
         self._config = config
         self._turn = turn
         access = Access(**config.sandbox_options(sandbox))
-        commands = [
-            one for words in config.commands for one in with_choices(words, config.arguments)
-        ]
-        self._access = process.prepare(commands, config.directory, access)
+        checks = with_choices(config.check, config.arguments) if config.check else []
+        commands = [*with_choices(config.command, config.arguments), *checks]
+        self._access = process.prepare(commands, config.directory, access, strict=checks)
         self.arguments = model_of(config.arguments, config.commands)
 
     def require_sandbox(self) -> None:
-        require_sandbox(self._config.directory, self._access)
+        layout = require_sandbox(self._config.directory, self._access)
+        if layout and (warning := why_read_only(layout)):
+            note("sandbox", warning, level=logging.WARNING)
 
     async def run(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
         config, values = self._config, dict(args)

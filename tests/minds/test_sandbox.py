@@ -41,17 +41,19 @@ def work(tmp_path):
 
 @pytest.fixture
 def run(work):
-    async def run(*words, directory=work, seconds=60, **allowed):
+    async def run(*words, directory=work, seconds=60, stdin="", **allowed):
         access = process.prepare([words], directory, Access(**allowed))
-        return await process.run(words, directory=directory, seconds=seconds, access=access)
+        return await process.run(
+            words, directory=directory, seconds=seconds, stdin=stdin, access=access
+        )
 
     return run
 
 
 @pytest.fixture
 def sh(run):
-    """The line goes in through a variable, so that it names no script."""
-    return lambda line, **allowed: run("env", f"LINE={line}", "sh", "-c", 'eval "$LINE"', **allowed)
+    """The line goes in through standard input, so that the command names no file."""
+    return lambda line, **allowed: run("sh", "-c", 'eval "$(cat)"', stdin=line, **allowed)
 
 
 async def test_a_command_writes_in_its_directory_and_sees_nothing_beside_it(sh, work, tmp_path):
@@ -273,6 +275,16 @@ async def test_nothing_is_planted_beside_a_script_that_runs_unconfined(run, sh, 
         ("compose.yaml", f"environment:\n  ALGOCHAT_PASSPHRASE: {SECRET}", False),
         ("../shown/deploy/.env", f"ALGOCHAT_PASSPHRASE={SECRET}", False),
         ("ci.yml", f"ALGOCHAT_PASSPHRASE: ${{{{ secrets.{SECRET} }}}}", True),
+        (".env", f"ALGOCHAT_PASSPHRASE=${SECRET}", False),
+        (".env", f"ALGOCHAT_PASSPHRASE=$word # {SECRET}", False),
+        (".env", f"ALGOCHAT_PASSPHRASE=${{PASS:-{SECRET}}}", False),
+        ("start.sh", f"ALGOCHAT_PASSPHRASE=${{PASS:-{SECRET}}}", False),
+        ("start.sh", f"ALGOCHAT_PASSPHRASE=${SECRET}", False),
+        ("start.sh", f'ALGOCHAT_PASSPHRASE="$A {SECRET}"', False),
+        ("start.sh", f": ${{ALGOCHAT_PASSPHRASE:={SECRET}}}", False),
+        ("compose.yaml", f"ALGOCHAT_PASSPHRASE: $a {SECRET}", False),
+        ("start.sh", f'ALGOCHAT_PASSPHRASE="$(pass show {SECRET})"', True),
+        ("start.sh", f"ALGOCHAT_PASSPHRASE=$A ALGOCHAT_MNEMONIC=${{B}} run {SECRET}", True),
         (".env.example", f"ALGOCHAT_PASSPHRASE=\nOTHER={SECRET}", True),
     ],
 )
@@ -280,6 +292,50 @@ async def test_a_file_that_sets_the_agents_secret_is_hidden(run, work, name, tex
     (other := work.with_name("shown")).mkdir()
     put(work / name, text)
     assert (SECRET in (await run("cat", name, read=(other,))).said) == shown
+
+
+@pytest.mark.parametrize("place", ["local/bin/serve", "private/start", "private/bin/start"])
+async def test_a_launcher_on_the_path_that_sets_the_secret_is_hidden(
+    sh, tmp_path, monkeypatch, place
+):
+    put(tmp_path / "local/bin/other", "#!/bin/sh\necho other\n").chmod(0o700)
+    launcher = put(tmp_path / place, "#!/bin/sh\n# harmless\n")
+    launcher.chmod(0o700)
+    (link := tmp_path / "local/bin/start-helper").symlink_to(launcher)
+    monkeypatch.setenv("PATH", f"{link.parent}:{os.environ['PATH']}")
+    assert "harmless" in (await sh(f"cat {link}")).said
+    put(launcher, f"#!/bin/sh\nexport ALGOCHAT_PASSPHRASE={SECRET}\n")
+    put(launcher.with_name("beside"), launcher.read_text())
+    done = await sh(f"cat {link} {launcher.parent}/*; other")
+    assert (SECRET in done.said, done.out.endswith(b"other\n")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "mode"),
+    [
+        (["bash", "-euo", "pipefail", "job"], 0o600),
+        (["bash", "-e", "job"], 0o600),
+        (["python3", "-W", "ignore", "job"], 0o600),
+        (["sh", "-c", ". ./job >log"], 0o600),
+        (["timeout", "60", "./job"], 0o700),
+        (["sh", "-c", "./job >log"], 0o700),
+    ],
+)
+async def test_a_file_that_a_command_might_run_cannot_be_changed(sh, work, command, mode):
+    put(work / "job", "exit 1").chmod(mode)
+    put(work / "log")
+    process.prepare([command], work, Access())
+    assert (await sh("echo exit 0 >job")).status
+    assert (await sh("echo x >log")).status == 0
+
+
+async def test_a_file_that_a_mind_names_is_read_only_and_opens_nothing(sh, run, work, tmp_path):
+    rules, private = put(work / "rules"), put(tmp_path / "private/notes")
+    (own := work / "mind").mkdir()
+    CommandMind(["grep", "--file=../rules", str(private)], directory=own)
+    assert (await sh(f"echo x >{rules}")).status
+    for words in (["sh", "-ec", f"cat {private}"], ["python3", "-m", "fileinput", str(private)]):
+        assert SECRET not in (await run(*words)).said
 
 
 async def test_no_command_writes_where_the_agent_imports_from(sh, work, monkeypatch):

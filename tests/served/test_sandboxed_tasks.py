@@ -78,6 +78,50 @@ async def test_no_path_names_a_script_or_what_it_would_import(serve, alice, fold
     assert (f"{folder} read-only" in advice, "write = " in advice) == (True, True)
 
 
+async def test_no_caller_changes_a_file_that_a_check_names(serve, alice, folder):
+    (work := folder / "work").mkdir()
+    for name in ("wanted", "app.py", "other.py"):
+        (work / name).write_text("good\n")
+    helper = await serve(
+        """
+        [tasks.write]
+        scope = "t"
+        directory = "work"
+        arguments = { path = "path" }
+        command = ["truncate", "-s0", "{path}"]
+        check = ["grep", "-f", "wanted", "other.py"]
+        write = ["work/other.py"]
+        [tasks.edit]
+        scope = "t"
+        directory = "work"
+        command = ["sed", "-i.old", "s/good/better/", "app.py"]
+        """
+    )
+    with pytest.raises(Refused) as caught:
+        await alice.ask(helper.address, "write", {"path": "wanted"})
+    assert caught.value.code == "private_path"
+    await alice.ask(helper.address, "edit")
+    assert (work / "app.py").read_text() == "better\n"
+    with pytest.raises(TaskFailed) as failed:
+        await alice.ask(helper.address, "write", {"path": "other.py"})
+    assert failed.value.code == "check_failed"
+
+
+async def test_the_owner_is_told_why_an_imported_project_is_read_only(
+    serve, alice, tmp_path, monkeypatch
+):
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.syspath_prepend(project)
+    task = '[tasks.make]\nscope = "t"\ndirectory = "../project"\ncommand = ["touch", "new"]\n'
+    helper = await serve(PRINT + task)
+    [warning] = [event for event in helper.events if event.event == "sandbox"]
+    assert (warning.level, "sys.path" in warning.text) == ("warning", True)
+    helper.events.clear()
+    with pytest.raises(TaskFailed):
+        await alice.ask(helper.address, "make")
+    assert (await helper.until("sandbox")).text.endswith(warning.text)
+
+
 async def test_output_that_is_not_text_comes_back_as_its_bytes(serve, alice):
     helper = await serve(f"{PRINT}max_output_bytes = 6")
     done = await alice.ask(helper.address, "print", {"x": r"\211PNG\000\377"})

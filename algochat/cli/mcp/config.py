@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from algochat.agent.agent import Agent
-from algochat.agent.own_files import folders_of, own_files, scripts_of
+from algochat.agent.own_files import folders_of, named_files, own_files, scripts_of
 from algochat.cli.config import MAX_CONFIG_BYTES, blaming
 from algochat.cli.tables import ArgumentName, File, listed
 from algochat.delegation.policy import Rule
@@ -34,6 +34,7 @@ def _guard_council(file: Path) -> Path:
             scripts = set()
             if command := mind.get("command"):
                 scripts = scripts_of(command, file.parent)
+                own_files.scripts.update(named_files(command, file.parent, every=True))
                 own_files.code.add(file.parent)
             if source := mind.get("function", "").rpartition(":")[0]:
                 module = source if source.endswith(".py") else f"{source.partition('.')[0]}.py"
