@@ -211,5 +211,5 @@ if __name__ == "__main__":
     options, start = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), options.seed, options.agents, options.messages, processes=4)
-        summary = asyncio.run(soak.run(seconds_between_kills=1.5, patience=3600))
+        summary = asyncio.run(soak.run(seconds_between_kills=1.5, patience=options.messages / 10))
     print(f"None lost, doubled or reordered in {time.monotonic() - start:.0f} s:", summary)

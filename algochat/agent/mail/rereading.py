@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from algochat.agent.mail import overflow
 from algochat.agent.mail.filing import Filing, Reread
-from algochat.agent.session import STORE_SECONDS, log
+from algochat.agent.session import STORE_SECONDS
 from algochat.errors import NodeUnavailable, StoreUnavailable
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _STRANGER_SECONDS = 20  # for one read, since a sender can make its own history as long as it likes
 _RETRY_SECONDS = 60
+_GAP_RETRY_SECONDS = 10
 _RECHECK_SECONDS = 1  # for a sender that could not be checked for a rekeying
 _CONTACTS = "(SELECT address FROM contacts)"
 
@@ -31,6 +32,7 @@ class Rereading:
         self._parts = parts
         self._session = parts.session
         self._db = parts.session.db
+        self._next_tries: dict[str, float] = {}  # of contacts whose mail lies in a gap
         self._turn = asyncio.Lock()
         self._background: asyncio.Task[None] | None = None
 
@@ -38,7 +40,8 @@ class Rereading:
         query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS}"
         async with self._turn:
             for (sender,) in self._db.rows(query):
-                await self._read(sender, "contacts")
+                if time.monotonic() >= self._next_tries.get(sender, 0):
+                    await self._read(sender, "contacts")
 
     def start_next_stranger(self) -> None:
         query = f"SELECT sender FROM overflow WHERE due <= ? AND sender NOT IN {_CONTACTS}"
@@ -67,18 +70,28 @@ class Rereading:
                 lock.release()
 
     async def _read_what_is_kept(self, sender: str, lane: str) -> None:
-        """The sender's channel may have been opened at any time, if its key has made way since."""
+        """The sender's channel may have been opened at any time, if its key has made way since.
+
+        What a pruned indexer lacks is never given up, since another indexer has it.
+        """
         for from_start in (True, False) if overflow.lost_key(self._db, sender) else (False,):
             try:
                 await self._read_to_cursor(sender, lane, from_start=from_start)
-                return
             except NodeUnavailable as error:
                 if error.code != "history_gap":
                     raise
                 gap = error
-        log.warning("Earlier mail from %s cannot be fetched. %s. %s.", sender, gap.message, gap.fix)
-        give_up = partial(self._db.run, "DELETE FROM overflow WHERE sender = ?", sender)
-        await self._session.store(give_up, STORE_SECONDS)
+            else:
+                self._session.report((self, sender), None)
+                return
+        if lane == "strangers":  # until it writes again, or is trusted
+            rest = partial(self._db.run, "UPDATE overflow SET due = NULL WHERE sender = ?", sender)
+            await self._session.store(rest, STORE_SECONDS)
+        else:
+            self._next_tries[sender] = time.monotonic() + _GAP_RETRY_SECONDS
+            message = f"Mail from {sender} waits behind some that cannot be fetched. {gap.message}"
+            fix = f"{gap.fix}, or give that mail up by blocking and unblocking its sender"
+            self._session.report((self, sender), NodeUnavailable(gap.code, message, fix))
 
     async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
         session, me = self._session, self._session.address
