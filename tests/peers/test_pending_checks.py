@@ -7,9 +7,11 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, Identity, NodeUnavailable, NoKey
+from algochat.agent.mail import rereading
 from algochat.agent.peers import settling, signers
 from algochat.agent.rooms import rooms
 from algochat.chain import http, reader
+from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
 
 
@@ -264,3 +266,22 @@ async def test_a_post_fails_soon_if_its_members_cannot_be_checked(relay, dave):
     with pytest.raises(NodeUnavailable):
         await room.post("secret")
     assert len(relay.paths) < 150
+
+
+@pytest.mark.usefixtures("few_blocks")
+async def test_mail_that_waited_outlasts_a_pruned_indexer(network, relay, alice, dave, monkeypatch):
+    monkeypatch.setattr(rereading, "_GAP_RETRY_SECONDS", 0)
+    dave.trust(alice.address)
+    relay.indexer = refuse(alice)
+    await alice.send(dave.address, "waited")
+    for _ in range(10):
+        await network.advance(3)
+        await dave.history()
+    network.faults, relay.indexer = Faults(indexer_keeps_rounds=5), None
+    await alice.send(dave.address, "later")
+    assert await dave.history() == []
+    with pytest.raises(TimeoutError) as timeout:
+        await dave.receive(0)
+    assert timeout.value.__cause__.code == "history_gap"
+    network.faults = None
+    assert [(await dave.receive(5)).text for _ in "12"] == ["waited", "later"]
