@@ -17,6 +17,11 @@ _NAME = re.compile(rf"{_ENV_NAME.pattern}|.*\.(sh|ya?ml|service)")
 _ASSIGNMENT = re.compile(
     rb"""ALGOCHAT_(?:MNEMONIC|PASSPHRASE)["']?\]?[ \t]*(?P<sign>:?=|:[- \t])[ \t]*(?=\S)"""
 )
+# As in fish and csh, and in a call such as setdefault("NAME", "value").
+_OTHER_FORMS = re.compile(
+    rb"""\bset(?:env)?(?:[ \t]+-\S+)*[ \t]+ALGOCHAT_(?:MNEMONIC|PASSPHRASE)[ \t]+[^\s(]"""
+    rb"""|ALGOCHAT_(?:MNEMONIC|PASSPHRASE)["'][ \t]*,\s*["'](?!ALGOCHAT_)[^"']"""
+)
 # Such a value only says where the secret comes from. In a .env file it may be the secret itself.
 _REFERENCE = rb"""\$(?:[A-Za-z_]\w*|\{\w+\}|\([^()\n]*\)|\{\{[^{}\n]*\}\})"""
 _WHOLE_WORD = re.compile(rb"""(?:"%b"|%b["']?)(?:[\s;]|\Z)""" % (_REFERENCE, _REFERENCE))
@@ -43,7 +48,7 @@ def sets_a_secret(path: Path | os.DirEntry[str]) -> bool:
         reference = _WHOLE_WORD if found["sign"] == b"=" else _WHOLE_LINE  # the latter as in YAML
         if _ENV_NAME.fullmatch(path.name) or not reference.match(text, found.end()):
             return True
-    return False
+    return b"ALGOCHAT_" in text and bool(_OTHER_FORMS.search(text))
 
 
 def _text_of(path: Path | os.DirEntry[str]) -> bytes:

@@ -285,6 +285,8 @@ async def test_nothing_is_planted_beside_a_script_that_runs_unconfined(run, sh, 
         ("compose.yaml", f"ALGOCHAT_PASSPHRASE: $a {SECRET}", False),
         ("start.sh", f'ALGOCHAT_PASSPHRASE="$(pass show {SECRET})"', True),
         ("start.sh", f"ALGOCHAT_PASSPHRASE=$A ALGOCHAT_MNEMONIC=${{B}} run {SECRET}", True),
+        ("start.sh", f"set -gx ALGOCHAT_PASSPHRASE {SECRET}", False),
+        ("start.sh", f"environ.setdefault('ALGOCHAT_PASSPHRASE', '{SECRET}')", False),
         (".env.example", f"ALGOCHAT_PASSPHRASE=\nOTHER={SECRET}", True),
     ],
 )
