@@ -67,14 +67,12 @@ class Charge(NamedTuple):
     sponsor: str | None = None
     refund_to: str | None = None
     lease: bytes = b""
-    amount: int = 0
 
     @classmethod
     def of(
         cls, payment: Payment, sponsor: str | None = None, refund_to: str | None = None
     ) -> "Charge":
-        paid = (payment.lease, payment.amount)
-        return cls(payment.txid, payment.cost, payment.fee, sponsor, refund_to, *paid)
+        return cls(payment.txid, payment.cost, payment.fee, sponsor, refund_to, payment.lease)
 
 
 class Budget:
@@ -143,8 +141,8 @@ class Budget:
         times = (int(self._chain_time()), int(time.time()))
         self._db.run_many(
             "INSERT INTO spending"
-            " (txid, microalgos, fee, sponsor, refund_to, lease, amount, time, clock, unsent)"
-            " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?, ?)"
+            " (txid, microalgos, fee, sponsor, refund_to, lease, time, clock, unsent)"
+            " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET refused = 0, unsent = excluded.unsent WHERE round IS NULL",
             ((*charge, *times, group_txid) for charge in charges),
         )
@@ -178,31 +176,22 @@ class Budget:
         now = int(time.time())
         refunds = {_group(p): p.receiver for p in payments if p.lease.startswith(_REFUND_MARK)}
         self._db.run_many(
-            "INSERT INTO spending"
-            " (txid, time, clock, microalgos, round, refund_to, lease, amount)"
-            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''), ?)"
+            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to, lease)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''))"
             " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0,"
             " counted = 1, round = excluded.round, time = excluded.time,"
             " microalgos = max(microalgos, excluded.microalgos)",
             (
-                (
-                    p.txid,
-                    p.time,
-                    min(p.time, now),
-                    p.cost,
-                    p.round,
-                    refunds.get(_group(p)),
-                    p.lease,
-                    p.amount,
-                )
+                (p.txid, p.time, min(p.time, now), p.cost, p.round, refunds.get(_group(p)), p.lease)
                 for p in payments
             ),
         )
 
-    def paid_with(self, lease: bytes) -> tuple[str, int] | None:
-        """The id and amount of the payment with this lease, if it is confirmed or on its way."""
-        query = "SELECT txid, amount FROM spending WHERE lease = ? AND NOT refused"
-        return next(map(tuple, self._db.rows(query, lease)), None)
+    def paid_with(self, lease: bytes) -> str | None:
+        """The payment that has this lease, if it is confirmed or on its way, from any home."""
+        query = "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
+        txid: str | None = self._db.value(query, lease)
+        return txid
 
     def seen_in(self, txid: str) -> int | None:
         """The round in which a transaction of ours, or another version of it, was confirmed."""

@@ -276,6 +276,7 @@ async def test_twins_agree_on_who_stands_down_though_one_started_later(home, ali
         ("deposit 1", "deposit 1, balance 3", "already_paid paid", 4),
         ("deposit 1", "deposit 1, deposit 1, balance 3", "already_paid already_paid paid", 4),
         ("one 1", "one 1, two 1, three 1", "already_paid paid paid", 3),
+        ("a 5000, b 1", "a 1, b 1", "already_paid already_paid", 1),
         ("all 5000, part 1", "all 3, part 1", "already_paid already_paid", 1),
     ],
 )
@@ -337,7 +338,10 @@ async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
         await alice.send(bob.address, "invoice")
     shutil.copytree(tmp_path / "live", tmp_path / "backup")
     async with home("live") as bob:
-        await bob.send((await bob.receive(5)).sender, "paid", pay="1 ALGO")
+        message = await bob.receive(5)
+        with pytest.raises(TimeoutError):  # a request is not yet the answer
+            await bob.ask(message.sender, "quote", timeout=0.1)
+        await bob.send(message.sender, "paid", pay="1 ALGO")
         await bob.send(alice.address, "and a tip", pay="1 ALGO")
     put_back(tmp_path / "backup", tmp_path / "live")
     async with home("live") as bob:

@@ -55,7 +55,9 @@ class Messaging(Front):
                 expect=not parent,
                 lease=lease,
             )
-            return await parts.courier.send(address, payload, options)
+            receipt = await parts.courier.send(address, payload, options)
+        parts.replies.sent_to(address)
+        return receipt
 
     async def price(
         self,

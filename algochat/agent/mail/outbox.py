@@ -250,9 +250,7 @@ class Outbox:
         if not letter.lease:
             return
         if earlier := self._budget.paid_with(letter.lease):
-            txid, paid = earlier
-            message = f"This key has already paid {format_amount(paid)} for that, in {txid}"
-            raise AlreadyPaid(message, paid)
+            raise AlreadyPaid(f"This key has already paid for that, in {earlier}", earlier)
         if any(other.lease == letter.lease for other in admitted):
             raise AlreadyPaid("This key is making that payment already", None)
 

@@ -4,7 +4,7 @@ A program that is given the message again makes the same payments under the same
 follows from each number, and the outbox pays only once under a lease.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
@@ -14,16 +14,18 @@ from algochat.errors import AlgoChatError, SendFailed
 class AlreadyPaid(SendFailed):
     """This key has paid under the lease before, or is doing so now."""
 
-    def __init__(self, message: str, microalgos: int | None) -> None:
+    def __init__(self, message: str, earlier: str | None) -> None:
         super().__init__("already_paid", message, "Do not pay it again")
-        self.microalgos = microalgos
+        self.earlier = earlier  # the id of that payment
 
 
 class Payments:
     """Those of one run of a handler, or those to a sender after `receive`."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, is_same: Callable[[str, int, bytes], bool]) -> None:
+        """`is_same` says whether the payment with an id had this amount and content."""
         self.message = message
+        self._is_same = is_same
         self._taken: set[tuple[str, int]] = set()  # each receiver and number
         # The number to take again for a retry, by receiver, amount and perhaps content.
         self._retries: dict[tuple[str, int, bytes | None], int] = {}
@@ -32,7 +34,7 @@ class Payments:
     def number(self, to: str, amount: int, content: bytes, *, only: bool) -> Iterator[int]:
         """The number of the payment that the block makes. With `only`, no other was expected.
 
-        If an earlier run paid another amount under it, this run has gone another way. Its number
+        If an earlier run made another payment under it, this run has gone another way. Its number
         is then not used up, so that no later payment to that receiver can be a repeat either.
         """
         retries = (self._retries.pop((to, amount, key), None) for key in (content, None))
@@ -44,10 +46,12 @@ class Payments:
             yield number
         except BaseException as error:
             code = error.code if isinstance(error, AlgoChatError) else "outcome_unknown"
-            paid = error.microalgos if isinstance(error, AlreadyPaid) else None
+            earlier = error.earlier if isinstance(error, AlreadyPaid) else None
             if code == "outcome_unknown":
                 self._retries[to, amount, None] = number
-            elif code == "already_paid" and (only or paid in (None, amount)):
+            elif code == "already_paid" and (
+                only or (earlier and self._is_same(earlier, amount, content))
+            ):
                 self._retries[to, amount, content] = number
             else:
                 self._taken.remove((to, number))

@@ -65,7 +65,7 @@ class Replies:
         """The program has taken this, so what it next sends that way is an answer."""
         self._unanswered[message.room or message.sender] = message.sender
         if alone:
-            self._received[message.sender] = Payments(message.txid)
+            self._received[message.sender] = Payments(message.txid, self._is_same_payment)
         else:  # nothing says which of several messages a payment is for
             self._received.pop(message.sender, None)
 
@@ -73,7 +73,13 @@ class Replies:
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
         """All that is sent from this block is an answer."""
         outer = self._current()
-        payments = Payments(message.txid) if message else outer.payments if outer else None
+        payments = (
+            Payments(message.txid, self._is_same_payment)
+            if message
+            else outer.payments
+            if outer
+            else None
+        )
         token = _handling.set(_Handling(self, sponsor, message, payments))
         try:
             yield
@@ -90,8 +96,19 @@ class Replies:
                 yield self._lease(f"{payments.message} {to} {number}")
         else:
             yield b""
-        if not handling and payments and self._received.get(to) is payments:
-            del self._received[to]  # its message has been answered
+
+    def sent_to(self, address: str) -> None:
+        """The message that `receive` last gave from there has now been answered."""
+        if not self._current():
+            self._received.pop(address, None)
+
+    def _is_same_payment(self, txid: str, amount: int, content: bytes) -> bool:
+        sealed = self._db.value(
+            "SELECT payload FROM messages WHERE (txid, amount) = (?1, ?2)"
+            " UNION ALL SELECT payload FROM outbox WHERE (txid, amount) = (?1, ?2)",
+            *(txid, amount),
+        )
+        return bool(sealed) and Payload.decode(self._db.unseal(sealed)).body == content
 
     def _lease(self, payment: str) -> bytes:
         return self._session.identity.secret(f"algochat/lease/1 {payment}".encode())

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from algochat.agent.mail import overflow
 from algochat.agent.mail.filing import Filing, Reread
 from algochat.agent.session import STORE_SECONDS
-from algochat.errors import NodeUnavailable, StoreUnavailable
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
 
 if TYPE_CHECKING:
@@ -39,7 +39,11 @@ class Rereading:
     async def read_contacts(self) -> None:
         query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS}"
         async with self._turn:
-            for (sender,) in self._db.rows(query):
+            senders = [sender for (sender,) in self._db.rows(query)]
+            for sender in self._next_tries.keys() - senders:  # their mail waits no longer
+                del self._next_tries[sender]
+                self._session.report((self, sender), None)
+            for sender in senders:
                 if time.monotonic() >= self._next_tries.get(sender, 0):
                     await self._read(sender, "contacts")
 
@@ -82,7 +86,6 @@ class Rereading:
                     raise
                 gap = error
             else:
-                self._session.report((self, sender), None)
                 return
         if lane == "strangers":  # until it writes again, or is trusted
             rest = partial(self._db.run, "UPDATE overflow SET due = NULL WHERE sender = ?", sender)
@@ -90,8 +93,8 @@ class Rereading:
         else:
             self._next_tries[sender] = time.monotonic() + _GAP_RETRY_SECONDS
             message = f"Mail from {sender} waits behind some that cannot be fetched. {gap.message}"
-            fix = f"{gap.fix}, or give that mail up by blocking and unblocking its sender"
-            self._session.report((self, sender), NodeUnavailable(gap.code, message, fix))
+            fix = f"{gap.fix}, or give up all that waits by blocking and unblocking its sender"
+            self._session.report((self, sender), AlgoChatError(gap.code, message, fix))
 
     async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
         session, me = self._session, self._session.address

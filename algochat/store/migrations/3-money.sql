@@ -7,9 +7,8 @@ ALTER TABLE spending ADD COLUMN counted INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE spending ADD COLUMN refund_to TEXT;
 -- For a group that was signed again at a higher fee, the id of its first version.
 ALTER TABLE spending ADD COLUMN original TEXT;
--- A payment is made once under each lease. `amount` is what its receiver got.
+-- A payment is made once under each lease.
 ALTER TABLE spending ADD COLUMN lease BLOB;
-ALTER TABLE spending ADD COLUMN amount INTEGER;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 DROP INDEX spending_by_time;
 DROP INDEX spending_by_sponsor;
