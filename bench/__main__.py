@@ -22,10 +22,16 @@ def figure(value: float) -> str:
 
 
 def line(row: Row) -> str:
-    ours, theirs, ratio = (figure(statistics.median(s)) for s in (row.ours, row.theirs, row.ratios))
-    low, high = figure(min(row.ratios)), figure(max(row.ratios))
+    ratios, is_better = row.ratios, row.is_gain and statistics.median(row.ratios) > 1
+    if row.is_gain and not is_better:  # "0.5 times better" would mislead
+        ratios = [1 / ratio for ratio in ratios]
+    ours, theirs, ratio = (figure(statistics.median(s)) for s in (row.ours, row.theirs, ratios))
+    low, high = figure(min(ratios)), figure(max(ratios))
     spread = "" if low == high else f" ({low} to {high})"
-    sense, bound = ("better", row.at_least) if row.is_gain else ("as much", row.at_most)
+    sense, bound = (
+        "better" if is_better else "as much",
+        row.at_least if row.is_gain else row.at_most,
+    )
     target = "" if bound is None else f"{bound:g}: {'met' if row.met else '**missed**'}"
     return (
         f"| {row.work} | {ours} {row.unit} | {row.peer}: {theirs} "
