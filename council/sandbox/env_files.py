@@ -19,8 +19,9 @@ _ASSIGNMENT = re.compile(
 )
 # As in fish and csh, and in a call such as setdefault("NAME", "value").
 _OTHER_FORMS = re.compile(
-    rb"""\bset(?:env)?(?:[ \t]+-\S+)*[ \t]+ALGOCHAT_(?:MNEMONIC|PASSPHRASE)[ \t]+[^\s(]"""
-    rb"""|ALGOCHAT_(?:MNEMONIC|PASSPHRASE)["'][ \t]*,\s*["'](?!ALGOCHAT_)[^"']"""
+    rb"""\bset(?:env)?(?:[ \t]+-\S{1,20}){0,8}[ \t]+ALGOCHAT_(?:MNEMONIC|PASSPHRASE)[ \t]+"""
+    rb"""(?!\$\w+(?:[\s;]|\Z))[^\s(]"""
+    rb"""|ALGOCHAT_(?:MNEMONIC|PASSPHRASE)["'][ \t]*,\s*[a-z]{0,2}["']{1,3}(?!ALGOCHAT_)[^"']"""
 )
 # Such a value only says where the secret comes from. In a .env file it may be the secret itself.
 _REFERENCE = rb"""\$(?:[A-Za-z_]\w*|\{\w+\}|\([^()\n]*\)|\{\{[^{}\n]*\}\})"""

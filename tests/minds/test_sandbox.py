@@ -287,6 +287,8 @@ async def test_nothing_is_planted_beside_a_script_that_runs_unconfined(run, sh, 
         ("start.sh", f"ALGOCHAT_PASSPHRASE=$A ALGOCHAT_MNEMONIC=${{B}} run {SECRET}", True),
         ("start.sh", f"set -gx ALGOCHAT_PASSPHRASE {SECRET}", False),
         ("start.sh", f"environ.setdefault('ALGOCHAT_PASSPHRASE', '{SECRET}')", False),
+        ("start.sh", f"environ.setdefault('ALGOCHAT_PASSPHRASE', r'{SECRET}')", False),
+        ("start.sh", f"set -gx ALGOCHAT_PASSPHRASE $OTHER # {SECRET}", True),
         (".env.example", f"ALGOCHAT_PASSPHRASE=\nOTHER={SECRET}", True),
     ],
 )
