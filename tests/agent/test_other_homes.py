@@ -276,6 +276,7 @@ async def test_twins_agree_on_who_stands_down_though_one_started_later(home, ali
         ("deposit 1", "deposit 1, balance 3", "already_paid paid", 4),
         ("deposit 1", "deposit 1, deposit 1, balance 3", "already_paid already_paid paid", 4),
         ("one 1", "one 1, two 1, three 1", "already_paid paid paid", 3),
+        ("long 1", "long 1, balance 3", "already_paid paid", 4),
         ("a 5000, b 1", "a 1, b 1", "already_paid already_paid", 1),
         ("all 5000, part 1", "all 3, part 1", "already_paid already_paid", 1),
     ],
@@ -289,7 +290,9 @@ async def test_a_handler_that_runs_again_makes_only_the_payments_that_are_left(
         async def handler(message):
             for text, amount in map(str.split, payments.split(", ")):
                 try:
-                    await bob.send(supplier.address, text, pay=f"{amount} ALGO")
+                    await bob.send(
+                        supplier.address, text.replace("long", "x" * 6000), pay=f"{amount} ALGO"
+                    )
                     seen.append("paid")
                 except SendFailed as error:
                     seen.append(error.code)
@@ -388,3 +391,23 @@ async def test_a_paid_message_is_not_settled_by_a_guess_and_commands_show_the_ma
     await cli("contact", "add", alice.address)
     [mail] = (await cli("inbox", "--json")).json["messages"]
     assert (mail["text"], mail["redelivered"]) == ("order", True)
+
+
+async def test_a_send_in_flight_leaves_the_next_message_its_lease(home, network, alice, tmp_path):
+    async with home("live") as bob:
+        for text in ("hello", "invoice"):
+            await alice.send(bob.address, text)
+    shutil.copytree(tmp_path / "live", tmp_path / "backup")
+    async with home("live") as bob:
+        await bob.receive(5)
+        greeting = asyncio.create_task(bob.send(alice.address, "hello to you"))
+        await asyncio.sleep(0)
+        await bob.receive(5)
+        await greeting
+        await bob.send(alice.address, "paid", pay="1 ALGO")
+    put_back(tmp_path / "backup", tmp_path / "live")
+    async with home("live") as bob:
+        await bob.receive(5), await bob.receive(5)
+        with pytest.raises(SendFailed) as error:
+            await bob.send(alice.address, "paid", pay="1 ALGO")
+    assert error.value.code == "already_paid"

@@ -45,7 +45,7 @@ class Messaging(Front):
         reply_to = None if reply_to is None else _parse_txid(reply_to)
         parent = await parts.replies.parent(address)
         payload = Payload.of(content, reply_to or parent)
-        with parts.replies.paying(address, amount, payload.body) as lease:
+        with parts.replies.paying(address, amount, payload.body, is_answer=True) as lease:
             options = Options(
                 compress,
                 classic,
@@ -55,9 +55,7 @@ class Messaging(Front):
                 expect=not parent,
                 lease=lease,
             )
-            receipt = await parts.courier.send(address, payload, options)
-        parts.replies.sent_to(address)
-        return receipt
+            return await parts.courier.send(address, payload, options)
 
     async def price(
         self,

@@ -22,8 +22,8 @@ class AlreadyPaid(SendFailed):
 class Payments:
     """Those of one run of a handler, or those to a sender after `receive`."""
 
-    def __init__(self, message: str, is_same: Callable[[str, int, bytes], bool]) -> None:
-        """`is_same` says whether the payment with an id had this amount and content."""
+    def __init__(self, message: str, is_same: Callable[[str, str, int, bytes], bool]) -> None:
+        """`is_same` says whether the payment with an id had this receiver, amount and content."""
         self.message = message
         self._is_same = is_same
         self._taken: set[tuple[str, int]] = set()  # each receiver and number
@@ -47,12 +47,11 @@ class Payments:
         except BaseException as error:
             code = error.code if isinstance(error, AlgoChatError) else "outcome_unknown"
             earlier = error.earlier if isinstance(error, AlreadyPaid) else None
-            if code == "outcome_unknown":
-                self._retries[to, amount, None] = number
-            elif code == "already_paid" and (
-                only or (earlier and self._is_same(earlier, amount, content))
-            ):
-                self._retries[to, amount, content] = number
-            else:
-                self._taken.remove((to, number))
+            self._taken.remove((to, number))  # first, in case looking at the earlier payment fails
+            is_made = code == "already_paid" and (
+                only or (earlier is not None and self._is_same(earlier, to, amount, content))
+            )
+            if is_made or code == "outcome_unknown":
+                self._taken.add((to, number))
+                self._retries[to, amount, content if is_made else None] = number
             raise

@@ -18,7 +18,8 @@ from algochat.agent.mail.outbox import SEND_SECONDS
 from algochat.agent.mail.payments import Payments
 from algochat.agent.rooms.room import Room
 from algochat.errors import SendFailed
-from algochat.wire.payload import Content, Payload
+from algochat.wire.payload import Content, Kind, Payload
+from algochat.wire.request import Ask
 
 if TYPE_CHECKING:
     from algochat.agent.parts import Parts
@@ -87,8 +88,13 @@ class Replies:
             _handling.reset(token)
 
     @contextmanager
-    def paying(self, to: str, amount: int, content: bytes) -> Iterator[bytes]:
-        """The lease for what the block sends, if that pays because of a message."""
+    def paying(
+        self, to: str, amount: int, content: bytes, *, is_answer: bool = False
+    ) -> Iterator[bytes]:
+        """The lease for what the block sends, if that pays because of a message.
+
+        After `receive`, payments to that sender have one until a block that `is_answer` has sent.
+        """
         handling = self._current()
         payments = handling.payments if handling else self._received.get(to)
         if amount and payments:
@@ -96,19 +102,22 @@ class Replies:
                 yield self._lease(f"{payments.message} {to} {number}")
         else:
             yield b""
+        if is_answer and payments and self._received.get(to) is payments:
+            del self._received[to]
 
-    def sent_to(self, address: str) -> None:
-        """The message that `receive` last gave from there has now been answered."""
-        if not self._current():
-            self._received.pop(address, None)
-
-    def _is_same_payment(self, txid: str, amount: int, content: bytes) -> bool:
-        sealed = self._db.value(
-            "SELECT payload FROM messages WHERE (txid, amount) = (?1, ?2)"
-            " UNION ALL SELECT payload FROM outbox WHERE (txid, amount) = (?1, ?2)",
-            *(txid, amount),
+    def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
+        """A long message has its first note's id and pays in its last, so we go by the round."""
+        rows = self._db.rows(
+            "SELECT payload FROM messages WHERE (sender, receiver, amount) = (?2, ?3, ?4)"
+            " AND round = (SELECT round FROM spending WHERE txid = ?1)"
+            " UNION ALL SELECT payload FROM outbox WHERE (txid, amount) = (?1, ?4)",
+            *(txid, self._session.address, to, amount),
         )
-        return bool(sealed) and Payload.decode(self._db.unseal(sealed)).body == content
+        payloads = (Payload.decode(self._db.unseal(sealed)) for (sealed,) in rows)
+        return content in (
+            Ask.decode(each.body).arguments if each.kind is Kind.ASK else each.body
+            for each in payloads
+        )
 
     def _lease(self, payment: str) -> bytes:
         return self._session.identity.secret(f"algochat/lease/1 {payment}".encode())
