@@ -1,6 +1,7 @@
 """A restore, a backup that is put back and a twin: nothing is lost, and nothing is paid twice."""
 
 import asyncio
+import itertools
 import shutil
 from contextlib import asynccontextmanager
 
@@ -411,3 +412,31 @@ async def test_a_send_in_flight_leaves_the_next_message_its_lease(home, network,
         with pytest.raises(SendFailed) as error:
             await bob.send(alice.address, "paid", pay="1 ALGO")
     assert error.value.code == "already_paid"
+
+
+async def test_a_new_home_waits_for_a_message_that_was_overtaken(home, network, start, relay):
+    release, posts = asyncio.Event(), itertools.count()
+
+    async def hold_first(request, forward):
+        if request.method == "POST" and next(posts) == 0:
+            held.append(await request.read())
+            return web.json_response({"txId": "taken, and not passed on"})
+        if request.method == "POST" and await request.read() in held:
+            await release.wait()
+        return await forward()
+
+    carol, held = await start("carol", network=relay), []
+    async with home("first") as bob:
+        await carol.send(bob.address, "opens the channel")
+    relay.algod = hold_first
+    first = asyncio.create_task(carol.send(bob.address, "first"))
+    await eventually(lambda: held)
+    await carol.send(bob.address, "second")
+    bob = home("second")
+    bob.trust(carol.address)
+    async with bob:
+        release.set()
+        await network.advance()
+        await first
+        texts = [(await bob.receive(5)).text for _ in range(3)]
+    assert texts == ["opens the channel", "first", "second"]

@@ -94,7 +94,7 @@ class Order:
 
 def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, int]]:
     """Each stream that has waited long enough, and the last number in it that has."""
-    too_old = max(through - MAX_VALIDITY_ROUNDS, db.birth_round if through >= db.birth_round else 0)
+    too_old = through - MAX_VALIDITY_ROUNDS
     rows = db.rows(
         "SELECT sender, receiver, writer, max(sequence) FROM early WHERE since <= ? OR round <= ?"
         " GROUP BY sender, receiver, writer",
