@@ -30,27 +30,27 @@ _LAZY = {
     "Decision": "delegation.audit",
     "Draft": "delegation.signed",
     "Entry": "agent.memory.entry",
-    "Found": "agent.peers.directory",
+    "Found": "agent.discovery.directory",
     "Grant": "delegation.grant",
     "Identity": "identity",
     "Library": "agent.memory.library",
     "Memory": "agent.memory.memory",
-    "Message": "agent.mail.message",
+    "Message": "agent.messages.message",
     "Network": "chain.network",
     "NetworkLike": "chain.network",
     "Offer": "wire.card",
-    "PeerKey": "agent.peers.keys",
+    "PeerKey": "agent.discovery.classic_keys",
     "PskLink": "wire.psk",
     "PulledCall": "agent.tasks.call",
-    "HomePolicy": "agent.tasks.stored_policy",
+    "HomePolicy": "agent.grants.policies",
     "Quorum": "delegation.approval",
-    "Receipt": "agent.mail.message",
+    "Receipt": "agent.messages.message",
     "Review": "delegation.approval",
     "Revocation": "delegation.revocation",
     "Room": "agent.rooms.room",
     "Policy": "delegation.policy",
     "Rule": "delegation.policy",
-    "Spending": "agent.budget",
+    "Spending": "agent.outbox.budget",
     "Step": "delegation.grant",
     "TaskInfo": "wire.request",
     "Ticket": "wire.room",
@@ -59,26 +59,25 @@ _LAZY = {
     "format_amount": "units",
     "parse_amount": "units",
     "parse_duration": "units",
-    "read_room": "agent.rooms.outside",
-    "revoked_before": "agent.tasks.revoked",
+    "read_room": "agent.standalone",
+    "revoked_before": "agent.standalone",
     "verify_grant": "delegation.check",
     "verify_receipts": "delegation.audit",
 }
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
-    from algochat.agent.budget import Spending
-    from algochat.agent.mail.message import Message, Receipt
+    from algochat.agent.discovery.classic_keys import PeerKey
+    from algochat.agent.discovery.directory import Found
+    from algochat.agent.grants.policies import HomePolicy
     from algochat.agent.memory.entry import Change, Cost, Entry
     from algochat.agent.memory.library import Library
     from algochat.agent.memory.memory import ContactMemory, Memory
-    from algochat.agent.peers.directory import Found
-    from algochat.agent.peers.keys import PeerKey
-    from algochat.agent.rooms.outside import read_room
+    from algochat.agent.messages.message import Message, Receipt
+    from algochat.agent.outbox.budget import Spending
     from algochat.agent.rooms.room import Room
+    from algochat.agent.standalone import read_room, revoked_before
     from algochat.agent.tasks.call import Call, PulledCall
-    from algochat.agent.tasks.revoked import revoked_before
-    from algochat.agent.tasks.stored_policy import HomePolicy
     from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts

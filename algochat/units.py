@@ -49,3 +49,9 @@ def parse_duration(span: str | timedelta) -> int:
 def moment(seconds: float) -> datetime:
     """A Unix time. It may come from a node or a peer, and `datetime` has an end."""
     return datetime.fromtimestamp(min(seconds, 2**35), UTC)
+
+
+def check_limit(limit: int | None) -> None:
+    """Raises BadInput unless it is None, for no limit, or a count of results to return."""
+    if limit is not None and limit < 1:
+        raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from algochat import Agent
 from algochat.agent.memory.entry import Entry
-from algochat.agent.memory.shelf import OWN
+from algochat.agent.memory.table import OWN
 from bench.harness import Row, localnet, prose
 
 SMALL = 1000
@@ -63,11 +63,11 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
 
 def fill(agent: Agent, count: int) -> None:
     """Write as `set` does, in random order, but many to a transaction."""
-    shelf, now = agent._parts.memory.shelf, datetime.now(UTC)
+    shelf, now = agent._parts.memory.table, datetime.now(UTC)
     numbers = random.Random(count).sample(range(count), count)
     for start in range(0, count, 5000):
         entries = (Entry(key(n), text(n), agent.address, now) for n in numbers[start:][:5000])
-        with agent._parts.session.db.transaction():
+        with agent._parts.runtime.db.transaction():
             shelf.write({shelf.slot(OWN, entry.key): entry for entry in entries})
 
 

@@ -7,7 +7,14 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-PACKAGES = ("algochat", "algochat.testing", "algochat.cli", "council", "localnet")
+PACKAGES = (
+    "algochat",
+    "algochat.events",
+    "algochat.testing",
+    "algochat.cli",
+    "council",
+    "localnet",
+)
 INTRODUCTION = """# API
 
 Every public name, from the code. The other pages say how they go together. `await` marks a

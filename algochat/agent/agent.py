@@ -7,18 +7,20 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from algochat.agent import settings
-from algochat.agent.budget import Limits
+from algochat.agent.core.cursors import Cursors
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.mail.api import Messaging
 from algochat.agent.memory.api import Remembering
+from algochat.agent.outbox.budget import Limits
 from algochat.agent.parts import Parts
 from algochat.agent.peers.api import Finding
 from algochat.agent.rooms.api import Gathering
-from algochat.agent.session import Session
 from algochat.agent.tasks.api import Delegating
 from algochat.chain.connection import Chain, connect
 from algochat.chain.dispenser import top_up
 from algochat.chain.network import NetworkLike, is_local
 from algochat.errors import BadInput
+from algochat.events import Event
 from algochat.identity import Identity
 from algochat.store.database import Database
 from algochat.store.keystore import Keystore, parse_name
@@ -89,11 +91,11 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             parts = await self._assemble(stack)
             parts.desk.limit_strangers()
             await parts.catch_up()
-            await top_up(parts.session.chain, self.address)
+            await top_up(parts.runtime.chain, self.address)
             await parts.outbox.resume()
             if self._publish:
                 await parts.desk.publish(self.name, self._description, self._skills)
-            parts.start(findable=self._publish)
+            parts.start(announcer=self._publish)
             self._running, self._stack = parts, stack.pop_all()
         return self
 
@@ -118,17 +120,21 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
                 await stack.enter_async_context(self)
             if self._handler:
                 await self._parts.inbox.serve(self._handler)
-            await self._parts.session.until(self._parts.homes.insist_on_serving)
+            await self._parts.runtime.until(self._parts.homes.insist_on_serving)
 
     async def idle(self) -> None:
         """Catch up, and wait until no handler, task or send is at work."""
         parts = self._parts
         await parts.catch_up()
-        await parts.session.until(lambda: not parts.busy or None)
+        await parts.runtime.until(lambda: not parts.busy or None)
+
+    def events(self, *, after: int | None = None) -> AsyncIterator[Event]:
+        """Each event from now on, or from `after` that number, whichever process caused it."""
+        return self._parts.events.follow(after)
 
     def notebook(self, name: str) -> MutableMapping[str, bytes]:
         """Sealed, durable storage for a program built on this agent. No model reads it."""
-        return Notebook(self._parts.session.db, name)
+        return Notebook(self._parts.runtime.db, name)
 
     async def _assemble(self, stack: AsyncExitStack) -> Parts:
         if self._running:
@@ -136,8 +142,8 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             raise BadInput("already_running", message, "Enter it only once")
         self._claim_phrase(stack)
         chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
-        session = await self._open(chain, stack)
-        parts = Parts(session, self._declared, self._limits, self._max_replies)
+        runtime = await self._open(chain, stack)
+        parts = Parts(runtime, self._declared, self._limits, self._max_replies)
         while self._deferred:  # once each, or a restart would undo a later change
             self._deferred.pop(0)(parts)
         return parts
@@ -153,7 +159,7 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
             )
         stack.callback(self._phrase_users.pop, self.address, None)
 
-    async def _open(self, chain: Chain, stack: AsyncExitStack) -> Session:
+    async def _open(self, chain: Chain, stack: AsyncExitStack) -> Runtime:
         if not self._given and not is_local(chain.genesis):
             settings.insist_on_protection(self._keystore, self.name, chain.genesis.id)
         directory = (
@@ -161,9 +167,11 @@ class Agent(Finding, Messaging, Gathering, Delegating, Remembering):
         )
         db = await Database.open(directory, self.identity, chain.genesis.hash)
         stack.callback(db.close)
-        session = Session(self.identity, chain, db)
-        stack.push_async_callback(session.close)
-        return session
+        runtime = Runtime(self.identity, chain, db)
+        runtime.cursors = Cursors(runtime)
+        stack.callback(runtime.cursors.save)
+        stack.push_async_callback(runtime.close)
+        return runtime
 
 
 def _amount(given: str | None, variable: str) -> int | None:

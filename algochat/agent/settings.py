@@ -5,12 +5,12 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from algochat.agent import keys
-from algochat.agent.own_files import own_files
+from algochat.agent import passphrases
 from algochat.chain.network import Network, NetworkLike
 from algochat.errors import BadInput
 from algochat.files import expand, read_text
 from algochat.identity import Identity
+from algochat.own_files import own_files
 from algochat.store.keystore import Keystore
 
 _MAX_PHRASE_FILE_BYTES = 64 * 1024
@@ -55,8 +55,8 @@ def read_phrase_file(path: Path) -> Identity:
 
 def stored_identity(keystore: Keystore, name: str) -> Identity:
     """The name's key, which is made now if there is none."""
-    while (identity := keys.unlock(keystore, name)) is None:
-        if keystore.add(name, identity := Identity.generate(), keys.from_environment()):
+    while (identity := passphrases.unlock(keystore, name)) is None:
+        if keystore.add(name, identity := Identity.generate(), passphrases.from_environment()):
             break
     return identity
 
@@ -65,7 +65,9 @@ def insist_on_protection(keystore: Keystore, name: str, network_id: str) -> None
     """Beyond a localnet, a stored seed must be under a passphrase. Seal it if we can get one."""
     while not ((entry := keystore.entry(name)) and entry.is_protected):
         why = f"The key of {name} would lie on disk unprotected, and {network_id} is no localnet"
-        passphrase = keys.choose(name, "passphrase", why)
-        identity = keys.unlock(keystore, name) or Identity.generate()
-        if not keys.store(keystore, name, identity, passphrase, entry.role if entry else "agent"):
+        passphrase = passphrases.choose(name, "passphrase", why)
+        identity = passphrases.unlock(keystore, name) or Identity.generate()
+        if not passphrases.store(
+            keystore, name, identity, passphrase, entry.role if entry else "agent"
+        ):
             keystore.unlocked.pop(name, None)  # another process has just made this name

@@ -7,7 +7,7 @@ from algochat.cli.main import main
 
 # The rest load on first use, so that the first page of help needs none of them.
 _LAZY = {
-    "agent.own_files": (
+    "own_files": (
         "INTERPRETER",
         "find_program",
         "folders_of",
@@ -26,14 +26,6 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from algochat.agent.own_files import (
-        INTERPRETER,
-        find_program,
-        folders_of,
-        named_files,
-        own_files,
-        scripts_of,
-    )
     from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
@@ -42,6 +34,14 @@ if TYPE_CHECKING:
     from algochat.cli.operation import Exit, Group, Operation
     from algochat.cli.tables import ArgumentName, File, listed
     from algochat.files import read_bytes, read_text, write_text
+    from algochat.own_files import (
+        INTERPRETER,
+        find_program,
+        folders_of,
+        named_files,
+        own_files,
+        scripts_of,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -38,7 +38,7 @@ def read_config(path: Path, model: type[Model]) -> Model:
 
     from pydantic import ValidationError
 
-    from algochat.agent.own_files import own_files
+    from algochat.own_files import own_files
 
     own_files.configs.add(path.absolute())
     name = "standard input" if str(path) == "-" else str(path)

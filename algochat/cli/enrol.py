@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from algochat import terminal
-from algochat.agent import keys, settings
+from algochat.agent import passphrases, settings
 from algochat.cli.home import Home
 from algochat.errors import BadInput
 from algochat.identity import PHRASE_WORDS, Identity, phrase_words
@@ -52,16 +52,18 @@ def enrol(
             raise BadInput("name_taken", message, f"Run `algochat identity passphrase --as {name}`")
         if entry.is_protected or not precious:
             return
-        role, identity = entry.role, keys.unlock(home.keystore, name)
+        role, identity = entry.role, passphrases.unlock(home.keystore, name)
     if how == "prompt" and identity:
         _refuse_a_looser_copy(home, identity)
     if precious or how != "passphrase":
-        passphrase: str | None = keys.choose(
+        passphrase: str | None = passphrases.choose(
             name, how, "This key is stored only under a passphrase"
         )
     else:
-        passphrase = keys.from_environment()
-    if not keys.store(home.keystore, name, identity or Identity.generate(), passphrase, role, how):
+        passphrase = passphrases.from_environment()
+    if not passphrases.store(
+        home.keystore, name, identity or Identity.generate(), passphrase, role, how
+    ):
         enrol(home, name, identity, role, how, precious=precious)  # another process came first
 
 

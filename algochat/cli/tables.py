@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ValidationInfo
 
-from algochat.agent.own_files import own_files
 from algochat.errors import BadInput
 from algochat.files import expand
+from algochat.own_files import own_files
 
 
 def listed(value: object) -> object:

@@ -12,8 +12,8 @@ import time_machine
 from aiohttp import web
 
 from algochat import Agent, SendFailed
-from algochat.agent.budget import DAY_SECONDS, Refund
-from algochat.agent.mail.courier import Options
+from algochat.agent.outbox.budget import DAY_SECONDS, Refund
+from algochat.agent.sending.sender import Options
 from algochat.store.database import _migration
 from algochat.wire.payload import Payload
 from tests.support import funded
@@ -26,7 +26,7 @@ OVER_A_DAY = DAY_SECONDS + 3600
 def clock(monkeypatch):
     """Sets the budget's clock wrong by `off` seconds, and leaves the chain's alone."""
     clock = SimpleNamespace(off=0, time=lambda: time.time() + clock.off)
-    monkeypatch.setattr("algochat.agent.budget.time", clock)
+    monkeypatch.setattr("algochat.agent.outbox.budget.time", clock)
     return clock
 
 
@@ -46,7 +46,7 @@ def refund(agent, to, name, microalgos=5 * ALGO, fee=2000):
     options = Options(
         amount=microalgos - fee, sponsor=to.address, refund=Refund(name, microalgos, 5 * ALGO)
     )
-    return code_of(agent._parts.courier.send(to.address, Payload.of("sorry"), options))
+    return code_of(agent._parts.sender.send(to.address, Payload.of("sorry"), options))
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 1), (-1, 0), (0, -1), (2, 2)])
@@ -83,7 +83,7 @@ async def test_a_false_time_from_the_node_frees_nothing(network, relay, start, b
     assert await spend(carol, bob) == "sent"
     relay.algod = postdate
     await network.advance(1)
-    assert await carol._parts.session.chain.time() > time.time() + DAY_SECONDS
+    assert await carol._parts.runtime.chain.time() > time.time() + DAY_SECONDS
     assert await spend(carol, bob) == "over_budget"
 
 
@@ -116,7 +116,7 @@ async def test_a_refund_uses_no_budget_in_this_home_or_the_next(network, bob, tm
 async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
     start, alice, bob, monkeypatch
 ):
-    monkeypatch.setattr("algochat.agent.budget.REFUNDED_PRICES", 7)
+    monkeypatch.setattr("algochat.agent.outbox.budget.REFUNDED_PRICES", 7)
     shop, dave, erin = (
         await start("shop", budget="2 ALGO"),
         await start("dave"),
@@ -157,7 +157,7 @@ async def test_a_day_passes_on_a_chain_that_makes_no_empty_blocks(relay, start, 
 
 async def test_what_an_earlier_release_recorded_still_counts(bob, network, tmp_path):
     identity = await funded(network)
-    folder = tmp_path / "networks" / bob._parts.session.genesis_hash.hex()
+    folder = tmp_path / "networks" / bob._parts.runtime.genesis_hash.hex()
     folder.mkdir(parents=True)
     with closing(sqlite3.connect(folder / f"{identity.address}.db")) as db:
         db.executescript(_migration(1) + _migration(2) + "PRAGMA user_version = 2;")

@@ -9,9 +9,9 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import Agent, Identity
-from algochat.agent.mail import overflow, strangers
-from algochat.agent.mail.courier import Options
-from algochat.agent.mail.strangers import Load
+from algochat.agent.receiving import overflow, quota
+from algochat.agent.receiving.quota import Load
+from algochat.agent.sending.sender import Options
 from algochat.wire import channel, classic, payload
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import Invitation
@@ -27,7 +27,7 @@ class Words(BaseModel):
 
 @pytest.fixture
 def small_pool(monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_FROM_ALL", Load(3, 1 << 20))
+    monkeypatch.setattr(quota, "MAX_FROM_ALL", Load(3, 1 << 20))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ async def received(agent, count):
 
 
 def count(agent, table, condition="1"):
-    return agent._parts.session.db.value(f"SELECT count(*) FROM {table} WHERE {condition}")
+    return agent._parts.runtime.db.value(f"SELECT count(*) FROM {table} WHERE {condition}")
 
 
 async def send_half(network, sender, agent, n):
@@ -175,7 +175,7 @@ async def test_a_locked_store_only_delays_a_new_contacts_mail(start, tmp_path):
 async def test_a_delegate_is_served_after_its_channel_key_made_way(
     network, start, shop, monkeypatch
 ):
-    monkeypatch.setattr(strangers, "MAX_CHANNELS", 2)
+    monkeypatch.setattr(quota, "MAX_CHANNELS", 2)
     root, delegate, junk = await start("root"), await start("delegate"), await funded(network)
     shop.trust_root(root.address)
     await delegate.send(shop.address, "hello")
@@ -188,8 +188,8 @@ async def test_a_delegate_is_served_after_its_channel_key_made_way(
 
 
 async def test_one_known_peer_cannot_store_channels_without_end(network, start, bob, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_CHANNELS_FROM_ONE", 4)
-    monkeypatch.setattr(strangers, "MAX_STREAMS_FROM_ONE", 2)
+    monkeypatch.setattr(quota, "MAX_CHANNELS_FROM_ONE", 4)
+    monkeypatch.setattr(quota, "MAX_STREAMS_FROM_ONE", 2)
     eve = await start("eve")
     await bob.send(eve.address, "hello")
     for n in range(8):
@@ -202,7 +202,7 @@ async def test_one_known_peer_cannot_store_channels_without_end(network, start, 
 
 
 async def test_the_oldest_half_messages_make_way(network, start, shop, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_PIECE_BYTES", 10_000)
+    monkeypatch.setattr(quota, "MAX_PIECE_BYTES", 10_000)
     for n in range(10):
         await send_half(network, await funded(network), shop, n)
     await shop.idle()
@@ -212,14 +212,14 @@ async def test_the_oldest_half_messages_make_way(network, start, shop, monkeypat
 
 
 async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_FROM_ONE", Load(100, 150_000))
+    monkeypatch.setattr(quota, "MAX_FROM_ONE", Load(100, 150_000))
     eve, rng = await start("eve"), random.Random(2)
     for _ in range(4):
         key, *earlier = (rng.randbytes(32) for _ in range(100))
         invitation = Invitation(
             genesis_hash=eve.genesis_hash, owner=eve.address, key=key, earlier=tuple(earlier)
         )
-        await eve._parts.courier.send(bob.address, Payload(Kind.INVITE, invitation.encode()))
+        await eve._parts.sender.send(bob.address, Payload(Kind.INVITE, invitation.encode()))
     await bob.idle()
     assert count(bob, "rooms") == 200
     bob.block(eve.address)
@@ -229,7 +229,7 @@ async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeyp
 async def test_reply_to_is_a_transaction_id_or_nothing(network, start, bob):
     eve, long = await start("eve"), Payload.of("sealed")
     long.reply_to = "A" * 100_000
-    await eve._parts.courier.send(bob.address, long, Options(compress=True))
+    await eve._parts.sender.send(bob.address, long, Options(compress=True))
     text = classic.encode_text(classic.Text("classic", "B" * 500))
     note = classic.seal(text, eve.identity, bob.identity.classic_key).encode()
     await pay(network, eve.identity, bob.address, note)
@@ -239,7 +239,7 @@ async def test_reply_to_is_a_transaction_id_or_nothing(network, start, bob):
 
 @pytest.mark.parametrize("kind", [Kind.BYTES, Kind.JSON, Kind.ROSTER])
 async def test_a_stranger_pays_for_what_its_notes_unpack_to(start, bob, monkeypatch, kind):
-    monkeypatch.setattr(strangers, "MAX_FROM_ONE", Load(100, 2 << 20))
+    monkeypatch.setattr(quota, "MAX_FROM_ONE", Load(100, 2 << 20))
     eve, whole, unpacked = await start("eve"), payload._decompress, []
     await eve.send(bob.address, "hello")
     await eve.__aexit__()  # so that only the receiver unpacks anything
@@ -247,13 +247,13 @@ async def test_a_stranger_pays_for_what_its_notes_unpack_to(start, bob, monkeypa
     async with eve.offline():
         for _ in range(8):
             bomb = Payload(kind, bytes(1 << 20))
-            await eve._parts.courier.send(bob.address, bomb, Options(compress=True))
+            await eve._parts.sender.send(bob.address, bomb, Options(compress=True))
     await bob.idle()
     assert len(unpacked) == 2
 
 
 async def test_what_notes_unpack_to_takes_no_room_from_others(start, bob, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_FROM_ALL", Load(100, 1 << 20))
+    monkeypatch.setattr(quota, "MAX_FROM_ALL", Load(100, 1 << 20))
     junk, eve = await start("junk"), await start("eve")
     for _ in range(2):
         await junk.send(bob.address, "a" * 900_000, compress=True)
@@ -264,7 +264,7 @@ async def test_what_notes_unpack_to_takes_no_room_from_others(start, bob, monkey
 @pytest.mark.usefixtures("small_pool")
 async def test_being_answered_does_not_make_a_stranger_known(start, shop):
     friend, junk = await start("friend"), await start("junk")
-    await shop._parts.courier.send(friend.address, Payload.of("hello"))  # it awaits no answer
+    await shop._parts.sender.send(friend.address, Payload.of("hello"))  # it awaits no answer
     await junk.ask(shop.address, "sell", max_price="2 ALGO", timeout=10)
     for n in range(5):
         await junk.send(shop.address, f"junk {n}")
@@ -284,7 +284,7 @@ async def test_a_root_shares_no_pool_with_those_known(start, shop):
 
 
 async def test_one_peers_lost_channel_keys_cause_no_search_for_another(network, bob, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_CHANNELS_FROM_ONE", 2)
+    monkeypatch.setattr(quota, "MAX_CHANNELS_FROM_ONE", 2)
     opener, other = (Identity.from_seed(bytes([n]) * 32) for n in (1, 2))
     for sender in (opener, other):
         await network.fund(sender.address, 10_000_000)

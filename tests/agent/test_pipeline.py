@@ -9,7 +9,8 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, Network, SendFailed
-from algochat.agent.mail import order, strangers
+from algochat.agent.messages import order
+from algochat.agent.receiving import quota
 from algochat.chain import pace
 from localnet import Faults, Localnet
 from tests.support import Relay, eventually, funded, on_chain, pay, refuse_posts, sent_by
@@ -158,7 +159,7 @@ async def test_a_payment_is_never_signed_twice(network, relay, carol, bob):
 
 @pytest.mark.parametrize("limit", ["MAX_FROM_ONE", "MAX_FROM_ALL"])
 async def test_strangers_mail_is_bounded_and_comes_whole_on_trust(start, bob, monkeypatch, limit):
-    monkeypatch.setattr(strangers, limit, strangers.Load(5, 1 << 20))
+    monkeypatch.setattr(quota, limit, quota.Load(5, 1 << 20))
     eve, texts = await start("eve"), [str(n) * (9000 if n == 3 else 1) for n in range(30)]
     for text in texts:
         await eve.send(bob.address, text, compress=False)
@@ -169,14 +170,14 @@ async def test_strangers_mail_is_bounded_and_comes_whole_on_trust(start, bob, mo
 
 
 async def test_half_received_messages_are_bounded(network, bob, monkeypatch):
-    monkeypatch.setattr(strangers, "MAX_FROM_ONE", strangers.Load(100, 5000))
+    monkeypatch.setattr(quota, "MAX_FROM_ONE", quota.Load(100, 5000))
     eve = await funded(network)
     for n in range(12):
         await pay(
             network, eve, bob.address, b"\xac\x01" + bytes([n]) * 8 + b"\0\0\0\2" + bytes(1000)
         )
     await bob.history()
-    assert bob._parts.session.db.value("SELECT count(*) FROM pieces") <= 5
+    assert bob._parts.runtime.db.value("SELECT count(*) FROM pieces") <= 5
 
 
 async def test_a_public_node_gets_requests_at_its_pace(relay, network, monkeypatch):
@@ -197,7 +198,7 @@ async def test_when_told_to_back_off_every_request_does(relay, carol):
 
     relay.algod, told = throttle, [0]
     first = asyncio.create_task(carol.history())
-    await eventually(lambda: carol._parts.session.chain.pace._next[False] > told[0] > 0)
+    await eventually(lambda: carol._parts.runtime.chain.pace._next[False] > told[0] > 0)
     await carol.afford(1)
     assert time.monotonic() - told[0] >= 1
     await first
@@ -269,7 +270,7 @@ async def test_what_another_process_has_offered_is_not_signed_afresh(relay, netw
     relay.algod = answer_late
     sends = asyncio.gather(*(carol.send(bob.address, x, pay="1 ALGO", classic=True) for x in "ab"))
     await first_in.wait()
-    second = carol._parts.session.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
+    second = carol._parts.runtime.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
     async with Relay(network) as slow:
         slow.algod = hold_the_second
         entry = asyncio.create_task(Agent("carol", network=slow).__aenter__())

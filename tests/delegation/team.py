@@ -59,7 +59,7 @@ class Team:
         ask = Ask(task="edit", arguments=arguments, deadline_ms=2**60, grant=grant.encode())
         payload = Payload(Kind.ASK, ask.encode())
         return await caller.wait(
-            (await caller._parts.courier.send(self.worker.address, payload)).txid
+            (await caller._parts.sender.send(self.worker.address, payload)).txid
         )
 
     async def pay(self, grant, **arguments):

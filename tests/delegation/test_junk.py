@@ -36,7 +36,7 @@ async def test_junk_evicts_no_request_of_a_root_a_delegate_or_a_buyer(
         (await posted(alice, team.edit(grant, alice))).cancel()
     await worker.idle()
     query = "SELECT count(*) FROM messages WHERE state = 'asked'"
-    await eventually(lambda: worker._parts.session.db.value(query) == len(asks) + 2)
+    await eventually(lambda: worker._parts.runtime.db.value(query) == len(asks) + 2)
     await team.restart()
     assert all(await asyncio.gather(*asks))
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import BadInput, Call, Review, SendFailed, TaskFailed
-from algochat.agent.mail.courier import Courier
+from algochat.agent.sending.sender import Sender
 from algochat.agent.tasks import job, reviews, sponsors, strays, wallet
 from algochat.agent.tasks.asking import Errand
 from algochat.delegation.approval import Quorum
@@ -32,7 +32,7 @@ async def shop(start):
 
 
 async def balance(agent):
-    return (await agent._parts.session.chain.algod.account(agent.address)).amount
+    return (await agent._parts.runtime.chain.algod.account(agent.address)).amount
 
 
 async def test_find_then_ask_works_between_strangers(shop, alice):
@@ -205,7 +205,7 @@ async def test_a_refund_that_is_given_up_is_reported(
         async with shop.offline():
             shop.block(alice.address)
     else:
-        monkeypatch.setattr(Courier, "send", fail)
+        monkeypatch.setattr(Sender, "send", fail)
     for seconds in (100, 7 * sponsors.DAY):
         clock.shift(seconds)
         async with shop:
@@ -277,7 +277,7 @@ async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeyp
     monkeypatch.setattr(reviews, "MAX_KEPT_OF_STRANGERS", 2)
     if serving:
         shop.add_task("shout", Text, shout, scope="shout")
-    spent, parts, db = shop.spending(), alice._parts, shop._parts.session.db
+    spent, parts, db = shop.spending(), alice._parts, shop._parts.runtime.db
     for number in range(5):
         review = Review(
             version=1,
@@ -295,7 +295,7 @@ async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeyp
         )
         await alice.send_grant(alice.grant(shop.address, "junk"))
         await parts.desk.notices.send(shop.address, Notice(review=review.encode()))
-        await parts.courier.send(shop.address, Payload(Kind.ANSWER, Answer().encode(), "A" * 52))
+        await parts.sender.send(shop.address, Payload(Kind.ANSWER, Answer().encode(), "A" * 52))
         (await posted(alice, alice.ask(shop.address, "shout", {"text": "a" * 200}))).cancel()
     await shop.idle()
 

@@ -362,9 +362,7 @@ async def test_a_request_waits_for_its_worker_but_not_past_its_deadline(team, cl
 
 async def test_a_deadline_of_zero_has_passed(team):
     ask = Ask(task="edit", arguments=b"{}", deadline_ms=0)
-    sent = await team.human._parts.courier.send(
-        team.worker.address, Payload(Kind.ASK, ask.encode())
-    )
+    sent = await team.human._parts.sender.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
     assert await code(team.human.wait(sent.txid)) == "too_late"
 
 

@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 from algochat import Agent, BadInput, NoKey, SendFailed
-from algochat.agent.peers.findable import RENEW_AT, TALKING_SECONDS
+from algochat.agent.discovery.announcer import RENEW_AT, TALKING_SECONDS
 from tests.peers.clients import PEERS, RECIPIENT, SENDER, Client, texts
 from tests.support import eventually, on_chain, sent_by
 

@@ -7,7 +7,8 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, BadInput, Identity, NodeUnavailable, NoKey
-from algochat.agent.peers import classic, keys
+from algochat.agent.classic import sealing
+from algochat.agent.discovery import classic_keys
 from localnet import Faults
 from tests.peers.clients import Client, texts
 from tests.support import sent_by
@@ -31,7 +32,7 @@ async def test_a_key_from_an_envelope_is_verified_only_once_it_is_signed(eve, al
 
 
 async def test_a_key_is_found_however_deep(peer, eve, alice, monkeypatch):
-    monkeypatch.setattr(keys, "LOOK_FURTHER", 10)
+    monkeypatch.setattr(classic_keys, "LOOK_FURTHER", 10)
     await peer.post(peer.address, bytes(range(32)))  # which only looks like a bare key
     await eve.flood(peer.address, 1100)
     await alice.send(peer.address, "hello")
@@ -208,7 +209,7 @@ async def test_a_strangers_mail_causes_no_look_up(network, relay, peer, start):
 async def test_a_slow_look_up_holds_only_that_senders_mail(
     network, relay, peer, start, monkeypatch
 ):
-    monkeypatch.setattr(classic, "PREPARE_SECONDS", 0.01)
+    monkeypatch.setattr(sealing, "PREPARE_SECONDS", 0.01)
     await network.advance(80)
     alice, bob = await start("alice", network=relay), await start("bob")
     alice.trust(peer.address)

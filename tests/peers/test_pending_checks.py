@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, Identity, NodeUnavailable, NoKey
-from algochat.agent.mail import rereading
-from algochat.agent.peers import settling, signers
+from algochat.agent.peers import signers
+from algochat.agent.receiving import peer_checks, rereading
 from algochat.agent.rooms import rooms
 from algochat.chain import http, reader
 from localnet import Faults
@@ -146,7 +146,7 @@ async def test_a_request_that_came_after_the_listing_is_checked_again(network, a
 
 
 async def test_a_listing_checks_only_a_few_strangers(relay, dave, start, monkeypatch):
-    monkeypatch.setattr(settling, "MAX_STRANGERS_CHECKED", 2)
+    monkeypatch.setattr(peer_checks, "MAX_STRANGERS_CHECKED", 2)
     senders = [await start(f"eve{n}") for n in range(3)]
     for sender in senders:
         await sender.send(dave.address, "junk")
@@ -172,7 +172,7 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
 
     dave.trust(alice.address)
     with monkeypatch.context() as patch:  # the first two stay on the chain while the third comes
-        patch.setattr(dave._parts.intake._rereading, "read_contacts", not_yet)
+        patch.setattr(dave._parts.receiver._rereading, "read_contacts", not_yet)
         relay.algod = refuse(alice)
         await alice.send(dave.address, "1")
         again = await start("alice", identity=alice.identity, home=tmp_path)
@@ -186,7 +186,7 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
 
 
 async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(network, alice, dave):
-    follower = dave._parts.session.chain.follower
+    follower = dave._parts.runtime.chain.follower
     true, follower.round = follower.round, 10**9
     dave.reinstate(alice.address)
     follower.round = true

@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TypeVar
 
-from algochat.agent.budget import Spending
 from algochat.agent.front import Front
-from algochat.agent.mail.courier import Options
-from algochat.agent.mail.inbox import Handler
-from algochat.agent.mail.message import Message, Receipt
+from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.outbox.budget import Spending
+from algochat.agent.receiving.inbox import Handler
+from algochat.agent.sending.sender import Options
 from algochat.chain.network import is_free
 from algochat.errors import BadInput
-from algochat.units import parse_amount, parse_duration
+from algochat.units import check_limit, parse_amount, parse_duration
 from algochat.wire.payload import Content, Payload
 
 H = TypeVar("H", bound=Handler)
@@ -55,7 +55,7 @@ class Messaging(Front):
                 expect=not parent,
                 lease=lease,
             )
-            return await parts.courier.send(address, payload, options)
+            return await parts.sender.send(address, payload, options)
 
     async def price(
         self,
@@ -70,7 +70,7 @@ class Messaging(Front):
         address = None if to is None else parts.contacts.resolve(to)
         if classic and not address:
             raise BadInput("usage", "A classic price needs a receiver", "Say whom it is for")
-        return await parts.courier.price(address, Payload.of(content), Options(compress, classic))
+        return await parts.sender.price(address, Payload.of(content), Options(compress, classic))
 
     async def afford(self, microalgos: int) -> None:
         """Raises SendFailed unless the budget and the account both have this much left."""
@@ -149,11 +149,6 @@ class Messaging(Front):
     def spending(self, period: str | timedelta = "24h") -> Spending:
         """What has left the account lately, from any home or wallet."""
         return self._parts.budget.spending(parse_duration(period))
-
-
-def check_limit(limit: int | None) -> None:
-    if limit is not None and limit < 1:
-        raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")
 
 
 def _parse_txid(text: str) -> str:

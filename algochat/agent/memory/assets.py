@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from algochat.agent.core.runtime import log
 from algochat.agent.memory.entry import Change, Cost, Entry
 from algochat.agent.memory.revisions import Revisions
-from algochat.agent.memory.shelf import Shelf, space_of
-from algochat.agent.session import log
+from algochat.agent.memory.table import EntryTable, space_of
 from algochat.chain.algod import Params
 from algochat.chain.assets import find_asset
 from algochat.errors import BadData, NodeUnavailable, SendFailed, StoreUnavailable
@@ -46,12 +46,12 @@ class _Plan(NamedTuple):
 
 
 class Assets:
-    def __init__(self, parts: "Parts", shelf: Shelf, revisions: Revisions) -> None:
+    def __init__(self, parts: "Parts", table: EntryTable, revisions: Revisions) -> None:
         self._parts = parts
-        self._session = parts.session
-        self._shelf = shelf
+        self._runtime = parts.runtime
+        self._table = table
         self._revisions = revisions
-        self._vault = Vault(self._session.identity, self._session.genesis_hash)
+        self._vault = Vault(self._runtime.identity, self._runtime.genesis_hash)
 
     async def cost(self, contact: str | None, key: str, text: str) -> Cost:
         plan = await self._plan(contact, key, text)
@@ -60,7 +60,7 @@ class Assets:
     async def put(self, entry: Entry) -> Change:
         """Make the entry's asset, or update it."""
         sent = await self._write(entry, entry.text)
-        return replace(sent, entry=self._shelf.get(self._slot(entry.contact, entry.key)) or entry)
+        return replace(sent, entry=self._table.get(self._slot(entry.contact, entry.key)) or entry)
 
     async def remove(self, entry: Entry) -> Change:
         """Destroy the entry's asset."""
@@ -68,9 +68,9 @@ class Assets:
 
     async def read_missed(self, latest: int) -> None:
         """Take in what another home wrote while this one ran a release that had no memory."""
-        db, me = self._session.db, self._session.address
+        db, me = self._runtime.db, self._runtime.address
         if through := db.value("SELECT round FROM memory_missed WHERE address = ?", me):
-            async for batch in self._session.chain.reader.oldest_first(me, 0, min(through, latest)):
+            async for batch in self._runtime.chain.reader.oldest_first(me, 0, min(through, latest)):
                 if sent := [txn for txn in batch.payments if txn.sender == me]:
                     with db.transaction():
                         self.absorb(sent)
@@ -81,11 +81,11 @@ class Assets:
         rests = defaultdict(list)
         for txn in sent:
             is_rest = txn.kind == "pay" and txn.note.startswith(MORE) and txn.fields.get("grp")
-            if is_rest and txn.is_authentic(self._session.genesis_hash):
+            if is_rest and txn.is_authentic(self._runtime.genesis_hash):
                 rests[txn.fields["grp"]].append(txn.note)
         changes: dict[bytes, Entry | None] = {}
         for txn in sent:
-            if txn.kind != "acfg" or not txn.is_authentic(self._session.genesis_hash):
+            if txn.kind != "acfg" or not txn.is_authentic(self._runtime.genesis_hash):
                 continue
             if starts_entry(txn.note):
                 try:
@@ -95,7 +95,7 @@ class Assets:
             elif not txn.fields.get("apar") and (slot := self._revisions.slot_of(_asset_id(txn))):
                 self._revisions.record(slot, self._revisions.last(slot).serial)
                 changes[slot] = None  # its owner destroyed the asset with a wallet
-        self._shelf.write(changes)
+        self._table.write(changes)
 
     def _take(self, txn: Payment, rest: list[bytes], changes: dict[bytes, Entry | None]) -> None:
         revision = self._vault.open([txn.note, *rest])
@@ -109,11 +109,11 @@ class Assets:
         if not (asset_id := _asset_id(txn)):
             raise BadData("The node does not say which asset was made")
         self._revisions.record(slot, revision.serial, asset_id)
-        old = changes[slot] if slot in changes else self._shelf.get(slot)
+        old = changes[slot] if slot in changes else self._table.get(slot)
         changes[slot] = Entry(
             revision.key,
             revision.text,
-            self._session.address,
+            self._runtime.address,
             moment(txn.time),
             shared=bool(old and old.shared),
             contact=revision.contact,
@@ -136,10 +136,10 @@ class Assets:
 
     async def _plan(self, contact: str | None, key: str, text: str | None) -> _Plan | None:
         """What it takes for the chain to hold `text`, or nothing under the key. None if it does."""
-        params = await self._session.chain.follower.params()
-        await self._parts.intake.catch_up(params.last_round)
+        params = await self._runtime.chain.follower.params()
+        await self._parts.receiver.catch_up(params.last_round)
         slot, tariff = self._slot(contact, key), params.tariff
-        last, old = self._revisions.last(slot), self._shelf.get(slot)
+        last, old = self._revisions.last(slot), self._table.get(slot)
         if text == (old.text if old and last.asset else None):
             return None
         revision = Revision(key=key, serial=last.serial + 1, text=text, contact=contact)
@@ -153,18 +153,18 @@ class Assets:
         return _Plan(revision, configuration, transfers, params)
 
     async def _send(self, slot: bytes, plan: _Plan) -> str:
-        session = self._session
+        runtime = self._runtime
         await self._check_asset(plan)
         group = asset.sign_configuration(
-            session.identity,
+            runtime.identity,
             plan.configuration,
             plan.transfers,
-            session.chain.genesis,
+            runtime.chain.genesis,
             window(plan.params.last_round)[0],
         )
         txid, round_ = group[0].txid, await self._parts.outbox.post_signed(group)
         try:
-            await session.persist(lambda: self._parts.intake.catch_up(round_), _READ_BACK_SECONDS)
+            await runtime.retry(lambda: self._parts.receiver.catch_up(round_), _READ_BACK_SECONDS)
         except (NodeUnavailable, StoreUnavailable) as error:
             message = f"{txid} is in round {round_}, and could not be read back. {error.message}"
             fix = "Do not write it again. Read the entry when that has passed"
@@ -177,7 +177,7 @@ class Assets:
     async def _arrives(self, slot: bytes, serial: int) -> bool:
         """Whether someone else's revision with this serial is read in good time."""
         try:
-            return await self._session.until(
+            return await self._runtime.until(
                 lambda: self._revisions.last(slot).serial >= serial or None, _RIVAL_SECONDS
             )
         except TimeoutError:
@@ -187,15 +187,15 @@ class Assets:
         """No signature covers a new asset's id, and a wrong one could be another asset of ours."""
         if isinstance(action := plan.configuration.action, Create):
             return
-        found = await find_asset(self._session.chain, action.asset_id)
-        ours = (self._session.address, self._vault.asset_name(plan.revision))
+        found = await find_asset(self._runtime.chain, action.asset_id)
+        ours = (self._runtime.address, self._vault.asset_name(plan.revision))
         if found is None or (found.creator, found.name) != ours:
             message = f"The node does not know asset {action.asset_id} as this entry's"
             fix = "Try again, or restore the agent into an empty home through another node"
             raise NodeUnavailable("wrong_asset", message, fix)
 
     def _slot(self, contact: str | None, key: str) -> bytes:
-        return self._shelf.slot(space_of(contact), key)
+        return self._table.slot(space_of(contact), key)
 
 
 def _asset_id(txn: Payment) -> int:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from algochat.agent.memory.assets import Assets
 from algochat.agent.memory.revisions import Revisions
-from algochat.agent.memory.shelf import Shelf
+from algochat.agent.memory.table import EntryTable
 from algochat.wire.payment import Payment
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ _SWEEP_EVERY_SECONDS = 3600
 class Keeper:
     def __init__(self, parts: "Parts") -> None:
         self.parts = parts
-        self.shelf = Shelf(parts.session.db, parts.session.identity)
-        self.revisions = Revisions(parts.session.db)
-        self.assets = Assets(parts, self.shelf, self.revisions)
+        self.table = EntryTable(parts.runtime.db, parts.runtime.identity)
+        self.revisions = Revisions(parts.runtime.db)
+        self.assets = Assets(parts, self.table, self.revisions)
         self._turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
     def start(self) -> None:
-        self.parts.session.keep_running(self._sweep)
+        self.parts.runtime.keep_running(self._sweep)
 
     def absorb(self, sent: Sequence[Payment]) -> None:
         self.assets.absorb(sent)
@@ -39,5 +39,5 @@ class Keeper:
     async def _sweep(self) -> NoReturn:
         """No read shows an entry that has expired. This takes it off the disk."""
         while True:
-            is_more = self.shelf.sweep(_SWEEP_ENTRIES) == _SWEEP_ENTRIES
+            is_more = self.table.sweep(_SWEEP_ENTRIES) == _SWEEP_ENTRIES
             await asyncio.sleep(_SWEEP_PAUSE_SECONDS if is_more else _SWEEP_EVERY_SECONDS)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
+from algochat.agent.core.runtime import STORE_SECONDS
 from algochat.agent.memory.entry import Change, Cost, Entry, Term
 from algochat.agent.memory.keeper import Keeper
 from algochat.agent.memory.library import Entries, Library
-from algochat.agent.memory.shelf import OWN, SHARED, space_of
+from algochat.agent.memory.table import OWN, SHARED, space_of
 from algochat.agent.rooms.room import Room
-from algochat.agent.session import STORE_SECONDS
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import moment
 from algochat.wire.memory import parse_key, parse_text
@@ -26,8 +26,8 @@ class _Space:
 
     def __init__(self, keeper: Keeper, contact: str | None) -> None:
         self._keeper = keeper
-        self._shelf = keeper.shelf
-        self._store = partial(keeper.parts.session.store, seconds=STORE_SECONDS)
+        self._table = keeper.table
+        self._store = partial(keeper.parts.runtime.store, seconds=STORE_SECONDS)
         self._contact = contact
         self._space = space_of(contact)
         self._visible = [self._space, SHARED] if contact else [OWN]
@@ -54,11 +54,11 @@ class _Space:
 
     async def entry(self, key: str) -> Entry | None:
         """The entry under `key`, if there is one."""
-        return self._shelf.get(self._slot(parse_key(key)))
+        return self._table.get(self._slot(parse_key(key)))
 
     async def list(self, prefix: str = "", *, limit: int | None = None, after: str = "") -> Entries:
         """The entries whose keys start with `prefix`, in key order, from the key past `after`."""
-        return self._shelf.starting(self._visible, prefix, limit, after)
+        return self._table.starting(self._visible, prefix, limit, after)
 
     async def search(self, words: str, *, limit: int | None = 10) -> Entries:
         """The entries that have any of the words, here or in a library, the best first."""
@@ -70,7 +70,7 @@ class _Space:
             if self._contact in (None, room.id, *room.members):
                 Library(self._keeper, room).take_in()
                 spaces.append(space_of(room=room.id))
-        return self._shelf.search(spaces, words, limit)
+        return self._table.search(spaces, words, limit)
 
     async def promote(self, key: str, *, on_chain: bool = False) -> Change:
         """Make an entry long-term and, if asked, put it on chain."""
@@ -88,18 +88,18 @@ class _Space:
     async def _set(self, key: str, text: str, on_chain: bool, term: Term | None) -> Change:
         _check_consent(on_chain)
         slot = self._slot(key)
-        old = self._shelf.get(slot)
+        old = self._table.get(slot)
         if term == "short" and (on_chain or (old and old.asset_id)):
             message = "An entry on chain does not expire"
             raise BadInput("bad_term", message, "Leave out the term, or keep it off the chain")
-        if self._contact and not old and self._shelf.count(self._space) >= MAX_CONTACT_ENTRIES:
+        if self._contact and not old and self._table.count(self._space) >= MAX_CONTACT_ENTRIES:
             message = f"There are {MAX_CONTACT_ENTRIES:,} entries for this contact, the limit"
             raise BadInput("memory_full", message, "Forget some, or add to one that is there")
         usual: Term = old.term if old else "short" if self._contact else "long"
         entry = Entry(
             key,
             text,
-            self._keeper.parts.session.address,
+            self._keeper.parts.runtime.address,
             moment(int(time.time())),
             term or usual,
             contact=self._contact,
@@ -113,8 +113,8 @@ class _Space:
         slot = self._slot(parse_key(key))
 
         def drop_unless_on_chain() -> Entry | None:
-            if (entry := self._shelf.get(slot)) is None or not entry.asset_id:
-                self._shelf.write({slot: None})
+            if (entry := self._table.get(slot)) is None or not entry.asset_id:
+                self._table.write({slot: None})
             return entry
 
         async with self._keeper.turn(slot):
@@ -126,22 +126,22 @@ class _Space:
 
     def _keep(self, slot: bytes, entry: Entry) -> Entry:
         """Store it in this home only, which cannot change what is on chain."""
-        if old := self._shelf.get(slot):
+        if old := self._table.get(slot):
             if old.asset_id and old.text == entry.text:
                 return old
             if old.asset_id:
                 raise _needs_consent(entry.key)
             entry = replace(entry, shared=old.shared)
-        self._shelf.write({slot: entry})
+        self._table.write({slot: entry})
         return entry
 
     def _existing(self, key: str) -> Entry:
-        if entry := self._shelf.get(self._slot(key)):
+        if entry := self._table.get(self._slot(key)):
             return entry
         raise no_entry(key)
 
     def _slot(self, key: str) -> bytes:
-        return self._shelf.slot(self._space, key)
+        return self._table.slot(self._space, key)
 
 
 class ContactMemory(_Space):
@@ -154,7 +154,7 @@ class ContactMemory(_Space):
 
     async def entry(self, key: str) -> Entry | None:
         """The contact's entry under `key`, or else the owner's, if that is shared."""
-        owners = self._shelf.get(self._shelf.slot(OWN, parse_key(key)))
+        owners = self._table.get(self._table.slot(OWN, parse_key(key)))
         return await super().entry(key) or (owners if owners and owners.shared else None)
 
     async def forget(self, key: str, *, on_chain: bool = False) -> Change | None:
@@ -187,7 +187,7 @@ class Memory(_Space):
         def mark() -> Entry:
             entry = (self if contact is None else self.for_contact(contact))._existing(key)
             if contact:
-                own = self._shelf.get(self._slot(key))
+                own = self._table.get(self._slot(key))
                 if own and own.text != entry.text:
                     message = f"The owner has a different entry called {key}"
                     raise BadInput(
@@ -215,7 +215,7 @@ class Memory(_Space):
 
     def _mark(self, entry: Entry, *, shared: bool) -> Entry:
         entry = replace(entry, shared=shared)
-        self._shelf.write({self._slot(entry.key): entry})
+        self._table.write({self._slot(entry.key): entry})
         return entry
 
 

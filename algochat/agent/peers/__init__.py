@@ -1,1 +1,1 @@
-"""Other parties: their cards and keys, the directory, contacts and classic clients."""
+"""Whom this home trusts: contacts, roots, and the keys that sign for accounts."""

@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Callable, Iterable
 
 from algochat.address import parse_address
+from algochat.agent.discovery.classic_keys import PeerKey
+from algochat.agent.discovery.directory import Found
 from algochat.agent.front import Front
-from algochat.agent.mail.message import Receipt
+from algochat.agent.messages.message import Receipt
 from algochat.agent.parts import Parts
-from algochat.agent.peers.directory import Found
-from algochat.agent.peers.keys import PeerKey
 from algochat.errors import BadInput
 from algochat.store.keystore import is_name, parse_name
 from algochat.wire import announcement, psk
@@ -99,7 +99,7 @@ class Finding(Front):
         """Each blocked address, and its name here if it has one."""
         return self._parts.contacts.blocked()
 
-    # Keys
+    # ClassicKeys
 
     @property
     def fingerprint(self) -> str:

@@ -3,12 +3,12 @@
 import time
 
 from algochat.address import parse_address
-from algochat.agent.mail import strangers
-from algochat.agent.mail.arrival import LAST_HEARD
-from algochat.agent.peers.held import Held
-from algochat.agent.peers.keybook import KeyBook
+from algochat.agent.classic.held import Held
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.messages.stored import LAST_HEARD
+from algochat.agent.receiving import quota
 from algochat.agent.rooms import hearing
-from algochat.agent.session import Session
 from algochat.errors import BadInput
 from algochat.store.keystore import is_name
 
@@ -21,11 +21,11 @@ _EXPECTED = f"address = ? AND remaining > 0 AND until > ? AND {_UNBLOCKED}"
 
 
 class Contacts:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._db = session.db
-        self._book = KeyBook(session)
-        self._held = Held(session.db)
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._book = KnownKeys(runtime)
+        self._held = Held(runtime.db)
 
     def add(self, address: str, name: str | None) -> None:
         with self._db.transaction():
@@ -40,14 +40,14 @@ class Contacts:
                 name,
             )
             if is_new and address in self:
-                strangers.welcome(self._db, address)
+                quota.welcome(self._db, address)
             self.hear_if_checked(address)
             known = self._book.get(address)
             is_unpinned = known and not known.is_pinned
             has_held = is_new and self._held.has_any(address)
             if is_unpinned or has_held or self._has_mail_waiting(address):
                 self._held.unsettle(address)  # nobody checks a stranger's key or account
-        self._session.notify()
+        self._runtime.notify()
 
     def hear_if_checked(self, address: str) -> None:
         """Deliver its requests now, if a search for rekeyings has covered all their rounds."""
@@ -93,13 +93,13 @@ class Contacts:
 
     def block(self, address: str) -> None:
         """The contact and its name stay, for when it is unblocked."""
-        if address == self._session.address:
+        if address == self._runtime.address:
             raise BadInput("bad_address", "An agent cannot block itself", "Give another address")
         with self._db.transaction():
             self._db.run("INSERT OR IGNORE INTO blocked VALUES (?)", address)
             waiting = "state IN ('request', 'held') AND sender = ?"
             self._db.run(f"DELETE FROM messages WHERE {waiting}", address)
-            strangers.forget(self._db, address)
+            quota.forget(self._db, address)
             hearing.silence(self._db, address)
             self._held.drop_from(address)
             if not self._db.value("SELECT 1 FROM contacts WHERE address = ?", address):
@@ -161,7 +161,7 @@ class Contacts:
         self.refuse_if_blocked(address)
         if address not in self:
             # Answers bear the chain's time, which a slow clock trails.
-            now = max(int(time.time()), self._session.chain.known_time)
+            now = max(int(time.time()), self._runtime.chain.known_time)
             self._db.run(
                 "INSERT INTO expected VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
                 " SET until = excluded.until, remaining = excluded.remaining WHERE ? OR until <= ?",

@@ -18,7 +18,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from algochat.agent.session import STORE_SECONDS, Session
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.errors import BadInput, NodeUnavailable, StoreUnavailable
 
 RETRY_SECONDS = 60  # between tries at history that could not be read
@@ -43,10 +43,10 @@ class _Slow(NamedTuple):
 
 
 class Signers:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._chain = session.chain
-        self._db = session.db
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._chain = runtime.chain
+        self._db = runtime.db
         self._read: dict[str, int] = {}  # ahead of the stored rounds
         self._skips: dict[str, _Skip] = {}
         self._readers = WeakValueDictionary[str, asyncio.Lock]()
@@ -95,7 +95,7 @@ class Signers:
         through = max(through, self._chain.follower.round)  # or each old batch would cost a search
         unchecked = self._unchecked(addresses, through)
         checks = {
-            self._session.spawn(self._try_check(address, through)): address
+            self._runtime.spawn(self._try_check(address, through)): address
             for address in unchecked
             if address not in self._slow or self._slow[address].check.done()
         }
@@ -138,7 +138,7 @@ class Signers:
 
     def reinstate(self, address: str) -> None:
         """Forgive only rounds that were read. A false height would forgive later ones too."""
-        read = self._session.cursor(self._session.address)
+        read = self._runtime.cursors.position(self._runtime.address)
         self._trust(address, address, max(read, self._read_through(address)))
 
     def _trust(self, address: str, signer: str, through: int) -> None:
@@ -159,7 +159,7 @@ class Signers:
             self._db.run("UPDATE signers SET signer = NULL WHERE address = ?", address)
 
         if signer != self._expected(address):
-            await self._session.store(suspend, STORE_SECONDS)
+            await self._runtime.store(suspend, STORE_SECONDS)
 
     def _expected(self, address: str) -> str:
         return self._db.value("SELECT signer FROM signers WHERE address = ?", address) or address
@@ -173,7 +173,7 @@ class Signers:
     def _unchecked(self, addresses: Iterable[str], through: int) -> set[str]:
         return {
             address
-            for address in set(addresses) - {self._session.address}
+            for address in set(addresses) - {self._runtime.address}
             if self._read.get(address, -1) < through and not self.was_rekeyed(address)
         }
 
@@ -181,13 +181,13 @@ class Signers:
         try:
             await self._check(address, through)
         except (NodeUnavailable, StoreUnavailable) as error:
-            self._session.report((self, address), error)
+            self._runtime.report((self, address), error)
             return False
         return True
 
     async def _check(self, address: str, through: int) -> None:
         """History shows every rekeying, so the account is read only at first, or in its stead."""
-        report = partial(self._session.report, (self, address))
+        report = partial(self._runtime.report, (self, address))
         is_first = not (self._read_through(address) or address in self._skips)
         message = f"Mail to and from {address} waits while its history is searched for a rekeying"
         slow = NodeUnavailable("check_slow", message, "Wait longer, or use a faster indexer")

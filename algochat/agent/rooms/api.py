@@ -14,8 +14,8 @@ class Gathering(Front):
 
         Without `invite`, nobody is told: hand them `room.ticket` for `join_room`.
         """
-        hosting = self._parts.hosting
-        return await hosting.create(hosting.resolve(members), invite=invite)
+        membership = self._parts.membership
+        return await membership.create(membership.resolve(members), invite=invite)
 
     async def join_room(self, ticket: Ticket) -> Room:
         """Read a room until `leave` or exit. Its posts come through the Room, not the inbox."""

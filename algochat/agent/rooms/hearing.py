@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from algochat.agent.mail.arrival import LAST_HEARD
+from algochat.agent.messages.stored import LAST_HEARD
 from algochat.store.database import Database
 
 # Conditions on `messages`, with the agent's address as ?1 and the room's first address as ?2.

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from algochat.agent.mail.arrival import SPOKEN, Arrival, report_skipped
-from algochat.agent.mail.assembly import assemble
-from algochat.agent.mail.message import Mode, Opened
+from algochat.agent.messages.message import Mode, Opened
+from algochat.agent.messages.pieces import assemble
+from algochat.agent.messages.stored import USER_KINDS, StoredMessage, report_skipped
 from algochat.agent.rooms import hearing
 from algochat.errors import BadData
 from algochat.wire.payload import Kind, Payload
@@ -20,8 +20,8 @@ class Posts:
 
     def __init__(self, parts: "Parts", address: str, *, everyone: bool = False) -> None:
         self._parts = parts
-        self._db = parts.session.db
-        self._me = parts.session.address
+        self._db = parts.runtime.db
+        self._me = parts.runtime.address
         self._room = address
         self._everyone = everyone
 
@@ -50,14 +50,14 @@ class Posts:
         payments, _ = whole
         frame, sender = ticket.unseal(payments), payment.sender
         payload = Payload.decode(frame.payload)
-        arrival = Arrival.of(Opened(Mode.ROOM, payments, payload, frame))
+        arrival = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame))
         if arrival.is_repeat(self._db):
             return None
         if payload.kind is Kind.ROSTER and sender == ticket.owner:
             self._take_roster(ticket, Roster.decode(payload.body))
-        elif payload.kind not in (*SPOKEN, Kind.ENTRY):
+        elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
             return None
-        new = sender != self._me and payload.kind in SPOKEN and self._is_trusted(sender)
+        new = sender != self._me and payload.kind in USER_KINDS and self._is_trusted(sender)
         arrival.store(self._db, news if new else "done")
         return payload.kind
 
@@ -73,5 +73,5 @@ class Posts:
         if move:
             self._db.run("UPDATE rooms SET closed = 1 WHERE address = ?", room)
         if move and ticket.owner == self._me:
-            successor = make_ticket(self._parts.session.identity, ticket.genesis_hash, move.nonce)
+            successor = make_ticket(self._parts.runtime.identity, ticket.genesis_hash, move.nonce)
             self._parts.rooms.keys.keep([ticket, successor], invited=False)

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Self
 
-from algochat.agent.mail.courier import Options
-from algochat.agent.mail.message import Message, Receipt
+from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.sending.sender import Options
 from algochat.wire.payload import Content, Payload
 from algochat.wire.room import Ticket
 
@@ -68,11 +68,11 @@ class Room:
 
     async def invite(self, members: Iterable[str]) -> None:
         """Add members, who can read all that was ever posted. Only the owner can."""
-        await self._parts.hosting.invite(self, self._parts.hosting.resolve(members))
+        await self._parts.membership.invite(self, self._parts.membership.resolve(members))
 
     async def remove(self, members: Iterable[str]) -> None:
         """Move the others to a key that these members do not have. Only the owner can."""
-        await self._parts.hosting.remove(self, self._parts.hosting.resolve(members))
+        await self._parts.membership.remove(self, self._parts.membership.resolve(members))
 
     def leave(self) -> None:
         """Stop reading the room. The others are not told, and the key still opens it."""
@@ -94,7 +94,7 @@ class _Following:
         return self
 
     async def __anext__(self) -> Message:
-        return await self._parts.session.until(self._next)
+        return await self._parts.runtime.until(self._next)
 
     def _next(self) -> Message | None:
         for address in self._room.addresses:

@@ -8,16 +8,16 @@ from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from algochat.agent.mail.arrival import IS_SPOKEN
-from algochat.agent.mail.courier import PLAIN, Options
-from algochat.agent.mail.message import Receipt
-from algochat.agent.mail.outbox import SEND_SECONDS
+from algochat.agent.core.runtime import STORE_SECONDS, log
+from algochat.agent.messages.message import Receipt
+from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.agent.outbox.outbox import SEND_SECONDS
 from algochat.agent.rooms import hearing
-from algochat.agent.rooms.keys import RoomKeys
-from algochat.agent.rooms.line import Place
+from algochat.agent.rooms.post_order import PostOrder
 from algochat.agent.rooms.posts import Posts
 from algochat.agent.rooms.room import Room
-from algochat.agent.session import STORE_SECONDS, log
+from algochat.agent.rooms.table import RoomTable
+from algochat.agent.sending.sender import PLAIN, Options
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, NoKey, SendFailed
 from algochat.wire.payload import Payload
 from algochat.wire.room import Ticket
@@ -36,19 +36,19 @@ _RESTORED = f"""
     SELECT DISTINCT origin FROM rooms WHERE invited AND (posted OR owner IN (
         SELECT sender FROM messages AS invitation WHERE kind = 'invite' AND round <= ?2 AND EXISTS (
             SELECT 1 FROM messages
-            WHERE sender = ?1 AND receiver = invitation.sender AND round <= ?2 AND {IS_SPOKEN})))
+            WHERE sender = ?1 AND receiver = invitation.sender AND round <= ?2 AND {IS_USER_KIND})))
 """
 
 
 class Rooms:
     def __init__(self, parts: "Parts") -> None:
         self._parts = parts
-        self._session = parts.session
-        self._db = parts.session.db
-        self.keys = RoomKeys(parts.session)
+        self._runtime = parts.runtime
+        self._db = parts.runtime.db
+        self.keys = RoomTable(parts.runtime)
         self._following: dict[str, tuple[Room, asyncio.Task[None]]] = {}
         self._by_ticket: set[str] = set()  # those followed with no invitation
-        self._last_posts: dict[str, Place] = {}
+        self._last_posts: dict[str, PostOrder] = {}
         self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
         self._unchecked: dict[str, dict[str, float]] = {}  # by room: which authors, and since when
         self._warned: set[str] = set()  # the agent's own rooms in which someone is not heard
@@ -57,17 +57,17 @@ class Rooms:
         self._known: int | None = None  # the newest ticket's row
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> Room:
-        if ticket.genesis_hash != self._session.genesis_hash:
+        if ticket.genesis_hash != self._runtime.genesis_hash:
             message = "The ticket is for a room on another network"
             raise BadInput("wrong_network", message, "Start the agent on that network")
         keep = partial(self.keys.keep, [ticket], invited=False)
-        origin = await self._session.store(keep, STORE_SECONDS)
+        origin = await self._runtime.store(keep, STORE_SECONDS)
         await self.read(Room(self._parts, ticket), everyone=everyone)
         return self.follow(origin, by_ticket=True)
 
     def refresh(self) -> list[Room]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
-        welcome = [origin for (origin,) in self._db.rows(_WELCOME, self._session.address)]
+        welcome = [origin for (origin,) in self._db.rows(_WELCOME, self._runtime.address)]
         for origin in welcome:
             self.follow(origin)
         for origin in self._following.keys() - welcome - self._by_ticket:
@@ -83,13 +83,13 @@ class Rooms:
             before, self._known = self._known, self._db.value("SELECT max(rowid) FROM rooms")
             return before != self._known or None
 
-        while await self._session.until(has_news):  # a room may have moved in this very round
-            await self._session.persist(partial(self.catch_up, self._session.chain.follower.round))
+        while await self._runtime.until(has_news):  # a room may have moved in this very round
+            await self._runtime.retry(partial(self.catch_up, self._runtime.chain.follower.round))
 
     async def catch_up(self, through: int) -> None:
         if not self._has_restored:
             self._has_restored = self._parts.homes.has_started
-            for (origin,) in self._db.rows(_RESTORED, self._session.address, self._db.birth_round):
+            for (origin,) in self._db.rows(_RESTORED, self._runtime.address, self._db.birth_round):
                 self.follow(origin)
         for room in self.refresh():
             await self.read(room, through)
@@ -99,13 +99,13 @@ class Rooms:
         if through is None:
             through = await self._parts.homes.end_of_chain()
         # A move comes to the agent's own address, and so does any sign of another home.
-        await self._parts.intake.catch_up(through)
+        await self._parts.receiver.catch_up(through)
         done: set[str] = set()
         while unread := [address for address in room.addresses if address not in done]:
             for address in unread:
                 if is_open := everyone or not self.is_closed(address):
                     await self._read_address(address, through, everyone)
-                cursor = self._session.stored_cursor(address)
+                cursor = self._runtime.cursors.stored(address)
                 if has_news := self._released.get(address) != cursor:
                     await self.release(room.id)
                     self._released[address] = cursor
@@ -116,22 +116,22 @@ class Rooms:
 
     async def _read_address(self, address: str, through: int, everyone: bool) -> None:
         """An invitation does not say when its room began, so an indexer's gap may not matter."""
-        session, absorb = self._session, Posts(self._parts, address, everyone=everyone).absorb
+        runtime, absorb = self._runtime, Posts(self._parts, address, everyone=everyone).absorb
         try:
-            await session.catch_up(address, absorb, through)
+            await runtime.cursors.read(address, absorb, through)
         except NodeUnavailable as error:
-            is_new = not session.cursor(address) and hearing.is_open(self._db, address)
+            is_new = not runtime.cursors.position(address) and hearing.is_open(self._db, address)
             if error.code != "history_gap" or everyone or not is_new:
                 raise
-            first = await session.chain.reader.first_round()
+            first = await runtime.chain.reader.first_round()
             line = "Room %s is read from round %d, and lacks any earlier posts and members. %s."
             log.warning(line, address, first, error.fix)
-            session.skip_to(address, first - 1)
-            await session.catch_up(address, absorb, through)
+            runtime.cursors.skip_to(address, first - 1)
+            await runtime.cursors.read(address, absorb, through)
 
     async def release(self, origin: str) -> None:
         """Give the inbox the posts that are vouched for, in order, as their authors are checked."""
-        session, db = self._session, self._db
+        runtime, db = self._runtime, self._db
         async with self._releasing.setdefault(origin, asyncio.Lock()):
             deferred = hearing.waiting(db, origin)
             self._warn_of_unheard(origin, [w.author for w in deferred if not w.is_vouched])
@@ -144,8 +144,8 @@ class Rooms:
                 before = min((waiting[author].first_id for author in holding), default=end)
                 if any(waiting[author].first_id < before for author in checked):
                     release = partial(hearing.release, db, origin, checked, before)
-                    await session.store(release, STORE_SECONDS, from_chain=True)
-                    session.notify()
+                    await runtime.store(release, STORE_SECONDS, from_chain=True)
+                    runtime.notify()
 
     def _note_unchecked(self, origin: str, authors: set[str]) -> list[str]:
         """Report the authors who cannot be checked, and return those that others still wait for."""
@@ -155,13 +155,13 @@ class Rooms:
             self._unchecked[origin] = since
             message = f"Posts in room {origin} wait until {min(since)} is checked for a rekeying"
             trouble = NodeUnavailable("unchecked", message, "Wait, or `block` that member")
-        self._session.report((self, origin), trouble)
+        self._runtime.report((self, origin), trouble)
         return [author for author in since if now - since[author] < HOLD_SECONDS]
 
     def _warn_of_unheard(self, origin: str, authors: list[str]) -> None:
         if authors and origin not in self._warned:
             self._warned.add(origin)
-            if self.keys.ticket(origin).owner == self._session.address:
+            if self.keys.ticket(origin).owner == self._runtime.address:
                 line = (
                     "Posts by %s in room %s are kept from the inbox, because this home did not"
                     " invite them. To hear a member, `trust` it or `invite` it again."
@@ -174,7 +174,7 @@ class Rooms:
 
     async def rekeyed_members(self, room: Room, through: int) -> list[str]:
         """Those whose old seed must read no more. Followed blocks answer this with no request."""
-        signers, others = self._parts.signers, set(room.members) - {self._session.address}
+        signers, others = self._parts.signers, set(room.members) - {self._runtime.address}
         await signers.check(others, through)
         return sorted(others & signers.all().keys())
 
@@ -189,23 +189,25 @@ class Rooms:
     async def post(self, room: Room, payload: Payload, options: Options = PLAIN) -> Receipt:
         """Post where the room is now. A post that a move has overtaken is made again."""
         id_ = room.id
-        place = self._last_posts[id_] = Place(self._last_posts.get(id_))
+        place = self._last_posts[id_] = PostOrder(self._last_posts.get(id_))
         try:
             return await self._post(room, payload, options, place)
         finally:
             place.end()
 
-    async def _post(self, room: Room, payload: Payload, options: Options, place: Place) -> Receipt:
+    async def _post(
+        self, room: Room, payload: Payload, options: Options, place: PostOrder
+    ) -> Receipt:
         while True:
-            await self._parts.hosting.finish_move(room)
+            await self._parts.membership.finish_move(room)
             ticket = await place.turn(room)
             try:
-                check = _Standing(self, room, ticket.address, self._session.address)
-                receipt = await self._parts.courier.post(ticket, payload, options, check)
+                check = _Standing(self, room, ticket.address, self._runtime.address)
+                receipt = await self._parts.sender.post(ticket, payload, options, check)
             except _Rekeyed as error:
-                if not self._parts.hosting.can_move(room, error.members):
+                if not self._parts.membership.can_move(room, error.members):
                     raise
-                await self._parts.hosting.remove_rekeyed(room, error.members)
+                await self._parts.membership.remove_rekeyed(room, error.members)
                 continue
             except SendFailed as error:
                 if error.code != "room_moved":
@@ -222,7 +224,7 @@ class Rooms:
             overtaken = "DELETE FROM outbox WHERE txid = ? AND state = 'refused'"
             delete = partial(self._db.run, overtaken, receipt.txid)
             return self.is_closed(address) and bool(
-                await self._session.store(delete, STORE_SECONDS)
+                await self._runtime.store(delete, STORE_SECONDS)
             )
         return False
 
@@ -246,13 +248,13 @@ class Rooms:
                     db.run(refuse, "The room's members changed before the post landed", txid)
 
         if posts:
-            await self._session.store(settle, STORE_SECONDS)
+            await self._runtime.store(settle, STORE_SECONDS)
 
     async def _await_move(self, room: Room, closed: str) -> None:
-        me = self._session.address
+        me = self._runtime.address
         if room.address == closed and me not in room.members:
             raise _not_member(room)
-        await self._session.until(
+        await self._runtime.until(
             lambda: room.address != closed or None,
             SEND_SECONDS,
             awaited="new key for the room",
@@ -264,7 +266,7 @@ class Rooms:
             self._by_ticket.add(origin)
         if origin not in self._following:
             room = Room(self._parts, self.keys.ticket(origin))
-            self._following[origin] = (room, self._session.follow(partial(self.read, room)))
+            self._following[origin] = (room, self._runtime.follow(partial(self.read, room)))
         return self._following[origin][0]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
-from algochat.agent.mail.courier import Options
+from algochat.agent.sending.sender import Options
 from algochat.agent.tasks.declaration import check_name, cost
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.delegation.check import check_holder
@@ -66,8 +66,8 @@ class Errand:
 class Asker:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
 
     async def ask(self, errand: Errand, grant: Grant | None, max_price: int | None) -> Answer:
         """Pay for a public task, or else use the grant given, or else pick a held one."""
@@ -99,7 +99,7 @@ class Asker:
     ) -> Answer:
         """Send one request, and wait for its answer. Raises Refused or Timeout."""
         if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
-            check_holder(grant, self._session.address)
+            check_holder(grant, self._runtime.address)
         if errand.pass_on:
             grant = self._passed_on(errand, grant)
         await self._desk.clock.try_to_read()
@@ -111,13 +111,13 @@ class Asker:
             grant=grant.encode() if grant else b"",
             onward=bool(errand.pass_on),
             deputy=errand.deputy,
-            hidden=tuple(hide(each, self._session.address, errand.to) for each in hidden),
+            hidden=tuple(hide(each, self._runtime.address, errand.to) for each in hidden),
         )
         payload = Payload(Kind.ASK, request.encode())
         try:
             with self._desk.paying(errand.to, amount, errand.arguments) as lease:
                 options = Options(timeout=errand.left, amount=amount, lease=lease)
-                sent = await self._desk.courier.send(errand.to, payload, options)
+                sent = await self._desk.sender.send(errand.to, payload, options)
         except SendFailed as error:
             if error.code != "outcome_unknown":
                 raise
@@ -130,7 +130,7 @@ class Asker:
         return await self._await_answer(errand, sent.txid)
 
     async def wait(self, request: str, timeout: float) -> Answer:
-        for to, sealed in self._db.rows(_OURS, request.strip(), self._session.address):
+        for to, sealed in self._db.rows(_OURS, request.strip(), self._runtime.address):
             if (payload := Payload.decode(self._db.unseal(sealed))).kind is Kind.ASK:
                 errand = Errand(to, Ask.decode(payload.body).task, b"", timeout)
                 return await self._await_answer(errand, request.strip())
@@ -148,7 +148,7 @@ class Asker:
             return None
 
         try:
-            return await self._session.until(
+            return await self._runtime.until(
                 probe,
                 errand.timeout,
                 started=errand.started,

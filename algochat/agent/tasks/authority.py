@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
 from algochat.agent.tasks.clock import Clock
 from algochat.delegation.check import Roots, check, check_scopes, was_granted
 from algochat.delegation.grant import Grant, Link
@@ -27,8 +27,8 @@ _STALE_CAUSES = {
 class Authority:
     def __init__(self, parts: "Parts", clock: Clock) -> None:
         self._clock = clock
-        self._session = parts.session
-        self._db = parts.session.db
+        self._runtime = parts.runtime
+        self._db = parts.runtime.db
         self._bulletins = parts.bulletins
         self._signers = parts.signers
 
@@ -46,7 +46,7 @@ class Authority:
     async def confirm_signer(self, address: str, signer: str) -> None:
         await self._signers.confirm(address, signer)
         insert = "INSERT OR IGNORE INTO revokers VALUES (?, ?)"
-        await self._session.store(lambda: self._db.run(insert, signer, address))
+        await self._runtime.store(lambda: self._db.run(insert, signer, address))
 
     async def check(
         self,
@@ -61,7 +61,7 @@ class Authority:
         self.check_known(caller, grant, needed, roots)  # what is plainly refused costs no requests
         accounts = [*grant.issuers, caller] if grant else [caller]
         try:
-            through = await self._session.chain.now(at_least)
+            through = await self._runtime.chain.now(at_least)
             keys, *_ = await asyncio.gather(
                 self.keys(accounts, through),
                 self.read_revocations(grant, through),
@@ -92,7 +92,7 @@ class Authority:
                 roots=roots,
                 signers=self._signers.confirmed(),
                 caller=caller,
-                receiver=self._session.address,
+                receiver=self._runtime.address,
                 now=self._clock.now(),
                 revoked=self.revocations(grant),
             )
@@ -113,7 +113,7 @@ class Authority:
 
     async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
         if through is None:
-            through = await self._session.chain.now()
+            through = await self._runtime.chain.now()
         issuers = set(grant.issuers if grant else ())
         revokers = issuers | {key for key, who in self._revokers() if who in issuers}
         await asyncio.gather(*(self._bulletins.read(revoker, through) for revoker in revokers))

@@ -32,7 +32,7 @@ class Call:
         self.id = request.id
         self.task = request.task
         self.caller = request.caller
-        self.receiver = desk.session.address
+        self.receiver = desk.runtime.address
         self.scopes = request.scopes
         self.arguments = arguments
 

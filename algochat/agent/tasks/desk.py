@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
+from algochat.agent.grants.policies import StoredPolicy
 from algochat.agent.tasks import strays
 from algochat.agent.tasks.asking import Asker
 from algochat.agent.tasks.authority import Authority
@@ -21,7 +22,6 @@ from algochat.agent.tasks.running import Runner
 from algochat.agent.tasks.serving import TaskServer
 from algochat.agent.tasks.sorting import Sorter
 from algochat.agent.tasks.sponsors import Sponsors
-from algochat.agent.tasks.stored_policy import StoredPolicy
 from algochat.agent.tasks.wallet import Wallet
 
 if TYPE_CHECKING:
@@ -30,26 +30,26 @@ if TYPE_CHECKING:
 
 class Desk:
     def __init__(self, parts: "Parts", declared: Declared) -> None:
-        self.session = parts.session
-        self.courier = parts.courier
+        self.runtime = parts.runtime
+        self.sender = parts.sender
         self.classic = parts.classic
         self.discovery = parts.discovery
         self.signers = parts.signers
         self.resolve = parts.contacts.resolve
         self.catch_up = parts.catch_up
         self.declared = declared
-        self.stored_policy = StoredPolicy(parts.session.db, self.resolve, declared)
+        self.stored_policy = StoredPolicy(parts.runtime.db, self.resolve, declared)
         self.homes = parts.homes
         self.budget = parts.budget
         self.paying = parts.replies.paying
-        self.clock = Clock(parts.session.chain)
-        self.catalog = Catalog(parts.session.db, declared)
-        self.listing = Listing(parts.session, parts.discovery, self.catalog, declared)
-        self.jobs = Jobs(parts.session, parts.homes, self.clock, declared.tasks)
+        self.clock = Clock(parts.runtime.chain)
+        self.catalog = Catalog(parts.runtime.db, declared)
+        self.listing = Listing(parts.runtime, parts.discovery, self.catalog, declared)
+        self.jobs = Jobs(parts.runtime, parts.homes, self.clock, declared.tasks)
         self.authority = Authority(parts, self.clock)
-        self.sorter = Sorter(parts.session, self.authority)
+        self.sorter = Sorter(parts.runtime, self.authority)
         self.sponsors = Sponsors(parts, self.authority)
-        self.journal = Journal(parts.session)
+        self.journal = Journal(parts.runtime)
         self.notices = Notices(self)
         self.wallet = Wallet(self)
         self.reviews = Reviews(self)
@@ -70,21 +70,21 @@ class Desk:
         """Start sorting and trimming what comes. A long first read needs that before `start`."""
         if not self._is_limiting:
             self._is_limiting = True
-            trim = partial(strays.keep_trimmed, self.session)
+            trim = partial(strays.keep_trimmed, self.runtime)
             for loop in (self.sorter.follow, self.notices.follow, trim):
-                self.session.keep_running(loop)
+                self.runtime.keep_running(loop)
 
     def start(self) -> None:
         self.stored_policy.save()
         self.limit_strangers()
-        self.session.spawn(self.server.serve())
+        self.runtime.spawn(self.server.serve())
         for loop in (
             self.jobs.watch_others,
             self.jobs.watch_deadlines,
             self.listing.keep_current,
             self.listing.let_tasks_lapse,
         ):
-            self.session.keep_running(loop)
+            self.runtime.keep_running(loop)
 
     async def publish(
         self, name: str, description: str | None, skills: tuple[str, ...] | None

@@ -43,8 +43,8 @@ class Denied(Refused):
 class Gate:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
         self._authority = desk.authority
 
     def find(self, request: Request) -> Task:
@@ -159,9 +159,9 @@ class Gate:
     ) -> T:
         """Make the checks, afresh after a fault of the store. A refusal leaves its receipt."""
         try:
-            return await self._session.persist(attempt)
+            return await self._runtime.retry(attempt)
         except Refused as refusal:
-            await self._session.store(partial(self.refuse, request, refusal, **details))
+            await self._runtime.store(partial(self.refuse, request, refusal, **details))
             raise
 
     def refuse(self, request: Request, refusal: Refused, **details: Any) -> None:
@@ -202,7 +202,7 @@ class Gate:
             message = "This task is only for the receiver's contacts"
             raise Refused("not_contact", message, "Ask its owner to add you")
         try:
-            if await self._desk.signers.prepare([caller], await self._session.chain.now(round_)):
+            if await self._desk.signers.prepare([caller], await self._runtime.chain.now(round_)):
                 raise NodeUnavailable("unchecked", f"The history of {caller} is not read", "Wait")
         except NodeUnavailable as error:
             raise stale(error) from None

@@ -11,9 +11,9 @@ from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING
 
-from algochat.agent.budget import Refund
-from algochat.agent.mail.courier import Options
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
+from algochat.agent.outbox.budget import Refund
+from algochat.agent.sending.sender import Options
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.declaration import Task, cost
 from algochat.agent.tasks.request import Request
@@ -59,8 +59,8 @@ class Terms(Enum):
 class Job:
     def __init__(self, desk: "Desk", row: sqlite3.Row) -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
         self._row = row
         self._ask = ask = read_ask(self._db, row)
         self._request = Request(
@@ -109,9 +109,9 @@ class Job:
         self._drop_update()
         if answer is None:
             return
-        is_refundable: bool = await self._session.until(lambda: self._is_refundable)
+        is_refundable: bool = await self._runtime.until(lambda: self._is_refundable)
         if answer.failure and is_refundable:
-            await self._session.persist(partial(self._refund, answer.failure), ANSWER_SECONDS)
+            await self._runtime.retry(partial(self._refund, answer.failure), ANSWER_SECONDS)
             return
         try:
             await self._send(answer)
@@ -123,7 +123,7 @@ class Job:
     async def _answer(self) -> Answer | None:
         """The checks are made afresh after a fault of the store. The work is never repeated."""
         try:
-            decided = await self._session.persist(self._decide)
+            decided = await self._runtime.retry(self._decide)
             if not callable(decided):
                 return decided
             answer = await decided()
@@ -133,8 +133,8 @@ class Job:
             log.exception("The request for %r could not be dealt with", self._request.task)
             error = answers.crash(self._request.task)
         else:
-            return await self._session.store(partial(self._conclude, answer))
-        return await self._session.store(partial(self._end_with, error))
+            return await self._runtime.store(partial(self._conclude, answer))
+        return await self._runtime.store(partial(self._end_with, error))
 
     async def _decide(self) -> Answer | Work | None:
         """An answer that needs no work, or the work of a task that has passed. Raises Refused."""
@@ -155,7 +155,7 @@ class Job:
                 raise Refused(*_words(answers.INTERRUPTED))
         if request.task == MENU:
             is_old = self._is_in_doubt and time.time() >= self._deadline
-            return None if is_old else await self._session.store(self._menu)
+            return None if is_old else await self._runtime.store(self._menu)
         self._refuse_if_in_doubt()
         return await self._admit(desk.gate.find(request))
 
@@ -164,7 +164,7 @@ class Job:
             raise Refused(*_words(answers.IN_DOUBT))
 
     def _was_answered(self) -> bool:
-        return bool(self._db.value(_SENT, self._request.id, self._session.address))
+        return bool(self._db.value(_SENT, self._request.id, self._runtime.address))
 
     def _state_in_outbox(self) -> str | None:
         """Of an answer that an earlier worker stored, and that has not been read back yet."""
@@ -175,9 +175,9 @@ class Job:
         return None
 
     def _read_grant(self) -> None:
-        request, me = self._request, self._session.address
+        request, me = self._request, self._runtime.address
         if self._ask.grant:
-            request.grant = grant = decode(self._ask.grant, self._session.genesis_hash)
+            request.grant = grant = decode(self._ask.grant, self._runtime.genesis_hash)
             if self._ask.onward:
                 if (grant.issuers[-1], grant.holder) != (request.caller, me):
                     raise BadData("The grant is not passed on to the receiver", code="bad_grant")
@@ -228,7 +228,7 @@ class Job:
         if 0 < cost(offer) <= paid:
             return Terms.PAID
         take_free = partial(self._desk.sponsors.take_free, offer, self._request.caller)
-        if offer.free_per_day and await self._session.store(take_free):
+        if offer.free_per_day and await self._runtime.store(take_free):
             return Terms.FREE
         if cost(offer):
             message = f"This costs {price}, and {format_amount(paid)} was paid"
@@ -297,7 +297,7 @@ class Job:
     async def _refund(self, failure: Failure) -> None:
         """Send the answer with what was paid for a task that did not start, less the fees."""
         desk, request = self._desk, self._request
-        notices = self._db.value(_NOTICES, request.id, self._session.address)
+        notices = self._db.value(_NOTICES, request.id, self._runtime.address)
         paid = self._row["amount"] - notices * MIN_FEE
         refund = Refund(request.id, paid, desk.catalog.highest_price())
         if desk.budget.paid_with(refund.lease) or self._is_sent():
@@ -305,11 +305,11 @@ class Job:
         answer = Answer(failure=_with_words(failure, _REFUNDED))
         payload = Payload(Kind.ANSWER, answer.encode(), request.id)
         # It holds nothing of the task's, so it may go where a pre-shared key is the rule.
-        options = Options(refund=refund, holds_nothing=True)
-        amount = paid - await desk.courier.price(request.caller, payload, options)
+        options = Options(refund=refund, psk_exempt=True)
+        amount = paid - await desk.sender.price(request.caller, payload, options)
         if amount >= 0:
             try:
-                await desk.courier.send(request.caller, payload, replace(options, amount=amount))
+                await desk.sender.send(request.caller, payload, replace(options, amount=amount))
             except SendFailed as error:
                 if error.code == "refund_too_large":
                     await self._leave_to_owner(failure, error)
@@ -335,16 +335,16 @@ class Job:
             self._desk.jobs.end(self._request.id)
 
         log.warning("Request %s cannot be refunded: %s", self._request.id, why.message)
-        await self._session.store(end)
+        await self._runtime.store(end)
         await self._tell_payer(Kind.ANSWER, Answer(failure=_with_words(failure, _NOT_REFUNDED)))
 
     async def _tell_payer(self, kind: Kind, reply: Answer | Notice) -> None:
         """Say why no refund comes now. The budget pays the fee, so this is rationed."""
         desk, request = self._desk, self._request
         payload = Payload(kind, reply.encode(), request.id)
-        if await self._session.store(partial(desk.sponsors.may_tell_of_delay, request.caller)):
+        if await self._runtime.store(partial(desk.sponsors.may_tell_of_delay, request.caller)):
             with suppress(AlgoChatError):  # the refund is owed all the same
-                await desk.courier.send(request.caller, payload, Options(holds_nothing=True))
+                await desk.sender.send(request.caller, payload, Options(psk_exempt=True))
 
     def give_up(self) -> None:
         """Tell the owner if a refund was owed, and will not be made. Call this in a transaction."""
@@ -371,7 +371,7 @@ class Job:
             await self._notify(Notice(waiting=Waiting(approvers=(), deadline=0)))
 
         self._drop_update()
-        self._update = self._desk.session.spawn(update())
+        self._update = self._desk.runtime.spawn(update())
 
     def _drop_update(self) -> None:
         if self._update:
@@ -390,18 +390,18 @@ class Job:
         payload = Payload(kind, reply.encode(), self._request.id)
         payer = self._sponsor.address if self._sponsor else caller
         lacks_key = bool(failure and failure.refused and failure.code == "psk_only")
-        options = Options(sponsor=None if terms else payer, holds_nothing=lacks_key)
+        options = Options(sponsor=None if terms else payer, psk_exempt=lacks_key)
 
         async def send() -> None:
             if kind is Kind.ANSWER and self._is_sent():
                 return
             paid = self._row["amount"] if terms is Terms.PAID else None
-            if paid and await desk.courier.price(caller, payload, options) > paid:
+            if paid and await desk.sender.price(caller, payload, options) > paid:
                 message = "The answer's fees are more than was paid"
                 raise SendFailed("fee_too_high", message, "Raise the task's price")
-            await desk.courier.send(caller, payload, options)
+            await desk.sender.send(caller, payload, options)
 
-        await desk.session.persist(send, ANSWER_SECONDS)
+        await desk.runtime.retry(send, ANSWER_SECONDS)
 
 
 def _with_words(failure: Failure, more: str) -> Failure:

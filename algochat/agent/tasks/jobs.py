@@ -21,8 +21,8 @@ from collections.abc import Mapping
 from itertools import count
 from typing import NoReturn
 
-from algochat.agent.homes import IS_CAUGHT_UP, OtherHomes
-from algochat.agent.session import Session
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.messages.homes import IS_CAUGHT_UP, OtherHomes
 from algochat.agent.tasks.catalog import is_current
 from algochat.agent.tasks.clock import Clock
 from algochat.agent.tasks.declaration import Task
@@ -67,10 +67,10 @@ _ANY_WAITING = (
 
 class Jobs:
     def __init__(
-        self, session: Session, homes: OtherHomes, clock: Clock, own_tasks: Mapping[str, Task]
+        self, runtime: Runtime, homes: OtherHomes, clock: Clock, own_tasks: Mapping[str, Task]
     ) -> None:
-        self._session = session
-        self._db = session.db
+        self._runtime = runtime
+        self._db = runtime.db
         self._homes = homes
         self._clock = clock
         self._own_tasks = own_tasks
@@ -84,7 +84,7 @@ class Jobs:
 
     async def watch_others(self) -> NoReturn:
         while True:
-            for (worker,) in await self._session.until(
+            for (worker,) in await self._runtime.until(
                 lambda: self._db.rows(_OTHER_WORKERS, self._worker) or None
             ):
                 if lock := self._free(worker):
@@ -94,10 +94,10 @@ class Jobs:
     async def watch_deadlines(self) -> NoReturn:
         """A request that was left for another worker becomes this one's as time passes."""
         while True:
-            await self._session.until(lambda: self._db.value(_ANY_WAITING))
+            await self._runtime.until(lambda: self._db.value(_ANY_WAITING))
             await asyncio.sleep(_LOOK_SECONDS)
             if self.next([]):
-                self._session.notify()
+                self._runtime.notify()
 
     def next(self, busy: list[str]) -> int | None:
         """The id of the message to take next, from anyone but the `busy` callers."""
@@ -161,7 +161,7 @@ class Jobs:
         try:
             with self._db.without_waiting():
                 if self._db.run("UPDATE jobs SET worker = NULL WHERE worker = ?", worker):
-                    self._session.notify()
+                    self._runtime.notify()
         except BaseException:
             lock.release()
             raise

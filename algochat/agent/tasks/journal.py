@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from algochat.agent.session import Session, log
+from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.tasks.request import Request
 from algochat.delegation.audit import OTHER_HOME, Decision, Outcome
 from algochat.text import printable
@@ -14,9 +14,9 @@ _PAGE = 500
 
 
 class Journal:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._db = session.db
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
 
     def record(self, request: Request, outcome: Outcome, **details: Any) -> None:
         """Call this in the transaction that makes the decision take effect."""
@@ -73,14 +73,14 @@ class Journal:
         number, previous = last[0] if last else (0, None)
         return Decision(
             version=1,
-            genesis_hash=self._session.genesis_hash,
-            receiver=self._session.address,
+            genesis_hash=self._runtime.genesis_hash,
+            receiver=self._runtime.address,
             number=number + 1,
             previous=previous,
             time=int(time.time()),
             outcome=outcome,
             **details,
-        ).signed_by(self._session.identity)
+        ).signed_by(self._runtime.identity)
 
 
 def _line(text: str) -> str:

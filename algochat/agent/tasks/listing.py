@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 from typing import NoReturn
 
-from algochat.agent.mail.message import Receipt
-from algochat.agent.peers.discovery import Discovery
-from algochat.agent.session import Session, log
+from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.discovery.cards import Cards
+from algochat.agent.messages.message import Receipt
 from algochat.agent.tasks.catalog import Catalog, Declared
 from algochat.errors import AlgoChatError, BadInput
 from algochat.wire.card import Offer
@@ -17,9 +17,9 @@ _SAVE_SECONDS = 30  # how long publishing waits for the store
 
 class Listing:
     def __init__(
-        self, session: Session, discovery: Discovery, catalog: Catalog, declared: Declared
+        self, runtime: Runtime, discovery: Cards, catalog: Catalog, declared: Declared
     ) -> None:
-        self._session = session
+        self._runtime = runtime
         self._discovery = discovery
         self._catalog = catalog
         self._declared = declared
@@ -35,7 +35,7 @@ class Listing:
         self, name: str, description: str | None, skills: tuple[str, ...] | None, *, rename: bool
     ) -> Receipt | None:
         """Post the card with all of the home's public tasks, if that changes it."""
-        await self._session.persist(self._save, _SAVE_SECONDS)
+        await self._runtime.retry(self._save, _SAVE_SECONDS)
         post = partial(self._discovery.publish, name, description, skills, rename=rename)
         offers = self._catalog.offers()
         try:
@@ -49,28 +49,28 @@ class Listing:
         return receipt
 
     async def keep_current(self) -> NoReturn:
-        session = self._session
+        runtime = self._runtime
         while True:
-            await session.until(lambda: self.busy or None)
-            await session.persist(self._save)
+            await runtime.until(lambda: self.busy or None)
+            await runtime.retry(self._save)
             # Another worker may have declared its tasks while the card was on its way.
             while self.card_name and self._catalog.offers() != self._published:
                 try:
-                    await session.persist(
+                    await runtime.retry(
                         partial(self.publish, self.card_name, None, None, rename=False)
                     )
                 except AlgoChatError as error:
                     log.warning("The card does not show this agent's public tasks: %s", error)
                     break
             self._is_due = False
-            session.notify()
+            runtime.notify()
 
     async def let_tasks_lapse(self) -> NoReturn:
         while True:
             self._catalog.mark_others()
             await asyncio.sleep(_MARK_SECONDS)
             self._is_due = True
-            self._session.notify()
+            self._runtime.notify()
 
     async def _save(self) -> None:
         if self._catalog.is_behind:

@@ -5,9 +5,9 @@ import sqlite3
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.mail.courier import Options
-from algochat.agent.mail.message import Receipt
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
+from algochat.agent.messages.message import Receipt
+from algochat.agent.sending.sender import Options
 from algochat.delegation.approval import Approval, Review
 from algochat.delegation.grant import Grant
 from algochat.errors import BadData
@@ -30,8 +30,8 @@ _UNFILED = (
 class Notices:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
 
     @property
     def busy(self) -> bool:
@@ -39,14 +39,14 @@ class Notices:
 
     async def send(self, to: str, notice: Notice, sponsor: str | None = None) -> Receipt:
         payload, options = Payload(Kind.NOTICE, notice.encode()), Options(sponsor=sponsor)
-        send = partial(self._desk.courier.send, to, payload, options)
-        return await (self._session.persist(send, _SEND_SECONDS) if sponsor else send())
+        send = partial(self._desk.sender.send, to, payload, options)
+        return await (self._runtime.retry(send, _SEND_SECONDS) if sponsor else send())
 
     async def follow(self) -> NoReturn:
         while True:
-            await self._session.until(lambda: self.busy or None)
-            await self._session.store(self._file_some)
-            self._session.notify()
+            await self._runtime.until(lambda: self.busy or None)
+            await self._runtime.store(self._file_some)
+            self._runtime.notify()
             await asyncio.sleep(0)
 
     def file(self) -> None:
@@ -54,7 +54,7 @@ class Notices:
         while self.busy:
             with self._db.transaction():
                 self._file_some()
-            self._session.notify()
+            self._runtime.notify()
 
     def _file_some(self) -> None:
         rows = self._db.rows(f"SELECT * {_UNFILED} ORDER BY id LIMIT {_BATCH}")
@@ -63,14 +63,14 @@ class Notices:
 
     def _file(self, row: sqlite3.Row) -> str:
         """The state that the row is left in: a stranger's is kept only while there is room."""
-        me, sender = self._session.address, row["sender"]
+        me, sender = self._runtime.address, row["sender"]
         known = sender == me or self._desk.sponsors.knows(sender)
         if row["kind"] == Kind.ANSWER:
             return "filed" if known or self._is_awaited(row, 1) else "stray"
         try:
             notice = Notice.decode(Payload.decode(self._db.unseal(row["payload"])).body)
             if notice.grant:
-                grant = Grant.decode(notice.grant, self._session.genesis_hash)
+                grant = Grant.decode(notice.grant, self._runtime.genesis_hash)
                 self._desk.wallet.keep(grant, sender)
             small = len(notice.review) <= MAX_STRANGERS_REVIEW_BYTES
             if notice.review and sender != me and (known or small):

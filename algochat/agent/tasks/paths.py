@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from algochat.agent.own_files import own_files
+from algochat.own_files import own_files
 
 if TYPE_CHECKING:
     from algochat.agent.tasks.call import Call

@@ -34,8 +34,8 @@ _WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_
 class Picker:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
 
     async def ask(self, errand: Errand) -> Answer:
         """Ask with a held grant that covers the request."""
@@ -95,7 +95,7 @@ class Picker:
 
     def _choices(self, errand: Errand, held: list[Grant], menu: Menu) -> Sequence[Grant | None]:
         """What to ask with, the best first. With none that covers, one that earns a reason."""
-        me = self._session.address
+        me = self._runtime.address
         task = next((task for task in menu.tasks if task.name == errand.task), None)
         needed = (*(_needs(task, errand.arguments) if task else ()), *errand.pass_on)
         roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}

@@ -36,7 +36,7 @@ class _Ready(NamedTuple):
 class Pulls:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
+        self._runtime = desk.runtime
         self._ready: deque[_Ready] = deque()
         self._calls: set[PulledCall] = set()
 
@@ -59,7 +59,7 @@ class Pulls:
         ready = _Ready(call, recheck, start, deadline, asyncio.Future())
         self._ready.append(ready)
         self._calls.add(call)
-        self._session.notify()
+        self._runtime.notify()
         try:
             while not ready.taken.done():
                 check_deadline(deadline)
@@ -72,7 +72,7 @@ class Pulls:
             ready.taken.cancel()
             call.outcome.cancel()
             self._calls.discard(call)
-            deputy.close_pulled(self._session.address, call)
+            deputy.close_pulled(self._runtime.address, call)
             with suppress(ValueError):
                 self._ready.remove(ready)
 
@@ -80,7 +80,7 @@ class Pulls:
         """A request is checked again and starts only now, however long it has waited."""
         started = time.monotonic()
         while True:
-            ready = await self._session.until(
+            ready = await self._runtime.until(
                 lambda: self._ready.popleft() if self._ready else None,
                 timeout,
                 started=started,
@@ -89,7 +89,7 @@ class Pulls:
             )
             try:
                 left = math.inf if timeout is None else started + timeout - time.monotonic()
-                if await self._session.persist(partial(self._start, ready), left):
+                if await self._runtime.retry(partial(self._start, ready), left):
                     return ready.call
             except Refused as refusal:
                 if not ready.taken.done():
@@ -97,7 +97,7 @@ class Pulls:
             finally:
                 if not ready.taken.done():  # whoever pulled has given up
                     self._ready.appendleft(ready)
-                    self._session.notify()
+                    self._runtime.notify()
 
     async def _start(self, ready: _Ready) -> bool:
         await ready.recheck()
@@ -106,5 +106,5 @@ class Pulls:
             return False
         ready.start()
         ready.taken.set_result(None)
-        deputy.open_pulled(self._session.address, ready.call)
+        deputy.open_pulled(self._runtime.address, ready.call)
         return True

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
 from algochat.agent.tasks.eviction import KNOWN, evict
 from algochat.agent.tasks.request import Request
 from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
@@ -32,8 +32,8 @@ class Verdict(NamedTuple):
 class Reviews:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
         self._waits: dict[str, int] = {}  # for each review in hand, the answers already weighed
 
     @property
@@ -45,7 +45,7 @@ class Reviews:
         self, request: Request, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
     ) -> Verdict:
         """Wait for the people's verdict. After a restart this takes up the same review."""
-        review = await self._session.store(partial(self._open, request, scopes, quorums, seconds))
+        review = await self._runtime.store(partial(self._open, request, scopes, quorums, seconds))
         if not self._db.value("SELECT announced FROM reviews WHERE id = ?", review.id):
             await self._announce(request, review)
         try:
@@ -74,7 +74,7 @@ class Reviews:
                 message = "No one review that is still waiting has that id"
                 raise BadInput("no_review", message, "Copy one from `algochat approve`")
             [which] = found
-        if which.genesis_hash != self._session.genesis_hash:
+        if which.genesis_hash != self._runtime.genesis_hash:
             raise BadInput("wrong_network", "The review is for another network", "Use that one")
         if time.time() >= which.deadline:
             raise BadInput("expired", "The review's deadline has passed", "Have it asked again")
@@ -82,7 +82,7 @@ class Reviews:
 
     async def deliver(self, review: Review, approval: Approval) -> None:
         """Raises BadInput for an answer that plainly would not count."""
-        me, signers = self._session.address, self._desk.signers.confirmed()
+        me, signers = self._runtime.address, self._desk.signers.confirmed()
         if not self.find(review).is_answered_by(approval):
             message = "The answer is not signed for this action"
             raise BadInput("bad_signature", message, "Sign this review's own text")
@@ -91,7 +91,7 @@ class Reviews:
             fix = f"Answer as {' or '.join(review.approvers)}, or confirm it as their signer"
             raise BadInput("not_approver", message, fix)
         if review.receiver == me:
-            await self._session.store(partial(self.count, approval))
+            await self._runtime.store(partial(self.count, approval))
             return
         await self._desk.notices.send(review.receiver, Notice(approval=approval.encode()))
         if approval.signer == me or not approval.approved:
@@ -99,8 +99,8 @@ class Reviews:
 
     def keep(self, review: Review, sender: str) -> None:
         """Store what a receiver has sent. Call this in a transaction. Raises BadData."""
-        me = self._session.address
-        if (review.receiver, review.genesis_hash) != (sender, self._session.genesis_hash):
+        me = self._runtime.address
+        if (review.receiver, review.genesis_hash) != (sender, self._runtime.genesis_hash):
             raise BadData("The review is someone else's")
         if me not in (*review.approvers, review.caller) or time.time() >= review.deadline:
             return
@@ -121,7 +121,7 @@ class Reviews:
             raise BadData("The approval is not signed for this action")
         row = (review.id, approval.signer, approval.approved, approval.encode())
         self._db.run("INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, ?)", *row)
-        self._session.notify()
+        self._runtime.notify()
 
     def _open(
         self, request: Request, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
@@ -133,8 +133,8 @@ class Reviews:
                 return old
         review = Review(
             version=1,
-            genesis_hash=self._session.genesis_hash,
-            receiver=self._session.address,
+            genesis_hash=self._runtime.genesis_hash,
+            receiver=self._runtime.address,
             request=request.id,
             caller=request.caller,
             via=request.grant.issuers if request.grant else (),
@@ -145,7 +145,7 @@ class Reviews:
             deadline=int(time.time()) + seconds,
             nonce=secrets.token_hex(32),
         )
-        self._insert(review, self._session.address, request.id)
+        self._insert(review, self._runtime.address, request.id)
         self._desk.journal.record(request, "pending", scopes=scopes, review=review)
         return review
 
@@ -162,21 +162,21 @@ class Reviews:
                 return False
             return True
 
-        others = [who for who in review.approvers if who != self._session.address]
+        others = [who for who in review.approvers if who != self._runtime.address]
         reached = all(await asyncio.gather(*map(reaches, others)))
         if request.tell:  # a caller can carry the review to someone who has no agent
             waiting = Waiting(approvers=review.approvers, deadline=review.deadline)
             await request.tell(Notice(waiting=waiting, review=b"" if reached else review.encode()))
         update = "UPDATE reviews SET announced = 1 WHERE id = ?"
-        await self._session.store(partial(self._db.run, update, review.id))
+        await self._runtime.store(partial(self._db.run, update, review.id))
 
     async def _await_verdict(self, review: Review, round_: int) -> Verdict:
         approvals: tuple[Approval, ...] = ()
         self._waits[review.id] = 0
-        self._session.notify()
+        self._runtime.notify()
         while (left := review.deadline - time.time()) > 0:
             try:
-                await self._session.until(
+                await self._runtime.until(
                     lambda: self._count(review.id) > self._waits[review.id] or None,
                     min(left, _LOOK_SECONDS),
                 )
@@ -187,21 +187,21 @@ class Reviews:
             stored = (Approval.decode(data) for (data,) in rows)
             approvals = tuple(filter(review.is_answered_by, stored))
             with suppress(NodeUnavailable):
-                keys = await self._session.persist(partial(self._keys, review, round_), left)
+                keys = await self._runtime.retry(partial(self._keys, review, round_), left)
                 approved = review.verdict(approvals, keys)
                 if approved is not None and time.time() < review.deadline:
                     return Verdict(approved, review, approvals)
                 self._waits[review.id] = len(rows)
-                self._session.notify()
+                self._runtime.notify()
         return Verdict(None, review, approvals)
 
     async def _keys(self, review: Review, round_: int) -> dict[str, str]:
-        through = await self._session.chain.now(round_)
+        through = await self._runtime.chain.now(round_)
         return await self._desk.authority.keys(review.approvers, through)
 
     async def _close(self, review: Review) -> None:
         update = "UPDATE reviews SET closed = 1 WHERE id = ?"
-        await self._session.store(partial(self._db.run, update, review.id))
+        await self._runtime.store(partial(self._db.run, update, review.id))
 
     def _count(self, review_id: str) -> int:
         return int(self._db.value("SELECT count(*) FROM approvals WHERE review = ?", review_id))

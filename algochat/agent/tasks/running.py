@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import INTERRUPTED, crash, failed
 from algochat.agent.tasks.call import Call
@@ -65,7 +65,7 @@ class Runner:
 
         task, arguments = await gate.decide(request, admit)
         answer = await self.run(task, request, arguments)
-        await self._desk.session.store(partial(self.conclude, request, answer))
+        await self._desk.runtime.store(partial(self.conclude, request, answer))
         return answer
 
     async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:

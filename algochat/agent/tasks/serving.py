@@ -7,7 +7,7 @@ from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
 from algochat.agent.tasks.job import Job
 from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 
@@ -24,7 +24,7 @@ _RESEND_FOR_SECONDS = 7 * 24 * 3600  # a refund that is over the ceiling waits f
 class TaskServer:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
+        self._runtime = desk.runtime
         self.jobs = desk.jobs
         self._callers: dict[str, str] = {}  # of each request in hand
         self._handlers: set[asyncio.Task[None]] = set()
@@ -35,12 +35,12 @@ class TaskServer:
         return self._working() > 0 or bool(self._has_room() and self.jobs.next(self._at_limit()))
 
     async def serve(self) -> NoReturn:
-        session = self._session
+        runtime = self._runtime
         try:
             while True:
-                row = await session.until(self._claim)
+                row = await runtime.until(self._claim)
                 self._callers[row["txid"]] = row["sender"]
-                self._handlers.add(handler := session.spawn(self._handle(row)))
+                self._handlers.add(handler := runtime.spawn(self._handle(row)))
                 handler.add_done_callback(self._handlers.discard)
                 await asyncio.sleep(0)  # a backlog must not starve the rest of the program
         finally:
@@ -50,10 +50,10 @@ class TaskServer:
 
     async def drain(self) -> None:
         self._draining = True
-        await self._session.until(lambda: not self.busy or None)
+        await self._runtime.until(lambda: not self.busy or None)
 
     async def answered(self, request: str) -> None:
-        await self._session.until(lambda: request not in self._callers or None)
+        await self._runtime.until(lambda: request not in self._callers or None)
 
     def _claim(self) -> sqlite3.Row | None:
         return self.jobs.claim(self._at_limit()) if self._has_room() else None
@@ -79,7 +79,7 @@ class TaskServer:
                 return
             log.warning("Request %s from %s was not answered: %s", request, row["sender"], error)
             # A request from before a restore gets its full time in this home.
-            since = max(row["time"], self._session.db.birth_ms / 1000)
+            since = max(row["time"], self._runtime.db.birth_ms / 1000)
             has_failed = error.code != "already_paid"
             is_recent = time.time() < since + _RESEND_FOR_SECONDS
             again = error.code == "refund_limit" or (is_recent and _may_pass(error))
@@ -91,16 +91,16 @@ class TaskServer:
                 self.jobs.end(request, stray=job.is_stray)
             return owed
 
-        if await self._session.store(end_unless_owed):
-            self._session.spawn(self._resend(request))
+        if await self._runtime.store(end_unless_owed):
+            self._runtime.spawn(self._resend(request))
         del self._callers[request]
-        self._session.notify()
+        self._runtime.notify()
 
     async def _resend(self, request: str) -> None:
         """If this worker stops first, the next one finds the job."""
         await asyncio.sleep(RESEND_SECONDS)
-        await self._session.store(partial(self.jobs.put_back, request))
-        self._session.notify()
+        await self._runtime.store(partial(self.jobs.put_back, request))
+        self._runtime.notify()
 
 
 def _may_pass(error: AlgoChatError) -> bool:

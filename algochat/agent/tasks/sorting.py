@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import suppress
 from typing import NoReturn
 
-from algochat.agent.session import Session
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.tasks.authority import Authority
 from algochat.delegation.check import decode
 from algochat.delegation.grant import Grant
@@ -20,9 +20,9 @@ _UNSORTED = "FROM messages INDEXED BY messages_unsorted WHERE state = 'asked' AN
 
 
 class Sorter:
-    def __init__(self, session: Session, authority: Authority) -> None:
-        self._session = session
-        self._db = session.db
+    def __init__(self, runtime: Runtime, authority: Authority) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
         self._authority = authority
 
     @property
@@ -31,18 +31,18 @@ class Sorter:
 
     async def follow(self) -> NoReturn:
         while True:
-            await self._session.until(lambda: self.busy or None)
-            await self._session.store(self._sort, from_chain=True)
-            self._session.notify()
+            await self._runtime.until(lambda: self.busy or None)
+            await self._runtime.store(self._sort, from_chain=True)
+            self._runtime.notify()
             await asyncio.sleep(0)
 
     def shown(self, ask: Ask, caller: str) -> list[Grant]:
         """The well-formed grants in a request, with those hidden under a root that is trusted."""
-        session, grants = self._session, []
-        revealed = reveal(ask.hidden, self._authority.roots(), caller, session.address)
+        runtime, grants = self._runtime, []
+        revealed = reveal(ask.hidden, self._authority.roots(), caller, runtime.address)
         for data in filter(None, (ask.grant, *ask.others, *revealed)):
             with suppress(BadData):
-                grants.append(decode(data, session.genesis_hash))
+                grants.append(decode(data, runtime.genesis_hash))
         return grants
 
     def _sort(self) -> None:

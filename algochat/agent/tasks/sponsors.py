@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from algochat.agent.session import log
+from algochat.agent.core.runtime import log
 from algochat.agent.tasks.authority import Authority
 from algochat.chain.fees import MIN_FEE
 from algochat.delegation.grant import Grant
@@ -30,8 +30,8 @@ class Sponsor(NamedTuple):
 
 class Sponsors:
     def __init__(self, parts: "Parts", authority: Authority) -> None:
-        self._db = parts.session.db
-        self._session = parts.session
+        self._db = parts.runtime.db
+        self._runtime = parts.runtime
         self._outbox = parts.outbox
         self._contacts = parts.contacts
         self._authority = authority
@@ -62,10 +62,10 @@ class Sponsors:
                 await self._outbox.afford_answer(MIN_FEE * (others + 1), None)
         except SendFailed as error:
             trouble = f"A task was not started, since it could not be answered: {error.message}"
-            self._session.report(self, AlgoChatError(error.code, trouble, error.fix))
+            self._runtime.report(self, AlgoChatError(error.code, trouble, error.fix))
             message = "The receiver has no funds or no budget left to answer with"
             raise Refused(error.code, message, "Tell its owner") from None
-        self._session.report(self, None)
+        self._runtime.report(self, None)
 
     def may_refuse(self, sponsor: Sponsor) -> bool:
         """Whether one more refusal or listing is answered."""

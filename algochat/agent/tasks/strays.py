@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple, NoReturn
 
-from algochat.agent.session import Session
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.tasks.eviction import KNOWN
 from algochat.chain.fees import MIN_FEE
 from algochat.store.database import Database
@@ -25,8 +25,8 @@ _WAITING = (
 )
 
 
-async def keep_trimmed(session: Session) -> NoReturn:
-    db, seen = session.db, None
+async def keep_trimmed(runtime: Runtime) -> NoReturn:
+    db, seen = runtime.db, None
 
     def changed() -> tuple[int | None, ...] | None:
         query = "SELECT max(id), count(*) FROM messages WHERE state = 'stray'"
@@ -39,8 +39,8 @@ async def keep_trimmed(session: Session) -> NoReturn:
         _trim(db, _WAITING, FOR_WAITING)
 
     while True:
-        seen = await session.until(changed)
-        await session.store(trim, from_chain=True)
+        seen = await runtime.until(changed)
+        await runtime.store(trim, from_chain=True)
         await asyncio.sleep(_PAUSE_SECONDS)
 
 

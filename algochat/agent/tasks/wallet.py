@@ -24,31 +24,31 @@ _KNOWN = f"(source = ?1 OR source IN {KNOWN})"
 class Wallet:
     def __init__(self, desk: "Desk") -> None:
         self._desk = desk
-        self._session = desk.session
-        self._db = desk.session.db
+        self._runtime = desk.runtime
+        self._db = desk.runtime.db
 
     def issue(
         self, holder: str, scopes: Iterable[str], parent: Grant | str | None, limits: Limits
     ) -> Grant:
         """Sign a link, with contacts' names for addresses. Raises BadInput."""
-        session, resolve, limits = self._session, self._desk.resolve, limits.copy()
+        runtime, resolve, limits = self._runtime, self._desk.resolve, limits.copy()
         if audience := limits.get("audience"):
             limits["audience"] = resolve(audience)
         if approvers := limits.get("approvers"):
             names = [approvers] if isinstance(approvers, str) else approvers
             limits["approvers"] = list(map(resolve, names))
         return draft_grant(
-            session.address,
+            runtime.address,
             resolve(holder),
             scopes,
-            genesis_hash=session.genesis_hash,
+            genesis_hash=runtime.genesis_hash,
             parent=None if parent is None else self.find(parent),
             **limits,
-        ).sign(session.identity)
+        ).sign(runtime.identity)
 
     def keep(self, grant: Grant, sender: str) -> None:
         """Store a grant that came from `sender`. Call this in a transaction. Raises BadData."""
-        me = self._session.address
+        me = self._runtime.address
         if sender != me and grant.holder not in (me, sender):
             raise BadData("The grant is made out to someone else", code="not_holder")
         try:
@@ -88,7 +88,7 @@ class Wallet:
     def sent(self) -> list[Grant]:
         """Those of which this agent issued the last link."""
         others = self._select("holder != ?1 AND expires > ?2", time.time())
-        return [g for g in others if g.issuers[-1] == self._session.address and self.allows(g)]
+        return [g for g in others if g.issuers[-1] == self._runtime.address and self.allows(g)]
 
     def allows(self, grant: Grant, scopes: Sequence[str] = (), at: str | None = None) -> bool:
         with suppress(Refused):
@@ -126,7 +126,7 @@ class Wallet:
     def find(self, which: Grant | str) -> Grant:
         """A grant itself, its text form, or the start of a stored one's id."""
         if not (isinstance(which, str) and is_id(which)):
-            return read_grant(which, self._session.genesis_hash)
+            return read_grant(which, self._runtime.genesis_hash)
         found = self._select("id >= ?2 AND id < ?2 || 'g'", which.strip().lower())
         if len(found) != 1:
             message = "No one grant that is stored here has that id"
@@ -138,5 +138,5 @@ class Wallet:
     def _select(self, condition: str, value: object) -> list[Grant]:
         self._desk.notices.file()
         query = f"SELECT data FROM grants WHERE {condition} AND {_KNOWN} ORDER BY rowid DESC"
-        rows = self._db.rows(query, self._session.address, value)
-        return [decode(self._db.unseal(data), self._session.genesis_hash) for (data,) in rows]
+        rows = self._db.rows(query, self._runtime.address, value)
+        return [decode(self._db.unseal(data), self._runtime.genesis_hash) for (data,) in rows]

@@ -144,7 +144,7 @@ async def change_passphrase(
         keyring: Whether to keep the new passphrase in the system keyring.
         unattended: Whether programs may use a person's key, with no prompt.
     """
-    from algochat.agent import keys
+    from algochat.agent import passphrases
     from algochat.cli import enrol
 
     home, (name, _) = context.household, context.whoami()
@@ -161,12 +161,12 @@ async def change_passphrase(
         raise BadInput("usage", message, "Leave out --new-passphrase-file, or add --unattended")
     identity, why = context.identity(), "There is no new passphrase"
     if new_passphrase_file:
-        passphrase = keys.read_passphrase(new_passphrase_file)
+        passphrase = passphrases.read_passphrase(new_passphrase_file)
     elif old.protection == "none" or (how != old.protection and not context.interactive):
-        passphrase = keys.choose(name, how, why)
+        passphrase = passphrases.choose(name, how, why)
     else:
-        passphrase = keys.ask_for_new(name, how, why, "Pass --new-passphrase-file")
-    keys.store(home.keystore, name, identity, passphrase, role, how)
+        passphrase = passphrases.ask_for_new(name, how, why, "Pass --new-passphrase-file")
+    passphrases.store(home.keystore, name, identity, passphrase, role, how)
     return _stored(context, name)
 
 

@@ -16,7 +16,7 @@ from algochat.units import format_amount
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
-    from algochat.agent.mail.message import Message, Receipt
+    from algochat.agent.messages.message import Message, Receipt
     from algochat.wire.payload import Content
 
 Text = Annotated[str | None, Input]

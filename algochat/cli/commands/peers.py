@@ -10,7 +10,7 @@ from algochat.errors import BadInput, NoKey
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
-    from algochat.agent.peers.directory import Found
+    from algochat.agent.discovery.directory import Found
 
 
 @dataclass(frozen=True)

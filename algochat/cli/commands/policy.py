@@ -8,7 +8,7 @@ from algochat.cli.operation import Group, Operation
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
-    from algochat.agent.tasks.stored_policy import HomePolicy
+    from algochat.agent.grants.policies import HomePolicy
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ async def history(room: str, /, *, limit: int | None = None, context: Common) ->
         room: The room's id, or the start of it.
         limit: Only so many of the newest.
     """
-    from algochat.agent.mail.api import check_limit
+    from algochat.units import check_limit
 
     check_limit(limit)
     agent = await context.start()

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, create_model
 
 from algochat.agent.agent import Agent
-from algochat.agent.own_files import folders_of, named_files, own_files, scripts_of
 from algochat.cli.config import MAX_CONFIG_BYTES, blaming
 from algochat.cli.tables import ArgumentName, File, listed
 from algochat.delegation.policy import Rule
 from algochat.errors import BadInput
 from algochat.files import read_text
+from algochat.own_files import folders_of, named_files, own_files, scripts_of
 
 _KINDS = {"text": str, "path": str, "number": int}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Unpack
 
-from algochat.agent.mail.message import Receipt
+from algochat.agent.messages.message import Receipt
 from algochat.agent.tasks.api.asking import Asking
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.delegation.check import revoked_link
@@ -22,7 +22,7 @@ class Granting(Asking):
     @property
     def genesis_hash(self) -> bytes:
         """The network's, which a grant that is made with no node must be told."""
-        return self._parts.session.genesis_hash
+        return self._parts.runtime.genesis_hash
 
     def grant(
         self,
@@ -69,7 +69,7 @@ class Granting(Asking):
             raise BadInput("not_holder", message, "Ask its holder to narrow it to you")
         if time.time() >= grant.expires.timestamp():
             raise BadInput("expired", "The grant has expired", "Ask its issuer for a new one")
-        with desk.session.db.transaction():
+        with desk.runtime.db.transaction():
             desk.wallet.keep(grant, self.address)
         return grant
 
@@ -108,7 +108,7 @@ class Granting(Asking):
         else:
             revocation = Revocation.sign(self.identity, parts.desk.wallet.find(grant))
         notes = [(bulletin(revocation.revoker), revocation.encode())]
-        params = await parts.session.chain.follower.params()
+        params = await parts.runtime.chain.follower.params()
         receipt = await parts.outbox.post(notes, params, budgeted=False)
         with suppress(StoreUnavailable):  # it is posted, and will be read from the chain
             parts.desk.authority.note_revocation(revocation)

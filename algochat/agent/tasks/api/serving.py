@@ -8,13 +8,13 @@ from pydantic import BaseModel
 
 from algochat.address import parse_address
 from algochat.agent.front import Front
+from algochat.agent.grants.policies import HomePolicy
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.asking import Arguments, encode_arguments
 from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.catalog import Declared
 from algochat.agent.tasks.declaration import Function, Task, TaskOptions, check_name, model_of
 from algochat.agent.tasks.request import Request
-from algochat.agent.tasks.stored_policy import HomePolicy
 from algochat.delegation.grant import Grant
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.scope import parse_scopes
@@ -51,14 +51,14 @@ class Serving(Front):
         """`task`, for one that is made at run time. With no function, see `next_task`."""
         self._declared.add(Task(name, model, function, options))
         if self._running:
-            self._running.session.notify()
+            self._running.runtime.notify()
             self._running.desk.stored_policy.save()
 
     def remove_task(self, name: str) -> None:
         """Stop offering a task now. One that a program only leaves out lapses after a day."""
         self._declared.remove(name)
         if self._running:
-            self._running.session.notify()
+            self._running.runtime.notify()
 
     def set_policy(
         self,

@@ -1,0 +1,1 @@
+"""Classic AlgoChat: its envelopes and its pre-shared keys."""

@@ -1,0 +1,165 @@
+"""Opens classic envelopes, and decides whose they are. Nothing here waits for the network.
+
+The author is the transaction's sender, if the key in the envelope is that address's own. An
+envelope is credited, refused, or held until that is known.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from algochat.agent.classic.held import Held
+from algochat.agent.classic.psk import PreSharedKeys, Ratchet
+from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.discovery.announcer import Announcer
+from algochat.agent.discovery.known_keys import KnownKeys, Standing
+from algochat.agent.messages.message import Mode, Opened
+from algochat.agent.messages.stored import report_skipped
+from algochat.agent.peers.contacts import Contacts
+from algochat.errors import BadData
+from algochat.wire import classic, multipart, psk
+from algochat.wire.announcement import IN_HEADER, Sighting, fingerprint
+from algochat.wire.payload import Payload
+from algochat.wire.payment import Payment
+from algochat.wire.sealed import WRITER_BYTES, Frame
+
+_NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
+
+
+class _Said(NamedTuple):
+    payment: Payment
+    mode: Mode
+    text: classic.Text
+    ephemeral_key: bytes
+
+
+def is_envelope(payment: Payment) -> bool:
+    """Whether it is mail. An envelope to self is an announcement, or another client's memory."""
+    is_classic = payment.note.startswith((classic.STANDARD, classic.PSK))
+    return is_classic and payment.sender != payment.receiver
+
+
+class Opener:
+    def __init__(self, runtime: Runtime, contacts: Contacts, announcer: Announcer) -> None:
+        self._runtime = runtime
+        self._contacts = contacts
+        self._announcer = announcer
+        self._book = KnownKeys(runtime)
+        self._shared = PreSharedKeys(runtime)
+        self._held = Held(runtime.db)
+
+    def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
+        """The messages in whole rounds of payments, each under the txid of its last payment."""
+        said, talked = [], {}
+        for payment in filter(is_envelope, payments):
+            peer = payment.receiver if payment.sender == self._runtime.address else payment.sender
+            try:
+                if opened := self._open(peer, payment):
+                    said.append(opened)
+                    talked[peer] = payment.time
+            except BadData as error:
+                report_skipped(payment, error)
+        for peer, when in talked.items():
+            known = self._book.get(peer)
+            if known and known.is_pinned and not known.has_card and self._contacts.hears(peer):
+                self._announcer.talked(when)
+        return {message.payments[-1].txid: message for message in _joined(said)}
+
+    def _open(self, peer: str, payment: Payment) -> _Said | None:
+        me, is_incoming = self._runtime.identity, payment.sender == peer
+        envelope = classic.Envelope.decode(payment.note)
+        if not payment.is_authentic(self._runtime.genesis_hash):
+            raise BadData("The message is not signed by its sender's own key")
+        if (envelope.sender_key == me.classic_key) == is_incoming:
+            raise BadData(_NOT_THE_SENDERS)
+        if not (unsealed := self._unseal(peer, envelope)):
+            self._hold(peer, payment, envelope, waits_for=peer)
+            return None
+        plaintext, ratchet = unsealed
+        text = classic.decode_text(plaintext)
+        if not (text or ratchet):
+            return None
+        awaited = self._held.ahead_of(peer)  # or it would pass those that are held
+        if awaited or (is_incoming and (awaited := self._doubt(payment, envelope))):
+            self._hold(peer, payment, envelope, waits_for=awaited)
+            return None
+        if ratchet and envelope.counter is not None:
+            (self._shared.received if is_incoming else self._shared.sent)(ratchet, envelope.counter)
+        if is_incoming and ratchet and ratchet != self._shared.get(peer):
+            log.warning("%s sent %s under a key that has been replaced.", peer, payment.txid)
+        mode = Mode.PSK if ratchet else Mode.CLASSIC
+        return _Said(payment, mode, text, envelope.ephemeral_key) if text else None
+
+    def _unseal(self, peer: str, envelope: classic.Envelope) -> tuple[bytes, Ratchet | None] | None:
+        """None if it may open with a pre-shared key that is declared later. Raises BadData."""
+        me = self._runtime.identity
+        if (counter := envelope.counter) is None:
+            return classic.unseal(envelope, me), None
+        for ratchet in self._shared.all(peer):
+            with suppress(BadData):
+                return classic.unseal(envelope, me, psk.ratchet(ratchet.key, counter)), ratchet
+        if not (self._held.has_any(peer) or self._contacts.is_blocked(peer)):
+            line = "Mail with %s waits for a pre-shared key: see `add_psk` or `algochat psk add`."
+            log.warning(line, peer)
+        return None
+
+    def _hold(
+        self, peer: str, payment: Payment, envelope: classic.Envelope, waits_for: str
+    ) -> None:
+        if not (payment.sender == peer and self._contacts.is_blocked(peer)):
+            self._held.add(peer, payment, envelope, waits_for)
+
+    def _doubt(self, payment: Payment, envelope: classic.Envelope) -> str | None:
+        """None if the envelope is its sender's. Raises BadData if it is someone else's.
+
+        Otherwise, the address about which more must be known first.
+        """
+        sender, key = payment.sender, envelope.sender_key
+        if self._contacts.is_blocked(sender):  # its mail is opened only for the counters
+            return None
+        known, standing = self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
+        is_disputed, is_copied = standing is Standing.DISPUTES, standing is Standing.COPIED
+        if known.key != key and (is_copied or (is_disputed and known.is_pinned)):
+            raise BadData(_NOT_THE_SENDERS)
+        is_heard = self._contacts.hears(sender)
+        if is_heard and not known.is_pinned:
+            self._held.unsettle(sender)
+            return sender
+        if known.key != key or is_copied:  # the chain can be wrong about who copied whom
+            if known.is_pinned:
+                line = "%s from %s is under the key %s, and waits for `accept_key`."
+                log.warning(line, payment.txid, sender, fingerprint(key))
+            return sender
+        if disputant := (sender if is_disputed else self._held.rival_with(envelope)):
+            is_urgent = is_heard or self._contacts.hears(disputant)
+            self._held.unsettle(disputant, is_stranger=not is_urgent)
+        return disputant
+
+
+def _joined(said: Sequence[_Said]) -> Iterator[Opened]:
+    """Join the parts of long messages. Parts that make no whole are shown as they came."""
+    buckets: dict[object, list[tuple[_Said, multipart.Part]]] = defaultdict(list)
+    for one in said:
+        payment, part = one.payment, multipart.parse(one.text.text)
+        if part is None:
+            yield _message([one], one.text)
+            continue
+        group = payment.txid if part.total == 1 else payment.fields.get("grp") or None
+        buckets[payment.sender, payment.receiver, payment.round, one.mode, group].append(
+            (one, part)
+        )
+    for bucket in buckets.values():
+        members = [one for one, _ in bucket]
+        if (text := multipart.join([part for _, part in bucket])) is None:
+            yield from (_message([one], one.text) for one in members)
+        else:
+            first = next(one for one, part in bucket if part.number == 1)
+            yield _message(members, first.text._replace(text=text))
+
+
+def _message(parts: Sequence[_Said], text: classic.Text) -> Opened:
+    payments, payload = [part.payment for part in parts], Payload.of(text.text, text.reply_to)
+    writer = parts[0].ephemeral_key[:WRITER_BYTES]  # so an envelope that is sent twice counts once
+    frame = Frame(writer, 0, sum(payment.amount for payment in payments), payload.encode())
+    return Opened(parts[0].mode, payments, payload, frame)

@@ -1,0 +1,1 @@
+"""What every other layer runs on: background work, waiting, cursors and events."""

@@ -1,0 +1,96 @@
+"""Reads an address from where the last read ended, so that each payment is taken in once.
+
+The agent's own address, its rooms, others' bulletins and the directory are all read this way.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.chain.reader import Batch
+from algochat.errors import StoreUnavailable
+from algochat.wire.payment import Payment
+
+Absorb = Callable[[list[Payment]], None]
+Prepare = Callable[[list[Payment]], Awaitable[None]]
+
+# Receiving is the top layer, so a lower one that needs news from the chain is given one of these.
+ReadOwn = Callable[[int | None], Awaitable[None]]  # the agent's address, up to a round or to now
+CatchUp = Callable[[], Awaitable[None]]  # that, and all else that the agent follows, up to now
+
+READ_ADDRESSES = "(SELECT address FROM cursors)"
+
+
+class Cursors:
+    """The owner of the `cursors` table, which says up to which round each address was read."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._positions: dict[str, int] = {}  # ahead of the table by rounds that held nothing
+        self._readers = WeakValueDictionary[str, asyncio.Lock]()
+
+    async def read(
+        self,
+        address: str,
+        absorb: Absorb,
+        through: int | None = None,
+        prepare: Prepare | None = None,
+    ) -> None:
+        """Give `absorb` what the address has had since the last read, up to a round or to now.
+
+        It runs in the transaction that moves the cursor, so it sees each payment exactly once,
+        even with another process reading the same address. `prepare` sees them first, and may wait.
+        """
+        runtime = self._runtime
+        if through is None:
+            through = await runtime.chain.latest_round()
+        if self.position(address) >= through:
+            return
+        async with self._readers.setdefault(address, asyncio.Lock()):
+            after = self._positions[address] = max(self.position(address), self.stored(address))
+            async for batch in runtime.chain.reader.oldest_first(address, after, through):
+                if batch.payments:
+                    if prepare:
+                        await prepare(batch.payments)
+                    take = partial(self._take, address, absorb, batch)
+                    await runtime.store(take, STORE_SECONDS, from_chain=True)
+                    runtime.notify()
+                self._positions[address] = batch.through
+
+    def position(self, address: str) -> int:
+        """The round up to which this process knows the address to have been read."""
+        if address not in self._positions:
+            self._positions[address] = self.stored(address)
+        return self._positions[address]
+
+    def stored(self, address: str) -> int:
+        """The round up to which every process on the home knows it to have been read."""
+        return self._db.value("SELECT round FROM cursors WHERE address = ?", address) or 0
+
+    def skip_to(self, address: str, round_: int) -> None:
+        """Have this process's next read begin after that round."""
+        self._positions[address] = max(self.position(address), round_)
+
+    def advance(self, address: str, round_: int) -> None:
+        """Record that nothing up to that round is left to read."""
+        self._db.run(
+            "INSERT INTO cursors VALUES (?, ?)"
+            " ON CONFLICT DO UPDATE SET round = max(round, excluded.round)",
+            *(address, round_),
+        )
+
+    def save(self) -> None:
+        """Store this process's positions. It only saves reading empty rounds again, so may fail."""
+        db = self._db
+        with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
+            for address, round_ in self._positions.items():
+                self.advance(address, round_)
+
+    def _take(self, address: str, absorb: Absorb, batch: Batch) -> None:
+        done = self.stored(address)
+        absorb([payment for payment in batch.payments if payment.round > done])
+        self.advance(address, batch.through)

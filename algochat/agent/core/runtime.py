@@ -1,0 +1,279 @@
+"""Runs an agent's background work, retries what may pass, and wakes those who wait.
+
+A waiter gives `until` a function that looks for what it wants, and names the topics that could
+change the answer. Whoever makes such a change calls `notify` with its topic. A topic is an event's
+class, or a `Topic` that is declared beside the table or queue that it is about. Another process on
+the home cannot call `notify`, so a change by one wakes every waiter.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from algochat.chain.connection import Chain
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout
+from algochat.events import Event
+from algochat.identity import Identity
+from algochat.store.database import Database
+
+log = logging.getLogger("algochat")
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = 0.5
+STORE_SECONDS = 30  # how long a caller's own call waits for a store that is locked or full
+# The shortest and the longest pause before another try. A lock is soon free, and a node is not.
+_NODE_PAUSES, _STORE_PAUSES = (0.5, 30.0), (0.01, 1.0)
+_USUAL_LOCK_SECONDS = 2  # a lock that is held for less is not worth a word
+_QUIET_SECONDS = 60  # between warnings about one kind of trouble
+
+
+class Topic(NamedTuple):
+    """Something that can be waited for."""
+
+    description: str
+
+
+Subject = Topic | type[Event]
+ANY_CHANGE = Topic("Anything at all has changed")
+
+
+class Runtime:
+    """One running agent's key, chain and store, and the background work that uses them."""
+
+    def __init__(self, identity: Identity, chain: Chain, db: Database) -> None:
+        self.identity = identity
+        self.address = identity.address
+        self.chain = chain
+        self.genesis_hash = chain.genesis.hash
+        self.db = db
+        self.cursors: Any = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._waiters: dict[Subject, set[asyncio.Event]] = {}  # by topic
+        self._troubles: dict[object, AlgoChatError] = {}
+        self._quiet_until: dict[str, float] = {}  # for each error code
+        self._fatal: Exception | None = None
+        self._promises: set[asyncio.Future[Any]] = set()
+
+    def follow(self, read: Callable[[int], Awaitable[None]]) -> asyncio.Task[None]:
+        """Call `read` with the newest round whenever there is a new one, in the background."""
+        seen = -1
+
+        async def step() -> None:
+            nonlocal seen
+            follower = self.chain.follower
+            await follower.wait_past(seen)
+            try:
+                await read(through := follower.round)
+                seen = through
+            except NodeUnavailable:
+                await follower.params()  # it may be the round that is wrong
+                raise
+
+        async def forever() -> None:
+            while True:
+                await self.retry(step)
+
+        return self.spawn(forever())
+
+    async def retry(
+        self, attempt: Callable[[], Coroutine[Any, Any, T]], seconds: float = math.inf
+    ) -> T:
+        """Try until neither the node nor the store is unavailable, or `seconds` have passed."""
+        pause, started, key = 0.0, time.monotonic(), object()
+        try:
+            while True:
+                try:
+                    return await attempt()
+                except (NodeUnavailable, StoreUnavailable) as error:
+                    pause, waited = _next_pause(error, pause), time.monotonic() - started
+                    if waited + pause > seconds:
+                        raise
+                    if error.code != "store_busy" or waited > _USUAL_LOCK_SECONDS:
+                        self.report(key, error)
+                await asyncio.sleep(pause)
+        finally:
+            self.report(key, None)
+
+    async def store(
+        self, change: Callable[[], T], seconds: float = math.inf, *, from_chain: bool = False
+    ) -> T:
+        """Run `change` in a transaction, and again while the store is locked or full.
+
+        Other work goes on meanwhile. `change` must be safe to run again after a rollback.
+        """
+
+        async def attempt() -> T:
+            with self.db.without_waiting(), self.db.transaction(from_chain=from_chain):
+                return change()
+
+        return await self.retry(attempt, seconds)
+
+    def report(self, key: object, trouble: AlgoChatError | None) -> None:
+        """Log why the agent may not be hearing, and give that reason with any timeout.
+
+        It stands until the same `key` reports None.
+        """
+        if trouble is None:
+            self._troubles.pop(key, None)
+        else:
+            self._troubles[key] = trouble
+            self._warn(trouble)
+
+    def _warn(self, trouble: AlgoChatError) -> None:
+        if time.monotonic() >= self._quiet_until.get(trouble.code, 0):
+            self._quiet_until[trouble.code] = time.monotonic() + _QUIET_SECONDS
+            passing = isinstance(trouble, NodeUnavailable | StoreUnavailable)
+            log.warning("%s. %s.", trouble.message, "Still trying" if passing else trouble.fix)
+
+    async def until(
+        self,
+        probe: Callable[[], T | None],
+        timeout: float | None = None,
+        *,
+        on: Sequence[Subject] = (ANY_CHANGE,),
+        started: float | None = None,
+        awaited: str = "",
+        fix: str = "",
+    ) -> T:
+        """Wait until `probe` returns something, asking again `on` these topics. Raises Timeout.
+
+        `timeout` runs from now, or from the `time.monotonic()` given as `started`.
+        """
+        spent, pause = 0 if started is None else time.monotonic() - started, 0.0
+        trouble: AlgoChatError | None = None
+        try:
+            async with asyncio.timeout(None if timeout is None else timeout - spent):
+                while self._fatal is None:
+                    try:
+                        with self.db.without_waiting():
+                            found = probe()
+                    except StoreUnavailable as error:
+                        trouble, pause = error, _next_pause(error, pause)
+                        if pause == _STORE_PAUSES[1]:
+                            self._warn(error)
+                        await asyncio.sleep(pause)
+                        continue
+                    if found is not None:
+                        return found
+                    trouble, pause = None, 0.0
+                    await self._next_notice(on)
+        except TimeoutError:
+            message = f"No {awaited} came in {timeout:g} seconds"
+            if trouble := trouble or next(reversed(self._troubles.values()), None):
+                message, fix = f"{message}. {trouble.message}", trouble.fix
+            raise Timeout("timeout", message, fix) from trouble
+        raise self._fatal
+
+    async def _next_notice(self, topics: Sequence[Subject]) -> None:
+        woken = asyncio.Event()
+        for topic in topics:
+            self._waiters.setdefault(topic, set()).add(woken)
+        try:
+            await woken.wait()
+        finally:
+            for topic in topics:
+                self._waiters[topic].remove(woken)
+                if not self._waiters[topic]:
+                    del self._waiters[topic]
+
+    async def wait_or_stop(self, promise: asyncio.Future[T]) -> T:
+        """Await what background work will provide. It raises if the agent stops first."""
+        if self._fatal and not promise.done():
+            promise.cancel()  # so that the work is not done for a caller who was told otherwise
+            raise self._fatal
+        self._promises.add(promise)
+        try:
+            return await promise
+        finally:
+            self._promises.discard(promise)
+
+    async def wait_for_outcome(self, outcome: asyncio.Future[Any], timeout: float) -> None:
+        """Wait until it is done, the time is up or the agent stops. It is never cancelled."""
+        if outcome.done():
+            return
+        waiter = asyncio.Future[None]()
+
+        def wake(_: object = None) -> None:
+            if not waiter.done():
+                waiter.set_result(None)
+
+        outcome.add_done_callback(wake)
+        timer = asyncio.get_running_loop().call_later(timeout, wake)
+        try:
+            with suppress(Exception):
+                await self.wait_or_stop(waiter)
+        finally:
+            timer.cancel()
+
+    async def watch_store(self) -> NoReturn:
+        """Wake the waiters when another process on this home has changed something."""
+        version = self.db.value("PRAGMA data_version")
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if version != (version := self.db.value("PRAGMA data_version")):
+                self.notify(*self._waiters)
+
+    def notify(self, *topics: Subject) -> None:
+        """Wake those who wait on these topics.
+
+        It is safe in a transaction: nothing is awaited in one, so they run only after it has ended.
+        """
+        for topic in (*topics, ANY_CHANGE) if topics else self._waiters:
+            for woken in self._waiters.get(topic, ()):
+                woken.set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run until the agent stops. If the work raises, so does everything that is waiting."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def keep_running(self, loop: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        """`spawn` a loop, and start it again whenever the node or the store has stopped it."""
+
+        async def run() -> None:
+            while True:
+                try:
+                    await loop()
+                    return
+                except (NodeUnavailable, StoreUnavailable) as error:
+                    self._warn(error)
+                await asyncio.sleep(_STORE_PAUSES[1])
+
+        self.spawn(run())
+
+    async def close(self) -> None:
+        self._stop(
+            AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
+        )
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if (
+            not task.cancelled()
+            and isinstance(error := task.exception(), Exception)
+            and not self._fatal
+        ):
+            log.error("The agent has stopped receiving: %s", error)
+            self._stop(error)
+
+    def _stop(self, error: Exception) -> None:
+        self._fatal = error
+        self.notify(*self._waiters)
+        for promise in self._promises:
+            if not promise.done():
+                promise.set_exception(error)
+
+
+def _next_pause(error: AlgoChatError, last: float) -> float:
+    shortest, longest = _STORE_PAUSES if isinstance(error, StoreUnavailable) else _NODE_PAUSES
+    return min(max(last * 2, shortest), longest)

@@ -1,0 +1,1 @@
+"""Publishes this agent's card and key, and finds those of others."""

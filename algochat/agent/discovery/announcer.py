@@ -1,0 +1,103 @@
+"""Keeps this agent's key where classic clients look: in the account's newest 100 transactions.
+
+Renewing costs two fees. It is done before a send to such a client, and in the background while one
+is being talked to. The background count leaves out strangers, who must not make an agent spend.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NoReturn
+
+from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.peers.contacts import Contacts
+from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.wire.announcement import announcements
+from algochat.wire.classic import MAX_NOTE_BYTES
+from algochat.wire.payment import Payment
+
+WINDOW = 100
+RENEW_AT = 60  # leaves room for what lands before the peer looks
+TALKING_SECONDS = 7 * 24 * 3600
+
+
+class Announcer:
+    def __init__(self, runtime: Runtime, bulletins: Bulletins, outbox: Outbox) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._bulletins = bulletins
+        self._outbox = outbox
+        self._renewing = asyncio.Lock()
+
+    def observe(self, payments: Sequence[Payment], contacts: Contacts) -> None:
+        """Count whole rounds of the account's transactions, unless they were counted before."""
+        me, key = self._runtime.address, self._runtime.identity.classic_key
+        is_earned = cache(lambda sender: sender == me or sender in contacts)
+        [(through, depth, earned)] = self._db.rows(
+            "SELECT through, depth, earned_depth FROM announced"
+        )
+        if not payments or payments[-1].round <= through:
+            return
+        for payment in payments:
+            if payment.round <= through:
+                continue
+            sender = payment.sender
+            if sender == me == payment.receiver and len(note := payment.note) >= len(key):
+                # Some peers take the newest such note for the key, whatever it holds.
+                depth = earned = 0 if note.startswith(key) else WINDOW
+            else:
+                depth, earned = depth + 1, earned + is_earned(sender)
+        statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
+        self._db.run(statement, payments[-1].round, depth, earned)
+
+    def talked(self, when: int) -> None:
+        self._db.run("UPDATE announced SET talked = ?1 WHERE talked < ?1", when)
+
+    def announced(self, round_: int) -> None:
+        """Start counting again, without waiting for that round to be observed."""
+        self._db.run(
+            "UPDATE announced SET through = ?1 - 1, depth = 0, earned_depth = 0 WHERE through < ?1",
+            round_,
+        )
+
+    async def make_room(self, notes: int) -> None:
+        """Renew first, if that many more transactions would put the announcement too deep."""
+        async with self._renewing:
+            if self._db.value("SELECT depth FROM announced") + notes > RENEW_AT:
+                await self._renew(sparing=notes)
+
+    async def keep(self) -> NoReturn:
+        while True:
+            await self._runtime.until(self._is_due)
+            async with self._renewing:
+                if await self._runtime.store(self._take_turn):
+                    await self._renew()
+
+    def _take_turn(self) -> bool:
+        """One process of a home takes the turn, and a failure waits for the next."""
+        return bool(self._is_due() and self._db.run("UPDATE announced SET earned_depth = 0"))
+
+    def _is_due(self) -> bool | None:
+        query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
+        return bool(self._db.value(query, RENEW_AT, time.time() - TALKING_SECONDS)) or None
+
+    async def _renew(self, sparing: int = 0) -> None:
+        """A failure is only logged: the peer may have the key, and mail must still go.
+
+        So it leaves the fees of `sparing` more notes.
+        """
+        runtime, me = self._runtime, self._runtime.address
+        try:
+            if not self._bulletins.card(me):
+                await self._bulletins.read(me)
+            notes = announcements(runtime.identity, has_card=bool(self._bulletins.card(me)))
+            params = await runtime.chain.follower.params()
+            await self._outbox.afford((len(notes) + sparing) * params.tariff.fee(MAX_NOTE_BYTES))
+            receipt = await self._outbox.post([(me, note) for note in notes], params)
+        except (NodeUnavailable, SendFailed, StoreUnavailable) as error:
+            log.warning("Classic clients may not find this agent's key: %s", error.message)
+        else:
+            await runtime.store(partial(self.announced, receipt.round))

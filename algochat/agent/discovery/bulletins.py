@@ -1,0 +1,97 @@
+"""Reads an account's bulletin for its card and its revocations. Anyone can post junk there."""
+
+from collections import defaultdict
+from contextlib import suppress
+from functools import partial
+
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.delegation import revocation
+from algochat.errors import BadData, NodeUnavailable
+from algochat.wire import pieces
+from algochat.wire.announcement import ANNOUNCED, Sighting
+from algochat.wire.card import CARD_PREFIX, Card
+from algochat.wire.payment import Payment
+from algochat.wire.places import bulletin
+
+
+class Bulletins:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._book = KnownKeys(runtime)
+
+    async def read(self, owner: str, through: int | None = None) -> None:
+        """Raises NodeUnavailable if the read cannot be finished."""
+        await self._runtime.cursors.read(bulletin(owner), partial(self._absorb, owner), through)
+
+    async def read_card(self, owner: str, through: int | None = None) -> None:
+        """Read enough to know the newest card. One that is newer than a gap in history will do."""
+        if through is None:
+            through = await self._runtime.chain.latest_round()
+        try:
+            await self.read(owner, through)
+        except NodeUnavailable as error:
+            if error.code != "history_gap":
+                raise
+            await self._read_back_to_a_card(owner, through)
+
+    async def _read_back_to_a_card(self, owner: str, through: int) -> None:
+        """The cursor stays where it is, as the revocations in the gap are still unread."""
+        notes: list[Payment] = []  # of one round
+        async for payment in self._runtime.chain.reader.newest_first(bulletin(owner), through):
+            if payment.sender == owner:
+                notes = [payment, *(note for note in notes if note.round == payment.round)]
+                if cards := self._cards(owner, notes):
+                    with self._db.transaction():
+                        self.keep(*cards[-1])
+                    return
+
+    def card(self, owner: str) -> Card | None:
+        data = self._db.value("SELECT card FROM cards WHERE address = ?", owner)
+        return Card.decode(data) if data else None
+
+    def revocations(self, link_ids: tuple[bytes, ...]) -> set[tuple[bytes, str]]:
+        """Pairs of link id and revoker."""
+        query = "SELECT revoker FROM revocations WHERE link = ?"
+        return {(id_, revoker) for id_ in link_ids for (revoker,) in self._db.rows(query, id_)}
+
+    def keep(self, card: Card, round_: int) -> None:
+        """Call this in a transaction."""
+        if self._db.run(
+            "INSERT INTO cards VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET serial = excluded.serial, card = excluded.card WHERE excluded.serial >= serial",
+            card.address,
+            card.serial,
+            card.encode(),
+        ):
+            self._book.observe(card.address, Sighting(ANNOUNCED, card.classic_key, True), round_)
+
+    def _absorb(self, owner: str, payments: list[Payment]) -> None:
+        genesis_hash = self._runtime.genesis_hash
+        for payment in payments:
+            if payment.note.startswith(revocation.PREFIX):
+                with suppress(BadData):
+                    link_id, revoker, _ = revocation.Revocation.decode(payment.note, genesis_hash)
+                    if revoker == owner:
+                        self._db.run(
+                            "INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, owner
+                        )
+        for card, round_ in self._cards(owner, payments):
+            self.keep(card, round_)
+
+    def _cards(self, owner: str, payments: list[Payment]) -> list[tuple[Card, int]]:
+        """Each of the owner's cards that is whole in these payments, and its round."""
+        parts: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
+        for payment in payments:
+            if payment.sender == owner and payment.is_authentic(self._runtime.genesis_hash):
+                with suppress(BadData):
+                    piece = pieces.parse(CARD_PREFIX, payment.note)
+                    parts[payment.round, piece.id][piece.number] = payment.note
+        cards = []
+        for (round_, _), notes in parts.items():
+            with suppress(BadData):
+                card = Card.decode(pieces.join(CARD_PREFIX, [notes[n] for n in sorted(notes)]))
+                if card.address == owner:
+                    cards.append((card, round_))
+        return cards

@@ -1,0 +1,106 @@
+"""Publishes this agent, and finds others: their cards, their keys and their listings."""
+
+import asyncio
+from contextlib import suppress
+
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.agent.discovery.announcer import Announcer
+from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.discovery.classic_keys import ClassicKeys
+from algochat.agent.discovery.directory import Directory
+from algochat.agent.messages.message import Receipt
+from algochat.agent.outbox.outbox import Outbox
+from algochat.errors import NodeUnavailable, StoreUnavailable
+from algochat.wire.announcement import announcements
+from algochat.wire.card import Card, Offer, make_card
+from algochat.wire.places import DIRECTORY, bulletin
+
+
+class Cards:
+    def __init__(self, runtime: Runtime, bulletins: Bulletins, outbox: Outbox) -> None:
+        self._runtime = runtime
+        self._bulletins = bulletins
+        self._outbox = outbox
+        self._publishing = asyncio.Lock()
+        self.keys = ClassicKeys(runtime, bulletins)
+        self.directory = Directory(runtime, bulletins)
+        self.announcer = Announcer(runtime, bulletins, outbox)
+
+    async def card(self, address: str, through: int | None = None) -> Card | None:
+        """The newest card. None means that there is none, never that the read failed."""
+        await self._bulletins.read_card(address, through)
+        return self._bulletins.card(address)
+
+    async def usable_card(self, address: str, through: int | None = None) -> Card | None:
+        """The card to write to. A peer that was checked before outlasts an outage. Raises NoKey."""
+        try:
+            await self._bulletins.read_card(address, through)
+        except NodeUnavailable:
+            known = self.keys.book.get(address)
+            if not (self._bulletins.card(address) or (known and known.is_pinned)):
+                raise
+        if (card := self._bulletins.card(address)) and (known := self.keys.book.get(address)):
+            self.keys.refuse_if_changed(address)
+            if known.key != card.classic_key:  # the user has kept the key from before this card
+                return None
+        return card
+
+    async def classic_key(self, address: str) -> bytes:
+        """Raises NoKey."""
+        return await self.keys.for_sending(address)
+
+    async def publish(
+        self,
+        name: str,
+        description: str | None,
+        skills: tuple[str, ...] | None,
+        *,
+        rename: bool,
+        tasks: tuple[Offer, ...] | None = None,
+    ) -> Receipt | None:
+        """Post a card if there is none or it would change. None keeps what is published."""
+        identity = self._runtime.identity
+        async with self._publishing:
+            old, lowest_serial = await self._own_card()
+            base = old or self._bulletins.card(identity.address)
+            base = base or make_card(identity, 0, name, "", ())
+            content = (
+                base.description if description is None else description,
+                base.skills if skills is None else skills,
+                base.tasks if tasks is None else tasks,
+            )
+            same = old and content == (old.description, old.skills, old.tasks)
+            if same and (name == base.name or not rename):
+                return None
+            card = make_card(identity, max(base.serial + 1, lowest_serial), name, *content)
+            return await self._post(card, with_listing=bool(card.skills or base.skills))
+
+    async def _own_card(self) -> tuple[Card | None, int]:
+        """The card that others can find, and the lowest serial that a new one may have.
+
+        A gap in history may hide cards. No more than one is posted in a round, so a card whose
+        serial is the present round takes the place of them all.
+        """
+        try:
+            return await self.card(self._runtime.address), 1
+        except NodeUnavailable as error:
+            if error.code != "history_gap":
+                raise
+        return None, await self._runtime.chain.latest_round() + 1
+
+    async def _post(self, card: Card, *, with_listing: bool) -> Receipt:
+        params = await self._runtime.chain.follower.params()
+        limit = params.tariff.note_limit
+        notes = [(card.address, note) for note in announcements(self._runtime.identity)]
+        notes += [(bulletin(card.address), note) for note in card.notes(limit)]
+        if with_listing:
+            notes.append((DIRECTORY, card.listing_note(limit)))
+        receipt = await self._outbox.post(notes, params)
+
+        def record() -> None:
+            self._bulletins.keep(card, receipt.round)
+            self.announcer.announced(receipt.round)
+
+        with suppress(StoreUnavailable):  # the card is posted, and will be read from the chain
+            await self._runtime.store(record, STORE_SECONDS)
+        return receipt

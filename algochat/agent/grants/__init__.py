@@ -1,0 +1,1 @@
+"""Authority: grants, policies, approvals and the record of decisions."""

@@ -1,0 +1,1 @@
+"""The messages that have been read from the chain, and the tables that hold them."""

@@ -1,0 +1,244 @@
+"""Acts on what other homes have done with this key, as the chain records it.
+
+The other home may be the one before a restore, this one before a backup was put back, or a twin
+that is running now. All show in one way: a note signed by this key that this store never signed.
+
+- Nothing is handed over until the chain has been read to its end, since the answer to a message
+  may lie a few rounds further on.
+- What has come by the end of a read that showed another home is *in doubt*. If the chain shows
+  that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
+- When two running homes answer the same message, the one that answered second stands down.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.errors import AlgoChatError, NodeUnavailable
+from algochat.store.database import UNBORN
+from algochat.wire import classic, sealed
+from algochat.wire.payment import Payment
+
+# A condition on `messages`: the chain was read to its end after this one came.
+IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
+
+# A home that was still sending this long after a message came is taken to have dealt with it.
+HANDLED_AFTER_SECONDS = 24 * 3600
+
+_FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
+_REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
+_UNJUDGED = "state IN ('new', 'asked') AND NOT redelivered AND round <= (SELECT round FROM doubt)"
+_DOUBT = "UPDATE doubt SET round = max(round, ?)"
+
+_ANSWERED = """
+    UPDATE messages SET state = 'done'
+    WHERE state IN ('new', 'asked', 'request', 'deferred') AND round <= (SELECT round FROM doubt)
+        AND EXISTS (SELECT 1 FROM messages AS own
+            WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
+"""
+# The exchanges from before this home in which the key took part, in the chain's order.
+_EXCHANGES = f"""
+    SELECT id, txid, sender = ?1 AS is_own, reply_to, amount,
+        iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
+    FROM messages WHERE round <= ?2 AND {IS_USER_KIND}
+        AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
+    ORDER BY round, position, id
+"""
+# An answer shows how far the home had got in its mail, and any other message when it was running.
+_OUTLIVED = """
+    UPDATE messages SET state = 'done' WHERE state = 'new' AND time + ?3 < (
+        SELECT max(coalesce(parent.time, own.time))
+        FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
+        WHERE own.sender = ?1 AND own.round <= ?2)
+"""
+# The first time that both homes answered one message: its round, and whether this one was second.
+_BOTH_ANSWERED = """
+    SELECT max(ours.round, theirs.round),
+        (ours.round, ours.position) > (theirs.round, theirs.position)
+    FROM sent_elsewhere CROSS JOIN messages AS theirs USING (txid)
+    CROSS JOIN messages AS parent ON parent.txid = theirs.reply_to
+    CROSS JOIN messages AS ours ON ours.reply_to = parent.txid AND ours.sender = theirs.sender
+    WHERE sent_elsewhere.round > ? AND parent.round > ?
+        AND ours.txid NOT IN (SELECT txid FROM sent_elsewhere)
+    ORDER BY max((ours.round << 20) + ours.position, (theirs.round << 20) + theirs.position) LIMIT 1
+"""
+
+
+class OtherHomes:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._goal: int | None = None  # the indexer's round at the start, until algod reaches it
+        self._started_at: int | None = None  # the round after which another home is a twin
+        self._judged_at = 0  # the twin may still answer what came by then, though it has stood down
+        self.has_stood_down = False
+        self._has_warned = False
+
+    @property
+    def has_started(self) -> bool:
+        """Whether this process has yet read the chain to its end."""
+        return self._started_at is not None
+
+    def in_doubt(self, round_: int) -> bool:
+        """Whether another home may have acted on what came in this round."""
+        return bool(round_ <= self._db.value("SELECT round FROM doubt"))
+
+    def may_hand_over(self) -> bool:
+        """Call this before taking messages or requests, and take only those IS_CAUGHT_UP."""
+        if self._db.value(
+            f"SELECT 1 FROM messages INDEXED BY messages_unjudged"
+            f" WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1"
+        ):
+            with self._db.transaction():
+                self._judge()
+        return not self.has_stood_down
+
+    def insist_on_serving(self) -> None:
+        """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
+        if self.has_stood_down:
+            raise _twin()
+
+    async def end_of_chain(self) -> int:
+        """The round to read up to. At the start this also asks the indexer, as algod may trail."""
+        chain = self._runtime.chain
+        if self.has_started:
+            return await chain.latest_round()
+        heights = await chain.heights()
+        if self._goal is not None:
+            if heights.indexer:  # it is only ever lowered, so that one false answer does no harm
+                self._goal = min(self._goal, heights.indexer)
+            return heights.algod
+        self._goal = heights.indexer
+        if heights.algod < self._goal:
+            with suppress(NodeUnavailable):
+                return await chain.now()
+        return heights.algod
+
+    async def skip_gap_if_new(self) -> bool:
+        """Begin where a pruned indexer's history does, if there can be none worth having before.
+
+        That is so only for a new home of an empty account. Any other would lose its channels' keys,
+        and might not count what it has spent.
+        """
+        runtime, chain = self._runtime, self._runtime.chain
+        if self._db.birth_round != UNBORN or (await chain.account(runtime.address)).amount:
+            return False
+        runtime.cursors.skip_to(runtime.address, await chain.reader.first_round() - 1)
+        return True
+
+    def observe(self, own: Sequence[Payment]) -> None:
+        """Take in this key's transactions, before the budget does. Call this in a transaction."""
+        db, runtime = self._db, self._runtime
+        foreign = [
+            payment
+            for payment in own
+            if payment.note.startswith(_FROM_A_HOME)
+            and not db.value("SELECT 1 FROM spending WHERE txid = ?", payment.txid)
+        ]
+        last = next((p for p in reversed(foreign) if p.is_authentic(runtime.genesis_hash)), None)
+        if last is None:
+            return
+        db.run(_DOUBT, last.round)
+        # The other home may have used grants, so only those issued later can be counted here.
+        db.run("UPDATE birth SET time_ms = max(time_ms, ?)", (last.time + 1) * 1000)
+        if db.birth_round != UNBORN:
+            db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
+            rows = ((payment.txid, payment.round) for payment in foreign)
+            db.run_many("INSERT OR IGNORE INTO sent_elsewhere VALUES (?, ?)", rows)
+            self._warn(last)
+
+    async def reached(self, address: str, through: int) -> None:
+        """Call this when the agent's own address, or after it a room's, is read up to `through`."""
+        runtime, is_own = self._runtime, address == self._runtime.address
+        if self._goal is None:
+            await self.end_of_chain()
+        if not self.has_started and through < (goal := self._goal or 0):
+            message = f"The node is at round {through} and the indexer at {goal}, so mail must wait"
+            runtime.report(self, NodeUnavailable("node_behind", message, "Wait, or use another"))
+            return
+        is_behind = min(runtime.cursors.stored(address), through) > self._caught_up(address)
+        if is_behind or (is_own and not self.has_started and self._db.birth_round > through):
+            await runtime.store(lambda: self._catch_up(address, through), from_chain=True)
+            runtime.notify()
+        if is_own and not self.has_started:
+            self._started_at = through
+            runtime.report(self, None)
+        self._look_for_twin()
+
+    def _caught_up(self, address: str) -> int:
+        return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
+
+    def _catch_up(self, address: str, through: int) -> None:
+        db, before = self._db, self._caught_up(address)
+        db.run("REPLACE INTO caught_up VALUES (?, ?)", address, max(before, through))
+        if address == self._runtime.address:
+            db.run("UPDATE birth SET round = ?1 WHERE round > ?1", through)
+            # The other home may have been at work until now, without sending anything more.
+            if db.run(f"{_DOUBT} WHERE round > ?", through, before):
+                self._judge()
+
+    def _judge(self) -> None:
+        """Put what was handled in the history, and mark the rest of what is in doubt."""
+        db, me, birth = self._db, self._runtime.address, self._db.birth_round
+        db.run(_ANSWERED, me)
+        is_waiting = "state IN ('new', 'request', 'deferred')"
+        if db.value(
+            f"SELECT 1 FROM messages WHERE {is_waiting} AND NOT redelivered AND round <= ? LIMIT 1",
+            birth,
+        ):
+            handled = _taken_in_order(db.rows(_EXCHANGES, me, birth))
+            settle = f"UPDATE messages SET state = 'done' WHERE id = ? AND {is_waiting}"
+            count = sum(db.run(settle, id_) for id_ in handled)
+            if count := count + db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS):
+                line = "%d messages that an earlier home had got past are left in the history."
+                log.warning(line, count)
+        db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
+
+    def _look_for_twin(self) -> None:
+        """Both homes judge by the same pair of answers, so one of them stands down."""
+        if self.has_stood_down or not self.has_started:
+            return
+        for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._started_at, self._judged_at):
+            self._judged_at, self.has_stood_down = round_, bool(was_second)
+        if self.has_stood_down:
+            self._runtime.report(self, _twin())
+            self._runtime.notify()
+
+    def _warn(self, payment: Payment) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "This key sent %s from another home: it is in use elsewhere, or this home was put"
+                " back from a backup. What may have been handled there comes marked `redelivered`.",
+                payment.txid,
+            )
+
+
+def _twin() -> AlgoChatError:
+    message = "Another home is answering for this key, so this one has stopped taking mail"
+    return AlgoChatError("twin", message, "Stop the other home, and start this one again")
+
+
+def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
+    """The ids of the messages that an earlier home had got past, given that it went in order.
+
+    An answer shows that for its message, and for all before it from that sender or room. Any other
+    message to there is taken for an answer to the oldest one that was waiting. That is a guess, so
+    it never settles a message that paid.
+    """
+    waiting: dict[str, deque[tuple[int, int, int]]] = defaultdict(deque)
+    numbers: dict[str, int] = {}  # each message's place in the order
+    for number, (id_, txid, is_own, reply_to, amount, place) in enumerate(exchanges):
+        numbers[txid], queue = number, waiting[place]
+        if not is_own:
+            queue.append((number, id_, amount))
+        elif reply_to is not None:
+            while queue and queue[0][0] <= numbers.get(reply_to, -1):
+                yield queue.popleft()[1]
+        elif queue:
+            _, oldest, paid = queue.popleft()
+            if not paid:
+                yield oldest

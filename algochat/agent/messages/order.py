@@ -1,0 +1,105 @@
+"""Puts each writer's messages back in the order in which they were sent.
+
+Groups in flight can confirm out of order. A message that has overtaken another waits for it, but
+not for long: the other may have expired.
+"""
+
+import time
+from collections.abc import Iterator
+
+import msgpack
+
+from algochat.agent.messages.stored import StoredMessage
+from algochat.store.database import Database
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS
+from algochat.wire.record import unpack
+
+WAIT_SECONDS = 30.0  # some ten MainNet blocks, or the restart of a sender
+MAX_AHEAD = 4096  # numbers; a sender has 256 messages in flight at the most
+
+Stream = tuple[str, str, bytes | None]
+_OF_STREAM = "WHERE (sender, receiver, writer) = (?, ?, ?)"
+
+
+class Order:
+    """It lasts for one transaction, which must end with `save`."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._due: dict[Stream, int] = {}
+        self._any_early = db.value("SELECT 1 FROM early LIMIT 1") is not None
+
+    def admit(self, arrival: StoredMessage) -> Iterator[StoredMessage]:
+        """The messages that can be stored now that this has come. A repeat gives none."""
+        stream = (arrival.sender, arrival.receiver, arrival.writer)
+        ahead = arrival.sequence - self._next(stream)
+        if self._any_early and arrival.sequence == ahead == 0:
+            # A new writer begins once all before it have settled, so what is missing has failed.
+            query = "SELECT DISTINCT writer FROM early WHERE (sender, receiver) = (?, ?)"
+            for (writer,) in self._db.rows(query, *stream[:2]):
+                if writer != arrival.writer:
+                    self._next(before := (*stream[:2], writer))
+                    yield from self._release(before, 2**32, (0, 0))
+        if ahead < 0:
+            if not arrival.is_repeat(self._db):
+                yield arrival
+        elif ahead:
+            self._any_early = True
+            row = (
+                arrival.sequence,
+                arrival.round,
+                time.time(),
+                self._db.seal(msgpack.packb(arrival)),
+            )
+            self._db.run("INSERT OR IGNORE INTO early VALUES (?, ?, ?, ?, ?, ?, ?)", *stream, *row)
+            if ahead > MAX_AHEAD:
+                yield from self._release(stream, arrival.sequence, (0, 0))
+        else:
+            self._due[stream] += 1
+            yield arrival
+            if self._any_early:
+                yield from self._release(stream, 0, (arrival.round, arrival.position))
+
+    def overdue(self, through: int) -> Iterator[StoredMessage]:
+        """The messages that have waited long enough, given that all up to a round is read."""
+        for sender, receiver, writer, last in overdue_streams(self._db, through):
+            self._next(stream := (sender, receiver, writer))
+            yield from self._release(stream, last, (0, 0))
+
+    def save(self) -> None:
+        rows = ((*stream, due) for stream, due in self._due.items())
+        self._db.run_many("INSERT OR REPLACE INTO streams VALUES (?, ?, ?, ?)", rows)
+
+    def _next(self, stream: Stream) -> int:
+        if stream not in self._due:
+            self._due[stream] = max(
+                self._db.value(f"SELECT due FROM streams {_OF_STREAM}", *stream) or 0,
+                self._db.value(f"SELECT max(sequence) + 1 FROM messages {_OF_STREAM}", *stream)
+                or 0,
+            )
+        return self._due[stream]
+
+    def _release(
+        self, stream: Stream, last: int, place: tuple[int, int]
+    ) -> Iterator[StoredMessage]:
+        """All up to the number `last`, and those that then follow with no gap."""
+        take = (
+            f"DELETE FROM early WHERE rowid = (SELECT rowid FROM early {_OF_STREAM}"
+            " AND sequence <= ? ORDER BY sequence LIMIT 1) RETURNING message"
+        )
+        while sealed := self._db.value(take, *stream, max(last, self._due[stream])):
+            arrival = StoredMessage(*unpack(self._db.unseal(sealed)))
+            self._due[stream] = max(self._due[stream], arrival.sequence + 1)
+            place = max(place, (arrival.round, arrival.position))
+            yield arrival._replace(listed_round=place[0], position=place[1])
+
+
+def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, int]]:
+    """Each stream that has waited long enough, and the last number in it that has."""
+    too_old = through - MAX_VALIDITY_ROUNDS
+    rows = db.rows(
+        "SELECT sender, receiver, writer, max(sequence) FROM early WHERE since <= ? OR round <= ?"
+        " GROUP BY sender, receiver, writer",
+        *(time.time() - WAIT_SECONDS, too_old),
+    )
+    return [tuple(row) for row in rows]

@@ -1,0 +1,1 @@
+"""Spending: checks the budget, signs, stores, submits, and learns the outcome."""

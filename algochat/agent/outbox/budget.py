@@ -1,0 +1,299 @@
+"""Counts what leaves the account, and keeps it within the daily budget.
+
+What an agent spends by itself, in answer to someone, is also counted for that *sponsor*, so that
+no one contact or root can use the budget up.
+
+A spend counts until the chain's time and this machine's clock both show that a day has passed. So
+neither a wrong clock nor a node's false time can free the budget.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from algochat.address import digest
+from algochat.agent.core.runtime import Runtime
+from algochat.chain.network import is_free
+from algochat.errors import NodeUnavailable, SendFailed
+from algochat.units import MICROALGOS_PER_ALGO, format_amount
+from algochat.wire.payment import Payment
+
+DAY_SECONDS = 24 * 3600
+SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # with no budget to halve: 5,000 short answers
+REFUNDED_PRICES = 30  # a day's refunds may come to so many times a task's price, or to the budget
+REPEATED_PRICES = 5  # past so many, or half the budget, each payer gets back only one price a day
+
+_REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
+_OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
+
+
+class Spending(NamedTuple):
+    """The transactions that left an account, and all that they took from it."""
+
+    transactions: int
+    microalgos: int
+
+
+class Limits(NamedTuple):
+    """In microalgos for any 24 hours."""
+
+    total: int | None
+    each_sponsor: int
+
+    @classmethod
+    def of(cls, total: int | None, each_sponsor: int | None) -> "Limits":
+        usual = SPONSOR_LIMIT if total is None else total // 2
+        return cls(total, usual if each_sponsor is None else each_sponsor)
+
+
+class Refund(NamedTuple):
+    """A payment that is being returned to its payer, less the fee."""
+
+    txid: str
+    microalgos: int
+    price: int  # of what it was for
+
+    @property
+    def lease(self) -> bytes:
+        return (_REFUND_MARK + digest(self.txid.encode()))[:32]
+
+
+class Charge(NamedTuple):
+    txid: str
+    microalgos: int
+    fee: int
+    sponsor: str | None = None
+    refund_to: str | None = None
+    lease: bytes = b""
+
+    @classmethod
+    def of(
+        cls, payment: Payment, sponsor: str | None = None, refund_to: str | None = None
+    ) -> "Charge":
+        return cls(payment.txid, payment.cost, payment.fee, sponsor, refund_to, payment.lease)
+
+
+class Budget:
+    def __init__(self, runtime: Runtime, limits: Limits) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._chain = runtime.chain
+        self._lag = 0.0  # of the chain's time behind the clock, when they were last compared
+        self.genesis = runtime.chain.genesis
+        self.limits = limits
+
+    def spending(self, seconds: float = DAY_SECONDS) -> Spending:
+        """All that has left the account, refunds included, in that period by either clock."""
+        [(count, total)] = self._db.rows(
+            "SELECT count(*), total(microalgos) FROM spending"
+            " WHERE NOT refused AND (time > ?1 - ?3 OR abs(clock - ?2) < ?3)",
+            *(self._chain_time(), time.time(), seconds),
+        )
+        return Spending(count, int(total))
+
+    async def forget_old(self) -> None:
+        """Stop counting what is a day old. Call this before making an Allowance.
+
+        A time that is a day ahead is as old as one a day behind, so that a clock which was once
+        wrong does not hold the budget for ever.
+        """
+        now, overdue = time.time(), DAY_SECONDS + _OVERDUE_SECONDS
+        one = "SELECT 1 FROM spending WHERE counted AND clock"
+        if not self._db.value(
+            f"{one} < ? UNION ALL {one} > ? LIMIT 1", now - overdue, now + overdue
+        ):
+            return
+        with suppress(NodeUnavailable):
+            status = await self._chain.algod.status()
+            idle = (status.time_since_last_round or 0) / 1e9  # a localnet makes no empty blocks
+            chain_time = await self._chain.follower.time_of(status.last_round) + idle
+            self._lag = now - chain_time
+            update = (
+                "UPDATE spending SET counted = 0"
+                " WHERE counted AND abs(time - ?1) >= ?3 AND abs(clock - ?2) >= ?3"
+            )
+            await self._runtime.store(lambda: self._db.run(update, chain_time, now, DAY_SECONDS), 1)
+
+    def counted(self) -> int:
+        return self._total("microalgos", "counted AND refund_to IS NULL")
+
+    def sponsored(self, sponsor: str) -> int:
+        return self._total("fee", "counted AND sponsor = ?", sponsor)
+
+    def refunded(self) -> Counter[str]:
+        query = "SELECT refund_to, microalgos FROM spending WHERE counted AND refund_to IS NOT NULL"
+        refunded = Counter[str]()
+        for payer, microalgos in self._db.rows(query):
+            refunded[payer] += microalgos
+        return refunded
+
+    def unconfirmed(self) -> int:
+        """What the processes on this home have stored, and not yet seen confirmed or refused."""
+        query = "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
+        return int(self._db.value(f"{query} WHERE unsent IS NOT NULL AND NOT refused"))
+
+    def confirmed_after(self, round_: int) -> int:
+        return self._total("microalgos", "round > ?", round_)
+
+    def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
+        times = (int(self._chain_time()), int(time.time()))
+        self._db.run_many(
+            "INSERT INTO spending"
+            " (txid, microalgos, fee, sponsor, refund_to, lease, time, clock, unsent)"
+            " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?)"
+            " ON CONFLICT DO UPDATE SET refused = 0, unsent = excluded.unsent WHERE round IS NULL",
+            ((*charge, *times, group_txid) for charge in charges),
+        )
+
+    def charge_for(self, txid: str) -> Charge:
+        query = "SELECT txid, microalgos, fee, sponsor, refund_to FROM spending WHERE txid = ?"
+        return Charge(*self._db.rows(query, txid)[0])
+
+    def withdraw(self, group_txid: str, *, shown: bool) -> None:
+        """For a group that will not be offered again. If a node was shown it, it still counts."""
+        if shown:
+            update = "UPDATE spending SET refused = 1, unsent = NULL WHERE unsent = ?"
+            self._db.run(update, group_txid)
+        else:
+            self._db.run("DELETE FROM spending WHERE unsent = ?", group_txid)
+
+    def supersede(self, old: Sequence[Payment], new_txid: str) -> None:
+        """Record that a dearer copy stands for a group. A lease lets only one of them pay."""
+        first = old[0].txid
+        original = self._db.value("SELECT original FROM spending WHERE txid = ?", first) or first
+        update = "UPDATE spending SET original = ? WHERE txid IN (?, ?)"
+        self._db.run(update, original, first, new_txid)
+        self._db.run("UPDATE spending SET microalgos = fee WHERE txid = ?", old[-1].txid)
+
+    def confirm(self, group_txid: str, round_: int) -> None:
+        update = "UPDATE spending SET round = ?, unsent = NULL WHERE unsent = ?"
+        self._db.run(update, round_, group_txid)
+
+    def observe(self, payments: Sequence[Payment]) -> None:
+        """Count what is seen on chain, which another home or a wallet may have sent."""
+        now = int(time.time())
+        refunds = {_group(p): p.receiver for p in payments if p.lease.startswith(_REFUND_MARK)}
+        self._db.run_many(
+            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to, lease)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''))"
+            " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0,"
+            " counted = 1, round = excluded.round, time = excluded.time,"
+            " microalgos = max(microalgos, excluded.microalgos)",
+            (
+                (p.txid, p.time, min(p.time, now), p.cost, p.round, refunds.get(_group(p)), p.lease)
+                for p in payments
+            ),
+        )
+
+    def paid_with(self, lease: bytes) -> str | None:
+        """The payment that has this lease, if it is confirmed or on its way, from any home."""
+        query = "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
+        txid: str | None = self._db.value(query, lease)
+        return txid
+
+    def seen_in(self, txid: str) -> int | None:
+        """The round in which a transaction of ours, or another version of it, was confirmed."""
+        round_: int | None = self._db.value(
+            "SELECT min(round) FROM spending"
+            " WHERE txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)",
+            txid,
+        )
+        return round_
+
+    def _chain_time(self) -> float:
+        """An estimate, which needs no request."""
+        return max(self._chain.known_time, time.time() - self._lag)
+
+    def _total(self, column: str, condition: str, *values: object) -> int:
+        query = f"SELECT total({column}) FROM spending WHERE {condition}"
+        return int(self._db.value(query, *values))
+
+
+def _group(payment: Payment) -> str:
+    return str(payment.fields.get("grp", payment.txid))
+
+
+class Allowance:
+    """What may still be spent. It is right only inside the transaction that reserves the costs.
+
+    What a node refused still counts: it has the signed bytes, and could post them anyway.
+    Each method raises SendFailed, and then takes nothing.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._limits = budget.limits
+        self._spent = 0 if self._limits.total is None else budget.counted()
+        self._sponsored: Counter[str] = Counter()
+        self._refunded: Counter[str] | None = None
+
+    def take(self, cost: int, fees: int, sponsor: str | None) -> None:
+        total = self._total()
+        if total is not None and self._spent + cost > total:
+            raise SendFailed(
+                "over_budget",
+                f"This costs {format_amount(cost)}, and {format_amount(self._spent)} of the daily "
+                f"{format_amount(total)} is spent",
+                "Raise the budget, or wait: it covers the last 24 hours",
+            )
+        if sponsor:
+            self._take_for(sponsor, fees)
+        self._spent += cost
+
+    def take_refund(self, cost: int, payer: str, refund: Refund) -> None:
+        """A refund is the payer's own money, so it leaves the budget alone.
+
+        But only the node says that the payment landed. So an agent with a budget has a ceiling on
+        its refunds too, which is the most that a lying node can gain. Most of it is kept for
+        each payer's first price, so that a few payers cannot use it up.
+        """
+        if cost > refund.microalgos:
+            message = f"The refund and its fee are more than the {format_amount(refund.microalgos)}"
+            raise SendFailed("fee_too_high", f"{message} that was paid", "Refund less")
+        if (total := self._total()) is None:
+            return
+        if self._refunded is None:
+            self._refunded = self._budget.refunded()
+        if self._refunded[payer] + cost <= refund.price:
+            ceiling, which = max(total, REFUNDED_PRICES * refund.price), "all refunds"
+        else:
+            ceiling = max(total // 2, REPEATED_PRICES * refund.price)
+            which = "refunds of more than one price to a payer"
+        if cost > ceiling:
+            raise SendFailed(
+                "refund_too_large",
+                f"Refunding {format_amount(cost)} to {payer} is by itself more than the daily "
+                f"{format_amount(ceiling)} for {which}",
+                "Send it back yourself",
+            )
+        if self._refunded.total() + cost > ceiling:
+            raise SendFailed(
+                "refund_limit",
+                f"Refunding {format_amount(cost)} to {payer} would pass the daily "
+                f"{format_amount(ceiling)} for {which}",
+                "Raise the budget, or wait: it covers the last 24 hours",
+            )
+        self._refunded[payer] += cost
+
+    def _total(self) -> int | None:
+        if self._limits.total is None and not is_free(genesis := self._budget.genesis):
+            raise SendFailed(
+                "no_budget",
+                f"The money on {genesis.id} is real, and this agent has no daily budget",
+                'Pass budget="2 ALGO", or set ALGOCHAT_BUDGET',
+            )
+        return self._limits.total
+
+    def _take_for(self, sponsor: str, fees: int) -> None:
+        if sponsor not in self._sponsored:
+            self._sponsored[sponsor] = self._budget.sponsored(sponsor)
+        if self._sponsored[sponsor] + fees > self._limits.each_sponsor:
+            raise SendFailed(
+                "sponsor_limit",
+                f"Answering {sponsor} would cost more than its daily "
+                f"{format_amount(self._limits.each_sponsor)} in fees",
+                "Raise `contact_budget` or ALGOCHAT_CONTACT_BUDGET, or wait",
+            )
+        self._sponsored[sponsor] += fees

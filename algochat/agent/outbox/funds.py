@@ -1,0 +1,103 @@
+"""Refuses what the account cannot pay for before it is signed, and says how much is missing."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.outbox.budget import Budget
+from algochat.chain.algod import Account
+from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.units import format_amount
+
+MIN_BALANCE = 100_000  # of an account that holds anything at all
+_KEPT_ROUNDS = 100  # for which a balance is used, so that few spends are ever added to it
+
+
+class Balance:
+    """What the account has left. It is right only inside the transaction that stores the sends.
+
+    With no word from the node it refuses nothing, and the node judges each group as it comes.
+    """
+
+    def __init__(self, address: str, account: Account | None, owed: int) -> None:
+        self._address = address
+        self._account = account
+        self._owed = owed
+
+    def covers(self, cost: int) -> bool:
+        return not self._account or cost + self._owed <= self._account.spendable
+
+    def check(self, cost: int) -> None:
+        if (account := self._account) and not self.covers(cost):
+            short = cost + self._owed - account.spendable
+            held = max(account.amount - self._owed, 0)
+            raise SendFailed(
+                "insufficient_funds",
+                f"The account holds {format_amount(held)}, must keep "
+                f"{format_amount(account.min_balance)}, and needs {format_amount(cost)} for this",
+                f"Send at least {format_amount(short)} to {self._address}",
+            )
+
+    def take(self, cost: int) -> None:
+        self._owed += cost
+
+
+class Funds:
+    """The node's last word on the balance, less every send in the store that it does not show.
+
+    It asks the node again only when that looks too low, or is old.
+    """
+
+    def __init__(
+        self, runtime: Runtime, budget: Budget, read_own: Callable[[int], Awaitable[None]]
+    ) -> None:
+        self._chain = runtime.chain
+        self._address = runtime.address
+        self._budget = budget
+        self._read_own = read_own
+        self._account: Account | None = None
+
+    def balance(self) -> Balance:
+        account, budget = self._account, self._budget
+        owed = budget.unconfirmed() + budget.confirmed_after(account.round) if account else 0
+        return Balance(self._address, account, owed)
+
+    async def refresh(self, cost: int, *, surely: bool = False) -> None:
+        """With `surely`, it asks in any case, and raises NodeUnavailable if it gets no answer."""
+        known = self._account
+        is_recent = known and abs(self._chain.follower.round - known.round) < _KEPT_ROUNDS
+        if is_recent and not surely and self.balance().covers(cost):
+            return
+        try:
+            account = self._account = await self._chain.account(self._address)
+        except NodeUnavailable:
+            self._account = None
+            if surely:
+                raise
+            return
+        if not self.balance().covers(cost) and self._budget.unconfirmed():
+            with suppress(NodeUnavailable):  # the balance may show some of those sends already
+                await self._read_own(account.round)
+
+    async def explain(self, cost: int) -> SendFailed:
+        """The error for a refusal that the estimate did not foresee."""
+        try:
+            with suppress(NodeUnavailable, StoreUnavailable):
+                await self.refresh(cost, surely=True)
+                self.balance().check(cost)
+        except SendFailed as error:
+            return error
+        message = "The account cannot pay for this and the sends before it"
+        return SendFailed("insufficient_funds", message, f"Fund {self._address}, and send again")
+
+
+async def check_payable(runtime: Runtime, receiver: str, amount: int) -> None:
+    """Raises SendFailed if the ledger would refuse so small a payment to that account."""
+    account = await runtime.chain.account(receiver)
+    if (needed := max(account.min_balance, MIN_BALANCE) - account.amount) > amount:
+        raise SendFailed(
+            "receiver_below_minimum",
+            f"The recipient {receiver} holds {format_amount(account.amount)}, and an account "
+            f"cannot hold less than {format_amount(needed + account.amount)}",
+            f"Pay it at least {format_amount(needed)}, or nothing",
+        )

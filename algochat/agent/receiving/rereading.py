@@ -1,0 +1,143 @@
+"""Fetches a sender's mail that was left on the chain.
+
+It is read from the sender's own address, which nobody's junk to this agent can lengthen. Until the
+read has reached the agent's cursor, the sender's new messages are left out too, which keeps their
+order. Contacts are read at once. Others are read in the background, one at a time.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from algochat.agent.core.runtime import STORE_SECONDS
+from algochat.agent.receiving import overflow
+from algochat.agent.receiving.filing import Filing, Reread
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
+
+if TYPE_CHECKING:
+    from algochat.agent.parts import Parts
+
+_STRANGER_SECONDS = 20  # for one read, since a sender can make its own history as long as it likes
+_RETRY_SECONDS = 60
+_GAP_RETRY_SECONDS = 10
+_RECHECK_SECONDS = 1  # for a sender that could not be checked for a rekeying
+_CONTACTS = "(SELECT address FROM contacts)"
+
+
+class Rereading:
+    def __init__(self, parts: "Parts") -> None:
+        self._parts = parts
+        self._runtime = parts.runtime
+        self._db = parts.runtime.db
+        self._next_tries: dict[str, float] = {}  # of contacts whose mail lies in a gap
+        self._turn = asyncio.Lock()
+        self._background: asyncio.Task[None] | None = None
+
+    async def read_contacts(self) -> None:
+        query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS}"
+        async with self._turn:
+            senders = [sender for (sender,) in self._db.rows(query)]
+            for sender in self._next_tries.keys() - senders:  # their mail waits no longer
+                del self._next_tries[sender]
+                self._runtime.report((self, sender), None)
+            for sender in senders:
+                if time.monotonic() >= self._next_tries.get(sender, 0):
+                    await self._read(sender, "contacts")
+
+    def start_next_stranger(self) -> None:
+        query = f"SELECT sender FROM overflow WHERE due <= ? AND sender NOT IN {_CONTACTS}"
+        is_idle = self._background is None or self._background.done()
+        if is_idle and (sender := self._db.value(f"{query} ORDER BY due LIMIT 1", time.time())):
+            self._background = self._runtime.spawn(self._read_stranger(sender))
+
+    async def _read_stranger(self, sender: str) -> None:
+        with suppress(TimeoutError, NodeUnavailable, StoreUnavailable):
+            async with asyncio.timeout(_STRANGER_SECONDS):
+                await self._postpone(sender, _RETRY_SECONDS)
+                await self._read(sender, "strangers")
+
+    async def _read(self, sender: str, lane: str) -> None:
+        """One process at a time reads in a lane, since its pieces are kept in the store."""
+        parts, lock = self._parts, self._db.lock(f"rereading-{lane}")
+        if parts.contacts.hears(sender) and await parts.signers.prepare(
+            [sender], self._runtime.cursors.position(self._runtime.address)
+        ):
+            if lane == "strangers":  # contacts are tried at every upkeep
+                await self._postpone(sender, _RECHECK_SECONDS)
+        elif lock.acquire():
+            try:
+                await self._read_what_is_kept(sender, lane)
+            finally:
+                lock.release()
+
+    async def _read_what_is_kept(self, sender: str, lane: str) -> None:
+        """The sender's channel may have been opened at any time, if its key has made way since.
+
+        What a pruned indexer lacks is never given up, since another indexer has it.
+        """
+        for from_start in (True, False) if overflow.lost_key(self._db, sender) else (False,):
+            try:
+                await self._read_to_cursor(sender, lane, from_start=from_start)
+            except NodeUnavailable as error:
+                if error.code != "history_gap":
+                    raise
+                gap = error
+            else:
+                return
+        if lane == "strangers":  # until it writes again, or is trusted
+            rest = partial(self._db.run, "UPDATE overflow SET due = NULL WHERE sender = ?", sender)
+            await self._runtime.store(rest, STORE_SECONDS)
+        else:
+            self._next_tries[sender] = time.monotonic() + _GAP_RETRY_SECONDS
+            message = f"Mail from {sender} waits behind some that cannot be fetched. {gap.message}"
+            fix = f"{gap.fix}, or give up all that waits by blocking and unblocking its sender"
+            self._runtime.report((self, sender), AlgoChatError(gap.code, message, fix))
+
+    async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
+        runtime, me = self._runtime, self._runtime.address
+        while first := overflow.first_round(self._db, sender):
+            clear = partial(self._db.run, "DELETE FROM pieces WHERE read_at = ?", lane)
+            await runtime.store(clear, STORE_SECONDS)
+            # The pieces of one message share a validity window.
+            after = 0 if from_start else max(first - MAX_VALIDITY_ROUNDS - 1, 0)
+            through = max(runtime.cursors.stored(me), first)
+            async for batch in runtime.chain.reader.oldest_first(sender, after, through):
+                ours = [p for p in batch.payments if {p.sender, p.receiver} == {sender, me}]
+                if not ours and batch.through < through:
+                    continue
+                await self._parts.classic.prepare(ours)
+                take = partial(self._take, sender, ours, Reread(first, lane), batch.through)
+                if (reached := await runtime.store(take, STORE_SECONDS)) is None:
+                    runtime.notify()
+                    return
+                runtime.notify()
+                first = reached
+
+    def _take(self, sender: str, ours: list[Payment], reread: Reread, through: int) -> int | None:
+        """Returns the first round that is still to be read, or None if the read must end."""
+        db, me, (first, lane) = self._db, self._runtime.address, reread
+        row = "DELETE FROM overflow WHERE (sender, round) = (?, ?) RETURNING due"
+        if not (rows := db.rows(row, sender, first)):
+            return None  # it has been blocked, or more has been left out
+        Filing(self._parts, reread=reread).take(ours)
+        if overflow.first_round(db, sender) is not None:
+            return None  # its room has run out again
+        if through < max(self._runtime.cursors.stored(me), first):
+            first = max(first, through + 1)
+            db.run("INSERT INTO overflow VALUES (?, ?, ?)", sender, first, rows[0]["due"])
+            return first
+        # A message that is still on its way is finished by the notes to come.
+        db.run(
+            "UPDATE OR IGNORE pieces SET read_at = ? WHERE read_at = ? AND round >= ?",
+            *(me, lane, through - MAX_VALIDITY_ROUNDS),
+        )
+        db.run("DELETE FROM pieces WHERE read_at = ?", lane)
+        return None
+
+    async def _postpone(self, sender: str, seconds: float) -> None:
+        update = "UPDATE overflow SET due = ? WHERE sender = ?"
+        change = partial(self._db.run, update, time.time() + seconds, sender)
+        await self._runtime.store(change, STORE_SECONDS)

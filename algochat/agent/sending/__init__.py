@@ -1,0 +1,1 @@
+"""Seals a message for its receiver, and limits what is sent in reply to others."""

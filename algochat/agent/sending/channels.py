@@ -1,0 +1,58 @@
+"""The keys of this agent's channels."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from algochat.agent.core.runtime import Runtime
+from algochat.errors import BadData
+from algochat.wire import channel
+from algochat.wire.payment import Payment
+from algochat.wire.sealed import Frame, Route, Seal
+
+
+class Channels:
+    def __init__(self, runtime: Runtime) -> None:
+        self._identity = runtime.identity
+        self._genesis_hash = runtime.genesis_hash
+        self._db = runtime.db
+        self._first: dict[str, Seal] = {}
+
+    def seal_for(self, peer: str) -> Seal | None:
+        """The first channel that either side opened, if one is confirmed."""
+        if peer not in self._first:
+            query = "SELECT id FROM channels WHERE peer = ? ORDER BY rowid LIMIT 1"
+            if (id_ := self._db.value(query, peer)) is None:
+                return None
+            self._first[peer] = self._seal(peer, id_)
+        return self._first[peer]
+
+    def keep(self, peer: str, id_: bytes, key: bytes) -> None:
+        self._db.run(
+            "INSERT OR IGNORE INTO channels VALUES (?, ?, ?)", peer, id_, self._db.seal(key)
+        )
+
+    def opener(self) -> Callable[[Sequence[Payment], bytes], Frame]:
+        """Opens messages in either direction, looking each key up once. It raises BadData."""
+        return partial(self._unseal, cache(self._seal))
+
+    def _seal(self, peer: str, id_: bytes) -> Seal:
+        key = self._db.value("SELECT key FROM channels WHERE peer = ? AND id = ?", peer, id_)
+        if key is None:
+            raise BadData("The message is in a channel that was never opened")
+        return Seal(channel.Header(id_).encode(), self._db.unseal(key))
+
+    def _unseal(
+        self, find: Callable[[str, bytes], Seal], payments: Sequence[Payment], body: bytes
+    ) -> Frame:
+        """The key vouches for the body. Only a signature vouches for an id, or for an amount."""
+        if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
+            raise BadData("The message is not signed by its sender")
+        route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
+        peer = route.receiver if route.sender == self._identity.address else route.sender
+        header = channel.Header.decode(body)
+        if not header.sealed_key:
+            return find(peer, header.id).unseal(route, body)
+        key = channel.accept(self._identity, route, header)
+        frame = Seal(header.encode(), key).unseal(route, body)
+        self.keep(peer, header.id, key)
+        return frame
