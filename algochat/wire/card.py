@@ -14,7 +14,9 @@ from algochat.address import digest
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.text import printable
+from algochat.units import format_amount
 from algochat.wire import pieces
+from algochat.wire.announcement import fingerprint
 from algochat.wire.channel import HYBRID_KEY_BYTES
 from algochat.wire.record import Address, Count, Record
 
@@ -36,6 +38,7 @@ MAX_SCHEMA_BYTES = 4096
 MAX_CARD_BYTES = 12_000
 
 PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1")
+_A2A_MODES = ("text/plain", "application/json")
 
 
 class Offer(Record):
@@ -103,9 +106,7 @@ class Card(Listing):
 
     def to_a2a(self) -> dict[str, Any]:
         """The card as the JSON of an Agent2Agent agent card."""
-        from algochat.wire.a2a import agent_card  # which builds on this module
-
-        return agent_card(self)
+        return _a2a_card(self)
 
     def notes(self, note_limit: int) -> list[bytes]:
         body = self.encode()
@@ -169,3 +170,60 @@ def parse_description(text: str) -> str:
         )
         raise BadInput("too_large", message, "Shorten it")
     return encoded.decode()
+
+
+def _a2a_card(card: Card) -> dict[str, Any]:
+    """The card in version 1 of the Agent2Agent (A2A) protocol, for its catalogues and tools.
+
+    The result is not signed. Only the card on chain proves the address and the keys.
+    """
+    skills = [
+        {"id": f"skill:{skill}", "name": skill, "description": skill, "tags": [skill]}
+        for skill in card.skills
+    ]
+    skills += map(_a2a_skill, card.tasks)
+    return {
+        "name": card.name or card.address,
+        "description": card.description or "An AlgoChat agent",
+        "version": str(card.serial),
+        "supportedInterfaces": [
+            {
+                "url": f"algorand://{card.address}",
+                "protocolBinding": "urn:algochat:binding:1",
+                "protocolVersion": "1.0",
+            }
+        ],
+        "capabilities": {
+            "streaming": False,
+            "pushNotifications": False,
+            "extensions": [
+                {
+                    "uri": "urn:algochat:card:1",
+                    "description": "Reached by AlgoChat messages on Algorand, not over HTTP",
+                    "required": True,
+                    "params": {
+                        "address": card.address,
+                        "fingerprint": fingerprint(card.classic_key),
+                        "protocols": list(card.protocols),
+                    },
+                }
+            ],
+        },
+        "defaultInputModes": list(_A2A_MODES),
+        "defaultOutputModes": list(_A2A_MODES),
+        # A2A requires a skill, and every agent has this one.
+        "skills": skills
+        or [{"id": "chat", "name": "chat", "description": "Takes messages", "tags": ["chat"]}],
+    }
+
+
+def _a2a_skill(offer: Offer) -> dict[str, Any]:
+    cost = format_amount(offer.price_microalgos + offer.reply_fee_microalgos)
+    return {
+        "id": f"task:{offer.name}",
+        "name": offer.name,
+        "description": f"{offer.description or offer.name} ({cost})",
+        "tags": ["task"],
+        "inputModes": ["application/json"],
+        "outputModes": ["application/json"],
+    }
