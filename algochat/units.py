@@ -7,7 +7,7 @@ from decimal import Decimal
 from algochat.errors import BadInput
 
 MICROALGOS_PER_ALGO = 1_000_000
-_ALL_THERE_IS = 10**16
+_TOTAL_SUPPLY = 10**16
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = (
     r"(\d{1,9})\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)"
@@ -21,7 +21,7 @@ def parse_amount(text: str) -> int:
     )
     if match:
         amount = Decimal(match[1]) * (1 if match[2] else MICROALGOS_PER_ALGO)
-        if amount == int(amount) <= _ALL_THERE_IS:
+        if amount == int(amount) <= _TOTAL_SUPPLY:
             return int(amount)
     message = (
         "An amount needs a unit and a point for decimals, in whole microALGO within the supply"

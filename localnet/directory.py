@@ -10,17 +10,15 @@ from pathlib import Path
 from localnet.archive import Archive
 from localnet.errors import LocalnetError
 
-__all__ = ["STATE", "erase_chain", "open_chain"]
-
 STATE = "localnet-state"  # for clients, and gone with the chain
 _CHAIN = "localnet-chain.sqlite"
 
 
-def open_chain(directory: Path, *, lasting: bool) -> Archive:
+def open_chain(directory: Path, *, durable: bool) -> Archive:
     with _explained(directory):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / STATE).mkdir(mode=0o700, exist_ok=True)
-        return Archive(directory / _CHAIN, lasting=lasting)
+        return Archive(directory / _CHAIN, durable=durable)
 
 
 def erase_chain(directory: str | os.PathLike[str]) -> None:
@@ -30,7 +28,7 @@ def erase_chain(directory: str | os.PathLike[str]) -> None:
         if not chain.exists():
             return
         try:
-            Archive(chain, lasting=True).close()
+            Archive(chain, durable=True).close()
         except sqlite3.Error as error:
             if _is_busy(error):  # any other damage is a reason to erase it
                 raise

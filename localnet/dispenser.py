@@ -8,8 +8,6 @@ from localnet.ledger import Ledger, Transaction
 from localnet.ledger.encoding import ZERO_ADDRESS, canonical
 from localnet.ledger.transaction import signing_bytes
 
-__all__ = ["Dispenser"]
-
 _MAX_PAYMENT_BYTES = 400  # signed; it prices one under congestion
 
 

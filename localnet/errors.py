@@ -1,7 +1,5 @@
 """The error that callers of the Python API see. HTTP clients get statuses instead."""
 
-__all__ = ["LocalnetError", "bad_option"]
-
 
 class LocalnetError(Exception):
     """What went wrong, with a stable `code` for programs and a `fix` for people."""

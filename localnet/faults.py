@@ -11,8 +11,6 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 from localnet.errors import LocalnetError, bad_option
 
-__all__ = ["Faults", "Saboteur"]
-
 Chance: TypeAlias = Literal[
     "short_pages",
     "swapped_ids",
@@ -141,7 +139,7 @@ def _unknown(name: str) -> LocalnetError:
     )
 
 
-class Saboteur:
+class FaultInjector:
     """Decides when each fault strikes, and how far the indexer has got."""
 
     def __init__(self, faults: Faults, round_: int) -> None:
@@ -156,7 +154,7 @@ class Saboteur:
 
     def strikes(self, name: Chance) -> bool:
         chance = getattr(self.faults, name)
-        if chance and self.dice[name].random() < chance:
+        if chance and self.generators[name].random() < chance:
             self.injected[name] += 1
             return True
         return False
@@ -166,8 +164,8 @@ class Saboteur:
         self.indexed_round()
 
     def indexed_round(self) -> int:
-        waiting, ripe = self._unindexed, time.monotonic() - self.faults.indexer_lag_seconds
-        while len(waiting) > self.faults.indexer_lag_rounds and waiting[0] <= ripe:
+        waiting, made_by = self._unindexed, time.monotonic() - self.faults.indexer_lag_seconds
+        while len(waiting) > self.faults.indexer_lag_rounds and waiting[0] <= made_by:
             waiting.popleft()
             self._indexed += 1
         return self._indexed
@@ -176,4 +174,6 @@ class Saboteur:
         self.faults = faults
         self.changed_ns = time.monotonic_ns()
         # A die for each, so that turning one fault on does not move the others.
-        self.dice = {name: random.Random(f"{faults.seed} {name}") for name in get_args(Chance)}
+        self.generators = {
+            name: random.Random(f"{faults.seed} {name}") for name in get_args(Chance)
+        }

@@ -5,19 +5,17 @@ import socket
 
 from localnet.errors import LocalnetError
 
-__all__ = ["LOOPBACK", "listen", "url_of"]
-
 LOOPBACK = "127.0.0.1"
 
 
-def listen(host: str, port: int, *, habit: int = 0) -> socket.socket:
-    """With `port` 0 this takes `habit` if that is free, and otherwise any port."""
+def listen(host: str, port: int, *, preferred: int = 0) -> socket.socket:
+    """With `port` 0 this takes `preferred` if that is free, and otherwise any port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port or habit), family=family)
+        return socket.create_server((host, port or preferred), family=family)
     except (OSError, TypeError) as error:  # the second is a name that cannot be encoded
         code = getattr(error, "errno", None)
-        if habit and not port and code == errno.EADDRINUSE:
+        if preferred and not port and code == errno.EADDRINUSE:
             return listen(host, 0)
         if code == errno.EADDRINUSE:
             raise LocalnetError(

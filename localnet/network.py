@@ -23,8 +23,6 @@ from localnet.ledger.encoding import MAX_UINT64, decode_address
 from localnet.listening import LOOPBACK, listen, url_of
 from localnet.node import Node
 
-__all__ = ["ALGOKIT_PORTS", "Localnet"]
-
 # These follow AlgoKit's LocalNet, so that tools made for it take us for it.
 ALGOKIT_PORTS = (4001, 8980, 4002)
 _TOKEN = "a" * 64
@@ -35,7 +33,7 @@ _DISPENSER_MICROALGOS = 10**16  # MainNet's whole supply, so no balance can over
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Run:
+class _Running:
     node: Node
     dispenser: Dispenser
     state_dir: Path
@@ -90,7 +88,7 @@ class Localnet:
         self._ports = ports
         self._directory = None if directory is None else Path(directory).absolute()
         self._host = host
-        self._run: _Run | None = None
+        self._run: _Running | None = None
         self.faults = faults
 
     @property
@@ -134,12 +132,12 @@ class Localnet:
             raise bad_option("faults", faults, 'a Faults, or text such as "mainnet-like"')
         self._faults = faults if isinstance(faults, Faults) else Faults.parse(faults or "")
         if self._run:
-            self._run.node.saboteur.change(self._faults)
+            self._run.node.injector.change(self._faults)
 
     @property
     def injected(self) -> Counter[str]:
         """How often each of the faults that go by chance has struck."""
-        return self._started().node.saboteur.injected
+        return self._started().node.injector.injected
 
     async def __aenter__(self) -> Self:
         if self._run and not self._run.node.stopped:
@@ -152,15 +150,15 @@ class Localnet:
             directory = self._directory or Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="localnet-"))
             )
-            archive = open_chain(directory, lasting=self._directory is not None)
+            archive = open_chain(directory, durable=self._directory is not None)
             stack.callback(archive.close)
             hosts = (self._host or LOOPBACK, self._host or LOOPBACK, LOOPBACK)
-            habits = archive.recall("ports") or (0, 0, 0)
+            last_ports = archive.read_fact("ports") or (0, 0, 0)
             listeners = [
-                stack.enter_context(listen(host, port, habit=habit))
-                for host, port, habit in zip(hosts, self._ports, habits, strict=True)
+                stack.enter_context(listen(host, port, preferred=preferred))
+                for host, port, preferred in zip(hosts, self._ports, last_ports, strict=True)
             ]
-            archive.remember("ports", [listener.getsockname()[1] for listener in listeners])
+            archive.write_fact("ports", [listener.getsockname()[1] for listener in listeners])
             genesis, dispenser, secret = self._origin(archive)
             node = Node(genesis, archive, block_time=self._block_time, faults=self._faults)
             stack.callback(node.stop)
@@ -172,7 +170,7 @@ class Localnet:
             )
             for app, listener in zip(apps, listeners, strict=True):
                 await stack.enter_async_context(serve(app, listener))
-            self._run = _Run(
+            self._run = _Running(
                 node=node,
                 dispenser=dispenser,
                 state_dir=directory / STATE,
@@ -221,7 +219,7 @@ class Localnet:
         for _ in range(rounds):
             node.make_block()
 
-    def _started(self) -> _Run:
+    def _started(self) -> _Running:
         if self._run is None:
             raise _not_running()
         return self._run
@@ -234,7 +232,7 @@ class Localnet:
     def _origin(self, archive: Archive) -> tuple[Genesis, Dispenser, str]:
         """What is settled at a chain's birth: its genesis, dispenser and token for sharing."""
         asked = {name: value for name, value in self._asked.items() if value}
-        if not (origin := archive.recall("origin")):
+        if not (origin := archive.read_fact("origin")):
             origin = {
                 "consensus": max(CONSENSUS),
                 "id": _GENESIS_ID,
@@ -243,7 +241,7 @@ class Localnet:
                 "dispenser": os.urandom(32),
                 "token": secrets.token_hex(32),
             } | asked
-            archive.remember("origin", origin)
+            archive.write_fact("origin", origin)
         if origin | asked != origin:
             raise LocalnetError(
                 f"the chain in {self._directory} is {origin['id']} under {origin['consensus']}, "

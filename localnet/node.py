@@ -12,10 +12,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from localnet.archive import Archive
-from localnet.faults import Faults, Saboteur
+from localnet.faults import FaultInjector, Faults
 from localnet.ledger import Block, Genesis, Ledger, Transaction, verify_group
-
-__all__ = ["Node"]
 
 _SPREAD_NS = 500_000_000  # our choice: how long a block made on demand takes to reach every node
 _POLL_SECONDS = 0.02
@@ -29,11 +27,11 @@ class Node:
     ) -> None:
         self.archive = archive
         self.ledger = _resume(genesis, archive)
-        self.saboteur = Saboteur(faults, self.ledger.round)
+        self.injector = FaultInjector(faults, self.ledger.round)
         self.block_time = block_time
         self.timestamp_step: int | None = None  # set, blocks ignore the clock
         self.stopped = False
-        self._news = asyncio.Event()
+        self._block_made = asyncio.Event()
         self._last_block_ns: int | None = None
         self._spreading: deque[int] = deque()  # when each of the newest blocks was made
         self._timer = self._schedule_block()
@@ -45,7 +43,7 @@ class Node:
 
     def height(self, *, trailing: bool) -> int:
         """The last round that algod has, or that the trailing node behind a balancer has."""
-        faults = self.saboteur.faults
+        faults = self.injector.faults
         behind = faults.trailing_rounds if trailing else 0
         if not self.block_time:  # no later block need come, so waiting has to be enough
             behind = min(behind, self._count_spreading())
@@ -54,7 +52,7 @@ class Node:
     def submit(self, group: Sequence[Transaction], *, behind: int = 0) -> int:
         """Accept one group and return the round that it is in or will be in, or raise `Refusal`."""
         verified = verify_group(group, self.ledger.consensus)
-        fee_per_byte = self.saboteur.faults.fee_per_byte
+        fee_per_byte = self.injector.faults.fee_per_byte
         round_ = self.ledger.submit(verified, fee_per_byte=fee_per_byte, behind=behind)
         if not self.block_time:
             self.make_block()
@@ -70,7 +68,7 @@ class Node:
         block = self.ledger.propose(timestamp=timestamp, seed=os.urandom(32))
         self.archive.append(block)
         self.ledger.commit(block)
-        self.saboteur.note_block()
+        self.injector.note_block()
         self._last_block_ns = time.monotonic_ns()
         self._spreading.append(self._last_block_ns)
         self._count_spreading()
@@ -79,7 +77,7 @@ class Node:
     async def wait_for_block_after(self, number: int) -> None:
         """Return when the next round exists, or when the node stops."""
         while self.ledger.round <= number and not self.stopped:
-            await self._news.wait()
+            await self._block_made.wait()
 
     async def wait_for_height_after(self, number: int, *, trailing: bool) -> None:
         """Return when `height` has passed this round, or when the node stops."""
@@ -87,7 +85,7 @@ class Node:
         while self.height(trailing=trailing) <= number and not self.stopped:
             with suppress(TimeoutError):  # time, or a change of faults, may also raise it
                 async with asyncio.timeout(_POLL_SECONDS):
-                    await self._news.wait()
+                    await self._block_made.wait()
 
     def stop(self) -> None:
         self.stopped = True
@@ -112,8 +110,8 @@ class Node:
         self.make_block()
 
     def _wake_waiters(self) -> None:
-        self._news.set()
-        self._news.clear()
+        self._block_made.set()
+        self._block_made.clear()
 
 
 def _resume(genesis: Genesis, archive: Archive) -> Ledger:

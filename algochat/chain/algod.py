@@ -10,11 +10,10 @@ from msgspec import Meta
 
 from algochat.address import decode_address, encode_address
 from algochat.chain.fees import Tariff
-from algochat.chain.http import Number, Service, Shape, until_sensible
+from algochat.chain.http import Number, Service, Shape, retry_bad_answers
 from algochat.chain.pace import Pace
-from algochat.chain.window import check_window
 from algochat.errors import BadData
-from algochat.wire.payment import Genesis, Payment
+from algochat.wire.payment import Genesis, Payment, check_window
 
 _LONG_POLL_SECONDS = 75  # algod answers wait-for-block after 60 at the latest
 
@@ -62,6 +61,15 @@ class Account(Shape):
         return self.amount - self.min_balance
 
 
+class Asset(Shape):
+    creator: str
+    name: str = ""
+
+
+class AssetAnswer(Shape):
+    params: Asset
+
+
 class Pending(Shape):
     confirmed_round: Number = 0
     pool_error: str = ""
@@ -106,6 +114,11 @@ class Algod:
     async def account(self, address: str) -> Account:
         return await self._http.get(f"/v2/accounts/{address}", Account, {"exclude": "all"})
 
+    async def asset(self, asset_id: int) -> Asset | None:
+        """The asset, or None if it was never made or has been destroyed."""
+        response = await self._http.request(f"/v2/assets/{asset_id}", allow=(404,))
+        return self._http.parse(response, AssetAnswer).params if response.status == 200 else None
+
     async def wait_for_block_after(self, round_: int) -> int:
         """The node's last round, once it is past `round_` or the node has tired of waiting."""
         path = f"/v2/status/wait-for-block-after/{round_}"
@@ -133,9 +146,9 @@ class Algod:
             try:
                 return decode_block(response.body, round_)
             except BadData as error:
-                raise self._http.nonsense(f"a bad block {round_}: {error.message}") from None
+                raise self._http.bad_answer(f"a bad block {round_}: {error.message}") from None
 
-        return await until_sensible(ask)
+        return await retry_bad_answers(ask)
 
 
 def decode_block(data: bytes, round_: int) -> Block:

@@ -9,7 +9,7 @@ import aiohttp
 
 from algochat.chain.algod import Account, Algod, Params
 from algochat.chain.follower import Follower
-from algochat.chain.heights import Heights, Present
+from algochat.chain.heights import HeightChecker, Heights
 from algochat.chain.indexer import Indexer
 from algochat.chain.network import Network
 from algochat.chain.pace import Pace
@@ -32,7 +32,7 @@ class Chain:
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
         self.users = 0
-        self._present = Present(self.algod, self.indexer, self.follower)
+        self._heights = HeightChecker(self.algod, self.indexer, self.follower)
 
     async def latest_round(self) -> int:
         """The round that algod reports just now."""
@@ -45,15 +45,15 @@ class Chain:
         `at_least` is a round known to exist, such as the one that confirmed a request. Raises
         NodeUnavailable with the code `node_behind` if algod is behind, catching up or stalled.
         """
-        return await self._present.round(at_least)
+        return await self._heights.round(at_least)
 
     async def heights(self) -> Heights:
         """Each service's round. Raises `node_behind` only if algod is catching up or stalled."""
-        return await self._present.heights()
+        return await self._heights.heights()
 
     async def account(self, address: str, at_least: int = 0) -> Account:
         """From a node that has reached that round, and any seen before. Raises `node_behind`."""
-        return await self._present.account(address, at_least)
+        return await self._heights.account(address, at_least)
 
     async def time(self) -> int:
         """The timestamp of algod's newest block."""
@@ -65,7 +65,7 @@ class Chain:
         return self.follower.known_time
 
     async def close(self) -> None:
-        await self._present.close()
+        await self._heights.close()
         await self.indexer.close()
         await self.follower.close()
         await self.http.close()

@@ -28,7 +28,7 @@ class _Row(Shape):
     genesis_hash: bytes = b""
 
 
-class _Oldest(Shape):
+class _OldestPage(Shape):
     current_round: Number
     transactions: list[_Row]
 
@@ -48,7 +48,7 @@ class Coverage:
         if self._is_our_network:
             return
         if await self._count(0) is None and await self._count(round_) is None:
-            raise self._http.nonsense("no block header to show which network it serves")
+            raise self._http.bad_answer("no block header to show which network it serves")
 
     async def first_round(self, after: int) -> int:
         """The round from which nothing is missing. That is `after` + 1 unless there is a gap."""
@@ -74,9 +74,9 @@ class Coverage:
         await self._requests.close()
 
     async def _oldest_round(self) -> int:
-        page = await self._http.get("/v2/transactions", _Oldest, {"limit": 1})
+        page = await self._http.get("/v2/transactions", _OldestPage, {"limit": 1})
         if any(row.genesis_hash not in (b"", self._genesis.hash) for row in page.transactions):
-            raise self._http.nonsense("transactions from another network")
+            raise self._http.bad_answer("transactions from another network")
         return min([page.current_round + 1, *(row.confirmed_round for row in page.transactions)])
 
     async def _count(self, round_: int) -> int | None:
@@ -99,7 +99,7 @@ class Coverage:
             self._is_our_network = True
             return header
         if self._is_our_network:  # it has been right before, so this may be one stray answer
-            raise self._http.nonsense("a block from another network")
+            raise self._http.bad_answer("a block from another network")
         raise BadInput(
             "wrong_indexer",
             f"{self._http.name} serves another network ({header.genesis_id[:64]}) than the "

@@ -32,7 +32,7 @@ class _Wallet(Shape):
     name: str
 
 
-class _Wallets(Shape):
+class Wallets(Shape):
     wallets: list[_Wallet]
 
 
@@ -83,12 +83,12 @@ async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
 
 async def _settle(settlement: Settlement) -> None:
     """A localnet's pool may be full on request, and that must not keep agents from starting."""
-    for patience in reversed(range(_POOL_ATTEMPTS)):
+    for attempts_left in reversed(range(_POOL_ATTEMPTS)):
         try:
             await settlement.run()
             return
         except NodeUnavailable as error:
-            if error.code != "pool_full" or not patience:
+            if error.code != "pool_full" or not attempts_left:
                 raise
         await asyncio.sleep(0.1)
 
@@ -125,11 +125,9 @@ async def _richest_account(chain: Chain) -> Identity:
     async def post(path: str, shape: type[M], **fields: str) -> M:
         return kmd.parse(await kmd.request(f"/v1/{path}", body=json.dumps(fields).encode()), shape)
 
-    wallets = {
-        wallet.name: wallet.id for wallet in (await kmd.get("/v1/wallets", _Wallets)).wallets
-    }
+    wallets = {wallet.name: wallet.id for wallet in (await kmd.get("/v1/wallets", Wallets)).wallets}
     if _WALLET not in wallets:
-        raise kmd.nonsense(f"no wallet named {_WALLET}")
+        raise kmd.bad_answer(f"no wallet named {_WALLET}")
     opened = await post("wallet/init", _Handle, wallet_id=wallets[_WALLET], wallet_password="")
     handle = {"wallet_handle_token": opened.wallet_handle_token}
     addresses = (await post("key/list", _Keys, **handle)).addresses

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from platformdirs import user_data_path
 
 from algochat.errors import BadInput, NodeUnavailable
+from algochat.files import expand
 
 LOCALNET_RECORD = "localnet.json"  # in the service's directory, while it runs
 _ALGOKIT_PORTS = (4001, 8980, 4002)
@@ -39,7 +40,7 @@ def localnet_urls(ports: str | None = None) -> list[str]:
 def localnet_directory() -> Path:
     """Where the service keeps its chain. Like its ports, that is the same for every home."""
     if chosen := _read("ALGOCHAT_LOCALNET_DIR"):
-        return Path(os.path.expanduser(chosen))  # noqa: PTH111  pathlib's raises for an unknown user
+        return expand(chosen)
     ports = localnet_ports()
     name = "localnet" if ports == _ALGOKIT_PORTS else f"localnet-{ports[0]}"
     return user_data_path("algochat", appauthor=False) / name

@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Sequence
 from functools import partial
 
-from algochat.chain.algod import Algod, Block, Params
-from algochat.chain.rekeyings import RekeyingLog
+from algochat.chain.algod import Algod, Block, Params, Rekeying
 from algochat.chain.sharing import SharedRequests
 from algochat.errors import AlgoChatError, NodeUnavailable
 
@@ -14,7 +14,28 @@ CACHED_BLOCKS = 64
 RETRY_SECONDS = 1.0
 _PARALLEL_FETCHES = 2  # what a free public node allows
 _BALANCER_SPREAD_ROUNDS = 8  # a balancer drops a node that falls further behind than a few rounds
-_DOUBT_SECONDS = 2.0
+DOUBT_SECONDS = 2.0  # how long answers must stay lower before the known round comes down
+_MAX_LOG_ENTRIES = 40_000  # rounds and rekeyings together: about a day of a quiet chain, in 4 MiB
+
+
+class RekeyingLog:
+    def __init__(self) -> None:
+        self._rounds: OrderedDict[int, Sequence[Rekeying]] = OrderedDict()
+        self._entries = 0
+
+    def add(self, round_: int, rekeyings: Sequence[Rekeying]) -> None:
+        if round_ not in self._rounds:
+            self._rounds[round_] = rekeyings
+            self._entries += 1 + len(rekeyings)
+        while self._entries > _MAX_LOG_ENTRIES:
+            self._entries -= 1 + len(self._rounds.popitem(last=False)[1])
+
+    def has(self, round_: int) -> bool:
+        return round_ in self._rounds
+
+    def signers(self, account: str, rounds: range) -> list[str]:
+        """Those that the account handed itself to in these rounds, all of which the log has."""
+        return [r.signer for round_ in rounds for r in self._rounds[round_] if r.account == account]
 
 
 class Follower:
@@ -53,7 +74,7 @@ class Follower:
         """Take in algod's answer to a question that was asked while `round` was `known`."""
         if last_round < known:
             self._doubted_since = self._doubted_since or time.monotonic()
-            lasting = time.monotonic() - self._doubted_since > _DOUBT_SECONDS
+            lasting = time.monotonic() - self._doubted_since > DOUBT_SECONDS
             if lasting or known - last_round > _BALANCER_SPREAD_ROUNDS:
                 self.round = last_round
                 self._timed_round = min(self._timed_round, last_round - 1)

@@ -18,7 +18,7 @@ from algochat.errors import NodeUnavailable
 
 WAIT_SECONDS = 3.0  # about a block, for algod to catch up and for the indexer to answer
 STALLED_SECONDS = 30  # ten blocks
-_PAUSE_SECONDS = 0.2
+PAUSE_SECONDS = 0.2
 
 
 class Heights(NamedTuple):
@@ -26,7 +26,7 @@ class Heights(NamedTuple):
     indexer: int  # 0 if it gave no answer
 
 
-class Present:
+class HeightChecker:
     def __init__(self, algod: Algod, indexer: Indexer, follower: Follower) -> None:
         self._algod = algod
         self._indexer = indexer
@@ -103,4 +103,4 @@ async def _pause(deadline: float, round_: int, fault: str) -> None:
         message = f"The Algorand node is at round {round_}, and {fault}"
         fix = "Try again when it has caught up, or use another node"
         raise NodeUnavailable("node_behind", message, fix)
-    await asyncio.sleep(_PAUSE_SECONDS)
+    await asyncio.sleep(PAUSE_SECONDS)

@@ -15,7 +15,7 @@ from algochat.errors import NodeUnavailable
 REQUEST_SECONDS = 20
 MAX_RESPONSE_BYTES = 64 << 20  # a full block is 5 MiB, and a page of large notes about 6
 _BACKOFF_SECONDS = (0.1, 0.3, 1.0)
-_TRIES_FOR_SENSE = 3
+_BAD_ANSWER_ATTEMPTS = 3
 _THROTTLED_FACTOR = 5  # public nodes count requests by the second
 _MAX_RETRY_AFTER_SECONDS = 30
 
@@ -43,9 +43,9 @@ class TooLarge(NodeUnavailable):
     """An answer was over its limit, and was not read to its end."""
 
 
-async def until_sensible(ask: Callable[[], Awaitable[T]]) -> T:
+async def retry_bad_answers(ask: Callable[[], Awaitable[T]]) -> T:
     """Ask again after an answer that cannot be right. Another server may take the next request."""
-    for pause in _BACKOFF_SECONDS[: _TRIES_FOR_SENSE - 1]:
+    for pause in _BACKOFF_SECONDS[: _BAD_ANSWER_ATTEMPTS - 1]:
         try:
             return await ask()
         except NodeUnavailable as error:
@@ -55,7 +55,7 @@ async def until_sensible(ask: Callable[[], Awaitable[T]]) -> T:
     return await ask()
 
 
-class _Problem(Shape):
+class _ErrorBody(Shape):
     message: str
 
 
@@ -66,7 +66,7 @@ class Response(NamedTuple):
 
     @property
     def message(self) -> str:
-        problem = decode(self.body, _Problem)
+        problem = decode(self.body, _ErrorBody)
         return problem.message if problem else f"HTTP {self.status}"
 
 
@@ -132,10 +132,10 @@ class Service:
 
     def parse(self, response: Response, shape: type[S]) -> S:
         if (found := decode(response.body, shape)) is None:
-            raise self.nonsense("an answer that does not parse")
+            raise self.bad_answer("an answer that does not parse")
         return found
 
-    def nonsense(self, what: str) -> NodeUnavailable:
+    def bad_answer(self, what: str) -> NodeUnavailable:
         fix = "Check that the URL is the right service on the right network, or use another node"
         return NodeUnavailable("bad_node", f"{self.name} gave {what}", fix)
 
@@ -162,7 +162,7 @@ class Service:
             async for chunk in response.content.iter_any():
                 data += chunk
                 if len(data) > max_bytes:
-                    error = self.nonsense(f"an answer of over {max_bytes >> 20} MiB")
+                    error = self.bad_answer(f"an answer of over {max_bytes >> 20} MiB")
                     raise TooLarge(error.code, error.message, error.fix)
             return response.status, bytes(data), response.headers.get("Retry-After", "")
 

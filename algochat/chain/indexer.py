@@ -13,13 +13,12 @@ from typing import NamedTuple
 import aiohttp
 
 from algochat.chain.coverage import Coverage
-from algochat.chain.http import Number, Response, Service, Shape, TooLarge, until_sensible
+from algochat.chain.http import Number, Response, Service, Shape, TooLarge, retry_bad_answers
 from algochat.chain.indexed import Transaction
 from algochat.chain.pace import Pace
 from algochat.chain.sharing import SharedRequests
-from algochat.chain.window import check_window
 from algochat.errors import BadData, BadInput, NodeUnavailable
-from algochat.wire.payment import Genesis, Payment
+from algochat.wire.payment import Genesis, Payment, check_window
 
 PAGE_SIZE = 1000
 # A page of the largest notes is 6 MiB. But if an application's inner payment touches an address,
@@ -30,7 +29,7 @@ _HEALTH_SECONDS = 1.0  # for which searches share one answer about the indexer's
 _MAX_EMPTY_PAGES = 100  # in a row
 
 
-class _Health(Shape):
+class Health(Shape):
     round: Number
 
 
@@ -38,17 +37,17 @@ class Page(Shape):
     transactions: list[Transaction]
 
 
-class _Place(Shape):
+class _Rounds(Shape):
     confirmed_round: Number
     first_valid: Number
     last_valid: Number
 
 
-class _Outline(Shape):
+class PageOutline(Shape):
     """As much of a page as it takes to check its rounds, and to ask for the next."""
 
     current_round: Number
-    transactions: list[_Place]
+    transactions: list[_Rounds]
     next_token: str = ""
 
 
@@ -74,7 +73,7 @@ class Indexer:
 
     async def round(self) -> int:
         """Raises BadInput if the indexer serves another network."""
-        round_ = (await self._http.get("/health", _Health)).round
+        round_ = (await self._http.get("/health", Health)).round
         await self._coverage.check_network(round_)
         self._round, self._round_until = round_, time.monotonic() + _HEALTH_SECONDS
         return round_
@@ -100,7 +99,7 @@ class Indexer:
         while True:
             try:
                 ask = partial(self._page, search, token, limit, newest)
-                body, page = await until_sensible(ask)
+                body, page = await retry_bad_answers(ask)
             except NodeUnavailable as error:
                 search, limit = self._ask_for_less(search, limit, error)
                 continue
@@ -114,7 +113,7 @@ class Indexer:
                 break
             empty = 0 if page.transactions else empty + 1
             if token in tokens or empty > _MAX_EMPTY_PAGES:
-                raise self.endless()
+                raise self.endless_paging()
             tokens.add(token)
         await self._coverage.check_rounds(search.after)  # last, as it may prune during the search
 
@@ -122,7 +121,7 @@ class Indexer:
         """What the address sent, and the payments that it got, newest first."""
         transactions = self._http.parse(Response(200, page, False), Page).transactions
         if any(txn.genesis_hash not in (b"", genesis_hash) for txn in transactions):
-            raise self._http.nonsense("transactions from another network")
+            raise self._http.bad_answer("transactions from another network")
         address = search.address
         try:
             return [
@@ -132,10 +131,10 @@ class Indexer:
                 or (txn.payment_transaction and txn.payment_transaction.receiver == address)
             ]
         except BadInput:
-            raise self._http.nonsense("a transaction that does not parse") from None
+            raise self._http.bad_answer("a transaction that does not parse") from None
 
-    def endless(self) -> NodeUnavailable:
-        return self._http.nonsense("pages that lead nowhere")
+    def endless_paging(self) -> NodeUnavailable:
+        return self._http.bad_answer("pages that lead nowhere")
 
     async def close(self) -> None:
         await self._requests.close()
@@ -143,7 +142,7 @@ class Indexer:
 
     async def _page(
         self, search: Search, token: str, limit: int, newest: int
-    ) -> tuple[bytes, _Outline]:
+    ) -> tuple[bytes, PageOutline]:
         query: dict[str, str | int] = {
             "address": search.address,
             "min-round": search.after + 1,
@@ -159,7 +158,7 @@ class Indexer:
             response = await self._http.request(
                 "/v2/transactions", query=query, max_bytes=max_bytes
             )
-        page = self._http.parse(response, _Outline)
+        page = self._http.parse(response, PageOutline)
         if page.current_round < search.through:  # another server behind the same name
             raise behind(page.current_round, search.through)
         try:
@@ -169,7 +168,7 @@ class Indexer:
                     raise BadData(f"A transaction of round {row.confirmed_round} is out of place")
                 newest = row.confirmed_round
         except BadData as error:
-            raise self._http.nonsense(f"a bad page: {error.message}") from None
+            raise self._http.bad_answer(f"a bad page: {error.message}") from None
         return response.body, page
 
     def _ask_for_less(

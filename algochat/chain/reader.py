@@ -46,12 +46,14 @@ class Reader:
     async def oldest_first(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
         failure = None
         try:
-            async for batch in self._indexed(address, after, await self._seam(after, through)):
+            async for batch in self._indexed(
+                address, after, await self._last_from_indexer(after, through)
+            ):
                 after = batch.through
                 yield batch
         except NodeUnavailable as error:
             failure = error
-        with _standing_in(failure, through - after):
+        with _falling_back(failure, through - after):
             for round_ in range(after + 1, through + 1):
                 yield Batch(await self._in_block(address, round_), round_)
 
@@ -99,12 +101,12 @@ class Reader:
         address, after, unread, _ = search
         failure, given = None, set()  # the ids given from the round `unread`
         try:
-            seam = await self._seam(after, unread)
-            while unread > seam:
+            boundary = await self._last_from_indexer(after, unread)
+            while unread > boundary:
                 yield (await self._in_block(address, unread))[::-1]
                 unread -= 1
-            if seam > after:
-                search = search._replace(through=seam)
+            if boundary > after:
+                search = search._replace(through=boundary)
                 async for data, oldest in self._indexer.pages(search):
                     page = self._indexer.read(data, search, self._follower.genesis.hash)
                     yield page
@@ -112,20 +114,20 @@ class Reader:
             return
         except NodeUnavailable as error:
             failure = error
-        with _standing_in(failure, search.through - after):
+        with _falling_back(failure, search.through - after):
             for round_ in range(unread, after, -1):
                 block = await self._in_block(address, round_)
                 yield [payment for payment in reversed(block) if payment.txid not in given]
 
-    async def _seam(self, after: int, through: int) -> int:
+    async def _last_from_indexer(self, after: int, through: int) -> int:
         """The last round to take from the indexer."""
         if _few_missing(after, through, self._follower.has_block) is not None:
             return after
         indexed = await self._indexer.round_for(through)
-        seam = max(after, min(indexed, through))
-        if through - seam > MAX_BLOCKS:
+        boundary = max(after, min(indexed, through))
+        if through - boundary > MAX_BLOCKS:
             raise behind(indexed, through)
-        return seam
+        return boundary
 
     async def _in_block(self, address: str, round_: int) -> list[Payment]:
         block = await self._follower.block(round_)
@@ -145,7 +147,7 @@ class Reader:
                     places.append((spool.tell(), spool.write(page)))
                     if spool.tell() > MAX_SPOOL_BYTES:
                         if not search.after < oldest < search.through:
-                            raise self._indexer.endless()
+                            raise self._indexer.endless_paging()
                         spans += search._replace(after=oldest), search._replace(through=oldest)
                         break
                 else:
@@ -162,13 +164,13 @@ class Reader:
             held.sort(key=attrgetter("round", "offset"))
             if start and held and held[0].round < (last := held[-1].round):
                 whole = bisect_left(held, last, key=attrgetter("round"))  # the next page has more
-                yield Batch(_once_each(held[:whole]), last - 1)
+                yield Batch(_without_repeats(held[:whole]), last - 1)
                 del held[:whole]
                 await asyncio.sleep(0)
-        yield Batch(_once_each(held), search.through)
+        yield Batch(_without_repeats(held), search.through)
 
 
-def _once_each(payments: list[Payment]) -> list[Payment]:
+def _without_repeats(payments: list[Payment]) -> list[Payment]:
     """An indexer may serve a row twice. A copy with a spoilt signature does not displace it."""
     first: dict[tuple[str, bytes], Payment] = {}
     for payment in payments:
@@ -184,7 +186,7 @@ def _few_missing(after: int, through: int, has: Callable[[int], bool]) -> list[i
 
 
 @contextmanager
-def _standing_in(failure: NodeUnavailable | None, blocks: int) -> Iterator[None]:
+def _falling_back(failure: NodeUnavailable | None, blocks: int) -> Iterator[None]:
     """Let blocks stand in for a search that failed. If they cannot, that failure is the cause."""
     if failure and blocks > MAX_BLOCKS:
         raise failure

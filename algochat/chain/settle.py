@@ -74,7 +74,7 @@ class Settlement:
         self._replaceable = replaceable
         self._offered_at: int | None = None  # a round
         self._refusal = ""  # of the last offer
-        self._was_outbid = False
+        self._lease_was_taken = False
 
     async def offer(self) -> bool:
         """Submit the group, and say whether the node has taken it."""
@@ -121,12 +121,12 @@ class Settlement:
             latest, refusal = await chain.latest_round(), _refused(self._refusal)
             is_over = latest >= group.last_valid or not self._records.is_wanted(group.txid)
             # The holder of the lease may be this very group, in the pool of another node.
-            is_outbid = refusal.code == "already_paid"
-            if (is_over or is_outbid) and (
+            lease_is_taken = refusal.code == "already_paid"
+            if (is_over or lease_is_taken) and (
                 landed := await self._records.landed(group.txid, latest)
             ):
                 return landed
-            if is_outbid and (self._was_outbid or is_over):
+            if lease_is_taken and (self._lease_was_taken or is_over):
                 raise refusal
             if is_over:
                 message = "The transaction expired before it was confirmed"
@@ -135,7 +135,7 @@ class Settlement:
                 raise refusal
             if self._refusal and not _is_known(self._refusal):
                 raise NodeUnavailable("node_error", refusal.message, "Use another node")
-            self._was_outbid = is_outbid
+            self._lease_was_taken = lease_is_taken
             await pause_for_block(chain, min(round_, follower.round))
 
 

@@ -61,7 +61,7 @@ class Policy:
         """The reviews that these scopes need. Raises Refused if any of them is blocked."""
         reviews: list[Rule] = []
         for scope in scopes:
-            met = [rule for rule in self.rules if _meets(rule, scope)]
+            met = [rule for rule in self.rules if _applies(rule, scope)]
             over = [rule for rule in met if contains(segments(rule.scope), segments(scope))]
             rules = [rule for rule in met if not any(_is_exception(to, rule) for to in over)]
             if (self.blocks_by_default and not over) or any(r.action == "block" for r in rules):
@@ -71,7 +71,7 @@ class Policy:
         return list(dict.fromkeys(reviews))
 
 
-def _meets(rule: Rule, scope: str) -> bool:
+def _applies(rule: Rule, scope: str) -> bool:
     """To let a scope proceed, a rule must be about all of it. To stop it, any part will do."""
     if rule.action == "proceed":
         return contains(segments(rule.scope), segments(scope))

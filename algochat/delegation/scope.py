@@ -100,7 +100,7 @@ class Template:
             scope += literal
             if name is None:
                 continue
-            text = _spelling(values[name])
+            text = _as_text(values[name])
             last = position == len(self._parts)
             if not text or WILDCARD in text or ("/" in text and not last):
                 message = f"The argument {name!r} does not name one thing"
@@ -112,10 +112,10 @@ class Template:
         return parse_scopes(scope)[0]
 
 
-def _spelling(value: object) -> str:
+def _as_text(value: object) -> str:
     """Anything else, such as a list, would hide what it holds from the scope."""
     if isinstance(value, Enum):
-        return _spelling(value.value)
+        return _as_text(value.value)
     if isinstance(value, PurePath):
         return value.as_posix()
     return str(value) if isinstance(value, str | int | UUID) else ""

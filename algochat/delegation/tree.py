@@ -44,7 +44,7 @@ def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
             approvers[receipt.request] |= dict.fromkeys(yes)
             if receipt.outcome in ("allowed", "pending") and receipt.scopes:
                 allowed.add(receipt.grant or receipt.caller)
-    grants = {text: _sound(text, text in allowed) for text in {r.grant for r in latest.values()}}
+    grants = {text: _verified(text, text in allowed) for text in {r.grant for r in latest.values()}}
     roots: dict[str, Branch] = {}
     others: dict[str, Branch] = {}
     for request, receipt in latest.items():
@@ -61,7 +61,7 @@ def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
     return list(roots.values()), list(others.values())
 
 
-def _sound(text: str | None, was_allowed: bool) -> Grant | None:
+def _verified(text: str | None, was_allowed: bool) -> Grant | None:
     """A forged chain must not put words in a root's mouth. The receiver knew of rekeyed signers."""
     with suppress(BadData, Refused):
         grant = Grant.from_text(text or "")

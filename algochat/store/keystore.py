@@ -65,7 +65,9 @@ class Entry(_Stored):
         if passphrase:
             salt = secrets.token_bytes(argon2id.SALTBYTES)
             entry.argon2id = _Argon2id(salt=salt, passes=_PASSES, memory_bytes=_MEMORY_BYTES)
-            entry.seed = bytes(entry._box(entry.argon2id, passphrase).encrypt(seed, entry._bound))
+            entry.seed = bytes(
+                entry._box(entry.argon2id, passphrase).encrypt(seed, entry._associated_data)
+            )
         return entry
 
     @property
@@ -82,12 +84,12 @@ class Entry(_Stored):
         if self.argon2id is None:
             return self.seed
         try:
-            return self._box(self.argon2id, passphrase).decrypt(self.seed, self._bound)
+            return self._box(self.argon2id, passphrase).decrypt(self.seed, self._associated_data)
         except CryptoError:
             return None
 
     @property
-    def _bound(self) -> bytes:
+    def _associated_data(self) -> bytes:
         terms = () if self.version == 1 else (self.role, self.unlock)
         return " ".join((self.address, *terms)).encode()
 

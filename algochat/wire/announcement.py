@@ -44,8 +44,10 @@ def sight_key(payment: Payment) -> Sighting | None:
     if payment.receiver == sender:
         if verify(sender, note[:32], note[32:96]):
             return Sighting(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
-        is_b = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(classic.STANDARD)
-        if is_b and verify(sender, note[2:34], note[-64:]):
+        is_signed_envelope = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(
+            classic.STANDARD
+        )
+        if is_signed_envelope and verify(sender, note[2:34], note[-64:]):
             return Sighting(ANNOUNCED, note[2:34])
         if len(note) == 32:
             return Sighting(BARE, note)

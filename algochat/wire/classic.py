@@ -151,12 +151,16 @@ def decode_text(plaintext: bytes) -> Text | None:
         case {"type": "key-publish"}:
             return None
         case {"text": str(text), "replyTo": {"txid": str(txid)} as parent}:
-            return Text(_mended(text), _mended(txid), _mended(str(parent.get("preview", ""))))
+            return Text(
+                _replace_surrogates(text),
+                _replace_surrogates(txid),
+                _replace_surrogates(str(parent.get("preview", ""))),
+            )
         case {"text": str(text)}:
-            return Text(_mended(text))
+            return Text(_replace_surrogates(text))
     return Text(whole)
 
 
-def _mended(text: str) -> str:
+def _replace_surrogates(text: str) -> str:
     """JavaScript peers cut a reply's preview by UTF-16 units, and can leave half of an emoji."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

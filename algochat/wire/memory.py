@@ -106,12 +106,12 @@ class Vault:
         most = (first + (MAX_GROUP - 1) * each - _SMALLEST_BODY_BYTES) // _STEP_BYTES
         if steps > most:
             size = len((revision.text or "").encode())
-            limit = _room(most) - (len(data) - size)
+            limit = _capacity(most) - (len(data) - size)
             message = (
                 f"The text takes {size:,} bytes; on this network's chain the limit is {limit:,}"
             )
             raise BadInput("too_large", message, "Split it over several keys with one prefix")
-        plaintext = len(data).to_bytes(_LENGTH_BYTES) + data.ljust(_room(steps), b"\0")
+        plaintext = len(data).to_bytes(_LENGTH_BYTES) + data.ljust(_capacity(steps), b"\0")
         body = bytes(self._box.encrypt(plaintext, nonce=nonce))
         rest = (MORE + body[start : start + each] for start in range(first, len(body), each))
         return [_HEAD + base64.b64encode(body[:first]) + _TAIL, *rest]
@@ -135,7 +135,7 @@ def starts_entry(note: bytes) -> bool:
     return note.startswith(_HEAD)
 
 
-def _room(steps: int) -> int:
+def _capacity(steps: int) -> int:
     """The bytes that a revision may take in a body of this many steps above the smallest."""
     return _SMALLEST_BODY_BYTES + steps * _STEP_BYTES - _SEAL_BYTES
 

@@ -31,7 +31,7 @@ def cut(message: Text, capacity: int, *, marked: bool = True) -> list[bytes]:
 
     Without `marked`, the pieces are separate messages to their reader.
     """
-    if len(whole := _alone(message)) <= capacity:
+    if len(whole := _single_message(message)) <= capacity:
         return [whole]
     pieces: list[Text] = []
     rest = message
@@ -46,7 +46,7 @@ def cut(message: Text, capacity: int, *, marked: bool = True) -> list[bytes]:
         pieces.append(_first_piece(rest, capacity))
         rest = Text(rest.text[len(pieces[-1].text) :])
     if not marked:
-        return [_alone(piece) for piece in pieces]
+        return [_single_message(piece) for piece in pieces]
     return [_marked(piece, f"[GRP:{n}/{len(pieces)}]") for n, piece in enumerate(pieces, 1)]
 
 
@@ -64,7 +64,7 @@ def join(parts: Sequence[Part]) -> str | None:
     return text if len(text.encode()) <= MAX_JOINED_BYTES else None
 
 
-def _alone(message: Text) -> bytes:
+def _single_message(message: Text) -> bytes:
     """Text that looks like a part goes as the only part of itself."""
     return _marked(message, "[GRP:1/1]" if _MARK.match(message.text) else "")
 

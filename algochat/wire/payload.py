@@ -17,7 +17,7 @@ _MAX_ENCODED_BYTES = MAX_BODY_BYTES + 1024
 _TXID = re.compile("[A-Z2-7]{52}")
 _RAW, _BROTLI = b"\x00", b"\x01"
 # Brotli's best setting runs at about 1 ms a kilobyte: worth it only while that beats a block.
-_THOROUGH_BELOW_BYTES = 32 * 1024
+_BEST_QUALITY_BELOW_BYTES = 32 * 1024
 
 Content = str | bytes | dict[str, Any] | list[Any]
 
@@ -114,7 +114,7 @@ def is_compressed(encoded: bytes) -> bool:
 
 def compress(encoded: bytes) -> bytes:
     """Turn the result of `Payload.encode` into its compressed form."""
-    quality = 11 if len(encoded) < _THOROUGH_BELOW_BYTES else 6
+    quality = 11 if len(encoded) < _BEST_QUALITY_BELOW_BYTES else 6
     return _BROTLI + bytes(brotli.compress(encoded[1:], quality=quality))
 
 

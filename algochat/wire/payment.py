@@ -24,7 +24,7 @@ ASSET_LOCK = 100_000  # of its creator's balance
 
 SLACK_ROUNDS = 10  # more than a balancer lets one of its nodes trail the others
 
-_NOBODY = bytes(32)
+_ZERO_ADDRESS = bytes(32)
 _SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"  # MessagePack: a map of two, and its keys
 
 
@@ -66,7 +66,7 @@ class Payment:
         get = self.fields.get
         self.kind: str = get("type", "pay")
         self.sender = encode_address(self.fields["snd"])
-        self.receiver = encode_address(get("rcv", _NOBODY))
+        self.receiver = encode_address(get("rcv", _ZERO_ADDRESS))
         self.note: bytes = get("note", b"")
         self.amount: int = get("amt", 0)
 
@@ -143,6 +143,15 @@ def window(round_: int) -> tuple[int, int]:
     return max(round_ - SLACK_ROUNDS, 1), round_ - SLACK_ROUNDS + MAX_VALIDITY_ROUNDS
 
 
+def check_window(round_: int, first_valid: int, last_valid: int) -> None:
+    """A transaction's round is not signed, but the rounds in which it is valid are."""
+    if not first_valid <= round_ <= last_valid:
+        raise BadData(
+            f"A transaction that is valid in rounds {first_valid} to {last_valid} "
+            f"is dated round {round_}"
+        )
+
+
 def decode_group(data: bytes) -> list[Payment]:
     """Read back a group that was signed here."""
     return list(map(Payment.from_signed, msgpack.Unpacker(BytesIO(data))))
@@ -183,7 +192,7 @@ def _pack(fields: Mapping[str, Any]) -> bytes:
     present = {
         name: value
         for name, value in sorted(fields.items())
-        if value and (value != _NOBODY or name == "note")
+        if value and (value != _ZERO_ADDRESS or name == "note")
     }
     return msgpack.packb(present, unicode_errors="surrogateescape")
 

@@ -24,8 +24,8 @@ class Query(NamedTuple):
         if len(words or "") + len(name or "") > MAX_QUERY_CHARACTERS:
             message = f"A search is at most {MAX_QUERY_CHARACTERS} characters"
             raise BadInput("too_large", message, "Use a few words")
-        exact = [] if skill is None else [_whole("s", each) for each in parse_skills(skill)]
-        exact += [] if name is None else [_whole("n", name)]
+        exact = [] if skill is None else [_exact_term("s", each) for each in parse_skills(skill)]
+        exact += [] if name is None else [_exact_term("n", name)]
         prefixes = tuple(_words(words or ""))
         if not (prefixes or (exact and not (words or "").strip())):
             fix = "Give a skill, a name, or words from a description"
@@ -44,10 +44,14 @@ def terms(listing: Listing) -> set[str]:
     if not listing.skills:
         return set()
     text = " ".join((listing.name, *listing.skills, listing.description))
-    return {_whole("n", listing.name), *(_whole("s", s) for s in listing.skills), *_words(text)}
+    return {
+        _exact_term("n", listing.name),
+        *(_exact_term("s", s) for s in listing.skills),
+        *_words(text),
+    }
 
 
-def _whole(kind: str, text: str) -> str:
+def _exact_term(kind: str, text: str) -> str:
     folded = unicodedata.normalize("NFC", text.strip().casefold())
     return kind + folded.encode(errors="replace").hex()
 

@@ -8,9 +8,9 @@ from aiohttp import web
 
 from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
 from localnet.api.faucet import faucet_route
+from localnet.api.formats import block_as_msgpack, for_json
 from localnet.api.parameters import Parameters, boolean, one_of, uint64
 from localnet.api.server import ApiError, guarded_application, json_response, read_body, unmodelled
-from localnet.api.spelling import block_as_msgpack, for_json
 from localnet.dispenser import Dispenser
 from localnet.ledger import POOL_FULL, Entry, Header, Holding, Refusal, decode_group
 from localnet.ledger.block import FEE_SINK, REWARDS_POOL
@@ -27,10 +27,8 @@ from localnet.ledger.encoding import (
 )
 from localnet.node import Node
 
-__all__ = ["application"]
-
 # These are algod's.
-_WAIT_SECONDS = 60
+WAIT_SECONDS = 60
 _PENDING_ROUNDS = 1000
 _READY_NS = 17 * 10**9  # with no block for this long, it is not ready
 
@@ -82,7 +80,7 @@ def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Appl
         public + private,
         token=token,
         token_header="X-Algo-API-Token",
-        saboteur=node.saboteur,
+        injector=node.injector,
         public_paths={route.path for route in public},
     )
 
@@ -93,7 +91,7 @@ class _Algod:
         self._ledger = node.ledger
         self._genesis = node.ledger.genesis
         self._history = node.archive.history
-        self._saboteur = node.saboteur
+        self._injector = node.injector
 
     async def health(self, request: web.Request) -> web.Response:
         return json_response(None)
@@ -162,9 +160,9 @@ class _Algod:
 
     async def wait_for_block(self, request: web.Request) -> web.Response:
         number = Parameters(request).path("round", uint64)
-        trailing = self._saboteur.strikes("trailing_node")
+        trailing = self._injector.strikes("trailing_node")
         with suppress(TimeoutError):  # a node then answers with the status all the same
-            async with asyncio.timeout(_WAIT_SECONDS):
+            async with asyncio.timeout(WAIT_SECONDS):
                 await self._node.wait_for_height_after(number, trailing=trailing)
         if self._node.stopped:
             raise ApiError(503, "the localnet is shutting down")
@@ -175,7 +173,7 @@ class _Algod:
         return json_response(
             {
                 "consensus-version": self._ledger.consensus.version,
-                "fee": self._saboteur.faults.fee_per_byte,
+                "fee": self._injector.faults.fee_per_byte,
                 "genesis-hash": encode_base64(self._genesis.hash),
                 "genesis-id": self._genesis.id,
                 "last-round": self._height(),
@@ -187,14 +185,14 @@ class _Algod:
         Parameters(request)
         try:
             group = decode_group(await read_body(request), self._ledger.consensus)
-            if self._saboteur.strikes("pool_full"):
+            if self._injector.strikes("pool_full"):
                 raise Refusal(POOL_FULL)
             self._node.submit(group, behind=self._ledger.round - self._height())
-            if self._saboteur.strikes("broadcast_queue_full"):  # algod pools first, then relays
+            if self._injector.strikes("broadcast_queue_full"):  # algod pools first, then relays
                 raise Refusal("broadcast queue full")
         except Refusal as refusal:
             raise ApiError(400, str(refusal)) from None
-        if self._saboteur.strikes("lost_replies") and request.transport:
+        if self._injector.strikes("lost_replies") and request.transport:
             request.transport.abort()
         return json_response({"txId": group[0].id})
 
@@ -236,10 +234,10 @@ class _Algod:
         account = state.account(address)
         holdings, creations = {}, {}
         if account.holdings and "assets" not in excluded:
-            ids = (life.asset_id for life in state.holdings(address))
+            ids = (row.asset_id for row in state.holdings(address))
             holdings = {id_: holding for id_ in ids if (holding := state.holding(address, id_))}
         if account.creations and "created-assets" not in excluded:
-            ids = (life.asset_id for life in state.assets(creator=address))
+            ids = (row.asset_id for row in state.assets(creator=address))
             creations = {id_: asset for id_ in ids if (asset := state.asset(id_))}
         if _wants_msgpack(parameters):
             record = {
@@ -302,7 +300,7 @@ class _Algod:
         return json_response({"blockTxids": ids})
 
     async def timestamp_step(self, request: web.Request) -> web.Response:
-        self._insist_on_dev_mode(request, "get")
+        self._require_dev_mode(request, "get")
         if self._node.timestamp_step is None:
             raise ApiError(
                 404, "block timestamp offset was never set, using real clock for timestamps"
@@ -310,13 +308,13 @@ class _Algod:
         return json_response({"offset": self._node.timestamp_step})
 
     async def set_timestamp_step(self, request: web.Request) -> web.Response:
-        seconds = self._insist_on_dev_mode(request, "set").path("seconds", uint64)
+        seconds = self._require_dev_mode(request, "set").path("seconds", uint64)
         if seconds > _MAX_TIMESTAMP_STEP:
             raise ApiError(400, f"block timestamp offset cannot be over {_MAX_TIMESTAMP_STEP}")
         self._node.timestamp_step = seconds
         return web.Response()
 
-    def _insist_on_dev_mode(self, request: web.Request, verb: str) -> Parameters:
+    def _require_dev_mode(self, request: web.Request, verb: str) -> Parameters:
         if self._node.block_time:
             raise ApiError(400, f"cannot {verb} block timestamp offset when not in dev mode")
         return Parameters(request)
@@ -329,15 +327,15 @@ class _Algod:
 
     def _height(self) -> int:
         """The last round of the node that this request meets. Ask once for each request."""
-        return self._node.height(trailing=self._saboteur.strikes("trailing_node"))
+        return self._node.height(trailing=self._injector.strikes("trailing_node"))
 
     def _catchup_ns(self) -> int:
-        if not self._saboteur.faults.catching_up_rounds:
+        if not self._injector.faults.catching_up_rounds:
             return 0
-        return max(1, time.monotonic_ns() - self._saboteur.changed_ns)
+        return max(1, time.monotonic_ns() - self._injector.changed_ns)
 
     def _pruned(self, round_: int, height: int) -> bool:
-        kept = self._saboteur.faults.keep_blocks
+        kept = self._injector.faults.keep_blocks
         return kept is not None and round_ <= height - kept
 
 

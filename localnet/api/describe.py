@@ -4,8 +4,6 @@ from localnet.api.parameters import one_of
 from localnet.ledger import Account, Asset, Genesis, Holding
 from localnet.ledger.encoding import Fields, encode_address, encode_base64, text_bytes
 
-__all__ = ["describe_account", "describe_asset", "describe_holding", "exclusions"]
-
 _LISTS = frozenset({"assets", "created-assets", "apps-local-state", "created-apps"})
 _ROLES = {"c": "clawback", "f": "freeze", "m": "manager", "r": "reserve"}
 _TEXTS = {"an": "name", "un": "unit-name", "au": "url"}

@@ -12,8 +12,6 @@ from localnet.dispenser import Dispenser
 from localnet.ledger.encoding import decode_address, encode_base64, pack
 from localnet.node import Node
 
-__all__ = ["faucet_route"]
-
 _MAX_MICROALGOS = 10**12  # our choice: one slip must not empty the whole team's dispenser
 
 
@@ -27,7 +25,7 @@ def faucet_route(node: Node, dispenser: Dispenser) -> web.RouteDef:
                 400, f"a shared localnet gives at most {_MAX_MICROALGOS // 10**6:,} ALGO at once"
             )
         txn = dispenser.payment(
-            node.ledger, receiver, microalgos, node.saboteur.faults.fee_per_byte
+            node.ledger, receiver, microalgos, node.injector.faults.fee_per_byte
         )
         signed = encode_base64(pack(txn.signed))
         return json_response({"txid": txn.id, "last-valid": txn.last_valid, "signed": signed})

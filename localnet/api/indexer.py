@@ -7,7 +7,6 @@ from itertools import islice
 from aiohttp import web
 
 from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
-from localnet.api.lies import falsify
 from localnet.api.parameters import Parameters, boolean, uint64
 from localnet.api.reports import report, report_header
 from localnet.api.search import (
@@ -18,7 +17,8 @@ from localnet.api.search import (
     parse_search,
 )
 from localnet.api.server import ApiError, guarded_application, json_response, unmodelled
-from localnet.archive import Confirmed, Life, Place, Search
+from localnet.archive import AssetRow, Confirmed, Place, Search
+from localnet.faults import FaultInjector
 from localnet.ledger import Account, Asset, Holding
 from localnet.ledger.encoding import (
     MAX_UINT64,
@@ -29,8 +29,6 @@ from localnet.ledger.encoding import (
     encode_id,
 )
 from localnet.node import Node
-
-__all__ = ["application"]
 
 # What an indexer refuses unless it was started with --enable-all-parameters.
 _OPTIONAL = frozenset(
@@ -44,34 +42,34 @@ _HOLDINGS_PER_PAGE = (1000, 10_000)
 
 
 def application(node: Node, token: str) -> web.Application:
-    def get(path: str, answer: Callable[["_Reading"], Fields]) -> web.RouteDef:
+    def get(path: str, answer: Callable[["_Request"], Fields]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
-            reading = _Reading(node, request)
+            reading = _Request(node, request)
             return json_response({"current-round": reading.round} | answer(reading))
 
         return web.get(path, handle)
 
     async def health(request: web.Request) -> web.Response:
-        round_ = node.saboteur.indexed_round()
+        round_ = node.injector.indexed_round()
         state = {"db-available": True, "is-migrating": False, "version": "localnet"}
         return json_response(state | {"message": str(round_), "round": round_})
 
     async def block(request: web.Request) -> web.Response:
-        return json_response(_Reading(node, request).block())  # it has no current-round
+        return json_response(_Request(node, request).block())  # it has no current-round
 
     routes = [
         web.get("/health", health),
         web.get("/v2/blocks/{round}", block),
-        get("/v2/transactions", _Reading.transactions),
-        get("/v2/transactions/{txid}", _Reading.transaction),
-        get("/v2/accounts/{address}", _Reading.account),
-        get("/v2/accounts/{address}/transactions", _Reading.account_transactions),
-        get("/v2/accounts/{address}/assets", _Reading.account_holdings),
-        get("/v2/accounts/{address}/created-assets", _Reading.account_creations),
-        get("/v2/assets", _Reading.assets),
-        get("/v2/assets/{asset}", _Reading.asset),
-        get("/v2/assets/{asset}/transactions", _Reading.asset_transactions),
-        get("/v2/assets/{asset}/balances", _Reading.asset_balances),
+        get("/v2/transactions", _Request.transactions),
+        get("/v2/transactions/{txid}", _Request.transaction),
+        get("/v2/accounts/{address}", _Request.account),
+        get("/v2/accounts/{address}/transactions", _Request.account_transactions),
+        get("/v2/accounts/{address}/assets", _Request.account_holdings),
+        get("/v2/accounts/{address}/created-assets", _Request.account_creations),
+        get("/v2/assets", _Request.assets),
+        get("/v2/assets/{asset}", _Request.asset),
+        get("/v2/assets/{asset}/transactions", _Request.asset_transactions),
+        get("/v2/assets/{asset}/balances", _Request.asset_balances),
         unmodelled("/v2/applications{rest:.*}", "applications"),
         unmodelled("/v2/accounts/{address}/apps-local-state", "applications"),
         unmodelled("/v2/accounts/{address}/created-applications", "applications"),
@@ -80,20 +78,20 @@ def application(node: Node, token: str) -> web.Application:
         routes,
         token=token,
         token_header="X-Indexer-API-Token",
-        saboteur=node.saboteur,
+        injector=node.injector,
         public_paths={"/health"},
     )
 
 
-class _Reading:
+class _Request:
     """One request, answered as of one round."""
 
     def __init__(self, node: Node, request: web.Request) -> None:
-        self.round = node.saboteur.indexed_round()
-        kept = node.saboteur.faults.indexer_keeps_rounds
+        self.round = node.injector.indexed_round()
+        kept = node.injector.faults.indexer_keeps_rounds
         self._oldest = 0 if kept is None else self.round + 1 - kept  # with its transactions
         self._request = request
-        self._saboteur = node.saboteur
+        self._injector = node.injector
         self._genesis = node.ledger.genesis
         self._history = node.archive.history
         self._state = node.archive.state(self.round)
@@ -149,12 +147,12 @@ class _Reading:
 
     def account_holdings(self) -> Fields:
         parameters = self._parameters(_LISTING, always={"asset-id"})
-        lives = self._state.holdings(
+        rows = self._state.holdings(
             parameters.path("address", decode_address),
             asset_id=parameters.query("asset-id", uint64),
             after=parameters.query("next", _last_id) or 0,
         )
-        holdings = self._holdings(lives, parameters)
+        holdings = self._holdings(rows, parameters)
         return _page("assets", holdings, "asset-id", parameters, _HOLDINGS_PER_PAGE)
 
     def account_creations(self) -> Fields:
@@ -180,12 +178,12 @@ class _Reading:
         amounts = range(
             0 if above is None else above + 1, MAX_UINT64 + 1 if below is None else below
         )
-        lives = self._state.holders(parameters.path("asset", uint64), after=after or b"")
+        rows = self._state.holders(parameters.path("asset", uint64), after=after or b"")
         balances = (
-            {"address": encode_address(life.address)}
+            {"address": encode_address(row.address)}
             | {name: value for name, value in holding.items() if name != "asset-id"}
-            for life in lives
-            for holding in self._holdings([life], parameters)
+            for row in rows
+            for holding in self._holdings([row], parameters)
             if holding["amount"] in amounts
         )
         return _page("balances", balances, "address", parameters, _HOLDINGS_PER_PAGE)
@@ -195,7 +193,7 @@ class _Reading:
     ) -> Parameters:
         """`always` are allowed too, even while they are optional filters on other routes."""
         parameters = Parameters(self._request, {*allowed, *always})
-        for name in self._request.query if self._saboteur.faults.filters_off else ():
+        for name in self._request.query if self._injector.faults.filters_off else ():
             if name in _OPTIONAL and name not in always:
                 raise ApiError(400, f"provided disabled parameter: {name}")
         return parameters
@@ -203,8 +201,8 @@ class _Reading:
     def _search(self, search: Search) -> Fields:
         low, high = max(search.min_round, self._oldest), min(search.max_round, self.round)
         found = self._history.search(replace(search, min_round=low, max_round=high))
-        if len(found) > 1 and self._saboteur.strikes("short_pages"):
-            del found[self._saboteur.dice["short_pages"].randrange(1, len(found)) :]
+        if len(found) > 1 and self._injector.strikes("short_pages"):
+            del found[self._injector.generators["short_pages"].randrange(1, len(found)) :]
         page: Fields = {"transactions": self._reports(found)}
         if found:  # even on the last page: only an empty one tells a client to stop
             page["next-token"] = encode_token(Place(found[-1].round, found[-1].offset))
@@ -212,11 +210,11 @@ class _Reading:
 
     def _reports(self, found: Iterable[Confirmed]) -> list[Fields]:
         rows = [report(one, self._genesis) for one in found]
-        falsify(rows, self._saboteur)
+        _falsify(rows, self._injector)
         return rows
 
     def _search_assets(self, parameters: Parameters, creator: bytes | None) -> Fields:
-        lives = self._state.assets(
+        rows = self._state.assets(
             creator=creator,
             asset_id=parameters.query("asset-id", uint64),
             after=parameters.query("next", _last_id) or 0,
@@ -224,15 +222,15 @@ class _Reading:
         name, unit = (parameters.query(key, str.lower) or "" for key in ("name", "unit"))
         assets = (
             asset
-            for asset in self._assets(lives, parameters)
+            for asset in self._assets(rows, parameters)
             if name in asset["params"].get("name", "").lower()
             and unit in asset["params"].get("unit-name", "").lower()
         )
         return _page("assets", assets, "index", parameters, _ASSETS_PER_PAGE)
 
-    def _assets(self, lives: Iterable[Life], parameters: Parameters) -> Iterator[Fields]:
+    def _assets(self, rows: Iterable[AssetRow], parameters: Parameters) -> Iterator[Fields]:
         everything = parameters.query("include-all", boolean)
-        for asset_id, creator, began in lives:
+        for asset_id, creator, began in rows:
             asset = self._state.asset(asset_id)
             if asset or everything:
                 params = describe_asset(asset or Asset(creator, {}))
@@ -241,9 +239,9 @@ class _Reading:
                     described["destroyed-at-round"] = self._state.last_change(b"", asset_id) or 0
                 yield described | {"index": asset_id, "params": params}
 
-    def _holdings(self, lives: Iterable[Life], parameters: Parameters) -> Iterator[Fields]:
+    def _holdings(self, rows: Iterable[AssetRow], parameters: Parameters) -> Iterator[Fields]:
         everything = parameters.query("include-all", boolean)
-        for asset_id, holder, began in lives:
+        for asset_id, holder, began in rows:
             holding = self._state.holding(holder, asset_id)
             if holding or everything:
                 described = describe_holding(asset_id, holding or Holding(0, frozen=False))
@@ -263,3 +261,15 @@ def _page(
 
 def _last_id(token: str) -> int:
     return uint64(token or "0")
+
+
+def _falsify(rows: list[Fields], injector: FaultInjector) -> None:
+    """Change the reported transactions in place, if one of these faults strikes."""
+    if len(rows) > 1 and injector.strikes("swapped_ids"):
+        one, other = injector.generators["swapped_ids"].sample(rows, 2)
+        one["id"], other["id"] = other["id"], one["id"]
+    if rows and injector.strikes("redated_rows"):
+        generator = injector.generators["redated_rows"]
+        row = generator.choice(rows)
+        outside = (row["first-valid"] - 1, row["last-valid"] + 1)
+        row["confirmed-round"] = generator.choice([round_ for round_ in outside if round_ > 0])

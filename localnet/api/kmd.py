@@ -11,8 +11,6 @@ from localnet.archive import Archive
 from localnet.dispenser import Dispenser
 from localnet.ledger.encoding import Fields, digest, encode_address, encode_base64
 
-__all__ = ["application"]
-
 _DEFAULT_WALLET = "unencrypted-default-wallet"  # AlgoKit's; its password is empty
 _HANDLE_SECONDS = 60  # what kmd allows, and what we report; ours expire only by number
 # Our choices.
@@ -57,8 +55,8 @@ class _Kmd:
     def __init__(self, archive: Archive, dispenser: Dispenser) -> None:
         self._archive = archive
         self._handles: dict[str, _Wallet] = {}
-        ids: list[str] = archive.recall("wallets") or []
-        self._wallets: list[_Wallet] = [archive.recall(f"wallet {id_}") for id_ in ids]
+        ids: list[str] = archive.read_fact("wallets") or []
+        self._wallets: list[_Wallet] = [archive.read_fact(f"wallet {id_}") for id_ in ids]
         if not ids:
             self._add_wallet(_DEFAULT_WALLET, _password({}), dispenser.key)
 
@@ -107,7 +105,7 @@ class _Kmd:
             raise ApiError(400, f"localnet keeps at most {_MAX_KEYS} keys in a wallet")
         key = SigningKey.generate()
         wallet["seeds"][_address(key)] = bytes(key)
-        self._archive.remember(f"wallet {wallet['id']}", wallet)
+        self._archive.write_fact(f"wallet {wallet['id']}", wallet)
         return json_response({"address": _address(key)})
 
     async def list_keys(self, request: web.Request) -> web.Response:
@@ -127,8 +125,8 @@ class _Kmd:
         seeds = {_address(key): bytes(key) for key in keys}
         wallet = _Wallet(id=secrets.token_hex(16), name=name, password=password, seeds=seeds)
         self._wallets.append(wallet)
-        self._archive.remember(f"wallet {wallet['id']}", wallet)
-        self._archive.remember("wallets", [one["id"] for one in self._wallets])
+        self._archive.write_fact(f"wallet {wallet['id']}", wallet)
+        self._archive.write_fact("wallets", [one["id"] for one in self._wallets])
         return wallet
 
     def _handle(self, body: dict[str, object]) -> str:

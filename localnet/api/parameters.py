@@ -11,8 +11,6 @@ from aiohttp import web
 from localnet.api.server import ApiError
 from localnet.ledger.encoding import MAX_UINT64
 
-__all__ = ["Parameters", "boolean", "one_of", "rfc3339", "standard_base64", "uint64"]
-
 T = TypeVar("T")
 
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)

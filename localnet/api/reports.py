@@ -14,8 +14,6 @@ from localnet.ledger.encoding import (
     unpack,
 )
 
-__all__ = ["report", "report_header"]
-
 _NO_DIGEST = bytes(32)
 
 

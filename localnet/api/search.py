@@ -10,8 +10,6 @@ from localnet.archive import Place, Role, Search
 from localnet.ledger.decoding import TRANSACTION_TYPES
 from localnet.ledger.encoding import MAX_UINT64, decode_address, decode_id
 
-__all__ = ["ACCOUNT_FILTERS", "ALL_FILTERS", "ASSET_FILTERS", "encode_token", "parse_search"]
-
 # The indexer's defaults.
 _DEFAULT_LIMIT = 1000
 _MAX_LIMIT = 10_000

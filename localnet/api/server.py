@@ -12,21 +12,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic_core import to_json
 
-from localnet.faults import Saboteur
+from localnet.faults import FaultInjector
 from localnet.ledger.encoding import Fields, text_bytes
 
-__all__ = [
-    "ApiError",
-    "guarded_application",
-    "json_response",
-    "read_body",
-    "read_json",
-    "serve",
-    "unmodelled",
-]
-
 _MAX_BODY_BYTES = 1 << 20  # our choice: over ten times a full group of the largest notes
-_BODY_SECONDS = 15  # algod's default RestReadTimeoutSeconds
+BODY_SECONDS = 15  # algod's default RestReadTimeoutSeconds
 _SHUTDOWN_SECONDS = 0.05  # our choice: only a stalled client keeps a handler busy this long
 
 
@@ -54,7 +44,7 @@ def guarded_application(
     *,
     token: str,
     token_header: str,
-    saboteur: Saboteur | None = None,
+    injector: FaultInjector | None = None,
     accept_bearer: bool = True,
     public_paths: Collection[str] = (),
     error_body: Callable[[str], Fields] = lambda message: {"message": message},
@@ -77,7 +67,7 @@ def guarded_application(
         try:
             if request.path not in public_paths and not authorized(request):
                 raise ApiError(401, "Invalid API Token")
-            if saboteur and (outage := _outage(saboteur)) is not None:
+            if injector and (outage := _outage(injector)) is not None:
                 return outage
             return await handler(request)
         except ApiError as error:
@@ -90,14 +80,14 @@ def guarded_application(
     return app
 
 
-def _outage(saboteur: Saboteur) -> web.Response | None:
+def _outage(injector: FaultInjector) -> web.Response | None:
     """What the proxy in front of a public node may answer in its place."""
-    if saboteur.strikes("over_quota"):
+    if injector.strikes("over_quota"):
         return web.Response(status=403, text="Daily API quota exceeded")
-    if saboteur.strikes("rate_limited"):
+    if injector.strikes("rate_limited"):
         status = 429
-    elif saboteur.strikes("server_errors"):
-        status = saboteur.dice["server_errors"].choice((500, 502, 503, 504))
+    elif injector.strikes("server_errors"):
+        status = injector.generators["server_errors"].choice((500, 502, 503, 504))
     else:
         return None
     page = f"<html><body><h1>{status} {HTTPStatus(status).phrase}</h1></body></html>"
@@ -108,7 +98,7 @@ async def read_body(request: web.Request) -> bytes:
     if (request.content_length or 0) > _MAX_BODY_BYTES:  # no need to wait for it
         raise ApiError(413, "Request Entity Too Large")
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
+        async with asyncio.timeout(BODY_SECONDS):
             return await request.read()
     except TimeoutError:
         raise ApiError(408, "Request Timeout") from None

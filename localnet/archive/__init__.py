@@ -7,6 +7,6 @@ versions   accounts, assets and holdings, as they stood at any round
 
 from localnet.archive.database import Archive
 from localnet.archive.history import Confirmed, Place, Role, Search
-from localnet.archive.versions import Life, Snapshot
+from localnet.archive.versions import AssetRow, Snapshot
 
-__all__ = ["Archive", "Confirmed", "Life", "Place", "Role", "Search", "Snapshot"]
+__all__ = ["Archive", "AssetRow", "Confirmed", "Place", "Role", "Search", "Snapshot"]

@@ -9,8 +9,6 @@ from localnet.archive import history, versions
 from localnet.ledger import Block
 from localnet.ledger.encoding import pack, unpack
 
-__all__ = ["Archive"]
-
 _FORMAT = 1
 _SCHEMA = f"""
 BEGIN;
@@ -21,20 +19,20 @@ PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
 # A committed block outlives the process. A power cut may lose the last few, but never the file.
-_LASTING = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
-_FLEETING = "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"
+_DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
+_TEMPORARY = "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"
 
 
 class Archive:
     """Keeps the file to itself. Raises sqlite3.Error if it is in use, or no chain of our format."""
 
-    def __init__(self, path: Path, *, lasting: bool) -> None:
+    def __init__(self, path: Path, *, durable: bool) -> None:
         with suppress(FileExistsError):
             path.touch(mode=0o600, exist_ok=False)  # it holds the dispenser's key
         self._db = db = sqlite3.connect(path, timeout=0)
         try:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
-            db.executescript(_LASTING if lasting else _FLEETING)
+            db.executescript(_DURABLE if durable else _TEMPORARY)
             [found] = db.execute("PRAGMA user_version").fetchone()
             if not found:
                 db.executescript(_SCHEMA)
@@ -48,11 +46,11 @@ class Archive:
     def close(self) -> None:
         self._db.close()
 
-    def recall(self, name: str) -> Any:
+    def read_fact(self, name: str) -> Any:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return row and unpack(row[0])
 
-    def remember(self, name: str, value: object) -> None:
+    def write_fact(self, name: str, value: object) -> None:
         with self._db:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, pack(value)))
 

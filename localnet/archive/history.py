@@ -13,11 +13,9 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
 
-from localnet.archive.sql import MAX_INTEGER, clamped, shifted
+from localnet.archive.integers import MAX_INTEGER, clamped, shifted
 from localnet.ledger import Block, Header
 from localnet.ledger.encoding import MAX_UINT64, ZERO_ADDRESS, pack, unpack
-
-__all__ = ["SCHEMA", "Confirmed", "History", "Place", "Role", "Search"]
 
 _OFFSET_BITS = 32  # as in the indexer's paging token
 

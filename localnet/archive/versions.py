@@ -8,11 +8,9 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from localnet.archive.sql import MAX_INTEGER, clamped
+from localnet.archive.integers import MAX_INTEGER, clamped
 from localnet.ledger import Account, Asset, Changes, Holding
 from localnet.ledger.encoding import pack, unpack
-
-__all__ = ["LATEST", "SCHEMA", "Life", "Snapshot", "record"]
 
 LATEST = MAX_INTEGER
 SCHEMA = """
@@ -37,7 +35,7 @@ CREATE INDEX holdings_by_asset ON holdings (asset, address);
 """
 
 
-class Life(NamedTuple):
+class AssetRow(NamedTuple):
     """An asset with its creator, or a holding with its holder, and the round when it began."""
 
     asset_id: int
@@ -93,31 +91,31 @@ class Snapshot:
 
     def assets(
         self, *, creator: bytes | None = None, asset_id: int | None = None, after: int = 0
-    ) -> Iterator[Life]:
+    ) -> Iterator[AssetRow]:
         """By rising id."""
         conditions = {"creator = ?": creator, "id = ?": asset_id, "id > ?": after}
-        return self._lives("id, creator, round FROM assets", conditions, "id")
+        return self._rows("id, creator, round FROM assets", conditions, "id")
 
     def holdings(
         self, address: bytes, *, asset_id: int | None = None, after: int = 0
-    ) -> Iterator[Life]:
+    ) -> Iterator[AssetRow]:
         """By rising id."""
         conditions = {"address = ?": address, "asset = ?": asset_id, "asset > ?": after}
-        return self._lives("asset, address, round FROM holdings", conditions, "asset")
+        return self._rows("asset, address, round FROM holdings", conditions, "asset")
 
-    def holders(self, asset_id: int, *, after: bytes = b"") -> Iterator[Life]:
+    def holders(self, asset_id: int, *, after: bytes = b"") -> Iterator[AssetRow]:
         """By rising address."""
         conditions = {"asset = ?": asset_id, "address > ?": after}
-        return self._lives("asset, address, round FROM holdings", conditions, "address")
+        return self._rows("asset, address, round FROM holdings", conditions, "address")
 
-    def _lives(self, source: str, conditions: dict[str, Any], order: str) -> Iterator[Life]:
+    def _rows(self, source: str, conditions: dict[str, Any], order: str) -> Iterator[AssetRow]:
         used = {
             sql: clamped(value) if isinstance(value, int) else value
             for sql, value in (conditions | {"round <= ?": self._round}).items()
             if value is not None
         }
         query = f"SELECT {source} WHERE {' AND '.join(used)} ORDER BY {order}"
-        return map(Life._make, self._db.execute(query, tuple(used.values())))
+        return map(AssetRow._make, self._db.execute(query, tuple(used.values())))
 
     def _value(self, key: bytes) -> Any:
         version = self._version(key)

@@ -9,16 +9,6 @@ from localnet.ledger.encoding import Fields, canonical, digest, pack, unpack
 from localnet.ledger.state import Account, Changes, State
 from localnet.ledger.transaction import Transaction
 
-__all__ = [
-    "FEE_SINK",
-    "FIRST_TRANSACTION_COUNTER",
-    "REWARDS_POOL",
-    "Block",
-    "Entry",
-    "Genesis",
-    "Header",
-]
-
 # Nobody holds a key for either, so the rules on spending from them never come into play.
 FEE_SINK = digest(b"localnet fee sink")
 REWARDS_POOL = digest(b"localnet rewards pool")
@@ -95,7 +85,7 @@ class Block(NamedTuple):
     changes: Changes
 
     @classmethod
-    def first(cls, genesis: Genesis, nothing: State) -> Self:
+    def first(cls, genesis: Genesis, empty: State) -> Self:
         fields = {
             "fees": FEE_SINK,
             "gen": genesis.id,
@@ -107,6 +97,6 @@ class Block(NamedTuple):
             "tc": FIRST_TRANSACTION_COUNTER,
             "ts": genesis.timestamp,
         }
-        changes = Changes(nothing)
+        changes = Changes(empty)
         changes.accounts = {address: Account(held) for address, held in genesis.balances.items()}
         return cls(Header(canonical(fields)), (), changes)

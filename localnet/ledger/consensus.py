@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-__all__ = ["CONSENSUS", "USAGE_PER_TRANSACTION", "Consensus"]
-
 _SPECS = "https://github.com/algorandfoundation/specs/tree/"
 
 # Usage is counted in millionths of the minimum fee, so that the arithmetic stays exact.

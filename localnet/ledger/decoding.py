@@ -14,8 +14,6 @@ from localnet.ledger.encoding import ZERO_ADDRESS, Fields
 from localnet.ledger.refusal import Refusal, invalid, not_modelled
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["ADDRESS_KEYS", "BODIES", "TRANSACTION_TYPES", "decode_group"]
-
 _Schema: TypeAlias = Mapping[str, "_Kind"]
 
 

@@ -9,8 +9,6 @@ from localnet.ledger.refusal import Refusal
 from localnet.ledger.state import Account, Asset, Changes, Holding
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["apply"]
-
 _EMPTY = Account()
 _ROLES = frozenset("mrfc")  # manager, reserve, freeze and clawback: all that can change
 
@@ -122,7 +120,7 @@ def _transfer(txn: Transaction, draft: Changes) -> Entry:
     return Entry(txn, closing_units=_opt_out(draft, asset_id, source, fields["aclose"]))
 
 
-def _opt_out(draft: Changes, asset_id: int, holder: bytes, heir: bytes) -> int:
+def _opt_out(draft: Changes, asset_id: int, holder: bytes, close_to: bytes) -> int:
     """Works on a destroyed asset too, or its holders could never free their minimum balance."""
     if not draft.account(holder).holdings:
         raise Refusal(
@@ -135,8 +133,8 @@ def _opt_out(draft: Changes, asset_id: int, holder: bytes, heir: bytes) -> int:
         raise Refusal("cannot close asset ID in allocating account")
     if not (holding := draft.holding(holder, asset_id)):
         raise Refusal(f"asset {asset_id} not present in account {encode_address(holder)}")
-    _move_units(draft, asset_id, holder, heir, holding.amount, past_freeze=heir == creator)
-    if heir == holder and holding.amount:
+    _move_units(draft, asset_id, holder, close_to, holding.amount, past_freeze=close_to == creator)
+    if close_to == holder and holding.amount:
         raise Refusal(f"asset {asset_id} not zero ({holding.amount}) after closing")
     draft.holdings[holder, asset_id] = None
     _count(draft, holder, holdings=-1)

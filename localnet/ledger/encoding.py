@@ -10,22 +10,6 @@ from typing import Any, TypeAlias
 
 import msgpack
 
-__all__ = [
-    "MAX_UINT64",
-    "ZERO_ADDRESS",
-    "Fields",
-    "canonical",
-    "decode_address",
-    "decode_id",
-    "digest",
-    "encode_address",
-    "encode_base64",
-    "encode_id",
-    "pack",
-    "text_bytes",
-    "unpack",
-]
-
 Fields: TypeAlias = dict[str, Any]
 
 MAX_UINT64 = 2**64 - 1

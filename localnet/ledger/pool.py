@@ -15,13 +15,11 @@ from localnet.ledger.state import Changes, State
 from localnet.ledger.transaction import Transaction
 from localnet.ledger.verify import VerifiedGroup
 
-__all__ = ["POOL_FULL", "Ledger"]
-
 POOL_FULL = "TransactionPool.checkPendingQueueSize: transaction pool has reached capacity"
 _POOL_SIZE = 75_000  # algod's default TxPoolSize
 
 
-class _Coming:
+class _PendingBlock:
     """A block that is still being filled, or waits its turn."""
 
     def __init__(self, beneath: State) -> None:
@@ -45,7 +43,7 @@ class Ledger:
         self._confirmed = confirmed
         self._pool_size = pool_size
         self._pooled = Changes(confirmed)
-        self._coming = deque([_Coming(confirmed)])
+        self._pending = deque([_PendingBlock(confirmed)])
 
     @property
     def round(self) -> int:
@@ -77,15 +75,15 @@ class Ledger:
                     raise Refusal(f"transaction {txn.id}: {refusal}") from None
                 entries.append((entry, entry.encode()))
             size = sum(len(encoded) for _, encoded in entries)
-            overflows = self._coming[-1].size + size > self.consensus.max_block_bytes
-            landing = self.round + len(self._coming) + overflows
+            overflows = self._pending[-1].size + size > self.consensus.max_block_bytes
+            landing = self.round + len(self._pending) + overflows
             _check_window(min(group, key=lambda txn: txn.last_valid), landing)
         except Refusal as refusal:
             raise Refusal(f"TransactionPool.Remember: {refusal}") from None
 
         if overflows:
-            self._coming.append(_Coming(self._confirmed))
-        block = self._coming[-1]
+            self._pending.append(_PendingBlock(self._confirmed))
+        block = self._pending[-1]
         block.entries += entries
         block.size += size
         block.changes.absorb(draft)
@@ -94,18 +92,18 @@ class Ledger:
 
     def propose(self, *, timestamp: int, seed: bytes) -> Block:
         """The next block. Nothing changes until `commit`, so the caller can store it first."""
-        block = self._coming[0]
+        block = self._pending[0]
         header = self.last.successor(len(block.entries), timestamp=timestamp, seed=seed)
         return Block(header, block.entries, block.changes)
 
     def commit(self, block: Block) -> None:
         """Confirm the block just proposed. Nothing may be submitted in between."""
-        self._coming.popleft()
+        self._pending.popleft()
         self._pooled = Changes(self._confirmed)
-        for waiting in self._coming:
+        for waiting in self._pending:
             self._pooled.absorb(waiting.changes)
-        if not self._coming:
-            self._coming.append(_Coming(self._confirmed))
+        if not self._pending:
+            self._pending.append(_PendingBlock(self._confirmed))
         self.last = block.header
 
     def _check_genesis(self, txn: Transaction) -> None:

@@ -1,7 +1,5 @@
 """How the ledger says no."""
 
-__all__ = ["Refusal", "invalid", "not_modelled"]
-
 
 class Refusal(Exception):
     """A submission was turned down, and changed nothing.

@@ -12,8 +12,6 @@ from typing import NamedTuple, Protocol
 from localnet.ledger.encoding import Fields
 from localnet.ledger.transaction import Transaction
 
-__all__ = ["Account", "Asset", "Changes", "Holding", "State"]
-
 
 class Account(NamedTuple):
     """Every address has one, if only `Account()`."""

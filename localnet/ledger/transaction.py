@@ -2,8 +2,6 @@
 
 from localnet.ledger.encoding import ZERO_ADDRESS, Fields, digest, encode_id, pack
 
-__all__ = ["Transaction", "signing_bytes"]
-
 
 def signing_bytes(fields: Fields) -> bytes:
     """What is signed, and hashed for the id, given a transaction's canonical fields."""

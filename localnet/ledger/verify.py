@@ -20,8 +20,6 @@ from localnet.ledger.encoding import (
 from localnet.ledger.refusal import Refusal, invalid
 from localnet.ledger.transaction import Transaction, signing_bytes
 
-__all__ = ["VerifiedGroup", "verify_group"]
-
 VerifiedGroup = NewType("VerifiedGroup", tuple[Transaction, ...])
 
 # For each type, the fields that belong to another, and to which.
@@ -45,8 +43,10 @@ def verify_group(group: Sequence[Transaction], consensus: Consensus) -> Verified
 
 def _body_flaw(txn: Transaction, consensus: Consensus) -> str | None:
     fields, foreign = txn.fields, _FOREIGN[txn.type]
-    if strays := fields.keys() & foreign.keys():
-        return f"transaction of type {txn.type} has non-zero fields for type {foreign[min(strays)]}"
+    if misplaced := fields.keys() & foreign.keys():
+        return (
+            f"transaction of type {txn.type} has non-zero fields for type {foreign[min(misplaced)]}"
+        )
     match txn.type:
         case "pay" if fields.get("close") == txn.sender:
             return f"transaction cannot close account to its sender {encode_address(txn.sender)}"

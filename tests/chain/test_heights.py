@@ -20,7 +20,7 @@ SECOND = 10**9
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(heights, "WAIT_SECONDS", 0.4)
-    monkeypatch.setattr(heights, "_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(heights, "PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
 
 
@@ -104,7 +104,7 @@ async def test_one_false_height_from_the_indexer_does_no_lasting_harm(relay, cha
 
 @pytest.mark.parametrize("false_round", [22, 10**9])
 async def test_one_false_height_from_algod_does_not_stick(relay, chain, monkeypatch, false_round):
-    monkeypatch.setattr(follower, "_DOUBT_SECONDS", 0.05)
+    monkeypatch.setattr(follower, "DOUBT_SECONDS", 0.05)
     relay.algod = answering({"/v2/transactions/params": {"last-round": false_round}}, times=1)
     assert await chain.latest_round() == false_round
     assert await chain.now() == chain.follower.round == 20

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from algochat.chain import algod, assets, dispenser, indexer
+from algochat.chain import algod, dispenser, indexer
 from algochat.chain.http import decode
 from tests.support import MAINNET
 
@@ -65,10 +65,10 @@ def test_a_mainnet_page_without_genesis_hashes_parses_and_none_of_it_is_trusted(
         ("algod-params", algod.Params, lambda p: p.tariff.fee(1024) == 1000),
         ("algod-account", algod.Account, lambda account: 0 < account.spendable < account.amount),
         ("algod-status", algod.Status, lambda status: status.last_round > 0),
-        ("algod-asset", assets._Found, lambda found: len(found.params.creator) == 58),
-        ("indexer-health", indexer._Health, lambda health: health.round > 0),
-        ("indexer-transactions-empty", indexer._Outline, lambda page: page.transactions == []),
-        ("kmd-wallets", dispenser._Wallets, lambda found: found.wallets[0].name),
+        ("algod-asset", algod.AssetAnswer, lambda found: len(found.params.creator) == 58),
+        ("indexer-health", indexer.Health, lambda health: health.round > 0),
+        ("indexer-transactions-empty", indexer.PageOutline, lambda page: page.transactions == []),
+        ("kmd-wallets", dispenser.Wallets, lambda found: found.wallets[0].name),
     ],
 )
 def test_the_other_answers_that_we_ask_for_parse(name, shape, check):

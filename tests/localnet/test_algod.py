@@ -152,7 +152,7 @@ async def test_waiting_ends_only_with_a_later_block(client, alice):
 
 
 async def test_waiting_too_long_still_succeeds(client, monkeypatch):
-    monkeypatch.setattr(algod, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(algod, "WAIT_SECONDS", 0.01)
     reply = await client.algod("/v2/status/wait-for-block-after/0")
     assert (reply.status, reply.body["last-round"]) == (200, 0)
 

@@ -111,7 +111,7 @@ async def test_oversized_bodies_are_refused_with_or_without_a_length(client):
 
 
 async def test_a_stalled_body_times_out(client, monkeypatch):
-    monkeypatch.setattr(server, "_BODY_SECONDS", 0.01)
+    monkeypatch.setattr(server, "BODY_SECONDS", 0.01)
     headers = {"X-Algo-API-Token": client.net.token, "Content-Length": "100"}
     url = client.net.algod_url + "/v2/transactions"
     assert (await client.request("POST", url, data=b"half", headers=headers)).status == 408

@@ -18,7 +18,7 @@ def rich(new_wallet):
 
 @pytest.fixture
 def archive(tmp_path):
-    with closing(Archive(tmp_path / "chain.sqlite", lasting=False)) as archive:
+    with closing(Archive(tmp_path / "chain.sqlite", durable=False)) as archive:
         yield archive
 
 

@@ -15,8 +15,6 @@ from localnet.ledger.encoding import (
     text_bytes,
 )
 
-__all__ = ["block_as_msgpack", "for_json"]
-
 _ADDRESS_KEYS = ADDRESS_KEYS | {"fees", "rwd"}
 
 

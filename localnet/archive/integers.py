@@ -1,7 +1,5 @@
 """Fits Algorand's unsigned 64-bit numbers to SQLite's signed ones."""
 
-__all__ = ["MAX_INTEGER", "clamped", "shifted"]
-
 MAX_INTEGER = 2**63 - 1
 
 
