@@ -10,6 +10,7 @@ from algochat.errors import BadInput
 
 
 def expand(path: str | os.PathLike[str]) -> Path:
+    """The path with a leading ~ replaced by the user's home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111  pathlib's raises for an unknown user
 
 
@@ -32,7 +33,8 @@ def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
         (os.replace if replace else os.link)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    with suppress(OSError):  # its name must outlast a power cut too, where folders can be synced
+    # Sync the folder where that is possible, so that the file's name survives a power cut too.
+    with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -42,7 +44,7 @@ def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
 
 @contextmanager
 def explained(action: str, fix: str) -> Iterator[None]:
-    """Turn the operating system's errors into ours."""
+    """Turn an OSError into a BadInput that says "Cannot `action`", with this `fix`."""
     try:
         yield
     except OSError as error:
@@ -52,7 +54,7 @@ def explained(action: str, fix: str) -> Iterator[None]:
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
     """Read a user's file, or standard input for `-`. Raises BadInput.
 
-    Errors say `what` it is and not its path, where people put a secret itself by mistake.
+    Errors name `what` and never the path, since people pass a secret in place of a path by mistake.
     """
     with explained(f"read {what}", "Give the path of a file that you can read"):
         if str(path) == "-":

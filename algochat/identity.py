@@ -26,6 +26,7 @@ _SALT = b"algochat/1"
 
 
 def kdf(secret: bytes, salt: bytes, info: bytes, length: int = 32) -> bytes:
+    """Derive a key with HKDF-SHA-256."""
     return HKDF(hashes.SHA256(), length, salt, info).derive(secret)
 
 

@@ -13,12 +13,14 @@ from algochat.text import printable
 
 _PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
 
-# The command line sets these: for --non-interactive, and to take its spinner out of the way.
+# The command line sets both of these. `forbidden` is True under --non-interactive. `hush` gives a
+# context manager that hides the spinner while a question is on the screen.
 forbidden = ContextVar("forbidden", default=False)
 hush: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("hush")
 
 
 def is_on(variable: str) -> bool:
+    """Whether an environment variable is set to a word for yes."""
     return os.environ.get(variable, "").lower() in ("1", "true", "t", "yes", "y")
 
 
@@ -28,6 +30,7 @@ def is_input() -> bool:
 
 
 def is_attended() -> bool:
+    """Whether a person is at the terminal and may be asked."""
     if forbidden.get() or is_on("ALGOCHAT_NON_INTERACTIVE"):
         return False
     return is_input() and bool(sys.stderr and sys.stderr.isatty())
@@ -45,7 +48,7 @@ def ask(question: str, *, fix: str, secret: bool = False) -> str:
 
 
 def ask_hidden_lines(question: str, *, fix: str, enough: Callable[[str], bool]) -> str:
-    """Lines that are not shown, until they are `enough` or one is empty.
+    """Read lines without showing them, until the text is `enough` or a line is empty.
 
     All of a paste is taken, or the rest of it would go to the shell and into its history.
     """
@@ -88,6 +91,7 @@ def warn(text: str) -> None:
 
 @contextmanager
 def _waiting(question: str, fix: str) -> Iterator[None]:
+    """Wrap a read from the keyboard so that it can be interrupted, and fails as BadInput."""
     unanswered = BadInput("input_needed", f'Nobody is here to answer "{question}"', fix)
     if not is_attended():
         raise unanswered

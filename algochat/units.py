@@ -47,11 +47,11 @@ def parse_duration(span: str | timedelta) -> int:
 
 
 def moment(seconds: float) -> datetime:
-    """A Unix time. It may come from a node or a peer, and `datetime` has an end."""
+    """A Unix time as a datetime. It is capped, since a node or a peer may give any number."""
     return datetime.fromtimestamp(min(seconds, 2**35), UTC)
 
 
 def check_limit(limit: int | None) -> None:
-    """Raises BadInput unless it is None, for no limit, or a count of results to return."""
+    """Raise BadInput unless a limit on results is at least 1, or None for no limit."""
     if limit is not None and limit < 1:
         raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")

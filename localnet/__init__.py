@@ -4,7 +4,7 @@
     archive/   blocks, state and their indexes, in SQLite
     node       joins the two, and makes blocks
     faults     what goes wrong, on request
-    api/       the three HTTP faces of the node
+    api/       the HTTP APIs of algod, the indexer and kmd
     network    starts and stops it all
 
 It shares no code with the clients it serves, so that it is an independent check on them.

@@ -10,7 +10,7 @@ from pathlib import Path
 from localnet.archive import Archive
 from localnet.errors import LocalnetError
 
-STATE = "localnet-state"  # for clients, and gone with the chain
+STATE = "localnet-state"  # a folder for clients' files, which is erased with the chain
 _CHAIN = "localnet-chain.sqlite"
 
 

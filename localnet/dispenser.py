@@ -8,10 +8,12 @@ from localnet.ledger import Ledger, Transaction
 from localnet.ledger.encoding import ZERO_ADDRESS, canonical
 from localnet.ledger.transaction import signing_bytes
 
-_MAX_PAYMENT_BYTES = 400  # signed; it prices one under congestion
+_MAX_PAYMENT_BYTES = 400  # the size of a signed payment, for its fee under congestion
 
 
 class Dispenser:
+    """Signs payments from that account."""
+
     def __init__(self, seed: bytes) -> None:
         self.key = SigningKey(seed)
         self.address = bytes(self.key.verify_key)

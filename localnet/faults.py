@@ -149,10 +149,11 @@ class FaultInjector:
         self._adopt(faults)
 
     def change(self, faults: Faults) -> None:
-        self.indexed_round()  # so far under the old lag, since an indexer never goes back
+        self.indexed_round()  # catch up under the old lag first, since an indexer never goes back
         self._adopt(faults)
 
     def strikes(self, name: Chance) -> bool:
+        """Draw whether this fault happens now, and count it if it does."""
         chance = getattr(self.faults, name)
         if chance and self.generators[name].random() < chance:
             self.injected[name] += 1
@@ -173,7 +174,7 @@ class FaultInjector:
     def _adopt(self, faults: Faults) -> None:
         self.faults = faults
         self.changed_ns = time.monotonic_ns()
-        # A die for each, so that turning one fault on does not move the others.
+        # Each fault has its own generator, so turning one on does not change when others strike.
         self.generators = {
             name: random.Random(f"{faults.seed} {name}") for name in get_args(Chance)
         }

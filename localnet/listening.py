@@ -1,4 +1,4 @@
-"""The sockets that the servers listen on, and why one could not be had."""
+"""Opens the sockets that the servers listen on, and explains a failure to."""
 
 import errno
 import socket
@@ -32,6 +32,6 @@ def listen(host: str, port: int, *, preferred: int = 0) -> socket.socket:
 
 
 def url_of(host: str, listener: socket.socket) -> str:
-    """Where a program on this machine reaches it."""
+    """The URL at which a program on this machine reaches the listener."""
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

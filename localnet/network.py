@@ -34,6 +34,8 @@ _DISPENSER_MICROALGOS = 10**16  # MainNet's whole supply, so no balance can over
 
 @dataclass(frozen=True, kw_only=True)
 class _Running:
+    """The parts of a Localnet that exist only once it has started."""
+
     node: Node
     dispenser: Dispenser
     state_dir: Path
@@ -230,7 +232,7 @@ class Localnet:
         return node
 
     def _origin(self, archive: Archive) -> tuple[Genesis, Dispenser, str]:
-        """What is settled at a chain's birth: its genesis, dispenser and token for sharing."""
+        """The chain's genesis, dispenser and token for sharing, which are fixed when it is made."""
         asked = {name: value for name, value in self._asked.items() if value}
         if not (origin := archive.read_fact("origin")):
             origin = {

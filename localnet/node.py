@@ -29,7 +29,7 @@ class Node:
         self.ledger = _resume(genesis, archive)
         self.injector = FaultInjector(faults, self.ledger.round)
         self.block_time = block_time
-        self.timestamp_step: int | None = None  # set, blocks ignore the clock
+        self.timestamp_step: int | None = None  # if set, the seconds from one block to the next
         self.stopped = False
         self._block_made = asyncio.Event()
         self._last_block_ns: int | None = None
@@ -45,7 +45,7 @@ class Node:
         """The last round that algod has, or that the trailing node behind a balancer has."""
         faults = self.injector.faults
         behind = faults.trailing_rounds if trailing else 0
-        if not self.block_time:  # no later block need come, so waiting has to be enough
+        if not self.block_time:  # no further block may come, so a node catches up with time alone
             behind = min(behind, self._count_spreading())
         return max(0, self.ledger.round - faults.catching_up_rounds - behind)
 
@@ -59,9 +59,10 @@ class Node:
         return round_
 
     def make_block(self) -> None:
-        """A real node moves the time by 25 seconds at most, which only an idle chain notices.
+        """Make and store the next block, with the clock's time unless `timestamp_step` is set.
 
-        MainNet is never idle, so its blocks keep up with the clock. So do ours, after any pause.
+        A real node moves the time on by at most 25 seconds a block. MainNet is never idle, so its
+        blocks still keep up with the clock. Ours may be idle, so they jump to the clock's time.
         """
         last, step = self.ledger.last.timestamp, self.timestamp_step
         timestamp = max(last, int(time.time())) if step is None else last + step

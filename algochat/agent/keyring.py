@@ -1,4 +1,4 @@
-"""Passphrases in the system keyring. Only a key that was put there makes us look."""
+"""Passphrases in the system keyring, which is used only for keys that were stored with it."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -27,6 +27,7 @@ def delete(name: str) -> None:
 
 
 def _call(use: Callable[[Any], Any]) -> Any:
+    """Run `use` on the keyring in a thread, so that a keyring that hangs can be given up on."""
     import keyring  # slow to import, and seldom needed
 
     outcome: Future[Any] = Future()

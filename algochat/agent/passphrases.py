@@ -1,6 +1,6 @@
 """Where the passphrases of stored keys come from: the environment, the keyring or a prompt.
 
-A person's key listens to the prompt alone. An agent with a shell in the same home can read the
+A person's key is unlocked only from a prompt. An agent with a shell in the same home can read the
 environment, the keyring and every file, so the passphrase must be in none of them.
 """
 
@@ -62,13 +62,17 @@ def unlock(keystore: Keystore, name: str) -> Identity | None:
 
 
 def choose(name: str, how: Unlock, why: str) -> str:
-    """A passphrase to seal a key under. Without one, raises BadInput that says `why` it must."""
+    """A passphrase for sealing a key, from the environment or a prompt.
+
+    If there is none, this raises BadInput with `why`, the reason that one is needed.
+    """
     if how != "prompt" and (passphrase := from_environment()):
         return passphrase
     return ask_for_new(name, how, why, _SET_ONE)
 
 
 def ask_for_new(name: str, how: Unlock, why: str, fix: str) -> str:
+    """Prompt twice for a new passphrase. Raises BadInput if nobody gives one that will do."""
     if how == "prompt":
         why = "A person's key takes its passphrase from a prompt alone"
         fix = "Run this at a terminal, or pass --unattended to let programs here use the key"
@@ -108,13 +112,13 @@ def store(
     if written:
         keystore.unlocked[name] = identity
     if (stale := old if written else new) and stale.unlock == "keyring":
-        with suppress(BadInput):  # what is left there opens nothing
+        with suppress(BadInput):  # a passphrase left in the keyring opens no file
             keyring.delete(stale.keyring_name)
     return written
 
 
 def _passphrases(name: str, entry: Entry) -> Iterator[str | None]:
-    """Each is asked for only when the one before it has failed."""
+    """Yield the passphrases to try. Each source is asked only after the one before has failed."""
     if not entry.is_protected:
         yield None
     if entry.unlock != "prompt" and (passphrase := from_environment()):

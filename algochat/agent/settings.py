@@ -17,6 +17,7 @@ _MAX_PHRASE_FILE_BYTES = 64 * 1024
 
 
 def variable(name: str) -> str | None:
+    """The value of ALGOCHAT_`name`, or None if it is unset or empty."""
     return os.environ.get(f"ALGOCHAT_{name}") or None
 
 
@@ -28,6 +29,7 @@ def find_network(network: str | NetworkLike | None) -> Network:
 
 
 def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:
+    """The home that the caller or the environment names, or None to use the default."""
     home = home or variable("HOME")
     return expand(home) if home else None
 
@@ -62,7 +64,11 @@ def stored_identity(keystore: Keystore, name: str) -> Identity:
 
 
 def insist_on_protection(keystore: Keystore, name: str, network_id: str) -> None:
-    """Beyond a localnet, a stored seed must be under a passphrase. Seal it if we can get one."""
+    """Make sure that a stored key has a passphrase, as it must on any network but a localnet.
+
+    An unprotected key is sealed, and a missing one is made. Raises BadInput if no passphrase can be
+    had.
+    """
     while not ((entry := keystore.entry(name)) and entry.is_protected):
         why = f"The key of {name} would lie on disk unprotected, and {network_id} is no localnet"
         passphrase = passphrases.choose(name, "passphrase", why)

@@ -19,6 +19,8 @@ _LONG_POLL_SECONDS = 75  # algod answers wait-for-block after 60 at the latest
 
 
 class Status(Shape):
+    """How far a node has got, and whether it is still catching up."""
+
     last_round: Number
     catchup_time: int = 0  # nanoseconds
     catchpoint: str = ""  # set while the node loads a snapshot of the ledger
@@ -26,10 +28,14 @@ class Status(Shape):
 
 
 class _GenesisFile(Shape):
+    """The one field that we read of a network's genesis file."""
+
     devmode: bool = False
 
 
 class Params(Shape):
+    """What a node says a new transaction needs: the network, the fees and the current round."""
+
     consensus_version: str
     fee: Number
     min_fee: Number
@@ -47,10 +53,12 @@ class Params(Shape):
 
 
 class Account(Shape):
+    """An account's balance and, if it was rekeyed, the address that now signs for it."""
+
     amount: Number
     min_balance: Number
     auth_addr: str | None = None
-    round: Number = 0  # that the node had reached
+    round: Number = 0  # the node's last round when it answered
 
     def __post_init__(self) -> None:
         if self.auth_addr is not None:
@@ -62,25 +70,35 @@ class Account(Shape):
 
 
 class Asset(Shape):
+    """Who made an asset, and under what name."""
+
     creator: str
     name: str = ""
 
 
 class AssetAnswer(Shape):
+    """algod's answer about an asset."""
+
     params: Asset
 
 
 class Pending(Shape):
+    """What became of a submitted transaction. Both fields are empty while it is in the pool."""
+
     confirmed_round: Number = 0
     pool_error: str = ""
 
 
 class Rejection(NamedTuple):
+    """A node's refusal of a submitted group."""
+
     reason: str
     retried: bool  # an earlier attempt may have been accepted
 
 
 class Rekeying(NamedTuple):
+    """An account's handing of the right to sign for it to the key of another address."""
+
     account: str
     signer: str
 
@@ -91,6 +109,8 @@ class Rekeying(NamedTuple):
 
 
 class Block(NamedTuple):
+    """What we keep of a block: its transactions by address, and its rekeyings."""
+
     genesis_hash: bytes
     time: int
     payments: Mapping[bytes, Sequence[Payment]]  # under the sender's key and the receiver's
@@ -98,6 +118,8 @@ class Block(NamedTuple):
 
 
 class Algod:
+    """A client for one Algorand node."""
+
     def __init__(self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace) -> None:
         self._http = Service(session, "Algorand node", url, {"X-Algo-API-Token": token}, pace)
 
@@ -120,7 +142,7 @@ class Algod:
         return self._http.parse(response, AssetAnswer).params if response.status == 200 else None
 
     async def wait_for_block_after(self, round_: int) -> int:
-        """The node's last round, once it is past `round_` or the node has tired of waiting."""
+        """The node's last round, once that is past `round_` or the node's wait has timed out."""
         path = f"/v2/status/wait-for-block-after/{round_}"
         response = await self._http.request(path, seconds=_LONG_POLL_SECONDS)
         return self._http.parse(response, Status).last_round
@@ -138,7 +160,10 @@ class Algod:
         return self._http.parse(response, Pending) if response.status == 200 else None
 
     async def block(self, round_: int, *, header_only: bool = False) -> Block:
-        """A block that a node has reported. Another node behind its name may get it late."""
+        """Fetch a block that is known to exist.
+
+        A 404 is retried, since another node behind the same URL may get the block later.
+        """
         query = {"format": "msgpack"} | ({"header-only": "true"} if header_only else {})
 
         async def ask() -> Block:

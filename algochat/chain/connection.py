@@ -20,6 +20,8 @@ _MAX_CONNECTIONS = 10  # what a free public node allows at once
 
 
 class Chain:
+    """The clients for one network. Get one from `connect`."""
+
     def __init__(self, network: Network, http: aiohttp.ClientSession, params: Params) -> None:
         self.network = network
         self.genesis = params.genesis
@@ -31,7 +33,7 @@ class Chain:
         )
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
-        self.users = 0
+        self.users = 0  # the `connect` blocks that are open
         self._heights = HeightChecker(self.algod, self.indexer, self.follower)
 
     async def latest_round(self) -> int:
@@ -40,7 +42,7 @@ class Chain:
         return self.follower.round
 
     async def now(self, at_least: int = 0) -> int:
-        """The round at which to judge authority: algod's, once nothing shows a later one.
+        """The current round, for checking grants and keys: algod's, if nothing shows a later one.
 
         `at_least` is a round known to exist, such as the one that confirmed a request. Raises
         NodeUnavailable with the code `node_behind` if algod is behind, catching up or stalled.
@@ -48,11 +50,17 @@ class Chain:
         return await self._heights.round(at_least)
 
     async def heights(self) -> Heights:
-        """Each service's round. Raises `node_behind` only if algod is catching up or stalled."""
+        """The round that algod has reached, and the one that the indexer has.
+
+        Raises `node_behind` only if algod is catching up or stalled.
+        """
         return await self._heights.heights()
 
     async def account(self, address: str, at_least: int = 0) -> Account:
-        """From a node that has reached that round, and any seen before. Raises `node_behind`."""
+        """An account, from a node that has reached `at_least` and every round seen so far.
+
+        Raises NodeUnavailable with the code `node_behind` if the node does not get there in time.
+        """
         return await self._heights.account(address, at_least)
 
     async def time(self) -> int:
@@ -77,7 +85,10 @@ _open = WeakKeyDictionary()
 
 @asynccontextmanager
 async def connect(network: Network) -> AsyncIterator[Chain]:
-    """Raises NodeUnavailable if algod does not answer."""
+    """Open the network's Chain, or share the one that this event loop has open.
+
+    Raises NodeUnavailable if algod does not answer.
+    """
     chains = _open.setdefault(asyncio.get_running_loop(), {})
     async with _session() as probe:
         pace = next((chain.pace for chain in chains.values() if chain.network == network), Pace())

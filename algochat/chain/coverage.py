@@ -18,22 +18,30 @@ _CACHED_COUNTS = 64
 
 
 class _Header(Shape):
+    """A block's header. `txn_counter` counts all the transactions up to and including it."""
+
     genesis_id: str
     genesis_hash: bytes
     txn_counter: int = 0
 
 
 class _Row(Shape):
+    """The round and the network of one transaction."""
+
     confirmed_round: Number
     genesis_hash: bytes = b""
 
 
 class _OldestPage(Shape):
+    """A page that holds only the indexer's oldest transaction, if it has any."""
+
     current_round: Number
     transactions: list[_Row]
 
 
 class Coverage:
+    """Checks that an indexer serves our network, and has all the rounds that a search needs."""
+
     def __init__(self, http: Service, genesis: Genesis, searching: asyncio.Semaphore) -> None:
         self._http = http
         self._genesis = genesis
@@ -44,7 +52,7 @@ class Coverage:
         self._counts: dict[int, int] = {}  # by round
 
     async def check_network(self, round_: int) -> None:
-        """Raises BadInput if it is another. `round_` is one that the indexer should have."""
+        """Raise BadInput if the indexer serves another network. It should have block `round_`."""
         if self._is_our_network:
             return
         if await self._count(0) is None and await self._count(round_) is None:

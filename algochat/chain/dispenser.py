@@ -1,7 +1,8 @@
 """Free money on a localnet.
 
-AlgoKit's LocalNet and ours both keep a rich wallet in kmd. Ours, when shared with a team, keeps
-kmd to itself and signs payments from that wallet on request.
+AlgoKit's LocalNet and ours both keep a rich account, the dispenser, in kmd (Algorand's wallet
+service). When ours is shared with a team it does not expose kmd. It has a faucet instead: a route
+that signs payments from the dispenser on request.
 """
 
 import asyncio
@@ -28,27 +29,39 @@ M = TypeVar("M", bound=Shape)
 
 
 class _Wallet(Shape):
+    """One of kmd's wallets."""
+
     id: str
     name: str
 
 
 class Wallets(Shape):
+    """kmd's list of its wallets."""
+
     wallets: list[_Wallet]
 
 
 class _Handle(Shape):
+    """The token with which kmd lets us use a wallet that we have opened."""
+
     wallet_handle_token: str = field(name="wallet_handle_token")
 
 
 class _Keys(Shape):
+    """The addresses in a wallet."""
+
     addresses: Annotated[list[_Address], Meta(min_length=1, max_length=100)]
 
 
 class _Key(Shape):
+    """An exported private key, which starts with its seed."""
+
     private_key: bytes = field(name="private_key")
 
 
 class _Signed(Shape):
+    """A payment that the faucet has signed, for us to submit."""
+
     txid: Annotated[str, Meta(pattern=r"\A[A-Z2-7]{52}\Z")]
     last_valid: Number
     signed: bytes
@@ -82,7 +95,7 @@ async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
 
 
 async def _settle(settlement: Settlement) -> None:
-    """A localnet's pool may be full on request, and that must not keep agents from starting."""
+    """Retry while the pool is full, so that a localnet with that fault still funds its agents."""
     for attempts_left in reversed(range(_POOL_ATTEMPTS)):
         try:
             await settlement.run()

@@ -18,7 +18,10 @@ _FREE_HOSTS = (".nodely.dev", ".algonode.cloud")
 
 
 def localnet_ports(text: str | None = None) -> tuple[int, int, int]:
-    """algod's, the indexer's and kmd's: these, ALGOCHAT_LOCALNET_PORTS, or AlgoKit's. 0 is any."""
+    """The ports of algod, the indexer and kmd, where 0 means any free port.
+
+    They come from `text`, or else from ALGOCHAT_LOCALNET_PORTS, or else they are AlgoKit's.
+    """
     if not (text := text or _read("ALGOCHAT_LOCALNET_PORTS")):
         return _ALGOKIT_PORTS
     with suppress(ValueError):
@@ -32,7 +35,7 @@ def localnet_ports(text: str | None = None) -> tuple[int, int, int]:
 
 
 def localnet_urls(ports: str | None = None) -> list[str]:
-    """Where a localnet on `localnet_ports` is. Empty if it may have taken any."""
+    """The URLs of a localnet on `localnet_ports`, or none if one of those ports is 0."""
     chosen = localnet_ports(ports)
     return [f"http://127.0.0.1:{port}" for port in chosen] if all(chosen) else []
 
@@ -47,7 +50,10 @@ def localnet_directory() -> Path:
 
 
 def find_localnet() -> str:
-    """As text for `Network.of`. A running service may have other ports, or a token."""
+    """The localnet's URLs, as text for `Network.of`.
+
+    The record of a running service comes first, since it may have other ports or a token.
+    """
     record = localnet_directory() / LOCALNET_RECORD
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(record.read_bytes())["network"])
@@ -74,7 +80,7 @@ def algokit_network(token: str | None) -> dict[str, Any]:
     kmd = _url("KMD", kmd_server or algod, kmd_port) if kmd_server or kmd_port else None
 
     def token_of(name: str, url: str | None) -> str:
-        """algod's is never sent to another host."""
+        """A service's own token, or else algod's if both are on the same host."""
         return _read(f"{name}_TOKEN") or (token if _host(url) == _host(algod) else "")
 
     return {

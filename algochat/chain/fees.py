@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from algochat.errors import SendFailed
 from algochat.units import format_amount
 
+# The name by which nodes report consensus version 42, which allows notes of 4,096 bytes.
 V42 = "https://github.com/algorandfoundation/specs/tree/268b63433a907455d439995bf916f6b296018f4f"
 MIN_FEE = 1000
 MAX_FEE_FACTOR = 20  # times the usual fee; past that we would rather wait
@@ -16,7 +17,10 @@ _SIGNED_OVERHEAD_BYTES = 360  # a signed payment, with a group and a lease, less
 
 @dataclass(frozen=True)
 class Tariff:
-    """A node's suggestion. It is untrusted, so a fee far above the usual one is refused."""
+    """The fees and the note size that a node reports.
+
+    The node is not trusted, so a fee far above the usual one is refused.
+    """
 
     consensus: str
     min_fee: int = MIN_FEE
@@ -24,7 +28,7 @@ class Tariff:
 
     @property
     def note_limit(self) -> int:
-        """A version that we do not know gets the size that every version has allowed."""
+        """The bytes that a note may hold. An unknown version gets the size that all allow."""
         return _LARGE_NOTE_BYTES if self.consensus == V42 else _BASIC_NOTE_BYTES
 
     def fee(self, note_bytes: int) -> int:

@@ -19,6 +19,11 @@ _MAX_LOG_ENTRIES = 40_000  # rounds and rekeyings together: about a day of a qui
 
 
 class RekeyingLog:
+    """Remembers the rekeyings in fetched blocks, long after the blocks have left the cache.
+
+    A running agent can then tell that a peer's account is unchanged without asking anyone.
+    """
+
     def __init__(self) -> None:
         self._rounds: OrderedDict[int, Sequence[Rekeying]] = OrderedDict()
         self._entries = 0
@@ -34,23 +39,25 @@ class RekeyingLog:
         return round_ in self._rounds
 
     def signers(self, account: str, rounds: range) -> list[str]:
-        """Those that the account handed itself to in these rounds, all of which the log has."""
+        """The signers that the account was rekeyed to in `rounds`, which the log must have."""
         return [r.signer for round_ in rounds for r in self._rounds[round_] if r.account == account]
 
 
 class Follower:
-    """Polls only while someone waits, with one request however many do.
+    """Tracks algod's newest round, and caches recent blocks.
 
-    `round` is the highest that algod has reported. The nodes behind a balancer differ by a round or
-    two, so one lower answer does not bring it down. It does come down when it is far above an
-    answer, or when the answers stay lower, so that a false height does not stick.
+    It polls only while someone waits for a block, and all who wait share one request.
+
+    `round` is the highest that algod has reported. The nodes behind a load balancer differ by a
+    round or two, so one lower answer does not bring it down. It does come down when it is far above
+    an answer, or when the answers stay lower, so that a false height does not stick.
     """
 
     def __init__(self, algod: Algod, params: Params) -> None:
         self.genesis = params.genesis
         self.round = params.last_round
-        self.known_time = 0  # of the newest block that has been fetched
-        self._timed_round = -1  # that block's
+        self.known_time = 0  # the timestamp of the newest block that has been fetched
+        self._timed_round = -1  # the round of that block
         self.rekeyings = RekeyingLog()
         self._doubted_since: float | None = None
         self._algod = algod
@@ -71,7 +78,7 @@ class Follower:
         return params
 
     def reported(self, last_round: int, known: int) -> None:
-        """Take in algod's answer to a question that was asked while `round` was `known`."""
+        """Update `round` from algod's answer. `known` is what `round` was when algod was asked."""
         if last_round < known:
             self._doubted_since = self._doubted_since or time.monotonic()
             lasting = time.monotonic() - self._doubted_since > DOUBT_SECONDS
@@ -113,7 +120,11 @@ class Follower:
         await self._requests.close()
 
     async def _advance(self, known: int) -> None:
-        """`known` is fixed by the waiter: `round` may rise before this starts, past its block."""
+        """Wait for the block after `known`.
+
+        The waiter passes `known`, since `round` may reach the awaited block before this task
+        starts.
+        """
         self.saw(await self._algod.wait_for_block_after(known))
         if self.round <= known:  # an idle localnet, a node that does not wait, or a reset
             await self.params()

@@ -2,8 +2,8 @@
 
 An honest algod may be behind, and would then hide a revocation. So its round counts only when it is
 neither catching up nor stalled, and has reached every round that something else has shown. The
-answer is always a round that algod itself reports. Nothing is remembered of the indexer's, so a
-false height there does harm only for as long as it is given.
+answer is always a round that algod itself reports. The indexer's round is not remembered, so an
+indexer that reports too high a round does harm only for as long as it goes on doing so.
 """
 
 import asyncio
@@ -22,11 +22,15 @@ PAUSE_SECONDS = 0.2
 
 
 class Heights(NamedTuple):
+    """The last round that each of the two services has."""
+
     algod: int
     indexer: int  # 0 if it gave no answer
 
 
 class HeightChecker:
+    """Waits briefly for algod to be up to date, and raises `node_behind` if it is not."""
+
     def __init__(self, algod: Algod, indexer: Indexer, follower: Follower) -> None:
         self._algod = algod
         self._indexer = indexer
@@ -67,7 +71,7 @@ class HeightChecker:
         return status
 
     async def _indexed(self) -> int:
-        """Live mail needs no indexer, so one that is down must not stop it."""
+        """The indexer's round, or 0 if it is down, since live mail must go on without it."""
         try:
             async with asyncio.timeout(WAIT_SECONDS):
                 return await self._indexer.round()
@@ -75,7 +79,11 @@ class HeightChecker:
             return 0
 
     async def _wait(self, status: Status, needed: int, known: int) -> int:
-        """Algod must also reach the round that was `known`, unless the follower withdraws it."""
+        """Return algod's round once it is healthy and has reached both `needed` and `known`.
+
+        `known` is the follower's round from before. If the follower lowers that, the lower one
+        counts.
+        """
         deadline = time.monotonic() + WAIT_SECONDS
         while fault := await self._fault(status, max(needed, min(known, self._follower.round))):
             await _pause(deadline, status.last_round, fault)
@@ -83,6 +91,7 @@ class HeightChecker:
         return status.last_round
 
     async def _fault(self, status: Status, needed: int) -> str | None:
+        """Why algod's round cannot be relied on, as the end of a sentence, or None if it can."""
         if status.catchup_time or status.catchpoint:
             return "is catching up"
         if status.last_round < needed:
@@ -98,7 +107,7 @@ class HeightChecker:
 
 
 async def _pause(deadline: float, round_: int, fault: str) -> None:
-    """Give algod a moment to mend its fault, or raise if it has had long enough."""
+    """Give algod a moment to recover, or raise `node_behind` if the deadline has passed."""
     if time.monotonic() > deadline:
         message = f"The Algorand node is at round {round_}, and {fault}"
         fix = "Try again when it has caught up, or use another node"

@@ -44,7 +44,10 @@ class TooLarge(NodeUnavailable):
 
 
 async def retry_bad_answers(ask: Callable[[], Awaitable[T]]) -> T:
-    """Ask again after an answer that cannot be right. Another server may take the next request."""
+    """Call `ask` again after an answer that cannot be right.
+
+    Several servers may be behind one URL, and a sound one may take the next request.
+    """
     for pause in _BACKOFF_SECONDS[: _BAD_ANSWER_ATTEMPTS - 1]:
         try:
             return await ask()
@@ -56,10 +59,14 @@ async def retry_bad_answers(ask: Callable[[], Awaitable[T]]) -> T:
 
 
 class _ErrorBody(Shape):
+    """The JSON that comes with an error status."""
+
     message: str
 
 
 class Response(NamedTuple):
+    """An HTTP answer that has been read whole."""
+
     status: int
     body: bytes
     retried: bool  # an earlier attempt may have taken effect
@@ -71,6 +78,8 @@ class Response(NamedTuple):
 
 
 class Service:
+    """An HTTP client for one service, such as algod. Its failures are all NodeUnavailable."""
+
     def __init__(
         self,
         session: aiohttp.ClientSession,
@@ -136,6 +145,7 @@ class Service:
         return found
 
     def bad_answer(self, what: str) -> NodeUnavailable:
+        """The error to raise when the service gave `what`, which cannot be right."""
         fix = "Check that the URL is the right service on the right network, or use another node"
         return NodeUnavailable("bad_node", f"{self.name} gave {what}", fix)
 

@@ -1,4 +1,4 @@
-"""A transaction as the indexer writes it, and its way back to the form in which it was signed."""
+"""Rebuilds a transaction as it was signed from the indexer's JSON, so that it can be verified."""
 
 from typing import Annotated
 
@@ -12,6 +12,8 @@ Amount = Annotated[int, Meta(ge=0, lt=2**56)]
 
 
 class _Transfer(Shape):
+    """The fields that only a payment has."""
+
     receiver: str
     amount: Amount
     close_remainder_to: str | None = None
@@ -19,7 +21,7 @@ class _Transfer(Shape):
 
 
 class _AssetParams(Shape):
-    """Under the short names that a transaction has for them, and in its order."""
+    """An asset's parameters, with the short names and the order of a signed transaction."""
 
     am: bytes = field(default=b"", name="metadata-hash")
     an: bytes = field(default=b"", name="name-b64")
@@ -50,15 +52,21 @@ class _AssetParams(Shape):
 
 
 class _AssetConfig(Shape):
+    """The fields that only an asset's configuration has."""
+
     asset_id: Number = 0
     params: _AssetParams | None = None
 
 
 class _Signature(Shape):
+    """A signature by a single key. It is empty for the other kinds, such as a multisig."""
+
     sig: bytes = b""
 
 
 class Transaction(Shape):
+    """One transaction in the indexer's JSON."""
+
     id: Annotated[str, Meta(pattern=r"\A[A-Z2-7]{52}\Z")]
     tx_type: str
     sender: str
@@ -81,7 +89,11 @@ class Transaction(Shape):
     created_asset_index: Number = 0
 
     def payment(self) -> Payment:
-        """A payment or an asset's configuration as it was signed, and of other kinds the head."""
+        """The transaction in its signed form.
+
+        A payment or an asset's configuration is rebuilt whole. Other kinds keep only the fields
+        that all transactions share.
+        """
         fields = {
             "type": self.tx_type,
             "snd": decode_address(self.sender),

@@ -25,19 +25,25 @@ PAGE_SIZE = 1000
 # the indexer gives the whole call, so strangers can make a page as large as they like.
 MAX_PAGE_BYTES = 16 << 20
 _SHRINK_FACTOR = 32  # two steps lead from a full page to one row
-_HEALTH_SECONDS = 1.0  # for which searches share one answer about the indexer's round
+_HEALTH_SECONDS = 1.0  # how long searches share one answer about the indexer's round
 _MAX_EMPTY_PAGES = 100  # in a row
 
 
 class Health(Shape):
+    """The last round that the indexer has."""
+
     round: Number
 
 
 class Page(Shape):
+    """A page of search results, read in full."""
+
     transactions: list[Transaction]
 
 
 class _Rounds(Shape):
+    """The round in which a transaction is reported, and the rounds in which it is valid."""
+
     confirmed_round: Number
     first_valid: Number
     last_valid: Number
@@ -61,6 +67,8 @@ class Search(NamedTuple):
 
 
 class Indexer:
+    """A client for one indexer, which searches the history of an address."""
+
     def __init__(
         self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace, genesis: Genesis
     ) -> None:
@@ -72,14 +80,17 @@ class Indexer:
         self._round, self._round_until = 0, 0.0
 
     async def round(self) -> int:
-        """Raises BadInput if the indexer serves another network."""
+        """The indexer's last round. Raises BadInput if it serves another network."""
         round_ = (await self._http.get("/health", Health)).round
         await self._coverage.check_network(round_)
         self._round, self._round_until = round_, time.monotonic() + _HEALTH_SECONDS
         return round_
 
     async def round_for(self, needed: int) -> int:
-        """`round`, shared between searches. A recent answer will do, as each page is checked."""
+        """The indexer's last round, from a recent answer if that had reached `needed`.
+
+        A recent answer is safe to reuse, since each page of a search is checked as well.
+        """
         if self._round >= needed and time.monotonic() < self._round_until:
             return self._round
         return await self._requests.fresh(self.round)
@@ -89,7 +100,7 @@ class Indexer:
         return await self._coverage.first_round(0)
 
     async def pages(self, search: Search) -> AsyncIterator[tuple[bytes, int]]:
-        """Each page, newest first, and its oldest round. `read` gives what is in one.
+        """Yield each page's bytes and its oldest round, newest first. `read` parses a page.
 
         If the indexer lacks the oldest rounds, this raises `history_gap` after the last page.
         """
@@ -146,7 +157,8 @@ class Indexer:
         query: dict[str, str | int] = {
             "address": search.address,
             "min-round": search.after + 1,
-            "max-round": search.through,  # it stores a block's rows before it counts the block
+            # The indexer stores a block's rows before it counts the block as done.
+            "max-round": search.through,
             "limit": limit,
         }
         if token:
@@ -159,7 +171,7 @@ class Indexer:
                 "/v2/transactions", query=query, max_bytes=max_bytes
             )
         page = self._http.parse(response, PageOutline)
-        if page.current_round < search.through:  # another server behind the same name
+        if page.current_round < search.through:  # another server behind the same URL
             raise behind(page.current_round, search.through)
         try:
             for row in page.transactions:
@@ -174,7 +186,7 @@ class Indexer:
     def _ask_for_less(
         self, search: Search, limit: int, error: NodeUnavailable
     ) -> tuple[Search, int]:
-        """An easier question after one that may have been too much, or else the error is raised."""
+        """An easier search and page size to try after `error`. Raises it if there is none."""
         gave_up = error.code in ("node_error", "node_unreachable")
         if gave_up and search.rekeys_only:
             self._can_filter &= "disabled parameter" not in error.message

@@ -10,6 +10,12 @@ _UNPACED_SEARCHES = 8
 
 
 class Pace:
+    """The rate limit that all requests to one provider share.
+
+    With `paced` it keeps within a free public node's limits. `searches` is how many of the
+    indexer's searches may run at once.
+    """
+
     def __init__(self, *, paced: bool = False) -> None:
         self.searches = 1 if paced else _UNPACED_SEARCHES
         self._paced = paced
@@ -22,6 +28,7 @@ class Pace:
         await self._take_turn(False, _REQUEST_SECONDS if self._paced else 0)
 
     def hold(self, seconds: float) -> None:
+        """Let no request start for this long, as a provider asks with HTTP 429."""
         self._next[False] = max(self._next[False], time.monotonic() + seconds)
 
     async def _take_turn(self, submission: bool, spacing: float) -> None:

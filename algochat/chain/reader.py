@@ -1,4 +1,4 @@
-"""Reads an address's payments with no gap and no double, whatever the indexer's lag.
+"""Reads an address's payments with none missing or repeated, whatever the indexer's lag.
 
 The indexer serves the rounds that it says it has, and algod's blocks serve the rest. A read that
 cannot reach the round that was asked for raises, so "nothing found" always means nothing is there.
@@ -34,6 +34,8 @@ class Batch(NamedTuple):
 
 
 class Reader:
+    """Joins the indexer's history and algod's recent blocks into one record of an address."""
+
     def __init__(self, follower: Follower, indexer: Indexer) -> None:
         self._follower = follower
         self._indexer = indexer
@@ -44,6 +46,7 @@ class Reader:
         return await self._indexer.first_round()
 
     async def oldest_first(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
+        """Yield the address's transactions in the rounds after `after`, up to `through`."""
         failure = None
         try:
             async for batch in self._indexed(
@@ -60,14 +63,21 @@ class Reader:
     async def newest_first(
         self, address: str, through: int, *, after: int = 0
     ) -> AsyncIterator[Payment]:
-        """Only the payments. Those newer than a gap in history come before it is raised."""
+        """Yield the address's payments, and no other kind of transaction.
+
+        If the indexer lacks old rounds, the newer payments are yielded before `history_gap` is
+        raised.
+        """
         async for page in self._newest_first(Search(address, after, through)):
             for payment in page:
                 if payment.kind == "pay":
                     yield payment
 
     async def prepare_rekeyings(self, afters: Sequence[int], through: int) -> None:
-        """Fetch blocks, if they cost less than calling `rekeyings` after each of these rounds."""
+        """Fetch blocks ahead of several calls of `rekeyings`, where that saves requests.
+
+        `afters` has the `after` of each call to come.
+        """
         has, spent = self._follower.rekeyings.has, 0
         oldest = max(min(afters), through - MAX_BLOCKS)
         missing = [round_ for round_ in range(oldest + 1, through + 1) if not has(round_)]
@@ -81,7 +91,7 @@ class Reader:
                 await self._follower.block(round_)
 
     async def rekeyings(self, address: str, after: int, through: int) -> AsyncIterator[str]:
-        """Each signer that the address handed itself to in these rounds, in no set order.
+        """Each signer that the address was rekeyed to in these rounds, in no set order.
 
         Rounds whose blocks have been followed cost no request.
         """
@@ -99,7 +109,8 @@ class Reader:
 
     async def _newest_first(self, search: Search) -> AsyncIterator[list[Payment]]:
         address, after, unread, _ = search
-        failure, given = None, set()  # the ids given from the round `unread`
+        # `given` holds the ids already yielded from the round `unread`, which may be partly read.
+        failure, given = None, set()
         try:
             boundary = await self._last_from_indexer(after, unread)
             while unread > boundary:
@@ -120,7 +131,7 @@ class Reader:
                 yield [payment for payment in reversed(block) if payment.txid not in given]
 
     async def _last_from_indexer(self, after: int, through: int) -> int:
-        """The last round to take from the indexer."""
+        """The last round to take from the indexer. Later ones come from algod's blocks."""
         if _few_missing(after, through, self._follower.has_block) is not None:
             return after
         indexed = await self._indexer.round_for(through)
@@ -134,9 +145,11 @@ class Reader:
         return list(block.payments.get(decode_address(address), ()))
 
     async def _indexed(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
-        """Turn the indexer's order round. Pages wait on disk, so memory does not grow.
+        """Yield oldest first what the indexer gives newest first.
 
-        When too much is waiting, the newer rounds are put aside and fetched again after the older.
+        The pages wait in a temporary file, so memory does not grow. If that file gets too large,
+        the search is split in two: the older rounds are read first, and the newer are fetched
+        again.
         """
         spans = [Search(address, after, through)] if after < through else []
         while spans:
@@ -157,6 +170,7 @@ class Reader:
     async def _replay(
         self, spool: IO[bytes], places: list[tuple[int, int]], search: Search
     ) -> AsyncIterator[Batch]:
+        """Read the stored pages from the last to the first, in batches that end on whole rounds."""
         held: list[Payment] = []
         for start, length in reversed(places):
             spool.seek(start)
@@ -171,7 +185,10 @@ class Reader:
 
 
 def _without_repeats(payments: list[Payment]) -> list[Payment]:
-    """An indexer may serve a row twice. A copy with a spoilt signature does not displace it."""
+    """Drop rows that an indexer served twice.
+
+    The signature is part of the comparison, so a forged copy cannot displace the real one.
+    """
     first: dict[tuple[str, bytes], Payment] = {}
     for payment in payments:
         first.setdefault((payment.txid, payment.signature), payment)
@@ -187,7 +204,10 @@ def _few_missing(after: int, through: int, has: Callable[[int], bool]) -> list[i
 
 @contextmanager
 def _falling_back(failure: NodeUnavailable | None, blocks: int) -> Iterator[None]:
-    """Let blocks stand in for a search that failed. If they cannot, that failure is the cause."""
+    """Wrap the reading of blocks in place of a search that ended in `failure`, if one did.
+
+    If there are too many blocks, or they fail too, it is the search's failure that is raised.
+    """
     if failure and blocks > MAX_BLOCKS:
         raise failure
     try:

@@ -27,6 +27,8 @@ _WINDOW = re.compile(r"txn dead: round (\d{1,20}) outside of (\d{1,20})-")
 
 
 class SignedGroup(NamedTuple):
+    """Transactions that land together or not at all, as the bytes to submit."""
+
     txid: str  # of its first member
     last_valid: int
     data: bytes
@@ -38,24 +40,28 @@ class SignedGroup(NamedTuple):
 
 
 class Records:
-    """What the sender knows of its own groups. This sender knows nothing."""
+    """What a sender's store knows of its groups. The defaults suit a sender with no store."""
 
     def is_wanted(self, txid: str) -> bool:
         """False once the group's outcome is known, so that it is not submitted again."""
         return True
 
     async def landed(self, txid: str, through: int) -> int | None:
-        """The group's round, if it is in one up to `through`. Algod forgets that in time."""
+        """The round up to `through` that confirmed the group, if any. algod forgets it in time."""
         return None
 
 
 class Settlement:
-    """A refusal is final only for a `fresh` group, one that no node can have seen before.
+    """Submits one group until it is confirmed, or never can be.
 
-    After a lost reply, another node may hold it. Then only its window's end can rule it out.
-    Both methods raise SendFailed if the group will never be confirmed, and NodeUnavailable if that
-    is not known yet. A `replaceable` group does no harm if it lands beside a dearer copy, so it
-    raises `congested` whenever its fee is too low.
+    A group is `fresh` if no node can have seen it before, and only then is a refusal final. After a
+    lost reply another node may hold the group, so it can land until its last valid round.
+
+    `offer` and `run` raise SendFailed if the group will never be confirmed, and NodeUnavailable if
+    that is not known yet.
+
+    A group is `replaceable` if no harm comes of its landing beside a copy with a higher fee. For
+    such a group, `run` raises `congested` whenever the fee is too low, so that it can be replaced.
     """
 
     def __init__(
@@ -72,8 +78,8 @@ class Settlement:
         self._fresh = fresh
         self._records = records or Records()
         self._replaceable = replaceable
-        self._offered_at: int | None = None  # a round
-        self._refusal = ""  # of the last offer
+        self._offered_at: int | None = None  # the round of the last offer
+        self._refusal = ""  # the node's reason for refusing the last offer, if it did
         self._lease_was_taken = False
 
     async def offer(self) -> bool:
@@ -97,7 +103,7 @@ class Settlement:
         return not self._refusal
 
     async def _submit(self) -> None:
-        """The group stays fresh only if the node's answer shows that it was not taken."""
+        """Submit once. The group stays fresh only if the answer shows that it was not taken."""
         fresh, self._fresh = self._fresh, False
         rejection = await self._chain.algod.submit(self._group.data)
         self._refusal = (rejection.reason or "no reason") if rejection else ""
@@ -147,6 +153,7 @@ async def pause_for_block(chain: Chain, after: int) -> None:
 
 
 def _is_known(reason: str) -> bool:
+    """Whether this is a refusal that algod gives only before its pool has taken the group."""
     return bool(_NOT_READY.search(reason) or _REFUSED.search(reason))
 
 

@@ -9,12 +9,14 @@ T = TypeVar("T")
 
 
 class SharedRequests:
+    """Owns the tasks of such requests, and cancels those that are left when it is closed."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._unsent: dict[object, asyncio.Task[Any]] = {}
 
     def start(self, request: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run it until it ends or `close` is called. Await it through `asyncio.shield`."""
+        """Run a request until it ends or `close` is called. Await it through `asyncio.shield`."""
         task = asyncio.create_task(request)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

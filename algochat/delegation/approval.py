@@ -1,6 +1,6 @@
 """One exact action that waits for people, and their signed answers (docs/protocol.md).
 
-An approver signs the whole action, with the receiver's nonce, so an answer fits nothing else.
+An approver signs the whole action and the receiver's nonce, so the answer cannot be reused.
 """
 
 from collections.abc import Iterable, Mapping

@@ -90,7 +90,10 @@ def verify_receipts(receipts: Iterable[Decision]) -> list[Decision]:
 
 
 def verifying(receipts: Iterable[Decision]) -> Iterator[Decision]:
-    """`verify_receipts` in constant memory. It proves nothing until it has been read to its end."""
+    """Yield the receipts as `verify_receipts` checks them, in constant memory.
+
+    The export is proved whole only when the iterator has ended without an error.
+    """
     last = None
     for number, receipt in enumerate(receipts, 1):
         if fault := _fault(receipt, number, last):

@@ -1,6 +1,7 @@
 """Decides whether a grant allows a request. The caller supplies the time and what is revoked.
 
-Only what can never change is cached: decoding, signatures and narrowing.
+A root is an address whose grants a receiver trusts. Each later link of a grant may only narrow the
+one before it. Only what can never change is cached: decoding, signatures and narrowing.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -74,7 +75,11 @@ def check(
     now: float,
     revoked: Container[tuple[bytes, str]],
 ) -> None:
-    """The root, the chain, its use, and the limit on the root. Raises Refused."""
+    """Raise Refused unless the grant lets `caller` have the `needed` scopes at `receiver` now.
+
+    It checks in turn that the root is trusted, the signatures and narrowing, each link's terms, and
+    the scopes that the root is trusted for.
+    """
     if grant.root not in roots:
         fix = "Have the receiver trust that address, or use another grant"
         raise Refused("unknown_root", f"The root {grant.root} is not trusted here", fix, link=1)
@@ -131,14 +136,17 @@ def check_holder(grant: Grant, caller: str) -> None:
 
 
 def was_granted(grant: Grant, caller: str, signers: Signers = OWN_KEYS) -> bool:
-    """Whether signatures lead from the root to the caller. Anyone can copy or extend a chain."""
+    """Whether valid signatures lead from the root to the caller.
+
+    To be named in a grant proves nothing, since anyone can copy one or add a link to it.
+    """
     holders = [link.holder for link in grant.links]
     keys = map(signers.get, grant.issuers, grant.issuers)
     return caller in holders and holders.index(caller) < _count_signed(grant, keys)
 
 
 def revoked_link(grant: Grant, revoked: Container[tuple[bytes, str]]) -> int | None:
-    """The first link that its issuer, or anyone above, has revoked."""
+    """The number, from 1, of the first link that its issuer or an earlier one has revoked."""
     for number, id_ in enumerate(grant.ids, 1):
         for issuer in grant.issuers[:number]:
             if (id_, issuer) in revoked:
@@ -163,7 +171,7 @@ def check_scopes(held: Sequence[str], needed: Sequence[str], *, link: int | None
 def widening(above: Sequence[Link], child: Link) -> str | None:
     """How `child` claims more than the links above it have, if it does.
 
-    A limit that the child leaves out is no claim: those above still bind.
+    A child that leaves out a limit does not widen it, since the limits above still apply.
     """
     parent = above[-1]
     if not parent.hops:
@@ -174,7 +182,7 @@ def widening(above: Sequence[Link], child: Link) -> str | None:
         return f"adds {', '.join(extra)} to its parent's {', '.join(parent.scopes)}"
     if child.expires > parent.expires:
         return f"outlives its parent, which expires at {timestamp(parent.expires)}"
-    for link in above if child.audience else ():  # a count comes only with an audience
+    for link in above if child.audience else ():  # only then can it limit uses or amount
         if link.audience not in (None, child.audience):
             return "names another audience than a link above it"
         if link.uses and child.uses and child.uses > link.uses:

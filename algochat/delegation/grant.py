@@ -39,6 +39,12 @@ _FIXED = struct.Struct(f">32sIB{NONCE_BYTES}s{SIGNATURE_BYTES}s")
 
 
 class Link(NamedTuple):
+    """One step of a grant: what its issuer gives to `holder`, and within which limits.
+
+    The issuer is the holder of the link before, or the root for the first link. `audience` is the
+    one receiver that honours the link, and `quorum` of the `approvers` must approve each use.
+    """
+
     holder: str
     scopes: tuple[str, ...]
     expires: int  # Unix time
@@ -46,7 +52,8 @@ class Link(NamedTuple):
     nonce: bytes
     signature: bytes = bytes(SIGNATURE_BYTES)
     audience: str | None = None
-    issued_ms: int | None = None  # set with a count, so that a receiver knows if it saw every use
+    # Set with `uses` or `amount`, so that a receiver can tell whether its records cover every use.
+    issued_ms: int | None = None
     uses: int | None = None
     amount: int | None = None  # microalgos
     approvers: tuple[str, ...] = ()
@@ -71,12 +78,16 @@ class Grant:
     sound_under: set[tuple[str, ...]] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        """A receiver runs this for every grant that is new to it, so the text is written out."""
+        """Work out each link's issuer, signed text and id.
+
+        A receiver runs this for every grant that is new to it, so for speed the text is formatted
+        here and not by `compose`.
+        """
         issuers, texts, ids = [], [], []
         head, issuer, parent = heading("grant", self.genesis_hash), self.root, "none"
         expires, until = None, ""
         for link in self.links:
-            if link.expires != expires:  # a child usually has its parent's
+            if link.expires != expires:  # a link usually expires with its parent
                 until = timestamp(expires := link.expires)
             scopes = "\nScope: ".join(link.scopes)
             limits = "" if link[6:] == _NO_LIMITS else _limit_lines(link)
@@ -170,7 +181,7 @@ class Grant:
 
 
 def is_id(text: str) -> bool:
-    """Whether it is an id in hex, or enough of the start of one."""
+    """Whether the text is a grant's id in hex, or at least its first eight digits."""
     return bool(re.fullmatch("[0-9a-fA-F]{8,64}", text.strip()))
 
 
@@ -212,7 +223,10 @@ def _encode_limits(link: Link) -> dict[str, object]:
 
 
 def _decode_link(item: Any, parent_scopes: tuple[str, ...]) -> tuple[Link, list[object]]:
-    """The link, and the one way to write it, which lacks any key or item that is not read here."""
+    """Return the link and its canonical encoding.
+
+    The caller compares that encoding with its input, and so refuses any unknown key or item.
+    """
     holder, expires, hops, nonce, signature = _FIXED.unpack(item[0])
     if not 0 < len(item[1]) <= MAX_SCOPES or hops >= MAX_LINKS:
         raise ValueError
@@ -241,7 +255,7 @@ def _with_limits(link: Link, limits: dict[str, Any]) -> Link:
     if "m" in limits:
         link = link._replace(amount=_number(limits["m"], 0))
     if "u" in limits or "m" in limits:
-        if not link.audience:  # only one receiver can keep a count
+        if not link.audience:  # uses and amounts can be counted only by a single receiver
             raise ValueError
         link = link._replace(issued_ms=_number(limits["i"], 1))
     if "p" in limits:

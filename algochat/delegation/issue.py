@@ -23,7 +23,7 @@ from algochat.delegation.signed import Draft, from_base64
 from algochat.errors import BadInput
 from algochat.units import parse_amount, parse_duration
 
-# What a root's grant gets when it does not say. A child gets what its parent has left.
+# The defaults for a grant's first link. A later link defaults to what its parent has left.
 DEFAULT_LIFETIME = "1h"
 DEFAULT_HOPS = 3
 MAX_USES = 10**9
@@ -61,6 +61,7 @@ def draft_grant(
 
 
 def draft_of(grant: Grant, signer: str | None = None) -> Draft[Grant]:
+    """The draft with which the last link of an `unsigned` grant gets its signature."""
     return Draft(parse_address(signer or grant.issuers[-1]), grant.texts[-1], grant.with_signature)
 
 
@@ -91,7 +92,7 @@ def unsigned(
 
 
 def read_grant(grant: Grant | str, genesis_hash: bytes) -> Grant:
-    """A grant that a caller passed, or its text form, if it is for this network."""
+    """Take a grant or its text form. Raises BadInput if it is for another network."""
     if not isinstance(grant, Grant):
         grant = Grant.from_text(str(grant))
     if grant.genesis_hash != genesis_hash:

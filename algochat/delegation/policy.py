@@ -1,8 +1,8 @@
 """A receiver's own fixed rules, which apply after a grant has passed.
 
-Rules err on the strict side, where grants err on the narrow one. So a bare verb stands for all of
-its paths, a request for a folder meets the rules for what is in it, and a rule that reviews or
-blocks ignores case, as some file systems do.
+Where a match is in doubt, a rule restricts more, just as a grant allows less. So a rule for `edit`
+applies to `edit:src`, and a request for `edit:src` meets a rule that blocks `edit:src/keys`. A rule
+that reviews or blocks also ignores case, as some file systems do.
 """
 
 from collections.abc import Iterable
@@ -72,7 +72,7 @@ class Policy:
 
 
 def _applies(rule: Rule, scope: str) -> bool:
-    """To let a scope proceed, a rule must be about all of it. To stop it, any part will do."""
+    """A rule to proceed must cover the whole scope. One to review or block need only overlap it."""
     if rule.action == "proceed":
         return contains(segments(rule.scope), segments(scope))
     pairs = zip(segments(rule.scope.lower()), segments(scope.lower()), strict=False)

@@ -10,7 +10,7 @@ from algochat.delegation.signed import Draft, compose, is_signed
 from algochat.errors import BadData, BadInput
 from algochat.identity import Identity
 
-PREFIX = b"algochat/revoke1:b"  # ARC-2
+PREFIX = b"algochat/revoke1:b"  # in the form of ARC-2, Algorand's convention for notes
 _LAYOUT = struct.Struct("32s32s64s")
 
 

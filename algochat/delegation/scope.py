@@ -54,11 +54,13 @@ def segments(scope: str) -> list[str]:
 
 
 def contains(wide: Sequence[str], narrow: Sequence[str]) -> bool:
+    """Whether the segments `wide` match the start of `narrow`, with * matching any segment."""
     pairs = zip(wide, narrow, strict=False)
     return len(wide) <= len(narrow) and all(ours in (WILDCARD, theirs) for ours, theirs in pairs)
 
 
 def uncovered(held: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    """The wanted scopes that no held scope covers."""
     missing = []
     for scope in wanted:
         if scope in held:
@@ -113,7 +115,10 @@ class Template:
 
 
 def _as_text(value: object) -> str:
-    """Anything else, such as a list, would hide what it holds from the scope."""
+    """An argument as it appears in a scope, or "" for a type that cannot appear in one.
+
+    A list, for example, could name several things that the scope would not show.
+    """
     if isinstance(value, Enum):
         return _as_text(value.value)
     if isinstance(value, PurePath):

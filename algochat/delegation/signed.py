@@ -1,4 +1,4 @@
-"""Readable texts and their signatures. Grants, revocations, approvals and receipts are all such.
+"""The readable texts that are signed for grants, revocations, approvals and receipts.
 
 Each text starts by naming its kind and its network, and every value in it is one line, so no two
 statements share a text.
@@ -65,7 +65,7 @@ def heading(kind: str, genesis_hash: bytes) -> str:
 
 
 def lines(terms: Terms) -> str:
-    """A term whose value is None is left out."""
+    """One "Name: value" line for each term whose value is not None."""
     return "".join([f"\n{name}: {value}" for name, value in terms if value is not None])
 
 
@@ -78,7 +78,7 @@ def is_signed(signer: str, text: str, signature: bytes) -> bool:
 
 
 def text_id(text: str) -> bytes:
-    """It leaves the signature out, so signing again does not change it."""
+    """A statement's id. It leaves the signature out, so signing again does not change it."""
     return hashlib.sha256(text.encode()).digest()
 
 
@@ -87,17 +87,17 @@ def timestamp(seconds: float) -> str:
 
 
 def armor(prefix: str, data: bytes) -> str:
-    """A form to paste."""
+    """Write bytes as text that is safe to paste: the prefix, and then URL-safe base64."""
     return prefix + base64.urlsafe_b64encode(data).decode().rstrip("=")
 
 
 def unarmor(prefix: str, text: str) -> bytes:
-    """Undo `armor`, even if the text was wrapped over lines. Gives nothing for any other text."""
+    """Undo `armor`, even if the text was wrapped over lines. Any other text gives no bytes."""
     return from_base64("".join(text.split()).partition(prefix)[2])
 
 
 def from_base64(text: str) -> bytes:
-    """Either alphabet, padded or not. Gives nothing for any other text."""
+    """Decode standard or URL-safe base64, padded or not. Text that does not decode gives b""."""
     try:
         return base64.urlsafe_b64decode(text + "==")
     except ValueError:

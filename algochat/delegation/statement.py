@@ -1,4 +1,7 @@
-"""Signed statements that travel as JSON. Each field is checked to be one line of its text."""
+"""Signed statements that travel as JSON.
+
+Each field becomes one line of the signed text, so no field may hold a line break.
+"""
 
 from typing import Annotated, Self
 
@@ -26,7 +29,7 @@ Signature = Annotated[bytes, Field(max_length=64, repr=False)]
 
 
 class Statement(BaseModel):
-    """An unknown key is refused: it would look as if it had been signed."""
+    """The base of such statements. It refuses unknown keys, which would look as if signed."""
 
     model_config = ConfigDict(
         frozen=True,

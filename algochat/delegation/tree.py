@@ -13,7 +13,7 @@ from algochat.errors import BadData, Refused
 
 
 class Ending(NamedTuple):
-    """What last became of a request."""
+    """The latest outcome of a request."""
 
     task: str
     scopes: tuple[str, ...]
@@ -33,7 +33,7 @@ class Branch:
 
 
 def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
-    """The roots' trees, and apart from them the callers who showed no sound grant of their own."""
+    """Return a tree for each root, and a branch for each caller that had no valid grant."""
     latest: dict[str, Decision] = {}
     approvers: dict[str, dict[str, None]] = defaultdict(dict)
     allowed: set[str | None] = set()
@@ -62,7 +62,11 @@ def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
 
 
 def _verified(text: str | None, was_allowed: bool) -> Grant | None:
-    """A forged chain must not put words in a root's mouth. The receiver knew of rekeyed signers."""
+    """The grant in a receipt, or None if it is missing or forged.
+
+    A forged grant must not appear under the root that it names. One that the receiver allowed is
+    not checked again, since only the receiver knew which of its issuers had been rekeyed.
+    """
     with suppress(BadData, Refused):
         grant = Grant.from_text(text or "")
         if not was_allowed:

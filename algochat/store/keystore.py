@@ -22,7 +22,8 @@ from algochat.identity import SEED_BYTES, Identity
 from algochat.wire.record import Address
 
 Role = Literal["agent", "person"]
-# Who may give the passphrase: the environment or a prompt, the keyring as well, or a prompt alone.
+# Where the passphrase may come from. "passphrase" is the environment or a prompt, "keyring" is
+# those and the system keyring, and "prompt" is a prompt alone.
 Unlock = Literal["passphrase", "keyring", "prompt"]
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,31}")
@@ -31,12 +32,16 @@ _PASSES, _MEMORY_BYTES = argon2id.OPSLIMIT_MODERATE, argon2id.MEMLIMIT_MODERATE
 
 
 class _Stored(BaseModel):
+    """The base of a key file's JSON, in which bytes are written in hex."""
+
     model_config = ConfigDict(
         ser_json_bytes="hex", val_json_bytes="hex", hide_input_in_errors=True, defer_build=True
     )
 
 
 class _Argon2id(_Stored):
+    """The parameters with which Argon2id turns a passphrase into a key."""
+
     salt: bytes = Field(min_length=argon2id.SALTBYTES, max_length=argon2id.SALTBYTES)
     passes: int = Field(ge=1, le=16)
     memory_bytes: int = Field(ge=1 << 13, le=1 << 32)
@@ -76,11 +81,14 @@ class Entry(_Stored):
 
     @property
     def keyring_name(self) -> str:
-        """Its passphrase's name in a keyring. Each sealing has its own, so none is overwritten."""
+        """The name of its passphrase in the system keyring.
+
+        The name includes the salt, so sealing a key again never overwrites the old passphrase.
+        """
         return f"{self.address}/{self.argon2id.salt.hex() if self.argon2id else ''}"
 
     def open(self, passphrase: str) -> bytes | None:
-        """The seed, or None if the passphrase is wrong or the terms beside it were edited."""
+        """The seed, or None if the passphrase is wrong or the file's other fields were edited."""
         if self.argon2id is None:
             return self.seed
         try:
@@ -112,6 +120,8 @@ def parse_name(name: str) -> str:
 
 
 class Keystore:
+    """The key files in a home's `identities` folder."""
+
     def __init__(self, home: Path) -> None:
         self._directory = home / "identities"
         self.unlocked: dict[str, Identity] = {}  # so that nobody is asked twice
@@ -155,7 +165,10 @@ class Keystore:
         return self.write(name, Entry.seal(identity, passphrase))
 
     def write(self, name: str, entry: Entry, *, reseal: bool = False) -> bool:
-        """False if the name is taken. A stored seed is never replaced, but by itself resealed."""
+        """Write a key file, and return False if the name is taken.
+
+        With `reseal` it replaces a file of the same address. Another key is never replaced.
+        """
         if reseal and (old := self.entry(name)) and old.address != entry.address:
             return False
         with explained(f"write to {self._directory}", _HOME_FIX):

@@ -1,6 +1,8 @@
-"""A lock between processes that the system lets go of when its holder dies.
+"""A lock between processes that the system releases when its holder dies.
 
-SQLite already has one for every platform, so this is an empty database held in a transaction.
+SQLite has such a lock on every platform, so this is an empty database held in a transaction. A lock
+made with flock(2) would not do in its place: on Linux it does not exclude a process that holds this
+one.
 """
 
 import sqlite3
@@ -10,14 +12,16 @@ from algochat.store.problems import explain, is_busy
 
 
 class Lock:
+    """The lock on one file. Two of these exclude each other even within one process."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._sql: sqlite3.Connection | None = None
 
     def acquire(self) -> bool:
-        """Take it if it is free. It is not, while this object holds it.
+        """Take the lock without waiting. Returns False if anyone holds it, this object included.
 
-        Raises StoreUnavailable if that cannot be found out.
+        Raises StoreUnavailable if the lock's file cannot be used.
         """
         if self._sql:
             return False
@@ -35,7 +39,7 @@ class Lock:
         return True
 
     def release(self) -> None:
-        """This closes the file too, since a process may have hundreds of agents."""
+        """Release the lock and close its file, since a process may have hundreds of agents."""
         if self._sql:
             self._sql.close()
             self._sql = None

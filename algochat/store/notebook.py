@@ -6,7 +6,10 @@ from algochat.store.database import Database
 
 
 class Notebook(MutableMapping[str, bytes]):
-    """Each change is on disk when it returns. Values are sealed, and keys are not."""
+    """A named mapping in the store.
+
+    Each change is on disk when the call returns. Values are encrypted, and keys are not.
+    """
 
     def __init__(self, db: Database, name: str) -> None:
         self._db = db

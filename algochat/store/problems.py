@@ -1,4 +1,4 @@
-"""Names the true cause of an SQLite error, and says whether it may pass."""
+"""Turns an error from SQLite or the system into ours, with its real cause."""
 
 import errno
 import os
@@ -13,6 +13,7 @@ def is_busy(error: sqlite3.Error) -> bool:
 
 
 def explain(path: Path, error: sqlite3.Error | OSError) -> BadInput:
+    """The error to raise for a failure at `path`: a StoreUnavailable if trying again may work."""
     if isinstance(error, sqlite3.ProgrammingError) and "thread" in str(error):
         return BadInput(
             "wrong_thread",

@@ -1,4 +1,4 @@
-"""The payments to self through which classic clients find a key."""
+"""The payments to oneself through which classic AlgoChat clients publish and find a key."""
 
 import hashlib
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from algochat.identity import Identity
 from algochat.wire import classic
 from algochat.wire.payment import Payment
 
-# A reserved byte that peers want at zero, then our mark. Peers ignore what follows the signature.
+# Follows the signature to say that the sender also has a card. It starts with a reserved byte that
+# classic clients require to be zero, and they ignore the rest.
 _HAS_CARD = b"\x00\xac\x01"
 _SIGNED_ENVELOPE_BYTES = 228
 _SHORTEST_ENVELOPE_BYTES = 142
@@ -22,6 +23,8 @@ class Sighting(NamedTuple):
     has_card: bool = False
 
 
+# The strengths of a Sighting: a key alone in a note to oneself, the sender's key in the header of
+# an envelope, and a key with the account's signature on it.
 BARE, IN_HEADER, ANNOUNCED = range(3)
 
 
@@ -31,7 +34,10 @@ def fingerprint(key: bytes) -> str:
 
 
 def announcements(identity: Identity, *, has_card: bool = True) -> list[bytes]:
-    """The signed envelope, then the raw key: some peers take the newest self-note for the key."""
+    """The two notes that publish a key: a signed envelope, and then the signed raw key.
+
+    The raw key goes last, since some clients take an account's newest note to itself for its key.
+    """
     key = identity.classic_key
     signature = identity.sign(key)
     envelope = classic.seal(classic.KEY_PUBLISH, identity, key).encode()

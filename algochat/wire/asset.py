@@ -1,7 +1,8 @@
 """Signs the transactions that make, change and destroy an asset of one unit.
 
-A configuration that names no role destroys the asset, and a role that is left out is lost for
-good. So each of the three is spelled out here, and nothing else can be: no close and no rekey.
+On Algorand, a configuration that names no role (such as the manager) destroys the asset, and a role
+that is left out is lost for good. So this module can write only these three actions. It cannot
+close or rekey an account.
 """
 
 import base64
@@ -14,15 +15,21 @@ from algochat.wire.record import unpack
 
 
 class Create(NamedTuple):
+    """Makes an asset that its creator manages."""
+
     name: str
     unit: str
 
 
 class Update(NamedTuple):
+    """Leaves an asset as it is, in order to attach a new note to it."""
+
     asset_id: int
 
 
 class Destroy(NamedTuple):
+    """Destroys an asset, which frees the part of its creator's balance that it locked."""
+
     asset_id: int
 
 
@@ -42,7 +49,7 @@ def sign_configuration(
     genesis: Genesis,
     first_valid: int,
 ) -> list[Payment]:
-    """Sign it as one group with `transfers`, which pay nothing."""
+    """Sign the configuration in one group with `transfers`, which carry notes and no money."""
     from algosdk import transaction  # slow to import, and seldom needed
 
     me, last_valid = identity.address, first_valid + MAX_VALIDITY_ROUNDS

@@ -1,6 +1,6 @@
 """What an agent says about itself in public: its card, and its listing in the directory.
 
-Neither is signed inside. Each counts only in a transaction that the agent itself signed.
+Neither has a signature of its own. Each counts only in a transaction that the agent itself signed.
 """
 
 import json
@@ -20,7 +20,7 @@ from algochat.wire.announcement import fingerprint
 from algochat.wire.channel import HYBRID_KEY_BYTES
 from algochat.wire.record import Address, Count, Record
 
-# ARC-2: a name, a colon, and `b` for bytes.
+# These follow ARC-2, Algorand's convention for notes: a name, a colon, and `b` for bytes.
 CARD_PREFIX = b"algochat/card1:b"
 LISTING_PREFIX = b"algochat/listing1:b"
 
@@ -33,8 +33,8 @@ _LISTING_BYTES = 1024
 
 MAX_OFFERS = 32
 MAX_SCHEMA_BYTES = 4096
-# A card lands in one group of 16, with two announcements and a listing. Under any consensus that
-# leaves 13 notes, each with 996 bytes of it.
+# A card is published in one group of 16 transactions, with two announcements and a listing. That
+# leaves 13 notes, and each holds 996 bytes of the card under the smallest limit on notes.
 MAX_CARD_BYTES = 12_000
 
 PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1")
@@ -85,7 +85,10 @@ class Offer(Record):
 
 
 class Listing(Record):
-    """An entry in the directory. An agent's newest counts, and no skills means withdrawn."""
+    """An agent's entry in the directory.
+
+    The one with the highest `serial` counts. A listing with no skills withdraws the agent.
+    """
 
     serial: Count
     name: str = Field(max_length=MAX_NAME_BYTES)
@@ -127,7 +130,7 @@ def make_card(
     skills: tuple[str, ...],
     tasks: tuple[Offer, ...] = (),
 ) -> Card:
-    """Raises BadInput if it would not fit one atomic group."""
+    """The card of `identity`. Raises BadInput if it would not fit one atomic group."""
     card = Card(
         serial=serial,
         name=name,
@@ -148,7 +151,7 @@ def make_card(
 
 
 def parse_skills(skills: Iterable[str]) -> tuple[str, ...]:
-    """Bring skills to the one spelling that searches use. A comma separates two."""
+    """Normalize skills to the spelling that searches use. A comma separates two skills."""
     given = [skills] if isinstance(skills, str) else skills
     names = (name for text in given for name in text.split(","))
     parsed = tuple(dict.fromkeys(unicodedata.normalize("NFC", s.strip().casefold()) for s in names))

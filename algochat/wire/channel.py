@@ -3,7 +3,8 @@
     opening  'O' id(16) sealed key(1168)
     later    'C' id(16)
 
-The opener derives the key from its seed, so both ends can read their history from the 25 words.
+Those are the headers of a channel's first message and of the later ones. The agent that opens a
+channel derives its key from its own seed, so each end can read its history with just its 25 words.
 """
 
 from typing import NamedTuple, Self
@@ -27,6 +28,8 @@ _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CH
 
 
 class Header(NamedTuple):
+    """The unencrypted start of a sealed message, which names its channel."""
+
     id: bytes
     sealed_key: bytes = b""  # present when the message opens the channel
 

@@ -3,6 +3,8 @@
     standard  01 01             sender(32) ephemeral(32) nonce(12) wrapped key(48) ciphertext
     PSK       01 02 counter(4)  sender(32) ephemeral(32) nonce(12) wrapped key(48) ciphertext
 
+PSK is the mode in which the two ends also hold a pre-shared key.
+
 The wrapped key lets the sender read its own message later. The sender key in the header proves
 nothing: the author is the transaction's sender.
 """
@@ -29,7 +31,7 @@ _TAG_BYTES = 16
 
 
 class Position(NamedTuple):
-    """A place in a pre-shared key's ratchet, and the key that belongs to it."""
+    """The counter of one message under a pre-shared key, and the key derived for it."""
 
     counter: int
     key: bytes
@@ -37,6 +39,8 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class Envelope:
+    """One encrypted classic note, split into its fields."""
+
     sender_key: bytes
     ephemeral_key: bytes
     nonce: bytes
@@ -113,6 +117,7 @@ def unseal(envelope: Envelope, reader: Identity, position: Position | None = Non
 def _agree(
     private: X25519PrivateKey, public: bytes, salt: bytes, info: bytes, position: Position | None
 ) -> bytes:
+    """The symmetric key that comes from an X25519 exchange, and the pre-shared key if any."""
     try:
         shared = private.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
@@ -162,5 +167,5 @@ def decode_text(plaintext: bytes) -> Text | None:
 
 
 def _replace_surrogates(text: str) -> str:
-    """JavaScript peers cut a reply's preview by UTF-16 units, and can leave half of an emoji."""
+    """Replace half of a UTF-16 pair, which JavaScript clients leave when they cut a preview."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -4,7 +4,8 @@
     body       nonce(24) ciphertext
     notes      ARC-69 JSON with the start of the body, then `MORE` and the rest, a note at a time
 
-The body is padded so that entries that fit a basic note look alike (docs/protocol.md, "Memory").
+ARC-69 is Algorand's convention for an asset's metadata in a note. The body is padded so that all
+entries that fit a note of 1,024 bytes look alike (docs/protocol.md, "Memory").
 """
 
 import base64
@@ -26,18 +27,18 @@ from algochat.wire.record import Address, Count, Record
 
 MAX_KEY_BYTES = 128
 MAX_TEXT_BYTES = 32 * 1024
-MORE = b"algochat/memory1:b"  # ARC-2
+MORE = b"algochat/memory1:b"  # starts each note after the first
 _PUNCTUATION = "-_.:/"
 _KEY_RULE = f"1 to {MAX_KEY_BYTES} bytes of letters, digits and {' '.join(_PUNCTUATION)}"
 _HEAD, _TAIL = b'{"standard":"arc69","properties":{"algochat/memory1":"', b'"}}'
 _LENGTH_BYTES = 4
 _SEAL_BYTES = Aead.NONCE_SIZE + Aead.MACBYTES + _LENGTH_BYTES
-_SMALLEST_BODY_BYTES = 720  # as base64 in its JSON, this just fits in 1,024
+_SMALLEST_BODY_BYTES = 720  # as base64 in the JSON, this just fits a note of 1,024 bytes
 _STEP_BYTES = 256
 
 
 def parse_key(key: str, *, whole: bool = True) -> str:
-    """Return the one spelling of a key or, without `whole`, of its start. Raises BadInput.
+    """Check and normalize a key, or the prefix of one if `whole` is False. Raises BadInput.
 
     Errors do not echo it, since a text or a secret may have been passed in its place.
     """
@@ -73,28 +74,32 @@ def parse_text(text: str) -> str:
 
 
 class Revision(Record):
-    """What its signer's entry is from now on. The highest serial wins, whatever a node's order."""
+    """One version of an entry. The highest serial wins, in whatever order a node gives them."""
 
     key: Annotated[str, AfterValidator(parse_key)]
     serial: Annotated[Count, Field(ge=1)]
-    text: Annotated[str, AfterValidator(parse_text)] | None = Field(None, repr=False)  # or deleted
+    # A text of None deletes the entry.
+    text: Annotated[str, AfterValidator(parse_text)] | None = Field(None, repr=False)
     contact: Address | None = None  # whose conversation it belongs to; unused in a library
 
 
 class Vault:
-    """Seals one account's revisions to itself, and names them without showing their keys."""
+    """Encrypts an account's own entries, and names their assets without revealing their keys."""
 
     def __init__(self, owner: Identity, genesis_hash: bytes) -> None:
         self._box = Aead(owner.secret(b"algochat/memory/1/seal" + genesis_hash))
         self._names = owner.secret(b"algochat/memory/1/name" + genesis_hash)
-        # Where the payments go that carry the rest of a long entry. Nobody holds its key.
+        # The address that receives the further notes of a long entry. Nobody holds its key.
         self.annex = encode_address(digest(b"algochat/memory/1" + decode_address(owner.address)))
 
     def asset_name(self, revision: Revision) -> str:
         return f"memory {self._hash(revision, 0)[:12].hex()}"
 
     def lease(self, revision: Revision) -> bytes:
-        """The same for two writers who start from one revision, so the ledger takes only one."""
+        """The lease for the transaction that writes a revision.
+
+        Two writers who start from the same revision get the same lease, so only one of them lands.
+        """
         return self._hash(revision, revision.serial)
 
     def seal(self, revision: Revision, note_limit: int, nonce: bytes | None = None) -> list[bytes]:
@@ -117,7 +122,7 @@ class Vault:
         return [_HEAD + base64.b64encode(body[:first]) + _TAIL, *rest]
 
     def open(self, notes: Sequence[bytes]) -> Revision:
-        """Raises BadData."""
+        """Decrypt the notes that `seal` made. Raises BadData."""
         try:
             body = base64.b64decode(notes[0].removeprefix(_HEAD).removesuffix(_TAIL), validate=True)
             plaintext = self._box.decrypt(body + b"".join(n.removeprefix(MORE) for n in notes[1:]))
@@ -141,7 +146,10 @@ def _capacity(steps: int) -> int:
 
 
 def _compose(key: str) -> str:
-    """Composing shortens a key a few times at most, and is slow on a long run of accents."""
+    """Normalize a key to NFC, unless it is too long to be valid even then.
+
+    NFC shortens a text a few times at most, and is slow on a long run of accents.
+    """
     return unicodedata.normalize("NFC", key) if len(key) <= 4 * MAX_KEY_BYTES else key
 
 

@@ -1,4 +1,4 @@
-"""Text that is too long for one classic envelope, as corvid-agent cuts it.
+"""Cuts text that is too long for one classic envelope, as the client corvid-agent does.
 
 Part i of n is `[GRP:i/n]` and a piece of the text, in an envelope of its own. There is no message
 id: the parts of one message land in one round.
@@ -12,7 +12,7 @@ from algochat.errors import BadInput
 from algochat.wire.classic import Text, encode_text
 from algochat.wire.payment import MAX_GROUP
 
-# Both are corvid's.
+# Both limits are those of corvid-agent.
 MAX_BODY_BYTES = 853
 MAX_JOINED_BYTES = 16 * 1024
 
@@ -21,6 +21,8 @@ _LONGEST_MARK = f"[GRP:{MAX_GROUP}/{MAX_GROUP}]"
 
 
 class Part(NamedTuple):
+    """One numbered piece of a long classic message."""
+
     number: int  # from 1
     total: int
     body: str
@@ -29,7 +31,7 @@ class Part(NamedTuple):
 def cut(message: Text, capacity: int, *, marked: bool = True) -> list[bytes]:
     """The plaintexts of one atomic group, each of at most `capacity` bytes. Raises BadInput.
 
-    Without `marked`, the pieces are separate messages to their reader.
+    If `marked` is False, the pieces get no `[GRP:i/n]`, so their reader sees separate messages.
     """
     if len(whole := _single_message(message)) <= capacity:
         return [whole]
@@ -65,7 +67,7 @@ def join(parts: Sequence[Part]) -> str | None:
 
 
 def _single_message(message: Text) -> bytes:
-    """Text that looks like a part goes as the only part of itself."""
+    """Encode an uncut message. If it starts like a part, it is marked as part 1 of 1."""
     return _marked(message, "[GRP:1/1]" if _MARK.match(message.text) else "")
 
 

@@ -16,13 +16,16 @@ MAX_BODY_BYTES = 1 << 20
 _MAX_ENCODED_BYTES = MAX_BODY_BYTES + 1024
 _TXID = re.compile("[A-Z2-7]{52}")
 _RAW, _BROTLI = b"\x00", b"\x01"
-# Brotli's best setting runs at about 1 ms a kilobyte: worth it only while that beats a block.
+# Brotli's best setting takes about 1 ms a kilobyte, so it is used only where that is far less than
+# the wait for a block.
 _BEST_QUALITY_BELOW_BYTES = 32 * 1024
 
 Content = str | bytes | dict[str, Any] | list[Any]
 
 
 class Kind(StrEnum):
+    """What a payload's body holds. The first three are users' messages."""
+
     TEXT = "text"
     JSON = "json"
     BYTES = "bytes"
@@ -39,13 +42,15 @@ _KINDS = {kind.value: kind for kind in Kind}
 
 @dataclass(slots=True)
 class Payload:
+    """The content of a sealed message: its kind, its body, and the message that it answers."""
+
     kind: Kind
     body: bytes = field(repr=False)
     reply_to: str | None = None
-    unpacked_bytes: int = field(default=0, compare=False)  # what `decode` had to read
+    unpacked_bytes: int = field(default=0, compare=False)  # its size after decompression
 
     def __post_init__(self) -> None:
-        """Only a transaction can be answered, so any other `reply_to` is left out."""
+        """Drop a `reply_to` that is not a transaction id, since only those can be answered."""
         if self.reply_to is not None and not _TXID.fullmatch(self.reply_to):
             self.reply_to = None
 
@@ -104,7 +109,7 @@ class Payload:
         ):
             raise BadData("The message is of an unknown kind")
         payload = cls(_KINDS[kind], body, fields.get("r"), len(data))
-        payload.content()  # what decodes can be read later without fail
+        payload.content()  # checked now, so that it cannot fail when it is read later
         return payload
 
 

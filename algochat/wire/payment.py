@@ -20,9 +20,10 @@ from algochat.wire.record import unpack
 # These are consensus rules.
 MAX_GROUP = 16
 MAX_VALIDITY_ROUNDS = 1000
-ASSET_LOCK = 100_000  # of its creator's balance
+ASSET_LOCK = 100_000  # microalgos that each asset locks in its creator's account
 
-SLACK_ROUNDS = 10  # more than a balancer lets one of its nodes trail the others
+# Several nodes may serve one URL, behind a load balancer. None trails the others by this much.
+SLACK_ROUNDS = 10
 
 _ZERO_ADDRESS = bytes(32)
 _SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"  # MessagePack: a map of two, and its keys
@@ -47,19 +48,19 @@ class Transfer(NamedTuple):
 
 @dataclass
 class Payment:
-    """A transaction, and where a node says that it was confirmed.
+    """A signed transaction, with the round and position that a node reports for it.
 
-    All but a few are payments. Those of other kinds are read only at their sender's address, for
-    what they cost and what they did to the account. Nothing in one is trusted until `is_authentic`,
-    and the place never is.
+    Nearly all are payments. A transaction of another kind is read only at its sender's address, for
+    what it cost and what it did to the account. Trust no field until `is_authentic` has passed. The
+    round, offset and time are not signed, so they are never more than the node's word.
     """
 
     fields: Mapping[str, Any]
     signature: bytes  # empty when anything but the sender's own key authorised it
     round: int = 0
-    offset: int = 0
+    offset: int = 0  # its position in the block
     time: int = 0
-    swept: int = 0  # by closing the account
+    swept: int = 0  # microalgos that it moved by closing the account
     created_asset: int = 0
 
     def __post_init__(self) -> None:
@@ -118,7 +119,7 @@ class Payment:
 
     @property
     def cost(self) -> int:
-        """All that this takes from what its sender can spend."""
+        """The microalgos by which this lowers what its sender can spend."""
         locked = ASSET_LOCK if self.kind == "acfg" and not self.fields.get("caid") else 0
         paid = self.amount if self.fields.get("rcv") != self.fields["snd"] else 0
         return self.fee + paid + self.swept + locked
@@ -135,16 +136,19 @@ class Payment:
 
 
 def window(round_: int) -> tuple[int, int]:
-    """The first and last valid rounds of what is signed in this round.
+    """The first and last valid rounds for a transaction that is signed in this round.
 
-    It opens early, for a node that is behind. Each round has a window of its own, so a note that
-    is repeated in a later round is a new transaction.
+    The window opens a little early, so that a node that is behind accepts it. Each round gives a
+    different window, so a note that is repeated in a later round is a new transaction.
     """
     return max(round_ - SLACK_ROUNDS, 1), round_ - SLACK_ROUNDS + MAX_VALIDITY_ROUNDS
 
 
 def check_window(round_: int, first_valid: int, last_valid: int) -> None:
-    """A transaction's round is not signed, but the rounds in which it is valid are."""
+    """Raise BadData if a node reports a transaction in a round in which it is not valid.
+
+    No more can be checked, since the window is signed and the round is not.
+    """
     if not first_valid <= round_ <= last_valid:
         raise BadData(
             f"A transaction that is valid in rounds {first_valid} to {last_valid} "
@@ -188,7 +192,10 @@ def sign_group(
 
 
 def _pack(fields: Mapping[str, Any]) -> bytes:
-    """Algorand's canonical form. What is nested is in that form already."""
+    """Encode in Algorand's canonical form: keys sorted, and empty values left out.
+
+    Nested values must be in that form already.
+    """
     present = {
         name: value
         for name, value in sorted(fields.items())
@@ -198,7 +205,7 @@ def _pack(fields: Mapping[str, Any]) -> bytes:
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, int) and 0 <= value < 2**56  # all the ALGO there is, many times over
+    return isinstance(value, int) and 0 <= value < 2**56  # several times the whole supply
 
 
 def _is_valid(name: object, value: object, kind: str) -> bool:

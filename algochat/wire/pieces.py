@@ -7,11 +7,13 @@ from typing import NamedTuple
 from algochat.errors import BadData
 
 ID_BYTES = 8
-MAX_PIECES = 1100  # 1 MiB and its headers in notes of 1,024 bytes takes 1,040
+MAX_PIECES = 1100  # a body of 1 MiB takes 1,040 notes of 1,024 bytes
 _HEADER = struct.Struct(f">{ID_BYTES}sHH")
 
 
 class Piece(NamedTuple):
+    """One note's share of a body. All the pieces of a body have the same `id`."""
+
     id: bytes
     number: int
     total: int

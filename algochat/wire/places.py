@@ -1,4 +1,7 @@
-"""Addresses made by hashing. Nobody holds their keys, and anyone can pay them nothing."""
+"""Addresses that serve as notice boards: one posts by sending a note in a payment of zero.
+
+Each is a hash, so nobody holds its key.
+"""
 
 from algochat.address import decode_address, digest, encode_address
 
@@ -11,5 +14,5 @@ def bulletin(address: str) -> str:
 
 
 def room_address(genesis_hash: bytes, owner: str, key: bytes) -> str:
-    """Where a room's posts go. It commits to the key, so all members hold the same one."""
+    """Where a room's posts go. It depends on the key, so all who post there hold the same key."""
     return encode_address(digest(b"algochat/room/1" + genesis_hash + decode_address(owner) + key))

@@ -29,7 +29,7 @@ class PskLink:
 
     address: str
     key: bytes = field(repr=False)
-    label: str | None = None  # the issuer's word
+    label: str | None = None  # chosen by the issuer, and not verified
 
     def __post_init__(self) -> None:
         if len(self.key) != KEY_BYTES:
@@ -64,6 +64,7 @@ def _bad_link(message: str) -> BadInput:
 
 
 def ratchet(psk: bytes, counter: int) -> Position:
+    """Derive the key for the message with this counter from the pre-shared key."""
     session, position = divmod(counter, SESSION_LENGTH)
     session_key = kdf(psk, b"AlgoChat-PSK-Session", session.to_bytes(4))
     return Position(counter, kdf(session_key, b"AlgoChat-PSK-Position", position.to_bytes(4)))

@@ -21,7 +21,7 @@ def unpack(data: bytes) -> Any:
 
 
 class Record(BaseModel):
-    """Unknown keys are ignored, so that a later version can add some."""
+    """The base of those structures. Unknown keys are ignored, so a later version can add some."""
 
     model_config = ConfigDict(frozen=True, strict=True, hide_input_in_errors=True, defer_build=True)
 

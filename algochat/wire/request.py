@@ -14,17 +14,22 @@ _MAX_APPROVERS = 4096  # far above what any grant and policy name together
 
 
 class Ask(Record):
+    """A caller's request that the receiver run a task."""
+
     task: str = Field(max_length=MAX_TASK_NAME)
     arguments: bytes  # JSON
     deadline_ms: Count  # Unix time, after which the task must not start
     grant: bytes = b""
     onward: bool = False  # the grant's last link passes part of it to the receiver
     deputy: bool = False  # the caller acts for someone else, so its being a root does not count
-    others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)  # for MENU
-    hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)  # grants, for MENU
+    # Only for MENU: more grants whose tasks to list, in the clear or hidden (delegation/hidden.py).
+    others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)
+    hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)
 
 
 class Failure(Record):
+    """Why a request has no result. It becomes the Refused or TaskFailed that the caller sees."""
+
     refused: bool  # as opposed to having run and failed
     code: str
     message: str
@@ -36,25 +41,31 @@ class Failure(Record):
 
 
 class Answer(Record):
-    """Sent in reply to the request's transaction id."""
+    """A request's result or failure, sent in reply to the request's transaction id."""
 
     result: bytes = b"null"  # JSON
     failure: Failure | None = None
 
 
 class Waiting(Record):
-    """Sent in reply to a request's transaction id: it waits for these people until then."""
+    """Tells a caller that its request waits for these approvers, until the deadline."""
 
     approvers: tuple[Address, ...] = Field(max_length=_MAX_APPROVERS)
     deadline: Count
 
 
 class Notice(Record):
+    """A message about tasks that is neither a request nor its answer.
+
+    It carries an encoded grant, review or approval, or news of the request that it replies to.
+    """
+
     grant: bytes = b""
     review: bytes = b""
     approval: bytes = b""
     waiting: Waiting | None = None
-    failure: Failure | None = None  # of a request whose answer must wait, since it holds a refund
+    # Sent ahead of an answer that is delayed because it carries a refund.
+    failure: Failure | None = None
 
 
 class TaskInfo(BaseModel):
@@ -74,7 +85,11 @@ class TaskInfo(BaseModel):
 
 
 class Menu(BaseModel):
-    """The result of MENU. `roots` are those that are trusted, of the caller and its grants'."""
+    """The result of the task MENU: the receiver's tasks, and whom it trusts.
+
+    Of the caller and the roots of its grants, `roots` has those that the receiver trusts, each with
+    the scopes that it is limited to, or None for no limit.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

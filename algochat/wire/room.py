@@ -1,4 +1,4 @@
-"""Rooms: the sealing of channels, under a key that all members hold.
+"""A room's posts are sealed as a channel's messages are, under a key that all members hold.
 
 Any member could seal under any other's name, so a post's author is proved by the signatures of its
 transactions and by nothing else.
@@ -18,13 +18,15 @@ from algochat.wire.places import room_address
 from algochat.wire.record import Address, Record
 
 MAX_MEMBERS = 1000
-MAX_EPOCHS = 1000  # addresses of one room
+MAX_EPOCHS = 1000  # keys that one room may go through, each with an address of its own
 ROOM_HEADER = b"R"
 
 Key = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class Post(NamedTuple):
+    """A post whose signatures have been checked."""
+
     sender: str
     content: Content
 
@@ -65,7 +67,7 @@ class Ticket(Record):
 
 
 def make_ticket(owner: Identity, genesis_hash: bytes, nonce: bytes) -> Ticket:
-    """A room's key comes from its first post's nonce, so the owner's phrase alone recovers it."""
+    """Derive a room's key from the nonce of its first post, so the owner's seed can recover it."""
     key = owner.secret(b"algochat/room/1" + genesis_hash + nonce)
     return Ticket(genesis_hash=genesis_hash, owner=owner.address, key=key)
 
@@ -74,7 +76,8 @@ class Invitation(Ticket):
     """A ticket, with the keys that the room had before it, oldest first."""
 
     earlier: tuple[Key, ...] = Field(default=(), max_length=MAX_EPOCHS, repr=False)
-    moved: bool = False  # for a member already, who needs only the last of them
+    # True if the receiver is a member already. `earlier` then starts at the last key that it had.
+    moved: bool = False
 
     @classmethod
     def to(cls, tickets: Sequence[Ticket], *, moved: bool = False) -> Self:
@@ -88,7 +91,10 @@ class Invitation(Ticket):
 
 
 class Move(Record):
-    """Closes an address. These members go on under the key that `nonce` gives the owner."""
+    """Ends the use of a room's address. The `members` go on under a new key and address.
+
+    The owner derives the new key from `nonce`.
+    """
 
     nonce: bytes = Field(min_length=sealed.NONCE_BYTES, max_length=sealed.NONCE_BYTES)
     members: tuple[Address, ...] = Field(max_length=MAX_MEMBERS)

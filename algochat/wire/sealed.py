@@ -32,6 +32,8 @@ _FRAME = struct.Struct(f">{WRITER_BYTES}sIQI")
 
 
 class Route(NamedTuple):
+    """The network and the two addresses that a sealed message is bound to."""
+
     genesis_hash: bytes
     sender: str
     receiver: str
@@ -41,7 +43,11 @@ class Route(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """An encoded payload, with what a receiver needs to drop repeats and to check a payment."""
+    """An encoded payload, with what a receiver needs to drop repeats and to check a payment.
+
+    `writer` is a random id of the sender's current stream of messages, and `sequence` counts within
+    that stream. `amount` is the microalgos that are paid with the message.
+    """
 
     writer: bytes
     sequence: int

@@ -15,12 +15,14 @@ MAX_QUERY_CHARACTERS = 500
 
 
 class Query(NamedTuple):
+    """The terms that a listing must have: some exactly, and some as the start of a term."""
+
     exact: tuple[str, ...]
     prefixes: tuple[str, ...]
 
     @classmethod
     def of(cls, words: str | None, skill: str | None, name: str | None) -> Self:
-        """Raises BadInput."""
+        """Build a query from what the user gave. Raises BadInput."""
         if len(words or "") + len(name or "") > MAX_QUERY_CHARACTERS:
             message = f"A search is at most {MAX_QUERY_CHARACTERS} characters"
             raise BadInput("too_large", message, "Use a few words")
@@ -40,7 +42,7 @@ class Query(NamedTuple):
 
 
 def terms(listing: Listing) -> set[str]:
-    """An agent without skills has none: it is not listed."""
+    """The terms under which a listing is found. One without skills is withdrawn, and has none."""
     if not listing.skills:
         return set()
     text = " ".join((listing.name, *listing.skills, listing.description))

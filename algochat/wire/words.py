@@ -13,6 +13,6 @@ _ACCENTS = re.compile(r"[\u0300-\u036f]")
 
 
 def split_words(text: str) -> list[str]:
-    """Its words, without case or accents."""
+    """The words of a text, without case or accents."""
     folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     return [word[:_LONGEST_WORD] for word in re.findall(_WORD, folded)]

@@ -1,4 +1,4 @@
-"""The node's three HTTP faces, each an aiohttp application."""
+"""The HTTP APIs of algod, the indexer and kmd, each an aiohttp application."""
 
 from localnet.api import algod, indexer, kmd
 from localnet.api.server import serve

@@ -27,7 +27,7 @@ from localnet.ledger.encoding import (
 )
 from localnet.node import Node
 
-# These are algod's.
+# These limits are the same as a real algod's.
 WAIT_SECONDS = 60
 _PENDING_ROUNDS = 1000
 _READY_NS = 17 * 10**9  # with no block for this long, it is not ready
@@ -86,6 +86,8 @@ def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Appl
 
 
 class _Algod:
+    """The handlers of algod's routes."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
         self._ledger = node.ledger
@@ -326,7 +328,10 @@ class _Algod:
         return header
 
     def _height(self) -> int:
-        """The last round of the node that this request meets. Ask once for each request."""
+        """The last round of the node that serves this request.
+
+        Call it once for each request, since each call draws the `trailing_node` fault anew.
+        """
         return self._node.height(trailing=self._injector.strikes("trailing_node"))
 
     def _catchup_ns(self) -> int:

@@ -18,7 +18,7 @@ def exclusions(text: str) -> frozenset[str]:
 
 
 def describe_account(address: bytes, account: Account, genesis: Genesis, round_: int) -> Fields:
-    """Without its lists."""
+    """An account's JSON, without its lists of assets and applications."""
     description = {
         "address": encode_address(address),
         "amount": account.microalgos,

@@ -19,7 +19,7 @@ _ADDRESS_KEYS = ADDRESS_KEYS | {"fees", "rwd"}
 
 
 def block_as_msgpack(header: Header, entries: Sequence[bytes]) -> bytes:
-    """Joins entries that are already encoded. "txns" sorts after every key of a header."""
+    """A block from its encoded entries. They go last, as "txns" sorts after a header's keys."""
     packer = msgpack.Packer()
     parts = [packer.pack_map_header(2), pack("block")]
     if entries:

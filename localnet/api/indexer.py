@@ -84,12 +84,12 @@ def application(node: Node, token: str) -> web.Application:
 
 
 class _Request:
-    """One request, answered as of one round."""
+    """Answers one request, as of the round that the indexer had reached when it came."""
 
     def __init__(self, node: Node, request: web.Request) -> None:
         self.round = node.injector.indexed_round()
         kept = node.injector.faults.indexer_keeps_rounds
-        self._oldest = 0 if kept is None else self.round + 1 - kept  # with its transactions
+        self._oldest = 0 if kept is None else self.round + 1 - kept  # the first round still kept
         self._request = request
         self._injector = node.injector
         self._genesis = node.ledger.genesis
@@ -191,7 +191,10 @@ class _Request:
     def _parameters(
         self, allowed: Collection[str] = (), always: Collection[str] = ()
     ) -> Parameters:
-        """`always` are allowed too, even while they are optional filters on other routes."""
+        """The request's parameters, which may be those in `allowed` and in `always`.
+
+        The fault `filters_off` refuses optional filters, except for those in `always`.
+        """
         parameters = Parameters(self._request, {*allowed, *always})
         for name in self._request.query if self._injector.faults.filters_off else ():
             if name in _OPTIONAL and name not in always:
@@ -253,7 +256,10 @@ class _Request:
 def _page(
     name: str, items: Iterator[Fields], key: str, parameters: Parameters, sizes: tuple[int, int]
 ) -> Fields:
-    """The token is the last item's `key`."""
+    """One page of `items`, within the default and largest `sizes`.
+
+    The token for the next page is the last item's `key`.
+    """
     usual, most = sizes
     listed = list(islice(items, min(parameters.query("limit", uint64) or usual, most)))
     return {name: listed} | ({"next-token": str(listed[-1][key])} if listed else {})
@@ -264,7 +270,7 @@ def _last_id(token: str) -> int:
 
 
 def _falsify(rows: list[Fields], injector: FaultInjector) -> None:
-    """Change the reported transactions in place, if one of these faults strikes."""
+    """Change the rows in place as a dishonest indexer could, without breaking a signature."""
     if len(rows) > 1 and injector.strikes("swapped_ids"):
         one, other = injector.generators["swapped_ids"].sample(rows, 2)
         one["id"], other["id"] = other["id"], one["id"]

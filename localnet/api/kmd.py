@@ -12,7 +12,7 @@ from localnet.dispenser import Dispenser
 from localnet.ledger.encoding import Fields, digest, encode_address, encode_base64
 
 _DEFAULT_WALLET = "unencrypted-default-wallet"  # AlgoKit's; its password is empty
-_HANDLE_SECONDS = 60  # what kmd allows, and what we report; ours expire only by number
+_HANDLE_SECONDS = 60  # reported as kmd does, but ours expire only when there are too many
 # Our choices.
 _MAX_HANDLES = 1024
 _MAX_WALLETS = 1000
@@ -21,6 +21,8 @@ _MAX_NAME_LENGTH = 64
 
 
 class _Wallet(TypedDict):
+    """A wallet as the archive stores it."""
+
     id: str
     name: str
     password: bytes  # hashed, but the keys beside it are not sealed: they hold play money
@@ -52,6 +54,8 @@ def application(archive: Archive, dispenser: Dispenser, token: str) -> web.Appli
 
 
 class _Kmd:
+    """The handlers of kmd's routes."""
+
     def __init__(self, archive: Archive, dispenser: Dispenser) -> None:
         self._archive = archive
         self._handles: dict[str, _Wallet] = {}

@@ -24,7 +24,11 @@ _TEMPORARY = "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"
 
 
 class Archive:
-    """Keeps the file to itself. Raises sqlite3.Error if it is in use, or no chain of our format."""
+    """A chain's file, held under an exclusive lock.
+
+    With `durable`, a stored block survives a crash. Raises sqlite3.Error if the file is in use, or
+    is not a chain in our format.
+    """
 
     def __init__(self, path: Path, *, durable: bool) -> None:
         with suppress(FileExistsError):
@@ -47,6 +51,7 @@ class Archive:
         self._db.close()
 
     def read_fact(self, name: str) -> Any:
+        """The value that `write_fact` stored under this name, or None."""
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return row and unpack(row[0])
 

@@ -4,7 +4,7 @@ A transaction's key is its *position*: its round in the high bits, its offset wi
 in the low ones. Round bounds and paging then become one range of integers, and a page for an
 address is one walk along `parties`, however long the chain is.
 
-A transaction is kept as its block spells it, so serving a block decodes nothing.
+A transaction is kept as its block encodes it, so serving a block decodes nothing.
 """
 
 import sqlite3
@@ -47,6 +47,8 @@ CREATE TABLE parties (
 
 
 class Role(IntFlag):
+    """The parts that an address can play in a transaction."""
+
     SENDER = 1
     RECEIVER = 2
     CLOSE_TO = 4
@@ -66,6 +68,8 @@ _PARTY_KEYS = {
 
 
 class Place(NamedTuple):
+    """Where a transaction is in the chain: its round, and its offset in that block."""
+
     round: int
     offset: int = 0
 
@@ -75,11 +79,13 @@ class Place(NamedTuple):
 
 
 class Confirmed(NamedTuple):
+    """A stored transaction, with its place and its block's time."""
+
     round: int
     offset: int
     timestamp: int
     raw_id: bytes
-    entry: bytes  # as its block spells it
+    entry: bytes  # as its block encodes it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,11 +112,13 @@ class Search:
 
 
 class History:
+    """Stores blocks and transactions, and searches them."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
     def append(self, block: Block) -> None:
-        """The caller commits."""
+        """Store a block, within the caller's database transaction."""
         header = block.header
         rows, parties = [], []
         for position, (entry, encoded) in enumerate(block.entries, Place(header.round).position):
@@ -150,7 +158,7 @@ class History:
         return None if round_ is None else self.header(round_)
 
     def block(self, round_: int) -> Iterator[Confirmed]:
-        """Its transactions, in order."""
+        """The transactions of a round, in order."""
         rows = self._db.execute(
             f"SELECT {_CONFIRMED} FROM transactions WHERE position >= ? AND position < ?",
             (Place(round_).position, Place(round_ + 1).position),

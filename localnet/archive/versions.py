@@ -44,6 +44,7 @@ class AssetRow(NamedTuple):
 
 
 def record(db: sqlite3.Connection, round_: int, changes: Changes) -> None:
+    """Store what a block changed, as the values from its round on."""
     values: dict[bytes, object] = dict(changes.accounts)
     values |= {sender + lease: end for (sender, lease), end in changes.leases.items()}
     for asset_id, asset in changes.assets.items():
@@ -76,7 +77,7 @@ class Snapshot:
         return Holding(*value) if value else None
 
     def has_transaction(self, raw_id: bytes) -> bool:
-        """In any round."""
+        """Whether the transaction is in any round, even one after this snapshot's."""
         return bool(
             self._db.execute("SELECT 1 FROM transactions WHERE id = ?", (raw_id,)).fetchone()
         )
@@ -92,19 +93,19 @@ class Snapshot:
     def assets(
         self, *, creator: bytes | None = None, asset_id: int | None = None, after: int = 0
     ) -> Iterator[AssetRow]:
-        """By rising id."""
+        """The assets that match, in order of id."""
         conditions = {"creator = ?": creator, "id = ?": asset_id, "id > ?": after}
         return self._rows("id, creator, round FROM assets", conditions, "id")
 
     def holdings(
         self, address: bytes, *, asset_id: int | None = None, after: int = 0
     ) -> Iterator[AssetRow]:
-        """By rising id."""
+        """An account's holdings, in order of asset id."""
         conditions = {"address = ?": address, "asset = ?": asset_id, "asset > ?": after}
         return self._rows("asset, address, round FROM holdings", conditions, "asset")
 
     def holders(self, asset_id: int, *, after: bytes = b"") -> Iterator[AssetRow]:
-        """By rising address."""
+        """The holdings of an asset, in order of address."""
         conditions = {"asset = ?": asset_id, "address > ?": after}
         return self._rows("asset, address, round FROM holdings", conditions, "address")
 

@@ -19,6 +19,8 @@ _REWARDS_REFRESH_ROUND = 500_000  # no rewards are paid, but block readers requi
 
 @dataclass(frozen=True, kw_only=True)
 class Genesis:
+    """What a chain starts from: its name, its rules and the account with the money."""
+
     id: str
     hash: bytes
     timestamp: int
@@ -41,7 +43,7 @@ class Entry(NamedTuple):
     created_asset: int = 0
 
     def encode(self) -> bytes:
-        """As in a block, which leaves out the genesis it names, and flags where the id was."""
+        """Encode as a block does, without the genesis hash and id. `hgi` says it had the id."""
         fields = self.txn.fields.copy()
         del fields["gh"]
         added = {
@@ -62,6 +64,8 @@ class Entry(NamedTuple):
 
 
 class Header:
+    """A block's header, as the map that a node serves."""
+
     def __init__(self, fields: Fields) -> None:
         self.fields = fields
         self.round: int = fields.get("rnd", 0)
@@ -80,6 +84,8 @@ class Header:
 
 
 class Block(NamedTuple):
+    """A header, its transactions, and what they change in the state."""
+
     header: Header
     entries: Sequence[tuple[Entry, bytes]]  # each with its encoding
     changes: Changes

@@ -12,6 +12,8 @@ _USAGE_PER_EXTRA_NOTE_BYTE = 100  # a tenth of a microalgo
 
 @dataclass(frozen=True, kw_only=True)
 class Consensus:
+    """The limits and fees of one version of Algorand's protocol."""
+
     name: str
     version: str
     max_note_bytes: int
@@ -28,7 +30,7 @@ class Consensus:
     max_asset_url_bytes: int = 96
 
     def min_balance(self, holdings: int) -> int:
-        """In microalgos. A creator always holds its own assets, so they count too."""
+        """The microalgos that an account must keep. Assets that it created count as holdings."""
         return self.min_balance_microalgos * (1 + holdings)
 
     def usage(self, note_lengths: Sequence[int]) -> int:

@@ -18,6 +18,8 @@ _Schema: TypeAlias = Mapping[str, "_Kind"]
 
 
 class _Kind(NamedTuple):
+    """The type of one field in the schema of a transaction."""
+
     name: str
     type: Any
     zero: Any  # the value that is left out; bytes of a fixed size are zero at that size
@@ -126,7 +128,7 @@ def _decode(value: object) -> Transaction:
 
 
 def _conform(fields: object, schema: _Schema) -> Fields:
-    """Hold a decoded map to its schema, and return its canonical form."""
+    """Check a decoded map against its schema, and return its canonical form."""
     if not isinstance(fields, dict):
         raise _undecodable("a list holds something other than maps")
     if not fields.keys() <= schema.keys():

@@ -14,7 +14,10 @@ _ROLES = frozenset("mrfc")  # manager, reserve, freeze and clawback: all that ca
 
 
 def apply(txn: Transaction, draft: Changes, consensus: Consensus, counter: int) -> Entry:
-    """`counter` is the transaction's number in the chain, and the id of an asset it creates."""
+    """Write a transaction's effects into `draft`.
+
+    `counter` is the transaction's number in the chain, and the id of an asset that it creates.
+    """
     sender = txn.sender
     rightful = draft.account(sender).rekeyed_to or sender
     if txn.authorizer != rightful:
@@ -121,7 +124,10 @@ def _transfer(txn: Transaction, draft: Changes) -> Entry:
 
 
 def _opt_out(draft: Changes, asset_id: int, holder: bytes, close_to: bytes) -> int:
-    """Works on a destroyed asset too, or its holders could never free their minimum balance."""
+    """Close a holding, and return the units that it had.
+
+    This works on a destroyed asset too, or its holders could never free their minimum balance.
+    """
     if not draft.account(holder).holdings:
         raise Refusal(
             f"cannot close asset holding on account {encode_address(holder)} : "

@@ -1,4 +1,4 @@
-"""Algorand's spellings: canonical msgpack, its hash, addresses and ids."""
+"""Algorand's encodings: canonical msgpack, its hash, addresses and ids."""
 
 import base64
 import binascii
@@ -32,7 +32,7 @@ def canonical(fields: Mapping[str, Any]) -> Fields:
 
 
 class _Packers(threading.local):
-    """Making a packer costs as much as packing a transaction, so each thread keeps one."""
+    """Holds one packer for each thread, since making one costs as much as packing a transaction."""
 
     def __init__(self) -> None:
         # Go strings are bytes, so text that is not UTF-8 has to survive the round trip.

@@ -29,9 +29,10 @@ class _PendingBlock:
 
 
 class Ledger:
-    """`confirmed` is the state after `last`, and must follow each `commit`.
+    """Judges submitted groups, and keeps those that it accepts until they are in a block.
 
-    Only the pool is held here, so memory does not follow the chain.
+    `confirmed` is the state after the block `last`, and the caller must keep it current at each
+    `commit`. Only the pool is held here, so memory does not grow with the chain.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class Ledger:
     def submit(self, group: VerifiedGroup, *, fee_per_byte: int = 0, behind: int = 0) -> int:
         """Add all of a group to the pool and return its round, or raise `Refusal`.
 
-        It came through a node that is `behind` by so many rounds, and must be alive there too.
+        The node that took the group is `behind` by so many rounds. It must be valid there too.
         """
         waiting = len(self._pooled.transactions)
         if waiting + len(group) > self._pool_size:
@@ -119,6 +120,7 @@ class Ledger:
             )
 
     def _claim(self, txn: Transaction, draft: Changes) -> None:
+        """Record the transaction's id and lease, or refuse it if either is in use."""
         if txn.lease:
             if draft.lease_end(txn.sender, txn.lease) > self.round:
                 raise Refusal(  # a node spells the lease as if it were an address
@@ -131,7 +133,7 @@ class Ledger:
         draft.transactions[txn.raw_id] = txn
 
     def _check_fees(self, group: VerifiedGroup, fee_per_byte: int) -> None:
-        for txn in group if fee_per_byte else ():  # congestion's price is not pooled
+        for txn in group if fee_per_byte else ():  # under congestion each member pays its own
             size = len(pack(txn.signed))
             if txn.fee < fee_per_byte * size:
                 raise Refusal(

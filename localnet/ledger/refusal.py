@@ -1,4 +1,4 @@
-"""How the ledger says no."""
+"""The exception with which the ledger refuses a submission."""
 
 
 class Refusal(Exception):

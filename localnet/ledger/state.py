@@ -14,7 +14,7 @@ from localnet.ledger.transaction import Transaction
 
 
 class Account(NamedTuple):
-    """Every address has one, if only `Account()`."""
+    """An address's balance, signer and counts of assets. An unused one has `Account()`."""
 
     microalgos: int = 0
     rekeyed_to: bytes = b""
@@ -23,16 +23,22 @@ class Account(NamedTuple):
 
 
 class Asset(NamedTuple):
+    """An asset that exists, and who made it."""
+
     creator: bytes
     params: Fields  # canonical, as in a transaction's `apar`
 
 
 class Holding(NamedTuple):
+    """How many units of one asset an account has."""
+
     amount: int
     frozen: bool
 
 
 class State(Protocol):
+    """What can be read from any layer."""
+
     def account(self, address: bytes) -> Account: ...
     def asset(self, asset_id: int) -> Asset | None: ...
     def holding(self, address: bytes, asset_id: int) -> Holding | None: ...

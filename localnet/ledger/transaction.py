@@ -9,9 +9,9 @@ def signing_bytes(fields: Fields) -> bytes:
 
 
 class Transaction:
-    """Holding one says nothing about its validity.
+    """A decoded signed transaction, which may or may not be valid.
 
-    What all types share is named here, and reads as empty when absent. The rest is in `fields`.
+    The fields that all types share are attributes, and empty when absent. The rest are in `fields`.
     """
 
     def __init__(self, signed: Fields) -> None:
