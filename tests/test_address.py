@@ -15,5 +15,6 @@ def test_addresses_are_those_of_the_sdk(key):
 
 @pytest.mark.parametrize("stranger", ["a", "0", "_", " ", "-", "\u0410", "\ud800"])
 def test_an_address_has_only_its_own_letters(stranger):
-    with pytest.raises(BadInput, match="only A to Z"):
+    with pytest.raises(BadInput, match="A to Z") as caught:
         decode_address(stranger + encode_address(bytes(32))[1:])
+    assert caught.value.code == "bad_address"

@@ -58,10 +58,10 @@ def test_a_phrase_reads_as_people_paste_it(text):
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        (WORDS[:24], "has 24 words.*BIP-39"),
-        (["Phrase:", *WORDS[:23]], "has 23 words"),
-        (["Phrase:", *WORDS[:24]], "has 24 words.*BIP-39"),
-        ([], "has 0 words"),
+        (WORDS[:24], "24 words.*BIP-39"),
+        (["Phrase:", *WORDS[:23]], "23 words"),
+        (["Phrase:", *WORDS[:24]], "24 words.*BIP-39"),
+        ([], " 0 words"),
         ([*WORDS[:6], "zzzz", *WORDS[7:]], "Word 7 "),
         ([WORDS[1], WORDS[0], *WORDS[2:]], "checksum"),
     ],
@@ -69,6 +69,7 @@ def test_a_phrase_reads_as_people_paste_it(text):
 def test_a_wrong_phrase_is_explained_and_not_echoed(words, says):
     with pytest.raises(BadInput, match=says) as caught:
         Identity.from_mnemonic(" ".join(words))
+    assert caught.value.code == "bad_mnemonic"
     assert not set(str(caught.value).split()) & {*WORDS, "zzzz"} - {"account"}
     assert caught.value.__cause__ is None
 
@@ -89,16 +90,17 @@ def test_an_address_reads_as_pasted():
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        (IDENTITY.address[:-1], "58 characters, and this has 57"),
-        ("0" + IDENTITY.address[1:], "only A to Z"),
+        (IDENTITY.address[:-1], "58.*57"),
+        ("0" + IDENTITY.address[1:], "A to Z"),
         ("B" + IDENTITY.address[1:], "checksum"),
-        (" ".join(WORDS), "58 characters"),
-        (IDENTITY, "not Identity"),
+        (" ".join(WORDS), "58"),
+        (IDENTITY, "Identity"),
     ],
 )
 def test_a_bad_address_is_explained_and_not_echoed(text, says):
     with pytest.raises(BadInput, match=says) as caught:
         parse_address(text)
+    assert caught.value.code == "bad_address"
     assert str(text)[:20] not in str(caught.value)
 
 
@@ -124,8 +126,9 @@ def test_amounts(text, microalgos):
 
 @pytest.mark.parametrize("text", ["2", 2, "1,000 ALGO", "-1 ALGO", "nan ALGO", "0.0000001 ALGO"])
 def test_an_ambiguous_amount_is_refused(text):
-    with pytest.raises(BadInput, match="unit"):
+    with pytest.raises(BadInput) as caught:
         parse_amount(text)
+    assert caught.value.code == "bad_amount"
 
 
 def test_durations():
@@ -136,5 +139,6 @@ def test_durations():
         604800,
     ]
     for text in ("2", "0h", "-1h", "1.5h", "2 months"):
-        with pytest.raises(BadInput):
+        with pytest.raises(BadInput) as caught:
             parse_duration(text)
+        assert caught.value.code == "bad_duration"

@@ -1,5 +1,6 @@
 """The ledger and the archive without HTTP, where time and chain length are ours to choose."""
 
+import sqlite3
 import tracemalloc
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +18,20 @@ def rich(new_wallet):
 
 
 @pytest.fixture
-def archive(tmp_path):
+def connections(monkeypatch):
+    """The SQLite connections that have been opened during the test."""
+    opened, connect = [], sqlite3.connect
+
+    def record(*arguments, **options):
+        opened.append(connect(*arguments, **options))
+        return opened[-1]
+
+    monkeypatch.setattr(sqlite3, "connect", record)
+    return opened
+
+
+@pytest.fixture
+def archive(tmp_path, connections):
     with closing(Archive(tmp_path / "chain.sqlite", durable=False)) as archive:
         yield archive
 
@@ -108,8 +122,9 @@ def test_memory_does_not_follow_the_chain(ledger, submit, advance):
 
 
 def test_a_page_for_an_address_takes_no_more_work_on_a_longer_chain(
-    ledger, submit, advance, archive
+    ledger, submit, advance, archive, connections
 ):
+    [db] = connections
     quiet = b"Q" * 32
 
     def grow(rounds, **fields):
@@ -120,9 +135,9 @@ def test_a_page_for_an_address_takes_no_more_work_on_a_longer_chain(
     def work(address):
         """Counted in SQLite's instructions, which do not vary with the machine's load."""
         steps = []
-        archive._db.set_progress_handler(lambda: steps.append(1), 1)
+        db.set_progress_handler(lambda: steps.append(1), 1)
         assert len(archive.history.search(Search(address=address, limit=5))) == 5
-        archive._db.set_progress_handler(None, 1)
+        db.set_progress_handler(None, 1)
         return len(steps)
 
     grow(10, rcv=quiet)

@@ -134,18 +134,26 @@ def test_faults_are_read_as_people_type_them():
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("lost-reply=1", "Try lost-replies"),
-        ("gremlins", "Choose from mainnet-like"),
-        ("rate-limited=20", "chance from 0 to 1"),
-        ("rate-limited=20%", "chance from 0 to 1"),
-        ("rate-limited", "chance from 0 to 1"),
-        ("rate-limited=0,2", "no fault called '2'"),
-        ("indexer-lag-seconds=nan", "number of seconds"),
-        ("keep-blocks=0", "at least 1"),
-        ("fee-per-byte=1.5", "whole number"),
+        ("gremlins", "mainnet-like"),
+        ("rate-limited=20", "0 to 1"),
+        ("rate-limited=20%", "0 to 1"),
+        ("rate-limited", "0 to 1"),
+        ("rate-limited=0,2", "'2'"),
+        ("indexer-lag-seconds=nan", "indexer_lag_seconds"),
+        ("keep-blocks=0", "keep_blocks"),
+        ("fee-per-byte=1.5", "fee_per_byte"),
     ],
 )
 def test_a_bad_fault_is_explained(text, says):
     with pytest.raises(LocalnetError) as caught:
         Faults.parse(text)
+    assert caught.value.code == "bad_option"
     assert says in f"{caught.value} {caught.value.fix}"
+
+
+def test_a_misspelt_fault_is_offered_only_the_nearest_name():
+    with pytest.raises(LocalnetError) as caught:
+        Faults.parse("lost-reply=1")
+    assert caught.value.code == "bad_option"
+    assert "lost-replies" in caught.value.fix
+    assert "mainnet-like" not in caught.value.fix

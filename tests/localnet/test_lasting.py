@@ -57,8 +57,9 @@ async def refusal(**options):
 async def test_a_directory_has_one_chain_and_one_node(tmp_path):
     async with Localnet(directory=tmp_path):
         assert await refusal(directory=tmp_path) == "already_running"
-        with pytest.raises(LocalnetError, match="another localnet is running"):
+        with pytest.raises(LocalnetError) as caught:
             erase_chain(tmp_path)
+        assert caught.value.code == "already_running"
     assert await refusal(directory=tmp_path, consensus="v41") == "other_chain"
     assert await refusal(directory=tmp_path, real_money=True) == "other_chain"
 

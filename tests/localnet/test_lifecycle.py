@@ -95,13 +95,16 @@ def test_bad_options_are_named(options):
 
 async def test_use_outside_the_block_is_an_error(new_wallet):
     net = Localnet()
-    with pytest.raises(LocalnetError, match="not running"):
+    with pytest.raises(LocalnetError) as caught:
         _ = net.algod_url
+    assert caught.value.code == "not_running"
     async with net:
-        with pytest.raises(LocalnetError, match="already running"):
+        with pytest.raises(LocalnetError) as caught:
             await net.__aenter__()
-    with pytest.raises(LocalnetError, match="not running"):
+        assert caught.value.code == "already_running"
+    with pytest.raises(LocalnetError) as caught:
         await net.fund(new_wallet().address, 1_000_000)
+    assert caught.value.code == "not_running"
 
 
 @pytest.mark.parametrize("block_time", [0, 0.02])
@@ -116,18 +119,19 @@ async def test_funding_that_is_never_confirmed_fails(new_wallet):
     async with Localnet(block_time=60) as net:
         funding = asyncio.create_task(net.fund(new_wallet().address, 100_000))
         await asyncio.sleep(0)
-    with pytest.raises(LocalnetError, match="not running"):
+    with pytest.raises(LocalnetError) as caught:
         await funding
+    assert caught.value.code == "not_running"
 
 
 @pytest.mark.parametrize(
     ("address", "reason"),
     [
-        ("correct horse battery", "21 characters"),
-        ("a" * 58, "other than A-Z"),
-        ("é" * 58, "other than A-Z"),
+        ("correct horse battery", "21"),
+        ("a" * 58, "A-Z"),
+        ("é" * 58, "A-Z"),
         ("A" * 58, "checksum"),
-        (b"k" * 32, "of type bytes"),
+        (b"k" * 32, "bytes"),
     ],
 )
 async def test_funding_a_bad_address_says_why_without_repeating_it(client, address, reason):

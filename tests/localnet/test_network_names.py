@@ -47,6 +47,7 @@ def test_a_token_in_the_text_comes_before_the_general_one():
 def test_a_bad_network_is_refused_without_an_echo(text):
     with pytest.raises(BadInput, match="ALGOD_URL,INDEXER_URL") as caught:
         Network.of(text)
+    assert caught.value.code == "bad_network"
     assert "secret" not in str(caught.value)
 
 
@@ -83,5 +84,6 @@ def test_algods_token_is_not_sent_to_another_host(environment):
 )
 def test_a_bad_variable_is_named(environment, name, value):
     environment(({} if "LOCALNET" in name else ALGOKIT) | {name: value})
-    with pytest.raises(BadInput, match=name):
+    with pytest.raises(BadInput, match=name) as caught:
         Network.of()
+    assert caught.value.code == ("bad_ports" if "LOCALNET" in name else "bad_network")

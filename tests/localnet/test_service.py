@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from algochat import Agent, Identity, Network
-from algochat.cli.commands.network import _for_the_team
+from algochat.chain.environment import LOCALNET_RECORD
 from algochat.cli.service import Service
 from algochat.store.lock import Lock
 from localnet import Localnet
@@ -81,7 +81,8 @@ async def test_a_team_needs_only_the_one_string(service, tmp_path):
     before = await service.running()
     slip = await localnet("start", "--faults", "lost-reply=1")
     assert await service.running() == before
-    assert (slip.status, slip.json["error"]["fix"]) == (2, "Try lost-replies")
+    assert (slip.status, slip.json["error"]["code"]) == (2, "bad_option")
+    assert "lost-replies" in slip.json["error"]["fix"]
     changed = (await localnet("start", "--faults", "filters-off")).json
     assert (Network.of(changed["share"]).token, changed["faults"]) == (
         Network.of(share).token,
@@ -89,11 +90,16 @@ async def test_a_team_needs_only_the_one_string(service, tmp_path):
     )
 
 
-def test_a_team_knows_a_machine_that_listens_everywhere_by_its_name():
-    shared = _for_the_team(
-        "http://127.0.0.1:1,http://127.0.0.1:2,http://127.0.0.1:3,token=t", "0.0.0.0"
-    )
-    assert shared == f"http://{socket.gethostname()}:1,http://{socket.gethostname()}:2,token=t"
+async def test_a_team_knows_a_machine_that_listens_everywhere_by_its_name(service):
+    """Only the service's record says that it listens everywhere, so the test stays private."""
+    share = (await localnet("start", "--host", "127.0.0.1")).json["share"]
+    path = service.directory / LOCALNET_RECORD
+    record = json.loads(path.read_text())
+    record["options"]["host"] = "0.0.0.0"
+    path.write_text(json.dumps(record))
+    assert share.count("127.0.0.1") == 2
+    named = share.replace("127.0.0.1", socket.gethostname())
+    assert (await localnet("status")).json["share"] == named
 
 
 async def test_a_node_that_is_already_there_is_used_and_named(network):
@@ -105,15 +111,15 @@ async def test_a_node_that_is_already_there_is_used_and_named(network):
     assert (await localnet("reset", **there)).code == "other_node"
     error = (await localnet("start", **there)).json["error"]
     assert error["code"] == "port_taken"
-    assert (
-        f"port {urlsplit(urls[0]).port} is already in use, by an Algorand node" in error["message"]
-    )
+    assert str(urlsplit(urls[0]).port) in error["message"]
+    assert "dockernet-v1" in error["message"]
 
 
 async def test_fund_explains_what_it_cannot_do(network):
     fund = ("fund", "--network", Network.of(network).as_text(), "--json", "--to")
     crumb = await piped(*fund, Identity.generate().address, "0.01 ALGO")
-    assert "0.1 ALGO that a new account needs" in crumb.json["error"]["fix"]
+    assert crumb.code == "bad_amount"
+    assert "0.1 ALGO" in crumb.json["error"]["fix"]
     assert (await piped(*fund, "nobody")).code == "no_agent"
 
 
@@ -127,9 +133,10 @@ async def test_an_agent_is_funded_once_through_faults():
 async def test_a_port_that_another_program_holds_is_named():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
-        run = await piped("localnet", "run", "--ports", f"0,{port},0")
-    assert run.status == 2
-    assert f"port {port} is already in use. Stop the program" in run.err
+        run = await piped("localnet", "run", "--ports", f"0,{port},0", "--json")
+    assert (run.status, run.code) == (2, "port_taken")
+    assert str(port) in run.json["error"]["message"]
+    assert "algochat localnet stop" not in run.json["error"]["fix"]  # the advice for a node
 
 
 async def test_run_says_where_it_is_and_ends_on_a_signal():
@@ -153,7 +160,7 @@ async def test_where_money_is_real_fund_asks_for_it_and_waits():
         assert (asked.status, asked.json["needed_microalgos"]) == (6, 2_100_000)
         late = await piped(*fund, "--wait", "--timeout", "1s", "--json")
         assert (late.code, late.status) == ("timeout", 6)
-        assert f"2.1 ALGO to {address}" in late.json["error"]["fix"]
+        assert all(part in late.json["error"]["fix"] for part in ("2.1 ALGO", address))
 
         waiting = Piped(*fund, "--wait")
         await waiting.expect("Send 2.1 ALGO on mainnet-v1.0")

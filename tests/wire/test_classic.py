@@ -43,8 +43,9 @@ def test_envelope_encoding(case):
 
 @cases("invalid_envelopes")
 def test_invalid_envelopes(case):
-    with pytest.raises(BadData):
+    with pytest.raises(BadData) as caught:
         classic.Envelope.decode(raw(case["envelope"]))
+    assert caught.value.code == "bad_data"
 
 
 @cases("encryption")
@@ -62,8 +63,9 @@ def test_encryption(case):
     assert envelope.encode() == raw(case["envelope"])
     for reader in (sender, recipient):
         assert classic.unseal(envelope, reader, position).decode() == case["plaintext"]
-    with pytest.raises(BadData):
+    with pytest.raises(BadData) as caught:
         classic.unseal(envelope, Identity.generate(), position)
+    assert caught.value.code == "bad_data"
 
 
 @cases("round_trip_texts")
@@ -98,8 +100,9 @@ def test_sizes(case):
     arguments = (bytes(case["plaintext_length"]), ALICE, BOB.classic_key)
     position = psk.ratchet(bytes(32), 0) if case["mode"] == "psk" else None
     if "error" in case:
-        with pytest.raises(BadInput, match=f"holds {case['plaintext_length'] - 1}"):
+        with pytest.raises(BadInput, match=str(case["plaintext_length"] - 1)) as caught:
             classic.seal(*arguments, position=position)
+        assert caught.value.code == "too_large"
     else:
         assert len(classic.seal(*arguments, position=position).encode()) == case["envelope_length"]
 

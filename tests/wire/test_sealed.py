@@ -1,5 +1,6 @@
 import contextlib
 import random
+import tracemalloc
 
 import brotli
 import msgpack
@@ -51,8 +52,9 @@ def test_the_largest_first_message_fits_the_smallest_notes():
     ids=["re-posted", "forwarded", "other network", "reflected"],
 )
 def test_a_note_opens_only_on_its_own_route(route):
-    with pytest.raises(BadData):
+    with pytest.raises(BadData) as caught:
         SEAL.unseal(route, sealed.join(SEAL.seal(ROUTE, frame(), 1024)))
+    assert caught.value.code == "bad_data"
 
 
 def test_both_ends_and_nobody_else_get_a_channels_key():
@@ -60,15 +62,17 @@ def test_both_ends_and_nobody_else_get_a_channels_key():
     header = channel.Header.decode(sealed.join(seal.seal(ROUTE, frame(), 4096)))
     assert channel.accept(ALICE, ROUTE, header) == channel.accept(BOB, ROUTE, header) == seal.key
     for reader, route in [(EVE, ROUTE), (BOB, ROUTE._replace(sender=EVE.address))]:
-        with pytest.raises(BadData):
+        with pytest.raises(BadData) as caught:
             channel.accept(reader, route, header)
+        assert caught.value.code == "bad_data"
 
 
 def test_pieces_must_be_whole_and_in_order():
     notes = SEAL.seal(ROUTE, frame(bytes(2500)), 1024)
     for wrong in (notes[:2], notes[::-1], [notes[0], *notes], []):
-        with pytest.raises(BadData):
+        with pytest.raises(BadData) as caught:
             sealed.join(wrong)
+        assert caught.value.code == "bad_data"
 
 
 @pytest.mark.parametrize("content", ["", "héllo 🦆" * 300, b"\x00\xff", {"a": [1, None]}, []])
@@ -81,14 +85,22 @@ def test_payloads_round_trip(content):
 
 @pytest.mark.parametrize("content", ["\ud800", {"x": float("nan")}, {"x": object()}, 7, None])
 def test_content_that_would_not_read_back_is_refused(content):
-    with pytest.raises(BadInput):
+    with pytest.raises(BadInput) as caught:
         Payload.of(content)
+    assert caught.value.code == "bad_content"
 
 
-def test_a_compression_bomb_is_refused():
+def test_a_compression_bomb_is_refused_without_being_expanded():
     bomb = brotli.compress(msgpack.packb({"k": "bytes", "b": bytes(64 << 20)}), quality=1)
-    with pytest.raises(BadData, match="past the limit"):
-        Payload.decode(b"\x01" + bomb)
+    tracemalloc.start()
+    try:
+        with pytest.raises(BadData) as caught:
+            Payload.decode(b"\x01" + bomb)
+        assert caught.value.code == "bad_data"
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 << 20
 
 
 def test_the_fullest_card_has_a_listing_of_one_note():
