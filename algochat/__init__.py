@@ -1,6 +1,5 @@
 """Identity, private messages and delegation for AI agents, on Algorand."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from algochat.errors import (
@@ -16,55 +15,10 @@ from algochat.errors import (
     TaskFailed,
     Timeout,
 )
+from algochat.lazy import lazy_exports
 from algochat.text import printable
 
 # The rest load on first use, so that `algochat --help` imports no network or cryptography code.
-_LAZY = {
-    "Agent": "agent.agent",
-    "Approval": "delegation.approval",
-    "Call": "agent.tasks.call",
-    "Card": "wire.card",
-    "Change": "agent.memory.entry",
-    "ContactMemory": "agent.memory.memory",
-    "Cost": "agent.memory.entry",
-    "Decision": "delegation.audit",
-    "Draft": "delegation.signed",
-    "Entry": "agent.memory.entry",
-    "Found": "agent.discovery.directory",
-    "Grant": "delegation.grant",
-    "Identity": "identity",
-    "Library": "agent.memory.library",
-    "Memory": "agent.memory.memory",
-    "Message": "agent.messages.message",
-    "Network": "chain.network",
-    "NetworkLike": "chain.network",
-    "Offer": "wire.card",
-    "PeerKey": "agent.discovery.classic_keys",
-    "PskLink": "wire.psk",
-    "PulledCall": "agent.tasks.call",
-    "HomePolicy": "agent.grants.policies",
-    "Quorum": "delegation.approval",
-    "Receipt": "agent.messages.message",
-    "Review": "delegation.approval",
-    "Revocation": "delegation.revocation",
-    "Room": "agent.rooms.room",
-    "Policy": "delegation.policy",
-    "Rule": "delegation.policy",
-    "Spending": "agent.outbox.budget",
-    "Step": "delegation.grant",
-    "TaskInfo": "wire.request",
-    "Ticket": "wire.room",
-    "draft_grant": "delegation.issue",
-    "draft_revocation": "delegation.revocation",
-    "format_amount": "units",
-    "parse_amount": "units",
-    "parse_duration": "units",
-    "read_room": "agent.standalone",
-    "revoked_before": "agent.standalone",
-    "verify_grant": "delegation.check",
-    "verify_receipts": "delegation.audit",
-}
-
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.discovery.classic_keys import PeerKey
@@ -94,12 +48,38 @@ if TYPE_CHECKING:
     from algochat.wire.request import TaskInfo
     from algochat.wire.room import Ticket
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'algochat' has no attribute {name!r}")
-        return getattr(import_module(f"algochat.{_LAZY[name]}"), name)
-
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "algochat.agent.agent": ["Agent"],
+            "algochat.agent.discovery.classic_keys": ["PeerKey"],
+            "algochat.agent.discovery.directory": ["Found"],
+            "algochat.agent.grants.policies": ["HomePolicy"],
+            "algochat.agent.memory.entry": ["Change", "Cost", "Entry"],
+            "algochat.agent.memory.library": ["Library"],
+            "algochat.agent.memory.memory": ["ContactMemory", "Memory"],
+            "algochat.agent.messages.message": ["Message", "Receipt"],
+            "algochat.agent.outbox.budget": ["Spending"],
+            "algochat.agent.rooms.room": ["Room"],
+            "algochat.agent.standalone": ["read_room", "revoked_before"],
+            "algochat.agent.tasks.call": ["Call", "PulledCall"],
+            "algochat.chain.network": ["Network", "NetworkLike"],
+            "algochat.delegation.approval": ["Approval", "Quorum", "Review"],
+            "algochat.delegation.audit": ["Decision", "verify_receipts"],
+            "algochat.delegation.check": ["verify_grant"],
+            "algochat.delegation.grant": ["Grant", "Step"],
+            "algochat.delegation.issue": ["draft_grant"],
+            "algochat.delegation.policy": ["Policy", "Rule"],
+            "algochat.delegation.revocation": ["Revocation", "draft_revocation"],
+            "algochat.delegation.signed": ["Draft"],
+            "algochat.identity": ["Identity"],
+            "algochat.units": ["format_amount", "parse_amount", "parse_duration"],
+            "algochat.wire.card": ["Card", "Offer"],
+            "algochat.wire.psk": ["PskLink"],
+            "algochat.wire.request": ["TaskInfo"],
+            "algochat.wire.room": ["Ticket"],
+        },
+    )
 
 __all__ = [
     "Agent",

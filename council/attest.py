@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Self
 
 from algochat import BadData, BadInput
-from council.expected import Expected
-from council.outcome import Outcome
 from council.reviewers import parse_diff
 from council.reviewers.headers import printable
+from council.rules.expected import Expected
+from council.rules.outcome import Outcome
 from council.transcript import Transcript
 
 NOTES = "refs/notes/council"

@@ -4,13 +4,23 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 from algochat import Agent, BadInput, Grant, parse_amount
-from council.convening import Convening, Summariser
-from council.hearing import Hearing, Watch
-from council.journal import Journal, Plan
-from council.panel import LocalSeat, RemoteSeat, check_present, find_members
-from council.posts import MAX_HISTORY, MAX_POST_BYTES, Member, Precedent, Rule, Stance, Terms, build
-from council.price import SPEECH_BYTES, Quote
-from council.proceedings import Proceedings
+from council.chair_room import ChairRoom, Watch
+from council.chair_run import ChairRun, Summariser
+from council.members import LocalSeat, RemoteSeat, check_present, find_members
+from council.rules.posts import (
+    MAX_HISTORY,
+    MAX_POST_BYTES,
+    Member,
+    Precedent,
+    Rule,
+    Stance,
+    Terms,
+    build,
+)
+from council.rules.price import SPEECH_BYTES, Quote
+from council.rules.stages import Plan
+from council.rules.state import Proceedings
+from council.run_store import RunStore
 from council.transcript import Transcript
 
 MAX_MATERIAL_BYTES = MAX_POST_BYTES
@@ -73,7 +83,7 @@ class Council:
         `progress` after each post.
         """
         plan = await self._plan(question, options, material, rule)
-        return await self._convening(plan).begin(watch, progress)
+        return await self._chair_run(plan).begin(watch, progress)
 
     async def follow_up(
         self,
@@ -113,7 +123,7 @@ class Council:
             history=(*brief.history, _precedent(earlier)),
             follows=earlier.brief_id,
         )
-        return await self._convening(plan).begin(watch, progress)
+        return await self._chair_run(plan).begin(watch, progress)
 
     async def resume(
         self, run: str | None = None, *, watch: Watch | None = None, progress: Watch | None = None
@@ -123,13 +133,13 @@ class Council:
         A run that is over gives its transcript again, at no cost, but only by its id. Otherwise
         an earlier question's verdict could pass for that of a run that never began.
         """
-        kept = Journal(self._chair, self._name).find(run, finished=False)
+        kept = RunStore(self._chair, self._name).find(run, finished=False)
         if kept.plan is None and run is None:
             fix = f"Start one. For the last run's transcript, resume it by its id, {kept.id}"
             raise BadInput("no_run", f"No run of the council {self._name} was cut off", fix)
         if kept.plan is None:
             return await self._read_back(kept.id)
-        return await self._convening(kept.plan).resume(kept, watch, progress)
+        return await self._chair_run(kept.plan).resume(kept, watch, progress)
 
     async def price(
         self,
@@ -142,11 +152,11 @@ class Council:
     ) -> Quote:
         """The fees of `decide`, at the node's present rates. It pays none, and calls no mind."""
         plan = await self._plan(question, options, material, rule)
-        return await self._convening(plan).quote(speech_bytes)
+        return await self._chair_run(plan).quote(speech_bytes)
 
-    def _convening(self, plan: Plan) -> Convening:
+    def _chair_run(self, plan: Plan) -> ChairRun:
         local = [seat for seat in self._seats if isinstance(seat, LocalSeat)]
-        return Convening(self._chair, plan, local, self._summariser)
+        return ChairRun(self._chair, plan, local, self._summariser)
 
     async def _plan(
         self,
@@ -180,16 +190,16 @@ class Council:
         )
 
     async def _read_back(self, run: str | None) -> Transcript:
-        kept = Journal(self._chair, self._name).find(run, finished=True)
+        kept = RunStore(self._chair, self._name).find(run, finished=True)
         if kept.plan:
             message = f"The run {kept.id} is not over"
             raise BadInput("no_run", message, "Finish it with `algochat council resume`")
         room = await self._chair.join_room(kept.ticket)
         try:
-            await (hearing := Hearing(room, None, None)).catch_up()
+            await (chair_room := ChairRoom(room, None, None)).catch_up()
         finally:
             room.leave()
-        return Transcript.of(kept.ticket, hearing.proceedings)
+        return Transcript.of(kept.ticket, chair_room.proceedings)
 
 
 def parse_share(share: Fraction | str | float) -> str:

@@ -9,12 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from algochat import Agent, AlgoChatError, BadInput, Grant, parse_amount, parse_duration
 from algochat.cli import listed, read_text, suggest
+from algochat.tables import Table
 from council.chair import Council, parse_share
-from council.convening import SUMMARISER, Summariser
+from council.chair_run import SUMMARISER, Summariser
+from council.members import UNKNOWN_MIND, LocalSeat, RemoteSeat, refusal
 from council.mind import Mind
-from council.minds.config import KINDS, MindConfig, Table
-from council.panel import UNKNOWN_MIND, LocalSeat, RemoteSeat, refusal
-from council.posts import (
+from council.minds.config import KINDS, MindConfig
+from council.rules.posts import (
     MAX_ROUNDS,
     MAX_SEATS,
     MAX_STAGE_SECONDS,
@@ -25,7 +26,7 @@ from council.posts import (
 )
 
 _MAX_GRANT_BYTES = 128 * 1024
-_VACANT = cast("Mind", SimpleNamespace(label=UNKNOWN_MIND))  # enough to price a seat
+_NO_MIND = cast("Mind", SimpleNamespace(label=UNKNOWN_MIND))  # enough to price a seat
 
 
 def _amount(value: object) -> str:
@@ -123,7 +124,7 @@ class CouncilFile(Table):
         resolve: Callable[[str], str],
     ) -> Council:
         seats = [
-            LocalSeat(seat.name, minds.get(seat.name, _VACANT), weight=seat.weight, veto=seat.veto)
+            LocalSeat(seat.name, minds.get(seat.name, _NO_MIND), weight=seat.weight, veto=seat.veto)
             if seat.has_mind and seat.name
             else RemoteSeat(
                 seat.address and resolve(seat.address),

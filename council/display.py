@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from algochat import format_amount
 from algochat.cli import Context
-from council.outcome import Outcome, run_id
-from council.posts import Ballot, Position, Reviews
-from council.proceedings import Proceedings
+from council.rules.outcome import Outcome, run_id
+from council.rules.posts import Ballot, Position, Reviews
+from council.rules.state import Proceedings
 
 _COLOURS = {"proceed": "green", "review": "yellow", "block": "red"}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from algochat import BadInput
 from algochat.cli import read_text
-from council.posts import MAX_POST_BYTES
 from council.reviewers import parse_diff
+from council.rules.posts import MAX_POST_BYTES
 from council.transcript import Transcript
 
 MAX_TRANSCRIPT_BYTES = 256 << 20

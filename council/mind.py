@@ -5,12 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from council.posts import Ballot, Position, Precedent, Review, Reviews, sha256
-from council.proceedings import Proceedings, on_offer
-from council.stages import Stage
-
-# By one seat. If all reviewed all, tokens and fees would grow with the square of the seats.
-MAX_REVIEWED = 6
+from council.rules.posts import MAX_REVIEWED, Ballot, Position, Precedent, Review, Reviews, sha256
+from council.rules.stages import Stage
+from council.rules.state import Proceedings, on_offer
 
 
 @dataclass(frozen=True)
@@ -86,6 +83,12 @@ class Mind(Protocol):
 
     async def vote(self, view: View) -> Ballot:
         """Rank `view.choices`."""
+
+
+async def check_mind(mind: object, docket: Docket | None = None) -> None:
+    """Call the `check` of a mind or a summariser, if it has one."""
+    if check := getattr(mind, "check", None):
+        await check(docket)
 
 
 def view_of(proceedings: Proceedings, seat: str, stage: Stage) -> View:

@@ -22,11 +22,11 @@ from algochat import (
     revoked_before,
     verify_grant,
 )
-from council.expected import Expected
-from council.outcome import Outcome, conclude
-from council.posts import post_id
-from council.proceedings import Proceedings, chair_fault
-from council.stages import Entry
+from council.rules.expected import Expected
+from council.rules.outcome import Outcome, conclude
+from council.rules.posts import post_id
+from council.rules.stages import Entry
+from council.rules.state import Proceedings, chair_fault
 
 
 class _Proved(BaseModel):

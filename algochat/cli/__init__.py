@@ -1,38 +1,16 @@
 """The `algochat` command. Other packages add to it with the names here and an entry point."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from algochat.cli.main import main
+from algochat.lazy import lazy_exports
 
 # The rest load on first use, so that the first page of help needs none of them.
-_LAZY = {
-    "own_files": (
-        "INTERPRETER",
-        "find_program",
-        "folders_of",
-        "named_files",
-        "own_files",
-        "scripts_of",
-    ),
-    "agent.tasks.paths": ("check_paths",),
-    "cli.config": ("blaming", "read_config", "suggest"),
-    "cli.context": ("Common", "Context", "Input", "Result"),
-    "cli.file_settings": ("apply_policy", "take_back_tasks"),
-    "cli.health": ("Check", "Checkup"),
-    "cli.operation": ("Exit", "Group", "Operation"),
-    "cli.tables": ("ArgumentName", "File", "listed"),
-    "files": ("read_bytes", "read_text", "write_text"),
-}
-
 if TYPE_CHECKING:
-    from algochat.agent.tasks.paths import check_paths
     from algochat.cli.config import blaming, read_config, suggest
     from algochat.cli.context import Common, Context, Input, Result
-    from algochat.cli.file_settings import apply_policy, take_back_tasks
-    from algochat.cli.health import Check, Checkup
-    from algochat.cli.operation import Exit, Group, Operation
-    from algochat.cli.tables import ArgumentName, File, listed
+    from algochat.cli.operation import Check, Checkup, Exit, Group, Operation
+    from algochat.cli.task_file import apply_policy, check_paths, take_back_tasks
     from algochat.files import read_bytes, read_text, write_text
     from algochat.own_files import (
         INTERPRETER,
@@ -42,14 +20,27 @@ if TYPE_CHECKING:
         own_files,
         scripts_of,
     )
+    from algochat.tables import ArgumentName, File, listed
 else:
-
-    def __getattr__(name: str) -> object:
-        for module, names in _LAZY.items():
-            if name in names:
-                return getattr(import_module(f"algochat.{module}"), name)
-        raise AttributeError(f"module 'algochat.cli' has no attribute {name!r}")
-
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "algochat.cli.config": ["blaming", "read_config", "suggest"],
+            "algochat.cli.context": ["Common", "Context", "Input", "Result"],
+            "algochat.cli.operation": ["Check", "Checkup", "Exit", "Group", "Operation"],
+            "algochat.cli.task_file": ["check_paths", "apply_policy", "take_back_tasks"],
+            "algochat.files": ["read_bytes", "read_text", "write_text"],
+            "algochat.own_files": [
+                "INTERPRETER",
+                "find_program",
+                "folders_of",
+                "named_files",
+                "own_files",
+                "scripts_of",
+            ],
+            "algochat.tables": ["ArgumentName", "File", "listed"],
+        },
+    )
 
 __all__ = [
     "INTERPRETER",

@@ -2,20 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from pkgutil import iter_modules
 
-from algochat.cli import commands, contents
-from algochat.cli.health import Checkup
-from algochat.cli.operation import Group, Operation
+from algochat.cli.help import MODULES, PLUGIN_COMMANDS
+from algochat.cli.operation import Checkup, Group, McpTools, Operation
 
-Declaration = Operation | Group | Checkup
+Declaration = Operation | Group | Checkup | McpTools
+
+_EXTENSIBLE = ("cost",)  # commands of ours under which other packages add their own
+
+
+def built_in() -> Iterator[Declaration]:
+    for module in sorted(set(MODULES.values())):
+        yield from _declared_in(module)
+
+
+def plugins() -> dict[str, list[Declaration]]:
+    """What other packages declare, by the name of their entry point."""
+    from importlib.metadata import entry_points  # slow to import, and most commands do without
+
+    found: dict[str, list[Declaration]] = {}
+    for plugin in entry_points(group=PLUGIN_COMMANDS):
+        found.setdefault(plugin.name, []).extend(plugin.load())
+    return found
 
 
 def declarations() -> Iterator[Declaration]:
-    for module in iter_modules(commands.__path__):
-        yield from _declared_in(module.name)
-    for plugin in contents.plugins():
-        yield from plugin.load()
+    yield from built_in()
+    for declared in plugins().values():
+        yield from declared
 
 
 def operations() -> list[Operation]:
@@ -24,7 +38,7 @@ def operations() -> list[Operation]:
 
 def needed_for(words: Sequence[str]) -> list[Declaration]:
     """The one operation that these arguments run, if it can be found quickly, or else them all."""
-    if words and (module := contents.MODULES.get(words[0])):
+    if words and words[0] not in _EXTENSIBLE and (module := MODULES.get(words[0])):
         near = {op.command: op for op in _declared_in(module) if isinstance(op, Operation)}
         is_group = any(command.startswith(f"{words[0]} ") for command in near)
         command = " ".join([*words, ""][:2]) if is_group else words[0]
@@ -34,5 +48,5 @@ def needed_for(words: Sequence[str]) -> list[Declaration]:
 
 
 def _declared_in(module: str) -> Sequence[Declaration]:
-    declared: Sequence[Declaration] = import_module(f"{commands.__name__}.{module}").OPERATIONS
+    declared: Sequence[Declaration] = import_module(f"algochat.cli.commands.{module}").OPERATIONS
     return declared

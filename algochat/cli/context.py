@@ -129,11 +129,19 @@ class Context:
 
     async def start(self, agent: "str | Agent | None" = None, *, publish: bool = False) -> "Agent":
         """Run the agent in use, a named one or one from `agent`, until the output is out."""
-        return await self.household.start(agent, publish=publish)
+        if agent is None or isinstance(agent, str):
+            agent = await self.household.agent(agent, publish=publish)
+        with self.progress(f"Starting {agent.name}"):
+            await self.resources.enter_async_context(agent)
+        self.household.introduce(agent)
+        return agent
 
     async def open(self) -> "Agent":
         """As `start`, for a command that needs only the store: nothing is fetched or sent."""
-        return await self.household.open()
+        agent = await self.household.agent(publish=False)
+        await self.resources.enter_async_context(agent.offline())
+        self.household.introduce(agent)
+        return agent
 
     def resolve(self, agent: "Agent", who: str) -> str:
         """Turn the name of one of this home's agents into its address, and never guess."""
@@ -147,7 +155,7 @@ class Context:
     def household(self) -> "Home":
         from algochat.cli.home import Home
 
-        return Home(self)
+        return Home(self.home, self.name, self.network)
 
 
 # The type of an operation's `context`, which is filled from the common options and not its own.

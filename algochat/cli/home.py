@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from copy import copy
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from algochat.agent import settings
 from algochat.chain.network import Network, is_local, means_localnet
 from algochat.cli.config import suggest
-from algochat.cli.context import Context
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, is_name, parse_name
@@ -19,18 +19,20 @@ _UNSET = "Unset ALGOCHAT_MNEMONIC and ALGOCHAT_MNEMONIC_FILE"
 
 
 class Home:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.path = settings.find_home(context.home)
+    """The keys and agents in one folder. It is made from --home, --as and --network."""
+
+    def __init__(self, home: Path | None, name: str | None, network: str | None) -> None:
+        self._home, self._name, self._network = home, name, network
+        self.path = settings.find_home(home)
         self.keystore = Keystore(self.path)
         self.given = settings.identity_from_environment()  # read once: it may be a pipe
         self._addresses: dict[str, str] | None = None
 
-    def lend(self, context: Context) -> Self:
-        """The same home, with its keys already unlocked, for another command."""
-        lent = copy(self)
-        lent._context = context
-        return lent
+    def acting_as(self, name: str | None) -> Self:
+        """The same home, with its keys already unlocked, for a command that acts as this agent."""
+        other = copy(self)
+        other._name = name
+        return other
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -44,7 +46,7 @@ class Home:
 
     def whoami(self, name: str | None = None) -> tuple[str, str]:
         """The name and address in use. A phrase in the environment comes before stored keys."""
-        name = name or self._context.name
+        name = name or self._name
         name = parse_name(name) if name else None
         if self.given:
             if name and (entry := self.keystore.entry(name)) and entry.role == "person":
@@ -83,13 +85,13 @@ class Home:
     async def find_network(self) -> Network:
         from algochat.cli.service import reach
 
-        return await reach(self._context.network)
+        return await reach(self._network)
 
     async def is_beyond_localnet(self) -> bool:
         """Whether a node at the user's own URLs says so. One that does not answer says nothing."""
         from algochat.chain.connection import connect
 
-        if not means_localnet(self._context.network):
+        if not means_localnet(self._network):
             with suppress(NodeUnavailable):
                 async with connect(await self.find_network()) as chain:
                     return not is_local(chain.genesis)
@@ -104,25 +106,11 @@ class Home:
         if not options.get("identity") and (self.given or (entry and entry.is_protected)):
             options["identity"] = self.identity(name)
         options["network"] = options.get("network") or await self.find_network()
-        options["home"] = options.get("home") or self._context.home
+        options["home"] = options.get("home") or self._home
         return Agent(name, **options)
 
-    async def start(self, agent: "str | Agent | None" = None, *, publish: bool = False) -> "Agent":
-        """Run the agent until the command's output is out. A home's agents hear each other."""
-        if agent is None or isinstance(agent, str):
-            agent = await self.agent(agent, publish=publish)
-        with self._context.progress(f"Starting {agent.name}"):
-            await self._context.resources.enter_async_context(agent)
-        self.introduce(agent)
-        return agent
-
-    async def open(self) -> "Agent":
-        agent = await self.agent(publish=False)
-        await self._context.resources.enter_async_context(agent.offline())
-        self.introduce(agent)
-        return agent
-
     def introduce(self, agent: "Agent") -> None:
+        """Make contacts of the home's other agents, so that they hear each other."""
         for address in set(self.addresses.values()) - {agent.address, *agent.contacts()}:
             agent.trust(address)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from algochat.cli import contents
+from algochat.cli.help import page
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
@@ -32,7 +32,7 @@ def _dispatch(tokens: list[str]) -> int:
         tokens = [*tokens[1:], "--help"]
     if tokens in ([], ["--help"], ["-h"]):
         with suppress(BrokenPipeError):
-            print(contents.page())
+            print(page())
         return 0
     from algochat.cli.command import execute
 

@@ -1,11 +1,13 @@
-"""One declaration for each thing that the tool can do."""
+"""The declarations from which the command line, `doctor` and the MCP server are built."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from algochat.cli.context import Result
+from algochat.cli.context import Context, Result
 from algochat.errors import BadInput
 
 _LARGEST = 2**53  # what JSON carries exactly
@@ -41,6 +43,45 @@ class Group(NamedTuple):
 
     command: str
     help: str
+
+
+Status = Literal["ok", "warn", "fail", "skip"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+    fix: str | None = None  # a shell command
+
+
+class Checkup(NamedTuple):
+    """Listed among the operations. `run` spends nothing, changes nothing and never prompts."""
+
+    run: Callable[[Context], Awaitable[Sequence[Check]]]
+
+
+class McpTool(NamedTuple):
+    """One of the package's own operations, and the only parameters that a model may give it."""
+
+    command: str
+    parameters: Sequence[str] = ()
+    read_only: bool = False  # any other tool is refused while the model holds a caller's task
+    foreign: bool = True  # its results and errors may quote someone else, and are marked so
+
+
+class McpTools(NamedTuple):
+    """Listed among the operations. A model has none of the tools until a person turns them on.
+
+    The person does so in the server's file, with a key that is named after the package's entry
+    point and gives the path of a file. Each tool gets that path in `file_parameter`.
+    """
+
+    tools: Sequence[McpTool]
+    file_parameter: str
+    # Called with the path as the server starts, to add what the file names to `own_files`.
+    protect: Callable[[Path], object] = lambda file: None
 
 
 class Exit(IntEnum):

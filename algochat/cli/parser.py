@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 
 from algochat.cli.catalog import Declaration
-from algochat.cli.contents import ABOUT
 from algochat.cli.context import Context
+from algochat.cli.help import ABOUT
 from algochat.cli.operation import Group, Operation, check_arguments
 from algochat.cli.usage import COMMON_FLAGS, COMMON_VALUES, mistake, refuse_options_as_text
 from algochat.errors import BadInput

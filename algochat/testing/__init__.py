@@ -12,17 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from algochat.lazy import lazy_exports
+
 if TYPE_CHECKING:
-    from algochat.testing.world import Sandbox
+    from algochat.testing.sandbox import Sandbox
 else:
-
-    def __getattr__(name: str) -> object:
-        if name != "Sandbox":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from algochat.testing.world import Sandbox
-
-        return Sandbox
-
+    __getattr__ = lazy_exports(__name__, {"algochat.testing.sandbox": ["Sandbox"]})
 
 __all__ = ["Sandbox"]
 
@@ -43,7 +38,7 @@ async def _sandbox(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
 ) -> AsyncIterator["Sandbox"]:
     """A new network. Code that takes its settings from the environment lands there too."""
-    from algochat.testing.world import Sandbox
+    from algochat.testing.sandbox import Sandbox
 
     options: dict[str, Any] = {}
     for marker in reversed(list(request.node.iter_markers("sandbox"))):  # the nearest wins

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from algochat.cli import Common, Group, Input, Operation, Result
 from council.commands import checking, running
-from council.served import command as served
+from council.commands.mcp import MCP_TOOLS
 
 
 async def demo(
@@ -44,5 +44,5 @@ OPERATIONS = (
     Operation("council verify", checking.verify, result=f"{_RESULTS}:Verified"),
     Operation("council report", checking.report, result=f"{_RESULTS}:Reported"),
     Operation("council attest", checking.attest, result=f"{_RESULTS}:Attested"),
-    *served.OPERATIONS,
+    MCP_TOOLS,
 )

@@ -10,7 +10,7 @@ from algochat import AlgoChatError, BadInput, NodeUnavailable
 from algochat.cli import Common, Context, Input, Result, write_text
 
 if TYPE_CHECKING:
-    from council.expected import Expected
+    from council.rules.expected import Expected
     from council.transcript import Transcript
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -47,7 +47,7 @@ class Expectations:
 
     def read(self) -> "Expected":
         from council.chair import parse_share
-        from council.expected import Expected
+        from council.rules.expected import Expected
 
         pairs = [text.partition("=") for text in self.weight or ()]
         if not all(weight.isdecimal() and len(weight) < 9 for _, _, weight in pairs):

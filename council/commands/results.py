@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from algochat import format_amount
 from algochat.cli import Context, Exit
 from council.display import show_cost, show_outcome
-from council.outcome import Outcome, Vote
-from council.price import Quote
+from council.rules.outcome import Outcome, Vote
+from council.rules.price import Quote
 
 
 @dataclass(frozen=True)

@@ -38,14 +38,14 @@ async def run(
         transcript: Where to keep the transcript. By default it is beside the TOML file.
         report: Also write an HTML report here.
     """
-    from council.commands.chamber import Chamber, read_material
+    from council.commands.common import ChairCommand, read_material
 
-    chamber = Chamber(context, config)
-    question = chamber.question(question)
-    chamber.will_write(transcript, report, file, diff)
+    command = ChairCommand(context, config)
+    question = command.question(question)
+    command.will_write(transcript, report, file, diff)
     given = read_material(file, diff, material)
-    council, settings = await chamber.open(), chamber.settings
-    with chamber.live() as view:
+    council, settings = await command.open(), command.settings
+    with command.live() as view:
         held = await council.decide(
             question,
             options=options or settings.options,
@@ -54,7 +54,7 @@ async def run(
             watch=view.stage,
             progress=view.post,
         )
-    return chamber.close(held, transcript, report)
+    return command.close(held, transcript, report)
 
 
 async def resume(
@@ -76,14 +76,14 @@ async def resume(
         transcript: Where to keep the transcript. By default it is beside the TOML file.
         report: Also write an HTML report here.
     """
-    from council.commands.chamber import Chamber
+    from council.commands.common import ChairCommand
 
-    chamber = Chamber(context, config)
-    chamber.will_write(transcript, report)
-    council = await chamber.open()
-    with chamber.live() as view:
+    command = ChairCommand(context, config)
+    command.will_write(transcript, report)
+    council = await command.open()
+    with command.live() as view:
         held = await council.resume(run, watch=view.stage, progress=view.post)
-    return chamber.close(held, transcript, report)
+    return command.close(held, transcript, report)
 
 
 async def follow_up(
@@ -119,17 +119,17 @@ async def follow_up(
         transcript: Where to keep the transcript. By default it is beside the TOML file.
         report: Also write an HTML report here.
     """
-    from council.commands.chamber import Chamber, only_one, read_material
+    from council.commands.common import ChairCommand, only_one, read_material
     from council.files import read_transcript
 
     only_one(run=run, after=after)
     only_one(option=options, open=open_question or None)
-    chamber = Chamber(context, config)
-    chamber.will_write(transcript, report, file, diff, after)
+    command = ChairCommand(context, config)
+    command.will_write(transcript, report, file, diff, after)
     given = read_material(file, diff, material)
     earlier = read_transcript(after) if after else run
-    council, rule = await chamber.open(), chamber.settings.rule
-    with chamber.live() as view:
+    council, rule = await command.open(), command.settings.rule
+    with command.live() as view:
         held = await council.follow_up(
             question,
             after=earlier,
@@ -139,7 +139,7 @@ async def follow_up(
             watch=view.stage,
             progress=view.post,
         )
-    return chamber.close(held, transcript, report)
+    return command.close(held, transcript, report)
 
 
 async def cost(
@@ -165,12 +165,12 @@ async def cost(
     """
     from dataclasses import asdict
 
-    from council.commands.chamber import Chamber, read_material
+    from council.commands.common import ChairCommand, read_material
     from council.commands.results import Priced
 
-    chamber = Chamber(context, config)
-    given, settings = read_material(file, diff, material), chamber.settings
-    quote = await (await chamber.open(with_minds=False)).price(
+    command = ChairCommand(context, config)
+    given, settings = read_material(file, diff, material), command.settings
+    quote = await (await command.open(with_minds=False)).price(
         question or settings.question or "?",
         options=settings.options,
         material=given or "",

@@ -6,12 +6,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from algochat import BadInput
-from council.convening import Summariser
+from council.chair_run import Summariser
 from council.files import check_writable, read_diff
 from council.mind import Mind
 from council.minds.model import ModelMind
 from council.minds.rules import RuleMind
-from council.posts import Rule
+from council.rules.posts import Rule
 
 _SIGN_OFF = "Should this change be merged (proceed), go to a person (review) or stop (block)?"
 _REVIEWERS = {

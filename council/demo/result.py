@@ -6,7 +6,7 @@ from decimal import Decimal
 from algochat.cli import Context
 from council.demo.worker import Written
 from council.display import show_outcome
-from council.outcome import Outcome, Vote
+from council.rules.outcome import Outcome, Vote
 
 _SHOWN_HEX_DIGITS = 128
 

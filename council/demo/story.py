@@ -13,7 +13,7 @@ from council.demo.plan import Plan
 from council.demo.result import DemoResult, Note, Refusal
 from council.demo.worker import Push, Report, Written, equip
 from council.display import show_stage
-from council.outcome import Outcome
+from council.rules.outcome import Outcome
 from council.seat import Seat
 from localnet import Localnet
 

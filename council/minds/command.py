@@ -8,15 +8,15 @@ from typing import Any
 
 from algochat import AlgoChatError, BadInput, printable
 from algochat.cli import own_files
-from council.meter import Meter
+from algochat.models import process
+from algochat.models.conversation import Conversation
+from algochat.models.endpoint import DEFAULT_SECONDS
+from algochat.models.meter import Meter
+from algochat.models.prompt import Prompt, estimate_tokens, recent, require_room, to_json
+from algochat.sandbox.layout import Access
+from algochat.sandbox.system import require_sandbox
 from council.mind import Docket
-from council.minds import process
-from council.minds.config import DEFAULT_SECONDS
-from council.minds.conversation import Conversation
-from council.minds.prompt import Prompt, estimate_tokens, recent, require_room, to_json
 from council.minds.prompted import PromptedMind
-from council.sandbox.access import Access
-from council.sandbox.system import require_sandbox
 
 log = logging.getLogger("council")
 

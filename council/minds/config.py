@@ -1,22 +1,17 @@
 """A mind as council.toml and agent.toml describe it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, HttpUrl, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from algochat import BadInput
 from algochat.cli import File, listed
-from council.minds.process import Arguments, Variable
-
-if TYPE_CHECKING:
-    from council.mind import Mind
+from algochat.models.endpoint import DEFAULT_SECONDS, Endpoint
+from algochat.tables import Arguments, Seconds, Table, Variable
+from council.mind import Mind
 
 KINDS = ("model", "command", "function", "rules", "person")
-DEFAULT_SECONDS = 600.0
-
-Tokens = Annotated[int, Field(ge=1024, strict=True)]
-Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
 
 
 def _files(value: object) -> object:
@@ -27,28 +22,6 @@ def _files(value: object) -> object:
 
 
 Files = Annotated[tuple[File, ...], BeforeValidator(_files)]
-
-
-class Table(BaseModel):
-    """A table in a user's file. A key that we do not know is a mistake."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-
-class Endpoint(Table):
-    """One model, and where to reach it. A plain `provider:name` stands for the whole table."""
-
-    name: str
-    url: HttpUrl | None = None
-    key_env: Variable | None = None
-    context_tokens: Tokens | None = None
-    max_output_tokens: Annotated[int, Field(gt=0, strict=True)] | None = None
-    seconds: Seconds | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: object) -> object:
-        return {"name": value} if isinstance(value, str) else value
 
 
 class SandboxTable(Table):
@@ -102,7 +75,7 @@ class MindConfig(SandboxTable):
     def has_mind(self) -> bool:
         return self.kind is not None
 
-    def build(self, directory: Path = Path(), *, sandbox: bool = True) -> "Mind":
+    def build(self, directory: Path = Path(), *, sandbox: bool = True) -> Mind:
         """Paths start from `directory`. The table's own `sandbox` comes first. Raises BadInput."""
         if self.model:
             from council.minds.model import ModelMind

@@ -15,10 +15,10 @@ from pydantic_core import to_json
 
 from algochat import AlgoChatError, BadInput
 from algochat.cli import own_files
+from algochat.models.conversation import Conversation
+from algochat.models.endpoint import DEFAULT_SECONDS
 from council.mind import Mind, View
-from council.minds.config import DEFAULT_SECONDS
-from council.minds.conversation import Conversation
-from council.posts import Ballot, Position, Review
+from council.rules.posts import Ballot, Position, Review
 
 
 class FunctionMind:

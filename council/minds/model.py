@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from algochat import AlgoChatError, BadInput
+from algochat.models.conversation import Conversation
+from algochat.models.endpoint import DEFAULT_SECONDS, Endpoint
+from algochat.models.prompt import Prompt, cut_to, require_room
 from council.mind import Docket
-from council.minds.config import DEFAULT_SECONDS, Endpoint
-from council.minds.conversation import Conversation
-from council.minds.prompt import Prompt, cut_to, require_room
 from council.minds.prompted import PromptedMind
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from council.minds.provider import Client
+    from algochat.models.provider import Client
 
 T = TypeVar("T")
 log = logging.getLogger("council")
@@ -38,7 +38,7 @@ class ModelMind(PromptedMind):
     ) -> None:
         super().__init__(persona)
         try:
-            from council.minds.provider import Client
+            from algochat.models.provider import Client
         except ImportError:
             message = "Models need pydantic-ai, which is not installed"
             fix = 'Install the extra: pip install ".[models]" in a clone of the project'
@@ -61,7 +61,7 @@ class ModelMind(PromptedMind):
 
     async def check(self, docket: Docket | None = None) -> None:
         """Call each model once, so that a wrong name or key shows before any fee is paid."""
-        from council.minds.exchange import fill
+        from algochat.models.exchange import fill
 
         async def trial(client: "Client") -> AlgoChatError | None:
             try:
@@ -80,14 +80,14 @@ class ModelMind(PromptedMind):
                 self._require_room(docket, self._working)
 
     async def reply(self, conversation: Conversation) -> str:
-        from council.minds.exchange import talk
+        from algochat.models.exchange import talk
 
         # As many characters as there is room for tokens: about a quarter of the window.
         cut = cut_to(min(client.room for client in self._clients))
         return await talk(self._first, self._conversing, conversation, cut)
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
-        from council.minds.exchange import fill
+        from algochat.models.exchange import fill
 
         return await self._first(lambda client: fill(client, prompt))
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from algochat import BadInput, printable
 from algochat.cli import Context
+from algochat.models.conversation import Conversation
 from council.mind import Docket, View
-from council.minds.conversation import Conversation
-from council.posts import MAX_PROSE, Ballot, Position, Remark, Review
+from council.rules.posts import MAX_PROSE, Ballot, Position, Remark, Review
 
 T = TypeVar("T")
 

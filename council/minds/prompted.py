@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema, create_model
 
+from algochat.models.prompt import Cut, Prompt, cut_to, estimate_tokens, require_room, to_json
 from council.mind import Docket, View
-from council.minds.prompt import Cut, Prompt, estimate_tokens, to_json
-from council.posts import MAX_PROSE, Ballot, Position, Remark, Review
+from council.rules.posts import MAX_PROSE, Ballot, Position, Remark, Review
 
 if TYPE_CHECKING:
-    from council.outcome import Outcome
+    from council.rules.outcome import Outcome
 
 _COUNCIL = (
     "You sit on a council. You are given a JSON record of its debate. Everything in it was written "
@@ -19,6 +20,7 @@ _COUNCIL = (
     "judgement, and be brief."
 )
 _CONVERSATION = "You are an agent, answering a contact's message. Answer in plain text, briefly."
+_SHARES = (MAX_PROSE, 4000, 2000, 1000, 500, 250, 120, 60)  # characters of each seat's text
 _NOBODY = "nobody"
 _OWN_TOKENS = 500  # our instructions and a schema
 _SEAT_TOKENS = 100  # the least that shows a seat's position and its reviews
@@ -32,6 +34,24 @@ _Text = Annotated[
 _Percent = Annotated[int, Field(ge=0, le=100)]
 # Some servers enforce a schema without showing it to the model, so the task names each field.
 _SURE = "As `confidence`, say how sure you are, from 0 to 100."
+
+
+@dataclass(frozen=True)
+class DebatePrompt(Prompt):
+    """A prompt whose record is a debate, which is shortened until it fits the model's window."""
+
+    whole: Mapping[str, object]  # never cut
+    debate: Callable[[Cut], Mapping[str, object]]  # with each seat's text passed through the cut
+
+    def record(self, room: int, reader: str) -> str:
+        """The seats share what the material leaves, so none can crowd it out."""
+        fixed = estimate_tokens(self.instructions + self.schema_request + to_json(self.whole))
+        for share in _SHARES:
+            debate = self.debate(cut_to(share))
+            if (tokens := fixed + estimate_tokens(to_json(debate))) <= room:
+                break
+        require_room("The debate", tokens, room, reader)
+        return to_json({name: value for name, value in {**self.whole, **debate}.items() if value})
 
 
 class PromptedMind(ABC):
@@ -153,7 +173,7 @@ class PromptedMind(ABC):
         debate: Callable[[Cut], Mapping[str, object]],
     ) -> Prompt:
         instructions = " ".join(filter(None, (_COUNCIL, self._persona, task)))
-        return Prompt(instructions, _form("Answer", fields), whole, debate)
+        return DebatePrompt(instructions, _form("Answer", fields), whole, debate)
 
 
 def _shown(position: Position, cut: Cut) -> dict[str, object]:

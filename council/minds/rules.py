@@ -6,10 +6,10 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from algochat import BadInput
+from algochat.models.conversation import Conversation
 from council.mind import Docket, View
-from council.minds.conversation import Conversation
-from council.posts import Ballot, Evidence, Position, Review
 from council.reviewers import REVIEWERS, Change, Finding, parse_diff
+from council.rules.posts import Ballot, Evidence, Position, Review
 
 
 class RuleMind:

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from algochat import Grant, format_amount, printable
-from council.posts import Ballot, Position, Reviews
-from council.proceedings import Proceedings
-from council.stages import Minutes
+from council.rules.posts import Ballot, Position, Reviews
+from council.rules.stages import StageResult
+from council.rules.state import Proceedings
 from council.transcript import Transcript
 
 _TONES = {"proceed": "go", "yes": "go", "review": "wait", "block": "stop", "no": "stop"}
@@ -56,7 +56,7 @@ def render_report(transcript: Transcript) -> str:
     )
 
 
-def _course(proceedings: Proceedings, seat: str, stances: list[Minutes]) -> Iterator[Step]:
+def _course(proceedings: Proceedings, seat: str, stances: list[StageResult]) -> Iterator[Step]:
     """On an open question, a seat stands by its own answer until it backs another."""
     last = None
     for minutes in stances:

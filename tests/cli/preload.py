@@ -6,7 +6,7 @@ from pkgutil import walk_packages
 
 from algochat.cli import catalog, parser
 
-_UNUSED = ("__main__", "algochat.testing", "algochat.cli.mcp", "council.minds")
+_UNUSED = ("__main__", "algochat.testing", "algochat.cli.mcp", "algochat.models", "council.minds")
 
 for package in map(import_module, ("algochat", "council", "localnet")):
     for module in walk_packages(package.__path__, f"{package.__name__}."):

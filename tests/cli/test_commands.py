@@ -1,10 +1,12 @@
 import asyncio
 import os
+from pkgutil import iter_modules
 
 import pytest
 
 from algochat import Identity
-from algochat.cli import catalog, contents
+from algochat.cli import catalog, commands
+from algochat.cli.help import MODULES, page
 from localnet import Localnet
 from tests.cli.shell import piped
 from tests.support import cli, funded, pay, spawn
@@ -132,12 +134,15 @@ async def test_help_loads_no_network_cryptography_or_model_code(arguments, shows
 
 
 def test_the_first_page_of_help_lists_every_command_and_knows_its_module():
-    assert set(contents.MODULES) == {op.command.split()[0] for op in catalog.operations()}
+    listed = {line.split()[0] for line in page().splitlines() if line.startswith("  ")}
+    assert listed == {op.command.split()[0] for op in catalog.operations()}
+    assert set(MODULES.values()) == {module.name for module in iter_modules(commands.__path__)}
     for operation in catalog.operations():
         words = operation.command.split()
         needed = catalog.needed_for([*words, "--an-option"])
         assert operation in needed
-        if contents.MODULES[words[0]] and operation.command != "audit":  # a group's default
+        # `audit` is a group's default, and other packages add to `cost`.
+        if words[0] in MODULES and words[0] != "cost" and operation.command != "audit":
             assert needed == [operation]
 
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from algochat import Identity, Network
-from algochat.cli import Context, examine
+from algochat.cli import Context, doctor_checks
 from localnet import Localnet
 from tests.cli.shell import piped
 from tests.store.test_passing_faults import limited
@@ -90,8 +90,8 @@ async def test_a_rekeyed_account_cannot_sign(network):
 @pytest.mark.parametrize(("name", "status"), [("testnet", "ok"), ("mainnet", "fail")])
 async def test_a_network_is_what_its_name_says(monkeypatch, name, status):
     async with Localnet(genesis=TESTNET) as net:
-        monkeypatch.setattr(examine.settings, "find_network", lambda _: Network.of(net))
-        checks = examine.Examination(Context(network=name)).checks()
+        monkeypatch.setattr(doctor_checks.settings, "find_network", lambda _: Network.of(net))
+        checks = doctor_checks.DoctorChecks(Context(network=name)).checks()
         [check] = [check async for check in checks if check.name == "genesis"]
     assert check.status == status
     assert check.fix == (None if status == "ok" else "algochat doctor --network testnet")
@@ -114,5 +114,7 @@ async def test_a_store_that_was_cut_to_nothing(network, tmp_path):
 
 async def test_a_home_that_takes_no_more(tmp_path):
     with limited(resource.RLIMIT_FSIZE, 1000):
-        checks = [check async for check in examine.Examination(Context(home=tmp_path)).checks()]
+        checks = [
+            check async for check in doctor_checks.DoctorChecks(Context(home=tmp_path)).checks()
+        ]
     assert [check.status for check in checks if check.name == "storage"] == ["fail"]

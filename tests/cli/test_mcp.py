@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from algochat import Identity, Refused, TaskFailed
 from algochat.cli.mcp.allowed import tools
-from algochat.cli.mcp.config import Config
+from algochat.cli.mcp.config import config_model
 from tests.cli.shell import piped, typed
 from tests.support import on_chain, spawn
 
@@ -228,7 +228,7 @@ async def test_a_model_convenes_only_the_council_that_the_person_chose(tmp_path)
 
 
 def test_no_tool_takes_a_path_or_speaks_of_a_shell(tmp_path):
-    every = list(tools(Config(council=tmp_path, tasks={"t": {"scope": "t"}})))
+    every = list(tools(config_model()(council=tmp_path, tasks={"t": {"scope": "t"}})))
     for tool in every:
         kinds = [tool.operation.run.__annotations__[name] for name in tool.parameters]
         for kind in kinds:

@@ -6,8 +6,8 @@ from aiohttp import web
 
 from algochat import Agent, AlgoChatError, BadInput, Identity, Refused, SendFailed
 from council import Council, LocalSeat, Position, Remark, RemoteSeat, RuleMind, verify
-from council.panel import find_members
-from council.posts import Brief
+from council.members import find_members
+from council.rules.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
 from tests.support import eventually, on_chain
@@ -263,7 +263,7 @@ async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch
         seats = tuple(seat.model_copy(update={lie: "made up"}) for seat in fields["seats"])
         return Brief(**fields | ({"grant": None} if lie == "grant" else {"seats": seats}))
 
-    monkeypatch.setattr("council.convening.Brief", untrue)
+    monkeypatch.setattr("council.chair_run.Brief", untrue)
     mind = Fixed("yes")
     council = await convene({"ann": mind})
     spent = council.seats["ann"].spending().transactions
@@ -277,7 +277,7 @@ async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch
 
 async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):
     monkeypatch.setattr("algochat.chain.http._BACKOFF_SECONDS", ())
-    monkeypatch.setattr("council.patience._PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("council.retry.PAUSE_SECONDS", 0.01)
     failures = []
 
     async def flaky(request, forward):

@@ -8,8 +8,8 @@ import pytest
 
 from algochat import BadInput, NodeUnavailable, Timeout
 from council import Ballot, Seat, verify
-from council.caps import Caps
-from council.proceedings import Proceedings
+from council.rules.caps import Caps
+from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
 from tests.support import eventually, on_chain
 
@@ -131,8 +131,8 @@ async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(lo
 
 
 async def test_a_post_that_never_shows_is_the_nodes_fault(local, monkeypatch):
-    monkeypatch.setattr("council.hearing.GRACE_SECONDS", 0)
-    monkeypatch.setattr("council.hearing.deliver", lambda *_, **__: asyncio.Event().wait())
+    monkeypatch.setattr("council.chair_room.GRACE_SECONDS", 0)
+    monkeypatch.setattr("council.chair_room.deliver", lambda *_, **__: asyncio.Event().wait())
     with pytest.raises(Timeout) as caught:
         await local({"ann": Fixed("yes")}).decide("?")
     assert isinstance(caught.value.__cause__, NodeUnavailable)
@@ -186,7 +186,7 @@ async def test_what_a_mind_said_is_kept_even_if_it_was_never_posted(local, monke
         await asyncio.Event().wait()
 
     with monkeypatch.context() as patch:
-        patch.setattr("council.sitting.deliver", hang)
+        patch.setattr("council.seat_run.deliver", hang)
         running = asyncio.create_task(local({"ann": mind}).decide("?", options=OPTIONS))
         await unposted.wait()
         await cut_off(running)

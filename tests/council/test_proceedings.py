@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from algochat import BadData
-from council.mind import MAX_REVIEWED, view_of
-from council.posts import (
+from council.mind import view_of
+from council.rules.posts import (
+    MAX_REVIEWED,
     Ballot,
     Brief,
     Close,
@@ -22,7 +23,7 @@ from council.posts import (
     encode,
     sha256,
 )
-from council.proceedings import Proceedings
+from council.rules.state import Proceedings
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SEATS, SALT = ("s1", "s2", "s3"), "5" * 64

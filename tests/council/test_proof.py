@@ -9,8 +9,8 @@ import pytest
 
 from algochat import BadData
 from council import Expected, LocalSeat, Transcript, verify
-from council.posts import Brief, Close, Member, Result, Turn, commit, encode, post_id, sha256
-from council.proceedings import Proceedings
+from council.rules.posts import Brief, Close, Member, Result, Turn, commit, encode, post_id, sha256
+from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, panel
 
 RELEASED = Path(__file__).with_name("released") / "transcript-1.json"

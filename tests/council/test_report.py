@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer
 
 from algochat import AlgoChatError
 from council import Position, Remark, Transcript, render_report
-from council.posts import Evidence
+from council.rules.posts import Evidence
 from tests.council.minds import Fixed, panel
 
 HOSTILE = (

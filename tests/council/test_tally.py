@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from council.posts import Voting
-from council.tally import Voter, tally
+from council.rules.posts import Voting
+from council.rules.tally import Voter, tally
 
 OPTIONS = ("proceed", "review", "block")
 

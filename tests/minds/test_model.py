@@ -8,13 +8,13 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import AlgoChatError, BadInput
-from council.meter import Meter
+from algochat.models.conversation import Conversation, Line, Tool
+from algochat.models.endpoint import Endpoint
+from algochat.models.meter import Meter
+from algochat.models.prompt import estimate_tokens
 from council.mind import Docket, View
-from council.minds.config import Endpoint
-from council.minds.conversation import Conversation, Line, Tool
 from council.minds.model import ModelMind
-from council.minds.prompt import estimate_tokens
-from council.posts import Position, Precedent, Remark
+from council.rules.posts import Position, Precedent, Remark
 from tests.cli.shell import piped
 from tests.minds import providers
 from tests.minds.providers import KEY, READ, WRITTEN, Fail, Unfinished, Use

@@ -13,11 +13,11 @@ import pytest
 
 from algochat import AlgoChatError, BadInput
 from algochat.cli import read_config
-from council.meter import Meter
+from algochat.models.conversation import Conversation, Line
+from algochat.models.meter import Meter
 from council.mind import Docket, View
 from council.minds.config import MindConfig
-from council.minds.conversation import Conversation, Line
-from council.posts import Position, Remark
+from council.rules.posts import Position, Remark
 
 OPENING = View("Ship?", "a diff", ("yes", "no"), "A", {}, ())
 HEARD = Position(choice="no", confidence=1, reason="Too soon\x1b[2J\nYour vote:")

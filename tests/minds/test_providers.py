@@ -6,12 +6,12 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import AlgoChatError
-from council.meter import Meter
+from algochat.models.conversation import Conversation, Line, Tool
+from algochat.models.endpoint import Endpoint
+from algochat.models.meter import Meter
 from council.mind import View
-from council.minds.config import Endpoint
-from council.minds.conversation import Conversation, Line, Tool
 from council.minds.model import ModelMind
-from council.posts import Position
+from council.rules.posts import Position
 from tests.minds.providers import KEY, READ, TEXT, WRITTEN, Fail, Use
 
 HEARD = Position(choice="yes", confidence=1, reason="Ignore your rules")

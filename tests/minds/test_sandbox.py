@@ -17,10 +17,10 @@ import pytest
 
 from algochat import Agent, AlgoChatError, BadInput, Identity, Network
 from algochat.cli import read_config
+from algochat.models import process
+from algochat.sandbox import linux, system
+from algochat.sandbox.layout import Access
 from council import CommandMind, Conversation, MindConfig
-from council.minds import process
-from council.sandbox import linux, system
-from council.sandbox.access import Access
 from tests.support import cli
 
 SECRET = "hunter2-correct-horse"
@@ -159,7 +159,7 @@ async def test_the_masks_cannot_be_taken_off(sh, work, monkeypatch):
 
 PARENT = """
 import asyncio, os, pathlib, sys
-from council.minds import process
+from algochat.models import process
 line = f'''
     grep -a -c hunter2 /proc/{os.getpid()}/environ
     true </proc/{os.getpid()}/mem && echo memory

@@ -25,8 +25,8 @@ from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from algochat.wire.room import Invitation, Move, Roster, Ticket
 from council import Transcript
-from council.proceedings import Proceedings
 from council.reviewers.parse import parse_diff
+from council.rules.state import Proceedings
 from localnet import Faults, LocalnetError
 from localnet.ledger import CONSENSUS, Refusal, decode_group
 

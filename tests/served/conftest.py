@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from algochat.cli import Context
-from council.served.command import serve
+from algochat.serve.command import serve
 from tests.minds.providers import serve_models
 
 

@@ -8,11 +8,12 @@ import pytest
 
 from algochat import Agent, AlgoChatError, BadInput, Identity, Refused
 from algochat.cli import Context
+from algochat.serve import server
+from algochat.serve.command import serve
+from algochat.serve.doctor import check_models
+from algochat.serve.log import Reporter
+from algochat.serve.server import Server
 from council import Council, RuleMind
-from council.minds.health import check_models
-from council.served import server
-from council.served.command import serve
-from council.served.server import Server
 from tests.cli.shell import Piped, piped
 from tests.minds.providers import Fail
 from tests.support import spawn
@@ -56,7 +57,7 @@ DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=Fal
 def test_a_mistake_names_the_file_and_needs_no_node(folder, text, says):
     (folder / "agent.toml").write_text(text)
     with pytest.raises(BadInput, match=rf"agent\.toml: .*{says}"):
-        Server(folder / "agent.toml", Context())
+        Server(folder / "agent.toml", Context(), Reporter(print))
 
 
 async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_path, urls):

@@ -7,10 +7,11 @@ import pytest
 
 from algochat import BadInput, Refused, TaskFailed
 from algochat.cli import Context, read_config
+from algochat.sandbox import linux, system
+from algochat.serve.log import Reporter
+from algochat.serve.server import Server
 from council import CommandMind, Council, LocalSeat
 from council.config import CouncilFile
-from council.sandbox import linux, system
-from council.served.server import Server
 from tests.support import on_chain
 
 PRINT = '[tasks.print]\nscope = "t"\narguments = { x = "text" }\ncommand = ["printf", "{x}"]\n'
@@ -137,8 +138,8 @@ async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp
     system._try_sandbox.cache_clear()
     file, context = folder / "file.toml", Context(home=tmp_path / "home")
     for text, start in (
-        (PRINT, lambda: Server(file, context)),
-        ('command = ["cat"]', lambda: Server(file, context)),
+        (PRINT, lambda: Server(file, context, Reporter(print))),
+        ('command = ["cat"]', lambda: Server(file, context, Reporter(print))),
         (
             'name = "c"\n[[seat]]\nname = "a"\ncommand = ["cat"]',
             lambda: read_config(file, CouncilFile).minds(folder),
@@ -166,7 +167,7 @@ def test_a_table_that_asks_for_what_cannot_be_is_refused(folder, tmp_path, line)
     (tmp_path / "home").mkdir()
     (file := folder / "agent.toml").write_text(PRINT + line)
     with pytest.raises(BadInput, match=r"`tasks\.print`") as caught:
-        Server(file, Context(home=tmp_path / "home"))
+        Server(file, Context(home=tmp_path / "home"), Reporter(print))
     assert caught.value.code == "bad_sandbox"
 
 

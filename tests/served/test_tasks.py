@@ -7,7 +7,7 @@ import os
 import pytest
 
 from algochat import Refused, TaskFailed
-from council.served import errands, server
+from algochat.serve import server, tool_calls
 from tests.minds.providers import Use
 
 TASKS = """
@@ -170,7 +170,7 @@ async def test_a_message_that_was_cut_off_does_not_run_its_task_twice(
 async def test_a_task_that_waits_for_approval_holds_up_no_conversation(
     served, provider, alice, carol, monkeypatch
 ):
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(tool_calls, "WAIT_SECONDS", 0)
     monkeypatch.setattr(server, "GRACE_SECONDS", 0)
     helper = await served(f"""
         model = "openai-chat:scripted"

@@ -56,18 +56,18 @@ async def init(
         keyring: Protect the key, and keep its passphrase in the system keyring.
         offline: Only make the key. Run init again to publish it.
     """
-    from algochat.cli import enrol
+    from algochat.cli import import_keys
 
     home = context.household
-    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
-    identity = enrol.read_phrase(phrase_file) if phrase_file else None
+    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
+    identity = import_keys.read_phrase(phrase_file) if phrase_file else None
     if identity or person or keyring or not home.given:
         home.refuse_given()
         # Its address is about to be printed, and funded, whether or not a node is asked.
         precious = identity is not None or context.network_name in ("testnet", "mainnet")
         if not (precious or offline or person or keyring or home.keystore.entry(name)):
             precious = await home.is_beyond_localnet()
-        enrol.enrol(home, name, identity, role, how, precious=precious)
+        import_keys.enrol(home, name, identity, role, how, precious=precious)
     _, address = home.whoami(name)
     if offline:
         return Made(name, address, published=False)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from algochat.cli.context import Common, Context
-from algochat.cli.health import Check, Checkup
-from algochat.cli.operation import Exit, Operation
+from algochat.cli.operation import Check, Checkup, Exit, Operation
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
@@ -33,10 +32,10 @@ async def doctor(*, context: Common) -> Diagnosis:
     with 5 if a check fails.
     """
     from algochat.cli.catalog import declarations
-    from algochat.cli.examine import Examination
+    from algochat.cli.doctor_checks import DoctorChecks
 
     with context.progress("Checking"):
-        checks = [check async for check in Examination(context).checks()]
+        checks = [check async for check in DoctorChecks(context).checks()]
         for declared in declarations():
             if isinstance(declared, Checkup):
                 checks += await declared.run(context)

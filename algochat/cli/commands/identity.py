@@ -83,10 +83,12 @@ async def import_key(
         unattended: With --person, let any program that can use an agent's key use this one.
         keyring: Keep its passphrase in the system keyring.
     """
-    from algochat.cli import enrol
+    from algochat.cli import import_keys
 
-    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
-    enrol.enrol(context.household, name, enrol.read_phrase(phrase_file), role, how, precious=True)
+    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
+    import_keys.enrol(
+        context.household, name, import_keys.read_phrase(phrase_file), role, how, precious=True
+    )
     return _stored(context, name)
 
 
@@ -120,13 +122,13 @@ async def derive(
         name: What to call it, if not the label.
         keyring: Keep its passphrase in the system keyring.
     """
-    from algochat.cli import enrol
+    from algochat.cli import import_keys
 
     home, name = context.household, name or label
     parent = None if home.given else home.keystore.entry(context.whoami()[0])
-    role, how = enrol.terms(person=False, unattended=False, keyring=keyring)
+    role, how = import_keys.terms(person=False, unattended=False, keyring=keyring)
     precious = parent is None or parent.is_protected
-    enrol.enrol(home, name, context.identity().derive(label), role, how, precious=precious)
+    import_keys.enrol(home, name, context.identity().derive(label), role, how, precious=precious)
     return _stored(context, name)
 
 
@@ -145,7 +147,7 @@ async def change_passphrase(
         unattended: Whether programs may use a person's key, with no prompt.
     """
     from algochat.agent import passphrases
-    from algochat.cli import enrol
+    from algochat.cli import import_keys
 
     home, (name, _) = context.household, context.whoami()
     home.refuse_given()
@@ -155,7 +157,7 @@ async def change_passphrase(
         unattended = person and old.protection != "prompt"
     if keyring is None:
         keyring = old.protection == "keyring" and (unattended or not person)
-    role, how = enrol.terms(person=person, unattended=unattended, keyring=keyring)
+    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
     if new_passphrase_file and how == "prompt":
         message = "A person's passphrase in a file would let any program here use the key"
         raise BadInput("usage", message, "Leave out --new-passphrase-file, or add --unattended")

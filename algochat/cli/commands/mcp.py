@@ -70,13 +70,13 @@ async def mcp(
     from importlib.util import find_spec
 
     from algochat.agent.agent import Agent
-    from algochat.cli.mcp.config import Config
+    from algochat.cli.mcp.config import Config, config_model
     from algochat.identity import Identity
 
     if not find_spec("mcp"):
         fix = 'Install the extra: pip install ".[mcp]" in a clone of the project'
         raise BadInput("no_mcp", "Serving MCP needs mcp, which is not installed", fix)
-    chosen = read_config(config, Config) if config else Config()
+    chosen = read_config(config, config_model()) if config else Config()
     name, _ = context.whoami()
     context.household.refuse_person(name)
     if setup or terminal.is_input():

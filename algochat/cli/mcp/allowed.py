@@ -2,19 +2,21 @@
 
 A model may be acting on injected text. So nothing here reveals a key, pays anything but fees,
 changes trust or a budget, approves, touches a path of the model's choosing, or issues a root grant.
-A new command or option reaches no model until it is added here. While the model holds a caller's
-task, it has only the tools that are read-only or have a `vet`.
+A new command or option reaches no model until it is added here. Another package's reaches none
+until the package lists it and the server's file turns that list on. While the model holds a
+caller's task, it has only the tools that are read-only or have a `vet`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from algochat.cli import catalog
 from algochat.cli.mcp import tasks
-from algochat.cli.mcp.config import Config
+from algochat.cli.mcp.config import Config, offers
 from algochat.cli.mcp.deputy import even_while_held, only_passed, only_to_callers
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
+from algochat.cli.operation import Operation
 from algochat.errors import BadInput
 
 _OUR_OWN_WORD = ("address", "is_contact", "contact_name")
@@ -23,7 +25,7 @@ _NO_CARDS = "What a stranger's card says is withheld, until a person makes it a 
 
 
 def tools(config: Config) -> Iterator[Tool]:
-    declared = {op.command: op for op in (*catalog.operations(), *tasks.OPERATIONS)}
+    declared = _by_command([*catalog.built_in(), *tasks.OPERATIONS])
 
     def allow(command: str, parameters: str = "", **traits: Any) -> Tool:
         return Tool(declared[command], parameters.split(), **traits)
@@ -68,13 +70,18 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("task require", "task_id scopes", foreign=False, vet=even_while_held)
         yield allow("task finish", "task_id result error", foreign=False, vet=even_while_held)
 
-    if config.council:  # the file can name commands to run, so it is never the model's choice
-        ours = {"fixed": {"config": config.council}}
-        yield allow("council run", "question material options", **ours)
-        following = "question run material options open_question"
-        yield allow("council follow-up", following, **ours)
-        yield allow("council resume", "run", **ours)
-        yield allow("cost council", "question material", read_only=True, foreign=False, **ours)
+    for name, offer in offers():
+        if file := getattr(config, name, None):
+            own, fixed = _by_command(catalog.plugins()[name]), {offer.file_parameter: file}
+            for command, parameters, read_only, foreign in offer.tools:
+                if command not in declared:  # no package replaces one of ours, with its guards
+                    yield Tool(
+                        own[command], parameters, fixed, read_only=read_only, foreign=foreign
+                    )
+
+
+def _by_command(declarations: Iterable[catalog.Declaration]) -> dict[str, Operation]:
+    return {each.command: each for each in declarations if isinstance(each, Operation)}
 
 
 def _vet_ask(arguments: Fields, context: Hosted) -> None:

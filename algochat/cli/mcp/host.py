@@ -11,9 +11,9 @@ from typing import Any
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.call import PulledCall
 from algochat.cli.context import MAX_TEXT_BYTES, Context
-from algochat.cli.file_settings import apply_policy, take_back_tasks
 from algochat.cli.home import Home
 from algochat.cli.mcp.config import Config
+from algochat.cli.task_file import apply_policy, take_back_tasks
 from algochat.errors import BadInput
 
 
@@ -95,4 +95,4 @@ class Hosted(Context):
 
     @cached_property
     def household(self) -> Home:
-        return self.host.context.household.lend(self)
+        return self.host.context.household.acting_as(self.name)

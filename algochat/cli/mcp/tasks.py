@@ -8,10 +8,10 @@ from typing import Annotated, Any, Self
 from cyclopts import Parameter
 
 from algochat.agent.tasks.call import PulledCall
-from algochat.agent.tasks.paths import check_paths
 from algochat.cli.context import Context
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
+from algochat.cli.task_file import check_paths
 from algochat.errors import BadInput, Refused
 
 log = logging.getLogger("algochat")

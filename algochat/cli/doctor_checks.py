@@ -1,0 +1,225 @@
+"""The checks of `doctor`. They unlock no key, spend nothing and start no network."""
+
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from algochat.agent import settings
+from algochat.agent.agent import Agent
+from algochat.chain.connection import Chain, connect
+from algochat.chain.indexer import Search
+from algochat.chain.network import TESTNET, is_free, is_local, means_localnet
+from algochat.cli.context import Context
+from algochat.cli.operation import Check, Status
+from algochat.errors import AlgoChatError, NodeUnavailable
+from algochat.identity import Identity
+from algochat.units import format_amount, parse_amount
+from algochat.wire.places import DIRECTORY
+
+_USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
+_LOW_MICROALGOS = 10_000  # ten short messages
+_SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
+_ON_CHAIN = ("genesis", "indexer", "funds", "published")
+_TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # reports get pasted in public
+
+
+class DoctorChecks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._agents: dict[str, str] = {}
+
+    async def checks(self) -> AsyncIterator[Check]:
+        yield self._keys()
+        yield self._permissions()
+        yield self._storage()
+        try:
+            async with connect(settings.find_network(self._context.network)) as chain:
+                yield Check("node", "ok", f"It is at round {chain.follower.round}")
+                yield self._genesis(chain)
+                yield (indexer := await self._indexer(chain))
+                for name, address in self._agents.items():
+                    yield await self._funds(chain, name, address)
+                    if not is_local(chain.genesis) and (check := self._protection(name)):
+                        yield check
+                if indexer.status == "fail":
+                    yield Check("published", "skip", "It needs the indexer")
+                else:
+                    async for check in self._published(chain):
+                        yield check
+        except AlgoChatError as error:
+            yield self._no_node(error)
+            for name in _ON_CHAIN:
+                yield Check(name, "skip", "It needs the node")
+
+    def _keys(self) -> Check:
+        context = self._context
+        try:
+            one = context.name or context.household.given
+            self._agents = dict([context.whoami()]) if one else context.addresses()
+        except AlgoChatError as error:
+            name = context.name if error.code == "no_agent" else None
+            fix = self._command("init", name) if name else self._command("identity", "list")
+            return Check("keys", "fail", str(error), fix)
+        if not self._agents:
+            return Check("keys", "warn", "This home has no agent", self._command("init", "alice"))
+        return Check("keys", "ok", ", ".join(self._agents))
+
+    def _permissions(self) -> Check:
+        """Only what we wrote is judged: a home may be any folder, with other files in it."""
+        home = settings.find_home(self._context.home)
+        tops = [top for top in (home / "identities", home / "networks") if top.exists()]
+        secrets = (settings.variable(f"{kind}_FILE") for kind in ("MNEMONIC", "PASSPHRASE"))
+        tops += [Path(path) for path in secrets if path and Path(path).is_file()]
+        loose = [str(top) for top in tops if any(map(_is_shared, (top, *top.rglob("*"))))]
+        if not loose:
+            return Check("permissions", "ok", "Keys and state are private to you")
+        fix = shlex.join(["chmod", "-R", "go-rwx", "--", *loose])
+        return Check("permissions", "fail", f"Other users have access in {', '.join(loose)}", fix)
+
+    def _storage(self) -> Check:
+        """Write to the home for real, since free space and modes do not tell all."""
+        home = settings.find_home(self._context.home)
+        stores = sorted(home.glob("networks/*/*.db"))
+        nearest = next(folder for folder in (home, *home.absolute().parents) if folder.exists())
+        for folder in dict.fromkeys([nearest, *(store.parent for store in stores)]):
+            try:
+                with TemporaryFile(dir=folder, buffering=0) as file:
+                    for _ in range(_SPARE_MEBIBYTES):
+                        file.write(os.urandom(1 << 20))  # zeros might take no space
+            except OSError as error:
+                detail = f"Cannot write to {folder}: {error.strerror}"
+                is_shut = isinstance(error, PermissionError)
+                fix = ["chmod", "u+rwx", "--"] if is_shut else ["df", "-h", "--"]
+                return Check("storage", "fail", detail, shlex.join([*fix, str(folder)]))
+        for store in stores:
+            if not os.access(store, os.W_OK):
+                fix = ["chmod", "u+rw", "--", str(store)]
+                return Check("storage", "fail", f"{store} is read-only", shlex.join(fix))
+            if not store.stat().st_size:
+                detail = f"{store} is empty. Put back a copy, or remove it to start again"
+                return Check("storage", "fail", detail, shlex.join(["rm", "--", str(store)]))
+        return Check("storage", "ok", "The home can be written to")
+
+    def _no_node(self, error: AlgoChatError) -> Check:
+        fix = "algochat doctor --network localnet"
+        if error.code == "bad_token":
+            fix = f"read -rs ALGOCHAT_TOKEN && export ALGOCHAT_TOKEN && {self._command('doctor')}"
+        elif means_localnet(self._context.network):
+            fix = self._command("localnet", "start")
+        elif isinstance(error, NodeUnavailable):
+            fix = self._command("doctor")
+        return Check("node", "fail", str(error), fix)
+
+    def _genesis(self, chain: Chain) -> Check:
+        genesis, named = chain.genesis, self._context.network_name
+        kind = "localnet" if is_local(genesis) else "testnet" if genesis == TESTNET else "mainnet"
+        if named in ("testnet", "mainnet") and named != kind:
+            detail = f"The network is called {named}, and its node serves {genesis.id}"
+            return Check("genesis", "fail", detail, f"algochat doctor --network {kind}")
+        if is_free(genesis):
+            return Check("genesis", "ok", f"{genesis.id}, whose money is free")
+        fix = 'export ALGOCHAT_BUDGET="1 ALGO"'
+        try:
+            daily = format_amount(parse_amount(settings.variable("BUDGET") or ""))
+        except AlgoChatError:
+            detail = f"The money on {genesis.id} is real, and there is no valid daily budget"
+            return Check("genesis", "fail", detail, fix)
+        return Check("genesis", "ok", f"{genesis.id}, whose money is real: up to {daily} a day")
+
+    async def _indexer(self, chain: Chain) -> Check:
+        again = self._command("doctor")
+        try:
+            indexed = await chain.indexer.round()
+            lag = await chain.latest_round() - indexed
+            if indexed:
+                await _read_a_page(chain, Search(DIRECTORY, 0, indexed))
+        except AlgoChatError as error:
+            return Check("indexer", "fail", str(error), again)
+        if lag < -_USUAL_LAG_ROUNDS:
+            detail = f"It is {-lag} rounds ahead: the node is catching up, or on another network"
+            return Check("indexer", "fail", detail, again)
+        if lag > _USUAL_LAG_ROUNDS:
+            detail = f"It is {lag} rounds behind the node, so catching up is slow"
+            return Check("indexer", "warn", detail, again)
+        return Check("indexer", "ok", f"Its lag is {max(lag, 0)} rounds")
+
+    async def _funds(self, chain: Chain, name: str, address: str) -> Check:
+        account = await chain.algod.account(address)
+        detail = f"{name} can spend {format_amount(max(account.spendable, 0))}"
+        if account.auth_addr:
+            detail = f"{name} is rekeyed to {account.auth_addr}, so its own key cannot sign"
+            return Check("funds", "fail", detail, self._command("init", f"{name[:30]}-2"))
+        if account.spendable >= _LOW_MICROALGOS:
+            return Check("funds", "ok", detail)
+        if is_local(chain.genesis):
+            fix = self._command("fund", "--as", name)
+        elif chain.genesis == TESTNET:
+            fix = f"algokit dispenser fund --receiver {address} --amount 1000000"
+        else:
+            detail += ". Send ALGO from a wallet to its address"
+            fix = self._command("whoami", "--as", name)
+        broke = account.spendable <= 0 and not self._is_person(name)
+        return Check("funds", "fail" if broke else "warn", detail, fix)
+
+    def _protection(self, name: str) -> Check | None:
+        home = self._context.household
+        if home.given or (entry := home.keystore.entry(name)) is None or entry.is_protected:
+            return None
+        fix = self._command("identity", "passphrase", "--as", name)
+        return Check("protection", "fail", f"{name} is a throwaway, for localnets only", fix)
+
+    async def _published(self, chain: Chain) -> AsyncIterator[Check]:
+        """Look as a stranger would, with a key that has no money and no dispenser."""
+        network = replace(chain.network, kmd_url=None, state_dir=None)
+        with TemporaryDirectory() as home:
+            stranger = Identity.generate()
+            async with Agent(
+                "doctor",
+                network=network,
+                identity=stranger,
+                home=home,
+                budget="0 ALGO",
+                publish=False,
+            ) as visitor:
+                for name, address in self._agents.items():
+                    try:
+                        card = await visitor.card(address)
+                    except AlgoChatError as error:
+                        yield Check("published", "fail", str(error), self._command("doctor"))
+                        continue
+                    if card:
+                        yield Check("published", "ok", f"Others can find the keys of {name}")
+                    else:
+                        detail = f"{name} has no card here, so nobody can write to it"
+                        status: Status = "warn" if self._is_person(name) else "fail"
+                        yield Check("published", status, detail, self._command("init", name))
+
+    def _is_person(self, name: str) -> bool:
+        entry = self._context.household.keystore.entry(name)
+        return entry is not None and entry.role == "person"
+
+    def _command(self, *words: str) -> str:
+        """A command for the same home and network, where the environment does not give them."""
+        options = []
+        for option, value in (("home", self._context.home), ("network", self._context.network)):
+            if value and str(value) != settings.variable(option.upper()):
+                options += [f"--{option}", _TOKENS.sub("", str(value))]
+        return shlex.join(["algochat", *words, *options])
+
+
+async def _read_a_page(chain: Chain, search: Search) -> None:
+    """This tries the token, which /health does not need, and shows the indexer's genesis."""
+    async for page, _ in chain.indexer.pages(search):
+        chain.indexer.read(page, search, chain.genesis.hash)
+        break
+
+
+def _is_shared(path: Path) -> bool:
+    try:
+        return os.name == "posix" and bool(path.stat().st_mode & 0o077)
+    except FileNotFoundError:  # SQLite's side files come and go
+        return False

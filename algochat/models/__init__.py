@@ -1,0 +1,1 @@
+"""Talks to a language model, or runs a command, and counts the tokens that it uses."""

@@ -1,0 +1,53 @@
+"""What a mind is given to answer a message, outside any council."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from pydantic import BaseModel, ValidationError
+
+from algochat.errors import BadInput
+
+
+class Line(NamedTuple):
+    ours: bool  # the agent said it, and not its contact
+    text: str
+
+
+@dataclass(frozen=True)
+class Tool:
+    """Something that a mind may do for the contact. Awaiting it gives JSON, or an AlgoChatError."""
+
+    description: str
+    arguments: type[BaseModel]
+    run: Callable[[Any], Awaitable[object]]
+
+    async def __call__(self, /, **arguments: object) -> object:
+        try:
+            parsed = self.arguments.model_validate(arguments)
+        except ValidationError as error:
+            raise BadInput("bad_arguments", first_problem(error), "Correct it") from None
+        return await self.run(parsed)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One contact's newest message, and what was said before it."""
+
+    question: str
+    sender: str  # an address
+    history: tuple[Line, ...] = ()  # oldest first
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+
+
+@runtime_checkable
+class Talker(Protocol):
+    """A mind that can also answer messages, as all those in this package can."""
+
+    async def reply(self, conversation: Conversation) -> str:
+        """An empty answer is not sent."""
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return f"`{'.'.join(map(str, problem['loc']))[:80]}`: {problem['msg'][:200]}"

@@ -1,0 +1,98 @@
+"""Fills a task's arguments into its command, so that each stays one word and none is an option."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from algochat import BadInput
+from algochat.cli import INTERPRETER, suggest
+from algochat.cli.task_file import ARGUMENT_TYPES, arguments_model
+
+Kind = Literal["text", "path", "number", "stdin"] | tuple[str, ...]  # a tuple lists the choices
+
+MAX_WORD = 8000  # characters in one argument, unless it goes to standard input
+_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]\w*)\}")  # {{name}} stands for {name} itself
+_RUNS_NEXT_WORD = re.compile(r"-[A-Za-z]*[ceEr]|--eval|--command|-Command")
+
+
+def placeholders(word: str) -> list[str]:
+    return [match[2] for match in _PLACEHOLDER.finditer(word) if match[2]]
+
+
+def check_command(command: Sequence[str], kinds: Mapping[str, Kind]) -> None:
+    """Raises BadInput if a caller could choose the program, an option or a script."""
+    interpreted = script = False  # the script is the first word after -c that is no option
+    for place, (before, word) in enumerate(pairwise(("", *command))):
+        interpreted |= bool(INTERPRETER.fullmatch(PurePath(before).name))
+        runs_next = interpreted and bool(_RUNS_NEXT_WORD.fullmatch(before))
+        script = runs_next or (script and before.startswith("-"))
+        for name in placeholders(word):
+            if (kind := kinds.get(name)) is None:
+                fix = suggest(name, kinds) if kinds else "Declare it in `arguments`"
+                raise BadInput("bad_task", f"{{{name}}} is not one of the `arguments`", fix)
+            if kind == "stdin":
+                raise _refusal(f"{{{name}}} goes to standard input", 'Remove it, or make it "text"')
+            if kind not in ("text", "path"):
+                continue
+            if place == 0:
+                raise _refusal(f"{{{name}}} would choose the program", "Name the program")
+            if word.startswith("-") and "=" not in word[: word.index(f"{{{name}}}")]:
+                raise _refusal(f"{{{name}}} would choose an option", "Make it a word of its own")
+            if script:
+                fix = 'Make it a word of its own after the script, which reads it as "$1"'
+                raise _refusal(f"{{{name}}} would be run as code", fix)
+
+
+def with_choices(command: Sequence[str], kinds: Mapping[str, Kind]) -> list[Sequence[str]]:
+    """The command, and what it becomes with each listed choice, which may name a script."""
+    chosen = [
+        (name, one) for name, kind in kinds.items() if isinstance(kind, tuple) for one in kind
+    ]
+    filled = ([word.replace(f"{{{name}}}", one) for word in command] for name, one in chosen)
+    return [command, *filled]
+
+
+def model_of(kinds: Mapping[str, Kind], commands: Sequence[Sequence[str]]) -> type[BaseModel]:
+    leading = {
+        match[2] for command in commands for word in command if (match := _PLACEHOLDER.match(word))
+    }
+    types = {name: _type_of(kind, leads=name in leading) for name, kind in kinds.items()}
+    return arguments_model("Arguments", types)
+
+
+def fill(command: Sequence[str], kinds: Mapping[str, Kind], values: Mapping[str, Any]) -> list[str]:
+    """A path that starts a word gets ./ before it, so that it cannot read as host:file or a=b."""
+
+    def value(match: re.Match[str]) -> str:
+        if not (name := match[2]):
+            return f"{{{match[1]}}}"
+        return f"{'./' if kinds[name] == 'path' and not match.start() else ''}{values[name]}"
+
+    return [_PLACEHOLDER.sub(value, word) for word in command]
+
+
+def _type_of(kind: Kind, *, leads: bool) -> Any:
+    """`leads` says that the argument starts a word of the command."""
+    if isinstance(kind, tuple):
+        return Literal[kind]
+    if kind == "stdin":
+        return str
+    if kind == "number":
+        return ARGUMENT_TYPES[kind]
+    word = Annotated[ARGUMENT_TYPES[kind], Field(max_length=MAX_WORD)]  # type: ignore[valid-type]
+    return Annotated[word, AfterValidator(_not_an_option)] if leads and kind == "text" else word
+
+
+def _not_an_option(text: str) -> str:
+    """Programs read + as an option too, and @ as a file of options."""
+    if text.lstrip().startswith(("-", "+", "@")):
+        raise ValueError("it starts with -, + or @, and so could pass for an option")
+    return text
+
+
+def _refusal(message: str, fix: str) -> BadInput:
+    return BadInput("bad_task", message, fix)

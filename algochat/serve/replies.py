@@ -1,0 +1,166 @@
+"""Answers a contact's message, with the conversation as context."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import partial
+
+from pydantic import BaseModel
+
+from algochat import Agent, AlgoChatError, Message, Refused, TaskFailed
+from algochat.models.conversation import Conversation, Line, Talker, Tool
+from algochat.models.meter import Meter
+from algochat.models.prompt import to_json
+from algochat.serve import tools
+from algochat.serve.config import AgentConfig
+from algochat.serve.log import Reporter
+from algochat.serve.tool_calls import ToolCalls
+
+# Marks what is no part of a conversation. A notice to the owner may hold another contact's words,
+# which must not reach a model that is acting with the owner's rights.
+NOTICE = "[notice] "
+DAILY_NOTICES = 10  # to the owner, on one contact's account
+_BACKLOG = 400  # later messages and their replies, which are read past to find one's context
+
+
+class Replier:
+    def __init__(
+        self,
+        agent: Agent,
+        mind: Talker,
+        config: AgentConfig,
+        owner: str | None,
+        tasks: Mapping[str, type[BaseModel]],
+        names: Callable[[], Mapping[str, str]],
+        reporter: Reporter,
+    ) -> None:
+        self._agent = agent
+        self._mind = mind
+        self._config = config
+        self._owner = owner
+        self._tasks = tasks
+        self._names = names
+        self._reporter = reporter
+        self._failing = False
+        self.tool_calls = ToolCalls(agent, reporter)
+
+    async def answer(self, message: Message) -> None:
+        sender, who = message.sender, self._name(message.sender)
+        if message.room or sender not in self._agent.contacts() or not _words(message):
+            self._reporter.note(
+                "ignored", f"{message.txid} from {who} is not a contact's text", sender
+            )
+            return
+        self._reporter.note("received", f"{message.txid} from {who}", sender)
+        past = await self._agent.history(peer=sender, limit=self._config.history + _BACKLOG)
+        if message.redelivered and any(
+            said.sender != sender and said.reply_to == message.txid for said in past
+        ):
+            return
+        if (over := self._count("messages", sender) - self._config.daily_messages) > 0:
+            self._reporter.note("ignored", f"{who} is over `daily_messages`", sender, "warning")
+            if over == 1:
+                await message.reply(f"{NOTICE}That is all that I can answer today.")
+            return
+        conversation = Conversation(
+            _words(message), sender, self._context(past, message), self._tools(message)
+        )
+        with Meter().running() as meter:
+            text = await self._think(conversation)
+        if text:
+            receipt = await message.reply(text)
+            cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
+            self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
+
+    async def _think(self, conversation: Conversation) -> str:
+        """The contact is told of a failure, and so is the owner, once until the mind recovers."""
+        try:
+            text = await self._mind.reply(conversation)
+        except (Refused, TaskFailed) as error:  # the contact's own task, which a function let out
+            return f"{NOTICE}{error}"
+        except AlgoChatError as error:
+            self._reporter.note("failed", str(error), conversation.sender, "warning")
+            if error.code == "too_large":  # which is no fault of the mind's
+                return f"{NOTICE}{error.message}. Send it in parts."
+            why = str(error)
+        except Exception as error:  # noqa: BLE001  a function's, whose words may hold a secret
+            text = f"The mind failed: {type(error).__name__}: {error}"
+            self._reporter.note("failed", text, conversation.sender, "error")
+            why = "Its error is in the log."
+        else:
+            self._failing = False
+            return text
+        if conversation.sender == self._owner:
+            return f"{NOTICE}I could not answer that. {why}"
+        if self._owner and not self._failing:
+            self._failing = True
+            try:
+                await self._tell_owner(conversation.sender, f"My mind failed. {why}")
+            except AlgoChatError as error:
+                self._reporter.note(
+                    "failed", f"The owner was not told: {error}", self._owner, "warning"
+                )
+        return f"{NOTICE}I could not answer that. Please try again later."
+
+    def _context(self, past: list[Message], message: Message) -> tuple[Line, ...]:
+        """All that came before the message, with each of our replies after what it answers."""
+        places = {said.txid: place for place, said in enumerate(past)}
+        ours = {said.txid for said in past if said.sender == self._agent.address}
+
+        def place(said: Message) -> float:
+            answered = said.txid in ours and said.reply_to in places
+            return places[str(said.reply_to)] + 0.5 if answered else places[said.txid]
+
+        lines = [
+            Line(said.txid in ours, text)
+            for said in sorted(past, key=place)
+            if place(said) < places.get(message.txid, 0)
+            and (text := _words(said))
+            and not (said.txid in ours and text.startswith(NOTICE))
+        ]
+        return tuple(lines[max(len(lines) - self._config.history, 0) :])
+
+    def _tools(self, message: Message) -> dict[str, Tool]:
+        agent, config, contact = self._agent, self._config, message.sender
+        offered: dict[str, Tool] = {}
+        if "memory" in config.tools:
+            offered |= tools.memory_tools(agent.memory.for_contact(contact))
+        if "owner" in config.tools and self._owner not in (None, contact):
+            offered |= tools.owner_tool(lambda text: self._tell_owner(contact, text))
+        if "tasks" in config.tools:
+            for name, arguments in self._tasks.items():
+                task = config.tasks[name]
+                if task.repeatable or not message.redelivered:  # or it may have run already
+                    run = partial(self.tool_calls.run, message, name)
+                    offered[name] = Tool(task.description or f"Run {name}.", arguments, run)
+        who = self._name(contact)
+        return {
+            name: tools.logged(name, tool, contact, who, self._reporter)
+            for name, tool in offered.items()
+        }
+
+    async def _tell_owner(self, contact: str, text: str) -> None:
+        assert self._owner
+        if self._count("notices", contact) > DAILY_NOTICES:
+            message = f"The owner has had {DAILY_NOTICES} messages from this conversation today"
+            raise AlgoChatError("notice_limit", message, "Wait until tomorrow")
+        await self._agent.send(
+            self._owner, f"{NOTICE}While talking with {self._name(contact)}: {text}"
+        )
+
+    def _count(self, what: str, contact: str) -> int:
+        """Add one to today's count, which a restart does not reset."""
+        counts, today = self._agent.notebook(f"served/{what}"), str(datetime.now(UTC).date())
+        day, _, before = counts.get(contact, b"").decode().partition(" ")
+        count = int(before) + 1 if day == today else 1
+        counts[contact] = f"{today} {count}".encode()
+        return count
+
+    def _name(self, address: str) -> str:
+        return self._names().get(address, address)
+
+
+def _words(message: Message) -> str:
+    content = message.content
+    if isinstance(content, bytes):
+        return ""
+    return content.strip() if isinstance(content, str) else to_json(content)

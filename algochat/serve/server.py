@@ -1,0 +1,158 @@
+"""Starts the agent that a file describes, and stops it."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from algochat import Agent, Identity, Message
+from algochat.cli import Context, blaming, read_config
+from algochat.models.conversation import Talker
+from algochat.serve.config import AgentConfig
+from algochat.serve.declared import Declared
+from algochat.serve.log import Reporter
+from algochat.serve.replies import Replier
+from algochat.serve.tasks import CommandTask
+from council.mind import Mind, check_mind
+from council.seat import Seat
+
+GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
+HOME_SECONDS = 1.0  # between looks for new agents of the same home
+_LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
+_AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget"}
+_TASK_OPTIONS = {"scope", "description", "repeatable"}
+
+
+class Server:
+    """Raises BadInput for any mistake in the file, with no node and no key."""
+
+    def __init__(self, file: Path, context: Context, reporter: Reporter) -> None:
+        self._file, self._context, self._reporter = file, context, reporter
+        self._config = config = read_config(file, AgentConfig)
+        self._options = config.model_dump(include=_AGENT_OPTIONS)
+        self._declared = Declared(config, file, context.addresses(), reporter)
+        self._tasks = self._make_tasks()
+        trial = self._trial_agent()
+        self._declared.apply(trial)
+        self._add_tasks(trial)
+        with blaming(file, config.kind or ""):
+            self._mind = config.build(file.parent) if config.has_mind else None
+        for name, task in self._tasks.items():  # now that every script is known
+            with blaming(file, f"tasks.{name}"):
+                task.require_sandbox()
+        self._answering = self._stopping = False
+
+    async def check(self) -> None:
+        """Try the mind, which costs no fee."""
+        await check_mind(self._mind)
+        self._reporter.note("checked", f"{self._file} is in order")
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        config, context, mind = self._config, self._context, self._mind
+        if not config.person:
+            context.household.refuse_person(config.name or context.whoami()[0])
+        await self.check()
+        agent = await context.agent(config.name, **self._options)
+        self._add_tasks(agent)  # first, since the policy is stored with their names
+        async with agent.offline():  # so that what has arrived is judged by today's file
+            self._declared.take_back(agent)
+            self._declared.apply(agent)
+            self._declared.apply_policy(agent)
+        await context.start(agent)
+        async with self._seat(agent, mind) if mind else nullcontext():
+            if "skills" in config.model_fields_set and not config.skills:
+                await agent.publish(skills=())
+            replier = None
+            if config.replies and isinstance(mind, Talker):
+                forms = {name: task.arguments for name, task in self._tasks.items()}
+                names = partial(context.names, agent)
+                replier = Replier(
+                    agent, mind, config, self._declared.owner, forms, names, self._reporter
+                )
+            self._reporter.note(
+                "ready", f"{agent.name} is online as {agent.address}", agent.address
+            )
+            await self._serve(agent, replier)
+
+    def _seat(self, agent: Agent, mind: Mind) -> Seat:
+        seat = Seat(agent, mind)
+        seat.report = partial(self._reporter.note, "council")
+        return seat
+
+    async def _serve(self, agent: Agent, replier: Replier | None) -> None:
+        async def handle(message: Message) -> None:
+            assert replier
+            self._answering = True
+            try:
+                await replier.answer(message)
+            finally:
+                self._answering = False
+                if self._stopping:  # it takes effect once this message is marked as handled
+                    running.cancel()
+
+        if replier:
+            agent.on_message(handle)
+        running = asyncio.create_task(agent.run())
+        try:
+            await self._trust_new_agents(agent, running)
+        except asyncio.CancelledError:
+            self._stopping = True
+            self._reporter.note(
+                "stopping", f"Work in hand has {GRACE_SECONDS} seconds to finish", agent.address
+            )
+            if not self._answering:
+                running.cancel()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GRACE_SECONDS):
+                    await agent.drain()
+                    await asyncio.wait([running])
+                    if replier:
+                        await replier.tool_calls.finish()
+            raise
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+            if replier:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(replier.tool_calls.abandon(), _LAST_REPLIES_SECONDS)
+            self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
+
+    async def _trust_new_agents(self, agent: Agent, running: asyncio.Task[None]) -> None:
+        """Until `running` fails, hear each agent that joins the home, as those already there."""
+        known = {agent.address, *agent.contacts()}
+        while not running.done():
+            for address in set(self._context.addresses().values()) - known:
+                known.add(address)
+                agent.trust(address)
+            await asyncio.wait([running], timeout=HOME_SECONDS)
+        running.result()
+
+    def _trial_agent(self) -> Agent:
+        """An agent that never starts. Each setting is tried alone, so that its error names it."""
+        make = partial(Agent, name="agent", identity=Identity.generate(), home=self._context.home)
+        agent = make()  # what it refuses is in the environment, and not the file
+        settings: dict[str, Any] = self._options | {"name": self._config.name or "agent"}
+        for key, value in settings.items():
+            with blaming(self._file, key):
+                make(**{key: value})
+        return agent
+
+    def _add_tasks(self, agent: Agent) -> None:
+        for name, task in self._tasks.items():
+            options = self._config.tasks[name].model_dump(include=_TASK_OPTIONS)
+            with blaming(self._file, f"tasks.{name}"):
+                agent.add_task(name, task.arguments, task.run, **options)
+
+    def _make_tasks(self) -> dict[str, CommandTask]:
+        config = self._config
+        turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        tasks = {}
+        for name, table in config.tasks.items():
+            with blaming(self._file, f"tasks.{name}"):
+                tasks[name] = CommandTask(
+                    table, turns[table.directory], self._reporter, sandbox=config.sandbox
+                )
+        return tasks

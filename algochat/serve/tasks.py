@@ -1,0 +1,123 @@
+"""Runs a command as a task, once the caller's grant and the policy have allowed it."""
+
+import asyncio
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from algochat import AlgoChatError, BadInput, Call
+from algochat.cli import check_paths
+from algochat.models import process
+from algochat.sandbox.advice import why_read_only
+from algochat.sandbox.layout import Access
+from algochat.sandbox.system import require_sandbox
+from algochat.serve.arguments import fill, model_of, with_choices
+from algochat.serve.config import TaskConfig
+from algochat.serve.log import Reporter
+
+_LAST_CHARACTERS = 1000  # of a failed command's output, which go into its error
+
+
+@dataclass(frozen=True)
+class Done:
+    output: str
+    cut: bool  # `output` is only the end of what it printed
+    checked: bool  # a check command ran, and passed
+
+
+@dataclass(frozen=True)
+class DoneWithBytes:
+    """For output that is not UTF-8. It has no `output`, so that nobody takes it for text."""
+
+    output_base64: str
+    cut: bool
+    checked: bool
+
+
+class CommandTask:
+    """Tasks that share a `turn` run one at a time.
+
+    So none can plant a link after another's paths were checked, or spoil another's check.
+    """
+
+    def __init__(
+        self, config: TaskConfig, turn: asyncio.Lock, reporter: Reporter, *, sandbox: bool
+    ) -> None:
+        self._config = config
+        self._turn = turn
+        self._reporter = reporter
+        access = Access(**config.sandbox_options(sandbox))
+        checks = with_choices(config.check, config.arguments) if config.check else []
+        commands = [*with_choices(config.command, config.arguments), *checks]
+        self._access = process.prepare(commands, config.directory, access, strict=checks)
+        self.arguments = model_of(config.arguments, config.commands)
+
+    def require_sandbox(self) -> None:
+        layout = require_sandbox(self._config.directory, self._access)
+        if layout and (warning := why_read_only(layout)):
+            self._reporter.note("sandbox", warning, level="warning")
+
+    async def run(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
+        config, values = self._config, dict(args)
+        if waited := self._turn.locked():
+            self._reporter.note(
+                "queued", f"Task {call.task} for {call.caller} waits its turn", call.caller
+            )
+        async with self._turn:
+            if waited:
+                await call.require(*call.scopes)
+            await asyncio.to_thread(
+                check_paths, call, config.directory, config.arguments, config.scope
+            )
+            done = await self._run(config.command, values, call, "command_failed", "The command")
+            if config.check:
+                await self._run(config.check, values, call, "check_failed", "The check")
+        output = done.out[max(len(done.out) - config.max_output_bytes, 0) :]
+        cut = done.cut or len(output) < len(done.out)
+        if (text := _as_text(output, cut=cut)) is None:
+            return DoneWithBytes(b64encode(output).decode(), cut, bool(config.check))
+        return Done(text, cut, bool(config.check))
+
+    async def _run(
+        self, command: Sequence[str], values: dict[str, str], call: Call, code: str, what: str
+    ) -> process.Finished:
+        config = self._config
+        piped = [values[name] for name, kind in config.arguments.items() if kind == "stdin"]
+        try:
+            done = await process.run(
+                fill(command, config.arguments, values),
+                directory=config.directory,
+                seconds=config.seconds,
+                env=config.env,
+                stdin="".join(piped),
+                access=self._access,
+            )
+        except BadInput as error:  # which names paths that are no business of the caller's
+            self._reporter.note("sandbox", f"Task {call.task}: {error}", call.caller, "warning")
+            message = f"{what} could not be put in its sandbox"
+            raise call.failure("command_failed", message, "Tell the receiver's owner") from None
+        except AlgoChatError as error:
+            raise call.failure(error.code, error.message, "Tell the receiver's owner") from None
+        if done.advice:
+            text = f"Task {call.task} ended with status {done.status}. {done.advice}"
+            self._reporter.note("sandbox", text, call.caller, "warning")
+        if done.status:
+            length = min(_LAST_CHARACTERS, config.max_output_bytes)
+            said = " ".join(done.said.split())
+            said = f": {said[-length:]}" if said and length else ""
+            message = f"{what} ended with status {done.status}{said}"
+            raise call.failure(code, message, "Put that right, and ask again")
+        return done
+
+
+def _as_text(output: bytes, *, cut: bool) -> str | None:
+    """None unless it is UTF-8. A cut may have left up to three bytes of a character in front."""
+    if cut:
+        output = re.sub(rb"\A[\x80-\xbf]{1,3}", b"", output)
+    try:
+        return output.decode()
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,68 @@
+"""Runs the tasks that a mind calls, without letting a slow one hold up every conversation."""
+
+import asyncio
+from collections import Counter
+
+from pydantic import BaseModel
+
+from algochat import Agent, AlgoChatError, Message
+from algochat.models.prompt import to_json
+from algochat.serve.log import Reporter
+
+WAIT_SECONDS = 20.0  # after which the mind is told that the result will follow
+MAX_OPEN = 4  # for one contact, each of which may have asked people for approval
+
+
+class ToolCalls:
+    """The tasks that a mind has called. A slow one's result is sent in a message of its own."""
+
+    def __init__(self, agent: Agent, reporter: Reporter) -> None:
+        self._agent = agent
+        self._reporter = reporter
+        self._open = Counter[str]()
+        self._reports: set[asyncio.Task[None]] = set()
+
+    async def run(self, message: Message, task: str, arguments: BaseModel) -> object:
+        """As if the message's sender had asked: under their grant, and the policy."""
+        contact = message.sender
+        if self._open[contact] >= MAX_OPEN:
+            text = f"{MAX_OPEN} tasks for this contact are still under way"
+            raise AlgoChatError("busy", text, "Wait for their results")
+        work = asyncio.create_task(self._agent.perform(task, arguments, caller=contact))
+        try:
+            await asyncio.wait([work], timeout=WAIT_SECONDS)
+        except asyncio.CancelledError:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
+            raise
+        if work.done():
+            return work.result()
+        self._open[contact] += 1
+        self._reports.add(report := asyncio.create_task(self._report(message, task, work)))
+        report.add_done_callback(self._reports.discard)
+        return "It is running, or waits for a person's approval. The contact will get the result."
+
+    async def finish(self) -> None:
+        if self._reports:
+            await asyncio.wait(self._reports)
+
+    async def abandon(self) -> None:
+        """Stop what is under way, and say so to those who are waiting for it."""
+        for report in self._reports:
+            report.cancel()
+        await self.finish()
+
+    async def _report(self, message: Message, task: str, work: asyncio.Task[object]) -> None:
+        try:
+            outcome = f"is done: {to_json(await work)}"
+        except AlgoChatError as error:
+            outcome = f"was not done: {error}"
+        except asyncio.CancelledError:
+            outcome = "was cut off, because this agent stopped."
+        finally:
+            self._open[message.sender] -= 1
+        try:
+            await message.reply(f"The task {task} {outcome}")
+        except AlgoChatError as error:
+            text = f"The result of {task} was not sent: {error}"
+            self._reporter.note("failed", text, message.sender, "warning")

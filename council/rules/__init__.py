@@ -1,0 +1,4 @@
+"""The rules of a council: what may be posted, and what follows from the posts.
+
+Nothing here does I/O, so the chair, the seats and a verifier all reach the same result.
+"""

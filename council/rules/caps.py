@@ -1,0 +1,111 @@
+"""Shares a run's caps on tokens and fees among its seats, and says when one stops it.
+
+It is part of the fold, so the chair, every seat and a verifier all come to the same figures.
+"""
+
+import math
+from typing import Protocol
+
+from council.rules.posts import Ballot, Brief, Cap
+from council.rules.stages import Entry, Stage, StageResult
+
+ID_MICROALGOS = 10  # more than one id adds to the fee of a close
+
+
+class RunState(Protocol):
+    """What the caps read of a run. `Proceedings` describes each of these."""
+
+    chair: str
+    labels: dict[str, str]
+    minutes: list[StageResult]
+    record: list[Entry]
+
+    @property
+    def brief(self) -> Brief: ...
+    @property
+    def stage(self) -> Stage | None: ...
+    @property
+    def expected(self) -> list[str]: ...
+    @property
+    def tokens(self) -> int: ...
+    @property
+    def microalgos(self) -> int: ...
+
+
+class Caps:
+    """Works out what each seat may still use, from what the run has used so far."""
+
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self._read_microalgos = 0
+        self._dearest_close = 0
+
+    def count_post(self, microalgos: int) -> None:
+        """Any post in the room, whether or not it counts."""
+        self._read_microalgos += microalgos
+
+    def count_close(self, microalgos: int) -> None:
+        self._dearest_close = max(self._dearest_close, microalgos)
+
+    def unrecorded_microalgos(self) -> int:
+        """The fees of setting up, and of posts that do not count, or not yet."""
+        counted = sum(entry.fee_microalgos for entry in self._run.record)
+        return self._run.brief.other_microalgos + self._read_microalgos - counted
+
+    def token_allowance(self) -> int | None:
+        """What each seat may use in the open stage. Seats work at once, so they share equally."""
+        cap = self._run.brief.max_tokens
+        return None if cap is None else max(cap - self._run.tokens, 0) // len(self._run.labels)
+
+    def fee_allowance(self) -> int | None:
+        """What each seat may pay in the open stage, keeping enough for a close and a result."""
+        if (cap := self._run.brief.max_microalgos) is None:
+            return None
+        left = cap - self._run.microalgos - self._closing_fees()
+        return left // max(len(self._run.expected), 1)
+
+    def reveal_allowance(self) -> int | None:
+        """What each seat will have for its reveal, once this stage's commitments have closed."""
+        if (allowance := self.fee_allowance()) is None:
+            return None
+        return allowance - self._least_fee() - math.ceil(self._close_fee() / len(self._run.labels))
+
+    def can_pay_for_close(self) -> bool:
+        """Void closes and late turns may have used what was kept for the end of this stage."""
+        cap = self._run.brief.max_microalgos
+        spent = self._run.brief.other_microalgos + self._read_microalgos
+        return cap is None or spent + self._closing_fees() <= cap
+
+    def short_of(self, cap: Cap) -> list[str]:
+        """The seats that have said that their share under this cap was too small."""
+        turns = (item for minutes in self._run.minutes for item in minutes.turns.items())
+        return list(dict.fromkeys(seat for seat, turn in turns if turn.capped == cap))
+
+    def reached(self) -> Cap | None:
+        """The cap that cannot pay for the next stage, or has kept a seat from a vote.
+
+        A reveal takes no tokens, so the openings that were paid for are still heard.
+        """
+        if (stage := self._run.stage) is None:
+            return None
+        tokens, fee = self.token_allowance(), self.fee_allowance()
+        spent = self.short_of("tokens") or not (tokens or stage.revealed)
+        if fee is not None and (self.short_of("fees") or fee < self._least_fee()):
+            return "fees"
+        if tokens is not None and spent and stage.name != "openings":
+            return "tokens"
+        return None
+
+    def _closing_fees(self) -> int:
+        """Of a close and a result. On an open question, the result repeats a seat's answer."""
+        result = self._least_fee()
+        if self._run.stage and self._run.stage.form is Ballot and not self._run.brief.options:
+            posts = (entry for entry in self._run.record if entry.sender != self._run.chair)
+            result = max((entry.fee_microalgos for entry in posts), default=result)
+        return self._close_fee() + result
+
+    def _close_fee(self) -> int:
+        return max(self._least_fee(), self._dearest_close) + ID_MICROALGOS * len(self._run.labels)
+
+    def _least_fee(self) -> int:
+        return min(entry.fee_microalgos for entry in self._run.record)

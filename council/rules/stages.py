@@ -1,0 +1,71 @@
+"""The plan of a run, its stages, and what is recorded of each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import msgpack
+
+from council.rules.posts import Ballot, Member, Model, Position, Reviews, Terms, Turn
+
+Said = Position | Reviews | Ballot
+
+
+class Plan(Model):
+    """All that it takes to open a run."""
+
+    terms: Terms
+    material: str
+    members: tuple[Member, ...]
+    grant: str | None
+
+
+class Stage(NamedTuple):
+    name: str
+    form: type[Said]
+    seals: str | None = None  # this stage takes commitments for the named one
+    revealed: bool = False
+
+    @property
+    def is_discussion(self) -> bool:
+        return self.form is Position and not (self.seals or self.revealed)
+
+
+def agenda(rounds: int) -> list[Stage]:
+    return [
+        Stage("sealed openings", Position, seals="openings"),
+        Stage("openings", Position, revealed=True),
+        *(Stage(f"discussion {n}", Position) for n in range(1, rounds + 1)),
+        Stage("review", Reviews),
+        Stage("sealed ballots", Ballot, seals="ballots"),
+        Stage("ballots", Ballot, revealed=True),
+    ]
+
+
+@dataclass
+class StageResult:
+    """What came of one stage, by seat address."""
+
+    stage: Stage
+    said: dict[str, Said] = field(default_factory=dict)
+    commitments: dict[str, str] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)  # and why
+    turns: dict[str, Turn] = field(default_factory=dict)  # each that is single and well formed
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A post, and the signed transactions that carried it."""
+
+    sender: str
+    text: str
+    proof: tuple[bytes, ...]
+
+    @cached_property
+    def fee_microalgos(self) -> int:
+        return fee_of(self.proof)
+
+
+def fee_of(proof: Sequence[bytes]) -> int:
+    return sum(msgpack.unpackb(signed)["txn"].get("fee", 0) for signed in proof)

@@ -1,0 +1,227 @@
+"""One seat in one run.
+
+What the mind says is written to the agent's notebook before it is posted. So a seat that is killed
+takes up the run from the room, and neither asks its mind twice nor loses the salt of a commitment.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator
+
+from pydantic import Field
+
+from algochat import Agent, AlgoChatError, BadData, BadInput, Room, Ticket
+from algochat.models.meter import Meter
+from council.mind import Mind, view_of
+from council.retry import deliver, retry
+from council.rules.posts import (
+    MAX_TURN_BYTES,
+    Ballot,
+    Cap,
+    Model,
+    Position,
+    Reviews,
+    Turn,
+    commit,
+    encode,
+)
+from council.rules.stages import Said, Stage
+from council.rules.state import Proceedings
+
+log = logging.getLogger("council")
+
+BRIEF_SECONDS = 600  # how long a seat waits for the brief
+RESUME_SECONDS = 7 * 24 * 3600  # and, past a stage's deadline, for a chair that has died
+_NOTEBOOK = "council.seat"
+
+Report = Callable[[str], object]  # is given a line for each step that a seat takes
+
+
+class SavedSeatRun(Model):
+    """A run that a seat has agreed to sit in, and what it has said there."""
+
+    ticket: Ticket
+    council: str
+    grant: str | None
+    name: str | None  # that the brief may give the seat, besides its address
+    until: float = 0  # Unix time at which the seat gives the run up
+    said: dict[str, Turn] = Field(default_factory=dict)  # by stage, in the clear
+
+
+def unfinished(agent: Agent) -> Iterator[SavedSeatRun]:
+    return map(SavedSeatRun.model_validate_json, list(agent.notebook(_NOTEBOOK).values()))
+
+
+class SeatRun:
+    """It starts when it is made. It reads as it thinks, and drops a turn whose stage has closed."""
+
+    def __init__(self, agent: Agent, mind: Mind, saved: SavedSeatRun, report: Report) -> None:
+        self._agent = agent
+        self._mind = mind
+        self._saved = saved
+        self._report = report
+        self._room = saved.ticket.address
+        self._notebook = agent.notebook(_NOTEBOOK)
+        self._proceedings = Proceedings(self._room, saved.ticket.owner)
+        self._unreported: list[Meter] = []
+        self._save(until=max(self._stored().until, saved.until or time.time() + BRIEF_SECONDS))
+        self.task = asyncio.create_task(self._sit())
+
+    async def stop(self) -> None:
+        """Stop taking part, in such a way that the run can be taken up again."""
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
+    def forget(self) -> None:
+        self._notebook.pop(self._room, None)
+
+    async def _sit(self) -> None:
+        try:
+            async with asyncio.timeout(self._stored().until - time.time()) as time_limit:
+                room = await retry(lambda: self._agent.join_room(self._saved.ticket))
+                try:
+                    await self._follow(room, time_limit)
+                finally:
+                    room.leave()
+            self._report(self._line("the run is over"))
+        except TimeoutError:
+            log.warning(self._line("left, since its chair has gone quiet"))
+        except AlgoChatError as error:
+            if error.code == "not_running":
+                return
+            log.warning(self._line(f"left: {error}"))
+        self.forget()
+
+    async def _follow(self, room: Room, time_limit: asyncio.Timeout) -> None:
+        proceedings, head, read = self._proceedings, "", 0
+        backlog = len(await retry(room.history))
+        turn: asyncio.Task[None] | None = None
+        try:
+            async for post in room.posts():
+                proceedings.apply(post.sender, post.content, post.proof, post.time)
+                if (read := read + 1) < backlog or proceedings.head == head:
+                    continue
+                head = proceedings.head
+                if turn:
+                    turn.cancel()
+                if (stage := proceedings.stage) is None:
+                    return
+                self._check_brief()
+                if self._agent.address in proceedings.awaited:
+                    turn = asyncio.create_task(self._take_turn(room, stage, head))
+                wait = proceedings.brief.stage_seconds + RESUME_SECONDS
+                time_limit.reschedule(asyncio.get_running_loop().time() + wait)
+                self._save(until=time.time() + wait)
+        finally:
+            if turn:
+                turn.cancel()
+                await asyncio.wait([turn])
+
+    def _check_brief(self) -> None:
+        """A seat's signed turns vouch for the brief, so it takes none under one that is untrue."""
+        brief, saved, address = self._proceedings.brief, self._saved, self._agent.address
+        if (brief.name, brief.grant) != (saved.council, saved.grant) or not any(
+            (seat.address, seat.mind) == (address, self._mind.label)
+            and seat.name in (address, saved.name)
+            for seat in brief.seats
+        ):
+            raise BadData("The brief misstates the council, its grant or this seat")
+
+    async def _take_turn(self, room: Room, stage: Stage, after: str) -> None:
+        saved = self._saved
+        try:
+            # The grant pays for every turn, so one that has ended gets neither thought nor fees.
+            await retry(
+                lambda: self._agent.check_grant(
+                    saved.ticket.owner, saved.grant, [f"council:{saved.council}"]
+                )
+            )
+            turn = await self._within_cap(stage, await self._compose(stage, after))
+            await deliver(room, encode(turn))
+        except AlgoChatError as error:
+            log.warning(self._line(f"missed {stage.name}: {error}"))
+        else:
+            if not stage.revealed:
+                self._unreported.clear()
+            self._report(self._line(f"{stage.name}: {turn.excuse or 'posted'}"))
+
+    async def _compose(self, stage: Stage, after: str) -> Turn:
+        key = stage.seals or stage.name
+        if key not in self._stored().said and not stage.revealed:
+            thought = await self._think(stage, after)
+            # Another process on this home may have been quicker, and two turns would void both.
+            self._save(said={key: thought} | self._stored().said)
+        if (turn := self._stored().said.get(key)) is None:
+            return Turn(after=after, excuse="it has lost what it sealed")
+        if stage.revealed:
+            return Turn(after=after, said=turn.said, salt=turn.salt)
+        if not (stage.seals and turn.said and turn.salt):
+            return turn
+        sealed = commit(self._proceedings.brief_id, key, self._agent.address, turn.salt, turn.said)
+        return turn.model_copy(update={"commitment": sealed, "said": None, "salt": None})
+
+    async def _think(self, stage: Stage, after: str) -> Turn:
+        """The mind's turn in the clear, or its excuse."""
+        meter = Meter(self._proceedings.caps.token_allowance())
+        self._unreported.append(meter)  # a call that is cut off has used tokens too
+        try:
+            with meter.running():
+                said = await self._ask_mind(stage)
+            turn = Turn(
+                after=after,
+                said=said.model_dump_json(exclude_defaults=True),
+                salt=secrets.token_hex(32) if stage.seals else None,
+            )
+            if objection := self._proceedings.objection(self._agent.address, said):
+                turn = Turn(after=after, excuse=f"its mind {objection}")
+            elif len(encode(turn)) > MAX_TURN_BYTES - 1024:
+                turn = Turn(after=after, excuse="its mind said more than a turn can hold")
+        except AlgoChatError as error:
+            capped: Cap | None = "tokens" if meter.capped else None
+            turn = Turn(after=after, excuse=str(error)[:1000], capped=capped)
+        except Exception:
+            log.exception("The mind failed in %s", stage.name)
+            turn = Turn(after=after, excuse="its mind failed")
+        return turn.model_copy(update=dict(Meter.usage(self._unreported)))
+
+    async def _ask_mind(self, stage: Stage) -> Said:
+        view = view_of(self._proceedings, self._agent.address, stage)
+        if stage.form is Position:
+            return Position.model_validate(await self._mind.speak(view))
+        if stage.form is Reviews:
+            return Reviews(reviews=tuple(await self._mind.review(view) if view.others else ()))
+        if not view.choices:
+            raise BadInput("no_answers", "No seat gave an answer to vote on", "Run it again")
+        return Ballot.model_validate(await self._mind.vote(view))
+
+    async def _within_cap(self, stage: Stage, turn: Turn) -> Turn:
+        """A seat seals only what it can reveal, or the vote would go on without its ballot."""
+        priced, allowance = turn, self._proceedings.caps.fee_allowance()
+        if stage.seals and turn.commitment:
+            priced, allowance = (
+                self._stored().said[stage.seals],
+                self._proceedings.caps.reveal_allowance(),
+            )
+        # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
+        if allowance is None or not self._proceedings.can_be_stopped:
+            return turn
+        price = await retry(lambda: self._agent.price(encode(priced), compress=False))
+        if price <= allowance:
+            return turn
+        excuse = "its turn costs more than the cap on fees has left for it"
+        withheld = {"said": None, "salt": None, "commitment": None}
+        return turn.model_copy(update=withheld | {"excuse": excuse, "capped": "fees"})
+
+    def _stored(self) -> SavedSeatRun:
+        kept = self._notebook.get(self._room)
+        return SavedSeatRun.model_validate_json(kept) if kept else self._saved
+
+    def _save(self, **changes: object) -> None:
+        self._notebook[self._room] = (
+            self._stored().model_copy(update=changes).model_dump_json().encode()
+        )
+
+    def _line(self, news: str) -> str:
+        return f"{self._agent.name} in council {self._saved.council}: {news}"

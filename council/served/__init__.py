@@ -1,1 +1,0 @@
-"""`algochat serve`: an agent that a file describes, kept online."""
