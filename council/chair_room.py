@@ -55,7 +55,7 @@ class ChairRoom:
             if proceedings.can_be_stopped and not proceedings.caps.can_pay_for_close():
                 return "its cap on fees leaves too little to close the stage"
             if (closes_left := closes_left - 1) < 0:
-                _blame_node("The node's clock does not reach the deadline")
+                _raise_node_timeout("The node's clock does not reach the deadline")
             await self.announce(proceedings.close())
         return None
 
@@ -67,7 +67,9 @@ class ChairRoom:
                 await deliver(self._room, content, compress=compress)
                 await self._read(done)
         except TimeoutError:
-            _blame_node(f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds")
+            _raise_node_timeout(
+                f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds"
+            )
 
     async def _read(self, done: Callable[[], bool]) -> None:
         while not done():
@@ -83,6 +85,6 @@ class ChairRoom:
             self._progress(proceedings)
 
 
-def _blame_node(message: str) -> NoReturn:
+def _raise_node_timeout(message: str) -> NoReturn:
     """With this cause, a command's status is that of network trouble, and not of no decision."""
     raise Timeout("timeout", message, _RESUME) from NodeUnavailable("node_error", message, _RESUME)

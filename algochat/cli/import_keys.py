@@ -35,7 +35,7 @@ def terms(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unloc
     return "person" if person else "agent", "keyring" if keyring else "passphrase"
 
 
-def enrol(
+def store_key(
     home: Home, name: str, identity: Identity | None, role: Role, how: Unlock, *, precious: bool
 ) -> None:
     """Store `identity`, or a new key. Doing it again changes nothing.
@@ -64,7 +64,7 @@ def enrol(
     if not passphrases.store(
         home.keystore, name, identity or Identity.generate(), passphrase, role, how
     ):
-        enrol(home, name, identity, role, how, precious=precious)  # another process came first
+        store_key(home, name, identity, role, how, precious=precious)  # another process came first
 
 
 def _refuse_a_looser_copy(home: Home, identity: Identity) -> None:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from localnet import Localnet
 
 _FORMAT = 1
-_PATIENCE_SECONDS = 30  # for a start or a stop, on a machine that is very busy
+_WAIT_SECONDS = 30  # for a start or a stop, on a machine that is very busy
 _MAIN = "import sys; from algochat.cli import main; sys.exit(main())"
 
 
@@ -102,7 +102,7 @@ class Service:
 
     async def running(self) -> Running | None:
         """If it is just starting, this waits to see how that ends."""
-        async for _ in _attempts(_PATIENCE_SECONDS):
+        async for _ in _attempts(_WAIT_SECONDS):
             if await self._is_free():
                 return None
             if found := self._read():
@@ -129,9 +129,7 @@ class Service:
             line = b""
             try:
                 with suppress(TimeoutError):
-                    line = await asyncio.wait_for(
-                        asyncio.to_thread(pipe.readline), _PATIENCE_SECONDS
-                    )
+                    line = await asyncio.wait_for(asyncio.to_thread(pipe.readline), _WAIT_SECONDS)
             finally:
                 if not line:
                     child.kill()  # which also frees the thread
@@ -152,7 +150,7 @@ class Service:
             for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
                 with suppress(ProcessLookupError):
                     os.kill(found.pid, number)
-                async for _ in _attempts(_PATIENCE_SECONDS / 6):
+                async for _ in _attempts(_WAIT_SECONDS / 6):
                     if await self._is_free() or ((now := self._read()) and now.pid != found.pid):
                         return found
             raise self._stuck("does not stop")
@@ -182,7 +180,7 @@ class Service:
     async def _take_lock(self, *, keep: bool) -> bool:
         """False only if the service has it."""
         turn = Lock(self.directory / "localnet-turn.lock")
-        async for _ in _attempts(_PATIENCE_SECONDS):
+        async for _ in _attempts(_WAIT_SECONDS):
             if turn.acquire():
                 break
         else:

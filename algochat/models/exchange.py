@@ -22,7 +22,7 @@ from algochat.models.conversation import Conversation, Tool
 from algochat.models.prompt import Cut, Prompt, estimate_tokens, recent, to_json
 from algochat.models.provider import Client, Rejected
 
-log = logging.getLogger("council")
+log = logging.getLogger("council")  # where the other warnings about models go
 
 MAX_STEPS = 8  # requests to the model for one message
 MAX_CALLS = 16  # tool calls for one message

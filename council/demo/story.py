@@ -11,7 +11,7 @@ from algochat.cli import Context, write_text
 from council.chair import Council
 from council.demo.plan import Plan
 from council.demo.result import DemoResult, Note, Refusal
-from council.demo.worker import Push, Report, Written, equip
+from council.demo.worker import Push, Report, Written, add_tasks
 from council.display import show_stage
 from council.rules.outcome import Outcome
 from council.seat import Seat
@@ -51,7 +51,7 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
             reviewer.trust_root(person.address)
             await stack.enter_async_context(Seat(reviewer, plan.minds[reviewer.name]))
         worker.trust_root(person.address)
-        tasks_run = equip(worker, net.state_dir / "workspace")
+        tasks_run = add_tasks(worker, net.state_dir / "workspace")
 
         _heading(context, f'2. The chair finds agents with the skill "{SKILL}", and writes to them')
         seats, greeting = await _greet(chair, reviewers, plan, context)

@@ -21,7 +21,7 @@ class Written(BaseModel):
     bytes: int
 
 
-def equip(worker: Agent, workspace: Path) -> list[str]:
+def add_tasks(worker: Agent, workspace: Path) -> list[str]:
     """Give the worker its tasks. The list that is returned names each task as it starts."""
     started: list[str] = []
     workspace.mkdir(exist_ok=True)

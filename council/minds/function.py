@@ -58,7 +58,7 @@ class FunctionMind:
         try:
             async with asyncio.timeout(self._seconds) as limit:
                 plain = not inspect.iscoroutinefunction(self._function)
-                said = await _aside(self._function, given) if plain else self._function(given)
+                said = await _in_thread(self._function, given) if plain else self._function(given)
                 return await said if inspect.isawaitable(said) else said
         except TimeoutError:
             if not limit.expired():  # it is the function's own
@@ -67,7 +67,7 @@ class FunctionMind:
             raise AlgoChatError("timed_out", message, "Raise `mind_seconds`") from None
 
 
-async def _aside(function: Callable[[Any], object], given: object) -> object:
+async def _in_thread(function: Callable[[Any], object], given: object) -> object:
     """In a thread, so that it holds up no other seat. One of asyncio's would hold up the exit."""
     outcome = Future[object]()
     outcome.set_running_or_notify_cancel()

@@ -55,7 +55,7 @@ class ModelMind(PromptedMind):
                 self._clients.append(Client(named, limit))
             except BadInput as error:
                 errors.append(error)
-        _settle(errors, any_worked=bool(self._clients))
+        _raise_or_warn(errors, any_worked=bool(self._clients))
         self.label = f"model: {' or '.join(client.name for client in self._clients)}"[:200]
         self._working: list[Client] = []
 
@@ -75,7 +75,7 @@ class ModelMind(PromptedMind):
             self._require_room(docket, self._clients)
         if not self._working:
             errors = await asyncio.gather(*map(trial, self._clients))
-            _settle(list(filter(None, errors)), any_worked=bool(self._working))
+            _raise_or_warn(list(filter(None, errors)), any_worked=bool(self._working))
             if docket:
                 self._require_room(docket, self._working)
 
@@ -111,7 +111,7 @@ class ModelMind(PromptedMind):
         require_room("The material", self._tokens_for(docket), largest.room, largest.name)
 
 
-def _settle(errors: Sequence[AlgoChatError], *, any_worked: bool) -> None:
+def _raise_or_warn(errors: Sequence[AlgoChatError], *, any_worked: bool) -> None:
     if not any_worked:
         raise _joined(errors)
     for error in errors:

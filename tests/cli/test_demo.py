@@ -7,7 +7,7 @@ from algochat import Refused
 from algochat.cli import Context
 from council.demo import story
 from council.demo.plan import make_plan
-from council.demo.worker import equip
+from council.demo.worker import add_tasks
 from tests.cli.shell import piped
 from tests.support import cli, on_chain
 
@@ -108,7 +108,7 @@ async def test_the_worker_does_not_follow_a_link_out_of_its_scope(alice, bob, tm
     for folder in ("workspace", "elsewhere"):
         (tmp_path / folder).mkdir()
     (tmp_path / "workspace/reports").symlink_to(tmp_path / "elsewhere")
-    equip(bob, tmp_path / "workspace")
+    add_tasks(bob, tmp_path / "workspace")
     bob.trust_root(alice.address)
     with pytest.raises(Refused, match="link"):
         await alice.ask(bob.address, "write_report", {"path": "reports/x", "text": "x"})

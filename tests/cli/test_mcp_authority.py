@@ -146,3 +146,16 @@ async def test_a_file_takes_back_only_the_policy_that_it_set(config):
     assert await stored_after(config, 'default_action = "block"') == ["block"]
     assert await stored_after(config.with_name("other.toml"), TASK) == ["block"]
     assert await stored_after(config, TASK) == []
+
+
+async def test_arguments_are_checked_as_for_a_served_agent(me, human, config):
+    config.write_text('[tasks.page]\nscope = "read"\narguments = { n = "number", why = "text" }\n')
+    async with served("--config", config) as model:
+        taking = asyncio.create_task(model("task_next", timeout=60))
+        for wrong in ({"n": -1}, {"n": "1"}, {"why": ""}, {"why": "a\0b"}):
+            with pytest.raises(Refused) as caught:
+                await human.ask(me, "page", {"n": 1, "why": "to read"} | wrong, timeout=20)
+            assert caught.value.code == "bad_arguments"
+        asking = asyncio.create_task(human.ask(me, "page", {"n": 0, "why": "long " * 2000}))
+        await model("task_finish", task_id=(await taking)["task_id"], result="done")
+        assert await asking == "done"

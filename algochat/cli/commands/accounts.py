@@ -67,7 +67,7 @@ async def init(
         precious = identity is not None or context.network_name in ("testnet", "mainnet")
         if not (precious or offline or person or keyring or home.keystore.entry(name)):
             precious = await home.is_beyond_localnet()
-        import_keys.enrol(home, name, identity, role, how, precious=precious)
+        import_keys.store_key(home, name, identity, role, how, precious=precious)
     _, address = home.whoami(name)
     if offline:
         return Made(name, address, published=False)

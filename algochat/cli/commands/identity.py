@@ -86,7 +86,7 @@ async def import_key(
     from algochat.cli import import_keys
 
     role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
-    import_keys.enrol(
+    import_keys.store_key(
         context.household, name, import_keys.read_phrase(phrase_file), role, how, precious=True
     )
     return _stored(context, name)
@@ -128,7 +128,9 @@ async def derive(
     parent = None if home.given else home.keystore.entry(context.whoami()[0])
     role, how = import_keys.terms(person=False, unattended=False, keyring=keyring)
     precious = parent is None or parent.is_protected
-    import_keys.enrol(home, name, context.identity().derive(label), role, how, precious=precious)
+    import_keys.store_key(
+        home, name, context.identity().derive(label), role, how, precious=precious
+    )
     return _stored(context, name)
 
 
