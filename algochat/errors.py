@@ -11,6 +11,9 @@ AlgoChatError
 ├── TaskFailed        the receiver ran a task, and it failed
 └── Timeout           nothing came in time; also a TimeoutError
     └── Pending       a request waits for people to approve it
+
+error_codes.toml, beside this file, declares every code with its class and its meaning. A `code` can
+still be any string, because tasks and peers give codes of their own.
 """
 
 from collections.abc import Sequence
