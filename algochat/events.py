@@ -36,7 +36,7 @@ class MessageHeard(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class SendSettled(Event):
-    """Something that this home set out to send is confirmed, or never will be."""
+    """A message, post, request or answer from this home is confirmed, or never will be."""
 
     txid: str
     receiver: str

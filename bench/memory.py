@@ -63,11 +63,11 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
 
 def fill(agent: Agent, count: int) -> None:
     """Write as `set` does, in random order, but many to a transaction."""
-    shelf, now = agent._parts.memory.table, datetime.now(UTC)
+    shelf, now = agent._services.entries, datetime.now(UTC)
     numbers = random.Random(count).sample(range(count), count)
     for start in range(0, count, 5000):
         entries = (Entry(key(n), text(n), agent.address, now) for n in numbers[start:][:5000])
-        with agent._parts.runtime.db.transaction():
+        with agent._services.runtime.db.transaction():
             shelf.write({shelf.slot(OWN, entry.key): entry for entry in entries})
 
 

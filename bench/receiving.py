@@ -122,7 +122,7 @@ async def latency(net: Network, count: int) -> Row:
     async with fresh(net) as alice:
         bob.trust(alice.address)
         await alice.send(bob.address, "Opens the channel")
-        seal, chain = alice._parts.channels.seal_for(bob.address), alice._parts.runtime.chain
+        seal, chain = alice._services.channels.seal_for(bob.address), alice._services.runtime.chain
     assert seal
     route, arrived = Route(chain.genesis.hash, alice.address, bob.address), asyncio.Queue[float]()
     headers = {"X-Algo-API-Token": net.token}

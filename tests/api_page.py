@@ -85,7 +85,7 @@ def members(cls):
 def is_handed_out(cls):
     """Whether it is built from an agent's insides, and so not by users."""
     given = inspect.signature(cls.__init__).parameters
-    return bool({"parts", "keeper", "desk", "authority", "args"} & set(given))
+    return bool({"runtime", "checks", "libraries", "authority", "args"} & set(given))
 
 
 def table(rows):

@@ -1,1 +1,1 @@
-"""The Agent, and the parts that it is made of (docs/architecture.md)."""
+"""The Agent, and the layers that it is made of. docs/architecture.md describes them."""

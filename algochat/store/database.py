@@ -8,7 +8,7 @@ import asyncio
 import re
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -84,6 +84,14 @@ class Database:
         """The time from which this home's records of what its key has done are whole."""
         return int(self.value("SELECT time_ms FROM birth"))
 
+    def set_birth_round(self, round_: int) -> None:
+        """It only ever moves back."""
+        self.run("UPDATE birth SET round = ?1 WHERE round > ?1", round_)
+
+    def set_birth_ms(self, time_ms: int) -> None:
+        """It only ever moves on."""
+        self.run("UPDATE birth SET time_ms = max(time_ms, ?)", time_ms)
+
     def close(self) -> None:
         self.handling_lock.release()
         self._sql.close()
@@ -107,6 +115,10 @@ class Database:
         """The first column of the first row, or None."""
         rows = self.rows(statement, *values)
         return rows[0][0] if rows else None
+
+    def value_by_name(self, statement: str, values: Mapping[str, object]) -> Any:
+        """`value`, for a statement that has named parameters and always gives a row."""
+        return self._attempt(lambda: self._sql.execute(statement, values).fetchall())[0][0]
 
     @contextmanager
     def transaction(self, *, from_chain: bool = False) -> Iterator[None]:

@@ -46,7 +46,7 @@ def refund(agent, to, name, microalgos=5 * ALGO, fee=2000):
     options = Options(
         amount=microalgos - fee, sponsor=to.address, refund=Refund(name, microalgos, 5 * ALGO)
     )
-    return code_of(agent._parts.sender.send(to.address, Payload.of("sorry"), options))
+    return code_of(agent._services.sender.send(to.address, Payload.of("sorry"), options))
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 1), (-1, 0), (0, -1), (2, 2)])
@@ -83,7 +83,7 @@ async def test_a_false_time_from_the_node_frees_nothing(network, relay, start, b
     assert await spend(carol, bob) == "sent"
     relay.algod = postdate
     await network.advance(1)
-    assert await carol._parts.runtime.chain.time() > time.time() + DAY_SECONDS
+    assert await carol._services.runtime.chain.time() > time.time() + DAY_SECONDS
     assert await spend(carol, bob) == "over_budget"
 
 
@@ -134,7 +134,7 @@ async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
 async def test_asking_whether_an_answer_can_be_paid_makes_no_request(relay, start, bob):
     carol = await start("carol", network=relay, contact_budget="1500 microALGO")
     await carol.idle()
-    outbox, asked = carol._parts.outbox, relay.paths.count(f"/v2/accounts/{carol.address}")
+    outbox, asked = carol._services.outbox, relay.paths.count(f"/v2/accounts/{carol.address}")
     assert await code_of(outbox.afford_answer(1000, bob.address)) == "sent"
     assert await code_of(outbox.afford_answer(2000, bob.address)) == "sponsor_limit"
     assert relay.paths.count(f"/v2/accounts/{carol.address}") == asked
@@ -157,7 +157,7 @@ async def test_a_day_passes_on_a_chain_that_makes_no_empty_blocks(relay, start, 
 
 async def test_what_an_earlier_release_recorded_still_counts(bob, network, tmp_path):
     identity = await funded(network)
-    folder = tmp_path / "networks" / bob._parts.runtime.genesis_hash.hex()
+    folder = tmp_path / "networks" / bob._services.runtime.genesis_hash.hex()
     folder.mkdir(parents=True)
     with closing(sqlite3.connect(folder / f"{identity.address}.db")) as db:
         db.executescript(_migration(1) + _migration(2) + "PRAGMA user_version = 2;")

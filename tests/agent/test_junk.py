@@ -63,7 +63,7 @@ async def received(agent, count):
 
 
 def count(agent, table, condition="1"):
-    return agent._parts.runtime.db.value(f"SELECT count(*) FROM {table} WHERE {condition}")
+    return agent._services.runtime.db.value(f"SELECT count(*) FROM {table} WHERE {condition}")
 
 
 async def send_half(network, sender, agent, n):
@@ -219,7 +219,7 @@ async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeyp
         invitation = Invitation(
             genesis_hash=eve.genesis_hash, owner=eve.address, key=key, earlier=tuple(earlier)
         )
-        await eve._parts.sender.send(bob.address, Payload(Kind.INVITE, invitation.encode()))
+        await eve._services.sender.send(bob.address, Payload(Kind.INVITE, invitation.encode()))
     await bob.idle()
     assert count(bob, "rooms") == 200
     bob.block(eve.address)
@@ -229,7 +229,7 @@ async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeyp
 async def test_reply_to_is_a_transaction_id_or_nothing(network, start, bob):
     eve, long = await start("eve"), Payload.of("sealed")
     long.reply_to = "A" * 100_000
-    await eve._parts.sender.send(bob.address, long, Options(compress=True))
+    await eve._services.sender.send(bob.address, long, Options(compress=True))
     text = classic.encode_text(classic.Text("classic", "B" * 500))
     note = classic.seal(text, eve.identity, bob.identity.classic_key).encode()
     await pay(network, eve.identity, bob.address, note)
@@ -247,7 +247,7 @@ async def test_a_stranger_pays_for_what_its_notes_unpack_to(start, bob, monkeypa
     async with eve.offline():
         for _ in range(8):
             bomb = Payload(kind, bytes(1 << 20))
-            await eve._parts.sender.send(bob.address, bomb, Options(compress=True))
+            await eve._services.sender.send(bob.address, bomb, Options(compress=True))
     await bob.idle()
     assert len(unpacked) == 2
 
@@ -264,7 +264,7 @@ async def test_what_notes_unpack_to_takes_no_room_from_others(start, bob, monkey
 @pytest.mark.usefixtures("small_pool")
 async def test_being_answered_does_not_make_a_stranger_known(start, shop):
     friend, junk = await start("friend"), await start("junk")
-    await shop._parts.sender.send(friend.address, Payload.of("hello"))  # it awaits no answer
+    await shop._services.sender.send(friend.address, Payload.of("hello"))  # it awaits no answer
     await junk.ask(shop.address, "sell", max_price="2 ALGO", timeout=10)
     for n in range(5):
         await junk.send(shop.address, f"junk {n}")

@@ -177,7 +177,7 @@ async def test_half_received_messages_are_bounded(network, bob, monkeypatch):
             network, eve, bob.address, b"\xac\x01" + bytes([n]) * 8 + b"\0\0\0\2" + bytes(1000)
         )
     await bob.history()
-    assert bob._parts.runtime.db.value("SELECT count(*) FROM pieces") <= 5
+    assert bob._services.runtime.db.value("SELECT count(*) FROM pieces") <= 5
 
 
 async def test_a_public_node_gets_requests_at_its_pace(relay, network, monkeypatch):
@@ -198,7 +198,7 @@ async def test_when_told_to_back_off_every_request_does(relay, carol):
 
     relay.algod, told = throttle, [0]
     first = asyncio.create_task(carol.history())
-    await eventually(lambda: carol._parts.runtime.chain.pace._next[False] > told[0] > 0)
+    await eventually(lambda: carol._services.runtime.chain.pace._next[False] > told[0] > 0)
     await carol.afford(1)
     assert time.monotonic() - told[0] >= 1
     await first
@@ -245,7 +245,7 @@ async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start
     relay.algod, spent = take_long, carol.spending()
     await asyncio.gather(*(room.post(str(n)) for n in range(40)))
     assert [post.text for post in await room.history()] == [str(n) for n in range(40)]
-    assert carol._parts.budget.counted() == spent.microalgos + 40 * 1000
+    assert carol._services.budget.counted() == spent.microalgos + 40 * 1000
 
 
 async def test_what_another_process_has_offered_is_not_signed_afresh(relay, network, start, bob):
@@ -270,7 +270,7 @@ async def test_what_another_process_has_offered_is_not_signed_afresh(relay, netw
     relay.algod = answer_late
     sends = asyncio.gather(*(carol.send(bob.address, x, pay="1 ALGO", classic=True) for x in "ab"))
     await first_in.wait()
-    second = carol._parts.runtime.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
+    second = carol._services.runtime.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
     async with Relay(network) as slow:
         slow.algod = hold_the_second
         entry = asyncio.create_task(Agent("carol", network=slow).__aenter__())

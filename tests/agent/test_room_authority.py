@@ -183,7 +183,7 @@ async def test_a_member_that_was_blocked_for_two_moves_catches_up(start, alice, 
 
 async def test_a_post_pays_no_member(alice, bob):
     room = await alice.create_room([bob.address])
-    await alice._parts.sender.post(room.ticket, Payload.of("paid"), Options(amount=2_000_000))
+    await alice._services.sender.post(room.ticket, Payload.of("paid"), Options(amount=2_000_000))
     assert (await bob.receive(5)).amount_microalgos == 0
 
 

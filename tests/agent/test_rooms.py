@@ -224,7 +224,7 @@ async def test_a_post_that_lands_after_a_move_is_kept_as_refused(relay, alice, c
         room = await alice.create_room([dave.address, carol.address])
         relay.algod = refuse_posts(lambda _: True, status=403)
         post = asyncio.create_task((await dave.room(room.id)).post("late"))
-        await eventually(lambda: dave._parts.outbox.signed == 2)
+        await eventually(lambda: dave._services.outbox.signed == 2)
         post.cancel()
     relay.algod = None
     await room.remove([carol.address])

@@ -65,7 +65,7 @@ class FailingDisk:
 
     def __init__(self, agent, monkeypatch):
         self.fail(())
-        db = agent._parts.runtime.db
+        db = agent._services.runtime.db
         for name in ("run", "run_many", "rows"):
             monkeypatch.setattr(db, name, self._wrap(getattr(db, name)))
 
@@ -138,7 +138,7 @@ async def test_a_store_that_stays_full_sends_nothing(network, carol, bob, monkey
 
 
 async def test_a_send_waits_for_a_lock_while_the_loop_runs(network, carol, bob):
-    other = sqlite3.connect(carol._parts.runtime.db._path, isolation_level=None)
+    other = sqlite3.connect(carol._services.runtime.db._path, isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
     send = asyncio.create_task(carol.send(bob.address, "rent", pay="1 ALGO"))
     async with asyncio.timeout(1.5):
@@ -270,7 +270,7 @@ async def test_a_message_that_fails_midway_says_what_it_cost(network, relay, car
 async def test_a_lease_lets_one_payment_through(network, carol, bob, content):
     def send():
         options = Options(amount=1_000_000, lease=LEASE)
-        return carol._parts.sender.send(bob.address, Payload.of(content), options)
+        return carol._services.sender.send(bob.address, Payload.of(content), options)
 
     await send()
     before = await fees(network, carol)

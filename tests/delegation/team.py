@@ -59,7 +59,7 @@ class Team:
         ask = Ask(task="edit", arguments=arguments, deadline_ms=2**60, grant=grant.encode())
         payload = Payload(Kind.ASK, ask.encode())
         return await caller.wait(
-            (await caller._parts.sender.send(self.worker.address, payload)).txid
+            (await caller._services.sender.send(self.worker.address, payload)).txid
         )
 
     async def pay(self, grant, **arguments):
@@ -102,3 +102,7 @@ async def unanswered(caller, receiver, request):
     waiting.cancel()
     await asyncio.gather(waiting, return_exceptions=True)
     return receiver.spending() == before
+
+
+async def send_notice(sender, receiver, notice):
+    await sender._services.sender.send(receiver.address, Payload(Kind.NOTICE, notice.encode()))

@@ -7,7 +7,7 @@ from algosdk import mnemonic, util
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from algochat import BadInput, Identity, Pending, Review, Rule, Timeout, verify_receipts
-from algochat.agent.tasks import job, sponsors
+from algochat.agent.tasks import billing, responder
 from tests.delegation.team import Edit, code, pending, refusal
 from tests.support import eventually, pay
 
@@ -58,7 +58,7 @@ async def test_ask_goes_on_waiting_while_people_decide(team):
 
 
 async def test_a_task_that_was_approved_is_no_longer_pending(team, monkeypatch):
-    monkeypatch.setattr(job, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(responder, "SLOW_SECONDS", 0)
     review(team, "edit", team.human)
     team.worker.add_task("slow", Edit, None, scope="edit:{path}")
     arguments, options = {"path": "auth/login.py"}, {"wait_for_approval": False}
@@ -207,7 +207,7 @@ async def test_people_see_what_runs_whatever_a_models_dump_leaves_out(team):
 
 
 async def test_a_pending_request_always_ends_with_an_answer_and_a_receipt(team, monkeypatch):
-    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNPROVED", 0)
+    monkeypatch.setattr(billing, "MAX_REFUSALS_UNPROVED", 0)
     review(team, "edit", team.human)
     request = await ask(team)
     await team.lead.revoke(team.narrow)

@@ -54,6 +54,7 @@ from tests.delegation.team import (
     pending,
     posted,
     refusal,
+    send_notice,
     serve_edits,
 )
 from tests.support import on_chain, pay
@@ -446,7 +447,7 @@ async def test_34_an_approval_counts_once_and_for_one_action(team):
     for approver in (team.human, team.lead):
         used = first.draft(approver.address, approve=True).sign(approver.identity)
         moved = Notice(approval=used.model_copy(update={"review": second.id}).encode())
-        await team.coder._parts.desk.notices.send(team.worker.address, moved)
+        await send_notice(team.coder, team.worker, moved)
     await team.worker.idle()
     await pending(team.edit(wide, path="auth/a", wait_for_approval=False))  # the same again
     assert team.ran == ["auth/a"]

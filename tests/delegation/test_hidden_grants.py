@@ -3,7 +3,7 @@
 import pytest
 
 from algochat import BadInput, Identity, Timeout
-from algochat.agent.tasks.sorting import read_ask
+from algochat.agent.tasks.job import read_ask
 from algochat.delegation.hidden import hide, reveal
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import MENU, Ask
@@ -11,7 +11,7 @@ from tests.delegation.team import code, unanswered
 
 
 def received(agent):
-    db = agent._parts.runtime.db
+    db = agent._services.runtime.db
     rows = db.rows("SELECT payload FROM messages WHERE kind = 'ask'")
     return b"".join(db.unseal(payload) for (payload,) in rows)
 
@@ -38,7 +38,7 @@ async def test_naming_a_trusted_root_earns_a_stranger_nothing(team):
     coder, worker = team.coder, team.worker
     hidden = (hide(team.wide, coder.address, worker.address), b"", bytes(100))
     ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, hidden=hidden)
-    send = coder._parts.sender.send(worker.address, Payload(Kind.ASK, ask.encode()))
+    send = coder._services.sender.send(worker.address, Payload(Kind.ASK, ask.encode()))
     assert await unanswered(coder, worker, send)
 
 
@@ -46,7 +46,7 @@ async def test_grants_that_are_shown_openly_still_earn_the_list(team):
     coder = team.coder
     first, other = team.lead.grant(coder.address, "a").encode(), team.narrow.encode()
     ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, grant=first, others=(other,))
-    sent = await coder._parts.sender.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
+    sent = await coder._services.sender.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
     assert list((await coder.wait(sent.txid))["roots"]) == [team.human.address]
 
 
@@ -65,8 +65,11 @@ async def test_grants_that_cannot_serve_the_request_are_not_sent(team):
     coder.keep_grant(worker.grant(coder.address, "edit", audience=team.lead.address))
     coder.keep_grant(team.narrow)
     assert await team.edit(None, pass_on="edit:auth/login.py")
-    db = worker._parts.runtime.db
-    asks = [read_ask(db, row) for row in db.rows("SELECT * FROM messages WHERE kind = 'ask'")]
+    db = worker._services.runtime.db
+    asks = [
+        read_ask(worker._services.messages, row)
+        for row in db.rows("SELECT * FROM messages WHERE kind = 'ask'")
+    ]
     assert [len(ask.hidden) for ask in asks] == [1, 0]
 
 

@@ -3,10 +3,11 @@
 import asyncio
 
 from algochat import Review
-from algochat.agent.tasks import reviews, strays, wallet
+from algochat.agent.grants import approvals, store
+from algochat.agent.tasks import quota
 from algochat.delegation.approval import Quorum
 from algochat.wire.request import Notice
-from tests.delegation.team import Edit, code, pending, posted, unanswered
+from tests.delegation.team import Edit, code, pending, posted, send_notice, unanswered
 from tests.delegation.test_approvals import review
 from tests.delegation.test_strangers import balance
 from tests.support import eventually, pay
@@ -15,8 +16,8 @@ from tests.support import eventually, pay
 async def test_junk_evicts_no_request_of_a_root_a_delegate_or_a_buyer(
     team, start, alice, monkeypatch
 ):
-    monkeypatch.setattr(strays, "FOR_WAITING", strays.Space(2, 1 << 20))
-    monkeypatch.setattr(strays, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(quota, "FOR_WAITING", quota.Space(2, 1 << 20))
+    monkeypatch.setattr(quota, "PAUSE_SECONDS", 0)
     worker = team.worker
 
     @worker.task(public=True, price="0.1 ALGO")
@@ -35,15 +36,15 @@ async def test_junk_evicts_no_request_of_a_root_a_delegate_or_a_buyer(
     for grant in [None, alice.grant(alice.address, "edit:auth")] * 2:
         (await posted(alice, team.edit(grant, alice))).cancel()
     await worker.idle()
-    query = "SELECT count(*) FROM messages WHERE state = 'asked'"
-    await eventually(lambda: worker._parts.runtime.db.value(query) == len(asks) + 2)
+    query = "SELECT count(*) FROM jobs WHERE state = 'sent'"
+    await eventually(lambda: worker._services.runtime.db.value(query) == len(asks) + 2)
     await team.restart()
     assert all(await asyncio.gather(*asks))
 
 
 async def test_junk_reviews_and_grants_push_out_only_their_senders_own(team, alice, monkeypatch):
-    monkeypatch.setattr(reviews, "MAX_KEPT_OF_STRANGERS", 3)
-    monkeypatch.setattr(wallet, "MAX_KEPT_OF_STRANGERS", 3)
+    monkeypatch.setattr(approvals, "MAX_KEPT_OF_STRANGERS", 3)
+    monkeypatch.setattr(store, "MAX_KEPT_OF_STRANGERS", 3)
     human = team.human
     review(team, "edit", human)
     await pending(team.edit(wait_for_approval=False))
@@ -52,7 +53,7 @@ async def test_junk_reviews_and_grants_push_out_only_their_senders_own(team, ali
     for number in range(4):
         quorums = (Quorum(needed=1, approvers=(human.address,)),)
         junk = dict(real) | {"receiver": alice.address, "request": str(number), "quorums": quorums}
-        await alice._parts.desk.notices.send(human.address, Notice(review=Review(**junk).encode()))
+        await send_notice(alice, human, Notice(review=Review(**junk).encode()))
         await alice.send_grant(alice.grant(human.address, "junk"))
     kept = await human.reviews()
     human.trust(team.lead.address)

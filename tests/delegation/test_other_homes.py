@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from algochat import Agent, Rule, TaskFailed, verify_receipts
-from algochat.agent.tasks.jobs import LAST_SECONDS, TWIN_SECONDS
+from algochat.agent.tasks.table import LAST_SECONDS, TWIN_SECONDS
 from tests.delegation.team import Edit, code, pending, posted
 from tests.delegation.test_strangers import balance
 from tests.support import eventually

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from algochat import Agent
-from algochat.agent.tasks import authority, job
-from algochat.agent.tasks import clock as chain_clock
+from algochat.agent.grants import authority
+from algochat.agent.grants import clock as chain_clock
+from algochat.agent.tasks import job
 from algochat.chain import heights
 from localnet import Faults, Localnet
 from tests.delegation.team import Team, code, posted, refusal

@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from algochat import Call, Refused, Rule
+from algochat.agent.core.runtime import ANY_CHANGE
 from algochat.errors import StoreUnavailable
 from tests.delegation.team import Edit
 from tests.delegation.test_strangers import balance
@@ -65,17 +66,21 @@ async def test_a_job_ends_the_same_whichever_write_fails(team, monkeypatch, kind
     await worker.idle()
     expected = {"refused": "out_of_scope", "refunded": "bad_arguments"}.get(kind, "done")
     helpers = {"pulled": [pull], "reviewed": [approve]}.get(kind, [])
-    fault, before = Fault(worker._parts.runtime.db, monkeypatch), await balance(worker)
+    fault, before = Fault(worker._services.runtime.db, monkeypatch), await balance(worker)
     for write in count(1):
         limits = {"uses": 1, "audience": worker.address}
         grant = team.human.grant(team.coder.address, ["edit:auth", "open-pr"], **limits)
         fault.countdown = write
         outcome, *_ = await asyncio.gather(ask(), *(helper() for helper in helpers))
-        await worker._parts.runtime.until(lambda: not worker._parts.busy or None)
+        await worker._services.runtime.until(
+            lambda: not worker._services.busy or None, on=[ANY_CHANGE]
+        )
         assert (outcome, len(ran)) == (expected, write * (expected == "done"))
         if fault.countdown:
             break
     assert write > 5
-    answers = worker._parts.runtime.db.rows("SELECT reply_to FROM messages WHERE kind = 'answer'")
+    answers = worker._services.runtime.db.rows(
+        "SELECT reply_to FROM messages WHERE kind = 'answer'"
+    )
     assert len(answers) == len(set(map(tuple, answers))) <= write
     assert kind != "refunded" or await balance(worker) == before

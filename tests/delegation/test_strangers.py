@@ -7,13 +7,15 @@ import pytest
 from pydantic import BaseModel
 
 from algochat import BadInput, Call, Review, SendFailed, TaskFailed
+from algochat.agent.grants import approvals, store
 from algochat.agent.sending.sender import Sender
-from algochat.agent.tasks import job, reviews, sponsors, strays, wallet
-from algochat.agent.tasks.asking import Errand
+from algochat.agent.tasks import billing, quota
+from algochat.agent.tasks.requester import OutgoingRequest
+from algochat.agent.tasks.responder import Responder
 from algochat.delegation.approval import Quorum
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Answer, Notice
-from tests.delegation.team import code, posted, refusal, unanswered
+from tests.delegation.team import code, posted, refusal, send_notice, unanswered
 from tests.support import eventually
 
 
@@ -32,7 +34,7 @@ async def shop(start):
 
 
 async def balance(agent):
-    return (await agent._parts.runtime.chain.algod.account(agent.address)).amount
+    return (await agent._services.runtime.chain.algod.account(agent.address)).amount
 
 
 async def test_find_then_ask_works_between_strangers(shop, alice):
@@ -56,8 +58,8 @@ async def test_a_stranger_never_costs_a_priced_task_more_than_it_paid(shop, alic
     await shop.idle()
 
     async def ask(amount, times=1):
-        errand = Errand(shop.address, "shout", b'{"text": "a", "times": %d}' % times, 60)
-        return await alice._parts.desk.asker.exchange(errand, None, amount=amount)
+        errand = OutgoingRequest(shop.address, "shout", b'{"text": "a", "times": %d}' % times, 60)
+        return await alice._services.requester.exchange(errand, None, amount=amount)
 
     before = await balance(shop)
     assert await unanswered(alice, shop, ask(0))
@@ -103,18 +105,18 @@ async def test_a_refund_is_not_paid_twice(shop, alice, monkeypatch):
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
     await shop.idle()
     before = await balance(shop)
-    monkeypatch.setattr(shop._parts.desk.server.jobs, "end", lambda *_, **__: None)
+    monkeypatch.setattr(shop._services.worker, "release", lambda *_, **__: None)
     await refusal(alice.ask(shop.address, "shout", {}, max_price="1 ALGO"))
     await shop.__aexit__()
-    monkeypatch.setattr(job.Job, "_was_answered", lambda _: False)  # as if it were not mined yet
+    monkeypatch.setattr(Responder, "was_answered", lambda *_: False)  # as if it were not mined yet
     await shop.__aenter__()
     await shop.idle()
     assert await balance(shop) == before
 
 
 async def overpay(caller, shop, amount):
-    errand = Errand(shop.address, "shout", b"{}", 60)
-    return (await caller._parts.desk.asker.exchange(errand, None, amount=amount)).failure.message
+    errand = OutgoingRequest(shop.address, "shout", b"{}", 60)
+    return (await caller._services.requester.exchange(errand, None, amount=amount)).failure.message
 
 
 async def test_refunds_leave_the_budget_and_other_buyers_alone(start, alice, bob):
@@ -143,7 +145,7 @@ async def test_a_refund_over_the_ceiling_is_told_at_once_and_stays_owed(
     await shop.idle()
     assert await balance(shop) == before + 900_000 - 1000
     await shop.__aexit__()
-    clock.shift(sponsors.DAY + 3600)
+    clock.shift(billing.DAY + 3600)
     await network.advance(1)
     if home == "new":
         shop = await start("shop", budget="2 ALGO", identity=shop.identity, home=tmp_path / home)
@@ -171,7 +173,7 @@ async def test_a_refund_that_can_never_fit_is_not_promised(start, alice, clock, 
     for price in ("5 ALGO", "0.1 ALGO"):
         shop.add_task("shout", Text, shout, public=True, price=price)
         await shop.idle()
-    clock.shift(32 * sponsors.DAY)  # so the higher price is forgotten
+    clock.shift(32 * billing.DAY)  # so the higher price is forgotten
     before = await balance(shop)
     assert "ask the owner" in await overpay(alice, shop, 5_000_000)
     await shop.idle()
@@ -179,7 +181,7 @@ async def test_a_refund_that_can_never_fit_is_not_promised(start, alice, clock, 
     assert kept == [(alice.address, 5_000_000)]
     assert [record.levelname for record in caplog.records].count("ERROR") == 1
     await shop.__aexit__()
-    clock.shift(sponsors.DAY)
+    clock.shift(billing.DAY)
     for options in ({}, {"identity": shop.identity, "home": tmp_path / "new"}):
         richer = await start("shop", budget="20 ALGO", **options)
         richer.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
@@ -206,7 +208,7 @@ async def test_a_refund_that_is_given_up_is_reported(
             shop.block(alice.address)
     else:
         monkeypatch.setattr(Sender, "send", fail)
-    for seconds in (100, 7 * sponsors.DAY):
+    for seconds in (100, 7 * billing.DAY):
         clock.shift(seconds)
         async with shop:
             await shop.idle()
@@ -243,7 +245,7 @@ async def test_a_spent_budget_does_not_hold_up_a_refund(start, alice):
 
 
 async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice, start, clock):
-    clock.shift(sponsors.DAY - int(time.time()) % sponsors.DAY)
+    clock.shift(billing.DAY - int(time.time()) % billing.DAY)
     shop.add_task("shout", Text, shout, public=True, free_per_day=2)
     await shop.idle()
     assert await alice.ask(shop.address, "shout", {"text": "a"}) == "A"
@@ -254,7 +256,7 @@ async def test_a_free_task_stops_at_its_allowance_until_the_next_day(shop, alice
     await shop.__aenter__()
     other = await start("other")
     assert await unanswered(other, shop, other.ask(shop.address, "shout", {"text": "a"}))
-    clock.shift(sponsors.DAY)
+    clock.shift(billing.DAY)
     with pytest.raises(TaskFailed, match="is over 4,096"):
         await other.ask(shop.address, "shout", {"text": "a", "times": 5000})
 
@@ -270,14 +272,14 @@ async def test_a_public_task_admits_only_itself(shop, alice):
 
 @pytest.mark.parametrize("serving", [True, False])
 async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeypatch, serving):
-    monkeypatch.setattr(strays, "FOR_STRAYS", strays.Space(3, 1 << 20))
-    monkeypatch.setattr(strays, "FOR_WAITING", strays.Space(99, 700 + 2 * 1024))
-    monkeypatch.setattr(strays, "_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(wallet, "MAX_KEPT_OF_STRANGERS", 2)
-    monkeypatch.setattr(reviews, "MAX_KEPT_OF_STRANGERS", 2)
+    monkeypatch.setattr(quota, "FOR_DISPOSABLE", quota.Space(3, 1 << 20))
+    monkeypatch.setattr(quota, "FOR_WAITING", quota.Space(99, 700 + 2 * 1024))
+    monkeypatch.setattr(quota, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(store, "MAX_KEPT_OF_STRANGERS", 2)
+    monkeypatch.setattr(approvals, "MAX_KEPT_OF_STRANGERS", 2)
     if serving:
         shop.add_task("shout", Text, shout, scope="shout")
-    spent, parts, db = shop.spending(), alice._parts, shop._parts.runtime.db
+    spent, parts, db = shop.spending(), alice._services, shop._services.runtime.db
     for number in range(5):
         review = Review(
             version=1,
@@ -294,7 +296,7 @@ async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeyp
             nonce="0" * 64,
         )
         await alice.send_grant(alice.grant(shop.address, "junk"))
-        await parts.desk.notices.send(shop.address, Notice(review=review.encode()))
+        await send_notice(alice, shop, Notice(review=review.encode()))
         await parts.sender.send(shop.address, Payload(Kind.ANSWER, Answer().encode(), "A" * 52))
         (await posted(alice, alice.ask(shop.address, "shout", {"text": "a" * 200}))).cancel()
     await shop.idle()
@@ -303,5 +305,7 @@ async def test_what_strangers_leave_in_the_store_is_bounded(shop, alice, monkeyp
         return db.value(f"SELECT count(*) FROM {table}")
 
     await eventually(lambda: rows("messages") == (3 if serving else 3 + 2))
-    assert [rows(table) for table in ("grants", "reviews", "receipts", "jobs")] == [2, 2, 0, 0]
+    assert [rows(table) for table in ("grants", "reviews", "receipts")] == [2, 2, 0]
+    assert rows("jobs") == rows("messages WHERE kind = 'ask'")
+    assert rows("jobs WHERE is_taken") == 0
     assert (shop.spending(), shop.grants()) == (spent, [])

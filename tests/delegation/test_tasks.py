@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from algochat import Agent, BadData, BadInput, Call, Refused, Rule, TaskFailed, Timeout
-from algochat.agent.tasks import serving, sponsors
+from algochat.agent.tasks import billing, server
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Ask
 from tests.delegation.chains import forge, link
@@ -169,8 +169,8 @@ async def test_a_root_that_was_narrowed_stays_narrow_after_a_restart(network, st
 
 
 async def test_one_caller_cannot_take_every_slot(team, monkeypatch):
-    monkeypatch.setattr(serving, "MAX_RUNNING", 2)
-    monkeypatch.setattr(serving, "MAX_RUNNING_FOR_ONE_CALLER", 1)
+    monkeypatch.setattr(server, "MAX_RUNNING", 2)
+    monkeypatch.setattr(server, "MAX_RUNNING_FOR_ONE_CALLER", 1)
     release = asyncio.Event()
 
     @team.worker.task(scope="open-pr")
@@ -362,7 +362,9 @@ async def test_a_request_waits_for_its_worker_but_not_past_its_deadline(team, cl
 
 async def test_a_deadline_of_zero_has_passed(team):
     ask = Ask(task="edit", arguments=b"{}", deadline_ms=0)
-    sent = await team.human._parts.sender.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
+    sent = await team.human._services.sender.send(
+        team.worker.address, Payload(Kind.ASK, ask.encode())
+    )
     assert await code(team.human.wait(sent.txid)) == "too_late"
 
 
@@ -413,10 +415,10 @@ async def test_a_copy_of_a_roots_grant_earns_nothing(team):
 
 
 async def test_refusals_stop_before_they_drain_the_receiver(team, monkeypatch):
-    monkeypatch.setattr(sponsors, "MAX_REFUSALS", 1)
-    monkeypatch.setattr(sponsors, "MAX_REFUSALS_UNPROVED", 1)
-    monkeypatch.setattr(sponsors, "HOUR", sponsors.DAY * 9999)
-    monkeypatch.setattr(sponsors, "DAY", sponsors.DAY * 9999)
+    monkeypatch.setattr(billing, "MAX_REFUSALS", 1)
+    monkeypatch.setattr(billing, "MAX_REFUSALS_UNPROVED", 1)
+    monkeypatch.setattr(billing, "HOUR", billing.DAY * 9999)
+    monkeypatch.setattr(billing, "DAY", billing.DAY * 9999)
     assert await code(team.present(team.narrow, team.lead)) == "not_holder"
     assert await unanswered(team.lead, team.worker, team.present(team.narrow, team.lead))
     assert await code(team.edit(path="x")) == "out_of_scope"  # which has a ration of its own
@@ -445,7 +447,7 @@ async def test_an_answer_that_could_not_be_sent_is_sent_again(
     frugal.trust_root(team.human.address)
     release = asyncio.Event()
     if when == "later":
-        monkeypatch.setattr(serving, "RESEND_SECONDS", 0.05)
+        monkeypatch.setattr(server, "RESEND_SECONDS", 0.05)
 
     @frugal.task(scope="open-pr")
     async def slow(args: Edit, call: Call):
@@ -459,7 +461,7 @@ async def test_an_answer_that_could_not_be_sent_is_sent_again(
     release.set()
     await eventually(lambda: "was not answered" in caplog.text)
     assert not all(each.done() for each in asks)
-    clock.shift(sponsors.DAY + 3600)
+    clock.shift(billing.DAY + 3600)
     await network.advance(1)
     if when != "later":
         await frugal.__aexit__()
@@ -580,7 +582,7 @@ async def test_a_repeat_that_is_no_longer_allowed_is_reported_as_interrupted(tea
 
 async def test_a_refusal_stays_one_if_the_worker_dies_just_after_sending_it(team, monkeypatch):
     team.worker.set_policy([Rule(scope="edit", action="block")])
-    monkeypatch.setattr(team.worker._parts.desk.server.jobs, "end", lambda *_, **__: None)
+    monkeypatch.setattr(team.worker._services.worker, "release", lambda *_, **__: None)
     assert await code(team.edit()) == "blocked"
     team.worker.set_policy([])
     spent = team.worker.spending()

@@ -18,7 +18,7 @@ def told(entries):
 
 async def post(agent, room, body):
     """Post as a client that makes none of our checks."""
-    await agent._parts.sender.post(room.ticket, Payload(Kind.ENTRY, body))
+    await agent._services.sender.post(room.ticket, Payload(Kind.ENTRY, body))
 
 
 @pytest.fixture

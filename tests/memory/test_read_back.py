@@ -12,7 +12,7 @@ async def test_a_write_that_cannot_be_read_back_has_an_unknown_outcome(relay, st
         is_block = request.path.startswith("/v2/blocks")
         return web.Response(status=403) if is_block else await forward()
 
-    monkeypatch.setattr(assets, "_READ_BACK_SECONDS", 0)
+    monkeypatch.setattr(assets, "READ_BACK_SECONDS", 0)
     agent = await start("alice", network=relay)
     await agent.idle()
     relay.algod = no_blocks

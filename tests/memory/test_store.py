@@ -85,7 +85,7 @@ async def test_expired_entries_do_not_crowd_a_search(alice):
 
 
 async def test_a_word_that_entries_share_takes_a_few_bytes_for_each(alice):
-    shelf, db = alice._parts.memory.table, alice._parts.runtime.db
+    shelf, db = alice._services.entries, alice._services.runtime.db
     entry = (await alice.memory.set("k", " ".join(f"word{n}" for n in range(50)))).entry
     many = [replace(entry, key=f"k{n}") for n in range(1000)]
     with db.transaction():
@@ -100,7 +100,7 @@ async def test_entries_outlast_a_restart_and_expired_ones_leave_the_disk(network
         await alice.memory.set("short", "goes", term="short")
     with days_later(8):
         async with alice:
-            db = alice._parts.runtime.db
+            db = alice._services.runtime.db
             await eventually(lambda: db.value("SELECT count(*) FROM memory_entries") == 1)
             assert await alice.memory.get("long") == "stays"
 
@@ -150,7 +150,7 @@ async def test_bad_input_is_refused_with_the_limit_and_costs_nothing(alice, netw
 
 
 async def test_fetching_reads_about_as_much_from_a_large_memory_as_from_a_small_one(alice):
-    shelf, db, steps = alice._parts.memory.table, alice._parts.runtime.db, []
+    shelf, db, steps = alice._services.entries, alice._services.runtime.db, []
     entry = (await alice.memory.set("day-0", "text")).entry
     for size in (200, 5000):
         many = [replace(entry, key=f"day-{n:04}") for n in range(size)]

@@ -1,6 +1,6 @@
 import pytest
 
-from algochat.agent.classic import sealing
+from algochat.agent.classic import opening
 from algochat.agent.receiving import peer_checks
 from tests.peers.clients import Client
 
@@ -21,5 +21,5 @@ async def eve(network):
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """On a busy machine, a look-up must not be left to the background."""
-    monkeypatch.setattr(sealing, "PREPARE_SECONDS", 60)
+    monkeypatch.setattr(opening, "PREPARE_SECONDS", 60)
     monkeypatch.setattr(peer_checks, "STRANGERS_SECONDS", 60)

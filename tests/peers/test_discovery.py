@@ -256,7 +256,7 @@ async def test_listings_with_no_card_are_checked_together(network, start):
         eve = await funded(network)
         await pay(network, eve, DIRECTORY, make_card(eve, 1, "", "", ("review",)).listing_note())
     alice = await start("alice")
-    directory, sizes = alice._parts.discovery.directory, []
+    directory, sizes = alice._services.directory, []
     check = directory._check
     directory._check = lambda listed: sizes.append(len(listed)) or check(listed)
     assert [card.name for card in await alice.find(skill="review", limit=1)] == ["bob"]

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, BadInput, Identity, NodeUnavailable, NoKey
-from algochat.agent.classic import sealing
+from algochat.agent.classic import opening
 from algochat.agent.discovery import classic_keys
 from localnet import Faults
 from tests.peers.clients import Client, texts
@@ -209,7 +209,7 @@ async def test_a_strangers_mail_causes_no_look_up(network, relay, peer, start):
 async def test_a_slow_look_up_holds_only_that_senders_mail(
     network, relay, peer, start, monkeypatch
 ):
-    monkeypatch.setattr(sealing, "PREPARE_SECONDS", 0.01)
+    monkeypatch.setattr(opening, "PREPARE_SECONDS", 0.01)
     await network.advance(80)
     alice, bob = await start("alice", network=relay), await start("bob")
     alice.trust(peer.address)
@@ -235,7 +235,7 @@ async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, 
     alice, bob = await start("alice", network=relay), await start("bob", skills=["review"])
     await alice.peer_key(peer.address)
     await alice.find(skill="review")
-    await alice._parts.signers.check([peer.address, bob.address], network.round)
+    await alice._services.signers.check([peer.address, bob.address], network.round)
     with pytest.raises(NoKey, match="published no key"):
         await alice.send(eve.address, "hello")
 
@@ -280,7 +280,7 @@ async def test_a_copy_that_lands_first_does_not_reorder_the_authors_mail(network
 async def test_an_envelope_that_is_no_message_leaves_nothing_in_the_store(eve, alice):
     await eve.say(alice, '{"type":"key-publish"}')
     await alice.history()
-    assert alice._parts.discovery.keys.book.shown_by(eve.address) == []
+    assert alice._services.known_keys.shown_by(eve.address) == []
 
 
 async def test_a_copiers_dispute_reads_neither_sides_history(network, relay, peer, eve, start):

@@ -9,7 +9,7 @@ from aiohttp import web
 from algochat import Agent, Identity, NodeUnavailable, NoKey
 from algochat.agent.peers import signers
 from algochat.agent.receiving import peer_checks, rereading
-from algochat.agent.rooms import rooms
+from algochat.agent.rooms import hearing
 from algochat.chain import http, reader
 from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
@@ -172,7 +172,7 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
 
     dave.trust(alice.address)
     with monkeypatch.context() as patch:  # the first two stay on the chain while the third comes
-        patch.setattr(dave._parts.receiver._rereading, "read_contacts", not_yet)
+        patch.setattr(dave._services._upkeep._rereading, "read_contacts", not_yet)
         relay.algod = refuse(alice)
         await alice.send(dave.address, "1")
         again = await start("alice", identity=alice.identity, home=tmp_path)
@@ -186,7 +186,7 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
 
 
 async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(network, alice, dave):
-    follower = dave._parts.runtime.chain.follower
+    follower = dave._services.runtime.chain.follower
     true, follower.round = follower.round, 10**9
     dave.reinstate(alice.address)
     follower.round = true
@@ -214,7 +214,7 @@ async def test_posts_wait_behind_one_whose_author_is_unchecked(
         relay.algod = None
         assert [(await dave.receive(10)).text for _ in range(2)] == ["question", "answer"]
     else:
-        monkeypatch.setattr(rooms, "HOLD_SECONDS", 0)
+        monkeypatch.setattr(hearing, "HOLD_SECONDS", 0)
         assert (await dave.receive(10)).text == "answer"
 
 
@@ -270,7 +270,7 @@ async def test_a_post_fails_soon_if_its_members_cannot_be_checked(relay, dave):
 
 @pytest.mark.usefixtures("few_blocks")
 async def test_mail_that_waited_outlasts_a_pruned_indexer(network, relay, alice, dave, monkeypatch):
-    monkeypatch.setattr(rereading, "_GAP_RETRY_SECONDS", 0)
+    monkeypatch.setattr(rereading, "GAP_RETRY_SECONDS", 0)
     dave.trust(alice.address)
     relay.indexer = refuse(alice)
     await alice.send(dave.address, "waited")

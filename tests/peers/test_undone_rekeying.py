@@ -57,7 +57,7 @@ async def test_its_first_message_is_not_heard(alice, latecomer):
 async def test_a_sender_who_was_never_checked_waits_for_the_indexer(
     network, relay, alice, latecomer
 ):
-    check = latecomer._parts.signers
+    check = latecomer._services.signers
     relay.indexer = down
     assert await check.prepare([alice.address], network.round) == {alice.address}
     relay.indexer = None
@@ -74,7 +74,7 @@ async def test_a_slow_history_holds_up_only_its_own_sender(
         return await forward()
 
     monkeypatch.setattr(signers, "PREPARE_SECONDS", 0.5)
-    carol, check = await start("carol"), latecomer._parts.signers
+    carol, check = await start("carol"), latecomer._services.signers
     relay.indexer, released = stall, asyncio.Event()
     assert await check.prepare([alice.address, carol.address], network.round) == {alice.address}
     released.set()
@@ -85,7 +85,7 @@ async def test_a_slow_history_holds_up_only_its_own_sender(
 
 async def test_followed_blocks_show_it_with_no_request(network, relay, alice, start):
     bob = await start("bob", network=relay)
-    check = bob._parts.signers
+    check = bob._services.signers
     await network.advance(10)
     await bob.idle()
     await check.prepare([alice.address], network.round)

@@ -1,14 +1,24 @@
-"""Envelopes that cannot be credited yet. They wait here, so that the inbox never waits for them."""
+"""Envelopes whose author is not yet certain, and the peers whose mail waits for a check.
 
-from algochat.store.database import Database
+An envelope may wait for a pre-shared key, a look-up of its sender's key or the user's word on a key
+that has changed. It waits here, so that other mail does not wait behind it.
+"""
+
+from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.discovery.known_keys import disputes
 from algochat.wire.classic import Envelope
 from algochat.wire.payment import Payment
 from algochat.wire.record import unpack
 
+CHECK_DUE = Topic("A peer's mail waits for a check")
 
-class Held:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+
+class HeldEnvelopes:
+    """The owner of `held_envelopes` and `unsettled_peers`, the queue of `receiving.peer_checks`."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
 
     def add(self, peer: str, payment: Payment, envelope: Envelope, waits_for: str) -> None:
         is_own, has_psk = payment.sender != peer, envelope.counter is not None
@@ -31,18 +41,14 @@ class Held:
         self._db.run("DELETE FROM held_envelopes WHERE peer = ? AND is_own = 0", peer)
 
     def counts(self) -> dict[str, int]:
-        """How many each address has sent, with its messages that lack the pre-shared key."""
-        query = (
-            "SELECT peer, count(*) FROM (SELECT peer FROM held_envelopes WHERE is_own = 0"
-            " UNION ALL SELECT sender FROM messages WHERE lacks_psk AND state != 'done')"
-            " GROUP BY peer"
-        )
+        """How many each address has sent."""
+        query = "SELECT peer, count(*) FROM held_envelopes WHERE is_own = 0 GROUP BY peer"
         return dict(map(tuple, self._db.rows(query)))
 
     def ahead_of(self, peer: str) -> str | None:
-        """The address that is being settled, if mail with this peer waits for one."""
+        """The address that is being checked, if mail with this peer waits for one."""
         query = "SELECT waits_for FROM held_envelopes WHERE peer = ? AND waits_for != peer LIMIT 1"
-        return peer if self.is_unsettled(peer) else self._db.value(query, peer)
+        return peer if self.awaits_check(peer) else self._db.value(query, peer)
 
     def has_any(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM held_envelopes WHERE peer = ? LIMIT 1", peer))
@@ -54,44 +60,44 @@ class Held:
         """
         round_: int | None = self._db.value(
             "SELECT max(round) FROM held_envelopes WHERE peer = ? AND has_psk AND round <= ?"
-            " AND (is_own OR round <= (SELECT round FROM birth))",
-            *(peer, through),
+            " AND (is_own OR round <= ?)",
+            *(peer, through, self._db.birth_round),
         )
         return round_
 
     def rival_with(self, envelope: Envelope) -> str | None:
         """An address that has sent this same envelope, and disputes its key."""
         address: str | None = self._db.value(
-            "SELECT peer FROM held_envelopes CROSS JOIN key_claims ON address = peer"
-            " CROSS JOIN classic_keys USING (address, key)"
-            " WHERE ephemeral_key = ? AND key = ? AND standing = 'disputes' LIMIT 1",
+            "SELECT peer FROM held_envelopes"
+            f" WHERE ephemeral_key = ?1 AND {disputes('peer', '?2')} LIMIT 1",
             *(envelope.ephemeral_key, envelope.sender_key),
         )
         return address
 
-    def unsettle(self, peer: str, *, is_stranger: bool = False) -> None:
+    def ask_for_check(self, peer: str, *, is_stranger: bool = False) -> None:
         """Ask for the peer's envelopes to be tried again, after any look-up that they need."""
         self._db.run(
             "INSERT INTO unsettled_peers VALUES (?1, ?2)"
             " ON CONFLICT DO UPDATE SET is_stranger = min(is_stranger, ?2)",
             *(peer, is_stranger),
         )
+        self._runtime.notify(CHECK_DUE)
 
     def put_last(self, peer: str) -> None:
         last = "SELECT max(rowid) + 1 FROM unsettled_peers"
         self._db.run(f"UPDATE unsettled_peers SET rowid = ({last}) WHERE address = ?", peer)
 
-    def settle(self, peer: str) -> None:
+    def mark_checked(self, peer: str) -> None:
         self._db.run("DELETE FROM unsettled_peers WHERE address = ?", peer)
 
-    def is_unsettled(self, peer: str) -> bool:
+    def awaits_check(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM unsettled_peers WHERE address = ?", peer))
 
-    def next_stranger(self) -> str | None:
+    def next_stranger_to_check(self) -> str | None:
         query = "SELECT address FROM unsettled_peers WHERE is_stranger = 1 ORDER BY rowid LIMIT 1"
         address: str | None = self._db.value(query)
         return address
 
-    def unsettled_contacts(self) -> set[str]:
+    def contacts_to_check(self) -> set[str]:
         query = "SELECT address FROM unsettled_peers WHERE is_stranger = 0"
         return {address for (address,) in self._db.rows(query)}

@@ -1,33 +1,39 @@
-"""Opens classic envelopes, and decides whose they are. Nothing here waits for the network.
+"""Opens classic envelopes, and decides whose they are.
 
 The author is the transaction's sender, if the key in the envelope is that address's own. An
-envelope is credited, refused, or held until that is known.
+envelope is accepted, refused, or held until that is known. Only `prepare` waits for the network.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from algochat.agent.classic.held import Held
+from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.psk import PreSharedKeys, Ratchet
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.announcer import Announcer
+from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys, Standing
-from algochat.agent.messages.message import Mode, Opened
-from algochat.agent.messages.stored import report_skipped
+from algochat.agent.messages.message import Mode
+from algochat.agent.messages.stored import Opened, report_skipped
 from algochat.agent.peers.contacts import Contacts
-from algochat.errors import BadData
-from algochat.wire import classic, multipart, psk
+from algochat.errors import BadData, NodeUnavailable, StoreUnavailable
+from algochat.wire import classic, multipart
 from algochat.wire.announcement import IN_HEADER, Sighting, fingerprint
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
+from algochat.wire.psk import ratchet as key_at
 from algochat.wire.sealed import WRITER_BYTES, Frame
 
+PREPARE_SECONDS = 2.0  # that the inbox waits for a contact's key
 _NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
 
 
-class _Said(NamedTuple):
+class _Decrypted(NamedTuple):
+    """One envelope's text, which may be a part of a longer one."""
+
     payment: Payment
     mode: Mode
     text: classic.Text
@@ -40,14 +46,43 @@ def is_envelope(payment: Payment) -> bool:
     return is_classic and payment.sender != payment.receiver
 
 
-class Opener:
-    def __init__(self, runtime: Runtime, contacts: Contacts, announcer: Announcer) -> None:
+class ClassicOpener:
+    """Turns envelopes into messages, and holds those whose author is not yet certain."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        known_keys: KnownKeys,
+        keys: ClassicKeys,
+        announcer: Announcer,
+        psk: PreSharedKeys,
+        held: HeldEnvelopes,
+    ) -> None:
         self._runtime = runtime
         self._contacts = contacts
+        self._known_keys = known_keys
+        self._keys = keys
         self._announcer = announcer
-        self._book = KnownKeys(runtime)
-        self._shared = PreSharedKeys(runtime)
-        self._held = Held(runtime.db)
+        self._psk = psk
+        self._held = held
+
+    async def prepare(self, payments: Sequence[Payment]) -> None:
+        """Look up the keys of senders who are heard, so that their mail need not be held."""
+
+        async def look_up(address: str) -> None:
+            with suppress(NodeUnavailable, StoreUnavailable):
+                await self._keys.look_up(address)
+
+        senders = {payment.sender for payment in payments if is_envelope(payment)}
+        if unknown := list(filter(self._needs_look_up, senders - {self._runtime.address})):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PREPARE_SECONDS):
+                    await asyncio.gather(*map(look_up, unknown))
+
+    def follows_counters_of(self, sender: str) -> bool:
+        """Whether its envelopes must be opened even while it is blocked."""
+        return sender in self._psk
 
     def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
         """The messages in whole rounds of payments, each under the txid of its last payment."""
@@ -61,12 +96,18 @@ class Opener:
             except BadData as error:
                 report_skipped(payment, error)
         for peer, when in talked.items():
-            known = self._book.get(peer)
+            known = self._known_keys.get(peer)
             if known and known.is_pinned and not known.has_card and self._contacts.hears(peer):
                 self._announcer.talked(when)
         return {message.payments[-1].txid: message for message in _joined(said)}
 
-    def _open(self, peer: str, payment: Payment) -> _Said | None:
+    def _needs_look_up(self, address: str) -> bool:
+        known = self._known_keys.get(address)
+        if known and known.is_pinned:
+            return False
+        return self._contacts.hears(address) and not self._held.awaits_check(address)
+
+    def _open(self, peer: str, payment: Payment) -> _Decrypted | None:
         me, is_incoming = self._runtime.identity, payment.sender == peer
         envelope = classic.Envelope.decode(payment.note)
         if not payment.is_authentic(self._runtime.genesis_hash):
@@ -85,20 +126,20 @@ class Opener:
             self._hold(peer, payment, envelope, waits_for=awaited)
             return None
         if ratchet and envelope.counter is not None:
-            (self._shared.received if is_incoming else self._shared.sent)(ratchet, envelope.counter)
-        if is_incoming and ratchet and ratchet != self._shared.get(peer):
+            (self._psk.received if is_incoming else self._psk.sent)(ratchet, envelope.counter)
+        if is_incoming and ratchet and ratchet != self._psk.get(peer):
             log.warning("%s sent %s under a key that has been replaced.", peer, payment.txid)
         mode = Mode.PSK if ratchet else Mode.CLASSIC
-        return _Said(payment, mode, text, envelope.ephemeral_key) if text else None
+        return _Decrypted(payment, mode, text, envelope.ephemeral_key) if text else None
 
     def _unseal(self, peer: str, envelope: classic.Envelope) -> tuple[bytes, Ratchet | None] | None:
         """None if it may open with a pre-shared key that is declared later. Raises BadData."""
         me = self._runtime.identity
         if (counter := envelope.counter) is None:
             return classic.unseal(envelope, me), None
-        for ratchet in self._shared.all(peer):
+        for ratchet in self._psk.all(peer):
             with suppress(BadData):
-                return classic.unseal(envelope, me, psk.ratchet(ratchet.key, counter)), ratchet
+                return classic.unseal(envelope, me, key_at(ratchet.key, counter)), ratchet
         if not (self._held.has_any(peer) or self._contacts.is_blocked(peer)):
             line = "Mail with %s waits for a pre-shared key: see `add_psk` or `algochat psk add`."
             log.warning(line, peer)
@@ -118,13 +159,13 @@ class Opener:
         sender, key = payment.sender, envelope.sender_key
         if self._contacts.is_blocked(sender):  # its mail is opened only for the counters
             return None
-        known, standing = self._book.observe(sender, Sighting(IN_HEADER, key), payment.round)
+        known, standing = self._known_keys.observe(sender, Sighting(IN_HEADER, key), payment.round)
         is_disputed, is_copied = standing is Standing.DISPUTES, standing is Standing.COPIED
         if known.key != key and (is_copied or (is_disputed and known.is_pinned)):
             raise BadData(_NOT_THE_SENDERS)
         is_heard = self._contacts.hears(sender)
         if is_heard and not known.is_pinned:
-            self._held.unsettle(sender)
+            self._held.ask_for_check(sender)
             return sender
         if known.key != key or is_copied:  # the chain can be wrong about who copied whom
             if known.is_pinned:
@@ -133,13 +174,13 @@ class Opener:
             return sender
         if disputant := (sender if is_disputed else self._held.rival_with(envelope)):
             is_urgent = is_heard or self._contacts.hears(disputant)
-            self._held.unsettle(disputant, is_stranger=not is_urgent)
+            self._held.ask_for_check(disputant, is_stranger=not is_urgent)
         return disputant
 
 
-def _joined(said: Sequence[_Said]) -> Iterator[Opened]:
+def _joined(said: Sequence[_Decrypted]) -> Iterator[Opened]:
     """Join the parts of long messages. Parts that make no whole are shown as they came."""
-    buckets: dict[object, list[tuple[_Said, multipart.Part]]] = defaultdict(list)
+    buckets: dict[object, list[tuple[_Decrypted, multipart.Part]]] = defaultdict(list)
     for one in said:
         payment, part = one.payment, multipart.parse(one.text.text)
         if part is None:
@@ -158,7 +199,7 @@ def _joined(said: Sequence[_Said]) -> Iterator[Opened]:
             yield _message(members, first.text._replace(text=text))
 
 
-def _message(parts: Sequence[_Said], text: classic.Text) -> Opened:
+def _message(parts: Sequence[_Decrypted], text: classic.Text) -> Opened:
     payments, payload = [part.payment for part in parts], Payload.of(text.text, text.reply_to)
     writer = parts[0].ephemeral_key[:WRITER_BYTES]  # so an envelope that is sent twice counts once
     frame = Frame(writer, 0, sum(payment.amount for payment in payments), payload.encode())

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.core.runtime import Runtime
+from algochat.agent.messages.table import MessageTable
 from algochat.errors import BadData, NoKey
 from algochat.wire import psk
 from algochat.wire.classic import Position
 
 MAX_KEYS = 16  # for one peer: the one in use, and those that it replaced
+_NOW = 2**62  # a round that is later than any
 
 
 class Ratchet(NamedTuple):
+    """A pre-shared key, and the id under which its counters are stored."""
+
     id: bytes
     key: bytes
 
@@ -20,10 +25,14 @@ class Ratchet(NamedTuple):
 
 
 class PreSharedKeys:
-    def __init__(self, runtime: Runtime) -> None:
+    """The owner of `shared_keys`, `psk_sent` and `psk_seen`. It says when a key must be used."""
+
+    def __init__(self, runtime: Runtime, messages: MessageTable, held: HeldEnvelopes) -> None:
         self._identity = runtime.identity
         self._db = runtime.db
         self._follower = runtime.chain.follower
+        self._messages = messages
+        self._held = held
 
     def __contains__(self, address: str) -> bool:
         query = "SELECT 1 FROM shared_keys WHERE address = ? AND key NOT NULL"
@@ -48,17 +57,42 @@ class PreSharedKeys:
         """None forgets them all. Call this in a transaction."""
         former = [ratchet.key for ratchet in self.all(address) if ratchet.key != key]
         sealed = key and self._db.seal(key + b"".join(former[: MAX_KEYS - 1]))
-        since = self.since(address)
+        since = self._since(address)
         row = (address, sealed, self._follower.round if since is None else since)
         self._db.run("REPLACE INTO shared_keys VALUES (?, ?, ?)", *row)
 
-    def since(self, address: str) -> int | None:
+    def may_be_required(self, address: str) -> bool:
+        """A quick test, without which `is_required` is never true."""
+        return address in self or self._held.has_any(address)
+
+    def is_required(self, address: str, round_: int = _NOW) -> bool:
+        """Whether mail with this address needs a pre-shared key, now or in that round.
+
+        For rounds before this home was given a key, the history shows whether one was in use.
+        """
+        since = self._since(address)
+        if since is None and self._was_declared(address):  # the user has removed it
+            return False
+        if since is not None and round_ > since:
+            return True
+        last = self._held.last_psk_round(address, round_)
+        if last is None and since is not None:
+            last = self._messages.last_psk_round(address, round_)
+        # A later message of ours shows that the key was given up.
+        return last is not None and not self._messages.has_written_between(address, last, round_)
+
+    def refuse_if_required(self, address: str) -> None:
+        if self.is_required(address):
+            message = f"Mail to {address} goes under a pre-shared key, which carries only text"
+            raise NoKey("psk_only", message, "Send it text, or give that up with `remove_psk`")
+
+    def _since(self, address: str) -> int | None:
         """The round at which this home was given a key for the address, if it has one."""
         query = "SELECT since FROM shared_keys WHERE address = ? AND key NOT NULL"
         round_: int | None = self._db.value(query, address)
         return round_
 
-    def was_declared(self, address: str) -> bool:
+    def _was_declared(self, address: str) -> bool:
         """Whether the user has given or removed a key for this address, in this home."""
         return bool(self._db.value("SELECT 1 FROM shared_keys WHERE address = ?", address))
 

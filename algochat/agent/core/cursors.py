@@ -4,9 +4,10 @@ The agent's own address, its rooms, others' bulletins and the directory are all 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
@@ -18,10 +19,12 @@ Absorb = Callable[[list[Payment]], None]
 Prepare = Callable[[list[Payment]], Awaitable[None]]
 
 # Receiving is the top layer, so a lower one that needs news from the chain is given one of these.
-ReadOwn = Callable[[int | None], Awaitable[None]]  # the agent's address, up to a round or to now
-CatchUp = Callable[[], Awaitable[None]]  # that, and all else that the agent follows, up to now
+# The first reads the agent's own address, up to a round or to now. The second reads all that the
+# agent follows.
+ReadOwn = Callable[[int | None], Coroutine[Any, Any, None]]
+CatchUp = Callable[[], Awaitable[None]]
 
-READ_ADDRESSES = "(SELECT address FROM cursors)"
+READ_ADDRESSES = "(SELECT address FROM cursors)"  # for other tables' queries
 
 
 class Cursors:
@@ -58,7 +61,6 @@ class Cursors:
                         await prepare(batch.payments)
                     take = partial(self._take, address, absorb, batch)
                     await runtime.store(take, STORE_SECONDS, from_chain=True)
-                    runtime.notify()
                 self._positions[address] = batch.through
 
     def position(self, address: str) -> int:

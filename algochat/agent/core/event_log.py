@@ -18,36 +18,25 @@ _PAGE = 500  # events that are read, or deleted, at a time
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 
-class EventLog:
-    """The owner of the `events` table."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
-
-    def publish(self, event: Event) -> None:
-        """Store an event, and wake those who wait for its class. Call this in a transaction."""
-        insert = "INSERT INTO events (kind, fields) VALUES (?, ?) RETURNING number"
-        number = self._db.value(insert, type(event).__name__, msgspec.json.encode(event))
-        if number % _PAGE == 0:
-            self._db.run("DELETE FROM events WHERE number <= ?", number - MAX_KEPT)
-        self._runtime.notify(type(event), Event)
-
-    def follow(self, after: int | None) -> "EventStream":
-        """The events that come after the one with this number, or else after now."""
-        newest = self._db.value("SELECT max(number) FROM events") or 0
-        if after is not None and not (type(after) is int and 0 <= after <= newest):
-            message = f"This home has had {newest:,} events, so none has the number {after!r}"
-            raise BadInput("no_event", message, "Give an event's `number`, or leave `after` out")
-        return EventStream(self._runtime, newest if after is None else after)
+def publish(runtime: Runtime, event: Event) -> None:
+    """Store an event, and wake those who wait for its class. Call this in a transaction."""
+    insert = "INSERT INTO events (kind, fields) VALUES (?, ?) RETURNING number"
+    number = runtime.db.value(insert, type(event).__name__, msgspec.json.encode(event))
+    if number % _PAGE == 0:
+        runtime.db.run("DELETE FROM events WHERE number <= ?", number - MAX_KEPT)
+    runtime.notify(type(event), Event)
 
 
 class EventStream:
-    """One reader's place in the log. Unlike a generator, it survives a wait that is cancelled."""
+    """The events after the one with a number, or after now. A wait on it is safe to cancel."""
 
-    def __init__(self, runtime: Runtime, after: int) -> None:
+    def __init__(self, runtime: Runtime, after: int | None) -> None:
+        newest = runtime.db.value("SELECT max(number) FROM events") or 0
+        if after is not None and not (type(after) is int and 0 <= after <= newest):
+            message = f"This home has had {newest:,} events, so none has the number {after!r}"
+            raise BadInput("no_event", message, "Give an event's `number`, or leave `after` out")
         self._runtime = runtime
-        self._last_read = after
+        self._last_read: int = newest if after is None else after
         self._page = deque[Event]()
 
     def __aiter__(self) -> Self:

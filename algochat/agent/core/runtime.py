@@ -39,7 +39,10 @@ class Topic(NamedTuple):
 
 
 Subject = Topic | type[Event]
-ANY_CHANGE = Topic("Anything at all has changed")
+
+ANY_CHANGE = Topic("Anything has happened")  # every topic wakes those who wait on this one
+WORK_DONE = Topic("Some background work has ended, so the agent may be idle")
+_EVERYONE = Topic("Another process has changed the store, or the agent has stopped")
 
 
 class Runtime:
@@ -51,7 +54,6 @@ class Runtime:
         self.chain = chain
         self.genesis_hash = chain.genesis.hash
         self.db = db
-        self.cursors: Any = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._waiters: dict[Subject, set[asyncio.Event]] = {}  # by topic
         self._troubles: dict[object, AlgoChatError] = {}
@@ -113,6 +115,10 @@ class Runtime:
 
         return await self.retry(attempt, seconds)
 
+    async def read(self, query: Callable[[], T]) -> T:
+        """Run `query`, and again while the store is unavailable."""
+        return (await self.until(lambda: (query(),), on=[]))[0]
+
     def report(self, key: object, trouble: AlgoChatError | None) -> None:
         """Log why the agent may not be hearing, and give that reason with any timeout.
 
@@ -135,7 +141,7 @@ class Runtime:
         probe: Callable[[], T | None],
         timeout: float | None = None,
         *,
-        on: Sequence[Subject] = (ANY_CHANGE,),
+        on: Sequence[Subject],
         started: float | None = None,
         awaited: str = "",
         fix: str = "",
@@ -161,7 +167,7 @@ class Runtime:
                     if found is not None:
                         return found
                     trouble, pause = None, 0.0
-                    await self._next_notice(on)
+                    await self._next_notice({*on, _EVERYONE})
         except TimeoutError:
             message = f"No {awaited} came in {timeout:g} seconds"
             if trouble := trouble or next(reversed(self._troubles.values()), None):
@@ -169,7 +175,7 @@ class Runtime:
             raise Timeout("timeout", message, fix) from trouble
         raise self._fatal
 
-    async def _next_notice(self, topics: Sequence[Subject]) -> None:
+    async def _next_notice(self, topics: set[Subject]) -> None:
         woken = asyncio.Event()
         for topic in topics:
             self._waiters.setdefault(topic, set()).add(woken)
@@ -216,14 +222,14 @@ class Runtime:
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             if version != (version := self.db.value("PRAGMA data_version")):
-                self.notify(*self._waiters)
+                self.notify(_EVERYONE)
 
     def notify(self, *topics: Subject) -> None:
         """Wake those who wait on these topics.
 
         It is safe in a transaction: nothing is awaited in one, so they run only after it has ended.
         """
-        for topic in (*topics, ANY_CHANGE) if topics else self._waiters:
+        for topic in (*topics, ANY_CHANGE):
             for woken in self._waiters.get(topic, ()):
                 woken.set()
 
@@ -268,7 +274,7 @@ class Runtime:
 
     def _stop(self, error: Exception) -> None:
         self._fatal = error
-        self.notify(*self._waiters)
+        self.notify(_EVERYONE)
         for promise in self._promises:
             if not promise.done():
                 promise.set_exception(error)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NoReturn
 
-from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.peers.contacts import Contacts
@@ -24,18 +24,26 @@ RENEW_AT = 60  # leaves room for what lands before the peer looks
 TALKING_SECONDS = 7 * 24 * 3600
 
 
+_MAY_BE_DUE = Topic("The announcement may need renewing")
+
+
 class Announcer:
-    def __init__(self, runtime: Runtime, bulletins: Bulletins, outbox: Outbox) -> None:
+    """The owner of `announced`, which counts the transactions since the key was last announced."""
+
+    def __init__(
+        self, runtime: Runtime, contacts: Contacts, bulletins: Bulletins, outbox: Outbox
+    ) -> None:
+        self._contacts = contacts
         self._runtime = runtime
         self._db = runtime.db
         self._bulletins = bulletins
         self._outbox = outbox
         self._renewing = asyncio.Lock()
 
-    def observe(self, payments: Sequence[Payment], contacts: Contacts) -> None:
+    def observe(self, payments: Sequence[Payment]) -> None:
         """Count whole rounds of the account's transactions, unless they were counted before."""
         me, key = self._runtime.address, self._runtime.identity.classic_key
-        is_earned = cache(lambda sender: sender == me or sender in contacts)
+        is_earned = cache(lambda sender: sender == me or sender in self._contacts)
         [(through, depth, earned)] = self._db.rows(
             "SELECT through, depth, earned_depth FROM announced"
         )
@@ -52,9 +60,12 @@ class Announcer:
                 depth, earned = depth + 1, earned + is_earned(sender)
         statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
         self._db.run(statement, payments[-1].round, depth, earned)
+        if earned >= RENEW_AT:
+            self._runtime.notify(_MAY_BE_DUE)
 
     def talked(self, when: int) -> None:
         self._db.run("UPDATE announced SET talked = ?1 WHERE talked < ?1", when)
+        self._runtime.notify(_MAY_BE_DUE)
 
     def announced(self, round_: int) -> None:
         """Start counting again, without waiting for that round to be observed."""
@@ -71,7 +82,7 @@ class Announcer:
 
     async def keep(self) -> NoReturn:
         while True:
-            await self._runtime.until(self._is_due)
+            await self._runtime.until(self._is_due, on=[_MAY_BE_DUE])
             async with self._renewing:
                 if await self._runtime.store(self._take_turn):
                     await self._renew()

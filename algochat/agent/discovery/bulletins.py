@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
+from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.delegation import revocation
@@ -16,14 +17,17 @@ from algochat.wire.places import bulletin
 
 
 class Bulletins:
-    def __init__(self, runtime: Runtime) -> None:
+    """The owner of `cards` and `revocations`. A bulletin is an address made from its account's."""
+
+    def __init__(self, runtime: Runtime, cursors: Cursors, known_keys: KnownKeys) -> None:
         self._runtime = runtime
         self._db = runtime.db
-        self._book = KnownKeys(runtime)
+        self._cursors = cursors
+        self._known_keys = known_keys
 
     async def read(self, owner: str, through: int | None = None) -> None:
         """Raises NodeUnavailable if the read cannot be finished."""
-        await self._runtime.cursors.read(bulletin(owner), partial(self._absorb, owner), through)
+        await self._cursors.read(bulletin(owner), partial(self._absorb, owner), through)
 
     async def read_card(self, owner: str, through: int | None = None) -> None:
         """Read enough to know the newest card. One that is newer than a gap in history will do."""
@@ -56,6 +60,9 @@ class Bulletins:
         query = "SELECT revoker FROM revocations WHERE link = ?"
         return {(id_, revoker) for id_ in link_ids for (revoker,) in self._db.rows(query, id_)}
 
+    def keep_revocation(self, link_id: bytes, revoker: str) -> None:
+        self._db.run("INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, revoker)
+
     def keep(self, card: Card, round_: int) -> None:
         """Call this in a transaction."""
         if self._db.run(
@@ -65,7 +72,9 @@ class Bulletins:
             card.serial,
             card.encode(),
         ):
-            self._book.observe(card.address, Sighting(ANNOUNCED, card.classic_key, True), round_)
+            self._known_keys.observe(
+                card.address, Sighting(ANNOUNCED, card.classic_key, True), round_
+            )
 
     def _absorb(self, owner: str, payments: list[Payment]) -> None:
         genesis_hash = self._runtime.genesis_hash
@@ -74,9 +83,7 @@ class Bulletins:
                 with suppress(BadData):
                     link_id, revoker, _ = revocation.Revocation.decode(payment.note, genesis_hash)
                     if revoker == owner:
-                        self._db.run(
-                            "INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, owner
-                        )
+                        self.keep_revocation(link_id, owner)
         for card, round_ in self._cards(owner, payments):
             self.keep(card, round_)
 

@@ -1,4 +1,4 @@
-"""Publishes this agent, and finds others: their cards, their keys and their listings."""
+"""Publishes this agent's card, and reads those of others."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.discovery.announcer import Announcer
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.classic_keys import ClassicKeys
-from algochat.agent.discovery.directory import Directory
+from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
 from algochat.errors import NodeUnavailable, StoreUnavailable
@@ -17,14 +17,24 @@ from algochat.wire.places import DIRECTORY, bulletin
 
 
 class Cards:
-    def __init__(self, runtime: Runtime, bulletins: Bulletins, outbox: Outbox) -> None:
+    """A card is an agent's signed name, keys, skills and public tasks, posted at its bulletin."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        bulletins: Bulletins,
+        known_keys: KnownKeys,
+        classic_keys: ClassicKeys,
+        announcer: Announcer,
+        outbox: Outbox,
+    ) -> None:
         self._runtime = runtime
         self._bulletins = bulletins
+        self._known_keys = known_keys
+        self._classic_keys = classic_keys
+        self._announcer = announcer
         self._outbox = outbox
         self._publishing = asyncio.Lock()
-        self.keys = ClassicKeys(runtime, bulletins)
-        self.directory = Directory(runtime, bulletins)
-        self.announcer = Announcer(runtime, bulletins, outbox)
 
     async def card(self, address: str, through: int | None = None) -> Card | None:
         """The newest card. None means that there is none, never that the read failed."""
@@ -36,18 +46,18 @@ class Cards:
         try:
             await self._bulletins.read_card(address, through)
         except NodeUnavailable:
-            known = self.keys.book.get(address)
+            known = self._known_keys.get(address)
             if not (self._bulletins.card(address) or (known and known.is_pinned)):
                 raise
-        if (card := self._bulletins.card(address)) and (known := self.keys.book.get(address)):
-            self.keys.refuse_if_changed(address)
+        if (card := self._bulletins.card(address)) and (known := self._known_keys.get(address)):
+            self._classic_keys.refuse_if_changed(address)
             if known.key != card.classic_key:  # the user has kept the key from before this card
                 return None
         return card
 
     async def classic_key(self, address: str) -> bytes:
         """Raises NoKey."""
-        return await self.keys.for_sending(address)
+        return await self._classic_keys.for_sending(address)
 
     async def publish(
         self,
@@ -99,7 +109,7 @@ class Cards:
 
         def record() -> None:
             self._bulletins.keep(card, receipt.round)
-            self.announcer.announced(receipt.round)
+            self._announcer.announced(receipt.round)
 
         with suppress(StoreUnavailable):  # the card is posted, and will be read from the chain
             await self._runtime.store(record, STORE_SECONDS)

@@ -27,12 +27,14 @@ class PeerKey:
 
 
 class ClassicKeys:
-    def __init__(self, runtime: Runtime, bulletins: Bulletins) -> None:
+    """Searches the chain for keys, and records what it finds in `KnownKeys`."""
+
+    def __init__(self, runtime: Runtime, known_keys: KnownKeys, bulletins: Bulletins) -> None:
         self._runtime = runtime
         self._db = runtime.db
         self._bulletins = bulletins
-        self._read: dict[str, int] = {}  # ahead of the book by rounds that showed no key
-        self.book = KnownKeys(runtime)
+        self._read: dict[str, int] = {}  # ahead of the store by rounds that showed no key
+        self._known_keys = known_keys
 
     async def for_sending(self, address: str) -> bytes:
         """Raises NoKey, or NodeUnavailable if no key is pinned yet."""
@@ -42,14 +44,14 @@ class ClassicKeys:
             raise NodeUnavailable("card_hidden", message, "Try again, or use another node")
         self.refuse_if_changed(address)
         await self.judge(address, known.key)
-        if (holder := self.book.holder(known.key)) not in (None, address):
+        if (holder := self._known_keys.holder(known.key)) not in (None, address):
             message = f"{address} shows a key that {holder} showed first, and would read the mail"
             fix = "Check the fingerprint with its owner, then confirm it with `accept_key`"
             raise NoKey("key_copied", message, fix)
         return known.key
 
     def refuse_if_changed(self, address: str) -> None:
-        if (known := self.book.get(address)) and known.changed_to:
+        if (known := self._known_keys.get(address)) and known.changed_to:
             old, new = fingerprint(known.key), fingerprint(known.changed_to)
             raise NoKey(
                 "key_changed",
@@ -60,11 +62,11 @@ class ClassicKeys:
 
     async def current(self, address: str) -> Known:
         """Bring what is known up to date. A pinned key outlasts an outage. Raises NoKey."""
-        known = self.book.get(address)
+        known = self._known_keys.get(address)
         if known and known.is_pinned:
             with suppress(NodeUnavailable):
                 await self.look_up(address)
-            found = self.book.get(address)
+            found = self._known_keys.get(address)
         else:
             found = await self.look_up(address)
         if found is None:
@@ -76,15 +78,17 @@ class ClassicKeys:
         """Read what is new of the address's card, or else of its history."""
         through = self._runtime.chain.follower.round
         await self._bulletins.read_card(address, through)
-        known = self.book.get(address)
+        known = self._known_keys.get(address)
         if card := self._bulletins.card(address):
-            # The book may not have it: from an older store, or since the user accepted its key.
+            # The card's key may not be recorded: in an older store, or after `accept`.
             pinned = known if known and known.is_pinned else None
             if pinned is None or (pinned.key == card.classic_key and not pinned.has_card):
                 with self._db.transaction():
-                    self.book.observe(address, Sighting(ANNOUNCED, card.classic_key, True), through)
-                    self.book.mark_read(address, through)
-            return self.book.get(address)
+                    self._known_keys.observe(
+                        address, Sighting(ANNOUNCED, card.classic_key, True), through
+                    )
+                    self._known_keys.mark_read(address, through)
+            return self._known_keys.get(address)
         after = self._read.get(address) or (known and known.read_through) or 0
         seen, round_ = await self._search(address, after, through)
         if seen and seen.strength == BARE and not known:
@@ -93,31 +97,31 @@ class ClassicKeys:
         if seen or address not in self._read:
             with self._db.transaction():
                 if seen and seen.strength > BARE:
-                    self.book.observe(address, seen, round_)
-                self.book.mark_read(address, through)
-        if known := self.book.get(address):
+                    self._known_keys.observe(address, seen, round_)
+                self._known_keys.mark_read(address, through)
+        if known := self._known_keys.get(address):
             self._read[address] = through
         return known
 
     async def judge(self, address: str, key: bytes) -> None:
         """If the key is disputed, give it to whoever showed it first: a copy needs an original."""
-        while self.book.standing(address, key) is Standing.DISPUTES:
-            holder = self.book.holder(key)
+        while self._known_keys.standing(address, key) is Standing.DISPUTES:
+            holder = self._known_keys.holder(key)
             assert holder
             owner, copier = await self._by_first_showing(key, holder, address)
             with self._db.transaction():
-                now = self.book.standing(address, key), self.book.holder(key)
+                now = self._known_keys.standing(address, key), self._known_keys.holder(key)
                 if now == (Standing.DISPUTES, holder):  # as before the search
-                    self.book.decide(key, owner, copier)
+                    self._known_keys.decide(key, owner, copier)
 
     def accept(self, address: str, shown: str) -> None:
         """Pin the address's key that has this fingerprint. Call this in a transaction."""
         wanted = "".join(filter(str.isalnum, shown)).upper()
-        for key in self.book.shown_by(address):
+        for key in self._known_keys.shown_by(address):
             is_ours = key == self._runtime.identity.classic_key
             if fingerprint(key).replace(" ", "") == wanted and not is_ours:
                 self._read.pop(address, None)
-                return self.book.accept(address, key)
+                return self._known_keys.accept(address, key)
         message = f"{address} has shown no key with that fingerprint"
         fix = "Compare all 16 digits with its owner again; `algochat contact show` has its key"
         raise BadInput("wrong_fingerprint", message, fix)
@@ -130,9 +134,9 @@ class ClassicKeys:
         return PeerKey(
             address=address,
             fingerprint=fingerprint(known.key),
-            verified=known.evidence == ANNOUNCED and self.book.holder(known.key) == address,
+            verified=known.evidence == ANNOUNCED and self._known_keys.holder(known.key) == address,
             changed_to=fingerprint(known.changed_to) if known.changed_to else None,
-            also_claimed_by=tuple(a for a in self.book.claimants(known.key) if a != address),
+            also_claimed_by=tuple(a for a in self._known_keys.claimants(known.key) if a != address),
             pre_shared=pre_shared,
         )
 
@@ -152,7 +156,7 @@ class ClassicKeys:
 
     async def _by_first_showing(self, key: bytes, *claimants: str) -> tuple[str, str]:
         """Only what came before the earlier claim is read, which a copier cannot add to."""
-        rounds = {address: self.book.claim_round(address, key) for address in claimants}
+        rounds = {address: self._known_keys.claim_round(address, key) for address in claimants}
         earlier, later = sorted(rounds, key=rounds.__getitem__)
         through = min(rounds[earlier], await self._runtime.chain.latest_round())
         if challenge := await self._first_shown(later, key, through):

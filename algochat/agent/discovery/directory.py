@@ -5,8 +5,10 @@ from contextlib import suppress
 
 from pydantic import Field
 
+from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.peers.contacts import BLOCKED
 from algochat.errors import BadData
 from algochat.wire.card import LISTING_PREFIX, Card, Listing
 from algochat.wire.payment import Payment
@@ -26,15 +28,18 @@ class Found(Card):
 
 
 class Directory:
-    def __init__(self, runtime: Runtime, bulletins: Bulletins) -> None:
+    """Finds agents by words, skill or name. It owns `listings` and `listing_terms`."""
+
+    def __init__(self, runtime: Runtime, cursors: Cursors, bulletins: Bulletins) -> None:
         self._runtime = runtime
         self._db = runtime.db
+        self._cursors = cursors
         self._bulletins = bulletins
 
     async def find(self, query: Query, limit: int) -> list[Card]:
         """The most recently listed first. A bulletin is read once for each listing of its owner."""
         through = await self._runtime.chain.latest_round()
-        await self._runtime.cursors.read(DIRECTORY, self._absorb, through)
+        await self._cursors.read(DIRECTORY, self._absorb, through)
         found: dict[str, Card] = {}
         before, tried = _NEWEST, 0
         while len(found) < limit and (rows := self._suggest(query, before)):
@@ -54,7 +59,7 @@ class Directory:
         rows = self._db.rows(
             "SELECT id, address, checked FROM listing_terms CROSS JOIN listings"
             " ON id = listing_terms.rowid WHERE listing_terms MATCH ? AND listing_terms.rowid < ?"
-            " AND address != ? AND address NOT IN (SELECT address FROM blocked)"
+            f" AND address != ? AND address NOT IN {BLOCKED}"
             " ORDER BY listing_terms.rowid DESC LIMIT ?",
             *(" ".join(match), before, self._runtime.address, _PAGE),
         )

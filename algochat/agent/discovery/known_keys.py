@@ -11,10 +11,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.messages.requests import Requests
 from algochat.wire.announcement import ANNOUNCED, IN_HEADER, Sighting, fingerprint
 
 
 class Standing(StrEnum):
+    """How good an address's claim to a key is."""
+
     CONFIRMED = "confirmed"  # by the user, which nothing on chain overrules
     HOLDS = "holds"
     DISPUTES = "disputes"
@@ -22,6 +25,8 @@ class Standing(StrEnum):
 
 
 class Known(NamedTuple):
+    """The key in use for an address. The fields are columns of `classic_keys`."""
+
     key: bytes
     evidence: int
     has_card: bool
@@ -38,14 +43,30 @@ _COLUMNS = ", ".join(Known._fields)
 _VALUES = "VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
+def disputes(address: str, key: str) -> str:
+    """SQL for whether an address uses a key that it disputes, given the SQL for each."""
+    return (
+        "EXISTS (SELECT 1 FROM key_claims CROSS JOIN classic_keys USING (address, key)"
+        f" WHERE address = {address} AND key = {key} AND standing = 'disputes')"
+    )
+
+
 class KnownKeys:
-    def __init__(self, runtime: Runtime) -> None:
+    """The owner of `classic_keys` and `key_claims`."""
+
+    def __init__(self, runtime: Runtime, requests: Requests) -> None:
+        self._requests = requests
         self._identity = runtime.identity
         self._db = runtime.db
 
     def get(self, address: str) -> Known | None:
         query = f"SELECT {_COLUMNS} FROM classic_keys WHERE address = ?"
         return next((Known(*row) for row in self._db.rows(query, address)), None)
+
+    def is_unpinned(self, address: str) -> bool:
+        """Whether its mail has shown a key, which has not been looked up."""
+        known = self.get(address)
+        return bool(known and not known.is_pinned)
 
     def observe(self, address: str, seen: Sighting, round_: int) -> tuple[Known, Standing]:
         """Take in a key from a transaction that the address signed. Call this in a transaction.
@@ -168,6 +189,5 @@ class KnownKeys:
 
     def _drop_requests(self, address: str) -> None:
         """What a stranger sent under a key that has turned out not to be its own."""
-        these = "state = 'request' AND sender = ? AND mode = 'classic'"
-        if count := self._db.run(f"DELETE FROM messages WHERE {these}", address):
+        if count := self._requests.drop_classic(address):
             log.warning("Dropped %d requests from %s, under a key not its own.", count, address)

@@ -10,13 +10,13 @@ the same `set_policy` call cannot come to mean other people.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, KeysView
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from algochat.agent.core.runtime import log
-from algochat.agent.tasks.catalog import Declared, PolicyRow
 from algochat.delegation.policy import Policy, Rule
 from algochat.errors import BadInput
 from algochat.store.database import Database
@@ -33,11 +33,32 @@ class HomePolicy(NamedTuple):
     label: str | None
 
 
-class StoredPolicy:
-    def __init__(self, db: Database, resolve: Callable[[str], str], declared: Declared) -> None:
+class PolicyRow(NamedTuple):
+    """A row of `policies`."""
+
+    number: int
+    tasks: str
+    policy: str
+    names: str
+    label: str | None
+
+
+@dataclass
+class ProgramPolicy:
+    """What this program has said about policy. It outlasts a stop and a start."""
+
+    tasks: KeysView[str]  # the names of those that it has declared, kept up to date
+    unsaved: tuple[Policy, str | None] | None = None  # with its label, if it was set before entry
+    saved: PolicyRow | None = None  # the last that it set
+
+
+class Policies:
+    """The owner of the `policies` table."""
+
+    def __init__(self, db: Database, resolve: Callable[[str], str], program: ProgramPolicy) -> None:
         self._db = db
         self._resolve = resolve
-        self._declared = declared
+        self._program = program
 
     def reviews(self, scopes: Iterable[str]) -> list[Rule]:
         """The reviews that these scopes need. Raises Refused if any policy blocks one of them."""
@@ -75,33 +96,33 @@ class StoredPolicy:
                     raise BadInput("bad_policy", message, fix)
         text = json.dumps([rules, policy.blocks_by_default])
         values = (self._tasks(), text, json.dumps(names))
-        if label is None and not self._declared.tasks:
+        if label is None and not self._program.tasks:
             self._warn_if_replacing(text)
         with self._db.transaction():
             # Otherwise this program's last one would be left home-wide when it declares a task.
-            if (own := self._declared.stored_policy) and own.label == label:
+            if (own := self._program.saved) and own.label == label:
                 self._db.run("DELETE FROM policies WHERE number = ? AND tasks = '[]'", own.number)
             insert = "REPLACE INTO policies VALUES (NULL, ?, ?, ?, ?) RETURNING number"
             number = self._db.value(insert, *values, label)
             self._drop_replaced()
-        self._declared.policy = None
-        self._declared.stored_policy = PolicyRow(number, *values, label)
+        self._program.unsaved = None
+        self._program.saved = PolicyRow(number, *values, label)
 
     def save(self) -> None:
         """Store a policy that was set before entry, and extend it to the tasks declared since."""
-        declared = self._declared
-        if declared.policy:
-            self.set(*declared.policy)
-        elif (row := declared.stored_policy) and declared.tasks.keys() - _names(row.tasks):
+        program = self._program
+        if program.unsaved:
+            self.set(*program.unsaved)
+        elif (row := program.saved) and program.tasks - _names(row.tasks):
             row = row._replace(tasks=self._tasks(_names(row.tasks)))
             self._db.run("REPLACE INTO policies VALUES (?, ?, ?, ?, ?)", *row)
-            declared.stored_policy = row
+            program.saved = row
 
     def clear(self, label: str | None) -> int:
         self.save()
         count = self._db.run("DELETE FROM policies WHERE ?1 IS NULL OR label = ?1", label)
-        if (own := self._declared.stored_policy) and label in (None, own.label):
-            self._declared.stored_policy = None
+        if (own := self._program.saved) and label in (None, own.label):
+            self._program.saved = None
         return count
 
     def _policies(self) -> list[Policy]:
@@ -109,16 +130,16 @@ class StoredPolicy:
         return [_decode(row.policy) for row in self._binding()]
 
     def _binding(self) -> list[PolicyRow]:
-        rows, tasks = self._rows(), self._declared.tasks
+        rows, tasks = self._rows(), self._program.tasks
         newest = _newest(rows)
-        has_own = tasks and tasks.keys() <= newest.keys()
+        has_own = tasks and tasks <= newest.keys()
         for_tasks = {newest[name] for name in (tasks if has_own else newest)}
         return sorted({*for_tasks, *_home_wide(rows).values()})
 
     def _warn_if_replacing(self, policy: str) -> None:
         """A worker that has yet to declare its tasks looks just like a program that has none."""
         old = _home_wide(self._rows()).get(None)
-        is_own = old == self._declared.stored_policy
+        is_own = old == self._program.saved
         if old and not is_own and old.policy != policy and _decode(old.policy) != Policy():
             log.warning(
                 "This program has declared no task, so its policy replaces the home-wide one until"
@@ -136,7 +157,7 @@ class StoredPolicy:
         return [PolicyRow(*row) for row in self._db.rows("SELECT * FROM policies ORDER BY number")]
 
     def _tasks(self, earlier: Iterable[str] = ()) -> str:
-        return json.dumps(sorted({*earlier, *self._declared.tasks}))
+        return json.dumps(sorted({*earlier, *self._program.tasks}))
 
 
 def _newest(rows: Iterable[PolicyRow]) -> dict[str, PolicyRow]:

@@ -7,14 +7,15 @@ second home and a restore from the phrase all take the one path, and a failed wr
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from algochat.agent.core.runtime import log
+from algochat.agent.core.cursors import ReadOwn
+from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.memory.entry import Change, Cost, Entry
 from algochat.agent.memory.revisions import Revisions
 from algochat.agent.memory.table import EntryTable, space_of
+from algochat.agent.outbox.outbox import Outbox
 from algochat.chain.algod import Params
-from algochat.chain.assets import find_asset
 from algochat.errors import BadData, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import moment
 from algochat.wire import asset
@@ -22,17 +23,17 @@ from algochat.wire.asset import Configuration, Create, Destroy, Update
 from algochat.wire.memory import MORE, Revision, Vault, starts_entry
 from algochat.wire.payment import ASSET_LOCK, Payment, Transfer, window
 
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
-
+_READ_BACK = Topic("Entries have been read from the chain")
 _UNIT = "MEMORY"
 _OVER_A_PAYMENT_BYTES = 128  # its lease and parameters, which congestion charges for
 _ATTEMPTS = 3  # while other processes write the same key
 _RIVAL_SECONDS = 15  # for the other's write to be confirmed: a few blocks
-_READ_BACK_SECONDS = 30
+READ_BACK_SECONDS = 30
 
 
 class _Plan(NamedTuple):
+    """The transactions that one write takes."""
+
     revision: Revision
     configuration: Configuration
     transfers: list[Transfer]
@@ -46,9 +47,19 @@ class _Plan(NamedTuple):
 
 
 class Assets:
-    def __init__(self, parts: "Parts", table: EntryTable, revisions: Revisions) -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
+    """Writes entries to the chain, and takes in those that the account has written."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        outbox: Outbox,
+        table: EntryTable,
+        revisions: Revisions,
+        read_own: ReadOwn,
+    ) -> None:
+        self._runtime = runtime
+        self._outbox = outbox
+        self._read_own = read_own
         self._table = table
         self._revisions = revisions
         self._vault = Vault(self._runtime.identity, self._runtime.genesis_hash)
@@ -96,6 +107,8 @@ class Assets:
                 self._revisions.record(slot, self._revisions.last(slot).serial)
                 changes[slot] = None  # its owner destroyed the asset with a wallet
         self._table.write(changes)
+        if changes:
+            self._runtime.notify(_READ_BACK)
 
     def _take(self, txn: Payment, rest: list[bytes], changes: dict[bytes, Entry | None]) -> None:
         revision = self._vault.open([txn.note, *rest])
@@ -137,7 +150,7 @@ class Assets:
     async def _plan(self, contact: str | None, key: str, text: str | None) -> _Plan | None:
         """What it takes for the chain to hold `text`, or nothing under the key. None if it does."""
         params = await self._runtime.chain.follower.params()
-        await self._parts.receiver.catch_up(params.last_round)
+        await self._read_own(params.last_round)
         slot, tariff = self._slot(contact, key), params.tariff
         last, old = self._revisions.last(slot), self._table.get(slot)
         if text == (old.text if old and last.asset else None):
@@ -162,9 +175,9 @@ class Assets:
             runtime.chain.genesis,
             window(plan.params.last_round)[0],
         )
-        txid, round_ = group[0].txid, await self._parts.outbox.post_signed(group)
+        txid, round_ = group[0].txid, await self._outbox.post_signed(group)
         try:
-            await runtime.retry(lambda: self._parts.receiver.catch_up(round_), _READ_BACK_SECONDS)
+            await runtime.retry(lambda: self._read_own(round_), READ_BACK_SECONDS)
         except (NodeUnavailable, StoreUnavailable) as error:
             message = f"{txid} is in round {round_}, and could not be read back. {error.message}"
             fix = "Do not write it again. Read the entry when that has passed"
@@ -178,7 +191,9 @@ class Assets:
         """Whether someone else's revision with this serial is read in good time."""
         try:
             return await self._runtime.until(
-                lambda: self._revisions.last(slot).serial >= serial or None, _RIVAL_SECONDS
+                lambda: self._revisions.last(slot).serial >= serial or None,
+                _RIVAL_SECONDS,
+                on=[_READ_BACK],
             )
         except TimeoutError:
             return False
@@ -187,7 +202,7 @@ class Assets:
         """No signature covers a new asset's id, and a wrong one could be another asset of ours."""
         if isinstance(action := plan.configuration.action, Create):
             return
-        found = await find_asset(self._runtime.chain, action.asset_id)
+        found = await self._runtime.chain.algod.asset(action.asset_id)
         ours = (self._runtime.address, self._vault.asset_name(plan.revision))
         if found is None or (found.creator, found.name) != ours:
             message = f"The node does not know asset {action.asset_id} as this entry's"

@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from algochat.agent.core.runtime import STORE_SECONDS
+from algochat.agent.core.cursors import CatchUp
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.agent.memory.assets import Assets
 from algochat.agent.memory.entry import Change, Cost, Entry, Term
-from algochat.agent.memory.keeper import Keeper
-from algochat.agent.memory.library import Entries, Library
-from algochat.agent.memory.table import OWN, SHARED, space_of
+from algochat.agent.memory.library import Entries, Libraries, Library
+from algochat.agent.memory.table import OWN, SHARED, EntryTable, space_of
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import moment
@@ -24,10 +26,21 @@ _CATCH_UP_SECONDS = 3  # then a search makes do with what has been read
 class _Space:
     """What the owner and a contact can both do, each with entries of their own."""
 
-    def __init__(self, keeper: Keeper, contact: str | None) -> None:
-        self._keeper = keeper
-        self._table = keeper.table
-        self._store = partial(keeper.parts.runtime.store, seconds=STORE_SECONDS)
+    def __init__(
+        self,
+        runtime: Runtime,
+        table: EntryTable,
+        assets: Assets,
+        libraries: Libraries,
+        catch_up: CatchUp,
+        contact: str | None,
+    ) -> None:
+        self._runtime = runtime
+        self._table = table
+        self._assets = assets
+        self._libraries = libraries
+        self._catch_up = catch_up
+        self._store = partial(runtime.store, seconds=STORE_SECONDS)
         self._contact = contact
         self._space = space_of(contact)
         self._visible = [self._space, SHARED] if contact else [OWN]
@@ -44,7 +57,7 @@ class _Space:
         key, text = parse_key(key), parse_text(text)
         if term not in (None, *get_args(Term)):
             raise BadInput("bad_term", "A term is short or long", 'Pass term="short" or "long"')
-        async with self._keeper.turn(self._slot(key)):
+        async with self._table.turn(self._slot(key)):
             return await self._set(key, text, on_chain, term)
 
     async def get(self, key: str) -> str | None:
@@ -62,20 +75,16 @@ class _Space:
 
     async def search(self, words: str, *, limit: int | None = 10) -> Entries:
         """The entries that have any of the words, here or in a library, the best first."""
-        parts, spaces = self._keeper.parts, [*self._visible]
         with suppress(NodeUnavailable, TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
-                await parts.catch_up()
-        for room in parts.rooms.refresh():
-            if self._contact in (None, room.id, *room.members):
-                Library(self._keeper, room).take_in()
-                spaces.append(space_of(room=room.id))
+                await self._catch_up()
+        spaces = [*self._visible, *self._libraries.spaces_for(self._contact)]
         return self._table.search(spaces, words, limit)
 
     async def promote(self, key: str, *, on_chain: bool = False) -> Change:
         """Make an entry long-term and, if asked, put it on chain."""
         key = parse_key(key)
-        async with self._keeper.turn(self._slot(key)):
+        async with self._table.turn(self._slot(key)):
             entry = self._existing(key)
             if entry.term == "long" and not on_chain:
                 return Change(entry)
@@ -83,7 +92,7 @@ class _Space:
 
     async def cost(self, key: str, text: str) -> Cost:
         """What `set(key, text, on_chain=True)` would take just now. Nothing is sent."""
-        return await self._keeper.assets.cost(self._contact, parse_key(key), parse_text(text))
+        return await self._assets.cost(self._contact, parse_key(key), parse_text(text))
 
     async def _set(self, key: str, text: str, on_chain: bool, term: Term | None) -> Change:
         _check_consent(on_chain)
@@ -99,13 +108,13 @@ class _Space:
         entry = Entry(
             key,
             text,
-            self._keeper.parts.runtime.address,
+            self._runtime.address,
             moment(int(time.time())),
             term or usual,
             contact=self._contact,
         )
         if on_chain:
-            return await self._keeper.assets.put(entry)
+            return await self._assets.put(entry)
         return Change(await self._store(lambda: self._keep(slot, entry)))
 
     async def _forget(self, key: str, *, on_chain: bool) -> Change | None:
@@ -117,12 +126,12 @@ class _Space:
                 self._table.write({slot: None})
             return entry
 
-        async with self._keeper.turn(slot):
+        async with self._table.turn(slot):
             if (entry := await self._store(drop_unless_on_chain)) is None or not entry.asset_id:
                 return Change(entry) if entry else None
             if not on_chain:
                 raise _needs_consent(entry.key)
-            return await self._keeper.assets.remove(entry)
+            return await self._assets.remove(entry)
 
     def _keep(self, slot: bytes, entry: Entry) -> Entry:
         """Store it in this home only, which cannot change what is on chain."""
@@ -165,8 +174,17 @@ class ContactMemory(_Space):
 class Memory(_Space):
     """An agent's own entries, which start long-term. It is `agent.memory`."""
 
-    def __init__(self, keeper: Keeper) -> None:
-        super().__init__(keeper, None)
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        table: EntryTable,
+        assets: Assets,
+        libraries: Libraries,
+        catch_up: CatchUp,
+    ) -> None:
+        super().__init__(runtime, table, assets, libraries, catch_up, None)
+        self._contacts = contacts
 
     async def forget(self, key: str, *, on_chain: bool = True) -> Change | None:
         """Delete the entry, if there is one. `on_chain=False` refuses one that is on chain.
@@ -204,14 +222,17 @@ class Memory(_Space):
 
     def for_contact(self, contact: str) -> ContactMemory:
         """The memory of a conversation with this contact, address or room id."""
-        return ContactMemory(self._keeper, self._keeper.parts.contacts.resolve(contact))
+        address = self._contacts.resolve(contact)
+        return ContactMemory(
+            self._runtime, self._table, self._assets, self._libraries, self._catch_up, address
+        )
 
     def library(self, room: Room) -> Library:
         """The entries that a room's members keep together."""
         if not isinstance(room, Room):
             message = f"A library is in a room, and this is {type(room).__name__}"
             raise BadInput("no_room", message, "Pass one from `create_room` or `rooms`")
-        return Library(self._keeper, room)
+        return Library(self._runtime.address, self._table, self._libraries, room)
 
     def _mark(self, entry: Entry, *, shared: bool) -> Entry:
         entry = replace(entry, shared=shared)

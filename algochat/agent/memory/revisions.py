@@ -6,11 +6,15 @@ from algochat.store.database import Database
 
 
 class Seen(NamedTuple):
+    """An entry's newest revision, and the asset that holds it, if one does."""
+
     serial: int = 0
     asset: int | None = None
 
 
 class Revisions:
+    """The owner of `memory_revisions`, whose rows outlive the entries that are deleted."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -7,19 +7,22 @@ shared is also indexed under `SHARED`. A reader names its spaces, and no other i
     word index  space(8) word 00   id << 8 | weight
 """
 
+import asyncio
 import heapq
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import islice
+from typing import NoReturn
+from weakref import WeakValueDictionary
 
 import msgpack
 
 from algochat.agent.memory.entry import Entry
 from algochat.agent.memory.index import Index, Item, Run
-from algochat.agent.memory.weights import weigh
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
@@ -33,6 +36,13 @@ _SPACE_BYTES, _SLOT_BYTES = 8, 16
 _SHORTEST_STEM = 4  # characters: a word this long also finds those that begin with it
 _WEIGHTS = [float(n) for n in range(256)]
 _STEM_WEIGHTS = [n / 2 for n in range(256)]
+_KEY_REPEATS = 3  # a word of the key counts as this many in the text
+# BM25's usual constants. The usual length is fixed, so that a weight never needs rewriting.
+_K1, _B, _USUAL_WORDS = 1.2, 0.75, 50
+
+_SWEEP_ENTRIES = 100  # at a time, so that nothing else waits long
+_SWEEP_PAUSE_SECONDS = 0.1
+_SWEEP_EVERY_SECONDS = 3600
 
 
 def space_of(contact: str | None = None, room: str | None = None) -> str:
@@ -40,11 +50,18 @@ def space_of(contact: str | None = None, room: str | None = None) -> str:
 
 
 class EntryTable:
+    """The owner of `memory_entries` and of its two indexes."""
+
     def __init__(self, db: Database, identity: Identity) -> None:
         self._db = db
         self._address = identity.address
         self._secret = identity.secret(b"storage-memory")
         self._keys, self._words = Index(db, root=1), Index(db, root=2)
+        self._turns = WeakValueDictionary[bytes, asyncio.Lock]()
+
+    def turn(self, slot: bytes) -> asyncio.Lock:
+        """Held for a write, so that those to one entry take effect in the order of their calls."""
+        return self._turns.setdefault(slot, asyncio.Lock())
 
     def slot(self, space: str, key: str, author: str | None = None) -> bytes:
         """Where an entry is kept. Each author has their own, so none can take another's."""
@@ -101,7 +118,7 @@ class EntryTable:
         terms: dict[Item, bool] = {}
 
         def mark(id_: int, entry: Entry, *, present: bool) -> None:
-            weights = weigh(entry.key, entry.text)
+            weights = _weigh(entry.key, entry.text)
             for space in [space_of(entry.contact, entry.room)] + [SHARED] * entry.shared:
                 tag = self._tag(space)
                 keys[tag + entry.key.encode() + b"\0", id_] = present
@@ -120,6 +137,12 @@ class EntryTable:
                 mark(id_, entry, present=True)
         self._keys.update(keys)
         self._words.update(terms)
+
+    async def keep_swept(self) -> NoReturn:
+        """No read shows an entry that has expired. This takes it off the disk."""
+        while True:
+            is_more = self.sweep(_SWEEP_ENTRIES) == _SWEEP_ENTRIES
+            await asyncio.sleep(_SWEEP_PAUSE_SECONDS if is_more else _SWEEP_EVERY_SECONDS)
 
     def sweep(self, most: int) -> int:
         """Delete up to this many entries that have expired, and say how many that was."""
@@ -178,6 +201,13 @@ class EntryTable:
             yield
         finally:
             self._db.run("RELEASE reading")
+
+
+def _weigh(key: str, text: str) -> dict[str, int]:
+    """Each word of an entry, with its weight from 1 to 255."""
+    counts = Counter(split_words(key) * _KEY_REPEATS + split_words(text))
+    damping = _K1 * (1 - _B + _B * counts.total() / _USUAL_WORDS)
+    return {word: 1 + int(255 * count / (count + damping)) for word, count in counts.items()}
 
 
 def _numbers(runs: Iterable[Run]) -> Iterator[int]:

@@ -11,16 +11,19 @@ that is running now. All show in one way: a note signed by this key that this st
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from algochat.agent.core.runtime import Runtime, log
-from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.agent.core.cursors import Cursors
+from algochat.agent.core.runtime import Runtime, Topic, log
+from algochat.agent.messages.table import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.store.database import UNBORN
 from algochat.wire import classic, sealed
 from algochat.wire.payment import Payment
+
+HANDOVER = Topic("More may be handed over to the program, or this home has stood down")
 
 # A condition on `messages`: the chain was read to its end after this one came.
 IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
@@ -30,12 +33,12 @@ HANDLED_AFTER_SECONDS = 24 * 3600
 
 _FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
-_UNJUDGED = "state IN ('new', 'asked') AND NOT redelivered AND round <= (SELECT round FROM doubt)"
+_UNJUDGED = "state = 'new' AND NOT redelivered AND round <= (SELECT round FROM doubt)"
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
 _ANSWERED = """
     UPDATE messages SET state = 'done'
-    WHERE state IN ('new', 'asked', 'request', 'deferred') AND round <= (SELECT round FROM doubt)
+    WHERE state IN ('new', 'request', 'deferred') AND round <= (SELECT round FROM doubt)
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
@@ -68,7 +71,10 @@ _BOTH_ANSWERED = """
 
 
 class OtherHomes:
-    def __init__(self, runtime: Runtime) -> None:
+    """Decides what may be handed over. It owns `doubt`, `caught_up` and `sent_elsewhere`."""
+
+    def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
+        self._cursors = cursors
         self._runtime = runtime
         self._db = runtime.db
         self._goal: int | None = None  # the indexer's round at the start, until algod reaches it
@@ -82,12 +88,16 @@ class OtherHomes:
         """Whether this process has yet read the chain to its end."""
         return self._started_at is not None
 
-    def in_doubt(self, round_: int) -> bool:
-        """Whether another home may have acted on what came in this round."""
-        return bool(round_ <= self._db.value("SELECT round FROM doubt"))
+    def doubt_round(self) -> int:
+        """Another home may have acted on what came in this round, or before."""
+        return int(self._db.value("SELECT round FROM doubt"))
+
+    def caught_up_round(self, address: str) -> int:
+        """The last round at which a read of the address reached the end of the chain."""
+        return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
 
     def may_hand_over(self) -> bool:
-        """Call this before taking messages or requests, and take only those IS_CAUGHT_UP."""
+        """Call this before taking messages or requests, and take none past `caught_up_round`."""
         if self._db.value(
             f"SELECT 1 FROM messages INDEXED BY messages_unjudged"
             f" WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1"
@@ -126,24 +136,26 @@ class OtherHomes:
         runtime, chain = self._runtime, self._runtime.chain
         if self._db.birth_round != UNBORN or (await chain.account(runtime.address)).amount:
             return False
-        runtime.cursors.skip_to(runtime.address, await chain.reader.first_round() - 1)
+        self._cursors.skip_to(runtime.address, await chain.reader.first_round() - 1)
         return True
 
-    def observe(self, own: Sequence[Payment]) -> None:
-        """Take in this key's transactions, before the budget does. Call this in a transaction."""
+    def observe(self, own: Sequence[Payment], is_recorded: Callable[[str], bool]) -> None:
+        """Take in this key's transactions. Call this in a transaction.
+
+        `is_recorded` says whether this store has signed, or seen before, the one with an id.
+        """
         db, runtime = self._db, self._runtime
         foreign = [
             payment
             for payment in own
-            if payment.note.startswith(_FROM_A_HOME)
-            and not db.value("SELECT 1 FROM spending WHERE txid = ?", payment.txid)
+            if payment.note.startswith(_FROM_A_HOME) and not is_recorded(payment.txid)
         ]
         last = next((p for p in reversed(foreign) if p.is_authentic(runtime.genesis_hash)), None)
         if last is None:
             return
         db.run(_DOUBT, last.round)
         # The other home may have used grants, so only those issued later can be counted here.
-        db.run("UPDATE birth SET time_ms = max(time_ms, ?)", (last.time + 1) * 1000)
+        db.set_birth_ms((last.time + 1) * 1000)
         if db.birth_round != UNBORN:
             db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
             rows = ((payment.txid, payment.round) for payment in foreign)
@@ -159,23 +171,21 @@ class OtherHomes:
             message = f"The node is at round {through} and the indexer at {goal}, so mail must wait"
             runtime.report(self, NodeUnavailable("node_behind", message, "Wait, or use another"))
             return
-        is_behind = min(runtime.cursors.stored(address), through) > self._caught_up(address)
+        is_behind = min(self._cursors.stored(address), through) > self.caught_up_round(address)
         if is_behind or (is_own and not self.has_started and self._db.birth_round > through):
             await runtime.store(lambda: self._catch_up(address, through), from_chain=True)
-            runtime.notify()
+            runtime.notify(HANDOVER)
         if is_own and not self.has_started:
             self._started_at = through
             runtime.report(self, None)
+            runtime.notify(HANDOVER)
         self._look_for_twin()
 
-    def _caught_up(self, address: str) -> int:
-        return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
-
     def _catch_up(self, address: str, through: int) -> None:
-        db, before = self._db, self._caught_up(address)
+        db, before = self._db, self.caught_up_round(address)
         db.run("REPLACE INTO caught_up VALUES (?, ?)", address, max(before, through))
         if address == self._runtime.address:
-            db.run("UPDATE birth SET round = ?1 WHERE round > ?1", through)
+            db.set_birth_round(through)
             # The other home may have been at work until now, without sending anything more.
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):
                 self._judge()
@@ -205,7 +215,7 @@ class OtherHomes:
             self._judged_at, self.has_stood_down = round_, bool(was_second)
         if self.has_stood_down:
             self._runtime.report(self, _twin())
-            self._runtime.notify()
+            self._runtime.notify(HANDOVER)
 
     def _warn(self, payment: Payment) -> None:
         if not self._has_warned:

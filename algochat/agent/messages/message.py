@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from algochat.wire.payload import Content, Payload
-from algochat.wire.payment import Payment
-from algochat.wire.sealed import Frame
 
 
 class Mode(StrEnum):
+    """How a message is sealed."""
+
     CLASSIC = "classic"
     PSK = "psk"
     CHANNEL = "channel"
@@ -32,15 +32,6 @@ class Receipt:
     fee_microalgos: int
     transactions: int
     mode: Mode
-
-
-class Opened(NamedTuple):
-    """A message as it came off the chain."""
-
-    mode: Mode
-    payments: list[Payment]
-    payload: Payload
-    frame: Frame
 
 
 Status = Literal["received", "request", "sent", "sending", "refused", "expired"]

@@ -1,7 +1,8 @@
 """Puts each writer's messages back in the order in which they were sent.
 
 Groups in flight can confirm out of order. A message that has overtaken another waits for it, but
-not for long: the other may have expired.
+not for long: the other may have expired. A *writer* is one run of a sending process, which numbers
+its messages to each receiver from zero. Those messages are a *stream*.
 """
 
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 import msgpack
 
 from algochat.agent.messages.stored import StoredMessage
+from algochat.agent.messages.table import MessageTable
 from algochat.store.database import Database
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS
 from algochat.wire.record import unpack
@@ -17,48 +19,52 @@ from algochat.wire.record import unpack
 WAIT_SECONDS = 30.0  # some ten MainNet blocks, or the restart of a sender
 MAX_AHEAD = 4096  # numbers; a sender has 256 messages in flight at the most
 
+# For other tables' queries: the receivers for which a message of the sender `?` is waiting.
+RECEIVERS_OF_EARLY = "(SELECT receiver FROM early WHERE sender = ?)"
+
 Stream = tuple[str, str, bytes | None]
 _OF_STREAM = "WHERE (sender, receiver, writer) = (?, ?, ?)"
 
 
 class Order:
-    """It lasts for one transaction, which must end with `save`."""
+    """The owner of `early` and `streams`. It lasts for one transaction, which ends with `save`."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, messages: MessageTable) -> None:
+        self._messages = messages
         self._db = db
         self._due: dict[Stream, int] = {}
         self._any_early = db.value("SELECT 1 FROM early LIMIT 1") is not None
 
-    def admit(self, arrival: StoredMessage) -> Iterator[StoredMessage]:
+    def admit(self, message: StoredMessage) -> Iterator[StoredMessage]:
         """The messages that can be stored now that this has come. A repeat gives none."""
-        stream = (arrival.sender, arrival.receiver, arrival.writer)
-        ahead = arrival.sequence - self._next(stream)
-        if self._any_early and arrival.sequence == ahead == 0:
+        stream = (message.sender, message.receiver, message.writer)
+        ahead = message.sequence - self._next(stream)
+        if self._any_early and message.sequence == ahead == 0:
             # A new writer begins once all before it have settled, so what is missing has failed.
             query = "SELECT DISTINCT writer FROM early WHERE (sender, receiver) = (?, ?)"
             for (writer,) in self._db.rows(query, *stream[:2]):
-                if writer != arrival.writer:
+                if writer != message.writer:
                     self._next(before := (*stream[:2], writer))
                     yield from self._release(before, 2**32, (0, 0))
         if ahead < 0:
-            if not arrival.is_repeat(self._db):
-                yield arrival
+            if not self._messages.is_repeat(message):
+                yield message
         elif ahead:
             self._any_early = True
             row = (
-                arrival.sequence,
-                arrival.round,
+                message.sequence,
+                message.round,
                 time.time(),
-                self._db.seal(msgpack.packb(arrival)),
+                self._db.seal(msgpack.packb(message)),
             )
             self._db.run("INSERT OR IGNORE INTO early VALUES (?, ?, ?, ?, ?, ?, ?)", *stream, *row)
             if ahead > MAX_AHEAD:
-                yield from self._release(stream, arrival.sequence, (0, 0))
+                yield from self._release(stream, message.sequence, (0, 0))
         else:
             self._due[stream] += 1
-            yield arrival
+            yield message
             if self._any_early:
-                yield from self._release(stream, 0, (arrival.round, arrival.position))
+                yield from self._release(stream, 0, (message.round, message.position))
 
     def overdue(self, through: int) -> Iterator[StoredMessage]:
         """The messages that have waited long enough, given that all up to a round is read."""
@@ -88,10 +94,10 @@ class Order:
             " AND sequence <= ? ORDER BY sequence LIMIT 1) RETURNING message"
         )
         while sealed := self._db.value(take, *stream, max(last, self._due[stream])):
-            arrival = StoredMessage(*unpack(self._db.unseal(sealed)))
-            self._due[stream] = max(self._due[stream], arrival.sequence + 1)
-            place = max(place, (arrival.round, arrival.position))
-            yield arrival._replace(listed_round=place[0], position=place[1])
+            message = StoredMessage(*unpack(self._db.unseal(sealed)))
+            self._due[stream] = max(self._due[stream], message.sequence + 1)
+            place = max(place, (message.round, message.position))
+            yield message._replace(listed_round=place[0], position=place[1])
 
 
 def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, int]]:
@@ -103,3 +109,30 @@ def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, i
         *(time.time() - WAIT_SECONDS, too_old),
     )
     return [tuple(row) for row in rows]
+
+
+def skip_to(db: Database, sender: str, writer: bytes, sequence: int) -> None:
+    """Note a message that was not put in order, or the next would wait for it and those before.
+
+    Only the sender's newest stream is remembered.
+    """
+    stream = (sender, db.owner, writer)
+    db.run("DELETE FROM streams WHERE (sender, receiver) = (?, ?) AND writer != ?", *stream)
+    db.run(
+        "INSERT INTO streams VALUES (?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET due = max(due, excluded.due)",
+        *(*stream, sequence + 1),
+    )
+
+
+def forget_streams(db: Database, sender: str, *, if_over: int = 0) -> None:
+    """Forget how far a sender's streams have got. Its stored messages still show that."""
+    if db.value("SELECT count(*) FROM streams WHERE sender = ?", sender) > if_over:
+        db.run("DELETE FROM streams WHERE sender = ?", sender)
+
+
+def waiting_from(db: Database, sender: str) -> tuple[int, int]:
+    """How many of a sender's messages wait for earlier ones, and their bytes."""
+    query = "SELECT count(*), total(length(message)) FROM early WHERE sender = ?"
+    [(count, size)] = db.rows(query, sender)
+    return count, size

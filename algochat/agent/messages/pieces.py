@@ -1,4 +1,8 @@
-"""Keeps the notes of a long message until the last has come."""
+"""Keeps the notes of a long message until the last has come. It owns the `pieces` table.
+
+Pieces are kept apart by where they were read (`read_at`), since the agent's own post is read both
+at its address and at the room's, and old mail may be read again while new mail comes.
+"""
 
 from collections.abc import Callable
 
@@ -38,3 +42,56 @@ def assemble(
     place = (payment.round, payment.offset, payment.time)
     payments = [Payment.from_signed(unpack(data), *place) for (data,) in rows]
     return payments, sealed.join([each.note for each in payments])
+
+
+def drop_all(db: Database, read_at: str) -> None:
+    db.run("DELETE FROM pieces WHERE read_at = ?", read_at)
+
+
+def drop_from(db: Database, sender: str) -> None:
+    db.run("DELETE FROM pieces WHERE (read_at, sender) = (?, ?)", db.owner, sender)
+
+
+def adopt(db: Database, read_at: str, through: int) -> None:
+    """End a reading of old mail. New notes will finish any message that is still on its way."""
+    db.run(
+        "UPDATE OR IGNORE pieces SET read_at = ? WHERE read_at = ? AND round >= ?",
+        *(db.owner, read_at, through - MAX_VALIDITY_ROUNDS),
+    )
+    drop_all(db, read_at)
+
+
+def count_as_strangers(db: Database, rowid: int, overhead: int) -> None:
+    """Give a piece the running total of the sizes of strangers' pieces, for `trim_strangers`."""
+    db.run(
+        "UPDATE pieces SET total = length(payment) + ? + (SELECT coalesce(max(total), 0)"
+        " FROM pieces WHERE total IS NOT NULL) WHERE rowid = ?",
+        *(overhead, rowid),
+    )
+
+
+def count_as_contacts(db: Database, sender: str) -> None:
+    db.run("UPDATE pieces SET total = NULL WHERE (read_at, sender) = (?, ?)", db.owner, sender)
+
+
+def trim_strangers(db: Database, size: int) -> set[tuple[str, int]]:
+    """Keep the newest `size` bytes. Returns the senders and rounds of the pieces that went."""
+    return _delete(db, "total <= (SELECT max(total) FROM pieces WHERE total IS NOT NULL) - ?", size)
+
+
+def trim_sender(
+    db: Database, read_at: str, sender: str, size: int, overhead: int
+) -> set[tuple[str, int]]:
+    """As `trim_strangers`, for one sender. Each piece counts for `overhead` more than it holds."""
+    return _delete(
+        db,
+        "rowid IN (SELECT rowid FROM (SELECT rowid,"
+        " sum(length(payment) + ?) OVER (ORDER BY rowid DESC) AS size"
+        " FROM pieces WHERE (read_at, sender) = (?, ?)) WHERE size > ?)",
+        *(overhead, read_at, sender, size),
+    )
+
+
+def _delete(db: Database, condition: str, *values: object) -> set[tuple[str, int]]:
+    rows = db.rows(f"DELETE FROM pieces WHERE {condition} RETURNING sender, round", *values)
+    return {(sender, round_) for sender, round_ in rows}

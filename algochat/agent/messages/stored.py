@@ -1,26 +1,47 @@
-"""A message that has been opened, and how it is written to the store."""
+"""A message that has been opened, as the store holds it."""
 
+from enum import StrEnum
 from typing import NamedTuple, Self
 
 import msgpack
 
 from algochat.agent.core.runtime import log
-from algochat.agent.messages.message import CLASSIC_MODES, Mode, Opened
+from algochat.agent.messages.message import CLASSIC_MODES, Mode
 from algochat.errors import BadData
-from algochat.store.database import Database
 from algochat.units import format_amount
-from algochat.wire.payload import Kind
+from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
+from algochat.wire.sealed import Frame
 
 USER_KINDS = (Kind.TEXT, Kind.JSON, Kind.BYTES)  # the kinds that users send and see
-IS_USER_KIND = f"kind IN ({', '.join(repr(kind.value) for kind in USER_KINDS)})"
-LAST_HEARD = "(SELECT coalesce(max(heard), 0) FROM messages WHERE heard IS NOT NULL)"
-# Classic clients seldom say what they answer, so what comes this soon after ours joins its thread.
-CLASSIC_THREAD_SECONDS = 120
+
+
+class State(StrEnum):
+    """What a stored message is waiting for.
+
+    Queries spell these values out, since SQLite uses a partial index only for a literal.
+    """
+
+    REQUEST = "request"  # the user's trust in its sender
+    HELD = "held"  # an invitation or notice that lacked the pre-shared key: the user's acceptance
+    DEFERRED = "deferred"  # a post: a check of its author, or the user's trust in the room
+    NEW = "new"  # the program, to take it
+    HANDLING = "handling"  # the program's handler, to finish with it
+    UNFILED = "unfiled"  # a task's request, an answer or a notice: `tasks`, to act on it
+    DONE = "done"  # nothing: it is history
+
+
+class Opened(NamedTuple):
+    """A message as it came off the chain."""
+
+    mode: Mode
+    payments: list[Payment]
+    payload: Payload
+    frame: Frame
 
 
 class StoredMessage(NamedTuple):
-    """The fields are columns of `messages`."""
+    """The fields are columns of `messages`. Here the payload is not sealed."""
 
     txid: str
     round: int
@@ -60,29 +81,6 @@ class StoredMessage(NamedTuple):
             frame.payload,
         )
 
-    def is_repeat(self, db: Database) -> bool:
-        return bool(
-            db.value(
-                "SELECT 1 FROM messages WHERE txid = ?"
-                " OR (sender, receiver, writer, sequence) = (?, ?, ?, ?)",
-                *(self.txid, self.sender, self.receiver, self.writer, self.sequence),
-            )
-        )
-
-    def store(self, db: Database, state: str) -> None:
-        db.run(_INSERT, *self[:-1], db.seal(self.payload), self._thread(db), state)
-
-    def _thread(self, db: Database) -> str:
-        parent = self.reply_to
-        if parent is None and self.mode in CLASSIC_MODES and self.receiver == db.owner:
-            parent = db.value(
-                "SELECT txid FROM messages WHERE sender = ? AND receiver = ?"
-                " AND mode IN ('classic', 'psk') AND time > ? ORDER BY time DESC, id DESC LIMIT 1",
-                *(self.receiver, self.sender, self.time - CLASSIC_THREAD_SECONDS),
-            )
-        thread = parent and db.value("SELECT thread FROM messages WHERE txid = ?", parent)
-        return thread or self.txid
-
 
 def _paid(opened: Opened) -> int:
     """What the receiver got. Nobody holds the key of a room's address, so a post pays nobody."""
@@ -91,17 +89,9 @@ def _paid(opened: Opened) -> int:
     return opened.frame.amount if opened.mode in CLASSIC_MODES else 0
 
 
-_COLUMNS = (*StoredMessage._fields, "thread", "state")
-_INSERT = (
-    f"INSERT OR IGNORE INTO messages ({', '.join(_COLUMNS)}, heard)"
-    f" VALUES ({', '.join('?' * len(_COLUMNS))},"
-    f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
-)
-
-
-def report_kept(payment: Payment | StoredMessage) -> None:
+def report_kept(blocked: str, microalgos: int, txid: str) -> None:
     line = "%s is blocked, so the %s that it paid with %s is kept. Send it back yourself."
-    log.warning(line, payment.sender, format_amount(payment.amount), payment.txid)
+    log.warning(line, blocked, format_amount(microalgos), txid)
 
 
 def report_skipped(payment: Payment | StoredMessage, error: BadData) -> None:

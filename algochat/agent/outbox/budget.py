@@ -36,14 +36,14 @@ class Spending(NamedTuple):
     microalgos: int
 
 
-class Limits(NamedTuple):
-    """In microalgos for any 24 hours."""
+class SpendingLimits(NamedTuple):
+    """The most that may be spent in any 24 hours, in microalgos: in all, and for one sponsor."""
 
     total: int | None
     each_sponsor: int
 
     @classmethod
-    def of(cls, total: int | None, each_sponsor: int | None) -> "Limits":
+    def of(cls, total: int | None, each_sponsor: int | None) -> "SpendingLimits":
         usual = SPONSOR_LIMIT if total is None else total // 2
         return cls(total, usual if each_sponsor is None else each_sponsor)
 
@@ -61,6 +61,8 @@ class Refund(NamedTuple):
 
 
 class Charge(NamedTuple):
+    """What one transaction takes from the account, and on whose behalf."""
+
     txid: str
     microalgos: int
     fee: int
@@ -76,7 +78,9 @@ class Charge(NamedTuple):
 
 
 class Budget:
-    def __init__(self, runtime: Runtime, limits: Limits) -> None:
+    """The owner of `spending`, which has every payment that left the account or is about to."""
+
+    def __init__(self, runtime: Runtime, limits: SpendingLimits) -> None:
         self._runtime = runtime
         self._db = runtime.db
         self._chain = runtime.chain
@@ -192,6 +196,10 @@ class Budget:
         query = "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
         txid: str | None = self._db.value(query, lease)
         return txid
+
+    def is_recorded(self, txid: str) -> bool:
+        """Whether this store has signed the transaction, or has seen it on chain."""
+        return bool(self._db.value("SELECT 1 FROM spending WHERE txid = ?", txid))
 
     def seen_in(self, txid: str) -> int | None:
         """The round in which a transaction of ours, or another version of it, was confirmed."""

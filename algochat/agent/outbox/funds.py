@@ -1,8 +1,8 @@
 """Refuses what the account cannot pay for before it is signed, and says how much is missing."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from algochat.agent.core.cursors import ReadOwn
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.outbox.budget import Budget
 from algochat.chain.algod import Account
@@ -48,9 +48,7 @@ class Funds:
     It asks the node again only when that looks too low, or is old.
     """
 
-    def __init__(
-        self, runtime: Runtime, budget: Budget, read_own: Callable[[int], Awaitable[None]]
-    ) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget, read_own: ReadOwn) -> None:
         self._chain = runtime.chain
         self._address = runtime.address
         self._budget = budget

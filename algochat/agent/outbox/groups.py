@@ -26,8 +26,8 @@ class Outgoing:
     deadline: float  # the `time.monotonic()` until which it waits for a locked or full store
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
-    # Fills in the notes once the letter is admitted, so that a refusal leaves no number missing.
-    # It returns a function that gives the number back, in case the letter cannot be stored.
+    # Fills in the notes once the send is admitted, so that a refusal leaves no number missing.
+    # It returns a function that gives the number back, in case the send cannot be stored.
     write: "Callable[[Outgoing], Callable[[], None]] | None" = None
     writer: bytes | None = None  # in a channel, whose reader restores this writer's order
     alone: bool = False  # in its round, among those to its receiver
@@ -64,20 +64,20 @@ class Outgoing:
 
 @dataclass
 class SignedBatch:
-    """Several letters in one group, or one letter in as many as it takes."""
+    """Several sends in one group, or one send in as many as it takes."""
 
     groups: list[SignedGroup]
-    lanes: dict[str, bytes | None]  # each receiver, and the one writer of its letters if any
-    letters: Sequence[Outgoing] = ()  # none are known of a parcel that an earlier run stored
+    lanes: dict[str, bytes | None]  # each receiver, and the one writer of its sends if any
+    sends: Sequence[Outgoing] = ()  # none are known of a batch that an earlier run stored
     charges: Sequence[list[Charge]] = ()  # of each group
     offered: int = 0  # how many of the groups this process has begun to submit
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
 
     def replace_groups(self, groups: list[SignedGroup]) -> None:
-        """For one long letter, some of whose groups have been signed again."""
+        """For one long send, some of whose groups have been signed again."""
         self.groups = groups
-        for letter in self.letters:
-            letter.transfers = [p.transfer for group in groups for p in decode_group(group.data)]
+        for outgoing in self.sends:
+            outgoing.transfers = [p.transfer for group in groups for p in decode_group(group.data)]
 
 
 def repriced(transfers: Sequence[Transfer], tariff: Tariff) -> list[Transfer]:
@@ -94,51 +94,53 @@ def after_spending(error: SendFailed, microalgos: int) -> SendFailed:
     return error
 
 
-def pack(letters: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
+def pack(sends: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     """Fill groups in order. A group has at most one writer for each receiver.
 
-    The letters of a refused group are signed again one by one, so a final one goes alone.
+    The sends of a refused group are signed again one by one, so a final one goes alone.
     """
     shared: list[Outgoing] = []
     room, writers = 0, dict[str, bytes | None]()
-    for letter in letters:
-        same = writers.get(letter.receiver, letter.writer) == letter.writer
-        if not (not letter.is_final and same and len(letter.transfers) <= room):
+    for outgoing in sends:
+        same = writers.get(outgoing.receiver, outgoing.writer) == outgoing.writer
+        if not (not outgoing.is_final and same and len(outgoing.transfers) <= room):
             if shared:
                 yield shared
-            shared, room, writers = [], 0 if letter.is_final else MAX_GROUP, {}
-        shared.append(letter)
-        room -= len(letter.transfers)
-        writers[letter.receiver] = letter.writer
+            shared, room, writers = [], 0 if outgoing.is_final else MAX_GROUP, {}
+        shared.append(outgoing)
+        room -= len(outgoing.transfers)
+        writers[outgoing.receiver] = outgoing.writer
     if shared:
         yield shared
 
 
-def sign(identity: Identity, genesis: Genesis, letters: Sequence[Outgoing]) -> SignedBatch:
-    """Sign one of `pack`'s lists, and give each letter its id."""
-    valid = window(max(letter.round for letter in letters))
-    members = [(letter, transfer) for letter in letters for transfer in _leased(letter)]
+def sign(identity: Identity, genesis: Genesis, sends: Sequence[Outgoing]) -> SignedBatch:
+    """Sign one of `pack`'s lists, and give each send its id."""
+    valid = window(max(outgoing.round for outgoing in sends))
+    members = [(outgoing, transfer) for outgoing in sends for transfer in _leased(outgoing)]
     groups, charges = [], []
     for start in range(0, len(members), MAX_GROUP):
         these = members[start : start + MAX_GROUP]
         payments = sign_group(identity, [transfer for _, transfer in these], genesis, *valid)
         groups.append(SignedGroup.of(payments))
         charges.append(list[Charge]())
-        for index, ((letter, _), payment) in enumerate(zip(these, payments, strict=True), start):
-            if index == 0 or members[index - 1][0] is not letter:
-                letter.txid = payment.txid
-            sponsor, payer = (None, letter.receiver) if letter.refund else (letter.sponsor, None)
+        for index, ((outgoing, _), payment) in enumerate(zip(these, payments, strict=True), start):
+            if index == 0 or members[index - 1][0] is not outgoing:
+                outgoing.txid = payment.txid
+            sponsor, payer = (
+                (None, outgoing.receiver) if outgoing.refund else (outgoing.sponsor, None)
+            )
             charges[-1].append(Charge.of(payment, sponsor, payer))
     return SignedBatch(
-        groups, {letter.receiver: letter.writer for letter in letters}, letters, charges
+        groups, {outgoing.receiver: outgoing.writer for outgoing in sends}, sends, charges
     )
 
 
-def _leased(letter: Outgoing) -> list[Transfer]:
-    """A long letter's payment has a lease, so that it can be signed again at a higher fee."""
-    *notes, last = letter.transfers
+def _leased(outgoing: Outgoing) -> list[Transfer]:
+    """A long send's payment has a lease, so that it can be signed again at a higher fee."""
+    *notes, last = outgoing.transfers
     if not last.amount:
-        return letter.transfers
-    if not letter.lease and len(letter.transfers) > MAX_GROUP:
-        letter.lease = secrets.token_bytes(32)
-    return [*notes, last._replace(lease=letter.lease)]
+        return outgoing.transfers
+    if not outgoing.lease and len(outgoing.transfers) > MAX_GROUP:
+        outgoing.lease = secrets.token_bytes(32)
+    return [*notes, last._replace(lease=outgoing.lease)]

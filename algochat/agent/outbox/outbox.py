@@ -1,6 +1,6 @@
 """Signs, stores and then submits, so that a crash can neither lose a message nor send it twice.
 
-Letters that are queued together are checked against the budget, signed and stored in one
+Sends that are queued together are checked against the budget, signed and stored in one
 transaction, and share groups. Until that commits, an error means that nothing will be sent. After
 it, the caller gets the outcome, or else `outcome_unknown`.
 """
@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
-from algochat.agent.core.runtime import log
+from algochat.agent.core.cursors import Cursors, ReadOwn
+from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.messages.message import Receipt
-from algochat.agent.outbox.budget import Allowance, Charge
+from algochat.agent.outbox.budget import Allowance, Budget, Charge
 from algochat.agent.outbox.funds import Funds
 from algochat.agent.outbox.groups import (
     Outcome,
@@ -27,19 +27,16 @@ from algochat.agent.outbox.groups import (
     sign,
 )
 from algochat.agent.outbox.submit import Submitter
-from algochat.agent.sending.payment_numbers import AlreadyPaid
+from algochat.agent.outbox.table import OutboxTable
 from algochat.chain.algod import Params
 from algochat.chain.settle import SignedGroup
 from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import format_amount
 from algochat.wire.payment import MAX_GROUP, Payment, Transfer, decode_group, sign_group
 
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
-
 SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
-BATCH = 256  # letters, so that the store is never locked for long
+BATCH = 256  # sends, so that the store is never locked for long
 _BLOCK_SECONDS = 3.0
 _STORE_SECONDS = 1.0  # between looks at whose wait for the store has run out
 
@@ -51,14 +48,34 @@ def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) 
     return [*transfers[:-1], transfers[-1]._replace(amount=amount)] if amount else transfers
 
 
+class AlreadyPaid(SendFailed):
+    """This key has paid under the lease before, or is doing so now."""
+
+    def __init__(self, message: str, earlier: str | None) -> None:
+        super().__init__("already_paid", message, "Do not pay it again")
+        self.earlier = earlier  # the id of that payment
+
+
 class Outbox:
-    def __init__(self, parts: "Parts") -> None:
-        self._runtime = parts.runtime
-        self._db = parts.runtime.db
-        self._budget = parts.budget
-        self._funds = Funds(parts.runtime, parts.budget, lambda to: parts.receiver.catch_up(to))
-        self._submitter = Submitter(parts, self._repack, self._raise_fees)
-        self.signed = 0  # parcels, in this run
+    """The one way in which an agent spends. Every message and public note leaves through it."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        cursors: Cursors,
+        budget: Budget,
+        table: OutboxTable,
+        read_own: ReadOwn,
+    ) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._budget = budget
+        self._table = table
+        self._funds = Funds(runtime, budget, read_own)
+        self._submitter = Submitter(
+            runtime, cursors, budget, table, read_own, self._repack, self._raise_fees
+        )
+        self.signed = 0  # batches, in this run
         self._queued: list[Outgoing] = []
 
     @property
@@ -66,20 +83,19 @@ class Outbox:
         return bool(self._queued or self._submitter.under_way)
 
     def is_sending(self, receiver: str) -> bool:
-        """Whether any letter to the address, from any process on this home, is unsettled."""
-        query = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending'"
-        queued = any(letter.receiver == receiver for letter in self._queued)
-        return queued or bool(self._db.value(query, receiver))
+        """Whether any send to the address, from any process on this home, is unsettled."""
+        queued = any(outgoing.receiver == receiver for outgoing in self._queued)
+        return queued or self._table.is_sending(receiver)
 
     async def resume(self) -> None:
         """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
         with suppress(StoreUnavailable):
             await self._budget.forget_old()
         outcomes = []
-        for parcel in self._submitter.unsettled():
-            self._submitter.start(parcel, fresh=False)
-            parcel.outcome.add_done_callback(_report)
-            outcomes.append(parcel.outcome)
+        for batch in self._table.unsettled():
+            self._submitter.start(batch, fresh=False)
+            batch.outcome.add_done_callback(_report)
+            outcomes.append(batch.outcome)
         if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
             log.warning("%d earlier sends are not confirmed yet. Still trying.", len(left))
 
@@ -89,29 +105,29 @@ class Outbox:
         """Send each public note to its address. Raises SendFailed."""
         round_ = self._runtime.chain.follower.round
         deadline = time.monotonic() + SEND_SECONDS
-        letter = Outgoing(
+        outgoing = Outgoing(
             transfers=priced(notes, params), round=round_, deadline=deadline, budgeted=budgeted
         )
-        self.queue(letter)
-        await self._runtime.wait_or_stop(letter.stored)
-        return await self.receipt(letter, None)
+        self.queue(outgoing)
+        await self._runtime.wait_or_stop(outgoing.stored)
+        return await self.receipt(outgoing, None)
 
     async def post_signed(self, group: Sequence[Payment]) -> int:
         """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
         charges = list(map(Charge.of, group))
-        parcel = SignedBatch([SignedGroup.of(group)], {}, (), [charges])
+        batch = SignedBatch([SignedGroup.of(group)], {}, (), [charges])
         microalgos = sum(member.cost for member in group)
         needed = max(microalgos - sum(member.released for member in group), 0)
 
         def store() -> None:
             self._check(microalgos, needed=needed)
-            self._submitter.store(parcel)
+            self._table.add(batch)
 
         await self._refresh(needed)
         await self._runtime.store(store, SEND_SECONDS)
         self.signed += 1
-        self._submitter.start(parcel, fresh=True)
-        return await self._await(parcel.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
+        self._submitter.start(batch, fresh=True)
+        return await self._await(batch.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
 
     async def afford(self, microalgos: int) -> None:
         """Raises the SendFailed that spending this much would, after all that is under way."""
@@ -124,19 +140,19 @@ class Outbox:
         await self._refresh(fees)
         self._check(fees, sponsor=sponsor)
 
-    def queue(self, letter: Outgoing) -> None:
-        self._queued.append(letter)
+    def queue(self, outgoing: Outgoing) -> None:
+        self._queued.append(outgoing)
         if len(self._queued) == 1:
             self._runtime.spawn(self._flush())
 
-    async def receipt(self, letter: Outgoing, timeout: float | None) -> Receipt:
-        """Wait for a stored letter. It goes on if the wait is given up. Raises SendFailed."""
-        count = len(letter.transfers)
+    async def receipt(self, outgoing: Outgoing, timeout: float | None) -> Receipt:
+        """Wait for a stored send. It goes on if the wait is given up. Raises SendFailed."""
+        count = len(outgoing.transfers)
         if timeout is None:
             ahead = self._submitter.under_way + len(self._queued) // MAX_GROUP
             timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _BLOCK_SECONDS * ahead
-        round_ = await self._await(letter.outcome, lambda: letter.txid, letter.cost, timeout)
-        return Receipt(letter.txid, round_, letter.fees, count, letter.mode)
+        round_ = await self._await(outgoing.outcome, lambda: outgoing.txid, outgoing.cost, timeout)
+        return Receipt(outgoing.txid, round_, outgoing.fees, count, outgoing.mode)
 
     async def _await(
         self, outcome: asyncio.Future[Outcome], txid: Callable[[], str], cost: int, timeout: float
@@ -172,135 +188,137 @@ class Outbox:
     async def _flush(self) -> None:
         queued = self._queued
         while queued:
-            letters = queued[:BATCH]
+            sends = queued[:BATCH]
             try:
-                await self._runtime.retry(partial(self._store, letters), _STORE_SECONDS)
+                await self._runtime.retry(partial(self._store, sends), _STORE_SECONDS)
             except StoreUnavailable as error:
-                for letter in letters:
-                    if time.monotonic() >= letter.deadline:
-                        _give_up(letter, error)
-                queued[: len(letters)] = [letter for letter in letters if not letter.outcome.done()]
+                for outgoing in sends:
+                    if time.monotonic() >= outgoing.deadline:
+                        _give_up(outgoing, error)
+                queued[: len(sends)] = [
+                    outgoing for outgoing in sends if not outgoing.outcome.done()
+                ]
             else:
-                del queued[: len(letters)]
+                del queued[: len(sends)]
             if queued:
                 await asyncio.sleep(0)
         if not self.busy:
-            self._runtime.notify()
+            self._runtime.notify(WORK_DONE)
 
-    async def _store(self, letters: Sequence[Outgoing]) -> None:
-        """Store and start each letter, or refuse it. If this raises, it has stored none."""
-        long = [letter for letter in letters if len(letter.transfers) > MAX_GROUP]
+    async def _store(self, sends: Sequence[Outgoing]) -> None:
+        """Store and start each send, or refuse it. If this raises, it has stored none."""
+        long = [outgoing for outgoing in sends if len(outgoing.transfers) > MAX_GROUP]
         try:
-            await self._refresh(sum(letter.cost for letter in letters), surely=bool(long))
+            await self._refresh(sum(outgoing.cost for outgoing in sends), surely=bool(long))
         except NodeUnavailable as error:  # they could run out of money halfway
-            for letter in long:
-                _give_up(letter, error)
-        for letter in letters:
-            if letter.stored.done():  # its caller has given up, or has been given an error
-                _give_up(letter)
-        wanted = [letter for letter in letters if not letter.stored.done()]
+            for outgoing in long:
+                _give_up(outgoing, error)
+        for outgoing in sends:
+            if outgoing.stored.done():  # its caller has given up, or has been given an error
+                _give_up(outgoing)
+        wanted = [outgoing for outgoing in sends if not outgoing.stored.done()]
         with self._transaction(wanted) as undo:
             admitted, refused = self._admit(wanted, undo)
-            parcels = [self._sign(shared) for shared in pack(admitted)]
-        self._announce(parcels, refused)
-        for parcel in parcels:
-            self._submitter.start(parcel, fresh=True)
-        for letter in wanted:
-            letter.stored.set_result(letter)
+            batches = [self._sign(shared) for shared in pack(admitted)]
+        self._after_commit(batches, refused)
+        for batch in batches:
+            self._submitter.start(batch, fresh=True)
+        for outgoing in wanted:
+            outgoing.stored.set_result(outgoing)
 
     @contextmanager
-    def _transaction(self, letters: Sequence[Outgoing]) -> Iterator[ExitStack]:
-        """If it is rolled back, so are the letters, and all that the yielded stack undoes."""
+    def _transaction(self, sends: Sequence[Outgoing]) -> Iterator[ExitStack]:
+        """If it is rolled back, so are the sends, and all that the yielded stack undoes."""
         with ExitStack() as undo, self._db.without_waiting():
-            for letter in letters:
-                undo.callback(vars(letter).update, vars(letter).copy())
+            for outgoing in sends:
+                undo.callback(vars(outgoing).update, vars(outgoing).copy())
             with self._db.transaction():
                 yield undo
             undo.pop_all()
 
     def _admit(
-        self, letters: Sequence[Outgoing], undo: ExitStack
+        self, sends: Sequence[Outgoing], undo: ExitStack
     ) -> tuple[list[Outgoing], dict[Outgoing, SendFailed]]:
         allowance, balance = Allowance(self._budget), self._funds.balance()
         admitted, refused = list[Outgoing](), {}
-        for letter in letters:
-            cost = letter.cost
+        for outgoing in sends:
+            cost = outgoing.cost
             try:
-                self._check_lease(letter, admitted)
-                # An error of the budget comes first, but a letter that is refused takes none of it.
+                self._check_lease(outgoing, admitted)
+                # An error of the budget comes first, but a send that is refused takes none of it.
                 payer = allowance if balance.covers(cost) else Allowance(self._budget)
-                if letter.refund:
-                    payer.take_refund(cost, letter.receiver, letter.refund)
-                elif letter.budgeted:
-                    payer.take(cost, letter.fees, letter.sponsor)
+                if outgoing.refund:
+                    payer.take_refund(cost, outgoing.receiver, outgoing.refund)
+                elif outgoing.budgeted:
+                    payer.take(cost, outgoing.fees, outgoing.sponsor)
                 balance.check(cost)
             except SendFailed as error:
-                letter.txid, refused[letter] = f"unsigned-{secrets.token_hex(8)}", error
-                self._submitter.keep_refused(letter, error)
+                outgoing.txid, refused[outgoing] = f"unsigned-{secrets.token_hex(8)}", error
+                self._table.add_refused(outgoing, error)
             else:
                 balance.take(cost)
-                if write := letter.write:
-                    letter.write = None
-                    undo.callback(write(letter))
-                admitted.append(letter)
+                if write := outgoing.write:
+                    outgoing.write = None
+                    undo.callback(write(outgoing))
+                admitted.append(outgoing)
         return admitted, refused
 
-    def _check_lease(self, letter: Outgoing, admitted: Sequence[Outgoing]) -> None:
+    def _check_lease(self, outgoing: Outgoing, admitted: Sequence[Outgoing]) -> None:
         """The ledger forgets a lease after 1,000 rounds, so we look in our own records too."""
-        if not letter.lease:
+        if not outgoing.lease:
             return
-        if earlier := self._budget.paid_with(letter.lease):
+        if earlier := self._budget.paid_with(outgoing.lease):
             raise AlreadyPaid(f"This key has already paid for that, in {earlier}", earlier)
-        if any(other.lease == letter.lease for other in admitted):
+        if any(other.lease == outgoing.lease for other in admitted):
             raise AlreadyPaid("This key is making that payment already", None)
 
-    def _sign(self, letters: Sequence[Outgoing]) -> SignedBatch:
-        parcel = sign(self._runtime.identity, self._budget.genesis, letters)
-        self._submitter.store(parcel)
-        return parcel
+    def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
+        batch = sign(self._runtime.identity, self._budget.genesis, sends)
+        self._table.add(batch)
+        return batch
 
-    def _announce(
-        self, parcels: Sequence[SignedBatch], refused: dict[Outgoing, SendFailed]
+    def _after_commit(
+        self, batches: Sequence[SignedBatch], refused: dict[Outgoing, SendFailed]
     ) -> None:
-        """Call this once the transaction has committed."""
-        self.signed += len(parcels)
-        for letter, error in refused.items():
-            letter.outcome.set_result(error)
+        """Count what was signed, and tell the callers whose sends were refused."""
+        self.signed += len(batches)
+        for outgoing, error in refused.items():
+            outgoing.outcome.set_result(error)
 
     async def _repack(
-        self, parcel: SignedBatch, error: SendFailed | None
+        self, batch: SignedBatch, error: SendFailed | None
     ) -> list[SignedBatch] | None:
         """Sign again, at today's round and fee, what no node was shown or what one refused.
 
-        The letters of a refused group go alone. Should the node post it after all, readers drop
+        The sends of a refused group go alone. Should the node post it after all, readers drop
         the repeats.
         """
-        if not (letters := parcel.letters):
+        if not (sends := batch.sends):
             return None
         if error:
-            curable = len(letters) > 1 or error.code == "congested"
-            shown_final = letters[0].is_final and len(parcel.groups) == 1
-            if not curable or shown_final or parcel.offered > 1:
+            curable = len(sends) > 1 or error.code == "congested"
+            shown_final = sends[0].is_final and len(batch.groups) == 1
+            if not curable or shown_final or batch.offered > 1:
                 return None
         follower, transfers = self._runtime.chain.follower, {}
         with suppress(NodeUnavailable, SendFailed):
             tariff = (await follower.params()).tariff
-            transfers = {letter: repriced(letter.transfers, tariff) for letter in letters}
+            transfers = {outgoing: repriced(outgoing.transfers, tariff) for outgoing in sends}
         with suppress(NodeUnavailable):
             await self._refresh(0, surely=True)
-        with self._transaction(letters) as undo:
-            dispatch = self._submitter
-            if not (dispatch.is_wanted(parcel.groups[0].txid) and dispatch.is_fresh(parcel)):
+        with self._transaction(sends) as undo:
+            table = self._table
+            if not (table.is_wanted(batch.groups[0].txid) and table.is_fresh(batch)):
                 return None
-            dispatch.discard(parcel)
-            for letter, priced_now in transfers.items():
-                letter.transfers, letter.round = priced_now, follower.round
-            admitted, refused = self._admit(letters, undo)
-            parcels = list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
-        self._announce(parcels, refused)
-        return parcels
+            table.discard(batch)
+            for outgoing, priced_now in transfers.items():
+                outgoing.transfers, outgoing.round = priced_now, follower.round
+            admitted, refused = self._admit(sends, undo)
+            batches = list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
+        self._after_commit(batches, refused)
+        return batches
 
-    async def _raise_fees(self, parcel: SignedBatch, index: int) -> None:
+    async def _raise_fees(self, batch: SignedBatch, index: int) -> None:
         """Sign one group of a long message again, with those that have not been offered yet.
 
         The notes and the window stay as they were, so a reader takes each piece once, and a lease
@@ -311,33 +329,33 @@ class Outbox:
         await self._refresh(0, surely=True)
         with self._transaction(()):
             balance, fees = self._funds.balance(), 0
-            charge = self._budget.charge_for(parcel.groups[0].txid)
-            for place in (index, *range(parcel.offered, len(parcel.groups))):
-                group = parcel.groups[place]
+            charge = self._budget.charge_for(batch.groups[0].txid)
+            for place in (index, *range(batch.offered, len(batch.groups))):
+                group = batch.groups[place]
                 old = decode_group(group.data)
                 new = repriced([payment.transfer for payment in old], tariff)
                 rise = sum(transfer.fee for transfer in new) - sum(payment.fee for payment in old)
                 could_pay_twice = old[-1].amount and not old[-1].lease
-                if rise <= 0 or could_pay_twice or not self._submitter.is_wanted(group.txid):
+                if rise <= 0 or could_pay_twice or not self._table.is_wanted(group.txid):
                     continue
                 balance.check(rise)
                 balance.take(rise)
                 valid = (old[0].fields.get("fv", 0), group.last_valid)
                 signed = sign_group(runtime.identity, new, self._budget.genesis, *valid)
                 charges = [Charge.of(p, charge.sponsor, charge.refund_to) for p in signed]
-                self._submitter.replace(parcel, place, SignedGroup.of(signed), charges)
+                self._table.replace_group(batch, place, SignedGroup.of(signed), charges)
                 self._budget.supersede(old, signed[0].txid)
                 fees += rise
             if fees:  # they are reserved by now, so this sees whether they fit
                 Allowance(self._budget).take(0, 0, charge.sponsor)
 
 
-def _give_up(letter: Outgoing, error: AlgoChatError | None = None) -> None:
-    """Fail a letter that has not been stored."""
-    if error and not letter.stored.done():
-        letter.stored.set_exception(error)
-    if not letter.outcome.done():
-        letter.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
+def _give_up(outgoing: Outgoing, error: AlgoChatError | None = None) -> None:
+    """Fail a send that has not been stored."""
+    if error and not outgoing.stored.done():
+        outgoing.stored.set_exception(error)
+    if not outgoing.outcome.done():
+        outgoing.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
 
 
 def _report(outcome: asyncio.Future[Outcome]) -> None:

@@ -18,6 +18,7 @@ from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.errors import BadInput, NodeUnavailable, StoreUnavailable
 
@@ -26,6 +27,13 @@ PREPARE_SECONDS = 5  # that other mail waits for one sender's history
 CATCH_UP_SECONDS = 30  # that a caller who asked to catch up waits for it
 _ROUNDS_BETWEEN_WRITES = 1000  # reading these again after a restart is cheaper than a write each
 _PARALLEL_CHECKS = 8
+
+REKEYED = "(SELECT address FROM rekeyed)"  # for other tables' queries
+
+
+def checked_through(address: str) -> str:
+    """SQL for the round up to which an account was searched, given the SQL for its address."""
+    return f"coalesce((SELECT signers.round FROM signers WHERE address = {address}), 0)"
 
 
 class _Skip(NamedTuple):
@@ -43,7 +51,10 @@ class _Slow(NamedTuple):
 
 
 class Signers:
-    def __init__(self, runtime: Runtime) -> None:
+    """The owner of `signers`, `rekeyed` and `revokers`, which it keeps in step with the chain."""
+
+    def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
+        self._cursors = cursors
         self._runtime = runtime
         self._chain = runtime.chain
         self._db = runtime.db
@@ -135,10 +146,17 @@ class Signers:
             message = f"The node says that {actual} signs for {address}, not {signer}"
             raise BadInput("wrong_signer", message, "Check the signer with the account's owner")
         self._trust(address, signer, through)
+        insert = "INSERT OR IGNORE INTO revokers VALUES (?, ?)"
+        await self._runtime.store(lambda: self._db.run(insert, signer, address))
+
+    def past_and_present(self) -> set[tuple[str, str]]:
+        """Pairs of a key and an account that it was ever confirmed to sign for."""
+        past = {(key, who) for key, who in self._db.rows("SELECT signer, address FROM revokers")}
+        return past | {(key, who) for who, key in self.confirmed().items()}
 
     def reinstate(self, address: str) -> None:
         """Forgive only rounds that were read. A false height would forgive later ones too."""
-        read = self._runtime.cursors.position(self._runtime.address)
+        read = self._cursors.position(self._runtime.address)
         self._trust(address, address, max(read, self._read_through(address)))
 
     def _trust(self, address: str, signer: str, through: int) -> None:

@@ -5,53 +5,60 @@ such a message and can take the lock knows that its handler has died, and puts i
 """
 
 import asyncio
-import sqlite3
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
-from algochat.agent.core.runtime import log
-from algochat.agent.messages.homes import IS_CAUGHT_UP
+from algochat.agent.core.runtime import Runtime, Subject, log
+from algochat.agent.messages.homes import HANDOVER, OtherHomes
 from algochat.agent.messages.message import Message
-from algochat.agent.messages.stored import LAST_HEARD
+from algochat.agent.messages.stored import State
+from algochat.agent.messages.unread import Unread
+from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.receiving.history import History
+from algochat.agent.receiving.peer_checks import CheckSchedule
+from algochat.agent.sending.replies import Replies
 from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable
-
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
+from algochat.events import MessageHeard
 
 Handler = Callable[[Message], Awaitable[object]]
 
-_PUT_BACK = "UPDATE messages SET state = 'new', redelivered = 1 WHERE state = 'handling'"
-# Not from a blocked sender, and not handled by another home.
-_AUDIBLE = (
-    "id = ? AND sender NOT IN (SELECT address FROM blocked)"
-    " AND (state != 'done' OR redelivered OR round > (SELECT round FROM doubt))"
-)
-_DONE = "UPDATE messages SET state = 'done' WHERE state = 'handling'"
-_READY = f"state = 'new' AND {IS_CAUGHT_UP}"
+_MAIL: tuple[Subject, ...] = (MessageHeard, HANDOVER)
+_STANDBY_SECONDS = 1.0  # between looks at whether another process has let go of the lock
 _NEW_CONTACT_SECONDS = 1.0  # past its timeout, that `receive` waits for a new contact's check
 _ALL = -1  # SQLite's "no limit"
 
 
 class Inbox:
-    def __init__(self, parts: "Parts") -> None:
-        self._runtime = parts.runtime
-        self._db = parts.runtime.db
-        self._lock = parts.runtime.db.handling_lock
-        self._homes = parts.homes
-        self._history = parts.history
-        self._replies = parts.replies
-        self._outbox = parts.outbox
-        self._settling = parts.classic.settling
+    """Gives messages to `receive`, `unread`, `listen` and the program's handler."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        homes: OtherHomes,
+        unread: Unread,
+        history: History,
+        replies: Replies,
+        outbox: Outbox,
+        checks: CheckSchedule,
+    ) -> None:
+        self._runtime = runtime
+        self._lock = runtime.db.handling_lock
+        self._homes = homes
+        self._unread = unread
+        self._history = history
+        self._replies = replies
+        self._outbox = outbox
+        self._checks = checks
         self._servers = 0
 
     @property
     def busy(self) -> bool:
         """Whether a handler of this process has work in hand, or waiting."""
-        return bool(self._servers) and (self._any_ready() or self._any_handling())
+        return bool(self._servers) and (self._any_ready() or self._unread.any_handling())
 
     async def receive(
         self, timeout: float | None, sender: str | None, reply_to: str | None
@@ -61,40 +68,35 @@ class Inbox:
             self._homes.insist_on_serving()
             if not self._homes.may_hand_over():
                 return None
-            return next(iter(self._claim("done", 1, sender, reply_to)), None)
+            return next(iter(self._claim(State.DONE, 1, sender, reply_to)), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait as requests"
-        until = partial(self._runtime.until, take, timeout, awaited="message", fix=fix)
+        until = partial(self._runtime.until, take, timeout, on=_MAIL, awaited="message", fix=fix)
         started = time.monotonic()
         try:
             message = await until()
         except TimeoutError:  # a new contact's mail has come already, and waits for its check
-            await self._settling.contacts(_NEW_CONTACT_SECONDS, retry=False)
+            await self._checks.contacts(_NEW_CONTACT_SECONDS, retry=False)
             message = await until(started=started)
         self._replies.handed_over(message)
         return message
 
     async def listen(self) -> AsyncIterator[Message]:
-        db, runtime = self._db, self._runtime
-
-        def waiting() -> tuple[int, list[sqlite3.Row]]:
-            rows = db.rows("SELECT id FROM messages WHERE state = 'new' ORDER BY id")
-            return db.value(f"SELECT {LAST_HEARD}"), rows
-
-        last, rows = await runtime.store(waiting)
-        later = "SELECT id, heard FROM messages WHERE heard > ? ORDER BY heard, id"
+        runtime, unread = self._runtime, self._unread
+        ids, mark = await runtime.store(unread.waiting)
         while True:
-            await runtime.until(lambda: self._homes.may_hand_over() or True)
-            for row in rows:
-                for stored in db.rows(f"SELECT * FROM messages WHERE {_AUDIBLE}", row["id"]):
-                    yield self._history.message(stored)
-            rows = await runtime.until(lambda: db.rows(later, last) or None)  # noqa: B023
-            last = rows[-1]["heard"]
+            await runtime.read(self._homes.may_hand_over)  # which sorts out what is in doubt
+            for id_ in ids:
+                for row in unread.if_still_heard(id_):
+                    yield self._history.to_message(row)
+            ids, mark = await runtime.until(partial(unread.heard_after, mark), on=[MessageHeard])
 
-    def wake_standby(self) -> None:
+    async def watch_lock(self) -> NoReturn:
         """A process that held the lock may have died or left, which nothing else would show."""
-        if self._any_handling() or self.busy:
-            self._runtime.notify()
+        while True:
+            await asyncio.sleep(_STANDBY_SECONDS)
+            if self._unread.any_handling() or self.busy:
+                self._runtime.notify(HANDOVER)
 
     @contextmanager
     def unread(self, limit: int | None) -> Iterator[list[Message]]:
@@ -107,7 +109,7 @@ class Inbox:
             for message in messages:
                 self._replies.handed_over(message, alone=senders[message.sender] == 1)
             yield messages
-            self._db.run(_DONE)
+            self._unread.finish()
 
     async def serve(self, handler: Handler) -> NoReturn:
         self._servers += 1
@@ -123,14 +125,14 @@ class Inbox:
 
         runtime, retried = self._runtime, None
         while True:
-            [message] = await runtime.until(take)
+            [message] = await runtime.until(take, on=_MAIL)
             with self._handling():
                 outage = await self._handle(handler, message)
                 # An outage earns one more try, once it is over.
                 if again := outage and retried != message.txid:
                     retried = message.txid
                     await runtime.retry(runtime.chain.latest_round)
-                await runtime.store(partial(self._db.run, _PUT_BACK if again else _DONE))
+                await runtime.store(self._unread.put_back if again else self._unread.finish)
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
 
     async def _handle(self, handler: Handler, message: Message) -> bool:
@@ -153,8 +155,8 @@ class Inbox:
         messages: list[Message] = []
         if self._homes.may_hand_over() and self._any_ready() and self._lock.acquire():
             try:
-                self._db.run(_PUT_BACK)
-                messages = self._claim("handling", limit)
+                self._unread.put_back()
+                messages = self._claim(State.HANDLING, limit)
             finally:
                 if not messages:
                     self._lock.release()
@@ -166,29 +168,20 @@ class Inbox:
             yield
         finally:
             self._lock.release()
-            self._runtime.notify()
+            self._runtime.notify(HANDOVER)
 
     def _recover(self) -> None:
-        if self._any_handling() and self._lock.acquire():
+        if self._unread.any_handling() and self._lock.acquire():
             try:
-                self._db.run(_PUT_BACK)
+                self._unread.put_back()
             finally:
                 self._lock.release()
 
-    def _any_handling(self) -> bool:
-        return bool(self._db.value("SELECT 1 FROM messages WHERE state = 'handling' LIMIT 1"))
-
     def _any_ready(self) -> bool:
-        query = f"SELECT 1 FROM messages WHERE {_READY} LIMIT 1"
-        return not self._homes.has_stood_down and bool(self._db.value(query))
+        return not self._homes.has_stood_down and self._unread.any_ready()
 
     def _claim(
-        self, state: str, limit: int, sender: str | None = None, reply_to: str | None = None
+        self, state: State, limit: int, sender: str | None = None, reply_to: str | None = None
     ) -> list[Message]:
-        rows = self._db.rows(
-            "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
-            f" WHERE {_READY} AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
-            " ORDER BY id LIMIT ?2) RETURNING *",
-            *(state, limit, sender, reply_to),
-        )
-        return [self._history.message(row) for row in sorted(rows, key=lambda row: row["id"])]
+        rows = self._unread.claim(state, limit, sender, reply_to)
+        return list(map(self._history.to_message, rows))

@@ -1,8 +1,12 @@
-"""Records whose mail was left on the chain, and from which round, so that it can be read again."""
+"""Records whose mail was left on the chain, and from which round, so that it can be read again.
+
+It owns `overflow`, `evicted` and `evicted_keys`. A sender's `due` is when to read it.
+"""
 
 import time
 import zlib
 
+from algochat.agent.peers.contacts import CONTACTS
 from algochat.store.database import Database
 
 MAX_SENDERS = 50_000  # about 10 MiB of rows
@@ -26,6 +30,27 @@ def ask_to_read(db: Database, sender: str, *, first: bool) -> None:
     """Queue the sender's mail to be read again: behind the others, or else `first`."""
     update = "UPDATE overflow SET due = min(coalesce(due, ?2), ?2) WHERE sender = ?1"
     db.run(update, sender, 0 if first else time.time())
+
+
+def set_due(db: Database, sender: str, due: float | None) -> None:
+    """With None, it is not read until it writes again or is trusted."""
+    db.run("UPDATE overflow SET due = ? WHERE sender = ?", due, sender)
+
+
+def contacts(db: Database) -> list[str]:
+    return [who for (who,) in db.rows(f"SELECT sender FROM overflow WHERE sender IN {CONTACTS}")]
+
+
+def next_stranger(db: Database) -> str | None:
+    query = f"SELECT sender FROM overflow WHERE due <= ? AND sender NOT IN {CONTACTS}"
+    sender: str | None = db.value(f"{query} ORDER BY due LIMIT 1", time.time())
+    return sender
+
+
+def remove(db: Database, sender: str) -> float | None:
+    """Returns when it was due."""
+    due: float | None = db.value("DELETE FROM overflow WHERE sender = ? RETURNING due", sender)
+    return due
 
 
 def welcome(db: Database, contact: str) -> None:
@@ -54,7 +79,7 @@ def trim(db: Database) -> None:
     if (excess := db.value("SELECT count(*) FROM overflow") - MAX_SENDERS) > 0:
         rows = db.rows(
             "DELETE FROM overflow WHERE sender IN (SELECT sender FROM overflow"
-            " WHERE sender NOT IN (SELECT address FROM contacts) ORDER BY round LIMIT ?)"
+            f" WHERE sender NOT IN {CONTACTS} ORDER BY round LIMIT ?)"
             " RETURNING round",
             excess,
         )

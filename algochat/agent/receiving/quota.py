@@ -7,21 +7,28 @@ There are three kinds of thing, and junk of one kind takes no room from another:
   a quota they are left on the chain, and `overflow` says from which round.
 - Channel keys and the pieces of long messages are needed before anyone can tell what a sender
   wants. So they are always taken, and the oldest make way. Those can be read again too.
-- Requests, answers and notices are always stored. `agent/tasks` bounds them.
+- Requests, answers and notices are always stored. `tasks.quota` bounds them.
 """
 
-from functools import cache, partial
+from collections.abc import Collection, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from algochat.agent.core.runtime import log
-from algochat.agent.messages.stored import IS_USER_KIND, StoredMessage, report_kept
+from algochat.agent.messages import order, pieces
+from algochat.agent.messages.stored import USER_KINDS
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.receiving import overflow
-from algochat.chain.fees import MIN_FEE
+from algochat.agent.rooms.table import RoomTable
+from algochat.agent.sending.channels import Channels
 from algochat.store.database import Database
-from algochat.wire.sealed import Frame
+from algochat.wire.payload import Kind
 
 
 class Load(NamedTuple):
+    """How much room some mail takes."""
+
     notes: int
     size: int  # bytes
 
@@ -36,42 +43,65 @@ MAX_EARLY_FROM_ONE = 1000  # a sender has 256 messages in flight at the most
 ROW_BYTES = 1024  # the most that a row takes beside its content, with its indexes
 
 _POOL = ""  # in place of a sender, for a pool's total
-_WHICH_POOL = f"""
-    SELECT CASE WHEN ?2 IN (SELECT address FROM roots) THEN 'roots'
-    WHEN EXISTS (SELECT 1 FROM messages WHERE sender = ?1 AND receiver = ?2
-            AND ({IS_USER_KIND} OR kind IN ('ask', 'invite')))
-        OR ?2 IN (SELECT address FROM expected)
-        OR EXISTS (SELECT 1 FROM members WHERE address = ?2)
-        OR EXISTS (SELECT 1 FROM rooms JOIN cursors USING (address) WHERE owner = ?2)
-    THEN 'known' ELSE 'others' END
-"""
-
-
-def _pool_of(db: Database, address: str) -> str:
-    return str(db.value(_WHICH_POOL, db.owner, address))
-
-
-def is_known(db: Database, address: str) -> bool:
-    """Whether it is a root, shares a room with this agent, or is one that it chose to write to.
-
-    Anyone can get an answer to a request, so that does not count.
-    """
-    return _pool_of(db, address) != "others"
 
 
 class StrangerQuota:
-    """It lasts for one transaction, which must end with `save`. Contacts are never passed to it."""
+    """The owner of `loads` and `strangers_channels`. It lasts for one transaction.
 
-    def __init__(self, db: Database) -> None:
+    Messages from `unchecked` senders, who may have been rekeyed, are left on the chain for now.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        contacts: Contacts,
+        messages: MessageTable,
+        channels: Channels,
+        rooms: RoomTable,
+        unchecked: Collection[str] = (),
+    ) -> None:
         self._db = db
-        self._pool_of = cache(partial(_pool_of, db))
-        self.may_come_early = cache(self._may_come_early)
-        self.is_left_out = cache(lambda sender: overflow.first_round(db, sender) is not None)
+        self._contacts = contacts
+        self._messages = messages
+        self._channels = channels
+        self._rooms = rooms
+        self._unchecked = unchecked
         self._senders_of_pieces: set[str] = set()
         self._has_left_out = False
+        # Nothing else can change these during the transaction, so each is asked once.
+        self._is_contact = cache(contacts.__contains__)
+        self._hears = cache(contacts.hears)
+        self._pool_of = cache(self._find_pool)
+        self.may_come_early = cache(self._may_come_early)
+        self.is_left_out = cache(lambda sender: overflow.first_round(db, sender) is not None)
 
-    def is_known(self, sender: str) -> bool:
-        return self._pool_of(sender) != "others"
+    def is_counted(self, sender: str) -> bool:
+        """Whether the quotas apply to this sender."""
+        return sender != self._db.owner and not self._is_contact(sender)
+
+    def is_known(self, address: str) -> bool:
+        """Whether it is a root, shares a room with this agent, or was written to by choice."""
+        return self._pool_of(address) != "others"
+
+    def is_waiting(self, sender: str) -> bool:
+        """Whether a sender that is heard must wait, for its check or for its earlier mail."""
+        return sender in self._unchecked or self._is_behind(sender)
+
+    def must_wait(self, sender: str, round_: int) -> bool:
+        """As `is_waiting`, and if so its note in that round is recorded as left out."""
+        if is_waiting := self.is_waiting(sender):
+            self.leave_out(sender, round_, read_again=not self._is_behind(sender))
+        return is_waiting
+
+    def may_open(self, sender: str, round_: int, time: int) -> bool:
+        """Whether to open a note that takes room or time to open. If not, it is left out."""
+        if sender == self._db.owner:
+            return True
+        if not self._hears(sender, time):
+            return self.has_room(sender, round_)
+        return not self.must_wait(sender, round_) and (
+            self._is_contact(sender) or self._has_room_for_answer(sender, round_)
+        )
 
     def has_room(self, sender: str, round_: int) -> bool:
         """Whether one more of the sender's notes may wait. If not, it is noted as left out."""
@@ -83,7 +113,7 @@ class StrangerQuota:
             self.leave_out(sender, round_, read_again=not is_full)
         return not (is_full or is_behind)
 
-    def has_room_for_answer(self, sender: str, round_: int) -> bool:
+    def _has_room_for_answer(self, sender: str, round_: int) -> bool:
         """The same, for a sender that is heard. Only its own junk, twice over, keeps it out."""
         if is_full := self._is_over(sender, Load(*(2 * limit for limit in MAX_FROM_ONE))):
             self.leave_out(sender, round_, read_again=False)
@@ -113,71 +143,77 @@ class StrangerQuota:
     def took_piece(self, sender: str, rowid: int) -> None:
         self._senders_of_pieces.add(sender)
         if not self.is_known(sender):
-            self._db.run(
-                "UPDATE pieces SET total = length(payment) + ? + (SELECT coalesce(max(total), 0)"
-                " FROM pieces WHERE total IS NOT NULL) WHERE rowid = ?",
-                *(ROW_BYTES, rowid),
-            )
+            pieces.count_as_strangers(self._db, rowid, ROW_BYTES)
 
     def took_channel(self, peer: str, id_: bytes) -> None:
         """Keep a peer's first channels and its newest, and of all strangers' the newest."""
         db, half = self._db, MAX_CHANNELS_FROM_ONE // 2
-        ids = db.rows("SELECT id FROM channels WHERE peer = ? ORDER BY rowid", peer)
-        evicted = [(peer, old) for (old,) in ids[half:-half]]
+        evicted = [(peer, old) for old in self._channels.ids(peer)[half:-half]]
         insert = "INSERT INTO strangers_channels (peer, id) VALUES (?, ?) RETURNING number"
         number = db.value(insert, peer, id_)
         oldest = "DELETE FROM strangers_channels WHERE number <= ? RETURNING peer, id"
         for opener, old in db.rows(oldest, number - MAX_CHANNELS):
-            if not (is_known(db, opener) or _is_contact(db, opener)):
+            if self.is_stranger(opener):
                 evicted.append((opener, old))
-                db.run("DELETE FROM streams WHERE sender = ?", opener)
+                order.forget_streams(db, opener)
         for opener, old in evicted:
-            db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", opener, old)
+            self._channels.forget(opener, old)
             overflow.note_lost_key(db, opener)
 
-    def took_unordered(self, sender: str, frame: Frame) -> None:
-        """Note how far its newest writer has got, or its next message would wait for lost ones."""
-        db, stream = self._db, (sender, self._db.owner, frame.writer)
-        db.run("DELETE FROM streams WHERE (sender, receiver) = (?, ?) AND writer != ?", *stream)
-        db.run(
-            "INSERT INTO streams VALUES (?, ?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET due = max(due, excluded.due)",
-            *(*stream, frame.sequence + 1),
-        )
+    def is_stranger(self, address: str) -> bool:
+        """Whether it is neither known nor a contact, not even a blocked one."""
+        return self._find_pool(address) == "others" and not self._contacts.is_listed(address)
 
     def save(self, read_at: str) -> None:
-        """Pieces make way only now, so a message that came whole in one batch is never cut."""
+        """Call this after filing. Pieces make way only now, so a whole message is never cut."""
         db = self._db
         for sender in self._senders_of_pieces:
-            self._evict_pieces(
-                "rowid IN (SELECT rowid FROM (SELECT rowid,"
-                " sum(length(payment) + ?) OVER (ORDER BY rowid DESC) AS size"
-                " FROM pieces WHERE (read_at, sender) = (?, ?)) WHERE size > ?)",
-                (ROW_BYTES, read_at, sender, MAX_FROM_ONE.size),
-                read_again=False,
-            )
+            dropped = pieces.trim_sender(db, read_at, sender, MAX_FROM_ONE.size, ROW_BYTES)
+            self._leave_out_pieces(dropped, read_again=False)
         if self._senders_of_pieces:
-            oldest = "total <= (SELECT max(total) FROM pieces WHERE total IS NOT NULL) - ?"
-            self._evict_pieces(oldest, (MAX_PIECE_BYTES,), read_again=True)
+            self._leave_out_pieces(pieces.trim_strangers(db, MAX_PIECE_BYTES), read_again=True)
         if self._has_left_out:
             overflow.trim(db)
 
-    def _evict_pieces(self, which: str, values: tuple[object, ...], *, read_again: bool) -> None:
-        db = self._db
-        delete = f"DELETE FROM pieces WHERE {which} RETURNING sender, round"
-        for sender, round_ in set(map(tuple, db.rows(delete, *values))):
-            if not db.value("SELECT 1 FROM blocked WHERE address = ?", sender):
+    def welcome(self, contact: str) -> None:
+        """Free a new contact's share, and have what it left on the chain read."""
+        self._free_share(contact)
+        pieces.count_as_contacts(self._db, contact)
+        overflow.welcome(self._db, contact)
+        if overflow.first_round(self._db, contact) is not None:
+            order.forget_streams(self._db, contact)  # what is read again is put in order afresh
+
+    def forget(self, blocked: str) -> None:
+        """Free a blocked address's share, and give up what it left on the chain."""
+        self._free_share(blocked)
+        overflow.remove(self._db, blocked)
+        pieces.drop_from(self._db, blocked)
+
+    def _find_pool(self, address: str) -> str:
+        if self._contacts.is_root(address):
+            return "roots"
+        # Anyone can get an answer to a request, so answers do not count as writing to someone.
+        is_known = (
+            self._messages.has_written_to(address, (*USER_KINDS, Kind.ASK, Kind.INVITE))
+            or self._contacts.was_expected(address)
+            or self._rooms.shares_room_with(address)
+        )
+        return "known" if is_known else "others"
+
+    def _is_behind(self, sender: str) -> bool:
+        """Whether earlier mail of this contact's is still on the chain, waiting to be fetched."""
+        return self._is_contact(sender) and self.is_left_out(sender)
+
+    def _leave_out_pieces(self, dropped: Iterable[tuple[str, int]], *, read_again: bool) -> None:
+        for sender, round_ in dropped:
+            if not self._contacts.is_blocked(sender):
                 self.leave_out(sender, round_, read_again=read_again)
 
     def _may_come_early(self, sender: str) -> bool:
         """Whether there is room to put the sender's messages in order. This also makes room."""
-        db, theirs = self._db, "WHERE sender = ?"
-        if db.value(f"SELECT count(*) FROM streams {theirs}", sender) > MAX_STREAMS_FROM_ONE:
-            db.run(f"DELETE FROM streams {theirs}", sender)  # stored messages show the same
-        [(notes, size)] = db.rows(
-            f"SELECT count(*), total(length(message)) FROM early {theirs}", sender
-        )
-        return bool(notes < MAX_EARLY_FROM_ONE and size < MAX_FROM_ONE.size)
+        order.forget_streams(self._db, sender, if_over=MAX_STREAMS_FROM_ONE)
+        count, size = order.waiting_from(self._db, sender)
+        return count < MAX_EARLY_FROM_ONE and size < MAX_FROM_ONE.size
 
     def _is_over(self, sender: str, limit: Load) -> bool:
         query = (
@@ -189,35 +225,8 @@ class StrangerQuota:
         query = "SELECT notes >= ? OR size >= ? FROM loads WHERE (sender, pool) = (?, ?)"
         return bool(self._db.value(query, *MAX_FROM_ALL, _POOL, self._pool_of(sender)))
 
-
-def welcome(db: Database, contact: str) -> None:
-    """Call this in the transaction that makes a new contact."""
-    _free_share(db, contact)
-    db.run("UPDATE pieces SET total = NULL WHERE (read_at, sender) = (?, ?)", db.owner, contact)
-    overflow.welcome(db, contact)
-    if overflow.first_round(db, contact) is not None:  # what is read again is put in order afresh
-        db.run("DELETE FROM streams WHERE sender = ?", contact)
-
-
-def forget(db: Database, blocked: str) -> None:
-    """Call this in the transaction that blocks an address. What it left on the chain is dropped."""
-    paid = "FROM messages WHERE state = 'asked' AND sender = ? AND amount > ?"
-    for row in db.rows(f"SELECT {', '.join(StoredMessage._fields)} {paid}", blocked, MIN_FEE):
-        report_kept(StoredMessage(*row))
-    _free_share(db, blocked)
-    db.run("DELETE FROM overflow WHERE sender = ?", blocked)
-    db.run("DELETE FROM pieces WHERE (read_at, sender) = (?, ?)", db.owner, blocked)
-    if not (is_known(db, blocked) or _is_contact(db, blocked)):  # so none of its rooms was read
-        db.run("DELETE FROM messages WHERE kind = 'invite' AND sender = ?", blocked)
-        db.run("DELETE FROM rooms WHERE owner = ? AND invited AND NOT posted", blocked)
-
-
-def _free_share(db: Database, sender: str) -> None:
-    shares = "DELETE FROM loads WHERE sender = ? RETURNING notes, size, pool"
-    for notes, size, pool in db.rows(shares, sender):
-        update = "UPDATE loads SET notes = notes - ?, size = size - ?"
-        db.run(f"{update} WHERE (sender, pool) = (?, ?)", notes, size, _POOL, pool)
-
-
-def _is_contact(db: Database, address: str) -> bool:
-    return bool(db.value("SELECT 1 FROM contacts WHERE address = ?", address))
+    def _free_share(self, sender: str) -> None:
+        shares = "DELETE FROM loads WHERE sender = ? RETURNING notes, size, pool"
+        for notes, size, pool in self._db.rows(shares, sender):
+            update = "UPDATE loads SET notes = notes - ?, size = size - ?"
+            self._db.run(f"{update} WHERE (sender, pool) = (?, ?)", notes, size, _POOL, pool)

@@ -1,88 +1,80 @@
-"""Reads the agent's own address, and hands what it finds to each part that it concerns."""
+"""Reads the agent's own address, and hands what it finds to each layer that it concerns."""
 
-import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
 
-from algochat.agent.messages import order
-from algochat.agent.outbox.submit import forget_sent
-from algochat.agent.receiving.filing import Filing, is_mail
-from algochat.agent.receiving.rereading import Rereading
+from algochat.agent.classic.opening import ClassicOpener
+from algochat.agent.core.cursors import Absorb, Cursors
+from algochat.agent.messages.homes import OtherHomes
+from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
+from algochat.agent.receiving.filing import NewFiling, is_mail
+from algochat.agent.tasks.job_mail import JobMail
 from algochat.wire.payment import Payment
-
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
-
-_UPKEEP_SECONDS = 1.0
-_SILENCE_SECONDS = 30  # some ten MainNet blocks
 
 
 class Receiver:
-    def __init__(self, parts: "Parts") -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
-        self._db = parts.runtime.db
-        self._rereading = Rereading(parts)
+    """All that a batch of payments causes is done in the transaction that moves the cursor.
 
-    async def catch_up(self, through: int | None = None) -> None:
-        runtime, homes = self._runtime, self._parts.homes
+    Before any mail is opened, `on_sent` are given what the account sent, in that order, and
+    `on_any` is given every payment.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        cursors: Cursors,
+        contacts: Contacts,
+        signers: Signers,
+        homes: OtherHomes,
+        outbox: OutboxTable,
+        classic: ClassicOpener,
+        job_mail: JobMail,
+        new_filing: NewFiling,
+        *,
+        on_sent: Sequence[Absorb],
+        on_any: Absorb,
+    ) -> None:
+        self._address = address
+        self._cursors = cursors
+        self._contacts = contacts
+        self._signers = signers
+        self._homes = homes
+        self._outbox = outbox
+        self._classic = classic
+        self._job_mail = job_mail
+        self._new_filing = new_filing
+        self._on_sent = on_sent
+        self._on_any = on_any
+
+    async def read(self, through: int | None = None) -> None:
+        """Read up to a round, or to the end of the chain."""
         if through is None:
-            through = await homes.end_of_chain()
+            through = await self._homes.end_of_chain()
         unchecked: set[str] = set()
 
         async def prepare(payments: list[Payment]) -> None:
             unchecked.clear()
             unchecked.update(await self._check_senders(payments))
-            await self._parts.classic.prepare(payments)
+            await self._classic.prepare(payments)
 
         absorb = partial(self._absorb, unchecked=unchecked)
-        await runtime.cursors.read(runtime.address, absorb, through, prepare)
-        await homes.reached(runtime.address, through)
-
-    def absorb_held(self, envelopes: list[Payment]) -> None:
-        """Call this in a transaction, with envelopes that were held and are worth another try."""
-        Filing(self._parts).take_held(envelopes)
+        await self._cursors.read(self._address, absorb, through, prepare)
+        await self._homes.reached(self._address, through)
 
     async def _check_senders(self, payments: list[Payment]) -> set[str]:
         """Look for rekeyings of the senders that are heard. Returns those that must wait."""
         sent = {(payment.sender, payment.time) for payment in payments if is_mail(payment)}
-        heard = {sender for sender, time in sent if self._parts.contacts.hears(sender, time)}
-        return await self._parts.signers.prepare(heard, payments[-1].round)
+        heard = {sender for sender, time in sent if self._contacts.hears(sender, time)}
+        return await self._signers.prepare(heard, payments[-1].round)
 
     def _absorb(self, payments: list[Payment], unchecked: Collection[str]) -> None:
-        if own := [payment for payment in payments if payment.sender == self._runtime.address]:
-            self._parts.homes.observe(own)
-            self._parts.budget.observe(own)
-            self._parts.memory.absorb(own)
-        self._parts.classic.observe(payments)
-        Filing(self._parts, unchecked).take(payments)
-        if own:
-            forget_sent(self._db, own[-1].round)
-
-    async def tidy(self) -> None:
-        """Let go of messages that have waited long enough, and fetch new contacts' mail."""
-        runtime, db = self._runtime, self._db
-        if order.overdue_streams(db, through := runtime.cursors.position(runtime.address)):
-            await runtime.store(lambda: Filing(self._parts).release_overdue(through))
-            runtime.notify()
-        await self._rereading.read_contacts()
-
-    async def keep_tidy(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(_UPKEEP_SECONDS)
-            self._parts.inbox.wake_standby()
-            if not self._parts.homes.has_started:
-                await self._runtime.retry(self.catch_up)
-            self._rereading.start_next_stranger()
-            await self._runtime.retry(self._parts.rooms.release_unchecked)
-            await self._runtime.retry(self.tidy)
-
-    async def watch_node(self) -> NoReturn:
-        """Say so if no block comes because the node is stuck, which looks just like no mail."""
-        chain = self._runtime.chain
-        while True:
-            before = chain.follower.round
-            await asyncio.sleep(_SILENCE_SECONDS)
-            if chain.follower.round == before:
-                await self._runtime.retry(chain.now)
+        if sent := [payment for payment in payments if payment.sender == self._address]:
+            for absorb in self._on_sent:
+                absorb(sent)
+        self._on_any(payments)
+        self._new_filing(unchecked).take(payments)
+        self._job_mail.file_some()
+        if sent:
+            self._outbox.forget_sent(sent[-1].round)

@@ -9,37 +9,50 @@ import asyncio
 import time
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
-from algochat.agent.core.runtime import STORE_SECONDS
+from algochat.agent.classic.opening import ClassicOpener
+from algochat.agent.core.cursors import Cursors
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.agent.messages import pieces
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving import overflow
-from algochat.agent.receiving.filing import Filing, Reread
+from algochat.agent.receiving.filing import NewFiling, Reread
 from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Payment
 
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
-
 _STRANGER_SECONDS = 20  # for one read, since a sender can make its own history as long as it likes
 _RETRY_SECONDS = 60
-_GAP_RETRY_SECONDS = 10
+GAP_RETRY_SECONDS = 10
 _RECHECK_SECONDS = 1  # for a sender that could not be checked for a rekeying
-_CONTACTS = "(SELECT address FROM contacts)"
 
 
 class Rereading:
-    def __init__(self, parts: "Parts") -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
-        self._db = parts.runtime.db
+    """Reads the mail that `overflow` lists."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        cursors: Cursors,
+        contacts: Contacts,
+        signers: Signers,
+        classic: ClassicOpener,
+        new_filing: NewFiling,
+    ) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._cursors = cursors
+        self._contacts = contacts
+        self._signers = signers
+        self._classic = classic
+        self._new_filing = new_filing
         self._next_tries: dict[str, float] = {}  # of contacts whose mail lies in a gap
         self._turn = asyncio.Lock()
         self._background: asyncio.Task[None] | None = None
 
     async def read_contacts(self) -> None:
-        query = f"SELECT sender FROM overflow WHERE sender IN {_CONTACTS}"
         async with self._turn:
-            senders = [sender for (sender,) in self._db.rows(query)]
+            senders = overflow.contacts(self._db)
             for sender in self._next_tries.keys() - senders:  # their mail waits no longer
                 del self._next_tries[sender]
                 self._runtime.report((self, sender), None)
@@ -48,9 +61,8 @@ class Rereading:
                     await self._read(sender, "contacts")
 
     def start_next_stranger(self) -> None:
-        query = f"SELECT sender FROM overflow WHERE due <= ? AND sender NOT IN {_CONTACTS}"
         is_idle = self._background is None or self._background.done()
-        if is_idle and (sender := self._db.value(f"{query} ORDER BY due LIMIT 1", time.time())):
+        if is_idle and (sender := overflow.next_stranger(self._db)):
             self._background = self._runtime.spawn(self._read_stranger(sender))
 
     async def _read_stranger(self, sender: str) -> None:
@@ -61,9 +73,9 @@ class Rereading:
 
     async def _read(self, sender: str, lane: str) -> None:
         """One process at a time reads in a lane, since its pieces are kept in the store."""
-        parts, lock = self._parts, self._db.lock(f"rereading-{lane}")
-        if parts.contacts.hears(sender) and await parts.signers.prepare(
-            [sender], self._runtime.cursors.position(self._runtime.address)
+        lock = self._db.lock(f"rereading-{lane}")
+        if self._contacts.hears(sender) and await self._signers.prepare(
+            [sender], self._cursors.position(self._runtime.address)
         ):
             if lane == "strangers":  # contacts are tried at every upkeep
                 await self._postpone(sender, _RECHECK_SECONDS)
@@ -88,10 +100,9 @@ class Rereading:
             else:
                 return
         if lane == "strangers":  # until it writes again, or is trusted
-            rest = partial(self._db.run, "UPDATE overflow SET due = NULL WHERE sender = ?", sender)
-            await self._runtime.store(rest, STORE_SECONDS)
+            await self._postpone(sender, None)
         else:
-            self._next_tries[sender] = time.monotonic() + _GAP_RETRY_SECONDS
+            self._next_tries[sender] = time.monotonic() + GAP_RETRY_SECONDS
             message = f"Mail from {sender} waits behind some that cannot be fetched. {gap.message}"
             fix = f"{gap.fix}, or give up all that waits by blocking and unblocking its sender"
             self._runtime.report((self, sender), AlgoChatError(gap.code, message, fix))
@@ -99,45 +110,38 @@ class Rereading:
     async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
         runtime, me = self._runtime, self._runtime.address
         while first := overflow.first_round(self._db, sender):
-            clear = partial(self._db.run, "DELETE FROM pieces WHERE read_at = ?", lane)
+            clear = partial(pieces.drop_all, self._db, lane)
             await runtime.store(clear, STORE_SECONDS)
             # The pieces of one message share a validity window.
             after = 0 if from_start else max(first - MAX_VALIDITY_ROUNDS - 1, 0)
-            through = max(runtime.cursors.stored(me), first)
+            through = max(self._cursors.stored(me), first)
             async for batch in runtime.chain.reader.oldest_first(sender, after, through):
                 ours = [p for p in batch.payments if {p.sender, p.receiver} == {sender, me}]
                 if not ours and batch.through < through:
                     continue
-                await self._parts.classic.prepare(ours)
+                await self._classic.prepare(ours)
                 take = partial(self._take, sender, ours, Reread(first, lane), batch.through)
                 if (reached := await runtime.store(take, STORE_SECONDS)) is None:
-                    runtime.notify()
                     return
-                runtime.notify()
                 first = reached
 
     def _take(self, sender: str, ours: list[Payment], reread: Reread, through: int) -> int | None:
         """Returns the first round that is still to be read, or None if the read must end."""
         db, me, (first, lane) = self._db, self._runtime.address, reread
-        row = "DELETE FROM overflow WHERE (sender, round) = (?, ?) RETURNING due"
-        if not (rows := db.rows(row, sender, first)):
+        if overflow.first_round(db, sender) != first:
             return None  # it has been blocked, or more has been left out
-        Filing(self._parts, reread=reread).take(ours)
+        due = overflow.remove(db, sender)
+        self._new_filing(reread=reread).take(ours)
         if overflow.first_round(db, sender) is not None:
             return None  # its room has run out again
-        if through < max(self._runtime.cursors.stored(me), first):
+        if through < max(self._cursors.stored(me), first):
             first = max(first, through + 1)
-            db.run("INSERT INTO overflow VALUES (?, ?, ?)", sender, first, rows[0]["due"])
+            overflow.add(db, sender, first)
+            overflow.set_due(db, sender, due)
             return first
-        # A message that is still on its way is finished by the notes to come.
-        db.run(
-            "UPDATE OR IGNORE pieces SET read_at = ? WHERE read_at = ? AND round >= ?",
-            *(me, lane, through - MAX_VALIDITY_ROUNDS),
-        )
-        db.run("DELETE FROM pieces WHERE read_at = ?", lane)
+        pieces.adopt(db, lane, through)
         return None
 
-    async def _postpone(self, sender: str, seconds: float) -> None:
-        update = "UPDATE overflow SET due = ? WHERE sender = ?"
-        change = partial(self._db.run, update, time.time() + seconds, sender)
-        await self._runtime.store(change, STORE_SECONDS)
+    async def _postpone(self, sender: str, seconds: float | None) -> None:
+        due = None if seconds is None else time.time() + seconds
+        await self._runtime.store(partial(overflow.set_due, self._db, sender, due), STORE_SECONDS)

@@ -5,85 +5,97 @@ invited its author, or has that author as a contact. Until then a post is `defer
 comes back from the chain after a restore is silent until someone is trusted again.
 """
 
-import json
-from collections.abc import Iterable
-from typing import NamedTuple
+import asyncio
+import time
+from weakref import WeakValueDictionary
 
-from algochat.agent.messages.stored import LAST_HEARD
-from algochat.store.database import Database
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
+from algochat.agent.messages.posts import Posts
+from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.table import RoomTable
+from algochat.errors import NodeUnavailable
 
-# Conditions on `messages`, with the agent's address as ?1 and the room's first address as ?2.
-_IS_DEFERRED = """
-    state = 'deferred' AND sender NOT IN (SELECT address FROM rekeyed)
-    AND receiver IN (SELECT address FROM rooms WHERE origin = ?2 AND invited)
-"""
-_IS_VOUCHED = """(
-    SELECT iif(owner = ?1, sender, owner) IN
-        (SELECT address FROM contacts UNION ALL SELECT address FROM vouched WHERE origin = ?2)
-        AND (owner = ?1 OR owner NOT IN rekeyed)
-    FROM rooms WHERE address = ?2
-)"""
-_ROOMS_OF = "(SELECT address FROM rooms WHERE owner = ?2)"
+HOLD_SECONDS = 60  # that others' posts wait behind one whose author cannot be checked
 
 
-class Waiting(NamedTuple):
-    """One author's posts that have not been released."""
+class Hearing:
+    """Moves deferred posts to the inbox, in order, as their authors are checked for a rekeying."""
 
-    author: str
-    is_vouched: bool
-    first_id: int
-    last_id: int
-    last_round: int
+    def __init__(self, runtime: Runtime, signers: Signers, posts: Posts, rooms: RoomTable) -> None:
+        self._runtime = runtime
+        self._signers = signers
+        self._posts = posts
+        self._rooms = rooms
+        self._unchecked: dict[str, dict[str, float]] = {}  # by room: which authors, and since when
+        self._warned: set[str] = set()  # the agent's own rooms in which someone is not heard
+        self._releasing = WeakValueDictionary[str, asyncio.Lock]()
 
+    async def release(self, origin: str) -> None:
+        """Deliver what can be delivered now of one room's posts."""
+        async with self._releasing.setdefault(origin, asyncio.Lock()):
+            deferred = self._posts.deferred(self._rooms.invited_addresses(origin))
+            authors = [each.author for each in deferred]
+            authors = [author for author in authors if not self._signers.was_rekeyed(author)]
+            heard = self._rooms.heard_among(origin, authors)
+            self._warn_of_unheard(origin, [author for author in authors if author not in heard])
+            waiting = {each.author: each for each in deferred if each.author in heard}
+            through = max((each.last_round for each in waiting.values()), default=0)
+            unchecked = await self._signers.prepare(waiting, through)
+            holding = self._note_unchecked(origin, unchecked)
+            if checked := waiting.keys() - unchecked:
+                end = max(each.last_id for each in waiting.values()) + 1
+                before = min((waiting[author].first_id for author in holding), default=end)
+                if any(waiting[author].first_id < before for author in checked):
+                    await self._runtime.store(
+                        lambda: self._deliver(origin, checked, before),
+                        STORE_SECONDS,
+                        from_chain=True,
+                    )
 
-def is_open(db: Database, room: str) -> bool:
-    """Whether a post at this address could ever be heard."""
-    query = "SELECT invited AND owner NOT IN blocked FROM rooms WHERE address = ?"
-    return bool(db.value(query, room))
+    async def release_unchecked(self) -> None:
+        """Try again the rooms in which an author could not be checked."""
+        for origin in list(self._unchecked):
+            await self.release(origin)
 
+    def rooms_waiting_for(self, contact: str) -> set[str]:
+        """The ids of the rooms with deferred posts that the contact has made, or that it owns."""
+        addresses = self._posts.deferred_at(contact)
+        if owned := self._rooms.owned_by(contact):
+            addresses |= self._posts.deferred_at().intersection(owned)
+        return set(map(self._rooms.id_of, addresses))
 
-def vouch(db: Database, origin: str, members: Iterable[str], *, invite: bool) -> None:
-    """Call this in a transaction, for the members that this home has put in a room of its own."""
-    rows = ((origin, member, invite) for member in members)
-    db.run_many("INSERT OR REPLACE INTO vouched VALUES (?, ?, ?)", rows)
+    def silence(self, blocked: str) -> None:
+        """Drop what waits in the rooms of an owner that is being blocked."""
+        self._posts.silence(self._rooms.owned_by(blocked))
 
+    def drop_invitations(self, blocked: str) -> None:
+        """Forget the rooms that a stranger has invited this agent to."""
+        self._posts.drop_invitations(blocked)
+        self._rooms.drop_invitations(blocked)
 
-def invitees(db: Database, origin: str) -> set[str]:
-    """The members that this home has set out to invite."""
-    query = "SELECT address FROM vouched WHERE origin = ? AND is_invitee"
-    return {address for (address,) in db.rows(query, origin)}
+    def _deliver(self, origin: str, authors: set[str], before: int) -> None:
+        """The checks took time and may have found a rekeying, so the rule is applied again."""
+        authors = {author for author in authors if not self._signers.was_rekeyed(author)}
+        heard = self._rooms.heard_among(origin, authors)
+        self._posts.release(self._rooms.invited_addresses(origin), heard, before)
 
+    def _note_unchecked(self, origin: str, authors: set[str]) -> list[str]:
+        """Report the authors who cannot be checked, and return those that others still wait for."""
+        now, before, trouble = time.monotonic(), self._unchecked.pop(origin, {}), None
+        since = {author: before.get(author, now) for author in authors}
+        if since:
+            self._unchecked[origin] = since
+            message = f"Posts in room {origin} wait until {min(since)} is checked for a rekeying"
+            trouble = NodeUnavailable("unchecked", message, "Wait, or `block` that member")
+        self._runtime.report((self, origin), trouble)
+        return [author for author in since if now - since[author] < HOLD_SECONDS]
 
-def waiting(db: Database, origin: str) -> list[Waiting]:
-    query = (
-        f"SELECT sender, {_IS_VOUCHED}, min(id), max(id), max(round) FROM messages"
-        f" WHERE {_IS_DEFERRED} GROUP BY sender"
-    )
-    return [Waiting(*row) for row in db.rows(query, db.owner, origin)]
-
-
-def release(db: Database, origin: str, authors: set[str], before: int) -> None:
-    """Release the posts of these authors whose row ids are below `before`."""
-    db.run(
-        f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {_IS_DEFERRED}"
-        f" AND {_IS_VOUCHED} AND sender IN (SELECT value FROM json_each(?3)) AND id < ?4",
-        *(db.owner, origin, json.dumps(list(authors)), before),
-    )
-
-
-def rooms_waiting_for(db: Database, contact: str) -> list[str]:
-    """The rooms with deferred posts that the contact has made, or that it owns."""
-    query = (
-        "SELECT DISTINCT origin FROM messages JOIN rooms ON address = receiver"
-        " WHERE state = ?1 AND ?2 IN (sender, owner)"
-    )
-    return [address for (address,) in db.rows(query, "deferred", contact)]
-
-
-def silence(db: Database, blocked: str) -> None:
-    """Drop what waits in the rooms of an owner that is being blocked."""
-    db.run(
-        "UPDATE messages SET state = ?1 WHERE state IN ('new', 'deferred')"
-        f" AND mode = 'room' AND receiver IN {_ROOMS_OF}",
-        *("done", blocked),
-    )
+    def _warn_of_unheard(self, origin: str, authors: list[str]) -> None:
+        if authors and origin not in self._warned:
+            self._warned.add(origin)
+            if self._rooms.owner(origin) == self._runtime.address:
+                line = (
+                    "Posts by %s in room %s are kept from the inbox, because this home did not"
+                    " invite them. To hear a member, `trust` it or `invite` it again."
+                )
+                log.warning(line, ", ".join(authors), origin)

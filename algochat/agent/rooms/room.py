@@ -1,15 +1,18 @@
 """An agent's handle on a room."""
 
-from collections.abc import AsyncIterator, Iterable
-from typing import TYPE_CHECKING, Self
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Self
 
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.message import Message, Receipt
-from algochat.agent.sending.sender import Options
+from algochat.agent.messages.posts import Posts
+from algochat.agent.rooms.membership import Membership
+from algochat.agent.rooms.opening import NEW_POSTS
+from algochat.agent.rooms.posting import Poster
+from algochat.agent.rooms.reader import RoomReader
+from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.wire.payload import Content, Payload
 from algochat.wire.room import Ticket
-
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
 
 
 class Room:
@@ -18,16 +21,29 @@ class Room:
     Removing a member moves a room to a new key and `address`. Its `id` stays the same.
     """
 
-    def __init__(self, parts: "Parts", ticket: Ticket) -> None:
-        self._parts = parts
-        self._rooms = parts.rooms
-        self._ticket = ticket
-        self.owner = ticket.owner
+    def __init__(
+        self,
+        runtime: Runtime,
+        posts: Posts,
+        rooms: RoomTable,
+        reader: RoomReader,
+        membership: Membership,
+        poster: Poster,
+        origin: str,
+    ) -> None:
+        self._runtime = runtime
+        self._posts = posts
+        self._rooms = rooms
+        self._reader = reader
+        self._membership = membership
+        self._poster = poster
+        self._origin = origin
+        self.owner = rooms.owner(origin)
 
     @property
     def addresses(self) -> list[str]:
         """Each address that the room has had, oldest first."""
-        return self._rooms.keys.addresses(self._ticket.address)
+        return self._rooms.addresses(self._origin)
 
     @property
     def id(self) -> str:
@@ -39,14 +55,12 @@ class Room:
 
     @property
     def ticket(self) -> Ticket:
-        if (address := self.address) != self._ticket.address:
-            self._ticket = self._rooms.keys.ticket(address)
-        return self._ticket
+        return self._rooms.ticket(self.address)
 
     @property
     def members(self) -> list[str]:
         """The owner, then the others on the newest roster that has been read."""
-        return [self.owner, *self._rooms.roster(self.ticket)]
+        return self._rooms.members(self._origin)
 
     async def post(self, content: Content, *, compress: bool = False) -> Receipt:
         """Post to all the members. `compress` is as for `Agent.send`.
@@ -54,51 +68,52 @@ class Room:
         If a member's account has been rekeyed, the owner's post removes that member first, and any
         other post raises NoKey.
         """
-        sponsor = self._parts.replies.sponsor(self.id)
-        return await self._rooms.post(self, Payload.of(content), Options(compress, sponsor=sponsor))
+        return await self._poster.post(self._origin, Payload.of(content), compress=compress)
 
     async def history(self) -> list[Message]:
         """Catch up, and list every post, oldest first. This consumes nothing."""
-        await self._rooms.read(self)
-        return [post for address in self.addresses for post in self._parts.history.posts(address)]
+        await self._reader.read(self._origin)
+        rows = (row for address in self.addresses for row in self._posts.at(address))
+        return list(map(self._poster.to_message, rows))
 
     def posts(self) -> AsyncIterator[Message]:
         """Every post from the first, then each new one. A wait on it is safe to cancel."""
-        return _Following(self._parts, self)
+        last_ids: dict[str, int] = {}  # for each address
+
+        def next_post() -> Message | None:
+            for address in self.addresses:
+                for row in self._posts.next_at(address, last_ids.get(address, 0)):
+                    post, last_ids[address] = self._poster.to_message(row), row["id"]
+                    return post
+            return None
+
+        return _PostStream(self._runtime, next_post)
 
     async def invite(self, members: Iterable[str]) -> None:
         """Add members, who can read all that was ever posted. Only the owner can."""
-        await self._parts.membership.invite(self, self._parts.membership.resolve(members))
+        await self._membership.invite(self._origin, self._membership.resolve(members))
 
     async def remove(self, members: Iterable[str]) -> None:
         """Move the others to a key that these members do not have. Only the owner can."""
-        await self._parts.membership.remove(self, self._parts.membership.resolve(members))
+        await self._membership.remove(self._origin, self._membership.resolve(members))
 
     def leave(self) -> None:
         """Stop reading the room. The others are not told, and the key still opens it."""
-        self._rooms.leave(self)
+        self._reader.leave(self._origin)
 
     def __repr__(self) -> str:
-        return f"<Room {self._ticket.address}>"
+        return f"<Room {self._origin}>"
 
 
-class _Following:
+class _PostStream:
     """A class and not a generator, because cancelling a generator's wait would end it."""
 
-    def __init__(self, parts: "Parts", room: Room) -> None:
-        self._parts = parts
-        self._room = room
-        self._last_ids: dict[str, int] = {}
+    def __init__(self, runtime: Runtime, next_post: Callable[[], Message | None]) -> None:
+        self._runtime = runtime
+        self._next_post = next_post
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Message:
-        return await self._parts.runtime.until(self._next)
-
-    def _next(self) -> Message | None:
-        for address in self._room.addresses:
-            if found := self._parts.history.next_post(address, self._last_ids.get(address, 0)):
-                self._last_ids[address], message = found
-                return message
-        return None
+        return await self._runtime.until(self._next_post, on=[NEW_POSTS, ROOMS_CHANGED])

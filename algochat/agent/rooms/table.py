@@ -1,14 +1,35 @@
-"""The keys of the rooms that this agent knows, and the order in which each room had them."""
+"""The rooms that this agent knows: their keys, their members, and which of them it hears.
 
-from algochat.agent.core.runtime import Runtime
+Removing a member moves a room to a new key, and so to a new address. A room's *id*, or `origin`, is
+the first address that it had. A parameter called `room` may be any of its addresses.
+"""
+
+import json
+from collections.abc import Collection, Iterable
+
+from algochat.agent.core.cursors import READ_ADDRESSES
+from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.peers.contacts import BLOCKED, CONTACTS
+from algochat.agent.peers.signers import REKEYED
 from algochat.errors import BadData
 from algochat.wire import sealed
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
 from algochat.wire.room import ROOM_HEADER, Invitation, Roster, Ticket, make_ticket
 
+ROOMS_CHANGED = Topic("A room has been made, joined, left or moved")
+
+# For other tables' queries. Posts in any other room are read through its Room alone.
+INVITED_ADDRESSES = "(SELECT address FROM rooms WHERE invited)"
+
 
 class RoomTable:
+    """The owner of `rooms`, `members` and `vouched`.
+
+    A room is *invited* if this agent came to it by an invitation and not by a ticket, or made it
+    and invited others. Only such a room's posts can reach the inbox.
+    """
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._db = runtime.db
@@ -29,6 +50,7 @@ class RoomTable:
                 *(ticket.address, origin, number, ticket.owner, self._db.seal(ticket.encode())),
                 invited,
             )
+        self._runtime.notify(ROOMS_CHANGED)
         return str(origin)
 
     def ticket(self, address: str) -> Ticket:
@@ -43,12 +65,118 @@ class RoomTable:
         )
         return [address for (address,) in self._db.rows(query, room)]
 
+    def invited_addresses(self, origin: str) -> list[str]:
+        return self._list("SELECT address FROM rooms WHERE origin = ? AND invited", origin)
+
+    def id_of(self, room: str) -> str:
+        return str(self._column("origin", room))
+
+    def owner(self, room: str) -> str:
+        return str(self._column("owner", room))
+
+    def address(self, room: str) -> str:
+        """Where the room is now."""
+        return self.addresses(room)[-1]
+
+    def is_closed(self, address: str) -> bool:
+        """Whether the room has moved on from this address."""
+        return bool(self._column("closed", address))
+
+    def is_successor(self, address: str) -> bool:
+        """Whether the room moved here from an earlier address."""
+        return bool(self._column("epoch", address))
+
+    def is_invited(self, address: str) -> bool:
+        return bool(self._column("invited", address))
+
+    def is_audible(self, address: str) -> bool:
+        """Whether a post at this address could ever reach the inbox."""
+        return bool(self._column(f"invited AND owner NOT IN {BLOCKED}", address))
+
+    def newest_row(self) -> int | None:
+        """A number that changes whenever a key is added."""
+        number: int | None = self._db.value("SELECT max(rowid) FROM rooms")
+        return number
+
+    def welcome(self) -> list[str]:
+        """The ids of the invited rooms that this agent or a contact owns."""
+        owners = f"(SELECT ? UNION ALL SELECT address FROM {CONTACTS})"
+        query = f"SELECT DISTINCT origin FROM rooms WHERE invited AND owner IN {owners}"
+        return self._list(query, self._db.owner)
+
+    def used_before(self, owners: Collection[str]) -> list[str]:
+        """The ids of the invited rooms in which an earlier home posted, or that these own."""
+        return self._list(
+            "SELECT DISTINCT origin FROM rooms"
+            " WHERE invited AND (posted OR owner IN (SELECT value FROM json_each(?)))",
+            json.dumps(list(owners)),
+        )
+
+    def owned_by(self, owner: str) -> list[str]:
+        """Every address of the owner's rooms."""
+        return self._list("SELECT address FROM rooms WHERE owner = ?", owner)
+
+    def shares_room_with(self, peer: str) -> bool:
+        """Whether it is on a roster here, or owns a room that this agent has read."""
+        return bool(
+            self._db.value(
+                "SELECT 1 FROM members WHERE address = ?1 UNION ALL"
+                f" SELECT 1 FROM rooms WHERE owner = ?1 AND address IN {READ_ADDRESSES} LIMIT 1",
+                peer,
+            )
+        )
+
+    def drop_invitations(self, owner: str) -> None:
+        self._db.run("DELETE FROM rooms WHERE owner = ? AND invited AND NOT posted", owner)
+
     def set_invited(self, room: str, invited: bool) -> None:
         self._db.run(
             "UPDATE rooms SET invited = ?1 WHERE invited != ?1"
             " AND origin = (SELECT origin FROM rooms WHERE address = ?2)",
             *(invited, room),
         )
+        self._runtime.notify(ROOMS_CHANGED)
+
+    # Members
+
+    def roster(self, address: str) -> list[str]:
+        """The members at this address, other than the owner."""
+        query = "SELECT address FROM members WHERE room = ? AND address != ?"
+        return self._list(query, address, self.owner(address))
+
+    def members(self, room: str) -> list[str]:
+        """The owner, then the others on the newest roster that has been read."""
+        return [self.owner(room), *self.roster(self.address(room))]
+
+    def set_roster(self, address: str, members: Iterable[str], *, closing: bool) -> None:
+        self._db.run("DELETE FROM members WHERE room = ?", address)
+        self._db.run_many("INSERT INTO members VALUES (?, ?)", ((address, m) for m in set(members)))
+        if closing:
+            self._db.run("UPDATE rooms SET closed = 1 WHERE address = ?", address)
+
+    def vouch(self, origin: str, members: Iterable[str], *, invite: bool) -> None:
+        """Note that this home has put these members in a room of its own."""
+        rows = ((origin, member, invite) for member in members)
+        self._db.run_many("INSERT OR REPLACE INTO vouched VALUES (?, ?, ?)", rows)
+
+    def invitees(self, origin: str) -> set[str]:
+        """The members that this home has set out to invite."""
+        return set(
+            self._list("SELECT address FROM vouched WHERE origin = ? AND is_invitee", origin)
+        )
+
+    def heard_among(self, origin: str, authors: Collection[str]) -> set[str]:
+        """The authors whose posts in this room may reach the inbox. `hearing` gives the rule."""
+        heard = self._list(
+            "SELECT value FROM json_each(?3) CROSS JOIN rooms WHERE address = ?2"
+            f" AND (owner = ?1 OR owner NOT IN {REKEYED}) AND iif(owner = ?1, value, owner) IN"
+            f" (SELECT address FROM {CONTACTS}"
+            " UNION ALL SELECT address FROM vouched WHERE origin = ?2)",
+            *(self._db.owner, origin, json.dumps(list(authors))),
+        )
+        return set(heard)
+
+    # Invitations
 
     def check(self, sender: str, invitation: Invitation) -> None:
         """Raises BadData unless it is from the room's owner."""
@@ -80,3 +208,9 @@ class RoomTable:
             roster = Roster.decode(Payload.decode(ticket.unseal(payments).payload).body)
             if not roster.members:
                 self.keep([ticket], invited=True)
+
+    def _column(self, expression: str, address: str) -> object:
+        return self._db.value(f"SELECT {expression} FROM rooms WHERE address = ?", address)
+
+    def _list(self, query: str, *values: object) -> list[str]:
+        return [value for (value,) in self._db.rows(query, *values)]

@@ -1,4 +1,4 @@
-"""The keys of this agent's channels."""
+"""The keys of this agent's channels. A channel is a key that two agents share, for their mail."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,6 +11,8 @@ from algochat.wire.sealed import Frame, Route, Seal
 
 
 class Channels:
+    """The owner of the `channels` table."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._identity = runtime.identity
         self._genesis_hash = runtime.genesis_hash
@@ -30,6 +32,17 @@ class Channels:
         self._db.run(
             "INSERT OR IGNORE INTO channels VALUES (?, ?, ?)", peer, id_, self._db.seal(key)
         )
+
+    def has(self, peer: str, id_: bytes) -> bool:
+        return bool(self._db.value("SELECT 1 FROM channels WHERE (peer, id) = (?, ?)", peer, id_))
+
+    def ids(self, peer: str) -> list[bytes]:
+        """Those of the channels with a peer, oldest first."""
+        rows = self._db.rows("SELECT id FROM channels WHERE peer = ? ORDER BY rowid", peer)
+        return [id_ for (id_,) in rows]
+
+    def forget(self, peer: str, id_: bytes) -> None:
+        self._db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", peer, id_)
 
     def opener(self) -> Callable[[Sequence[Payment], bytes], Frame]:
         """Opens messages in either direction, looking each key up once. It raises BadData."""

@@ -8,15 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from algochat.errors import AlgoChatError, SendFailed
-
-
-class AlreadyPaid(SendFailed):
-    """This key has paid under the lease before, or is doing so now."""
-
-    def __init__(self, message: str, earlier: str | None) -> None:
-        super().__init__("already_paid", message, "Do not pay it again")
-        self.earlier = earlier  # the id of that payment
+from algochat.agent.outbox.outbox import AlreadyPaid
+from algochat.errors import AlgoChatError
 
 
 class Payments:

@@ -5,28 +5,32 @@ someone, by any call, counts against that sponsor's share of the budget.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.outbox import SEND_SECONDS
-from algochat.agent.rooms.room import Room
+from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.sending.payment_numbers import Payments
-from algochat.agent.sending.sender import Options
+from algochat.agent.sending.sender import Options, Sender
 from algochat.errors import SendFailed
 from algochat.wire.payload import Content, Kind, Payload
 from algochat.wire.request import Ask
 
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
+Send = Callable[[Payload, Options], Coroutine[Any, Any, Receipt]]
 
 
 @dataclass
 class _Handling:
+    """Whom, and which message, the running code is answering."""
+
     by: "Replies"
     sponsor: str
     message: Message | None
@@ -38,29 +42,51 @@ _handling = ContextVar[_Handling | None]("handling", default=None)
 
 
 class Replies:
-    def __init__(self, parts: "Parts", limit: int) -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
-        self._db = parts.runtime.db
+    """Sends the program's own messages, each as a reply if it is one. It owns `threads`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        messages: MessageTable,
+        budget: Budget,
+        outbox: OutboxTable,
+        sender: Sender,
+        limit: int,
+    ) -> None:
+        self._runtime = runtime
+        self._messages = messages
+        self._budget = budget
+        self._outbox = outbox
+        self._sender = sender
         self._limit = limit
         self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
         self._received: dict[str, Payments] = {}  # for the last message that `receive` gave of each
         self._counting = asyncio.Lock()  # so that sends which wait for the store keep their order
 
-    async def send(self, message: Message, content: Content, compress: bool) -> Receipt:
-        parts, payload = self._parts, Payload.of(content, message.txid)
+    async def send(
+        self, to: str, content: Content, reply_to: str | None, options: Options
+    ) -> Receipt:
+        """Send a message. From a handler, one to the handled message's sender is a reply."""
+        parent = await self._parent(to)
+        payload = Payload.of(content, reply_to or parent)
+        with self.paying(to, options.amount, payload.body, is_answer=True) as lease:
+            options = replace(options, sponsor=self.sponsor(to), expect=not parent, lease=lease)
+            return await self._sender.send(to, payload, options)
+
+    async def reply(
+        self, message: Message, content: Content, compress: bool, post: Send | None = None
+    ) -> Receipt:
+        """Answer a message: to the other side, or with `post` in its room."""
+        payload = Payload.of(content, message.txid)
         mine = message.sender == self._runtime.address
         peer = message.receiver if mine else message.sender
         options = Options(compress, sponsor=None if mine else peer, expect=False)
         self._unanswered.pop(message.room or peer, None)
         async with self._counting:
             await self._count(message)
-        if message.room:
-            post = partial(parts.rooms.post, Room(parts, parts.rooms.keys.ticket(message.room)))
-        else:
-            post = partial(parts.sender.send, peer)
+        send = post or partial(self._sender.send, peer)
         # A handler has nobody to try again for it, so it rides out a short outage.
-        return await self._runtime.retry(partial(post, payload, options), SEND_SECONDS)
+        return await self._runtime.retry(partial(send, payload, options), SEND_SECONDS)
 
     def handed_over(self, message: Message, *, alone: bool = True) -> None:
         """The program has taken this, so what it next sends that way is an answer."""
@@ -74,13 +100,9 @@ class Replies:
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
         """All that is sent from this block is an answer."""
         outer = self._current()
-        payments = (
-            Payments(message.txid, self._is_same_payment)
-            if message
-            else outer.payments
-            if outer
-            else None
-        )
+        payments = outer.payments if outer else None
+        if message:
+            payments = Payments(message.txid, self._is_same_payment)
         token = _handling.set(_Handling(self, sponsor, message, payments))
         try:
             yield
@@ -107,13 +129,10 @@ class Replies:
 
     def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
         """A long message has its first note's id and pays in its last, so we go by the round."""
-        rows = self._db.rows(
-            "SELECT payload FROM messages WHERE (sender, receiver, amount) = (?2, ?3, ?4)"
-            " AND round = (SELECT round FROM spending WHERE txid = ?1)"
-            " UNION ALL SELECT payload FROM outbox WHERE (txid, amount) = (?1, ?4)",
-            *(txid, self._runtime.address, to, amount),
+        payloads = (
+            *self._messages.paid_to(to, amount, self._budget.seen_in(txid)),
+            *self._outbox.paid_with(txid, amount),
         )
-        payloads = (Payload.decode(self._db.unseal(sealed)) for (sealed,) in rows)
         return content in (
             Ask.decode(each.body).arguments if each.kind is Kind.ASK else each.body
             for each in payloads
@@ -127,7 +146,7 @@ class Replies:
         spoke = self._unanswered.pop(place, None)
         return handling.sponsor if (handling := self._current()) else spoke
 
-    async def parent(self, to: str) -> str | None:
+    async def _parent(self, to: str) -> str | None:
         """The message being handled, if it is from this address. Raises SendFailed."""
         handling = self._current()
         message = handling.message if handling else None
@@ -143,13 +162,14 @@ class Replies:
         return handling if (handling := _handling.get()) and handling.by is self else None
 
     async def _count(self, message: Message) -> None:
-        count = partial(
-            self._db.value,
-            "INSERT INTO threads"
-            " VALUES (coalesce((SELECT thread FROM messages WHERE txid = ?1), ?1), 1)"
-            " ON CONFLICT DO UPDATE SET replies = replies + 1 RETURNING replies",
-            message.txid,
-        )
+        def count() -> int:
+            replies: int = self._runtime.db.value(
+                "INSERT INTO threads VALUES (?, 1)"
+                " ON CONFLICT DO UPDATE SET replies = replies + 1 RETURNING replies",
+                self._messages.thread_of(message.txid) or message.txid,
+            )
+            return replies
+
         replies = await self._runtime.store(count, SEND_SECONDS)
         if replies > self._limit:
             raise SendFailed(

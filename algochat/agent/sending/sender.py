@@ -10,13 +10,19 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
+from algochat.agent.classic.psk import PreSharedKeys
+from algochat.agent.classic.sealing import ClassicSealer
+from algochat.agent.core.runtime import WORK_DONE, Runtime
+from algochat.agent.discovery.cards import Cards
 from algochat.agent.messages.message import Mode, Receipt
 from algochat.agent.outbox.budget import Refund
 from algochat.agent.outbox.funds import check_payable
 from algochat.agent.outbox.groups import Outcome, Outgoing
-from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, priced
+from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
+from algochat.agent.sending.channels import Channels
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
@@ -26,12 +32,11 @@ from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
 from algochat.wire.sealed import WRITER_BYTES, Frame, Route, Seal
 
-if TYPE_CHECKING:
-    from algochat.agent.parts import Parts
-
 
 @dataclass(frozen=True)
 class Options:
+    """How one message is to be sent."""
+
     compress: bool = False  # never for a payload that holds a key: its length would leak
     classic: bool = False
     nonce: bytes | None = None  # random, and used once: see `wire.room.make_ticket`
@@ -39,7 +44,9 @@ class Options:
     amount: int = 0  # microalgos paid with the message
     sponsor: str | None = None  # on whose account the agent sends this by itself
     psk_exempt: bool = False  # so it may go by channel where a pre-shared key is the rule
-    expect: bool | None = None  # admit answers: afresh if True, and if False only if none are
+    # Whether the receiver's answers are heard though it is no contact. True gives it a new
+    # allowance, False gives it one only if it has none that is running, and None gives it none.
+    expect: bool | None = None
     # 32 bytes for the transfer that pays. While an earlier transaction of this key with the same
     # lease is valid, which is for up to 1,000 rounds, the send raises `already_paid`.
     lease: bytes = b""
@@ -52,7 +59,9 @@ Check = Callable[[int], Awaitable[None]]
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _Queued:
+    """A message in its receiver's queue, before it is sealed."""
+
     payload: Payload
     encoded: bytes
     options: Options
@@ -68,15 +77,35 @@ class _Job:
 
 @dataclass
 class _Stream:
+    """Numbers this process's messages to one receiver, so that it can put them in order."""
+
     writer: bytes
     sequence: int = 0  # of the next message
 
 
 class Sender:
-    def __init__(self, parts: "Parts") -> None:
-        self._parts = parts
-        self._runtime = parts.runtime
-        self._queues: dict[str, list[_Job]] = {}
+    """Sends a payload to an address or a room, and waits until it is confirmed."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        signers: Signers,
+        cards: Cards,
+        psk: PreSharedKeys,
+        classic: ClassicSealer,
+        channels: Channels,
+        outbox: Outbox,
+    ) -> None:
+        self._runtime = runtime
+        self._contacts = contacts
+        self._signers = signers
+        self._cards = cards
+        self._psk = psk
+        self._classic = classic
+        self._channels = channels
+        self._outbox = outbox
+        self._queues: dict[str, list[_Queued]] = {}
         self._streams: dict[str, _Stream] = {}
 
     @property
@@ -87,136 +116,137 @@ class Sender:
         if to == self._runtime.address:
             message = "An agent cannot write to itself: other clients would take the note for a key"
             raise BadInput("self_send", message, "Send it to another address")
-        return await self._submit(to, _Job(payload, payload.encode(), options))
+        return await self._submit(to, _Queued(payload, payload.encode(), options))
 
     async def post(
         self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
     ) -> Receipt:
-        job = _Job(payload, payload.encode(), options, (ticket.seal, check))
-        return await self._submit(ticket.address, job)
+        queued = _Queued(payload, payload.encode(), options, (ticket.seal, check))
+        return await self._submit(ticket.address, queued)
 
     async def check_reachable(self, address: str) -> None:
         """Raises NoKey unless the address can be sent more than classic text."""
-        parts = self._parts
-        parts.classic.refuse_if_pre_shared(address)
+        self._psk.refuse_if_required(address)
         await self._check_signer(address)
-        if not parts.channels.seal_for(address) and not await parts.discovery.usable_card(address):
+        if not self._channels.seal_for(address) and not await self._cards.usable_card(address):
             await self._refuse_classic_peer(address)
 
     async def price(self, to: str | None, payload: Payload, options: Options) -> int:
         """The fees of sending this now: to an address, or else in a room or an open channel."""
-        parts, header = self._parts, channel.LATER_HEADER_BYTES
+        header = channel.LATER_HEADER_BYTES
         tariff = (await self._runtime.chain.follower.params()).tariff
-        if to and (self._is_classic(to, payload, options) or not parts.channels.seal_for(to)):
-            if not await parts.discovery.usable_card(to) or self._is_classic(to, payload, options):
+        if to and (self._is_classic(to, payload, options) or not self._channels.seal_for(to)):
+            if not await self._cards.usable_card(to) or self._is_classic(to, payload, options):
                 await self._check_text(to, payload, options)
-                return sum(map(tariff.fee, await parts.classic.note_sizes(to, payload)))
+                return sum(map(tariff.fee, await self._classic.note_sizes(to, payload)))
             header = channel.OPENING_HEADER_BYTES
         seal = Seal(bytes(header), b"")
         return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
 
-    async def _submit(self, to: str, job: _Job) -> Receipt:
+    async def _submit(self, to: str, queued: _Queued) -> Receipt:
         if to not in self._queues:
             self._queues[to] = []
             self._runtime.spawn(self._drain(to))
-        self._queues[to].append(job)
-        letter = await self._runtime.wait_or_stop(job.stored)
-        return await self._parts.outbox.receipt(letter, job.options.timeout)
+        self._queues[to].append(queued)
+        outgoing = await self._runtime.wait_or_stop(queued.stored)
+        return await self._outbox.receipt(outgoing, queued.options.timeout)
 
     async def _drain(self, to: str) -> None:
         queue = self._queues[to]
-        while jobs := queue[:BATCH]:
+        while waiting := queue[:BATCH]:
             try:
-                params = await self._prepare(to, jobs)
+                params = await self._prepare(to, waiting)
             except AlgoChatError as error:
-                for job in jobs:
-                    _fail(job, error)
-            for job in jobs:
+                for queued in waiting:
+                    _fail(queued, error)
+            for queued in waiting:
                 try:
-                    if not job.stored.done():  # it has failed, or its caller has given up
-                        await self._seal(to, job, params)
+                    if not queued.stored.done():  # it has failed, or its caller has given up
+                        await self._seal(to, queued, params)
                 except AlgoChatError as error:
-                    _fail(job, error)
-            del queue[: len(jobs)]
+                    _fail(queued, error)
+            del queue[: len(waiting)]
         del self._queues[to]
-        self._runtime.notify()
+        self._runtime.notify(WORK_DONE)
 
-    async def _prepare(self, to: str, jobs: list[_Job]) -> Params:
+    async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
         params = await self._runtime.chain.follower.params()
-        if jobs[0].room:
-            for check in {job.room[1] for job in jobs if job.room}:
+        if waiting[0].room:
+            for check in {queued.room[1] for queued in waiting if queued.room}:
                 if check:
                     await check(params.last_round)
         else:
-            only_answers = all(job.payload.kind is Kind.ANSWER for job in jobs)
+            only_answers = all(queued.payload.kind is Kind.ANSWER for queued in waiting)
             await self._check_signer(to, answering=only_answers)
-            if renewals := {job.options.expect for job in jobs} - {None}:
-                await self._expect(to, renew=True in renewals, until=jobs[0].deadline)
+            if renewals := {queued.options.expect for queued in waiting} - {None}:
+                await self._expect(to, renew=True in renewals, until=waiting[0].deadline)
         return params
 
     async def _expect(self, to: str, *, renew: bool, until: float) -> None:
-        if to not in self._parts.contacts:
-            expect = partial(self._parts.contacts.expect, to, renew=renew)
+        if to not in self._contacts:
+            expect = partial(self._contacts.expect, to, renew=renew)
             await self._runtime.store(expect, until - time.monotonic())
 
-    async def _seal(self, to: str, job: _Job, params: Params) -> None:
-        parts, options = self._parts, job.options
-        if job.room:
-            await self._queue_sealed(to, job, params, job.room[0], Mode.ROOM)
+    async def _seal(self, to: str, queued: _Queued, params: Params) -> None:
+        options = queued.options
+        if queued.room:
+            await self._queue_sealed(to, queued, params, queued.room[0], Mode.ROOM)
             return
         # A room's next key goes the way that its first did. New members pass `check_reachable`.
-        if job.payload.kind not in (Kind.TEXT, Kind.INVITE) and not options.psk_exempt:
-            parts.classic.refuse_if_pre_shared(to)
+        if queued.payload.kind not in (Kind.TEXT, Kind.INVITE) and not options.psk_exempt:
+            self._psk.refuse_if_required(to)
         if options.amount:
             await check_payable(self._runtime, to, options.amount)
-        classic = self._is_classic(to, job.payload, options)
-        if not classic and (seal := parts.channels.seal_for(to)):
-            await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
+        classic = self._is_classic(to, queued.payload, options)
+        if not classic and (seal := self._channels.seal_for(to)):
+            await self._queue_sealed(to, queued, params, seal, Mode.CHANNEL)
             return
-        if (card := await parts.discovery.usable_card(to, params.last_round)) and not classic:
-            await self._open_channel(card, job, params)
+        if (card := await self._cards.usable_card(to, params.last_round)) and not classic:
+            await self._open_channel(card, queued, params)
             return
-        await self._check_text(to, job.payload, options)
-        mode, notes = await parts.classic.seal(to, job.payload)
+        await self._check_text(to, queued.payload, options)
+        mode, notes = await self._classic.seal(to, queued.payload)
         # Classic clients turn a round's messages round, and take all its parts for one message.
         alone = card is None or len(notes) > 1
-        self._queue(to, job, params, notes, mode, job.encoded, alone=alone)
+        self._queue(to, queued, params, notes, mode, queued.encoded, alone=alone)
 
-    async def _open_channel(self, card: Card, job: _Job, params: Params) -> None:
+    async def _open_channel(self, card: Card, queued: _Queued, params: Params) -> None:
         """Later messages are useless without this one, so they wait for it, or bring their own."""
         to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
         seal = channel.offer(self._runtime.identity, self._route(to), id_, card.hybrid_key)
-        letter = await self._queue_sealed(to, job, params, seal, Mode.CHANNEL)
-        behind = self._queues[to][self._queues[to].index(job) + 1 :]
-        await self._runtime.wait_for_outcome(letter.outcome, job.options.timeout or SEND_SECONDS)
-        if not letter.outcome.done():
+        outgoing = await self._queue_sealed(to, queued, params, seal, Mode.CHANNEL)
+        behind = self._queues[to][self._queues[to].index(queued) + 1 :]
+        await self._runtime.wait_for_outcome(
+            outgoing.outcome, queued.options.timeout or SEND_SECONDS
+        )
+        if not outgoing.outcome.done():
             message = "The message before this one, which opens the channel, is not confirmed yet"
             for other in behind:
                 if time.monotonic() >= other.deadline:
                     _fail(other, SendFailed("not_sent", message, "Send it again later"))
-        elif isinstance(letter.outcome.result(), int):
-            keep = partial(self._parts.channels.keep, to, id_, seal.key)
+        elif isinstance(outgoing.outcome.result(), int):
+            keep = partial(self._channels.keep, to, id_, seal.key)
             await self._runtime.store(keep, SEND_SECONDS)  # or else the next opens another
 
     async def _queue_sealed(
-        self, to: str, job: _Job, params: Params, seal: Seal, mode: Mode
+        self, to: str, queued: _Queued, params: Params, seal: Seal, mode: Mode
     ) -> Outgoing:
-        options, tariff = job.options, params.tariff
-        encoded = await _smallest(seal, tariff, job.encoded, options)
+        options, tariff = queued.options, params.tariff
+        encoded = await _smallest(seal, tariff, queued.encoded, options)
 
-        def write(letter: Outgoing) -> Callable[[], None]:
-            stream = self._stream(to, letter)
+        def write(outgoing: Outgoing) -> Callable[[], None]:
+            stream = self._stream(to, outgoing)
             frame = Frame(stream.writer, stream.sequence, options.amount, encoded)
             notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
-            letter.transfers = priced([(to, note) for note in notes], params, options.amount)
-            letter.writer = stream.writer if mode is Mode.CHANNEL else None
+            outgoing.transfers = priced([(to, note) for note in notes], params, options.amount)
+            outgoing.writer = stream.writer if mode is Mode.CHANNEL else None
             stream.sequence += 1
             return partial(setattr, stream, "sequence", frame.sequence)
 
         blanks = map(bytes, seal.note_sizes(len(encoded), tariff.note_limit))
-        return self._queue(to, job, params, blanks, mode, encoded, write=write)
+        return self._queue(to, queued, params, blanks, mode, encoded, write=write)
 
-    def _stream(self, to: str, letter: Outgoing) -> _Stream:
+    def _stream(self, to: str, outgoing: Outgoing) -> _Stream:
         if (stream := self._streams.get(to)) is None:
             stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES))
 
@@ -225,13 +255,13 @@ class Sender:
             if isinstance(outcome.result(), SendFailed) and self._streams.get(to) is stream:
                 del self._streams[to]
 
-        letter.outcome.add_done_callback(start_afresh)
+        outgoing.outcome.add_done_callback(start_afresh)
         return stream
 
     def _queue(
         self,
         to: str,
-        job: _Job,
+        queued: _Queued,
         params: Params,
         notes: Iterable[bytes],
         mode: Mode,
@@ -240,8 +270,8 @@ class Sender:
         write: Callable[[Outgoing], Callable[[], None]] | None = None,
         alone: bool = False,
     ) -> Outgoing:
-        options = job.options
-        letter = Outgoing(
+        options = queued.options
+        outgoing = Outgoing(
             transfers=priced([(to, note) for note in notes], params, options.amount),
             round=self._runtime.chain.follower.round,
             mode=mode,
@@ -251,14 +281,14 @@ class Sender:
             sponsor=options.sponsor,
             lease=options.refund.lease if options.refund else options.lease,
             refund=options.refund,
-            deadline=job.deadline,
-            stored=job.stored,
+            deadline=queued.deadline,
+            stored=queued.stored,
         )
-        self._parts.outbox.queue(letter)
-        return letter
+        self._outbox.queue(outgoing)
+        return outgoing
 
     def _is_classic(self, to: str, payload: Payload, options: Options) -> bool:
-        return options.classic or (payload.kind is Kind.TEXT and self._parts.classic.insists(to))
+        return options.classic or (payload.kind is Kind.TEXT and self._psk.is_required(to))
 
     async def _check_text(self, to: str, payload: Payload, options: Options) -> None:
         if payload.kind is not Kind.TEXT:
@@ -267,13 +297,13 @@ class Sender:
             await self._refuse_classic_peer(to)
 
     async def _refuse_classic_peer(self, address: str) -> None:
-        await self._parts.discovery.classic_key(address)  # having no key at all is another error
+        await self._cards.classic_key(address)  # having no key at all is another error
         message = f"{address} is a classic AlgoChat client, which has no rooms, tasks or files"
         raise NoKey("classic_only", message, "Send it text")
 
     async def _check_signer(self, address: str, *, answering: bool = False) -> None:
-        self._parts.contacts.refuse_if_blocked(address)
-        if await self._parts.signers.is_rekeyed(address, answering=answering):
+        self._contacts.refuse_if_blocked(address)
+        if await self._signers.is_rekeyed(address, answering=answering):
             message = f"{address} has been rekeyed, so its published key may be in other hands"
             raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")
 
@@ -294,6 +324,6 @@ async def _smallest(seal: Seal, tariff: Tariff, encoded: bytes, options: Options
     return encoded
 
 
-def _fail(job: _Job, error: AlgoChatError) -> None:
-    if not job.stored.done():
-        job.stored.set_exception(error)
+def _fail(queued: _Queued, error: AlgoChatError) -> None:
+    if not queued.stored.done():
+        queued.stored.set_exception(error)

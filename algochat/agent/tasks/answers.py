@@ -35,6 +35,10 @@ def crash(name: str) -> TaskFailed:
     return TaskFailed("task_failed", f"The task {name!r} failed", _ASK_OWNER)
 
 
+def as_refusal(error: AlgoChatError) -> Refused:
+    return error if isinstance(error, Refused) else Refused(error.code, error.message, error.fix)
+
+
 def failed(error: AlgoChatError, *, early: bool = False, at_length: bool = False) -> Answer:
     refusal = error if isinstance(error, Refused) else None
     failure = Failure(

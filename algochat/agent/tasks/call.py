@@ -2,22 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
+from algochat.agent.grants.action import Action
+from algochat.agent.grants.checks import Checks, Needs
+from algochat.agent.grants.store import GrantStore
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.declaration import checked_amount
 from algochat.agent.tasks.paths import confined
-from algochat.agent.tasks.request import Request
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
 from algochat.delegation.scope import parse_scopes
 from algochat.errors import AlgoChatError, BadInput, Refused, TaskFailed
 from algochat.units import parse_amount
-
-if TYPE_CHECKING:
-    from algochat.agent.tasks.desk import Desk
 
 E = TypeVar("E", bound=AlgoChatError)
 
@@ -25,16 +24,17 @@ E = TypeVar("E", bound=AlgoChatError)
 class Call:
     """One request that has passed grant and policy. A trusted root needs no grant."""
 
-    def __init__(self, desk: "Desk", request: Request, arguments: Any) -> None:
-        self._desk = desk
-        self._request = request
+    def __init__(self, receiver: str, grants: GrantStore, checks: Checks, action: Action) -> None:
+        self._grants = grants
+        self._checks = checks
+        self._action = action
         self._own: list[AlgoChatError] = []
-        self.id = request.id
-        self.task = request.task
-        self.caller = request.caller
-        self.receiver = desk.runtime.address
-        self.scopes = request.scopes
-        self.arguments = arguments
+        self.id = action.id
+        self.task = action.task
+        self.caller = action.caller
+        self.receiver = receiver
+        self.scopes = action.scopes
+        self.arguments: Any = action.parsed
 
     def __repr__(self) -> str:
         return f"<Call {self.task} from {self.caller}>"
@@ -47,12 +47,12 @@ class Call:
     @property
     def grant(self) -> Grant | None:
         """The caller's grant, once it has been checked."""
-        return self._request.grant if self._request.verified else None
+        return self._action.grant if self._action.verified else None
 
     @property
     def passed(self) -> Grant | None:
         """What the caller passed on to this agent with `pass_on`, to ask others with."""
-        return self._request.passed
+        return self._action.passed_on
 
     async def require(self, *scopes: str) -> None:
         """Check grant and policy afresh for these scopes. Raises Refused, for the caller to get."""
@@ -71,7 +71,7 @@ class Call:
             message = "The caller passed no part of its grant on to this task"
             raise self.refusal("not_passed", message, "Ask again with pass_on=")
         try:
-            return self._desk.wallet.issue(holder, scopes, self.passed, limits)
+            return self._grants.issue(holder, scopes, self.passed, limits)
         except BadInput as error:
             raise self.refusal(error.code, error.message, error.fix) from None
 
@@ -99,7 +99,7 @@ class Call:
     async def _require(self, scopes: tuple[str, ...], amount: object) -> None:
         try:
             microalgos = None if scopes else checked_amount(amount)
-            await self._desk.gate.require(self._request, scopes, microalgos)
+            await self._checks.require(self._action, Needs(scopes, microalgos))
         except Refused as refusal:
             self._owned(refusal)
             raise
@@ -112,8 +112,16 @@ class Call:
 class PulledCall(Call):
     """A call from `Agent.next_task`, which stays open until it is finished."""
 
-    def __init__(self, desk: "Desk", request: Request, arguments: Any) -> None:
-        super().__init__(desk, request, arguments)
+    def __init__(
+        self,
+        receiver: str,
+        grants: GrantStore,
+        checks: Checks,
+        action: Action,
+        answered: Callable[[], Awaitable[None]],
+    ) -> None:
+        super().__init__(receiver, grants, checks, action)
+        self._answered = answered
         self.outcome: asyncio.Future[Any] = asyncio.Future()
 
     @property
@@ -124,7 +132,7 @@ class PulledCall(Call):
         """Send the caller this result."""
         self._end()
         self.outcome.set_result(result)
-        await self._desk.server.answered(self.id)
+        await self._answered()
 
     async def fail(self, reason: str | Refused) -> None:
         """Tell the caller why the work was not done: in words, or with a refusal of `require`."""
@@ -135,7 +143,7 @@ class PulledCall(Call):
             )
         else:
             self.outcome.set_exception(self._owned(reason))
-        await self._desk.server.answered(self.id)
+        await self._answered()
 
     def _end(self) -> None:
         deputy.close_pulled(self.receiver, self)

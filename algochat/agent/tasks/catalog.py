@@ -6,15 +6,17 @@ for a day has lapsed: it leaves the card, and requests for it are refused at onc
 """
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from algochat.agent.core.runtime import Topic
 from algochat.agent.tasks.declaration import Task, cost
-from algochat.delegation.policy import Policy
 from algochat.errors import BadInput
 from algochat.store.database import Database
 from algochat.wire.card import MAX_OFFERS, Offer
 from algochat.wire.request import TaskInfo
+
+TASKS_CHANGED = Topic("The program has declared or removed a task, or one may have lapsed")
 
 LAPSE_SECONDS = 24 * 3600
 _KEPT_SECONDS = 31 * 24 * 3600  # as long as a request for it can wait, since a refund needs a price
@@ -25,24 +27,12 @@ def is_current(now: str) -> str:
     return f"(missed IS NULL OR missed > {now} - {LAPSE_SECONDS})"
 
 
-class PolicyRow(NamedTuple):
-    """A row of `policies`."""
-
-    number: int
-    tasks: str
-    policy: str
-    names: str
-    label: str | None
-
-
 @dataclass
 class Declared:
     """What the program has said that it serves. It outlasts a stop and a start."""
 
     tasks: dict[str, Task] = field(default_factory=dict)
     removed: set[str] = field(default_factory=set)  # and not yet stored
-    policy: tuple[Policy, str | None] | None = None  # and its label, set before entry
-    stored_policy: PolicyRow | None = None  # the last that this program set
 
     def add(self, task: Task) -> None:
         """Raises BadInput if a card could not show all that would be public."""
@@ -63,10 +53,17 @@ class Declared:
 
 
 class Catalog:
+    """The owner of `tasks` and `old_prices`."""
+
     def __init__(self, db: Database, declared: Declared) -> None:
         self._db = db
         self._declared = declared
         self._saved: dict[str, Task] = {}
+
+    @property
+    def own(self) -> Mapping[str, Task]:
+        """The tasks that this process serves."""
+        return self._declared.tasks
 
     @property
     def is_behind(self) -> bool:

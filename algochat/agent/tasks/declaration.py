@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
+from typing import Annotated, Any, TypedDict, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -16,6 +16,7 @@ from pydantic import (
     create_model,
 )
 
+from algochat.agent.grants.checks import Needs
 from algochat.chain.fees import MIN_FEE
 from algochat.delegation.scope import Template
 from algochat.errors import BadInput, Refused
@@ -47,13 +48,11 @@ class TaskOptions(TypedDict, total=False):
     description: str
 
 
-class Needs(NamedTuple):
-    scopes: tuple[str, ...]
-    amount: int | None
-
-
 class Task:
-    """With no `function`, its requests wait to be pulled. Raises BadInput."""
+    """A task's arguments, scopes and terms.
+
+    With no `function`, its requests wait to be pulled. Raises BadInput.
+    """
 
     def __init__(
         self, name: str, model: type[BaseModel], function: Function | None, options: TaskOptions

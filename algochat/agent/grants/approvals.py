@@ -1,0 +1,271 @@
+"""Asks people to approve an action, and keeps what this agent has been asked to approve."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from algochat.agent.core.event_log import publish
+from algochat.agent.core.runtime import Runtime, Topic, log
+from algochat.agent.grants.action import LOCAL_PREFIX, Action
+from algochat.agent.grants.audit import AuditLog
+from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.eviction import evict
+from algochat.agent.outbox.outbox import SEND_SECONDS
+from algochat.agent.peers.contacts import CONTACTS_AND_ROOTS
+from algochat.agent.peers.signers import Signers
+from algochat.agent.sending.sender import Options, Sender
+from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
+from algochat.delegation.grant import is_id
+from algochat.errors import AlgoChatError, BadData, BadInput, NodeUnavailable, Timeout
+from algochat.events import ReviewOpened
+from algochat.text import printable
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import Notice, Waiting
+
+WAITING_FOR_PEOPLE = Topic("An action has nothing left to do but wait for people")
+_ANSWERED = Topic("Someone has answered one of this agent's reviews")
+
+MAX_KEPT = 1000  # from each contact or root
+MAX_KEPT_OF_STRANGERS = 1000  # in all, since a person seldom has each worker as a contact
+_LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
+
+
+class Verdict(NamedTuple):
+    """How a review ended, with the answers that decided it."""
+
+    approved: bool | None  # None is silence
+    review: Review
+    approvals: tuple[Approval, ...]
+
+
+def latest_deadline(action: str) -> str:
+    """SQL for the last deadline of an action's reviews, or 0, given the SQL for its id."""
+    return f"(SELECT coalesce(max(reviews.deadline), 0) FROM reviews WHERE request = {action})"
+
+
+class Reviews:
+    """The owner of `reviews` and `approvals`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        signers: Signers,
+        sender: Sender,
+        authority: Authority,
+        audit: AuditLog,
+    ) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._signers = signers
+        self._sender = sender
+        self._authority = authority
+        self._audit = audit
+        self._waits: dict[str, int] = {}  # for each review in hand, the answers already weighed
+
+    @property
+    def idle(self) -> int:
+        """How many requests are doing nothing but wait for people."""
+        return sum(self._count(id_) == weighed for id_, weighed in self._waits.items())
+
+    async def obtain(
+        self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
+    ) -> Verdict:
+        """Wait for the people's verdict. After a restart this takes up the same review."""
+        review = await self._runtime.store(partial(self._open, action, scopes, quorums, seconds))
+        if not self._db.value("SELECT announced FROM reviews WHERE id = ?", review.id):
+            await self._announce(action, review)
+        try:
+            verdict = await self._await_verdict(review, action.round)
+        finally:
+            self._waits.pop(review.id, None)
+        await self._close(review)
+        if action.listener:
+            await action.listener.decided(approved=bool(verdict.approved))
+        return verdict
+
+    def was_opened(self, action: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM reviews WHERE request = ?", action))
+
+    def release(self, action: str) -> None:
+        """Call this when a job has ended. Its reviews take no more answers, and may be deleted."""
+        self._db.run("UPDATE reviews SET request = NULL WHERE request = ?", action)
+
+    def waiting(self) -> list[Review]:
+        query = "SELECT review FROM reviews WHERE deadline > ? AND NOT closed ORDER BY rowid"
+        return [self._load(sealed) for (sealed,) in self._db.rows(query, time.time())]
+
+    def find(self, which: Review | str) -> Review:
+        """A review itself, its text form, or the start of its id. Raises BadInput or BadData."""
+        if isinstance(which, str) and TEXT_PREFIX in which:
+            which = Review.from_text(which)
+        if isinstance(which, str):
+            start = which.strip().lower()
+            found = [review for review in self.waiting() if review.id.startswith(start)]
+            if len(found) != 1 or not is_id(start):
+                message = "No one review that is still waiting has that id"
+                raise BadInput("no_review", message, "Copy one from `algochat approve`")
+            [which] = found
+        if which.genesis_hash != self._runtime.genesis_hash:
+            raise BadInput("wrong_network", "The review is for another network", "Use that one")
+        if time.time() >= which.deadline:
+            raise BadInput("expired", "The review's deadline has passed", "Have it asked again")
+        return which
+
+    async def deliver(self, review: Review, approval: Approval) -> None:
+        """Raises BadInput for an answer that plainly would not count."""
+        me, signers = self._runtime.address, self._signers.confirmed()
+        if not self.find(review).is_answered_by(approval):
+            message = "The answer is not signed for this action"
+            raise BadInput("bad_signature", message, "Sign this review's own text")
+        if approval.signer not in {signers.get(who, who) for who in review.approvers}:
+            message = f"{approval.signer} is not among those who are asked"
+            fix = f"Answer as {' or '.join(review.approvers)}, or confirm it as their signer"
+            raise BadInput("not_approver", message, fix)
+        if review.receiver == me:
+            await self._runtime.store(partial(self.count, approval))
+            return
+        notice = Notice(approval=approval.encode())
+        await self._sender.send(review.receiver, Payload(Kind.NOTICE, notice.encode()))
+        if approval.signer == me or not approval.approved:
+            await self._close(review)
+
+    def keep(self, review: Review, sender: str) -> None:
+        """Store what a receiver has sent. Call this in a transaction. Raises BadData."""
+        me = self._runtime.address
+        if (review.receiver, review.genesis_hash) != (sender, self._runtime.genesis_hash):
+            raise BadData("The review is someone else's")
+        if me not in (*review.approvers, review.caller) or time.time() >= review.deadline:
+            return
+        self._insert(review, sender, None)
+        evict(self._db, "reviews", "source", "source = ?", MAX_KEPT, sender)
+        strangers = f"source != ? AND source NOT IN {CONTACTS_AND_ROOTS}"
+        evict(self._db, "reviews", "source", strangers, MAX_KEPT_OF_STRANGERS, me)
+
+    def count(self, approval: Approval) -> None:
+        """Take an answer to one of this agent's own reviews. Raises BadData."""
+        query = "SELECT review FROM reviews WHERE id = ? AND request NOT NULL AND NOT closed"
+        if (sealed := self._db.value(query, approval.review)) is None:
+            return  # it has been decided
+        review, signers = self._load(sealed), self._signers.confirmed()
+        if approval.signer not in {signers.get(who, who) for who in review.approvers}:
+            raise BadData(f"{approval.signer} is not among the review's approvers")
+        if not review.is_answered_by(approval):
+            raise BadData("The approval is not signed for this action")
+        row = (review.id, approval.signer, approval.approved, approval.encode())
+        self._db.run("INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, ?)", *row)
+        self._runtime.notify(_ANSWERED)
+
+    def _open(
+        self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
+    ) -> Review:
+        if action.listener:
+            action.listener.opened()
+        arguments = action.shown_arguments()
+        for (sealed,) in self._db.rows("SELECT review FROM reviews WHERE request = ?", action.id):
+            old = self._load(sealed)
+            if (old.arguments, old.scopes, old.quorums) == (arguments, scopes, quorums):
+                return old
+        review = Review(
+            version=1,
+            genesis_hash=self._runtime.genesis_hash,
+            receiver=self._runtime.address,
+            request=action.id,
+            caller=action.caller,
+            via=action.grant.issuers if action.grant else (),
+            task=action.task,
+            arguments=arguments,
+            scopes=scopes,
+            quorums=quorums,
+            deadline=int(time.time()) + seconds,
+            nonce=secrets.token_hex(32),
+        )
+        self._insert(review, self._runtime.address, action.id)
+        self._audit.record(action, "pending", scopes=scopes, review=review)
+        return review
+
+    async def _announce(self, action: Action, review: Review) -> None:
+        sponsor = self._authority.sponsor(action.caller, action.grant)
+        options = Options(sponsor=sponsor.address if sponsor else action.caller)
+        payload = Payload(Kind.NOTICE, Notice(review=review.encode()).encode())
+
+        async def reaches(approver: str) -> bool:
+            try:
+                send = partial(self._sender.send, approver, payload, options)
+                await self._runtime.retry(send, SEND_SECONDS)
+            except AlgoChatError as error:
+                line = "%s was not sent review %s: %s. `algochat approve` here lists it."
+                log.warning(line, approver, review.id, error.message)
+                return False
+            return True
+
+        others = [who for who in review.approvers if who != self._runtime.address]
+        reached = all(await asyncio.gather(*map(reaches, others)))
+        if action.listener:  # a caller can carry the review to someone who has no agent
+            waiting = Waiting(approvers=review.approvers, deadline=review.deadline)
+            notice = Notice(waiting=waiting, review=b"" if reached else review.encode())
+            await action.listener.announce(notice)
+        update = "UPDATE reviews SET announced = 1 WHERE id = ?"
+        await self._runtime.store(partial(self._db.run, update, review.id))
+
+    async def _await_verdict(self, review: Review, round_: int) -> Verdict:
+        approvals: tuple[Approval, ...] = ()
+        self._waits[review.id] = 0
+        self._runtime.notify(WAITING_FOR_PEOPLE)
+        while (left := review.deadline - time.time()) > 0:
+            try:
+                await self._runtime.until(
+                    lambda: self._count(review.id) > self._waits[review.id] or None,
+                    min(left, _LOOK_SECONDS),
+                    on=[_ANSWERED],
+                )
+            except Timeout:
+                continue
+            rows = self._db.rows("SELECT approval FROM approvals WHERE review = ?", review.id)
+            # Checked again, because whoever shares the home can write to the store.
+            stored = (Approval.decode(data) for (data,) in rows)
+            approvals = tuple(filter(review.is_answered_by, stored))
+            with suppress(NodeUnavailable):
+                keys = await self._runtime.retry(partial(self._keys, review, round_), left)
+                approved = review.verdict(approvals, keys)
+                if approved is not None and time.time() < review.deadline:
+                    return Verdict(approved, review, approvals)
+                self._waits[review.id] = len(rows)
+                self._runtime.notify(WAITING_FOR_PEOPLE)
+        return Verdict(None, review, approvals)
+
+    async def _keys(self, review: Review, round_: int) -> dict[str, str]:
+        through = await self._runtime.chain.now(round_)
+        return await self._authority.keys(review.approvers, through)
+
+    async def _close(self, review: Review) -> None:
+        update = "UPDATE reviews SET closed = 1 WHERE id = ?"
+        await self._runtime.store(partial(self._db.run, update, review.id))
+
+    def _count(self, review_id: str) -> int:
+        return int(self._db.value("SELECT count(*) FROM approvals WHERE review = ?", review_id))
+
+    def _insert(self, review: Review, source: str, action: str | None) -> None:
+        self._db.run(  # a job's reviews stay until it is `release`d, since a restart needs them
+            "DELETE FROM reviews WHERE deadline < ? AND coalesce(request, ?2) GLOB ?2 || '*'",
+            *(time.time(), LOCAL_PREFIX),
+        )
+        if self._db.run(
+            "INSERT OR IGNORE INTO reviews (id, source, request, deadline, review)"
+            " VALUES (?, ?, ?, ?, ?)",
+            *(review.id, source, action, review.deadline, self._db.seal(review.encode())),
+        ):
+            publish(
+                self._runtime,
+                ReviewOpened(
+                    review=review.id,
+                    receiver=review.receiver,
+                    caller=review.caller,
+                    task=printable(review.task),
+                ),
+            )
+
+    def _load(self, sealed: bytes) -> Review:
+        return Review.decode(self._db.unseal(sealed))

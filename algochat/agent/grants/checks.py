@@ -1,0 +1,195 @@
+"""The one way to an action: the grant, then the policy, then people, and a receipt.
+
+`Checks.admit` is that way for a job, for `Agent.perform` and `Agent.authorize`, and for whatever a
+running task requires later. No model has any part in it.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.grants.action import Action
+from algochat.agent.grants.approvals import Reviews, Verdict
+from algochat.agent.grants.audit import AuditLog
+from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.policies import Policies
+from algochat.delegation.approval import Quorum
+from algochat.delegation.policy import DEFAULT_REVIEW_SECONDS
+from algochat.delegation.scope import is_scope
+from algochat.delegation.signed import timestamp
+from algochat.errors import Refused
+
+T = TypeVar("T")
+Check = Callable[[], Awaitable[None]]  # raises Refused
+
+
+class Needs(NamedTuple):
+    """What must be allowed: scopes, and microalgos to charge to the grant."""
+
+    scopes: tuple[str, ...]
+    amount: int | None
+
+
+class Postponed(NamedTuple):
+    """An action that has passed, and has not been charged or started yet."""
+
+    verdict: Verdict | None
+    # Checks again and starts it. What it is given runs just before the start, and may refuse.
+    start: Callable[[Callable[[], None]], Awaitable[None]]
+
+
+class Denied(Refused):
+    """A refusal by people, or by their silence, with their answers for the receipt."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        approved, review, approvals = self.verdict = verdict
+        if approved is None:
+            code, message = "not_approved", f"It was not approved by {timestamp(review.deadline)}"
+        else:
+            deniers = (approval.signer for approval in approvals if not approval.approved)
+            code, message = "denied", f"It was denied by {', '.join(deniers)}"
+        fix = "Talk to the approvers before asking again"
+        super().__init__(code, message, fix, needed=review.scopes)
+
+
+class Checks:
+    """Allows or refuses actions, and leaves a receipt either way."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        authority: Authority,
+        policies: Policies,
+        reviews: Reviews,
+        audit: AuditLog,
+    ) -> None:
+        self._runtime = runtime
+        self._authority = authority
+        self._policies = policies
+        self._reviews = reviews
+        self._audit = audit
+
+    async def admit(
+        self,
+        action: Action,
+        check: Check,
+        *,
+        examine: Check | None = None,
+        more: Needs | None = None,
+        on_start: Callable[[Verdict | None], None] = lambda _: None,
+        postpone: bool = False,
+    ) -> Postponed | None:
+        """Check, wait for any people who must approve, check again, and start. Raises Refused.
+
+        To start is to charge the grant, leave the receipt and call `on_start`, in one transaction.
+        That does not wait for the store, since the check before it would then be out of date.
+
+        Args:
+            check: Says whether the caller may have this done at this moment.
+            examine: Takes the place of the first `check`, and finds what the action needs.
+            more: What an action that is running already needs besides.
+            postpone: Stop before the second check, and return the rest to be done later.
+        """
+        await (examine or check)()
+        needs = more or Needs(action.scopes, action.amount)
+        # An open task starts without the grant, so the first scopes that it requires use it.
+        is_first_use = not (more and action.scopes)
+        is_charged = bool(more or (needs.scopes and not action.is_rerun))
+
+        verdict = None
+        quorums, seconds = self._approvals_needed(action, needs, is_first_use)
+        if quorums:
+            if is_first_use and (more or not action.is_rerun):  # trouble nobody in vain
+                self._authority.check_counts(action.grant, 1, needs.amount or 0)
+            verdict = await self._reviews.obtain(action, needs.scopes, quorums, seconds)
+            if not verdict.approved:
+                raise Denied(verdict)
+
+        async def start(last_check: Callable[[], None] = lambda: None) -> None:
+            if verdict or postpone:
+                await check()
+            last_check()
+            with self._runtime.db.without_waiting(), self._runtime.db.transaction():
+                on_start(verdict)
+                self._refuse_if_policy_changed(action, needs, is_first_use, verdict)
+                if is_charged:
+                    self._authority.charge(action.grant, is_first_use, needs.amount or 0)
+                self._audit.record(action, "allowed", **_details(needs), **_evidence(verdict))
+            if verdict:
+                action.approved.update(needs.scopes)
+
+        if postpone:
+            return Postponed(verdict, start)
+        await start()
+        return None
+
+    async def check(self, action: Action, scopes: Sequence[str]) -> None:
+        """The grant as the chain is now, and the policy's blocks. Raises Refused."""
+        if action.deputy and action.grant is None:
+            message = "The caller is working for someone else, and has no grant from them"
+            raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
+        await self._authority.check(action.caller, action.grant, scopes, at_least=action.round)
+        action.verified = True
+        self._policies.reviews(scopes)
+
+    async def authorize(self, action: Action) -> None:
+        """Admit an action that is no declared task. Raises Refused."""
+        check = partial(self.check, action, action.scopes)
+        await self.decide(action, partial(self.admit, action, check))
+
+    async def require(self, action: Action, more: Needs) -> None:
+        """Admit a further need of a task that is running. Raises Refused."""
+
+        async def check() -> None:
+            if not (action.scopes or more.scopes):
+                message = "The task would spend from a grant before requiring any of its scopes"
+                raise Refused("no_scope", message, "Tell the receiver's owner")
+            await self.check(action, more.scopes)
+
+        await self.decide(action, partial(self.admit, action, check, more=more), **_details(more))
+        action.scopes = action.scopes or more.scopes
+
+    async def decide(
+        self, action: Action, attempt: Callable[[], Coroutine[Any, Any, T]], **details: Any
+    ) -> T:
+        """Make the checks, afresh after a fault of the store. A refusal leaves its receipt."""
+        try:
+            return await self._runtime.retry(attempt)
+        except Refused as refusal:
+            await self._runtime.store(partial(self.refuse, action, refusal, **details))
+            raise
+
+    def refuse(self, action: Action, refusal: Refused, **details: Any) -> None:
+        """Leave the receipt of a refusal. Call this in a transaction."""
+        if needed := tuple(filter(is_scope, refusal.needed)):
+            details.setdefault("scopes", action.scopes or needed)
+        details |= _evidence(refusal.verdict if isinstance(refusal, Denied) else None)
+        self._audit.record(action, "refused", code=refusal.code, link=refusal.link, **details)
+
+    def _refuse_if_policy_changed(
+        self, action: Action, needs: Needs, is_first_use: bool, verdict: Verdict | None
+    ) -> None:
+        quorums, _ = self._approvals_needed(action, needs, is_first_use)
+        if not set(quorums) <= set(verdict.review.quorums if verdict else ()):
+            message = "The receiver's policy changed while the request waited"
+            raise Refused("stale", message, "Try again")
+
+    def _approvals_needed(
+        self, action: Action, needs: Needs, is_first_use: bool
+    ) -> tuple[tuple[Quorum, ...], int]:
+        """Who must approve, and within how many seconds. Raises Refused if it is blocked."""
+        rules = self._policies.reviews(s for s in needs.scopes if s not in action.approved)
+        links = action.grant.links if action.grant and needs.scopes and is_first_use else ()
+        asked = [(rule.quorum, rule.approvers) for rule in rules]
+        asked += [(link.quorum, link.approvers) for link in links if link.quorum]
+        quorums = tuple(Quorum(needed=m, approvers=people) for m, people in dict.fromkeys(asked))
+        return quorums, min((rule.seconds for rule in rules), default=DEFAULT_REVIEW_SECONDS)
+
+
+def _details(needs: Needs) -> dict[str, Any]:
+    return {"scopes": needs.scopes, "amount_microalgos": needs.amount}
+
+
+def _evidence(verdict: Verdict | None) -> dict[str, Any]:
+    return {"review": verdict.review, "approvals": verdict.approvals} if verdict else {}

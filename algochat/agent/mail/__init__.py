@@ -1,1 +1,0 @@
-"""Messages: sealing, the outbox, the inbox and the history."""

@@ -1,0 +1,99 @@
+"""The messages that belong to rooms: posts, rosters, library entries and invitations."""
+
+import json
+import sqlite3
+from collections.abc import Collection
+from typing import NamedTuple
+
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.messages.table import IS_USER_KIND, hear, select
+
+_IN_ROOM = f"mode = 'room' AND receiver = ? AND {IS_USER_KIND}"
+_IS_DEFERRED = "state = 'deferred' AND receiver IN (SELECT value FROM json_each(?1))"
+
+
+class Deferred(NamedTuple):
+    """One author's posts that have not reached the inbox."""
+
+    author: str
+    first_id: int
+    last_id: int
+    last_round: int
+
+
+class Posts:
+    """Queries by a room's address. A room that has moved has several."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+
+    def at(self, address: str) -> list[sqlite3.Row]:
+        return select(self._db, _IN_ROOM, address)
+
+    def next_at(self, address: str, after: int) -> list[sqlite3.Row]:
+        """The first post whose row id is above `after`, if there is one."""
+        query = f"SELECT * FROM messages WHERE {_IN_ROOM} AND id > ? ORDER BY id LIMIT 1"
+        return self._db.rows(query, address, after)
+
+    def has_roster(self, address: str) -> bool:
+        query = "SELECT 1 FROM messages WHERE mode = 'room' AND receiver = ? AND kind = 'roster'"
+        return bool(self._db.value(f"{query} LIMIT 1", address))
+
+    def entries(self, address: str, after: int, limit: int) -> list[sqlite3.Row]:
+        """The first library entries whose row ids are above `after`."""
+        return self._db.rows(
+            "SELECT id, txid, sender, time, payload FROM messages"
+            " WHERE kind = 'entry' AND mode = 'room' AND receiver = ? AND id > ?"
+            " ORDER BY id LIMIT ?",
+            *(address, after, limit),
+        )
+
+    # Posts on their way to the inbox
+
+    def deferred(self, addresses: Collection[str]) -> list[Deferred]:
+        query = f"SELECT sender, min(id), max(id), max(round) FROM messages WHERE {_IS_DEFERRED}"
+        rows = self._db.rows(f"{query} GROUP BY sender", json.dumps(list(addresses)))
+        return [Deferred(*row) for row in rows]
+
+    def deferred_at(self, author: str | None = None) -> set[str]:
+        """The addresses at which posts are deferred, or those of one author are."""
+        query = "SELECT DISTINCT receiver FROM messages WHERE state = 'deferred'"
+        rows = self._db.rows(f"{query} AND (?1 IS NULL OR sender = ?1)", author)
+        return {address for (address,) in rows}
+
+    def release(self, addresses: Collection[str], authors: Collection[str], before: int) -> None:
+        """Deliver these authors' posts with row ids below `before`. Call this in a transaction."""
+        due = f"{_IS_DEFERRED} AND sender IN (SELECT value FROM json_each(?2)) AND id < ?3"
+        hear(self._runtime, due, json.dumps(list(addresses)), json.dumps(list(authors)), before)
+
+    def silence(self, addresses: Collection[str]) -> None:
+        """Put the posts that are waiting in the history."""
+        self._db.run(
+            "UPDATE messages SET state = 'done' WHERE state IN ('new', 'deferred')"
+            " AND mode = 'room' AND receiver IN (SELECT value FROM json_each(?))",
+            json.dumps(list(addresses)),
+        )
+
+    # Invitations
+
+    def invitations_sent(self, after: int) -> list[sqlite3.Row]:
+        return self._db.rows(
+            "SELECT id, receiver, payload FROM messages INDEXED BY messages_inviting"
+            " WHERE kind = 'invite' AND sender = ? AND id > ? ORDER BY id",
+            *(self._db.owner, after),
+        )
+
+    def inviters_written_to(self, through: int) -> list[str]:
+        """Those who had both invited this key and been written to by it, by that round."""
+        rows = self._db.rows(
+            "SELECT DISTINCT sender FROM messages AS invitation"
+            " WHERE kind = 'invite' AND round <= ?2 AND EXISTS (SELECT 1 FROM messages"
+            " WHERE sender = ?1 AND receiver = invitation.sender AND round <= ?2"
+            f" AND {IS_USER_KIND})",
+            *(self._db.owner, through),
+        )
+        return [sender for (sender,) in rows]
+
+    def drop_invitations(self, sender: str) -> None:
+        self._db.run("DELETE FROM messages WHERE kind = 'invite' AND sender = ?", sender)

@@ -1,0 +1,211 @@
+"""Stores messages, and answers questions about what has been said.
+
+The files beside this one move messages from one `State` to the next: `requests`, `posts`, `unread`
+and `homes`. No code outside this folder names the table.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+from algochat.agent.core.event_log import publish
+from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.messages.message import CLASSIC_MODES, Message, Mode, Reply, Status
+from algochat.agent.messages.stored import USER_KINDS, State, StoredMessage
+from algochat.events import MessageHeard
+from algochat.store.database import Database
+from algochat.units import moment
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.record import unpack
+
+# Classic clients seldom say what they answer, so what comes this soon after ours joins its thread.
+CLASSIC_THREAD_SECONDS = 120
+
+UNFILED_MAIL = Topic("A request, an answer or a notice waits to be filed")
+
+STORED_TXIDS = "(SELECT txid FROM messages)"  # for other tables' queries
+IS_USER_KIND = f"kind IN ({', '.join(repr(kind.value) for kind in USER_KINDS)})"
+# `heard` numbers messages in the order in which they reached the inbox.
+LAST_HEARD = "(SELECT coalesce(max(heard), 0) FROM messages WHERE heard IS NOT NULL)"
+
+_COLUMNS = (*StoredMessage._fields, "thread", "lacks_psk", "state")
+_INSERT = (
+    f"INSERT OR IGNORE INTO messages ({', '.join(_COLUMNS)}, heard)"
+    f" VALUES ({', '.join('?' * len(_COLUMNS))},"
+    f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
+)
+_NEWEST_FIRST = "coalesce(listed_round, round) DESC, position DESC, id DESC"
+_FROM_TO = "FROM messages WHERE sender = ?1 AND receiver = ?2"
+
+
+def reply_topic(request: str) -> Topic:
+    return Topic(f"An answer or a notice about {request} has come")
+
+
+class MessageTable:
+    """All that was read from the chain, in either direction."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._me = runtime.address
+
+    def add(self, message: StoredMessage, state: State, *, lacks_psk: bool = False) -> None:
+        """Call this in a transaction."""
+        sealed, thread = self._db.seal(message.payload), self._thread_for(message)
+        is_added = self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value)
+        if is_added and state is State.NEW:
+            publish(self._runtime, MessageHeard(txid=message.txid, sender=message.sender))
+        elif state is State.UNFILED:
+            self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
+
+    def delete(self, ids: Iterable[int]) -> None:
+        self._db.run_many("DELETE FROM messages WHERE id = ?", ((id_,) for id_ in ids))
+
+    def is_repeat(self, message: StoredMessage) -> bool:
+        """Whether it is stored already, perhaps from another transaction with the same note."""
+        return bool(
+            self._db.value(
+                "SELECT 1 FROM messages WHERE txid = ?"
+                " OR (sender, receiver, writer, sequence) = (?, ?, ?, ?)",
+                *(message.txid, message.sender, message.receiver, message.writer, message.sequence),
+            )
+        )
+
+    def thread_of(self, txid: str) -> str | None:
+        """The id of the message at the start of this one's chain of replies."""
+        thread: str | None = self._db.value("SELECT thread FROM messages WHERE txid = ?", txid)
+        return thread
+
+    def payload(self, row: sqlite3.Row) -> Payload:
+        """Raises BadData."""
+        return Payload.decode(self._db.unseal(row["payload"]))
+
+    # The history that users see, oldest first
+
+    def between(self, peer: str, limit: int | None) -> list[sqlite3.Row]:
+        both_ways = "(sender = ?1 AND receiver = ?2 OR sender = ?2 AND receiver = ?1)"
+        return select(self._db, f"{both_ways} AND {IS_USER_KIND}", self._me, peer, limit=limit)
+
+    def history(self, rooms: str, limit: int | None) -> list[sqlite3.Row]:
+        """Private mail, and the posts at the addresses that the query `rooms` gives."""
+        return select(self._db, _in_history(rooms), limit=limit)
+
+    def from_history(self, rooms: str, txid: str) -> list[sqlite3.Row]:
+        return select(self._db, f"txid = ? AND state != 'request' AND {_in_history(rooms)}", txid)
+
+    # What this key has had to do with a peer
+
+    def has_written_to(self, peer: str, kinds: Sequence[Kind] = USER_KINDS) -> bool:
+        query = f"SELECT 1 {_FROM_TO} AND kind IN (SELECT value FROM json_each(?3)) LIMIT 1"
+        return bool(self._db.value(query, self._me, peer, json.dumps(kinds)))
+
+    def first_round_written_to(self, peer: str) -> int | None:
+        query = f"SELECT min(round) {_FROM_TO} AND {IS_USER_KIND}"
+        round_: int | None = self._db.value(query, self._me, peer)
+        return round_
+
+    def has_written_between(self, peer: str, after: int, through: int) -> bool:
+        query = f"SELECT 1 {_FROM_TO} AND round > ?3 AND round <= ?4 AND {IS_USER_KIND} LIMIT 1"
+        return bool(self._db.value(query, self._me, peer, after, through))
+
+    def last_psk_round(self, peer: str, through: int) -> int | None:
+        """The round of the last message under a pre-shared key, in either direction."""
+        round_: int | None = self._db.value(
+            "SELECT max(round) FROM messages WHERE mode IN ('classic', 'psk') AND mode = 'psk'"
+            " AND (sender, receiver) IN (VALUES (?1, ?2), (?2, ?1)) AND round <= ?3",
+            *(self._me, peer, through),
+        )
+        return round_
+
+    def paid_to(self, peer: str, microalgos: int, round_: int | None) -> list[Payload]:
+        """What this key sent with that amount, in that round."""
+        query = f"SELECT payload {_FROM_TO} AND amount = ?3 AND round = ?4"
+        return list(map(self.payload, self._db.rows(query, self._me, peer, microalgos, round_)))
+
+    # Requests, answers and notices
+
+    def unfiled(self, limit: int) -> list[sqlite3.Row]:
+        query = "SELECT * FROM messages WHERE state = 'unfiled' ORDER BY id LIMIT ?"
+        return self._db.rows(query, limit)
+
+    def mark_filed(self, id_: int) -> None:
+        self._db.run("UPDATE messages SET state = 'done' WHERE id = ?", id_)
+
+    def find(self, txid: str, sender: str) -> sqlite3.Row | None:
+        rows = self._db.rows("SELECT * FROM messages WHERE txid = ? AND sender = ?", txid, sender)
+        return rows[0] if rows else None
+
+    def answer_to(self, request: str, sender: str) -> sqlite3.Row | None:
+        """The first that the sender gave."""
+        return self._reply(request, sender, Kind.ANSWER, "id")
+
+    def newest_notice(self, request: str, sender: str) -> sqlite3.Row | None:
+        return self._reply(request, sender, Kind.NOTICE, "id DESC")
+
+    def count_replies(self, request: str, sender: str, kind: Kind, before: int = 2**62) -> int:
+        """Of those whose row ids are below `before`."""
+        query = (
+            "SELECT count(*) FROM messages WHERE (reply_to, sender, kind) = (?, ?, ?) AND id < ?"
+        )
+        return int(self._db.value(query, request, sender, kind, before))
+
+    def _reply(self, request: str, sender: str, kind: Kind, order: str) -> sqlite3.Row | None:
+        query = "SELECT * FROM messages WHERE (reply_to, sender, kind) = (?, ?, ?)"
+        rows = self._db.rows(f"{query} ORDER BY {order} LIMIT 1", request, sender, kind)
+        return rows[0] if rows else None
+
+    def _thread_for(self, message: StoredMessage) -> str:
+        parent = message.reply_to
+        if parent is None and message.mode in CLASSIC_MODES and message.receiver == self._me:
+            parent = self._db.value(
+                f"SELECT txid {_FROM_TO} AND mode IN ('classic', 'psk') AND time > ?3"
+                " ORDER BY time DESC, id DESC LIMIT 1",
+                *(self._me, message.sender, message.time - CLASSIC_THREAD_SECONDS),
+            )
+        return (parent and self.thread_of(parent)) or message.txid
+
+
+def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = None) -> Message:
+    """A row as programs see it. `room` is the id of a post's room."""
+    status: Status = "request" if row["state"] == State.REQUEST else "received"
+    return Message(
+        sender=row["sender"],
+        receiver=row["receiver"],
+        room=room,
+        txid=row["txid"],
+        round=row["round"],
+        time=moment(row["time"]),
+        mode=Mode(row["mode"]),
+        status="sent" if row["sender"] == db.owner else status,
+        reason=None,
+        reply_to=row["reply_to"],
+        amount_microalgos=row["amount"],
+        redelivered=bool(row["redelivered"]),
+        proof=unpack(row["proof"]) if row["proof"] else (),
+        _payload=db.unseal(row["payload"]),
+        _reply=reply,
+    )
+
+
+def select(
+    db: Database, condition: str, *values: object, limit: int | None = None
+) -> list[sqlite3.Row]:
+    """The messages that meet a condition, or the newest `limit` of them, in the chain's order."""
+    query = (
+        f"SELECT * FROM messages WHERE id IN (SELECT id FROM messages WHERE {condition}"
+        f" ORDER BY {_NEWEST_FIRST} LIMIT {limit or -1}) ORDER BY {_NEWEST_FIRST}"
+    )
+    return db.rows(query, *values)[::-1]
+
+
+def hear(runtime: Runtime, condition: str, *values: object) -> None:
+    """Move the messages that meet a condition to the inbox. Call this in a transaction."""
+    update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {condition}"
+    rows = runtime.db.rows(f"{update} RETURNING id, txid, sender", *values)
+    for _, txid, sender in sorted(map(tuple, rows)):
+        publish(runtime, MessageHeard(txid=txid, sender=sender))
+
+
+def _in_history(rooms: str) -> str:
+    return f"{IS_USER_KIND} AND (mode != 'room' OR receiver IN {rooms})"

@@ -1,0 +1,144 @@
+"""What becomes of an address's waiting mail when the user trusts it, blocks it or gives its key.
+
+Each change is one transaction, over the tables of several layers.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from algochat.agent.classic.held import HeldEnvelopes
+from algochat.agent.classic.psk import PreSharedKeys
+from algochat.agent.discovery.classic_keys import ClassicKeys
+from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.messages.requests import Requests
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.receiving.quota import StrangerQuota
+from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.table import RoomTable
+from algochat.agent.tasks.table import JobTable
+from algochat.errors import BadInput
+from algochat.store.database import Database
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.room import Invitation
+
+
+class KeyTrust:
+    """Takes the user's word on a peer's keys, and frees the mail that was waiting for it."""
+
+    def __init__(
+        self,
+        db: Database,
+        requests: Requests,
+        keys: ClassicKeys,
+        psk: PreSharedKeys,
+        held: HeldEnvelopes,
+        rooms: RoomTable,
+    ) -> None:
+        self._db = db
+        self._requests = requests
+        self._keys = keys
+        self._psk = psk
+        self._held = held
+        self._rooms = rooms
+
+    def accept_key(self, address: str, fingerprint: str) -> None:
+        with self._db.transaction():
+            self._keys.accept(address, fingerprint)
+            self._held.ask_for_check(address)
+
+    def share(self, address: str, key: bytes | None) -> None:
+        """Give or remove a pre-shared key. The same key again changes nothing."""
+        with self._db.transaction():
+            self._psk.set(address, key)
+            if key and self._held.has_any(address):
+                self._held.ask_for_check(address)
+            if key is None:
+                self.excuse_psk(address)
+
+    def excuse_psk(self, address: str) -> None:
+        """Treat what came without the key like any other mail. Call this in a transaction."""
+        if excused := self._requests.excuse_psk(address):
+            self._held.ask_for_check(address)
+        for row in excused:
+            if row["kind"] == Kind.INVITE:
+                payload = Payload.decode(self._db.unseal(row["payload"]))
+                self._rooms.accept(Invitation.decode(payload.body))
+
+    def waiting(self) -> dict[str, int]:
+        """How many messages from each address wait for a key, or came without the shared one."""
+        counts = Counter(self._held.counts()) + Counter(self._requests.count_lacking_psk())
+        return dict(sorted(counts.items()))
+
+
+class Trust:
+    """Adds and blocks contacts."""
+
+    def __init__(
+        self,
+        db: Database,
+        contacts: Contacts,
+        requests: Requests,
+        known_keys: KnownKeys,
+        held: HeldEnvelopes,
+        hearing: Hearing,
+        jobs: JobTable,
+        keys: KeyTrust,
+        new_quota: Callable[[], StrangerQuota],
+    ) -> None:
+        self._db = db
+        self._contacts = contacts
+        self._requests = requests
+        self._known_keys = known_keys
+        self._held = held
+        self._hearing = hearing
+        self._jobs = jobs
+        self._keys = keys
+        self._new_quota = new_quota
+
+    def add(self, address: str, name: str | None) -> None:
+        with self._db.transaction():
+            is_new = address not in self._contacts
+            self._contacts.add(address, name)
+            if is_new and address in self._contacts:
+                self._new_quota().welcome(address)
+            self._hear_if_checked(address)
+            if (  # nobody checks a stranger's key or account, so that is still to be done
+                self._known_keys.is_unpinned(address)
+                or (is_new and self._held.has_any(address))
+                or self._requests.any_from(address)
+                or self._hearing.rooms_waiting_for(address)
+            ):
+                self._held.ask_for_check(address)
+
+    def accept(self, address: str, name: str | None) -> None:
+        self._contacts.refuse_if_blocked(address)
+        if not self._requests.is_waiting(address):
+            fix = "See who is waiting with `requests`, or add it as a contact all the same"
+            raise BadInput("no_request", f"No request from {address} is waiting", fix)
+        self.add(address, name)
+        with self._db.transaction():
+            self._keys.excuse_psk(address)
+            self._hear_if_checked(address)
+
+    def rename(self, address: str, name: str) -> None:
+        if not self._contacts.is_listed(address):
+            raise BadInput("no_contact", f"{address} is not a contact", "Add it, with that name")
+        self.add(address, name)
+
+    def block(self, address: str) -> None:
+        with self._db.transaction():
+            quota = self._new_quota()
+            self._contacts.block(address)
+            self._requests.drop_blocked(address)
+            self._jobs.refuse_blocked(address)
+            quota.forget(address)
+            if quota.is_stranger(address):  # so none of its rooms was ever read
+                self._hearing.drop_invitations(address)
+            self._hearing.silence(address)
+            self._held.drop_from(address)
+            if not self._contacts.is_listed(address):
+                self._known_keys.forget(address)
+
+    def _hear_if_checked(self, address: str) -> None:
+        if self._requests.are_checked(address):
+            self._requests.hear(address, stop_at_classic=self._known_keys.is_unpinned(address))

@@ -1,0 +1,87 @@
+"""Turns what comes to a room's address into stored posts, as every member does alike."""
+
+from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.messages.message import Mode
+from algochat.agent.messages.pieces import assemble
+from algochat.agent.messages.stored import USER_KINDS, Opened, State, StoredMessage, report_skipped
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.table import RoomTable
+from algochat.errors import BadData
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.payment import Payment
+from algochat.wire.room import Roster, Ticket, make_ticket
+
+NEW_POSTS = Topic("Posts have been stored")
+
+
+class PostOpener:
+    """Stores the posts of those who are on the roster, and follows the roster as it changes."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        signers: Signers,
+        messages: MessageTable,
+        rooms: RoomTable,
+    ) -> None:
+        self._runtime = runtime
+        self._me = runtime.address
+        self._contacts = contacts
+        self._signers = signers
+        self._messages = messages
+        self._rooms = rooms
+
+    def absorb(self, address: str, payments: list[Payment], *, everyone: bool) -> None:
+        """With `everyone`, neither the roster nor a move keeps a post out."""
+        ticket = self._rooms.ticket(address)
+        posters, is_audible = self._allowed_to_post(ticket), self._rooms.is_audible(address)
+        for payment in payments:
+            if everyone or payment.sender in posters:
+                try:
+                    kind = self._take(ticket, payment, is_audible and self._me in posters)
+                except BadData as error:
+                    report_skipped(payment, error)
+                else:
+                    posters = self._allowed_to_post(ticket) if kind is Kind.ROSTER else posters
+        self._runtime.notify(NEW_POSTS)
+
+    def _allowed_to_post(self, ticket: Ticket) -> set[str]:
+        if self._rooms.is_closed(ticket.address):
+            return set()
+        return {ticket.owner, *self._rooms.roster(ticket.address)}
+
+    def _take(self, ticket: Ticket, payment: Payment, is_audible: bool) -> Kind | None:
+        """Returns the kind of the post that was stored, if this note completed one."""
+        if not (whole := assemble(self._runtime.db, ticket.address, payment)):
+            return None
+        payments, _ = whole
+        frame, sender = ticket.unseal(payments), payment.sender
+        payload = Payload.decode(frame.payload)
+        post = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame))
+        if self._messages.is_repeat(post):
+            return None
+        if payload.kind is Kind.ROSTER and sender == ticket.owner:
+            self._take_roster(ticket, Roster.decode(payload.body))
+        elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
+            return None
+        is_news = is_audible and payload.kind in USER_KINDS and self._may_be_heard(sender)
+        self._messages.add(post, State.DEFERRED if is_news else State.DONE)
+        return payload.kind
+
+    def _may_be_heard(self, sender: str) -> bool:
+        return not (
+            sender == self._me
+            or self._signers.was_rekeyed(sender)
+            or self._contacts.is_blocked(sender)
+        )
+
+    def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
+        move = roster.move
+        members = move.members if move else roster.members
+        self._rooms.set_roster(ticket.address, members, closing=bool(move))
+        if move and ticket.owner == self._me:
+            successor = make_ticket(self._runtime.identity, ticket.genesis_hash, move.nonce)
+            self._rooms.keep([ticket, successor], invited=False)

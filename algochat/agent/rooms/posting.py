@@ -1,0 +1,188 @@
+"""Posts to a room in the order of the calls, also when the room moves meanwhile.
+
+A move overtakes the posts in flight, and they learn of it in any order. So a post goes to an
+address only once every earlier one has ended, or has gone there too.
+"""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.messages.table import to_message
+from algochat.agent.outbox.outbox import SEND_SECONDS
+from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.membership import Membership
+from algochat.agent.rooms.reader import RoomReader
+from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
+from algochat.agent.sending.replies import Replies
+from algochat.agent.sending.sender import Options, Sender
+from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
+from algochat.wire.payload import Payload
+
+
+class Poster:
+    """Posts where a room is now. A post that a move has overtaken is made again."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        signers: Signers,
+        outbox: OutboxTable,
+        sender: Sender,
+        replies: Replies,
+        rooms: RoomTable,
+        reader: RoomReader,
+        membership: Membership,
+    ) -> None:
+        self._runtime = runtime
+        self._signers = signers
+        self._outbox = outbox
+        self._sender = sender
+        self._replies = replies
+        self._rooms = rooms
+        self._reader = reader
+        self._membership = membership
+        self._last_turns: dict[str, _Turn] = {}  # by the room's id
+
+    async def post(self, room: str, payload: Payload, *, compress: bool = False) -> Receipt:
+        sponsor = self._replies.sponsor(self._rooms.id_of(room))
+        return await self._post(room, payload, Options(compress, sponsor=sponsor))
+
+    def to_message(self, row: sqlite3.Row) -> Message:
+        """A stored post as programs see it. Its `reply` posts in the same room."""
+        origin = self._rooms.id_of(row["receiver"])
+        reply = partial(self._replies.reply, post=partial(self._post, origin))
+        return to_message(self._runtime.db, row, reply, origin)
+
+    async def check(self, room: str, address: str, through: int) -> None:
+        """Raises unless a post to this address would count, and only members could read it."""
+        await self._reader.read(room, through)
+        if self._rooms.is_closed(address):
+            raise SendFailed("room_moved", "The room has moved", "Post again")
+        me, members = self._runtime.address, set(self._rooms.members(room))
+        if me not in members:
+            raise _not_member(self._rooms.owner(room))
+        await self._signers.check(members - {me}, through)
+        if rekeyed := sorted((members - {me}) & self._signers.all().keys()):
+            raise _Rekeyed(self._rooms.owner(room), rekeyed)
+
+    async def _post(self, room: str, payload: Payload, options: Options) -> Receipt:
+        origin = self._rooms.id_of(room)
+        turn = self._last_turns[origin] = _Turn(self._last_turns.get(origin))
+        try:
+            while True:
+                if receipt := await self._try(origin, payload, options, turn):
+                    return receipt
+        finally:
+            turn.end()
+
+    async def _try(
+        self, room: str, payload: Payload, options: Options, turn: "_Turn"
+    ) -> Receipt | None:
+        """None if the room has moved, so that the post must be made again."""
+        await self._membership.finish_move(room)
+        address = await turn.wait(partial(self._rooms.address, room))
+        try:
+            ticket, check = self._rooms.ticket(address), _Check(self, room, address)
+            receipt = await self._sender.post(ticket, payload, options, check)
+        except _Rekeyed as error:
+            if not self._membership.can_move(room, error.members):
+                raise
+            await self._membership.remove_rekeyed(room, error.members)
+            return None
+        except SendFailed as error:
+            if error.code != "room_moved":
+                raise
+        else:
+            if not await self._was_overtaken(room, address, receipt):
+                return receipt
+        await self._await_move(room, address)
+        return None
+
+    async def _was_overtaken(self, room: str, address: str, receipt: Receipt) -> bool:
+        """The post is paid for by now, so a fault here must not say that it was not sent."""
+        with suppress(AlgoChatError):  # then the history will tell
+            await self._reader.read(room, receipt.round)
+            forget = partial(self._outbox.forget_if_refused, receipt.txid)
+            return self._rooms.is_closed(address) and await self._runtime.store(
+                forget, STORE_SECONDS
+            )
+        return False
+
+    async def _await_move(self, room: str, closed: str) -> None:
+        rooms = self._rooms
+        if rooms.address(room) == closed and self._runtime.address not in rooms.members(room):
+            raise _not_member(rooms.owner(room))
+        await self._runtime.until(
+            lambda: rooms.address(room) != closed or None,
+            SEND_SECONDS,
+            on=[ROOMS_CHANGED],
+            awaited="new key for the room",
+            fix=f"Ask {rooms.owner(room)} to finish removing the member, then post again",
+        )
+
+
+@dataclass(frozen=True)
+class _Check:
+    """A call of `Poster.check`. Equal ones are made only once for posts that are sent together."""
+
+    poster: Poster
+    room: str
+    address: str
+
+    async def __call__(self, through: int) -> None:
+        await self.poster.check(self.room, self.address, through)
+
+
+class _Turn:
+    """One post's place in the order, behind the post that was made before it."""
+
+    def __init__(self, ahead: "_Turn | None") -> None:
+        self._ahead = ahead
+        self._address: str | None = None  # where the post was last sent
+        self._ended = False
+        self._changed = asyncio.Event()
+
+    async def wait(self, find_address: Callable[[], str]) -> str:
+        """Wait until the post may go to where the room is now. Send it there at once."""
+        while True:
+            address, ahead = find_address(), self._next_ahead()
+            if ahead is None or ahead._address == address:
+                break
+            await ahead._changed.wait()
+        self._address = address
+        self._changed.set()
+        self._changed.clear()
+        return address
+
+    def end(self) -> None:
+        self._next_ahead()
+        self._ended = True
+        self._changed.set()
+
+    def _next_ahead(self) -> "_Turn | None":
+        while self._ahead and self._ahead._ended:
+            self._ahead = self._ahead._ahead
+        return self._ahead
+
+
+class _Rekeyed(NoKey):
+    """Someone else may hold a member's old seed, and with it the room's key."""
+
+    def __init__(self, owner: str, members: list[str]) -> None:
+        self.members = members
+        message = f"{members[0]} has been rekeyed, so others may hold the key that reads this room"
+        cure = "Go on in a new room" if owner in members else f"Have {owner} remove it"
+        fix = f"{cure}, or call `reinstate` if its own key is back in control"
+        super().__init__("rekeyed", message, fix)
+
+
+def _not_member(owner: str) -> BadInput:
+    message = "This agent is not on the room's roster, so nobody would read its post"
+    return BadInput("not_member", message, f"Ask {owner} for an invitation")

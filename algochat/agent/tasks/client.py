@@ -1,0 +1,269 @@
+"""Chooses what to ask for a task with: a payment, a grant that is held, or nothing.
+
+Only a receiver knows what its tasks need, so it is asked for its list of tasks, which is kept.
+"""
+
+import asyncio
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from algochat.agent.core.cursors import CatchUp
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.discovery.cards import Cards
+from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.store import GrantStore
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.tasks.answers import result_of
+from algochat.agent.tasks.declaration import cost
+from algochat.agent.tasks.deputy import NAME_A_GRANT
+from algochat.agent.tasks.job_mail import JobMail
+from algochat.agent.tasks.requester import OutgoingRequest, Requester
+from algochat.delegation.grant import Grant
+from algochat.delegation.scope import Template, uncovered
+from algochat.errors import (
+    BadData,
+    BadInput,
+    NodeUnavailable,
+    Pending,
+    Refused,
+    StoreUnavailable,
+    Timeout,
+)
+from algochat.units import format_amount
+from algochat.wire.card import Offer
+from algochat.wire.request import MAX_SHOWN_GRANTS, MENU, Answer, Menu, TaskInfo
+
+MENU_SECONDS = 3600
+MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a fee
+_IF_OLD = "If it runs 0.2.0, name the grant with `grant=`, or have its owner upgrade it"
+_SPENT = ("used_up", "uncountable")
+_WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_signature")
+
+
+class TaskClient:
+    """Asks other agents to run tasks. It owns `menus`, what each last said of its tasks."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        cards: Cards,
+        authority: Authority,
+        grants: GrantStore,
+        job_mail: JobMail,
+        requester: Requester,
+        catch_up: CatchUp,
+    ) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._contacts = contacts
+        self._cards = cards
+        self._authority = authority
+        self._grants = grants
+        self._job_mail = job_mail
+        self._requester = requester
+        self._catch_up = catch_up
+
+    async def ask(
+        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
+    ) -> Answer:
+        """Pay for a public task, or else use the grant given, or else pick a held one."""
+        amount = await self._payment(outgoing, max_price or 0) if max_price or not grant else None
+        if amount is not None or grant:
+            return await self._requester.exchange(outgoing, grant, amount=amount or 0)
+        if outgoing.deputy:
+            return await self._ask_without_rights(outgoing)
+        return await self._ask_with_held_grant(outgoing)
+
+    async def _ask_without_rights(self, outgoing: OutgoingRequest) -> Answer:
+        """Only a task that is open to contacts can run. Any other ending names the way on."""
+        if self._is_known_to_need_grant(outgoing):
+            raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
+        try:
+            answer = await self._requester.exchange(outgoing, None)
+        except Timeout as error:
+            if isinstance(error, Pending):
+                raise
+            late = Timeout(error.code, error.message, f"{NAME_A_GRANT}. {error.fix}")
+            late.request = error.request
+            raise late from error.__cause__
+        if (failure := answer.failure) and failure.early and failure.code == "no_grant":
+            raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
+        return answer
+
+    async def _payment(self, outgoing: OutgoingRequest, max_price: int) -> int | None:
+        """What to pay, if the task is public. Raises BadInput if it costs too much."""
+        card = await self._cards.card(outgoing.to)
+        offer = next((o for o in (card.tasks if card else ()) if o.name == outgoing.task), None)
+        if offer is None:
+            return None
+        if cost(offer) <= max_price:
+            return cost(offer)
+        if offer.free_per_day:
+            return 0
+        price = format_amount(cost(offer))
+        message = f"{outgoing.task} costs {price} with its reply's fees, so it was not asked for"
+        raise BadInput("price_too_high", message, f"To pay that, allow a maximum price of {price}")
+
+    async def _ask_with_held_grant(self, outgoing: OutgoingRequest) -> Answer:
+        """Ask with a held grant that covers the request."""
+        held = await self._held(outgoing.to)
+        if outgoing.pass_on:  # the receiver is shown none that could not be passed on to it
+            allows = self._grants.allows
+            held = [g for g in held if g.links[-1].hops and allows(g, outgoing.pass_on)]
+        if not held:
+            return await self._requester.exchange(outgoing, None)
+        if menu := self._stored(outgoing.to, held):
+            answer = await self._try(outgoing, self._choices(outgoing, held, menu))
+            if not self._was_misled(outgoing, answer):
+                return answer
+        held, menu = await self._fetch_for_held(outgoing, held)
+        return await self._try(outgoing, self._choices(outgoing, held, menu))
+
+    async def tasks(
+        self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
+    ) -> list[TaskInfo]:
+        """What the receiver lists, or for a stranger to it what its card does."""
+        outgoing = OutgoingRequest(to, MENU, b"{}", timeout, deputy=deputy)
+        held = [grant] if grant else [] if outgoing.deputy else await self._held(to)
+        unknown = not held and not self._contacts.is_contact_or_root(to)
+        if unknown and (card := await self._cards.card(to)) and card.tasks:
+            return list(map(_public, card.tasks))
+        if grant:
+            return list((await self._fetch(outgoing, held, grant)).tasks)
+        return list((await self._fetch_for_held(outgoing, held))[1].tasks)
+
+    def _is_known_to_need_grant(self, outgoing: OutgoingRequest) -> bool:
+        menu = self._stored(outgoing.to, self._grants.for_receiver(outgoing.to))
+        tasks = menu.tasks if menu else ()
+        return any(task.name == outgoing.task and task.scopes for task in tasks)
+
+    async def _try(self, outgoing: OutgoingRequest, choices: Sequence[Grant | None]) -> Answer:
+        """Go on to the next grant only if the task never started, and this one is to blame."""
+        for grant in choices[:MAX_TRIES]:
+            answer = await self._requester.exchange(outgoing, grant)
+            failure = answer.failure
+            if not (grant and failure and failure.early and failure.code in _WORTH_ANOTHER):
+                break
+            if failure.code in _SPENT and grant.audience == outgoing.to:  # who keeps the count
+                with suppress(StoreUnavailable):
+                    self._grants.end(grant)
+            elif failure.code == "revoked":
+                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
+                    await self._authority.read_revocations(grant)
+        return answer
+
+    def _was_misled(self, outgoing: OutgoingRequest, answer: Answer) -> bool:
+        """Whether a refusal suggests that the receiver has changed since it listed its tasks."""
+        if not (failure := answer.failure) or not failure.early:
+            return False
+        if failure.code == "out_of_scope":
+            return bool(self._grants.usable(failure.needed, outgoing.to))
+        return failure.code in ("unknown_root", "no_grant")
+
+    def _choices(
+        self, outgoing: OutgoingRequest, held: list[Grant], menu: Menu
+    ) -> Sequence[Grant | None]:
+        """What to ask with, the best first. With none that covers, one that earns a reason."""
+        me = self._runtime.address
+        task = next((task for task in menu.tasks if task.name == outgoing.task), None)
+        needed = (*(_needs(task, outgoing.arguments) if task else ()), *outgoing.pass_on)
+        roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}
+        if not outgoing.pass_on and (me in roots or (task and not task.scopes)):
+            return [None]
+        trusted = [grant for grant in held if grant.root in menu.roots]
+        covering = [
+            grant for grant in trusted if grant.root in roots and self._grants.allows(grant, needed)
+        ]
+        if me in roots and not covering:
+            return [None]
+        return sorted(covering, key=_cost) or trusted[:1] or [None]
+
+    async def _held(self, receiver: str) -> list[Grant]:
+        await self._catch_up()  # a grant that was confirmed a moment ago counts
+        self._job_mail.file_all()
+        return self._grants.for_receiver(receiver)
+
+    def _stored(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
+        query = "SELECT menu FROM menus WHERE receiver = ? AND shown = ? AND time > ?"
+        sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - MENU_SECONDS)
+        return Menu.model_validate_json(self._db.unseal(sealed)) if sealed else None
+
+    async def _fetch_for_held(
+        self, outgoing: OutgoingRequest, held: list[Grant]
+    ) -> tuple[list[Grant], Menu]:
+        """If the grants that were shown turn out to be revoked, show those that are left."""
+        while True:
+            try:
+                return held, await self._fetch(outgoing, held)
+            except Refused as refusal:
+                if refusal.code != "revoked":
+                    raise
+                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
+                    await asyncio.gather(*map(self._authority.read_revocations, held))
+                left = [grant for grant in held if self._grants.allows(grant)]
+                if left in ([], held):
+                    raise
+                held = left
+
+    async def _fetch(
+        self, outgoing: OutgoingRequest, held: Sequence[Grant], named: Grant | None = None
+    ) -> Menu:
+        """A receiver answers no stranger, so it gets the newest grant from each root, hidden."""
+        newest = {grant.root: grant for grant in reversed(held)}
+        hidden = [] if named else [grant for grant in held if newest[grant.root] is grant]
+        asking = replace(outgoing, task=MENU, arguments=b"{}", pass_on=())
+        try:
+            answer = await self._requester.exchange(asking, named, hidden=hidden[:MAX_SHOWN_GRANTS])
+        except Timeout as error:
+            if not hidden:
+                raise
+            raise Timeout(error.code, error.message, f"{error.fix}. {_IF_OLD}") from error.__cause__
+        try:
+            menu = Menu.model_validate(result_of(answer))
+        except ValidationError:
+            raise BadData("The list of tasks is malformed", fix="Tell its owner") from None
+        row = (outgoing.to, _roots_hash(held), int(time.time()), self._db.seal(answer.result))
+        with suppress(StoreUnavailable), self._db.without_waiting(), self._db.transaction():
+            self._db.run("DELETE FROM menus WHERE time < ?", time.time() - MENU_SECONDS)
+            self._db.run("INSERT OR REPLACE INTO menus VALUES (?, ?, ?, ?)", *row)
+        return menu
+
+
+def _needs(task: TaskInfo, arguments: bytes) -> list[str]:
+    """The scopes that the receiver will want, as far as we can tell."""
+    with suppress(BadInput, AttributeError, TypeError):
+        fields = task.arguments.get("properties", {})
+        values = {name: field.get("default") for name, field in fields.items()}
+        values |= json.loads(arguments)
+        return [Template(text, values).fill(values) for text in task.scopes]
+    return []
+
+
+def _cost(grant: Grant) -> tuple[bool, bool]:
+    """Trouble no person, and use up no count, if another grant will do."""
+    return any(link.quorum for link in grant.links), any(link.issued_ms for link in grant.links)
+
+
+def _roots_hash(held: Sequence[Grant]) -> bytes:
+    return hashlib.sha256(" ".join(sorted({grant.root for grant in held})).encode()).digest()
+
+
+def _public(offer: Offer) -> TaskInfo:
+    task = TaskInfo(
+        name=offer.name,
+        description=offer.description,
+        public=True,
+        price_microalgos=cost(offer),
+        free_per_day=offer.free_per_day,
+    )
+    with suppress(ValueError):
+        return TaskInfo.model_validate(dict(task) | {"arguments": from_json(offer.arguments)})
+    return task

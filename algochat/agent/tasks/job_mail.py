@@ -1,0 +1,149 @@
+"""Acts on requests, answers and notices: makes jobs, moves them on, and files what notices carry.
+
+A notice carries a grant, a review, an approval or news of a job. Checking those takes time that the
+sender chooses. So a read of the chain files only a few, and the rest follow in the background.
+"""
+
+import asyncio
+import sqlite3
+from typing import NoReturn
+
+from algochat.agent.core.runtime import WORK_DONE, Runtime, log
+from algochat.agent.grants.approvals import Reviews
+from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.store import GrantStore
+from algochat.agent.messages.table import UNFILED_MAIL, MessageTable
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.tasks.job import read_ask
+from algochat.agent.tasks.lifecycle import Step
+from algochat.agent.tasks.quota import RequestQuota
+from algochat.agent.tasks.table import JobTable
+from algochat.delegation.approval import Approval, Review
+from algochat.delegation.grant import Grant
+from algochat.errors import BadData
+from algochat.wire.payload import Kind
+from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
+
+MAX_STRANGERS_REVIEW_BYTES = 64 << 10
+_BATCH = 50  # messages in one transaction
+_MAX_AWAITED = {Kind.ANSWER: 1, Kind.NOTICE: 16}  # about one request: two notices for each review
+
+
+class JobMail:
+    """Takes each `unfiled` message once, in order."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        messages: MessageTable,
+        authority: Authority,
+        grants: GrantStore,
+        reviews: Reviews,
+        jobs: JobTable,
+        quota: RequestQuota,
+    ) -> None:
+        self._runtime = runtime
+        self._me = runtime.address
+        self._contacts = contacts
+        self._messages = messages
+        self._authority = authority
+        self._grants = grants
+        self._reviews = reviews
+        self._jobs = jobs
+        self._quota = quota
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._messages.unfiled(1))
+
+    async def follow(self) -> NoReturn:
+        while True:
+            await self._runtime.until(lambda: self.busy or None, on=[UNFILED_MAIL])
+            await self._runtime.store(self.file_some, from_chain=True)
+            await asyncio.sleep(0)  # a backlog must not starve the rest of the program
+
+    def file_all(self) -> None:
+        """Call this before reading grants or reviews, so that all that has come counts."""
+        while self.busy:
+            with self._runtime.db.transaction():
+                self.file_some()
+
+    def file_some(self) -> None:
+        """Call this in a transaction."""
+        for row in self._messages.unfiled(_BATCH):
+            if row["kind"] == Kind.ASK:
+                self._file_request(row)
+            else:
+                self._file_reply(row)
+            self._messages.mark_filed(row["id"])
+            self._runtime.notify(WORK_DONE)
+
+    def _file_request(self, row: sqlite3.Row) -> None:
+        ask, caller = read_ask(self._messages, row), row["sender"]
+        if caller == self._me and ask.task == MENU:
+            return
+        deadline = min(-(-ask.deadline_ms // 1000), row["time"] + MAX_TIMEOUT_SECONDS)
+        root = None if caller == self._me else self._root(ask, caller, row["time"])
+        self._jobs.add(row, ask.task, deadline, root)
+        if answer := self._messages.answer_to(row["txid"], row["receiver"]):
+            self._advance(answer)  # after a restore, or if the request was read late
+        if self._contacts.is_blocked(caller):
+            self._jobs.refuse_blocked(caller)
+
+    def _root(self, ask: Ask, caller: str, sent_at: int) -> str | None:
+        """The root of a grant that the caller was really given, and a trusted one if possible."""
+        roots = [
+            grant.root
+            for grant in self._authority.grants_in(ask, caller)
+            if sent_at < grant.links[-1].expires and self._authority.was_granted(grant, caller)
+        ]
+        return max(roots, key=self._contacts.is_root, default=None)
+
+    def _file_reply(self, row: sqlite3.Row) -> None:
+        sender = row["sender"]
+        is_known = sender == self._me or self._contacts.is_contact_or_root(sender)
+        if row["kind"] == Kind.NOTICE:
+            try:
+                self._file_notice(Notice.decode(self._messages.payload(row).body), sender, is_known)
+            except BadData as error:
+                log.warning("Skipped %s from %s: %s", row["txid"], sender, error.message)
+        self._advance(row)
+        if not (is_known or self._is_awaited(row)):
+            self._quota.mark_disposable(row["id"], len(row["payload"]))
+
+    def _file_notice(self, notice: Notice, sender: str, is_known: bool) -> None:
+        if notice.grant:
+            self._grants.keep(Grant.decode(notice.grant, self._runtime.genesis_hash), sender)
+        is_small = len(notice.review) <= MAX_STRANGERS_REVIEW_BYTES
+        if notice.review and sender != self._me and (is_known or is_small):
+            self._reviews.keep(Review.decode(notice.review), sender)
+        if notice.approval:
+            self._reviews.count(Approval.decode(notice.approval))
+
+    def _advance(self, reply: sqlite3.Row) -> None:
+        """Only a job's receiver can move it on. This key's own answer may be another home's."""
+        job = reply["reply_to"] and self._jobs.get(reply["reply_to"])
+        if not job:
+            return
+        is_answer = reply["kind"] == Kind.ANSWER
+        if job["role"] == "served":
+            counts = is_answer and reply["sender"] == self._me
+        else:
+            counts = reply["sender"] == job["peer"]
+        if not counts:
+            return
+        try:
+            body = self._messages.payload(reply).body
+            self._jobs.advance_by(job["id"], (Answer if is_answer else Notice).decode(body))
+        except BadData as error:
+            if is_answer:
+                self._jobs.advance(job["id"], Step.FAIL, error.code)
+
+    def _is_awaited(self, reply: sqlite3.Row) -> bool:
+        """Whether this is among the first replies of its kind to a request of ours."""
+        id_, sender, kind = reply["reply_to"], reply["sender"], Kind(reply["kind"])
+        request = id_ and self._messages.find(id_, self._me)
+        if not (request and (request["kind"], request["receiver"]) == (Kind.ASK, sender)):
+            return False
+        return self._messages.count_replies(id_, sender, kind, reply["id"]) < _MAX_AWAITED[kind]

@@ -1,0 +1,196 @@
+"""Sends a request to run a task, and waits for its answer."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_json
+
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.grants.clock import Clock
+from algochat.agent.grants.store import GrantStore
+from algochat.agent.messages.table import MessageTable, reply_topic
+from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.sending.replies import Replies
+from algochat.agent.sending.sender import Options, Sender
+from algochat.agent.tasks.declaration import check_name
+from algochat.agent.tasks.deputy import NAME_A_GRANT
+from algochat.delegation.check import check_holder
+from algochat.delegation.grant import Grant
+from algochat.delegation.hidden import hide
+from algochat.delegation.signed import timestamp
+from algochat.errors import BadData, BadInput, Pending, SendFailed, Timeout
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
+
+_MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
+_PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
+_WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
+_MAY_START = f"It may have started: {_WAIT_AGAIN}, before asking again"
+
+Arguments = BaseModel | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class OutgoingRequest:
+    """A request as its caller put it. One `timeout` covers every message that it takes."""
+
+    to: str
+    task: str
+    arguments: bytes
+    timeout: float
+    pass_on: tuple[str, ...] = ()
+    wait_for_approval: bool = True
+    deputy: bool = False  # whether it may be made for a caller of this agent
+    started: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        check_name(self.task)
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= MAX_TIMEOUT_SECONDS:
+            message = "A request needs a timeout, above zero and up to 30 days"
+            raise BadInput("bad_timeout", message, "Give it in seconds")
+
+    @property
+    def left(self) -> float:
+        return max(self.timeout - (time.monotonic() - self.started), 0)
+
+
+class Requester:
+    """Makes one request at a time, with the grant or the payment that `client` has chosen."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        messages: MessageTable,
+        outbox: OutboxTable,
+        sender: Sender,
+        replies: Replies,
+        clock: Clock,
+        grants: GrantStore,
+    ) -> None:
+        self._runtime = runtime
+        self._messages = messages
+        self._outbox = outbox
+        self._sender = sender
+        self._replies = replies
+        self._clock = clock
+        self._grants = grants
+
+    async def exchange(
+        self,
+        outgoing: OutgoingRequest,
+        grant: Grant | None,
+        *,
+        amount: int = 0,
+        hidden: Sequence[Grant] = (),
+    ) -> Answer:
+        """Send one request, and wait for its answer. Raises Refused or Timeout."""
+        if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
+            check_holder(grant, self._runtime.address)
+        if outgoing.pass_on:
+            grant = self._passed_on(outgoing, grant)
+        await self._clock.try_to_read()
+        now = time.time() + min(self._clock.lag, _MAX_LAG_SECONDS)
+        request = Ask(
+            task=outgoing.task,
+            arguments=outgoing.arguments,
+            deadline_ms=int((now + outgoing.left) * 1000),
+            grant=grant.encode() if grant else b"",
+            onward=bool(outgoing.pass_on),
+            deputy=outgoing.deputy,
+            hidden=tuple(hide(each, self._runtime.address, outgoing.to) for each in hidden),
+        )
+        payload = Payload(Kind.ASK, request.encode())
+        try:
+            with self._replies.paying(outgoing.to, amount, outgoing.arguments) as lease:
+                options = Options(timeout=outgoing.left, amount=amount, lease=lease)
+                sent = await self._sender.send(outgoing.to, payload, options)
+        except SendFailed as error:
+            if error.code != "outcome_unknown":
+                raise
+            message = f"{error.message}, after {outgoing.timeout:g} seconds"
+            late = Timeout("timeout", message, "Check the node, and ask again")
+            if outgoing.task != MENU:
+                late = Timeout("timeout", message, _MAY_START.format(error.txid))
+                late.request = error.txid
+            raise late from None
+        return await self._await_answer(outgoing, sent.txid)
+
+    async def wait(self, request: str, timeout: float) -> Answer:
+        """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""
+        id_ = request.strip()
+        row = self._messages.find(id_, self._runtime.address) or self._outbox.find(id_)
+        if row and (payload := self._messages.payload(row)).kind is Kind.ASK:
+            task = Ask.decode(payload.body).task
+            return await self._await_answer(
+                OutgoingRequest(row["receiver"], task, b"", timeout), id_
+            )
+        message = "This agent has no request with that id on the chain, or on its way there"
+        raise BadInput("no_request", message, "Give the id that `ask` reported")
+
+    async def _await_answer(self, outgoing: OutgoingRequest, request: str) -> Answer:
+        def probe() -> Answer | None:
+            if row := self._messages.answer_to(request, outgoing.to):
+                return Answer.decode(self._messages.payload(row).body)
+            if failure := self._newest_notice(request, outgoing.to).failure:
+                return Answer(failure=failure)
+            if not outgoing.wait_for_approval:
+                self._raise_if_pending(request, outgoing.to)
+            return None
+
+        try:
+            return await self._runtime.until(
+                probe,
+                outgoing.timeout,
+                on=[reply_topic(request)],
+                started=outgoing.started,
+                awaited=f"answer to {outgoing.task!r}",
+                fix="Check that the receiver is running, has tasks and trusts the grant's root",
+            )
+        except Timeout as error:
+            # A list of tasks, waited for again, would pass for the task's result.
+            if outgoing.task == MENU:
+                raise
+            self._raise_if_pending(request, outgoing.to)
+            fix = f"{error.fix}; if the task has started, {_WAIT_AGAIN.format(request)}"
+            late = Timeout(error.code, error.message, fix)
+            late.request = request
+            raise late from error.__cause__
+
+    def _newest_notice(self, request: str, to: str) -> Notice:
+        if row := self._messages.newest_notice(request, to):
+            with suppress(BadData):  # the answer may still come
+                return Notice.decode(self._messages.payload(row).body)
+        return Notice()
+
+    def _raise_if_pending(self, request: str, to: str) -> None:
+        waiting = self._newest_notice(request, to).waiting
+        if waiting and time.time() < waiting.deadline < 2**32:
+            raise Pending(
+                f"The request waits until {timestamp(waiting.deadline)} for approval",
+                f"Do not ask again, but {_WAIT_AGAIN.format(request)}",
+                request=request,
+                approvers=waiting.approvers,
+            ) from None
+
+    def _passed_on(self, outgoing: OutgoingRequest, grant: Grant | None) -> Grant:
+        if grant is None:
+            message = "Only part of a grant can be passed on, and none is held that counts there"
+            fix = "Name one with `grant=`. A root makes one: `agent.grant(agent.address, ...)`"
+            raise BadInput("no_grant", message, NAME_A_GRANT if outgoing.deputy else fix)
+        seconds = outgoing.timeout + _PASSED_SECONDS
+        outlives = time.time() + seconds + 1 >= grant.links[-1].expires
+        expires = None if outlives else timedelta(seconds=seconds)
+        return self._grants.issue(outgoing.to, outgoing.pass_on, grant, {"expires": expires})
+
+
+def encode_arguments(arguments: Arguments | None) -> bytes:
+    try:
+        return to_json(arguments or {})
+    except PydanticSerializationError:
+        message = "The arguments cannot be written as JSON"
+        raise BadInput("bad_arguments", message, "Pass a pydantic model or a plain dict") from None

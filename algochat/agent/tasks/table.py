@@ -1,0 +1,193 @@
+"""Stores every job that this agent has asked for or was asked for, and moves each along.
+
+A job changes state only by `advance`, which applies `lifecycle` and publishes the event.
+
+A served job is also *taken*, from when a worker claims it until its answer has been sent or given
+up. That outlasts its final state, since an answer or a refund may have to be tried again.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+from algochat.agent.core.event_log import publish
+from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.grants.approvals import latest_deadline
+from algochat.agent.messages.stored import report_kept
+from algochat.agent.peers.contacts import CONTACTS_AND_ROOTS, ROOTS
+from algochat.agent.tasks import lifecycle
+from algochat.agent.tasks.catalog import is_current
+from algochat.agent.tasks.declaration import Task
+from algochat.agent.tasks.lifecycle import Step
+from algochat.chain.fees import MIN_FEE
+from algochat.events import JobChanged
+from algochat.text import printable
+from algochat.wire.request import MENU, Answer, Notice
+
+JOB_WAITING = Topic("A job waits for a worker")
+
+TWIN_SECONDS = 1800  # after a request came, in which another home may still answer it
+LAST_SECONDS = 10  # before its deadline: time for an answer to be confirmed and read
+
+_IS_UNTAKEN = "role = 'served' AND state = 'sent'"
+NEWEST_UNTAKEN = f"SELECT message FROM jobs WHERE {_IS_UNTAKEN} ORDER BY message DESC LIMIT 1"
+# The jobs of strangers that no worker has taken, and perhaps none will.
+# A root, a contact, a delegate and a buyer who would be owed a refund are no strangers.
+STRANGERS_JOBS = f"""(
+    SELECT message, size FROM jobs WHERE {_IS_UNTAKEN} AND amount <= {MIN_FEE}
+        AND peer NOT IN {CONTACTS_AND_ROOTS} AND coalesce(root, '') NOT IN {ROOTS}
+)"""
+
+# `worker` gives the rules that these queries apply, and `next_for` names their parameters.
+_IS_FOR_WORKER = f"""
+    peer NOT IN (SELECT value FROM json_each(:busy)) AND round <= :caught_up AND iif(:own = '[]',
+        amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= :now AND EXISTS (SELECT 1 FROM tasks),
+        task IN (SELECT value FROM json_each(:own)) OR {{due}} <= :now
+            OR task NOT IN (SELECT name FROM tasks WHERE {is_current(":clock")}))
+"""
+_IS_LEFT_TO_TWIN = f"""
+    amount >= {MIN_FEE} AND round <= :doubt AND :now < min(time, deadline) + {TWIN_SECONDS}
+    AND (deadline <= :now OR :now < deadline - {LAST_SECONDS}
+        AND task NOT IN (SELECT value FROM json_each(:repeatable)))
+"""
+_ORPHAN_DUE = f"iif(answer IS NOT NULL, 0, max(deadline, {latest_deadline('jobs.id')}))"
+_NEXT = f"""
+    SELECT coalesce(
+        (SELECT id FROM jobs INDEXED BY jobs_taken WHERE is_taken AND worker IS NULL
+            AND {_IS_FOR_WORKER.format(starts="starts", due=_ORPHAN_DUE)} LIMIT 1),
+        (SELECT id FROM jobs INDEXED BY jobs_untaken WHERE {_IS_UNTAKEN}
+            AND {_IS_FOR_WORKER.format(starts="0", due="deadline")} AND NOT ({_IS_LEFT_TO_TWIN})
+            ORDER BY message LIMIT 1))
+"""
+
+
+class JobTable:
+    """The owner of the `jobs` table. Call what changes it in a transaction."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+
+    def add(self, request: sqlite3.Row, task: str, deadline: int, root: str | None) -> None:
+        """Make the job for a row of the message table. `root` is that of the caller's grant."""
+        role: Literal["asked", "served"] = "served"
+        id_, peer = request["txid"], request["sender"]
+        if peer == self._runtime.address:
+            role, peer = "asked", request["receiver"]
+        is_new = self.get(id_) is None  # a migration leaves the jobs in hand without these details
+        self._db.run(
+            "INSERT INTO jobs (message, id, role, peer, round, time, amount, size, task, deadline,"
+            " root) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (message) DO UPDATE"
+            " SET task = excluded.task, deadline = excluded.deadline, root = excluded.root",
+            *(request["id"], id_, role, peer, request["round"], request["time"]),
+            *(request["amount"], len(request["payload"]), task, deadline, root),
+        )
+        if is_new:
+            self._publish(JobChanged(job=id_, role=role, peer=peer, task=task, state="sent"))
+        if role == "served":
+            self._runtime.notify(JOB_WAITING)
+
+    def get(self, id_: str) -> sqlite3.Row | None:
+        rows = self._db.rows("SELECT * FROM jobs WHERE id = ?", id_)
+        return rows[0] if rows else None
+
+    def advance(self, id_: str, step: Step, code: str | None = None) -> bool:
+        """Take a step, unless the job's state does not allow it. Returns whether it was taken."""
+        rows = self._db.rows("SELECT state, role, peer, task FROM jobs WHERE id = ?", id_)
+        if not rows or (state := lifecycle.advance(rows[0]["state"], step)) is None:
+            return False
+        before, role, peer, task = rows[0]
+        if state != before:
+            self._db.run("UPDATE jobs SET state = ?, code = ? WHERE id = ?", state, code, id_)
+            self._publish(
+                JobChanged(job=id_, role=role, peer=peer, task=task, state=state, code=code)
+            )
+        return True
+
+    def advance_by(self, id_: str, reply: Answer | Notice) -> None:
+        """Take the step that a reply reports."""
+        if step := lifecycle.step_of(reply):
+            self.advance(id_, step, printable(reply.failure.code[:40]) if reply.failure else None)
+
+    def refuse_blocked(self, caller: str) -> None:
+        """End a blocked caller's jobs that no worker has taken. Nothing is sent or refunded."""
+        query = f"SELECT id, amount FROM jobs WHERE {_IS_UNTAKEN} AND peer = ?"
+        for id_, amount in self._db.rows(query, caller):
+            self.advance(id_, Step.REFUSE, "blocked")
+            if amount > MIN_FEE:
+                report_kept(caller, amount, id_)
+
+    # Serving
+
+    def next_for(
+        self, tasks: Mapping[str, Task], busy: list[str], now: float, caught_up: int, doubt: int
+    ) -> str | None:
+        """The job that a worker with these tasks should take next, from any but `busy` callers."""
+        repeatable = [MENU, *(name for name, task in tasks.items() if task.repeatable)]
+        values = {
+            "own": json.dumps(list(tasks)),
+            "repeatable": json.dumps(repeatable),
+            "busy": json.dumps(busy),
+            "now": now,
+            "clock": time.time(),
+            "caught_up": caught_up,
+            "doubt": doubt,
+        }
+        id_: str | None = self._db.value_by_name(_NEXT, values)
+        return id_
+
+    def any_waiting(self) -> bool:
+        orphan = "SELECT 1 FROM jobs WHERE is_taken AND worker IS NULL"
+        query = f"{orphan} UNION ALL SELECT 1 FROM jobs WHERE {_IS_UNTAKEN} LIMIT 1"
+        return bool(self._db.value(query))
+
+    def take(self, id_: str, worker: int) -> sqlite3.Row:
+        self.advance(id_, Step.TAKE)
+        update = "UPDATE jobs SET is_taken = 1, worker = ? WHERE id = ? RETURNING *"
+        return self._db.rows(update, worker, id_)[0]
+
+    def start(self, id_: str) -> bool:
+        """Count a start of its task, unless the job has ended. Returns whether it may start."""
+        if may_start := self.advance(id_, Step.RUN):
+            self._db.run("UPDATE jobs SET starts = starts + 1 WHERE id = ?", id_)
+        return may_start
+
+    def has_started(self, id_: str) -> bool:
+        return bool(self._db.value("SELECT starts FROM jobs WHERE id = ?", id_))
+
+    def running(self) -> int:
+        """How many tasks on this home have started, and have no answer yet."""
+        query = "SELECT count(*) FROM jobs WHERE is_taken AND starts AND answer IS NULL"
+        return int(self._db.value(query))
+
+    def answer(self, id_: str, answer: Answer) -> None:
+        """End a job, and keep its answer until that has been sent."""
+        self.advance_by(id_, answer)
+        self._db.run("UPDATE jobs SET answer = ? WHERE id = ?", self._db.seal(answer.encode()), id_)
+
+    def put_back(self, id_: str) -> None:
+        """Leave a job that is taken to any worker."""
+        self._db.run("UPDATE jobs SET worker = NULL WHERE id = ?", id_)
+        self._runtime.notify(JOB_WAITING)
+
+    def put_back_all_of(self, worker: int) -> None:
+        if self._db.run("UPDATE jobs SET worker = NULL WHERE is_taken AND worker = ?", worker):
+            self._runtime.notify(JOB_WAITING)
+
+    def other_workers(self, worker: int | None) -> list[int]:
+        query = "SELECT DISTINCT worker FROM jobs WHERE is_taken AND worker IS NOT NULL"
+        return [other for (other,) in self._db.rows(query) if other != worker]
+
+    def release(self, id_: str) -> bool:
+        """Record that no worker has anything left to do for a job. False if that was so already."""
+        update = "UPDATE jobs SET is_taken = 0, worker = NULL, answer = NULL"
+        was_taken = self._db.run(f"{update} WHERE id = ? AND is_taken", id_)
+        self._db.run("DELETE FROM jobs WHERE id = ? AND task = ?", id_, MENU)
+        return bool(was_taken)
+
+    def _publish(self, event: JobChanged) -> None:
+        if event.task != MENU:  # a request for the list of tasks is served as a job, and is none
+            publish(self._runtime, replace(event, task=printable(event.task)))

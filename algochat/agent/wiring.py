@@ -1,0 +1,334 @@
+"""Builds the objects of a running agent, from the lowest layer up, and starts their loops.
+
+Each constructor is given the objects that it uses, and only `Agent` is given them all. A lower
+layer can call upward only to have the chain read, through `read_own`, `catch_up` and `_check_peer`.
+"""
+
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+
+from algochat.agent.classic.held import HeldEnvelopes
+from algochat.agent.classic.opening import ClassicOpener
+from algochat.agent.classic.psk import PreSharedKeys
+from algochat.agent.classic.sealing import ClassicSealer
+from algochat.agent.core.cursors import Absorb, Cursors
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.discovery.announcer import Announcer
+from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.discovery.cards import Cards
+from algochat.agent.discovery.classic_keys import ClassicKeys
+from algochat.agent.discovery.directory import Directory
+from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.grants.approvals import Reviews
+from algochat.agent.grants.audit import AuditLog
+from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.checks import Checks
+from algochat.agent.grants.clock import Clock
+from algochat.agent.grants.policies import Policies, ProgramPolicy
+from algochat.agent.grants.store import GrantStore
+from algochat.agent.memory.assets import Assets
+from algochat.agent.memory.library import Libraries
+from algochat.agent.memory.memory import Memory
+from algochat.agent.memory.revisions import Revisions
+from algochat.agent.memory.table import EntryTable
+from algochat.agent.messages.homes import OtherHomes
+from algochat.agent.messages.posts import Posts
+from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.messages.unread import Unread
+from algochat.agent.outbox.budget import Budget, SpendingLimits
+from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
+from algochat.agent.receiving.filing import Filing, Reread
+from algochat.agent.receiving.history import History
+from algochat.agent.receiving.inbox import Inbox
+from algochat.agent.receiving.peer_checks import CheckSchedule, PeerChecker
+from algochat.agent.receiving.quota import StrangerQuota
+from algochat.agent.receiving.receiver import Receiver
+from algochat.agent.receiving.rereading import Rereading
+from algochat.agent.receiving.sorting import Sorter
+from algochat.agent.receiving.trust import KeyTrust, Trust
+from algochat.agent.receiving.upkeep import Upkeep
+from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.membership import Membership
+from algochat.agent.rooms.opening import PostOpener
+from algochat.agent.rooms.posting import Poster
+from algochat.agent.rooms.reader import RoomReader
+from algochat.agent.rooms.room import Room
+from algochat.agent.rooms.table import RoomTable
+from algochat.agent.sending.channels import Channels
+from algochat.agent.sending.replies import Replies
+from algochat.agent.sending.sender import Sender
+from algochat.agent.tasks.admission import Admission
+from algochat.agent.tasks.billing import Billing
+from algochat.agent.tasks.catalog import Catalog, Declared
+from algochat.agent.tasks.client import TaskClient
+from algochat.agent.tasks.endings import Endings
+from algochat.agent.tasks.handler import JobHandler
+from algochat.agent.tasks.job_mail import JobMail
+from algochat.agent.tasks.offers import OfferPublisher
+from algochat.agent.tasks.pull_queue import PullQueue
+from algochat.agent.tasks.quota import RequestQuota
+from algochat.agent.tasks.requester import Requester
+from algochat.agent.tasks.responder import Responder
+from algochat.agent.tasks.runner import Runner
+from algochat.agent.tasks.server import TaskServer
+from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.task_checks import TaskChecks
+from algochat.agent.tasks.task_list import TaskLister
+from algochat.agent.tasks.worker import Worker
+from algochat.chain.connection import Chain
+from algochat.identity import Identity
+from algochat.store.database import Database
+
+
+@dataclass
+class Program:
+    """What the program has told its agent. It outlasts a stop and a start."""
+
+    limits: SpendingLimits
+    max_replies: int
+    declared: Declared = field(default_factory=Declared)
+    policy: ProgramPolicy = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.policy = ProgramPolicy(self.declared.tasks.keys())
+
+
+@asynccontextmanager
+async def open_services(
+    identity: Identity, chain: Chain, directory: Path, program: Program
+) -> AsyncIterator["Services"]:
+    """Open the store and build everything on it. Nothing is read, sent or served unasked."""
+    async with AsyncExitStack() as stack:
+        db = await Database.open(directory, identity, chain.genesis.hash)
+        stack.callback(db.close)
+        runtime = Runtime(identity, chain, db)
+        services = Services(runtime, program)
+        stack.callback(services.cursors.save)
+        stack.push_async_callback(runtime.close)
+        runtime.keep_running(runtime.watch_store)
+        yield services
+
+
+class Services:
+    """All that does the work of one running agent."""
+
+    def __init__(self, runtime: Runtime, program: Program) -> None:
+        self.runtime = runtime
+        db, identity, read_own, catch_up = (
+            runtime.db,
+            runtime.identity,
+            self.read_own,
+            self.catch_up,
+        )
+        self.cursors = cursors = Cursors(runtime)
+
+        # peers
+        self.contacts = contacts = Contacts(runtime)
+        self.signers = signers = Signers(runtime, cursors)
+
+        # messages
+        self.messages = messages = MessageTable(runtime)
+        self.requests = requests = Requests(runtime, contacts)
+        self.posts = posts = Posts(runtime)
+        self.homes = homes = OtherHomes(runtime, cursors)
+
+        # outbox
+        self.budget = budget = Budget(runtime, program.limits)
+        unsent = OutboxTable(runtime, budget)
+        self.outbox = outbox = Outbox(runtime, cursors, budget, unsent, read_own)
+
+        # discovery
+        self.known_keys = known_keys = KnownKeys(runtime, requests)
+        self.bulletins = bulletins = Bulletins(runtime, cursors, known_keys)
+        self.directory = Directory(runtime, cursors, bulletins)
+        self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins)
+        self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox)
+        self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
+
+        # classic
+        held = HeldEnvelopes(runtime)
+        self.psk = psk = PreSharedKeys(runtime, messages, held)
+        opener = ClassicOpener(runtime, contacts, known_keys, keys, announcer, psk, held)
+        sealer = ClassicSealer(
+            identity, keys, bulletins, announcer, psk, held, outbox, read_own, self._check_peer
+        )
+
+        # sending
+        self.channels = channels = Channels(runtime)
+        self.sender = sender = Sender(
+            runtime, contacts, signers, cards, psk, sealer, channels, outbox
+        )
+        self.replies = replies = Replies(
+            runtime, messages, budget, unsent, sender, program.max_replies
+        )
+
+        # rooms
+        rooms = RoomTable(runtime)
+        hearing = Hearing(runtime, signers, posts, rooms)
+        post_opener = PostOpener(runtime, contacts, signers, messages, rooms)
+        self.room_reader = reader = RoomReader(
+            runtime, cursors, homes, posts, unsent, rooms, post_opener, hearing, read_own
+        )
+        self.membership = membership = Membership(
+            runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing
+        )
+        poster = Poster(runtime, signers, unsent, sender, replies, rooms, reader, membership)
+        self.room = cache(partial(Room, runtime, posts, rooms, reader, membership, poster))
+
+        # memory
+        self.entries = entries = EntryTable(db, identity)
+        revisions = Revisions(db)
+        self.assets = assets = Assets(runtime, outbox, entries, revisions, read_own)
+        libraries = Libraries(runtime, posts, rooms, reader, poster, entries, revisions)
+        self.memory = Memory(runtime, contacts, entries, assets, libraries, catch_up)
+
+        # grants
+        clock = Clock(runtime.chain)
+        self.authority = authority = Authority(runtime, contacts, signers, bulletins, clock)
+        self.grants = grants = GrantStore(runtime, contacts, signers, authority)
+        self.policies = policies = Policies(db, contacts.resolve, program.policy)
+        self.audit = audit = AuditLog(runtime)
+        self.reviews = reviews = Reviews(runtime, signers, sender, authority, audit)
+        self.checks = checks = Checks(runtime, authority, policies, reviews, audit)
+
+        # tasks
+        catalog, jobs = Catalog(db, program.declared), JobTable(runtime)
+        self.offers = OfferPublisher(runtime, cards, catalog, program.declared)
+        self.request_quota = quota = RequestQuota(runtime, messages)
+        self.job_mail = JobMail(
+            runtime, contacts, messages, authority, grants, reviews, jobs, quota
+        )
+        self.requester = Requester(runtime, messages, unsent, sender, replies, clock, grants)
+        self.client = TaskClient(
+            runtime, contacts, cards, authority, grants, self.job_mail, self.requester, catch_up
+        )
+        self.worker = worker = Worker(
+            runtime, homes, messages, clock, reviews, catalog, jobs, quota
+        )
+        billing = Billing(runtime, outbox, jobs)
+        task_checks = TaskChecks(contacts, authority, checks, catalog)
+        self.runner = runner = Runner(runtime, grants, checks, audit, task_checks)
+        self.pulls = pulls = PullQueue(runtime, grants, checks, runner, worker)
+        lister = TaskLister(contacts, authority, catalog, billing)
+        admission = Admission(psk, clock, checks, task_checks, jobs, billing, runner, pulls)
+        endings = Endings(authority, checks, catalog, jobs, billing, runner)
+        responder = Responder(
+            runtime, messages, budget, unsent, sender, audit, catalog, billing, worker
+        )
+        handler = JobHandler(
+            runtime, authority, catalog, jobs, lister, admission, endings, responder, catch_up
+        )
+        self.server = TaskServer(runtime, reviews, worker, pulls, handler, responder)
+
+        # receiving
+        new_quota = partial(StrangerQuota, db, contacts, messages, channels, rooms)
+        new_sorter = partial(
+            Sorter, db.owner, contacts, signers, messages, requests, known_keys, psk, held, rooms
+        )
+
+        def new_filing(unchecked: Collection[str] = (), reread: Reread | None = None) -> Filing:
+            quota = new_quota(unchecked)
+            sorter = new_sorter(quota, is_rereading=bool(reread))
+            return Filing(db, contacts, messages, opener, channels, rooms, quota, sorter, reread)
+
+        # Another home shows by what the budget has no record of, so `homes` must look first.
+        on_sent: list[Absorb] = [
+            partial(homes.observe, is_recorded=budget.is_recorded),
+            budget.observe,
+            assets.absorb,
+        ]
+        self.receiver = Receiver(
+            db.owner,
+            cursors,
+            contacts,
+            signers,
+            homes,
+            unsent,
+            opener,
+            self.job_mail,
+            new_filing,
+            on_sent=on_sent,
+            on_any=announcer.observe,
+        )
+        self._checker = PeerChecker(
+            runtime,
+            cursors,
+            contacts,
+            signers,
+            requests,
+            known_keys,
+            keys,
+            held,
+            hearing,
+            new_filing,
+        )
+        self.peer_checks = schedule = CheckSchedule(runtime, held, self._checker)
+        rereading = Rereading(runtime, cursors, contacts, signers, opener, new_filing)
+        self._upkeep = Upkeep(
+            runtime,
+            cursors,
+            signers,
+            homes,
+            reader,
+            hearing,
+            self.receiver,
+            rereading,
+            schedule,
+            new_filing,
+        )
+        self.key_trust = KeyTrust(db, requests, keys, psk, held, rooms)
+        self.trust = Trust(
+            db, contacts, requests, known_keys, held, hearing, jobs, self.key_trust, new_quota
+        )
+        self.history = History(db, messages, unsent, replies, poster)
+        self.inbox = Inbox(runtime, homes, Unread(runtime), self.history, replies, outbox, schedule)
+
+    @property
+    def busy(self) -> bool:
+        """Whether anything is left to do that needs neither a person nor the program."""
+        workers = (self.sender, self.outbox, self.inbox, self.job_mail, self.server, self.offers)
+        return any(worker.busy for worker in workers)
+
+    async def read_own(self, through: int | None) -> None:
+        await self.receiver.read(through)
+
+    async def catch_up(self) -> None:
+        through = await self.homes.end_of_chain()
+        await self.assets.read_missed(through)
+        await self._upkeep.catch_up(through)
+
+    def start_filing(self) -> None:
+        """Start the loops that bound what strangers store, which a long first read needs."""
+        self.runtime.keep_running(self.job_mail.follow)
+        self.runtime.keep_running(self.request_quota.keep_trimmed)
+
+    def start(self, *, announce: bool) -> None:
+        """Start all the other loops. `announce` keeps the key where classic clients look."""
+        self.runtime.follow(self.receiver.read)
+        self.policies.save()
+        self.runtime.spawn(self.server.serve())
+        for loop in (
+            self.worker.watch_others,
+            self.worker.watch_deadlines,
+            self.offers.keep_current,
+            self.offers.let_tasks_lapse,
+            self.entries.keep_swept,
+            self._upkeep.keep_up,
+            self._upkeep.watch_node,
+            self.inbox.watch_lock,
+            self.peer_checks.watch,
+            self.room_reader.accept_invitations,
+        ):
+            self.runtime.keep_running(loop)
+        if announce:
+            self.runtime.keep_running(self.announcer.keep)
+
+    async def _check_peer(self, address: str) -> None:
+        await self._checker.check(address)
