@@ -1,14 +1,21 @@
-"""The served agent's log, which has one line for each event."""
+"""The served agent's log, which has one line for each event.
 
+The server and its seat report their own lines. Those about jobs and reviews come from the agent's
+events. Of what the libraries log, only warnings and errors are shown.
+"""
+
+import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from algochat import Agent, AlgoChatError, events
 from algochat.cli import Context
 
 _LOGGERS = ("algochat", "council")
+_LAST_EVENTS_SECONDS = 0.05  # to read what was stored just before the agent stopped
 
 
 @dataclass(frozen=True)
@@ -31,23 +38,58 @@ class Reporter:
 
     def __init__(self, write: Callable[[Event], object]) -> None:
         self._write = write
+        self._began = datetime.now(UTC)
 
     def note(self, event: str, text: str, address: str | None = None, level: str = "info") -> None:
         """What people said stays out of `text`, since a log is not sealed."""
         self._write(Event(datetime.now(UTC), level, event, text, address))
 
+    @asynccontextmanager
+    async def following(self, agent: Agent) -> AsyncIterator[None]:
+        """While this is open, report the agent's jobs and reviews since this reporter was made."""
+        # An agent takes up waiting requests as it starts, so some events may be stored already.
+        stream = agent.events(after=0)
+        reading = asyncio.create_task(self._read(stream))
+        try:
+            yield
+        finally:
+            await asyncio.wait([reading], timeout=_LAST_EVENTS_SECONDS)
+            reading.cancel()
+            await asyncio.wait([reading])
+
+    async def _read(self, stream: AsyncIterator[events.Event]) -> None:
+        is_current = False
+        while True:
+            try:
+                event = await anext(stream)
+            except AlgoChatError as error:
+                if error.code != "events_missed":
+                    return  # the agent has failed, and the server raises the same error
+                if is_current:  # until then, the events that were dropped are an earlier run's
+                    self.note("agent", str(error), level="warning")
+                continue
+            if is_current := is_current or event.time >= self._began:
+                self._describe(event)
+
+    def _describe(self, event: events.Event) -> None:
+        match event:
+            case events.JobChanged(role="served"):
+                why = f" ({event.code})" if event.code else ""
+                text = f"Task {event.task} for {event.peer}: {event.state}{why}"
+                self.note("agent", text, event.peer)
+            case events.ReviewOpened():
+                text = f"Task {event.task} for {event.caller} waits for the review {event.review}"
+                self.note("agent", text, event.caller)
+
     @contextmanager
     def diagnostics(self) -> Iterator[None]:
         """While this is open, the warnings and errors that the libraries log are lines too."""
         handler, loggers = _Diagnostics(self), [logging.getLogger(name) for name in _LOGGERS]
-        level = loggers[0].level
-        loggers[0].setLevel(logging.INFO)  # at which the agent logs its decisions on tasks
         for logger in loggers:
             logger.addHandler(handler)
         try:
             yield
         finally:
-            loggers[0].setLevel(level)
             for logger in loggers:
                 logger.removeHandler(handler)
 
@@ -56,7 +98,7 @@ class _Diagnostics(logging.Handler):
     """Gives a reporter each warning or error that is logged."""
 
     def __init__(self, reporter: Reporter) -> None:
-        super().__init__(logging.INFO)
+        super().__init__(logging.WARNING)
         self._reporter = reporter
 
     def emit(self, record: logging.LogRecord) -> None:

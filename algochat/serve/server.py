@@ -75,7 +75,11 @@ class Server:
             self._reporter.note(
                 "ready", f"{agent.name} is online as {agent.address}", agent.address
             )
-            await self._serve(agent, replier)
+            try:
+                async with self._reporter.following(agent):
+                    await self._serve(agent, replier)
+            finally:
+                self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
 
     def _seat(self, agent: Agent, mind: Mind) -> Seat:
         seat = Seat(agent, mind)
@@ -118,7 +122,6 @@ class Server:
             if replier:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(replier.tool_calls.abandon(), _LAST_REPLIES_SECONDS)
-            self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
 
     async def _trust_new_agents(self, agent: Agent, running: asyncio.Task[None]) -> None:
         """Until `running` fails, hear each agent that joins the home, as those already there."""

@@ -219,3 +219,21 @@ async def test_a_models_tool_call_needs_the_contacts_grant_and_the_policy(
     assert "policy blocks" in await write("locked")
     await alice.revoke(grant)
     assert await write("b")
+
+
+async def test_the_log_tells_how_each_job_of_this_run_ended(served, helper, ask, alice):
+    def states(running):
+        lines = [e.text for e in running.events if (e.event, e.address) == ("agent", alice.address)]
+        return [
+            line.removeprefix("Task read for ").removeprefix(f"{alice.address}: ") for line in lines
+        ]
+
+    await ask("read", path="docs/a")
+    assert await refusal(ask("read", path="agent.toml")) == "private_path"
+    await helper.stop()
+    assert "done" in states(helper)
+    assert states(helper)[-1] == "refused (private_path)"
+    assert helper.events[-1].event == "stopped"
+    again = await served(f'[roots]\n{alice.address} = "all"\n{TASKS}')
+    await again.stop()
+    assert not states(again)
