@@ -113,10 +113,6 @@ class Agent:
     def identity(self) -> Identity:
         return self._given or settings.stored_identity(self._keystore, self.name)
 
-    @property
-    def address(self) -> str:
-        return self.identity.address
-
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
 
@@ -452,6 +448,10 @@ class Agent:
     def real_money(self) -> bool:
         """Whether the network is neither a localnet nor TestNet, going by its genesis."""
         return not is_free(self._services.budget.genesis)
+
+    @property
+    def address(self) -> str:
+        return self.identity.address
 
     def spending(self, period: str | timedelta = "24h") -> Spending:
         """What has left the account lately, from any home or wallet."""

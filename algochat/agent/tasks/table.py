@@ -116,7 +116,7 @@ class JobTable:
         """End a blocked caller's jobs that no worker has taken. Nothing is sent or refunded."""
         query = f"SELECT id, amount FROM jobs WHERE {_IS_UNTAKEN} AND peer = ?"
         for id_, amount in self._db.rows(query, caller):
-            self.advance(id_, Step.REFUSE, "blocked")
+            self.advance(id_, Step.REFUSE)
             if amount > MIN_FEE:
                 report_kept(caller, amount, id_)
 
