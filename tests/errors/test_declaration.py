@@ -13,8 +13,6 @@ UNTESTED = {
     "busy": "it takes 256 open runs, or four tasks that each outlast 20 seconds",
     "unchecked": "the error that holds up the check soon takes its place as a timeout's cause",
     "psk_spent": "it takes 2**32 messages",
-    "events_missed": "it has no test yet",
-    "no_event": "it has no test yet",
 }
 
 

@@ -68,6 +68,7 @@ CREATE TABLE reviews (
     review BLOB NOT NULL -- sealed
 );
 CREATE INDEX reviews_by_request ON reviews (request);
+-- People's signed answers to this agent's own reviews.
 CREATE TABLE approvals (
     review TEXT NOT NULL REFERENCES reviews (id) ON DELETE CASCADE,
     signer TEXT NOT NULL,
@@ -76,6 +77,7 @@ CREATE TABLE approvals (
     PRIMARY KEY (review, signer, approved)
 );
 
+-- The signed record of this agent's decisions. Each receipt names the one before.
 CREATE TABLE receipts (
     number INTEGER PRIMARY KEY,
     id TEXT NOT NULL,

@@ -1,4 +1,4 @@
--- Messages that share a group form one parcel, named for the first of them.
+-- Messages that are signed together are named for their first transaction.
 ALTER TABLE outbox ADD COLUMN parcel TEXT;
 UPDATE outbox SET parcel = txid;
 CREATE INDEX outbox_by_parcel ON outbox (parcel);
@@ -26,7 +26,7 @@ CREATE TABLE early (
     message BLOB NOT NULL, -- sealed
     PRIMARY KEY (sender, receiver, writer, sequence)
 );
--- Such a message is listed at the round that let it go.
+-- A message that waited for an earlier one is listed at the round that let it go.
 ALTER TABLE messages ADD COLUMN listed_round INTEGER;
 
 -- The order in which messages became new. Unlike an id, a number here is never used again.

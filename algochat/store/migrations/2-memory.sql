@@ -1,5 +1,7 @@
 -- Memory. A slot is a keyed hash of whose entry it is and of its key, and a space of whose alone.
 
+-- What the agent remembers. A slot is a keyed hash of whose entry it is and of its key, and a space
+-- is one of whose it is alone.
 CREATE TABLE memory_entries (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     slot BLOB NOT NULL UNIQUE,
@@ -25,7 +27,7 @@ CREATE TABLE memory_revisions (
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
 
--- Version 1 read past entries without keeping them: the account's own up to this round, and rooms'.
+-- Version 1 read past memory entries without keeping them, up to these rounds.
 CREATE TABLE memory_missed AS SELECT address, round FROM cursors;
 DELETE FROM cursors WHERE address IN (SELECT address FROM rooms);
 

@@ -1,5 +1,6 @@
 -- Jobs get a table of their own, in both directions, and leave the states of `messages`.
 ALTER TABLE jobs RENAME TO jobs_in_hand;
+-- Each job that this agent has asked for or was asked for. `tasks/lifecycle.py` has the states.
 CREATE TABLE jobs (
     message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE, -- its request
     id TEXT NOT NULL UNIQUE, -- the txid of that
@@ -53,7 +54,6 @@ CREATE INDEX messages_unjudged ON messages (round) WHERE state = 'new' AND NOT r
 DROP INDEX messages_answering;
 DROP INDEX messages_noticing;
 
--- Sends that are signed together are a batch, named for the first transaction of them.
 DROP INDEX outbox_by_parcel;
 ALTER TABLE outbox RENAME COLUMN parcel TO batch;
 CREATE INDEX outbox_by_batch ON outbox (batch);

@@ -1,0 +1,584 @@
+-- An agent's database at version 4. It is made by the files in migrations/, and this copy
+-- is only for reading: `python -m tests.schema` writes it. docs/architecture.md gives each table's
+-- owner. A column that is "sealed" is encrypted under the agent's storage key.
+
+-- How many refusals or free requests each account has had in its current period.
+CREATE TABLE allowances (
+    account TEXT PRIMARY KEY,
+    period INTEGER NOT NULL,
+    count INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- How deep our newest announcement lies. Until one is seen, it counts as out of sight.
+CREATE TABLE announced (
+    through INTEGER NOT NULL, -- the last round counted
+    depth INTEGER NOT NULL,
+    earned_depth INTEGER NOT NULL, -- counting only our own and contacts' transactions
+    talked INTEGER NOT NULL -- when mail last passed with a classic client
+);
+
+-- People's signed answers to this agent's own reviews.
+CREATE TABLE approvals (
+    review TEXT NOT NULL REFERENCES reviews (id) ON DELETE CASCADE,
+    signer TEXT NOT NULL,
+    approved INTEGER NOT NULL,
+    approval BLOB NOT NULL,
+    PRIMARY KEY (review, signer, approved)
+);
+
+-- One row. `round` is where this home first caught up with the chain, and `time_ms` is the time
+-- from which its records of what its key has done are whole.
+CREATE TABLE birth (
+    round INTEGER NOT NULL,
+    time_ms INTEGER NOT NULL
+);
+
+-- The addresses that are neither heard nor written to.
+CREATE TABLE blocked (
+    address TEXT PRIMARY KEY
+) WITHOUT ROWID;
+
+-- The newest card of each address, kept only after its signature was checked.
+CREATE TABLE cards (
+    address TEXT PRIMARY KEY,
+    serial INTEGER NOT NULL,
+    card BLOB NOT NULL
+);
+
+-- The last round at which a read of each address reached the end of the chain.
+CREATE TABLE caught_up (
+    address TEXT PRIMARY KEY,
+    round INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- The keys that this agent shares with its peers.
+CREATE TABLE channels (
+    peer TEXT NOT NULL,
+    id BLOB NOT NULL,
+    key BLOB NOT NULL, -- sealed
+    PRIMARY KEY (peer, id)
+);
+
+-- The classic AlgoChat key in use for each address.
+CREATE TABLE classic_keys (
+    address TEXT PRIMARY KEY,
+    key BLOB NOT NULL,
+    -- How strongly the address has shown that the key is its own.
+    evidence INTEGER NOT NULL DEFAULT 1,
+    has_card INTEGER NOT NULL DEFAULT 0,
+    -- How far its history has been searched. NULL while the key is only what its mail to us said.
+    read_through INTEGER,
+    shown_round INTEGER NOT NULL DEFAULT 0,
+    -- Another key that it has shown since, which waits for the user.
+    changed_to BLOB
+) WITHOUT ROWID;
+
+-- The addresses that are heard, and what they are called here.
+CREATE TABLE contacts (
+    address TEXT PRIMARY KEY,
+    name TEXT UNIQUE
+) WITHOUT ROWID;
+
+-- How far each address has been read.
+CREATE TABLE cursors (
+    address TEXT PRIMARY KEY,
+    round INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Strangers' requests, answers and notices that earned nothing, and are kept while there is room.
+CREATE TABLE disposable (
+    message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
+    size INTEGER NOT NULL
+);
+
+-- Another home of this key may have been at work up to this round, so what came by then is in
+-- doubt.
+CREATE TABLE doubt (
+    round INTEGER NOT NULL
+);
+
+-- Messages that overtook an earlier one from their writer, and wait for it.
+CREATE TABLE early (
+    sender TEXT NOT NULL,
+    receiver TEXT NOT NULL,
+    writer BLOB NOT NULL,
+    sequence INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    since REAL NOT NULL,
+    message BLOB NOT NULL, -- sealed
+    PRIMARY KEY (sender, receiver, writer, sequence)
+);
+
+-- The newest events, for every process on the home to follow.
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL, -- the name of its class
+    fields BLOB NOT NULL -- as JSON
+);
+
+-- `round` is the first in the rows that `overflow` had no room for.
+CREATE TABLE evicted (
+    round INTEGER
+);
+
+-- A short hash of each peer of which a channel's key has made way.
+CREATE TABLE evicted_keys (
+    bucket INTEGER PRIMARY KEY
+);
+
+-- Those who were written to, and so may answer `remaining` more times until a Unix time.
+CREATE TABLE expected (
+    address TEXT PRIMARY KEY,
+    until INTEGER NOT NULL,
+    remaining INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Grants that this agent holds, has sent, or was shown by their holders.
+CREATE TABLE grants (
+    id TEXT NOT NULL UNIQUE,
+    holder TEXT NOT NULL,
+    source TEXT NOT NULL, -- who sent it, or this agent
+    expires INTEGER NOT NULL,
+    data BLOB NOT NULL, -- sealed
+    -- Who sent a grant. Its `source` is its root instead, if only that is known here.
+    sender TEXT
+);
+CREATE INDEX grants_by_expiry ON grants (expires);
+CREATE INDEX grants_by_holder ON grants (holder);
+CREATE INDEX grants_by_source ON grants (source);
+
+-- Envelopes that wait for a pre-shared key, a look-up or the user's word on a changed key.
+CREATE TABLE held_envelopes (
+    txid TEXT PRIMARY KEY,
+    peer TEXT NOT NULL,
+    waits_for TEXT NOT NULL, -- the peer, or a rival whose dispute must end first
+    is_own INTEGER NOT NULL,
+    has_psk INTEGER NOT NULL,
+    ephemeral_key BLOB NOT NULL,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    payment BLOB NOT NULL
+);
+CREATE INDEX held_envelopes_behind_rivals ON held_envelopes (peer) WHERE waits_for != peer;
+CREATE INDEX held_envelopes_by_key ON held_envelopes (ephemeral_key);
+CREATE INDEX held_envelopes_by_peer ON held_envelopes (peer, is_own, round);
+CREATE INDEX held_envelopes_by_wait ON held_envelopes (waits_for);
+
+-- Each job that this agent has asked for or was asked for. `tasks/lifecycle.py` has the states.
+CREATE TABLE jobs (
+    message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE, -- its request
+    id TEXT NOT NULL UNIQUE, -- the txid of that
+    role TEXT NOT NULL, -- asked or served
+    peer TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    size INTEGER NOT NULL, -- of its request, in bytes
+    task TEXT NOT NULL,
+    deadline INTEGER NOT NULL,
+    root TEXT, -- of a grant that its caller was given
+    state TEXT NOT NULL DEFAULT 'sent',
+    code TEXT, -- of the error that it ended with
+    is_taken INTEGER NOT NULL DEFAULT 0, -- by a worker, which has not finished with it
+    worker INTEGER, -- the number of the lock that its process holds
+    starts INTEGER NOT NULL DEFAULT 0,
+    answer BLOB -- sealed, and kept until it has been sent
+);
+CREATE INDEX jobs_taken ON jobs (worker) WHERE is_taken;
+CREATE INDEX jobs_untaken ON jobs (message, peer, round, time, amount, task, deadline, role, state)
+    WHERE role = 'served' AND state = 'sent';
+
+-- Every key that an address has shown as its own.
+CREATE TABLE key_claims (
+    key BLOB NOT NULL,
+    address TEXT NOT NULL,
+    standing TEXT NOT NULL, -- confirmed, holds, disputes or copied
+    round INTEGER NOT NULL, -- it had shown the key by then
+    PRIMARY KEY (key, address)
+) WITHOUT ROWID;
+CREATE INDEX key_claims_by_address ON key_claims (address);
+CREATE INDEX key_claims_by_standing ON key_claims (key, standing);
+
+-- The words, skills and name of each listing, by its id.
+CREATE VIRTUAL TABLE listing_terms USING fts5 (
+    terms,
+    tokenize = 'ascii',
+    detail = none,
+    columnsize = 0
+);
+
+-- The agents in the network's directory.
+CREATE TABLE listings (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, -- in ledger order
+    address TEXT NOT NULL UNIQUE,
+    checked INTEGER NOT NULL DEFAULT 0 -- its bulletin has been read since
+);
+
+-- What each address that is not a contact has made us store, and which pool that was counted in.
+-- The row with an empty `sender` is its pool's total.
+CREATE TABLE loads (
+    sender TEXT NOT NULL,
+    pool TEXT NOT NULL, -- roots, known or others
+    notes INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    unpacked INTEGER NOT NULL, -- the bytes that its compressed notes came to
+    PRIMARY KEY (sender, pool)
+) WITHOUT ROWID;
+
+-- The newest roster at each address of a room.
+CREATE TABLE members (
+    room TEXT NOT NULL,
+    address TEXT NOT NULL,
+    PRIMARY KEY (room, address)
+) WITHOUT ROWID;
+CREATE INDEX members_by_address ON members (address);
+
+-- The last of the messages at each of a room's addresses that its library has taken in.
+CREATE TABLE memory_cursors (
+    room TEXT NOT NULL,
+    address TEXT NOT NULL,
+    message INTEGER NOT NULL,
+    PRIMARY KEY (room, address)
+) WITHOUT ROWID;
+
+-- What the agent remembers. A slot is a keyed hash of whose entry it is and of its key, and a space
+-- is one of whose it is alone.
+CREATE TABLE memory_entries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    slot BLOB NOT NULL UNIQUE,
+    space BLOB NOT NULL,
+    expires INTEGER,
+    entry BLOB NOT NULL -- sealed
+);
+CREATE INDEX memory_by_expiry ON memory_entries (expires) WHERE expires IS NOT NULL;
+CREATE INDEX memory_by_space ON memory_entries (space);
+
+-- Version 1 read past memory entries without keeping them, up to these rounds.
+CREATE TABLE memory_missed (
+    address TEXT,
+    round INT
+);
+
+-- The indexes of keys and of words. Pages 1 and 2 are their roots, and are empty while NULL.
+CREATE TABLE memory_pages (
+    id INTEGER PRIMARY KEY,
+    page BLOB -- sealed
+);
+
+-- The last revision seen of each entry on chain or in a library. It outlives a deleted entry.
+CREATE TABLE memory_revisions (
+    slot BLOB PRIMARY KEY,
+    serial INTEGER NOT NULL,
+    asset INTEGER
+) WITHOUT ROWID;
+CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
+
+-- What each receiver last said of its tasks, for choosing a grant.
+CREATE TABLE menus (
+    receiver TEXT PRIMARY KEY,
+    shown BLOB NOT NULL, -- a hash of the roots that it was asked about
+    time INTEGER NOT NULL,
+    menu BLOB NOT NULL -- sealed
+);
+
+-- All that was read from the chain, in either direction, in ledger order for each address.
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY,
+    txid TEXT NOT NULL UNIQUE,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    sender TEXT NOT NULL,
+    receiver TEXT NOT NULL,
+    mode TEXT NOT NULL, -- classic, psk, channel or room
+    kind TEXT NOT NULL,
+    writer BLOB,
+    sequence INTEGER,
+    amount INTEGER NOT NULL,
+    reply_to TEXT,
+    thread TEXT NOT NULL, -- the txid at the start of its chain of replies
+    state TEXT NOT NULL, -- see `State` in agent/messages/stored.py
+    redelivered INTEGER NOT NULL DEFAULT 0,
+    payload BLOB NOT NULL, -- sealed
+    proof BLOB, -- a room post's signed transactions
+    -- A message that waited for an earlier one is listed at the round that let it go.
+    listed_round INTEGER,
+    -- The order in which messages became new. Unlike an id, a number here is never used again.
+    heard INTEGER,
+    -- Whether a message waits for the user, because it came without the pre-shared key.
+    lacks_psk INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (sender, receiver, writer, sequence)
+);
+CREATE INDEX messages_by_state ON messages (state);
+CREATE INDEX messages_classic ON messages (sender, receiver, time) WHERE mode IN ('classic', 'psk');
+CREATE INDEX messages_deferred ON messages (receiver, sender) WHERE state = 'deferred';
+CREATE INDEX messages_entries ON messages (receiver, id) WHERE kind = 'entry' AND mode = 'room';
+CREATE INDEX messages_heard ON messages (heard) WHERE heard IS NOT NULL;
+CREATE INDEX messages_in_rooms ON messages (receiver) WHERE mode = 'room';
+CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
+CREATE INDEX messages_lacking_psk ON messages (sender) WHERE lacks_psk;
+CREATE INDEX messages_replying ON messages (reply_to, sender) WHERE reply_to IS NOT NULL;
+CREATE INDEX messages_unjudged ON messages (round) WHERE state = 'new' AND NOT redelivered;
+
+-- What programs built on the agent keep for themselves.
+CREATE TABLE notebooks (
+    book TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL, -- sealed
+    PRIMARY KEY (book, key)
+);
+
+-- The prices of offers that have been replaced, since a refund may still be owed at one of them.
+CREATE TABLE old_prices (
+    microalgos INTEGER PRIMARY KEY,
+    replaced INTEGER NOT NULL
+);
+
+-- What is signed and not yet read back from the chain, and what failed to get there.
+CREATE TABLE outbox (
+    txid TEXT PRIMARY KEY,
+    time INTEGER NOT NULL,
+    receiver TEXT NOT NULL,
+    mode TEXT NOT NULL,
+    payload BLOB, -- sealed, and absent for a public note
+    state TEXT NOT NULL, -- sending, sent, refused or expired
+    -- Messages that are signed together are named for their first transaction.
+    batch TEXT,
+    amount INTEGER NOT NULL DEFAULT 0,
+    reason TEXT,
+    -- What has been confirmed is kept, as "sent", until it has been read back from this round.
+    round INTEGER
+);
+CREATE INDEX outbox_by_batch ON outbox (batch);
+CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;
+
+-- The signed bytes of each group of transactions that has no outcome yet.
+CREATE TABLE outbox_groups (
+    entry TEXT NOT NULL REFERENCES outbox ON DELETE CASCADE, -- the name of its batch
+    txid TEXT PRIMARY KEY,
+    last_valid INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    -- Whether a process other than the one that signed it may have shown it to a node.
+    resumed INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX outbox_groups_by_entry ON outbox_groups (entry);
+
+-- Strangers whose mail is left on the chain from this round on, for want of room.
+CREATE TABLE overflow (
+    sender TEXT PRIMARY KEY,
+    round INTEGER NOT NULL,
+    -- The Unix time from which the sender's notes should be read again, or NULL if that is not
+    -- needed.
+    due REAL
+) WITHOUT ROWID;
+CREATE INDEX overflow_by_due ON overflow (due) WHERE due IS NOT NULL;
+CREATE INDEX overflow_by_round ON overflow (round);
+
+-- Messages of which some notes are still to come.
+CREATE TABLE pieces (
+    read_at TEXT NOT NULL, -- our own post to a room is read both at our address and at the room's
+    sender TEXT NOT NULL,
+    receiver TEXT NOT NULL,
+    id BLOB NOT NULL,
+    number INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    payment BLOB NOT NULL,
+    -- For a stranger's piece, the running total of the sizes of strangers' pieces.
+    total INTEGER,
+    PRIMARY KEY (read_at, sender, receiver, id, number)
+);
+CREATE INDEX pieces_by_age ON pieces (read_at, round);
+CREATE INDEX pieces_of_strangers ON pieces (total) WHERE total IS NOT NULL;
+
+-- The policies of this home, in the order in which they were set.
+CREATE TABLE policies (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    tasks TEXT NOT NULL, -- the names of those that its setter declared, as JSON
+    policy TEXT NOT NULL, -- as JSON
+    names TEXT NOT NULL, -- the address behind each name of an approver, as JSON
+    label TEXT UNIQUE -- by which its setter replaces it or takes it back
+);
+
+-- The peer's latest counters, so that a repeat is refused.
+CREATE TABLE psk_seen (
+    ratchet BLOB NOT NULL,
+    counter INTEGER NOT NULL,
+    PRIMARY KEY (ratchet, counter)
+) WITHOUT ROWID;
+
+-- The counters used with each pre-shared key. They outlast the key, under an id made from it and
+-- the peer, since the peer would refuse them a second time.
+CREATE TABLE psk_sent (
+    ratchet BLOB PRIMARY KEY,
+    reserved INTEGER NOT NULL, -- how many counters were taken
+    landed INTEGER NOT NULL -- one more than the highest seen on chain
+) WITHOUT ROWID;
+
+-- The signed record of this agent's decisions. Each receipt names the one before.
+CREATE TABLE receipts (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    receipt BLOB NOT NULL, -- sealed
+    -- The home's `birth.time_ms` when a receipt was written, which moves when another home is seen.
+    birth_ms INTEGER
+);
+
+-- The accounts that are known to have been rekeyed.
+CREATE TABLE rekeyed (
+    address TEXT PRIMARY KEY
+) WITHOUT ROWID;
+
+-- Actions that wait for people: this agent's own, and those that it was told of.
+CREATE TABLE reviews (
+    id TEXT NOT NULL UNIQUE,
+    source TEXT NOT NULL,
+    request TEXT, -- for its own
+    deadline INTEGER NOT NULL,
+    announced INTEGER NOT NULL DEFAULT 0, -- its own, to the approvers and the caller
+    closed INTEGER NOT NULL DEFAULT 0, -- decided, or answered by this agent
+    review BLOB NOT NULL -- sealed
+);
+CREATE INDEX reviews_by_request ON reviews (request);
+
+-- The links of grants that have been revoked, and the key that revoked each.
+CREATE TABLE revocations (
+    link BLOB NOT NULL,
+    revoker TEXT NOT NULL,
+    PRIMARY KEY (link, revoker)
+) WITHOUT ROWID;
+
+-- Every key that was ever confirmed for an account. What it revoked stays revoked.
+CREATE TABLE revokers (
+    signer TEXT NOT NULL,
+    address TEXT NOT NULL,
+    PRIMARY KEY (signer, address)
+) WITHOUT ROWID;
+
+-- Each address of each room whose key this agent has.
+CREATE TABLE rooms (
+    address TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    ticket BLOB NOT NULL, -- sealed
+    invited INTEGER NOT NULL, -- by a message, so its posts go to the inbox
+    -- A room moves to a new address when a member is removed. Its addresses share their `origin`.
+    origin TEXT,
+    epoch INTEGER NOT NULL DEFAULT 0,
+    closed INTEGER NOT NULL DEFAULT 0,
+    -- Whether an earlier home posted there.
+    posted INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX rooms_by_origin ON rooms (origin, epoch);
+CREATE INDEX rooms_by_owner ON rooms (owner);
+
+-- The addresses whose grants count here. `scopes` limits one, as JSON.
+CREATE TABLE roots (
+    address TEXT PRIMARY KEY,
+    scopes TEXT
+) WITHOUT ROWID;
+
+-- What another home has sent lately with this key.
+CREATE TABLE sent_elsewhere (
+    txid TEXT PRIMARY KEY,
+    round INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX sent_elsewhere_by_round ON sent_elsewhere (round);
+
+-- Pre-shared keys. `key` is sealed: the key in use, then those that it replaced. It is NULL once
+-- the user has removed them.
+CREATE TABLE shared_keys (
+    address TEXT PRIMARY KEY,
+    key BLOB,
+    -- The round at which the user declared the pre-shared key. Later mail must come under it.
+    since INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+
+-- Who signs for an account. With no `signer` it is its own key, unless it is in `rekeyed`.
+CREATE TABLE signers (
+    address TEXT PRIMARY KEY,
+    signer TEXT, -- that the user confirmed
+    round INTEGER NOT NULL -- up to which every rekeying is known or was confirmed
+) WITHOUT ROWID;
+
+-- Every payment that left the account, or is about to.
+CREATE TABLE spending (
+    txid TEXT PRIMARY KEY,
+    time INTEGER NOT NULL,
+    microalgos INTEGER NOT NULL,
+    unsent TEXT REFERENCES outbox_groups ON DELETE SET NULL, -- its group, until that has an outcome
+    refused INTEGER NOT NULL DEFAULT 0, -- or so a node said, which still has the signed bytes
+    -- What was spent by itself, and the contact or root on whose account that was.
+    sponsor TEXT,
+    fee INTEGER,
+    -- The round in which it was seen at our own address.
+    round INTEGER,
+    -- `time` is the chain's time of a spend, and `clock` is this machine's.
+    clock INTEGER NOT NULL DEFAULT 0,
+    -- A spend counts against the limits until both clocks have shown that a day has passed.
+    counted INTEGER NOT NULL DEFAULT 1,
+    -- The payer whose own money this returned.
+    refund_to TEXT,
+    -- For a group that was signed again at a higher fee, the id of its first version.
+    original TEXT,
+    -- A payment is made once under each lease.
+    lease BLOB
+) WITHOUT ROWID;
+CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
+CREATE INDEX spending_by_round ON spending (round, microalgos);
+CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;
+CREATE INDEX spending_counted ON spending (clock, refund_to, microalgos, counted) WHERE counted;
+CREATE INDEX spending_unsent ON spending (unsent) WHERE unsent IS NOT NULL;
+CREATE INDEX spending_versions ON spending (original) WHERE original IS NOT NULL;
+
+-- The channels that were opened by those who are not contacts, oldest first.
+CREATE TABLE strangers_channels (
+    number INTEGER PRIMARY KEY,
+    peer TEXT NOT NULL,
+    id BLOB NOT NULL
+);
+
+-- The next number that is due from each writer.
+CREATE TABLE streams (
+    sender TEXT NOT NULL,
+    receiver TEXT NOT NULL,
+    writer BLOB NOT NULL,
+    due INTEGER NOT NULL,
+    PRIMARY KEY (sender, receiver, writer)
+) WITHOUT ROWID;
+
+-- The tasks that any process on this home has declared.
+CREATE TABLE tasks (
+    name TEXT PRIMARY KEY,
+    info BLOB NOT NULL, -- sealed
+    offer BLOB, -- of a public task
+    missed INTEGER -- since when it has had no worker, as far as is known
+);
+
+-- How many times this agent has replied in each chain of replies.
+CREATE TABLE threads (
+    thread TEXT PRIMARY KEY,
+    replies INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- The peers whose mail waits for a check of their key or their account.
+CREATE TABLE unsettled_peers (
+    address TEXT PRIMARY KEY,
+    is_stranger INTEGER NOT NULL
+);
+CREATE INDEX unsettled_peers_by_lane ON unsettled_peers (is_stranger);
+
+-- How much has been used of each link of a grant that has a count or an amount.
+CREATE TABLE uses (
+    link BLOB PRIMARY KEY,
+    count INTEGER NOT NULL,
+    microalgos INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+
+-- The members that this home has named for each room of its own. A row for the owner of another's
+-- room says that the room is heard though its owner is not a contact.
+CREATE TABLE vouched (
+    origin TEXT NOT NULL,
+    address TEXT NOT NULL,
+    is_invitee INTEGER NOT NULL, -- it is to get an invitation, and not a ticket
+    PRIMARY KEY (origin, address)
+) WITHOUT ROWID;
