@@ -33,7 +33,10 @@ _OPEN_SECONDS = 60  # another process may be migrating a large store
 
 
 class Database:
-    """Any call raises StoreUnavailable for a fault that may pass, and has then changed nothing."""
+    """A connection to one agent's store, which also encrypts ("seals") the secrets kept in it.
+
+    Any call raises StoreUnavailable for a fault that may pass, and has then changed nothing.
+    """
 
     def __init__(self, directory: Path, identity: Identity, genesis_hash: bytes) -> None:
         if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
@@ -81,15 +84,15 @@ class Database:
 
     @property
     def birth_ms(self) -> int:
-        """The time from which this home's records of what its key has done are whole."""
+        """The time since which this home has a complete record of what its key has done."""
         return int(self.value("SELECT time_ms FROM birth"))
 
     def set_birth_round(self, round_: int) -> None:
-        """It only ever moves back."""
+        """Set the birth round, unless it is earlier already."""
         self.run("UPDATE birth SET round = ?1 WHERE round > ?1", round_)
 
     def set_birth_ms(self, time_ms: int) -> None:
-        """It only ever moves on."""
+        """Set the birth time, unless it is later already."""
         self.run("UPDATE birth SET time_ms = max(time_ms, ?)", time_ms)
 
     def close(self) -> None:
@@ -101,11 +104,11 @@ class Database:
         return Lock(self._path.with_suffix(f".{name}.lock"))
 
     def run(self, statement: str, *values: object) -> int:
-        """Returns the number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
         return self._attempt(lambda: self._sql.execute(statement, values).rowcount)
 
     def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Call this in a transaction."""
+        """Run a statement once for each row. Call this in a transaction."""
         self._attempt(lambda: self._sql.executemany(statement, rows))
 
     def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
@@ -122,10 +125,10 @@ class Database:
 
     @contextmanager
     def transaction(self, *, from_chain: bool = False) -> Iterator[None]:
-        """All or nothing, with other processes kept out. Never await inside one.
+        """Make a block's changes atomically, with other writers kept out. Never await inside it.
 
-        What is only copied `from_chain` does not wait for the disk: after a power cut it is read
-        again, and the next commit of any other kind takes it to the disk first.
+        Pass `from_chain` if the block only copies from the chain. Its commit then does not wait for
+        the disk: what a power cut loses is read again, and the next ordinary commit syncs it.
         """
         if from_chain:
             self.run("PRAGMA synchronous = NORMAL")
@@ -166,13 +169,13 @@ class Database:
                     raise explain(self._path, error) from error
 
     def _keeps_waiting(self, deadline: float) -> bool:
-        """After one wait in vain, nothing waits again until some change has been made."""
+        """Whether to go on waiting. After one timeout, no call waits until a write succeeds."""
         if time.monotonic() > deadline:
             self._gave_up_at = self._sql.total_changes
         return self._waits and self._gave_up_at != self._sql.total_changes
 
     def _create(self) -> None:
-        """Make the file if there is none. It is empty only under the lock, or if it was cut."""
+        """Make the file if there is none. An empty file is being made, or has been truncated."""
         path = self._path
         if path.exists() and path.stat().st_size:
             return

@@ -14,7 +14,7 @@ CHECK_DUE = Topic("A peer's mail waits for a check")
 
 
 class HeldEnvelopes:
-    """The owner of `held_envelopes` and `unsettled_peers`, the queue of `receiving.peer_checks`."""
+    """Keeps `held_envelopes`, and `unsettled_peers`: the queue of `receiving.peer_checks`."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -29,7 +29,7 @@ class HeldEnvelopes:
         )
 
     def take(self, address: str) -> list[Payment]:
-        """Remove the envelopes that an address's standing bears on. They come in ledger order."""
+        """Remove and return the envelopes that are from or wait for an address, in order."""
         query = (
             "DELETE FROM held_envelopes WHERE peer = ?1 OR waits_for = ?1"
             " RETURNING round, position, time, payment"
@@ -41,7 +41,7 @@ class HeldEnvelopes:
         self._db.run("DELETE FROM held_envelopes WHERE peer = ? AND is_own = 0", peer)
 
     def counts(self) -> dict[str, int]:
-        """How many each address has sent."""
+        """How many held envelopes each address has sent."""
         query = "SELECT peer, count(*) FROM held_envelopes WHERE is_own = 0 GROUP BY peer"
         return dict(map(tuple, self._db.rows(query)))
 

@@ -27,7 +27,7 @@ from algochat.wire.payment import Payment
 from algochat.wire.psk import ratchet as key_at
 from algochat.wire.sealed import WRITER_BYTES, Frame
 
-PREPARE_SECONDS = 2.0  # that the inbox waits for a contact's key
+PREPARE_SECONDS = 2.0  # how long the inbox waits for the look-up of a contact's key
 _NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
 
 
@@ -86,12 +86,12 @@ class ClassicOpener:
 
     def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
         """The messages in whole rounds of payments, each under the txid of its last payment."""
-        said, talked = [], {}
+        decrypted, talked = [], {}
         for payment in filter(is_envelope, payments):
             peer = payment.receiver if payment.sender == self._runtime.address else payment.sender
             try:
                 if opened := self._open(peer, payment):
-                    said.append(opened)
+                    decrypted.append(opened)
                     talked[peer] = payment.time
             except BadData as error:
                 report_skipped(payment, error)
@@ -99,7 +99,7 @@ class ClassicOpener:
             known = self._known_keys.get(peer)
             if known and known.is_pinned and not known.has_card and self._contacts.hears(peer):
                 self._announcer.talked(when)
-        return {message.payments[-1].txid: message for message in _joined(said)}
+        return {message.payments[-1].txid: message for message in _joined(decrypted)}
 
     def _needs_look_up(self, address: str) -> bool:
         known = self._known_keys.get(address)
@@ -122,7 +122,7 @@ class ClassicOpener:
         if not (text or ratchet):
             return None
         awaited = self._held.ahead_of(peer)  # or it would pass those that are held
-        if awaited or (is_incoming and (awaited := self._doubt(payment, envelope))):
+        if awaited or (is_incoming and (awaited := self._waits_for(payment, envelope))):
             self._hold(peer, payment, envelope, waits_for=awaited)
             return None
         if ratchet and envelope.counter is not None:
@@ -133,7 +133,7 @@ class ClassicOpener:
         return _Decrypted(payment, mode, text, envelope.ephemeral_key) if text else None
 
     def _unseal(self, peer: str, envelope: classic.Envelope) -> tuple[bytes, Ratchet | None] | None:
-        """None if it may open with a pre-shared key that is declared later. Raises BadData."""
+        """Decrypt an envelope, or return None if its pre-shared key is missing. Raises BadData."""
         me = self._runtime.identity
         if (counter := envelope.counter) is None:
             return classic.unseal(envelope, me), None
@@ -151,10 +151,10 @@ class ClassicOpener:
         if not (payment.sender == peer and self._contacts.is_blocked(peer)):
             self._held.add(peer, payment, envelope, waits_for)
 
-    def _doubt(self, payment: Payment, envelope: classic.Envelope) -> str | None:
-        """None if the envelope is its sender's. Raises BadData if it is someone else's.
+    def _waits_for(self, payment: Payment, envelope: classic.Envelope) -> str | None:
+        """The address that must be checked before this envelope can be accepted, if any.
 
-        Otherwise, the address about which more must be known first.
+        Raises BadData if the envelope was written by someone other than its sender.
         """
         sender, key = payment.sender, envelope.sender_key
         if self._contacts.is_blocked(sender):  # its mail is opened only for the counters
@@ -178,10 +178,10 @@ class ClassicOpener:
         return disputant
 
 
-def _joined(said: Sequence[_Decrypted]) -> Iterator[Opened]:
+def _joined(decrypted: Sequence[_Decrypted]) -> Iterator[Opened]:
     """Join the parts of long messages. Parts that make no whole are shown as they came."""
     buckets: dict[object, list[tuple[_Decrypted, multipart.Part]]] = defaultdict(list)
-    for one in said:
+    for one in decrypted:
         payment, part = one.payment, multipart.parse(one.text.text)
         if part is None:
             yield _message([one], one.text)

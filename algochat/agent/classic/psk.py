@@ -25,7 +25,7 @@ class Ratchet(NamedTuple):
 
 
 class PreSharedKeys:
-    """The owner of `shared_keys`, `psk_sent` and `psk_seen`. It says when a key must be used."""
+    """Keeps the keys, and says when one is required. It owns `shared_keys` and `psk_*`."""
 
     def __init__(self, runtime: Runtime, messages: MessageTable, held: HeldEnvelopes) -> None:
         self._identity = runtime.identity
@@ -54,7 +54,7 @@ class PreSharedKeys:
             yield Ratchet(self._identity.secret(b"psk-id:" + address.encode() + key, 16), key)
 
     def set(self, address: str, key: bytes | None) -> None:
-        """None forgets them all. Call this in a transaction."""
+        """Use this key from now on. None forgets every key. Call this in a transaction."""
         former = [ratchet.key for ratchet in self.all(address) if ratchet.key != key]
         sealed = key and self._db.seal(key + b"".join(former[: MAX_KEYS - 1]))
         since = self._since(address)
@@ -62,7 +62,7 @@ class PreSharedKeys:
         self._db.run("REPLACE INTO shared_keys VALUES (?, ?, ?)", *row)
 
     def may_be_required(self, address: str) -> bool:
-        """A quick test, without which `is_required` is never true."""
+        """A quick test: if this is false, so is `is_required`."""
         return address in self or self._held.has_any(address)
 
     def is_required(self, address: str, round_: int = _NOW) -> bool:

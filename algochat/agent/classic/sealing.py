@@ -17,7 +17,7 @@ from algochat.wire.payload import Payload
 
 
 class ClassicSealer:
-    """Turns a text into envelopes. `check_peer` opens those of a peer's that are held."""
+    """Turns a text into envelopes. `check_peer` is called to open a peer's held envelopes."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class ClassicSealer:
         key, ratchet, plaintexts = await self._plan(to, payload)
         positions: Sequence[classic.Position | None] = [None] * len(plaintexts)
         if ratchet:
-            await self._recount(to, ratchet)
+            await self._sync_counter(to, ratchet)
             positions = self._psk.reserve(ratchet, len(plaintexts))
         try:
             notes = [
@@ -81,7 +81,7 @@ class ClassicSealer:
         )
         return key, ratchet, plaintexts
 
-    async def _recount(self, to: str, ratchet: Ratchet) -> None:
+    async def _sync_counter(self, to: str, ratchet: Ratchet) -> None:
         """Make sure that the next counter is one that the peer will take."""
         while self._held.awaits_check(to):  # our own earlier envelopes may be among those held
             await self._check_peer(to)

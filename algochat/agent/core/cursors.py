@@ -19,8 +19,8 @@ Absorb = Callable[[list[Payment]], None]
 Prepare = Callable[[list[Payment]], Awaitable[None]]
 
 # Receiving is the top layer, so a lower one that needs news from the chain is given one of these.
-# The first reads the agent's own address, up to a round or to now. The second reads all that the
-# agent follows.
+# ReadOwn reads the agent's own address, up to a round or to now. CatchUp reads every address that
+# the agent follows.
 ReadOwn = Callable[[int | None], Coroutine[Any, Any, None]]
 CatchUp = Callable[[], Awaitable[None]]
 
@@ -33,7 +33,7 @@ class Cursors:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._db = runtime.db
-        self._positions: dict[str, int] = {}  # ahead of the table by rounds that held nothing
+        self._positions: dict[str, int] = {}  # may be ahead of the table, over empty rounds
         self._readers = WeakValueDictionary[str, asyncio.Lock]()
 
     async def read(
@@ -43,10 +43,11 @@ class Cursors:
         through: int | None = None,
         prepare: Prepare | None = None,
     ) -> None:
-        """Give `absorb` what the address has had since the last read, up to a round or to now.
+        """Give `absorb` the address's payments since the last read, up to a round or to now.
 
-        It runs in the transaction that moves the cursor, so it sees each payment exactly once,
-        even with another process reading the same address. `prepare` sees them first, and may wait.
+        `absorb` runs in the transaction that moves the cursor, so it sees each payment exactly
+        once, even if another process reads the same address. `prepare` sees them first, and may
+        await.
         """
         runtime = self._runtime
         if through is None:
@@ -59,7 +60,7 @@ class Cursors:
                 if batch.payments:
                     if prepare:
                         await prepare(batch.payments)
-                    take = partial(self._take, address, absorb, batch)
+                    take = partial(self._absorb_batch, address, absorb, batch)
                     await runtime.store(take, STORE_SECONDS, from_chain=True)
                 self._positions[address] = batch.through
 
@@ -86,13 +87,13 @@ class Cursors:
         )
 
     def save(self) -> None:
-        """Store this process's positions. It only saves reading empty rounds again, so may fail."""
+        """Store this process's positions if possible, so that empty rounds are not reread."""
         db = self._db
         with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
             for address, round_ in self._positions.items():
                 self.advance(address, round_)
 
-    def _take(self, address: str, absorb: Absorb, batch: Batch) -> None:
+    def _absorb_batch(self, address: str, absorb: Absorb, batch: Batch) -> None:
         done = self.stored(address)
         absorb([payment for payment in batch.payments if payment.round > done])
         self.advance(address, batch.through)

@@ -28,7 +28,7 @@ def publish(runtime: Runtime, event: Event) -> None:
 
 
 class EventStream:
-    """The events after the one with a number, or after now. A wait on it is safe to cancel."""
+    """Iterates over the events after a given number, or from now. A wait is safe to cancel."""
 
     def __init__(self, runtime: Runtime, after: int | None) -> None:
         newest = runtime.db.value("SELECT max(number) FROM events") or 0

@@ -1,4 +1,4 @@
-"""Runs an agent's background work, retries what may pass, and wakes those who wait.
+"""Runs an agent's background work, retries temporary faults, and wakes those who wait.
 
 A waiter gives `until` a function that looks for what it wants, and names the topics that could
 change the answer. Whoever makes such a change calls `notify` with its topic. A topic is an event's
@@ -26,9 +26,9 @@ T = TypeVar("T")
 
 _WATCH_SECONDS = 0.5
 STORE_SECONDS = 30  # how long a caller's own call waits for a store that is locked or full
-# The shortest and the longest pause before another try. A lock is soon free, and a node is not.
+# The shortest and the longest pause before another try. A store recovers sooner than a node.
 _NODE_PAUSES, _STORE_PAUSES = (0.5, 30.0), (0.01, 1.0)
-_USUAL_LOCK_SECONDS = 2  # a lock that is held for less is not worth a word
+_USUAL_LOCK_SECONDS = 2  # a shorter wait for a lock is not logged
 _QUIET_SECONDS = 60  # between warnings about one kind of trouble
 
 
@@ -59,7 +59,7 @@ class Runtime:
         self._troubles: dict[object, AlgoChatError] = {}
         self._quiet_until: dict[str, float] = {}  # for each error code
         self._fatal: Exception | None = None
-        self._promises: set[asyncio.Future[Any]] = set()
+        self._awaited: set[asyncio.Future[Any]] = set()
 
     def follow(self, read: Callable[[int], Awaitable[None]]) -> asyncio.Task[None]:
         """Call `read` with the newest round whenever there is a new one, in the background."""
@@ -120,9 +120,9 @@ class Runtime:
         return (await self.until(lambda: (query(),), on=[]))[0]
 
     def report(self, key: object, trouble: AlgoChatError | None) -> None:
-        """Log why the agent may not be hearing, and give that reason with any timeout.
+        """Log a fault that may be holding up mail, and add it to the message of any Timeout.
 
-        It stands until the same `key` reports None.
+        The fault stands until None is reported under the same `key`.
         """
         if trouble is None:
             self._troubles.pop(key, None)
@@ -167,7 +167,7 @@ class Runtime:
                     if found is not None:
                         return found
                     trouble, pause = None, 0.0
-                    await self._next_notice({*on, _EVERYONE})
+                    await self._wait_for_notify({*on, _EVERYONE})
         except TimeoutError:
             message = f"No {awaited} came in {timeout:g} seconds"
             if trouble := trouble or next(reversed(self._troubles.values()), None):
@@ -175,7 +175,7 @@ class Runtime:
             raise Timeout("timeout", message, fix) from trouble
         raise self._fatal
 
-    async def _next_notice(self, topics: set[Subject]) -> None:
+    async def _wait_for_notify(self, topics: set[Subject]) -> None:
         woken = asyncio.Event()
         for topic in topics:
             self._waiters.setdefault(topic, set()).add(woken)
@@ -187,19 +187,19 @@ class Runtime:
                 if not self._waiters[topic]:
                     del self._waiters[topic]
 
-    async def wait_or_stop(self, promise: asyncio.Future[T]) -> T:
+    async def wait_or_stop(self, future: asyncio.Future[T]) -> T:
         """Await what background work will provide. It raises if the agent stops first."""
-        if self._fatal and not promise.done():
-            promise.cancel()  # so that the work is not done for a caller who was told otherwise
+        if self._fatal and not future.done():
+            future.cancel()  # so that the work is not done for a caller who was told otherwise
             raise self._fatal
-        self._promises.add(promise)
+        self._awaited.add(future)
         try:
-            return await promise
+            return await future
         finally:
-            self._promises.discard(promise)
+            self._awaited.discard(future)
 
     async def wait_for_outcome(self, outcome: asyncio.Future[Any], timeout: float) -> None:
-        """Wait until it is done, the time is up or the agent stops. It is never cancelled."""
+        """Wait until `outcome` is done, time is up or the agent stops. It is not cancelled."""
         if outcome.done():
             return
         waiter = asyncio.Future[None]()
@@ -234,7 +234,7 @@ class Runtime:
                 woken.set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run until the agent stops. If the work raises, so does everything that is waiting."""
+        """Run `work` in the background. If it raises, every waiter gets the same error."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
@@ -275,9 +275,9 @@ class Runtime:
     def _stop(self, error: Exception) -> None:
         self._fatal = error
         self.notify(_EVERYONE)
-        for promise in self._promises:
-            if not promise.done():
-                promise.set_exception(error)
+        for future in self._awaited:
+            if not future.done():
+                future.set_exception(error)
 
 
 def _next_pause(error: AlgoChatError, last: float) -> float:

@@ -28,7 +28,7 @@ _MAY_BE_DUE = Topic("The announcement may need renewing")
 
 
 class Announcer:
-    """The owner of `announced`, which counts the transactions since the key was last announced."""
+    """Announces the key again when needed. `announced` counts the transactions since the last."""
 
     def __init__(
         self, runtime: Runtime, contacts: Contacts, bulletins: Bulletins, outbox: Outbox
@@ -43,7 +43,7 @@ class Announcer:
     def observe(self, payments: Sequence[Payment]) -> None:
         """Count whole rounds of the account's transactions, unless they were counted before."""
         me, key = self._runtime.address, self._runtime.identity.classic_key
-        is_earned = cache(lambda sender: sender == me or sender in self._contacts)
+        is_own_or_contact = cache(lambda sender: sender == me or sender in self._contacts)
         [(through, depth, earned)] = self._db.rows(
             "SELECT through, depth, earned_depth FROM announced"
         )
@@ -57,7 +57,7 @@ class Announcer:
                 # Some peers take the newest such note for the key, whatever it holds.
                 depth = earned = 0 if note.startswith(key) else WINDOW
             else:
-                depth, earned = depth + 1, earned + is_earned(sender)
+                depth, earned = depth + 1, earned + is_own_or_contact(sender)
         statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
         self._db.run(statement, payments[-1].round, depth, earned)
         if earned >= RENEW_AT:
@@ -68,7 +68,7 @@ class Announcer:
         self._runtime.notify(_MAY_BE_DUE)
 
     def announced(self, round_: int) -> None:
-        """Start counting again, without waiting for that round to be observed."""
+        """Record an announcement in this round, without waiting to read it from the chain."""
         self._db.run(
             "UPDATE announced SET through = ?1 - 1, depth = 0, earned_depth = 0 WHERE through < ?1",
             round_,
@@ -84,11 +84,11 @@ class Announcer:
         while True:
             await self._runtime.until(self._is_due, on=[_MAY_BE_DUE])
             async with self._renewing:
-                if await self._runtime.store(self._take_turn):
+                if await self._runtime.store(self._claim_renewal):
                     await self._renew()
 
-    def _take_turn(self) -> bool:
-        """One process of a home takes the turn, and a failure waits for the next."""
+    def _claim_renewal(self) -> bool:
+        """Claim a due renewal for this process. One that then fails waits for the next."""
         return bool(self._is_due() and self._db.run("UPDATE announced SET earned_depth = 0"))
 
     def _is_due(self) -> bool | None:
@@ -96,9 +96,9 @@ class Announcer:
         return bool(self._db.value(query, RENEW_AT, time.time() - TALKING_SECONDS)) or None
 
     async def _renew(self, sparing: int = 0) -> None:
-        """A failure is only logged: the peer may have the key, and mail must still go.
+        """Announce the key, unless that would leave too little to pay for `sparing` more notes.
 
-        So it leaves the fees of `sparing` more notes.
+        A failure is only logged: the peer may have the key already, and mail must still go.
         """
         runtime, me = self._runtime, self._runtime.address
         try:

@@ -17,7 +17,7 @@ from algochat.wire.places import bulletin
 
 
 class Bulletins:
-    """The owner of `cards` and `revocations`. A bulletin is an address made from its account's."""
+    """Reads bulletins, and keeps what they hold in the tables `cards` and `revocations`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors, known_keys: KnownKeys) -> None:
         self._runtime = runtime
@@ -26,7 +26,7 @@ class Bulletins:
         self._known_keys = known_keys
 
     async def read(self, owner: str, through: int | None = None) -> None:
-        """Raises NodeUnavailable if the read cannot be finished."""
+        """Take in what is new at the owner's bulletin. Raises NodeUnavailable."""
         await self._cursors.read(bulletin(owner), partial(self._absorb, owner), through)
 
     async def read_card(self, owner: str, through: int | None = None) -> None:
@@ -41,7 +41,7 @@ class Bulletins:
             await self._read_back_to_a_card(owner, through)
 
     async def _read_back_to_a_card(self, owner: str, through: int) -> None:
-        """The cursor stays where it is, as the revocations in the gap are still unread."""
+        """Find the newest card. The cursor stays put, as the gap may hold revocations."""
         notes: list[Payment] = []  # of one round
         async for payment in self._runtime.chain.reader.newest_first(bulletin(owner), through):
             if payment.sender == owner:
@@ -64,7 +64,7 @@ class Bulletins:
         self._db.run("INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, revoker)
 
     def keep(self, card: Card, round_: int) -> None:
-        """Call this in a transaction."""
+        """Store a card and its key, unless it is out of date. Call this in a transaction."""
         if self._db.run(
             "INSERT INTO cards VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
             " SET serial = excluded.serial, card = excluded.card WHERE excluded.serial >= serial",

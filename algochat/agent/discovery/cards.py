@@ -17,7 +17,7 @@ from algochat.wire.places import DIRECTORY, bulletin
 
 
 class Cards:
-    """A card is an agent's signed name, keys, skills and public tasks, posted at its bulletin."""
+    """Finds the card or key to write to a peer with, and posts this agent's own card."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Cards:
         return self._bulletins.card(address)
 
     async def usable_card(self, address: str, through: int | None = None) -> Card | None:
-        """The card to write to. A peer that was checked before outlasts an outage. Raises NoKey."""
+        """The card to write to. In an outage, what is stored is used. Raises NoKey."""
         try:
             await self._bulletins.read_card(address, through)
         except NodeUnavailable:
@@ -56,7 +56,7 @@ class Cards:
         return card
 
     async def classic_key(self, address: str) -> bytes:
-        """Raises NoKey."""
+        """The classic key to encrypt to for this address. Raises NoKey."""
         return await self._classic_keys.for_sending(address)
 
     async def publish(

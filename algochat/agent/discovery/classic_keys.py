@@ -37,7 +37,7 @@ class ClassicKeys:
         self._known_keys = known_keys
 
     async def for_sending(self, address: str) -> bytes:
-        """Raises NoKey, or NodeUnavailable if no key is pinned yet."""
+        """The key to encrypt to. Raises NoKey, or NodeUnavailable if none is pinned yet."""
         known = await self.current(address)
         if known.has_card and not self._bulletins.card(address):
             message = f"{address} says that it has a card, and the node does not show it"
@@ -61,7 +61,7 @@ class ClassicKeys:
             )
 
     async def current(self, address: str) -> Known:
-        """Bring what is known up to date. A pinned key outlasts an outage. Raises NoKey."""
+        """Look up the address's key. In an outage, a pinned key is used. Raises NoKey."""
         known = self._known_keys.get(address)
         if known and known.is_pinned:
             with suppress(NodeUnavailable):
@@ -155,7 +155,7 @@ class ClassicKeys:
         return best, round_
 
     async def _by_first_showing(self, key: bytes, *claimants: str) -> tuple[str, str]:
-        """Only what came before the earlier claim is read, which a copier cannot add to."""
+        """The owner, then the copier. Only rounds up to the earlier claim count as evidence."""
         rounds = {address: self._known_keys.claim_round(address, key) for address in claimants}
         earlier, later = sorted(rounds, key=rounds.__getitem__)
         through = min(rounds[earlier], await self._runtime.chain.latest_round())

@@ -44,7 +44,7 @@ class Directory:
         before, tried = _NEWEST, 0
         while len(found) < limit and (rows := self._suggest(query, before)):
             while rows and len(found) < limit:
-                # As many as are still wanted, and one more for each that has let us down.
+                # As many as are still wanted, and one more for each that did not match.
                 count = min(_PARALLEL_LOOKUPS, limit - len(found) + tried - len(found))
                 batch, rows = rows[:count], rows[count:]
                 await self._check({id_: address for id_, address, checked in batch if not checked})
@@ -84,10 +84,10 @@ class Directory:
         for payment in payments:
             if payment.signature and (note := payment.note).startswith(LISTING_PREFIX):
                 with suppress(BadData):
-                    self._list(payment, Listing.decode(note.removeprefix(LISTING_PREFIX)))
+                    self._add_listing(payment, Listing.decode(note.removeprefix(LISTING_PREFIX)))
 
-    def _list(self, payment: Payment, listing: Listing) -> None:
-        """A first listing needs no check of its signature, as it only points to a signed card."""
+    def _add_listing(self, payment: Payment, listing: Listing) -> None:
+        """Index a listing. Only a replacement's signature is checked, as the card decides."""
         address = payment.sender
         if old := self._db.value("SELECT id FROM listings WHERE address = ?", address):
             if not payment.is_authentic(self._runtime.genesis_hash):

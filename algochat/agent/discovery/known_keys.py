@@ -52,7 +52,7 @@ def disputes(address: str, key: str) -> str:
 
 
 class KnownKeys:
-    """The owner of `classic_keys` and `key_claims`."""
+    """Records who has shown which key, in the tables `classic_keys` and `key_claims`."""
 
     def __init__(self, runtime: Runtime, requests: Requests) -> None:
         self._requests = requests
@@ -64,7 +64,7 @@ class KnownKeys:
         return next((Known(*row) for row in self._db.rows(query, address)), None)
 
     def is_unpinned(self, address: str) -> bool:
-        """Whether its mail has shown a key, which has not been looked up."""
+        """Whether the address's mail has shown a key that has not been looked up yet."""
         known = self.get(address)
         return bool(known and not known.is_pinned)
 
@@ -109,7 +109,7 @@ class KnownKeys:
     def accept(self, address: str, key: bytes) -> None:
         """Pin one of the keys that the address has shown, on the user's word.
 
-        Where it was last shown is read again, for how well it was signed.
+        The next look-up reads its last showing again, to learn whether the address signed it.
         """
         self._db.run(
             "UPDATE classic_keys SET evidence = iif(key = ?1, evidence, ?2), key = ?1,"
@@ -124,7 +124,7 @@ class KnownKeys:
         )
 
     def forget(self, address: str) -> None:
-        """Drop the keys that it has shown, but for a pinned one and any that others dispute."""
+        """Drop the address's keys, except a pinned one and any that others dispute."""
         self._db.run(
             "DELETE FROM key_claims AS claim WHERE address = ?1 AND standing != 'confirmed'"
             " AND NOT (standing = 'holds' AND EXISTS"
@@ -188,6 +188,6 @@ class KnownKeys:
         return standing
 
     def _drop_requests(self, address: str) -> None:
-        """What a stranger sent under a key that has turned out not to be its own."""
+        """Delete what a stranger sent under a key that has turned out not to be its own."""
         if count := self._requests.drop_classic(address):
             log.warning("Dropped %d requests from %s, under a key not its own.", count, address)

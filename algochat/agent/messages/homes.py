@@ -1,13 +1,13 @@
 """Acts on what other homes have done with this key, as the chain records it.
 
-The other home may be the one before a restore, this one before a backup was put back, or a twin
-that is running now. All show in one way: a note signed by this key that this store never signed.
+The other home may be the one before a restore, this one before a backup was put back, or a *twin*:
+one that is running now. Each shows as a note signed by this key that this store never signed.
 
 - Nothing is handed over until the chain has been read to its end, since the answer to a message
   may lie a few rounds further on.
 - What has come by the end of a read that showed another home is *in doubt*. If the chain shows
   that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
-- When two running homes answer the same message, the one that answered second stands down.
+- When two running homes answer the same message, the second *stands down*: it takes no more mail.
 """
 
 from collections import defaultdict, deque
@@ -31,7 +31,7 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 # A home that was still sending this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
 
-_FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # and no wallet
+_FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # not a wallet
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
 _UNJUDGED = "state = 'new' AND NOT redelivered AND round <= (SELECT round FROM doubt)"
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
@@ -71,13 +71,13 @@ _BOTH_ANSWERED = """
 
 
 class OtherHomes:
-    """Decides what may be handed over. It owns `doubt`, `caught_up` and `sent_elsewhere`."""
+    """Decides what the program may get. It owns `doubt`, `caught_up` and `sent_elsewhere`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
         self._cursors = cursors
         self._runtime = runtime
         self._db = runtime.db
-        self._goal: int | None = None  # the indexer's round at the start, until algod reaches it
+        self._indexer_round: int | None = None  # at the start; mail waits until algod reaches it
         self._started_at: int | None = None  # the round after which another home is a twin
         self._judged_at = 0  # the twin may still answer what came by then, though it has stood down
         self.has_stood_down = False
@@ -97,19 +97,19 @@ class OtherHomes:
         return self._db.value("SELECT round FROM caught_up WHERE address = ?", address) or 0
 
     def may_hand_over(self) -> bool:
-        """Call this before taking messages or requests, and take none past `caught_up_round`."""
+        """Judge what is in doubt, and say if mail up to `caught_up_round` may be taken."""
         if self._db.value(
             f"SELECT 1 FROM messages INDEXED BY messages_unjudged"
             f" WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1"
         ):
             with self._db.transaction():
-                self._judge()
+                self._resolve_doubt()
         return not self.has_stood_down
 
     def insist_on_serving(self) -> None:
         """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
         if self.has_stood_down:
-            raise _twin()
+            raise _twin_error()
 
     async def end_of_chain(self) -> int:
         """The round to read up to. At the start this also asks the indexer, as algod may trail."""
@@ -117,20 +117,20 @@ class OtherHomes:
         if self.has_started:
             return await chain.latest_round()
         heights = await chain.heights()
-        if self._goal is not None:
+        if self._indexer_round is not None:
             if heights.indexer:  # it is only ever lowered, so that one false answer does no harm
-                self._goal = min(self._goal, heights.indexer)
+                self._indexer_round = min(self._indexer_round, heights.indexer)
             return heights.algod
-        self._goal = heights.indexer
-        if heights.algod < self._goal:
+        self._indexer_round = heights.indexer
+        if heights.algod < self._indexer_round:
             with suppress(NodeUnavailable):
                 return await chain.now()
         return heights.algod
 
     async def skip_gap_if_new(self) -> bool:
-        """Begin where a pruned indexer's history does, if there can be none worth having before.
+        """Skip the rounds that the indexer has pruned, if that is safe. Returns whether it was.
 
-        That is so only for a new home of an empty account. Any other would lose its channels' keys,
+        It is safe only for a new home of an empty account. Any other would lose its channels' keys,
         and might not count what it has spent.
         """
         runtime, chain = self._runtime, self._runtime.chain
@@ -140,7 +140,7 @@ class OtherHomes:
         return True
 
     def observe(self, own: Sequence[Payment], is_recorded: Callable[[str], bool]) -> None:
-        """Take in this key's transactions. Call this in a transaction.
+        """Look for other homes in this key's transactions. Call this in a transaction.
 
         `is_recorded` says whether this store has signed, or seen before, the one with an id.
         """
@@ -160,14 +160,14 @@ class OtherHomes:
             db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
             rows = ((payment.txid, payment.round) for payment in foreign)
             db.run_many("INSERT OR IGNORE INTO sent_elsewhere VALUES (?, ?)", rows)
-            self._warn(last)
+            self._warn_of_other_home(last)
 
     async def reached(self, address: str, through: int) -> None:
-        """Call this when the agent's own address, or after it a room's, is read up to `through`."""
+        """Record that an address is read up to `through`. The agent's own must come first."""
         runtime, is_own = self._runtime, address == self._runtime.address
-        if self._goal is None:
+        if self._indexer_round is None:
             await self.end_of_chain()
-        if not self.has_started and through < (goal := self._goal or 0):
+        if not self.has_started and through < (goal := self._indexer_round or 0):
             message = f"The node is at round {through} and the indexer at {goal}, so mail must wait"
             runtime.report(self, NodeUnavailable("node_behind", message, "Wait, or use another"))
             return
@@ -188,9 +188,9 @@ class OtherHomes:
             db.set_birth_round(through)
             # The other home may have been at work until now, without sending anything more.
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):
-                self._judge()
+                self._resolve_doubt()
 
-    def _judge(self) -> None:
+    def _resolve_doubt(self) -> None:
         """Put what was handled in the history, and mark the rest of what is in doubt."""
         db, me, birth = self._db, self._runtime.address, self._db.birth_round
         db.run(_ANSWERED, me)
@@ -200,24 +200,24 @@ class OtherHomes:
             birth,
         ):
             handled = _taken_in_order(db.rows(_EXCHANGES, me, birth))
-            settle = f"UPDATE messages SET state = 'done' WHERE id = ? AND {is_waiting}"
-            count = sum(db.run(settle, id_) for id_ in handled)
+            mark_done = f"UPDATE messages SET state = 'done' WHERE id = ? AND {is_waiting}"
+            count = sum(db.run(mark_done, id_) for id_ in handled)
             if count := count + db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS):
                 line = "%d messages that an earlier home had got past are left in the history."
                 log.warning(line, count)
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
 
     def _look_for_twin(self) -> None:
-        """Both homes judge by the same pair of answers, so one of them stands down."""
+        """Stand down if this home answered second. The twin judges by the same two answers."""
         if self.has_stood_down or not self.has_started:
             return
         for round_, was_second in self._db.rows(_BOTH_ANSWERED, self._started_at, self._judged_at):
             self._judged_at, self.has_stood_down = round_, bool(was_second)
         if self.has_stood_down:
-            self._runtime.report(self, _twin())
+            self._runtime.report(self, _twin_error())
             self._runtime.notify(HANDOVER)
 
-    def _warn(self, payment: Payment) -> None:
+    def _warn_of_other_home(self, payment: Payment) -> None:
         if not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -227,7 +227,7 @@ class OtherHomes:
             )
 
 
-def _twin() -> AlgoChatError:
+def _twin_error() -> AlgoChatError:
     message = "Another home is answering for this key, so this one has stopped taking mail"
     return AlgoChatError("twin", message, "Stop the other home, and start this one again")
 

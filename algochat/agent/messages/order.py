@@ -27,7 +27,7 @@ _OF_STREAM = "WHERE (sender, receiver, writer) = (?, ?, ?)"
 
 
 class Order:
-    """The owner of `early` and `streams`. It lasts for one transaction, which ends with `save`."""
+    """Reorders messages in one transaction. End with `save`. It owns `early` and `streams`."""
 
     def __init__(self, db: Database, messages: MessageTable) -> None:
         self._messages = messages
@@ -36,15 +36,15 @@ class Order:
         self._any_early = db.value("SELECT 1 FROM early LIMIT 1") is not None
 
     def admit(self, message: StoredMessage) -> Iterator[StoredMessage]:
-        """The messages that can be stored now that this has come. A repeat gives none."""
+        """Yield the messages that can be stored now that this one has come, in order."""
         stream = (message.sender, message.receiver, message.writer)
-        ahead = message.sequence - self._next(stream)
+        ahead = message.sequence - self._next_number(stream)
         if self._any_early and message.sequence == ahead == 0:
             # A new writer begins once all before it have settled, so what is missing has failed.
             query = "SELECT DISTINCT writer FROM early WHERE (sender, receiver) = (?, ?)"
             for (writer,) in self._db.rows(query, *stream[:2]):
                 if writer != message.writer:
-                    self._next(before := (*stream[:2], writer))
+                    self._next_number(before := (*stream[:2], writer))
                     yield from self._release(before, 2**32, (0, 0))
         if ahead < 0:
             if not self._messages.is_repeat(message):
@@ -69,14 +69,14 @@ class Order:
     def overdue(self, through: int) -> Iterator[StoredMessage]:
         """The messages that have waited long enough, given that all up to a round is read."""
         for sender, receiver, writer, last in overdue_streams(self._db, through):
-            self._next(stream := (sender, receiver, writer))
+            self._next_number(stream := (sender, receiver, writer))
             yield from self._release(stream, last, (0, 0))
 
     def save(self) -> None:
         rows = ((*stream, due) for stream, due in self._due.items())
         self._db.run_many("INSERT OR REPLACE INTO streams VALUES (?, ?, ?, ?)", rows)
 
-    def _next(self, stream: Stream) -> int:
+    def _next_number(self, stream: Stream) -> int:
         if stream not in self._due:
             self._due[stream] = max(
                 self._db.value(f"SELECT due FROM streams {_OF_STREAM}", *stream) or 0,
@@ -88,7 +88,7 @@ class Order:
     def _release(
         self, stream: Stream, last: int, place: tuple[int, int]
     ) -> Iterator[StoredMessage]:
-        """All up to the number `last`, and those that then follow with no gap."""
+        """Yield the waiting messages up to number `last`, and any that follow with no gap."""
         take = (
             f"DELETE FROM early WHERE rowid = (SELECT rowid FROM early {_OF_STREAM}"
             " AND sequence <= ? ORDER BY sequence LIMIT 1) RETURNING message"
@@ -112,7 +112,7 @@ def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, i
 
 
 def skip_to(db: Database, sender: str, writer: bytes, sequence: int) -> None:
-    """Note a message that was not put in order, or the next would wait for it and those before.
+    """Record a message that bypassed `Order`, so that the next one does not wait for it.
 
     Only the sender's newest stream is remembered.
     """

@@ -53,7 +53,7 @@ def drop_from(db: Database, sender: str) -> None:
 
 
 def adopt(db: Database, read_at: str, through: int) -> None:
-    """End a reading of old mail. New notes will finish any message that is still on its way."""
+    """End a reread. Its recent pieces join those of new mail, which may yet complete them."""
     db.run(
         "UPDATE OR IGNORE pieces SET read_at = ? WHERE read_at = ? AND round >= ?",
         *(db.owner, read_at, through - MAX_VALIDITY_ROUNDS),
@@ -75,7 +75,7 @@ def count_as_contacts(db: Database, sender: str) -> None:
 
 
 def trim_strangers(db: Database, size: int) -> set[tuple[str, int]]:
-    """Keep the newest `size` bytes. Returns the senders and rounds of the pieces that went."""
+    """Keep strangers' newest `size` bytes. Returns the sender and round of each dropped piece."""
     return _delete(db, "total <= (SELECT max(total) FROM pieces WHERE total IS NOT NULL) - ?", size)
 
 

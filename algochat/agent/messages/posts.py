@@ -22,7 +22,7 @@ class Deferred(NamedTuple):
 
 
 class Posts:
-    """Queries by a room's address. A room that has moved has several."""
+    """Finds and updates rooms' messages by address. A room that has moved has several."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

@@ -31,12 +31,12 @@ class Requests:
         return bool(self._db.value(query, sender))
 
     def are_checked(self, sender: str) -> bool:
-        """Whether it has requests, and a search for rekeyings has covered all their rounds."""
+        """Whether the sender has requests, and was checked for a rekeying up to the last."""
         query = f"SELECT max(round) <= {checked_through('?1')} {_FROM_SENDER}"
         return bool(self._db.value(query, sender))
 
     def unchecked_senders(self, limit: int) -> list[str]:
-        """Those that wrote last, of the senders whose requests no such search has covered."""
+        """The most recent senders whose requests have not been checked for a rekeying."""
         rows = self._db.rows(
             "SELECT sender FROM messages WHERE state = 'request'"
             f" AND round > {checked_through('sender')} AND sender NOT IN {REKEYED}"
@@ -59,7 +59,7 @@ class Requests:
             hear(self._runtime, due, sender, stop)
 
     def drop_classic(self, sender: str) -> int:
-        """Returns how many there were."""
+        """Delete the sender's classic requests, and return how many there were."""
         these = "state = 'request' AND sender = ? AND mode = 'classic'"
         return self._db.run(f"DELETE FROM messages WHERE {these}", sender)
 
@@ -80,7 +80,7 @@ class Requests:
         return dict(map(tuple, self._db.rows(f"{query} GROUP BY sender")))
 
     def excuse_psk(self, sender: str) -> list[sqlite3.Row]:
-        """Treat the sender's like any other mail from now on, and return them in order."""
+        """Stop holding the sender's mail that lacked the key, and return it in order."""
         rows = self._db.rows(
             "UPDATE messages SET lacks_psk = 0,"
             " state = iif(state != 'held', state, iif(kind = 'notice', 'unfiled', 'done'))"

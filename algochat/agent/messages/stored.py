@@ -32,7 +32,7 @@ class State(StrEnum):
 
 
 class Opened(NamedTuple):
-    """A message as it came off the chain."""
+    """A message that has been read from the chain and decrypted."""
 
     mode: Mode
     payments: list[Payment]
@@ -41,7 +41,7 @@ class Opened(NamedTuple):
 
 
 class StoredMessage(NamedTuple):
-    """The fields are columns of `messages`. Here the payload is not sealed."""
+    """A message as the columns of `messages` hold it, but with its payload not yet sealed."""
 
     txid: str
     round: int

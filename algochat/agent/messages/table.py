@@ -43,7 +43,7 @@ def reply_topic(request: str) -> Topic:
 
 
 class MessageTable:
-    """All that was read from the chain, in either direction."""
+    """Stores and finds every message that was read from the chain, whether sent or received."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -51,7 +51,7 @@ class MessageTable:
         self._me = runtime.address
 
     def add(self, message: StoredMessage, state: State, *, lacks_psk: bool = False) -> None:
-        """Call this in a transaction."""
+        """Store a message in its first state, unless it is there. Call this in a transaction."""
         sealed, thread = self._db.seal(message.payload), self._thread_for(message)
         is_added = self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value)
         if is_added and state is State.NEW:
@@ -78,7 +78,7 @@ class MessageTable:
         return thread
 
     def payload(self, row: sqlite3.Row) -> Payload:
-        """Raises BadData."""
+        """Unseal and decode a row's payload. Raises BadData."""
         return Payload.decode(self._db.unseal(row["payload"]))
 
     # The history that users see, oldest first
@@ -123,7 +123,7 @@ class MessageTable:
         query = f"SELECT payload {_FROM_TO} AND amount = ?3 AND round = ?4"
         return list(map(self.payload, self._db.rows(query, self._me, peer, microalgos, round_)))
 
-    # Requests, answers and notices
+    # Task requests, answers and notices
 
     def unfiled(self, limit: int) -> list[sqlite3.Row]:
         query = "SELECT * FROM messages WHERE state = 'unfiled' ORDER BY id LIMIT ?"
@@ -137,14 +137,14 @@ class MessageTable:
         return rows[0] if rows else None
 
     def answer_to(self, request: str, sender: str) -> sqlite3.Row | None:
-        """The first that the sender gave."""
+        """The first answer that the sender gave to a task request."""
         return self._reply(request, sender, Kind.ANSWER, "id")
 
     def newest_notice(self, request: str, sender: str) -> sqlite3.Row | None:
         return self._reply(request, sender, Kind.NOTICE, "id DESC")
 
     def count_replies(self, request: str, sender: str, kind: Kind, before: int = 2**62) -> int:
-        """Of those whose row ids are below `before`."""
+        """Count the sender's replies of one kind to a request, with row ids below `before`."""
         query = (
             "SELECT count(*) FROM messages WHERE (reply_to, sender, kind) = (?, ?, ?) AND id < ?"
         )

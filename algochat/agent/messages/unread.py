@@ -27,7 +27,7 @@ class Unread:
     def claim(
         self, state: State, limit: int, sender: str | None = None, reply_to: str | None = None
     ) -> list[sqlite3.Row]:
-        """Move the oldest that are ready to `state`, and return them in order."""
+        """Move the oldest messages that are ready to `state`, and return them in order."""
         rows = self._db.rows(
             "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
             f" WHERE {_IS_READY} AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
@@ -53,7 +53,7 @@ class Unread:
         return [id_ for (id_,) in rows], self._db.value(f"SELECT {LAST_HEARD}")
 
     def heard_after(self, mark: int) -> tuple[list[int], int] | None:
-        """The ids of any that have reached the inbox since, and the next mark."""
+        """The ids of any messages that reached the inbox after `mark`, and the next mark."""
         query = "SELECT id, heard FROM messages WHERE heard > ? ORDER BY heard, id"
         rows = self._db.rows(query, mark)
         return ([row["id"] for row in rows], rows[-1]["heard"]) if rows else None

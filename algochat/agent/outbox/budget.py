@@ -21,7 +21,7 @@ from algochat.units import MICROALGOS_PER_ALGO, format_amount
 from algochat.wire.payment import Payment
 
 DAY_SECONDS = 24 * 3600
-SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # with no budget to halve: 5,000 short answers
+SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # the default with no budget: 5,000 short answers
 REFUNDED_PRICES = 30  # a day's refunds may come to so many times a task's price, or to the budget
 REPEATED_PRICES = 5  # past so many, or half the budget, each payer gets back only one price a day
 
@@ -78,7 +78,7 @@ class Charge(NamedTuple):
 
 
 class Budget:
-    """The owner of `spending`, which has every payment that left the account or is about to."""
+    """Records each payment that has left the account, or is about to, in the table `spending`."""
 
     def __init__(self, runtime: Runtime, limits: SpendingLimits) -> None:
         self._runtime = runtime
@@ -156,7 +156,7 @@ class Budget:
         return Charge(*self._db.rows(query, txid)[0])
 
     def withdraw(self, group_txid: str, *, shown: bool) -> None:
-        """For a group that will not be offered again. If a node was shown it, it still counts."""
+        """Cancel a group's reservation. If a node was `shown` it, its cost still counts."""
         if shown:
             update = "UPDATE spending SET refused = 1, unsent = NULL WHERE unsent = ?"
             self._db.run(update, group_txid)
@@ -164,7 +164,7 @@ class Budget:
             self._db.run("DELETE FROM spending WHERE unsent = ?", group_txid)
 
     def supersede(self, old: Sequence[Payment], new_txid: str) -> None:
-        """Record that a dearer copy stands for a group. A lease lets only one of them pay."""
+        """Record that a copy with a higher fee replaces a group. A lease lets only one pay."""
         first = old[0].txid
         original = self._db.value("SELECT original FROM spending WHERE txid = ?", first) or first
         update = "UPDATE spending SET original = ? WHERE txid IN (?, ?)"
@@ -211,7 +211,7 @@ class Budget:
         return round_
 
     def _chain_time(self) -> float:
-        """An estimate, which needs no request."""
+        """Estimate the chain's time without asking the node."""
         return max(self._chain.known_time, time.time() - self._lag)
 
     def _total(self, column: str, condition: str, *values: object) -> int:

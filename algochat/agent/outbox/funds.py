@@ -10,7 +10,7 @@ from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import format_amount
 
 MIN_BALANCE = 100_000  # of an account that holds anything at all
-_KEPT_ROUNDS = 100  # for which a balance is used, so that few spends are ever added to it
+_KEPT_ROUNDS = 100  # how long a balance from the node is used before it is read again
 
 
 class Balance:
@@ -43,7 +43,7 @@ class Balance:
 
 
 class Funds:
-    """The node's last word on the balance, less every send in the store that it does not show.
+    """Estimates the balance: the node's last figure, less the stored sends that it lacks.
 
     It asks the node again only when that looks too low, or is old.
     """
@@ -61,7 +61,7 @@ class Funds:
         return Balance(self._address, account, owed)
 
     async def refresh(self, cost: int, *, surely: bool = False) -> None:
-        """With `surely`, it asks in any case, and raises NodeUnavailable if it gets no answer."""
+        """Read the balance if needed. `surely` always reads it, and raises NodeUnavailable."""
         known = self._account
         is_recent = known and abs(self._chain.follower.round - known.round) < _KEPT_ROUNDS
         if is_recent and not surely and self.balance().covers(cost):

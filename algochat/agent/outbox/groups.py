@@ -29,8 +29,8 @@ class Outgoing:
     # Fills in the notes once the send is admitted, so that a refusal leaves no number missing.
     # It returns a function that gives the number back, in case the send cannot be stored.
     write: "Callable[[Outgoing], Callable[[], None]] | None" = None
-    writer: bytes | None = None  # in a channel, whose reader restores this writer's order
-    alone: bool = False  # in its round, among those to its receiver
+    writer: bytes | None = None  # set in a channel, whose reader restores each writer's order
+    alone: bool = False  # whether it must be the only send to its receiver in its round
     budgeted: bool = True
     sponsor: str | None = None
     lease: bytes = b""  # for the transfer that pays
@@ -67,26 +67,26 @@ class SignedBatch:
     """Several sends in one group, or one send in as many as it takes."""
 
     groups: list[SignedGroup]
-    lanes: dict[str, bytes | None]  # each receiver, and the one writer of its sends if any
-    sends: Sequence[Outgoing] = ()  # none are known of a batch that an earlier run stored
+    lanes: dict[str, bytes | None]  # for each receiver, the writer of its sends if they have one
+    sends: Sequence[Outgoing] = ()  # empty if an earlier run stored the batch
     charges: Sequence[list[Charge]] = ()  # of each group
     offered: int = 0  # how many of the groups this process has begun to submit
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
 
     def replace_groups(self, groups: list[SignedGroup]) -> None:
-        """For one long send, some of whose groups have been signed again."""
+        """Swap in the groups of one long send, some of which have been signed again."""
         self.groups = groups
         for outgoing in self.sends:
             outgoing.transfers = [p.transfer for group in groups for p in decode_group(group.data)]
 
 
 def repriced(transfers: Sequence[Transfer], tariff: Tariff) -> list[Transfer]:
-    """Raises SendFailed if the fee is too high."""
+    """The transfers with their fees at this tariff. Raises SendFailed if a fee is too high."""
     return [transfer._replace(fee=tariff.fee(len(transfer.note))) for transfer in transfers]
 
 
 def after_spending(error: SendFailed, microalgos: int) -> SendFailed:
-    """The same error, for a message of which some groups have landed."""
+    """Add to an error what was spent on the groups of its message that did land."""
     if microalgos:
         message = f"{error.message}. Part of it had landed, for {format_amount(microalgos)}"
         error = SendFailed(error.code, message, error.fix)
@@ -100,15 +100,15 @@ def pack(sends: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     The sends of a refused group are signed again one by one, so a final one goes alone.
     """
     shared: list[Outgoing] = []
-    room, writers = 0, dict[str, bytes | None]()
+    free, writers = 0, dict[str, bytes | None]()
     for outgoing in sends:
-        same = writers.get(outgoing.receiver, outgoing.writer) == outgoing.writer
-        if not (not outgoing.is_final and same and len(outgoing.transfers) <= room):
+        same_writer = writers.get(outgoing.receiver, outgoing.writer) == outgoing.writer
+        if outgoing.is_final or not same_writer or len(outgoing.transfers) > free:
             if shared:
                 yield shared
-            shared, room, writers = [], 0 if outgoing.is_final else MAX_GROUP, {}
+            shared, free, writers = [], 0 if outgoing.is_final else MAX_GROUP, {}
         shared.append(outgoing)
-        room -= len(outgoing.transfers)
+        free -= len(outgoing.transfers)
         writers[outgoing.receiver] = outgoing.writer
     if shared:
         yield shared
@@ -137,7 +137,7 @@ def sign(identity: Identity, genesis: Genesis, sends: Sequence[Outgoing]) -> Sig
 
 
 def _leased(outgoing: Outgoing) -> list[Transfer]:
-    """A long send's payment has a lease, so that it can be signed again at a higher fee."""
+    """The send's transfers, with any lease. A long one gets one so it can be signed again."""
     *notes, last = outgoing.transfers
     if not last.amount:
         return outgoing.transfers

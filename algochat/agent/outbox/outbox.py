@@ -38,7 +38,7 @@ SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
 BATCH = 256  # sends, so that the store is never locked for long
 _BLOCK_SECONDS = 3.0
-_STORE_SECONDS = 1.0  # between looks at whose wait for the store has run out
+_STORE_SECONDS = 1.0  # while the store is unavailable, deadlines are checked this often
 
 
 def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) -> list[Transfer]:
@@ -75,7 +75,7 @@ class Outbox:
         self._submitter = Submitter(
             runtime, cursors, budget, table, read_own, self._repack, self._raise_fees
         )
-        self.signed = 0  # batches, in this run
+        self.signed = 0  # how many batches this run has signed
         self._queued: list[Outgoing] = []
 
     @property
@@ -88,13 +88,13 @@ class Outbox:
         return queued or self._table.is_sending(receiver)
 
     async def resume(self) -> None:
-        """Take up what an earlier run left unsettled, and wait a little: this run may be short."""
+        """Submit what earlier runs left unsettled. Wait a little, as this run may be short."""
         with suppress(StoreUnavailable):
             await self._budget.forget_old()
         outcomes = []
         for batch in self._table.unsettled():
             self._submitter.start(batch, fresh=False)
-            batch.outcome.add_done_callback(_report)
+            batch.outcome.add_done_callback(_log_failure)
             outcomes.append(batch.outcome)
         if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
             log.warning("%d earlier sends are not confirmed yet. Still trying.", len(left))
@@ -127,10 +127,10 @@ class Outbox:
         await self._runtime.store(store, SEND_SECONDS)
         self.signed += 1
         self._submitter.start(batch, fresh=True)
-        return await self._await(batch.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
+        return await self._wait(batch.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
 
     async def afford(self, microalgos: int) -> None:
-        """Raises the SendFailed that spending this much would, after all that is under way."""
+        """Raise SendFailed unless this much can be spent, on top of the sends under way."""
         with suppress(NodeUnavailable):
             await self._refresh(microalgos, surely=True)
         self._check(microalgos)
@@ -151,17 +151,18 @@ class Outbox:
         if timeout is None:
             ahead = self._submitter.under_way + len(self._queued) // MAX_GROUP
             timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _BLOCK_SECONDS * ahead
-        round_ = await self._await(outgoing.outcome, lambda: outgoing.txid, outgoing.cost, timeout)
+        round_ = await self._wait(outgoing.outcome, lambda: outgoing.txid, outgoing.cost, timeout)
         return Receipt(outgoing.txid, round_, outgoing.fees, count, outgoing.mode)
 
-    async def _await(
+    async def _wait(
         self, outcome: asyncio.Future[Outcome], txid: Callable[[], str], cost: int, timeout: float
     ) -> int:
+        """The round in which a send was confirmed. Raises SendFailed, also on a timeout."""
         try:
             await self._runtime.wait_for_outcome(outcome, timeout)
         finally:
             if not outcome.done():
-                outcome.add_done_callback(_report)
+                outcome.add_done_callback(_log_failure)
         if not outcome.done():
             unknown = SendFailed(
                 "outcome_unknown",
@@ -210,7 +211,7 @@ class Outbox:
         long = [outgoing for outgoing in sends if len(outgoing.transfers) > MAX_GROUP]
         try:
             await self._refresh(sum(outgoing.cost for outgoing in sends), surely=bool(long))
-        except NodeUnavailable as error:  # they could run out of money halfway
+        except NodeUnavailable as error:  # long sends could run out of money halfway
             for outgoing in long:
                 _give_up(outgoing, error)
         for outgoing in sends:
@@ -228,7 +229,7 @@ class Outbox:
 
     @contextmanager
     def _transaction(self, sends: Sequence[Outgoing]) -> Iterator[ExitStack]:
-        """If it is rolled back, so are the sends, and all that the yielded stack undoes."""
+        """A transaction whose rollback also restores the sends and unwinds the given stack."""
         with ExitStack() as undo, self._db.without_waiting():
             for outgoing in sends:
                 undo.callback(vars(outgoing).update, vars(outgoing).copy())
@@ -288,17 +289,17 @@ class Outbox:
     async def _repack(
         self, batch: SignedBatch, error: SendFailed | None
     ) -> list[SignedBatch] | None:
-        """Sign again, at today's round and fee, what no node was shown or what one refused.
+        """Sign a batch again at the current round and fee. Returns None if it must stay as is.
 
-        The sends of a refused group go alone. Should the node post it after all, readers drop
-        the repeats.
+        No node has seen the batch, or one has refused it with `error`. After a refusal each send
+        gets its own batch. Should the node post the old one after all, readers drop the repeats.
         """
         if not (sends := batch.sends):
             return None
         if error:
-            curable = len(sends) > 1 or error.code == "congested"
+            may_succeed = len(sends) > 1 or error.code == "congested"
             shown_final = sends[0].is_final and len(batch.groups) == 1
-            if not curable or shown_final or batch.offered > 1:
+            if not may_succeed or shown_final or batch.offered > 1:
                 return None
         follower, transfers = self._runtime.chain.follower, {}
         with suppress(NodeUnavailable, SendFailed):
@@ -358,7 +359,7 @@ def _give_up(outgoing: Outgoing, error: AlgoChatError | None = None) -> None:
         outgoing.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
 
 
-def _report(outcome: asyncio.Future[Outcome]) -> None:
-    """Nobody is waiting for this outcome any more, so a failure goes to the log."""
+def _log_failure(outcome: asyncio.Future[Outcome]) -> None:
+    """Log the failure of a send that nobody is waiting for any more."""
     if isinstance(error := outcome.result(), SendFailed):
         log.warning("An earlier send failed, and is kept in the history: %s", error)

@@ -22,7 +22,7 @@ from algochat.wire.payment import decode_group
 
 MAX_GROUPS_IN_FLIGHT = 16  # 256 notes a block, about what a free public node takes in one
 
-_LEAST_ROUNDS_LEFT = 200  # of a batch's window when its turn comes
+_LEAST_ROUNDS_LEFT = 200  # a batch with fewer valid rounds left is signed again
 
 # May store other batches in place of one that a node refused at first sight, or, given no error,
 # of one that has waited so long for its turn that its window is closing.
@@ -35,8 +35,8 @@ class _Ahead(NamedTuple):
     """A batch that later ones to the same receiver wait for."""
 
     writer: bytes | None
-    pooled: asyncio.Event
-    settled: asyncio.Event  # this batch, and all before it
+    pooled: asyncio.Event  # set once the node has taken it into its pool
+    settled: asyncio.Event  # set once this batch and all before it have settled
 
 
 class Submitter(Records):
@@ -59,7 +59,7 @@ class Submitter(Records):
         self._read_own = read_own
         self._repack = repack
         self._raise_fees = raise_fees
-        self._lanes: dict[str, _Ahead] = {}  # the last batch to each receiver
+        self._lanes: dict[str, _Ahead] = {}  # a lane is one receiver's queue: this is its end
         self._slots = asyncio.Semaphore(MAX_GROUPS_IN_FLIGHT)
         self.under_way = 0  # batches
 
@@ -107,7 +107,7 @@ class Submitter(Records):
         runtime, outcome = self._runtime, None
         while outcome is None:
             fresh = await runtime.read(partial(self._table.is_fresh, batch))
-            outcomes = await self._settle(batch, pooled, fresh)
+            outcomes = await self._settle_groups(batch, pooled, fresh)
             if may_repack and isinstance(error := outcomes[0], SendFailed):
                 repack = partial(self._repack, batch, error)
                 if error.code != "expired" and (others := await runtime.retry(repack)) is not None:
@@ -120,7 +120,7 @@ class Submitter(Records):
             outgoing.outcome.set_result(outcome)
         return []
 
-    async def _settle(
+    async def _settle_groups(
         self, batch: SignedBatch, pooled: asyncio.Event, fresh: bool
     ) -> list[Outcome]:
         """Submit the groups in order, each as soon as the last is in the pool, until one fails.
@@ -135,17 +135,17 @@ class Submitter(Records):
                 break
             await self._slots.acquire()
             batch.offered, taken = max(batch.offered, index + 1), asyncio.Event()
-            waits.append(self._runtime.spawn(self._carry(batch, index, fresh, taken)))
+            waits.append(self._runtime.spawn(self._settle_group(batch, index, fresh, taken)))
             await taken.wait()
         else:
             if not (waits[-1].done() and isinstance(waits[-1].result(), SendFailed)):
                 pooled.set()
         return [await wait for wait in waits]
 
-    async def _carry(
+    async def _settle_group(
         self, batch: SignedBatch, index: int, fresh: bool, taken: asyncio.Event
     ) -> Outcome:
-        """Take one group to its outcome. Once a message is begun, no fee is a reason to stop."""
+        """Take one group to its outcome. A group after the first outlasts a rise in fees."""
         runtime = self._runtime
         try:
             while True:

@@ -23,7 +23,7 @@ _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
 
 
 class OutboxTable:
-    """The owner of `outbox` and `outbox_groups`. Call what changes them in a transaction.
+    """Keeps sends in `outbox` and `outbox_groups`. Call what changes them in a transaction.
 
     A row is `sending`, and then `sent`, `refused` or `expired`. One that is `sent` goes once the
     message has been read back. The budget's reservations are made and withdrawn with the groups.
@@ -112,7 +112,7 @@ class OutboxTable:
         return [batch for batch in batches.values() if batch.groups]
 
     def groups(self, name: str) -> list[SignedGroup]:
-        """Those of the batch whose first group has this id."""
+        """The signed groups of the batch whose first group has this id."""
         query = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
         return [SignedGroup(*row) for row in self._db.rows(query, name)]
 
@@ -136,7 +136,7 @@ class OutboxTable:
     # The messages that are here, and perhaps not yet in the history
 
     def unconfirmed(self, receiver: str | None) -> list[sqlite3.Row]:
-        """Those that the history lacks, with the columns that it has."""
+        """The sends that are not in the history, with the columns of a `messages` row."""
         return self._db.rows(
             "SELECT *, ?1 AS sender, 0 AS redelivered, NULL AS proof, NULL AS reply_to FROM outbox"
             " WHERE payload IS NOT NULL AND receiver = coalesce(?2, receiver)"
@@ -154,7 +154,7 @@ class OutboxTable:
         return [self._open(sealed) for (sealed,) in self._db.rows(query, txid, microalgos)]
 
     def on_the_way_to(self, receiver: str) -> list[tuple[Payload, bool]]:
-        """Each message that is confirmed or may yet be, and whether it is."""
+        """Each payload to the receiver that has not failed, and whether it is confirmed."""
         query = f"SELECT payload, state = 'sent' FROM outbox WHERE receiver = ? AND {_IS_LIVE}"
         return [(self._open(sealed), is_sent) for sealed, is_sent in self._db.rows(query, receiver)]
 
@@ -165,7 +165,7 @@ class OutboxTable:
         return self._db.rows("SELECT txid, receiver FROM outbox WHERE round <= ?", through)
 
     def settle_posts(self, txids: Iterable[str]) -> None:
-        """Once their room has been read, drop those that the history has and refuse the rest."""
+        """After their room is read, drop the posts that the history has and refuse the rest."""
         reason = "The room's members changed before the post landed"
         for txid in txids:
             self._db.run(f"DELETE FROM outbox WHERE txid = ? AND txid IN {STORED_TXIDS}", txid)

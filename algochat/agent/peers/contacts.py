@@ -26,7 +26,7 @@ _EXPECTED = f"address = ? AND remaining > 0 AND until > ? AND {_UNBLOCKED}"
 
 
 class Contacts:
-    """The owner of `contacts`, `expected`, `blocked` and `roots`.
+    """The address book. It owns the tables `contacts`, `expected`, `blocked` and `roots`.
 
     `address in contacts` is true of a contact that is not blocked. What becomes of an address's
     waiting mail when it is trusted or blocked is up to `receiving.trust`.
@@ -53,7 +53,7 @@ class Contacts:
         return name
 
     def resolve(self, who: str) -> str:
-        """An address, or the name of a contact. The name on a card is only a claim."""
+        """The address for an address or a contact's name. A card's name does not count."""
         if not (isinstance(who, str) and is_name(who)):
             return parse_address(who)
         if address := self._address_of(who):
@@ -62,7 +62,7 @@ class Contacts:
         raise BadInput("bad_address", message, "Give the whole address, or add the contact first")
 
     def add(self, address: str, name: str | None) -> None:
-        """With no `name`, a contact keeps the one that it has. Call this in a transaction."""
+        """Add or rename a contact. None keeps its old name. Call this in a transaction."""
         if self._address_of(name) not in (None, address):
             message = f"Another contact is already called {name}"
             raise BadInput("name_taken", message, "Choose another name, or rename that one")
@@ -81,7 +81,7 @@ class Contacts:
     # Blocks
 
     def block(self, address: str) -> None:
-        """The contact and its name stay, for when it is unblocked."""
+        """Block an address. If it is a contact, it stays listed for when it is unblocked."""
         if address == self._runtime.address:
             raise BadInput("bad_address", "An agent cannot block itself", "Give another address")
         self._db.run("INSERT OR IGNORE INTO blocked VALUES (?)", address)
@@ -104,7 +104,7 @@ class Contacts:
     # Answers from those who are not contacts
 
     def expect(self, address: str, *, renew: bool) -> None:
-        """Admit answers. Without `renew`, an allowance that is still running stays as it is."""
+        """Let a stranger's answers be heard. Only `renew` resets an unexpired allowance."""
         self.refuse_if_blocked(address)
         if address not in self:
             # Answers bear the chain's time, which a slow clock trails.
@@ -116,16 +116,16 @@ class Contacts:
             )
 
     def was_expected(self, address: str) -> bool:
-        """Whether answers from it were ever admitted."""
+        """Whether `expect` was called for this address, even if the allowance has run out."""
         return self._is_in("expected", address)
 
     def hears(self, address: str, sent_at: float | None = None) -> bool:
-        """Whether it is a contact, or was written to lately. This uses up no allowance."""
+        """Whether the address is a contact or has answers left. This uses none of them up."""
         query = f"SELECT 1 FROM expected WHERE {_EXPECTED}"
         return address in self or bool(self._db.value(query, address, sent_at or time.time()))
 
     def take_answer(self, address: str, sent_at: int) -> bool:
-        """Use one of the answers that were admitted when the message was sent, if one is left."""
+        """Use up one of the answers allowed at the time of sending. False if none was left."""
         spend = f"UPDATE expected SET remaining = remaining - 1 WHERE {_EXPECTED}"
         return bool(self._db.run(spend, address, sent_at))
 

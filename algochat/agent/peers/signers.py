@@ -1,4 +1,4 @@
-"""Which key speaks for an account.
+"""Tracks which key controls each account, so that a key that was given up is not trusted.
 
 A node's report can take trust away and never give it. So a rekeying suspends an account as soon as
 it is seen, and only the user's confirmation ends that. It is remembered, because closing the
@@ -23,8 +23,8 @@ from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.errors import BadInput, NodeUnavailable, StoreUnavailable
 
 RETRY_SECONDS = 60  # between tries at history that could not be read
-PREPARE_SECONDS = 5  # that other mail waits for one sender's history
-CATCH_UP_SECONDS = 30  # that a caller who asked to catch up waits for it
+PREPARE_SECONDS = 5  # how long other mail waits for the check of one sender
+CATCH_UP_SECONDS = 30  # how long a caller who asked to catch up waits for that check
 _ROUNDS_BETWEEN_WRITES = 1000  # reading these again after a restart is cheaper than a write each
 _PARALLEL_CHECKS = 8
 
@@ -37,21 +37,21 @@ def checked_through(address: str) -> str:
 
 
 class _Skip(NamedTuple):
-    """History that mail is doing without for now."""
+    """Unreadable history that checks for mail leave out, until it is time to try it again."""
 
     through: int
     until: float  # by `time.monotonic`
 
 
 class _Slow(NamedTuple):
-    """A check that has outlasted the wait for it."""
+    """A check that was still running when `prepare` stopped waiting for it."""
 
     check: asyncio.Task[bool]
     deadline: float  # by `time.monotonic`
 
 
 class Signers:
-    """The owner of `signers`, `rekeyed` and `revokers`, which it keeps in step with the chain."""
+    """Searches the chain for rekeyings. It owns `signers`, `rekeyed` and `revokers`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
         self._cursors = cursors
@@ -74,8 +74,8 @@ class Signers:
     async def is_rekeyed(self, address: str, *, answering: bool = False) -> bool:
         """Whether the address's own key has lost control of it, now or before.
 
-        Raises NodeUnavailable if the node cannot show that. One who is `answering` a request does
-        without history that cannot be read, because the request was judged when it came.
+        Raises NodeUnavailable if the node cannot tell. With `answering`, unreadable history is
+        ignored, because the request that is being answered was checked when it came.
         """
         through = await self._read_account(address)
         if not self.was_rekeyed(address):
@@ -84,7 +84,7 @@ class Signers:
         return self.was_rekeyed(address)
 
     async def check(self, addresses: Collection[str], through: int) -> None:
-        """Make `was_rekeyed` right for these addresses, up to that round at least, or raise."""
+        """Bring `was_rekeyed` up to that round for these addresses, or raise."""
         through = max(through, self._chain.follower.round)
         if not (unchecked := self._unchecked(addresses, through)):
             return
@@ -101,7 +101,7 @@ class Signers:
     async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
         """Like `check`, but it returns those that cannot be checked yet, whose mail must wait.
 
-        A long read goes on in the background, so ask again.
+        A slow check goes on in the background, so a later call may find it done.
         """
         through = max(through, self._chain.follower.round)  # or each old batch would cost a search
         unchecked = self._unchecked(addresses, through)
@@ -155,7 +155,7 @@ class Signers:
         return past | {(key, who) for who, key in self.confirmed().items()}
 
     def reinstate(self, address: str) -> None:
-        """Forgive only rounds that were read. A false height would forgive later ones too."""
+        """Trust the account's own key again. Only rounds that were really read are forgiven."""
         read = self._cursors.position(self._runtime.address)
         self._trust(address, address, max(read, self._read_through(address)))
 
@@ -204,7 +204,7 @@ class Signers:
         return True
 
     async def _check(self, address: str, through: int) -> None:
-        """History shows every rekeying, so the account is read only at first, or in its stead."""
+        """Search the account's history. Read the account too at first, or if history fails."""
         report = partial(self._runtime.report, (self, address))
         is_first = not (self._read_through(address) or address in self._skips)
         message = f"Mail to and from {address} waits while its history is searched for a rekeying"
@@ -254,7 +254,7 @@ class Signers:
         return self._db.value("SELECT round FROM signers WHERE address = ?", address) or 0
 
     def _store_rounds(self, addresses: Iterable[str]) -> None:
-        """This only saves reading the rounds again, so it does not wait for the store."""
+        """Store how far each was checked, unless the store is busy. It only saves rereading."""
         db, read = self._db, self._read
         with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
             db.run_many(

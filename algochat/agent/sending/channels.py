@@ -1,4 +1,4 @@
-"""The keys of this agent's channels. A channel is a key that two agents share, for their mail."""
+"""Keeps the keys of this agent's channels, and opens the messages that are sent in them."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,7 +11,7 @@ from algochat.wire.sealed import Frame, Route, Seal
 
 
 class Channels:
-    """The owner of the `channels` table."""
+    """Finds the key to seal or open a peer's mail with. It owns the `channels` table."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._identity = runtime.identity
@@ -37,7 +37,7 @@ class Channels:
         return bool(self._db.value("SELECT 1 FROM channels WHERE (peer, id) = (?, ?)", peer, id_))
 
     def ids(self, peer: str) -> list[bytes]:
-        """Those of the channels with a peer, oldest first."""
+        """The ids of the channels with a peer, oldest first."""
         rows = self._db.rows("SELECT id FROM channels WHERE peer = ? ORDER BY rowid", peer)
         return [id_ for (id_,) in rows]
 
@@ -45,7 +45,7 @@ class Channels:
         self._db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", peer, id_)
 
     def opener(self) -> Callable[[Sequence[Payment], bytes], Frame]:
-        """Opens messages in either direction, looking each key up once. It raises BadData."""
+        """A function that opens messages both ways, and caches keys. It raises BadData."""
         return partial(self._unseal, cache(self._seal))
 
     def _seal(self, peer: str, id_: bytes) -> Seal:
@@ -57,7 +57,7 @@ class Channels:
     def _unseal(
         self, find: Callable[[str, bytes], Seal], payments: Sequence[Payment], body: bytes
     ) -> Frame:
-        """The key vouches for the body. Only a signature vouches for an id, or for an amount."""
+        """Open a message. Signatures are checked, as the key proves neither txid nor amount."""
         if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
             raise BadData("The message is not signed by its sender")
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)

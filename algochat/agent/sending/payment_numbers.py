@@ -13,7 +13,7 @@ from algochat.errors import AlgoChatError
 
 
 class Payments:
-    """Those of one run of a handler, or those to a sender after `receive`."""
+    """Numbers the payments of one run of a handler, or those to a sender after `receive`."""
 
     def __init__(self, message: str, is_same: Callable[[str, str, int, bytes], bool]) -> None:
         """`is_same` says whether the payment with an id had this receiver, amount and content."""

@@ -60,7 +60,7 @@ class Replies:
         self._sender = sender
         self._limit = limit
         self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
-        self._received: dict[str, Payments] = {}  # for the last message that `receive` gave of each
+        self._received: dict[str, Payments] = {}  # by sender, for the last message handed over
         self._counting = asyncio.Lock()  # so that sends which wait for the store keep their order
 
     async def send(
@@ -83,13 +83,13 @@ class Replies:
         options = Options(compress, sponsor=None if mine else peer, expect=False)
         self._unanswered.pop(message.room or peer, None)
         async with self._counting:
-            await self._count(message)
+            await self._count_reply(message)
         send = post or partial(self._sender.send, peer)
         # A handler has nobody to try again for it, so it rides out a short outage.
         return await self._runtime.retry(partial(send, payload, options), SEND_SECONDS)
 
     def handed_over(self, message: Message, *, alone: bool = True) -> None:
-        """The program has taken this, so what it next sends that way is an answer."""
+        """Note that the program has this message, so its next send there is an answer."""
         self._unanswered[message.room or message.sender] = message.sender
         if alone:
             self._received[message.sender] = Payments(message.txid, self._is_same_payment)
@@ -98,7 +98,7 @@ class Replies:
 
     @contextmanager
     def answering(self, sponsor: str, message: Message | None = None) -> Iterator[None]:
-        """All that is sent from this block is an answer."""
+        """Count all that the block sends as an answer to `sponsor`, and to any `message`."""
         outer = self._current()
         payments = outer.payments if outer else None
         if message:
@@ -113,9 +113,9 @@ class Replies:
     def paying(
         self, to: str, amount: int, content: bytes, *, is_answer: bool = False
     ) -> Iterator[bytes]:
-        """The lease for what the block sends, if that pays because of a message.
+        """Yield the lease for the block's payment, or b"" if no message is the cause of it.
 
-        After `receive`, payments to that sender have one until a block that `is_answer` has sent.
+        After `receive`, payments to that sender get leases until an `is_answer` block has sent.
         """
         handling = self._current()
         payments = handling.payments if handling else self._received.get(to)
@@ -128,7 +128,7 @@ class Replies:
             del self._received[to]
 
     def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
-        """A long message has its first note's id and pays in its last, so we go by the round."""
+        """Whether an earlier payment was this one. Its round finds it, as its txid may not."""
         payloads = (
             *self._messages.paid_to(to, amount, self._budget.seen_in(txid)),
             *self._outbox.paid_with(txid, amount),
@@ -154,14 +154,14 @@ class Replies:
             if not (handling and message) or message.room or message.sender != to:
                 return None
             if not handling.counted:
-                await self._count(message)
+                await self._count_reply(message)
                 handling.counted = True
         return message.txid
 
     def _current(self) -> _Handling | None:
         return handling if (handling := _handling.get()) and handling.by is self else None
 
-    async def _count(self, message: Message) -> None:
+    async def _count_reply(self, message: Message) -> None:
         def count() -> int:
             replies: int = self._runtime.db.value(
                 "INSERT INTO threads VALUES (?, 1)"

@@ -42,7 +42,7 @@ class Options:
     nonce: bytes | None = None  # random, and used once: see `wire.room.make_ticket`
     timeout: float | None = None
     amount: int = 0  # microalgos paid with the message
-    sponsor: str | None = None  # on whose account the agent sends this by itself
+    sponsor: str | None = None  # the peer whose share of the budget pays for this answer
     psk_exempt: bool = False  # so it may go by channel where a pre-shared key is the rule
     # Whether the receiver's answers are heard though it is no contact. True gives it a new
     # allowance, False gives it one only if it has none that is running, and None gives it none.
@@ -77,7 +77,7 @@ class _Queued:
 
 @dataclass
 class _Stream:
-    """Numbers this process's messages to one receiver, so that it can put them in order."""
+    """Numbers this process's messages to one receiver, so that the receiver can order them."""
 
     writer: bytes
     sequence: int = 0  # of the next message
@@ -206,12 +206,12 @@ class Sender:
             return
         await self._check_text(to, queued.payload, options)
         mode, notes = await self._classic.seal(to, queued.payload)
-        # Classic clients turn a round's messages round, and take all its parts for one message.
+        # Classic clients reverse a round's messages, and join all the parts in a round into one.
         alone = card is None or len(notes) > 1
         self._queue(to, queued, params, notes, mode, queued.encoded, alone=alone)
 
     async def _open_channel(self, card: Card, queued: _Queued, params: Params) -> None:
-        """Later messages are useless without this one, so they wait for it, or bring their own."""
+        """Send the message that carries a new key, and make later messages wait for it."""
         to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
         seal = channel.offer(self._runtime.identity, self._route(to), id_, card.hybrid_key)
         outgoing = await self._queue_sealed(to, queued, params, seal, Mode.CHANNEL)
@@ -251,7 +251,7 @@ class Sender:
             stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES))
 
         def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
-            """A reader would wait for the missing number, so go on as another writer."""
+            """After a failure, go on as a new writer, or the reader would wait for the gap."""
             if isinstance(outcome.result(), SendFailed) and self._streams.get(to) is stream:
                 del self._streams[to]
 
