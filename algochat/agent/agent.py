@@ -1,4 +1,4 @@
-"""The front door: one agent, on one network. Its methods check their input and call a layer."""
+"""The public `Agent` class. Its methods check their input and call one of the layers."""
 
 import os
 import re
@@ -261,7 +261,7 @@ class Agent:
         """Each blocked address, and its name here if it has one."""
         return self._services.contacts.blocked()
 
-    # ClassicKeys
+    # Classic keys and pre-shared keys
 
     @property
     def fingerprint(self) -> str:
@@ -325,7 +325,7 @@ class Agent:
         return self._services.psk.addresses()
 
     def _change(self, who: str, change: Callable[[Services, str], None]) -> None:
-        """A bad address is refused now, and a name is looked up when the store is open."""
+        """Change a peer now or on entry. An address is checked now, and a name only then."""
         who = who if isinstance(who, str) and is_name(who) else parse_address(who)
         self._now_or_on_entry(lambda services: change(services, services.contacts.resolve(who)))
 
@@ -514,11 +514,11 @@ class Agent:
         **limits: Unpack[Limits],
     ) -> Grant:
         """Pass on part of `parent`, or of a held grant that covers it. Never makes a root grant."""
-        wallet, wanted = self._grants, parse_scopes(scopes)
+        grants, wanted = self._grants, parse_scopes(scopes)
         if not parent and self.is_deputy:
             fix = NAME_A_GRANT.replace("grant=", "parent=")
             raise BadInput("no_grant", "No grant to narrow was named", fix)
-        return wallet.issue(holder, wanted, parent or wallet.parent_for(wanted), limits)
+        return grants.issue(holder, wanted, parent or grants.parent_for(wanted), limits)
 
     async def send_grant(self, grant: Grant | str, *, to: str | None = None) -> Receipt:
         """Send a grant to its holder, whose agent stores it, or show a held one `to` a receiver."""
@@ -721,8 +721,8 @@ class Agent:
 
         With no `grant`, one that they have shown is used. Raises Refused or TaskFailed.
         """
-        asked = self._local_action(caller, grant, task, arguments)
-        return result_of(await self._services.runner.perform(asked))
+        local = self._local_action(caller, grant, task, arguments)
+        return result_of(await self._services.runner.perform(local))
 
     async def authorize(
         self,
@@ -738,10 +738,10 @@ class Agent:
         As for a task, this waits for any review, counts a use and leaves a receipt. With no
         `grant`, one that the caller has shown is used.
         """
-        asked = self._local_action(caller, grant, action, arguments)
-        asked.scopes = parse_scopes(scopes)
-        asked.grant = asked.grant or self._grants.shown_by(asked.caller, asked.scopes)
-        await self._services.checks.authorize(asked)
+        local = self._local_action(caller, grant, action, arguments)
+        local.scopes = parse_scopes(scopes)
+        local.grant = local.grant or self._grants.shown_by(local.caller, local.scopes)
+        await self._services.checks.authorize(local)
 
     async def check_grant(
         self,
@@ -852,13 +852,13 @@ class Agent:
 
     @property
     def _grants(self) -> GrantStore:
-        """With every grant that has come."""
+        """The store of grants, after filing every notice that has come."""
         self._services.job_mail.file_all()
         return self._services.grants
 
     @property
     def _reviews(self) -> Reviews:
-        """With every review that has come."""
+        """The reviews, after filing every notice that has come."""
         self._services.job_mail.file_all()
         return self._services.reviews
 
@@ -886,7 +886,7 @@ class Agent:
         return services
 
     def _claim_phrase(self, stack: AsyncExitStack) -> None:
-        """Two names on the environment's one key would take each other's mail."""
+        """Refuse a second name on the environment's key, which would take the first's mail."""
         if not self._from_phrase:
             return
         if (other := self._phrase_users.setdefault(self.address, self.name)) != self.name:

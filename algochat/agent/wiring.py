@@ -121,12 +121,8 @@ class Services:
 
     def __init__(self, runtime: Runtime, program: Program) -> None:
         self.runtime = runtime
-        db, identity, read_own, catch_up = (
-            runtime.db,
-            runtime.identity,
-            self.read_own,
-            self.catch_up,
-        )
+        db, identity = runtime.db, runtime.identity
+        read_own, catch_up = self.read_own, self.catch_up
         self.cursors = cursors = Cursors(runtime)
 
         # peers

@@ -100,7 +100,7 @@ class Database:
         self._sql.close()
 
     def lock(self, name: str) -> Lock:
-        """A lock among the processes on this state. The caller releases it."""
+        """A named lock among the processes that share this store. The caller releases it."""
         return Lock(self._path.with_suffix(f".{name}.lock"))
 
     def run(self, statement: str, *values: object) -> int:

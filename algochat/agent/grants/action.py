@@ -58,7 +58,7 @@ class Action:
 
 
 def _values(value: object) -> object:
-    """What the task will read. A model's own dump may leave fields out, or rewrite them."""
+    """The values that the task will read. A model's own dump may omit or rewrite fields."""
     if isinstance(value, RootModel):
         return _values(value.root)
     if isinstance(value, BaseModel):

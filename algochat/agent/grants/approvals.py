@@ -36,7 +36,7 @@ _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a mach
 class Verdict(NamedTuple):
     """How a review ended, with the answers that decided it."""
 
-    approved: bool | None  # None is silence
+    approved: bool | None  # None if the deadline passed undecided
     review: Review
     approvals: tuple[Approval, ...]
 
@@ -47,7 +47,7 @@ def latest_deadline(action: str) -> str:
 
 
 class Reviews:
-    """The owner of `reviews` and `approvals`."""
+    """Opens reviews, and collects their answers. It owns `reviews` and `approvals`."""
 
     def __init__(
         self,
@@ -63,12 +63,12 @@ class Reviews:
         self._sender = sender
         self._authority = authority
         self._audit = audit
-        self._waits: dict[str, int] = {}  # for each review in hand, the answers already weighed
+        self._judged: dict[str, int] = {}  # for each awaited review, how many answers were judged
 
     @property
     def idle(self) -> int:
-        """How many requests are doing nothing but wait for people."""
-        return sum(self._count(id_) == weighed for id_, weighed in self._waits.items())
+        """How many actions are doing nothing but wait for people."""
+        return sum(self._count_answers(id_) == weighed for id_, weighed in self._judged.items())
 
     async def obtain(
         self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
@@ -80,7 +80,7 @@ class Reviews:
         try:
             verdict = await self._await_verdict(review, action.round)
         finally:
-            self._waits.pop(review.id, None)
+            self._judged.pop(review.id, None)
         await self._close(review)
         if action.listener:
             await action.listener.decided(approved=bool(verdict.approved))
@@ -90,7 +90,7 @@ class Reviews:
         return bool(self._db.value("SELECT 1 FROM reviews WHERE request = ?", action))
 
     def release(self, action: str) -> None:
-        """Call this when a job has ended. Its reviews take no more answers, and may be deleted."""
+        """Detach an ended job's reviews, so that they take no answers and may be deleted."""
         self._db.run("UPDATE reviews SET request = NULL WHERE request = ?", action)
 
     def waiting(self) -> list[Review]:
@@ -98,7 +98,7 @@ class Reviews:
         return [self._load(sealed) for (sealed,) in self._db.rows(query, time.time())]
 
     def find(self, which: Review | str) -> Review:
-        """A review itself, its text form, or the start of its id. Raises BadInput or BadData."""
+        """Find a review by its text or the start of its id. Raises BadInput or BadData."""
         if isinstance(which, str) and TEXT_PREFIX in which:
             which = Review.from_text(which)
         if isinstance(which, str):
@@ -115,7 +115,7 @@ class Reviews:
         return which
 
     async def deliver(self, review: Review, approval: Approval) -> None:
-        """Raises BadInput for an answer that plainly would not count."""
+        """Send an answer to the review's receiver. Raises BadInput if it would not count."""
         me, signers = self._runtime.address, self._signers.confirmed()
         if not self.find(review).is_answered_by(approval):
             message = "The answer is not signed for this action"
@@ -212,12 +212,12 @@ class Reviews:
 
     async def _await_verdict(self, review: Review, round_: int) -> Verdict:
         approvals: tuple[Approval, ...] = ()
-        self._waits[review.id] = 0
+        self._judged[review.id] = 0
         self._runtime.notify(WAITING_FOR_PEOPLE)
         while (left := review.deadline - time.time()) > 0:
             try:
                 await self._runtime.until(
-                    lambda: self._count(review.id) > self._waits[review.id] or None,
+                    lambda: self._count_answers(review.id) > self._judged[review.id] or None,
                     min(left, _LOOK_SECONDS),
                     on=[_ANSWERED],
                 )
@@ -232,7 +232,7 @@ class Reviews:
                 approved = review.verdict(approvals, keys)
                 if approved is not None and time.time() < review.deadline:
                     return Verdict(approved, review, approvals)
-                self._waits[review.id] = len(rows)
+                self._judged[review.id] = len(rows)
                 self._runtime.notify(WAITING_FOR_PEOPLE)
         return Verdict(None, review, approvals)
 
@@ -244,7 +244,7 @@ class Reviews:
         update = "UPDATE reviews SET closed = 1 WHERE id = ?"
         await self._runtime.store(partial(self._db.run, update, review.id))
 
-    def _count(self, review_id: str) -> int:
+    def _count_answers(self, review_id: str) -> int:
         return int(self._db.value("SELECT count(*) FROM approvals WHERE review = ?", review_id))
 
     def _insert(self, review: Review, source: str, action: str | None) -> None:

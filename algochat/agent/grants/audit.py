@@ -14,14 +14,14 @@ _PAGE = 500
 
 
 class AuditLog:
-    """The owner of the `receipts` table."""
+    """Writes and exports the receipts. It owns the `receipts` table."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._db = runtime.db
 
     def record(self, action: Action, outcome: Outcome, **details: Any) -> None:
-        """Call this in the transaction that makes the decision take effect."""
+        """Append a receipt. Call this in the transaction that puts the decision into effect."""
         judged = action.verified or outcome == "refused"  # an open task starts with no check
         usual = {
             "request": action.id,
@@ -55,7 +55,7 @@ class AuditLog:
         yield closing
 
     def _mark_gap(self) -> None:
-        """Say so if another home has used this key since the last receipt.
+        """Mark a gap in the record if another home has used this key since the last receipt.
 
         After a backup is put back, the record goes on from the backup's last receipt. It lacks
         what was decided in between, and differs from an export that was made then.

@@ -28,7 +28,7 @@ _STALE_CAUSES = {
 
 
 class Sponsor(NamedTuple):
-    """On whose account a caller is answered. An answer costs a fee, so a stranger has none."""
+    """Who is charged for the fee of answering a caller. A stranger has no sponsor."""
 
     address: str  # the contact or root whose daily cap pays
     account: str  # whose ration of refusals is used
@@ -62,8 +62,8 @@ class Authority:
         *,
         at_least: int = 0,
     ) -> None:
-        """Raises Refused unless the caller may do this now, which is not before `at_least`."""
-        self.check_known(caller, grant, needed, roots)  # what is plainly refused costs no requests
+        """Raises Refused unless the caller may do this, as of round `at_least` or later."""
+        self.check_known(caller, grant, needed, roots)  # a plain refusal needs no call to the node
         accounts = [*grant.issuers, caller] if grant else [caller]
         try:
             through = await self._runtime.chain.now(at_least)
@@ -73,7 +73,7 @@ class Authority:
                 self._clock.read(through),
             )
         except NodeUnavailable as error:
-            raise _stale(error) from None
+            raise _cannot_check(error) from None
         for number, account in enumerate(accounts, 1):
             # A caller's channel comes from its own key, so no other signer can stand in for that.
             if account not in keys or (account == caller != keys[account]):
@@ -116,12 +116,12 @@ class Authority:
             if await self._signers.prepare([caller], await self._runtime.chain.now(round_)):
                 raise NodeUnavailable("unchecked", f"The history of {caller} is not read", "Wait")
         except NodeUnavailable as error:
-            raise _stale(error) from None
+            raise _cannot_check(error) from None
         if self._signers.was_rekeyed(caller):
             raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
 
     def sponsor(self, caller: str, grant: Grant | None) -> Sponsor | None:
-        """A grant's bytes are no secret, so they earn nothing for one who was never given it."""
+        """Who is charged for answering this caller. A copy of another's grant earns nothing."""
         if self._contacts.is_contact_or_root(caller):
             return Sponsor(caller, caller, True)
         if grant is None or not self._contacts.is_root(grant.root):
@@ -198,7 +198,7 @@ class Authority:
             )
 
 
-def _stale(error: NodeUnavailable) -> Refused:
+def _cannot_check(error: NodeUnavailable) -> Refused:
     log.warning("A caller's rights could not be checked: %s", error)
     cause = _STALE_CAUSES.get(error.code, "The receiver cannot read the chain")
     message = f"{cause}, so it cannot rule out a revocation or a rekeying"

@@ -1,7 +1,7 @@
-"""The one way to an action: the grant, then the policy, then people, and a receipt.
+"""Decides whether an action may start: by its grant, the policy and then any review.
 
-`Checks.admit` is that way for a job, for `Agent.perform` and `Agent.authorize`, and for whatever a
-running task requires later. No model has any part in it.
+Every job, every call of `Agent.perform` or `Agent.authorize`, and whatever a running task requires
+later goes through `Checks.admit`, which leaves a receipt. No language model has any part in it.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -100,7 +100,7 @@ class Checks:
         verdict = None
         quorums, seconds = self._approvals_needed(action, needs, is_first_use)
         if quorums:
-            if is_first_use and (more or not action.is_rerun):  # trouble nobody in vain
+            if is_first_use and (more or not action.is_rerun):  # ask nobody if it is used up
                 self._authority.check_counts(action.grant, 1, needs.amount or 0)
             verdict = await self._reviews.obtain(action, needs.scopes, quorums, seconds)
             if not verdict.approved:
@@ -125,7 +125,7 @@ class Checks:
         return None
 
     async def check(self, action: Action, scopes: Sequence[str]) -> None:
-        """The grant as the chain is now, and the policy's blocks. Raises Refused."""
+        """Check the grant against the chain now, and the policy's blocks. Raises Refused."""
         if action.deputy and action.grant is None:
             message = "The caller is working for someone else, and has no grant from them"
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
@@ -153,7 +153,7 @@ class Checks:
     async def decide(
         self, action: Action, attempt: Callable[[], Coroutine[Any, Any, T]], **details: Any
     ) -> T:
-        """Make the checks, afresh after a fault of the store. A refusal leaves its receipt."""
+        """Run `attempt`, again after a temporary fault. If it refuses, leave a receipt."""
         try:
             return await self._runtime.retry(attempt)
         except Refused as refusal:

@@ -13,7 +13,7 @@ from algochat.chain.connection import Chain
 from algochat.chain.network import is_local
 from algochat.errors import NodeUnavailable
 
-_GLANCE_SECONDS = 1
+_READ_SECONDS = 1
 
 
 class Clock:
@@ -39,5 +39,5 @@ class Clock:
     async def try_to_read(self) -> None:
         """Take in the time of the newest round, if the node gives it promptly."""
         with suppress(NodeUnavailable, TimeoutError):
-            async with asyncio.timeout(_GLANCE_SECONDS):
+            async with asyncio.timeout(_READ_SECONDS):
                 await self.read(self._chain.follower.round)

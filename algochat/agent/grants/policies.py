@@ -53,7 +53,7 @@ class ProgramPolicy:
 
 
 class Policies:
-    """The owner of the `policies` table."""
+    """Stores the home's policies in `policies`, and finds those that bind this process."""
 
     def __init__(self, db: Database, resolve: Callable[[str], str], program: ProgramPolicy) -> None:
         self._db = db
@@ -66,7 +66,7 @@ class Policies:
         return list(dict.fromkeys(r for policy in self._policies() for r in policy.reviews(needed)))
 
     def get(self) -> Policy:
-        """The rules of all that bind this process, in one list for people to read."""
+        """The rules of every policy that binds this process, in one list for people to read."""
         policies = self._policies()
         rules = dict.fromkeys(rule for policy in policies for rule in policy.rules)
         return Policy(tuple(rules), any(policy.blocks_by_default for policy in policies))
@@ -85,7 +85,7 @@ class Policies:
         return found
 
     def set(self, policy: Policy, label: str | None) -> None:
-        """Raises BadInput unless each approver is an address, or a name with its old meaning."""
+        """Store a policy. Raises BadInput if an approver's name is unknown or reassigned."""
         names = {who: self._resolve(who) for rule in policy.rules for who in rule.approvers}
         rules = [_with_addresses(rule, names) for rule in policy.rules]
         for row in self._binding():
@@ -137,7 +137,7 @@ class Policies:
         return sorted({*for_tasks, *_home_wide(rows).values()})
 
     def _warn_if_replacing(self, policy: str) -> None:
-        """A worker that has yet to declare its tasks looks just like a program that has none."""
+        """Warn before replacing the home-wide policy: the program may yet declare tasks."""
         old = _home_wide(self._rows()).get(None)
         is_own = old == self._program.saved
         if old and not is_own and old.policy != policy and _decode(old.policy) != Policy():

@@ -22,7 +22,7 @@ _KNOWN = f"(source = ?1 OR source IN {CONTACTS_AND_ROOTS})"
 
 
 class GrantStore:
-    """The owner of the `grants` table. It also signs new grants."""
+    """Signs new grants, and keeps and finds them in the `grants` table."""
 
     def __init__(
         self, runtime: Runtime, contacts: Contacts, signers: Signers, authority: Authority
@@ -85,7 +85,7 @@ class GrantStore:
             self.keep(grant, self._runtime.address)
 
     def end(self, grant: Grant) -> None:
-        """Use it no more."""
+        """Mark a stored grant as expired, so that it is not used again."""
         self._db.run("UPDATE grants SET expires = ? WHERE id = ?", int(time.time()), grant.id)
 
     def usable(self, scopes: Sequence[str] = (), at: str | None = None) -> list[Grant]:
@@ -94,7 +94,7 @@ class GrantStore:
         return [grant for grant in held if self.allows(grant, scopes, at)]
 
     def for_receiver(self, receiver: str) -> list[Grant]:
-        """Those usable there, or else those that ended lately, which still earn a reason."""
+        """The grants usable there, or else lately ended ones, whose refusal is explained."""
         return self.usable(at=receiver) or [
             grant
             for grant in self._select("holder = ?1 AND expires > ?2", time.time() - _KEPT_SECONDS)
@@ -102,7 +102,7 @@ class GrantStore:
         ]
 
     def sent(self) -> list[Grant]:
-        """Those of which this agent issued the last link."""
+        """The stored grants, still in force, whose last link this agent issued."""
         others = self._select("holder != ?1 AND expires > ?2", time.time())
         return [g for g in others if g.issuers[-1] == self._runtime.address and self.allows(g)]
 
@@ -140,7 +140,7 @@ class GrantStore:
         return max(held, key=lambda grant: grant.expires)
 
     def find(self, which: Grant | str) -> Grant:
-        """A grant itself, its text form, or the start of a stored one's id."""
+        """Get a grant from a Grant, its text form, or the start of a stored one's id."""
         if not (isinstance(which, str) and is_id(which)):
             return read_grant(which, self._runtime.genesis_hash)
         found = self._select("id >= ?2 AND id < ?2 || 'g'", which.strip().lower())

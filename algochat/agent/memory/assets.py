@@ -25,7 +25,7 @@ from algochat.wire.payment import ASSET_LOCK, Payment, Transfer, window
 
 _READ_BACK = Topic("Entries have been read from the chain")
 _UNIT = "MEMORY"
-_OVER_A_PAYMENT_BYTES = 128  # its lease and parameters, which congestion charges for
+_OVER_A_PAYMENT_BYTES = 128  # what an asset's transaction adds: its lease and parameters
 _ATTEMPTS = 3  # while other processes write the same key
 _RIVAL_SECONDS = 15  # for the other's write to be confirmed: a few blocks
 READ_BACK_SECONDS = 30
@@ -199,7 +199,7 @@ class Assets:
             return False
 
     async def _check_asset(self, plan: _Plan) -> None:
-        """No signature covers a new asset's id, and a wrong one could be another asset of ours."""
+        """Check that the asset is this entry's. A node reported its id, and could have lied."""
         if isinstance(action := plan.configuration.action, Create):
             return
         found = await self._runtime.chain.algod.asset(action.asset_id)

@@ -1,4 +1,4 @@
-"""What memory hands back."""
+"""The types that memory returns: an entry, a change to one, and what a change costs."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta

@@ -23,18 +23,20 @@ Run = tuple[bytes, list[int]]  # a term, and those of its numbers that one page 
 
 
 class _Page(NamedTuple):
+    """One node of the tree. A branch holds each child's least item, and a leaf the items."""
+
     terms: list[bytes]
     numbers: list[list[int]]  # for each term
     children: list[int]  # none in a leaf
 
     def position(self, item: Item) -> int:
-        """Which child it belongs in. A branch has each one's least item; the first is unused."""
+        """The index of the child that an item belongs in. The first has no lower bound."""
         term, number = item
         low, high = bisect_left(self.terms, term, lo=1), bisect_right(self.terms, term, lo=1)
         return bisect_right(self.numbers, [number], low, high) - 1
 
     def cut(self) -> list["_Page"]:
-        """As pages that are small enough, and not empty."""
+        """Split the page until each part is small enough. An empty page gives no parts."""
         terms, numbers, children = self
         if len(msgpack.packb(self)) <= PAGE_BYTES:
             return [self] if terms else []
@@ -46,7 +48,7 @@ class _Page(NamedTuple):
 
 
 class Index:
-    """Use it inside a transaction, since another process may be moving items between pages."""
+    """One tree. Use it in a transaction, as another process may move items between pages."""
 
     def __init__(self, db: Database, root: int) -> None:
         self._db = db
@@ -95,7 +97,7 @@ class Index:
         return None if page.children == before else page
 
     def _spread(self, parts: list[_Page], id_: int | None) -> _Page:
-        """Write them, the first at `id_`, and return a branch over them."""
+        """Write the pages, the first at `id_`, and return a branch over them."""
         return _Page(
             [part.terms[0] for part in parts],
             [part.numbers[0][:1] for part in parts],

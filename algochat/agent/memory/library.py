@@ -54,7 +54,7 @@ class Libraries:
         self.take_in(room)
 
     def spaces_for(self, contact: str | None) -> list[str]:
-        """The libraries that a conversation with this contact may search, or the owner may."""
+        """The libraries that this contact's conversation may search. None is the owner."""
         spaces = []
         for room in map(self._rooms.id_of, self._reader.refresh()):
             if contact in (None, room, *self._rooms.members(room)):

@@ -1,4 +1,4 @@
-"""How far each entry on chain or in a library has come, so that none can be rolled back."""
+"""Records the newest revision of each entry on chain or in a library, against rollbacks."""
 
 from typing import NamedTuple
 

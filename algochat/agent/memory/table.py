@@ -50,7 +50,7 @@ def space_of(contact: str | None = None, room: str | None = None) -> str:
 
 
 class EntryTable:
-    """The owner of `memory_entries` and of its two indexes."""
+    """Stores, lists and searches entries. It owns `memory_entries` and its two indexes."""
 
     def __init__(self, db: Database, identity: Identity) -> None:
         self._db = db
@@ -60,7 +60,7 @@ class EntryTable:
         self._turns = WeakValueDictionary[bytes, asyncio.Lock]()
 
     def turn(self, slot: bytes) -> asyncio.Lock:
-        """Held for a write, so that those to one entry take effect in the order of their calls."""
+        """The lock for writes to one entry, which keeps them in the order of their calls."""
         return self._turns.setdefault(slot, asyncio.Lock())
 
     def slot(self, space: str, key: str, author: str | None = None) -> bytes:
@@ -139,7 +139,7 @@ class EntryTable:
         self._words.update(terms)
 
     async def keep_swept(self) -> NoReturn:
-        """No read shows an entry that has expired. This takes it off the disk."""
+        """Delete expired entries from the disk as time passes. Reads hide them already."""
         while True:
             is_more = self.sweep(_SWEEP_ENTRIES) == _SWEEP_ENTRIES
             await asyncio.sleep(_SWEEP_PAUSE_SECONDS if is_more else _SWEEP_EVERY_SECONDS)
@@ -167,7 +167,7 @@ class EntryTable:
         return weights
 
     def _count_expired(self) -> int:
-        """Those that no sweep has reached yet, which the indexes still have."""
+        """How many entries have expired and are still in the indexes."""
         query = "SELECT count(*) FROM memory_entries WHERE expires <= ?"
         return int(self._db.value(query, time.time()))
 

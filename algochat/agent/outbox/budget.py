@@ -22,8 +22,10 @@ from algochat.wire.payment import Payment
 
 DAY_SECONDS = 24 * 3600
 SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # the default with no budget: 5,000 short answers
-REFUNDED_PRICES = 30  # a day's refunds may come to so many times a task's price, or to the budget
-REPEATED_PRICES = 5  # past so many, or half the budget, each payer gets back only one price a day
+# A day's refunds may total REFUNDED_PRICES times a task's price, or the budget if that is more.
+# Past REPEATED_PRICES times the price and half the budget, each payer gets back one price at most.
+REFUNDED_PRICES = 30
+REPEATED_PRICES = 5
 
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
@@ -251,11 +253,11 @@ class Allowance:
         self._spent += cost
 
     def take_refund(self, cost: int, payer: str, refund: Refund) -> None:
-        """A refund is the payer's own money, so it leaves the budget alone.
+        """Allow for a refund. It is the payer's own money, so the budget is not charged.
 
         But only the node says that the payment landed. So an agent with a budget has a ceiling on
-        its refunds too, which is the most that a lying node can gain. Most of it is kept for
-        each payer's first price, so that a few payers cannot use it up.
+        its refunds too, which is the most that a lying node can gain. Most of it is kept for each
+        payer's first price, so that a few payers cannot use it up.
         """
         if cost > refund.microalgos:
             message = f"The refund and its fee are more than the {format_amount(refund.microalgos)}"

@@ -59,7 +59,8 @@ class Submitter(Records):
         self._read_own = read_own
         self._repack = repack
         self._raise_fees = raise_fees
-        self._lanes: dict[str, _Ahead] = {}  # a lane is one receiver's queue: this is its end
+        # A lane is the queue of batches to one receiver. This holds the last batch of each.
+        self._lanes: dict[str, _Ahead] = {}
         self._slots = asyncio.Semaphore(MAX_GROUPS_IN_FLIGHT)
         self.under_way = 0  # batches
 

@@ -36,7 +36,7 @@ from algochat.wire.payload import MAX_BODY_BYTES, Payload, is_compressed
 from algochat.wire.payment import Payment
 from algochat.wire.room import ROOM_HEADER
 
-_ENVELOPE_ROWS = 2  # its own, and what is noted about its key
+_ENVELOPE_ROWS = 2  # one for the envelope, and one for what is noted about its key
 
 
 class Reread(NamedTuple):
@@ -60,7 +60,7 @@ class NewFiling(Protocol):
 
 
 class Filing:
-    """One transaction's work. What it looks up cannot change under it, so it asks once."""
+    """Opens and stores the mail of one transaction, during which its look-ups are cached."""
 
     def __init__(
         self,
@@ -181,7 +181,7 @@ class Filing:
         return True
 
     def _decode(self, payment: Payment, encoded: bytes) -> Payload | None:
-        """One compressed note can hold a mebibyte, so a stranger is charged for unpacking it."""
+        """Decode a payload. A note can unpack to a mebibyte, so a stranger's quota pays."""
         sender = payment.sender
         if not (is_compressed(encoded) and self._quota.is_counted(sender)):
             return Payload.decode(encoded)
@@ -194,7 +194,7 @@ class Filing:
             raise
 
     def _file_sealed(self, message: StoredMessage, in_order: bool) -> State | None:
-        """Returns the state in which it was stored, if it was."""
+        """Store a channel's message, in order if need be. Returns its state, if stored."""
         sender = message.sender
         is_left_out = self._quota.is_waiting(sender)
         if not in_order or (is_left_out and message.kind in USER_KINDS):  # it is put in order later
@@ -211,7 +211,7 @@ class Filing:
         )
 
     def _file(self, message: StoredMessage) -> State | None:
-        """Returns the state in which it was stored, if it was."""
+        """Store a message unless its sender is blocked. Returns its state, if stored."""
         if message.sender == self._me:
             self._written_to.pop(message.receiver, None)
         return None if self._is_blocked(message.sender) else self._sorter.store(message)

@@ -31,7 +31,7 @@ class History:
         self._poster = poster
 
     def all(self, peer: str | None, limit: int | None) -> list[Message]:
-        """What is on chain, then what we sent that is not."""
+        """The messages on the chain, and then those of ours that are not on it."""
         if peer:
             rows = self._messages.between(peer, limit)
         else:

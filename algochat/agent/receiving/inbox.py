@@ -28,7 +28,7 @@ Handler = Callable[[Message], Awaitable[object]]
 
 _MAIL: tuple[Subject, ...] = (MessageHeard, HANDOVER)
 _STANDBY_SECONDS = 1.0  # between looks at whether another process has let go of the lock
-_NEW_CONTACT_SECONDS = 1.0  # past its timeout, that `receive` waits for a new contact's check
+_NEW_CONTACT_SECONDS = 1.0  # how long past its timeout `receive` waits for a contact's check
 _ALL = -1  # SQLite's "no limit"
 
 
@@ -92,7 +92,7 @@ class Inbox:
             ids, mark = await runtime.until(partial(unread.heard_after, mark), on=[MessageHeard])
 
     async def watch_lock(self) -> NoReturn:
-        """A process that held the lock may have died or left, which nothing else would show."""
+        """Wake the waiters at intervals, in case the lock's holder has died or left."""
         while True:
             await asyncio.sleep(_STANDBY_SECONDS)
             if self._unread.any_handling() or self.busy:
@@ -136,7 +136,7 @@ class Inbox:
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
 
     async def _handle(self, handler: Handler, message: Message) -> bool:
-        """Whether the node or the store stopped the handler before it had sent anything."""
+        """Run the handler. Returns whether an outage stopped it before it sent anything."""
         signed = self._outbox.signed
         try:
             with self._replies.answering(message.sender, message):

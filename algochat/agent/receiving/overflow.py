@@ -33,7 +33,7 @@ def ask_to_read(db: Database, sender: str, *, first: bool) -> None:
 
 
 def set_due(db: Database, sender: str, due: float | None) -> None:
-    """With None, it is not read until it writes again or is trusted."""
+    """Set when to reread a sender. With None, it waits until it writes again or is trusted."""
     db.run("UPDATE overflow SET due = ? WHERE sender = ?", due, sender)
 
 
@@ -48,13 +48,13 @@ def next_stranger(db: Database) -> str | None:
 
 
 def remove(db: Database, sender: str) -> float | None:
-    """Returns when it was due."""
+    """Take a sender off the list, and return when it was due."""
     due: float | None = db.value("DELETE FROM overflow WHERE sender = ? RETURNING due", sender)
     return due
 
 
 def welcome(db: Database, contact: str) -> None:
-    """A new contact may be one of the senders that the table had no room for."""
+    """Queue a new contact's mail first. `trim` may have dropped its row, so that is put back."""
     if (round_ := db.value("SELECT round FROM evicted")) is not None:
         add(db, contact, round_)
     ask_to_read(db, contact, first=True)
@@ -70,7 +70,7 @@ def lost_key(db: Database, peer: str) -> bool:
 
 
 def _bucket(peer: str) -> int:
-    """Buckets bound the table. A peer that shares one costs a needless search, and no more."""
+    """The peer's hash bucket, which bounds the table. A collision only costs a search."""
     return zlib.crc32(peer.encode()) % _KEY_BUCKETS
 
 

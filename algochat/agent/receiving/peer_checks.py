@@ -25,14 +25,14 @@ from algochat.agent.receiving.filing import NewFiling
 from algochat.agent.rooms.hearing import Hearing
 from algochat.errors import NodeUnavailable, StoreUnavailable
 
-STRANGERS_SECONDS = 2.0  # that a list of requests waits for each kind of check
+STRANGERS_SECONDS = 2.0  # how long a list of requests waits for each kind of check
 MAX_STRANGERS_CHECKED = 16  # for one list of requests
 _STRANGER_PAUSE_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30.0  # after a contact's checks have failed
 
 
 class PeerChecker:
-    """Makes the checks. `CheckSchedule` says when."""
+    """Checks a peer's account and key, and delivers its mail. `CheckSchedule` says when."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class PeerChecker:
         await self._runtime.store(deliver, STORE_SECONDS)
 
     async def check_newest_strangers(self) -> None:
-        """Search their accounts for a rekeying ahead of time, so that `accept` delivers at once."""
+        """Check the newest strangers for a rekeying now, so that `accept` delivers at once."""
         await self._check_accounts(self._requests.unchecked_senders(MAX_STRANGERS_CHECKED))
 
     async def _check_accounts(self, addresses: list[str]) -> None:
@@ -95,7 +95,7 @@ class CheckSchedule:
         self._checker = checker
         self._running: dict[str, tuple[asyncio.Task[None], float]] = {}  # and when each began
         self._pauses: dict[str, float] = {}  # the last pause of each contact that has failed
-        self._resting: set[str] = set()
+        self._paused: set[str] = set()
 
     async def contacts(self, seconds: float = CATCH_UP_SECONDS, *, retry: bool = True) -> None:
         """Try each contact once, and wait until that try has ended or is `seconds` old.
@@ -121,7 +121,7 @@ class CheckSchedule:
 
     async def watch(self) -> NoReturn:
         def due() -> set[str] | None:
-            return self._held.contacts_to_check() - self._resting - self._running.keys() or None
+            return self._held.contacts_to_check() - self._paused - self._running.keys() or None
 
         strangers = self._runtime.spawn(self._watch_strangers())
         try:
@@ -133,12 +133,15 @@ class CheckSchedule:
 
     def _start(self, contact: str) -> tuple[asyncio.Task[None], float]:
         if contact not in self._running:
-            self._running[contact] = self._runtime.spawn(self._try(contact)), time.monotonic()
+            self._running[contact] = (
+                self._runtime.spawn(self._check_contact(contact)),
+                time.monotonic(),
+            )
         return self._running[contact]
 
-    async def _try(self, contact: str) -> None:
+    async def _check_contact(self, contact: str) -> None:
         def wake() -> None:
-            self._resting.discard(contact)
+            self._paused.discard(contact)
             self._runtime.notify(CHECK_DUE)
 
         try:
@@ -146,10 +149,10 @@ class CheckSchedule:
                 await self._checker.check(contact)
         except (NodeUnavailable, StoreUnavailable) as error:
             self._runtime.report((self, contact), error)
-            if contact not in self._resting:
+            if contact not in self._paused:
                 pause = max(2 * self._pauses.get(contact, 0), _FIRST_PAUSE_SECONDS)
                 self._pauses[contact] = min(pause, _LONGEST_PAUSE_SECONDS)
-                self._resting.add(contact)
+                self._paused.add(contact)
                 asyncio.get_running_loop().call_later(self._pauses[contact], wake)
         else:
             self._runtime.report((self, contact), None)

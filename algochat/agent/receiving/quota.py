@@ -46,7 +46,7 @@ _POOL = ""  # in place of a sender, for a pool's total
 
 
 class StrangerQuota:
-    """The owner of `loads` and `strangers_channels`. It lasts for one transaction.
+    """Applies the quotas for one transaction. It owns `loads` and `strangers_channels`.
 
     Messages from `unchecked` senders, who may have been rekeyed, are left on the chain for now.
     """
@@ -114,7 +114,7 @@ class StrangerQuota:
         return not (is_full or is_behind)
 
     def _has_room_for_answer(self, sender: str, round_: int) -> bool:
-        """The same, for a sender that is heard. Only its own junk, twice over, keeps it out."""
+        """As `has_room`, for a sender that is heard: twice the quota, and no pool's limit."""
         if is_full := self._is_over(sender, Load(*(2 * limit for limit in MAX_FROM_ONE))):
             self.leave_out(sender, round_, read_again=False)
         return not is_full
@@ -165,7 +165,7 @@ class StrangerQuota:
         return self._find_pool(address) == "others" and not self._contacts.is_listed(address)
 
     def save(self, read_at: str) -> None:
-        """Call this after filing. Pieces make way only now, so a whole message is never cut."""
+        """Trim what is over the limits. Call this last, so that no whole message is cut."""
         db = self._db
         for sender in self._senders_of_pieces:
             dropped = pieces.trim_sender(db, read_at, sender, MAX_FROM_ONE.size, ROW_BYTES)

@@ -15,9 +15,9 @@ from algochat.wire.payment import Payment
 
 
 class Receiver:
-    """All that a batch of payments causes is done in the transaction that moves the cursor.
+    """Acts on each batch of payments, within the transaction that moves the cursor.
 
-    Before any mail is opened, `on_sent` are given what the account sent, in that order, and
+    Before any mail is opened, each of `on_sent` in turn is given what the account sent, and
     `on_any` is given every payment.
     """
 

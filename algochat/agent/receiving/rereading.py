@@ -2,7 +2,7 @@
 
 It is read from the sender's own address, which nobody's junk to this agent can lengthen. Until the
 read has reached the agent's cursor, the sender's new messages are left out too, which keeps their
-order. Contacts are read at once. Others are read in the background, one at a time.
+order. There are two *lanes*: contacts are read at once, and strangers in the background, singly.
 """
 
 import asyncio
@@ -72,7 +72,7 @@ class Rereading:
                 await self._read(sender, "strangers")
 
     async def _read(self, sender: str, lane: str) -> None:
-        """One process at a time reads in a lane, since its pieces are kept in the store."""
+        """Reread a sender. The lane is locked, since all processes share its pieces."""
         lock = self._db.lock(f"rereading-{lane}")
         if self._contacts.hears(sender) and await self._signers.prepare(
             [sender], self._cursors.position(self._runtime.address)
@@ -86,7 +86,7 @@ class Rereading:
                 lock.release()
 
     async def _read_what_is_kept(self, sender: str, lane: str) -> None:
-        """The sender's channel may have been opened at any time, if its key has made way since.
+        """Read what the indexer has, from the start if a channel's key may be missing.
 
         What a pruned indexer lacks is never given up, since another indexer has it.
         """
@@ -126,7 +126,7 @@ class Rereading:
                 first = reached
 
     def _take(self, sender: str, ours: list[Payment], reread: Reread, through: int) -> int | None:
-        """Returns the first round that is still to be read, or None if the read must end."""
+        """File one batch. Returns the next round to read, or None if the read must end."""
         db, me, (first, lane) = self._db, self._runtime.address, reread
         if overflow.first_round(db, sender) != first:
             return None  # it has been blocked, or more has been left out

@@ -23,7 +23,7 @@ _Judgement = tuple[State | None, bool]
 
 
 class Sorter:
-    """It lasts for one transaction. What another home may have handled is sorted out later."""
+    """Sorts the messages of one transaction. `OtherHomes` later judges those in doubt."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Sorter:
         self._deliver_requests_once = cache(self._deliver_requests)
 
     def store(self, message: StoredMessage) -> State | None:
-        """Returns the state in which it was stored, if it was."""
+        """Store a message in the state that it must wait in. Returns that state, if stored."""
         if message.kind in (Kind.ROSTER, Kind.ENTRY):
             return None  # those kinds belong in rooms
         try:
@@ -144,5 +144,5 @@ class Sorter:
         )
 
     def _was_answered(self, request: StoredMessage) -> bool:
-        """A request that is read again may have been refused, and its row deleted since."""
+        """Whether a reread request has had its answer. Its own row may have been deleted."""
         return self._is_rereading and bool(self._messages.answer_to(request.txid, self._me))

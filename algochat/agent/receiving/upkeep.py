@@ -73,7 +73,7 @@ class Upkeep:
             await self._runtime.retry(self._release_and_reread)
 
     async def watch_node(self) -> NoReturn:
-        """Say so if no block comes because the node is stuck, which looks just like no mail."""
+        """Report a node that is stuck, which would otherwise look like a lack of mail."""
         chain = self._runtime.chain
         while True:
             before = chain.follower.round

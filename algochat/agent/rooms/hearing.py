@@ -15,7 +15,7 @@ from algochat.agent.peers.signers import Signers
 from algochat.agent.rooms.table import RoomTable
 from algochat.errors import NodeUnavailable
 
-HOLD_SECONDS = 60  # that others' posts wait behind one whose author cannot be checked
+HOLD_SECONDS = 60  # how long later posts wait behind one whose author cannot be checked
 
 
 class Hearing:
@@ -74,7 +74,7 @@ class Hearing:
         self._rooms.drop_invitations(blocked)
 
     def _deliver(self, origin: str, authors: set[str], before: int) -> None:
-        """The checks took time and may have found a rekeying, so the rule is applied again."""
+        """Release the posts. Authors are judged again, as a check may have found a rekeying."""
         authors = {author for author in authors if not self._signers.was_rekeyed(author)}
         heard = self._rooms.heard_among(origin, authors)
         self._posts.release(self._rooms.invited_addresses(origin), heard, before)

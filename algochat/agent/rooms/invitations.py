@@ -19,7 +19,7 @@ class SentInvitations:
         self._members: defaultdict[str, set[str]] = defaultdict(set)  # by the room's address
 
     def owed(self, addresses: Sequence[str], members: Sequence[str]) -> dict[str, int | None]:
-        """The members that lack the last address's key, and the index of the last that each has."""
+        """Each member that lacks the newest key, and the index of the last key that it has."""
         self._read()
         told = [self._members.get(address, ()) for address in addresses]
         return {

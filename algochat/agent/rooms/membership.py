@@ -63,7 +63,7 @@ class Membership:
         self._reader = reader
         self._hearing = hearing
         self._invitations = SentInvitations(runtime.db, posts)
-        self._queue = asyncio.Lock()
+        self._change_lock = asyncio.Lock()
         self._sent_in = 0  # the round of the last send, which a lagging node may not report yet
         self._unreachable_until: dict[str, float] = {}
 
@@ -73,7 +73,7 @@ class Membership:
         return [address for address in addresses if address != self._runtime.address]
 
     async def create(self, members: Sequence[str], *, invite: bool) -> str:
-        """Returns the new room's id."""
+        """Make a room, invite its members if asked to, and return its id."""
         _check_size(members)
         if invite:
             await self._check_reachable(members)
@@ -105,7 +105,7 @@ class Membership:
         return room
 
     async def invite(self, room: str, members: Sequence[str]) -> None:
-        async with self._turn(room):
+        async with self._changing(room):
             await self._check_reachable(members)
             vouch = partial(self._rooms.vouch, self._rooms.id_of(room), members, invite=True)
             await self._runtime.store(vouch, STORE_SECONDS)
@@ -114,11 +114,11 @@ class Membership:
                 _check_size(everyone := tuple(dict.fromkeys([*present, *members])))
                 await self._post(room, Roster(members=everyone))
             await self._tell(dict.fromkeys(members, self._invitation(room, None)))
-            await self._hand_out(room)
+            await self._send_keys(room)
 
     async def remove(self, room: str, members: Sequence[str]) -> None:
-        """The old address is closed first, so a removal that is cut short leaks nothing."""
-        async with self._turn(room):
+        """Move the room. The old address closes first, so an interruption leaks nothing."""
+        async with self._changing(room):
             while set(members) & set(present := await self._open(room)):
                 if len(self._rooms.addresses(room)) >= MAX_EPOCHS:
                     message = f"A room can have {MAX_EPOCHS:,} addresses, and this one has"
@@ -126,11 +126,11 @@ class Membership:
                 staying = tuple(address for address in present if address not in members)
                 move = Move(nonce=secrets.token_bytes(NONCE_BYTES), members=staying)
                 await self._post(room, Roster(members=(), move=move))
-            await self._hand_out(room)
+            await self._send_keys(room)
 
     def can_move(self, room: str, leaving: Sequence[str]) -> bool:
         """Whether this agent owns the room, and would send the next key to all who stay."""
-        if not self._sends_keys(room):
+        if not self._is_key_sender(room):
             return False
         staying = [member for member in self._rooms.members(room)[1:] if member not in leaving]
         owed = self._invitations.owed(self._rooms.addresses(room), staying)
@@ -145,20 +145,20 @@ class Membership:
         await self.remove(room, members)
 
     async def finish_move(self, room: str) -> None:
-        """Before the owner posts where some member cannot read yet."""
+        """If this agent owns the room, send any roster or key that a move still lacks."""
         if self._rooms.owner(room) == self._runtime.address and (
             self._is_unopened(room) or self._owed(room)
         ):
-            async with self._turn(room):
-                await self._hand_out(room)
+            async with self._changing(room):
+                await self._send_keys(room)
 
     @asynccontextmanager
-    async def _turn(self, room: str) -> AsyncIterator[None]:
-        """Each change, from any process, starts from the roster that the last one left."""
+    async def _changing(self, room: str) -> AsyncIterator[None]:
+        """Take the owner's lock, so that each change starts from the last one's roster."""
         if self._rooms.owner(room) != self._runtime.address:
             message = "Only a room's owner can change its members"
             raise BadInput("not_owner", message, f"Ask {self._rooms.owner(room)}")
-        async with self._queue:
+        async with self._change_lock:
             lock = self._runtime.db.lock("rooms")
             while not lock.acquire():  # noqa: ASYNC110
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
@@ -167,7 +167,7 @@ class Membership:
             finally:
                 lock.release()
 
-    def _sends_keys(self, room: str) -> bool:
+    def _is_key_sender(self, room: str) -> bool:
         is_own = self._rooms.owner(room) == self._runtime.address
         return is_own and self._rooms.is_invited(self._rooms.address(room))
 
@@ -190,7 +190,7 @@ class Membership:
 
         One that was never invited holds a ticket, and is owed nothing.
         """
-        if not self._sends_keys(room):
+        if not self._is_key_sender(room):
             return {}
         now = time.monotonic()
         owed = self._invitations.owed(self._rooms.addresses(room), self._rooms.members(room)[1:])
@@ -203,14 +203,14 @@ class Membership:
             and not (self._contacts.is_blocked(member) or self._signers.was_rekeyed(member))
         }
 
-    async def _hand_out(self, room: str) -> None:
+    async def _send_keys(self, room: str) -> None:
         await self._open(room)
         if owed := self._owed(room):
             invitations = {known: self._invitation(room, known) for known in set(owed.values())}
-            await self._tell({m: invitations[known] for m, known in owed.items()}, patient=True)
+            await self._tell({m: invitations[known] for m, known in owed.items()}, may_skip=True)
 
     def _invitation(self, room: str, known: int | None) -> Invitation:
-        """For a member that knows the address with this index, or else for a newcomer."""
+        """An invitation with every key from index `known` on, or all keys for a newcomer."""
         tickets = [self._rooms.ticket(address) for address in self._rooms.addresses(room)[known:]]
         return Invitation.to(tickets, moved=known is not None)
 
@@ -226,15 +226,15 @@ class Membership:
         self._sent_in = (await self._sender.post(ticket, payload, options)).round
         return self._sent_in
 
-    async def _tell(self, invitations: Mapping[str, Invitation], *, patient: bool = False) -> None:
-        """With `patient`, a member that cannot be written to is left for another time."""
+    async def _tell(self, invitations: Mapping[str, Invitation], *, may_skip: bool = False) -> None:
+        """Send the invitations. With `may_skip`, an unreachable member is left for later."""
 
         async def tell(member: str) -> None:
             payload = Payload(Kind.INVITE, invitations[member].encode())
             try:
                 receipt = await self._sender.send(member, payload)
             except NoKey as error:
-                if not patient:
+                if not may_skip:
                     raise
                 log.warning("A member has yet to get the room's key: %s", error)
                 self._unreachable_until[member] = time.monotonic() + _RETRY_SECONDS

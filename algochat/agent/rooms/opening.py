@@ -1,4 +1,4 @@
-"""Turns what comes to a room's address into stored posts, as every member does alike."""
+"""Turns what comes to a room's address into stored posts, by rules that all members share."""
 
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.messages.message import Mode
@@ -35,7 +35,7 @@ class PostOpener:
         self._rooms = rooms
 
     def absorb(self, address: str, payments: list[Payment], *, everyone: bool) -> None:
-        """With `everyone`, neither the roster nor a move keeps a post out."""
+        """Store the posts among these payments. `everyone` ignores the roster and any move."""
         ticket = self._rooms.ticket(address)
         posters, is_audible = self._allowed_to_post(ticket), self._rooms.is_audible(address)
         for payment in payments:
@@ -54,7 +54,7 @@ class PostOpener:
         return {ticket.owner, *self._rooms.roster(ticket.address)}
 
     def _take(self, ticket: Ticket, payment: Payment, is_audible: bool) -> Kind | None:
-        """Returns the kind of the post that was stored, if this note completed one."""
+        """Take in one note. If it completes a post, store that and return its kind."""
         if not (whole := assemble(self._runtime.db, ticket.address, payment)):
             return None
         payments, _ = whole

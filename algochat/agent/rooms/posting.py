@@ -77,15 +77,15 @@ class Poster:
         turn = self._last_turns[origin] = _Turn(self._last_turns.get(origin))
         try:
             while True:
-                if receipt := await self._try(origin, payload, options, turn):
+                if receipt := await self._post_once(origin, payload, options, turn):
                     return receipt
         finally:
             turn.end()
 
-    async def _try(
+    async def _post_once(
         self, room: str, payload: Payload, options: Options, turn: "_Turn"
     ) -> Receipt | None:
-        """None if the room has moved, so that the post must be made again."""
+        """Post once. Returns None if the room has moved, so that it must be posted again."""
         await self._membership.finish_move(room)
         address = await turn.wait(partial(self._rooms.address, room))
         try:
@@ -106,7 +106,7 @@ class Poster:
         return None
 
     async def _was_overtaken(self, room: str, address: str, receipt: Receipt) -> bool:
-        """The post is paid for by now, so a fault here must not say that it was not sent."""
+        """Whether the room moved before the post landed. A fault here does not fail the post."""
         with suppress(AlgoChatError):  # then the history will tell
             await self._reader.read(room, receipt.round)
             forget = partial(self._outbox.forget_if_refused, receipt.txid)
@@ -173,7 +173,7 @@ class _Turn:
 
 
 class _Rekeyed(NoKey):
-    """Someone else may hold a member's old seed, and with it the room's key."""
+    """A member was rekeyed, so someone else may hold its old key, and with it the room's."""
 
     def __init__(self, owner: str, members: list[str]) -> None:
         self.members = members

@@ -125,7 +125,7 @@ class RoomReader:
         await self._check_own_posts(done, through)
 
     async def _read_address(self, address: str, through: int, everyone: bool) -> None:
-        """An invitation does not say when its room began, so an indexer's gap may not matter."""
+        """Read one address. A first read may skip pruned history: the room may be younger."""
         absorb = partial(self._opener.absorb, address, everyone=everyone)
         try:
             await self._cursors.read(address, absorb, through)
@@ -140,6 +140,6 @@ class RoomReader:
             await self._cursors.read(address, absorb, through)
 
     async def _check_own_posts(self, addresses: set[str], through: int) -> None:
-        """A post that is on chain is in the history by now, unless a move came first."""
+        """Mark as refused each confirmed post of ours that a move kept out of the history."""
         if posts := [txid for txid, to in self._outbox.confirmed(through) if to in addresses]:
             await self._runtime.store(partial(self._outbox.settle_posts, posts), STORE_SECONDS)

@@ -106,7 +106,7 @@ class Room:
 
 
 class _PostStream:
-    """A class and not a generator, because cancelling a generator's wait would end it."""
+    """Iterates over a room's posts. Unlike a generator, it survives a cancelled wait."""
 
     def __init__(self, runtime: Runtime, next_post: Callable[[], Message | None]) -> None:
         self._runtime = runtime

@@ -58,7 +58,7 @@ class RoomTable:
         return Ticket.decode(self._db.unseal(self._db.value(query, address)))
 
     def addresses(self, room: str) -> list[str]:
-        """All that the room with this address has had, oldest first."""
+        """Every address that the room has had, oldest first."""
         query = (
             "SELECT address FROM rooms WHERE origin = (SELECT origin FROM rooms WHERE address = ?)"
             " ORDER BY epoch, rowid"
@@ -179,23 +179,23 @@ class RoomTable:
     # Invitations
 
     def check(self, sender: str, invitation: Invitation) -> None:
-        """Raises BadData unless it is from the room's owner."""
+        """Raises BadData unless the invitation is from the room's owner, on this network."""
         if (invitation.owner, invitation.genesis_hash) != (sender, self._runtime.genesis_hash):
             raise BadData("The invitation is to someone else's room")
 
     def is_next_key(self, invitation: Invitation) -> bool:
-        """Whether it only carries on a room that this agent has already."""
+        """Whether the invitation only brings a new key for a room that is known already."""
         query = "SELECT 1 FROM rooms WHERE address = ?"
         return invitation.moved and bool(self._db.value(query, invitation.tickets[0].address))
 
     def accept(self, invitation: Invitation) -> None:
         """Take an invitation that has passed `check`, our own included."""
         room = self.keep(invitation.tickets, invited=True)
-        if not invitation.moved:  # which is no reason to come back to a room that we have left
+        if not invitation.moved:  # a new key alone does not rejoin a room that we have left
             self.set_invited(room, True)
 
     def recover(self, payments: list[Payment], body: bytes) -> None:
-        """Learn from a post that an earlier home made."""
+        """Recover what a post by an earlier home shows: a room that it used, or made alone."""
         runtime, room = self._runtime, payments[0].receiver
         if payments[0].round > self._db.birth_round:
             return

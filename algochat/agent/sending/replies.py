@@ -128,7 +128,10 @@ class Replies:
             del self._received[to]
 
     def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
-        """Whether an earlier payment was this one. Its round finds it, as its txid may not."""
+        """Whether the payment with this id had this receiver, amount and content.
+
+        A long message has the id of its first note and pays in its last, so it is found by round.
+        """
         payloads = (
             *self._messages.paid_to(to, amount, self._budget.seen_in(txid)),
             *self._outbox.paid_with(txid, amount),

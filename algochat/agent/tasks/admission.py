@@ -48,7 +48,7 @@ class Admission:
         self._pulls = pulls
 
     async def admit(self, job: ServedJob) -> Work:
-        """Raises Refused."""
+        """Check the job, and return the work to be done for it. Raises Refused."""
         _refuse_if_in_doubt(job)
         action, deadline = job.action, math.inf
         task = self._task_checks.find(action)

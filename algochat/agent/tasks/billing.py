@@ -18,14 +18,14 @@ from algochat.units import format_amount
 from algochat.wire.card import Offer
 
 HOUR, DAY = 3600, 24 * 3600
-MAX_REFUSALS = 100  # an hour
-MAX_REFUSALS_UNPROVED = 20  # a day, for a holder whose grant has ended, or is broken
-MAX_DELAYS_TOLD, MAX_DELAYS_TOLD_TO_ONE = 100, 3  # a day, of refunds that must wait
+MAX_REFUSALS = 100  # in an hour, for each sponsor
+MAX_REFUSALS_UNPROVED = 20  # in a day, for a holder whose grant has ended, or is broken
+MAX_DELAYS_TOLD, MAX_DELAYS_TOLD_TO_ONE = 100, 3  # notices a day that a refund must wait
 FREE_SHARES = 10  # one caller gets at most a tenth of a day's free requests
 
 
 class Billing:
-    """The owner of `allowances`, which counts what each account has had in its current period."""
+    """Decides whether an answer can be paid for. `allowances` counts the free ones given."""
 
     def __init__(self, runtime: Runtime, outbox: Outbox, jobs: JobTable) -> None:
         self._runtime = runtime
@@ -34,7 +34,7 @@ class Billing:
         self._jobs = jobs
 
     async def take_terms(self, job: ServedJob, offer: Offer) -> Terms:
-        """Raises Refused unless the public task is paid for, or a free request is left."""
+        """Find how a public task is paid for. Raises Refused if it is neither paid nor free."""
         paid, price = job.paid, format_amount(cost(offer))
         if 0 < cost(offer) <= paid:
             return Terms.PAID
@@ -62,7 +62,7 @@ class Billing:
         self._runtime.report(self, None)
 
     def may_refuse(self, sponsor: Sponsor) -> bool:
-        """Whether one more refusal or listing is answered."""
+        """Use up one of the sponsor's refusals or task lists. False if none was left."""
         if sponsor.proved:
             return self._take(sponsor.account, MAX_REFUSALS, HOUR)
         return self._take(sponsor.account, MAX_REFUSALS_UNPROVED, DAY)

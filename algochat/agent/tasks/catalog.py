@@ -23,7 +23,7 @@ _KEPT_SECONDS = 31 * 24 * 3600  # as long as a request for it can wait, since a 
 
 
 def is_current(now: str) -> str:
-    """A condition on `tasks`, given the SQL for the time."""
+    """SQL for whether a row of `tasks` has not lapsed, given the SQL for the time."""
     return f"(missed IS NULL OR missed > {now} - {LAPSE_SECONDS})"
 
 
@@ -32,10 +32,10 @@ class Declared:
     """What the program has said that it serves. It outlasts a stop and a start."""
 
     tasks: dict[str, Task] = field(default_factory=dict)
-    removed: set[str] = field(default_factory=set)  # and not yet stored
+    removed: set[str] = field(default_factory=set)  # removals that are not yet stored
 
     def add(self, task: Task) -> None:
-        """Raises BadInput if a card could not show all that would be public."""
+        """Declare a task. Raises BadInput if a card could not show all the public ones."""
         offers = {name: other.offer for name, other in (self.tasks | {task.name: task}).items()}
         if task.offer and sum(map(bool, offers.values())) > MAX_OFFERS:
             message = f"A card shows up to {MAX_OFFERS} public tasks"
@@ -53,7 +53,7 @@ class Declared:
 
 
 class Catalog:
-    """The owner of `tasks` and `old_prices`."""
+    """Lists the tasks of all this home's workers. It owns `tasks` and `old_prices`."""
 
     def __init__(self, db: Database, declared: Declared) -> None:
         self._db = db
@@ -127,13 +127,13 @@ class Catalog:
         return self._offers(current, now)
 
     def highest_price(self) -> int:
-        """Of any task that is on offer, or was lately."""
+        """The highest price of any task that is on offer, or was lately."""
         query = "SELECT max(microalgos) FROM old_prices WHERE replaced >= ?"
         old = self._db.value(query, time.time() - _KEPT_SECONDS) or 0
         return max([old, *map(cost, (*self._declared.offers, *self._offers("1")))])
 
     def _remember_price(self, name: str) -> None:
-        """Call this before a task's stored offer is replaced."""
+        """Keep a task's price for later refunds. Call this before its offer is replaced."""
         now = int(time.time())
         for offer in self._offers("name = ?", name):
             self._db.run("DELETE FROM old_prices WHERE replaced < ?", now - _KEPT_SECONDS)

@@ -48,7 +48,7 @@ _WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_
 
 
 class TaskClient:
-    """Asks other agents to run tasks. It owns `menus`, what each last said of its tasks."""
+    """Asks other agents to run tasks. It owns `menus`, the cache of their lists of tasks."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class TaskClient:
         return await self._ask_with_held_grant(outgoing)
 
     async def _ask_without_rights(self, outgoing: OutgoingRequest) -> Answer:
-        """Only a task that is open to contacts can run. Any other ending names the way on."""
+        """Ask as a deputy, with no grant. If one is needed, the error says how to name it."""
         if self._is_known_to_need_grant(outgoing):
             raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
         try:
@@ -120,33 +120,35 @@ class TaskClient:
             held = [g for g in held if g.links[-1].hops and allows(g, outgoing.pass_on)]
         if not held:
             return await self._requester.exchange(outgoing, None)
-        if menu := self._stored(outgoing.to, held):
-            answer = await self._try(outgoing, self._choices(outgoing, held, menu))
+        if menu := self._stored_menu(outgoing.to, held):
+            answer = await self._try_grants(outgoing, self._choices(outgoing, held, menu))
             if not self._was_misled(outgoing, answer):
                 return answer
         held, menu = await self._fetch_for_held(outgoing, held)
-        return await self._try(outgoing, self._choices(outgoing, held, menu))
+        return await self._try_grants(outgoing, self._choices(outgoing, held, menu))
 
     async def tasks(
         self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
     ) -> list[TaskInfo]:
-        """What the receiver lists, or for a stranger to it what its card does."""
+        """The receiver's list of tasks, or only those on its card if we are strangers."""
         outgoing = OutgoingRequest(to, MENU, b"{}", timeout, deputy=deputy)
         held = [grant] if grant else [] if outgoing.deputy else await self._held(to)
         unknown = not held and not self._contacts.is_contact_or_root(to)
         if unknown and (card := await self._cards.card(to)) and card.tasks:
-            return list(map(_public, card.tasks))
+            return list(map(_info_of, card.tasks))
         if grant:
-            return list((await self._fetch(outgoing, held, grant)).tasks)
+            return list((await self._fetch_menu(outgoing, held, grant)).tasks)
         return list((await self._fetch_for_held(outgoing, held))[1].tasks)
 
     def _is_known_to_need_grant(self, outgoing: OutgoingRequest) -> bool:
-        menu = self._stored(outgoing.to, self._grants.for_receiver(outgoing.to))
+        menu = self._stored_menu(outgoing.to, self._grants.for_receiver(outgoing.to))
         tasks = menu.tasks if menu else ()
         return any(task.name == outgoing.task and task.scopes for task in tasks)
 
-    async def _try(self, outgoing: OutgoingRequest, choices: Sequence[Grant | None]) -> Answer:
-        """Go on to the next grant only if the task never started, and this one is to blame."""
+    async def _try_grants(
+        self, outgoing: OutgoingRequest, choices: Sequence[Grant | None]
+    ) -> Answer:
+        """Try each grant in turn, for as long as the grant is why the task did not start."""
         for grant in choices[:MAX_TRIES]:
             answer = await self._requester.exchange(outgoing, grant)
             failure = answer.failure
@@ -171,7 +173,7 @@ class TaskClient:
     def _choices(
         self, outgoing: OutgoingRequest, held: list[Grant], menu: Menu
     ) -> Sequence[Grant | None]:
-        """What to ask with, the best first. With none that covers, one that earns a reason."""
+        """The grants to try, best first. If none will do, one whose refusal will say why."""
         me = self._runtime.address
         task = next((task for task in menu.tasks if task.name == outgoing.task), None)
         needed = (*(_needs(task, outgoing.arguments) if task else ()), *outgoing.pass_on)
@@ -184,14 +186,14 @@ class TaskClient:
         ]
         if me in roots and not covering:
             return [None]
-        return sorted(covering, key=_cost) or trusted[:1] or [None]
+        return sorted(covering, key=_preference) or trusted[:1] or [None]
 
     async def _held(self, receiver: str) -> list[Grant]:
         await self._catch_up()  # a grant that was confirmed a moment ago counts
         self._job_mail.file_all()
         return self._grants.for_receiver(receiver)
 
-    def _stored(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
+    def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
         query = "SELECT menu FROM menus WHERE receiver = ? AND shown = ? AND time > ?"
         sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - MENU_SECONDS)
         return Menu.model_validate_json(self._db.unseal(sealed)) if sealed else None
@@ -199,10 +201,10 @@ class TaskClient:
     async def _fetch_for_held(
         self, outgoing: OutgoingRequest, held: list[Grant]
     ) -> tuple[list[Grant], Menu]:
-        """If the grants that were shown turn out to be revoked, show those that are left."""
+        """Fetch the list of tasks. If the grants shown are revoked, try again with the rest."""
         while True:
             try:
-                return held, await self._fetch(outgoing, held)
+                return held, await self._fetch_menu(outgoing, held)
             except Refused as refusal:
                 if refusal.code != "revoked":
                     raise
@@ -213,10 +215,14 @@ class TaskClient:
                     raise
                 held = left
 
-    async def _fetch(
+    async def _fetch_menu(
         self, outgoing: OutgoingRequest, held: Sequence[Grant], named: Grant | None = None
     ) -> Menu:
-        """A receiver answers no stranger, so it gets the newest grant from each root, hidden."""
+        """Ask for the receiver's list of tasks, and store it.
+
+        A receiver answers no stranger. So unless one is `named`, it is shown the newest grant from
+        each root, hidden so that it can read only those whose root it knows.
+        """
         newest = {grant.root: grant for grant in reversed(held)}
         hidden = [] if named else [grant for grant in held if newest[grant.root] is grant]
         asking = replace(outgoing, task=MENU, arguments=b"{}", pass_on=())
@@ -247,8 +253,8 @@ def _needs(task: TaskInfo, arguments: bytes) -> list[str]:
     return []
 
 
-def _cost(grant: Grant) -> tuple[bool, bool]:
-    """Trouble no person, and use up no count, if another grant will do."""
+def _preference(grant: Grant) -> tuple[bool, bool]:
+    """A sort key that puts first the grants that need no review and have no count."""
     return any(link.quorum for link in grant.links), any(link.issued_ms for link in grant.links)
 
 
@@ -256,7 +262,7 @@ def _roots_hash(held: Sequence[Grant]) -> bytes:
     return hashlib.sha256(" ".join(sorted({grant.root for grant in held})).encode()).digest()
 
 
-def _public(offer: Offer) -> TaskInfo:
+def _info_of(offer: Offer) -> TaskInfo:
     task = TaskInfo(
         name=offer.name,
         description=offer.description,

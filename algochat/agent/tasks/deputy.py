@@ -1,9 +1,9 @@
-"""The deputy rule: work that is done for a caller does not get the agent's own rights.
+"""The deputy rule: code that works for a caller (a *deputy*) lacks the agent's own rights.
 
-Context variables say whom a piece of code works for. What descends from a task's function serves
-its caller. What else descends from the code that made or entered the agent is the agent's own. Code
-with neither mark, such as a plain thread's, counts as serving while any task runs. A pulled call
-may be worked on anywhere, so it binds the whole process.
+Context variables say whom code works for. A task's function, and all that it starts, serves its
+caller. Other code that was started from where the agent was made or entered is the agent's own.
+Code with neither mark, such as a plain thread, counts as a deputy while any task runs. A pulled
+call may be worked on anywhere, so it makes the whole process a deputy.
 """
 
 from collections import Counter

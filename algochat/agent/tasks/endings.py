@@ -23,7 +23,7 @@ _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
 
 
 class Endings:
-    """Each method returns the answer to send, if there is one. Call them in a transaction."""
+    """Ends jobs. Each method runs in a transaction, and returns the answer to send, if any."""
 
     def __init__(
         self,

@@ -48,7 +48,7 @@ class JobHandler:
         self._catch_up = catch_up
 
     async def handle(self, job: ServedJob) -> None:
-        """Raises if the answer cannot be sent."""
+        """Take a job to its end, and send its answer. Raises if that cannot be sent."""
         progress = ReviewProgress(self._runtime, self._jobs, self._responder, job)
         job.action.listener = progress
         answer = await self._answer(job)
@@ -57,7 +57,7 @@ class JobHandler:
             await self._responder.answer(job, answer)
 
     async def _answer(self, job: ServedJob) -> Answer | None:
-        """The checks are made afresh after a fault of the store. The work is never repeated."""
+        """Check, run and end the job. A fault repeats the checks, and never the work."""
         try:
             decided = await self._runtime.retry(partial(self._decide, job))
             if not callable(decided):

@@ -25,7 +25,7 @@ class Terms(Enum):
 
 
 class ServedJob:
-    """The attributes are as they were when it was taken, and the properties as they are now."""
+    """A job that this process has taken. Attributes are from then, and properties are live."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class ServedJob:
 
     @property
     def deadline(self) -> float:
-        """By which it must start, on this machine's clock."""
+        """The time by which it must start, on this machine's clock."""
         return self.ask.deadline_ms / 1000 - self._clock.lag
 
     @property
@@ -96,7 +96,7 @@ class ServedJob:
 
 
 def read_ask(messages: MessageTable, row: sqlite3.Row) -> Ask:
-    """One that is malformed asks for no task, so that a payment with it is still refunded."""
+    """Decode a request. A malformed one asks for no task, so that it is still refunded."""
     try:
         return Ask.decode(messages.payload(row).body)
     except BadData:

@@ -30,7 +30,7 @@ _MAX_AWAITED = {Kind.ANSWER: 1, Kind.NOTICE: 16}  # about one request: two notic
 
 
 class JobMail:
-    """Takes each `unfiled` message once, in order."""
+    """Acts once, and in order, on each message in the state `unfiled`."""
 
     def __init__(
         self,
@@ -64,13 +64,13 @@ class JobMail:
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
 
     def file_all(self) -> None:
-        """Call this before reading grants or reviews, so that all that has come counts."""
+        """File every waiting message. Call this before reading grants or reviews."""
         while self.busy:
             with self._runtime.db.transaction():
                 self.file_some()
 
     def file_some(self) -> None:
-        """Call this in a transaction."""
+        """File the oldest few messages. Call this in a transaction."""
         for row in self._messages.unfiled(_BATCH):
             if row["kind"] == Kind.ASK:
                 self._file_request(row)
@@ -122,7 +122,7 @@ class JobMail:
             self._reviews.count(Approval.decode(notice.approval))
 
     def _advance(self, reply: sqlite3.Row) -> None:
-        """Only a job's receiver can move it on. This key's own answer may be another home's."""
+        """Move a job on by a reply from the agent that serves it, which may be another home."""
         job = reply["reply_to"] and self._jobs.get(reply["reply_to"])
         if not job:
             return

@@ -81,7 +81,7 @@ class PullQueue:
                 self._ready.remove(ready)
 
     async def next(self, timeout: float | None) -> PulledCall:
-        """A request is checked again and starts only now, however long it has waited."""
+        """Take the next job. It is checked again, and starts only now."""
         started = time.monotonic()
         while True:
             ready = await self._runtime.until(

@@ -23,7 +23,7 @@ _MORE_DISPOSABLE = Topic("Another message may be deleted")
 
 
 class RequestQuota:
-    """The owner of `disposable`. A job is deleted with its request."""
+    """Deletes the messages that do not fit, and their jobs with them. It owns `disposable`."""
 
     def __init__(self, runtime: Runtime, messages: MessageTable) -> None:
         self._runtime = runtime
@@ -36,7 +36,7 @@ class RequestQuota:
         self._runtime.notify(_MORE_DISPOSABLE)
 
     async def keep_trimmed(self) -> NoReturn:
-        """Finding the excess reads every row, so it is done at most once in each pause."""
+        """Delete the excess as it arises, with pauses, since finding it reads every row."""
         runtime, seen = self._runtime, None
 
         def changed() -> tuple[int | None, ...] | None:

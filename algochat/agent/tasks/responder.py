@@ -25,12 +25,12 @@ from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Answer, Failure, Notice, Waiting
 
 ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
-SLOW_SECONDS = 1  # after an approval. A quicker answer saves the fee of saying that it came.
+SLOW_SECONDS = 1  # an approval is announced only if the answer takes longer than this
 NOT_REFUNDED = "not_refunded"  # the code of the receipt for a refund that was given up
 _REFUNDED = ". The payment comes back with this, less the fee"
 _REFUNDED_LATER = ". The payment comes back later, when the daily limit on refunds allows"
 _NOT_REFUNDED = ". The payment is over the daily limit on refunds, so ask the owner to send it back"
-_TOO_DEAR = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
+_UNAFFORDABLE = ("sponsor_limit", "over_budget", "fee_too_high", "insufficient_funds")
 
 
 class Responder:
@@ -59,6 +59,7 @@ class Responder:
         self._worker = worker
 
     async def answer(self, job: ServedJob, answer: Answer) -> None:
+        """Send a job's answer. A failure before the task started comes with a refund."""
         is_refundable = await self._runtime.read(lambda: job.is_refundable)
         if answer.failure and is_refundable:
             await self._runtime.retry(partial(self._refund, job, answer.failure), ANSWER_SECONDS)
@@ -66,7 +67,7 @@ class Responder:
         try:
             await self._send(job, answer)
         except SendFailed as error:
-            if answer.failure or error.code not in _TOO_DEAR:
+            if answer.failure or error.code not in _UNAFFORDABLE:
                 raise
             await self._send(job, answers.failed(answers.UNDELIVERED))
 
@@ -203,7 +204,7 @@ class ReviewProgress:
             self._late_notice = self._runtime.spawn(self._say_approved_if_slow())
 
     def stop(self) -> None:
-        """Call this once the job has its answer, which makes a notice needless."""
+        """Cancel the notice of approval, which is needless once the job has its answer."""
         if self._late_notice:
             self._late_notice.cancel()
 

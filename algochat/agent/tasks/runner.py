@@ -61,7 +61,7 @@ class Runner:
             self._audit.record(action, "failed", code=failure.code)
 
     async def perform(self, action: Action) -> Answer:
-        """The whole way of a request that did not come over the chain. Raises Refused."""
+        """Admit and run an action that did not come over the chain. Raises Refused."""
 
         async def admit() -> Task:
             task = self._task_checks.find(action)
@@ -81,7 +81,7 @@ class Runner:
         return answer
 
     async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:
-        """However the work ends, the answer says no more than the task meant to."""
+        """Await the work, and turn its end into an answer that reveals no unexpected error."""
         limit = asyncio.timeout(task.timeout)
         try:
             async with limit:

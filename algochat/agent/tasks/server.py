@@ -21,7 +21,7 @@ MAX_RUNNING = 256  # not counting those that only wait for people, or to be pull
 MAX_RUNNING_FOR_ONE_CALLER = 32
 # The answer to what ran or was paid for is sent again, if money, the node or the store failed.
 RESEND_SECONDS = 3600
-_RESEND_FOR_SECONDS = 7 * 24 * 3600  # a refund that is over the ceiling waits for ever
+_RESEND_FOR_SECONDS = 7 * 24 * 3600  # but a refund over the daily limit never gives up
 
 # The first three can bring a job, and the rest can make room for one.
 _MAY_CLAIM = (JOB_WAITING, HANDOVER, TASKS_CHANGED, JOB_PUT_DOWN, WAITING_FOR_PEOPLE, READY_TO_PULL)
@@ -96,7 +96,7 @@ class TaskServer:
             since = max(job.time, self._runtime.db.birth_ms / 1000)
             has_failed = error.code != "already_paid"
             is_recent = time.time() < since + _RESEND_FOR_SECONDS
-            again = error.code == "refund_limit" or (is_recent and _may_pass(error))
+            again = error.code == "refund_limit" or (is_recent and _is_temporary(error))
 
         def release_unless_owed() -> bool:
             if not (is_owed := again and job.is_owed):
@@ -110,6 +110,6 @@ class TaskServer:
         self._worker.put_down(job)
 
 
-def _may_pass(error: AlgoChatError) -> bool:
-    passing = isinstance(error, NodeUnavailable | SendFailed | StoreUnavailable)
-    return passing and error.code != "already_paid"
+def _is_temporary(error: AlgoChatError) -> bool:
+    is_fault = isinstance(error, NodeUnavailable | SendFailed | StoreUnavailable)
+    return is_fault and error.code != "already_paid"

@@ -65,7 +65,7 @@ _NEXT = f"""
 
 
 class JobTable:
-    """The owner of the `jobs` table. Call what changes it in a transaction."""
+    """Stores and finds jobs in the `jobs` table. Call what changes it in a transaction."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -189,5 +189,5 @@ class JobTable:
         return bool(was_taken)
 
     def _publish(self, event: JobChanged) -> None:
-        if event.task != MENU:  # a request for the list of tasks is served as a job, and is none
+        if event.task != MENU:  # a request for the list of tasks is no job to the program
             publish(self._runtime, replace(event, task=printable(event.task)))

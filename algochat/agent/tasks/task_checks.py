@@ -24,7 +24,7 @@ class TaskChecks:
         self._catalog = catalog
 
     def find(self, action: Action) -> Task:
-        """A refusal names the tasks only to a caller with a right to know."""
+        """The task that an action names. A refusal lists the tasks only to a trusted caller."""
         if (task := self._catalog.own.get(action.task)) is None:
             is_known = not action.grant and self._contacts.is_contact_or_root(action.caller)
             if not (is_known or self._catalog.offer(action.task)):
@@ -49,7 +49,7 @@ class TaskChecks:
         action.parsed = arguments
 
     async def check(self, action: Action, task: Task) -> None:
-        """Whether the caller may ask for this task at this moment."""
+        """Raises Refused unless the caller may ask for this task at this moment."""
         if task.scopes:
             await self._checks.check(action, action.scopes)
         elif task.contacts:

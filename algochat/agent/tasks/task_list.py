@@ -21,7 +21,7 @@ class TaskLister:
         self._billing = billing
 
     def answer(self, job: ServedJob) -> Answer | None:
-        """None if the caller's ration is used up. Call this in a transaction. Raises Refused."""
+        """The list, or None past the ration. Call this in a transaction. Raises Refused."""
         caller = job.caller
         grants: list[Grant | None] = [None, *self._authority.grants_in(job.ask, caller)]
         found = [(s, grant) for grant in grants if (s := self._authority.sponsor(caller, grant))]

@@ -1,4 +1,4 @@
-"""Which process has which job, so that each starts once, whoever dies.
+"""Shares jobs among a home's processes, so that each job starts once even if one of them dies.
 
 A process that serves holds a numbered lock, and marks its jobs with the number. Whoever can take
 that lock knows that their worker is dead, and frees them.
@@ -71,7 +71,9 @@ class Worker:
         if not self.can_claim(busy):
             return None
         if self._number is None:
-            self._number, self._lock = next((n, lock) for n in count() if (lock := self._free(n)))
+            self._number, self._lock = next(
+                (n, lock) for n in count() if (lock := self._lock_if_dead(n))
+            )
         with self._db.transaction():
             if (id_ := self._next(busy)) is None:
                 return None
@@ -104,7 +106,7 @@ class Worker:
         await self._runtime.store(lambda: self._jobs.put_back(id_))
 
     def stop(self) -> None:
-        """Call this when every job of this process has stopped."""
+        """Give up the worker's lock. Call this when every job of this process has stopped."""
         if self._lock:
             self._lock.release()
 
@@ -114,12 +116,12 @@ class Worker:
             for worker in await self._runtime.until(
                 lambda: self._jobs.other_workers(self._number) or None, on=[]
             ):
-                if lock := self._free(worker):
+                if lock := self._lock_if_dead(worker):
                     lock.release()
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def watch_deadlines(self) -> NoReturn:
-        """A job that was left for another worker becomes this one's as time passes."""
+        """Wake the server when a job that was left for another worker becomes this one's."""
         while True:
             await self._runtime.until(lambda: self._jobs.any_waiting() or None, on=[JOB_WAITING])
             await asyncio.sleep(_LOOK_SECONDS)
@@ -130,7 +132,7 @@ class Worker:
         rounds = self._homes.caught_up_round(self._runtime.address), self._homes.doubt_round()
         return self._jobs.next_for(self._catalog.own, busy, self._clock.now(), *rounds)
 
-    def _free(self, worker: int) -> Lock | None:
+    def _lock_if_dead(self, worker: int) -> Lock | None:
         """Take a worker's lock if it is dead, and free its jobs."""
         lock = self._db.lock(f"worker-{worker}")
         if not lock.acquire():
