@@ -164,7 +164,7 @@ class Agent:
             if self._handler:
                 await self._services.inbox.serve(self._handler)
             await self._services.runtime.until(
-                self._services.homes.insist_on_serving, on=[HANDOVER]
+                self._services.homes.refuse_if_stood_down, on=[HANDOVER]
             )
 
     async def idle(self) -> None:
@@ -174,8 +174,13 @@ class Agent:
         await services.runtime.until(lambda: not services.busy or None, on=[ANY_CHANGE])
 
     def events(self, *, after: int | None = None) -> AsyncIterator[Event]:
-        """Each event from now on, or from `after` that number, whichever process caused it."""
-        return EventStream(self._services.runtime, after)
+        """Each event from now on, or from `after` that number, whichever process caused it.
+
+        If the agent is not running, they begin at its next entry, before it has caught up.
+        """
+        stream = EventStream(after)
+        self._now_or_on_entry(lambda services: stream.begin(services.runtime))
+        return stream
 
     def notebook(self, name: str) -> MutableMapping[str, bytes]:
         """Sealed, durable storage for a program built on this agent. No model reads it."""
@@ -765,6 +770,7 @@ class Agent:
         self, caller: str, grant: Grant | str | None, task: str, arguments: Arguments | None
     ) -> Action:
         check_name(task)
+        self._services.job_mail.file_notices()  # the caller may have shown a grant
         id_ = LOCAL_PREFIX + secrets.token_hex(16)
         shown = None if grant is None else self._grants.find(grant)
         return Action(id_, self.resolve(caller), task, encode_arguments(arguments), shown)
@@ -853,13 +859,13 @@ class Agent:
     @property
     def _grants(self) -> GrantStore:
         """The store of grants, after filing every notice that has come."""
-        self._services.job_mail.file_all()
+        self._services.job_mail.file_notices()
         return self._services.grants
 
     @property
     def _reviews(self) -> Reviews:
         """The reviews, after filing every notice that has come."""
-        self._services.job_mail.file_all()
+        self._services.job_mail.file_notices()
         return self._services.reviews
 
     def _now_or_on_entry(self, change: Callable[[Services], object]) -> None:

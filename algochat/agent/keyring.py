@@ -9,7 +9,7 @@ from algochat import terminal
 from algochat.errors import BadInput
 
 SERVICE = "algochat"
-_UNATTENDED_SECONDS = 10  # a locked keyring shows a dialog, and waits for ever
+UNATTENDED_SECONDS = 10  # a locked keyring shows a dialog, and waits for ever
 
 
 def get(name: str) -> str | None:
@@ -40,7 +40,7 @@ def _call(use: Callable[[Any], Any]) -> Any:
 
     Thread(target=attempt, daemon=True).start()
     try:
-        return outcome.result(None if terminal.is_attended() else _UNATTENDED_SECONDS)
+        return outcome.result(None if terminal.is_attended() else UNATTENDED_SECONDS)
     except TimeoutError:
         raise _unusable("it gave no answer") from None
 

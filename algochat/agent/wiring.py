@@ -36,7 +36,7 @@ from algochat.agent.memory.revisions import Revisions
 from algochat.agent.memory.table import EntryTable
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.posts import Posts
-from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.messages.unread import Unread
 from algochat.agent.outbox.budget import Budget, SpendingLimits
@@ -131,7 +131,7 @@ class Services:
 
         # messages
         self.messages = messages = MessageTable(runtime)
-        self.requests = requests = Requests(runtime, contacts)
+        self.requests = requests = MessageRequests(runtime, contacts)
         self.posts = posts = Posts(runtime)
         self.homes = homes = OtherHomes(runtime, cursors)
 

@@ -246,10 +246,20 @@ async def test_a_place_that_no_event_has_is_refused(alice, after):
 async def test_a_reader_that_falls_behind_is_told_once_and_reads_on(alice, bob, monkeypatch):
     monkeypatch.setattr(event_log, "MAX_KEPT", 10)
     events = alice.events()
-    await asyncio.gather(*(alice.send(bob.address, "a") for _ in range(505)))
+    await asyncio.gather(*(alice.send(bob.address, "a") for _ in range(25)))
     with pytest.raises(AlgoChatError) as caught:
         await anext(events)
     assert caught.value.code == "events_missed"
-    assert [event.number for event in await so_far(alice, SendSettled, events)] == [
-        *range(491, 506)
-    ]
+    assert [event.number for event in await so_far(alice, SendSettled, events)] == [*range(16, 26)]
+
+
+async def test_events_asked_for_before_entry_begin_with_catching_up(alice, bob):
+    await alice.send(bob.address, "before")
+    await bob.idle()
+    await bob.__aexit__()
+    receipt, events = await alice.send(bob.address, "while away"), bob.events()
+    with pytest.raises(AlgoChatError) as caught:
+        await anext(events)
+    assert caught.value.code == "not_running"
+    await bob.__aenter__()
+    assert [event.txid for event in await so_far(bob, MessageHeard, events)] == [receipt.txid]

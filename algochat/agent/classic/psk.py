@@ -70,6 +70,8 @@ class PreSharedKeys:
 
         For rounds before this home was given a key, the history shows whether one was in use.
         """
+        if not self.may_be_required(address):
+            return False
         since = self._since(address)
         if since is None and self._was_declared(address):  # the user has removed it
             return False

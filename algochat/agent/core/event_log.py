@@ -5,6 +5,7 @@ So an event exists exactly when its change does, and every process on the home s
 
 from collections import deque
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import msgspec
@@ -12,44 +13,54 @@ import msgspec
 from algochat.agent.core.runtime import Runtime
 from algochat.errors import AlgoChatError, BadInput
 from algochat.events import Event
+from algochat.store.database import Database
 
 MAX_KEPT = 50_000  # about 12 MB, and more messages than a full block can hold
-_PAGE = 500  # events that are read, or deleted, at a time
+_PAGE = 500  # events that are read at a time
+_NEWEST = "(SELECT max(number) FROM events)"
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 
-def publish(runtime: Runtime, event: Event) -> None:
-    """Store an event, and wake those who wait for its class. Call this in a transaction."""
-    insert = "INSERT INTO events (kind, fields) VALUES (?, ?) RETURNING number"
-    number = runtime.db.value(insert, type(event).__name__, msgspec.json.encode(event))
-    if number % _PAGE == 0:
-        runtime.db.run("DELETE FROM events WHERE number <= ?", number - MAX_KEPT)
-    runtime.notify(type(event), Event)
+def publish(runtime: Runtime, *events: Event) -> None:
+    """Store events, and wake those who wait for their classes. Call this in a transaction."""
+    if not events:
+        return
+    rows = ((type(event).__name__, msgspec.json.encode(event)) for event in events)
+    runtime.db.run_many("INSERT INTO events (kind, fields) VALUES (?, ?)", rows)
+    runtime.db.run(f"DELETE FROM events WHERE number <= {_NEWEST} - ?", MAX_KEPT)
+    runtime.notify(Event, *set(map(type, events)))
 
 
 class EventStream:
-    """Iterates over the events after a given number, or from now. A wait is safe to cancel."""
+    """Iterates over the events after a given number, or from `begin`. A wait is safe to cancel."""
 
-    def __init__(self, runtime: Runtime, after: int | None) -> None:
-        newest = runtime.db.value("SELECT max(number) FROM events") or 0
+    def __init__(self, after: int | None) -> None:
+        self._after = after
+        self._runtime: Runtime | None = None
+        self._last_read = 0
+        self._page = deque[Event]()
+
+    def begin(self, runtime: Runtime) -> None:
+        """Raises BadInput if the home has had no event with the number that was given."""
+        after, newest = self._after, runtime.db.value(f"SELECT {_NEWEST}") or 0
         if after is not None and not (type(after) is int and 0 <= after <= newest):
             message = f"This home has had {newest:,} events, so none has the number {after!r}"
             raise BadInput("no_event", message, "Give an event's `number`, or leave `after` out")
-        self._runtime = runtime
-        self._last_read: int = newest if after is None else after
-        self._page = deque[Event]()
+        self._runtime, self._last_read = runtime, newest if after is None else after
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
+        if (runtime := self._runtime) is None:
+            raise AlgoChatError("not_running", "The agent is not running", "Enter it first")
         if not self._page:
-            self._page = await self._runtime.until(self._read_page, on=[Event])
+            self._page = await runtime.until(partial(self._read_page, runtime.db), on=[Event])
         return self._page.popleft()
 
-    def _read_page(self) -> deque[Event] | None:
+    def _read_page(self, db: Database) -> deque[Event] | None:
         query = "SELECT number, kind, fields FROM events WHERE number > ? ORDER BY number LIMIT ?"
-        if not (rows := self._runtime.db.rows(query, self._last_read, _PAGE)):
+        if not (rows := db.rows(query, self._last_read, _PAGE)):
             return None
         if missed := rows[0]["number"] - self._last_read - 1:
             self._last_read += missed

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from algochat.agent.core.runtime import Runtime, log
-from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.requests import MessageRequests
 from algochat.wire.announcement import ANNOUNCED, IN_HEADER, Sighting, fingerprint
 
 
@@ -54,7 +54,7 @@ def disputes(address: str, key: str) -> str:
 class KnownKeys:
     """Records who has shown which key, in the tables `classic_keys` and `key_claims`."""
 
-    def __init__(self, runtime: Runtime, requests: Requests) -> None:
+    def __init__(self, runtime: Runtime, requests: MessageRequests) -> None:
         self._requests = requests
         self._identity = runtime.identity
         self._db = runtime.db

@@ -23,13 +23,16 @@ from algochat.errors import AlgoChatError, BadData, BadInput, NodeUnavailable, T
 from algochat.events import ReviewOpened
 from algochat.text import printable
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import Notice, Waiting
+from algochat.wire.request import MAX_TASK_NAME, Notice, Waiting
 
 WAITING_FOR_PEOPLE = Topic("An action has nothing left to do but wait for people")
 _ANSWERED = Topic("Someone has answered one of this agent's reviews")
 
 MAX_KEPT = 1000  # from each contact or root
 MAX_KEPT_OF_STRANGERS = 1000  # in all, since a person seldom has each worker as a contact
+_UNRELEASED_SECONDS = (
+    90 * 24 * 3600
+)  # after its deadline, a review goes even if it was not released
 _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
 
 
@@ -249,8 +252,9 @@ class Reviews:
 
     def _insert(self, review: Review, source: str, action: str | None) -> None:
         self._db.run(  # a job's reviews stay until it is `release`d, since a restart needs them
-            "DELETE FROM reviews WHERE deadline < ? AND coalesce(request, ?2) GLOB ?2 || '*'",
-            *(time.time(), LOCAL_PREFIX),
+            "DELETE FROM reviews WHERE deadline < ?1"
+            " AND (coalesce(request, ?2) GLOB ?2 || '*' OR deadline < ?1 - ?3)",
+            *(time.time(), LOCAL_PREFIX, _UNRELEASED_SECONDS),
         )
         if self._db.run(
             "INSERT OR IGNORE INTO reviews (id, source, request, deadline, review)"
@@ -263,7 +267,7 @@ class Reviews:
                     review=review.id,
                     receiver=review.receiver,
                     caller=review.caller,
-                    task=printable(review.task),
+                    task=printable(review.task[:MAX_TASK_NAME]),
                 ),
             )
 

@@ -106,7 +106,7 @@ class OtherHomes:
                 self._resolve_doubt()
         return not self.has_stood_down
 
-    def insist_on_serving(self) -> None:
+    def refuse_if_stood_down(self) -> None:
         """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
         if self.has_stood_down:
             raise _twin_error()

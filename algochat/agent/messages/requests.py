@@ -11,7 +11,7 @@ from algochat.agent.peers.signers import REKEYED, checked_through
 _FROM_SENDER = "FROM messages WHERE +state = 'request' AND sender = ?1"
 
 
-class Requests:
+class MessageRequests:
     """The messages in the states `request` and `held`. Call what changes them in a transaction."""
 
     def __init__(self, runtime: Runtime, contacts: Contacts) -> None:

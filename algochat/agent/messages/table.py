@@ -50,14 +50,16 @@ class MessageTable:
         self._db = runtime.db
         self._me = runtime.address
 
-    def add(self, message: StoredMessage, state: State, *, lacks_psk: bool = False) -> None:
-        """Store a message in its first state, unless it is there. Call this in a transaction."""
+    def add(self, message: StoredMessage, state: State, *, lacks_psk: bool = False) -> bool:
+        """Store a message in its first state. False if it is there. Call this in a transaction."""
         sealed, thread = self._db.seal(message.payload), self._thread_for(message)
-        is_added = self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value)
-        if is_added and state is State.NEW:
-            publish(self._runtime, MessageHeard(txid=message.txid, sender=message.sender))
-        elif state is State.UNFILED:
+        if state in (State.UNFILED, State.HELD):
             self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
+        return bool(self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value))
+
+    def publish_heard(self, messages: Iterable[StoredMessage]) -> None:
+        """Call this with those that were added as `new`. It is much quicker for many at once."""
+        publish(self._runtime, *(MessageHeard(txid=m.txid, sender=m.sender) for m in messages))
 
     def delete(self, ids: Iterable[int]) -> None:
         self._db.run_many("DELETE FROM messages WHERE id = ?", ((id_,) for id_ in ids))
@@ -125,9 +127,9 @@ class MessageTable:
 
     # Task requests, answers and notices
 
-    def unfiled(self, limit: int) -> list[sqlite3.Row]:
-        query = "SELECT * FROM messages WHERE state = 'unfiled' ORDER BY id LIMIT ?"
-        return self._db.rows(query, limit)
+    def unfiled(self, limit: int, kind: Kind | None = None) -> list[sqlite3.Row]:
+        query = "SELECT * FROM messages WHERE state = 'unfiled' AND kind = coalesce(?, kind)"
+        return self._db.rows(f"{query} ORDER BY id LIMIT ?", kind, limit)
 
     def mark_filed(self, id_: int) -> None:
         self._db.run("UPDATE messages SET state = 'done' WHERE id = ?", id_)
@@ -203,8 +205,8 @@ def hear(runtime: Runtime, condition: str, *values: object) -> None:
     """Move the messages that meet a condition to the inbox. Call this in a transaction."""
     update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {condition}"
     rows = runtime.db.rows(f"{update} RETURNING id, txid, sender", *values)
-    for _, txid, sender in sorted(map(tuple, rows)):
-        publish(runtime, MessageHeard(txid=txid, sender=sender))
+    heard = sorted(map(tuple, rows))
+    publish(runtime, *(MessageHeard(txid=txid, sender=sender) for _, txid, sender in heard))
 
 
 def _in_history(rooms: str) -> str:

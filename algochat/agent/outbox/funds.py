@@ -60,17 +60,17 @@ class Funds:
         owed = budget.unconfirmed() + budget.confirmed_after(account.round) if account else 0
         return Balance(self._address, account, owed)
 
-    async def refresh(self, cost: int, *, surely: bool = False) -> None:
-        """Read the balance if needed. `surely` always reads it, and raises NodeUnavailable."""
+    async def refresh(self, cost: int, *, force: bool = False) -> None:
+        """Read the balance if needed. `force` always reads it, and raises NodeUnavailable."""
         known = self._account
         is_recent = known and abs(self._chain.follower.round - known.round) < _KEPT_ROUNDS
-        if is_recent and not surely and self.balance().covers(cost):
+        if is_recent and not force and self.balance().covers(cost):
             return
         try:
             account = self._account = await self._chain.account(self._address)
         except NodeUnavailable:
             self._account = None
-            if surely:
+            if force:
                 raise
             return
         if not self.balance().covers(cost) and self._budget.unconfirmed():
@@ -81,7 +81,7 @@ class Funds:
         """The error for a refusal that the estimate did not foresee."""
         try:
             with suppress(NodeUnavailable, StoreUnavailable):
-                await self.refresh(cost, surely=True)
+                await self.refresh(cost, force=True)
                 self.balance().check(cost)
         except SendFailed as error:
             return error

@@ -57,7 +57,7 @@ class Outgoing:
         return self.fees + self.amount
 
     @property
-    def is_final(self) -> bool:
+    def must_sign_once(self) -> bool:
         """Whether it must not be signed twice: it pays, or nobody would drop the repeat."""
         return bool(self.amount) or self.alone or self.mode is Mode.PUBLIC
 
@@ -103,10 +103,10 @@ def pack(sends: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
     free, writers = 0, dict[str, bytes | None]()
     for outgoing in sends:
         same_writer = writers.get(outgoing.receiver, outgoing.writer) == outgoing.writer
-        if outgoing.is_final or not same_writer or len(outgoing.transfers) > free:
+        if outgoing.must_sign_once or not same_writer or len(outgoing.transfers) > free:
             if shared:
                 yield shared
-            shared, free, writers = [], 0 if outgoing.is_final else MAX_GROUP, {}
+            shared, free, writers = [], 0 if outgoing.must_sign_once else MAX_GROUP, {}
         shared.append(outgoing)
         free -= len(outgoing.transfers)
         writers[outgoing.receiver] = outgoing.writer

@@ -132,7 +132,7 @@ class Outbox:
     async def afford(self, microalgos: int) -> None:
         """Raise SendFailed unless this much can be spent, on top of the sends under way."""
         with suppress(NodeUnavailable):
-            await self._refresh(microalgos, surely=True)
+            await self._refresh(microalgos, force=True)
         self._check(microalgos)
 
     async def afford_answer(self, fees: int, sponsor: str | None) -> None:
@@ -178,9 +178,9 @@ class Outbox:
             raise result
         return result
 
-    async def _refresh(self, cost: int, *, surely: bool = False) -> None:
+    async def _refresh(self, cost: int, *, force: bool = False) -> None:
         await self._budget.forget_old()
-        await self._funds.refresh(cost, surely=surely)
+        await self._funds.refresh(cost, force=force)
 
     def _check(self, cost: int, *, needed: int | None = None, sponsor: str | None = None) -> None:
         Allowance(self._budget).take(cost, cost, sponsor)
@@ -210,7 +210,7 @@ class Outbox:
         """Store and start each send, or refuse it. If this raises, it has stored none."""
         long = [outgoing for outgoing in sends if len(outgoing.transfers) > MAX_GROUP]
         try:
-            await self._refresh(sum(outgoing.cost for outgoing in sends), surely=bool(long))
+            await self._refresh(sum(outgoing.cost for outgoing in sends), force=bool(long))
         except NodeUnavailable as error:  # long sends could run out of money halfway
             for outgoing in long:
                 _give_up(outgoing, error)
@@ -298,7 +298,7 @@ class Outbox:
             return None
         if error:
             may_succeed = len(sends) > 1 or error.code == "congested"
-            shown_final = sends[0].is_final and len(batch.groups) == 1
+            shown_final = sends[0].must_sign_once and len(batch.groups) == 1
             if not may_succeed or shown_final or batch.offered > 1:
                 return None
         follower, transfers = self._runtime.chain.follower, {}
@@ -306,7 +306,7 @@ class Outbox:
             tariff = (await follower.params()).tariff
             transfers = {outgoing: repriced(outgoing.transfers, tariff) for outgoing in sends}
         with suppress(NodeUnavailable):
-            await self._refresh(0, surely=True)
+            await self._refresh(0, force=True)
         with self._transaction(sends) as undo:
             table = self._table
             if not (table.is_wanted(batch.groups[0].txid) and table.is_fresh(batch)):
@@ -327,7 +327,7 @@ class Outbox:
         """
         runtime = self._runtime
         tariff = (await runtime.chain.follower.params()).tariff
-        await self._refresh(0, surely=True)
+        await self._refresh(0, force=True)
         with self._transaction(()):
             balance, fees = self._funds.balance(), 0
             charge = self._budget.charge_for(batch.groups[0].txid)

@@ -2,7 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Literal
 
 from algochat.agent.core.event_log import publish
@@ -19,6 +20,7 @@ from algochat.wire.payload import Payload
 
 MAX_FAILURES_KEPT = 1000
 
+_Status = Literal["sent", "refused", "expired"]
 _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
 
 
@@ -52,7 +54,7 @@ class OutboxTable:
         """Keep the text of a message that was never signed."""
         if outgoing.payload is not None:
             self._insert(outgoing, None, "refused", error.message)
-            self._publish(outgoing.txid, outgoing.receiver, "refused", None, error.message)
+            self._publish([(outgoing.txid, outgoing.receiver)], "refused", None, error.message)
             self._db.run(
                 "DELETE FROM outbox WHERE rowid IN (SELECT rowid FROM outbox"
                 " WHERE batch IS NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
@@ -76,7 +78,7 @@ class OutboxTable:
 
     def settle(self, batch: SignedBatch, outcome: int | SendFailed) -> None:
         """Record the round in which a batch was confirmed, or why it never will be."""
-        status: Literal["sent", "refused", "expired"] = "sent"
+        status: _Status = "sent"
         round_, reason = (outcome, None) if isinstance(outcome, int) else (None, outcome.message)
         if isinstance(outcome, SendFailed):
             status = "expired" if outcome.code == "expired" else "refused"
@@ -84,10 +86,10 @@ class OutboxTable:
         name = db.value("SELECT entry FROM outbox_groups WHERE txid = ?", first)
         db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
         db.run("DELETE FROM outbox WHERE batch = ? AND payload IS NULL", name)
+        sends = db.rows("SELECT txid, receiver FROM outbox WHERE batch = ? ORDER BY rowid", name)
         update = "UPDATE outbox SET state = ?, round = ?, reason = ? WHERE batch = ?"
-        rows = db.rows(f"{update} RETURNING rowid, txid, receiver", status, round_, reason, name)
-        for _, txid, receiver in sorted(map(tuple, rows)):
-            self._publish(txid, receiver, status, round_, reason)
+        db.run(update, status, round_, reason, name)
+        self._publish(sends, status, round_, reason)
 
     def forget_sent(self, through: int) -> None:
         """Drop the copies of the private messages that have been read back, up to a round."""
@@ -174,7 +176,7 @@ class OutboxTable:
                 " WHERE txid = ? AND state = 'sent' RETURNING receiver",
                 *(reason, txid),
             ):
-                self._publish(txid, room, "refused", None, reason)
+                self._publish([(txid, room)], "refused", None, reason)
 
     def forget_if_refused(self, txid: str) -> bool:
         return bool(self._db.run("DELETE FROM outbox WHERE txid = ? AND state = 'refused'", txid))
@@ -194,16 +196,14 @@ class OutboxTable:
 
     def _publish(
         self,
-        txid: str,
-        receiver: str,
-        status: Literal["sent", "refused", "expired"],
+        sends: Iterable[Sequence[str]],
+        status: _Status,
         round_: int | None,
         reason: str | None,
     ) -> None:
-        event = SendSettled(
-            txid=txid, receiver=receiver, status=status, round=round_, reason=reason
-        )
-        publish(self._runtime, event)
+        """Each of `sends` is an id and a receiver."""
+        settled = partial(SendSettled, status=status, round=round_, reason=reason)
+        publish(self._runtime, *(settled(txid=txid, receiver=to) for txid, to in sends))
 
     def _open(self, sealed: bytes) -> Payload:
         return Payload.decode(self._db.unseal(sealed))

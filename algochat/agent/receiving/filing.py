@@ -23,7 +23,6 @@ from algochat.agent.messages.stored import (
 )
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
-from algochat.agent.receiving import overflow
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.rooms.table import RoomTable
@@ -111,6 +110,7 @@ class Filing:
         """Try envelopes again that were held, and so have been counted already."""
         for opened in sorted(self._classic.open_all(payments).values(), key=_place):
             self._take_classic(opened)
+        self._sorter.save()
 
     def release_overdue(self, through: int) -> None:
         for message in self._order.overdue(through):
@@ -119,6 +119,7 @@ class Filing:
 
     def _save(self) -> None:
         self._order.save()
+        self._sorter.save()
         self._quota.save(self._read_at)
 
     def _admits(self, envelope: Payment) -> bool:
@@ -174,7 +175,7 @@ class Filing:
     def _lacks_key(self, payment: Payment, id_: bytes) -> bool:
         """Whether the channel's key may have made way for others. If so, it is looked for."""
         peer = payment.receiver if payment.sender == self._me else payment.sender
-        if self._reread or not overflow.lost_key(self._db, peer) or self._channels.has(peer, id_):
+        if self._reread or not self._quota.has_lost_key(peer) or self._channels.has(peer, id_):
             return False
         if not self._is_blocked(peer):
             self._quota.leave_out(peer, payment.round, read_again=True)

@@ -65,7 +65,7 @@ class Inbox:
     ) -> Message:
         def take() -> Message | None:
             self._recover()
-            self._homes.insist_on_serving()
+            self._homes.refuse_if_stood_down()
             if not self._homes.may_hand_over():
                 return None
             return next(iter(self._claim(State.DONE, 1, sender, reply_to)), None)
@@ -120,7 +120,7 @@ class Inbox:
 
     async def _serve(self, handler: Handler) -> NoReturn:
         def take() -> list[Message] | None:
-            self._homes.insist_on_serving()
+            self._homes.refuse_if_stood_down()
             return self._begin(1) or None
 
         runtime, retried = self._runtime, None

@@ -18,7 +18,7 @@ from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
-from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import CATCH_UP_SECONDS, Signers
 from algochat.agent.receiving.filing import NewFiling
@@ -40,7 +40,7 @@ class PeerChecker:
         cursors: Cursors,
         contacts: Contacts,
         signers: Signers,
-        requests: Requests,
+        requests: MessageRequests,
         known_keys: KnownKeys,
         keys: ClassicKeys,
         held: HeldEnvelopes,

@@ -7,11 +7,11 @@ There are three kinds of thing, and junk of one kind takes no room from another:
   a quota they are left on the chain, and `overflow` says from which round.
 - Channel keys and the pieces of long messages are needed before anyone can tell what a sender
   wants. So they are always taken, and the oldest make way. Those can be read again too.
-- Requests, answers and notices are always stored. `tasks.quota` bounds them.
+- MessageRequests, answers and notices are always stored. `tasks.quota` bounds them.
 """
 
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from algochat.agent.core.runtime import log
@@ -73,6 +73,7 @@ class StrangerQuota:
         self._hears = cache(contacts.hears)
         self._pool_of = cache(self._find_pool)
         self.may_come_early = cache(self._may_come_early)
+        self.has_lost_key = cache(partial(overflow.lost_key, db))
         self.is_left_out = cache(lambda sender: overflow.first_round(db, sender) is not None)
 
     def is_counted(self, sender: str) -> bool:
@@ -159,6 +160,7 @@ class StrangerQuota:
         for opener, old in evicted:
             self._channels.forget(opener, old)
             overflow.note_lost_key(db, opener)
+            self.has_lost_key.cache_clear()
 
     def is_stranger(self, address: str) -> bool:
         """Whether it is neither known nor a contact, not even a blocked one."""

@@ -7,7 +7,7 @@ from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.core.runtime import log
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.messages.message import CLASSIC_MODES, Mode
-from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.messages.stored import USER_KINDS, State, StoredMessage, report_skipped
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
@@ -31,7 +31,7 @@ class Sorter:
         contacts: Contacts,
         signers: Signers,
         messages: MessageTable,
-        requests: Requests,
+        requests: MessageRequests,
         known_keys: KnownKeys,
         psk: PreSharedKeys,
         held: HeldEnvelopes,
@@ -50,6 +50,7 @@ class Sorter:
         self._rooms = rooms
         self._quota = quota
         self._is_rereading = is_rereading
+        self._heard: list[StoredMessage] = []
         self._is_rekeyed = cache(signers.was_rekeyed)
         self._may_need_psk = cache(psk.may_be_required)
         self._deliver_requests_once = cache(self._deliver_requests)
@@ -64,7 +65,8 @@ class Sorter:
             report_skipped(message, error)
             return None
         if state:
-            self._messages.add(message, state, lacks_psk=lacks_psk)
+            if self._messages.add(message, state, lacks_psk=lacks_psk) and state is State.NEW:
+                self._heard.append(message)
             if lacks_psk:
                 line = (
                     "%s sent %s without the pre-shared key,"
@@ -72,6 +74,10 @@ class Sorter:
                 )
                 log.warning(line, message.sender, message.txid)
         return state
+
+    def save(self) -> None:
+        """Call this at the end of the transaction."""
+        self._messages.publish_heard(self._heard)
 
     def _judge(self, message: StoredMessage) -> _Judgement:
         sender, kind = message.sender, message.kind

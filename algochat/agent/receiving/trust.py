@@ -10,7 +10,7 @@ from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
-from algochat.agent.messages.requests import Requests
+from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.rooms.hearing import Hearing
@@ -28,7 +28,7 @@ class KeyTrust:
     def __init__(
         self,
         db: Database,
-        requests: Requests,
+        requests: MessageRequests,
         keys: ClassicKeys,
         psk: PreSharedKeys,
         held: HeldEnvelopes,
@@ -77,7 +77,7 @@ class Trust:
         self,
         db: Database,
         contacts: Contacts,
-        requests: Requests,
+        requests: MessageRequests,
         known_keys: KnownKeys,
         held: HeldEnvelopes,
         hearing: Hearing,

@@ -190,7 +190,7 @@ class TaskClient:
 
     async def _held(self, receiver: str) -> list[Grant]:
         await self._catch_up()  # a grant that was confirmed a moment ago counts
-        self._job_mail.file_all()
+        self._job_mail.file_notices()
         return self._grants.for_receiver(receiver)
 
     def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> Menu | None:

@@ -12,6 +12,7 @@ from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.store import GrantStore
+from algochat.agent.messages.stored import State
 from algochat.agent.messages.table import UNFILED_MAIL, MessageTable
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.tasks.job import read_ask
@@ -63,15 +64,15 @@ class JobMail:
             await self._runtime.store(self.file_some, from_chain=True)
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
 
-    def file_all(self) -> None:
-        """File every waiting message. Call this before reading grants or reviews."""
-        while self.busy:
+    def file_notices(self) -> None:
+        """File every waiting notice. Call this before reading grants or reviews."""
+        while self._messages.unfiled(1, Kind.NOTICE):
             with self._runtime.db.transaction():
-                self.file_some()
+                self.file_some(Kind.NOTICE)
 
-    def file_some(self) -> None:
+    def file_some(self, kind: Kind | None = None) -> None:
         """File the oldest few messages. Call this in a transaction."""
-        for row in self._messages.unfiled(_BATCH):
+        for row in self._messages.unfiled(_BATCH, kind):
             if row["kind"] == Kind.ASK:
                 self._file_request(row)
             else:
@@ -86,8 +87,10 @@ class JobMail:
         deadline = min(-(-ask.deadline_ms // 1000), row["time"] + MAX_TIMEOUT_SECONDS)
         root = None if caller == self._me else self._root(ask, caller, row["time"])
         self._jobs.add(row, ask.task, deadline, root)
-        if answer := self._messages.answer_to(row["txid"], row["receiver"]):
-            self._advance(answer)  # after a restore, or if the request was read late
+        # After a restore, or behind a backlog, its replies may have been filed before it.
+        for find in (self._messages.newest_notice, self._messages.answer_to):
+            if (reply := find(row["txid"], row["receiver"])) and reply["state"] != State.HELD:
+                self._advance(reply)
         if self._contacts.is_blocked(caller):
             self._jobs.refuse_blocked(caller)
 

@@ -58,7 +58,7 @@ class PullQueue:
         self, task: Task, action: Action, admitted: Postponed, deadline: float
     ) -> Answer:
         """Wait until the program has taken the request and finished it. Raises Refused."""
-        answered = partial(self._worker.wait_until_put_down, action.id)
+        answered = partial(self._worker.wait_until_finished, action.id)
         call = PulledCall(self._runtime.address, self._grants, self._checks, action, answered)
         ready = _Ready(call, admitted, deadline, asyncio.Future())
         self._ready.append(ready)

@@ -14,7 +14,7 @@ from algochat.agent.tasks.job import ServedJob
 from algochat.agent.tasks.pull_queue import READY_TO_PULL, PullQueue
 from algochat.agent.tasks.responder import Responder
 from algochat.agent.tasks.table import JOB_WAITING
-from algochat.agent.tasks.worker import JOB_PUT_DOWN, Worker
+from algochat.agent.tasks.worker import JOB_FINISHED, Worker
 from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 
 MAX_RUNNING = 256  # not counting those that only wait for people, or to be pulled
@@ -24,7 +24,7 @@ RESEND_SECONDS = 3600
 _RESEND_FOR_SECONDS = 7 * 24 * 3600  # but a refund over the daily limit never gives up
 
 # The first three can bring a job, and the rest can make room for one.
-_MAY_CLAIM = (JOB_WAITING, HANDOVER, TASKS_CHANGED, JOB_PUT_DOWN, WAITING_FOR_PEOPLE, READY_TO_PULL)
+_MAY_CLAIM = (JOB_WAITING, HANDOVER, TASKS_CHANGED, JOB_FINISHED, WAITING_FOR_PEOPLE, READY_TO_PULL)
 
 
 class TaskServer:
@@ -74,14 +74,14 @@ class TaskServer:
         return self._worker.claim(self._at_limit()) if self._has_room() else None
 
     def _has_room(self) -> bool:
-        full = len(self._worker.in_hand) >= MAX_RUNNING and self._working() >= MAX_RUNNING
+        full = len(self._worker.active) >= MAX_RUNNING and self._working() >= MAX_RUNNING
         return not (full or self._draining)
 
     def _working(self) -> int:
-        return len(self._worker.in_hand) - self._reviews.idle - self._pulls.idle
+        return len(self._worker.active) - self._reviews.idle - self._pulls.idle
 
     def _at_limit(self) -> list[str]:
-        counts = Counter(self._worker.in_hand.values())
+        counts = Counter(self._worker.active.values())
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, job: ServedJob) -> None:
@@ -107,7 +107,7 @@ class TaskServer:
 
         if await self._runtime.store(release_unless_owed):
             self._runtime.spawn(self._worker.try_again(job.id, RESEND_SECONDS))
-        self._worker.put_down(job)
+        self._worker.finish(job)
 
 
 def _is_temporary(error: AlgoChatError) -> bool:

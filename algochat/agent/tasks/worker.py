@@ -28,7 +28,7 @@ from algochat.agent.tasks.quota import RequestQuota
 from algochat.agent.tasks.table import JOB_WAITING, JobTable
 from algochat.store.lock import Lock
 
-JOB_PUT_DOWN = Topic("This process has one job fewer in hand")
+JOB_FINISHED = Topic("This process has one job fewer in hand")
 
 _LOOK_SECONDS = 1
 
@@ -58,7 +58,7 @@ class Worker:
         self._quota = quota
         self._number: int | None = None
         self._lock: Lock | None = None
-        self.in_hand: dict[str, str] = {}  # the caller of each job that it is dealing with
+        self.active: dict[str, str] = {}  # the caller of each job that it is dealing with
 
     def can_claim(self, busy: list[str]) -> bool:
         """Whether there is a job to take from anyone but the `busy` callers. It needs no lock."""
@@ -81,7 +81,7 @@ class Worker:
             request = self._messages.find(id_, row["peer"])
             assert request  # a job is deleted with its request
             ask = read_ask(self._messages, request)
-        self.in_hand[id_] = row["peer"]
+        self.active[id_] = row["peer"]
         task = self._catalog.own.get(ask.task)
         return ServedJob(self._jobs, self._homes, self._reviews, self._clock, row, ask, task)
 
@@ -93,12 +93,12 @@ class Worker:
             if is_disposable:
                 self._quota.mark_disposable(job.message, job.size)
 
-    def put_down(self, job: ServedJob) -> None:
-        del self.in_hand[job.id]
-        self._runtime.notify(JOB_PUT_DOWN)
+    def finish(self, job: ServedJob) -> None:
+        del self.active[job.id]
+        self._runtime.notify(JOB_FINISHED)
 
-    async def wait_until_put_down(self, id_: str) -> None:
-        await self._runtime.until(lambda: id_ not in self.in_hand or None, on=[JOB_PUT_DOWN])
+    async def wait_until_finished(self, id_: str) -> None:
+        await self._runtime.until(lambda: id_ not in self.active or None, on=[JOB_FINISHED])
 
     async def try_again(self, id_: str, seconds: float) -> None:
         """Put a job back after a pause. If this worker stops first, the next one finds it."""
