@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from algochat import Agent, AlgoChatError, BadData, BadInput, Card
+from algochat import Agent, AlgoChatError, BadInput, Card, Refused
 from council.mind import Mind
 from council.rules.posts import MAX_SEATS, Member, build
 
@@ -131,8 +131,14 @@ def refusal(errors: Mapping[str, AlgoChatError]) -> AlgoChatError:
     message = f"Not every seat will sit. {_by_seat({n: e.message for n, e in errors.items()})}"
     fixes = {name: error.fix for name, error in errors.items()}
     fix = _by_seat(fixes) if len(set(fixes.values())) > 1 else next(iter(fixes.values()))
-    kind = type(next(iter(errors.values())))
-    return (AlgoChatError if kind is BadData else kind)("seat_refused", message, fix)
+    return _class_like(next(iter(errors.values())))("seat_refused", message, fix)
+
+
+def _class_like(error: AlgoChatError) -> type[AlgoChatError]:
+    """The error's class, or else its nearest base, that takes a code, a message and a fix."""
+    classes: list[Any] = type(error).mro()
+    usual = (AlgoChatError.__init__, Refused.__init__)
+    return next(cls for cls in classes if cls.__init__ in usual)
 
 
 def _by_seat(texts: Mapping[str, str]) -> str:

@@ -4,7 +4,17 @@ import secrets
 import pytest
 from aiohttp import web
 
-from algochat import Agent, AlgoChatError, BadInput, Identity, Refused, SendFailed
+from algochat import (
+    Agent,
+    AlgoChatError,
+    BadData,
+    BadInput,
+    Identity,
+    Refused,
+    Rule,
+    SendFailed,
+    Timeout,
+)
 from council import Council, LocalSeat, Position, Remark, RemoteSeat, RuleMind, verify
 from council.members import find_members
 from council.rules.posts import Brief
@@ -160,6 +170,34 @@ async def test_each_local_seat_that_declines_is_named_with_its_fix_before_any_fe
     assert caught.value.message.endswith("cat, dan: It cannot read 100")
     assert caught.value.fix == "cat: Fix one; dan: Fix two"
     assert all(txn["payment-transaction"]["amount"] for txn in await on_chain(network))
+
+
+class Unwell(BadInput):
+    def __init__(self):
+        super().__init__("unwell", "It is unwell", "Wait")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"), [(Unwell(), BadInput), (BadData("It is garbled"), AlgoChatError)]
+)
+async def test_a_seat_may_decline_with_an_error_that_takes_other_arguments(local, error, kind):
+    class Raises(Fixed):
+        async def check(self, docket):
+            raise error
+
+    with pytest.raises(AlgoChatError) as caught:
+        await local({"ann": Raises("yes")}).decide("?")
+    assert (type(caught.value), caught.value.code) == (kind, "seat_refused")
+
+
+async def test_a_seat_that_still_waits_for_approval_to_sit_is_named(convene, monkeypatch):
+    monkeypatch.setattr("council.chair_run.JOIN_SECONDS", 2)
+    council = await convene({"ann": Fixed("yes")})
+    review = Rule(scope="council:test", action="review", approvers=[council.person.address])
+    council.seats["ann"].set_policy([review])
+    with pytest.raises(Timeout, match="ann: ") as caught:
+        await council.decide("?")
+    assert caught.value.code == "seat_refused"
 
 
 async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene):
