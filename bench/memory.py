@@ -5,10 +5,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 
-from algochat import Agent
+from algochat import Agent, Network
 from algochat.agent.memory.entry import Entry
 from algochat.agent.memory.table import OWN
 from bench.harness import Row, localnet, prose
+from tests.support import raw_client
 
 SMALL = 1000
 TEXT_BYTES = 200
@@ -46,8 +47,8 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         Agent("memory-small", network=network) as few,
         Agent("memory-large", network=network) as many,
     ):
-        fill(few, SMALL)
-        fill(many, large)
+        await fill(network, few, SMALL)
+        await fill(network, many, large)
         for name, (work, target) in WORKS.items():
             ours, theirs = [], []
             for seed in range(3 if quick else 7):
@@ -61,14 +62,16 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         yield Row(title, "ms CPU", ours, f"of {SMALL:,}", theirs)
 
 
-def fill(agent: Agent, count: int) -> None:
+async def fill(network: Network, agent: Agent, count: int) -> None:
     """Write as `set` does, in random order, but many to a transaction."""
-    shelf, now = agent._services.entries, datetime.now(UTC)
+    now = datetime.now(UTC)
     numbers = random.Random(count).sample(range(count), count)
-    for start in range(0, count, 5000):
-        entries = (Entry(key(n), text(n), agent.address, now) for n in numbers[start:][:5000])
-        with agent._services.runtime.db.transaction():
-            shelf.write({shelf.slot(OWN, entry.key): entry for entry in entries})
+    async with raw_client(network, agent.identity) as client:
+        table = client.entries
+        for start in range(0, count, 5000):
+            entries = (Entry(key(n), text(n), agent.address, now) for n in numbers[start:][:5000])
+            with client.runtime.db.transaction():
+                table.write({table.slot(OWN, entry.key): entry for entry in entries})
 
 
 async def question(agent: Agent) -> float:

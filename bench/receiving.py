@@ -19,7 +19,7 @@ from algochat.wire.payment import Transfer, sign_group
 from algochat.wire.sealed import Frame, Route
 from bench.harness import ALGOCHAT, Row, fresh, localnet, prose, stopwatch
 from bench.rivals import Plain, typescript
-from tests.support import Relay
+from tests.support import Relay, raw_client
 
 RUNS = 3
 
@@ -122,7 +122,8 @@ async def latency(net: Network, count: int) -> Row:
     async with fresh(net) as alice:
         bob.trust(alice.address)
         await alice.send(bob.address, "Opens the channel")
-        seal, chain = alice._services.channels.seal_for(bob.address), alice._services.runtime.chain
+    async with raw_client(net, alice.identity) as client:
+        seal, chain = client.channels.seal_for(bob.address), client.runtime.chain
     assert seal
     route, arrived = Route(chain.genesis.hash, alice.address, bob.address), asyncio.Queue[float]()
     headers = {"X-Algo-API-Token": net.token}

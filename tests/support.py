@@ -1,15 +1,22 @@
-"""Other parties for the tests: a wallet that is not our code, and a node that can misbehave."""
+"""What the tests share: other parties, and ways to look at what an agent has done.
+
+The parties are a wallet that is not our code, a client that makes none of `Agent`'s checks, and a
+node that can misbehave.
+"""
 
 import asyncio
 import base64
 import itertools
 import json
+import sqlite3
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from algosdk import mnemonic, transaction
@@ -17,7 +24,11 @@ from algosdk.atomic_transaction_composer import AccountTransactionSigner
 from algosdk.v2client.algod import AlgodClient
 from algosdk.v2client.indexer import IndexerClient
 
-from algochat import Identity
+from algochat import AlgoChatError, Identity, Network
+from algochat.agent.outbox.budget import SpendingLimits
+from algochat.agent.sending.sender import Options
+from algochat.agent.wiring import Program, open_services
+from algochat.chain.connection import connect
 
 MAINNET = ("mainnet-v1.0", base64.b64decode("wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8="))
 TESTNET = ("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI="))
@@ -57,6 +68,76 @@ async def on_chain(net, **filters):
 
 async def sent_by(net, agent):
     return await on_chain(net, address=agent.address, address_role="sender")
+
+
+async def balance(net, agent):
+    algod = AlgodClient(net.token, net.algod_url)
+    return (await asyncio.to_thread(algod.account_info, agent.address))["amount"]
+
+
+@asynccontextmanager
+async def raw_client(net, identity, *, home=None, budget=None, contact_budget=None):
+    """Open a key's home as a second process would, and yield the layers below `Agent`.
+
+    It can send what `Agent` never would, and does nothing unasked. Budgets are in microALGO.
+    """
+    program = Program(SpendingLimits.of(budget, contact_budget), max_replies=0)
+    async with (
+        connect(Network.of(net)) as chain,
+        open_services(identity, chain, home or net.state_dir, program) as services,
+    ):
+        yield services
+
+
+async def send_raw(net, sender, receiver, payload, **options):
+    """Send any payload from an agent's home, and return its receipt."""
+    async with raw_client(net, sender.identity) as client:
+        return await client.sender.send(receiver.address, payload, Options(**options))
+
+
+async def post_raw(net, member, room, payload, **options):
+    """Post any payload in a room from an agent's home."""
+    async with raw_client(net, member.identity) as client:
+        await client.sender.post(room.ticket, payload, Options(**options))
+
+
+def store_of(net, agent):
+    """The SQLite file of an agent that was given no home of its own."""
+    [path] = net.state_dir.rglob(f"{agent.address}.db")
+    return path
+
+
+def stored(net, agent, query):
+    """The first column of a query's rows, read from the agent's SQLite file."""
+    with closing(sqlite3.connect(store_of(net, agent))) as db:
+        return [row[0] for row in db.execute(query)]
+
+
+def count_rows(net, agent, table, condition="1"):
+    return stored(net, agent, f"SELECT count(*) FROM {table} WHERE {condition}")[0]
+
+
+def version_2_schema():
+    """SQL that makes an empty store as release 0.2.0 did."""
+    scripts = sorted(Path(str(files("algochat.store")), "migrations").glob("[12][.-]*sql"))
+    return "".join(path.read_text() for path in scripts) + "PRAGMA user_version = 2;"
+
+
+@contextmanager
+def raises(cls, code, match=None):
+    """As `pytest.raises`, for an error with this code.
+
+    `match` is for a figure or name that the user needs, or for one of a code's several causes.
+    """
+    with pytest.raises(cls, match=match) as caught:
+        yield caught
+    assert caught.value.code == code
+
+
+def logged_codes(caplog):
+    """The code of each error that a line of the log reports."""
+    values = (value for record in caplog.records for value in record.args)
+    return [value.code for value in values if isinstance(value, AlgoChatError)]
 
 
 class Run(NamedTuple):

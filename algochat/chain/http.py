@@ -14,7 +14,7 @@ from algochat.errors import NodeUnavailable
 
 REQUEST_SECONDS = 20
 MAX_RESPONSE_BYTES = 64 << 20  # a full block is 5 MiB, and a page of large notes about 6
-_BACKOFF_SECONDS = (0.1, 0.3, 1.0)
+BACKOFF_SECONDS = (0.1, 0.3, 1.0)  # the pause before each further try of a request
 _BAD_ANSWER_ATTEMPTS = 3
 _THROTTLED_FACTOR = 5  # public nodes count requests by the second
 _MAX_RETRY_AFTER_SECONDS = 30
@@ -48,7 +48,7 @@ async def retry_bad_answers(ask: Callable[[], Awaitable[T]]) -> T:
 
     Several servers may be behind one URL, and a sound one may take the next request.
     """
-    for pause in _BACKOFF_SECONDS[: _BAD_ANSWER_ATTEMPTS - 1]:
+    for pause in BACKOFF_SECONDS[: _BAD_ANSWER_ATTEMPTS - 1]:
         try:
             return await ask()
         except NodeUnavailable as error:
@@ -114,7 +114,7 @@ class Service:
         It tries again after a lost connection, a 429, a server's error or a status in `retry`.
         """
         max_bytes = max_bytes or MAX_RESPONSE_BYTES
-        for attempt, pause in enumerate((*_BACKOFF_SECONDS, None)):
+        for attempt, pause in enumerate((*BACKOFF_SECONDS, None)):
             await self._pace.wait(submission=body is not None)
             try:
                 status, data, retry_after = await self._once(path, query, body, seconds, max_bytes)

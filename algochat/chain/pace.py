@@ -4,8 +4,8 @@ import asyncio
 import time
 
 # Nodely's free tier allows 45 requests and 5 submissions a second, and one search at a time.
-_REQUEST_SECONDS = 1 / 40
-_SUBMISSION_SECONDS = 1 / 4.5
+SECONDS_BETWEEN_REQUESTS = 1 / 40
+_SECONDS_BETWEEN_SUBMISSIONS = 1 / 4.5
 _UNPACED_SEARCHES = 8
 
 
@@ -24,8 +24,8 @@ class Pace:
 
     async def wait(self, *, submission: bool) -> None:
         if submission and self._paced:
-            await self._take_turn(True, _SUBMISSION_SECONDS)
-        await self._take_turn(False, _REQUEST_SECONDS if self._paced else 0)
+            await self._take_turn(True, _SECONDS_BETWEEN_SUBMISSIONS)
+        await self._take_turn(False, SECONDS_BETWEEN_REQUESTS if self._paced else 0)
 
     def hold(self, seconds: float) -> None:
         """Let no request start for this long, as a provider asks with HTTP 429."""

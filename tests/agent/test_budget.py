@@ -11,12 +11,12 @@ import pytest
 import time_machine
 from aiohttp import web
 
-from algochat import Agent, SendFailed
+from algochat import Agent, Network, SendFailed
 from algochat.agent.outbox.budget import DAY_SECONDS, Refund
 from algochat.agent.sending.sender import Options
-from algochat.store.database import _migration
+from algochat.chain.connection import connect
 from algochat.wire.payload import Payload
-from tests.support import funded
+from tests.support import funded, raw_client, version_2_schema
 
 ALGO = 1_000_000
 OVER_A_DAY = DAY_SECONDS + 3600
@@ -42,11 +42,11 @@ def spend(agent, to):
     return code_of(agent.send(to.address, "rent", pay="1.5 ALGO"))
 
 
-def refund(agent, to, name, microalgos=5 * ALGO, fee=2000):
+def refund(client, to, name, microalgos=5 * ALGO, fee=2000):
     options = Options(
         amount=microalgos - fee, sponsor=to.address, refund=Refund(name, microalgos, 5 * ALGO)
     )
-    return code_of(agent._services.sender.send(to.address, Payload.of("sorry"), options))
+    return code_of(client.sender.send(to.address, Payload.of("sorry"), options))
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 1), (-1, 0), (0, -1), (2, 2)])
@@ -83,7 +83,8 @@ async def test_a_false_time_from_the_node_frees_nothing(network, relay, start, b
     assert await spend(carol, bob) == "sent"
     relay.algod = postdate
     await network.advance(1)
-    assert await carol._services.runtime.chain.time() > time.time() + DAY_SECONDS
+    async with connect(Network.of(relay)) as chain:
+        assert await chain.time() > time.time() + DAY_SECONDS
     assert await spend(carol, bob) == "over_budget"
 
 
@@ -102,19 +103,25 @@ async def test_a_day_frees_what_was_spent_under_a_wrong_clock(network, start, bo
 
 async def test_a_refund_uses_no_budget_in_this_home_or_the_next(network, bob, tmp_path):
     options = {"network": network, "identity": await funded(network, 20 * ALGO), "budget": "2 ALGO"}
-    async with Agent("shop", **options, contact_budget="0 ALGO") as shop:
+    async with (
+        Agent("shop", **options) as shop,
+        raw_client(network, shop.identity, budget=2 * ALGO, contact_budget=0) as client,
+    ):
         spent = shop.spending().microalgos
-        assert await refund(shop, bob, "a") == "sent"
+        assert await refund(client, bob, "a") == "sent"
         await shop.afford(2 * ALGO - spent)
         assert shop.spending().microalgos > 4.99 * ALGO
-    async with Agent("shop", **options, home=tmp_path / "next") as shop:
+    async with (
+        Agent("shop", **options, home=tmp_path / "next") as shop,
+        raw_client(network, shop.identity, home=tmp_path / "next", budget=2 * ALGO) as client,
+    ):
         await shop.afford(2 * ALGO - spent)
-        assert await refund(shop, bob, "a") == "already_paid"
-        assert await refund(shop, bob, "b", fee=0) == "fee_too_high"
+        assert await refund(client, bob, "a") == "already_paid"
+        assert await refund(client, bob, "b", fee=0) == "fee_too_high"
 
 
 async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
-    start, alice, bob, monkeypatch
+    network, start, alice, bob, monkeypatch
 ):
     monkeypatch.setattr("algochat.agent.outbox.budget.REFUNDED_PRICES", 7)
     shop, dave, erin = (
@@ -122,23 +129,25 @@ async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
         await start("dave"),
         await start("erin"),
     )
-    codes = [await refund(shop, alice, f"alice {n}") for n in range(6)]
-    assert codes == ["sent"] * 5 + ["refund_limit"]
-    for payer in (bob, dave):
-        codes = [await refund(shop, payer, f"{payer.name} {n}") for n in range(2)]
-        assert codes == ["sent", "refund_limit"]
-    assert await refund(shop, erin, "erin") == "refund_limit"
+    async with raw_client(network, shop.identity, budget=2 * ALGO) as client:
+        codes = [await refund(client, alice, f"alice {n}") for n in range(6)]
+        assert codes == ["sent"] * 5 + ["refund_limit"]
+        for payer in (bob, dave):
+            codes = [await refund(client, payer, f"{payer.name} {n}") for n in range(2)]
+            assert codes == ["sent", "refund_limit"]
+        assert await refund(client, erin, "erin") == "refund_limit"
     assert await spend(shop, erin) == "sent"
 
 
-async def test_asking_whether_an_answer_can_be_paid_makes_no_request(relay, start, bob):
-    carol = await start("carol", network=relay, contact_budget="1500 microALGO")
-    await carol.idle()
-    outbox, asked = carol._services.outbox, relay.paths.count(f"/v2/accounts/{carol.address}")
-    assert await code_of(outbox.afford_answer(1000, bob.address)) == "sent"
-    assert await code_of(outbox.afford_answer(2000, bob.address)) == "sponsor_limit"
-    assert relay.paths.count(f"/v2/accounts/{carol.address}") == asked
-    assert await code_of(outbox.afford_answer(5000 * ALGO, None)) == "insufficient_funds"
+async def test_asking_whether_an_answer_can_be_paid_makes_no_request(network, relay, bob):
+    carol = await funded(network)
+    async with raw_client(relay, carol, contact_budget=1500) as client:
+        await client.sender.send(bob.address, Payload.of("as an agent posts its card"))
+        outbox, asked = client.outbox, relay.paths.count(f"/v2/accounts/{carol.address}")
+        assert await code_of(outbox.afford_answer(1000, bob.address)) == "sent"
+        assert await code_of(outbox.afford_answer(2000, bob.address)) == "sponsor_limit"
+        assert relay.paths.count(f"/v2/accounts/{carol.address}") == asked
+        assert await code_of(outbox.afford_answer(5000 * ALGO, None)) == "insufficient_funds"
 
 
 async def test_a_day_passes_on_a_chain_that_makes_no_empty_blocks(relay, start, bob, clock):
@@ -157,10 +166,10 @@ async def test_a_day_passes_on_a_chain_that_makes_no_empty_blocks(relay, start, 
 
 async def test_what_an_earlier_release_recorded_still_counts(bob, network, tmp_path):
     identity = await funded(network)
-    folder = tmp_path / "networks" / bob._services.runtime.genesis_hash.hex()
+    folder = tmp_path / "networks" / bob.genesis_hash.hex()
     folder.mkdir(parents=True)
     with closing(sqlite3.connect(folder / f"{identity.address}.db")) as db:
-        db.executescript(_migration(1) + _migration(2) + "PRAGMA user_version = 2;")
+        db.executescript(version_2_schema())
         db.execute("INSERT INTO birth (round, time_ms) VALUES (0, 0)")
         rows = [("recent", time.time() - 3600), ("old", time.time() - OVER_A_DAY)]
         db.executemany("INSERT INTO spending (txid, time, microalgos) VALUES (?, ?, 1000000)", rows)

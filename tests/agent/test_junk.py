@@ -5,6 +5,7 @@ import random
 import sqlite3
 from contextlib import closing
 
+import brotli
 import pytest
 from pydantic import BaseModel
 
@@ -12,11 +13,11 @@ from algochat import Agent, Identity
 from algochat.agent.receiving import overflow, quota
 from algochat.agent.receiving.quota import Load
 from algochat.agent.sending.sender import Options
-from algochat.wire import channel, classic, payload
+from algochat.wire import channel, classic
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.room import Invitation
 from algochat.wire.sealed import Frame, Route, Seal
-from tests.support import funded, pay
+from tests.support import count_rows, funded, pay, raw_client, send_raw
 
 LONG = random.Random(1).randbytes(40_000).hex()  # more than one group of notes
 
@@ -60,10 +61,6 @@ async def waiting(agent, sender):
 
 async def received(agent, count):
     return [(await agent.receive(10)).text for _ in range(count)]
-
-
-def count(agent, table, condition="1"):
-    return agent._services.runtime.db.value(f"SELECT count(*) FROM {table} WHERE {condition}")
 
 
 async def send_half(network, sender, agent, n):
@@ -142,7 +139,9 @@ async def test_blocking_frees_a_share_and_an_overflowed_sender_recovers(start, b
 
 
 @pytest.mark.usefixtures("small_pool")
-async def test_mail_comes_on_trust_though_its_sender_was_not_recorded(start, bob, monkeypatch):
+async def test_mail_comes_on_trust_though_its_sender_was_not_recorded(
+    network, start, bob, monkeypatch
+):
     monkeypatch.setattr(overflow, "MAX_SENDERS", 1)
     await fill(start, bob)
     eve = await start("eve")
@@ -150,7 +149,7 @@ async def test_mail_comes_on_trust_though_its_sender_was_not_recorded(start, bob
     await eve.send(bob.address, LONG)
     room = await eve.create_room([bob.address])
     await fill(start, bob, "more")
-    assert count(bob, "overflow") == 1
+    assert count_rows(network, bob, "overflow") == 1
     bob.trust(eve.address)
     await eve.send(bob.address, "three")
     assert await received(bob, 3) == ["one", LONG, "three"]
@@ -182,7 +181,11 @@ async def test_a_delegate_is_served_after_its_channel_key_made_way(
     for n in range(4):
         await open_channel(network, junk, shop, n)
     await shop.idle()
-    assert count(shop, "channels") == count(shop, "channels", f"peer = '{junk.address}'") == 2
+    assert (
+        count_rows(network, shop, "channels")
+        == count_rows(network, shop, "channels", f"peer = '{junk.address}'")
+        == 2
+    )
     grant = root.grant(delegate.address, ["count"])
     assert await delegate.ask(shop.address, "count", {"text": "abc"}, grant=grant, timeout=10) == 3
 
@@ -195,8 +198,8 @@ async def test_one_known_peer_cannot_store_channels_without_end(network, start, 
     for n in range(8):
         await open_channel(network, eve.identity, bob, n)
         await bob.idle()
-    assert count(bob, "channels") == 4
-    assert count(bob, "streams", f"sender = '{eve.address}'") <= 3
+    assert count_rows(network, bob, "channels") == 4
+    assert count_rows(network, bob, "streams", f"sender = '{eve.address}'") <= 3
     await eve.send(bob.address, "still heard")
     assert await received(bob, 1) == ["still heard"]
 
@@ -206,12 +209,12 @@ async def test_the_oldest_half_messages_make_way(network, start, shop, monkeypat
     for n in range(10):
         await send_half(network, await funded(network), shop, n)
     await shop.idle()
-    assert 0 < count(shop, "pieces") <= 5
+    assert 0 < count_rows(network, shop, "pieces") <= 5
     buyer, words = await start("buyer"), {"text": LONG[:9000]}
     assert await buyer.ask(shop.address, "sell", words, max_price="2 ALGO", timeout=10) == 9000
 
 
-async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeypatch):
+async def test_an_invitation_counts_the_rooms_that_it_stores(network, start, bob, monkeypatch):
     monkeypatch.setattr(quota, "MAX_FROM_ONE", Load(100, 150_000))
     eve, rng = await start("eve"), random.Random(2)
     for _ in range(4):
@@ -219,17 +222,17 @@ async def test_an_invitation_counts_the_rooms_that_it_stores(start, bob, monkeyp
         invitation = Invitation(
             genesis_hash=eve.genesis_hash, owner=eve.address, key=key, earlier=tuple(earlier)
         )
-        await eve._services.sender.send(bob.address, Payload(Kind.INVITE, invitation.encode()))
+        await send_raw(network, eve, bob, Payload(Kind.INVITE, invitation.encode()))
     await bob.idle()
-    assert count(bob, "rooms") == 200
+    assert count_rows(network, bob, "rooms") == 200
     bob.block(eve.address)
-    assert count(bob, "rooms") == count(bob, "messages") == 0
+    assert count_rows(network, bob, "rooms") == count_rows(network, bob, "messages") == 0
 
 
 async def test_reply_to_is_a_transaction_id_or_nothing(network, start, bob):
     eve, long = await start("eve"), Payload.of("sealed")
     long.reply_to = "A" * 100_000
-    await eve._services.sender.send(bob.address, long, Options(compress=True))
+    await send_raw(network, eve, bob, long, compress=True)
     text = classic.encode_text(classic.Text("classic", "B" * 500))
     note = classic.seal(text, eve.identity, bob.identity.classic_key).encode()
     await pay(network, eve.identity, bob.address, note)
@@ -238,16 +241,16 @@ async def test_reply_to_is_a_transaction_id_or_nothing(network, start, bob):
 
 
 @pytest.mark.parametrize("kind", [Kind.BYTES, Kind.JSON, Kind.ROSTER])
-async def test_a_stranger_pays_for_what_its_notes_unpack_to(start, bob, monkeypatch, kind):
+async def test_a_stranger_pays_for_what_its_notes_unpack_to(network, start, bob, monkeypatch, kind):
     monkeypatch.setattr(quota, "MAX_FROM_ONE", Load(100, 2 << 20))
-    eve, whole, unpacked = await start("eve"), payload._decompress, []
+    eve, decompressor, unpacked = await start("eve"), brotli.Decompressor, []
     await eve.send(bob.address, "hello")
     await eve.__aexit__()  # so that only the receiver unpacks anything
-    monkeypatch.setattr(payload, "_decompress", lambda data: unpacked.append(1) or whole(data))
-    async with eve.offline():
+    monkeypatch.setattr(brotli, "Decompressor", lambda: unpacked.append(1) or decompressor())
+    async with raw_client(network, eve.identity) as client:
         for _ in range(8):
             bomb = Payload(kind, bytes(1 << 20))
-            await eve._services.sender.send(bob.address, bomb, Options(compress=True))
+            await client.sender.send(bob.address, bomb, Options(compress=True))
     await bob.idle()
     assert len(unpacked) == 2
 
@@ -262,9 +265,9 @@ async def test_what_notes_unpack_to_takes_no_room_from_others(start, bob, monkey
 
 
 @pytest.mark.usefixtures("small_pool")
-async def test_being_answered_does_not_make_a_stranger_known(start, shop):
+async def test_being_answered_does_not_make_a_stranger_known(network, start, shop):
     friend, junk = await start("friend"), await start("junk")
-    await shop._services.sender.send(friend.address, Payload.of("hello"))  # it awaits no answer
+    await send_raw(network, shop, friend, Payload.of("hello"))  # it awaits no answer
     await junk.ask(shop.address, "sell", max_price="2 ALGO", timeout=10)
     for n in range(5):
         await junk.send(shop.address, f"junk {n}")
@@ -295,8 +298,8 @@ async def test_one_peers_lost_channel_keys_cause_no_search_for_another(network, 
     for note in unknown.seal(route, Frame(bytes(8), 0, 0, b"\0"), 1024):
         await pay(network, other, bob.address, note)
     await bob.idle()
-    assert count(bob, "evicted_keys") == 1
-    assert count(bob, "overflow") == 0
+    assert count_rows(network, bob, "evicted_keys") == 1
+    assert count_rows(network, bob, "overflow") == 0
 
 
 async def test_blocking_a_stranger_drops_the_keys_that_it_showed(network, bob):
@@ -307,6 +310,10 @@ async def test_blocking_a_stranger_drops_the_keys_that_it_showed(network, bob):
         await pay(network, eve, bob.address, note)
     await bob.idle()
     theirs = f"address = '{eve.address}'"
-    assert count(bob, "key_claims", theirs) == 3
+    assert count_rows(network, bob, "key_claims", theirs) == 3
     bob.block(eve.address)
-    assert count(bob, "key_claims", theirs) == count(bob, "classic_keys", theirs) == 0
+    assert (
+        count_rows(network, bob, "key_claims", theirs)
+        == count_rows(network, bob, "classic_keys", theirs)
+        == 0
+    )

@@ -9,7 +9,7 @@ from algochat.agent.peers import contacts
 from algochat.wire import classic
 from bench.harness import prose
 from localnet import Localnet
-from tests.support import eventually, funded, on_chain, pay, sent_by
+from tests.support import eventually, funded, logged_codes, on_chain, pay, raises, sent_by
 
 PROSE = prose(4096, seed=0)
 
@@ -46,7 +46,7 @@ async def test_every_size_and_kind_arrives_whole(consensus, block_time):
 
 async def test_one_mebibyte_is_the_limit(alice, bob):
     data = random.Random(2).randbytes(1 << 20)
-    with pytest.raises(BadInput, match="1,048,576"):
+    with raises(BadInput, "too_large", match="1,048,576"):
         await alice.send(bob.address, data + b"!")
     await alice.send(bob.address, data)
     assert (await bob.receive(timeout=5)).content == data
@@ -90,7 +90,7 @@ async def test_a_stranger_waits_until_trusted(start, bob):
     eve = await start("eve")
     await eve.send(bob.address, "hello?")
     assert [message.text for message in await bob.requests()] == ["hello?"]
-    with pytest.raises(TimeoutError, match="contact"):
+    with raises(TimeoutError, "timeout", match="contact"):
         await bob.receive(timeout=0)
     bob.trust(eve.address, "eve")
     assert (await bob.receive(timeout=5)).text == "hello?"
@@ -115,7 +115,8 @@ async def test_two_agents_that_answer_everything_stop(start, caplog):
         agent.on_message(lambda message: message.reply("again"))
         runs.append(asyncio.create_task(agent.run()))
     await ping.send(pong.address, "go")
-    await eventually(lambda: "already replied 3 times" in caplog.text)
+    await eventually(lambda: "reply_limit" in logged_codes(caplog))
+    assert "3 times" in caplog.text
     assert len(await ping.history()) == 7
     for run in runs:
         run.cancel()
@@ -194,7 +195,7 @@ async def test_a_classic_peer_is_found_read_and_answered(network, alice):
         alice.create_room([peer.address]),
         alice.ask(peer.address, "t"),
     ):
-        with pytest.raises(NoKey, match="classic AlgoChat client"):
+        with raises(NoKey, "classic_only"):
             await attempt
     assert alice.spending() == spent
 
@@ -202,7 +203,7 @@ async def test_a_classic_peer_is_found_read_and_answered(network, alice):
 async def test_classic_can_be_forced(alice, bob):
     assert (await alice.send(bob.address, "{plain}", classic=True)).mode == "classic"
     assert (await bob.receive(timeout=5)).text == "{plain}"
-    with pytest.raises(BadInput, match="13,648"):
+    with raises(BadInput, "too_large", match="13,648"):
         await alice.send(bob.address, "x" * 13_649, classic=True)
 
 
@@ -227,7 +228,7 @@ async def test_a_rekeyed_account_is_neither_heard_nor_written_to(network, start,
     note = classic.seal(b"trust me", alice.identity, bob.identity.classic_key).encode()
     await pay(network, alice.identity, bob.address, note, signer=thief)
     assert await bob.history() == []
-    with pytest.raises(NoKey, match="rekeyed"):
+    with raises(NoKey, "rekeyed"):
         await carol.send(alice.address, "secret")
 
 
@@ -237,7 +238,7 @@ async def test_a_stopped_agent_says_so(network):
         waiting = asyncio.create_task(agent.receive())
         await asyncio.sleep(0)
     for attempt in (waiting, agent.history()):
-        with pytest.raises(AlgoChatError, match="async with"):
+        with raises(AlgoChatError, "not_running"):
             await attempt
 
 
@@ -246,7 +247,7 @@ async def test_an_open_channel_does_not_outlast_a_rekeying(network, alice, bob):
     await bob.receive(timeout=5)
     other = Identity.generate()
     await pay(network, alice.identity, alice.address, rekey_to=other.address)
-    with pytest.raises(NoKey, match="rekeyed"):
+    with raises(NoKey, "rekeyed"):
         await bob.send(alice.address, "secret")
     await pay(network, alice.identity, alice.address, rekey_to=alice.address, signer=other)
     await alice.send(bob.address, "it is me again")
@@ -267,7 +268,7 @@ async def test_a_classic_bot_that_answers_everything_is_stopped_too(network, sta
 
     await exchange()
     await exchange()
-    with pytest.raises(SendFailed, match="already replied 2 times"):
+    with raises(SendFailed, "reply_limit", match="2 times"):
         await exchange()
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from algochat import Agent, AlgoChatError, BadInput, Identity, Network, SendFailed
 from algochat.store.keystore import Keystore
 from localnet import Localnet
-from tests.support import MAINNET, TESTNET, Relay, cli, funded, pay, sent_by
+from tests.support import MAINNET, TESTNET, Relay, cli, funded, pay, raises, sent_by
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ async def mainnet():
 async def test_real_money_needs_a_budget(genesis):
     async with Localnet(genesis=genesis) as net:
         agent = Agent("alice", network=net, identity=await funded(net))
-        with pytest.raises(SendFailed, match="no daily budget"):
+        with raises(SendFailed, "no_budget"):
             await agent.__aenter__()
         assert await sent_by(net, agent) == []
 
@@ -49,7 +49,7 @@ async def test_the_same_program_runs_on_mainnet_from_the_environment(
         monkeypatch.setenv("ALGOCHAT_BUDGET", "2 ALGO")
         async with Agent("alice") as alice:
             await alice.send(bob.address, "hello")
-            with pytest.raises(BadInput, match="would share the key"):
+            with raises(BadInput, "shared_identity"):
                 await Agent("carol").__aenter__()
         assert [message.sender for message in await bob.requests()] == [wallet.address]
 
@@ -62,7 +62,7 @@ async def test_the_budget_holds_across_homes_and_spares_revocations(mainnet, tmp
         async with Agent("alice", home=tmp_path / "one", **options) as alice:
             await alice.send(bob.address, "within")
         async with Agent("alice", home=tmp_path / "two", **options) as alice:
-            with pytest.raises(SendFailed, match=r"of the daily 0\.005 ALGO is spent"):
+            with raises(SendFailed, "over_budget", match=r"daily 0\.005 ALGO"):
                 await alice.send(bob.address, "over")
             await alice.revoke(alice.grant(bob.address, ["edit:auth"]))
             fees = [txn["fee"] for txn in await sent_by(mainnet, alice)]
@@ -72,8 +72,10 @@ async def test_the_budget_holds_across_homes_and_spares_revocations(mainnet, tmp
 async def test_an_empty_account_is_told_what_it_needs(network):
     without_dispenser = Network(network.algod_url, network.indexer_url, network.token)
     agent = Agent("alice", network=without_dispenser)
-    with pytest.raises(
-        SendFailed, match=rf"holds 0 ALGO.*Send at least 0\.1030\d+ ALGO to {agent.address}"
+    with raises(
+        SendFailed,
+        "insufficient_funds",
+        match=rf"holds 0 ALGO.*Send at least 0\.1030\d+ ALGO to {agent.address}",
     ):
         await agent.__aenter__()
 
@@ -83,7 +85,9 @@ async def test_a_refused_message_is_kept_and_not_counted(network, bob):
     without_dispenser = Network(network.algod_url, network.indexer_url, network.token)
     async with Agent("carol", network=without_dispenser, identity=identity) as carol:
         await pay(network, identity, bob.address, amount=899_000 - carol.spending().microalgos)
-        with pytest.raises(SendFailed, match=r"holds 0\.1 ALGO, must keep 0\.1 ALGO"):
+        with raises(
+            SendFailed, "insufficient_funds", match=r"holds 0\.1 ALGO, must keep 0\.1 ALGO"
+        ):
             await carol.send(bob.address, "keep me")
         assert [(m.text, m.status) for m in await carol.history()] == [("keep me", "refused")]
         assert carol.spending().microalgos == 900_000
@@ -102,7 +106,7 @@ async def test_a_wild_fee_is_refused(relay, start, bob, lie):
         )
 
     relay.algod = greedy
-    with pytest.raises(SendFailed, match="asks a fee of"):
+    with raises(SendFailed, "fee_too_high", match="asks a fee of"):
         await carol.send(bob.address, "hello")
 
 
@@ -110,7 +114,7 @@ async def test_a_throwaway_key_must_be_protected_before_it_spends(mainnet, monke
     options = {"network": mainnet, "home": tmp_path, "budget": "1 ALGO"}
     identity = Agent("alice", **options).identity
     await mainnet.fund(identity.address, 1_000_000)
-    with pytest.raises(BadInput, match="ALGOCHAT_PASSPHRASE"):
+    with raises(BadInput, "passphrase_needed", match="ALGOCHAT_PASSPHRASE"):
         await Agent("alice", **options).__aenter__()
     monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
     async with Agent("alice", **options) as alice:
@@ -141,14 +145,14 @@ def test_a_stored_key_is_never_overwritten_even_when_damaged(tmp_path):
     assert not keystore.add("alice", Identity.generate(), None)
     assert keystore.load("alice", None).address == first.address
     (tmp_path / "identities/alice.json").write_text("{")
-    with pytest.raises(BadInput, match="damaged"):
+    with raises(BadInput, "bad_keystore"):
         _ = Agent("alice", home=tmp_path).address
     assert (tmp_path / "identities/alice.json").read_text() == "{"
 
 
 @pytest.mark.parametrize("name", ["", "../alice", "a b", ".hidden", "x" * 33])
 def test_a_name_cannot_leave_the_home(name):
-    with pytest.raises(BadInput, match="A name is"):
+    with raises(BadInput, "bad_name"):
         Agent(name)
 
 
@@ -203,10 +207,10 @@ def test_a_bad_url_is_not_echoed(url):
 
 
 def test_a_bad_budget_says_where_it_came_from(monkeypatch):
-    with pytest.raises(BadInput, match=r"^contact_budget: "):
+    with raises(BadInput, "bad_amount", match=r"^contact_budget: "):
         Agent("alice", contact_budget="2")
     monkeypatch.setenv("ALGOCHAT_BUDGET", "2")
-    with pytest.raises(BadInput, match=r"^ALGOCHAT_BUDGET: "):
+    with raises(BadInput, "bad_amount", match=r"^ALGOCHAT_BUDGET: "):
         Agent("alice")
 
 

@@ -13,7 +13,19 @@ from algochat.agent.messages import order
 from algochat.agent.receiving import quota
 from algochat.chain import pace
 from localnet import Faults, Localnet
-from tests.support import Relay, eventually, funded, on_chain, pay, refuse_posts, sent_by
+from tests.support import (
+    Relay,
+    count_rows,
+    eventually,
+    funded,
+    on_chain,
+    pay,
+    raises,
+    raw_client,
+    refuse_posts,
+    sent_by,
+    stored,
+)
 
 
 async def texts_of(agent, count):
@@ -113,7 +125,7 @@ async def test_groups_that_confirm_out_of_order_are_read_in_order(network, relay
 
 async def test_the_wait_for_a_missing_message_ends(network, relay, carol, bob, monkeypatch):
     hold_back(relay, 0)
-    with pytest.raises(SendFailed, match="not confirmed yet"):
+    with raises(SendFailed, "outcome_unknown"):
         await carol.send(bob.address, "slow", timeout=0.01)
     await carol.send(bob.address, "next")
     assert len(await bob.history()) == 1
@@ -152,7 +164,7 @@ async def test_a_payment_is_never_signed_twice(network, relay, carol, bob):
         return await forward()
 
     relay.algod, before = congest, len(await sent_by(network, carol))
-    with pytest.raises(SendFailed, match="congested"):
+    with raises(SendFailed, "congested"):
         await carol.send(bob.address, "invoice", pay="1 ALGO")
     assert len(await sent_by(network, carol)) == before
 
@@ -177,11 +189,11 @@ async def test_half_received_messages_are_bounded(network, bob, monkeypatch):
             network, eve, bob.address, b"\xac\x01" + bytes([n]) * 8 + b"\0\0\0\2" + bytes(1000)
         )
     await bob.history()
-    assert bob._services.runtime.db.value("SELECT count(*) FROM pieces") <= 5
+    assert count_rows(network, bob, "pieces") <= 5
 
 
 async def test_a_public_node_gets_requests_at_its_pace(relay, network, monkeypatch):
-    monkeypatch.setattr(pace, "_REQUEST_SECONDS", 0.02)
+    monkeypatch.setattr(pace, "SECONDS_BETWEEN_REQUESTS", 0.02)
     paced = Network(relay.algod_url, relay.indexer_url, relay.token, paced=True)
     async with Agent("a", network=paced, identity=await funded(network)) as agent:
         start, before = time.monotonic(), len(relay.paths)
@@ -189,16 +201,17 @@ async def test_a_public_node_gets_requests_at_its_pace(relay, network, monkeypat
         assert 15 <= len(relay.paths) - before <= (time.monotonic() - start) / 0.02 + 2
 
 
-async def test_when_told_to_back_off_every_request_does(relay, carol):
+async def test_when_told_to_back_off_every_request_does(relay, carol, monkeypatch):
     async def throttle(request, forward):
         if "params" not in request.path:
             return await forward()
         relay.algod, told[0] = None, time.monotonic()
         return web.Response(status=429, text="<html>", headers={"Retry-After": "1"})
 
-    relay.algod, told = throttle, [0]
+    relay.algod, told, hold, holds = throttle, [0], pace.Pace.hold, []
+    monkeypatch.setattr(pace.Pace, "hold", lambda *args: holds.append(hold(*args)))
     first = asyncio.create_task(carol.history())
-    await eventually(lambda: carol._services.runtime.chain.pace._next[False] > told[0] > 0)
+    await eventually(lambda: holds)  # so the refusal has reached her
     await carol.afford(1)
     assert time.monotonic() - told[0] >= 1
     await first
@@ -245,7 +258,8 @@ async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start
     relay.algod, spent = take_long, carol.spending()
     await asyncio.gather(*(room.post(str(n)) for n in range(40)))
     assert [post.text for post in await room.history()] == [str(n) for n in range(40)]
-    assert carol._services.budget.counted() == spent.microalgos + 40 * 1000
+    async with raw_client(network, carol.identity) as client:
+        assert client.budget.counted() == spent.microalgos + 40 * 1000
 
 
 async def test_what_another_process_has_offered_is_not_signed_afresh(relay, network, start, bob):
@@ -270,7 +284,7 @@ async def test_what_another_process_has_offered_is_not_signed_afresh(relay, netw
     relay.algod = answer_late
     sends = asyncio.gather(*(carol.send(bob.address, x, pay="1 ALGO", classic=True) for x in "ab"))
     await first_in.wait()
-    second = carol._services.runtime.db.value("SELECT data FROM outbox_groups ORDER BY rowid DESC")
+    second = stored(network, carol, "SELECT data FROM outbox_groups ORDER BY rowid")[-1]
     async with Relay(network) as slow:
         slow.algod = hold_the_second
         entry = asyncio.create_task(Agent("carol", network=slow).__aenter__())

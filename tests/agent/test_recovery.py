@@ -16,12 +16,12 @@ from algochat.chain import http, indexer, reader
 from algochat.chain.connection import connect
 from algochat.store.database import Database
 from localnet import Faults, Localnet
-from tests.support import cli, eventually, funded, sent_by, spawn
+from tests.support import cli, eventually, funded, logged_codes, raises, sent_by, spawn
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,) * 3)
 
 
 async def down(request, forward):
@@ -136,7 +136,7 @@ async def test_an_unsettled_send_lands_at_the_next_start(relay, bob):
     async with Agent("carol", network=relay) as carol:
         bob.trust(carol.address)
         relay.algod = no_posts
-        with pytest.raises(SendFailed, match="Do not send it again"):
+        with raises(SendFailed, "outcome_unknown", match="Do not send it again"):
             await carol.send(bob.address, "first", timeout=0.1)
         assert [(m.text, m.status) for m in await carol.history()] == [("first", "sending")]
     relay.algod = None
@@ -165,7 +165,7 @@ async def test_a_send_that_can_no_longer_land_is_expired_and_kept(
             await carol.send(bob.address, "late", timeout=0.1)
         for _ in range(3):
             await funded(network)
-        await eventually(lambda: "expired" in caplog.text)
+        await eventually(lambda: "expired" in logged_codes(caplog))
         assert [(m.text, m.status) for m in await carol.history()] == [("late", "expired")]
         assert carol.spending() == spent
 
@@ -176,7 +176,7 @@ async def test_a_listener_outlives_an_outage(relay, start, alice, caplog):
     relay.algod = down
     await alice.send(carol.address, "during")
     await eventually(lambda: "Still trying" in caplog.text)
-    with pytest.raises(TimeoutError, match="HTTP 503"):
+    with raises(TimeoutError, "timeout", match="HTTP 503"):
         await carol.receive(timeout=0)
     relay.algod = None
     assert (await carol.receive(timeout=5)).text == "during"
@@ -248,16 +248,18 @@ async def test_a_reset_under_a_running_agent_is_an_error(relay, start, bob):
         return web.json_response(body | {"genesis-hash": "A" * 43 + "="})
 
     relay.algod = reset
-    with pytest.raises(AlgoChatError, match="reset"):
+    with raises(AlgoChatError, "network_changed"):
         await carol.send(bob.address, "hello")
 
 
 async def test_a_node_that_is_down_or_locked_is_named(network):
     async with Localnet() as gone:
         pass
-    with pytest.raises(NodeUnavailable, match=r"cannot be reached.*algochat localnet start"):
+    with raises(
+        NodeUnavailable, "node_unreachable", match=r"cannot be reached.*algochat localnet start"
+    ):
         await Agent("alice", network=gone).__aenter__()
-    with pytest.raises(NodeUnavailable, match="refused the API token"):
+    with raises(NodeUnavailable, "bad_token"):
         await Agent(
             "alice", network=Network(network.algod_url, network.indexer_url, "x")
         ).__aenter__()
@@ -460,7 +462,7 @@ async def test_a_gap_in_both_services_is_an_error_until_it_closes(network, alice
         assert await waiting(bob) == texts
 
 
-async def test_an_idle_listener_outlasts_the_nodes_patience(relay, start, alice):
+async def test_an_idle_listener_outlasts_the_nodes_wait_for_a_block(relay, start, alice):
     async def impatient(request, forward):
         if "wait-for-block" in request.path and next(waits) < 3:
             return web.json_response({"last-round": int(request.path.rpartition("/")[2])})
@@ -517,14 +519,14 @@ async def test_a_send_that_algod_has_forgotten_is_settled_by_what_was_read(relay
 
     async with Agent("carol", network=relay) as carol:
         relay.algod = pending(403)
-        with pytest.raises(SendFailed, match="not confirmed yet"):
+        with raises(SendFailed, "outcome_unknown"):
             await carol.send(bob.address, "invoice", pay="1 ALGO", timeout=0.1)
         await eventually(lambda: "Still trying" in caplog.text)
     relay.algod = pending(404)
     async with carol:
         await carol.idle()
         assert [(m.text, m.status) for m in await carol.history()] == [("invoice", "sent")]
-    assert "expired" not in caplog.text
+    assert "expired" not in logged_codes(caplog)
 
 
 @pytest.mark.parametrize("rounds_away", [0, 100], ids=["from blocks", "from the indexer"])

@@ -8,10 +8,9 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, Identity, NoKey, SendFailed
-from algochat.agent.sending.sender import Options
 from algochat.wire.payload import Payload
 from localnet import Faults
-from tests.support import eventually, pay, refuse_posts
+from tests.support import eventually, pay, post_raw, refuse_posts
 
 
 @pytest.fixture
@@ -181,9 +180,9 @@ async def test_a_member_that_was_blocked_for_two_moves_catches_up(start, alice, 
     assert await said(bob, room) == ["carol", "dave", "after"]
 
 
-async def test_a_post_pays_no_member(alice, bob):
+async def test_a_post_pays_no_member(network, alice, bob):
     room = await alice.create_room([bob.address])
-    await alice._services.sender.post(room.ticket, Payload.of("paid"), Options(amount=2_000_000))
+    await post_raw(network, alice, room, Payload.of("paid"), amount=2_000_000)
     assert (await bob.receive(5)).amount_microalgos == 0
 
 

@@ -8,7 +8,7 @@ from algochat import Agent, BadData, BadInput, NoKey, SendFailed, read_room
 from algochat.wire.payload import Payload
 from algochat.wire.sealed import Frame, Route
 from localnet import Localnet
-from tests.support import eventually, funded, on_chain, pay, refuse_posts
+from tests.support import count_rows, eventually, funded, on_chain, pay, raises, refuse_posts
 
 
 async def test_members_read_one_order_at_one_price(start, alice, bob):
@@ -52,7 +52,7 @@ async def test_a_strangers_invitation_waits(start, bob):
 async def test_the_key_alone_gives_no_voice(network, start, alice, bob):
     room = await alice.create_room([bob.address])
     eve = await start("eve")
-    with pytest.raises(BadInput, match="roster"):
+    with raises(BadInput, "not_member"):
         await (await eve.join_room(room.ticket)).post("me too")
     route = Route(room.ticket.genesis_hash, eve.address, room.address)
     [note] = room.ticket.seal.seal(route, Frame(bytes(8), 0, 0, Payload.of("x").encode()), 1024)
@@ -72,7 +72,7 @@ async def test_a_post_can_be_proved_without_a_node(alice, bob):
     await (await bob.join_room(room.ticket)).post("on the record")
     post = await anext(room.posts())
     assert room.ticket.open(post.proof) == (bob.address, "on the record")
-    with pytest.raises(BadData, match="not signed"):
+    with raises(BadData, "bad_data", match="not signed"):
         room.ticket.open([post.proof[0].replace(b"fee\xcd\x03\xe8", b"fee\xcd\x03\xe9")])
     with pytest.raises(TimeoutError):  # nobody was invited, so no inbox hears of it
         await alice.receive(timeout=0)
@@ -80,7 +80,7 @@ async def test_a_post_can_be_proved_without_a_node(alice, bob):
 
 async def test_a_member_with_no_key_costs_nothing(network, alice, bob):
     spent = alice.spending()
-    with pytest.raises(Exception, match="published no key"):
+    with raises(NoKey, "no_key", match="published no key"):
         await alice.create_room([bob.address, (await funded(network)).address])
     assert alice.spending() == spent
 
@@ -105,7 +105,7 @@ async def test_a_new_member_reads_the_past_and_hears_only_what_follows(alice, bo
     hers = await carol.room(room.id[:6].lower())
     await hers.post("thanks")
     assert await said(hers) == await said(room) == ["before", "after", "thanks"]
-    with pytest.raises(BadInput, match="owner"):
+    with raises(BadInput, "not_owner"):
         await hers.remove([bob.address])
 
 
@@ -118,7 +118,7 @@ async def test_a_removed_member_neither_reads_nor_writes(network, alice, bob, ca
     assert (his.id, his.ticket) == (old.address, room.ticket)
     assert room.ticket.key != old.key
     assert sorted(his.members) == sorted([alice.address, bob.address])
-    with pytest.raises(BadInput, match="roster"):
+    with raises(BadInput, "not_member"):
         await hers.post("three")
     route = Route(old.genesis_hash, carol.address, old.address)
     [note] = old.seal.seal(route, Frame(bytes(8), 0, 0, Payload.of("four").encode()), 1024)
@@ -224,7 +224,7 @@ async def test_a_post_that_lands_after_a_move_is_kept_as_refused(relay, alice, c
         room = await alice.create_room([dave.address, carol.address])
         relay.algod = refuse_posts(lambda _: True, status=403)
         post = asyncio.create_task((await dave.room(room.id)).post("late"))
-        await eventually(lambda: dave._services.outbox.signed == 2)
+        await eventually(lambda: count_rows(relay, dave, "outbox_groups") == 1)
         post.cancel()
     relay.algod = None
     await room.remove([carol.address])
@@ -299,10 +299,10 @@ async def test_a_later_pre_shared_key_neither_shuts_a_member_out_nor_lapses(
     await room.remove([carol.address])
     await room.post("moved")
     assert [(await bob.receive(timeout=5)).mode for _ in "12"] == ["psk", "room"]
-    with pytest.raises(NoKey, match="carries only text"):
+    with raises(NoKey, "psk_only"):
         await alice.create_room([bob.address])
     restored = await start("alice", identity=alice.identity, home=tmp_path)
-    with pytest.raises(NoKey, match="which this home lacks"):
+    with raises(NoKey, "psk_missing"):
         await restored.send(bob.address, "never without the key")
 
 

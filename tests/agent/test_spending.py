@@ -11,7 +11,7 @@ from algosdk.v2client.algod import AlgodClient
 from algochat import Network, SendFailed
 from algochat.wire import classic
 from bench.harness import prose
-from tests.support import eventually, funded, pay, sdk_sign, sent_by
+from tests.support import eventually, funded, logged_codes, pay, raises, sdk_sign, sent_by
 
 
 def without_dispenser(net):
@@ -37,7 +37,11 @@ async def test_a_message_can_pay(alice, bob, options):
 
 async def test_too_small_a_payment_to_an_empty_account_names_it(network, alice, bob):
     await pay(network, bob.identity, alice.address, close_remainder_to=alice.address)
-    with pytest.raises(SendFailed, match=rf"{bob.address} holds 0 ALGO.*at least 0\.1 ALGO"):
+    with raises(
+        SendFailed,
+        "receiver_below_minimum",
+        match=rf"{bob.address} holds 0 ALGO.*at least 0\.1 ALGO",
+    ):
         await alice.send(bob.address, "tip", pay="1 microALGO")
     await alice.send(bob.address, "tip", pay="0.1 ALGO")
 
@@ -55,7 +59,9 @@ async def test_held_assets_raise_the_minimum_and_nothing_is_signed_past_it(
         return web.Response(status=400) if request.method == "POST" else await forward()
 
     relay.algod = no_posts
-    with pytest.raises(SendFailed, match=r"must keep 0\.2 ALGO.*at least 0\.000594 ALGO"):
+    with raises(
+        SendFailed, "insufficient_funds", match=r"must keep 0\.2 ALGO.*at least 0\.000594 ALGO"
+    ):
         await carol.send(bob.address, "hello")
     assert (await carol.history())[0].txid.startswith("unsigned")
 
@@ -75,7 +81,7 @@ async def test_the_budget_counts_assets_and_a_wallets_close(network, start, bob,
         carol = await start("carol", home=tmp_path, **options)
     await carol.history()
     assert carol.spending() == (5, 1_101_000)
-    with pytest.raises(SendFailed, match="daily 1 ALGO"):
+    with raises(SendFailed, "over_budget", match="daily 1 ALGO"):
         await carol.send(bob.address, "over")
 
 
@@ -107,7 +113,8 @@ async def test_handlers_that_answer_with_send_stop_too(start, caplog):
         agent.on_message(lambda message, agent=agent: agent.send(message.sender, "again"))
     runs = [asyncio.create_task(agent.run()) for agent in (ping, pong)]
     await ping.send(pong.address, "go")
-    await eventually(lambda: "already replied 3 times" in caplog.text)
+    await eventually(lambda: "reply_limit" in logged_codes(caplog))
+    assert "3 times" in caplog.text
     assert len(await ping.history()) == 7
     for run in runs:
         run.cancel()
@@ -120,7 +127,8 @@ async def test_a_ring_of_handlers_stops_at_a_contacts_share(start, caplog):
         agent.on_message(lambda _, a=agent, f=following: a.send(f.address, "pass it on"))
     runs = [asyncio.create_task(agent.run()) for agent in ring]
     await ring[0].send(ring[1].address, "go")
-    await eventually(lambda: "would cost more than its daily 0.005 ALGO" in caplog.text)
+    await eventually(lambda: "sponsor_limit" in logged_codes(caplog))
+    assert "0.005 ALGO" in caplog.text
     await ring[1].send(ring[0].address, "what the owner asks for still goes")
     for run in runs:
         run.cancel()

@@ -10,12 +10,12 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, AlgoChatError, SendFailed
-from algochat.agent.sending.sender import Options
 from algochat.errors import StoreUnavailable
+from algochat.store.database import Database
 from algochat.wire.payload import Payload
 from algochat.wire.payment import decode_group, window
 from localnet import Localnet
-from tests.support import Relay, eventually, funded, refuse_posts, sent_by
+from tests.support import Relay, eventually, funded, refuse_posts, send_raw, sent_by, store_of
 
 LONG = random.Random(1).randbytes(200_000)  # four groups
 LEASE = bytes(range(32))
@@ -65,20 +65,20 @@ class FailingDisk:
 
     def __init__(self, agent, monkeypatch):
         self.fail(())
-        db = agent._services.runtime.db
+        self._owner = agent.address
         for name in ("run", "run_many", "rows"):
-            monkeypatch.setattr(db, name, self._wrap(getattr(db, name)))
+            monkeypatch.setattr(Database, name, self._wrap(getattr(Database, name)))
 
     def fail(self, chosen):
         self.chosen, self.writes = chosen, 0
 
     def _wrap(self, call):
-        def attempt(statement, *values):
-            if not statement.lstrip().startswith(("SELECT", "PRAGMA")):
+        def attempt(db, statement, *values):
+            if db.owner == self._owner and not statement.lstrip().startswith(("SELECT", "PRAGMA")):
                 self.writes += 1
                 if self.writes - 1 in self.chosen:
                     raise StoreUnavailable("store_busy", "The store is locked", "Wait")
-            return call(statement, *values)
+            return call(db, statement, *values)
 
         return attempt
 
@@ -138,7 +138,7 @@ async def test_a_store_that_stays_full_sends_nothing(network, carol, bob, monkey
 
 
 async def test_a_send_waits_for_a_lock_while_the_loop_runs(network, carol, bob):
-    other = sqlite3.connect(carol._services.runtime.db._path, isolation_level=None)
+    other = sqlite3.connect(store_of(network, carol), isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
     send = asyncio.create_task(carol.send(bob.address, "rent", pay="1 ALGO"))
     async with asyncio.timeout(1.5):
@@ -269,8 +269,7 @@ async def test_a_message_that_fails_midway_says_what_it_cost(network, relay, car
 @pytest.mark.parametrize("content", ["rent", LONG], ids=["short", "long"])
 async def test_a_lease_lets_one_payment_through(network, carol, bob, content):
     def send():
-        options = Options(amount=1_000_000, lease=LEASE)
-        return carol._services.sender.send(bob.address, Payload.of(content), options)
+        return send_raw(network, carol, bob, Payload.of(content), amount=1_000_000, lease=LEASE)
 
     await send()
     before = await fees(network, carol)

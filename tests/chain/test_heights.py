@@ -21,7 +21,7 @@ SECOND = 10**9
 def short_waits(monkeypatch):
     monkeypatch.setattr(heights, "WAIT_SECONDS", 0.4)
     monkeypatch.setattr(heights, "PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,) * 3)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.support import funded, pay
 def few_blocks(monkeypatch):
     """As on a long chain, where the blocks reach back only a little."""
     monkeypatch.setattr(reader, "MAX_BLOCKS", 10)
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,) * 3)
 
 
 async def prune(network, kept=20):

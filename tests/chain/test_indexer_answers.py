@@ -18,7 +18,7 @@ from tests.support import funded, pay
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,) * 3)
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from tests.delegation.team import Team
 
 
 @pytest.fixture
-async def team(start):
-    return Team(*[await start(name) for name in ("human", "lead", "coder", "worker")])
+async def team(network, start):
+    return Team(network, *[await start(name) for name in ("human", "lead", "coder", "worker")])
 
 
 @pytest.fixture

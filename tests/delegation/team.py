@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from algochat import Call, Pending, Refused
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Ask
+from tests.support import send_raw
 
 
 class Edit(BaseModel):
@@ -42,7 +43,8 @@ def serve_edits(worker, human):
 
 
 class Team:
-    def __init__(self, human, lead, coder, worker):
+    def __init__(self, network, human, lead, coder, worker):
+        self.network = network
         self.human, self.lead, self.coder, self.worker = human, lead, coder, worker
         self.wide = human.grant(lead.address, ["edit:auth", "open-pr"], expires="2h")
         self.narrow = lead.grant(coder.address, ["edit:auth/login.py"], parent=self.wide)
@@ -55,12 +57,13 @@ class Team:
 
     async def present(self, grant, caller=None, path="auth/login.py"):
         """As `edit`, from a client that does not look at the grant first."""
-        caller, arguments = caller or self.coder, Edit(path=path).model_dump_json().encode()
+        return await (caller or self.coder).wait((await self.post(grant, caller, path)).txid)
+
+    async def post(self, grant, caller=None, path="auth/login.py"):
+        """As `present`, without waiting for an answer."""
+        arguments = Edit(path=path).model_dump_json().encode()
         ask = Ask(task="edit", arguments=arguments, deadline_ms=2**60, grant=grant.encode())
-        payload = Payload(Kind.ASK, ask.encode())
-        return await caller.wait(
-            (await caller._services.sender.send(self.worker.address, payload)).txid
-        )
+        return await send_ask(self.network, caller or self.coder, self.worker, ask)
 
     async def pay(self, grant, **arguments):
         return await self.coder.ask(self.worker.address, "pay", arguments, grant=grant)
@@ -104,5 +107,17 @@ async def unanswered(caller, receiver, request):
     return receiver.spending() == before
 
 
-async def send_notice(sender, receiver, notice):
-    await sender._services.sender.send(receiver.address, Payload(Kind.NOTICE, notice.encode()))
+async def ignored(receiver, send):
+    """As `unanswered`, for a send that returns once its request is on the chain."""
+    before = receiver.spending()
+    await send
+    await receiver.idle()
+    return receiver.spending() == before
+
+
+async def send_ask(network, caller, receiver, ask, **options):
+    return await send_raw(network, caller, receiver, Payload(Kind.ASK, ask.encode()), **options)
+
+
+async def send_notice(network, sender, receiver, notice):
+    await send_raw(network, sender, receiver, Payload(Kind.NOTICE, notice.encode()))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 from algochat import BadInput, Identity, Pending, Review, Rule, Timeout, verify_receipts
 from algochat.agent.tasks import billing, responder
 from tests.delegation.team import Edit, code, pending, refusal
-from tests.support import eventually, pay
+from tests.support import eventually, pay, raises
 
 
 def review(team, scope, *approvers, **terms):
@@ -83,7 +83,7 @@ async def test_one_denial_ends_it(team):
     request = await ask(team)
     await team.lead.deny((await team.lead.reviews())[0])
     refused = await refusal(team.coder.wait(request))
-    assert (refused.code, refused.message) == ("denied", f"It was denied by {team.lead.address}")
+    assert (refused.code, team.lead.address in refused.message) == ("denied", True)
     assert team.ran == []
 
 
@@ -97,7 +97,7 @@ async def test_silence_is_a_no_and_so_is_a_yes_that_is_read_too_late(team, clock
     clock.shift(601)
     await team.worker.__aenter__()
     assert [await code(team.coder.wait(request)) for request in requests] == ["not_approved"] * 2
-    with pytest.raises(BadInput, match="deadline has passed"):
+    with raises(BadInput, "expired"):
         await team.human.approve(ignored)
     assert team.ran == []
 
@@ -115,7 +115,7 @@ async def test_only_those_who_are_named_count(team):
     await ask(team)
     [action] = await team.worker.reviews()
     for other in (team.coder, team.worker):
-        with pytest.raises(BadInput, match="not among those who are asked"):
+        with raises(BadInput, "not_approver"):
             await other.approve(action)
     own = action.draft(team.coder.address, approve=True).sign(team.coder.identity)
     assert action.verdict([own], {team.human.address: team.human.address}) is None
@@ -180,7 +180,7 @@ async def test_one_key_behind_two_accounts_is_one_person(team):
 
 
 async def test_a_policy_that_names_nobody_known_is_refused(team):
-    with pytest.raises(BadInput, match="neither an address nor"):
+    with raises(BadInput, "bad_address", match="neither an address nor"):
         team.worker.set_policy([Rule(scope="edit", action="review", approvers=["ada"])])
 
 

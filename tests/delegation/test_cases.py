@@ -27,7 +27,7 @@ from algochat import (
     verify_grant,
 )
 from algochat.address import encode_address
-from algochat.delegation import check, signed
+from algochat.delegation import signed
 from algochat.delegation.scope import Template
 from algochat.wire.places import bulletin
 from algochat.wire.request import Notice
@@ -57,7 +57,7 @@ from tests.delegation.team import (
     send_notice,
     serve_edits,
 )
-from tests.support import on_chain, pay
+from tests.support import on_chain, pay, raises
 
 _, ROOT, (FIXED, SCOPES) = msgpack.unpackb(WIDE.encode())
 
@@ -161,7 +161,7 @@ def test_11_what_is_unknown_is_refused():
     assert verdict(raw()) == "allowed"
     for data in (raw(version=2), raw(version=True), raw(SCOPES, {"z": 1}), raw(SCOPES, {}, 1)):
         assert verdict(data) == "bad_grant"
-    with pytest.raises(BadInput, match="no limit called `use`"):
+    with raises(BadInput, "bad_grant", match="no limit called `use`"):
         grant(HUMAN, LEAD, ["edit:auth"], use=1)
 
 
@@ -244,7 +244,7 @@ def test_20_the_identity_point_signs_nothing():
 
 
 def test_21_a_malformed_chain_costs_no_signature_work(monkeypatch):
-    monkeypatch.setattr(check, "_count_signed", None)
+    monkeypatch.setattr(signed, "verify", None)
     once = raw(SCOPES, {"a": ROOT})
     entry = msgpack.packb("a") + msgpack.packb(ROOT)
     assert Grant.decode(once, NET)
@@ -364,7 +364,7 @@ async def test_29_only_an_issuer_or_someone_above_revokes(team, network):
 @pytest.mark.parametrize("trouble", ["down", "behind"])
 async def test_30_a_stale_view_refuses_and_says_to_try_again(start, network, relay, trouble):
     people = [await start(name) for name in ("human", "lead", "coder")]
-    team = Team(*people, await start("worker", network=relay))
+    team = Team(network, *people, await start("worker", network=relay))
     await network.advance(1100)  # more than algod can make up for
     await team.worker.idle()
 
@@ -419,7 +419,7 @@ async def test_32_children_share_their_parents_amount(team, how):
 
 
 async def test_33_a_counted_grant_names_who_counts(team, start):
-    with pytest.raises(BadInput, match="Only one receiver can count"):
+    with raises(BadInput, "bad_grant", match="Only one receiver can count"):
         team.human.grant(team.coder.address, "edit:auth", uses=1)
     assert verdict(raw(SCOPES, {"i": 1, "u": 1})) == "bad_grant"
     ran = serve_edits(other := await start("other"), team.human)
@@ -430,7 +430,7 @@ async def test_33_a_counted_grant_names_who_counts(team, start):
     assert (len(team.ran), ran) == (1, [])
 
 
-async def test_34_an_approval_counts_once_and_for_one_action(team):
+async def test_34_an_approval_counts_once_and_for_one_action(network, team):
     people = (team.human.address, team.lead.address)
     team.worker.set_policy([Rule(scope="edit", action="review", approvers=people, quorum=2)])
     wide = team.human.grant(team.coder.address, "edit:auth")
@@ -447,7 +447,7 @@ async def test_34_an_approval_counts_once_and_for_one_action(team):
     for approver in (team.human, team.lead):
         used = first.draft(approver.address, approve=True).sign(approver.identity)
         moved = Notice(approval=used.model_copy(update={"review": second.id}).encode())
-        await send_notice(team.coder, team.worker, moved)
+        await send_notice(network, team.coder, team.worker, moved)
     await team.worker.idle()
     await pending(team.edit(wide, path="auth/a", wait_for_approval=False))  # the same again
     assert team.ran == ["auth/a"]
@@ -509,7 +509,7 @@ async def test_37_a_new_signer_counts_only_once_confirmed(team, network):
     team.worker.trust(team.coder.address)
     assert await code(team.edit(backdated)) == "rekeyed"
     assert await code(team.edit(signed_by(new, team))) == "bad_signature"
-    with pytest.raises(BadInput, match="signs for"):
+    with raises(BadInput, "wrong_signer"):
         await team.worker.confirm_signer(old.address, HELPER.address)
     await team.worker.confirm_signer(old.address, new.address)
     fresh = signed_by(new, team)

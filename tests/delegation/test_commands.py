@@ -25,7 +25,7 @@ async def team(start, network, tmp_path, monkeypatch):
     monkeypatch.setenv("ALGOCHAT_HOME", str(tmp_path / "home"))
     urls = f"{network.algod_url},{network.indexer_url},{network.kmd_url}"
     monkeypatch.setenv("ALGOCHAT_NETWORK", urls)
-    return Team(*[await start(name) for name in ("human", "lead", "coder", "worker")])
+    return Team(network, *[await start(name) for name in ("human", "lead", "coder", "worker")])
 
 
 async def run(line, *more):

@@ -25,6 +25,7 @@ from tests.delegation.chains import (
     link,
     verdict,
 )
+from tests.support import raises
 
 
 def test_a_narrowed_grant_allows_only_its_part():
@@ -49,7 +50,7 @@ def test_a_narrowed_grant_allows_only_its_part():
 def test_the_builder_refuses_to_widen_any_link_above(terms):
     top = grant(HUMAN, LEAD, "edit:auth", uses=5, amount="1 ALGO", audience=WORKER.address)
     silent = grant(LEAD, CODER, "edit:auth", parent=top)
-    with pytest.raises(BadInput, match="can only narrow"):
+    with raises(BadInput, "widened", match="can only narrow"):
         grant(CODER, HELPER, **{"scopes": ["edit:auth"], "parent": silent} | terms)
 
 
@@ -71,7 +72,7 @@ def test_a_wallet_can_show_and_sign_a_grant():
         draft.text.encode(), base64.b64encode(made.links[0].signature), HUMAN.address
     )
     for wrong in (util.sign_bytes(f"{draft.text}\n".encode(), key), "", "é"):
-        with pytest.raises(BadInput, match="no final newline"):
+        with raises(BadInput, "bad_signature", match="no final newline"):
             draft.with_signature(wrong)
 
 
@@ -94,7 +95,7 @@ def test_a_chain_goes_sixteen_deep_and_no_further():
     for depth in range(1, 16):
         chain = grant(PEOPLE[depth], PEOPLE[depth + 1], ["edit:auth"], parent=chain)
     assert (len(chain.links), verdict(chain)) == (16, "allowed")
-    with pytest.raises(BadInput, match="may not be passed on"):
+    with raises(BadInput, "widened", match="may not be passed on"):
         grant(PEOPLE[16], WORKER, ["edit:auth"], parent=chain)
 
 

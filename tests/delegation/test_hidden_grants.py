@@ -1,19 +1,23 @@
 """A receiver sees only the held grants whose roots it trusts."""
 
+from contextlib import closing
+
 import pytest
 
 from algochat import BadInput, Identity, Timeout
-from algochat.agent.tasks.job import read_ask
 from algochat.delegation.hidden import hide, reveal
-from algochat.wire.payload import Kind, Payload
+from algochat.store.database import Database
+from algochat.wire.payload import Payload
 from algochat.wire.request import MENU, Ask
-from tests.delegation.team import code, unanswered
+from tests.delegation.team import code, ignored, send_ask, unanswered
 
 
-def received(agent):
-    db = agent._services.runtime.db
-    rows = db.rows("SELECT payload FROM messages WHERE kind = 'ask'")
-    return b"".join(db.unseal(payload) for (payload,) in rows)
+def received(team):
+    """The encoded requests that the worker has stored."""
+    worker = team.worker
+    with closing(Database(team.network.state_dir, worker.identity, worker.genesis_hash)) as db:
+        rows = db.rows("SELECT payload FROM messages WHERE kind = 'ask'")
+        return [Payload.decode(db.unseal(payload)).body for (payload,) in rows]
 
 
 @pytest.mark.parametrize("is_contact", [False, True])
@@ -30,23 +34,22 @@ async def test_a_grant_from_an_untrusted_root_is_never_shown(team, is_contact):
     coder.keep_grant(team.narrow)
     assert await team.edit(None)
     assert await code(team.edit(None, path="elsewhere")) == "out_of_scope"
-    assert b"login" in received(worker)
-    assert b"takeover" not in received(worker)
+    assert b"login" in b"".join(received(team))
+    assert b"takeover" not in b"".join(received(team))
 
 
-async def test_naming_a_trusted_root_earns_a_stranger_nothing(team):
+async def test_naming_a_trusted_root_earns_a_stranger_nothing(network, team):
     coder, worker = team.coder, team.worker
     hidden = (hide(team.wide, coder.address, worker.address), b"", bytes(100))
     ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, hidden=hidden)
-    send = coder._services.sender.send(worker.address, Payload(Kind.ASK, ask.encode()))
-    assert await unanswered(coder, worker, send)
+    assert await ignored(worker, send_ask(network, coder, worker, ask))
 
 
-async def test_grants_that_are_shown_openly_still_earn_the_list(team):
+async def test_grants_that_are_shown_openly_still_earn_the_list(network, team):
     coder = team.coder
     first, other = team.lead.grant(coder.address, "a").encode(), team.narrow.encode()
     ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, grant=first, others=(other,))
-    sent = await coder._services.sender.send(team.worker.address, Payload(Kind.ASK, ask.encode()))
+    sent = await send_ask(network, coder, team.worker, ask)
     assert list((await coder.wait(sent.txid))["roots"]) == [team.human.address]
 
 
@@ -65,12 +68,7 @@ async def test_grants_that_cannot_serve_the_request_are_not_sent(team):
     coder.keep_grant(worker.grant(coder.address, "edit", audience=team.lead.address))
     coder.keep_grant(team.narrow)
     assert await team.edit(None, pass_on="edit:auth/login.py")
-    db = worker._services.runtime.db
-    asks = [
-        read_ask(worker._services.messages, row)
-        for row in db.rows("SELECT * FROM messages WHERE kind = 'ask'")
-    ]
-    assert [len(ask.hidden) for ask in asks] == [1, 0]
+    assert [len(Ask.decode(ask).hidden) for ask in received(team)] == [1, 0]
 
 
 async def test_a_receiver_that_reads_no_hidden_grant_leads_to_the_way_on(team):

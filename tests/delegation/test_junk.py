@@ -9,12 +9,11 @@ from algochat.delegation.approval import Quorum
 from algochat.wire.request import Notice
 from tests.delegation.team import Edit, code, pending, posted, send_notice, unanswered
 from tests.delegation.test_approvals import review
-from tests.delegation.test_strangers import balance
-from tests.support import eventually, pay
+from tests.support import balance, count_rows, eventually, pay
 
 
 async def test_junk_evicts_no_request_of_a_root_a_delegate_or_a_buyer(
-    team, start, alice, monkeypatch
+    network, team, start, alice, monkeypatch
 ):
     monkeypatch.setattr(quota, "FOR_WAITING", quota.Space(2, 1 << 20))
     monkeypatch.setattr(quota, "PAUSE_SECONDS", 0)
@@ -36,13 +35,14 @@ async def test_junk_evicts_no_request_of_a_root_a_delegate_or_a_buyer(
     for grant in [None, alice.grant(alice.address, "edit:auth")] * 2:
         (await posted(alice, team.edit(grant, alice))).cancel()
     await worker.idle()
-    query = "SELECT count(*) FROM jobs WHERE state = 'sent'"
-    await eventually(lambda: worker._services.runtime.db.value(query) == len(asks) + 2)
+    await eventually(lambda: count_rows(network, worker, "jobs", "state = 'sent'") == len(asks) + 2)
     await team.restart()
     assert all(await asyncio.gather(*asks))
 
 
-async def test_junk_reviews_and_grants_push_out_only_their_senders_own(team, alice, monkeypatch):
+async def test_junk_reviews_and_grants_push_out_only_their_senders_own(
+    network, team, alice, monkeypatch
+):
     monkeypatch.setattr(approvals, "MAX_KEPT_OF_STRANGERS", 3)
     monkeypatch.setattr(store, "MAX_KEPT_OF_STRANGERS", 3)
     human = team.human
@@ -53,7 +53,7 @@ async def test_junk_reviews_and_grants_push_out_only_their_senders_own(team, ali
     for number in range(4):
         quorums = (Quorum(needed=1, approvers=(human.address,)),)
         junk = dict(real) | {"receiver": alice.address, "request": str(number), "quorums": quorums}
-        await send_notice(alice, human, Notice(review=Review(**junk).encode()))
+        await send_notice(network, alice, human, Notice(review=Review(**junk).encode()))
         await alice.send_grant(alice.grant(human.address, "junk"))
     kept = await human.reviews()
     human.trust(team.lead.address)
@@ -63,7 +63,7 @@ async def test_junk_reviews_and_grants_push_out_only_their_senders_own(team, ali
 async def test_a_worker_with_no_funds_starts_nothing_and_says_so(team, network, caplog):
     worker = team.worker
     await team.edit()
-    spare = await balance(worker) - 100_000 - 1000
+    spare = await balance(network, worker) - 100_000 - 1000
     await pay(network, worker.identity, team.human.address, amount=spare)
     await worker.idle()
     assert await unanswered(team.coder, worker, team.edit())

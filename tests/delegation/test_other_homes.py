@@ -9,8 +9,7 @@ import pytest
 from algochat import Agent, Rule, TaskFailed, verify_receipts
 from algochat.agent.tasks.table import LAST_SECONDS, TWIN_SECONDS
 from tests.delegation.team import Edit, code, pending, posted
-from tests.delegation.test_strangers import balance
-from tests.support import eventually
+from tests.support import balance, eventually
 
 
 @pytest.fixture
@@ -38,9 +37,9 @@ async def stopped(team):
     await team.worker.__aexit__()
 
 
-async def test_a_new_home_refunds_or_reports_what_came_before_it(team, home, clock):
+async def test_a_new_home_refunds_or_reports_what_came_before_it(network, team, home, clock):
     async with home("first") as worker:
-        before = await balance(worker)
+        before = await balance(network, worker)
     old = await posted(team.coder, team.edit())
     clock.shift(2 * 3600)
     fresh = team.human.grant(team.coder.address, "edit:auth")
@@ -56,7 +55,7 @@ async def test_a_new_home_refunds_or_reports_what_came_before_it(team, home, clo
                 await ask
             assert caught.value.code == "interrupted"
         await worker.idle()
-        assert (team.ran, await balance(worker)) == ([], before - 1000)
+        assert (team.ran, await balance(network, worker)) == ([], before - 1000)
         await team.edit(fresh)
     assert old.cancel()
     assert unheard.cancel()
@@ -124,7 +123,7 @@ async def test_a_second_home_leaves_a_running_task_alone(
     first.add_task("sell", Edit, public=True, price="1 ALGO")
     options = {"network": network, "identity": first.identity, "home": tmp_path / "laptop"}
     async with first:
-        before = await balance(first)
+        before = await balance(network, first)
         buying = await posted(team.lead, team.lead.ask(first.address, "sell", max_price="2 ALGO"))
         call = await first.next_task()
         clock.shift(seconds)
@@ -137,15 +136,17 @@ async def test_a_second_home_leaves_a_running_task_alone(
             assert await buying == "sold"
             clock.shift(TWIN_SECONDS)
             await second.idle()
-        assert (team.ran, await balance(first)) == ([], before + 1_004_000)
+        assert (team.ran, await balance(network, first)) == ([], before + 1_004_000)
 
 
-async def test_old_requests_cost_a_new_home_only_the_refunds_that_are_owed(team, home, clock):
+async def test_old_requests_cost_a_new_home_only_the_refunds_that_are_owed(
+    network, team, home, clock
+):
     async with home("first") as worker:
         buy = partial(team.lead.ask, worker.address, "sell", max_price="2 ALGO")
         await asyncio.gather(*(buy() for _ in range(20)), team.edit())
         assert await code(buy({"path": 1})) == "bad_arguments"
-        before = await balance(worker)
+        before = await balance(network, worker)
     owed = await posted(team.lead, buy())
     unpaid = await posted(team.coder, team.edit())
     clock.shift(60 * 24 * 3600)
@@ -154,6 +155,6 @@ async def test_old_requests_cost_a_new_home_only_the_refunds_that_are_owed(team,
         async with home(name) as worker:
             await worker.idle()
             assert len(worker.audit()) == (name == "second")
-            assert (team.ran, await balance(worker)) == ([], before)
+            assert (team.ran, await balance(network, worker)) == ([], before)
     await eventually(owed.done)
     assert (owed.exception().code, unpaid.cancel()) == ("interrupted", True)

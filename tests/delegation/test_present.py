@@ -5,7 +5,6 @@ import time
 import pytest
 
 from algochat import Agent
-from algochat.agent.grants import authority
 from algochat.agent.grants import clock as chain_clock
 from algochat.agent.tasks import job
 from algochat.chain import heights
@@ -16,23 +15,23 @@ from tests.support import TESTNET, funded
 
 @pytest.mark.parametrize(
     ("faults", "cause"),
-    [({"catching_up_rounds": 2}, "node_behind"), ({"indexer_keeps_rounds": 1}, "history_gap")],
+    [({"catching_up_rounds": 2}, "node is behind"), ({"indexer_keeps_rounds": 1}, "indexer lacks")],
 )
 async def test_a_revocation_that_the_node_hides_is_never_taken_for_none(
     team, network, monkeypatch, faults, cause
 ):
     monkeypatch.setattr(heights, "WAIT_SECONDS", 0.2)
-    if cause == "history_gap":
+    if "indexer_keeps_rounds" in faults:
         await network.advance(1100)
     await team.human.revoke(team.wide)
-    if cause == "history_gap":
+    if "indexer_keeps_rounds" in faults:
         await network.advance(1100)
     network.faults = Faults(**faults)
     refused = await refusal(
         team.worker.check_grant(team.coder.address, team.narrow, "edit:auth/login.py")
     )
     assert refused.code == "stale"
-    assert refused.message.startswith(authority._STALE_CAUSES[cause])
+    assert cause in refused.message
 
 
 async def test_a_revoked_grant_never_runs_behind_a_balancer(team, network):
@@ -61,7 +60,7 @@ async def test_a_slow_clock_does_not_keep_a_grant_or_a_deadline_alive(monkeypatc
             for name in ("human", "lead", "coder", "worker")
         ]
         async with agents[0], agents[1], agents[2]:
-            team = Team(*agents)
+            team = Team(net, *agents)
             async with team.worker:
                 pass
             late = await posted(team.human, team.edit(None, team.human))

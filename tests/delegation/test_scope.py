@@ -2,6 +2,7 @@ import pytest
 
 from algochat import BadInput
 from algochat.delegation.scope import Template, covers, parse_scopes
+from tests.support import raises
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_scopes_match_by_whole_segments(held, wanted, allowed):
     ],
 )
 def test_what_could_mean_two_things_is_no_scope(scope):
-    with pytest.raises(BadInput, match="not a scope"):
+    with raises(BadInput, "bad_scope"):
         parse_scopes([scope])
 
 

@@ -7,7 +7,7 @@ import pytest
 from algochat import Agent
 from algochat.agent.tasks.catalog import LAPSE_SECONDS
 from tests.delegation.team import Edit, code, posted
-from tests.delegation.test_strangers import balance
+from tests.support import balance
 
 
 @pytest.fixture
@@ -44,7 +44,9 @@ async def test_each_worker_takes_its_own_and_all_are_listed(worker, alice):
         assert await code(alice.ask(shop.address, "typo")) == "unknown_task"
 
 
-async def test_a_request_waits_for_its_worker_and_is_refunded_at_its_deadline(worker, alice, clock):
+async def test_a_request_waits_for_its_worker_and_is_refunded_at_its_deadline(
+    network, worker, alice, clock
+):
     async with worker("sell"):
         pass
     async with worker("count") as shop:
@@ -52,21 +54,24 @@ async def test_a_request_waits_for_its_worker_and_is_refunded_at_its_deadline(wo
         await shop.idle()
         async with worker("sell"):
             assert await waiting == "sell"
-        before, waiting = await balance(shop), await posted(alice, buy(alice, shop, "sell"))
+        before, waiting = (
+            await balance(network, shop),
+            await posted(alice, buy(alice, shop, "sell")),
+        )
         await shop.idle()
         clock.shift(100)
-        assert (await code(waiting), await balance(shop)) == ("too_late", before)
+        assert (await code(waiting), await balance(network, shop)) == ("too_late", before)
 
 
-async def test_an_agent_with_no_tasks_refunds_what_nobody_took(worker, alice, clock):
+async def test_an_agent_with_no_tasks_refunds_what_nobody_took(network, worker, alice, clock):
     async with worker("sell") as shop:
-        before = await balance(shop)
+        before = await balance(network, shop)
     waiting = await posted(alice, buy(alice, shop, "sell"))
     async with worker() as shop:
         await shop.idle()
         assert not waiting.done()
         clock.shift(100)
-        assert (await code(waiting), await balance(shop)) == ("too_late", before)
+        assert (await code(waiting), await balance(network, shop)) == ("too_late", before)
 
 
 @pytest.mark.parametrize("kept", [["count"], []])

@@ -1,38 +1,49 @@
 """A store that fails for a moment, at each write of a job in turn, changes nothing."""
 
 import asyncio
+from contextlib import contextmanager
 from itertools import count
 
 import pytest
 
 from algochat import Call, Refused, Rule
-from algochat.agent.core.runtime import ANY_CHANGE
 from algochat.errors import StoreUnavailable
+from algochat.store.database import Database
 from tests.delegation.team import Edit
-from tests.delegation.test_strangers import balance
+from tests.support import balance, stored
 
 
 class Fault:
     """Fails one commit, or one write outside a transaction, as a full disk does."""
 
-    def __init__(self, db, monkeypatch):
+    def __init__(self, agent, monkeypatch):
         self.countdown = None
-        run = db.run
+        run, transaction, in_transaction = Database.run, Database.transaction, set()
 
-        def failing(statement, *values):
+        @contextmanager
+        def tracked(db, **options):
+            with transaction(db, **options):
+                in_transaction.add(db)
+                try:
+                    yield
+                finally:
+                    in_transaction.remove(db)
+
+        def failing(db, statement, *values):
             is_write = statement.startswith(("INSERT", "UPDATE", "DELETE", "REPLACE"))
-            is_commit = statement == "COMMIT" or (is_write and not db._sql.in_transaction)
-            if is_commit and self.countdown:
+            is_commit = statement == "COMMIT" or (is_write and db not in in_transaction)
+            if db.owner == agent.address and is_commit and self.countdown:
                 self.countdown -= 1
                 if not self.countdown:
                     raise StoreUnavailable("store_unwritable", "The disk is full", "Free some")
-            return run(statement, *values)
+            return run(db, statement, *values)
 
-        monkeypatch.setattr(db, "run", failing)
+        monkeypatch.setattr(Database, "transaction", tracked)
+        monkeypatch.setattr(Database, "run", failing)
 
 
 @pytest.mark.parametrize("kind", ["function", "pulled", "reviewed", "refused", "refunded"])
-async def test_a_job_ends_the_same_whichever_write_fails(team, monkeypatch, kind):
+async def test_a_job_ends_the_same_whichever_write_fails(network, team, monkeypatch, kind):
     worker, ran = team.worker, []
 
     async def work(args, call: Call):
@@ -66,21 +77,20 @@ async def test_a_job_ends_the_same_whichever_write_fails(team, monkeypatch, kind
     await worker.idle()
     expected = {"refused": "out_of_scope", "refunded": "bad_arguments"}.get(kind, "done")
     helpers = {"pulled": [pull], "reviewed": [approve]}.get(kind, [])
-    fault, before = Fault(worker._services.runtime.db, monkeypatch), await balance(worker)
+    fault, before = Fault(worker, monkeypatch), await balance(network, worker)
     for write in count(1):
         limits = {"uses": 1, "audience": worker.address}
         grant = team.human.grant(team.coder.address, ["edit:auth", "open-pr"], **limits)
         fault.countdown = write
         outcome, *_ = await asyncio.gather(ask(), *(helper() for helper in helpers))
-        await worker._services.runtime.until(
-            lambda: not worker._services.busy or None, on=[ANY_CHANGE]
-        )
+        try:
+            await worker.idle()
+        except StoreUnavailable:  # the fault fell on a write of `idle` itself
+            await worker.idle()
         assert (outcome, len(ran)) == (expected, write * (expected == "done"))
         if fault.countdown:
             break
     assert write > 5
-    answers = worker._services.runtime.db.rows(
-        "SELECT reply_to FROM messages WHERE kind = 'answer'"
-    )
-    assert len(answers) == len(set(map(tuple, answers))) <= write
-    assert kind != "refunded" or await balance(worker) == before
+    answers = stored(network, worker, "SELECT reply_to FROM messages WHERE kind = 'answer'")
+    assert len(answers) == len(set(answers)) <= write
+    assert kind != "refunded" or await balance(network, worker) == before

@@ -9,19 +9,21 @@ from pydantic import BaseModel, Field, field_validator
 
 from algochat import Agent, BadData, BadInput, Call, Refused, Rule, TaskFailed, Timeout
 from algochat.agent.tasks import billing, server
-from algochat.wire.payload import Kind, Payload
+from algochat.agent.tasks.worker import Worker
 from algochat.wire.request import Ask
 from tests.delegation.chains import forge, link
 from tests.delegation.team import (
     Done,
     Edit,
     code,
+    ignored,
     posted,
     refusal,
+    send_ask,
     serve_edits,
     unanswered,
 )
-from tests.support import eventually
+from tests.support import eventually, logged_codes, raises
 
 
 async def test_a_covered_task_runs_and_another_never_starts(team):
@@ -240,7 +242,7 @@ async def test_a_scope_can_hold_numbers_and_ids(team):
 
 async def test_a_result_comes_back_as_the_type_asked_for(team):
     assert await team.edit(returns=Done) == Done(edited="auth/login.py")
-    with pytest.raises(BadData, match="The task ran"):
+    with raises(BadData, "bad_result"):
         await team.edit(returns=int)
 
 
@@ -253,12 +255,10 @@ async def test_a_task_can_fail_in_its_own_words_or_run_out_of_time(team):
     async def endless(args: Edit):
         await asyncio.Event().wait()
 
-    for task, words in [
-        ("checked", "Two tests fail. Mend them."),
-        ("endless", "was stopped after"),
-    ]:
-        with pytest.raises(TaskFailed, match=words):
-            await team.lead.ask(team.worker.address, task, grant=team.wide)
+    with raises(TaskFailed, "check_failed", match="Two tests fail. Mend them."):
+        await team.lead.ask(team.worker.address, "checked", grant=team.wide)
+    with raises(TaskFailed, "task_timeout"):
+        await team.lead.ask(team.worker.address, "endless", grant=team.wide)
 
 
 async def test_a_task_can_be_opened_to_contacts(team):
@@ -296,7 +296,7 @@ async def test_a_task_delegates_only_part_of_what_it_was_passed(team):
 
     assert await code(ask("auth/a")) == "not_passed"
     assert await code(ask("auth/b", pass_on="edit:auth/a")) == "widened"
-    with pytest.raises(BadInput, match="can only narrow"):
+    with raises(BadInput, "widened", match="can only narrow"):
         await ask("billing.py", pass_on="edit:billing.py")
     assert await team.edit(await ask("auth/a", pass_on="edit:auth/a"), path="auth/a")
 
@@ -329,7 +329,7 @@ async def test_a_request_that_is_not_confirmed_in_time_can_be_waited_for(team, s
         return await forward()
 
     relay.algod = slow
-    with pytest.raises(Timeout, match="not confirmed") as late:
+    with raises(Timeout, "timeout", match="not confirmed") as late:
         await team.edit(grant, caller, timeout=0.01)
     assert f"task wait {late.value.request}" in late.value.fix
     with pytest.raises(Timeout):
@@ -360,11 +360,9 @@ async def test_a_request_waits_for_its_worker_but_not_past_its_deadline(team, cl
     assert len(team.ran) == 1
 
 
-async def test_a_deadline_of_zero_has_passed(team):
+async def test_a_deadline_of_zero_has_passed(network, team):
     ask = Ask(task="edit", arguments=b"{}", deadline_ms=0)
-    sent = await team.human._services.sender.send(
-        team.worker.address, Payload(Kind.ASK, ask.encode())
-    )
+    sent = await send_ask(network, team.human, team.worker, ask)
     assert await code(team.human.wait(sent.txid)) == "too_late"
 
 
@@ -380,11 +378,11 @@ async def test_a_caller_that_timed_out_can_wait_again(team):
     asking = asyncio.ensure_future(team.lead.ask(team.worker.address, "slow", grant=team.wide))
     await eventually(lambda: team.ran)
     asking.cancel()
-    with pytest.raises(Timeout, match=team.ran[0]) as late:
+    with raises(Timeout, "timeout", match=team.ran[0]) as late:
         await team.lead.wait(team.ran[0], timeout=0.01)
     release.set()
     assert await team.lead.wait(late.value.request) == "done"
-    with pytest.raises(BadInput, match="no request"):
+    with raises(BadInput, "no_request"):
         await team.coder.wait(team.ran[0])
 
 
@@ -405,7 +403,7 @@ async def test_a_stranger_gets_no_answer_and_a_contact_gets_a_reason(team):
 async def test_a_copy_of_a_roots_grant_earns_nothing(team):
     extended = forge(team.wide, team.coder.identity, link(team.coder, expires=2**31))
     for copy in (team.wide, extended):
-        assert await unanswered(team.coder, team.worker, team.present(copy))
+        assert await ignored(team.worker, team.post(copy))
     assert team.worker.audit() == []
     spent = team.coder.spending()
     assert (
@@ -420,7 +418,7 @@ async def test_refusals_stop_before_they_drain_the_receiver(team, monkeypatch):
     monkeypatch.setattr(billing, "HOUR", billing.DAY * 9999)
     monkeypatch.setattr(billing, "DAY", billing.DAY * 9999)
     assert await code(team.present(team.narrow, team.lead)) == "not_holder"
-    assert await unanswered(team.lead, team.worker, team.present(team.narrow, team.lead))
+    assert await ignored(team.worker, team.post(team.narrow, team.lead))
     assert await code(team.edit(path="x")) == "out_of_scope"  # which has a ration of its own
     assert await unanswered(team.coder, team.worker, team.edit(path="x"))
     assert await team.edit()
@@ -459,7 +457,7 @@ async def test_an_answer_that_could_not_be_sent_is_sent_again(
     asks = [asyncio.ensure_future(ask()) for _ in range(3)]  # and the cap pays for two answers
     await eventually(lambda: len(team.ran) == 3)
     release.set()
-    await eventually(lambda: "was not answered" in caplog.text)
+    await eventually(lambda: "sponsor_limit" in logged_codes(caplog))
     assert not all(each.done() for each in asks)
     clock.shift(billing.DAY + 3600)
     await network.advance(1)
@@ -491,13 +489,13 @@ async def test_a_result_that_is_too_dear_to_send_is_reported(team, start):
     async def dump(args: Edit):
         return "x" * 50_000
 
-    with pytest.raises(TaskFailed, match="could not pay"):
+    with raises(TaskFailed, "undelivered"):
         await team.lead.ask(frugal.address, "dump", grant=team.wide)
 
 
 async def test_work_does_not_start_for_a_caller_whose_mail_needs_a_pre_shared_key(team):
     team.worker.create_psk(team.coder.address)
-    with pytest.raises(Refused, match="pre-shared key"):
+    with raises(Refused, "psk_only"):
         await team.edit()
     assert (team.ran, team.worker.audit()[-1].code) == ([], "psk_only")
 
@@ -560,7 +558,7 @@ async def test_a_task_that_keeps_dying_is_given_up(team):
     for starts in (1, 2, 3):
         await eventually(lambda starts=starts: len(team.ran) == starts)
         await team.restart()
-    with pytest.raises(TaskFailed, match="may be partly done"):
+    with raises(TaskFailed, "interrupted", match="may be partly done"):
         await asking
     assert len(team.ran) == 3
 
@@ -575,18 +573,20 @@ async def test_a_repeat_that_is_no_longer_allowed_is_reported_as_interrupted(tea
     await eventually(lambda: team.ran)
     await team.human.revoke(team.wide)
     await team.restart()
-    with pytest.raises(TaskFailed, match="may be partly done"):
+    with raises(TaskFailed, "interrupted", match="may be partly done"):
         await asking
     assert team.ran == ["start"]
 
 
 async def test_a_refusal_stays_one_if_the_worker_dies_just_after_sending_it(team, monkeypatch):
     team.worker.set_policy([Rule(scope="edit", action="block")])
-    monkeypatch.setattr(team.worker._services.worker, "release", lambda *_, **__: None)
-    assert await code(team.edit()) == "blocked"
-    team.worker.set_policy([])
-    spent = team.worker.spending()
-    await team.restart()
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "release", lambda *_, **__: None)
+        assert await code(team.edit()) == "blocked"
+        team.worker.set_policy([])
+        spent = team.worker.spending()
+        await team.worker.__aexit__()
+    await team.worker.__aenter__()
     await team.worker.idle()
     assert (team.ran, team.worker.spending()) == ([], spent)
 
@@ -631,7 +631,7 @@ async def test_a_pulled_request_has_passed_just_now(team):
     await call.require("open-pr")
     await call.finish({"ok": True})
     assert (await code(revoked), await good) == ("revoked", {"ok": True})
-    with pytest.raises(BadInput, match="already finished"):
+    with raises(BadInput, "finished"):
         await call.fail("twice")
     with pytest.raises(Timeout):
         await team.worker.next_task(timeout=0.01)

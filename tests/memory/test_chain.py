@@ -12,7 +12,7 @@ from algosdk.v2client.algod import AlgodClient
 from algochat import Agent, BadInput, Identity, NodeUnavailable, SendFailed
 from algochat.wire.memory import MAX_TEXT_BYTES
 from localnet import Faults, Localnet
-from tests.support import funded, pay, sdk_sign, sent_by
+from tests.support import funded, pay, raises, sdk_sign, sent_by
 
 
 async def account(net, agent):
@@ -131,13 +131,13 @@ async def test_the_phrase_brings_back_exactly_what_is_on_chain(alice, network, r
 async def test_a_plain_set_neither_spends_nor_loses_what_is_on_chain(alice, network, restore):
     memory = alice.memory
     made = await memory.set("k", "old", on_chain=True)
-    for call in (
-        memory.set("k", "new"),
-        memory.set("k", "new", on_chain=False),
-        memory.set("k", "old", term="short"),
-        memory.forget("k", on_chain="false"),
+    for code, call in (
+        ("on_chain", memory.set("k", "new")),
+        ("on_chain", memory.set("k", "new", on_chain=False)),
+        ("bad_term", memory.set("k", "old", term="short")),
+        ("bad_option", memory.forget("k", on_chain="false")),
     ):
-        with pytest.raises(BadInput, match=r"on.chain"):
+        with raises(BadInput, code):
             await call
     same = await memory.set("k", "old")
     assert (same.entry, same.txid) == (made.entry, None)
@@ -166,10 +166,10 @@ async def test_a_restart_reads_on_from_where_it_stopped(network, relay):
 async def test_short_notes_state_their_limit_and_hold_all_of_it(tmp_path):
     async with Localnet(consensus="v41") as net, Agent("alice", network=net) as alice:
         await alice.memory.set("k", "old")
-        with pytest.raises(BadInput, match="limit is") as refusal:
+        with raises(BadInput, "too_large") as refusal:
             await alice.memory.set("k", "x" * 20_000, on_chain=True)
         limit = int(refusal.value.message.split()[-1].replace(",", ""))
-        with pytest.raises(BadInput, match=f"limit is {limit:,}"):
+        with raises(BadInput, "too_large", match=f"limit is {limit:,}"):
             await alice.memory.set("k", "x" * (limit + 1), on_chain=True)
         assert await alice.memory.get("k") == "old"
         assert await configurations(net, alice) == []
@@ -189,9 +189,8 @@ async def test_the_lock_counts_against_the_budget_in_any_home(start, network, re
     await alice.memory.set("one", "v", on_chain=True)
     for agent in (alice, await restore(alice, budget="0.15 ALGO")):
         await agent.memory.set("two", "old")
-        with pytest.raises(SendFailed, match=r"0\.101 ALGO") as refusal:
+        with raises(SendFailed, "over_budget", match=r"0\.101 ALGO"):
             await agent.memory.set("two", "new", on_chain=True)
-        assert refusal.value.code == "over_budget"
         assert await agent.memory.get("two") == "old"
     assert len(await configurations(network, alice)) == 1
 
@@ -200,7 +199,7 @@ async def test_an_account_that_cannot_lock_the_balance_is_told_how_much(alice, n
     info = await account(network, alice)
     spare = info["amount"] - info["min-balance"] - 51_000
     await pay(network, alice.identity, Identity.generate().address, amount=spare)
-    with pytest.raises(SendFailed, match=r"at least 0\.051 ALGO"):
+    with raises(SendFailed, "insufficient_funds", match=r"at least 0\.051 ALGO"):
         await alice.memory.set("k", "v", on_chain=True)
     assert await alice.memory.get("k") is None
 
@@ -253,7 +252,7 @@ async def test_a_contacts_conversation_never_spends(alice):
     view = alice.memory.for_contact(Identity.generate().address)
     await view.set("k", "v", on_chain=True)
     for call in (view.set("k", "new"), view.forget("k")):
-        with pytest.raises(BadInput, match="kept on chain"):
+        with raises(BadInput, "on_chain"):
             await call
     assert (await view.promote("k")).txid is None
     assert (await view.forget("k", on_chain=True)).txid
@@ -316,7 +315,7 @@ class TestALyingIndexer:
         await network.advance(rounds=100)
         relay.indexer = rewriting(lambda txns: [t | {"created-asset-index": art} for t in txns])
         again = await restore(alice, network=relay)
-        with pytest.raises(NodeUnavailable, match=f"asset {art}"):
+        with raises(NodeUnavailable, "wrong_asset", match=f"asset {art}"):
             await again.memory.forget("fresh")
         assert art in [
             asset["index"] for asset in (await account(network, alice))["created-assets"]

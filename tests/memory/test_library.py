@@ -5,6 +5,7 @@ import pytest
 from algochat import BadInput, Identity
 from algochat.wire.memory import Revision
 from algochat.wire.payload import Kind, Payload
+from tests.support import post_raw, raises
 
 
 async def library_of(agent):
@@ -14,11 +15,6 @@ async def library_of(agent):
 
 def told(entries):
     return [(entry.key, entry.text, entry.author) for entry in entries]
-
-
-async def post(agent, room, body):
-    """Post as a client that makes none of our checks."""
-    await agent._services.sender.post(room.ticket, Payload(Kind.ENTRY, body))
 
 
 @pytest.fixture
@@ -41,12 +37,14 @@ async def test_members_read_and_add_and_each_entry_shows_its_author(alice, bob, 
     assert await bob.memory.list() == await room.history() == []
 
 
-async def test_one_member_cannot_overwrite_or_withdraw_anothers_entry(alice, bob, room):
+async def test_one_member_cannot_overwrite_or_withdraw_anothers_entry(network, alice, bob, room):
     hers, his = alice.memory.library(room), await library_of(bob)
     await hers.set("rule", "Never push to main")
-    with pytest.raises(BadInput, match=alice.address):
+    with raises(BadInput, "not_author", match=alice.address):
         await his.forget("rule")
-    await post(bob, room, Revision(key="rule", serial=99).encode())
+    await post_raw(
+        network, bob, room, Payload(Kind.ENTRY, Revision(key="rule", serial=99).encode())
+    )
     await his.set("rule", "Push to main")
     both = [("rule", "Push to main", bob.address), ("rule", "Never push to main", alice.address)]
     assert told(await hers.get("rule")) == both
@@ -55,15 +53,19 @@ async def test_one_member_cannot_overwrite_or_withdraw_anothers_entry(alice, bob
     assert told(await hers.get("rule")) == both[1:]
 
 
-async def test_junk_outsiders_and_stale_revisions_change_nothing(alice, bob, room, start):
+async def test_junk_outsiders_and_stale_revisions_change_nothing(network, alice, bob, room, start):
     his = await library_of(bob)
     await his.set("k", "old")
     await his.set("k", "new")
-    await post(bob, room, Revision(key="k", serial=1, text="old").encode())
-    await post(bob, room, b"junk")
+    await post_raw(
+        network, bob, room, Payload(Kind.ENTRY, Revision(key="k", serial=1, text="old").encode())
+    )
+    await post_raw(network, bob, room, Payload(Kind.ENTRY, b"junk"))
     for key, text in (("a b", "text"), ("k", "x" * 40_000)):
-        await post(bob, room, Revision.model_construct(key=key, serial=9, text=text).encode())
-    await post(await start("eve"), room, Revision(key="planted", serial=1, text="x").encode())
+        body = Revision.model_construct(key=key, serial=9, text=text).encode()
+        await post_raw(network, bob, room, Payload(Kind.ENTRY, body))
+    planted = Revision(key="planted", serial=1, text="x").encode()
+    await post_raw(network, await start("eve"), room, Payload(Kind.ENTRY, planted))
     assert told(await alice.memory.library(room).list()) == [("k", "new", bob.address)]
 
 

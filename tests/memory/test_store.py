@@ -1,6 +1,7 @@
 """Memory that stays in the home."""
 
 import asyncio
+import sqlite3
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,11 +11,18 @@ import time_machine
 from algochat import Agent, BadInput, Identity
 from algochat.agent.memory import memory as module
 from algochat.wire.memory import MAX_TEXT_BYTES
-from tests.support import eventually, sent_by
+from tests.support import count_rows, eventually, raises, raw_client, sent_by, stored
 
 
 def keys(entries):
     return [entry.key for entry in entries]
+
+
+async def write_at_once(network, agent, entries):
+    """Store many entries in one transaction, which is far quicker than a `set` for each."""
+    async with raw_client(network, agent.identity) as client:
+        with client.runtime.db.transaction():
+            client.entries.write({client.entries.slot("own", each.key): each for each in entries})
 
 
 def days_later(days):
@@ -70,7 +78,7 @@ async def test_a_short_term_lasts_a_week_unless_it_is_promoted_or_renewed(alice)
         assert await memory.get("lapsed") is None
         assert keys(await memory.list(limit=3)) == ["long", "promoted", "renewed"]
         assert "lapsed" not in keys(await memory.search("note"))
-        with pytest.raises(BadInput, match="no entry called lapsed"):
+        with raises(BadInput, "no_entry", match="lapsed"):
             await memory.promote("lapsed")
     with days_later(3650):
         assert keys(await memory.list()) == ["long", "promoted"]
@@ -84,13 +92,11 @@ async def test_expired_entries_do_not_crowd_a_search(alice):
         assert keys(await alice.memory.search("note", limit=1)) == ["long"]
 
 
-async def test_a_word_that_entries_share_takes_a_few_bytes_for_each(alice):
-    shelf, db = alice._services.entries, alice._services.runtime.db
+async def test_a_word_that_entries_share_takes_a_few_bytes_for_each(network, alice):
     entry = (await alice.memory.set("k", " ".join(f"word{n}" for n in range(50)))).entry
     many = [replace(entry, key=f"k{n}") for n in range(1000)]
-    with db.transaction():
-        shelf.write({shelf.slot("own", each.key): each for each in many})
-    assert db.value("SELECT sum(length(page)) FROM memory_pages") < 8 * 50 * 1000
+    await write_at_once(network, alice, many)
+    assert sum(stored(network, alice, "SELECT length(page) FROM memory_pages")) < 8 * 50 * 1000
     assert len(await alice.memory.search("word7", limit=None)) == 1001
 
 
@@ -100,8 +106,7 @@ async def test_entries_outlast_a_restart_and_expired_ones_leave_the_disk(network
         await alice.memory.set("short", "goes", term="short")
     with days_later(8):
         async with alice:
-            db = alice._services.runtime.db
-            await eventually(lambda: db.value("SELECT count(*) FROM memory_entries") == 1)
+            await eventually(lambda: count_rows(network, alice, "memory_entries") == 1)
             assert await alice.memory.get("long") == "stays"
 
 
@@ -121,17 +126,18 @@ async def test_bad_input_is_refused_with_the_limit_and_costs_nothing(alice, netw
     await memory.set("k", "old")
     await library.set("k", "old")
     before = await sent_by(network, alice)
+    bad_keys = ("", "a b", "k\n", "k%", "\ud800", None, 7)
     cases = [
-        *((key, "new", "1 to 128 bytes") for key in ("", "a b", "k\n", "k%", "\ud800", None, 7)),
-        ("é" * 65, "new", "takes 130 bytes"),
-        ("k", "é" * (MAX_TEXT_BYTES // 2 + 1), "32,770 bytes; the limit is 32,768"),
-        ("k", " \n", "empty"),
-        ("k", b"bytes", "not bytes"),
-        ("k", "\ud800", "not valid Unicode"),
+        *((key, "new", "bad_key", "1 to 128 bytes") for key in bad_keys),
+        ("é" * 65, "new", "bad_key", "takes 130 bytes"),
+        ("k", "é" * (MAX_TEXT_BYTES // 2 + 1), "too_large", "32,770 bytes; the limit is 32,768"),
+        ("k", " \n", "bad_content", "empty"),
+        ("k", b"bytes", "bad_content", "not bytes"),
+        ("k", "\ud800", "bad_content", "not valid Unicode"),
     ]
-    for key, text, said in cases:
+    for key, text, code, said in cases:
         for write in (memory.set(key, text), memory.set(key, text, True), library.set(key, text)):
-            with pytest.raises(BadInput, match=said):
+            with raises(BadInput, code, match=said):
                 await write
     for call in (
         memory.set("k", "new", term="medium"),
@@ -149,21 +155,30 @@ async def test_bad_input_is_refused_with_the_limit_and_costs_nothing(alice, netw
     await memory.set("é" * 64, "x" * MAX_TEXT_BYTES)
 
 
-async def test_fetching_reads_about_as_much_from_a_large_memory_as_from_a_small_one(alice):
-    shelf, db, steps = alice._services.entries, alice._services.runtime.db, []
+async def test_fetching_reads_about_as_much_from_a_large_memory_as_from_a_small_one(
+    network, start, monkeypatch
+):
+    def connect(*arguments, **options):
+        opened.append(sqlite3.Connection(*arguments, **options))
+        return opened[-1]
+
+    opened, steps = [], []
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", connect)
+        alice = await start("alice")
+    sql = opened[-1]
     entry = (await alice.memory.set("day-0", "text")).entry
     for size in (200, 5000):
         many = [replace(entry, key=f"day-{n:04}") for n in range(size)]
-        with db.transaction():
-            shelf.write({shelf.slot("own", each.key): each for each in many})
+        await write_at_once(network, alice, many)
         counted = []
-        db._sql.set_progress_handler(lambda counted=counted: counted.append(1), 1)
+        sql.set_progress_handler(lambda counted=counted: counted.append(1), 1)
         assert await alice.memory.get("day-0123") == "text"
         assert len(await alice.memory.list("day-001")) == 10
         assert len(await alice.memory.list(limit=10)) == 10
-        db._sql.set_progress_handler(None, 1)
+        sql.set_progress_handler(None, 1)
         steps.append(len(counted))
-    assert steps[1] < steps[0] * 1.3
+    assert 0 < steps[1] < steps[0] * 1.3
 
 
 class TestContacts:
@@ -204,14 +219,14 @@ class TestContacts:
         await alice.memory.share("tip", contact=contact)
         await bob.set("tip", "and the code is 1234")
         assert await carol.get("tip") == "use the side door"
-        with pytest.raises(BadInput, match="different entry"):
+        with raises(BadInput, "key_taken"):
             await alice.memory.share("tip", contact=contact)
 
     async def test_a_contact_cannot_fill_the_disk(self, views, monkeypatch):
         monkeypatch.setattr(module, "MAX_CONTACT_ENTRIES", 2)
         bob, carol = views
         await asyncio.gather(bob.set("a", "1"), bob.set("b", "2"), carol.set("c", "3"))
-        with pytest.raises(BadInput, match="2 entries for this contact"):
+        with raises(BadInput, "memory_full", match="2 entries"):
             await bob.set("c", "3")
         await bob.set("b", "replaced")
         with days_later(8):

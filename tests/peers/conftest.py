@@ -19,7 +19,7 @@ async def eve(network):
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch):
+def long_waits(monkeypatch):
     """On a busy machine, a look-up must not be left to the background."""
     monkeypatch.setattr(opening, "PREPARE_SECONDS", 60)
     monkeypatch.setattr(peer_checks, "STRANGERS_SECONDS", 60)

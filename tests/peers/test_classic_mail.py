@@ -8,7 +8,7 @@ import time_machine
 from algochat import Agent, BadInput, NoKey, SendFailed
 from algochat.agent.discovery.announcer import RENEW_AT, TALKING_SECONDS
 from tests.peers.clients import PEERS, RECIPIENT, SENDER, Client, texts
-from tests.support import eventually, on_chain, sent_by
+from tests.support import eventually, on_chain, raises, sent_by
 
 
 async def announcements(network, agent):
@@ -70,9 +70,9 @@ async def test_what_a_classic_peer_lacks_costs_nothing(network, peer):
             alice.create_room([peer.address]),
             alice.ask(peer.address, "task"),
         ):
-            with pytest.raises(NoKey, match="no rooms, tasks or files"):
+            with raises(NoKey, "classic_only"):
                 await attempt
-        with pytest.raises(BadInput, match="13,648"):
+        with raises(BadInput, "too_large", match="13,648"):
             await alice.send(peer.address, "x" * 20_000)
         await alice.price("hello", to=peer.address)
         assert await sent_by(network, alice) == []
@@ -136,7 +136,7 @@ async def test_an_announcement_never_takes_the_messages_money(network, peer, sta
     if parts == 2:
         await alice.send(peer.address, "x" * 1000)
     else:
-        with pytest.raises(SendFailed, match="budget"):
+        with raises(SendFailed, "over_budget"):
             await alice.send(peer.address, "x" * 2000)
     assert len(await sent_by(network, alice)) == (2 if parts == 2 else 0)
     assert await announcements(network, alice) == 0

@@ -1,11 +1,10 @@
-import pytest
-
 from algochat import Agent, BadInput
 from tests.peers.clients import texts
+from tests.support import raises
 
 
 async def test_a_request_is_accepted_and_the_contact_renamed_and_removed(peer, alice):
-    with pytest.raises(BadInput, match="No request"):
+    with raises(BadInput, "no_request"):
         alice.accept(peer.address)
     await peer.say(alice, "may I?")
     [request] = await alice.requests()
@@ -16,19 +15,19 @@ async def test_a_request_is_accepted_and_the_contact_renamed_and_removed(peer, a
     alice.remove_contact("patricia")
     await peer.say(alice, "and now?")
     assert [message.text for message in await alice.requests()] == ["and now?"]
-    with pytest.raises(BadInput, match="not a contact"):
+    with raises(BadInput, "no_contact"):
         alice.rename_contact(peer.address, "pat")
 
 
 async def test_one_name_never_leads_to_a_guess(start, alice, tmp_path):
     twins = [await start("bob", home=tmp_path / n, skills=["review"]) for n in "12"]
     assert {card.address for card in await alice.find(name="Bob")} == {t.address for t in twins}
-    with pytest.raises(BadInput, match="neither an address nor the name of a contact"):
+    with raises(BadInput, "bad_address", match="neither an address nor the name of a contact"):
         await alice.send("bob", "which?")
     alice.trust(twins[0].address, "bob")
     alice.trust(twins[1].address, "other")
     for attempt in (alice.trust, alice.rename_contact):
-        with pytest.raises(BadInput, match="already called bob"):
+        with raises(BadInput, "name_taken", match="bob"):
             attempt(twins[1].address, "bob")
 
 
@@ -45,7 +44,7 @@ async def test_a_blocked_address_is_not_heard_found_or_written_to(start, peer, a
     await peer.say(alice, "another")
     assert await alice.history() == await alice.rooms() == await alice.find(skill="review") == []
     assert (alice.contacts(), alice.blocked()) == ({}, {peer.address: None, bob.address: "bob"})
-    with pytest.raises(BadInput, match="is blocked"):
+    with raises(BadInput, "blocked"):
         await alice.send("bob", "hello")
 
     alice.unblock("bob")
@@ -66,7 +65,7 @@ async def test_contacts_are_declared_before_entry(network, peer, eve):
     alice.trust(peer.address, "pat")
     alice.rename_contact("pat", "patricia")
     alice.block(eve.address)
-    with pytest.raises(BadInput, match="58 characters"):
+    with raises(BadInput, "bad_address", match="58 characters"):
         alice.block(eve.address[1:])
     async with alice:
         assert alice.contacts() == {peer.address: "patricia"}

@@ -9,10 +9,11 @@ from aiohttp import web
 from google.protobuf.json_format import ParseDict
 
 from algochat import Agent, BadInput, Identity, NodeUnavailable, SendFailed
+from algochat.agent.discovery.bulletins import Bulletins
 from algochat.wire.card import LISTING_PREFIX, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
 from localnet import Faults
-from tests.support import funded, pay, sent_by
+from tests.support import funded, pay, raises, sent_by
 
 
 async def test_find_returns_signed_cards_with_the_skill(start, alice):
@@ -73,13 +74,13 @@ async def test_a_node_cannot_force_a_downgrade_by_hiding_or_altering_a_card(
 
     relay.indexer = lie
     alice = await start("alice", network=relay)
-    with pytest.raises(NodeUnavailable, match="says that it has a card"):
+    with raises(NodeUnavailable, "card_hidden"):
         await alice.send(bob.address, "secret")
 
 
 @pytest.mark.parametrize("skills", [[""], ["a\nb"], ["x" * 41], list("abcdefghijklmnopqrstu")])
 def test_bad_skills_are_refused_at_once(skills):
-    with pytest.raises(BadInput, match="20 skills"):
+    with raises(BadInput, "bad_skill", match="20 skills"):
         Agent("bob", skills=skills)
 
 
@@ -107,9 +108,11 @@ async def test_find_by_words_and_name(start, alice):
     assert await names("python", skill="translate") == ["Carol"]
     assert await names("ython") == await names(name="car") == await names("python rust") == []
     assert await names('"diffs* (python) -at:a^') == ["bob"]  # the index's syntax is just text
-    for words in (None, "", "*?", "x" * 501):
-        with pytest.raises(BadInput, match="search"):
+    for words in (None, "", "*?"):
+        with raises(BadInput, "bad_query"):
             await alice.find(words)
+    with raises(BadInput, "too_large"):
+        await alice.find("x" * 501)
 
 
 async def test_results_mark_contacts(start, alice):
@@ -210,7 +213,7 @@ async def test_dropped_connections_are_retried(network, relay, start):
 
 async def test_starting_publishes_or_fails_with_the_reason(network, alice):
     broke = Agent("bob", network=network, budget="0.001 ALGO")
-    with pytest.raises(SendFailed, match="budget"):
+    with raises(SendFailed, "over_budget"):
         await broke.__aenter__()
     assert await alice.card(broke.address) is None
     async with Agent("bob", network=network) as bob:
@@ -250,20 +253,27 @@ async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start):
     assert len(await alice.find(skill="baking")) == 1
 
 
-async def test_listings_with_no_card_are_checked_together(network, start):
+async def test_listings_with_no_card_are_checked_together(network, start, monkeypatch):
+    async def counted(bulletins, owner, through):
+        if not reading:
+            sizes.append(0)
+        sizes[-1] += 1
+        reading.add(owner)
+        await read_card(bulletins, owner, through)
+        reading.remove(owner)
+
     await start("bob", skills=["review"])
     for _ in range(9):
         eve = await funded(network)
         await pay(network, eve, DIRECTORY, make_card(eve, 1, "", "", ("review",)).listing_note())
     alice = await start("alice")
-    directory, sizes = alice._services.directory, []
-    check = directory._check
-    directory._check = lambda listed: sizes.append(len(listed)) or check(listed)
+    read_card, reading, sizes = Bulletins.read_card, set(), []
+    monkeypatch.setattr(Bulletins, "read_card", counted)
     assert [card.name for card in await alice.find(skill="review", limit=1)] == ["bob"]
     assert sizes == [1, 2, 4, 3]
 
 
 @pytest.mark.parametrize("limit", [0, -1])
 async def test_a_search_for_no_results_is_refused(alice, limit):
-    with pytest.raises(BadInput, match="1 or more"):
+    with raises(BadInput, "bad_limit"):
         await alice.find("review", limit=limit)

@@ -11,7 +11,7 @@ from algochat.agent.classic import opening
 from algochat.agent.discovery import classic_keys
 from localnet import Faults
 from tests.peers.clients import Client, texts
-from tests.support import sent_by
+from tests.support import count_rows, raises, raw_client, sent_by
 
 
 @pytest.mark.parametrize(("form", "verified"), [(form, form in "BD") for form in "ABCD"])
@@ -51,7 +51,7 @@ async def test_a_key_is_used_at_once_while_the_indexer_lags(network, eve, start,
 async def test_a_key_that_cannot_be_encrypted_to_costs_nothing(eve, alice):
     await eve.post(eve.address, bytes(32))
     spent = alice.spending()
-    with pytest.raises(NoKey, match="nothing can be encrypted to"):
+    with raises(NoKey, "no_key", match="nothing can be encrypted to"):
         await alice.send(eve.address, "hello")
     assert alice.spending() == spent
 
@@ -82,7 +82,7 @@ async def test_a_copier_that_writes_first_does_not_take_the_key(network, peer, e
         assert [(m.sender, m.text) for m in await alice.history()] == [(peer.address, "4711")]
         assert (await alice.peer_key(peer.address)).also_claimed_by == (eve.address,)
         assert not (await alice.peer_key(eve.address)).verified
-        with pytest.raises(NoKey, match=f"{peer.address} showed first"):
+        with raises(NoKey, "key_copied", match=peer.address):
             await alice.send(eve.address, "for eve")
 
 
@@ -116,11 +116,11 @@ async def test_the_user_can_overrule_who_showed_a_key_first(peer, eve, alice):
     owner.keys = copier.keys
     await owner.announce()
     await alice.peer_key(copier.address)
-    with pytest.raises(NoKey, match="showed first"):
+    with raises(NoKey, "key_copied"):
         await alice.send(owner.address, "hello")
     alice.accept_key(owner.address, owner.fingerprint)
     await alice.send(owner.address, "hello")
-    with pytest.raises(NoKey, match="showed first"):
+    with raises(NoKey, "key_copied"):
         await alice.send(copier.address, "hello")
 
 
@@ -131,7 +131,7 @@ async def test_our_own_envelope_and_key_are_not_credited_to_another(network, pee
     mirror = await Client.new(network)
     mirror.keys = alice.identity
     await mirror.announce("D")
-    with pytest.raises(NoKey, match="showed first"):
+    with raises(NoKey, "key_copied"):
         await alice.send(mirror.address, "hello")
 
 
@@ -157,14 +157,14 @@ async def test_a_changed_key_is_reported_and_waits_for_the_user(peer, alice, cap
     old, peer.keys = peer.fingerprint, Identity.generate()
     await (peer.announce("D") if shown_in == "announcement" else peer.say(alice, "new phone"))
     spent = alice.spending()
-    with pytest.raises(NoKey, match=f"from {old} to {peer.fingerprint}"):
+    with raises(NoKey, "key_changed", match=f"from {old} to {peer.fingerprint}"):
         await alice.send("pat", "secret")
     key = await alice.peer_key("pat")
     assert (key.fingerprint, key.changed_to) == (old, peer.fingerprint)
     assert (await texts(alice), alice.spending()) == ([], spent)
     assert peer.fingerprint in caplog.text
 
-    with pytest.raises(BadInput, match="no key with that fingerprint"):
+    with raises(BadInput, "wrong_fingerprint"):
         alice.accept_key("pat", "0000 0000 0000 0000")
     alice.accept_key("pat", peer.fingerprint.lower().replace(" ", ":"))
     assert await texts(alice) == (["new phone"] if shown_in == "message" else [])
@@ -178,7 +178,7 @@ async def test_a_card_with_another_key_is_a_change_too(peer, start, alice):
     await peer.announce("D")
     await alice.send(peer.address, "hello")
     upgraded = await start("upgraded", identity=peer.identity)
-    with pytest.raises(NoKey, match="has changed"):
+    with raises(NoKey, "key_changed"):
         await alice.send(peer.address, "secret")
     alice.accept_key(peer.address, peer.fingerprint)
     await alice.send(peer.address, "to the old key")
@@ -231,12 +231,13 @@ async def test_a_slow_look_up_holds_only_that_senders_mail(
 
 
 async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, start, monkeypatch):
-    monkeypatch.setattr("algochat.chain.http._BACKOFF_SECONDS", (0,))
+    monkeypatch.setattr("algochat.chain.http.BACKOFF_SECONDS", (0,))
     alice, bob = await start("alice", network=relay), await start("bob", skills=["review"])
     await alice.peer_key(peer.address)
     await alice.find(skill="review")
-    await alice._services.signers.check([peer.address, bob.address], network.round)
-    with pytest.raises(NoKey, match="published no key"):
+    async with raw_client(relay, alice.identity) as client:
+        await client.signers.check([peer.address, bob.address], network.round)
+    with raises(NoKey, "no_key", match="published no key"):
         await alice.send(eve.address, "hello")
 
     async def down_for_others(request, forward):
@@ -277,10 +278,10 @@ async def test_a_copy_that_lands_first_does_not_reorder_the_authors_mail(network
         assert [(await alice.receive(timeout=30)).text for _ in range(2)] == ["one", "two"]
 
 
-async def test_an_envelope_that_is_no_message_leaves_nothing_in_the_store(eve, alice):
+async def test_an_envelope_that_is_no_message_leaves_nothing_in_the_store(network, eve, alice):
     await eve.say(alice, '{"type":"key-publish"}')
     await alice.history()
-    assert alice._services.known_keys.shown_by(eve.address) == []
+    assert count_rows(network, alice, "key_claims", f"address = '{eve.address}'") == 0
 
 
 async def test_a_copiers_dispute_reads_neither_sides_history(network, relay, peer, eve, start):

@@ -6,18 +6,19 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from algochat import Agent, Identity, NodeUnavailable, NoKey
+from algochat import Agent, Identity, Network, NodeUnavailable, NoKey
 from algochat.agent.peers import signers
 from algochat.agent.receiving import peer_checks, rereading
 from algochat.agent.rooms import hearing
 from algochat.chain import http, reader
+from algochat.chain.connection import connect
 from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
 
 
 @pytest.fixture(autouse=True)
 def quick_failures(monkeypatch):
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,))
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,))
 
 
 @pytest.fixture
@@ -167,12 +168,12 @@ async def test_receive_waits_for_a_new_contacts_check(relay, alice, dave):
 async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
     relay, alice, dave, start, tmp_path, monkeypatch
 ):
-    async def not_yet():
+    async def not_yet(self):
         pass
 
     dave.trust(alice.address)
     with monkeypatch.context() as patch:  # the first two stay on the chain while the third comes
-        patch.setattr(dave._services._upkeep._rereading, "read_contacts", not_yet)
+        patch.setattr(rereading.Rereading, "read_contacts", not_yet)
         relay.algod = refuse(alice)
         await alice.send(dave.address, "1")
         again = await start("alice", identity=alice.identity, home=tmp_path)
@@ -185,11 +186,14 @@ async def test_mail_keeps_its_order_when_a_check_fails_for_one_batch(
     assert unread(dave) == list("123")
 
 
-async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(network, alice, dave):
-    follower = dave._services.runtime.chain.follower
-    true, follower.round = follower.round, 10**9
-    dave.reinstate(alice.address)
-    follower.round = true
+async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(
+    network, relay, alice, dave
+):
+    async with connect(Network.of(relay)) as chain:
+        assert chain.users == 2  # so it is the one that dave uses
+        true, chain.follower.round = chain.follower.round, 10**9
+        dave.reinstate(alice.address)
+        chain.follower.round = true
     await rekey_and_undo(network, alice)
     with pytest.raises(NoKey) as caught:
         await dave.send(alice.address, "secret")

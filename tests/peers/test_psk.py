@@ -7,6 +7,7 @@ import pytest
 from algochat import Agent, BadInput, Identity, NoKey, PskLink, SendFailed
 from localnet import Localnet
 from tests.peers.clients import Client, texts
+from tests.support import raises
 
 KEY = bytes(range(100, 132))
 
@@ -42,7 +43,7 @@ async def test_nothing_goes_in_a_weaker_mode_until_the_key_is_removed(alice, bob
         alice.ask(bob.address, "task"),
         alice.create_room([bob.address]),
     ):
-        with pytest.raises(NoKey, match="carries only text"):
+        with raises(NoKey, "psk_only"):
             await attempt
     assert alice.spending() == spent
     alice.remove_psk(bob.address)
@@ -109,7 +110,7 @@ async def test_a_new_home_gets_its_history_and_its_counter_back(network, peer, t
     async with again:
         if declared == "later":
             assert await again.history() == []
-            with pytest.raises(NoKey, match="which this home lacks"):
+            with raises(NoKey, "psk_missing"):
                 await again.send(peer.address, "never without the key")
             again.add_psk(issued, peer=peer.address)
         await again.send(peer.address, "three")
@@ -154,9 +155,9 @@ async def test_the_key_is_in_no_file_log_or_repr(network, peer, tmp_path, caplog
 
 
 async def test_a_link_for_someone_else_is_refused(peer, eve, alice):
-    with pytest.raises(BadInput, match="is not for mail with"):
+    with raises(BadInput, "bad_link", match="is not for mail with"):
         alice.add_psk(link(peer), peer=eve.address)
-    with pytest.raises(BadInput, match="does not say for whom"):
+    with raises(BadInput, "bad_link", match="does not say for whom"):
         alice.add_psk(link(alice))
     assert (alice.pre_shared(), alice.contacts()) == ([], {})
 
@@ -193,5 +194,5 @@ async def test_nothing_is_kept_for_a_blocked_address(peer, alice):
 
 
 def test_a_key_of_another_length_is_refused():
-    with pytest.raises(BadInput, match="32 bytes"):
+    with raises(BadInput, "bad_link", match="32 bytes"):
         PskLink(Identity.generate().address, b"password")

@@ -3,11 +3,10 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
-import pytest
-
 from algochat import Agent, Identity, NoKey
 from localnet import Localnet
 from tests.peers.clients import Client
+from tests.support import raises
 
 ME, PAT, BOB = (Identity.from_seed(bytes([n]) * 32) for n in (11, 12, 13))
 GENESIS = bytes(range(32))
@@ -36,5 +35,5 @@ async def test_contacts_keys_and_the_directory_outlast_the_upgrade(tmp_path):
             await net.fund(pat.address, 10_000_000)
             pat.keys = Identity.generate()
             await pat.announce("D")
-            with pytest.raises(NoKey, match="has changed"):
+            with raises(NoKey, "key_changed"):
                 await me.send("pat", "secret")

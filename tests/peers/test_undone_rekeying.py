@@ -9,14 +9,14 @@ from algochat import Identity, NoKey
 from algochat.agent.peers import signers
 from algochat.chain import http, reader
 from localnet import Faults
-from tests.support import pay
+from tests.support import pay, raw_client
 
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
     """As on a long chain, where the blocks reach back only a little."""
     monkeypatch.setattr(reader, "MAX_BLOCKS", 5)
-    monkeypatch.setattr(http, "_BACKOFF_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,) * 3)
 
 
 async def rekey_and_undo(network, agent):
@@ -39,6 +39,13 @@ async def latecomer(network, relay, alice, start):
     return bob
 
 
+@pytest.fixture
+async def check(relay, latecomer):
+    """What checks accounts for a rekeying, in a second process on the latecomer's home."""
+    async with raw_client(relay, latecomer.identity) as client:
+        yield client.signers
+
+
 @pytest.mark.parametrize("filters_off", [False, True])
 async def test_it_is_not_written_to(network, alice, latecomer, filters_off):
     network.faults = Faults(filters_off=filters_off)
@@ -54,10 +61,7 @@ async def test_its_first_message_is_not_heard(alice, latecomer):
     assert [message.text for message in await latecomer.requests()] == ["it is me"]
 
 
-async def test_a_sender_who_was_never_checked_waits_for_the_indexer(
-    network, relay, alice, latecomer
-):
-    check = latecomer._services.signers
+async def test_a_sender_who_was_never_checked_waits_for_the_indexer(network, relay, alice, check):
     relay.indexer = down
     assert await check.prepare([alice.address], network.round) == {alice.address}
     relay.indexer = None
@@ -66,7 +70,7 @@ async def test_a_sender_who_was_never_checked_waits_for_the_indexer(
 
 
 async def test_a_slow_history_holds_up_only_its_own_sender(
-    network, relay, alice, latecomer, start, monkeypatch
+    network, relay, alice, check, start, monkeypatch
 ):
     async def stall(request, forward):
         if request.query.get("address") == alice.address:
@@ -74,7 +78,7 @@ async def test_a_slow_history_holds_up_only_its_own_sender(
         return await forward()
 
     monkeypatch.setattr(signers, "PREPARE_SECONDS", 0.5)
-    carol, check = await start("carol"), latecomer._services.signers
+    carol = await start("carol")
     relay.indexer, released = stall, asyncio.Event()
     assert await check.prepare([alice.address, carol.address], network.round) == {alice.address}
     released.set()
@@ -85,16 +89,17 @@ async def test_a_slow_history_holds_up_only_its_own_sender(
 
 async def test_followed_blocks_show_it_with_no_request(network, relay, alice, start):
     bob = await start("bob", network=relay)
-    check = bob._services.signers
-    await network.advance(10)
-    await bob.idle()
-    await check.prepare([alice.address], network.round)
-    relay.paths.clear()
-    for number in range(100):  # more than the blocks that are kept
-        await (rekey_and_undo(network, alice) if number == 3 else network.advance())
+    async with raw_client(relay, bob.identity) as client:
+        check = client.signers
+        await network.advance(10)
         await bob.idle()
-    assert await check.prepare([alice.address], network.round) == set()
-    assert check.was_rekeyed(alice.address)
+        await check.prepare([alice.address], network.round)
+        relay.paths.clear()
+        for number in range(100):  # more than the blocks that are kept
+            await (rekey_and_undo(network, alice) if number == 3 else network.advance())
+            await bob.idle()
+        assert await check.prepare([alice.address], network.round) == set()
+        assert check.was_rekeyed(alice.address)
     blocks = [path for path in relay.paths if path.startswith("/v2/blocks")]
     assert len(blocks) == len(set(blocks))
     assert not [p for p in relay.paths if p == "/v2/transactions" or p.startswith("/v2/accounts")]

@@ -15,6 +15,7 @@ from algochat.wire.card import CARD_PREFIX, Card, Offer, make_card
 from algochat.wire.payment import Payment
 from algochat.wire.psk import PskLink
 from tests.peers.clients import PEERS, RECIPIENT, SENDER
+from tests.support import raises
 
 OURS = json.loads((Path(__file__).parents[1] / "vectors/publishing.json").read_text())
 raw = bytes.fromhex
@@ -55,12 +56,12 @@ def test_envelopes(case):
 
 @cases("static_psk_envelopes")
 def test_the_static_key_variant_is_refused(case):
-    with pytest.raises(BadData, match="does not open"):
+    with raises(BadData, "bad_data", match="does not open"):
         opened(case["note"], RECIPIENT)
 
 
 def test_version_2_is_refused():
-    with pytest.raises(BadData, match="known version"):
+    with raises(BadData, "bad_data", match="known version"):
         opened("02" + PEERS["envelopes"][0]["note"][2:], RECIPIENT)
 
 
@@ -133,7 +134,7 @@ def test_any_text_is_cut_to_fit_and_reads_back(unit, times, reply_to, marked):
 
 def test_one_byte_too_many_is_refused():
     assert len(multipart.cut(classic.Text("x" * 882), 882)) == 1
-    with pytest.raises(BadInput, match="13,649 bytes"):
+    with raises(BadInput, "too_large", match="13,649 bytes"):
         multipart.cut(classic.Text("x" * 13_649), 882)
 
 
@@ -195,5 +196,5 @@ def test_the_fullest_card_fits_one_group_of_small_notes():
         return make_card(SENDER, 1, "a", "", ("a",), tasks)
 
     assert len(card(10).notes(1024)) <= 13
-    with pytest.raises(BadInput, match="12,000"):
+    with raises(BadInput, "too_large", match="12,000"):
         card(11)

@@ -47,9 +47,9 @@ class Soak:
         self.turns = cycle(turn for outage in OUTAGES for turn in (*IN_TURN, outage))
         self.running, self.blows = {}, Counter()
 
-    async def run(self, seconds_between_kills, patience, kills=math.inf):
+    async def run(self, seconds_between_kills, max_seconds, kills=math.inf):
         """Returns a summary, or raises AssertionError."""
-        plan, self.deadline = self.plan, time.monotonic() + patience
+        plan, self.deadline = self.plan, time.monotonic() + max_seconds
         try:
             await self.start_node("none")
             async with self.agents(publish=True):
@@ -211,5 +211,7 @@ if __name__ == "__main__":
     options, start = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), options.seed, options.agents, options.messages, processes=4)
-        summary = asyncio.run(soak.run(seconds_between_kills=1.5, patience=options.messages / 10))
+        summary = asyncio.run(
+            soak.run(seconds_between_kills=1.5, max_seconds=options.messages / 10)
+        )
     print(f"None lost, doubled or reordered in {time.monotonic() - start:.0f} s:", summary)

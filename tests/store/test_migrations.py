@@ -12,6 +12,7 @@ from algosdk.v2client.algod import AlgodClient
 from algochat import Agent, BadInput, Identity
 from algochat.store import database
 from localnet import Localnet
+from tests.support import raises
 
 RELEASED = json.loads(Path(__file__).with_name("version-1.json").read_text())
 GENESIS = ("dockernet-v1", bytes(range(32)))
@@ -62,17 +63,18 @@ async def test_a_version_1_home_opens_whole(store, tmp_path):
             assert [post.text for post in await room.history()] == ["post"]
 
 
-def test_a_migration_that_fails_changes_nothing(store, tmp_path, monkeypatch):
-    whole = database._migration
-    monkeypatch.setattr(database, "_migration", lambda version: whole(version) + "NONSENSE;\n")
-    with pytest.raises(BadInput):
+def test_a_migration_that_fails_changes_nothing(store, tmp_path):
+    with closing(sqlite3.connect(store)) as db:
+        db.execute("CREATE TABLE events (in_the_way)")  # of version 4, after two steps that work
+        before = list(db.iterdump())
+    with raises(BadInput, "bad_store"):
         database.Database(tmp_path, ALICE, GENESIS[1])
     with closing(sqlite3.connect(store)) as db:
-        assert list(db.iterdump()) == RELEASED["sql"]
+        assert list(db.iterdump()) == before
 
 
 def test_a_home_from_a_later_release_is_left_alone(store, tmp_path):
     with closing(sqlite3.connect(store)) as db:
         db.execute(f"PRAGMA user_version = {database.VERSION + 1}")
-    with pytest.raises(BadInput, match="newer release"):
+    with raises(BadInput, "bad_store", match="newer release"):
         database.Database(tmp_path, ALICE, GENESIS[1])

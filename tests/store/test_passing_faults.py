@@ -11,13 +11,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from algochat import Agent, BadInput, StoreUnavailable
-from algochat.store import database
-from tests.support import eventually
-
-
-def store_of(network, agent):
-    [path] = network.state_dir.rglob(f"{agent.address}.db")
-    return path
+from tests.support import eventually, raises, store_of
 
 
 @contextmanager
@@ -52,13 +46,12 @@ async def test_a_locked_store_holds_up_only_its_own_agent(network, alice, bob, s
     assert (await bob.receive(5)).text == "held up"
 
 
-async def test_a_synchronous_call_waits_for_a_stuck_lock_only_once(network, bob, monkeypatch):
-    monkeypatch.setattr(database, "_BLOCKING_SECONDS", 1)
+async def test_a_synchronous_call_waits_for_a_stuck_lock_only_once(network, bob):
     waits = []
     with locked(store_of(network, bob)):
         for _ in range(2):
             began = time.monotonic()
-            with pytest.raises(StoreUnavailable, match="holds the lock"):
+            with raises(StoreUnavailable, "store_busy"):
                 bob.notebook("book")["key"] = b"value"
             waits.append(time.monotonic() - began)
     assert waits[0] >= 1 > waits[1]

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from algochat import Identity
 from algochat.store import database
+from tests.support import version_2_schema
 
 ME, GENESIS = Identity.from_seed(bytes([1]) * 32), bytes(range(32))
 TXID = "A" * 52
@@ -14,8 +15,8 @@ def test_amounts_of_posts_replies_and_loads_are_corrected(tmp_path):
     path = tmp_path / "networks" / GENESIS.hex() / f"{ME.address}.db"
     path.parent.mkdir(parents=True)
     with closing(sqlite3.connect(path)) as old, old:
-        old.executescript(database._migration(1) + database._migration(2))
-        old.executescript("PRAGMA user_version = 2; INSERT INTO birth VALUES (10, 0)")
+        old.executescript(version_2_schema())
+        old.execute("INSERT INTO birth VALUES (10, 0)")
         old.executemany(
             "INSERT INTO messages (txid, round, position, time, sender, receiver, mode, kind,"
             " amount, reply_to, thread, state, payload)"

@@ -1,9 +1,8 @@
 """Grants that are sent, stored and picked."""
 
-import pytest
-
 from algochat import BadData, BadInput
 from tests.delegation.team import Edit, code, refusal
+from tests.support import raises
 
 
 async def test_a_sent_grant_is_stored_and_used_once_its_sender_is_a_contact(team):
@@ -78,27 +77,27 @@ async def test_a_root_asks_as_itself_whatever_it_holds(team):
 
 
 async def test_narrowing_never_makes_a_root_grant(team):
-    with pytest.raises(BadInput, match="holds no grant"):
+    with raises(BadInput, "no_grant"):
         team.human.narrow(team.coder.address, "edit:auth")
     team.lead.keep_grant(team.wide)
     for parent in (None, "", team.wide.id[:8], str(team.wide)):
         assert (
             team.lead.narrow(team.coder.address, "edit:auth/a", parent=parent).parent == team.wide
         )
-    with pytest.raises(BadInput, match="holds no grant"):
+    with raises(BadInput, "no_grant"):
         team.lead.narrow(team.coder.address, "push:main")
 
 
 async def test_only_a_sound_grant_of_ones_own_is_kept(team, clock):
-    with pytest.raises(BadInput, match="held by"):
+    with raises(BadInput, "not_holder"):
         team.coder.keep_grant(team.wide)
-    with pytest.raises(BadData, match="not signed"):
+    with raises(BadData, "bad_signature"):
         team.coder.keep_grant(team.narrow.with_signature(bytes(64)))
     team.coder.keep_grant(team.narrow)
     clock.shift(7200)
     assert team.coder.grants() == []
     assert await code(team.edit(None)) == "expired"
-    with pytest.raises(BadInput, match="expired"):
+    with raises(BadInput, "expired"):
         team.coder.keep_grant(team.narrow)
 
 
