@@ -36,9 +36,10 @@ class MessageHeard(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class SendSettled(Event):
-    """A message, post, request or answer from this home is confirmed, or never will be."""
+    """A message or a post from this home is confirmed, or never will be."""
 
     txid: str
+    earlier_txids: tuple[str, ...] = ()  # that it had before, if it had to be signed again
     receiver: str
     status: Literal["sent", "refused", "expired"]
     round: int | None = None  # if it was sent

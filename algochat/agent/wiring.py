@@ -130,15 +130,15 @@ class Services:
         self.signers = signers = Signers(runtime, cursors)
 
         # messages
-        self.messages = messages = MessageTable(runtime)
-        self.requests = requests = MessageRequests(runtime, contacts)
-        self.posts = posts = Posts(runtime)
         self.homes = homes = OtherHomes(runtime, cursors)
+        self.messages = messages = MessageTable(runtime, homes)
+        self.requests = requests = MessageRequests(runtime, contacts, messages)
+        self.posts = posts = Posts(db, messages)
 
         # outbox
         self.budget = budget = Budget(runtime, program.limits)
-        unsent = OutboxTable(runtime, budget)
-        self.outbox = outbox = Outbox(runtime, cursors, budget, unsent, read_own)
+        outbox_table = OutboxTable(runtime, budget)
+        self.outbox = outbox = Outbox(runtime, cursors, budget, outbox_table, read_own)
 
         # discovery
         self.known_keys = known_keys = KnownKeys(runtime, requests)
@@ -162,7 +162,7 @@ class Services:
             runtime, contacts, signers, cards, psk, sealer, channels, outbox
         )
         self.replies = replies = Replies(
-            runtime, messages, budget, unsent, sender, program.max_replies
+            runtime, messages, budget, outbox_table, sender, program.max_replies
         )
 
         # rooms
@@ -170,12 +170,12 @@ class Services:
         hearing = Hearing(runtime, signers, posts, rooms)
         post_opener = PostOpener(runtime, contacts, signers, messages, rooms)
         self.room_reader = reader = RoomReader(
-            runtime, cursors, homes, posts, unsent, rooms, post_opener, hearing, read_own
+            runtime, cursors, homes, posts, outbox_table, rooms, post_opener, hearing, read_own
         )
         self.membership = membership = Membership(
             runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing
         )
-        poster = Poster(runtime, signers, unsent, sender, replies, rooms, reader, membership)
+        poster = Poster(runtime, signers, outbox_table, sender, replies, rooms, reader, membership)
         self.room = cache(partial(Room, runtime, posts, rooms, reader, membership, poster))
 
         # memory
@@ -201,7 +201,7 @@ class Services:
         self.job_mail = JobMail(
             runtime, contacts, messages, authority, grants, reviews, jobs, quota
         )
-        self.requester = Requester(runtime, messages, unsent, sender, replies, clock, grants)
+        self.requester = Requester(runtime, messages, outbox_table, sender, replies, clock, grants)
         self.client = TaskClient(
             runtime, contacts, cards, authority, grants, self.job_mail, self.requester, catch_up
         )
@@ -216,7 +216,7 @@ class Services:
         admission = Admission(psk, clock, checks, task_checks, jobs, billing, runner, pulls)
         endings = Endings(authority, checks, catalog, jobs, billing, runner)
         responder = Responder(
-            runtime, messages, budget, unsent, sender, audit, catalog, billing, worker
+            runtime, messages, budget, outbox_table, sender, audit, catalog, billing, worker
         )
         handler = JobHandler(
             runtime, authority, catalog, jobs, lister, admission, endings, responder, catch_up
@@ -246,7 +246,7 @@ class Services:
             contacts,
             signers,
             homes,
-            unsent,
+            outbox_table,
             opener,
             self.job_mail,
             new_filing,
@@ -281,9 +281,17 @@ class Services:
         )
         self.key_trust = KeyTrust(db, requests, keys, psk, held, rooms)
         self.trust = Trust(
-            db, contacts, requests, known_keys, held, hearing, jobs, self.key_trust, new_quota
+            db,
+            contacts,
+            requests,
+            known_keys,
+            held,
+            hearing,
+            self.job_mail,
+            self.key_trust,
+            new_quota,
         )
-        self.history = History(db, messages, unsent, replies, poster)
+        self.history = History(db, messages, outbox_table, replies, poster)
         self.inbox = Inbox(runtime, homes, Unread(runtime), self.history, replies, outbox, schedule)
 
     @property

@@ -348,7 +348,11 @@ CREATE TABLE outbox (
     amount INTEGER NOT NULL DEFAULT 0,
     reason TEXT,
     -- What has been confirmed is kept, as "sent", until it has been read back from this round.
-    round INTEGER
+    round INTEGER,
+    -- The kind of its payload. Only a message that a user sends has an event.
+    kind TEXT,
+    -- The ids that it had before it was signed again, with spaces between them.
+    earlier_txids TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX outbox_by_batch ON outbox (batch);
 CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;

@@ -5,13 +5,14 @@ import json
 
 import pytest
 
-from algochat import AlgoChatError, BadInput, Identity, Refused, Rule, SendFailed, TaskFailed
+from algochat import Agent, AlgoChatError, BadInput, Identity, Refused, Rule, SendFailed, TaskFailed
 from algochat.agent.core import event_log
+from algochat.agent.tasks import job_mail
 from algochat.errors import StoreUnavailable
 from algochat.events import JobChanged, MessageHeard, ReviewOpened, SendSettled
 from algochat.store.database import Database
 from tests.delegation.team import Edit, Team, code, pending, posted
-from tests.support import spawn
+from tests.support import refuse_posts, spawn
 
 WATCHER = """
 import asyncio, json, sys
@@ -212,15 +213,20 @@ async def test_a_change_that_is_rolled_back_has_no_event(alice, bob, monkeypatch
     events, run, failures = bob.events(), Database.run, []
 
     def fail_two_commits(db, statement, *values):
-        if statement == "COMMIT" and db.owner == bob.address and len(failures) < 2:
-            failures.append(db.value("SELECT max(number) FROM events"))
+        if (
+            statement == "COMMIT"
+            and db.owner == bob.address
+            and len(failures) < 2
+            and db.value("SELECT max(number) FROM events") == 2
+        ):
+            failures.append(statement)
             raise StoreUnavailable("store_unwritable", "The disk is full", "Free some")
         return run(db, statement, *values)
 
     monkeypatch.setattr(Database, "run", fail_two_commits)
     await alice.send(bob.address, "second")
     [event] = await so_far(bob, MessageHeard, events)
-    assert event.number in failures  # so it had been written in a transaction that failed
+    assert (event.number, len(failures)) == (2, 2)
 
 
 async def test_a_reader_goes_on_after_a_restart_from_where_it_stopped(alice, bob):
@@ -263,3 +269,79 @@ async def test_events_asked_for_before_entry_begin_with_catching_up(alice, bob):
     assert caught.value.code == "not_running"
     await bob.__aenter__()
     assert [event.txid for event in await so_far(bob, MessageHeard, events)] == [receipt.txid]
+
+
+@pytest.mark.parametrize("trusted_first", [True, False])
+async def test_a_new_home_hears_only_what_reaches_its_inbox(
+    network, alice, bob, tmp_path, trusted_first
+):
+    await alice.send(bob.address, "answered")
+    await (await bob.receive(5)).reply("done")
+    await bob.__aexit__()
+    receipt = await alice.send(bob.address, "unanswered")
+    restored = Agent("bob", network=network, identity=bob.identity, home=tmp_path / "new")
+    if trusted_first:
+        restored.trust(alice.address)
+    async with restored:
+        restored.trust(alice.address)
+        assert [event.txid for event in await so_far(restored, MessageHeard)] == [receipt.txid]
+        assert restored.message(receipt.txid).redelivered
+
+
+async def test_only_a_users_own_posts_are_settled(alice, bob):
+    room = await alice.create_room([bob.address])
+    receipt = await room.post("hello")
+    await room.remove([bob.address])
+    [event] = await so_far(alice, SendSettled)
+    assert (event.txid, event.status, event.round) == (receipt.txid, "sent", receipt.round)
+
+
+async def test_a_send_that_is_signed_again_names_the_id_that_its_caller_was_given(
+    start, relay, bob
+):
+    carol, held, refuse = (
+        await start("carol", network=relay),
+        asyncio.Event(),
+        refuse_posts({0}.__contains__),
+    )
+    await carol.send(bob.address, "opens the channel")
+
+    async def refuse_late(request, forward):
+        if request.method == "POST":
+            await held.wait()
+        return await refuse(request, forward)
+
+    relay.algod, events = refuse_late, carol.events()
+    sends = (carol.send(bob.address, text, timeout=0.3) for text in "ab")
+    errors = await asyncio.gather(*sends, return_exceptions=True)
+    held.set()
+    settled = await so_far(carol, SendSettled, events)
+    assert [(e.status, e.earlier_txids) for e in settled] == [("sent", (e.txid,)) for e in errors]
+
+
+async def test_requests_behind_a_backlog_are_dropped_by_a_block_too(team, monkeypatch):
+    monkeypatch.setattr(job_mail, "BATCH", 1)
+    await team.worker.__aexit__()
+    for _ in range(3):
+        (await posted(team.coder, team.edit())).cancel()
+    async with team.worker.offline() as worker:
+        await worker.history()
+        worker.block(team.coder.address)
+        worker.unblock(team.coder.address)
+    await team.worker.__aenter__()
+    await team.worker.idle()
+    assert team.ran == []
+
+
+async def test_perform_sees_a_grant_behind_a_backlog_and_files_no_request(team, monkeypatch):
+    monkeypatch.setattr(job_mail, "BATCH", 1)
+    await team.worker.__aexit__()
+    for _ in range(3):
+        (await posted(team.lead, team.edit(None, team.lead))).cancel()
+    await team.coder.send_grant(team.narrow, to=team.worker.address)
+    async with team.worker.offline() as worker:
+        await worker.history()
+        events = worker.events()
+        assert await worker.perform("edit", {"path": "auth/login.py"}, caller=team.coder.address)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(events), 0.02)

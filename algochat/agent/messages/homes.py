@@ -10,15 +10,18 @@ one that is running now. Each shows as a note signed by this key that this store
 - When two running homes answer the same message, the second *stands down*: it takes no more mail.
 """
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from algochat.agent.core.cursors import Cursors
+from algochat.agent.core.event_log import publish
 from algochat.agent.core.runtime import Runtime, Topic, log
-from algochat.agent.messages.table import IS_USER_KIND
+from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
+from algochat.events import MessageHeard
 from algochat.store.database import UNBORN
 from algochat.wire import classic, sealed
 from algochat.wire.payment import Payment
@@ -34,6 +37,10 @@ HANDLED_AFTER_SECONDS = 24 * 3600
 _FROM_A_HOME = (sealed.PREFIX[:1], classic.STANDARD, classic.PSK, b"algochat/")  # not a wallet
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
 _UNJUDGED = "state = 'new' AND NOT redelivered AND round <= (SELECT round FROM doubt)"
+_ANY_UNJUDGED = f"""
+    SELECT 1 FROM messages INDEXED BY messages_unjudged WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1
+"""
+_PAGE = 5000  # messages whose events are made at a time
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
 _ANSWERED = """
@@ -98,13 +105,19 @@ class OtherHomes:
 
     def may_hand_over(self) -> bool:
         """Judge what is in doubt, and say if mail up to `caught_up_round` may be taken."""
-        if self._db.value(
-            f"SELECT 1 FROM messages INDEXED BY messages_unjudged"
-            f" WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1"
-        ):
+        if self._db.value(_ANY_UNJUDGED):
             with self._db.transaction():
                 self._resolve_doubt()
         return not self.has_stood_down
+
+    def publish_heard(self, txids: Sequence[str]) -> None:
+        """Call this in the transaction that makes messages `new`.
+
+        A message is heard only once it may be handed over. So one that is not caught up yet gets
+        its event later, and one that another home has handled gets none.
+        """
+        if txids:
+            self._publish_heard("txid IN (SELECT value FROM json_each(?))", json.dumps(txids))
 
     def refuse_if_stood_down(self) -> None:
         """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
@@ -184,11 +197,30 @@ class OtherHomes:
     def _catch_up(self, address: str, through: int) -> None:
         db, before = self._db, self.caught_up_round(address)
         db.run("REPLACE INTO caught_up VALUES (?, ?)", address, max(before, through))
+        waited = "receiver = ? AND round > ?"
+        first = db.value(
+            "SELECT min(+id) FROM messages INDEXED BY messages_unjudged"
+            f" WHERE state = 'new' AND NOT redelivered AND {waited}",
+            *(address, before),
+        )
         if address == self._runtime.address:
             db.set_birth_round(through)
             # The other home may have been at work until now, without sending anything more.
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):
                 self._resolve_doubt()
+        if first:
+            self._publish_heard(waited, address, before, first_id=first)
+
+    def _publish_heard(self, condition: str, *values: object, first_id: int = 0) -> None:
+        if self._db.value(_ANY_UNJUDGED):
+            self._resolve_doubt()
+        query = (
+            f"SELECT id, txid, sender FROM messages WHERE {condition} AND +state = 'new'"
+            f" AND {IS_CAUGHT_UP} AND id >= ? ORDER BY id LIMIT {_PAGE}"
+        )
+        while rows := self._db.rows(query, *values, first_id):
+            publish(self._runtime, *(MessageHeard(txid=txid, sender=by) for _, txid, by in rows))
+            first_id = rows[-1]["id"] + 1
 
     def _resolve_doubt(self) -> None:
         """Put what was handled in the history, and mark the rest of what is in doubt."""

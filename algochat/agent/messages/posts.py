@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Collection
 from typing import NamedTuple
 
-from algochat.agent.core.runtime import Runtime
-from algochat.agent.messages.table import IS_USER_KIND, hear, select
+from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.agent.messages.table import MessageTable, select
+from algochat.store.database import Database
 
 _IN_ROOM = f"mode = 'room' AND receiver = ? AND {IS_USER_KIND}"
 _IS_DEFERRED = "state = 'deferred' AND receiver IN (SELECT value FROM json_each(?1))"
@@ -24,9 +25,9 @@ class Deferred(NamedTuple):
 class Posts:
     """Finds and updates rooms' messages by address. A room that has moved has several."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._db = runtime.db
+    def __init__(self, db: Database, messages: MessageTable) -> None:
+        self._db = db
+        self._messages = messages
 
     def at(self, address: str) -> list[sqlite3.Row]:
         return select(self._db, _IN_ROOM, address)
@@ -65,7 +66,7 @@ class Posts:
     def release(self, addresses: Collection[str], authors: Collection[str], before: int) -> None:
         """Deliver these authors' posts with row ids below `before`. Call this in a transaction."""
         due = f"{_IS_DEFERRED} AND sender IN (SELECT value FROM json_each(?2)) AND id < ?3"
-        hear(self._runtime, due, json.dumps(list(addresses)), json.dumps(list(authors)), before)
+        self._messages.hear(due, json.dumps(list(addresses)), json.dumps(list(authors)), before)
 
     def silence(self, addresses: Collection[str]) -> None:
         """Put the posts that are waiting in the history."""

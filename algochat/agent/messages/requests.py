@@ -3,7 +3,7 @@
 import sqlite3
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.messages.table import UNFILED_MAIL, hear, reply_topic, select
+from algochat.agent.messages.table import UNFILED_MAIL, MessageTable, reply_topic, select
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import REKEYED, checked_through
 
@@ -14,7 +14,8 @@ _FROM_SENDER = "FROM messages WHERE +state = 'request' AND sender = ?1"
 class MessageRequests:
     """The messages in the states `request` and `held`. Call what changes them in a transaction."""
 
-    def __init__(self, runtime: Runtime, contacts: Contacts) -> None:
+    def __init__(self, runtime: Runtime, contacts: Contacts, messages: MessageTable) -> None:
+        self._messages = messages
         self._runtime = runtime
         self._db = runtime.db
         self._contacts = contacts
@@ -56,7 +57,7 @@ class MessageRequests:
             first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
             stop = self._db.value(first, sender) if stop_at_classic else None
             due = f"{theirs} AND (?2 IS NULL OR id < ?2) AND sender NOT IN {REKEYED}"
-            hear(self._runtime, due, sender, stop)
+            self._messages.hear(due, sender, stop)
 
     def drop_classic(self, sender: str) -> int:
         """Delete the sender's classic requests, and return how many there were."""

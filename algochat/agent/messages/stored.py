@@ -14,6 +14,7 @@ from algochat.wire.payment import Payment
 from algochat.wire.sealed import Frame
 
 USER_KINDS = (Kind.TEXT, Kind.JSON, Kind.BYTES)  # the kinds that users send and see
+IS_USER_KIND = f"kind IN ({', '.join(repr(kind.value) for kind in USER_KINDS)})"  # in SQL
 
 
 class State(StrEnum):

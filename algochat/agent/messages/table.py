@@ -8,11 +8,10 @@ import json
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from algochat.agent.core.event_log import publish
 from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.message import CLASSIC_MODES, Message, Mode, Reply, Status
-from algochat.agent.messages.stored import USER_KINDS, State, StoredMessage
-from algochat.events import MessageHeard
+from algochat.agent.messages.stored import IS_USER_KIND, USER_KINDS, State, StoredMessage
 from algochat.store.database import Database
 from algochat.units import moment
 from algochat.wire.payload import Kind, Payload
@@ -24,7 +23,6 @@ CLASSIC_THREAD_SECONDS = 120
 UNFILED_MAIL = Topic("A request, an answer or a notice waits to be filed")
 
 STORED_TXIDS = "(SELECT txid FROM messages)"  # for other tables' queries
-IS_USER_KIND = f"kind IN ({', '.join(repr(kind.value) for kind in USER_KINDS)})"
 # `heard` numbers messages in the order in which they reached the inbox.
 LAST_HEARD = "(SELECT coalesce(max(heard), 0) FROM messages WHERE heard IS NOT NULL)"
 
@@ -45,7 +43,8 @@ def reply_topic(request: str) -> Topic:
 class MessageTable:
     """Stores and finds every message that was read from the chain, whether sent or received."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, homes: OtherHomes) -> None:
+        self._homes = homes
         self._runtime = runtime
         self._db = runtime.db
         self._me = runtime.address
@@ -57,9 +56,16 @@ class MessageTable:
             self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
         return bool(self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value))
 
-    def publish_heard(self, messages: Iterable[StoredMessage]) -> None:
-        """Call this with those that were added as `new`. It is much quicker for many at once."""
-        publish(self._runtime, *(MessageHeard(txid=m.txid, sender=m.sender) for m in messages))
+    def publish_heard(self, added: Iterable[StoredMessage]) -> None:
+        """Call this with the private messages that a transaction has added as `new`."""
+        caught_up = self._homes.caught_up_round(self._me)
+        self._homes.publish_heard([each.txid for each in added if each.round <= caught_up])
+
+    def hear(self, condition: str, *values: object) -> None:
+        """Move the messages that meet a condition to the inbox. Call this in a transaction."""
+        update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {condition}"
+        rows = self._db.rows(f"{update} RETURNING txid", *values)
+        self._homes.publish_heard([txid for (txid,) in rows])
 
     def delete(self, ids: Iterable[int]) -> None:
         self._db.run_many("DELETE FROM messages WHERE id = ?", ((id_,) for id_ in ids))
@@ -134,6 +140,14 @@ class MessageTable:
     def mark_filed(self, id_: int) -> None:
         self._db.run("UPDATE messages SET state = 'done' WHERE id = ?", id_)
 
+    def discard_unfiled_requests(self, sender: str) -> list[sqlite3.Row]:
+        """Put them in the history with no job, and return the id and amount of each."""
+        return self._db.rows(
+            "UPDATE messages SET state = 'done'"
+            " WHERE state = 'unfiled' AND kind = 'ask' AND sender = ? RETURNING txid, amount",
+            sender,
+        )
+
     def find(self, txid: str, sender: str) -> sqlite3.Row | None:
         rows = self._db.rows("SELECT * FROM messages WHERE txid = ? AND sender = ?", txid, sender)
         return rows[0] if rows else None
@@ -199,14 +213,6 @@ def select(
         f" ORDER BY {_NEWEST_FIRST} LIMIT {limit or -1}) ORDER BY {_NEWEST_FIRST}"
     )
     return db.rows(query, *values)[::-1]
-
-
-def hear(runtime: Runtime, condition: str, *values: object) -> None:
-    """Move the messages that meet a condition to the inbox. Call this in a transaction."""
-    update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {condition}"
-    rows = runtime.db.rows(f"{update} RETURNING id, txid, sender", *values)
-    heard = sorted(map(tuple, rows))
-    publish(runtime, *(MessageHeard(txid=txid, sender=sender) for _, txid, sender in heard))
 
 
 def _in_history(rooms: str) -> str:

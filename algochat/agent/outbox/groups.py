@@ -12,6 +12,7 @@ from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
 from algochat.identity import Identity
 from algochat.units import format_amount
+from algochat.wire.payload import Kind
 from algochat.wire.payment import MAX_GROUP, Genesis, Transfer, decode_group, sign_group, window
 
 Outcome = int | SendFailed  # the round in which it was confirmed, or why it never will be
@@ -26,6 +27,7 @@ class Outgoing:
     deadline: float  # the `time.monotonic()` until which it waits for a locked or full store
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
+    kind: Kind | None = None  # of that payload
     # Fills in the notes once the send is admitted, so that a refusal leaves no number missing.
     # It returns a function that gives the number back, in case the send cannot be stored.
     write: "Callable[[Outgoing], Callable[[], None]] | None" = None
@@ -36,6 +38,7 @@ class Outgoing:
     lease: bytes = b""  # for the transfer that pays
     refund: Refund | None = None
     txid: str = ""
+    signed_as: tuple[str, ...] = ()  # every id that it has had, since signing again can change it
     row: int | None = None  # its place in the stored outbox
     stored: "asyncio.Future[Outgoing]" = field(default_factory=asyncio.Future)
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
@@ -127,6 +130,7 @@ def sign(identity: Identity, genesis: Genesis, sends: Sequence[Outgoing]) -> Sig
         for index, ((outgoing, _), payment) in enumerate(zip(these, payments, strict=True), start):
             if index == 0 or members[index - 1][0] is not outgoing:
                 outgoing.txid = payment.txid
+                outgoing.signed_as += (payment.txid,)
             sponsor, payer = (
                 (None, outgoing.receiver) if outgoing.refund else (outgoing.sponsor, None)
             )

@@ -2,14 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Iterable
 
 from algochat.agent.core.event_log import publish
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.order import RECEIVERS_OF_EARLY
+from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.agent.messages.table import STORED_TXIDS
 from algochat.agent.outbox.budget import Budget, Charge
 from algochat.agent.outbox.groups import Outgoing, SignedBatch
@@ -20,7 +19,6 @@ from algochat.wire.payload import Payload
 
 MAX_FAILURES_KEPT = 1000
 
-_Status = Literal["sent", "refused", "expired"]
 _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
 
 
@@ -54,7 +52,7 @@ class OutboxTable:
         """Keep the text of a message that was never signed."""
         if outgoing.payload is not None:
             self._insert(outgoing, None, "refused", error.message)
-            self._publish([(outgoing.txid, outgoing.receiver)], "refused", None, error.message)
+            self._publish("txid = ?", outgoing.txid)
             self._db.run(
                 "DELETE FROM outbox WHERE rowid IN (SELECT rowid FROM outbox"
                 " WHERE batch IS NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
@@ -78,7 +76,7 @@ class OutboxTable:
 
     def settle(self, batch: SignedBatch, outcome: int | SendFailed) -> None:
         """Record the round in which a batch was confirmed, or why it never will be."""
-        status: _Status = "sent"
+        status = "sent"
         round_, reason = (outcome, None) if isinstance(outcome, int) else (None, outcome.message)
         if isinstance(outcome, SendFailed):
             status = "expired" if outcome.code == "expired" else "refused"
@@ -86,10 +84,10 @@ class OutboxTable:
         name = db.value("SELECT entry FROM outbox_groups WHERE txid = ?", first)
         db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
         db.run("DELETE FROM outbox WHERE batch = ? AND payload IS NULL", name)
-        sends = db.rows("SELECT txid, receiver FROM outbox WHERE batch = ? ORDER BY rowid", name)
         update = "UPDATE outbox SET state = ?, round = ?, reason = ? WHERE batch = ?"
         db.run(update, status, round_, reason, name)
-        self._publish(sends, status, round_, reason)
+        # Whether a post that is confirmed counts is known only when its room has been read.
+        self._publish("batch = ? AND NOT (mode = 'room' AND state = 'sent')", name)
 
     def forget_sent(self, through: int) -> None:
         """Drop the copies of the private messages that have been read back, up to a round."""
@@ -170,13 +168,14 @@ class OutboxTable:
         """After their room is read, drop the posts that the history has and refuse the rest."""
         reason = "The room's members changed before the post landed"
         for txid in txids:
-            self._db.run(f"DELETE FROM outbox WHERE txid = ? AND txid IN {STORED_TXIDS}", txid)
-            for (room,) in self._db.rows(
-                "UPDATE outbox SET state = 'refused', reason = ?, round = NULL"
-                " WHERE txid = ? AND state = 'sent' RETURNING receiver",
-                *(reason, txid),
-            ):
-                self._publish([(txid, room)], "refused", None, reason)
+            if self._db.value("SELECT state = 'sent' FROM outbox WHERE txid = ?", txid):
+                self._db.run(
+                    "UPDATE outbox SET state = 'refused', reason = ?, round = NULL"
+                    f" WHERE txid = ? AND txid NOT IN {STORED_TXIDS}",
+                    *(reason, txid),
+                )
+                self._publish("txid = ?", txid)
+                self._db.run("DELETE FROM outbox WHERE txid = ? AND state = 'sent'", txid)
 
     def forget_if_refused(self, txid: str) -> bool:
         return bool(self._db.run("DELETE FROM outbox WHERE txid = ? AND state = 'refused'", txid))
@@ -187,23 +186,33 @@ class OutboxTable:
         # Two identical public notes in one round are one transaction, and so one row.
         outgoing.row = self._db.value(
             "INSERT OR IGNORE INTO outbox"
-            " (rowid, txid, time, receiver, mode, payload, state, batch, amount, reason)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING rowid",
+            " (rowid, txid, time, receiver, mode, payload, state, batch, amount, reason,"
+            " kind, earlier_txids) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING rowid",
             *(outgoing.row, outgoing.txid, int(time.time()), outgoing.receiver, outgoing.mode),
             None if outgoing.payload is None else self._db.seal(outgoing.payload),
-            *(state, batch, outgoing.amount, reason),
+            *(state, batch, outgoing.amount, reason, outgoing.kind),
+            " ".join(txid for txid in outgoing.signed_as if txid != outgoing.txid),
         )
 
-    def _publish(
-        self,
-        sends: Iterable[Sequence[str]],
-        status: _Status,
-        round_: int | None,
-        reason: str | None,
-    ) -> None:
-        """Each of `sends` is an id and a receiver."""
-        settled = partial(SendSettled, status=status, round=round_, reason=reason)
-        publish(self._runtime, *(settled(txid=txid, receiver=to) for txid, to in sends))
+    def _publish(self, condition: str, *values: object) -> None:
+        """Publish the outcomes that these rows hold, for the kinds of message that users send."""
+        rows = self._db.rows(
+            "SELECT txid, earlier_txids, receiver, state, round, reason FROM outbox"
+            f" WHERE {condition} AND {IS_USER_KIND} ORDER BY rowid",
+            *values,
+        )
+        events = (
+            SendSettled(
+                txid=txid,
+                earlier_txids=tuple(earlier.split()),
+                receiver=to,
+                status=state,
+                round=round_,
+                reason=reason,
+            )
+            for txid, earlier, to, state, round_, reason in rows
+        )
+        publish(self._runtime, *events)
 
     def _open(self, sealed: bytes) -> Payload:
         return Payload.decode(self._db.unseal(sealed))

@@ -20,13 +20,13 @@ class History:
         self,
         db: Database,
         messages: MessageTable,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         replies: Replies,
         poster: Poster,
     ) -> None:
         self._db = db
         self._messages = messages
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._replies = replies
         self._poster = poster
 
@@ -37,7 +37,7 @@ class History:
         else:
             rows = self._messages.history(INVITED_ADDRESSES, limit)
         messages = list(map(self.to_message, rows))
-        for row in self._outbox.unconfirmed(peer):
+        for row in self._outbox_table.unconfirmed(peer):
             if (payload := self._messages.payload(row)).kind in USER_KINDS:
                 outcome = {"status": row["state"], "reason": row["reason"]}
                 messages.append(replace(self.to_message(row), reply_to=payload.reply_to, **outcome))

@@ -28,7 +28,7 @@ class Receiver:
         contacts: Contacts,
         signers: Signers,
         homes: OtherHomes,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         classic: ClassicOpener,
         job_mail: JobMail,
         new_filing: NewFiling,
@@ -41,7 +41,7 @@ class Receiver:
         self._contacts = contacts
         self._signers = signers
         self._homes = homes
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._classic = classic
         self._job_mail = job_mail
         self._new_filing = new_filing
@@ -77,4 +77,4 @@ class Receiver:
         self._new_filing(unchecked).take(payments)
         self._job_mail.file_some()
         if sent:
-            self._outbox.forget_sent(sent[-1].round)
+            self._outbox_table.forget_sent(sent[-1].round)

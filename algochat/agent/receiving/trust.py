@@ -15,7 +15,7 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.rooms.hearing import Hearing
 from algochat.agent.rooms.table import RoomTable
-from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.job_mail import JobMail
 from algochat.errors import BadInput
 from algochat.store.database import Database
 from algochat.wire.payload import Kind, Payload
@@ -81,7 +81,7 @@ class Trust:
         known_keys: KnownKeys,
         held: HeldEnvelopes,
         hearing: Hearing,
-        jobs: JobTable,
+        job_mail: JobMail,
         keys: KeyTrust,
         new_quota: Callable[[], StrangerQuota],
     ) -> None:
@@ -91,7 +91,7 @@ class Trust:
         self._known_keys = known_keys
         self._held = held
         self._hearing = hearing
-        self._jobs = jobs
+        self._job_mail = job_mail
         self._keys = keys
         self._new_quota = new_quota
 
@@ -130,7 +130,7 @@ class Trust:
             quota = self._new_quota()
             self._contacts.block(address)
             self._requests.drop_blocked(address)
-            self._jobs.refuse_blocked(address)
+            self._job_mail.refuse_blocked(address)
             quota.forget(address)
             if quota.is_stranger(address):  # so none of its rooms was ever read
                 self._hearing.drop_invitations(address)

@@ -33,7 +33,7 @@ class Poster:
         self,
         runtime: Runtime,
         signers: Signers,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         sender: Sender,
         replies: Replies,
         rooms: RoomTable,
@@ -42,7 +42,7 @@ class Poster:
     ) -> None:
         self._runtime = runtime
         self._signers = signers
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._sender = sender
         self._replies = replies
         self._rooms = rooms
@@ -109,7 +109,7 @@ class Poster:
         """Whether the room moved before the post landed. A fault here does not fail the post."""
         with suppress(AlgoChatError):  # then the history will tell
             await self._reader.read(room, receipt.round)
-            forget = partial(self._outbox.forget_if_refused, receipt.txid)
+            forget = partial(self._outbox_table.forget_if_refused, receipt.txid)
             return self._rooms.is_closed(address) and await self._runtime.store(
                 forget, STORE_SECONDS
             )

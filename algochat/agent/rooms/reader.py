@@ -25,7 +25,7 @@ class RoomReader:
         cursors: Cursors,
         homes: OtherHomes,
         posts: Posts,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         rooms: RoomTable,
         opener: PostOpener,
         hearing: Hearing,
@@ -35,7 +35,7 @@ class RoomReader:
         self._cursors = cursors
         self._homes = homes
         self._posts = posts
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._rooms = rooms
         self._opener = opener
         self._hearing = hearing
@@ -141,5 +141,7 @@ class RoomReader:
 
     async def _check_own_posts(self, addresses: set[str], through: int) -> None:
         """Mark as refused each confirmed post of ours that a move kept out of the history."""
-        if posts := [txid for txid, to in self._outbox.confirmed(through) if to in addresses]:
-            await self._runtime.store(partial(self._outbox.settle_posts, posts), STORE_SECONDS)
+        if posts := [txid for txid, to in self._outbox_table.confirmed(through) if to in addresses]:
+            await self._runtime.store(
+                partial(self._outbox_table.settle_posts, posts), STORE_SECONDS
+            )

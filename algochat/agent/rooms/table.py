@@ -6,6 +6,7 @@ the first address that it had. A parameter called `room` may be any of its addre
 
 import json
 from collections.abc import Collection, Iterable
+from typing import Any
 
 from algochat.agent.core.cursors import READ_ADDRESSES
 from algochat.agent.core.runtime import Runtime, Topic
@@ -69,10 +70,12 @@ class RoomTable:
         return self._list("SELECT address FROM rooms WHERE origin = ? AND invited", origin)
 
     def id_of(self, room: str) -> str:
-        return str(self._column("origin", room))
+        origin: str = self._column("origin", room)
+        return origin
 
     def owner(self, room: str) -> str:
-        return str(self._column("owner", room))
+        owner: str = self._column("owner", room)
+        return owner
 
     def address(self, room: str) -> str:
         """Where the room is now."""
@@ -209,7 +212,7 @@ class RoomTable:
             if not roster.members:
                 self.keep([ticket], invited=True)
 
-    def _column(self, expression: str, address: str) -> object:
+    def _column(self, expression: str, address: str) -> Any:
         return self._db.value(f"SELECT {expression} FROM rooms WHERE address = ?", address)
 
     def _list(self, query: str, *values: object) -> list[str]:

@@ -49,14 +49,14 @@ class Replies:
         runtime: Runtime,
         messages: MessageTable,
         budget: Budget,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         sender: Sender,
         limit: int,
     ) -> None:
         self._runtime = runtime
         self._messages = messages
         self._budget = budget
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._sender = sender
         self._limit = limit
         self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
@@ -134,7 +134,7 @@ class Replies:
         """
         payloads = (
             *self._messages.paid_to(to, amount, self._budget.seen_in(txid)),
-            *self._outbox.paid_with(txid, amount),
+            *self._outbox_table.paid_with(txid, amount),
         )
         return content in (
             Ask.decode(each.body).arguments if each.kind is Kind.ASK else each.body

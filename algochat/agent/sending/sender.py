@@ -276,6 +276,7 @@ class Sender:
             round=self._runtime.chain.follower.round,
             mode=mode,
             payload=encoded,
+            kind=queued.payload.kind,
             write=write,
             alone=alone,
             sponsor=options.sponsor,

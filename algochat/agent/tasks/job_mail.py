@@ -12,13 +12,14 @@ from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.store import GrantStore
-from algochat.agent.messages.stored import State
+from algochat.agent.messages.stored import State, report_kept
 from algochat.agent.messages.table import UNFILED_MAIL, MessageTable
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.tasks.job import read_ask
 from algochat.agent.tasks.lifecycle import Step
 from algochat.agent.tasks.quota import RequestQuota
 from algochat.agent.tasks.table import JobTable
+from algochat.chain.fees import MIN_FEE
 from algochat.delegation.approval import Approval, Review
 from algochat.delegation.grant import Grant
 from algochat.errors import BadData
@@ -26,7 +27,7 @@ from algochat.wire.payload import Kind
 from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
 
 MAX_STRANGERS_REVIEW_BYTES = 64 << 10
-_BATCH = 50  # messages in one transaction
+BATCH = 50  # messages in one transaction
 _MAX_AWAITED = {Kind.ANSWER: 1, Kind.NOTICE: 16}  # about one request: two notices for each review
 
 
@@ -72,13 +73,21 @@ class JobMail:
 
     def file_some(self, kind: Kind | None = None) -> None:
         """File the oldest few messages. Call this in a transaction."""
-        for row in self._messages.unfiled(_BATCH, kind):
+        for row in self._messages.unfiled(BATCH, kind):
             if row["kind"] == Kind.ASK:
                 self._file_request(row)
             else:
                 self._file_reply(row)
             self._messages.mark_filed(row["id"])
             self._runtime.notify(WORK_DONE)
+
+    def refuse_blocked(self, caller: str) -> None:
+        """Drop a blocked caller's requests that no worker has taken. None is answered."""
+        waiting = self._jobs.refuse_untaken(caller)
+        unfiled = self._messages.discard_unfiled_requests(caller)
+        for txid, amount in (*waiting, *unfiled):
+            if amount > MIN_FEE:
+                report_kept(caller, amount, txid)
 
     def _file_request(self, row: sqlite3.Row) -> None:
         ask, caller = read_ask(self._messages, row), row["sender"]
@@ -91,8 +100,6 @@ class JobMail:
         for find in (self._messages.newest_notice, self._messages.answer_to):
             if (reply := find(row["txid"], row["receiver"])) and reply["state"] != State.HELD:
                 self._advance(reply)
-        if self._contacts.is_blocked(caller):
-            self._jobs.refuse_blocked(caller)
 
     def _root(self, ask: Ask, caller: str, sent_at: int) -> str | None:
         """The root of a grant that the caller was really given, and a trusted one if possible."""

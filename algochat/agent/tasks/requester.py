@@ -66,7 +66,7 @@ class Requester:
         self,
         runtime: Runtime,
         messages: MessageTable,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         sender: Sender,
         replies: Replies,
         clock: Clock,
@@ -74,7 +74,7 @@ class Requester:
     ) -> None:
         self._runtime = runtime
         self._messages = messages
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._sender = sender
         self._replies = replies
         self._clock = clock
@@ -123,7 +123,7 @@ class Requester:
     async def wait(self, request: str, timeout: float) -> Answer:
         """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""
         id_ = request.strip()
-        row = self._messages.find(id_, self._runtime.address) or self._outbox.find(id_)
+        row = self._messages.find(id_, self._runtime.address) or self._outbox_table.find(id_)
         if row and (payload := self._messages.payload(row)).kind is Kind.ASK:
             task = Ask.decode(payload.body).task
             return await self._await_answer(

@@ -41,7 +41,7 @@ class Responder:
         runtime: Runtime,
         messages: MessageTable,
         budget: Budget,
-        outbox: OutboxTable,
+        outbox_table: OutboxTable,
         sender: Sender,
         audit: AuditLog,
         catalog: Catalog,
@@ -51,7 +51,7 @@ class Responder:
         self._runtime = runtime
         self._messages = messages
         self._budget = budget
-        self._outbox = outbox
+        self._outbox_table = outbox_table
         self._sender = sender
         self._audit = audit
         self._catalog = catalog
@@ -141,7 +141,7 @@ class Responder:
     def _is_sent(self, job: ServedJob) -> bool:
         """Whether an earlier worker's answer has landed. Raises SendFailed while it still may."""
         for payload, is_sent in (
-            self._outbox.on_the_way_to(job.caller) if job.earlier_answer else ()
+            self._outbox_table.on_the_way_to(job.caller) if job.earlier_answer else ()
         ):
             if (payload.kind, payload.reply_to) == (Kind.ANSWER, job.id):
                 if not is_sent:

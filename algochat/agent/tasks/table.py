@@ -16,7 +16,6 @@ from typing import Literal
 from algochat.agent.core.event_log import publish
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.grants.approvals import latest_deadline
-from algochat.agent.messages.stored import report_kept
 from algochat.agent.peers.contacts import CONTACTS_AND_ROOTS, ROOTS
 from algochat.agent.tasks import lifecycle
 from algochat.agent.tasks.catalog import is_current
@@ -112,13 +111,14 @@ class JobTable:
         if step := lifecycle.step_of(reply):
             self.advance(id_, step, printable(reply.failure.code[:40]) if reply.failure else None)
 
-    def refuse_blocked(self, caller: str) -> None:
-        """End a blocked caller's jobs that no worker has taken. Nothing is sent or refunded."""
-        query = f"SELECT id, amount FROM jobs WHERE {_IS_UNTAKEN} AND peer = ?"
-        for id_, amount in self._db.rows(query, caller):
+    def refuse_untaken(self, caller: str) -> list[sqlite3.Row]:
+        """End a caller's jobs that no worker has taken, and return the id and amount of each."""
+        rows = self._db.rows(
+            f"SELECT id, amount FROM jobs WHERE {_IS_UNTAKEN} AND peer = ?", caller
+        )
+        for id_, _ in rows:
             self.advance(id_, Step.REFUSE)
-            if amount > MIN_FEE:
-                report_kept(caller, amount, id_)
+        return rows
 
     # Serving
 

@@ -4,3 +4,8 @@ CREATE TABLE events (
     kind TEXT NOT NULL, -- the name of its class
     fields BLOB NOT NULL -- as JSON
 );
+
+-- The kind of its payload. Only a message that a user sends has an event.
+ALTER TABLE outbox ADD COLUMN kind TEXT;
+-- The ids that it had before it was signed again, with spaces between them.
+ALTER TABLE outbox ADD COLUMN earlier_txids TEXT NOT NULL DEFAULT '';
