@@ -30,8 +30,7 @@ from algochat import (
 )
 from algochat.testing import Sandbox
 from localnet import Faults, Localnet, LocalnetError
-from tests.errors.expect import raises
-from tests.support import TESTNET, funded, pay
+from tests.support import TESTNET, funded, pay, raises
 
 STRANGER = Identity.from_seed(bytes(range(32)))
 TXID = "A" * 52

@@ -22,8 +22,7 @@ from council import (
     Transcript,
 )
 from localnet import Localnet
-from tests.errors.expect import raises
-from tests.support import cli, spawn
+from tests.support import cli, raises, spawn
 
 AGREEABLE = FunctionMind(lambda view: "yes")
 
