@@ -65,7 +65,7 @@ async def test_concurrent_sends_arrive_once_and_in_order(alice, bob):
     texts = [str(n) for n in range(130)]
     await asyncio.gather(*(alice.send(bob.address, text) for text in texts))
     assert [(await bob.receive(timeout=5)).text for _ in texts] == texts
-    with pytest.raises(TimeoutError):
+    with raises(TimeoutError, "timeout"):
         await bob.receive(timeout=0.05)
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
 from localnet import Faults
-from tests.support import cli, eventually, on_chain, pay
+from tests.support import cli, eventually, on_chain, pay, raises
 
 
 @pytest.fixture
@@ -343,7 +343,7 @@ async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
     shutil.copytree(tmp_path / "live", tmp_path / "backup")
     async with home("live") as bob:
         message = await bob.receive(5)
-        with pytest.raises(TimeoutError):  # a request is not yet the answer
+        with raises(TimeoutError, "timeout"):  # a request is not yet the answer
             await bob.ask(message.sender, "quote", timeout=0.1)
         await bob.send(message.sender, "paid", pay="1 ALGO")
         await bob.send(alice.address, "and a tip", pay="1 ALGO")

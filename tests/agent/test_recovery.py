@@ -161,7 +161,7 @@ async def test_a_send_that_can_no_longer_land_is_expired_and_kept(
 
     async with Agent("carol", network=relay) as carol:
         relay.algod, spent = swallow, carol.spending()
-        with pytest.raises(SendFailed):
+        with raises(SendFailed, "outcome_unknown"):
             await carol.send(bob.address, "late", timeout=0.1)
         for _ in range(3):
             await funded(network)
@@ -305,7 +305,7 @@ async def test_one_wrong_round_does_not_leave_an_agent_deaf(network, relay, alic
     carol = await start("carol", network=relay)
     carol.trust(alice.address)
     lie_once(relay, **{"last-round": 10**9})
-    with pytest.raises(NodeUnavailable):
+    with raises(NodeUnavailable, "indexer_behind"):
         await carol.history()
     for text in "ab":
         await alice.send(carol.address, text)
@@ -455,7 +455,7 @@ async def test_a_gap_in_both_services_is_an_error_until_it_closes(network, alice
     texts = await mail_while_away(network, alice, 10)
     network.faults = Faults(indexer_lag_seconds=math.inf, keep_blocks=3)
     bob = Agent("bob", network=dataclasses.replace(Network.of(network), kmd_url=None))
-    with pytest.raises(NodeUnavailable):
+    with raises(NodeUnavailable, "node_error"):
         await bob.__aenter__()
     network.faults = Faults(keep_blocks=3)
     async with bob:

@@ -10,7 +10,7 @@ from aiohttp import web
 from algochat import Agent, Identity, NoKey, SendFailed
 from algochat.wire.payload import Payload
 from localnet import Faults
-from tests.support import eventually, pay, post_raw, refuse_posts
+from tests.support import eventually, pay, post_raw, raises, refuse_posts
 
 
 @pytest.fixture
@@ -156,7 +156,7 @@ async def test_another_home_hands_out_the_key_that_is_owed(relay, start, bob, ca
     bob.trust(owner.address)
     room = await owner.create_room([bob.address, carol.address])
     relay.algod = refuse_posts(lambda number: number >= 2)
-    with pytest.raises(SendFailed):
+    with raises(SendFailed, "node_refused"):
         await room.remove([carol.address])
     restored = await start("owner", identity=owner.identity, home=tmp_path)
     again = await restored.room(room.id)

@@ -74,7 +74,7 @@ async def test_a_post_can_be_proved_without_a_node(alice, bob):
     assert room.ticket.open(post.proof) == (bob.address, "on the record")
     with raises(BadData, "bad_data", match="not signed"):
         room.ticket.open([post.proof[0].replace(b"fee\xcd\x03\xe8", b"fee\xcd\x03\xe9")])
-    with pytest.raises(TimeoutError):  # nobody was invited, so no inbox hears of it
+    with raises(TimeoutError, "timeout"):  # nobody was invited, so no inbox hears of it
         await alice.receive(timeout=0)
 
 
@@ -155,7 +155,7 @@ async def test_a_removal_that_was_cut_short_is_finished_later(
     bob.trust(owner.address)
     room = await owner.create_room([bob.address, carol.address])
     relay.algod = refuse_posts(lambda number: number >= steps)
-    with pytest.raises(SendFailed):
+    with raises(SendFailed, "node_refused"):
         await room.remove([carol.address])
     relay.algod = None
     if again:
@@ -313,7 +313,7 @@ async def test_posts_wait_for_a_new_home_to_trust_the_owner(start, alice, bob, t
     restored = await start("bob", identity=bob.identity, home=tmp_path)
     await room.post("new")
     assert await said(await restored.room(room.id)) == ["old", "new"]
-    with pytest.raises(TimeoutError):
+    with raises(TimeoutError, "timeout"):
         await restored.receive(timeout=0)
     restored.trust(alice.address)
     posts = [await restored.receive(timeout=5) for _ in "12"]

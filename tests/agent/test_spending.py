@@ -156,7 +156,7 @@ async def test_no_mail_from_a_stranger_or_itself_makes_an_agent_spend(network, s
     await eve.send(bob.address, "hello", pay="1 ALGO")
     await eve.send(bob.address, "hello", classic=True)
     await (await eve.create_room([bob.address])).post("hello")
-    with pytest.raises(TimeoutError):
+    with raises(TimeoutError, "timeout"):
         await eve.ask(bob.address, "anything", timeout=0.2)
     own = classic.seal(b"to myself", bob.identity, bob.identity.classic_key).encode()
     await pay(network, bob.identity, bob.address, own)

@@ -100,7 +100,7 @@ async def test_03_a_covered_name_that_is_a_link_is_refused(team, tmp_path):
 
 def test_04_nothing_named_grants_nothing():
     for scopes in ([], None, [""], ["edit:"]):
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_scope"):
             grant(HUMAN, LEAD, scopes)
     for scopes in ((), ("",), ("edit:",)):
         assert verdict(forge(None, HUMAN, link(scopes=scopes))) == "bad_grant"
@@ -119,7 +119,7 @@ def test_06_narrowing_and_requests_share_one_matcher():
 
 def test_07_a_scope_that_only_looks_right_never_matches():
     for scope in ("edit:аuth", "edit:auth\u202e", "edit:auth\n", "edit:cafe\u0301", "edit:caf\xe9"):
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_scope"):
             grant(HUMAN, LEAD, [scope])
         assert verdict(forge(None, HUMAN, link(scopes=(scope,)))) == "bad_grant"
     assert verdict(WIDE, "edit:Auth") == verdict(WIDE, "Edit:auth") == ("out_of_scope", 1)
@@ -167,7 +167,7 @@ def test_11_what_is_unknown_is_refused():
 
 def test_12_separators_add_no_authority_and_no_two_grants_share_a_text():
     assert verdict(raw(["edit:a\nScope: push:main"])) == "bad_grant"
-    with pytest.raises(BadInput):
+    with raises(BadInput, "bad_scope"):
         Template("edit:{repo}/docs", ["repo"]).fill({"repo": "auth/x"})
     lists = [("edit:a, push:main",), ("edit:a Scope: push:main",), ("edit:a", "push:main")]
     grants = [forge(None, HUMAN, link(scopes=scopes)) for scopes in lists]
@@ -181,7 +181,7 @@ async def test_13_an_amount_is_a_whole_number_from_zero_up(team):
     for amount in (float("nan"), -1, "1", True, 1.0):
         assert await code(team.pay(purse, microalgos=amount)) == "bad_arguments"
         assert verdict(raw(SCOPES, {"a": ROOT, "i": 1, "m": amount})) == "bad_grant"
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_amount"):
             grant(HUMAN, LEAD, "pay", amount=amount, audience=WORKER.address)
     assert team.ran == []
 
@@ -268,7 +268,7 @@ def test_22_a_signature_made_for_anything_else_is_no_grant():
     for signature in (approval, Revocation.sign(HUMAN, WIDE).signature):
         assert verdict(WIDE.with_signature(signature)) == ("bad_signature", 1)
     assert verdict(WIDE, network=bytes(32)) == ("bad_signature", 1)
-    with pytest.raises(BadData):
+    with raises(BadData, "bad_data"):
         Revocation.decode(Revocation.sign(HUMAN, WIDE).encode(), bytes(32))
 
 
@@ -348,7 +348,7 @@ def test_28_grants_with_the_same_terms_are_revoked_apart():
 
 
 async def test_29_only_an_issuer_or_someone_above_revokes(team, network):
-    with pytest.raises(BadInput):
+    with raises(BadInput, "not_issuer"):
         await team.lead.revoke(team.wide)
     for forger in (team.lead.identity, team.coder.identity, HELPER):
         draft = draft_revocation(team.human.address, team.wide, signer=forger.address)

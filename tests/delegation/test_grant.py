@@ -58,7 +58,7 @@ def test_the_builder_refuses_to_widen_any_link_above(terms):
     "terms", [{"quorum": 1}, {"approvers": [LEAD.address] * 2, "quorum": 2}], ids=["none", "twice"]
 )
 def test_a_quorum_needs_as_many_people(terms):
-    with pytest.raises(BadInput):
+    with raises(BadInput, "bad_grant"):
         grant(HUMAN, LEAD, "edit:auth", **terms)
 
 
@@ -79,7 +79,7 @@ def test_a_wallet_can_show_and_sign_a_grant():
 def test_the_text_form_survives_wrapping():
     text = str(NARROW)
     assert Grant.from_text(f"Here: {text[:70]}\r\n{text[70:]}\n") == NARROW
-    with pytest.raises(BadData):
+    with raises(BadData, "bad_grant"):
         Grant.from_text(text[:-9])
 
 

@@ -10,6 +10,7 @@ from algochat.store.database import Database
 from algochat.wire.payload import Payload
 from algochat.wire.request import MENU, Ask
 from tests.delegation.team import code, ignored, send_ask, unanswered
+from tests.support import raises
 
 
 def received(team):
@@ -27,7 +28,7 @@ async def test_a_grant_from_an_untrusted_root_is_never_shown(team, is_contact):
     if is_contact:
         worker.trust(coder.address)
         assert await code(team.edit(None)) == "no_grant"
-        with pytest.raises(BadInput):
+        with raises(BadInput, "no_grant"):
             await team.edit(None, pass_on="edit:takeover")
     else:
         assert await unanswered(coder, worker, team.edit(None))

@@ -60,11 +60,11 @@ def test_an_argument_adds_segments_only_at_the_end():
         ("web", ["../a"]),
         ("web", "../a"),
     ]:
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_scope"):
             template.fill({"repo": repo, "path": path})
 
 
 @pytest.mark.parametrize("text", ["{path}", "ed{path}:x", "edit:{typo}", "edit:{path", "edit:{}"])
 def test_a_bad_template_is_refused_when_declared(text):
-    with pytest.raises(BadInput):
+    with raises(BadInput, "bad_scope"):
         Template(text, ["path"])

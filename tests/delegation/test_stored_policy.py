@@ -4,6 +4,7 @@ import pytest
 
 from algochat import Agent, BadInput, Policy, Rule
 from tests.delegation.team import Edit, code, pending, posted, serve_edits
+from tests.support import raises
 
 BLOCK = Rule(scope="edit:auth", action="block")
 
@@ -47,7 +48,7 @@ async def test_a_review_that_is_added_while_a_request_waits_is_not_skipped(team)
     waiting = await posted(team.coder, team.edit())
     await team.worker.idle()
     team.worker.set_policy([Rule(scope="edit", action="review", approvers=[team.human.address])])
-    with pytest.raises(TimeoutError):
+    with raises(TimeoutError, "timeout"):
         await team.worker.next_task(timeout=0.3)
     assert await code(waiting) == "stale"
 

@@ -94,7 +94,7 @@ async def test_a_payment_for_a_task_that_never_starts_comes_back(network, shop, 
     await shop.__aenter__()
     assert await code(late) == "too_late"
     assert (await balance(network, alice), await balance(network, shop)) == (hers - 4 * 1000, its)
-    with pytest.raises(TaskFailed):  # what ran is paid for
+    with raises(TaskFailed, "too_large"):  # what ran is paid for
         await ask({"text": "a", "times": 5000})
     assert await balance(network, shop) == its + 105_000 - 1000
 
@@ -236,7 +236,7 @@ async def test_a_task_that_ran_is_never_refunded(network, shop, alice):
 
     await shop.idle()
     before = await balance(network, shop)
-    with pytest.raises(TaskFailed):
+    with raises(TaskFailed, "no_file"):
         await alice.ask(shop.address, "read", {"text": "a"}, max_price="1 ALGO")
     assert await balance(network, shop) == before + 105_000 - 1000
     assert [decision.outcome for decision in shop.audit()] == ["allowed", "failed"]

@@ -130,7 +130,7 @@ def test_a_task_needs_a_scope_and_a_model():
         (untyped, {"scope": "a"}),
         (blocking, {"scope": "a"}),
     ]:
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_task"):
             worker.task(**options)(function)
 
 
@@ -332,7 +332,7 @@ async def test_a_request_that_is_not_confirmed_in_time_can_be_waited_for(team, s
     with raises(Timeout, "timeout", match="not confirmed") as late:
         await team.edit(grant, caller, timeout=0.01)
     assert f"task wait {late.value.request}" in late.value.fix
-    with pytest.raises(Timeout):
+    with raises(Timeout, "timeout"):
         await caller.wait(late.value.request, timeout=0.01)
     released.set()
     assert await code(caller.wait(late.value.request)) == "too_late"

@@ -13,6 +13,7 @@ from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt
 from algochat import BadData, Identity
 from algochat.identity import kdf
 from algochat.wire.memory import MAX_TEXT_BYTES, Revision, Vault
+from tests.support import raises
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors" / "memory.json").read_bytes())
 SEED, GENESIS = bytes.fromhex(VECTORS["seed"]), bytes.fromhex(VECTORS["genesis_hash"])
@@ -59,5 +60,5 @@ def test_it_opens_only_whole_for_its_owner_on_its_network():
         (VAULT, [b"{}"]),
         (VAULT, [b""]),
     ):
-        with pytest.raises(BadData):
+        with raises(BadData, "bad_data"):
             vault.open(given_notes)

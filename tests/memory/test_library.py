@@ -84,7 +84,7 @@ async def test_a_new_member_sees_what_is_there_and_a_removed_one_nothing_new(
         ("by-bob", "early", bob.address),
     ]
     assert await bob.memory.search("late") == []
-    with pytest.raises(BadInput):
+    with raises(BadInput, "not_member"):
         await his.set("by-bob", "late")
 
 

@@ -249,7 +249,7 @@ async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, 
     assert (await alice.send(peer.address, "hello")).mode == "classic"
     assert (await alice.send(bob.address, "hello")).mode == "channel"
     for attempt in (alice.send(eve.address, "hello"), alice.find(skill="review")):
-        with pytest.raises(NodeUnavailable):
+        with raises(NodeUnavailable, "node_error"):
             await attempt
 
 

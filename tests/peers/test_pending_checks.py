@@ -14,6 +14,7 @@ from algochat.chain import http, reader
 from algochat.chain.connection import connect
 from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
+from tests.support import raises
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +71,7 @@ async def test_an_outage_passes_nobody_who_was_never_checked(network, relay, ali
         await dave.idle()
         assert unread(dave) == []
     else:
-        with pytest.raises(NodeUnavailable):
+        with raises(NodeUnavailable, "node_error"):
             await (room.post("secret") if action == "post" else dave.send(alice.address, "secret"))
     relay.indexer = None
     await dave.requests()
@@ -161,7 +162,7 @@ async def test_receive_waits_for_a_new_contacts_check(relay, alice, dave):
     relay.indexer = delay(alice, 0.2)
     dave.trust(alice.address)
     assert (await dave.receive(0)).text == "hello"
-    with pytest.raises(TimeoutError):
+    with raises(TimeoutError, "timeout"):
         await dave.receive(0)
 
 
@@ -267,7 +268,7 @@ async def test_a_post_fails_soon_if_its_members_cannot_be_checked(relay, dave):
     room = await dave.create_room([Identity.generate().address for _ in range(150)], invite=False)
     relay.indexer = down
     relay.paths.clear()
-    with pytest.raises(NodeUnavailable):
+    with raises(NodeUnavailable, "node_error"):
         await room.post("secret")
     assert len(relay.paths) < 150
 

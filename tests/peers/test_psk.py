@@ -90,7 +90,7 @@ async def test_failed_sends_do_not_take_the_counter_out_of_the_window(network, p
         await alice.send(peer.address, "first")
     async with Agent("alice", network=network, budget="0 ALGO") as alice:
         for _ in range(14):
-            with pytest.raises(SendFailed):
+            with raises(SendFailed, "over_budget"):
                 await alice.send(peer.address, "x" * 13_000)
     async with Agent("alice", network=network) as alice:
         await alice.send(peer.address, "at last")
