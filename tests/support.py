@@ -27,6 +27,7 @@ from algosdk.v2client.indexer import IndexerClient
 from algochat import AlgoChatError, Identity, Network
 from algochat.agent.outbox.budget import SpendingLimits
 from algochat.agent.sending.sender import Options
+from algochat.agent.settings import chosen_home, find_home
 from algochat.agent.wiring import Program, open_services
 from algochat.chain.connection import connect
 
@@ -81,10 +82,11 @@ async def raw_client(net, identity, *, home=None, budget=None, contact_budget=No
 
     It can send what `Agent` never would, and does nothing unasked. Budgets are in microALGO.
     """
+    home = home or chosen_home(None) or net.state_dir or find_home(None)
     program = Program(SpendingLimits.of(budget, contact_budget), max_replies=0)
     async with (
         connect(Network.of(net)) as chain,
-        open_services(identity, chain, home or net.state_dir, program) as services,
+        open_services(identity, chain, home, program) as services,
     ):
         yield services
 
