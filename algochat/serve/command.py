@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from algochat.cli import Checkup, Common, Operation
+from algochat.cli import Checkup, Common, Operation, Result
 from algochat.serve.doctor import check_models
-from algochat.serve.log import Event, Reporter
 
 
-async def serve(file: Path, /, *, check: bool = False, context: Common) -> AsyncIterator[Event]:
+async def serve(file: Path, /, *, check: bool = False, context: Common) -> AsyncIterator[Result]:
     """Keep an agent online: it answers contacts, sits on councils and runs tasks.
 
     It prints a line for each event, until SIGTERM or Ctrl-C.
@@ -20,6 +19,7 @@ async def serve(file: Path, /, *, check: bool = False, context: Common) -> Async
     """
     import asyncio
 
+    from algochat.serve.log import Event, Reporter
     from algochat.serve.server import Server
 
     loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
@@ -51,4 +51,4 @@ async def serve(file: Path, /, *, check: bool = False, context: Common) -> Async
         running.result()
 
 
-OPERATIONS = (Operation("serve", serve), Checkup(check_models))
+OPERATIONS = (Operation("serve", serve, "algochat.serve.log:Event"), Checkup(check_models))

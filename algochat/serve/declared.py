@@ -18,19 +18,19 @@ _LONGEST_NAME = 32
 
 
 class Declared:
-    """Reads the names and key files before the agent starts. Raises BadInput."""
+    """What the file declares, with its names resolved and key files read. Raises BadInput."""
 
     def __init__(
-        self, config: AgentConfig, file: Path, household: Mapping[str, str], reporter: Reporter
+        self, config: AgentConfig, file: Path, home_agents: Mapping[str, str], reporter: Reporter
     ) -> None:
         self._reporter = reporter
-        self._config, self._file, self._names = config, file, dict(household)
+        self._config, self._file, self._names = config, file, dict(home_agents)
         self._contacts: dict[str, str | None] = {}  # from address to name
         self._links: dict[str, str] = {}
         for name, contact in config.contacts.items():
             with blaming(file, f"contacts.{name}"):
                 self._names[name] = address = self._address(contact.address)
-                if household.get(name, address) != address:
+                if home_agents.get(name, address) != address:
                     message = f"This home has a different agent called {name}"
                     raise BadInput("ambiguous_name", message, "Choose another name")
                 self._contacts[address] = name
@@ -50,11 +50,11 @@ class Declared:
                 for rule in config.policy or ()
             ]
 
-    def take_back(self, agent: Agent) -> None:
+    def remove_undeclared(self, agent: Agent) -> None:
         """Undo what the file no longer declares."""
-        self._take_back(agent, "roots", self._roots, agent.roots(), agent.distrust_root)
-        self._take_back(agent, "keys", self._links, agent.contacts(), agent.remove_psk)
-        self._take_back(agent, "contacts", self._contacts, agent.contacts(), agent.remove_contact)
+        self._remove(agent, "roots", self._roots, agent.roots(), agent.distrust_root)
+        self._remove(agent, "keys", self._links, agent.contacts(), agent.remove_psk)
+        self._remove(agent, "contacts", self._contacts, agent.contacts(), agent.remove_contact)
         take_back_tasks(agent, self._file, self._config.tasks)
 
     def apply(self, agent: Agent) -> None:
@@ -66,15 +66,14 @@ class Declared:
         with blaming(self._file, "roots"):
             for address, held in self._roots.items():
                 if "all" in held and held != _EVERYTHING:
-                    raise BadInput(
-                        "bad_scope", '"all" is listed with scopes', "Keep one or the other"
-                    )
+                    fix = "Keep one or the other"
+                    raise BadInput("bad_scope", '"all" is listed with scopes', fix)
                 if "*" in held:
                     raise BadInput("bad_scope", "A scope starts with a verb", 'Write "all" for any')
                 agent.trust_root(address, None if held == _EVERYTHING else held)
 
     def apply_policy(self, agent: Agent) -> None:
-        """This needs the agent's store, unlike `apply`."""
+        """Store the file's policy. Unlike `apply`, this needs the agent's store to be open."""
         rules = None if self._config.policy is None else self._policy
         apply_policy(agent, self._file, rules, self._config.default_action)
         if rules is None and self._config.default_action is None and agent.policy() != Policy():
@@ -91,7 +90,7 @@ class Declared:
         message = f"{who} is not an address, a name in [contacts] or an agent of this home"
         raise BadInput("bad_address", message, fix)
 
-    def _take_back(
+    def _remove(
         self,
         agent: Agent,
         kind: str,
@@ -103,7 +102,6 @@ class Declared:
         before = set(notebook.get(kind, b"").decode().split())
         for address in before.difference(declared).intersection(present):
             remove(address)
-            self._reporter.note(
-                "removed", f"{address} is no longer among the file's {kind}", address
-            )
+            text = f"{address} is no longer among the file's {kind}"
+            self._reporter.note("removed", text, address)
         notebook[kind] = " ".join(declared).encode()

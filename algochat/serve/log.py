@@ -1,7 +1,7 @@
 """The served agent's log, which has one line for each event.
 
-The server and its seat report their own lines. Those about jobs and reviews come from the agent's
-events. Of what the libraries log, only warnings and errors are shown.
+The server and its council seat report their own lines. Those about jobs and reviews come from the
+agent's events. Of what the libraries log, only warnings and errors are shown.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from algochat import Agent, AlgoChatError, events
+from algochat import AlgoChatError, events
 from algochat.cli import Context
 
 _LOGGERS = ("algochat", "council")
@@ -19,7 +19,7 @@ _LAST_EVENTS_SECONDS = 0.05  # to read what was stored just before the agent sto
 
 
 @dataclass(frozen=True)
-class Event:
+class Event:  # One line of the log.
     time: datetime
     level: str  # info, warning or error
     event: str  # such as ready, replied or stopped
@@ -38,18 +38,15 @@ class Reporter:
 
     def __init__(self, write: Callable[[Event], object]) -> None:
         self._write = write
-        self._began = datetime.now(UTC)
 
     def note(self, event: str, text: str, address: str | None = None, level: str = "info") -> None:
-        """What people said stays out of `text`, since a log is not sealed."""
+        """Write a line. Keep what people said out of `text`, since the log is not encrypted."""
         self._write(Event(datetime.now(UTC), level, event, text, address))
 
     @asynccontextmanager
-    async def following(self, agent: Agent) -> AsyncIterator[None]:
-        """While this is open, report the agent's jobs and reviews since this reporter was made."""
-        # An agent takes up waiting requests as it starts, so some events may be stored already.
-        stream = agent.events(after=0)
-        reading = asyncio.create_task(self._read(stream))
+    async def following(self, stream: AsyncIterator[events.Event], own: str) -> AsyncIterator[None]:
+        """While this is open, report the jobs and reviews of the agent whose address is `own`."""
+        reading = asyncio.create_task(self._read(stream, own))
         try:
             yield
         finally:
@@ -57,27 +54,23 @@ class Reporter:
             reading.cancel()
             await asyncio.wait([reading])
 
-    async def _read(self, stream: AsyncIterator[events.Event]) -> None:
-        is_current = False
+    async def _read(self, stream: AsyncIterator[events.Event], own: str) -> None:
         while True:
             try:
-                event = await anext(stream)
+                self._describe(await anext(stream), own)
             except AlgoChatError as error:
                 if error.code != "events_missed":
-                    return  # the agent has failed, and the server raises the same error
-                if is_current:  # until then, the events that were dropped are an earlier run's
-                    self.note("agent", str(error), level="warning")
-                continue
-            if is_current := is_current or event.time >= self._began:
-                self._describe(event)
+                    return  # The agent has failed, and the server raises the same error.
+                self.note("agent", str(error), level="warning")
 
-    def _describe(self, event: events.Event) -> None:
+    def _describe(self, event: events.Event, own: str) -> None:
         match event:
             case events.JobChanged(role="served"):
                 why = f" ({event.code})" if event.code else ""
                 text = f"Task {event.task} for {event.peer}: {event.state}{why}"
                 self.note("agent", text, event.peer)
-            case events.ReviewOpened():
+            # In another agent's review, the task and the caller are whatever its sender wrote.
+            case events.ReviewOpened() if event.receiver == own:
                 text = f"Task {event.task} for {event.caller} waits for the review {event.review}"
                 self.note("agent", text, event.caller)
 

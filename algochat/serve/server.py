@@ -26,7 +26,7 @@ _TASK_OPTIONS = {"scope", "description", "repeatable"}
 
 
 class Server:
-    """Raises BadInput for any mistake in the file, with no node and no key."""
+    """Runs one served agent. Making it checks the file, with no node or key. Raises BadInput."""
 
     def __init__(self, file: Path, context: Context, reporter: Reporter) -> None:
         self._file, self._context, self._reporter = file, context, reporter
@@ -50,7 +50,7 @@ class Server:
         self._reporter.note("checked", f"{self._file} is in order")
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Bring the agent online, and serve until cancelled."""
         config, context, mind = self._config, self._context, self._mind
         if not config.person:
             context.household.refuse_person(config.name or context.whoami()[0])
@@ -58,9 +58,10 @@ class Server:
         agent = await context.agent(config.name, **self._options)
         self._add_tasks(agent)  # first, since the policy is stored with their names
         async with agent.offline():  # so that what has arrived is judged by today's file
-            self._declared.take_back(agent)
+            self._declared.remove_undeclared(agent)
             self._declared.apply(agent)
             self._declared.apply_policy(agent)
+        events = agent.events()  # before the start, which takes up the requests that are waiting
         await context.start(agent)
         async with self._seat(agent, mind) if mind else nullcontext():
             if "skills" in config.model_fields_set and not config.skills:
@@ -72,11 +73,10 @@ class Server:
                 replier = Replier(
                     agent, mind, config, self._declared.owner, forms, names, self._reporter
                 )
-            self._reporter.note(
-                "ready", f"{agent.name} is online as {agent.address}", agent.address
-            )
+            text = f"{agent.name} is online as {agent.address}"
+            self._reporter.note("ready", text, agent.address)
             try:
-                async with self._reporter.following(agent):
+                async with self._reporter.following(events, agent.address):
                     await self._serve(agent, replier)
             finally:
                 self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
@@ -94,7 +94,7 @@ class Server:
                 await replier.answer(message)
             finally:
                 self._answering = False
-                if self._stopping:  # it takes effect once this message is marked as handled
+                if self._stopping:  # The run ends once this message is marked as handled.
                     running.cancel()
 
         if replier:
@@ -104,9 +104,8 @@ class Server:
             await self._trust_new_agents(agent, running)
         except asyncio.CancelledError:
             self._stopping = True
-            self._reporter.note(
-                "stopping", f"Work in hand has {GRACE_SECONDS} seconds to finish", agent.address
-            )
+            text = f"Work in hand has {GRACE_SECONDS} seconds to finish"
+            self._reporter.note("stopping", text, agent.address)
             if not self._answering:
                 running.cancel()
             with suppress(TimeoutError):
@@ -124,7 +123,7 @@ class Server:
                     await asyncio.wait_for(replier.tool_calls.abandon(), _LAST_REPLIES_SECONDS)
 
     async def _trust_new_agents(self, agent: Agent, running: asyncio.Task[None]) -> None:
-        """Until `running` fails, hear each agent that joins the home, as those already there."""
+        """Make a contact of each agent that joins the home, for as long as `running` lasts."""
         known = {agent.address, *agent.contacts()}
         while not running.done():
             for address in set(self._context.addresses().values()) - known:
@@ -134,9 +133,9 @@ class Server:
         running.result()
 
     def _trial_agent(self) -> Agent:
-        """An agent that never starts. Each setting is tried alone, so that its error names it."""
+        """Make an agent that never starts. Each setting is tried alone, so an error names it."""
         make = partial(Agent, name="agent", identity=Identity.generate(), home=self._context.home)
-        agent = make()  # what it refuses is in the environment, and not the file
+        agent = make()  # An error here comes from the environment, and not from the file.
         settings: dict[str, Any] = self._options | {"name": self._config.name or "agent"}
         for key, value in settings.items():
             with blaming(self._file, key):
@@ -151,11 +150,11 @@ class Server:
 
     def _make_tasks(self) -> dict[str, CommandTask]:
         config = self._config
-        turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         tasks = {}
         for name, table in config.tasks.items():
             with blaming(self._file, f"tasks.{name}"):
                 tasks[name] = CommandTask(
-                    table, turns[table.directory], self._reporter, sandbox=config.sandbox
+                    table, locks[table.directory], self._reporter, sandbox=config.sandbox
                 )
         return tasks

@@ -22,7 +22,7 @@ _LAST_CHARACTERS = 1000  # of a failed command's output, which go into its error
 
 
 @dataclass(frozen=True)
-class Done:
+class Done:  # The result of a command whose output is text.
     output: str
     cut: bool  # `output` is only the end of what it printed
     checked: bool  # a check command ran, and passed
@@ -38,16 +38,16 @@ class DoneWithBytes:
 
 
 class CommandTask:
-    """Tasks that share a `turn` run one at a time.
+    """A task that runs a command. Tasks with the same directory share a lock.
 
     So none can plant a link after another's paths were checked, or spoil another's check.
     """
 
     def __init__(
-        self, config: TaskConfig, turn: asyncio.Lock, reporter: Reporter, *, sandbox: bool
+        self, config: TaskConfig, lock: asyncio.Lock, reporter: Reporter, *, sandbox: bool
     ) -> None:
         self._config = config
-        self._turn = turn
+        self._lock = lock
         self._reporter = reporter
         access = Access(**config.sandbox_options(sandbox))
         checks = with_choices(config.check, config.arguments) if config.check else []
@@ -62,11 +62,11 @@ class CommandTask:
 
     async def run(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
         config, values = self._config, dict(args)
-        if waited := self._turn.locked():
+        if waited := self._lock.locked():
             self._reporter.note(
                 "queued", f"Task {call.task} for {call.caller} waits its turn", call.caller
             )
-        async with self._turn:
+        async with self._lock:
             if waited:
                 await call.require(*call.scopes)
             await asyncio.to_thread(
@@ -114,7 +114,7 @@ class CommandTask:
 
 
 def _as_text(output: bytes, *, cut: bool) -> str | None:
-    """None unless it is UTF-8. A cut may have left up to three bytes of a character in front."""
+    """Decode UTF-8, or return None. Output that was cut may start in the middle of a character."""
     if cut:
         output = re.sub(rb"\A[\x80-\xbf]{1,3}", b"", output)
     try:

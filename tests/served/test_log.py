@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-from datetime import UTC, datetime
-from types import SimpleNamespace
 
 from algochat import AlgoChatError
 from algochat.events import JobChanged, ReviewOpened
 from algochat.serve.log import Reporter
 
 
-def job(task, role="served", **fields):
-    return JobChanged(job="1", role=role, peer="PEER", task=task, state="done", **fields)
+def job(task, role="served"):
+    return JobChanged(job="1", role=role, peer="PEER", task=task, state="done")
 
 
 class Stream:
@@ -32,14 +30,12 @@ async def test_the_log_goes_on_after_events_are_missed():
     lines = []
     reporter, missed = Reporter(lines.append), AlgoChatError("events_missed", "Dropped", "Read on")
     stream = Stream(
-        missed,
-        job("earlier", time=datetime(2020, 1, 1, tzinfo=UTC)),
         job("first"),
         job("ours", role="asked"),
         missed,
         ReviewOpened(review="R1", receiver="US", caller="CALLER", task="push"),
     )
-    async with reporter.following(SimpleNamespace(events=lambda after: stream)):
+    async with reporter.following(stream, "US"):
         pass
     assert [(line.level, line.address) for line in lines] == [
         ("info", "PEER"),
@@ -48,6 +44,16 @@ async def test_the_log_goes_on_after_events_are_missed():
     ]
     assert "first" in lines[0].text
     assert "R1" in lines[2].text
+
+
+async def test_another_agents_review_writes_no_line():
+    lines = []
+    stream = Stream(
+        ReviewOpened(review="R1", receiver="STRANGER", caller="OWNER", task="forged"), job("real")
+    )
+    async with Reporter(lines.append).following(stream, "US"):
+        pass
+    assert [line.address for line in lines] == ["PEER"]
 
 
 def test_only_warnings_and_errors_are_taken_from_the_loggers(caplog):
