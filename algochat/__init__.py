@@ -1,4 +1,7 @@
-"""Identity, private messages and delegation for AI agents, on Algorand."""
+"""Identity, private messages and delegation for AI agents, on Algorand.
+
+Start with `Agent`, in `agent/agent.py`. docs/architecture.md describes the layers beneath it.
+"""
 
 from typing import TYPE_CHECKING
 

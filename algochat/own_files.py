@@ -26,7 +26,7 @@ _KEYRINGS = ("keyrings", "kwalletd", "python_keyring")  # folders beside the def
 
 @dataclass(frozen=True)
 class OwnFiles:
-    """Paths are kept as they were given, since a link on the way to a file needs guarding too."""
+    """The record of those files. Links are not resolved, since a link needs guarding too."""
 
     homes: set[Path] = field(default_factory=set)
     secrets: set[Path] = field(default_factory=set)  # phrases, passphrases and pre-shared keys
@@ -38,7 +38,7 @@ class OwnFiles:
     named: set[Path] = field(default_factory=set)  # any path in a configuration
 
     def unreadable(self) -> set[Path]:
-        """All that holds a key or opens one, whether or not this process has used it."""
+        """Return every path that holds or unlocks a key, whether or not this process used it."""
         homes = self.all_homes()
         inside = (path for home in homes for name in ("*", "*/*") for path in home.glob(name))
         return {
@@ -64,7 +64,7 @@ class OwnFiles:
         )
 
     def folders(self) -> set[Path]:
-        """Those in which a new file could be taken for configuration or run as the agent's code."""
+        """Return the folders where a new file could be read as configuration or run as code."""
         return _absolute({*folders_of(self.configs), *self.code, *self.minds, *map(Path, sys.path)})
 
 
@@ -73,7 +73,9 @@ own_files = OwnFiles()
 
 def scripts_of(command: Sequence[str], directory: Path) -> set[Path]:
     """The program of a command that runs in `directory`, and the file after each interpreter."""
-    found = {find_program(command[0], directory)} | set(_given(command, directory.absolute()))
+    found = {find_program(command[0], directory)} | set(
+        _interpreted_files(command, directory.absolute())
+    )
     return {path for path in found if path}
 
 
@@ -85,7 +87,7 @@ def named_files(command: Sequence[str], directory: Path, *, every: bool) -> set[
     found = set()
     for before, word in pairwise(_words(command)):
         every |= bool(INTERPRETER.fullmatch(Path(before).name))
-        if before not in (">", ">>"):  # after which comes a shell's output
+        if before not in (">", ">>"):  # A shell writes to the file after these.
             paths = (directory.absolute() / name for name in (word, word.partition("=")[2]))
             files = filter(os.path.isfile, paths)
             found |= {file for file in files if every or os.access(file, os.X_OK)}
@@ -102,7 +104,7 @@ def find_program(program: str, directory: Path) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def _given(command: Sequence[str], directory: Path) -> Iterator[Path]:
+def _interpreted_files(command: Sequence[str], directory: Path) -> Iterator[Path]:
     awaits_script = False
     for before, word in pairwise(_words(command)):
         awaits_script |= bool(INTERPRETER.fullmatch(Path(before).name))

@@ -1,4 +1,4 @@
-"""Kinds of value that more than one configuration file has."""
+"""The pydantic types that several of the TOML configuration files share."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,7 @@ def listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     directory: Path = (info.context or {}).get("directory", Path())
     own_files.named.add(path := (directory / expand(path)).absolute())
     return path.resolve()
@@ -42,13 +42,13 @@ def _not_one_string(value: object) -> object:
     return value
 
 
-def _not_the_agents(name: str) -> str:
+def _not_a_key_variable(name: str) -> str:
     if name.startswith(("ALGOCHAT_MNEMONIC", "ALGOCHAT_PASSPHRASE")):
         raise BadInput("bad_command", f"{name} would hand over the agent's key", "Remove it")
     return name
 
 
-File = Annotated[Path, AfterValidator(_beside_the_file)]
+File = Annotated[Path, AfterValidator(_relative_to_config)]
 ArgumentName = Annotated[str, AfterValidator(_argument_name)]
 Words = Annotated[tuple[str, ...], BeforeValidator(listed)]
 Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
@@ -58,5 +58,5 @@ Arguments = Annotated[
     Field(min_length=1),
 ]
 Variable = Annotated[
-    str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_the_agents)
+    str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_a_key_variable)
 ]

@@ -1,4 +1,9 @@
-"""The `algochat` command. Other packages add to it with the names here and an entry point."""
+"""The `algochat` command. Other packages add to it with the names here and an entry point.
+
+Read `operation.py` first, for how a command is declared, and `commands/accounts.py` for an example.
+A run passes through `main`, `command`, `parser` and `running`. Every command gets a `Context` from
+`context.py`, and `mcp/` offers some of the commands to a model.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Finds the declarations: in the modules of `commands`, then in other packages' entry points."""
+"""Finds what is declared in the modules of `commands` and in other packages' entry points."""
 
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -17,7 +17,7 @@ def built_in() -> Iterator[Declaration]:
 
 
 def plugins() -> dict[str, list[Declaration]]:
-    """What other packages declare, by the name of their entry point."""
+    """Return what other packages declare, by the name of their entry point."""
     from importlib.metadata import entry_points  # slow to import, and most commands do without
 
     found: dict[str, list[Declaration]] = {}
@@ -37,7 +37,7 @@ def operations() -> list[Operation]:
 
 
 def needed_for(words: Sequence[str]) -> list[Declaration]:
-    """The one operation that these arguments run, if it can be found quickly, or else them all."""
+    """Return only the operation that `words` run if it is built in, and otherwise everything."""
     if words and words[0] not in _EXTENSIBLE and (module := MODULES.get(words[0])):
         near = {op.command: op for op in _declared_in(module) if isinstance(op, Operation)}
         is_group = any(command.startswith(f"{words[0]} ") for command in near)

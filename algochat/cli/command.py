@@ -13,7 +13,7 @@ from algochat.cli.output import emit, explain, fields_of_error, status_of
 
 def execute(tokens: list[str]) -> int:
     common, own = parser.split(tokens)
-    # Until the options have parsed, this is the best guess at how to report that they did not.
+    # The options may fail to parse, and that error too must be JSON if JSON was asked for.
     wants_json = "--json" in common or terminal.is_on("ALGOCHAT_JSON")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

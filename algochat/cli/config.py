@@ -17,8 +17,8 @@ Model = TypeVar("Model", bound="BaseModel")
 Location = Sequence[str | int]
 
 MAX_CONFIG_BYTES = 1 << 20
-_LONGEST_KEY = 40  # characters that are echoed: more may be a secret in the wrong place
-_SYNTAX_FIXES = {  # by what the line has in it
+_LONGEST_KEY = 40  # A longer key is not shown in an error, since it may be a misplaced secret.
+_SYNTAX_FIXES = {  # Each pattern is looked for in the line that did not parse.
     r"[\u2018-\u201f]": "Use straight quotes",
     r"\xa0": "Replace its non-breaking spaces",
     r"\r.": "Save it with LF or CRLF line ends",
@@ -89,7 +89,7 @@ def _syntax_fix(text: str, error: str) -> str:
 
 def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:
     location, details = error["loc"], error.get("ctx", {})
-    key = _spell(location, data, missing=error["type"] == "missing")
+    key = _key_in_file(location, data, missing=error["type"] == "missing")
     where = f"`{key}`: " if key else ""
     match error["type"]:
         case "extra_forbidden":
@@ -116,8 +116,8 @@ def _explain(error: "ErrorDetails", model: type, data: Any) -> tuple[str, str]:
     return f"{where}{details.get('error', error['msg'])}", "Correct it"
 
 
-def _spell(location: Location, data: Any, *, missing: bool) -> str:
-    """The key as the file has it, without the names that pydantic gives to a union's arms."""
+def _key_in_file(location: Location, data: Any, *, missing: bool) -> str:
+    """Return the dotted key as the file has it, without pydantic's names for union members."""
     key = ""
     for depth, step in enumerate(location, 1):
         if isinstance(data, list) and isinstance(step, int) and step < len(data):
@@ -131,7 +131,7 @@ def _keys_at(kind: Any, location: Location) -> list[str]:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is None and hasattr(kind, "model_fields"):
         fields = {field.alias or name: field for name, field in kind.model_fields.items()}
-        for depth, step in enumerate(location, 1):  # skipping the name of a union's arm
+        for depth, step in enumerate(location, 1):  # A step may name a member of a union.
             if step in fields:
                 return _keys_at(fields[step].annotation, location[depth:])
         return list(fields)

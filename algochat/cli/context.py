@@ -1,4 +1,4 @@
-"""What every command is given: the common options, the person, and the home's agents."""
+"""What every command is given: the common options, input and output, and the home's agents."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ MAX_TEXT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Context:
+class Context:  # The common options, and a command's way to the terminal and to its agent.
     json: Annotated[bool, Parameter(env_var="ALGOCHAT_JSON")] = False
     """Print one JSON object, errors included."""
     home: Annotated[Path | None, Parameter(env_var="ALGOCHAT_HOME")] = None
@@ -162,6 +162,8 @@ class Context:
 Common = Annotated[Context, Parameter(parse=False)]
 # For an argument or option that may be `-`: Annotated[Path, Input].
 Input = Parameter(allow_leading_hyphen=True)
+Text = Annotated[str | None, Input]
+File = Annotated[Path | None, Input]
 
 
 def _seconds(_: type, tokens: Sequence[Token]) -> float:

@@ -24,10 +24,12 @@ _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
 _SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
 _ON_CHAIN = ("genesis", "indexer", "funds", "published")
-_TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # reports get pasted in public
+_TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # kept out of shared reports
 
 
 class DoctorChecks:
+    """Checks the home and then the network, and gives a shell command to fix each fault."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._agents: dict[str, str] = {}
@@ -69,16 +71,16 @@ class DoctorChecks:
         return Check("keys", "ok", ", ".join(self._agents))
 
     def _permissions(self) -> Check:
-        """Only what we wrote is judged: a home may be any folder, with other files in it."""
+        """Check only our own files, since a home may be any folder and hold others too."""
         home = settings.find_home(self._context.home)
-        tops = [top for top in (home / "identities", home / "networks") if top.exists()]
+        paths = [path for path in (home / "identities", home / "networks") if path.exists()]
         secrets = (settings.variable(f"{kind}_FILE") for kind in ("MNEMONIC", "PASSPHRASE"))
-        tops += [Path(path) for path in secrets if path and Path(path).is_file()]
-        loose = [str(top) for top in tops if any(map(_is_shared, (top, *top.rglob("*"))))]
-        if not loose:
+        paths += [Path(path) for path in secrets if path and Path(path).is_file()]
+        shared = [str(path) for path in paths if any(map(_is_shared, (path, *path.rglob("*"))))]
+        if not shared:
             return Check("permissions", "ok", "Keys and state are private to you")
-        fix = shlex.join(["chmod", "-R", "go-rwx", "--", *loose])
-        return Check("permissions", "fail", f"Other users have access in {', '.join(loose)}", fix)
+        fix = shlex.join(["chmod", "-R", "go-rwx", "--", *shared])
+        return Check("permissions", "fail", f"Other users have access in {', '.join(shared)}", fix)
 
     def _storage(self) -> Check:
         """Write to the home for real, since free space and modes do not tell all."""
@@ -92,8 +94,8 @@ class DoctorChecks:
                         file.write(os.urandom(1 << 20))  # zeros might take no space
             except OSError as error:
                 detail = f"Cannot write to {folder}: {error.strerror}"
-                is_shut = isinstance(error, PermissionError)
-                fix = ["chmod", "u+rwx", "--"] if is_shut else ["df", "-h", "--"]
+                is_denied = isinstance(error, PermissionError)
+                fix = ["chmod", "u+rwx", "--"] if is_denied else ["df", "-h", "--"]
                 return Check("storage", "fail", detail, shlex.join([*fix, str(folder)]))
         for store in stores:
             if not os.access(store, os.W_OK):
@@ -162,8 +164,8 @@ class DoctorChecks:
         else:
             detail += ". Send ALGO from a wallet to its address"
             fix = self._command("whoami", "--as", name)
-        broke = account.spendable <= 0 and not self._is_person(name)
-        return Check("funds", "fail" if broke else "warn", detail, fix)
+        cannot_pay = account.spendable <= 0 and not self._is_person(name)
+        return Check("funds", "fail" if cannot_pay else "warn", detail, fix)
 
     def _protection(self, name: str) -> Check | None:
         home = self._context.household
@@ -173,7 +175,7 @@ class DoctorChecks:
         return Check("protection", "fail", f"{name} is a throwaway, for localnets only", fix)
 
     async def _published(self, chain: Chain) -> AsyncIterator[Check]:
-        """Look as a stranger would, with a key that has no money and no dispenser."""
+        """Look for each card as a stranger would, with a new key that cannot spend."""
         network = replace(chain.network, kmd_url=None, state_dir=None)
         with TemporaryDirectory() as home:
             stranger = Identity.generate()
@@ -203,7 +205,7 @@ class DoctorChecks:
         return entry is not None and entry.role == "person"
 
     def _command(self, *words: str) -> str:
-        """A command for the same home and network, where the environment does not give them."""
+        """Spell a command for the same home and network, with any token left out."""
         options = []
         for option, value in (("home", self._context.home), ("network", self._context.network)):
             if value and str(value) != settings.variable(option.upper()):
@@ -212,7 +214,7 @@ class DoctorChecks:
 
 
 async def _read_a_page(chain: Chain, search: Search) -> None:
-    """This tries the token, which /health does not need, and shows the indexer's genesis."""
+    """Test the indexer's token and genesis, neither of which a call to /health checks."""
     async for page, _ in chain.indexer.pages(search):
         chain.indexer.read(page, search, chain.genesis.hash)
         break

@@ -9,7 +9,7 @@ PLUGIN_HELP = "algochat.help"  # and those that name its lines, as {heading: {wo
 
 ABOUT = "Identity, private messages, delegation and councils for AI agents, on Algorand."
 
-# Heading, then first word, its module in `commands` and what it is for.
+# Under each heading, a command's first word maps to its module in `commands` and its summary.
 SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Start": {
         "init": ("accounts", "Make an agent, or a person's key"),
@@ -61,7 +61,7 @@ MODULES = {word: module for words in SECTIONS.values() for word, (module, _) in 
 
 
 def page() -> str:
-    """Under each heading, the lines of other packages come before ours."""
+    """Return the page. Under each heading, the lines of other packages come before ours."""
     from importlib.metadata import entry_points  # slow to import, and most commands do without
 
     installed = entry_points()

@@ -25,18 +25,19 @@ class Home:
         self._home, self._name, self._network = home, name, network
         self.path = settings.find_home(home)
         self.keystore = Keystore(self.path)
-        self.given = settings.identity_from_environment()  # read once: it may be a pipe
+        # The key whose phrase is in the environment. It is read once, since it may be in a pipe.
+        self.given = settings.identity_from_environment()
         self._addresses: dict[str, str] | None = None
 
     def acting_as(self, name: str | None) -> Self:
-        """The same home, with its keys already unlocked, for a command that acts as this agent."""
+        """Return a copy that acts as another agent, and shares the keys already unlocked."""
         other = copy(self)
         other._name = name
         return other
 
     @property
     def addresses(self) -> dict[str, str]:
-        """A key file that is half copied, or damaged, stops no command that is already running."""
+        """Each agent's address by name. If a key file turns unreadable, the last list is used."""
         try:
             self._addresses = self.keystore.addresses()
         except BadInput:
@@ -67,13 +68,13 @@ class Home:
         return name, addresses[name]
 
     def refuse_given(self) -> None:
-        """For a command that is about a stored key, which a given phrase would hide."""
+        """Raise BadInput if a phrase in the environment would be used, and not a stored key."""
         if self.given:
             message = "A phrase in the environment would be used instead of the stored key"
             raise BadInput("bad_settings", message, _UNSET)
 
     def refuse_person(self, name: str) -> None:
-        """For a command that puts a model, or a file's code, in charge of a key."""
+        """Raise BadInput for a person's key, which no model or configured code may control."""
         if (entry := self.keystore.entry(name)) and entry.role == "person":
             message = f"{name} is a person, whose authority a model must not have"
             raise BadInput("person_key", message, "Name an agent, which `algochat init NAME` makes")
@@ -88,7 +89,7 @@ class Home:
         return await reach(self._network)
 
     async def is_beyond_localnet(self) -> bool:
-        """Whether a node at the user's own URLs says so. One that does not answer says nothing."""
+        """Whether the node says that it is not a localnet. If it does not answer, False."""
         from algochat.chain.connection import connect
 
         if not means_localnet(self._network):
@@ -101,7 +102,7 @@ class Home:
         from algochat.agent.agent import Agent
 
         name = name or self.whoami()[0]
-        # A throwaway is left for Agent to load, since it must refuse one beyond a localnet.
+        # Agent itself loads a key with no passphrase, so that it can refuse it beyond a localnet.
         entry = self.keystore.entry(name)
         if not options.get("identity") and (self.given or (entry and entry.is_protected)):
             options["identity"] = self.identity(name)

@@ -11,7 +11,7 @@ from algochat.store.keystore import Role, Unlock
 
 
 def read_phrase(file: Path | None) -> Identity:
-    """From the file, or else from standard input, which is not shown as it is typed."""
+    """Read the 25 words from the file or from standard input. Typed words are not shown."""
     if (file and str(file) != "-") or not terminal.is_input():
         return settings.read_phrase_file(file or Path("-"))
     return Identity.from_mnemonic(
@@ -23,7 +23,8 @@ def read_phrase(file: Path | None) -> Identity:
     )
 
 
-def terms(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unlock]:
+def key_kind(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unlock]:
+    """Return whose key the options ask for, and how it is to be unlocked."""
     if unattended and not person:
         message = "--unattended is for a person's key, and an agent's always is"
         raise BadInput("usage", message, "Leave it out")
@@ -36,11 +37,11 @@ def terms(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unloc
 
 
 def store_key(
-    home: Home, name: str, identity: Identity | None, role: Role, how: Unlock, *, precious: bool
+    home: Home, name: str, identity: Identity | None, role: Role, how: Unlock, *, protect: bool
 ) -> None:
     """Store `identity`, or a new key. Doing it again changes nothing.
 
-    Only a key that is not `precious`, and that nobody asked to protect, may be a throwaway.
+    Without `protect`, the key may be a throwaway: one with no passphrase, for localnets only.
     """
     if entry := home.keystore.entry(name):
         if identity and identity.address != entry.address:
@@ -50,12 +51,12 @@ def store_key(
         if (role, how) != ("agent", "passphrase") and how != entry.unlock:
             message = f"The key of {name} exists, and is unlocked in another way"
             raise BadInput("name_taken", message, f"Run `algochat identity passphrase --as {name}`")
-        if entry.is_protected or not precious:
+        if entry.is_protected or not protect:
             return
         role, identity = entry.role, passphrases.unlock(home.keystore, name)
     if how == "prompt" and identity:
-        _refuse_a_looser_copy(home, identity)
-    if precious or how != "passphrase":
+        _refuse_less_protected_copy(home, identity)
+    if protect or how != "passphrase":
         passphrase: str | None = passphrases.choose(
             name, how, "This key is stored only under a passphrase"
         )
@@ -64,10 +65,10 @@ def store_key(
     if not passphrases.store(
         home.keystore, name, identity or Identity.generate(), passphrase, role, how
     ):
-        store_key(home, name, identity, role, how, precious=precious)  # another process came first
+        store_key(home, name, identity, role, how, protect=protect)  # another process came first
 
 
-def _refuse_a_looser_copy(home: Home, identity: Identity) -> None:
+def _refuse_less_protected_copy(home: Home, identity: Identity) -> None:
     for name, entry in home.keystore.entries().items():
         if entry.address == identity.address and entry.unlock != "prompt":
             message = f"This key is already here as {name}, which programs can unlock"

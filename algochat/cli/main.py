@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # starts only once a command has run for a while.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     gc.disable()
-    # They are slow to look for, and would be shown all that is validated, key files included.
+    # Pydantic's plugins are slow to find, and would see all that is validated, even key files.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         return _dispatch(sys.argv[1:])

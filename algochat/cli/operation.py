@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 from algochat.cli.context import Context, Result
 from algochat.errors import BadInput
 
-_LARGEST = 2**53  # what JSON carries exactly
-_SURROGATE = re.compile("[\ud800-\udfff]")  # what Python makes of an argument's stray bytes
+_LARGEST = 2**53  # JSON readers may round a larger integer.
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Python's stand-ins for bytes that are not UTF-8
 
 
 class Operation(NamedTuple):
@@ -28,7 +28,7 @@ class Operation(NamedTuple):
 
 
 def check_arguments(arguments: Mapping[str, object]) -> None:
-    """Refuse the values that parse, and that no operation can use. Raises BadInput."""
+    """Raise BadInput for text that is not UTF-8, and for a number that JSON cannot carry."""
     for name, given in arguments.items():
         for value in given if isinstance(given, list | tuple) else [given]:
             if isinstance(value, str) and _SURROGATE.search(value):
@@ -49,7 +49,7 @@ Status = Literal["ok", "warn", "fail", "skip"]
 
 
 @dataclass(frozen=True)
-class Check:
+class Check:  # One line of the report of `algochat doctor`.
     name: str
     status: Status
     detail: str

@@ -54,7 +54,7 @@ def emit(fields: dict[str, Any]) -> None:
 
 
 def explain(failure: BaseException) -> AlgoChatError:
-    """Any failure as one of ours. An unforeseen one gives only its type: it may hold a secret."""
+    """Turn any failure into our error. An unforeseen one's text is dropped: it may be secret."""
     match failure:
         case AlgoChatError():
             return failure

@@ -13,42 +13,46 @@ from algochat.cli.catalog import Declaration
 from algochat.cli.context import Context
 from algochat.cli.help import ABOUT
 from algochat.cli.operation import Group, Operation, check_arguments
-from algochat.cli.usage import COMMON_FLAGS, COMMON_VALUES, mistake, refuse_options_as_text
+from algochat.cli.usage import COMMON_FLAGS, COMMON_VALUES, refuse_options_as_text, usage_error
 from algochat.errors import BadInput
 
 _DEFAULTS = Context()
 _FLATTENED = Parameter(name="*", group="Common options", negative=(), show_default=False)
 
 
-def _launch(
+def _common_options(
     *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
     context: Annotated[Context, _FLATTENED] = _DEFAULTS,
 ) -> None:
-    """Stands for the common options, so that help and completion offer them everywhere."""
+    """Declare the common options, so that they are parsed, and shown in help and completion."""
 
 
 def build(declared: Iterable[Declaration], *, for_help: bool = True) -> App:
-    """Only help and completion show the common options, which double the cost of parsing."""
+    """Build the parser. `for_help` adds the common options, which double the cost of parsing."""
     app = App(name="algochat", version=_version, help=ABOUT, help_format="plaintext")
     if for_help:
-        app.meta.default(_launch)
+        app.meta.default(_common_options)
     declared = list(declared)
     runnable = [operation for operation in declared if isinstance(operation, Operation)]
     helps = {group.command: group.help for group in declared if isinstance(group, Group)}
     for word in {op.command.split()[0] for op in runnable if " " in op.command}:
-        app.command(App(name=word, help=helps.get(word), default_parameter=_style()))
+        app.command(App(name=word, help=helps.get(word), default_parameter=_parameter_defaults()))
     for operation in runnable:
         first, _, second = operation.command.partition(" ")
         if first in app and not second:
             app[first].default(operation.run)
         else:
             parent = app[first] if second else app
-            parent.command(operation.run, name=second or first, default_parameter=_style(operation))
+            parent.command(
+                operation.run,
+                name=second or first,
+                default_parameter=_parameter_defaults(operation),
+            )
     return app
 
 
 def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The common options, wherever they stand before `--`, and the command's own words."""
+    """Separate the common options, anywhere before `--`, from the command's own words."""
     common, own, rest = [], [], iter(tokens)
     for token in rest:
         option, equals, _ = token.partition("=")
@@ -64,9 +68,9 @@ def split(tokens: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Context | None]:
-    """What to call, and the context to give it. Help has none."""
+    """Return the call to make and its context, which is None if the call only prints help."""
     _drop_empty_settings(common)
-    _, bound = _parse(App(default_command=_launch, help_flags=(), version_flags=()), common)
+    _, bound = _parse(App(default_command=_common_options, help_flags=(), version_flags=()), common)
     context = bound.kwargs.get("context", _DEFAULTS)
     command, bound = _parse(app, own)
     call = partial(command, *bound.args, **bound.kwargs)
@@ -80,7 +84,7 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
 
 
 def _drop_empty_settings(common: list[str]) -> None:
-    """An empty variable is unset, and an empty option a slip. As a home, either would mean here."""
+    """Refuse an empty option and unset an empty variable, or a home could be the current folder."""
     for option in COMMON_FLAGS + COMMON_VALUES:
         if f"{option}=" in common or (option, "") in pairwise(common):
             raise BadInput("usage", f"{option} is empty", "Give it a value, or leave it out")
@@ -88,8 +92,8 @@ def _drop_empty_settings(common: list[str]) -> None:
             del os.environ[variable]
 
 
-def _style(operation: Operation | None = None) -> Parameter:
-    """No --no-flag or --empty-list unless it could change something, and no idle defaults."""
+def _parameter_defaults(operation: Operation | None = None) -> Parameter:
+    """Offer --no-FLAG only if some flag is on by default, and show no empty default in help."""
     defaults = getattr(operation and operation.run, "__kwdefaults__", None) or {}
     return Parameter(
         negative_bool="no-" if any(value is True for value in defaults.values()) else (),
@@ -102,7 +106,7 @@ def _parse(app: App, tokens: list[str]) -> tuple[Any, inspect.BoundArguments]:
     try:
         return app.parse_args(tokens, print_error=False, exit_on_error=False, verbose=False)[:2]
     except CycloptsError as error:
-        raise mistake(error, tokens) from None
+        raise usage_error(error, tokens) from None
 
 
 def _version() -> str:

@@ -13,11 +13,11 @@ from algochat.cli.output import Stopped, emit, fields_of
 
 Work = Awaitable[Result] | AsyncGenerator[Result, None]
 
-_STARTUP_SECONDS = 1
+STARTUP_SECONDS = 1  # Garbage collection stays off for this long, while imports run.
 
 
 def run(work: Work, context: Context) -> int:
-    """The exit status. A signal is how a stream is meant to end, and cuts anything else short."""
+    """Return the exit status. A signal ends a stream normally, and raises Stopped otherwise."""
     status: int = Exit.OK
     signals: list[int] = []
 
@@ -33,8 +33,8 @@ def run(work: Work, context: Context) -> int:
         terminal.forbidden.set(context.non_interactive)
         terminal.hush.set(context.screen.still)
         loop, [task] = asyncio.get_running_loop(), asyncio.all_tasks()
-        if not gc.isenabled():  # by `main`
-            loop.call_later(_STARTUP_SECONDS, gc.enable)
+        if not gc.isenabled():  # `main` turned it off.
+            loop.call_later(STARTUP_SECONDS, gc.enable)
 
         def stop(number: int, _: object) -> None:
             signals.append(number)

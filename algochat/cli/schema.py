@@ -15,9 +15,10 @@ from algochat.cli.output import SCHEMA_VERSION
 
 
 class Signature:
-    """With `only`, the operation as if it had just those parameters. The rest keep defaults.
+    """An operation's parameters and result, as pydantic models and JSON Schemas.
 
-    `defaults` replace the operation's own, and `...` there makes a parameter required.
+    `only` limits the parameters, and the rest keep their defaults. `defaults` replace the
+    operation's own, and `...` there makes a parameter required.
     """
 
     def __init__(
@@ -34,13 +35,13 @@ class Signature:
         found = App(default_command=operation.run).assemble_argument_collection(
             parse_docstring=True
         )
-        # A dataclass of options stands for its fields.
+        # A parameter that is a dataclass of options is replaced by its fields.
         every = {a.field_info.name: a for a in found if a.parse and not a.children}
         self.arguments = every if only is None else {name: every[name] for name in only}
 
     @cached_property
     def input(self) -> type[BaseModel]:
-        # Under aliases, since a parameter may have the name of one of BaseModel's methods.
+        # The fields get a prefix, since a parameter may have the name of a method of BaseModel.
         fields: dict[str, Any] = {
             f"field_{name}": self._field(name, argument)
             for name, argument in self.arguments.items()

@@ -16,6 +16,8 @@ Segment = str | tuple[str, str]  # text, or text and a style
 
 
 class Screen:
+    """Writes styled lines, and keeps them and any prompt clear of the spinners."""
+
     def __init__(self) -> None:
         self._spinners: list[Live] = []
 

@@ -3,7 +3,7 @@
 The process that runs a directory's chain holds that directory's lock, which the system lets go
 of however it dies. Once it is serving, it writes a record of where. The record counts only while
 the lock is held, so a stale one never sends a signal to a process that has inherited its number.
-To see whether the lock is free is to hold it for a moment, so that is done in turns.
+Testing the lock means holding it for a moment, so a second lock lets only one process test at once.
 """
 
 import asyncio
@@ -36,12 +36,11 @@ if TYPE_CHECKING:
 
 _FORMAT = 1
 _WAIT_SECONDS = 30  # for a start or a stop, on a machine that is very busy
-_MAIN = "import sys; from algochat.cli import main; sys.exit(main())"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those of `localnet run`, by their names there."""
+    """The options of `localnet run`, under the names that they have there."""
 
     ports: str | None = None
     consensus: str | None = None
@@ -74,13 +73,15 @@ class Options:
 
 
 class Running(NamedTuple):
+    """What a running service records about itself."""
+
     pid: int
     network: str
     options: Options
 
 
 async def reach(network: str | None) -> Network:
-    """The network that a command is to use. If that is the localnet, something answers there."""
+    """Return the network to use. If it is the localnet and nothing answers, start it first."""
     from algochat.agent import settings  # slow to import, and the service itself does without
 
     if means_localnet(network or settings.variable("NETWORK")):
@@ -93,6 +94,8 @@ async def reach(network: str | None) -> Network:
 
 
 class Service:
+    """Starts, finds and stops the background localnet of one directory."""
+
     def __init__(self, directory: Path | None = None) -> None:
         self.directory = (directory or localnet_directory()).absolute()
         self._lock_file = self.directory / "localnet.lock"
@@ -101,7 +104,7 @@ class Service:
         self._log = self.directory / "localnet.log"
 
     async def running(self) -> Running | None:
-        """If it is just starting, this waits to see how that ends."""
+        """Return the service's record, or None if it is not running. A start is waited for."""
         async for _ in _attempts(_WAIT_SECONDS):
             if await self._is_free():
                 return None
@@ -112,9 +115,9 @@ class Service:
     async def start(self, options: Options) -> Running:
         """Return once it serves. If another command has just started it, that will do."""
         with self._writable(), self._log.open("ab") as log:
-            child = subprocess.Popen(  # noqa: ASYNC220  asyncio's would be killed with the loop
+            child = subprocess.Popen(  # noqa: ASYNC220  asyncio kills its children at exit
                 [
-                    *(sys.executable, "-P", "-c", _MAIN, "localnet", "run", "--json"),
+                    *(sys.executable, "-P", "-m", "algochat.cli", "localnet", "run", "--json"),
                     *(f"--dir={self.directory}", *options.arguments()),
                 ],
                 stdin=subprocess.DEVNULL,
@@ -145,7 +148,7 @@ class Service:
         raise BadInput(**error) if error else self._stuck("did not start")
 
     async def stop(self) -> Running | None:
-        """What was running, if anything. Its chain stays."""
+        """Stop the service and return its record, or None if it was not running."""
         if found := await self.running():
             for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
                 with suppress(ProcessLookupError):
@@ -158,7 +161,7 @@ class Service:
 
     @asynccontextmanager
     async def hold(self) -> AsyncIterator[Callable[[Running], None]]:
-        """Be the service for the length of the block. This yields the way to say so."""
+        """Hold the service's lock during the block. Yields a function that writes the record."""
         with self._writable():
             if not await self._take_lock(keep=True):
                 message = f"A localnet is already running in {self.directory}"
@@ -178,7 +181,7 @@ class Service:
         return not self._lock_file.exists() or await self._take_lock(keep=False)
 
     async def _take_lock(self, *, keep: bool) -> bool:
-        """False only if the service has it."""
+        """Take the lock, and release it at once unless `keep`. False if the service holds it."""
         turn = Lock(self.directory / "localnet-turn.lock")
         async for _ in _attempts(_WAIT_SECONDS):
             if turn.acquire():
@@ -221,7 +224,7 @@ async def listens(url: str) -> bool:
 
 
 async def _attempts(seconds: float) -> AsyncIterator[None]:
-    """One at once, and more until the time is up."""
+    """Yield at once, and then every 10 ms until the time is up."""
     deadline = time.monotonic() + seconds
     yield
     while time.monotonic() < deadline:

@@ -1,7 +1,7 @@
-"""Gets a draft signed: by a key of this home, or elsewhere, in two runs of one command."""
+"""Gets a draft signed by a key of this home, or elsewhere with --unsigned and --signature."""
 
 import sys
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-NETWORKS = {  # their genesis hashes
+GENESIS_HASHES = {
     "mainnet": "wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8=",
     "testnet": "SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI=",
 }
@@ -35,8 +35,8 @@ class Unsigned:
         for line in self.text.split("\n"):
             context.say(line)
         again = f"algochat grant issue --draft {self.draft}" if self.draft else "this command again"
-        aside([f"Have {self.signer} sign that, with no final newline."])
-        aside([f"Then run, with --signature in place of --unsigned: {again}"])
+        tell_person([f"Have {self.signer} sign that, with no final newline."])
+        tell_person([f"Then run, with --signature in place of --unsigned: {again}"])
 
 
 class Signing:
@@ -51,7 +51,7 @@ class Signing:
         return self._agent
 
     async def address(self, who: str | None) -> str:
-        """The one in use, an address or an agent of this home. A contact's name needs a node."""
+        """Resolve an address or a name. None means the agent in use. A contact needs a node."""
         from algochat.address import parse_address
         from algochat.store.keystore import is_name
 
@@ -69,7 +69,7 @@ class Signing:
         raise BadInput("bad_address", message, "Give the whole address")
 
     async def grant(self, text: str) -> "Grant":
-        """A grant's text form, or the id of a stored one."""
+        """Parse a grant's text form, or find a stored grant by its id."""
         from algochat.delegation.grant import Grant, is_id
 
         if is_id(text):
@@ -77,11 +77,11 @@ class Signing:
         return Grant.from_text(text)
 
     async def genesis_hash(self) -> bytes:
-        """A public network's is known. Another's comes from its node, or else from this home."""
+        """Return the network's hash: a well-known one, the node's, or the one this home used."""
         from algochat.chain.connection import connect
 
         context = self._context
-        if known := NETWORKS.get((context.network or "").strip().lower()):
+        if known := GENESIS_HASHES.get(context.network_name):
             return b64decode(known)
         if self._agent:
             return self._agent.genesis_hash
@@ -90,11 +90,10 @@ class Signing:
                 return chain.genesis.hash
         except NodeUnavailable as error:
             used = [path.name for path in context.household.path.glob("networks/" + "?" * 64)]
-            if (
-                len(used) == 1
-                and b64encode(bytes.fromhex(used[0])).decode() not in NETWORKS.values()
-            ):
-                aside(["No node answers, so this is for the one network that this home has used."])
+            public = map(b64decode, GENESIS_HASHES.values())
+            if len(used) == 1 and bytes.fromhex(used[0]) not in public:
+                note = "No node answers, so this is for the one network that this home has used."
+                tell_person([note])
                 return bytes.fromhex(used[0])
             fix = "Pass --genesis with the hash that `algochat trust list` prints for the receiver"
             raise NodeUnavailable(error.code, error.message, fix) from None
@@ -117,11 +116,11 @@ class Signing:
             raise BadInput("no_key", f"This home has no key for {draft.signer}", fix)
         entry = context.household.keystore.entry(name)
         if entry and entry.role == "person" and context.interactive:
-            aside(meaning)
+            tell_person(meaning)
         return draft.sign(context.identity(name))
 
 
-def aside(lines: Iterable[str]) -> None:
-    """For the person, where it stays out of a file or a pipe that takes the result."""
+def tell_person(lines: Iterable[str]) -> None:
+    """Print to standard error, so that the lines stay out of a redirected result."""
     for line in lines:
         print(printable(line), file=sys.stderr)

@@ -118,6 +118,7 @@ def check_paths(
 
 
 def _is_own(path: Path, directory: Path) -> bool:
+    """Whether the path overlaps the agent's secrets, or its code or settings in `directory`."""
     fixed = (own for own in _real(own_files.unwritable()) if own.is_relative_to(directory))
     if any(_overlap(path, own) for own in (*_real(own_files.unreadable()), *fixed)):
         return True
@@ -142,7 +143,7 @@ def _real(paths: Iterable[Path]) -> list[Path]:
 
 
 def _overlap(one: Path, other: Path) -> bool:
-    """Without regard to case, as on some file systems."""
+    """Whether either path contains the other. Case is ignored, as on some file systems."""
     parts = zip(one.parts, other.parts, strict=False)
     return all(ours.casefold() == theirs.casefold() for ours, theirs in parts)
 

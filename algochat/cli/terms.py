@@ -1,4 +1,4 @@
-"""A grant's terms in plain words."""
+"""Describes a grant's scopes and limits in plain words."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime

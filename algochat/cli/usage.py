@@ -24,18 +24,18 @@ _OPTION = re.compile(r"--?[A-Za-z][\w-]*(?==|\Z)")
 _HELP = "Add --help to see what it takes"
 
 
-def mistake(error: CycloptsError, tokens: Sequence[str]) -> BadInput:
+def usage_error(error: CycloptsError, tokens: Sequence[str]) -> BadInput:
     app = error.app
     if isinstance(error, UnknownCommandError) and app and error.unused_tokens:
         word, known = error.unused_tokens[0], sorted(name for name in app if name[0] != "-")
         command = " ".join([*(error.command_chain or ()), _echo(word)])
         return BadInput("usage", f"Unknown command `{command}`", suggest(word, known))
-    # An unknown option that was taken for text shows only as an argument too many.
+    # An unknown option may have been taken for text, and then shows as a surplus argument.
     is_surplus = isinstance(error, UnusedCliTokensError)
-    is_stray = is_surplus or isinstance(error, UnknownOptionError)
-    if is_stray and app and (unknown := _unknown_option(app, tokens)):
+    may_be_option = is_surplus or isinstance(error, UnknownOptionError)
+    if may_be_option and app and (unknown := _unknown_option(app, tokens)):
         return unknown
-    if is_surplus:  # not echoed: they may be the words of a phrase
+    if is_surplus:  # They are not shown, since they may be the words of a secret phrase.
         message = "There are more arguments than this command takes"
         return BadInput("usage", message, f"Put quotes round text with spaces. {_HELP}")
     message = str(error)

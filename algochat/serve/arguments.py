@@ -35,16 +35,20 @@ def check_command(command: Sequence[str], kinds: Mapping[str, Kind]) -> None:
                 fix = suggest(name, kinds) if kinds else "Declare it in `arguments`"
                 raise BadInput("bad_task", f"{{{name}}} is not one of the `arguments`", fix)
             if kind == "stdin":
-                raise _refusal(f"{{{name}}} goes to standard input", 'Remove it, or make it "text"')
+                fix = 'Remove it, or make it "text"'
+                raise BadInput("bad_task", f"{{{name}}} goes to standard input", fix)
             if kind not in ("text", "path"):
                 continue
             if place == 0:
-                raise _refusal(f"{{{name}}} would choose the program", "Name the program")
+                raise BadInput(
+                    "bad_task", f"{{{name}}} would choose the program", "Name the program"
+                )
             if word.startswith("-") and "=" not in word[: word.index(f"{{{name}}}")]:
-                raise _refusal(f"{{{name}}} would choose an option", "Make it a word of its own")
+                fix = "Make it a word of its own"
+                raise BadInput("bad_task", f"{{{name}}} would choose an option", fix)
             if script:
                 fix = 'Make it a word of its own after the script, which reads it as "$1"'
-                raise _refusal(f"{{{name}}} would be run as code", fix)
+                raise BadInput("bad_task", f"{{{name}}} would be run as code", fix)
 
 
 def with_choices(command: Sequence[str], kinds: Mapping[str, Kind]) -> list[Sequence[str]]:
@@ -65,7 +69,7 @@ def model_of(kinds: Mapping[str, Kind], commands: Sequence[Sequence[str]]) -> ty
 
 
 def fill(command: Sequence[str], kinds: Mapping[str, Kind], values: Mapping[str, Any]) -> list[str]:
-    """A path that starts a word gets ./ before it, so that it cannot read as host:file or a=b."""
+    """Fill in the values. A leading path gets ./, so that it cannot read as host:file or a=b."""
 
     def value(match: re.Match[str]) -> str:
         if not (name := match[2]):
@@ -92,7 +96,3 @@ def _not_an_option(text: str) -> str:
     if text.lstrip().startswith(("-", "+", "@")):
         raise ValueError("it starts with -, + or @, and so could pass for an option")
     return text
-
-
-def _refusal(message: str, fix: str) -> BadInput:
-    return BadInput("bad_task", message, fix)

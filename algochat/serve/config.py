@@ -1,15 +1,10 @@
-"""agent.toml."""
+"""The schema of a served agent's TOML file."""
 
 import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from algochat import BadInput
 from algochat.cli.task_file import TaskFile, TaskTable
@@ -35,7 +30,7 @@ def _kind(value: object) -> object:
 
 
 class Contact(Table):
-    """A plain address stands for the whole table."""
+    """An entry of `[contacts]`. The file may give just the address in place of a table."""
 
     address: str
     psk_file: File | None = None
@@ -73,7 +68,7 @@ class TaskConfig(TaskTable, SandboxTable):
 
 
 def _task_name(name: str) -> str:
-    """It is also a tool's name, and every provider takes these."""
+    """Allow only what every model provider takes as a tool's name, since a task is a tool too."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name) or name in BUILT_IN:
         fix = f"Use up to 64 letters, digits, - and _, and none of: {', '.join(BUILT_IN)}"
         raise BadInput("bad_task", "That name cannot be a task's", fix)

@@ -15,14 +15,16 @@ from algochat.serve.config import AgentConfig
 from algochat.serve.log import Reporter
 from algochat.serve.tool_calls import ToolCalls
 
-# Marks what is no part of a conversation. A notice to the owner may hold another contact's words,
-# which must not reach a model that is acting with the owner's rights.
+# Our messages with this prefix are kept from the mind. A notice to the owner may quote another
+# contact, whose words must not reach a model that is acting with the owner's rights.
 NOTICE = "[notice] "
 DAILY_NOTICES = 10  # to the owner, on one contact's account
 _BACKLOG = 400  # later messages and their replies, which are read past to find one's context
 
 
 class Replier:
+    """Has the mind answer each contact's message, with its tools and within the daily limits."""
+
     def __init__(
         self,
         agent: Agent,
@@ -45,7 +47,7 @@ class Replier:
 
     async def answer(self, message: Message) -> None:
         sender, who = message.sender, self._name(message.sender)
-        if message.room or sender not in self._agent.contacts() or not _words(message):
+        if message.room or sender not in self._agent.contacts() or not _text_of(message):
             self._reporter.note(
                 "ignored", f"{message.txid} from {who} is not a contact's text", sender
             )
@@ -62,27 +64,27 @@ class Replier:
                 await message.reply(f"{NOTICE}That is all that I can answer today.")
             return
         conversation = Conversation(
-            _words(message), sender, self._context(past, message), self._tools(message)
+            _text_of(message), sender, self._context(past, message), self._tools(message)
         )
         with Meter().running() as meter:
-            text = await self._think(conversation)
+            text = await self._ask_mind(conversation)
         if text:
             receipt = await message.reply(text)
             cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
             self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
 
-    async def _think(self, conversation: Conversation) -> str:
-        """The contact is told of a failure, and so is the owner, once until the mind recovers."""
+    async def _ask_mind(self, conversation: Conversation) -> str:
+        """Return the reply, or a notice of failure. The owner is told of an outage only once."""
         try:
             text = await self._mind.reply(conversation)
-        except (Refused, TaskFailed) as error:  # the contact's own task, which a function let out
+        except (Refused, TaskFailed) as error:  # A function mind ran the contact's task.
             return f"{NOTICE}{error}"
         except AlgoChatError as error:
             self._reporter.note("failed", str(error), conversation.sender, "warning")
             if error.code == "too_large":  # which is no fault of the mind's
                 return f"{NOTICE}{error.message}. Send it in parts."
             why = str(error)
-        except Exception as error:  # noqa: BLE001  a function's, whose words may hold a secret
+        except Exception as error:  # noqa: BLE001  a function mind's error may hold a secret
             text = f"The mind failed: {type(error).__name__}: {error}"
             self._reporter.note("failed", text, conversation.sender, "error")
             why = "Its error is in the log."
@@ -114,7 +116,7 @@ class Replier:
             Line(said.txid in ours, text)
             for said in sorted(past, key=place)
             if place(said) < places.get(message.txid, 0)
-            and (text := _words(said))
+            and (text := _text_of(said))
             and not (said.txid in ours and text.startswith(NOTICE))
         ]
         return tuple(lines[max(len(lines) - self._config.history, 0) :])
@@ -159,7 +161,7 @@ class Replier:
         return self._names().get(address, address)
 
 
-def _words(message: Message) -> str:
+def _text_of(message: Message) -> str:
     content = message.content
     if isinstance(content, bytes):
         return ""

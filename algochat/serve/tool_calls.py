@@ -23,7 +23,7 @@ class ToolCalls:
         self._reports: set[asyncio.Task[None]] = set()
 
     async def run(self, message: Message, task: str, arguments: BaseModel) -> object:
-        """As if the message's sender had asked: under their grant, and the policy."""
+        """Run the task as if the message's sender had asked: under their grant and the policy."""
         contact = message.sender
         if self._open[contact] >= MAX_OPEN:
             text = f"{MAX_OPEN} tasks for this contact are still under way"
@@ -47,7 +47,7 @@ class ToolCalls:
             await asyncio.wait(self._reports)
 
     async def abandon(self) -> None:
-        """Stop what is under way, and say so to those who are waiting for it."""
+        """Cancel the tasks that are under way, and tell the contacts who wait for them."""
         for report in self._reports:
             report.cancel()
         await self.finish()

@@ -13,26 +13,26 @@ from algochat.serve.log import Reporter
 _RECALLED = 10
 
 
-class Recall(BaseModel):
+class Recall(BaseModel):  # The arguments of `recall`. A docstring here would be sent to the model.
     query: str = Field(description="A key, the start of one, or words to look for")
 
 
-class Remember(BaseModel):
+class Remember(BaseModel):  # The arguments of `remember`.
     key: str = Field(description="Such as project-merlin: letters, digits and dashes")
     text: str
     long_term: bool = Field(False, description="Keep it for good, and not just for a week")
 
 
-class Forget(BaseModel):
+class Forget(BaseModel):  # The arguments of `forget`.
     key: str
 
 
-class TellOwner(BaseModel):
+class TellOwner(BaseModel):  # The arguments of `tell_owner`.
     text: str = Field(min_length=1, max_length=1500)
 
 
 def memory_tools(memory: ContactMemory) -> dict[str, Tool]:
-    """They reach what this contact told the agent, and what the owner has shared."""
+    """Return tools that reach only what this contact told the agent, and what is shared."""
 
     async def recall(args: Recall) -> list[dict[str, object]]:
         found: list[Entry] = []

@@ -3,7 +3,7 @@
     async def test_greeting(sandbox):
         alice, bob = await sandbox.agents("alice", "bob")
 
-pytest loads this module in every run, so it imports nothing heavy until a test asks for it.
+`sandbox.py` has the class. pytest loads this module in every run, so it imports nothing heavy.
 """
 
 import os

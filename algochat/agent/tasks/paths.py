@@ -1,4 +1,4 @@
-"""A scope matches names. This makes sure that a name leads where it seems to."""
+"""Keeps a task's path inside its folder. A scope only matches the name, and cannot see links."""
 
 import os
 import stat

@@ -1,18 +1,14 @@
 """Commands that make an agent, and say which one is in use."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from algochat.cli.context import Common, Context, Input
+from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Operation
 from algochat.errors import NodeUnavailable, SendFailed
 
 
 @dataclass(frozen=True)
-class Account:
+class Account:  # An agent's name and address.
     name: str
     address: str
 
@@ -21,7 +17,7 @@ class Account:
 
 
 @dataclass(frozen=True)
-class Made(Account):
+class Made(Account):  # The outcome of `init`.
     published: bool
     note: str | None = None
 
@@ -35,9 +31,9 @@ async def init(
     name: str,
     /,
     *,
-    skill: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    skill: tuple[str, ...] = (),
     description: str | None = None,
-    phrase_file: Annotated[Path | None, Input] = None,
+    phrase_file: File = None,
     person: bool = False,
     unattended: bool = False,
     keyring: bool = False,
@@ -59,15 +55,15 @@ async def init(
     from algochat.cli import import_keys
 
     home = context.household
-    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
+    role, how = import_keys.key_kind(person=person, unattended=unattended, keyring=keyring)
     identity = import_keys.read_phrase(phrase_file) if phrase_file else None
     if identity or person or keyring or not home.given:
         home.refuse_given()
-        # Its address is about to be printed, and funded, whether or not a node is asked.
-        precious = identity is not None or context.network_name in ("testnet", "mainnet")
-        if not (precious or offline or person or keyring or home.keystore.entry(name)):
-            precious = await home.is_beyond_localnet()
-        import_keys.store_key(home, name, identity, role, how, precious=precious)
+        # The printed address may be sent real money, so protect the key even when offline.
+        protect = identity is not None or context.network_name in ("testnet", "mainnet")
+        if not (protect or offline or person or keyring or home.keystore.entry(name)):
+            protect = await home.is_beyond_localnet()
+        import_keys.store_key(home, name, identity, role, how, protect=protect)
     _, address = home.whoami(name)
     if offline:
         return Made(name, address, published=False)
@@ -77,7 +73,7 @@ async def init(
             await agent.publish(skills=skill or None, description=description)
     except (NodeUnavailable, SendFailed) as error:
         again = f"then run `algochat init {name}` again"
-        if person:  # who needs neither funds nor a node to sign
+        if person:  # A person needs neither funds nor a node to sign.
             note = (
                 f"It can sign, but cannot yet be written to: {error.message}. {error.fix}, {again}."
             )

@@ -1,4 +1,4 @@
-"""Commands with which people answer reviews."""
+"""Commands with which people answer reviews, which are requests to approve one action."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from algochat.cli import terms
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Operation
-from algochat.cli.signing import Signing, Unsigned, aside
+from algochat.cli.signing import Signing, Unsigned, tell_person
 from algochat.errors import BadInput
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Action:
+class Action:  # What a review asks people to approve.
     id: str
     receiver: str
     caller: str
@@ -54,7 +54,7 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Waiting:  # The actions that wait for an answer.
     waiting: list[Action]
 
     def show(self, context: Context) -> None:
@@ -65,7 +65,7 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer:  # An approval or a denial that has been sent.
     id: str
     approved: bool
     signer: str
@@ -138,7 +138,7 @@ async def _answer(
     if unsigned:
         return Unsigned(draft.signer, draft.text)
     if confirm and signature is None and context.interactive:
-        aside(Action.of(review, signing.names()).lines())
+        tell_person(Action.of(review, signing.names()).lines())
         context.confirm("Approve this?")
     with context.progress("Answering"):
         await agent.deliver(review, signing.sign(draft, signature))

@@ -22,7 +22,7 @@ MAX_LINE_BYTES = 32 << 20  # a receipt holds the action that was reviewed, with 
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry:  # One receipt: the signed record of a decision about a request.
     number: int
     time: datetime
     request: str | None
@@ -47,7 +47,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Receipts:
+class Receipts:  # The latest receipts, oldest first.
     receipts: list[Entry]
     names: dict[str, str]
 
@@ -57,14 +57,14 @@ class Receipts:
                 (f"{entry.number} {terms.when(entry.time)} ", "dim"),
                 (self.names.get(entry.caller or "", entry.caller or ""), "bold"),
                 " ",
-                _ending(entry, self.names),
+                _outcome(entry, self.names),
             )
         if not self.receipts:
             context.say("No receipts.")
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported:  # The file that `audit export` wrote.
     path: Path
     receipts: int
 
@@ -73,7 +73,7 @@ class Exported:
 
 
 @dataclass(frozen=True)
-class Verified:
+class Verified:  # Whether a record is whole and signed, or else its first fault.
     valid: bool
     fault: str | None
     receiver: str | None
@@ -93,7 +93,7 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Tally:  # The number of requests that were alike and ended alike.
     task: str
     scopes: tuple[str, ...]
     outcome: str
@@ -103,7 +103,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Node:
+class Node:  # One holder in a chain of grants, with its requests and those it delegated to.
     address: str
     link: str | None
     scopes: tuple[str, ...]
@@ -119,7 +119,7 @@ class Node:
     def lines(self, names: terms.Names) -> Iterator[str]:
         held = f" [{', '.join(self.scopes)}]" if self.scopes else ""
         yield names.get(self.address, self.address) + held
-        blocks = [[_ending(t, names) + f" x{t.count}" * (t.count > 1)] for t in self.requests]
+        blocks = [[_outcome(t, names) + f" x{t.count}" * (t.count > 1)] for t in self.requests]
         blocks += [list(child.lines(names)) for child in self.children]
         for number, (first, *rest) in enumerate(blocks, 1):
             last = number == len(blocks)
@@ -128,7 +128,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Tree:
+class Tree:  # Who delegated to whom, from each root down.
     roots: list[Node]
     others: list[Node]  # callers who showed no sound grant of their own
     names: dict[str, str]
@@ -225,7 +225,7 @@ def _read(path: Path) -> Iterator["Decision"]:
                 raise BadData(message, code="bad_record", fix=fix) from None
 
 
-def _ending(request: Entry | Tally, names: terms.Names) -> str:
+def _outcome(request: Entry | Tally, names: terms.Names) -> str:
     if request.task is None:
         return "Another home has used this key, and what it decided is not in this record"
     words = f"{request.task} {', '.join(request.scopes)}".rstrip() + f": {request.outcome}"

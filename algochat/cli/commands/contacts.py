@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from algochat.cli.context import Common, Context, Input
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
+from algochat.files import read_text, write_text
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
@@ -16,7 +17,7 @@ _MAX_LINK_FILE_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
-class Contact:
+class Contact:  # An address, and how this agent treats its mail.
     address: str
     name: str | None
     is_contact: bool
@@ -26,7 +27,7 @@ class Contact:
 
 
 @dataclass(frozen=True)
-class Contacts:
+class Contacts:  # All known addresses, or only the one that a command changed.
     agents: list[Contact]
 
     @classmethod
@@ -59,7 +60,7 @@ class Contacts:
 
 
 @dataclass(frozen=True)
-class Key:
+class Key:  # The fingerprints of a peer's encryption key and of ours.
     address: str
     fingerprint: str
     verified: bool
@@ -81,13 +82,13 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Confirmed(Key):
+class Confirmed(Key):  # A peer's key that its owner has just confirmed.
     def show(self, context: Context) -> None:
         context.say("Confirmed ", (self.fingerprint, "bold"), f" as the key of {self.address}.")
 
 
 @dataclass(frozen=True)
-class Link:
+class Link:  # Where the link that holds a pre-shared key was written.
     peer: str
     path: Path | None
     uri: str | None = None  # only if it was asked for on standard output
@@ -100,14 +101,9 @@ class Link:
 
 
 async def _open(context: Context, who: str, *, online: bool = False) -> tuple["Agent", str]:
-    """The agent, and the address that `who` means to it. Only `online` catches up on mail."""
+    """Return the agent and the address that `who` names. Only `online` fetches new mail."""
     agent = await (context.start() if online else context.open())
     return agent, agent.resolve(context.resolve(agent, who))
-
-
-def _refuse_existing(out: Path) -> None:
-    if str(out) != "-" and os.path.lexists(out):
-        raise BadInput("bad_file", f"{out} already exists", "Choose another path, or delete it")
 
 
 async def add(address: str, name: str | None = None, /, *, context: Common) -> Contacts:
@@ -228,13 +224,12 @@ async def create_psk(
         out: A new file for the link, which only you can read, or - for standard output.
         replace: Make a new key even if there is one. Without this, its link is written again.
     """
-    from algochat.files import write_text
-
-    _refuse_existing(out)
+    if str(out) != "-" and os.path.lexists(out):  # noqa: ASYNC240  one quick look
+        raise BadInput("bad_file", f"{out} already exists", "Choose another path, or delete it")
     agent, address = await _open(context, who)
     if str(out) == "-":
         return Link(address, None, agent.create_psk(address, replace=replace).uri)
-    write_text(out, "")  # first, or mail would go under a key that nobody was given
+    write_text(out, "")  # Fail early, or mail would use a key that the peer never gets.
     try:
         write_text(out, agent.create_psk(address, replace=replace).uri + "\n")
     except BadInput:
@@ -253,7 +248,6 @@ async def add_psk(
             which other programs could read in an argument.
         peer: The other side, if this agent issued the link.
     """
-    from algochat.files import read_text
     from algochat.wire.psk import PskLink
 
     if "psk=" in str(file):

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from algochat.cli.commands.messaging import File, Text, is_whole_file, read_content
-from algochat.cli.context import Common, Context
+from algochat.cli.commands.messaging import is_whole_file, read_content
+from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Operation
 from algochat.units import format_amount
 
 
 @dataclass(frozen=True)
-class Cost:
+class Cost:  # The price of a message, and what the agent has spent.
     fee_microalgos: int | None  # of the message, if one was given
     period: str
     spent_microalgos: int

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from algochat.cli.catalog import declarations
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Check, Checkup, Exit, Operation
 
@@ -9,7 +10,7 @@ _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis:  # The outcome of every check.
     healthy: bool  # no check failed
     checks: list[Check]
 
@@ -31,7 +32,6 @@ async def doctor(*, context: Common) -> Diagnosis:
     It checks every agent of the home, or the one given with --as. It changes nothing, and exits
     with 5 if a check fails.
     """
-    from algochat.cli.catalog import declarations
     from algochat.cli.doctor_checks import DoctorChecks
 
     with context.progress("Checking"):

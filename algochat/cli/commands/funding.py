@@ -1,9 +1,6 @@
 """Gets money to an agent: from a localnet's dispenser, or from a person."""
 
 from dataclasses import dataclass
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from algochat.cli.config import suggest
 from algochat.cli.context import Common, Context, Seconds
@@ -17,7 +14,7 @@ _LONGEST_ECHO = 32  # characters: anything longer is meant as an address, or may
 
 
 @dataclass(frozen=True)
-class Funded:
+class Funded:  # An account's balance, and what it still lacks.
     address: str
     balance_microalgos: int
     needed_microalgos: int  # what someone has yet to send
@@ -42,7 +39,7 @@ async def fund(
     /,
     *,
     to: str | None = None,
-    wait: Annotated[bool, Parameter(negative=())] = False,
+    wait: bool = False,
     timeout: Seconds = 900,
     context: Common,
 ) -> Funded:
@@ -87,12 +84,10 @@ async def fund(
                         await chain.follower.wait_past(round_)
                         round_, found = chain.follower.round, await look()
         except TimeoutError:
-            fix = (
-                f"Send {format_amount(found.needed_microalgos)} to {address} on {found.genesis_id}"
-            )
-            raise Timeout(
-                "timeout", f"The money did not come in {timeout:,g} seconds", fix
-            ) from None
+            message = f"The money did not come in {timeout:,g} seconds"
+            needed = format_amount(found.needed_microalgos)
+            fix = f"Send {needed} to {address} on {found.genesis_id}"
+            raise Timeout("timeout", message, fix) from None
         return found
 
 

@@ -1,15 +1,16 @@
 """Commands for making, reading, keeping and ending grants."""
 
+import time
 from base64 import b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self
 
 from algochat.cli import terms
-from algochat.cli.commands.messaging import File, Sent, Text
-from algochat.cli.context import Common, Context
+from algochat.cli.commands.messaging import Sent
+from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Exit, Group, Operation
-from algochat.cli.signing import NETWORKS, Signing, Unsigned, aside
+from algochat.cli.signing import GENESIS_HASHES, Signing, Unsigned, tell_person
 from algochat.delegation.step import Step
 from algochat.errors import BadInput, Refused
 
@@ -19,18 +20,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Issued:
+class Issued:  # A grant that has just been signed.
     id: str
     grant: str
     sent: bool
 
     def show(self, context: Context) -> None:
         context.say(self.grant)
-        aside([f"Sent to its holder. Its id is {self.id[: terms.SHORT_ID]}."] if self.sent else ())
+        if self.sent:
+            tell_person([f"Sent to its holder. Its id is {self.id[: terms.SHORT_ID]}."])
 
 
 @dataclass(frozen=True)
-class Chain:
+class Chain:  # A grant, with the terms of each link from the root down.
     id: str
     grant: str
     links: list[Step]
@@ -49,7 +51,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Grants:
+class Grants:  # The grants that this agent holds, and those that it has sent.
     held: list[Chain]
     sent: list[Chain]
 
@@ -61,12 +63,12 @@ class Grants:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection:  # A grant, and whether it is valid now.
     chain: Chain
     network: str  # its name, or its genesis hash
     valid: bool
     fault: str | None
-    revoked: bool | None  # None if the chain was not read
+    revoked: bool | None  # None without --online
 
     @property
     def exit_code(self) -> Exit:
@@ -129,8 +131,6 @@ async def issue(
         draft: That draft, in place of the holder, scopes and limits.
         signature: The signature on its text, in base64.
     """
-    import time
-
     from algochat.delegation import issue as builder
     from algochat.delegation.grant import Grant
 
@@ -276,8 +276,6 @@ async def revoke(
         unsigned: Print the text to be signed elsewhere.
         signature: The signature on that text, in base64.
     """
-    from dataclasses import replace
-
     from algochat.delegation.revocation import draft_revocation
 
     signing = Signing(context)
@@ -325,7 +323,7 @@ async def _issued(signing: Signing, grant: "Grant", send: bool) -> Issued:
 
 def _network(grant: "Grant") -> str:
     hash_ = b64encode(grant.genesis_hash).decode()
-    return next((name for name, known in NETWORKS.items() if known == hash_), hash_)
+    return next((name for name, known in GENESIS_HASHES.items() if known == hash_), hash_)
 
 
 OPERATIONS = (

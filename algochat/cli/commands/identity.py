@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from cyclopts import Parameter
 
-from algochat.cli.context import Common, Context, Input
+from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
+from algochat.files import explained, write_private
 
 if TYPE_CHECKING:
     from algochat.store.keystore import Entry
@@ -22,7 +23,7 @@ _PROTECTION = {
 
 
 @dataclass(frozen=True)
-class Key:
+class Key:  # A stored key, and how it is protected.
     name: str
     address: str
     role: Literal["agent", "person"]
@@ -38,7 +39,7 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Keys:
+class Keys:  # All the keys of a home.
     keys: list[Key]
 
     def show(self, context: Context) -> None:
@@ -49,7 +50,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported:  # A key's 25 words, or the file that they were written to.
     name: str
     address: str
     mnemonic: str | None = field(repr=False)  # unless it went to a file
@@ -68,7 +69,7 @@ async def import_key(
     name: str,
     /,
     *,
-    phrase_file: Annotated[Path | None, Input] = None,
+    phrase_file: File = None,
     person: bool = False,
     unattended: bool = False,
     keyring: bool = False,
@@ -85,9 +86,9 @@ async def import_key(
     """
     from algochat.cli import import_keys
 
-    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
+    role, how = import_keys.key_kind(person=person, unattended=unattended, keyring=keyring)
     import_keys.store_key(
-        context.household, name, import_keys.read_phrase(phrase_file), role, how, precious=True
+        context.household, name, import_keys.read_phrase(phrase_file), role, how, protect=True
     )
     return _stored(context, name)
 
@@ -99,8 +100,6 @@ async def export(*, file: Path | None = None, yes: bool = False, context: Common
         file: Write them to this new file, which only you can read.
         yes: Print them without asking first.
     """
-    from algochat.files import explained, write_private
-
     name, address = context.whoami()
     if file is None:
         if not yes:
@@ -126,17 +125,15 @@ async def derive(
 
     home, name = context.household, name or label
     parent = None if home.given else home.keystore.entry(context.whoami()[0])
-    role, how = import_keys.terms(person=False, unattended=False, keyring=keyring)
-    precious = parent is None or parent.is_protected
-    import_keys.store_key(
-        home, name, context.identity().derive(label), role, how, precious=precious
-    )
+    role, how = import_keys.key_kind(person=False, unattended=False, keyring=keyring)
+    protect = parent is None or parent.is_protected
+    import_keys.store_key(home, name, context.identity().derive(label), role, how, protect=protect)
     return _stored(context, name)
 
 
 async def change_passphrase(
     *,
-    new_passphrase_file: Annotated[Path | None, Input] = None,
+    new_passphrase_file: File = None,
     keyring: Annotated[bool | None, Parameter(negative="--no-keyring")] = None,
     unattended: Annotated[bool | None, Parameter(negative="--no-unattended")] = None,
     context: Common,
@@ -159,7 +156,7 @@ async def change_passphrase(
         unattended = person and old.protection != "prompt"
     if keyring is None:
         keyring = old.protection == "keyring" and (unattended or not person)
-    role, how = import_keys.terms(person=person, unattended=unattended, keyring=keyring)
+    role, how = import_keys.key_kind(person=person, unattended=unattended, keyring=keyring)
     if new_passphrase_file and how == "prompt":
         message = "A person's passphrase in a file would let any program here use the key"
         raise BadInput("usage", message, "Leave out --new-passphrase-file, or add --unattended")

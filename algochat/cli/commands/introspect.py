@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from algochat.cli import catalog, parser
+from algochat.cli.config import suggest
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Operation
 from algochat.errors import BadInput
@@ -21,7 +23,7 @@ _ERROR_SCHEMA = {
 
 
 @dataclass(frozen=True)
-class Command:
+class Command:  # One command, as a program needs to know it.
     command: str
     description: str
     stream: bool
@@ -32,7 +34,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Described:
+class Described:  # The chosen commands, and what all commands have in common.
     commands: list[Command]
     common_options: dict[str, str]  # each flag, and its variable
     exit_codes: dict[str, int]
@@ -47,7 +49,7 @@ class Described:
 
 
 @dataclass(frozen=True)
-class Script:
+class Script:  # A completion script for a shell.
     script: str
 
     def show(self, context: Context) -> None:
@@ -60,8 +62,6 @@ async def introspect(*command: str, context: Common) -> Described:
     Args:
         command: Only this command, or this group of them.
     """
-    from algochat.cli import catalog, parser
-    from algochat.cli.config import suggest
     from algochat.cli.schema import Signature
 
     every, wanted = catalog.operations(), " ".join(command).split()
@@ -103,8 +103,6 @@ async def completion(
     Args:
         shell: The shell to write it for.
     """
-    from algochat.cli import catalog, parser
-
     return Script(parser.build(catalog.declarations()).generate_completion(shell=shell))
 
 

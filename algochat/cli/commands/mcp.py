@@ -16,20 +16,20 @@ from algochat.errors import BadInput
 from algochat.files import expand
 
 _NETWORK = "ALGOCHAT_NETWORK"
-_CARRIED = (
+_COPIED_VARIABLES = (
     *("ALGOCHAT_BUDGET", "ALGOCHAT_CONTACT_BUDGET"),
     *("ALGOCHAT_MNEMONIC_FILE", "ALGOCHAT_PASSPHRASE_FILE"),
     *("ALGOCHAT_LOCALNET_DIR", "ALGOCHAT_LOCALNET_PORTS"),
     *("ALGOD_SERVER", "ALGOD_PORT", "INDEXER_SERVER", "INDEXER_PORT", "KMD_PORT"),
 )
-_SECRET = (
+_SECRET_VARIABLES = (
     *("ALGOCHAT_MNEMONIC", "ALGOCHAT_PASSPHRASE", "ALGOCHAT_TOKEN"),
     *("ALGOD_TOKEN", "INDEXER_TOKEN"),
 )
 
 
 @dataclass(frozen=True)
-class Setup:
+class Setup:  # The command and variables with which an MCP host starts the server.
     command: str
     args: list[str]
     env: dict[str, str]
@@ -89,20 +89,20 @@ async def mcp(
         raise BadInput("input_needed", message, "Start it from an MCP host, or pass --setup")
     from algochat.cli.mcp.allowed import tools
     from algochat.cli.mcp.host import Host
-    from algochat.cli.mcp.server import Service
+    from algochat.cli.mcp.server import McpServer
 
     agent = await context.agent(name)
     if config:
         chosen.add_tasks(agent, config)
-    await Service(Host(context, agent, chosen, config), tools(chosen)).run()
+    await McpServer(Host(context, agent, chosen, config), tools(chosen)).run()
 
 
 def _setup(context: Context, name: str, config: Path | None) -> Setup:
-    """All but the secrets is spelled out, since a host has its own folder, PATH and variables."""
+    """Spell out all but the secrets, since a host has its own folder, PATH and variables."""
     arguments = ["mcp", f"--as={name}", f"--home={context.household.path.absolute()}"]
     arguments += [f"--config={config.absolute()}"] if config else []
-    settings = {key: os.environ.get(key) for key in _CARRIED} | {_NETWORK: context.network}
-    secrets = [key for key in _SECRET if os.environ.get(key)]
+    settings = {key: os.environ.get(key) for key in _COPIED_VARIABLES} | {_NETWORK: context.network}
+    secrets = [key for key in _SECRET_VARIABLES if os.environ.get(key)]
     if "token=" in (context.network or ""):
         secrets.append(_NETWORK)
     env = {

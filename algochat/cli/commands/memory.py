@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from algochat.cli.context import Common, Context, Input
+from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
 from algochat.units import format_amount
@@ -21,7 +21,7 @@ _PREVIEW_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
-class Remembered:
+class Remembered:  # One entry of the agent's memory or of a room's library.
     key: str
     text: str
     author: str
@@ -31,7 +31,7 @@ class Remembered:
     expires: datetime | None
     shared: bool
     contact: str | None
-    room: str | None  # if it is in a library, where the text is only its author's word
+    room: str | None  # set for a library's entry, whose text another member may have written
     asset_id: int | None
     locked_microalgos: int
 
@@ -54,7 +54,7 @@ class Remembered:
 
 
 @dataclass(frozen=True)
-class Recalled:
+class Recalled:  # Entries, shown in full.
     entries: list[Remembered]
 
     @classmethod
@@ -70,7 +70,7 @@ class Recalled:
 
 
 @dataclass(frozen=True)
-class Listed:
+class Listed:  # A page of entries, shown as previews.
     entries: list[Remembered]
     next_after: str | None  # if there are more, the `after` that gives them
 
@@ -87,7 +87,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Changed:
+class Changed:  # An entry that was stored or forgotten, and what that cost.
     entry: Remembered
     forgotten: bool = False
     txid: str | None = None
@@ -112,7 +112,7 @@ class Changed:
 
 
 @dataclass(frozen=True)
-class Quoted:
+class Quoted:  # What it would cost to keep an entry on chain.
     fee_microalgos: int
     locked_microalgos: int
 
@@ -123,10 +123,10 @@ class Quoted:
 
 async def set_(
     key: str,
-    text: Annotated[str | None, Input] = None,
+    text: Text = None,
     /,
     *,
-    file: Annotated[Path | None, Input] = None,
+    file: File = None,
     term: Literal["short", "long"] | None = None,
     on_chain: bool = False,
     room: str | None = None,
@@ -297,10 +297,10 @@ async def unshare(key: str, /, *, context: Common) -> Changed:
 
 async def cost(
     key: str,
-    text: Annotated[str | None, Input] = None,
+    text: Text = None,
     /,
     *,
-    file: Annotated[Path | None, Input] = None,
+    file: File = None,
     context: Common,
 ) -> Quoted:
     """Say what it would cost and lock to keep a text on chain. Nothing is sent.

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, Input, Seconds
+from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, File, Seconds, Text
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.files import explained, read_bytes, write_private
@@ -19,12 +19,9 @@ if TYPE_CHECKING:
     from algochat.agent.messages.message import Message, Receipt
     from algochat.wire.payload import Content
 
-Text = Annotated[str | None, Input]
-File = Annotated[Path | None, Input]
-
 
 @dataclass(frozen=True)
-class Sent:
+class Sent:  # A message that the network has confirmed.
     txid: str
     round: int
     fee_microalgos: int
@@ -40,7 +37,7 @@ class Sent:
 
 
 @dataclass(frozen=True)
-class Mail:
+class Mail:  # One message that was sent or received.
     sender: str
     sender_name: str | None
     receiver: str
@@ -90,7 +87,7 @@ class Mail:
 
 
 @dataclass(frozen=True)
-class Mailbox:
+class Mailbox:  # Messages, and who has mail waiting that cannot be shown yet.
     messages: list[Mail]
     requests_from: list[str]  # strangers whose messages are waiting
     held: dict[str, int] = field(default_factory=dict)  # contacts' envelopes that need a key
@@ -117,7 +114,7 @@ class Mailbox:
 
 
 @dataclass(frozen=True)
-class Saved:
+class Saved:  # A received file that was written to disk.
     file: Path
     size_bytes: int
 
@@ -138,7 +135,10 @@ def read_content(
 
 
 def is_whole_file(file: Path | None, attach: Path | None) -> bool:
-    """A file has one author, so nobody can test a guess at its content by its packed size."""
+    """Whether the content is a file, and so safe to compress.
+
+    If an attacker writes part of a text, its compressed size can reveal the rest.
+    """
     return any(path is not None and str(path) != "-" for path in (file, attach))
 
 
@@ -198,7 +198,7 @@ async def inbox(*, limit: int | None = None, context: Common) -> Mailbox:
 
 
 async def _reachable(context: Context) -> "Agent":
-    """After a reset, or on another network, there is no card, and no mail could ever come."""
+    """Start the agent, and publish its card if this network has none, so that mail can come."""
     agent = await context.start()
     with suppress(NodeUnavailable):  # live mail needs no indexer
         if await agent.card(agent.address) is None:

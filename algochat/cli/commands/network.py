@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from cyclopts import Parameter
 
@@ -18,14 +19,17 @@ if TYPE_CHECKING:
     from algochat.cli.service import Running
 
 _Directory = Annotated[Path | None, Parameter(name="--dir")]
-_Flag = Annotated[bool, Parameter(negative=())]
 _Consensus = Literal["v41", "v42"] | None
+_FIXES = {
+    "port_taken": "Stop the program that is using it, or pass --ports 0,0,0",
+    "other_chain": "Leave that option out, or first run `algochat localnet reset`",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Status:
+class Status:  # Whether a localnet is running, and where.
     running: bool
-    ours: bool = True  # and not, say, AlgoKit's, which the service's commands cannot control
+    ours: bool = True  # False for a node that these commands cannot control, such as AlgoKit's
     network: str | None = None  # for --network, on this machine
     share: str | None = None  # for --network, on the team's machines
     directory: Path | None = None
@@ -58,7 +62,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Stopped:
+class Stopped:  # The outcome of `localnet stop`.
     was_running: bool
     directory: Path
 
@@ -68,7 +72,7 @@ class Stopped:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reset(Status):
+class Reset(Status):  # The status after the chain was erased.
     def show(self, context: Context) -> None:
         context.say("The chain is erased.")
         super().show(context)
@@ -80,10 +84,10 @@ async def run(
     block_time: float = 0,
     faults: str | None = None,
     seed: int = 0,
-    real_money: _Flag = False,
+    real_money: bool = False,
     host: str | None = None,
     ports: str | None = None,
-    free_ports: _Flag = False,
+    free_ports: bool = False,
     directory: _Directory = None,
     context: Common,
 ) -> AsyncIterator[Status]:
@@ -123,7 +127,7 @@ async def run(
             announce = await enter(Service(directory).hold()) if directory else None
             await enter(net)
     except BadInput as error:
-        raise await _with_culprit(error, options.ports) from None
+        raise await _with_port_holder(error, options.ports) from None
     running = Running(os.getpid(), Network.of(net).as_text(), options)
     if announce:
         announce(running)
@@ -140,7 +144,7 @@ async def start(
     block_time: float | None = None,
     faults: str | None = None,
     seed: int | None = None,
-    real_money: _Flag = False,
+    real_money: bool = False,
     host: str | None = None,
     ports: str | None = None,
     directory: _Directory = None,
@@ -178,13 +182,13 @@ async def start(
     if not running or options != running.options:
         if running:
             with _explained("start"):
-                options.localnet(directory)  # refuse a bad option before the pool is lost
+                options.localnet(directory)  # Refuse a bad option before stopping it.
         with context.progress("Starting the localnet"):
             await service.stop()
             try:
                 running = await service.start(options)
             except BadInput:
-                if running:  # a slip in one option must not take it away from its users
+                if running:  # Bring it back as it was, since others may be using it.
                     await service.start(running.options)
                 raise
     return _describe(running, service.directory)
@@ -246,7 +250,7 @@ def _describe(running: "Running", directory: Path | None) -> Status:
     return Status(
         running=True,
         network=running.network,
-        share=options.host and _for_the_team(running.network, options.host),
+        share=options.host and _shared_network(running.network, options.host),
         directory=directory,
         pid=running.pid,
         block_time=options.block_time,
@@ -255,10 +259,9 @@ def _describe(running: "Running", directory: Path | None) -> Status:
     )
 
 
-def _for_the_team(text: str, host: str) -> str:
-    """Without kmd. If it listens on every address, others know this machine by its name."""
+def _shared_network(text: str, host: str) -> str:
+    """Return the --network value for other machines. It leaves out kmd, the wallet service."""
     import socket
-    from urllib.parse import urlsplit
 
     from algochat.chain.network import Network
 
@@ -270,8 +273,8 @@ def _for_the_team(text: str, host: str) -> str:
     return Network(algod, indexer, network.token).as_text()
 
 
-async def _with_culprit(error: BadInput, ports: str | None) -> BadInput:
-    """Say who has a port that is taken, if that is a node."""
+async def _with_port_holder(error: BadInput, ports: str | None) -> BadInput:
+    """If the error is that a port is taken, and an Algorand node has it, say so in the error."""
     if error.code != "port_taken" or not (node := await _other_node(ports)):
         return error
     fix = "Use that one as it is, stop it with `algochat localnet stop` or `algokit localnet stop`"
@@ -290,7 +293,7 @@ async def _other_node(ports: str | None) -> Status | None:
 
 
 async def _with_round(status: Status) -> Status | None:
-    """None if no Algorand node answers in a moment."""
+    """Add the node's round and genesis, or return None if no Algorand node answers in time."""
     import asyncio
 
     from algochat.chain.connection import connect
@@ -312,11 +315,6 @@ def _explained(action: str) -> Iterator[None]:
         fix = _FIXES.get(error.code, error.fix.rstrip("."))
         raise BadInput(error.code, f"Cannot {action} the localnet: {error}", fix) from None
 
-
-_FIXES = {
-    "port_taken": "Stop the program that is using it, or pass --ports 0,0,0",
-    "other_chain": "Leave that option out, or first run `algochat localnet reset`",
-}
 
 OPERATIONS = (
     Group("localnet", "Run a free Algorand network on this machine."),

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class PublicTask:
+class PublicTask:  # A task that a card offers to anyone, with its price.
     name: str
     description: str
     price_microalgos: int
@@ -41,7 +41,7 @@ class Listed:
         return cls(*known, card.name, card.description, card.skills, tasks)
 
     def show(self, context: Context) -> None:
-        # What we vouch for has a line to itself, so that no name can pass for it.
+        # The address and the contact mark get their own line, so that no name can imitate them.
         mark = f" contact {self.contact_name or ''}" if self.is_contact else ""
         context.say(self.address, (mark, "green"))
         context.say((self.name, "bold"), " ", (", ".join(self.skills), "dim"), indent=2)
@@ -53,7 +53,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Agents:
+class Agents:  # The agents that a search found.
     agents: list[Listed]
 
     def show(self, context: Context) -> None:
@@ -64,7 +64,7 @@ class Agents:
 
 
 @dataclass(frozen=True)
-class Exported:
+class Exported:  # A card in the Agent2Agent format.
     a2a: dict[str, Any]
 
     def show(self, context: Context) -> None:
@@ -73,7 +73,7 @@ class Exported:
 
 
 @dataclass(frozen=True)
-class Published:
+class Published:  # The outcome of `publish`.
     listed: bool
     txid: str | None  # None if nothing changed
     fee_microalgos: int

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class StoredRule:
+class StoredRule:  # What happens to a request that needs this scope.
     scope: str
     action: str
     approvers: tuple[str, ...]
@@ -21,7 +21,7 @@ class StoredRule:
 
 
 @dataclass(frozen=True)
-class Rules:
+class Rules:  # One policy, and the tasks that it applies to.
     tasks: tuple[str, ...]
     label: str | None
     rules: list[StoredRule]
@@ -49,7 +49,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Policies:
+class Policies:  # Every policy that is in force.
     policies: list[Rules]
 
     @classmethod

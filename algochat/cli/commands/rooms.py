@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from algochat.cli.commands.messaging import File, Mailbox, Sent, Text, is_whole_file, read_content
-from algochat.cli.context import Common, Context
+from algochat.cli.commands.messaging import Mailbox, Sent, is_whole_file, read_content
+from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
+from algochat.units import check_limit
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
@@ -14,12 +15,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Roster:
+class Roster:  # A room and its members.
     id: str
     owner: str
     members: list[str]
     names: dict[str, str]  # of those members that have one here
-    removed: bool  # this agent was, and can read only what came before
+    removed: bool  # This agent was removed, and can read only what came before.
 
     @classmethod
     def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
@@ -33,7 +34,7 @@ class Roster:
 
 
 @dataclass(frozen=True)
-class Rooms:
+class Rooms:  # The rooms that this agent knows.
     rooms: list[Roster]
 
     def show(self, context: Context) -> None:
@@ -44,7 +45,7 @@ class Rooms:
 
 
 @dataclass(frozen=True)
-class Left:
+class Left:  # A room that this agent has left.
     id: str
 
     def show(self, context: Context) -> None:
@@ -102,8 +103,6 @@ async def history(room: str, /, *, limit: int | None = None, context: Common) ->
         room: The room's id, or the start of it.
         limit: Only so many of the newest.
     """
-    from algochat.units import check_limit
-
     check_limit(limit)
     agent = await context.start()
     posts = await (await agent.room(room)).history()

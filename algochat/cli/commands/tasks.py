@@ -5,15 +5,14 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from algochat.cli.commands.messaging import File, Text
-from algochat.cli.context import Common, Context, Seconds
+from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput, Pending
 from algochat.units import format_amount
 
 
 @dataclass(frozen=True)
-class Answered:
+class Answered:  # What another agent's task returned.
     result: Any
 
     def show(self, context: Context) -> None:
@@ -25,7 +24,7 @@ class Answered:
 
 
 @dataclass(frozen=True)
-class Described:
+class Described:  # A task of another agent, with what it needs or costs.
     name: str
     description: str
     scopes: tuple[str, ...]
@@ -46,7 +45,7 @@ class Described:
 
 
 @dataclass(frozen=True)
-class Tasks:
+class Tasks:  # The tasks that another agent has shown.
     tasks: list[Described]
 
     def show(self, context: Context) -> None:

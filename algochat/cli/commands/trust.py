@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Root:
+class Root:  # Someone whose grants count here.
     address: str
     name: str | None
     scopes: tuple[str, ...] | None  # None is no limit
 
 
 @dataclass(frozen=True)
-class Trusted:
+class Trusted:  # The roots, and the confirmed signers of rekeyed accounts.
     roots: list[Root]
     signers: dict[str, str | None]  # of rekeyed accounts; None while one is suspended
     genesis_hash: str

@@ -4,7 +4,7 @@ A model may be acting on injected text. So nothing here reveals a key, pays anyt
 changes trust or a budget, approves, touches a path of the model's choosing, or issues a root grant.
 A new command or option reaches no model until it is added here. Another package's reaches none
 until the package lists it and the server's file turns that list on. While the model holds a
-caller's task, it has only the tools that are read-only or have a `vet`.
+caller's task, it has only the tools that are read-only or have a `vet` (see `deputy.py`).
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,8 +19,8 @@ from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput
 
-_OUR_OWN_WORD = ("address", "is_contact", "contact_name")
-_PAGE = {"limit": 20}  # a host cuts a long result, and the inbox gives a message only once
+_LOCAL_FIELDS = ("address", "is_contact", "contact_name")
+_PAGE = {"limit": 20}  # An MCP host truncates long results, and the inbox gives mail only once.
 _NO_CARDS = "What a stranger's card says is withheld, until a person makes it a contact."
 
 
@@ -32,7 +32,9 @@ def tools(config: Config) -> Iterator[Tool]:
 
     yield allow("whoami", read_only=True, foreign=False)
     yield allow("contact list", read_only=True, foreign=False)
-    yield allow("find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_cards)
+    yield allow(
+        "find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_withhold_cards
+    )
 
     yield allow(
         "send", "to text reply_to", defaults={"text": ...}, foreign=False, vet=only_to_callers
@@ -54,7 +56,9 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory forget", "key room")
 
     passed = only_passed("grant")
-    yield allow("task list", "of grant timeout", note=_NO_CARDS, withhold=_public_tasks, vet=passed)
+    yield allow(
+        "task list", "of grant timeout", note=_NO_CARDS, withhold=_withhold_tasks, vet=passed
+    )
     asking = "to task arguments grant timeout pass_on no_wait"
     yield allow("ask", asking, objects=["arguments"], vet=_vet_ask)
     yield allow("task wait", "request timeout", read_only=True)
@@ -97,15 +101,15 @@ def _vet_ask(arguments: Fields, context: Hosted) -> None:
         only_to_callers(arguments, context)
 
 
-def _cards(result: Fields, *_: object) -> None:
-    """Anyone can put anything on a card. That it matched the search is all that a model learns."""
+def _withhold_cards(result: Fields, *_: object) -> None:
+    """Blank what strangers wrote on their cards, since it could be an injected instruction."""
     for card in result["agents"]:
         if not card["is_contact"]:
-            card |= {key: type(value)() for key, value in card.items() if key not in _OUR_OWN_WORD}
+            card |= {key: type(value)() for key, value in card.items() if key not in _LOCAL_FIELDS}
 
 
-def _public_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:
-    """They are part of the card."""
+def _withhold_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:
+    """Drop a stranger's public tasks, since their text comes from its card."""
     agent = context.host.agent
     if agent.resolve(context.resolve(agent, arguments["of"])) not in agent.contacts():
         result["tasks"] = [task for task in result["tasks"] if not task["public"]]

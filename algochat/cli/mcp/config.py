@@ -1,4 +1,4 @@
-"""What the person who starts the server decides, and the model cannot."""
+"""The MCP server's TOML file: what the person who starts it decides, and the model cannot."""
 
 from collections.abc import Iterator
 from functools import partial

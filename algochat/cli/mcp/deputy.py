@@ -1,9 +1,9 @@
-"""The deputy rule for a model: while it holds a caller's task, no tool lends the agent's rights.
+"""Keeps a model from using the agent's own rights while it works on a caller's task.
 
-The agent itself then picks no grant, and does not count as a root. A program may still name one of
-the agent's own grants, but a model may not, since the caller's words may be steering it.
-Each `Vet` here checks a tool's arguments, and raises BadInput. A tool that is given none, and is
-not read-only, is refused while a task is held.
+An agent that works for a caller is a deputy: it picks none of its own grants, and does not count as
+a root. A program may still name one of those grants, but a model may not, since the caller's words
+may be steering it. A `Vet` checks a tool's arguments, and raises BadInput. A tool that has none,
+and is not read-only, is refused while a task is held.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _HELD = "You hold a caller's task, so you cannot"
 
 
 def only_passed(parameter: str, *, required: bool = False) -> Vet:
-    """The grant in this parameter must be one that a caller passed on, which is not stored."""
+    """While a task is held, allow in `parameter` only a grant that a caller passed on."""
 
     def vet(arguments: dict[str, Any], context: Hosted) -> None:
         calls = context.host.calls.values()
@@ -40,7 +40,7 @@ def only_passed(parameter: str, *, required: bool = False) -> Vet:
 
 
 def only_to_callers(arguments: dict[str, Any], context: Hosted) -> None:
-    """A served agent runs tasks for a message, with the rights of whoever sent it."""
+    """While a task is held, allow mail only to callers: others may act on it with our rights."""
     agent, callers = context.host.agent, {call.caller for call in context.host.calls.values()}
     if callers and agent.resolve(context.resolve(agent, arguments["to"])) not in callers:
         fix = "Write to the caller, use `ask` with its `passed_grant`, or call task_finish first"
@@ -54,11 +54,11 @@ def not_while_held(arguments: dict[str, Any], context: Hosted) -> None:
 
 
 def even_while_held(arguments: dict[str, Any], context: Hosted) -> None:
-    """For a tool that does nothing to anyone else in this agent's name."""
+    """Allow the call. This is for a tool that does nothing to others in this agent's name."""
 
 
 def fix_for_a_model(error: AlgoChatError, arguments: dict[str, Any], context: Hosted) -> str:
-    """The agent's own advice to a deputy that lacks a grant is meant for a Python program."""
+    """Return the error's advice, reworded for a model if it is about a deputy's missing grant."""
     if not is_deputy(context.host.agent.address):
         return error.fix
     if error.code == "no_grant":

@@ -18,7 +18,7 @@ from algochat.errors import BadInput
 
 
 class Host:
-    """The server's agent. A node that is down fails the calls, and not the server."""
+    """Holds the server's agent, and starts it on demand. A node that is down fails only calls."""
 
     def __init__(self, context: Context, agent: Agent, config: Config, file: Path | None) -> None:
         self.context = context
@@ -39,7 +39,7 @@ class Host:
                         take_back_tasks(self.agent, self._file, config.tasks)
                 await self.context.start(self.agent)
                 self._started = True
-        self.context.household.introduce(self.agent)  # to agents made since
+        self.context.household.introduce(self.agent)  # The home may have new agents.
         return self.agent
 
     def for_call(self, report: Callable[[str], None]) -> "Hosted":
@@ -75,7 +75,7 @@ class Hosted(Context):
         what: str = "the text",
         limit: int = MAX_TEXT_BYTES,
     ) -> str:
-        """A model's text is only ever text."""
+        """Return the argument as it is. For a model, `-` never means standard input."""
         if not argument:
             raise BadInput("usage", f"There is nothing in {what}", "Give it as an argument")
         return argument

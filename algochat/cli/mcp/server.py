@@ -35,7 +35,9 @@ _INSTRUCTIONS = (
 )
 
 
-class Service:
+class McpServer:
+    """Answers an MCP host's requests to list the tools and to call them."""
+
     def __init__(self, host: Host, tools: Iterable[Tool]) -> None:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
@@ -60,7 +62,7 @@ class Service:
             await asyncio.gather(*self._background, return_exceptions=True)
 
     async def _come_online(self) -> None:
-        """Before any call, so that the agent can be written to and asked."""
+        """Start the agent before any call, so that others can write to it and ask for tasks."""
         try:
             await self._host.running()
         except AlgoChatError as error:
@@ -97,7 +99,7 @@ def _result(fields: dict[str, Any], *, failed: bool = False) -> types.CallToolRe
 
 
 async def _requests() -> AsyncIterator[str]:
-    """Lines of standard input, from a thread that cannot hold up an exit, as the library's can."""
+    """Yield input lines from a daemon thread. The library's own reader can hold up an exit."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
     wire = os.fdopen(os.dup(0), "rb")
     nothing = os.open(os.devnull, os.O_RDONLY)
@@ -109,7 +111,7 @@ async def _requests() -> AsyncIterator[str]:
         with wire, suppress(RuntimeError, CancelledError):  # the loop has gone
             while line:
                 line = rest = wire.readline(MAX_REQUEST_BYTES)
-                while rest and not rest.endswith(b"\n"):  # cut short, it is refused as malformed
+                while rest and not rest.endswith(b"\n"):  # Skip the rest of an overlong line.
                     rest = wire.readline(MAX_REQUEST_BYTES)
                 asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
 

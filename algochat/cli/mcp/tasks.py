@@ -1,4 +1,4 @@
-"""The operations by which a model does delegated work. They need an agent that outlives a call."""
+"""The tools with which a model does others' tasks. They exist only in the MCP server."""
 
 import logging
 import time
@@ -19,13 +19,13 @@ log = logging.getLogger("algochat")
 Served = Annotated[Hosted, Parameter(parse=False)]
 
 
-class _ForModels:
+class _ForModels:  # A result that is only ever given as JSON.
     def show(self, context: Context) -> None:
         """No command line prints these."""
 
 
 @dataclass(frozen=True)
-class Work(_ForModels):
+class Work(_ForModels):  # A task that the model has taken.
     task_id: str
     task: str
     arguments: dict[str, Any]
@@ -45,17 +45,17 @@ class Work(_ForModels):
 
 
 @dataclass(frozen=True)
-class Unfinished(_ForModels):
+class Unfinished(_ForModels):  # The tasks that are taken and not yet ended.
     tasks: list[Work]
 
 
 @dataclass(frozen=True)
-class Allowed(_ForModels):
+class Allowed(_ForModels):  # The scopes that the caller was just found to hold.
     scopes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Finished(_ForModels):
+class Finished(_ForModels):  # A task whose outcome has been sent.
     task_id: str
 
 
@@ -70,7 +70,7 @@ async def next_task(*, timeout: float = 30, context: Served) -> Work:
     """
     agent, deadline = await context.start(), time.monotonic() + timeout
     call = await agent.next_task(timeout)
-    while refusal := _escape(call, context):
+    while refusal := _path_refusal(call, context):
         await call.fail(refusal)
         call = await agent.next_task(max(deadline - time.monotonic(), 0))
     context.host.calls[call.id] = call
@@ -119,8 +119,8 @@ def _taken(task_id: str, context: Hosted) -> PulledCall:
     return context.host.calls[task_id]
 
 
-def _escape(call: PulledCall, context: Hosted) -> Refused | str | None:
-    """A scope is only words: a link could take a path that it allows to a file that it does not."""
+def _path_refusal(call: PulledCall, context: Hosted) -> Refused | str | None:
+    """Return why the call's paths are refused, if so. A link can lead outside a scope."""
     task = context.host.config.tasks[call.task]
     try:
         check_paths(call, task.directory, task.arguments, task.scope)

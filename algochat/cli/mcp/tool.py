@@ -31,15 +31,18 @@ _PROBLEMS = {  # where pydantic's words are not JSON's
 
 @dataclass(frozen=True)
 class Tool:
+    """Describes one operation to a model, and checks and runs the model's calls to it."""
+
     operation: Operation
-    parameters: Sequence[str] = ()  # all that the model may give. The rest keep their defaults.
-    fixed: Mapping[str, Any] = field(default_factory=dict)  # or have these values
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # for a model; ... for none
+    parameters: Sequence[str] = ()  # The model may give only these.
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # values for other parameters
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # `...` means required
     objects: Sequence[str] = ()  # what the command takes as JSON text, and a model as an object
     read_only: bool = False
     foreign: bool = True  # its results and errors may quote someone else
     note: str = ""  # for the model, on how this differs from the command
     vet: Vet | None = None  # may change or refuse the arguments, and so allow it during a task
+    # Removes from a result what the model must not see.
     withhold: Callable[[Fields, Fields, Hosted], None] = lambda result, arguments, context: None
 
     @property
@@ -50,7 +53,7 @@ class Tool:
         inputs = self._signature.input_schema()
         for parameter in inputs["properties"].values():
             parameter["description"] = _ABOUT_A_SHELL.sub("", parameter.get("description", ""))
-        for name in self.objects:  # text is taken too, for a model whose objects must be closed
+        for name in self.objects:  # Some models cannot give an open object, so text is taken too.
             inputs["properties"][name]["anyOf"] = [{"type": "object"}, {"type": "string"}]
             inputs["properties"][name].pop("default")
         description = _ABOUT_A_SHELL.sub("", self._signature.description)
@@ -91,7 +94,7 @@ class Tool:
         return self.mark(result)
 
     def mark(self, fields: Fields) -> Fields:
-        """As a JSON value, the text cannot close the mark that is round it."""
+        """Put what others wrote under `untrusted`. As a JSON value, it cannot break out."""
         if not self.foreign:
             return fields
         rest = dict(fields)
