@@ -41,7 +41,7 @@ def _child(arguments, environment, directory, streams, closed):
     from algochat.store import keystore
 
     keystore._PASSES, keystore._MEMORY_BYTES = 1, 1 << 13  # each file records its own costs
-    http._BACKOFF_SECONDS = tuple(pause / 100 for pause in http._BACKOFF_SECONDS)
+    http.BACKOFF_SECONDS = tuple(pause / 100 for pause in http.BACKOFF_SECONDS)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(directory)

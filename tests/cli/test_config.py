@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel
 from algochat import BadInput
 from algochat.cli import read_config
 from algochat.units import parse_amount
+from tests.errors.expect import raises
 
 
 class Seat(BaseModel):
@@ -51,7 +52,7 @@ def test_a_file_reads_as_windows_saves_it(tmp_path):
 )
 def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, message, fix):
     (path := tmp_path / "a.toml").write_text(text)
-    with pytest.raises(BadInput) as caught:
+    with raises(BadInput, "bad_config") as caught:
         read_config(path, Settings)
     assert caught.value.message.startswith(str(path))
     assert message in caught.value.message

@@ -1,4 +1,5 @@
 import json
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,9 @@ from algochat.cli import Context
 from council.demo import story
 from council.demo.plan import make_plan
 from council.demo.worker import add_tasks
+from localnet import Localnet
 from tests.cli.shell import piped
+from tests.errors.expect import raises
 from tests.support import cli, on_chain
 
 LEAK = "gh" + "p_" + "k3Zq8Xw1Rt5Yb7Nm2Vc9Lp4Hd6Fj0GsA1eUo"
@@ -54,21 +57,22 @@ async def test_json_and_a_transcript_that_verifies(tmp_path):
     assert (await piped("council", "verify", file, "--json")).json["outcome"] == result["outcome"]
     transcript = json.loads(file.read_text())
     transcript["verdict"] = "proceed"
-    run = await piped("council", "verify", "-", stdin=json.dumps(transcript))
-    assert (run.status, run.out) == (1, "")
-    assert "signed posts do not" in run.err
+    run = await piped("council", "verify", "-", "--json", stdin=json.dumps(transcript))
+    assert (run.status, run.code) == (1, "bad_transcript")
 
 
 async def test_the_cost_is_what_the_ledger_charged(monkeypatch):
-    ledger, look = [], story._look_from_outside
+    ledger = []
 
-    async def and_audit(net, txid):
-        ledger.extend(
-            txn for txn in await on_chain(net) if not txn["payment-transaction"]["amount"]
-        )
-        return await look(net, txid)
+    @asynccontextmanager
+    async def audited():
+        async with Localnet() as net:
+            yield net
+            ledger.extend(
+                txn for txn in await on_chain(net) if not txn["payment-transaction"]["amount"]
+            )
 
-    monkeypatch.setattr(story, "_look_from_outside", and_audit)
+    monkeypatch.setattr(story, "Localnet", audited)
     result = await story.perform(await make_plan(None, None, None, None), Context(json=True))
     assert (result.transactions, result.fees_microalgos) == (
         len(ledger),
@@ -110,6 +114,6 @@ async def test_the_worker_does_not_follow_a_link_out_of_its_scope(alice, bob, tm
     (tmp_path / "workspace/reports").symlink_to(tmp_path / "elsewhere")
     add_tasks(bob, tmp_path / "workspace")
     bob.trust_root(alice.address)
-    with pytest.raises(Refused, match="link"):
+    with raises(Refused, "symlink"):
         await alice.ask(bob.address, "write_report", {"path": "reports/x", "text": "x"})
     assert list((tmp_path / "elsewhere").iterdir()) == []

@@ -15,6 +15,7 @@ from algochat.store.keystore import Entry, Keystore
 from localnet import Localnet
 from tests.cli.keyrings import Locked
 from tests.cli.shell import Terminal, piped, typed
+from tests.errors.expect import raises
 from tests.support import MAINNET
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -147,10 +148,11 @@ async def test_a_keyring_that_fails_stores_no_key_and_leaks_nothing(backend):
 
 
 def test_a_locked_keyring_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr(keyring.core, "_keyring_backend", Locked())
-    monkeypatch.setattr(our_keyring, "_UNATTENDED_SECONDS", 0.01)
-    with pytest.raises(BadInput, match="no answer"):
+    monkeypatch.setattr(keyring, "get_password", Locked().get_password)
+    monkeypatch.setattr(our_keyring, "UNATTENDED_SECONDS", 0.01)
+    with raises(BadInput, "no_keyring") as caught:
         our_keyring.get("name")
+    assert isinstance(caught.value.__context__, TimeoutError)
 
 
 @pytest.mark.usefixtures("here", "ring")
@@ -168,7 +170,7 @@ async def test_only_a_prompt_unlocks_a_persons_key_even_on_a_localnet(home, monk
     assert (await piped("init", "human", "--person", "--unattended", "--json")).code == "name_taken"
     assert (await piped("whoami", "--as", "human", ALGOCHAT_MNEMONIC=PHRASE)).status == 2
     monkeypatch.setenv("ALGOCHAT_PASSPHRASE", SECRET)
-    with pytest.raises(BadInput, match="only a prompt"):
+    with raises(BadInput, "person_needed"):
         _ = Agent("human").identity
 
     path = home / "identities/human.json"
@@ -189,8 +191,8 @@ async def test_a_link_to_a_missing_key_is_an_error_and_no_new_key(home, tmp_path
 
 async def test_a_key_that_agents_can_unlock_cannot_be_imported_as_a_persons():
     await piped("identity", "import", "agent", stdin=PHRASE, **KNOWN)
-    run = await piped("identity", "import", "human", "--person", stdin=PHRASE)
-    assert "already here as agent" in run.err
+    run = await piped("identity", "import", "human", "--person", "--json", stdin=PHRASE)
+    assert (run.code, "agent" in run.json["error"]["message"]) == ("name_taken", True)
 
 
 async def test_a_person_needs_no_funds_and_an_agent_is_told_where_to_send_them(network):

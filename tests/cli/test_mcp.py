@@ -16,6 +16,7 @@ from algochat import Identity, Refused, TaskFailed
 from algochat.cli.mcp.allowed import tools
 from algochat.cli.mcp.config import config_model
 from tests.cli.shell import piped, typed
+from tests.errors.expect import raises
 from tests.support import on_chain, spawn
 
 ROOT = Path(__file__).parents[2]
@@ -160,8 +161,9 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
         await human.revoke(grant)
         assert await model.refused("task_require", scopes=["open-pr"], **task) == "revoked"
         await model("task_finish", error="It was revoked", **task)
-        with pytest.raises(TaskFailed, match="It was revoked"):
+        with raises(TaskFailed, "task_failed") as caught:
             await asking
+        assert "It was revoked" in caught.value.message
 
         narrow = {"holder": helper.address, "scopes": ["edit:auth/a.py"]}
         assert await model.refused("grant_narrow", **narrow) == "no_grant"
@@ -275,9 +277,11 @@ async def test_at_a_terminal_it_prints_its_set_up_and_a_person_is_never_served(t
     assert "hunter2" not in shown
     assert "yourself: ALGOCHAT_PASSPHRASE, ALGOCHAT_NETWORK" in shown
     (config := tmp_path / "mcp.toml").write_text(TASKS.replace("arguments", "argumets"))
-    error = (await piped("mcp", "--config", config, stdin="")).err
-    assert f"{config}: `tasks.edit.argumets` is not a setting. Change it to `arguments`" in error
+    error = (await piped("mcp", "--config", config, "--json", stdin="")).json["error"]
+    assert (error["code"], "`arguments`" in error["fix"]) == ("bad_config", True)
+    assert error["message"].startswith(f"{config}: `tasks.edit.argumets`")
     config.write_text(TASKS.replace("{path}", "{file}"))
-    assert f"{config}: `tasks.edit`" in (await piped("mcp", "--setup", "--config", config)).err
+    error = (await piped("mcp", "--setup", "--config", config, "--json")).json["error"]
+    assert (error["code"], f"{config}: `tasks.edit`" in error["message"]) == ("bad_scope", True)
     await piped("init", "ada", "--person", "--unattended", "--offline")
     assert (await piped("mcp", "--as", "ada", "--json")).code == "person_key"

@@ -70,7 +70,8 @@ async def test_a_guess_is_answered_with_the_right_spelling():
     ]:
         run = await piped(*line.split(), "--as", "alice", "--json")
         error = run.json["error"]
-        assert (run.status, message in error["message"], fix in error["fix"]) == (2, True, True)
+        assert (run.status, run.code) == (2, "bad_address" if "bbo" in line else "usage")
+        assert (message in error["message"], fix in error["fix"]) == (True, True)
         assert not any(text in run.out for text in ("hunter2", "?", "AAAA"))
 
 
@@ -87,7 +88,8 @@ async def test_an_empty_setting_never_puts_keys_in_the_current_folder(tmp_path, 
     empty = {f"ALGOCHAT_{name}": "" for name in ("HOME", "JSON", "NON_INTERACTIVE", "AS")}
     assert (await piped("init", "me", "--offline", **empty)).status == 0
     for option in (["--home", ""], ["--home="]):
-        assert "--home is empty" in (await piped("init", "me", "--offline", *option)).err
+        run = await piped("init", "me", "--offline", "--json", *option)
+        assert (run.code, "--home" in run.json["error"]["message"]) == ("usage", True)
     assert not (tmp_path / "identities").exists()
 
 
@@ -166,7 +168,7 @@ def test_a_command_that_goes_on_collects_its_garbage(monkeypatch):
             await asyncio.sleep(0)
         return Account("done", "")
 
-    monkeypatch.setattr(running, "_STARTUP_SECONDS", 0)
+    monkeypatch.setattr(running, "STARTUP_SECONDS", 0)
     gc.disable()  # as `main` does
     try:
         assert running.run(asyncio.wait_for(work(), 60), Context(json=True)) == 0

@@ -15,6 +15,7 @@ from algochat.serve.log import Reporter
 from algochat.serve.server import Server
 from council import Council, RuleMind
 from tests.cli.shell import Piped, piped
+from tests.errors.expect import raises
 from tests.minds.providers import Fail
 from tests.support import spawn
 
@@ -23,26 +24,12 @@ ADDRESS = Identity.from_seed(bytes(32)).address
 RULES = 'rules = "security"\n'
 TASK = '[tasks.t]\nscope = "t"\narguments = { x = "text" }\n'
 DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=False)\n"
-
-
-@pytest.mark.parametrize(
-    ("text", "says"),
-    [
+MISTAKES = {  # by code: a file, and what the error must name
+    "bad_config": [
         ("", "nothing to do"),
         (f'{RULES}ownr = "a"', "Change it to `owner`"),
-        (f'{RULES}budget = "2"', "`budget`.*ALGO"),
-        (f'{RULES}name = "my agent"', "`name`"),
-        (f'{RULES}skills = [""]', "`skills`"),
-        ('rules = "style"', "`rules`.*security"),
-        (f'{RULES}roots.{ADDRESS} = "*"', '`roots`.*Write "all"'),
-        (f'{RULES}owner = "alise"\ncontacts.alice = "{ADDRESS}"', "`owner`.*Change it to `alice`"),
-        (f'{RULES}contacts.bob = "{ADDRESS[:-1]}"', "`contacts.bob`.*58 characters"),
-        (f'{RULES}contacts.bob = {{ address = "{ADDRESS}", psk_file = "no" }}', "psk_file"),
-        (f"{RULES}roots.{ADDRESS} = []", "`roots`.*no scope"),
-        (f'{RULES}roots.{ADDRESS} = ["all", "edit"]', '`roots`.*"all"'),
         (f'{RULES}policy = [{{ scope = "t", action = "review" }}]', "approvers"),
         ('[tasks.t]\ncommand = ["ls"]', "`tasks.t.scope` is missing"),
-        ('[tasks.t]\ncommand = ["ls"]\nscope = "t:{y}"', "`tasks.t`.*not an argument"),
         ('[tasks.recall]\ncommand = ["ls"]\nscope = "t"', "cannot be a task's"),
         (TASK.replace("text", "string") + 'command = ["ls"]', 'such as "text"'),
         (f'{TASK}command = "ls {{x}}"', "Give a list"),
@@ -53,11 +40,34 @@ DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=Fal
         (f'{TASK}command = ["env", "bash", "-lc", "echo {{x}}"]', "run as code"),
         (f'{TASK}command = ["ls"]\ncheck = ["sh", "-c", "-u", "test {{x}}"]', "run as code"),
     ],
+    "bad_amount": [(f'{RULES}budget = "2"', "`budget`.*ALGO")],
+    "bad_name": [(f'{RULES}name = "my agent"', "`name`")],
+    "bad_skill": [(f'{RULES}skills = [""]', "`skills`")],
+    "bad_mind": [('rules = "style"', "`rules`.*security")],
+    "bad_scope": [
+        (f'{RULES}roots.{ADDRESS} = "*"', '`roots`.*Write "all"'),
+        (f"{RULES}roots.{ADDRESS} = []", "`roots`.*no scope"),
+        (f'{RULES}roots.{ADDRESS} = ["all", "edit"]', '`roots`.*"all"'),
+        ('[tasks.t]\ncommand = ["ls"]\nscope = "t:{y}"', "`tasks.t`.*not an argument"),
+    ],
+    "bad_address": [
+        (f'{RULES}owner = "alise"\ncontacts.alice = "{ADDRESS}"', "`owner`.*Change it to `alice`"),
+        (f'{RULES}contacts.bob = "{ADDRESS[:-1]}"', "`contacts.bob`.*58 characters"),
+    ],
+    "bad_file": [
+        (f'{RULES}contacts.bob = {{ address = "{ADDRESS}", psk_file = "no" }}', "psk_file")
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "says"), [(code, *case) for code, cases in MISTAKES.items() for case in cases]
 )
-def test_a_mistake_names_the_file_and_needs_no_node(folder, text, says):
+def test_a_mistake_names_the_file_and_needs_no_node(folder, code, text, says):
     (folder / "agent.toml").write_text(text)
-    with pytest.raises(BadInput, match=rf"agent\.toml: .*{says}"):
+    with raises(BadInput, code) as caught:
         Server(folder / "agent.toml", Context(), Reporter(print))
+    caught.match(rf"agent\.toml: .*{says}")
 
 
 async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_path, urls):
@@ -69,7 +79,7 @@ async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_pat
     async with stored.offline():
         stored.trust(carol.address, "carol")
     helper = await served(f'contacts.alice = "{alice.address}"\n{task}')
-    with pytest.raises(Refused, match="not a trusted root"):
+    with raises(Refused, "no_grant"):
         await alice.ask(helper.address, "t")
     await helper.stop()
     await (await served(f'contacts.alice = "{ADDRESS}"\n{task}')).stop()
@@ -148,7 +158,7 @@ async def test_a_function_that_hangs_holds_up_no_contact_and_no_exit(folder, url
 
 async def test_a_wrong_key_is_found_before_the_agent_starts(served, provider, tmp_path):
     provider.script(Fail(401))
-    with pytest.raises(AlgoChatError, match="refused the API key"):
+    with raises(AlgoChatError, "model_failed"):
         await served('model = "openai-chat:scripted"')
     assert not list(tmp_path.glob("home/**/helper*"))
 

@@ -12,6 +12,7 @@ from algochat.serve.log import Reporter
 from algochat.serve.server import Server
 from council import CommandMind, Council, LocalSeat
 from council.config import CouncilFile
+from tests.errors.expect import raises
 from tests.support import on_chain
 
 PRINT = '[tasks.print]\nscope = "t"\narguments = { x = "text" }\ncommand = ["printf", "{x}"]\n'
@@ -137,17 +138,19 @@ async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp
     monkeypatch.setattr(linux, "PROGRAM", "no-such-program")
     system._try_sandbox.cache_clear()
     file, context = folder / "file.toml", Context(home=tmp_path / "home")
-    for text, start in (
-        (PRINT, lambda: Server(file, context, Reporter(print))),
-        ('command = ["cat"]', lambda: Server(file, context, Reporter(print))),
+    for text, code, start in (
+        (PRINT, "no_sandbox", lambda: Server(file, context, Reporter(print))),
+        ('command = ["cat"]', "no_sandbox", lambda: Server(file, context, Reporter(print))),
         (
             'name = "c"\n[[seat]]\nname = "a"\ncommand = ["cat"]',
+            "seat_refused",
             lambda: read_config(file, CouncilFile).minds(folder),
         ),
     ):
         file.write_text(text)
-        with pytest.raises(BadInput, match="sandbox = false"):
+        with raises(BadInput, code) as caught:
             start()
+        assert "sandbox = false" in str(caught.value)
         file.write_text(f"sandbox = false\n{text}")
         start()
 

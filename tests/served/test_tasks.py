@@ -8,6 +8,7 @@ import pytest
 
 from algochat import Refused, TaskFailed
 from algochat.serve import server, tool_calls
+from tests.errors.expect import raises
 from tests.minds.providers import Use
 
 TASKS = """
@@ -81,12 +82,15 @@ async def test_a_command_runs_only_within_the_grant(helper, alice, carol, folder
 
 
 async def test_a_task_is_not_done_until_it_and_its_check_have_passed(ask):
-    with pytest.raises(TaskFailed, match="The check ended with status 1"):
+    with raises(TaskFailed, "check_failed") as caught:
         await ask("write", path="docs/b", text="bad")
-    with pytest.raises(TaskFailed, match=r"status 2: .*missing"):
+    caught.match("status 1")
+    with raises(TaskFailed, "command_failed") as caught:
         await ask("read", path="missing")
-    with pytest.raises(TaskFailed, match=r"stopped after 0\.05 seconds"):
+    caught.match("status 2: .*missing")
+    with raises(TaskFailed, "timed_out") as caught:
         await ask("hang")
+    caught.match(r"0\.05")
 
 
 async def test_an_argument_stays_one_word_and_cannot_be_an_option(ask, folder):

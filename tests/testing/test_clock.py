@@ -18,4 +18,4 @@ async def test_after_a_pause_a_message_has_its_time_and_a_new_home_counts_its_fe
         assert before <= message.time.timestamp() <= time.time()
         identity = Identity.from_mnemonic(alice.identity.mnemonic())
         async with Agent("alice", network=network, identity=identity, home=tmp_path / "b") as again:
-            assert again._services.budget.spending().microalgos >= 1000
+            assert again.spending().microalgos >= 1000

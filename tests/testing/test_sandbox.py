@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from algochat import Agent, AlgoChatError, Call, Identity, Refused, Timeout
 from algochat.testing import Sandbox
 from localnet import Localnet
+from tests.errors.expect import raises
 from tests.support import cli, on_chain
 
 
@@ -45,7 +46,7 @@ async def test_idle_gives_up_on_a_handler_that_never_returns(sandbox):
 
     sandbox.run(bob)
     await alice.send(bob.address, "hello")
-    with pytest.raises(Timeout, match="still busy"):
+    with raises(Timeout, "timeout"):
         await sandbox.idle(timeout=0.1)
 
 
@@ -62,7 +63,7 @@ async def test_a_grant_expires_when_the_clock_is_moved_on(sandbox):
     await sandbox.advance("1h")
     await coder.ask(worker.address, "deploy", {}, grant=grant, timeout=60)
     await sandbox.advance("2h")
-    with pytest.raises(Refused, match="expired"):
+    with raises(Refused, "expired"):
         await coder.ask(worker.address, "deploy", {}, grant=grant, timeout=60)
 
 
