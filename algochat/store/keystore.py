@@ -28,7 +28,7 @@ Unlock = Literal["passphrase", "keyring", "prompt"]
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,31}")
 _HOME_FIX = "Check the folder's permissions, or choose another with ALGOCHAT_HOME"
-_PASSES, _MEMORY_BYTES = argon2id.OPSLIMIT_MODERATE, argon2id.MEMLIMIT_MODERATE
+PASSES, MEMORY_BYTES = argon2id.OPSLIMIT_MODERATE, argon2id.MEMLIMIT_MODERATE
 
 
 class _Stored(BaseModel):
@@ -69,7 +69,7 @@ class Entry(_Stored):
         entry = cls(version=2, address=address, role=role, unlock=unlock, argon2id=None, seed=seed)
         if passphrase:
             salt = secrets.token_bytes(argon2id.SALTBYTES)
-            entry.argon2id = _Argon2id(salt=salt, passes=_PASSES, memory_bytes=_MEMORY_BYTES)
+            entry.argon2id = _Argon2id(salt=salt, passes=PASSES, memory_bytes=MEMORY_BYTES)
             entry.seed = bytes(
                 entry._box(entry.argon2id, passphrase).encrypt(seed, entry._associated_data)
             )

@@ -40,7 +40,7 @@ def _child(arguments, environment, directory, streams, closed):
     from algochat.cli import main
     from algochat.store import keystore
 
-    keystore._PASSES, keystore._MEMORY_BYTES = 1, 1 << 13  # each file records its own costs
+    keystore.PASSES, keystore.MEMORY_BYTES = 1, 1 << 13  # each file records its own costs
     http.BACKOFF_SECONDS = tuple(pause / 100 for pause in http.BACKOFF_SECONDS)
     os.environ.clear()
     os.environ.update(environment)

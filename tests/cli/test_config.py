@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel
 from algochat import BadInput
 from algochat.cli import read_config
 from algochat.units import parse_amount
-from tests.errors.expect import raises
+from tests.support import raises
 
 
 class Seat(BaseModel):

@@ -11,8 +11,7 @@ from council.demo.plan import make_plan
 from council.demo.worker import add_tasks
 from localnet import Localnet
 from tests.cli.shell import piped
-from tests.errors.expect import raises
-from tests.support import cli, on_chain
+from tests.support import cli, on_chain, raises
 
 LEAK = "gh" + "p_" + "k3Zq8Xw1Rt5Yb7Nm2Vc9Lp4Hd6Fj0GsA1eUo"
 

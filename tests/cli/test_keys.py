@@ -15,8 +15,7 @@ from algochat.store.keystore import Entry, Keystore
 from localnet import Localnet
 from tests.cli.keyrings import Locked
 from tests.cli.shell import Terminal, piped, typed
-from tests.errors.expect import raises
-from tests.support import MAINNET
+from tests.support import MAINNET, raises
 
 pytestmark = pytest.mark.usefixtures("home")
 KEY = Identity.from_seed(bytes(range(32)))

@@ -15,9 +15,8 @@ from algochat.serve.log import Reporter
 from algochat.serve.server import Server
 from council import Council, RuleMind
 from tests.cli.shell import Piped, piped
-from tests.errors.expect import raises
 from tests.minds.providers import Fail
-from tests.support import spawn
+from tests.support import raises, spawn
 
 ROOT = Path(__file__).parents[2]
 ADDRESS = Identity.from_seed(bytes(32)).address

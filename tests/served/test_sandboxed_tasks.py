@@ -12,8 +12,7 @@ from algochat.serve.log import Reporter
 from algochat.serve.server import Server
 from council import CommandMind, Council, LocalSeat
 from council.config import CouncilFile
-from tests.errors.expect import raises
-from tests.support import on_chain
+from tests.support import on_chain, raises
 
 PRINT = '[tasks.print]\nscope = "t"\narguments = { x = "text" }\ncommand = ["printf", "{x}"]\n'
 

@@ -8,8 +8,8 @@ import pytest
 
 from algochat import Refused, TaskFailed
 from algochat.serve import server, tool_calls
-from tests.errors.expect import raises
 from tests.minds.providers import Use
+from tests.support import raises
 
 TASKS = """
 [tasks.read]

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from algochat import Agent, AlgoChatError, Call, Identity, Refused, Timeout
 from algochat.testing import Sandbox
 from localnet import Localnet
-from tests.errors.expect import raises
-from tests.support import cli, on_chain
+from tests.support import cli, on_chain, raises
 
 
 class Nothing(BaseModel):
