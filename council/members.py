@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from algochat import Agent, AlgoChatError, BadInput, Card, Refused
 from council.mind import Mind
@@ -136,7 +136,7 @@ def refusal(errors: Mapping[str, AlgoChatError]) -> AlgoChatError:
 
 def _class_like(error: AlgoChatError) -> type[AlgoChatError]:
     """The error's class, or else its nearest base, that takes a code, a message and a fix."""
-    classes: list[Any] = type(error).mro()
+    classes = (cls for cls in type(error).mro() if issubclass(cls, AlgoChatError))
     usual = (AlgoChatError.__init__, Refused.__init__)
     return next(cls for cls in classes if cls.__init__ in usual)
 
