@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Self
 
 from algochat import BadData, BadInput
-from council.reviewers import parse_diff
-from council.reviewers.headers import printable
+from council.reviewers.parse import parse_diff, printable_path
 from council.rules.expected import Expected
 from council.rules.outcome import Outcome
 from council.transcript import Transcript
@@ -108,7 +107,7 @@ class Change:
         return " ".join(["algochat council attest --check", *words])
 
 
-def shortfall(outcome: Outcome, expected: Expected, *, allow_partial: bool) -> str | None:
+def why_not_passed(outcome: Outcome, expected: Expected, *, allow_partial: bool) -> str | None:
     """Why a run does not pass, if it does not."""
     verdict, options = outcome.verdict, outcome.options
     wanted = expected.verdict or (expected.options[0] if expected.options else PASS)
@@ -131,7 +130,7 @@ def _reads_as(material: str, numstat: str) -> bool:
     except BadInput:
         return False
     read = [(file.path, "-" if file.binary else str(len(file.added))) for file in files]
-    return read == [(printable(path), added) for added, _, path in rows]
+    return read == [(printable_path(path), added) for added, _, path in rows]
 
 
 async def _resolve(name: str, fix: str) -> str:

@@ -182,12 +182,10 @@ class Council:
         if not terms.self_votes and len(members) == 2:
             message = "Without self_votes, two seats can only vote for each other, which is a tie"
             raise BadInput("bad_council", message, "Add a seat, or allow self_votes")
-        grant = self._grant or next(
-            iter(self._chair.grants(covering=f"council:{terms.name}")), None
-        )
-        return Plan(
-            terms=terms, material=material, members=members, grant=str(grant) if grant else None
-        )
+        scope = f"council:{terms.name}"
+        grants = [self._grant] if self._grant else self._chair.grants(covering=scope)
+        grant = next(map(str, grants), None)
+        return Plan(terms=terms, material=material, members=members, grant=grant)
 
     async def _read_back(self, run: str | None) -> Transcript:
         kept = RunStore(self._chair, self._name).find(run, finished=True)

@@ -24,13 +24,13 @@ class ChairRoom:
 
     def __init__(self, room: Room, watch: Watch | None, progress: Watch | None) -> None:
         self.proceedings = Proceedings(room.address, room.owner)
-        self._room = room
+        self.room = room
         self._posts = room.posts()
         self._watch = watch
         self._progress = progress
 
     async def catch_up(self) -> None:
-        for _ in await self._room.history():
+        for _ in await self.room.history():
             await self._read_one()
 
     async def post_material(self, material: str) -> None:
@@ -64,12 +64,11 @@ class ChairRoom:
     ) -> None:
         try:
             async with asyncio.timeout(GRACE_SECONDS):
-                await deliver(self._room, content, compress=compress)
+                await deliver(self.room, content, compress=compress)
                 await self._read(done)
         except TimeoutError:
-            _raise_node_timeout(
-                f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds"
-            )
+            message = f"The chair's post has not shown up in the room in {GRACE_SECONDS} seconds"
+            _raise_node_timeout(message)
 
     async def _read(self, done: Callable[[], bool]) -> None:
         while not done():

@@ -92,7 +92,7 @@ class ChairRun:
             members = [member.address for member in self._plan.members]
             room = await self._chair.create_room(members, invite=False)
             run = self._store.keep(SavedRun(ticket=room.ticket, plan=self._plan, minds=self._minds))
-            return await self._hold(stack, run, room, ChairRoom(room, watch, progress), spent)
+            return await self._hold(stack, run, ChairRoom(room, watch, progress), spent)
 
     async def resume(
         self, run: SavedRun, watch: Watch | None, progress: Watch | None
@@ -105,7 +105,7 @@ class ChairRun:
             await self._check_minds(stack, None)  # a summary is not worth losing a run for
             spent = self._chair.spending().microalgos
             room = await self._chair.join_room(run.ticket)
-            return await self._hold(stack, run, room, ChairRoom(room, watch, progress), spent)
+            return await self._hold(stack, run, ChairRoom(room, watch, progress), spent)
 
     # Before any fee
 
@@ -161,17 +161,17 @@ class ChairRun:
     # In the room
 
     async def _hold(
-        self, stack: AsyncExitStack, run: SavedRun, room: Room, chair_room: ChairRoom, spent: int
+        self, stack: AsyncExitStack, run: SavedRun, chair_room: ChairRoom, spent: int
     ) -> Transcript:
+        room, proceedings = chair_room.room, chair_room.proceedings
         stack.callback(room.leave)
-        proceedings = chair_room.proceedings
         await chair_room.catch_up()
         if not proceedings.brief_id:
             brief = await self._invite_all(run, spent)
             if proceedings.material != self._plan.material:
                 await chair_room.post_material(self._plan.material)
             await chair_room.announce(brief)
-        seat_runs = [self._seat(stack, room, *local) for local in self._local.values()]
+        seat_runs = [self._start_seat(stack, room, *local) for local in self._local.values()]
         stopped = None
         while proceedings.stage and not stopped:
             stopped = await self._reason_to_stop(proceedings) or await chair_room.hold_stage()
@@ -229,7 +229,7 @@ class ChairRun:
             raise Refused("old_seat", "It runs an earlier release", "Have its owner upgrade it")
         return member.model_copy(update={"mind": acceptance.mind})
 
-    def _seat(self, stack: AsyncExitStack, room: Room, agent: Agent, mind: Mind) -> SeatRun:
+    def _start_seat(self, stack: AsyncExitStack, room: Room, agent: Agent, mind: Mind) -> SeatRun:
         """A local seat needs no invitation: it is handed the ticket."""
         saved = SavedSeatRun(
             ticket=room.ticket, council=self._terms.name, grant=self._plan.grant, name=agent.name
@@ -265,15 +265,11 @@ class ChairRun:
             other_microalgos=proceedings.caps.unrecorded_microalgos(),
             **dict(Meter.usage([meter])),
         )
-        cap = self._terms.max_microalgos
-        if (
-            summary
-            and cap
-            and proceedings.microalgos + await self._chair.price(encode(result), compress=False)
-            > cap
-        ):
-            log.warning("No written summary: it does not fit under the cap on fees")
-            return result.model_copy(update={"summary": None})
+        if summary and (max_fees := self._terms.max_microalgos):
+            fee = await self._chair.price(encode(result), compress=False)
+            if proceedings.microalgos + fee > max_fees:
+                log.warning("No written summary: it does not fit under the cap on fees")
+                return result.model_copy(update={"summary": None})
         return result
 
     async def _summarise(self, summariser: Summariser, outcome: Outcome) -> Summary | None:

@@ -50,7 +50,7 @@ class SeatTable(MindConfig):
     veto: bool = False
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _one_source(self) -> Self:
         if self.has_mind + (self.address is not None) + (self.skill is not None) != 1:
             fix = f"Set one of: address, skill, {', '.join(KINDS)}"
             raise BadInput("bad_seat", "A seat is one mind here, or one agent elsewhere", fix)

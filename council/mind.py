@@ -7,7 +7,7 @@ from typing import Protocol
 
 from council.rules.posts import MAX_REVIEWED, Ballot, Position, Precedent, Review, Reviews, sha256
 from council.rules.stages import Stage
-from council.rules.state import Proceedings, on_offer
+from council.rules.state import Proceedings
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class View:
     @property
     def choices(self) -> tuple[str, ...]:
         """What a ballot can name."""
-        return on_offer(self.options, self.positions)
+        return self.options or tuple(self.positions)
 
 
 @dataclass(frozen=True)

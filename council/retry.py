@@ -17,7 +17,7 @@ async def retry(attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except AlgoChatError as error:
-            if not _will_pass(error):
+            if not _is_temporary(error):
                 raise
         await asyncio.sleep(PAUSE_SECONDS)
 
@@ -34,7 +34,7 @@ async def deliver(room: Room, content: str | bytes, *, compress: bool = False) -
             raise
 
 
-def _will_pass(error: AlgoChatError) -> bool:
+def _is_temporary(error: AlgoChatError) -> bool:
     if isinstance(error, SendFailed):
         return error.code in ("expired", "fee_too_high")
     return isinstance(error, NodeUnavailable) or error.code == "stale"

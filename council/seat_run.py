@@ -130,14 +130,10 @@ class SeatRun:
             raise BadData("The brief misstates the council, its grant or this seat")
 
     async def _take_turn(self, room: Room, stage: Stage, after: str) -> None:
-        saved = self._saved
+        saved, scopes = self._saved, [f"council:{self._saved.council}"]
         try:
             # The grant pays for every turn, so one that has ended gets neither thought nor fees.
-            await retry(
-                lambda: self._agent.check_grant(
-                    saved.ticket.owner, saved.grant, [f"council:{saved.council}"]
-                )
-            )
+            await retry(lambda: self._agent.check_grant(saved.ticket.owner, saved.grant, scopes))
             turn = await self._within_cap(stage, await self._compose(stage, after))
             await deliver(room, encode(turn))
         except AlgoChatError as error:
@@ -200,10 +196,8 @@ class SeatRun:
         """A seat seals only what it can reveal, or the vote would go on without its ballot."""
         priced, allowance = turn, self._proceedings.caps.fee_allowance()
         if stage.seals and turn.commitment:
-            priced, allowance = (
-                self._stored().said[stage.seals],
-                self._proceedings.caps.reveal_allowance(),
-            )
+            priced = self._stored().said[stage.seals]
+            allowance = self._proceedings.caps.reveal_allowance()
         # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
         if allowance is None or not self._proceedings.can_be_stopped:
             return turn
@@ -219,9 +213,8 @@ class SeatRun:
         return SavedSeatRun.model_validate_json(kept) if kept else self._saved
 
     def _save(self, **changes: object) -> None:
-        self._notebook[self._room] = (
-            self._stored().model_copy(update=changes).model_dump_json().encode()
-        )
+        changed = self._stored().model_copy(update=changes)
+        self._notebook[self._room] = changed.model_dump_json().encode()
 
     def _line(self, news: str) -> str:
         return f"{self._agent.name} in council {self._saved.council}: {news}"

@@ -29,14 +29,14 @@ from council.rules.stages import Entry
 from council.rules.state import Proceedings, chair_fault
 
 
-class _Proved(BaseModel):
+class _StoredPost(BaseModel):
     proof: list[Base64Bytes]
 
 
-class _File(BaseModel):
+class _StoredTranscript(BaseModel):
     version: Literal[1, 2]
     ticket: Ticket
-    posts: list[_Proved]
+    posts: list[_StoredPost]
 
 
 @dataclass(frozen=True)
@@ -54,24 +54,26 @@ class Transcript:
     @classmethod
     def of(cls, ticket: Ticket, proceedings: Proceedings) -> Self:
         if proceedings.result is None:
-            raise _unproved("The transcript ends before the chair's result")
+            raise _bad_transcript("The transcript ends before the chair's result")
         return cls(conclude(proceedings), ticket, proceedings)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read a transcript, and make every check that needs no node. Raises BadData."""
         try:
-            file = _File.model_validate_json(text)
+            file = _StoredTranscript.model_validate_json(text)
             claimed = _canonical(text)
         except ValueError:
-            raise _unproved("The file is not a council transcript of a known version") from None
+            raise _bad_transcript(
+                "The file is not a council transcript of a known version"
+            ) from None
         proceedings = Proceedings(file.ticket.address, file.ticket.owner)
-        for proved in file.posts:
-            post = file.ticket.open(proved.proof)
-            proceedings.apply(post.sender, post.content, tuple(proved.proof))
+        for stored in file.posts:
+            post = file.ticket.open(stored.proof)
+            proceedings.apply(post.sender, post.content, tuple(stored.proof))
         transcript = cls.of(file.ticket, proceedings)
         if _canonical(transcript.to_json()) != claimed:
-            raise _unproved("The transcript says something that its signed posts do not")
+            raise _bad_transcript("The transcript says something that its signed posts do not")
         transcript._check_grant(datetime.fromtimestamp(proceedings.brief.time, UTC))
         return transcript
 
@@ -103,28 +105,25 @@ class Transcript:
         The grant must not have been revoked before the run. It needs no key and pays nothing.
         Raises BadData.
         """
-        witnessed = Proceedings(self.ticket.address, self.ticket.owner)
+        on_chain = Proceedings(self.ticket.address, self.ticket.owner)
         if not (posts := await read_room(self.ticket, network)):
             fix = "Use a node that has the whole history of the run's network"
             raise BadData("The chain has no post of this run", code="not_on_chain", fix=fix)
         for post in posts:
-            unopened = not witnessed.brief_id
+            unopened = not on_chain.brief_id
             try:
-                witnessed.apply(post.sender, post.content, post.proof, post.time)
+                on_chain.apply(post.sender, post.content, post.proof, post.time)
             except BadData:  # a chair that goes on from a void close is out of order
                 break
-            if unopened and witnessed.brief_id:
+            if unopened and on_chain.brief_id:
                 self._check_grant(post.time)
                 await self._check_not_revoked(post.round or 0, network)
         for entry in self.posts:
-            if flaw := witnessed.flaws.get(post_id(entry.sender, entry.text.encode())):
+            if flaw := on_chain.flaws.get(post_id(entry.sender, entry.text.encode())):
                 raise chair_fault(flaw)
-        if witnessed.head != self.proceedings.head:  # each post's id commits to all before it
-            raise BadData(
-                "The room on chain does not hold the run that the transcript shows",
-                code="bad_transcript",
-                fix="Do not rely on this run",
-            )
+        if on_chain.head != self.proceedings.head:  # each post's id commits to all before it
+            message = "The room on chain does not hold the run that the transcript shows"
+            raise BadData(message, code="bad_transcript", fix="Do not rely on this run")
 
     async def _check_not_revoked(self, round_: int, network: "str | NetworkLike | None") -> None:
         grant = self.proceedings.brief.grant
@@ -169,5 +168,5 @@ def _canonical(text: str | bytes) -> str:
     return json.dumps(json.loads(text, object_pairs_hook=pairs))
 
 
-def _unproved(message: str) -> BadData:
+def _bad_transcript(message: str) -> BadData:
     return BadData(message, code="bad_transcript", fix="Get the original file from the chair")

@@ -90,8 +90,8 @@ def recent(conversation: Conversation, room: int, reader: str) -> list[Line]:
     return lines[::-1]
 
 
-def cut_to(share: int) -> Cut:
-    return lambda text: text if len(text) <= share else f"{text[:share]} [cut short]"
+def cut_to(limit: int) -> Cut:
+    return lambda text: text if len(text) <= limit else f"{text[:limit]} [cut short]"
 
 
 def _objects(text: str) -> list[object]:

@@ -15,6 +15,7 @@ _SYSTEM = (
     *("/Library/Apple", "/Library/Developer", "/Library/Frameworks", "/Library/Java"),
     *("/Applications/Xcode.app", "/var/db/timezone", "/var/db/xcode_select_link", "/var/select"),
 )
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in _SYSTEM)
 # The rest of /etc is left out, because a service's unit or environment file may hold a passphrase.
 _IN_ETC = (
     *("alternatives", "ld.so.*", "ld-musl-*", "os-release", "debian_version", "passwd", "group"),
@@ -54,11 +55,10 @@ def installed(programs: Iterable[Path]) -> set[Path]:
 
 def linked_programs() -> Iterator[Path]:
     """The links in PATH's folders that lead out of the system's folders, as pipx's do."""
-    system = tuple(f"{folder}/" for folder in _SYSTEM)
     for folder in set(map(real, _on_path())):
         with suppress(OSError), os.scandir(folder) as entries:
             for link in (Path(entry) for entry in entries if entry.is_symlink()):
-                if not str(real(link)).startswith(system) and shutil.which(link):
+                if not str(real(link)).startswith(_SYSTEM_PREFIXES) and shutil.which(link):
                     yield link
 
 
@@ -66,10 +66,8 @@ def program_folders(software: Iterable[Path]) -> set[Path]:
     """The folders among `software` in which the owner may keep programs of their own."""
     on_path = _on_path()
     folders = {real(at) for at in software if at in on_path or at.name in ("bin", ".bin")}
-    system = tuple(f"{folder}/" for folder in _SYSTEM)
-    return {
-        at for at in folders if at.parent == Path("/usr/local") or not f"{at}/".startswith(system)
-    }
+    local = Path("/usr/local")
+    return {at for at in folders if at.parent == local or not f"{at}/".startswith(_SYSTEM_PREFIXES)}
 
 
 def imported_paths(software: Iterable[Path]) -> Iterator[Path]:

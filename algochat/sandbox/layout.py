@@ -106,11 +106,12 @@ def lay_out(directory: Path, access: Access) -> Layout:
         in_files.update(env_files(folder, any_name=True))
     in_files.update(filter(sets_a_secret, linked))
     secret = {*own_files.unreadable(), *_session_sockets(), *in_files, *access.hide}
-    git = {root / name for root in _writable(rules) for name in _RUN_BY_GIT}
+    git = {at / name for at, mode in rules.items() if mode is Mode.WRITE for name in _RUN_BY_GIT}
     guarded = {*secret, *fixed, *git, *own_files.named, directory, *access.read, *access.write}
     hidden = _existing(secret)
     rules = {path: mode for path, mode in rules.items() if not _is_within(path, hidden)}
-    rules |= {path: Mode.HIDE for path in _outermost(hidden) if _mode(rules, path)}
+    outermost = (path for path in hidden if hidden.isdisjoint(path.parents))
+    rules |= {path: Mode.HIDE for path in outermost if _mode(rules, path)}
     with_links = {link.parent for path in guarded for link in _links_to(path)}
     for path in _existing({*fixed, *git, *with_links}):
         if _mode(rules, path) is Mode.WRITE:
@@ -185,14 +186,6 @@ def _links_to(path: Path) -> list[Path]:
 
 def _mode(rules: dict[Path, Mode], path: Path) -> Mode | None:
     return next((rules[at] for at in (path, *path.parents) if at in rules), None)
-
-
-def _writable(rules: dict[Path, Mode]) -> list[Path]:
-    return [path for path, mode in rules.items() if mode is Mode.WRITE]
-
-
-def _outermost(paths: set[Path]) -> list[Path]:
-    return [path for path in paths if paths.isdisjoint(path.parents)]
 
 
 def _is_within(path: Path, folders: set[Path]) -> bool:

@@ -21,15 +21,15 @@ _TRIAL_SECONDS = 30
 
 def require_sandbox(directory: Path, access: Access) -> Layout | None:
     """Raises BadInput unless a command could run with this access. None if it is unconfined."""
-    if access.sandbox:
-        try:
-            _try_sandbox(access.network)
-        except BadInput as error:
-            fix = f"{error.fix}. Or set `sandbox = false`, which lets commands read the agent's key"
-            message = f"Commands cannot be sandboxed here: {error.message}"
-            raise BadInput(error.code, message, fix) from None
-        return lay_out(directory, access)
-    return None
+    if not access.sandbox:
+        return None
+    try:
+        _try_sandbox(access.network)
+    except BadInput as error:
+        fix = f"{error.fix}. Or set `sandbox = false`, which lets commands read the agent's key"
+        message = f"Commands cannot be sandboxed here: {error.message}"
+        raise BadInput(error.code, message, fix) from None
+    return lay_out(directory, access)
 
 
 @cache

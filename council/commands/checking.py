@@ -144,7 +144,7 @@ async def attest(
     """
     from dataclasses import replace
 
-    from council.attest import Change, shortfall
+    from council.attest import Change, why_not_passed
     from council.commands.results import Attested
     from council.files import read_transcript
 
@@ -161,7 +161,7 @@ async def attest(
     online = await _check_chain(transcript, context, offline)
     if not check:
         await change.write_note(transcript)
-    why = shortfall(outcome, expected, allow_partial=allow_partial) if check else None
+    why = why_not_passed(outcome, expected, allow_partial=allow_partial) if check else None
     return Attested(
         commit=change.commit,
         stored=not check,

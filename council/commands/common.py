@@ -34,8 +34,12 @@ class ChairCommand:
         fix = "Give it after the file's name, or as `question` in the file"
         raise BadInput("usage", "There is no question", fix)
 
-    def will_write(self, transcript: Path | None, report: Path | None, *read: Path | None) -> None:
-        check_writable(transcript or self._beside("run"), "the transcript", self._config, *read)
+    def check_outputs(
+        self, transcript: Path | None, report: Path | None, *read: Path | None
+    ) -> None:
+        check_writable(
+            transcript or self._default_path("run"), "the transcript", self._config, *read
+        )
         if report:
             check_writable(report, "the report", self._config, transcript, *read)
 
@@ -50,7 +54,7 @@ class ChairCommand:
         )
 
     @contextmanager
-    def live(self) -> Iterator[LiveView]:
+    def live_view(self) -> Iterator[LiveView]:
         """A person who holds a seat needs the terminal, and like a model is shown no names."""
         context = self._context
         prompts = any(getattr(mind, "interactive", False) for mind in self._minds.values())
@@ -64,9 +68,9 @@ class ChairCommand:
                     context.say(f"The run is cut off. To go on with it: {resume} --run {view.run}")
                 raise
 
-    def close(self, held: Transcript, transcript: Path | None, report: Path | None) -> Decided:
+    def save(self, held: Transcript, transcript: Path | None, report: Path | None) -> Decided:
         outcome = held.outcome
-        transcript = transcript or self._beside(outcome.run)
+        transcript = transcript or self._default_path(outcome.run)
         write_text(transcript, held.to_json())
         if report:
             write_text(report, render_report(held))
@@ -85,7 +89,7 @@ class ChairCommand:
             outcome=outcome,
         )
 
-    def _beside(self, run: str) -> Path:
+    def _default_path(self, run: str) -> Path:
         return self._config.with_name(f"{self.settings.name}-{run}.json")
 
     async def _start_chair(self) -> Agent:

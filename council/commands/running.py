@@ -42,10 +42,10 @@ async def run(
 
     command = ChairCommand(context, config)
     question = command.question(question)
-    command.will_write(transcript, report, file, diff)
+    command.check_outputs(transcript, report, file, diff)
     given = read_material(file, diff, material)
     council, settings = await command.open(), command.settings
-    with command.live() as view:
+    with command.live_view() as view:
         held = await council.decide(
             question,
             options=options or settings.options,
@@ -54,7 +54,7 @@ async def run(
             watch=view.stage,
             progress=view.post,
         )
-    return command.close(held, transcript, report)
+    return command.save(held, transcript, report)
 
 
 async def resume(
@@ -79,11 +79,11 @@ async def resume(
     from council.commands.common import ChairCommand
 
     command = ChairCommand(context, config)
-    command.will_write(transcript, report)
+    command.check_outputs(transcript, report)
     council = await command.open()
-    with command.live() as view:
+    with command.live_view() as view:
         held = await council.resume(run, watch=view.stage, progress=view.post)
-    return command.close(held, transcript, report)
+    return command.save(held, transcript, report)
 
 
 async def follow_up(
@@ -125,11 +125,11 @@ async def follow_up(
     only_one(run=run, after=after)
     only_one(option=options, open=open_question or None)
     command = ChairCommand(context, config)
-    command.will_write(transcript, report, file, diff, after)
+    command.check_outputs(transcript, report, file, diff, after)
     given = read_material(file, diff, material)
     earlier = read_transcript(after) if after else run
     council, rule = await command.open(), command.settings.rule
-    with command.live() as view:
+    with command.live_view() as view:
         held = await council.follow_up(
             question,
             after=earlier,
@@ -139,7 +139,7 @@ async def follow_up(
             watch=view.stage,
             progress=view.post,
         )
-    return command.close(held, transcript, report)
+    return command.save(held, transcript, report)
 
 
 async def cost(

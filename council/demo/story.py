@@ -26,7 +26,7 @@ STAGE_SECONDS = 1800  # a local model on a laptop is slow; a stage ends as soon 
 async def perform(plan: Plan, context: Context) -> DemoResult:
     async with AsyncExitStack() as stack:
         net = await stack.enter_async_context(Localnet())
-        cast: list[Agent] = []
+        agents: list[Agent] = []
 
         async def start(name: str, *skills: str) -> Agent:
             # Everything is given, so that the user's own keys, home and budget stay out of it.
@@ -38,7 +38,7 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
                 skills=skills,
                 budget="100 ALGO",
             )
-            cast.append(await stack.enter_async_context(agent))
+            agents.append(await stack.enter_async_context(agent))
             context.say(f"  {name:<10} {agent.address}")
             return agent
 
@@ -60,9 +60,8 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
         grant = person.grant(
             chair.address, [f"council:{COUNCIL}", "write:reports"], expires="12h", hops=1
         )
-        context.say(
-            f"{', '.join(grant.scopes)}, for 12 hours, to be passed on once at most", indent=2
-        )
+        scopes = ", ".join(grant.scopes)
+        context.say(f"{scopes}, for 12 hours, to be passed on once at most", indent=2)
 
         _heading(context, "4. The council debates")
         context.quote(plan.question)
@@ -86,11 +85,11 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
         outcome = transcript.outcome
 
         _heading(context, "5. The chair narrows its grant for a delegate, who calls on the worker")
-        narrow = await _hand_over(chair, delegate, grant, context)
-        report, refused = await _call_on(worker.address, delegate, narrow, outcome, context)
+        narrow = await _pass_grant_on(chair, delegate, grant, context)
+        report, refused = await _call_worker(worker.address, delegate, narrow, outcome, context)
         context.say(f"Tasks that the worker started: {', '.join(tasks_run)}", indent=2)
 
-        spending = [agent.spending() for agent in cast]
+        spending = [agent.spending() for agent in agents]
         return DemoResult(
             verdict=outcome.verdict,
             dissent=outcome.dissent,
@@ -99,8 +98,8 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
             report=report,
             transactions=sum(spent.transactions for spent in spending),
             fees_microalgos=sum(spent.microalgos for spent in spending),
-            agents=len(cast),
-            raw_note=await _look_from_outside(net, greeting.txid),
+            agents=len(agents),
+            raw_note=await _read_public_note(net, greeting.txid),
             outcome=outcome,
             transcript=str(plan.transcript) if plan.transcript else None,
         )
@@ -120,7 +119,7 @@ async def _greet(
     return [card.address for card in cards], receipt
 
 
-async def _hand_over(chair: Agent, delegate: Agent, grant: Grant, context: Context) -> Grant:
+async def _pass_grant_on(chair: Agent, delegate: Agent, grant: Grant, context: Context) -> Grant:
     delegate.trust(chair.address)
     await chair.send(
         delegate.address, str(chair.grant(delegate.address, [f"write:{REPORT}"], parent=grant))
@@ -130,7 +129,7 @@ async def _hand_over(chair: Agent, delegate: Agent, grant: Grant, context: Conte
     return narrow
 
 
-async def _call_on(
+async def _call_worker(
     worker: str, delegate: Agent, grant: Grant, outcome: Outcome, context: Context
 ) -> tuple[Written, list[Refusal]]:
     lines = [f"# Verdict: {outcome.verdict or 'no decision'}", outcome.summary]
@@ -148,7 +147,7 @@ async def _call_on(
     return report, []
 
 
-async def _look_from_outside(net: Localnet, txid: str) -> Note:
+async def _read_public_note(net: Localnet, txid: str) -> Note:
     url, token = f"{net.indexer_url}/v2/transactions/{txid}", {"X-Indexer-API-Token": net.token}
     async with aiohttp.request("GET", url, headers=token, raise_for_status=True) as response:
         txn = (await response.json())["transaction"]

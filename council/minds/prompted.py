@@ -20,7 +20,7 @@ _COUNCIL = (
     "judgement, and be brief."
 )
 _CONVERSATION = "You are an agent, answering a contact's message. Answer in plain text, briefly."
-_SHARES = (MAX_PROSE, 4000, 2000, 1000, 500, 250, 120, 60)  # characters of each seat's text
+_TEXT_LIMITS = (MAX_PROSE, 4000, 2000, 1000, 500, 250, 120, 60)  # characters of each seat's text
 _NOBODY = "nobody"
 _OWN_TOKENS = 500  # our instructions and a schema
 _SEAT_TOKENS = 100  # the least that shows a seat's position and its reviews
@@ -46,8 +46,8 @@ class DebatePrompt(Prompt):
     def record(self, room: int, reader: str) -> str:
         """The seats share what the material leaves, so none can crowd it out."""
         fixed = estimate_tokens(self.instructions + self.schema_request + to_json(self.whole))
-        for share in _SHARES:
-            debate = self.debate(cut_to(share))
+        for limit in _TEXT_LIMITS:
+            debate = self.debate(cut_to(limit))
             if (tokens := fixed + estimate_tokens(to_json(debate))) <= room:
                 break
         require_room("The debate", tokens, room, reader)
@@ -130,7 +130,7 @@ class PromptedMind(ABC):
         return str(answer["summary"])
 
     @property
-    def _conversing(self) -> str:
+    def _reply_instructions(self) -> str:
         """The instructions for answering a message."""
         return f"{_CONVERSATION} {self._persona}".strip()
 

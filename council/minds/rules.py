@@ -8,8 +8,10 @@ from functools import lru_cache
 from algochat import BadInput
 from algochat.models.conversation import Conversation
 from council.mind import Docket, View
-from council.reviewers import REVIEWERS, Change, Finding, parse_diff
+from council.reviewers import REVIEWERS, Finding, parse_diff
 from council.rules.posts import Ballot, Evidence, Position, Review
+
+_parse = lru_cache(maxsize=4)(parse_diff)  # every seat reads the same diff in every stage
 
 
 class RuleMind:
@@ -78,11 +80,6 @@ class RuleMind:
             score, comment = self._reviewer.appraise(_parse(view.material), _findings(said))
             reviews.append(Review(of=label, score=score, comment=comment))
         return reviews
-
-
-@lru_cache(maxsize=4)
-def _parse(material: str) -> Change:
-    return parse_diff(material)
 
 
 def _findings(position: Position) -> list[Finding]:

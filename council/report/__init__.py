@@ -51,12 +51,12 @@ def render_report(transcript: Transcript) -> str:
             for number, choice in enumerate(choices)
         },
         columns=[minutes.stage.name for minutes in stances],
-        courses={seat: list(_course(proceedings, seat, stances)) for seat in proceedings.names},
+        courses={seat: list(_steps_of(proceedings, seat, stances)) for seat in proceedings.names},
         steps=Grant.from_text(brief.grant).steps if brief.grant else (),
     )
 
 
-def _course(proceedings: Proceedings, seat: str, stances: list[StageResult]) -> Iterator[Step]:
+def _steps_of(proceedings: Proceedings, seat: str, stances: list[StageResult]) -> Iterator[Step]:
     """On an open question, a seat stands by its own answer until it backs another."""
     last = None
     for minutes in stances:

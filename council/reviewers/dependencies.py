@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from council.reviewers.change import FileChange, Hit
+from council.reviewers.change import FileChange
 
 _NAME = r"([A-Za-z0-9][\w.-]*+)"
 _REQUIREMENT = rf"{_NAME}(?:\[[\w, -]*+\])? ?"
@@ -50,17 +49,8 @@ _QUOTED_VERSIONED = re.compile(rf"""(?:^\s*+|[\[,] ?)["']{_VERSIONED}""")
 _QUOTED_BARE = re.compile(rf"""(?:^\s*+|[\[,] ?)["']{_REQUIREMENT}["';]""")
 
 
-class Dependency(NamedTuple):
-    name: str
-    path: str
-    line: int
-
-    def hit(self, what: str) -> Hit:
-        return Hit(what, self.path, self.line)
-
-
-def declared(file: FileChange, mark: str) -> Iterator[Dependency]:
-    """The dependencies on a manifest's added ("+") or removed ("-") lines."""
+def declared(file: FileChange, mark: str) -> Iterator[tuple[str, int]]:
+    """The name and line of each dependency on a manifest's added ("+") or removed ("-") lines."""
     name = file.name.lower()
     patterns = next((p for names, p in _DECLARATIONS.items() if re.fullmatch(names, name)), ())
     has_lists = name in ("pyproject.toml", "setup.py")
@@ -76,7 +66,7 @@ def declared(file: FileChange, mark: str) -> Iterator[Dependency]:
                     found += _QUOTED_BARE.findall(line.text) if in_list else []
                 for package in found:
                     if not _SETTING.fullmatch(package):
-                        yield Dependency(package.lower().replace("_", "-"), file.path, line.number)
+                        yield package.lower().replace("_", "-"), line.number
             in_list &= not line.text.rstrip(" ,").endswith("]")
 
 

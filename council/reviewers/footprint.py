@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from council.reviewers.change import Change, FileChange, Hit
 from council.reviewers.dependencies import declared
 from council.reviewers.paths import Kind
 from council.reviewers.rules import Signal
-from council.reviewers.source import count, first_edit, net, search, statements
+from council.reviewers.source import count, first_edit, net, removals, search, statements
 
 LARGE_LINES = 400  # about what one sitting can read with care
 HUGE_LINES = 1500
@@ -49,31 +50,15 @@ _ROLLBACK_FILE = re.compile(r"(?:^|[._])(?:down|rollback)\.sql$")
 _EXECUTABLE = re.compile(r"\.(?:exe|dll|so|dylib|jar|class|wasm|whl|node|bin|[ao])$|^[^.]*$")
 
 
-def _size(change: Change) -> Counter[str]:
-    """Lines to read in each file: the longer side of its edit. Deleted files need no reading."""
+def _size(change: Change, *, huge: bool) -> Iterator[Hit]:
+    """A hit if the change is huge, or else large. Each kept file counts its edit's longer side."""
     sizes: Counter[str] = Counter()
     for file in change.of_kind(Kind.CODE, Kind.MIGRATION, Kind.CI, Kind.MANIFEST, Kind.OTHER):
         if file.hunks and file.status != "deleted":
             sizes[file.path] += max(len(file.added), len(file.removed))
-    return sizes
-
-
-def _is_huge(sizes: Counter[str]) -> bool:
-    return sizes.total() >= HUGE_LINES or len(sizes) >= HUGE_FILES
-
-
-def _size_hit(sizes: Counter[str]) -> Hit:
-    return Hit(f"{count(sizes.total(), 'line')} to read in {count(len(sizes), 'file')}")
-
-
-def _huge(change: Change) -> Iterator[Hit]:
-    if _is_huge(sizes := _size(change)):
-        yield _size_hit(sizes)
-
-
-def _large(change: Change) -> Iterator[Hit]:
-    if (sizes := _size(change)).total() >= LARGE_LINES and not _is_huge(sizes):
-        yield _size_hit(sizes)
+    is_huge = sizes.total() >= HUGE_LINES or len(sizes) >= HUGE_FILES
+    if is_huge == huge and (huge or sizes.total() >= LARGE_LINES):
+        yield Hit(f"{count(sizes.total(), 'line')} to read in {count(len(sizes), 'file')}")
 
 
 def _mass_deletion(change: Change) -> Iterator[Hit]:
@@ -83,17 +68,14 @@ def _mass_deletion(change: Change) -> Iterator[Hit]:
         yield gone[0].hit(f"{count(len(gone), 'line')} of code deleted with their files")
 
 
-def _dependencies(change: Change, *, new: bool) -> Iterator[Hit]:
+def _dependencies(change: Change, *, new: bool = True) -> Iterator[Hit]:
     manifests = change.of_kind(Kind.MANIFEST)
-    known = {old.name for file in manifests for old in declared(file, "-")}
+    what = "new dependency" if new else "dependency version changed"
+    known = {name for file in manifests for name, _ in declared(file, "-")}
     for file in manifests:
-        for dependency in declared(file, "+"):
-            if (dependency.name not in known) == new:
-                yield dependency.hit("new dependency" if new else "dependency version changed")
-
-
-def _dependencies_added(change: Change) -> Iterator[Hit]:
-    return _dependencies(change, new=True)
+        for name, line in declared(file, "+"):
+            if (name not in known) == new:
+                yield Hit(what, file.path, line)
 
 
 def _dependencies_updated(change: Change) -> Iterator[Hit]:
@@ -117,9 +99,7 @@ def _ci_changed(change: Change) -> Iterator[Hit]:
 
 def _ci_weakened(change: Change) -> Iterator[Hit]:
     files = change.of_kind(Kind.CI)
-    removed, added = (list(search(statements(files, mark), _CHECK)) for mark in "-+")
-    if len(removed) > len(added):
-        yield from removed
+    yield from removals(files, _CHECK)
     yield from search(net(files, "+"), _FAILURE_IGNORED)
 
 
@@ -164,13 +144,13 @@ def _omitted(change: Change) -> Iterator[Hit]:
 
 SIGNALS = (
     Signal("risky-migration", 5, _risky_migrations, "plan the backup and the order of deployment"),
-    Signal("huge-change", 5, _huge, "split it into changes that can be read"),
+    Signal("huge-change", 5, partial(_size, huge=True), "split it into changes that can be read"),
     Signal("ci-weakened", 5, _ci_weakened, "keep the check, or say what replaces it"),
     Signal("unvetted-source", 4, _unvetted_sources, "read what it runs, and pin it"),
     Signal("executable", 4, _executables, "build it from source, or say where it came from"),
     Signal("mass-deletion", 4, _mass_deletion, "check that nothing still uses them"),
-    Signal("dependency-added", 3, _dependencies_added, "check its name, licence and upkeep"),
-    Signal("large-change", 2, _large, "consider splitting it"),
+    Signal("dependency-added", 3, _dependencies, "check its name, licence and upkeep"),
+    Signal("large-change", 2, partial(_size, huge=False), "consider splitting it"),
     Signal("migration", 2, _migrations, "try it, and its rollback, on a copy of real data"),
     Signal("ci-changed", 2, _ci_changed, "watch its first run"),
     Signal("dependency-updated", 1, _dependencies_updated, "read the release notes"),

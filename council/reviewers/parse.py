@@ -7,16 +7,25 @@ lines of a hunk that outruns its header, which would then escape review.
 Errors give line numbers and never content: the text may hold a secret.
 """
 
+import codecs
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchSet
 
 from algochat import BadInput
 from council.reviewers.change import Change, FileChange, Hunk, Line, Status
-from council.reviewers.headers import DEV_NULL, name_in, names_in, path_of, printable
 
+DEV_NULL = "/dev/null"
+MAX_PATH = 1024  # PATH_MAX on macOS; findings carry paths, so they need a bound
+
+_QUOTED = re.compile(r'"((?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*+)"')
+# `diff` puts a tab before the time, which pasting may turn into spaces.
+_TIMESTAMP = re.compile(r" \d{4}-\d\d-\d\d \d\d:\d\d")
+# git's own a/ and b/, and those of diff.mnemonicPrefix.
+_PREFIX = re.compile(r"^[abciow12]/")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[mK]")
 _HUNK_HEADER = re.compile(r"@@ -\d{1,9}(?:,\d{1,9})? \+\d{1,9}(?:,\d{1,9})? @@")
 _GIT_FIELD = re.compile(
@@ -30,7 +39,7 @@ _REMAKE = "Make it again with `git diff > change.diff`, and pass that file unedi
 _UNIFIED = "Make a unified diff with `git diff` or `diff -ruN OLD NEW`"
 
 # What people pass in place of a diff: a telltale line, the cause and the fix.
-_LOOKALIKES = (
+_WRONG_INPUTS = (
     (r"\x00", "The input is binary or UTF-16, not UTF-8 text", "Use `git diff --output=FILE`"),
     (
         r"^[ \t>|*]++(?:diff --git |@@ -\d)",
@@ -76,7 +85,7 @@ def _diagnose(text: str) -> BadInput:
             "The diff is empty",
             "Use `git diff HEAD` to include staged changes, or `git show` for the last commit",
         )
-    for telltale, message, fix in _LOOKALIKES:
+    for telltale, message, fix in _WRONG_INPUTS:
         if re.search(telltale, text, re.MULTILINE):
             return _refuse(message, fix)
     return _refuse("The input is not a unified diff: it has no file header or hunk", _UNIFIED)
@@ -95,7 +104,7 @@ class _Entry:
 
     def finish(self) -> FileChange:
         moved_to = self.git.get("rename to") or self.git.get("copy to")
-        path = name_in(moved_to) if moved_to else path_of(self.old, self.new)
+        path = _name_in(moved_to) if moved_to else _path_of(self.old, self.new)
         status = self.status
         if "new file mode" in self.git or "copy to" in self.git:
             status = "added"
@@ -103,7 +112,7 @@ class _Entry:
             status = "deleted"
         elif moved_to:
             status = "renamed"
-        return FileChange(printable(path), status, self.binary, tuple(self.hunks))
+        return FileChange(printable_path(path), status, self.binary, tuple(self.hunks))
 
     def lacks_content(self) -> bool:
         """Whether git's header promises lines that did not follow."""
@@ -135,7 +144,7 @@ class _Reader:
                 entries.append(self._plain_entry())
             elif line.startswith("Binary files ") and line.endswith(" differ"):
                 names = self._take().removeprefix("Binary files ").removesuffix(" differ")
-                entries.append(_Entry(*names_in(names, " and "), binary=True))
+                entries.append(_Entry(*_names_in(names, " and "), binary=True))
             elif line.startswith("@@ -"):
                 raise _refuse(f"The hunk at line {self._at + 1} follows no file header")
             else:
@@ -155,7 +164,7 @@ class _Reader:
 
     def _git_entry(self) -> _Entry:
         start = self._at + 1
-        entry = _Entry(*names_in(self._take().removeprefix("diff --git "), " "))
+        entry = _Entry(*_names_in(self._take().removeprefix("diff --git "), " "))
         while match := _GIT_FIELD.match(self._peek()):
             entry.git[match[1]] = match[2]
             self._take()
@@ -163,7 +172,7 @@ class _Reader:
             entry.binary = True
             self._take()
         elif self._at_file_header():
-            names = name_in(self._take()[4:]), name_in(self._take()[4:])
+            names = _name_in(self._take()[4:]), _name_in(self._take()[4:])
             if DEV_NULL not in names:
                 entry.old, entry.new = names
             entry.hunks = self._hunks()
@@ -173,7 +182,7 @@ class _Reader:
         return entry
 
     def _plain_entry(self) -> _Entry:
-        entry = _Entry(name_in(self._take()[4:]), name_in(self._take()[4:]))
+        entry = _Entry(_name_in(self._take()[4:]), _name_in(self._take()[4:]))
         # `diff -N` names both sides even when one is missing; only the empty range tells.
         if entry.old == DEV_NULL or self._peek().startswith("@@ -0,0 "):
             entry.status = "added"
@@ -220,3 +229,41 @@ class _Reader:
             return False
         # Editors and mail programs strip the one space of a blank context line.
         return self._peek()[:1] in ("+", "-", " ", "\\", "")
+
+
+def _name_in(text: str) -> str:
+    """Read one name, undoing C-style quoting and dropping a timestamp."""
+    if quoted := _QUOTED.match(text):
+        raw = codecs.decode(quoted[1].encode(errors="replace"), "unicode_escape")
+        return raw.encode("latin-1").decode(errors="replace")
+    return _TIMESTAMP.split(text.partition("\t")[0])[0].rstrip().replace("\\", "/")
+
+
+def _names_in(text: str, separator: str) -> tuple[str, str]:
+    """Read two names from text where either may itself contain the separator."""
+    middle = (len(text) - len(separator)) // 2
+    if quoted := _QUOTED.match(text):
+        cut = quoted.end()
+    elif text.startswith(separator, middle):  # one path twice, under prefixes of one length
+        cut = middle
+    elif (cut := text.find(f"{separator}b/")) < 0 and (cut := text.find(separator)) < 0:
+        return _name_in(text), _name_in(text)
+    return _name_in(text[:cut]), _name_in(text[cut + len(separator) :])
+
+
+def _path_of(old: str, new: str) -> str:
+    """The path within the project: what both names share once the two roots are dropped."""
+    if DEV_NULL in (old, new):
+        return _PREFIX.sub("", new if old == DEV_NULL else old)
+    old_parts, new_parts = old.split("/"), new.split("/")
+    pairs = zip(reversed(old_parts), reversed(new_parts), strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    if shared > 1 or (shared and len(old_parts) == len(new_parts)):
+        return "/".join(new_parts[-shared:]).removeprefix("./")
+    # Two unrelated names, or an edited copy such as app.py.new.
+    return _PREFIX.sub("", old if old and new.startswith(old) else new)
+
+
+def printable_path(path: str) -> str:
+    """Make a path safe to show: a file name can hold newlines and terminal escapes."""
+    return "".join(c if c.isprintable() else "?" for c in path[-MAX_PATH:]) or "(unnamed)"

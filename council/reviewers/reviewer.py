@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 from council.reviewers import footprint, security, testing
 from council.reviewers.change import Change, Hit
-from council.reviewers.responses import RESPONSES
 from council.reviewers.rules import (
     BLOCK_AT,
+    RESPONSES,
     REVIEW_AT,
     Assessment,
     Choice,
@@ -44,7 +44,7 @@ class Reviewer:
     def respond(self, change: Change, heard: Sequence[Finding]) -> Assessment:
         """Its view once it has heard the others. Order, repeats and false claims do not count."""
         evidence = _evidence(change)
-        confirmed = {finding.signal for finding in heard if _is_there(finding, evidence)}
+        confirmed = {f.signal for f in heard if _among(f, evidence.get(f.signal, []))}
         fired = [
             (rule, cause)
             for rule in RESPONSES
@@ -90,9 +90,7 @@ class Reviewer:
         findings.sort(key=lambda finding: -finding.weight)
         score = _score(findings)
         choice = _choose(score)
-        points = [
-            f"{_at(evidence[s.name][0])}{_more(evidence[s.name])} ({s.advice})" for s in fired
-        ]
+        points = [_point(signal, evidence[signal.name]) for signal in fired]
         tally = f"Score {score} (review at {REVIEW_AT}, block at {BLOCK_AT})."
         # As many of its own points as fit, heaviest first; the findings hold them all.
         for shown in range(min(len(points), 3), -1, -1):
@@ -136,10 +134,6 @@ def _distinct(hits: Iterable[Hit]) -> list[Hit]:
     return list(places.values())
 
 
-def _is_there(finding: Finding, evidence: Mapping[str, list[Hit]]) -> bool:
-    return _among(finding, evidence.get(finding.signal, []))
-
-
 def _among(finding: Finding, hits: list[Hit]) -> bool:
     return any((hit.path, hit.line) == (finding.path, finding.line) for hit in hits)
 
@@ -156,7 +150,8 @@ def _holds_up(finding: Finding, evidence: Mapping[str, list[Hit]]) -> bool:
     if rule := _RULES.get(finding.signal):
         fires = any(_among(finding, evidence[cause]) for cause in _causes(rule, evidence))
         return fires and finding.weight == rule.weight
-    return _is_there(finding, evidence) and finding.weight == _SIGNALS[finding.signal].weight
+    is_there = _among(finding, evidence.get(finding.signal, []))
+    return is_there and finding.weight == _SIGNALS[finding.signal].weight
 
 
 def _score(findings: Sequence[Finding]) -> int:
@@ -186,12 +181,13 @@ def _finding(signal: Signal, hits: list[Hit]) -> Finding:
     return Finding(signal.name, signal.weight, first.path, first.line, detail)
 
 
+def _point(signal: Signal, hits: list[Hit]) -> str:
+    more = f" and {len(hits) - 1:,} more" if len(hits) > 1 else ""
+    return f"{_at(hits[0])}{more} ({signal.advice})"
+
+
 def _at(hit: Hit) -> str:
     if hit.path is None:
         return hit.what
     path = hit.path if len(hit.path) <= _MAX_SHOWN_PATH else f"...{hit.path[-_MAX_SHOWN_PATH:]}"
     return f"{hit.what} at {path}:{hit.line}" if hit.line else f"{hit.what} in {path}"
-
-
-def _more(hits: list[Hit]) -> str:
-    return f" and {len(hits) - 1:,} more" if len(hits) > 1 else ""

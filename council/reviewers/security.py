@@ -7,7 +7,7 @@ from council.reviewers import credentials
 from council.reviewers.change import Change, FileChange, Hit
 from council.reviewers.paths import Kind, sensitive_area
 from council.reviewers.rules import Signal
-from council.reviewers.source import first_edit, net, new_code, search, statements
+from council.reviewers.source import first_edit, net, new_code, removals, search
 
 _TEMPLATE = re.compile(r"[._-](?:example|sample|template|dist|defaults?|test)\b", re.IGNORECASE)
 _CREDENTIAL_FILE = re.compile(
@@ -64,21 +64,21 @@ _CI_PRIVILEGE = {
 _BIDI_CONTROL = re.compile("[\u202a\u202b\u202d\u202e\u2066-\u2068]")
 
 
-def _illustrative(file: FileChange) -> bool:
+def _is_example(file: FileChange) -> bool:
     """Whether made-up credentials are usual in this file."""
     return file.kind in (Kind.TEST, Kind.DOCS) or bool(_TEMPLATE.search(file.name))
 
 
-def _live(change: Change) -> list[FileChange]:
+def _production_files(change: Change) -> list[FileChange]:
     """The files where a value named like a credential probably is one."""
     machine_made = (Kind.LOCK, Kind.GENERATED)
-    return [f for f in change.files if f.kind not in machine_made and not _illustrative(f)]
+    return [f for f in change.files if f.kind not in machine_made and not _is_example(f)]
 
 
 def _secrets(change: Change) -> Iterator[Hit]:
     for file in change.files:
         yield from credentials.tokens(file)
-    for file in _live(change):
+    for file in _production_files(change):
         yield from credentials.literals(file, strong=True)
 
 
@@ -94,7 +94,7 @@ def _fixture_keys(change: Change) -> Iterator[Hit]:
 
 
 def _possible_credentials(change: Change) -> Iterator[Hit]:
-    for file in _live(change):
+    for file in _production_files(change):
         if file.status == "added" and _CREDENTIAL_FILE.fullmatch(file.name):
             yield Hit("new file of a type that holds credentials", file.path)
         yield from credentials.literals(file, strong=False)
@@ -121,8 +121,7 @@ def _dangerous_calls(change: Change) -> Iterator[Hit]:
 def _guards_removed(change: Change) -> list[Hit]:
     # Deleting a file takes what its checks guarded along with them.
     files = [file for file in change.of_kind(Kind.CODE) if file.status != "deleted"]
-    removed, added = (list(search(statements(files, mark), _GUARD)) for mark in "-+")
-    return removed if len(removed) > len(added) else []
+    return removals(files, _GUARD)
 
 
 def _ci_privileges(change: Change) -> Iterator[Hit]:

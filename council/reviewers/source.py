@@ -72,35 +72,35 @@ def _side(hunk: Hunk, mark: str, *, python: bool) -> Iterator[Line]:
 
 def net(files: list[FileChange], mark: str) -> list[Statement]:
     """The statements really added or removed: one that was moved or respaced cancels out."""
-    other = Counter(_squeeze(s) for s in statements(files, "-" if mark == "+" else "+"))
+    other = Counter(_normalised(s) for s in statements(files, "-" if mark == "+" else "+"))
     kept = []
     for statement in statements(files, mark):
-        other[key := _squeeze(statement)] -= 1
+        other[key := _normalised(statement)] -= 1
         if other[key] < 0:
             kept.append(statement)
     return kept
 
 
-def _squeeze(statement: Statement) -> str:
+def _normalised(statement: Statement) -> str:
     return "".join(statement.line.text.split()).replace("'", '"')
 
 
 def first_edit(file: FileChange) -> Statement | None:
     """The first statement that may change behaviour; None for comments or a respelt message."""
     added, removed = ([s for s in statements([file], mark) if not s.in_test] for mark in "+-")
-    if list(map(_squeeze, added)) == list(map(_squeeze, removed)):
+    if list(map(_normalised, added)) == list(map(_normalised, removed)):
         return None
-    if len(added) == len(removed) == 1 and _respelt(removed[0].line.text, added[0].line.text):
+    if len(added) == len(removed) == 1 and _is_typo_fix(removed[0].line.text, added[0].line.text):
         return None
-    return telling(added or removed)
+    return first_non_import(added or removed)
 
 
-def telling(found: list[Statement]) -> Statement:
+def first_non_import(found: list[Statement]) -> Statement:
     """The statement to point a reader at: the first that is more than an import."""
     return next((s for s in found if not _IMPORT.match(s.line.text)), found[0])
 
 
-def _respelt(old: str, new: str) -> bool:
+def _is_typo_fix(old: str, new: str) -> bool:
     """Whether one word of a quoted phrase became a very similar word, and nothing else changed."""
     before, after = re.split("([A-Za-z]+)", old), re.split("([A-Za-z]+)", new)
     if len(before) != len(after) or max(len(old), len(new)) > _MAX_TYPO_LINE:
@@ -127,6 +127,12 @@ def search(found: Iterable[Statement], patterns: Mapping[str, str]) -> Iterator[
             if pattern.search(statement.line.text):
                 yield statement.hit(what)
                 break
+
+
+def removals(files: list[FileChange], patterns: Mapping[str, str]) -> list[Hit]:
+    """The removed statements that match, unless at least as many that match were added."""
+    removed, added = (list(search(statements(files, mark), patterns)) for mark in "-+")
+    return removed if len(removed) > len(added) else []
 
 
 def count(number: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """The tests seat's signals: code that changed without tests, and tests that were weakened."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from council.reviewers.change import Change, Hit
 from council.reviewers.paths import Kind, sensitive_area
@@ -10,11 +10,11 @@ from council.reviewers.source import (
     Statement,
     count,
     first_edit,
+    first_non_import,
     net,
     new_code,
     search,
     statements,
-    telling,
 )
 
 SUBSTANTIAL_LINES = 25  # about one new function: more than a fix that is read at a glance
@@ -73,22 +73,22 @@ def _new_tests(change: Change) -> list[Statement]:
     return [s for s in net(change.of_kind(Kind.TEST, Kind.CODE), "+") if s.in_test]
 
 
-def _at_busiest(code: list[Statement], what: str) -> Hit:
+def _in_main_file(code: list[Statement], what: str) -> Hit:
     [(path, _)] = Counter(s.file.path for s in code).most_common(1)
-    return telling([s for s in code if s.file.path == path]).hit(what)
+    return first_non_import([s for s in code if s.file.path == path]).hit(what)
 
 
 def _untested(change: Change) -> Iterator[Hit]:
     code = new_code(change)
     if len(code) >= SUBSTANTIAL_LINES and not _new_tests(change):
-        yield _at_busiest(code, f"no tests for {count(len(code), 'new line')} of code")
+        yield _in_main_file(code, f"no tests for {count(len(code), 'new line')} of code")
 
 
 def _untested_sensitive(change: Change) -> Iterator[Hit]:
     paths = {file.path for file in change.files if sensitive_area(file.path)}
     code = [s for s in new_code(change) if s.file.path in paths]
     if len(code) >= SENSITIVE_LINES and not _new_tests(change):
-        yield _at_busiest(code, f"{count(len(code), 'new line')} of security code, all untested")
+        yield _in_main_file(code, f"{count(len(code), 'new line')} of security code, all untested")
 
 
 def _small_untested(change: Change) -> Iterator[Hit]:
@@ -101,27 +101,22 @@ def _small_untested(change: Change) -> Iterator[Hit]:
 def _thin(change: Change) -> Iterator[Hit]:
     code, tests = new_code(change), len(_new_tests(change))
     if len(code) >= THIN_FROM_LINES and 0 < tests * THIN_RATIO < len(code):
-        yield _at_busiest(code, f"{count(tests, 'line')} of tests for {len(code):,} of code")
+        yield _in_main_file(code, f"{count(tests, 'line')} of tests for {len(code):,} of code")
 
 
 def _included(change: Change) -> Iterator[Hit]:
     if tests := _new_tests(change):
-        yield _at_busiest(tests, f"{count(len(tests), 'new line')} of tests")
+        yield _in_main_file(tests, f"{count(len(tests), 'new line')} of tests")
 
 
-def _lost(change: Change, pattern: dict[str, str], at_least: int) -> Iterator[Hit]:
+def _lost(change: Change, pattern: Mapping[str, str] = _CASE, at_least: int = 1) -> Iterator[Hit]:
     """One hit if matching lines fall in number overall, so renames and moves are not losses."""
     [noun] = pattern
     lost = Counter(hit.path for hit in search(_test_lines(change, "-"), pattern))
     lost.subtract(hit.path for hit in search(_test_lines(change, "+"), pattern))
     if lost.total() >= at_least:
-        yield Hit(
-            f"{count(lost.total(), noun)} removed and not replaced", lost.most_common(1)[0][0]
-        )
-
-
-def _removed(change: Change) -> Iterator[Hit]:
-    return _lost(change, _CASE, 1)
+        [(path, _)] = lost.most_common(1)
+        yield Hit(f"{count(lost.total(), noun)} removed and not replaced", path)
 
 
 def _assertions_removed(change: Change) -> Iterator[Hit]:
@@ -153,7 +148,7 @@ def _conflict_markers(change: Change) -> Iterator[Hit]:
 SIGNALS = (
     Signal("conflict-marker", 10, _conflict_markers, "finish the merge"),
     Signal("untested-sensitive", 10, _untested_sensitive, "test what it must refuse"),
-    Signal("tests-removed", 5, _removed, "restore what is still needed, or say why it went"),
+    Signal("tests-removed", 5, _lost, "restore what is still needed, or say why it went"),
     Signal("tests-skipped", 5, _skipped, "make it pass, or say when it will run again"),
     Signal("untested-change", 5, _untested, "add tests that fail without this change"),
     Signal("thin-tests", 4, _thin, "test more of the new behaviour"),

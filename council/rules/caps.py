@@ -38,14 +38,14 @@ class Caps:
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._read_microalgos = 0
-        self._dearest_close = 0
+        self._highest_close_fee = 0
 
     def count_post(self, microalgos: int) -> None:
         """Any post in the room, whether or not it counts."""
         self._read_microalgos += microalgos
 
     def count_close(self, microalgos: int) -> None:
-        self._dearest_close = max(self._dearest_close, microalgos)
+        self._highest_close_fee = max(self._highest_close_fee, microalgos)
 
     def unrecorded_microalgos(self) -> int:
         """The fees of setting up, and of posts that do not count, or not yet."""
@@ -105,7 +105,9 @@ class Caps:
         return self._close_fee() + result
 
     def _close_fee(self) -> int:
-        return max(self._least_fee(), self._dearest_close) + ID_MICROALGOS * len(self._run.labels)
+        return max(self._least_fee(), self._highest_close_fee) + ID_MICROALGOS * len(
+            self._run.labels
+        )
 
     def _least_fee(self) -> int:
         return min(entry.fee_microalgos for entry in self._run.record)

@@ -56,7 +56,7 @@ class Expected:
             "self-votes": (self.self_votes, brief.self_votes),
         }
         compared = {what: pair for what, pair in stated.items() if pair[0] is not None} | {
-            what: pair for what, pair in counting.items() if self.rule or pair[0] != _PLAIN[what]
+            what: pair for what, pair in counting.items() if self.rule or pair[0] != _DEFAULTS[what]
         }
         if differences := [
             f"{what} {_spell(found)}, not {_spell(wanted)}"
@@ -67,7 +67,7 @@ class Expected:
             raise BadData(message, code="unexpected_council", fix="Do not rely on this run")
 
 
-_PLAIN = {
+_DEFAULTS = {
     "weights": {},
     "vetoes": [],
     "threshold": Fraction(SUPERMAJORITY),

@@ -69,14 +69,13 @@ def conclude(proceedings: Proceedings) -> Outcome:
     brief, written = proceedings.brief, proceedings.result and proceedings.result.summary
     names, shown = proceedings.names, proceedings.shown
     openings = next((m.said for m in proceedings.minutes if m.stage.revealed), {})
+    opened = {seat: said.choice for seat, said in openings.items() if isinstance(said, Position)}
     winner, scores, why = proceedings.tally()
     votes = tuple(
         Vote(
             seat=names[seat],
             choice=shown(ballot.ranking[0]),
-            opened_with=opening.choice
-            if isinstance(opening := openings.get(seat), Position)
-            else None,
+            opened_with=opened.get(seat),
             confidence=ballot.confidence,
             reason=ballot.reason,
         )
@@ -138,9 +137,8 @@ def _why_stopped(proceedings: Proceedings) -> str | None:
         case None:
             why = result.stopped if result else None
             return why and f"the chair stopped the run: {why}"
-    short = ", ".join(
-        proceedings.names[seat] for seat in proceedings.caps.short_of(proceedings.capped)
-    )
+    seats = proceedings.caps.short_of(proceedings.capped)
+    short = ", ".join(proceedings.names[seat] for seat in seats)
     why = f"{short} asking for more than a share" if short else "too little left for a stage"
     return f"the run stopped at its cap of {cap}, with {used} used and {why}"
 

@@ -12,7 +12,7 @@ while a seat has yet to speak. An honest chair can lose a race with a late turn,
 fault: the stage stays open, and the chair closes it again. Everyone reads one order, so all agree.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from string import ascii_uppercase
@@ -41,15 +41,6 @@ from council.rules.stages import Entry, Said, Stage, StageResult, agenda, fee_of
 from council.rules.tally import Tally, Voter, tally
 
 _MALFORMED = "posted something malformed"
-
-
-def on_offer(options: tuple[str, ...], answers: Iterable[str]) -> tuple[str, ...]:
-    """What a ballot can name: the options or, on an open question, the answers' labels."""
-    return options or tuple(answers)
-
-
-def label(number: int) -> str:
-    return ascii_uppercase[number % 26] * (number // 26 + 1)
 
 
 class _Absent(Exception):
@@ -126,7 +117,7 @@ class Proceedings:
 
     @property
     def choices(self) -> tuple[str, ...]:
-        return on_offer(self.brief.options, self._speakers())
+        return self.brief.options or tuple(self._speakers())
 
     @property
     def tokens(self) -> int:
@@ -146,10 +137,8 @@ class Proceedings:
 
     def close(self) -> Close:
         """The close that an honest chair posts now."""
-        made = self._made()
-        other = self.caps.unrecorded_microalgos() - sum(
-            turn.fee_microalgos for turn in made.values()
-        )
+        made = self._open_turns()
+        other = self.caps.unrecorded_microalgos() - sum(t.fee_microalgos for t in made.values())
         return Close(after=self.head, posts=tuple(made), other_microalgos=other)
 
     def tally(self) -> Tally:
@@ -259,17 +248,18 @@ class Proceedings:
         if self.chair in names or len(set(names.values())) < len(brief.seats):
             raise chair_fault("listed itself as a seat, or a seat twice")
         self._brief, self.brief_id, self._agenda = brief, id_, agenda(brief.rounds)
-        self.names, self.labels = names, {seat: label(n) for n, seat in enumerate(names)}
+        self.names = names
+        self.labels = {s: ascii_uppercase[n % 26] * (n // 26 + 1) for n, s in enumerate(names)}
 
     def _may_end(self, result: Result) -> bool:
         return self.can_be_stopped if result.stopped else self.stage is None
 
-    def _made(self) -> dict[str, Entry]:
+    def _open_turns(self) -> dict[str, Entry]:
         """The turns of the open stage, by id."""
         return {id_: entry for turns in self._turns.values() for id_, entry in turns.items()}
 
     def _flaw(self, stage: Stage, close: Close, time: datetime | None) -> str | None:
-        made = self._made()
+        made = self._open_turns()
         if not _distinct_among(close.posts, list(made)):
             raise chair_fault("closed a stage on a post that no seat made in it")
         if left_out := [turn.sender for id_, turn in made.items() if id_ not in close.posts]:
@@ -282,13 +272,12 @@ class Proceedings:
         return None
 
     def _close(self, stage: Stage, ids: Sequence[str]) -> None:
-        made = self._made()
+        made = self._open_turns()
         named, minutes = [made[id_] for id_ in ids], StageResult(stage)
         for seat in self.expected:
+            turns = [entry.text for entry in named if entry.sender == seat]
             try:
-                self._record_turn(
-                    minutes, seat, [entry.text for entry in named if entry.sender == seat]
-                )
+                self._record_turn(minutes, seat, turns)
             except _Absent as why:
                 minutes.absent[seat] = str(why)
             except ValidationError:

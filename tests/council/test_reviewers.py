@@ -14,8 +14,7 @@ import pytest
 from algosdk import mnemonic
 
 from council.reviewers import REVIEWERS, Finding, parse_diff
-from council.reviewers.responses import RESPONSES
-from council.reviewers.rules import BLOCK_AT, REVIEW_AT
+from council.reviewers.rules import BLOCK_AT, RESPONSES, REVIEW_AT
 
 ROOT = Path(__file__).parents[2]
 SIGNALS = {signal.name: signal for seat in REVIEWERS.values() for signal in seat.signals}
