@@ -1,4 +1,11 @@
-"""Councils: agents debate in a room, vote under seal, and give one answer with its dissent."""
+"""Councils: agents debate in a room, vote under seal, and give one answer with its dissent.
+
+A chair puts a question to seats. Each seat is an agent whose words come from a mind: a model, a
+command, a function or a person. One question, from the chair's brief to its result, is a run.
+
+Read `chair.py` first, then `chair_run.py` and `seat_run.py` for the two sides of a run. `rules/`
+decides what the posts mean, and `transcript.py` proves a finished run to anyone.
+"""
 
 from typing import TYPE_CHECKING
 

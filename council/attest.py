@@ -24,7 +24,7 @@ PASS = "proceed"
 
 
 class _GitFailed(Exception):
-    pass
+    """Git ended with an error. The argument is the last line that it printed."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def why_not_passed(outcome: Outcome, expected: Expected, *, allow_partial: bool)
 
 
 def _reads_as(material: str, numstat: str) -> bool:
-    """Whether a reader finds the files that git changed, each with as many new lines."""
+    """Whether `parse_diff` finds the files that git changed, each with as many added lines."""
     rows = (row.split("\t", 2) for row in numstat.split("\0") if row)
     try:
         files = parse_diff(material).files

@@ -1,4 +1,4 @@
-"""Runs a council. The chair keeps time and has no vote, and the seats check its closes."""
+"""`Council`, through which a chair begins, resumes, follows up and prices runs."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -24,7 +24,7 @@ from council.run_store import RunStore
 from council.transcript import Transcript
 
 MAX_MATERIAL_BYTES = MAX_POST_BYTES
-_MAX_TERMS_BYTES = MAX_POST_BYTES - 128 * 1024  # the brief also holds the seats and the grant
+_MAX_TERMS_BYTES = MAX_POST_BYTES - 128 * 1024  # leaves room for the seats and the grant
 
 
 class Council:
@@ -167,7 +167,7 @@ class Council:
         members: tuple[Member, ...] = (),
         **lineage: object,
     ) -> Plan:
-        """Refuse terms that cannot work, and look up the seats."""
+        """Check the terms and look up the seats, paying nothing. Raises BadInput."""
         if isinstance(options, str):
             raise BadInput("bad_council", "Options are a list", 'Pass one such as ["yes", "no"]')
         rule = rule or _default_rule(options)
@@ -204,7 +204,7 @@ def parse_share(share: Fraction | str | float) -> str:
     """Read "3/4", "75%" or 0.75 as the exact fraction that a brief states. Raises BadInput."""
     text = str(share).replace(" ", "")
     try:
-        if "e" in text.lower():  # Fraction would work out any exponent
+        if "e" in text.lower():  # Fraction would compute a huge exponent
             raise ValueError
         value = Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except (ValueError, ZeroDivisionError):

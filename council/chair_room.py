@@ -1,4 +1,4 @@
-"""The chair in the room. It too learns the state of a run only from what is on chain."""
+"""The chair's reading and posting. Like a seat, it learns a run's state only from the chain."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _RESUME = "Check the node, then go on with `algochat council resume`"
 
 
 class ChairRoom:
-    """Makes the chair's posts, and folds all that is read in the room into `proceedings`."""
+    """Makes the chair's posts, and applies every post in the room to `proceedings`."""
 
     def __init__(self, room: Room, watch: Watch | None, progress: Watch | None) -> None:
         self.proceedings = Proceedings(room.address, room.owner)
@@ -49,7 +49,7 @@ class ChairRoom:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._read(lambda: not proceedings.awaited or proceedings.head != head)
-        # Each turn that beats a close makes it void, and a seat has two.
+        # A close is void if a turn lands just before it, and a seat can do that twice.
         closes_left = 2 * len(proceedings.labels) + int(seconds / _BLOCK_STEP_SECONDS) + 3
         while proceedings.head == head:
             if proceedings.can_be_stopped and not proceedings.caps.can_pay_for_close():
@@ -85,5 +85,5 @@ class ChairRoom:
 
 
 def _raise_node_timeout(message: str) -> NoReturn:
-    """With this cause, a command's status is that of network trouble, and not of no decision."""
+    """The cause makes a command exit with the status of network trouble, not of no decision."""
     raise Timeout("timeout", message, _RESUME) from NodeUnavailable("node_error", message, _RESUME)

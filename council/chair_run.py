@@ -1,7 +1,7 @@
-"""One run as its chair holds it, from the checks that cost nothing to the result.
+"""The chair's side of one run, from the checks that cost nothing to the result.
 
-Beginning and resuming differ only in how the room is come by: each step looks at what the room
-already holds, and does what is missing.
+A new run creates its room, and a resumed run joins it again. From there the code is the same: each
+step looks at what the room already holds, and does what is missing.
 """
 
 import asyncio
@@ -45,17 +45,19 @@ from council.transcript import Transcript
 log = logging.getLogger("council")
 
 JOIN_SECONDS = 120
-SUMMARISER = "the summariser"  # where it is listed among the seats
+SUMMARISER = "the summariser"  # its name in errors that list the seats
 
 
 class Summariser(Protocol):
+    """Writes a summary of an outcome in prose. ModelMind and CommandMind can."""
+
     @property
     def label(self) -> str: ...
     async def summarise(self, outcome: Outcome) -> str: ...
 
 
 class ChairRun:
-    """The chair's side of one run: it checks the seats, invites them, and holds each stage."""
+    """Checks the seats of one run, invites them, and holds each stage."""
 
     def __init__(
         self, chair: Agent, plan: Plan, local: Sequence[LocalSeat], summariser: Summariser | None
@@ -119,7 +121,7 @@ class ChairRun:
         await self._chair.check_grant(self._chair.address, grant, scopes, root=grant.root)
 
     def _warn_of_expiry(self) -> None:
-        """Most runs end long before their deadlines, so this is no reason to refuse one."""
+        """Warn if the grant may expire mid-run. Most runs end early, so this does not refuse."""
         longest = timedelta(seconds=len(agenda(self._terms.rounds)) * self._terms.stage_seconds)
         grant = self._plan.grant
         if grant and (left := Grant.from_text(grant).expires - datetime.now(UTC)) < longest:
@@ -147,7 +149,7 @@ class ChairRun:
 
     async def _check_money(self) -> None:
         price, cap = await self.quote(), self._terms.max_microalgos
-        # The fold keeps a margin for each of the last two closes, and rounds the shares down.
+        # Caps keeps a margin for each of the last two closes, and rounds the seats' shares down.
         least = price.least_microalgos + 3 * ID_MICROALGOS * price.seats
         if cap is not None and cap < least:
             needed = format_amount(least)
@@ -195,7 +197,7 @@ class ChairRun:
             self._store.drop(run)
             raise
         acceptances = (len(seats) - len(self._local)) * await self._chair.price(b"")
-        # The chair may have paid for other things meanwhile, and then the quote is nearer.
+        # This may include unrelated spending by the chair, so the brief states at most the quote.
         setup = self._chair.spending().microalgos - spent + acceptances
         return Brief(
             **dict(self._terms),
@@ -230,7 +232,7 @@ class ChairRun:
         return member.model_copy(update={"mind": acceptance.mind})
 
     def _start_seat(self, stack: AsyncExitStack, room: Room, agent: Agent, mind: Mind) -> SeatRun:
-        """A local seat needs no invitation: it is handed the ticket."""
+        """Start a local seat's side of the run. It is handed the ticket, and not invited."""
         saved = SavedSeatRun(
             ticket=room.ticket, council=self._terms.name, grant=self._plan.grant, name=agent.name
         )
@@ -239,7 +241,7 @@ class ChairRun:
         return seat_run
 
     async def _reason_to_stop(self, proceedings: Proceedings) -> str | None:
-        """Seats say nothing under a grant that has ended, so there is no use in waiting."""
+        """Why the run must stop, if its grant has ended. The seats would no longer answer."""
         if proceedings.can_be_stopped:
             try:
                 async with asyncio.timeout(self._terms.stage_seconds):

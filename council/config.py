@@ -1,4 +1,4 @@
-"""council.toml (docs/councils.md, "The file")."""
+"""Reads council.toml, and builds the council that it describes (docs/councils.md)."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -41,6 +41,8 @@ def _short_enough(seconds: int) -> int:
 
 
 class SeatTable(MindConfig):
+    """One `[[seat]]`: a local mind, or remote agents named by address or by skill."""
+
     name: Name | None = None
     address: str | None = None
     skill: str | None = None
@@ -64,6 +66,8 @@ class SeatTable(MindConfig):
 
 
 class CouncilFile(Table):
+    """The whole of council.toml."""
+
     name: Name
     chair: str | None = None
     question: str | None = None
@@ -110,7 +114,7 @@ class CouncilFile(Table):
         return built
 
     def read_grant(self, directory: Path) -> Grant | None:
-        """`grant` is a grant's text, or a file that holds it."""
+        """The file's `grant`, which is either a grant's text or the path of a file with it."""
         if self.grant is None or self.grant.lstrip().startswith("algochat-grant"):
             return None if self.grant is None else Grant.from_text(self.grant)
         path = directory / Path(self.grant).expanduser()

@@ -12,7 +12,7 @@ _COLOURS = {"proceed": "green", "review": "yellow", "block": "red"}
 
 
 class LiveView:
-    """Each stage scrolls by as it closes, above a line that says who is still thinking."""
+    """Prints each stage as it closes, above a status line that names the awaited seats."""
 
     def __init__(
         self, context: Context, status: Callable[[str], None] | None, *, quiet: bool = False

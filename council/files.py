@@ -13,7 +13,7 @@ MAX_TRANSCRIPT_BYTES = 256 << 20
 
 
 def read_diff(path: Path) -> str:
-    """A diff holds files of any encoding, so a byte that is not UTF-8 is shown as such."""
+    """Read and check a diff. It may mix encodings, so a byte that is not UTF-8 becomes U+FFFD."""
     diff = read_text(path, f"the diff {path}", MAX_POST_BYTES, errors="replace")
     parse_diff(diff)
     return diff
@@ -24,7 +24,7 @@ def read_transcript(path: Path) -> Transcript:
 
 
 def check_writable(path: Path, what: str, *others: Path | None) -> None:
-    """Say so now, and not after a long debate. It may be none of the command's other files."""
+    """Raises BadInput unless `path` can be written, and is none of the command's `others`."""
     try:
         overwrites = any(other and path.resolve() == other.resolve() for other in others)
         is_special = path.exists() and not path.is_file()

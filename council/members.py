@@ -1,4 +1,4 @@
-"""Who sits on a council: turns what the orchestrator asked for into addresses, and checks them."""
+"""Turns the seats that a caller lists into members with addresses, and reports refusals."""
 
 import asyncio
 from collections import Counter
@@ -110,7 +110,7 @@ async def check_present(
 
 
 async def all_or_none(attempts: Mapping[str, Awaitable[T]]) -> dict[str, T]:
-    """Hear from every seat, so that one error can name all who will not sit, each with its fix."""
+    """Await each seat's attempt. If any fail, raise one error that names them all."""
     results = await asyncio.gather(*attempts.values(), return_exceptions=True)
     answers: dict[str, T] = {}
     refusals: dict[str, AlgoChatError] = {}
@@ -127,7 +127,7 @@ async def all_or_none(attempts: Mapping[str, Awaitable[T]]) -> dict[str, T]:
 
 
 def refusal(errors: Mapping[str, AlgoChatError]) -> AlgoChatError:
-    """One error for them all. It is of the first one's kind, which sets a command's exit code."""
+    """Join the seats' errors into one. It has the first one's class, which sets the exit status."""
     message = f"Not every seat will sit. {_by_seat({n: e.message for n, e in errors.items()})}"
     fixes = {name: error.fix for name, error in errors.items()}
     fix = _by_seat(fixes) if len(set(fixes.values())) > 1 else next(iter(fixes.values()))
@@ -142,7 +142,7 @@ def _class_like(error: AlgoChatError) -> type[AlgoChatError]:
 
 
 def _by_seat(texts: Mapping[str, str]) -> str:
-    """What several seats say alike is said once."""
+    """Write "ann, ben: text; cat: text", grouping the seats whose texts are the same."""
     seats: dict[str, list[str]] = {}
     for name, text in texts.items():
         seats.setdefault(text, []).append(name)
@@ -156,7 +156,7 @@ async def _card(chair: Agent, who: str) -> Card:
 
 
 async def _skilled(chair: Agent, seat: RemoteSeat, taken: set[str]) -> list[Card]:
-    """Contacts are looked up one by one, so that no crowd in the directory can hide them."""
+    """Find agents with the skill. Contacts are read one by one, so strangers cannot bury them."""
     skill = str(seat.skill).strip().lower()
     known = await asyncio.gather(*map(chair.card, chair.contacts()))
     cards = [card for card in known if card and skill in card.skills]

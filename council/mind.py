@@ -1,4 +1,4 @@
-"""What fills a seat, and what it is shown."""
+"""`Mind`, the interface to whatever speaks for a seat, and the `View` that it is shown."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -118,7 +118,7 @@ def view_of(proceedings: Proceedings, seat: str, stage: Stage) -> View:
 
 
 def _to_review(proceedings: Proceedings, seat: str) -> list[str]:
-    """The seats after this one in a ring that is drawn afresh, so each is reviewed as often."""
+    """Whom this seat reviews: the next few in a shuffled ring, so all are reviewed as often."""
     ring = sorted({seat, *proceedings.positions}, key=lambda each: sha256(proceedings.head + each))
     at = ring.index(seat)
     return (ring[at + 1 :] + ring[:at])[:MAX_REVIEWED]

@@ -25,12 +25,12 @@ async def retry(attempt: Callable[[], Awaitable[T]]) -> T:
 async def deliver(room: Room, content: str | bytes, *, compress: bool = False) -> None:
     """Post, once the node answers.
 
-    Only text of one author may be compressed. Otherwise its length tells one what another wrote.
+    Compress only text by one author. In mixed text, the length lets one author guess another's.
     """
     try:
         await retry(lambda: room.post(content, compress=compress))
     except SendFailed as error:
-        if error.code != "outcome_unknown":  # with which the outbox goes on trying by itself
+        if error.code != "outcome_unknown":  # in that case the outbox keeps trying by itself
             raise
 
 

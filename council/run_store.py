@@ -1,4 +1,4 @@
-"""What a chair keeps of its runs: only what the room cannot tell it after a crash."""
+"""Saves what a chair needs after a crash and cannot read back from the room."""
 
 import time
 
@@ -16,8 +16,8 @@ class SavedRun(Model):
     ticket: Ticket
     started: float = Field(default_factory=time.time)
     plan: Plan | None  # None once the run is over
-    minds: dict[str, str]  # the label of each local seat's, by address
-    result: Result | None = None  # so that its summary is written once
+    minds: dict[str, str]  # the label of each local seat's mind, by address
+    result: Result | None = None  # saved before posting, so a summary is written only once
 
     @property
     def id(self) -> str:
@@ -40,7 +40,7 @@ class RunStore:
         self._notebook.pop(run.id, None)
 
     def find(self, id_: str | None, *, finished: bool) -> SavedRun:
-        """The run with this id or, with none, the newest that is finished, or that is not."""
+        """The run with this id, or else the newest, preferring one whose state is `finished`."""
         runs = [SavedRun.model_validate_json(kept) for kept in self._notebook.values()]
         runs.sort(key=lambda run: ((run.plan is None) == finished, run.started), reverse=True)
         if found := next((run for run in runs if id_ is None or run.id == id_.lower()), None):

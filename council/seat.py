@@ -1,4 +1,4 @@
-"""Puts a mind behind an agent, and sits on the councils that a grant allows."""
+"""`Seat`, which lets an agent accept invitations from remote chairs and speak through a mind."""
 
 import asyncio
 import logging
@@ -15,6 +15,7 @@ JOIN = "council.join"
 MAX_RUNS = 256
 
 
+# The argument and the result of the JOIN task. A docstring would become part of its schema.
 class Invitation(Model):
     name: Name
     ticket: Ticket

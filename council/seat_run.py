@@ -1,4 +1,4 @@
-"""One seat in one run.
+"""One seat's side of one run: it follows the room, and posts a turn in each stage.
 
 What the mind says is written to the agent's notebook before it is posted. So a seat that is killed
 takes up the run from the room, and neither asks its mind twice nor loses the salt of a commitment.
@@ -33,7 +33,7 @@ from council.rules.state import Proceedings
 log = logging.getLogger("council")
 
 BRIEF_SECONDS = 600  # how long a seat waits for the brief
-RESUME_SECONDS = 7 * 24 * 3600  # and, past a stage's deadline, for a chair that has died
+RESUME_SECONDS = 7 * 24 * 3600  # how long past a deadline it waits for the chair to return
 _NOTEBOOK = "council.seat"
 
 Report = Callable[[str], object]  # is given a line for each step that a seat takes
@@ -45,9 +45,9 @@ class SavedSeatRun(Model):
     ticket: Ticket
     council: str
     grant: str | None
-    name: str | None  # that the brief may give the seat, besides its address
+    name: str | None  # the brief must call the seat by this name or by its address
     until: float = 0  # Unix time at which the seat gives the run up
-    said: dict[str, Turn] = Field(default_factory=dict)  # by stage, in the clear
+    said: dict[str, Turn] = Field(default_factory=dict)  # by stage, unsealed
 
 
 def unfinished(agent: Agent) -> Iterator[SavedSeatRun]:
@@ -55,7 +55,7 @@ def unfinished(agent: Agent) -> Iterator[SavedSeatRun]:
 
 
 class SeatRun:
-    """It starts when it is made. It reads as it thinks, and drops a turn whose stage has closed."""
+    """A task that takes a seat's turns. It starts when made, and drops a turn that is too late."""
 
     def __init__(self, agent: Agent, mind: Mind, saved: SavedSeatRun, report: Report) -> None:
         self._agent = agent
@@ -120,7 +120,7 @@ class SeatRun:
                 await asyncio.wait([turn])
 
     def _check_brief(self) -> None:
-        """A seat's signed turns vouch for the brief, so it takes none under one that is untrue."""
+        """Refuse a brief that misstates this seat, since the seat's signed turns vouch for it."""
         brief, saved, address = self._proceedings.brief, self._saved, self._agent.address
         if (brief.name, brief.grant) != (saved.council, saved.grant) or not any(
             (seat.address, seat.mind) == (address, self._mind.label)
@@ -132,7 +132,7 @@ class SeatRun:
     async def _take_turn(self, room: Room, stage: Stage, after: str) -> None:
         saved, scopes = self._saved, [f"council:{self._saved.council}"]
         try:
-            # The grant pays for every turn, so one that has ended gets neither thought nor fees.
+            # Once the grant has ended, the seat spends neither tokens nor fees on the run.
             await retry(lambda: self._agent.check_grant(saved.ticket.owner, saved.grant, scopes))
             turn = await self._within_cap(stage, await self._compose(stage, after))
             await deliver(room, encode(turn))
@@ -159,9 +159,9 @@ class SeatRun:
         return turn.model_copy(update={"commitment": sealed, "said": None, "salt": None})
 
     async def _think(self, stage: Stage, after: str) -> Turn:
-        """The mind's turn in the clear, or its excuse."""
+        """Ask the mind, and return its turn unsealed, or a turn that says why there is none."""
         meter = Meter(self._proceedings.caps.token_allowance())
-        self._unreported.append(meter)  # a call that is cut off has used tokens too
+        self._unreported.append(meter)  # even a cancelled call has used tokens
         try:
             with meter.running():
                 said = await self._ask_mind(stage)
@@ -193,12 +193,12 @@ class SeatRun:
         return Ballot.model_validate(await self._mind.vote(view))
 
     async def _within_cap(self, stage: Stage, turn: Turn) -> Turn:
-        """A seat seals only what it can reveal, or the vote would go on without its ballot."""
+        """The turn, or an excuse if the cap cannot pay for it. A seal is priced as its reveal."""
         priced, allowance = turn, self._proceedings.caps.fee_allowance()
         if stage.seals and turn.commitment:
             priced = self._stored().said[stage.seals]
             allowance = self._proceedings.caps.reveal_allowance()
-        # The run cannot stop once ballots are being revealed, whatever void closes have cost since.
+        # Ballots that were sealed are always revealed, even if void closes have used up the cap.
         if allowance is None or not self._proceedings.can_be_stopped:
             return turn
         price = await retry(lambda: self._agent.price(encode(priced), compress=False))

@@ -30,10 +30,14 @@ from council.rules.state import Proceedings, chair_fault
 
 
 class _StoredPost(BaseModel):
+    """A post in the file. Only its signed transactions are read, and the rest is compared."""
+
     proof: list[Base64Bytes]
 
 
 class _StoredTranscript(BaseModel):
+    """The parts of the file from which the whole run is derived again."""
+
     version: Literal[1, 2]
     ticket: Ticket
     posts: list[_StoredPost]
@@ -160,7 +164,7 @@ def verify(transcript: str | bytes, expected: Expected | None = None) -> Outcome
 
 
 def _canonical(text: str | bytes) -> str:
-    """Layout and the order of keys do not matter. A key that is there twice does."""
+    """JSON in a form that ignores layout and the order of keys, but keeps repeated keys."""
 
     def pairs(items: list[tuple[str, Any]]) -> object:
         return {"object": sorted(items, key=lambda item: item[0])}

@@ -10,6 +10,8 @@ from algochat.errors import BadInput
 
 
 class Line(NamedTuple):
+    """One earlier message of a conversation."""
+
     ours: bool  # the agent said it, and not its contact
     text: str
 
@@ -42,7 +44,7 @@ class Conversation:
 
 @runtime_checkable
 class Talker(Protocol):
-    """A mind that can also answer messages, as all those in this package can."""
+    """A mind that can also answer messages, as all those in `council.minds` can."""
 
     async def reply(self, conversation: Conversation) -> str:
         """An empty answer is not sent."""

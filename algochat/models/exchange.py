@@ -33,7 +33,7 @@ Ask = Callable[[_Attempt], Awaitable[ModelResponse]]  # tries each model in turn
 
 
 async def fill(client: Client, prompt: Prompt) -> dict[str, Any]:
-    """Have the server enforce the form, since small models fail at tool calls.
+    """Get an answer that fits the prompt's form, as JSON, since small models fail at tool calls.
 
     Some servers ignore a schema and some reject it, so a second try also spells it out.
     """
@@ -67,9 +67,9 @@ async def fill(client: Client, prompt: Prompt) -> dict[str, Any]:
 
 
 async def talk(ask: Ask, instructions: str, conversation: Conversation, cut: Cut) -> str:
-    """A model that takes over from another sees the tool calls so far, so none is made twice.
+    """Answer a message, running the tools that the model calls.
 
-    Each tool's result is passed through `cut`.
+    A fallback model sees the calls so far, so none is made twice. `cut` shortens each result.
     """
     tools = [
         ToolDefinition(

@@ -15,7 +15,7 @@ _Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 
 class Usage(BaseModel):
-    """What a mind has used since its last report, by its own word."""
+    """The tokens and money that a mind reports having used since its last report."""
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 

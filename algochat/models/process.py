@@ -22,6 +22,8 @@ _DRAIN_SECONDS = 5  # for a pipe that something outside the command's process gr
 
 
 class Finished(NamedTuple):
+    """The exit status and the output of a command."""
+
     status: int
     out: bytes
     err: bytes
@@ -65,7 +67,7 @@ def prepare(
     work = {directory} if access.writes_directory and access.sandbox else set()
     own_files.code.update(folder for folder in code if folder.resolve() not in work)
     own_files.writable.update(access.write, [directory] if access.writes_directory else [])
-    # A link in place of a script opens nothing, since a task may have planted it before a restart.
+    # A script that is a link is not made readable, since a task may have planted the link earlier.
     plain = {path for path in scripts if os.path.realpath(path) == os.path.normpath(path)}
     return replace(access, programs=programs, scripts=frozenset(plain))
 
@@ -79,7 +81,7 @@ async def run(
     stdin: str = "",
     access: Access | None = None,
 ) -> Finished:
-    """`env` names variables to pass on, and `access` comes from `prepare`.
+    """Run a command with the variables that `env` names, and the `access` that `prepare` gave.
 
     However this ends, the command's children end with it.
     """
@@ -103,7 +105,7 @@ async def _run(
     stdin: str,
     before_exec: Callable[[], None] | None = None,
 ) -> Finished:
-    # Cancelled while it starts a command, asyncio would kill that alone and wait for its children.
+    # The start is shielded: if cancelled, asyncio would kill only the command, not its children.
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
             _Capture,
@@ -146,7 +148,7 @@ async def _end(starting: Awaitable[tuple[asyncio.SubprocessTransport, "_Capture"
 
 
 class _Capture(asyncio.SubprocessProtocol):
-    """Tells the command's exit from the closing of its pipes, which a child may have inherited."""
+    """Collects output. It notes the exit separately, since a child may keep the pipes open."""
 
     def __init__(self) -> None:
         self.streams = {1: bytearray(), 2: bytearray()}

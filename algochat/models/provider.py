@@ -16,7 +16,7 @@ from algochat.models.endpoint import Endpoint
 from algochat.models.meter import Meter
 
 UNKNOWN_WINDOW = 128_000  # tokens. A server whose window is smaller refuses by itself.
-# Ollama does not: it drops the start of a prompt that is too long, and this is its default.
+# Ollama's default window. It silently drops the start of a prompt that is too long.
 OLLAMA_WINDOW = 4096
 OLLAMA_URL = "http://127.0.0.1:11434/v1"
 _OUTPUT_TOKENS = 4096
@@ -26,7 +26,7 @@ _NO_KEY = "none"
 # OpenRouter may cut the middle out of a long prompt, unless it is told not to.
 _UNCUT = {"plugins": [{"id": "context-compression", "enabled": False}]}
 
-# In our own words: these go to the room, and a provider's may quote a key.
+# Errors are posted to a council's room, and a provider's own text may quote a key, so we use these.
 _EXPLANATIONS: tuple[tuple[Any, str, str], ...] = (
     (exceptions.ModelAuthenticationError, "refused the API key", "Check {key}"),
     (exceptions.ModelNotFoundError, "is not known to its provider", "Check its name and `url`"),
@@ -48,7 +48,7 @@ class Rejected(AlgoChatError):
 
 
 class Client:
-    """Raises BadInput if the model is unknown or has no key."""
+    """One model, with its limits on tokens and time. Raises BadInput if it cannot be set up."""
 
     def __init__(self, source: Endpoint | Model, seconds: float) -> None:
         endpoint = source if isinstance(source, Endpoint) else Endpoint(name=source.model_name)
@@ -84,7 +84,7 @@ class Client:
                     model_settings=settings,
                     model_request_parameters=parameters,
                 )
-        except Exception as error:  # each provider's client has its own
+        except Exception as error:  # each provider's client has its own classes
             raise self._explain(error) from error
         # A server that reports no usage must not slip under a cap.
         meter.spend(response.usage.total_tokens or tokens, _dollars(response))
@@ -111,7 +111,7 @@ class Client:
 
 
 def _was_cut(read: int, estimate: int, window: int) -> bool:
-    """Ollama counts only what it kept: once a full window, and now half and a token or two."""
+    """Whether Ollama cut the prompt. It keeps a full window or, in newer releases, about half."""
     half = window // 2
     return read >= window - _LEAST_OUTPUT_TOKENS or (half < read <= half + 4 and estimate > half)
 
@@ -132,7 +132,7 @@ def _connect(endpoint: Endpoint) -> Model:
 
 
 def _options(endpoint: Endpoint) -> dict[str, str]:
-    """A provider's usual key goes only to its usual host."""
+    """The provider's options. Its usual key is never sent to a `url` that the user gives."""
     options = {}
     if endpoint.url:
         options = {"base_url": str(endpoint.url), "api_key": _NO_KEY}

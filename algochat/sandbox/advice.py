@@ -15,7 +15,7 @@ _LAST_CHARACTERS = 2000
 
 
 def why_read_only(layout: Layout) -> str | None:
-    """The cause and its fix, if the directory is read-only for a reason that no table shows."""
+    """Why the directory is read-only and what to do, if the configuration does not show why."""
     directory = layout.directory
     if layout.mode(directory) is not Mode.READ:
         return None
@@ -39,7 +39,7 @@ def why_read_only(layout: Layout) -> str | None:
 
 
 def advise(layout: Layout, said: str) -> str:
-    """For the owner's log alone, since it tells which files there are outside the sandbox."""
+    """Guess from a command's output what it lacked. Only log this: it names hidden files."""
     said = said[-_LAST_CHARACTERS:]
     if _REFUSED_A_WRITE.search(said):
         if layout.mode(layout.directory) is Mode.READ:

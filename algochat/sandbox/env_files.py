@@ -1,4 +1,4 @@
-"""Finds the files from which the agent's phrase or passphrase may have been put in a variable."""
+"""Finds files that set the agent's mnemonic or passphrase in a variable, so as to hide them."""
 
 import os
 import re
@@ -30,7 +30,7 @@ _WHOLE_LINE = re.compile(rb"""(["']?)%b\1(?:[ \t]+#|[ \t\r]*$)""" % _REFERENCE, 
 
 
 def env_files(folder: Path, depth: int = _DEPTH, *, any_name: bool = False) -> Iterator[Path]:
-    """Those in the folder, and in the folders up to `depth` levels below it.
+    """The files that set a secret, in the folder and up to `depth` levels below it.
 
     `any_name` is for a folder of programs, and does not apply to the folders below it.
     """

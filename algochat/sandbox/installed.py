@@ -112,7 +112,7 @@ def _installation(folder: Path) -> Iterator[Path]:
 
 
 def _is_software(path: Path, on_path: list[Path]) -> bool:
-    """This goes by where the path leads, so that a link which a task has planted opens nothing."""
+    """Whether the path's real target is software. A link that a task planted gains it nothing."""
     target = real(path)
     return (
         (path == target and path in on_path)

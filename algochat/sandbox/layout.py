@@ -56,6 +56,8 @@ class Access:
 
 
 class Mode(Enum):
+    """What a command may do with a path."""
+
     HIDE = "hide"
     READ = "read"
     WRITE = "write"
@@ -63,21 +65,23 @@ class Mode(Enum):
 
 @dataclass(frozen=True)
 class Layout:
+    """The files and the network as one command will see them."""
+
     directory: Path
     network: bool
     rules: dict[Path, Mode]  # each path exists and goes through no link, and parents come first
-    links: set[Path]  # by which a command may name what it can read
+    links: set[Path]  # the symbolic links that lead to readable paths
 
     def mode(self, path: Path) -> Mode | None:
         return _mode(self.rules, path)
 
 
 def lay_out(directory: Path, access: Access) -> Layout:
-    """Raises BadInput if the owner has allowed what cannot be allowed."""
+    """Work out a command's layout. Raises BadInput if `access` asks for what it may not have."""
     start, user_home = real(directory), real(Path.home())
     fixed = {*own_files.unwritable(), *own_files.folders(), *_installations()}
     changeable = _existing(list(own_files.writable)) - _existing(fixed)
-    # What a command could have written opens nothing, be it a link or a line of a .pth file.
+    # Links and .pth files that a command could have written must not make more paths readable.
     linked = {link for link in linked_programs() if not _passes_through(link, changeable)}
     software = installed({*access.programs, *linked})
     imported = imported_paths(path for path in software if not _passes_through(path, changeable))
@@ -148,7 +152,7 @@ def _installations() -> set[Path]:
 
 
 def _make_homes(rules: dict[Path, Mode]) -> None:
-    """A home that is not there yet could not be hidden, and a command could plant one."""
+    """Create any missing home within reach, so that it can be hidden and cannot be planted."""
     for home in map(real, own_files.all_homes()):
         if _mode(rules, home):
             with suppress(OSError):  # and then the command cannot make it either
@@ -156,7 +160,7 @@ def _make_homes(rules: dict[Path, Mode]) -> None:
 
 
 def _session_sockets() -> list[Path]:
-    """The session's bus leads to the keyring, and can start programs outside the sandbox."""
+    """The sockets to hide. They lead to the keyring, and can start programs outside the sandbox."""
     buses = re.findall(r"path=([^,;]+)", os.environ.get("DBUS_SESSION_BUS_ADDRESS", ""))
     folders = (os.environ.get("XDG_RUNTIME_DIR"), "/run/user", "/run/dbus", "/run/systemd/private")
     return [Path(path) for path in (*buses, *folders) if path]

@@ -71,7 +71,7 @@ def _syscall(*values: int | bytes) -> int:
 
 @cache
 def _libc() -> ctypes.CDLL:
-    """It is not loaded on import, since Windows imports this module too and has no such library."""
+    """Load the C library on first use, since Windows has none and imports this module too."""
     return ctypes.CDLL(None, use_errno=True)
 
 
@@ -93,7 +93,7 @@ def _mounts(layout: Layout) -> list[str]:
     mounts |= {Path("/proc"): ["--proc"], Path("/dev"): ["--dev"]}
 
     read_only = empty if Path("/") in rules else {*empty, Path("/")}
-    if os.geteuid() == 0:  # who needs no capability to change the kernel's settings
+    if os.geteuid() == 0:  # root needs no capability to change the kernel's settings
         read_only.add(Path("/proc"))
     return [
         *(word for path, how in sorted(mounts.items()) for word in (*how, str(path))),

@@ -20,7 +20,7 @@ _TRIAL_SECONDS = 30
 
 
 def require_sandbox(directory: Path, access: Access) -> Layout | None:
-    """Raises BadInput unless a command could run with this access. None if it is unconfined."""
+    """The command's layout, or None if it is unconfined. Raises BadInput if it could not run."""
     if not access.sandbox:
         return None
     try:
@@ -34,7 +34,7 @@ def require_sandbox(directory: Path, access: Access) -> Layout | None:
 
 @cache
 def _try_sandbox(network: bool) -> None:
-    """Only a success is remembered."""
+    """Run an empty command in the sandbox. Raises BadInput, so only a success is cached."""
     if platform.system() == "Windows":
         raise BadInput("no_sandbox", "There is no sandbox for Windows", "Run the agent in WSL 2")
     layout = lay_out(Path("/usr/bin"), Access(network=network, writes_directory=False))

@@ -1,4 +1,8 @@
-"""The commands that this package adds to `algochat`. They import what they need when they run."""
+"""The commands that this package adds to `algochat`, listed in `OPERATIONS` below.
+
+`running.py` has the chair's, and `checking.py` those for a transcript. Each imports what it needs
+when it runs, to keep start-up fast.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands that anyone with a transcript can give. They need no key, and pay nothing."""
+"""The commands that check a transcript. They need no key, and pay nothing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ Switch = Annotated[bool, Parameter(negative=())]
 Each = Annotated[list[str] | None, Parameter(negative=())]
 
 
+# The options that say which council is expected. The docstring of each is its help.
 @Parameter(name="*", group="What is expected")
 @dataclass(frozen=True, kw_only=True)
 class Expectations:
@@ -175,7 +176,7 @@ async def attest(
 
 
 async def _check_chain(transcript: "Transcript", context: Context, offline: bool) -> bool:
-    """A network that is named must bear the run out. The default one is asked if it has the run."""
+    """Whether the chain was checked. A named network must have the run; the default need not."""
     if offline:
         return False
     try:

@@ -44,7 +44,7 @@ class ChairCommand:
             check_writable(report, "the report", self._config, transcript, *read)
 
     async def open(self, *, with_minds: bool = True) -> Council:
-        """Without minds the council can only be priced, and needs no model's key."""
+        """Build the council. Without minds it can only be priced, and needs no model's key."""
         directory = self._config.parent
         if with_minds:
             self._minds = self.settings.minds(directory)
@@ -55,7 +55,7 @@ class ChairCommand:
 
     @contextmanager
     def live_view(self) -> Iterator[LiveView]:
-        """A person who holds a seat needs the terminal, and like a model is shown no names."""
+        """Show the run's progress. If a person holds a seat, hide the spinner and the names."""
         context = self._context
         prompts = any(getattr(mind, "interactive", False) for mind in self._minds.values())
         with nullcontext(None) if prompts else context.progress("Checking the seats") as status:

@@ -9,7 +9,7 @@ from algochat.cli.operation import McpTool, McpTools
 
 
 def _protect(file: Path) -> None:
-    """Count the minds' code among the agent's own files, even before the first run."""
+    """Record the minds' scripts as the agent's own files, so that nothing may change them."""
     import tomllib
 
     from algochat.cli import folders_of, named_files, own_files, read_text, scripts_of

@@ -1,4 +1,4 @@
-"""What the council's commands return."""
+"""What the commands return. A docstring on a class here would enter its JSON schema."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The commands that a chair gives."""
+"""The commands that chair a council, or price a run."""
 
 from pathlib import Path
 from typing import Annotated

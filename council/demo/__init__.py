@@ -1,1 +1,1 @@
-"""`algochat demo`: the whole product in one run, through its public API."""
+"""`algochat demo`: the whole product in one run. Read `story.py` first."""

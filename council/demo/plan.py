@@ -28,6 +28,8 @@ _ADVISERS = {
 
 @dataclass(frozen=True)
 class Plan:
+    """What the demo will ask, and of which minds."""
+
     question: str
     material: str
     options: tuple[str, ...]

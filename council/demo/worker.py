@@ -1,4 +1,4 @@
-"""The demo's worker. It could do both of its tasks; whether it may is the grant's business."""
+"""The demo's worker. It has two tasks, and the caller's grant allows only one of them."""
 
 from pathlib import Path
 

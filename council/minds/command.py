@@ -1,4 +1,4 @@
-"""Seats any command, such as a coding agent's, that reads a prompt and prints an answer."""
+"""A mind that is a command, such as a coding agent, which reads a prompt and prints an answer."""
 
 import logging
 import os
@@ -92,7 +92,7 @@ class CommandMind(PromptedMind):
         return f"{prompt.instructions}\n\n{prompt.schema_request}\n\nThe record:\n{record}\n"
 
     async def _run(self, text: str) -> str:
-        """What a failed command said is only logged, since errors go to the room."""
+        """Run the command. If it fails, its output is only logged, since errors go to the room."""
         meter, tokens = Meter.current(), estimate_tokens(text)
         meter.allow(tokens)
         meter.spend(tokens)  # even if it is then cut off

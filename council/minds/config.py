@@ -15,7 +15,7 @@ KINDS = ("model", "command", "function", "rules", "person")
 
 
 def _files(value: object) -> object:
-    """An empty path would stand for the file's whole folder."""
+    """Read a list of paths. An empty one is refused, since it would mean the whole folder."""
     if value == "" or (isinstance(value, list) and "" in value):
         raise BadInput("bad_sandbox", "A path is empty", 'Remove it, or write "." for this folder')
     return listed(value)

@@ -1,4 +1,4 @@
-"""Seats a Python function."""
+"""A mind that is a Python function, and the loading of one by name."""
 
 import asyncio
 import inspect
@@ -68,7 +68,7 @@ class FunctionMind:
 
 
 async def _in_thread(function: Callable[[Any], object], given: object) -> object:
-    """In a thread, so that it holds up no other seat. One of asyncio's would hold up the exit."""
+    """Call it in a daemon thread. One from `asyncio.to_thread` could keep the process alive."""
     outcome = Future[object]()
     outcome.set_running_or_notify_cancel()
 

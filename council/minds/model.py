@@ -1,4 +1,4 @@
-"""Seats a language model, with others to fall back on. It needs the `models` extra."""
+"""A mind that is a language model, with others to fall back on. It needs the `models` extra."""
 
 import asyncio
 import logging

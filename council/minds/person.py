@@ -1,4 +1,4 @@
-"""Seats the person at the terminal. The council goes on while they think."""
+"""A mind that is the person at the terminal. The council goes on while they think."""
 
 import asyncio
 import os
@@ -112,7 +112,7 @@ class PersonMind:
 
 
 def _quote(title: str, text: str) -> None:
-    """Indented, so that nobody's lines can pass for ours."""
+    """Print others' text, indented so that it cannot pass for one of our questions."""
     lines = (f"  {printable(line)}" for line in text.expandtabs(4).splitlines())
     print(printable(title), *lines, sep="\n", file=sys.stderr)
 
@@ -128,7 +128,7 @@ async def _ask(question: str, parse: Callable[[str], T]) -> T:
 
 
 async def _read_line() -> str:
-    """A thread blocked in `input` could not be cancelled when the stage closes."""
+    """Read a line without a thread, since one blocked in `input` could not be cancelled."""
     loop, ready, terminal = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
     loop.add_reader(terminal, ready.set)
     try:
@@ -145,7 +145,7 @@ def _menu(choices: Sequence[str]) -> str:
 
 
 def _pick(choices: Sequence[str]) -> Callable[[str], str]:
-    """A choice in full, or the start of just one."""
+    """A parser that accepts one of the choices, or a prefix that matches only one."""
 
     def pick(text: str) -> str:
         typed = text.casefold()

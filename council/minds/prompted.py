@@ -44,7 +44,7 @@ class DebatePrompt(Prompt):
     debate: Callable[[Cut], Mapping[str, object]]  # with each seat's text passed through the cut
 
     def record(self, room: int, reader: str) -> str:
-        """The seats share what the material leaves, so none can crowd it out."""
+        """Shorten every seat's text equally until all fits. The material is never shortened."""
         fixed = estimate_tokens(self.instructions + self.schema_request + to_json(self.whole))
         for limit in _TEXT_LIMITS:
             debate = self.debate(cut_to(limit))
@@ -55,6 +55,8 @@ class DebatePrompt(Prompt):
 
 
 class PromptedMind(ABC):
+    """The base of minds that are asked in words. A subclass only sends the prompt, in `_fill`."""
+
     label: str
 
     def __init__(self, persona: str) -> None:

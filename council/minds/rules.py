@@ -1,4 +1,4 @@
-"""Seats one of the rule-based diff reviewers."""
+"""A mind that is one of the rule-based diff reviewers in `council/reviewers/`."""
 
 import asyncio
 from collections.abc import Sequence

@@ -57,7 +57,7 @@ def render_report(transcript: Transcript) -> str:
 
 
 def _steps_of(proceedings: Proceedings, seat: str, stances: list[StageResult]) -> Iterator[Step]:
-    """On an open question, a seat stands by its own answer until it backs another."""
+    """A seat's choice in each stage. On an open question it is its own until it backs another."""
     last = None
     for minutes in stances:
         match said := minutes.said.get(seat):
@@ -73,7 +73,7 @@ def _steps_of(proceedings: Proceedings, seat: str, stances: list[StageResult]) -
 
 
 def _visible(value: object) -> object:
-    """Spell out the characters that would hide text or turn it round. Markup is our own."""
+    """Escape characters that would hide or reverse text. The template's Markup is left alone."""
     if type(value) is not str:
         return value
     return "\n".join(map(printable, value.replace("\r\n", "\n").expandtabs(4).split("\n")))

@@ -1,6 +1,7 @@
 """Three rule-based reviewers of a unified diff: security, tests and footprint.
 
-They use no model and do no I/O. docs/reviewers.md lists their signals and weights.
+They use no model and do no I/O. Each adds up the weights of its signals, the things that it looks
+for, which docs/reviewers.md lists. Read `rules.py` first, then `reviewer.py`.
 """
 
 from council.reviewers.change import Change

@@ -20,12 +20,16 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Hunk:
+    """One "@@" section of a file's diff."""
+
     heading: str = field(repr=False)  # the enclosing definition, as git prints it after "@@"
     lines: tuple[Line, ...]
 
 
 @dataclass(frozen=True)
 class FileChange:
+    """What a diff does to one file."""
+
     path: str
     status: Status
     binary: bool = False

@@ -124,6 +124,8 @@ class _Entry:
 
 
 class _Reader:
+    """Walks a diff's lines once, collecting each file's entry."""
+
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
         self._at = 0

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 
 class Kind(Enum):
+    """The part that a file plays in its project."""
+
     LOCK = auto()
     GENERATED = auto()  # also vendored: nobody on the project wrote it
     CI = auto()

@@ -1,4 +1,4 @@
-"""The shapes that rules and their results take."""
+"""Signals, findings, and the rules by which each seat responds to the others' findings."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ class Signal:
 
 @dataclass(frozen=True)
 class Response:
-    """`seat` adds `weight` on confirming any signal in `hears`, if it found any in `given`."""
+    """A rule by which `seat` adds `weight` once it confirms another seat's signal in `hears`."""
 
     seat: str
     name: str
     weight: int
     hears: tuple[str, ...]
     why: str
-    given: tuple[str, ...] = ()  # empty: whatever the seat itself found
+    given: tuple[str, ...] = ()  # if any are given, the seat must have found one of these too
 
 
 @dataclass(frozen=True)

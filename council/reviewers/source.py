@@ -25,6 +25,8 @@ _MAX_TYPO_LINE = 300  # bounds SequenceMatcher, which is quadratic
 
 
 class Statement(NamedTuple):
+    """A changed line that is code, and not a blank, a comment or a docstring."""
+
     file: FileChange
     line: Line
     in_test: bool

@@ -1,6 +1,6 @@
 """Shares a run's caps on tokens and fees among its seats, and says when one stops it.
 
-It is part of the fold, so the chair, every seat and a verifier all come to the same figures.
+It reads only the posts, so the chair, every seat and a verifier all come to the same figures.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import Protocol
 from council.rules.posts import Ballot, Brief, Cap
 from council.rules.stages import Entry, Stage, StageResult
 
-ID_MICROALGOS = 10  # more than one id adds to the fee of a close
+ID_MICROALGOS = 10  # an upper bound on what one post's id adds to the fee of a close
 
 
 class RunState(Protocol):
@@ -41,7 +41,7 @@ class Caps:
         self._highest_close_fee = 0
 
     def count_post(self, microalgos: int) -> None:
-        """Any post in the room, whether or not it counts."""
+        """Add the fee of any post in the room, whether or not the post counts."""
         self._read_microalgos += microalgos
 
     def count_close(self, microalgos: int) -> None:
@@ -71,7 +71,7 @@ class Caps:
         return allowance - self._least_fee() - math.ceil(self._close_fee() / len(self._run.labels))
 
     def can_pay_for_close(self) -> bool:
-        """Void closes and late turns may have used what was kept for the end of this stage."""
+        """Whether the cap still covers a close and a result, after void closes and late turns."""
         cap = self._run.brief.max_microalgos
         spent = self._run.brief.other_microalgos + self._read_microalgos
         return cap is None or spent + self._closing_fees() <= cap
@@ -97,7 +97,7 @@ class Caps:
         return None
 
     def _closing_fees(self) -> int:
-        """Of a close and a result. On an open question, the result repeats a seat's answer."""
+        """The fees of a close and a result. On an open question, the result repeats an answer."""
         result = self._least_fee()
         if self._run.stage and self._run.stage.form is Ballot and not self._run.brief.options:
             posts = (entry for entry in self._run.record if entry.sender != self._run.chair)

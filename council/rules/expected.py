@@ -1,4 +1,4 @@
-"""What a verifier takes a council to be. A transcript that holds proves nothing without this."""
+"""What a verifier expects of a council. Anyone can make up a run whose signatures hold."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What a run came to. Code derives all of it from the posts, apart from the summary."""
+"""The outcome of a run. All of it but the written summary is derived from the posts."""
 
 from collections import Counter
 
@@ -22,6 +22,7 @@ class Vote(Model):
     reason: str
 
 
+# A stage in which a seat had no turn that counts.
 class Absence(Model):
     seat: str
     stage: str

@@ -26,7 +26,7 @@ VERSION = 2
 MAX_SEATS = 64
 MAX_ROUNDS = 10
 MAX_REMARKS = 8
-# By one seat. If all reviewed all, tokens and fees would grow with the square of the seats.
+# The most positions that one seat reviews. Otherwise costs would grow with the square of the seats.
 MAX_REVIEWED = 6
 MAX_WEIGHT = 1000
 MAX_HISTORY = 20  # earlier runs that a follow-up carries
@@ -55,13 +55,13 @@ Cap = Literal["tokens", "fees"]
 
 
 class Model(BaseModel):
-    """Unknown keys are ignored, so that a later release can add to what a seat says."""
+    """The base of the council's data. Unknown keys are ignored, so later releases can add some."""
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
 
 class Strict(Model):
-    """What the chair posts sets the rules, so a key that we do not know is refused."""
+    """The base of data that sets a run's rules, in which an unknown key is refused."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -101,6 +101,8 @@ class Review(Model):
 
 
 class Reviews(Model):
+    """All that one seat says in the review stage."""
+
     reviews: tuple[Review, ...] = Field(max_length=MAX_SEATS)
 
 
@@ -131,7 +133,7 @@ class Precedent(Strict):
 class Member(Strict):
     address: Word
     name: Word
-    mind: Word  # a seat speaks only if its name and mind, and the brief's grant, are true
+    mind: Word  # the mind's label. A seat refuses a brief that misstates it.
     weight: Weight = 1
     veto: bool = False
 
@@ -146,7 +148,7 @@ class Voting(Strict):
 
     @property
     def share(self) -> Fraction:
-        """What a supermajority takes."""
+        """The share of all the seats' weight that a supermajority needs."""
         return Fraction(self.threshold or SUPERMAJORITY)
 
     @model_validator(mode="after")
@@ -157,7 +159,7 @@ class Voting(Strict):
 
 
 class Terms(Voting):
-    """What the orchestrator decides about a run."""
+    """What the caller of `Council` decides about a run."""
 
     name: Name
     question: str = Field(min_length=1, max_length=MAX_PROSE)
@@ -181,23 +183,25 @@ class Terms(Voting):
 
 
 class Announced(Strict):
-    """A post of the chair's. By its word, these fees went on what the transcript does not hold."""
+    """The base of the chair's posts. Each states the fees paid outside the transcript so far."""
 
     other_microalgos: Count = 0
 
 
 class Brief(Terms, Announced):
+    """The chair's opening post, which fixes the terms, the seats and the material."""
+
     type: Literal["brief"] = "brief"
     version: Literal[1, 2] = 2
     room: Word
     material_sha256: Digest
     seats: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SEATS)
-    grant: str | None  # that the chair showed the seats
+    grant: str | None  # the grant that the chair showed the seats
     time: int = Field(default=0, ge=0, lt=2**35)  # Unix, by the chair's clock
 
 
 class Citation(Model):
-    """Any post of a seat that has this is its turn, however malformed the rest."""
+    """The field that makes a seat's post its turn in a stage, however malformed the rest."""
 
     after: Digest
 
@@ -233,6 +237,8 @@ class Summary(Strict):
 
 
 class Result(Announced, Usage):
+    """The chair's last post, which states the verdict and ends the run."""
+
     model_config = ConfigDict(extra="forbid")
 
     type: Literal["result"] = "result"
@@ -252,7 +258,7 @@ M = TypeVar("M", bound=Model)
 
 
 def build(model: type[M], **fields: object) -> M:
-    """Make one of these from what a caller gave. Raises BadInput."""
+    """Validate a caller's input as `model`. Raises BadInput."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -263,7 +269,7 @@ def build(model: type[M], **fields: object) -> M:
 
 
 def encode(post: Announcement | Turn) -> bytes:
-    """A key at its default is left out, but for those that say what the post is."""
+    """A post's JSON. Keys at their defaults are left out, except `type` and `version`."""
     kept = post.model_dump(exclude_defaults=True).keys() | {"type", "version"}
     return post.model_dump_json(include=set(kept)).encode()
 
@@ -277,5 +283,5 @@ def post_id(sender: str, data: bytes) -> str:
 
 
 def commit(brief_id: str, stage: str, seat: str, salt: str, said: str) -> str:
-    """Binding the seat and the stage stops one seat from copying another's sealed post."""
+    """The hash that seals a turn. It covers the seat and the stage, so no seat can copy one."""
     return sha256("\n".join(("algochat/commit/1", brief_id, stage, seat, salt, said)))

@@ -16,7 +16,7 @@ _ENVELOPE_BYTES = 1500  # of an invitation: a channel's key, the ticket and the 
 class Quote:
     """Fees in microalgos, if every round is held and no speech is longer than was said.
 
-    `least` is the cost of a run whose seats are brief, and agree at once.
+    `least_microalgos` is the cost of a run whose seats are brief, and agree at once.
     """
 
     total_microalgos: int
@@ -35,7 +35,7 @@ async def quote(
     material_microalgos: int,
     fee: Callable[[str | bytes], Awaitable[int]],
 ) -> Quote:
-    """`fee` prices one post that is not compressed, as all but the material are not."""
+    """Price a run. `fee` prices one uncompressed post: only the material is compressed."""
     if not 0 < speech_bytes <= MAX_TURN_BYTES:
         message = f"A speech takes from 1 to {MAX_TURN_BYTES:,} bytes"
         raise BadInput("bad_council", message, "Give a length in that range")

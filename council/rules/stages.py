@@ -13,7 +13,7 @@ Said = Position | Reviews | Ballot
 
 
 class Plan(Model):
-    """All that it takes to open a run."""
+    """Everything that a chair needs to open a run."""
 
     terms: Terms
     material: str
@@ -22,10 +22,12 @@ class Plan(Model):
 
 
 class Stage(NamedTuple):
+    """One step of a run, in which each seat posts one turn of the type `form`."""
+
     name: str
     form: type[Said]
     seals: str | None = None  # this stage takes commitments for the named one
-    revealed: bool = False
+    revealed: bool = False  # this stage reveals what the one before it sealed
 
     @property
     def is_discussion(self) -> bool:
@@ -50,8 +52,8 @@ class StageResult:
     stage: Stage
     said: dict[str, Said] = field(default_factory=dict)
     commitments: dict[str, str] = field(default_factory=dict)
-    absent: dict[str, str] = field(default_factory=dict)  # and why
-    turns: dict[str, Turn] = field(default_factory=dict)  # each that is single and well formed
+    absent: dict[str, str] = field(default_factory=dict)  # why each absent seat is so
+    turns: dict[str, Turn] = field(default_factory=dict)  # of seats with one well-formed turn
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
-"""A council's state, as a fold over the posts in its room. It does no I/O.
+"""A council's state, computed by applying the posts in its room in order. It does no I/O.
 
 The chair, every seat and anyone who checks a transcript run this same code on the same posts.
 
     brief → sealed openings → discussion rounds → review → sealed ballots → result
+
+A seat's post in a stage is its turn, and the chair ends each stage with a close. A sealed stage
+takes hashes of the turns, which the next stage reveals, so that no seat can follow another's lead.
 
 A seat's post counts only once a close names it, so the outcome follows from the closes alone. A
 seat that misbehaves is recorded as absent. A chair that lies ends the run, with BadData.
@@ -44,10 +47,12 @@ _MALFORMED = "posted something malformed"
 
 
 class _Absent(Exception):
-    pass
+    """A seat's turn does not count, for the reason given."""
 
 
 class Proceedings:
+    """The state of one run. `apply` takes each post, and `minutes` records each closed stage."""
+
     def __init__(self, room: str, chair: str) -> None:
         self.chair = chair
         self.material = ""
@@ -55,13 +60,13 @@ class Proceedings:
         self.brief_id = ""
         self.minutes: list[StageResult] = []
         self.result: Result | None = None
-        self.record: list[Entry] = []  # all that the outcome rests on
+        self.record: list[Entry] = []  # the posts that count, which make the transcript
         self.labels: dict[str, str] = {}  # what each seat is called in front of a mind
         self.names: dict[str, str] = {}
         self.agreed_in: str | None = None  # the stage whose agreement cut the discussion short
         self.capped: Cap | None = None  # the cap that stopped the run
         self.flaws: dict[str, str] = {}  # what was wrong with each void close, by its id
-        self.other_microalgos = 0  # the chair's last word on the fees outside the record
+        self.other_microalgos = 0  # the fees outside `record`, as the chair last stated them
         self.caps = Caps(self)
         self._room = room
         self._brief: Brief | None = None
@@ -85,7 +90,7 @@ class Proceedings:
 
     @property
     def can_be_stopped(self) -> bool:
-        """A chair that may have seen the ballots cannot call the run off."""
+        """Whether the chair may call the run off. It may not once it can see the ballots."""
         return self.stage not in (None, self._agenda[-1])
 
     @property
@@ -97,7 +102,7 @@ class Proceedings:
 
     @property
     def awaited(self) -> list[str]:
-        """Those of them that have not."""
+        """The expected seats that have not yet posted in the open stage."""
         return [seat for seat in self.expected if seat not in self._turns]
 
     @property
@@ -163,7 +168,7 @@ class Proceedings:
         return self.positions[self.author(winner)].reason
 
     def objection(self, seat: str, said: Said) -> str | None:
-        """Why this would not count, if it would not."""
+        """Why what this seat said would not count, or None if it would."""
         own = self.labels[seat]
         others = [speaker for speaker in self._speakers() if speaker != own]
         match said:
@@ -201,7 +206,7 @@ class Proceedings:
             self._from_seat(sender, content, proof)
 
     def _from_seat(self, seat: str, data: bytes, proof: tuple[bytes, ...]) -> None:
-        """Two turns are enough to show a double, so a seat can make us hold no more."""
+        """Hold a seat's turn. At most two are held, since that shows that it posted twice."""
         if len(data) <= MAX_TURN_BYTES and len(self._turns.get(seat, ())) < 2:
             with suppress(ValueError):
                 entry = Entry(seat, data.decode(), proof)
@@ -313,7 +318,7 @@ class Proceedings:
         minutes.said[seat] = said
 
     def _all_agree(self, minutes: StageResult) -> bool:
-        """A seat that has not spoken may yet disagree."""
+        """Whether every seat spoke in this stage, and all chose or backed the same thing."""
         stances = [
             said.choice or said.backs if isinstance(said, Position) else None
             for said in map(minutes.said.get, self.labels)

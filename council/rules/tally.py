@@ -8,17 +8,21 @@ from council.rules.posts import Voting
 
 
 class Voter(NamedTuple):
+    """A seat, with its ballot and its say in the count."""
+
     name: str
     ranking: Sequence[str] | None  # None if it cast no ballot that counts
     weight: int = 1
     veto: bool = False
-    own: str | None = None  # its own answer, where a vote for that is not counted
+    own: str | None = None  # its own answer's label, if self-votes do not count
 
 
 class Tally(NamedTuple):
+    """The result of counting the ballots."""
+
     winner: str | None  # None is "no decision"
     scores: dict[str, int]
-    why: str = ""  # there is no decision, or a veto changed it
+    why: str = ""  # why there is no decision, or how a veto changed it
 
 
 def tally(voting: Voting, choices: Sequence[str], voters: Sequence[Voter]) -> Tally:
@@ -52,7 +56,7 @@ def tally(voting: Voting, choices: Sequence[str], voters: Sequence[Voter]) -> Ta
 
 
 def _points(choices: Sequence[str], voter: Voter) -> dict[str, int]:
-    """Borda's, where last place earns none."""
+    """The Borda points that a ballot gives each choice. Last place earns none."""
     candidates = len(choices) - (voter.own in choices)
     counted = (choice for choice in voter.ranking or () if choice != voter.own)
     return {choice: candidates - place for place, choice in enumerate(counted, 1)}
