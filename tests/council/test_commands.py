@@ -10,6 +10,7 @@ import pytest
 from algochat import BadData, BadInput
 from council.attest import Change
 from tests.cli.shell import Terminal, piped
+from tests.errors.expect import raises
 from tests.support import on_chain
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "councils"
@@ -179,7 +180,7 @@ async def test_any_diff_of_the_change_is_the_material_and_no_other(monkeypatch):
     for diff in right:
         await change.check_is(diff)
     for diff in wrong:
-        with pytest.raises(BadData, match="not the material"):
+        with raises(BadData, "other_material"):
             await change.check_is(diff)
 
 
@@ -197,7 +198,7 @@ async def test_a_diff_that_git_and_the_seats_read_differently_is_not_the_materia
     commit({"app.py": RISKY})
     change, hunk = await Change.find("HEAD", None), f"@@ -1 +1 @@\n-get(url)\n+{RISKY}"
     await change.check_is(f"--- a/app.py\n+++ b/app.py\n{hunk}")
-    with pytest.raises(BadData, match="not the material"):
+    with raises(BadData, "other_material"):
         await change.check_is(disguise + hunk)
 
     git("mv", "old name", "new né")
@@ -224,5 +225,6 @@ async def test_a_shallow_clone_is_not_taken_for_a_first_commit(monkeypatch):
     commit({"a": "2"})
     git("clone", "--depth", "1", Path.cwd().as_uri(), "shallow")
     monkeypatch.chdir("shallow")
-    with pytest.raises(BadInput, match="deepen"):
+    with raises(BadInput, "no_commit") as caught:
         await Change.find("HEAD", None)
+    caught.match("--deepen")

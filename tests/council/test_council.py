@@ -20,6 +20,7 @@ from council.members import find_members
 from council.rules.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
+from tests.errors.expect import raises
 from tests.support import eventually, on_chain
 
 
@@ -140,8 +141,9 @@ async def test_a_remote_seat_calls_no_mind_without_a_grant(convene):
     for seat in council.seats.values():
         seat.trust(council.chair.address)
     ungranted = Council(council.chair, [a.address for a in council.seats.values()], name="test")
-    with pytest.raises(Refused, match="ann, ben: The caller has no grant"):
+    with raises(Refused, "seat_refused") as caught:
         await ungranted.decide("?", options=OPTIONS)
+    caught.match("ann, ben: .*no grant")
     assert [mind.views for mind in minds.values()] == [[], []]
 
 
@@ -165,7 +167,7 @@ class Declines(Fixed):
 
 async def test_each_local_seat_that_declines_is_named_with_its_fix_before_any_fee(local, network):
     council = local(panel(Declines("one")) | {"dan": Declines("two")})
-    with pytest.raises(BadInput) as caught:
+    with raises(BadInput, "seat_refused") as caught:
         await council.decide("?", options=OPTIONS, material="x" * 99)
     assert caught.value.message.endswith("cat, dan: It cannot read 100")
     assert caught.value.fix == "cat: Fix one; dan: Fix two"
@@ -195,22 +197,23 @@ async def test_a_seat_that_still_waits_for_approval_to_sit_is_named(convene, mon
     council = await convene({"ann": Fixed("yes")})
     review = Rule(scope="council:test", action="review", approvers=[council.person.address])
     council.seats["ann"].set_policy([review])
-    with pytest.raises(Timeout, match="ann: ") as caught:
+    with raises(Timeout, "seat_refused") as caught:
         await council.decide("?")
-    assert caught.value.code == "seat_refused"
+    caught.match("ann: ")
 
 
 async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene):
     council = await convene({"ann": Declines("it")})
     spent = council.chair.spending().transactions
-    with pytest.raises(AlgoChatError, match=r"ann: It cannot read 50001\. Fix it"):
+    with raises(AlgoChatError, "seat_refused") as caught:
         await council.decide("?", options=OPTIONS, material=secrets.token_hex(25_000))
+    caught.match(r"ann: It cannot read 50001\. Fix it")
     assert council.chair.spending().transactions == spent + 2  # the room, and the invitation
 
 
 async def test_a_budget_that_cannot_cover_the_run_stops_it_before_any_fee(start):
     chair = await start("chair", publish=False, budget="0.005 ALGO")
-    with pytest.raises(SendFailed, match="budget"):
+    with raises(SendFailed, "over_budget"):
         await Council(chair, [LocalSeat("ann", Fixed("yes"))], name="test").decide("?")
     assert chair.spending().transactions == 0
 
@@ -265,34 +268,38 @@ async def test_a_seat_found_by_skill_is_a_contact_unless_strangers_are_allowed(s
 
     assert await found() == ["friend"]
     assert await found(count=2, strangers=True) == ["friend", "stranger"]
-    with pytest.raises(BadInput, match=r"1 of the 2 .* passed over 1"):
+    with raises(BadInput, "bad_council") as caught:
         await found(count=2)
+    caught.match("1 .* 2 .* 1 ")
 
 
 async def test_a_run_that_cannot_work_costs_nothing(local):
     council = local(panel())
+    with raises(BadInput, "too_large"):
+        await council.decide("?", material="x" * (2**20 + 1))
     for question, terms in [
         (" ", {}),
         ("?", {"options": ["a", "a"]}),
         ("?", {"rule": "median"}),
         ("?", {"rule": "dictator"}),
-        ("?", {"material": "x" * (2**20 + 1)}),
     ]:
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_council"):
             await council.decide(question, **terms)
     for options in [{"quorum": 4}, {"threshold": "3/4"}, {"self_votes": False}, {"rounds": 11}]:
-        with pytest.raises(BadInput):
+        with raises(BadInput, "bad_council"):
             await local(panel(), **options).decide("?", options=OPTIONS)
-    with pytest.raises(BadInput, match="tie"):
+    with raises(BadInput, "bad_council") as caught:
         await local({"ann": Fixed(""), "ben": Fixed("")}, self_votes=False).decide("?")
-    with pytest.raises(BadInput, match="at least"):
+    caught.match("self_votes")
+    with raises(BadInput, "over_cap"):
         await local(panel(), max_fees="0.01 ALGO").decide("?")
     assert local.chair.spending().transactions == 0
 
 
 async def test_a_rule_based_seat_says_what_it_cannot_judge(local):
-    with pytest.raises(BadInput, match=r"ann: .*diff"):
+    with raises(BadInput, "seat_refused") as caught:
         await local({"ann": RuleMind("tests")}).decide("?", options=RuleMind.OPTIONS, material="no")
+    caught.match("ann: .*diff")
 
 
 @pytest.mark.parametrize("lie", ["grant", "mind", "name"])
@@ -332,8 +339,9 @@ async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):
 
 async def test_a_seat_of_an_earlier_release_is_named(convene, monkeypatch):
     monkeypatch.setattr("council.seat.VERSION", 1)
-    with pytest.raises(Refused, match="ann: It runs an earlier release"):
+    with raises(Refused, "seat_refused") as caught:
         await (await convene({"ann": Fixed("yes")})).decide("?")
+    caught.match("ann: .*release")
 
 
 async def test_local_seats_with_no_funds_are_named_before_any_fee():
@@ -341,7 +349,7 @@ async def test_local_seats_with_no_funds_are_named_before_any_fee():
         await net.fund((identity := Identity.generate()).address, 1_000_000)
         options = {"network": net, "identity": identity, "budget": "1 ALGO", "publish": False}
         async with Agent("chair", **options) as chair:
-            with pytest.raises(SendFailed, match=r"ann: Send at least .* ben: Send at") as caught:
+            with raises(SendFailed, "seat_refused") as caught:
                 await Council(chair, seated(panel()), name="test").decide("?")
-            assert "ann, ben, cat: The account holds 0 ALGO" in caught.value.message
+            caught.match("ann, ben, cat: .* 0 ALGO.* ann: .* ben: ")
             assert chair.spending().transactions == 0

@@ -11,6 +11,7 @@ from council import Ballot, Seat, verify
 from council.rules.caps import Caps
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
+from tests.errors.expect import raises
 from tests.support import eventually, on_chain
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000)))
@@ -31,8 +32,9 @@ async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene,
     council = await convene(panel(tokens=10))
     before, quote = await fees(network), await council.council.price(options=OPTIONS)
     assert await fees(network) == before
-    with pytest.raises(BadInput, match="262,144"):
+    with raises(BadInput, "bad_council") as caught:
         await council.council.price(speech_bytes=10**10)
+    caught.match("262,144")
     outcome = (await council.decide("?", options=OPTIONS)).outcome
     assert outcome.cost.microalgos == await fees(network) - before
     assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
@@ -85,7 +87,7 @@ async def test_a_cap_that_keeps_one_ballot_out_stops_the_run_and_names_the_seat(
 
 
 async def test_the_lowest_cap_that_is_taken_is_enough_for_a_brief_run(local):
-    with pytest.raises(BadInput) as caught:
+    with raises(BadInput, "over_cap") as caught:
         await local(panel(), rounds=0, max_fees="0.023 ALGO").decide("?", options=OPTIONS)
     cap = re.search("at least (.*)", caught.value.message)[1]
     transcript = await local(panel(), rounds=0, max_fees=cap).decide("?", options=OPTIONS)
@@ -133,7 +135,7 @@ async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(lo
 async def test_a_post_that_never_shows_is_the_nodes_fault(local, monkeypatch):
     monkeypatch.setattr("council.chair_room.GRACE_SECONDS", 0)
     monkeypatch.setattr("council.chair_room.deliver", lambda *_, **__: asyncio.Event().wait())
-    with pytest.raises(Timeout) as caught:
+    with raises(Timeout, "timeout") as caught:
         await local({"ann": Fixed("yes")}).decide("?")
     assert isinstance(caught.value.__cause__, NodeUnavailable)
 
@@ -148,16 +150,18 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     await eventually(lambda: awaited and len(awaited[-1]) == 1 and stage in minds["ann"].stages)
     await cut_off(running)
 
-    with pytest.raises(BadInput, match="cat is not what it was"):
+    with raises(BadInput, "bad_council") as caught:
         await local({"ann": minds["ann"], "ben": minds["ben"]}).resume()
+    caught.match("seat cat ")
     minds["cat"].go.set()
     transcript = await local(minds).resume()
     assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
     assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
     await transcript.check_chain(network)
     spent = await fees(network)
-    with pytest.raises(BadInput, match=f"was cut off.*{transcript.outcome.run}"):
+    with raises(BadInput, "no_run") as caught:
         await local(minds).resume()  # which would pass an old verdict off as a new one
+    caught.match(transcript.outcome.run)
     assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
     assert await fees(network) == spent
 
@@ -197,7 +201,7 @@ async def test_what_a_mind_said_is_kept_even_if_it_was_never_posted(local, monke
 async def test_a_follow_up_carries_the_history_the_material_and_the_options(local):
     minds = panel()
     council = local(minds, rounds=0)
-    with pytest.raises(BadInput, match="no run"):
+    with raises(BadInput, "no_run"):
         await council.follow_up("And?")
     first = await council.decide("Ship?", options=OPTIONS, material="the plan")
     second = await council.follow_up("Today?")
@@ -223,8 +227,9 @@ async def test_a_follow_up_keeps_a_chosen_rule_and_pays_nothing_without_its_seat
     minds = {"ann": Fixed("yes", "A"), "ben": Fixed("yes", "A")}
     await local(minds, rounds=0).decide("Who?", rule="unanimity")
     spent = local.chair.spending()
-    with pytest.raises(BadInput, match="ben: It sat in the earlier run"):
+    with raises(BadInput, "seat_refused") as caught:
         await local({"ann": minds["ann"]}).follow_up("And?")
+    caught.match("ben: ")
     assert local.chair.spending() == spent
     later = await local(minds, rounds=0).follow_up("Which?", options=["A", "B"])
     assert later.outcome.rule == "unanimity"

@@ -24,6 +24,7 @@ from council.rules.posts import (
     sha256,
 )
 from council.rules.state import Proceedings
+from tests.errors.expect import raises
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SEATS, SALT = ("s1", "s2", "s3"), "5" * 64
@@ -131,8 +132,9 @@ def test_the_chair_cannot_announce_another_verdict(state):
     sealed_round(state, YES)
     close(state)
     sealed_round(state, VOTE)
-    with pytest.raises(BadData, match="ballots do not give"):
+    with raises(BadData, "bad_council") as caught:
         state.apply("chair", encode(Result(after=state.head, verdict="no")))
+    caught.match("verdict")
     state.apply("chair", encode(Result(after=state.head, verdict="yes")))
     assert state.result.verdict == "yes"
 
@@ -143,7 +145,7 @@ def test_the_chair_cannot_invent_or_skip(state):
         Close(after="0" * 64, posts=()),
         Result(after=state.head, verdict=None),
     ]:
-        with pytest.raises(BadData, match="The chair"):
+        with raises(BadData, "bad_council"):
             state.apply("chair", encode(wrong))
 
 

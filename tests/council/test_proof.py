@@ -12,6 +12,7 @@ from council import Expected, LocalSeat, Transcript, verify
 from council.rules.posts import Brief, Close, Member, Result, Turn, commit, encode, post_id, sha256
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, panel
+from tests.errors.expect import raises
 
 RELEASED = Path(__file__).with_name("released") / "transcript-1.json"
 VECTORS = Path(__file__).parents[1] / "vectors" / "council.json"
@@ -21,7 +22,7 @@ def test_a_released_transcript_still_verifies():
     outcome = verify(RELEASED.read_text())
     assert (outcome.verdict, outcome.partial, outcome.tally) == ("yes", True, {"yes": 2, "no": 0})
     assert outcome.root != outcome.chair
-    with pytest.raises(BadData):
+    with raises(BadData, "bad_transcript"):
         verify(RELEASED.read_text().replace('"verdict": "yes"', '"verdict": "no"'))
 
 
@@ -87,7 +88,7 @@ async def test_a_verifier_says_whose_council_it_expects(local):
         {"options": OPTIONS[::-1]},
         {"verdict": "yes"},
     ]:
-        with pytest.raises(BadData, match="not the one expected"):
+        with raises(BadData, "unexpected_council"):
             verify(text, replace(right, **wrong))
 
 
@@ -133,21 +134,23 @@ async def test_the_chain_shows_a_post_that_was_left_out(staged, network, version
     await staged.post(staged.seats[1], turn, shown=False)
     transcript = Transcript.from_json(await staged.finish())
     assert transcript.outcome.partial
-    with pytest.raises(BadData, match="left out what b posted in sealed openings"):
+    with raises(BadData, "bad_council") as caught:
         await transcript.check_chain(network)
+    caught.match(r"\bb\b.* sealed openings")
 
 
 async def test_the_chain_shows_a_stage_that_was_cut_short(staged, network):
     await staged.begin(stage_seconds=3600)
-    with pytest.raises(BadData, match="before a was due"):
+    with raises(BadData, "bad_council") as caught:
         await Transcript.from_json(await staged.finish()).check_chain(network)
+    caught.match(r"\ba was due")
 
 
 async def test_the_chain_shows_a_second_ending(staged, network):
     await staged.begin()
     other = Close(after=staged.shown.head, posts=(), other_microalgos=1)
     await staged.post(staged.chair, other, shown=False)
-    with pytest.raises(BadData, match="does not hold the run"):
+    with raises(BadData, "bad_transcript"):
         await Transcript.from_json(await staged.finish()).check_chain(network)
 
 
@@ -159,7 +162,7 @@ async def test_the_grant_is_checked(staged, fault):
     if fault == "forged":
         grant = replace(grant, root=other.address)
     await staged.begin(grant=str(grant), time=2**33 if fault == "expired" else 1)
-    with pytest.raises(BadData, match="grant did not allow"):
+    with raises(BadData, "bad_grant"):
         verify(await staged.finish())
 
 

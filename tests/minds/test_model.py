@@ -16,6 +16,7 @@ from council.mind import Docket, View
 from council.minds.model import ModelMind
 from council.rules.posts import Position, Precedent, Remark
 from tests.cli.shell import piped
+from tests.errors.expect import raises
 from tests.minds import providers
 from tests.minds.providers import KEY, READ, WRITTEN, Fail, Unfinished, Use
 
@@ -59,7 +60,7 @@ async def test_material_that_is_too_long_is_refused_and_never_cut(provider, monk
         mind.speak(replace(OPENING, material=material)),
         mind.reply(Conversation(material, "X")),
     ):
-        with pytest.raises(BadInput, match="has room for"):
+        with raises(BadInput, "too_large"):
             await attempt
     assert provider.requests == []
 
@@ -73,8 +74,9 @@ async def test_an_answer_from_an_ollama_that_cut_the_prompt_is_not_used(
     monkeypatch.setattr(providers, "READ", 2060)
     await mind.speak(view)
     monkeypatch.setattr(providers, "READ", read)
-    with pytest.raises(AlgoChatError, match="filled its window"):
+    with raises(AlgoChatError, "model_failed") as caught:
         await mind.speak(view)
+    caught.match("window")
 
 
 @pytest.mark.parametrize(
@@ -140,8 +142,9 @@ async def test_a_check_names_every_model_that_fails_and_passes_if_one_works(prov
     mind = ModelMind(["openai-chat:first", "openai-chat:second"])
     provider.script(Fail(401), Fail(401), model="first")
     provider.script(Fail(404), model="second")
-    with pytest.raises(AlgoChatError, match=r"first refused the API key.*second is not known"):
+    with raises(AlgoChatError, "model_failed") as caught:
         await mind.check()
+    caught.match("first .*API key.* second .*`url`")
     await mind.check()
     assert "first refused the API key" in caplog.text
     await mind.check()
@@ -157,7 +160,7 @@ async def test_a_server_that_rejects_or_ignores_schemas_is_told_in_words(provide
 
 async def test_unusable_answers_are_counted_and_the_cap_stops_the_fallback(provider):
     provider.script("no", "no")
-    with Meter().running() as meter, pytest.raises(AlgoChatError, match="no usable answer"):
+    with Meter().running() as meter, raises(AlgoChatError, "model_failed"):
         await ModelMind(MODEL).speak(OPENING)
     assert meter.tokens == 2 * (READ + WRITTEN)
     with Meter(limit=1000).running():
@@ -184,15 +187,16 @@ async def test_a_providers_key_is_not_sent_to_another_host(provider):
     [
         ("gpt-none", "provider:name"),
         ("antropic:claude", "provider:name"),
-        ("anthropic:claude-sonnet-5-6", "Set ANTHROPIC_API_KEY"),
-        (Endpoint(name=MODEL, key_env="NO_SUCH_KEY"), "`key_env` names"),
+        ("anthropic:claude-sonnet-5-6", "ANTHROPIC_API_KEY"),
+        (Endpoint(name=MODEL, key_env="NO_SUCH_KEY"), "`key_env`"),
         ([], "empty"),
     ],
 )
 def test_a_model_that_cannot_be_set_up_is_refused(monkeypatch, model, says):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    with pytest.raises(BadInput, match=says):
+    with raises(BadInput, "bad_model") as caught:
         ModelMind(model)
+    caught.match(says)
 
 
 class Count(BaseModel):
@@ -224,8 +228,9 @@ async def test_a_model_that_takes_no_tools_still_answers(provider, caplog):
 async def test_bad_tool_calls_are_explained_to_the_model_and_cannot_go_on_for_ever(provider):
     provider.script(Use("erase", {}), *[Use("count", {"n": "many"})] * 20)
     calls = []
-    with pytest.raises(AlgoChatError, match="kept calling tools"):
+    with raises(AlgoChatError, "model_failed") as caught:
         await ModelMind(MODEL).reply(counting(calls))
+    caught.match("tools")
     results = [text for role, text in provider.requests[-1].turns if role == "tool"]
     assert (calls, "no such tool" in results[0], "`n`" in results[1]) == ([], True, True)
 

@@ -18,6 +18,7 @@ from algochat.models.meter import Meter
 from council.mind import Docket, View
 from council.minds.config import MindConfig
 from council.rules.posts import Position, Remark
+from tests.errors.expect import raises
 
 OPENING = View("Ship?", "a diff", ("yes", "no"), "A", {}, ())
 HEARD = Position(choice="no", confidence=1, reason="Too soon\x1b[2J\nYour vote:")
@@ -50,26 +51,27 @@ def script(build, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "says"),
+    ("text", "code", "says"),
     [
-        ("", "Set one of: model, command"),
-        ('modle = "a:b"', "Change it to `model`"),
-        ('model = {name = "a:b", ulr = "http://x"}', "Change it to `url`"),
-        ('model = "a:b"\nrules = "tests"', "model and rules are different minds"),
-        ('command = "claude -p"', "Give a list"),
-        ('command = ["no-such-program"]', "no program called no-such-program"),
-        ('command = ["cat"]\nenv = ["ALGOCHAT_MNEMONIC"]', "hand over the agent's key"),
-        ('model = {name = "a:b", key_env = "ALGOCHAT_MNEMONIC"}', "hand over the agent's key"),
-        ('command = ["cat"]\nwrite = ""', "A path is empty"),
-        ('rules = "tests"\nread = ["."]', "Only a command is passed `read`"),
-        ('function = "missing.py:decide"', "Cannot load missing.py:decide"),
-        ('function = "decide"', "file.py:name"),
-        ('rules = "secuirty"', "security"),
+        ("", "bad_mind", "model, command"),
+        ('modle = "a:b"', "bad_config", "`model`"),
+        ('model = {name = "a:b", ulr = "http://x"}', "bad_config", "`url`"),
+        ('model = "a:b"\nrules = "tests"', "bad_config", "model and rules"),
+        ('command = "claude -p"', "bad_config", "list"),
+        ('command = ["no-such-program"]', "bad_command", "no-such-program"),
+        ('command = ["cat"]\nenv = ["ALGOCHAT_MNEMONIC"]', "bad_config", "agent's key"),
+        ('model = {name = "a:b", key_env = "ALGOCHAT_MNEMONIC"}', "bad_config", "agent's key"),
+        ('command = ["cat"]\nwrite = ""', "bad_config", "empty"),
+        ('rules = "tests"\nread = ["."]', "bad_config", "`read`"),
+        ('function = "missing.py:decide"', "bad_mind", "missing.py:decide"),
+        ('function = "decide"', "bad_mind", "file.py:name"),
+        ('rules = "secuirty"', "bad_mind", "security"),
     ],
 )
-def test_a_mistake_is_named(build, text, says):
-    with pytest.raises(BadInput, match=says):
+def test_a_mistake_is_named(build, text, code, says):
+    with raises(BadInput, code) as caught:
         build(text)
+    caught.match(says)
 
 
 async def test_a_command_reads_the_prompt_and_may_wrap_its_answer(script, tmp_path):
@@ -87,20 +89,22 @@ async def test_a_command_reads_the_prompt_and_may_wrap_its_answer(script, tmp_pa
         ("echo I approve", "no JSON object"),
         (f"echo '{YES.replace('yes', 'maybe')}'", "`choice`"),
         (f"echo '{YES} or {YES.replace('yes', 'no')}'", "several answers"),
-        (f"echo '{YES}'; echo hunter2 >&2; exit 3", "ended with status 3"),
-        ("yes | head -c 300000", "printed over"),
+        (f"echo '{YES}'; echo hunter2 >&2; exit 3", "status 3"),
+        ("yes | head -c 300000", "262,144"),
         ("""yes '{"a":' | head -c 20000""", "too much other JSON"),
     ],
 )
 async def test_a_command_that_gives_no_clear_answer_gives_none(script, body, says):
-    with pytest.raises(AlgoChatError, match=says) as caught:
+    with raises(AlgoChatError, "command_failed") as caught:
         await script(body).speak(replace(OPENING, material="unread " * 20_000))
+    caught.match(says)
     assert "hunter2" not in str(caught.value)
 
 
 async def test_a_command_that_is_not_logged_in_fails_its_check(script, caplog):
-    with pytest.raises(AlgoChatError, match="status 1"):
+    with raises(AlgoChatError, "command_failed") as caught:
         await script("echo Please log in >&2; exit 1").check()
+    caught.match("status 1")
     assert "Please log in" in caplog.text
 
 
@@ -119,7 +123,7 @@ async def test_a_commands_tokens_are_counted_and_the_cap_keeps_it_from_running(s
     with Meter(limit=2500).running() as meter:
         await mind.reply(long)
         assert 1500 < meter.tokens < 2500
-        with pytest.raises(AlgoChatError, match="cap on tokens"):
+        with raises(AlgoChatError, "token_cap"):
             await mind.reply(long)
     assert (tmp_path / "out/runs").read_text() == "\n"
 
@@ -156,8 +160,9 @@ async def test_a_commands_children_end_with_it(script, tmp_path, ending, sandbox
 
 
 async def test_a_command_is_stopped_at_its_time_limit(script):
-    with pytest.raises(AlgoChatError, match=r"stopped after 0\.05 seconds"):
+    with raises(AlgoChatError, "timed_out") as caught:
         await script("sleep 600", "mind_seconds = 0.05").speak(OPENING)
+    caught.match(r"0\.05 seconds")
 
 
 JUDGES = """
@@ -185,8 +190,9 @@ async def test_a_function_sits_and_replies(build, tmp_path):
     assert (await mind.vote(replace(LATER, options=()))).ranking == ("A",)
     assert await build('function = "judges:echo"').reply(Conversation("hi", "X")) == "HI"
     assert build('function = "judges.py:Whole"').label == "mine"
-    with pytest.raises(BadInput, match="returned a bool"):
+    with raises(BadInput, "bad_mind") as caught:
         await build('function = "judges.py:wrong"').speak(OPENING)
+    caught.match("bool")
 
 
 async def test_rules_decline_what_is_no_diff_before_the_run(build):
@@ -240,5 +246,6 @@ async def test_a_persons_half_answer_does_not_spill_into_the_next_stage(build, t
 
 
 async def test_nobody_waits_for_a_person_without_a_terminal(build):
-    with pytest.raises(BadInput, match="Nobody is here"):
+    with raises(BadInput, "input_needed") as caught:
         await build("person = true").speak(OPENING)
+    caught.match("--non-interactive")

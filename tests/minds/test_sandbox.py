@@ -21,6 +21,7 @@ from algochat.models import process
 from algochat.sandbox import linux, system
 from algochat.sandbox.layout import Access
 from council import CommandMind, Conversation, MindConfig
+from tests.errors.expect import raises
 from tests.support import cli
 
 SECRET = "hunter2-correct-horse"
@@ -445,11 +446,11 @@ async def test_node_runs(run):
 async def test_a_mind_with_a_folder_of_its_own_is_led_to_the_fix(work, caplog):
     login = put(Path.home() / ".coder/login", "in")
     line, hello = "cat ~/.coder/login && touch ~/.coder/used", Conversation("Hi", "X")
-    with pytest.raises(AlgoChatError):
+    with raises(AlgoChatError, "command_failed"):
         await CommandMind(["sh", "-c", line], directory=work).reply(hello)
     assert f"does not show {login}" in caplog.text
     assert await CommandMind(["sh", "-c", line], directory=work, write=["~/.coder"]).reply(hello)
-    with pytest.raises(AlgoChatError):  # a mind holds no grant to change its directory
+    with raises(AlgoChatError, "command_failed"):  # a mind holds no grant to change its directory
         await CommandMind(["touch", "new"], directory=work).reply(hello)
 
 
