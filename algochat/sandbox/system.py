@@ -14,7 +14,7 @@ if sys.platform == "darwin":
 else:
     from algochat.sandbox.linux import FIX, before_exec, launcher
 
-__all__ = ["before_exec", "launcher", "require_sandbox"]
+__all__ = ["before_exec", "launcher", "require_sandbox", "try_sandbox"]
 
 _TRIAL_SECONDS = 30
 
@@ -24,7 +24,7 @@ def require_sandbox(directory: Path, access: Access) -> Layout | None:
     if not access.sandbox:
         return None
     try:
-        _try_sandbox(access.network)
+        try_sandbox(access.network)
     except BadInput as error:
         fix = f"{error.fix}. Or set `sandbox = false`, which lets commands read the agent's key"
         message = f"Commands cannot be sandboxed here: {error.message}"
@@ -33,7 +33,7 @@ def require_sandbox(directory: Path, access: Access) -> Layout | None:
 
 
 @cache
-def _try_sandbox(network: bool) -> None:
+def try_sandbox(network: bool) -> None:
     """Run an empty command in the sandbox. Raises BadInput, so only a success is cached."""
     if platform.system() == "Windows":
         raise BadInput("no_sandbox", "There is no sandbox for Windows", "Run the agent in WSL 2")

@@ -10,7 +10,7 @@ from council.rules.price import Quote
 
 
 @dataclass(frozen=True)
-class Decided:
+class Decided:  # the result of run, resume and follow-up
     verdict: str | None
     accepted: bool
     partial: bool
@@ -33,7 +33,7 @@ class Decided:
 
 
 @dataclass(frozen=True)
-class Priced(Quote):
+class Priced(Quote):  # the result of cost
     speech_bytes: int
 
     def show(self, context: Context) -> None:
@@ -49,7 +49,7 @@ class Priced(Quote):
 
 
 @dataclass(frozen=True)
-class Verified:
+class Verified:  # the result of verify
     outcome: Outcome
     checked_on_chain: bool
 
@@ -59,7 +59,7 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Reported:
+class Reported:  # the result of report
     report: str
 
     def show(self, context: Context) -> None:
@@ -67,7 +67,7 @@ class Reported:
 
 
 @dataclass(frozen=True)
-class Attested:
+class Attested:  # the result of attest
     commit: str
     stored: bool
     verdict: str | None

@@ -12,7 +12,7 @@ _SHOWN_HEX_DIGITS = 128
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Refusal:  # a task that the worker would not run
     task: str
     code: str
     reason: str
@@ -31,7 +31,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class DemoResult:
+class DemoResult:  # what `algochat demo` returns
     verdict: str | None
     dissent: tuple[Vote, ...]
     refused: list[Refusal]

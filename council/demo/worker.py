@@ -7,16 +7,16 @@ from pydantic import BaseModel
 from algochat import Agent, Call
 
 
-class Report(BaseModel):
+class Report(BaseModel):  # the argument of write_report
     path: str
     text: str
 
 
-class Push(BaseModel):
+class Push(BaseModel):  # the argument of push
     branch: str
 
 
-class Written(BaseModel):
+class Written(BaseModel):  # the result of either task
     path: str
     bytes: int
 

@@ -22,8 +22,7 @@ class Vote(Model):
     reason: str
 
 
-# A stage in which a seat had no turn that counts.
-class Absence(Model):
+class Absence(Model):  # a stage in which a seat had no turn that counts
     seat: str
     stage: str
     why: str
@@ -37,7 +36,7 @@ class Cost(Model):
     dollars: float = 0
 
 
-class Outcome(Model):
+class Outcome(Model):  # the verdict of a run, with its votes, dissent and cost
     question: str
     verdict: str | None  # None is "no decision"
     dissent: tuple[Vote, ...]  # with no decision, every vote

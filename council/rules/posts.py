@@ -94,7 +94,7 @@ class Position(Model):
     backs: Word | None = None  # on an open question, the label of the answer that it finds best
 
 
-class Review(Model):
+class Review(Model):  # one seat's score for another's position
     of: Word  # a label
     score: int = Field(ge=1, le=5)
     comment: Prose
@@ -130,7 +130,7 @@ class Precedent(Strict):
     votes: tuple[Stance, ...] = Field(max_length=MAX_SEATS)
 
 
-class Member(Strict):
+class Member(Strict):  # a seat as the brief lists it
     address: Word
     name: Word
     mind: Word  # the mind's label. A seat refuses a brief that misstates it.

@@ -10,8 +10,7 @@ import pytest
 from algochat import BadData, BadInput
 from council.attest import Change
 from tests.cli.shell import Terminal, piped
-from tests.errors.expect import raises
-from tests.support import on_chain
+from tests.support import on_chain, raises
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "councils"
 HARMLESS, RISKY = "More words.\n", "get(url, verify=False)\n"
@@ -225,6 +224,5 @@ async def test_a_shallow_clone_is_not_taken_for_a_first_commit(monkeypatch):
     commit({"a": "2"})
     git("clone", "--depth", "1", Path.cwd().as_uri(), "shallow")
     monkeypatch.chdir("shallow")
-    with raises(BadInput, "no_commit") as caught:
+    with raises(BadInput, "no_commit", match="--deepen"):
         await Change.find("HEAD", None)
-    caught.match("--deepen")

@@ -20,8 +20,7 @@ from council.members import find_members
 from council.rules.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
-from tests.errors.expect import raises
-from tests.support import eventually, on_chain
+from tests.support import eventually, on_chain, raises
 
 
 class Broken(Fixed):
@@ -141,9 +140,8 @@ async def test_a_remote_seat_calls_no_mind_without_a_grant(convene):
     for seat in council.seats.values():
         seat.trust(council.chair.address)
     ungranted = Council(council.chair, [a.address for a in council.seats.values()], name="test")
-    with raises(Refused, "seat_refused") as caught:
+    with raises(Refused, "seat_refused", match="ann, ben: .*no grant"):
         await ungranted.decide("?", options=OPTIONS)
-    caught.match("ann, ben: .*no grant")
     assert [mind.views for mind in minds.values()] == [[], []]
 
 
@@ -197,17 +195,15 @@ async def test_a_seat_that_still_waits_for_approval_to_sit_is_named(convene, mon
     council = await convene({"ann": Fixed("yes")})
     review = Rule(scope="council:test", action="review", approvers=[council.person.address])
     council.seats["ann"].set_policy([review])
-    with raises(Timeout, "seat_refused") as caught:
+    with raises(Timeout, "seat_refused", match="ann: "):
         await council.decide("?")
-    caught.match("ann: ")
 
 
 async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene):
     council = await convene({"ann": Declines("it")})
     spent = council.chair.spending().transactions
-    with raises(AlgoChatError, "seat_refused") as caught:
+    with raises(AlgoChatError, "seat_refused", match=r"ann: It cannot read 50001\. Fix it"):
         await council.decide("?", options=OPTIONS, material=secrets.token_hex(25_000))
-    caught.match(r"ann: It cannot read 50001\. Fix it")
     assert council.chair.spending().transactions == spent + 2  # the room, and the invitation
 
 
@@ -268,9 +264,8 @@ async def test_a_seat_found_by_skill_is_a_contact_unless_strangers_are_allowed(s
 
     assert await found() == ["friend"]
     assert await found(count=2, strangers=True) == ["friend", "stranger"]
-    with raises(BadInput, "bad_council") as caught:
+    with raises(BadInput, "bad_council", match="1 .* 2 .* 1 "):
         await found(count=2)
-    caught.match("1 .* 2 .* 1 ")
 
 
 async def test_a_run_that_cannot_work_costs_nothing(local):
@@ -288,18 +283,16 @@ async def test_a_run_that_cannot_work_costs_nothing(local):
     for options in [{"quorum": 4}, {"threshold": "3/4"}, {"self_votes": False}, {"rounds": 11}]:
         with raises(BadInput, "bad_council"):
             await local(panel(), **options).decide("?", options=OPTIONS)
-    with raises(BadInput, "bad_council") as caught:
+    with raises(BadInput, "bad_council", match="self_votes"):
         await local({"ann": Fixed(""), "ben": Fixed("")}, self_votes=False).decide("?")
-    caught.match("self_votes")
     with raises(BadInput, "over_cap"):
         await local(panel(), max_fees="0.01 ALGO").decide("?")
     assert local.chair.spending().transactions == 0
 
 
 async def test_a_rule_based_seat_says_what_it_cannot_judge(local):
-    with raises(BadInput, "seat_refused") as caught:
+    with raises(BadInput, "seat_refused", match="ann: .*diff"):
         await local({"ann": RuleMind("tests")}).decide("?", options=RuleMind.OPTIONS, material="no")
-    caught.match("ann: .*diff")
 
 
 @pytest.mark.parametrize("lie", ["grant", "mind", "name"])
@@ -321,7 +314,7 @@ async def test_a_seat_lends_no_signature_to_an_untrue_brief(convene, monkeypatch
 
 
 async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):
-    monkeypatch.setattr("algochat.chain.http._BACKOFF_SECONDS", ())
+    monkeypatch.setattr("algochat.chain.http.BACKOFF_SECONDS", ())
     monkeypatch.setattr("council.retry.PAUSE_SECONDS", 0.01)
     failures = []
 
@@ -339,9 +332,8 @@ async def test_a_short_outage_changes_nothing(convene, relay, monkeypatch):
 
 async def test_a_seat_of_an_earlier_release_is_named(convene, monkeypatch):
     monkeypatch.setattr("council.seat.VERSION", 1)
-    with raises(Refused, "seat_refused") as caught:
+    with raises(Refused, "seat_refused", match="ann: .*release"):
         await (await convene({"ann": Fixed("yes")})).decide("?")
-    caught.match("ann: .*release")
 
 
 async def test_local_seats_with_no_funds_are_named_before_any_fee():
@@ -349,7 +341,8 @@ async def test_local_seats_with_no_funds_are_named_before_any_fee():
         await net.fund((identity := Identity.generate()).address, 1_000_000)
         options = {"network": net, "identity": identity, "budget": "1 ALGO", "publish": False}
         async with Agent("chair", **options) as chair:
-            with raises(SendFailed, "seat_refused") as caught:
+            with raises(
+                SendFailed, "seat_refused", match="ann, ben, cat: .* 0 ALGO.* ann: .* ben: "
+            ):
                 await Council(chair, seated(panel()), name="test").decide("?")
-            caught.match("ann, ben, cat: .* 0 ALGO.* ann: .* ben: ")
             assert chair.spending().transactions == 0

@@ -11,8 +11,7 @@ from council import Ballot, Seat, verify
 from council.rules.caps import Caps
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
-from tests.errors.expect import raises
-from tests.support import eventually, on_chain
+from tests.support import eventually, on_chain, raises
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000)))
 EVERY_STAGE = ["openings", "discussion 1", "review", "ballots"]
@@ -32,9 +31,8 @@ async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene,
     council = await convene(panel(tokens=10))
     before, quote = await fees(network), await council.council.price(options=OPTIONS)
     assert await fees(network) == before
-    with raises(BadInput, "bad_council") as caught:
+    with raises(BadInput, "bad_council", match="262,144"):
         await council.council.price(speech_bytes=10**10)
-    caught.match("262,144")
     outcome = (await council.decide("?", options=OPTIONS)).outcome
     assert outcome.cost.microalgos == await fees(network) - before
     assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
@@ -150,18 +148,16 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     await eventually(lambda: awaited and len(awaited[-1]) == 1 and stage in minds["ann"].stages)
     await cut_off(running)
 
-    with raises(BadInput, "bad_council") as caught:
+    with raises(BadInput, "bad_council", match="seat cat "):
         await local({"ann": minds["ann"], "ben": minds["ben"]}).resume()
-    caught.match("seat cat ")
     minds["cat"].go.set()
     transcript = await local(minds).resume()
     assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
     assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
     await transcript.check_chain(network)
     spent = await fees(network)
-    with raises(BadInput, "no_run") as caught:
+    with raises(BadInput, "no_run", match=transcript.outcome.run):
         await local(minds).resume()  # which would pass an old verdict off as a new one
-    caught.match(transcript.outcome.run)
     assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
     assert await fees(network) == spent
 
@@ -227,9 +223,8 @@ async def test_a_follow_up_keeps_a_chosen_rule_and_pays_nothing_without_its_seat
     minds = {"ann": Fixed("yes", "A"), "ben": Fixed("yes", "A")}
     await local(minds, rounds=0).decide("Who?", rule="unanimity")
     spent = local.chair.spending()
-    with raises(BadInput, "seat_refused") as caught:
+    with raises(BadInput, "seat_refused", match="ben: "):
         await local({"ann": minds["ann"]}).follow_up("And?")
-    caught.match("ben: ")
     assert local.chair.spending() == spent
     later = await local(minds, rounds=0).follow_up("Which?", options=["A", "B"])
     assert later.outcome.rule == "unanimity"

@@ -24,7 +24,7 @@ from council.rules.posts import (
     sha256,
 )
 from council.rules.state import Proceedings
-from tests.errors.expect import raises
+from tests.support import raises
 
 NOON = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SEATS, SALT = ("s1", "s2", "s3"), "5" * 64
@@ -132,9 +132,8 @@ def test_the_chair_cannot_announce_another_verdict(state):
     sealed_round(state, YES)
     close(state)
     sealed_round(state, VOTE)
-    with raises(BadData, "bad_council") as caught:
+    with raises(BadData, "bad_council", match="verdict"):
         state.apply("chair", encode(Result(after=state.head, verdict="no")))
-    caught.match("verdict")
     state.apply("chair", encode(Result(after=state.head, verdict="yes")))
     assert state.result.verdict == "yes"
 

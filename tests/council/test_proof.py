@@ -12,7 +12,7 @@ from council import Expected, LocalSeat, Transcript, verify
 from council.rules.posts import Brief, Close, Member, Result, Turn, commit, encode, post_id, sha256
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, panel
-from tests.errors.expect import raises
+from tests.support import raises
 
 RELEASED = Path(__file__).with_name("released") / "transcript-1.json"
 VECTORS = Path(__file__).parents[1] / "vectors" / "council.json"
@@ -134,16 +134,14 @@ async def test_the_chain_shows_a_post_that_was_left_out(staged, network, version
     await staged.post(staged.seats[1], turn, shown=False)
     transcript = Transcript.from_json(await staged.finish())
     assert transcript.outcome.partial
-    with raises(BadData, "bad_council") as caught:
+    with raises(BadData, "bad_council", match=r"\bb\b.* sealed openings"):
         await transcript.check_chain(network)
-    caught.match(r"\bb\b.* sealed openings")
 
 
 async def test_the_chain_shows_a_stage_that_was_cut_short(staged, network):
     await staged.begin(stage_seconds=3600)
-    with raises(BadData, "bad_council") as caught:
+    with raises(BadData, "bad_council", match=r"\ba was due"):
         await Transcript.from_json(await staged.finish()).check_chain(network)
-    caught.match(r"\ba was due")
 
 
 async def test_the_chain_shows_a_second_ending(staged, network):

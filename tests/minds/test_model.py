@@ -16,9 +16,9 @@ from council.mind import Docket, View
 from council.minds.model import ModelMind
 from council.rules.posts import Position, Precedent, Remark
 from tests.cli.shell import piped
-from tests.errors.expect import raises
 from tests.minds import providers
 from tests.minds.providers import KEY, READ, WRITTEN, Fail, Unfinished, Use
+from tests.support import raises
 
 MODEL = "openai-chat:scripted"
 SMALL = Endpoint(name="openai-chat:small", context_tokens=4096)
@@ -74,9 +74,8 @@ async def test_an_answer_from_an_ollama_that_cut_the_prompt_is_not_used(
     monkeypatch.setattr(providers, "READ", 2060)
     await mind.speak(view)
     monkeypatch.setattr(providers, "READ", read)
-    with raises(AlgoChatError, "model_failed") as caught:
+    with raises(AlgoChatError, "model_failed", match="window"):
         await mind.speak(view)
-    caught.match("window")
 
 
 @pytest.mark.parametrize(
@@ -142,9 +141,8 @@ async def test_a_check_names_every_model_that_fails_and_passes_if_one_works(prov
     mind = ModelMind(["openai-chat:first", "openai-chat:second"])
     provider.script(Fail(401), Fail(401), model="first")
     provider.script(Fail(404), model="second")
-    with raises(AlgoChatError, "model_failed") as caught:
+    with raises(AlgoChatError, "model_failed", match="first .*API key.* second .*`url`"):
         await mind.check()
-    caught.match("first .*API key.* second .*`url`")
     await mind.check()
     assert "first refused the API key" in caplog.text
     await mind.check()
@@ -194,9 +192,8 @@ async def test_a_providers_key_is_not_sent_to_another_host(provider):
 )
 def test_a_model_that_cannot_be_set_up_is_refused(monkeypatch, model, says):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
-    with raises(BadInput, "bad_model") as caught:
+    with raises(BadInput, "bad_model", match=says):
         ModelMind(model)
-    caught.match(says)
 
 
 class Count(BaseModel):
@@ -228,9 +225,8 @@ async def test_a_model_that_takes_no_tools_still_answers(provider, caplog):
 async def test_bad_tool_calls_are_explained_to_the_model_and_cannot_go_on_for_ever(provider):
     provider.script(Use("erase", {}), *[Use("count", {"n": "many"})] * 20)
     calls = []
-    with raises(AlgoChatError, "model_failed") as caught:
+    with raises(AlgoChatError, "model_failed", match="tools"):
         await ModelMind(MODEL).reply(counting(calls))
-    caught.match("tools")
     results = [text for role, text in provider.requests[-1].turns if role == "tool"]
     assert (calls, "no such tool" in results[0], "`n`" in results[1]) == ([], True, True)
 

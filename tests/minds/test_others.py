@@ -18,7 +18,7 @@ from algochat.models.meter import Meter
 from council.mind import Docket, View
 from council.minds.config import MindConfig
 from council.rules.posts import Position, Remark
-from tests.errors.expect import raises
+from tests.support import raises
 
 OPENING = View("Ship?", "a diff", ("yes", "no"), "A", {}, ())
 HEARD = Position(choice="no", confidence=1, reason="Too soon\x1b[2J\nYour vote:")
@@ -69,9 +69,8 @@ def script(build, tmp_path):
     ],
 )
 def test_a_mistake_is_named(build, text, code, says):
-    with raises(BadInput, code) as caught:
+    with raises(BadInput, code, match=says):
         build(text)
-    caught.match(says)
 
 
 async def test_a_command_reads_the_prompt_and_may_wrap_its_answer(script, tmp_path):
@@ -95,16 +94,14 @@ async def test_a_command_reads_the_prompt_and_may_wrap_its_answer(script, tmp_pa
     ],
 )
 async def test_a_command_that_gives_no_clear_answer_gives_none(script, body, says):
-    with raises(AlgoChatError, "command_failed") as caught:
+    with raises(AlgoChatError, "command_failed", match=says) as caught:
         await script(body).speak(replace(OPENING, material="unread " * 20_000))
-    caught.match(says)
     assert "hunter2" not in str(caught.value)
 
 
 async def test_a_command_that_is_not_logged_in_fails_its_check(script, caplog):
-    with raises(AlgoChatError, "command_failed") as caught:
+    with raises(AlgoChatError, "command_failed", match="status 1"):
         await script("echo Please log in >&2; exit 1").check()
-    caught.match("status 1")
     assert "Please log in" in caplog.text
 
 
@@ -160,9 +157,8 @@ async def test_a_commands_children_end_with_it(script, tmp_path, ending, sandbox
 
 
 async def test_a_command_is_stopped_at_its_time_limit(script):
-    with raises(AlgoChatError, "timed_out") as caught:
+    with raises(AlgoChatError, "timed_out", match=r"0\.05 seconds"):
         await script("sleep 600", "mind_seconds = 0.05").speak(OPENING)
-    caught.match(r"0\.05 seconds")
 
 
 JUDGES = """
@@ -190,9 +186,8 @@ async def test_a_function_sits_and_replies(build, tmp_path):
     assert (await mind.vote(replace(LATER, options=()))).ranking == ("A",)
     assert await build('function = "judges:echo"').reply(Conversation("hi", "X")) == "HI"
     assert build('function = "judges.py:Whole"').label == "mine"
-    with raises(BadInput, "bad_mind") as caught:
+    with raises(BadInput, "bad_mind", match="bool"):
         await build('function = "judges.py:wrong"').speak(OPENING)
-    caught.match("bool")
 
 
 async def test_rules_decline_what_is_no_diff_before_the_run(build):
@@ -246,6 +241,5 @@ async def test_a_persons_half_answer_does_not_spill_into_the_next_stage(build, t
 
 
 async def test_nobody_waits_for_a_person_without_a_terminal(build):
-    with raises(BadInput, "input_needed") as caught:
+    with raises(BadInput, "input_needed", match="--non-interactive"):
         await build("person = true").speak(OPENING)
-    caught.match("--non-interactive")

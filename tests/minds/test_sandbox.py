@@ -21,8 +21,7 @@ from algochat.models import process
 from algochat.sandbox import linux, system
 from algochat.sandbox.layout import Access
 from council import CommandMind, Conversation, MindConfig
-from tests.errors.expect import raises
-from tests.support import cli
+from tests.support import cli, raises
 
 SECRET = "hunter2-correct-horse"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="It is about Linux's own parts")
@@ -464,7 +463,7 @@ async def test_a_minds_output_must_be_text(work):
 @pytest.mark.parametrize("program", ["no-such-program", "false"])
 async def test_without_a_sandbox_a_mind_is_refused_until_it_opts_out(work, monkeypatch, program):
     monkeypatch.setattr(linux, "PROGRAM", program)
-    system._try_sandbox.cache_clear()
+    system.try_sandbox.cache_clear()
     with pytest.raises(BadInput) as caught:
         CommandMind(["cat"], directory=work)
     assert (caught.value.code, "sandbox = false" in caught.value.fix) == ("no_sandbox", True)

@@ -135,7 +135,7 @@ async def test_output_that_is_not_text_comes_back_as_its_bytes(serve, alice):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only on Linux can the sandbox be missing")
 async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(linux, "PROGRAM", "no-such-program")
-    system._try_sandbox.cache_clear()
+    system.try_sandbox.cache_clear()
     file, context = folder / "file.toml", Context(home=tmp_path / "home")
     for text, code, start in (
         (PRINT, "no_sandbox", lambda: Server(file, context, Reporter(print))),
