@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from algochat import AlgoChatError, events
 from algochat.cli import Context
 
+MAX_UNTAKEN_JOBS = 10_000  # Beyond this the oldest is forgotten, and so its ending is logged.
 _LOGGERS = ("algochat", "council")
 _LAST_EVENTS_SECONDS = 0.05  # to read what was stored just before the agent stopped
 
@@ -38,6 +39,7 @@ class Reporter:
 
     def __init__(self, write: Callable[[Event], object]) -> None:
         self._write = write
+        self._untaken: dict[str, None] = {}  # the jobs in the state `sent`, oldest first
 
     def note(self, event: str, text: str, address: str | None = None, level: str = "info") -> None:
         """Write a line. Keep what people said out of `text`, since the log is not encrypted."""
@@ -65,7 +67,16 @@ class Reporter:
 
     def _describe(self, event: events.Event, own: str) -> None:
         match event:
+            case events.JobChanged(role="served", state="sent"):
+                self._untaken[event.job] = None
+                if len(self._untaken) > MAX_UNTAKEN_JOBS:
+                    del self._untaken[next(iter(self._untaken))]
             case events.JobChanged(role="served"):
+                was_untaken = event.job in self._untaken
+                self._untaken.pop(event.job, None)
+                # A job that ends untaken was blocked, or answered by another home with this key.
+                if event.state == "accepted" or (was_untaken and event.state != "approval"):
+                    return
                 why = f" ({event.code})" if event.code else ""
                 text = f"Task {event.task} for {event.peer}: {event.state}{why}"
                 self.note("agent", text, event.peer)

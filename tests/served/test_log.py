@@ -5,11 +5,12 @@ import logging
 
 from algochat import AlgoChatError
 from algochat.events import JobChanged, ReviewOpened
+from algochat.serve import log
 from algochat.serve.log import Reporter
 
 
-def job(task, role="served"):
-    return JobChanged(job="1", role=role, peer="PEER", task=task, state="done")
+def job(task, role="served", state="done"):
+    return JobChanged(job=task, role=role, peer="PEER", task=task, state=state)
 
 
 class Stream:
@@ -54,6 +55,19 @@ async def test_another_agents_review_writes_no_line():
     async with Reporter(lines.append).following(stream, "US"):
         pass
     assert [line.address for line in lines] == ["PEER"]
+
+
+async def test_a_job_that_ends_untaken_writes_no_line_while_it_is_remembered(monkeypatch):
+    monkeypatch.setattr(log, "MAX_UNTAKEN_JOBS", 2)
+    lines = []
+    stream = Stream(
+        *(job(task, state="sent") for task in ("forgotten", "old", "taken")),
+        job("taken", state="accepted"),
+        *(job(task, state="refused") for task in ("forgotten", "old", "taken")),
+    )
+    async with Reporter(lines.append).following(stream, "US"):
+        pass
+    assert [line.text.split()[1] for line in lines] == ["forgotten", "taken"]
 
 
 def test_only_warnings_and_errors_are_taken_from_the_loggers(caplog):
