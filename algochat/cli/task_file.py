@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from pydantic_core import to_json
 
 from algochat.agent.agent import Agent
@@ -53,21 +53,6 @@ class TaskFile(Table):
     tasks: Mapping[str, TaskTable] = {}
     policy: tuple[Rule, ...] | None = None
     default_action: Literal["proceed", "block"] | None = None
-
-
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("it holds a NUL")
-    return text
-
-
-_Text = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
-# What a caller may give for each kind of argument.
-ARGUMENT_TYPES: Mapping[str, Any] = {
-    "text": _Text,
-    "path": _Text,
-    "number": Annotated[int, Field(ge=0, lt=2**63, strict=True)],
-}
 
 
 def arguments_model(title: str, types: Mapping[str, Any]) -> type[BaseModel]:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from algochat import BadInput
 from algochat.cli import INTERPRETER, suggest
-from algochat.cli.task_file import ARGUMENT_TYPES, arguments_model
+from algochat.cli.task_file import arguments_model
 
 Kind = Literal["text", "path", "number", "stdin"] | tuple[str, ...]  # a tuple lists the choices
 
@@ -86,13 +86,14 @@ def _type_of(kind: Kind, *, leads: bool) -> Any:
     if kind == "stdin":
         return str
     if kind == "number":
-        return ARGUMENT_TYPES[kind]
-    word = Annotated[ARGUMENT_TYPES[kind], Field(max_length=MAX_WORD)]  # type: ignore[valid-type]
-    return Annotated[word, AfterValidator(_not_an_option)] if leads and kind == "text" else word
+        return Annotated[int, Field(ge=0, lt=2**63, strict=True)]
 
+    def check(text: str) -> str:
+        if "\0" in text:
+            raise ValueError("it holds a NUL")
+        # Programs read + as an option too, and @ as a file of options.
+        if leads and kind == "text" and text.lstrip().startswith(("-", "+", "@")):
+            raise ValueError("it starts with -, + or @, and so could pass for an option")
+        return text
 
-def _not_an_option(text: str) -> str:
-    """Programs read + as an option too, and @ as a file of options."""
-    if text.lstrip().startswith(("-", "+", "@")):
-        raise ValueError("it starts with -, + or @, and so could pass for an option")
-    return text
+    return Annotated[str, Field(min_length=1, max_length=MAX_WORD), AfterValidator(check)]

@@ -118,6 +118,8 @@ async def test_errors_are_json_too():
         (["--help"], "demo", {"cyclopts", "rich"}),
         (["send", "--help"], "--reply-to", {"council"}),
         (["council", "--help"], "verify", set()),  # this loads every declaration
+        (["serve", "--help"], "--check", set()),
+        (["sned", "--json"], '"usage"', set()),
     ],
 )
 async def test_help_loads_no_network_cryptography_or_model_code(arguments, shows, also_unused):

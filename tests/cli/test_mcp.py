@@ -160,9 +160,8 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
         await human.revoke(grant)
         assert await model.refused("task_require", scopes=["open-pr"], **task) == "revoked"
         await model("task_finish", error="It was revoked", **task)
-        with raises(TaskFailed, "task_failed") as caught:
+        with raises(TaskFailed, "task_failed", match="It was revoked"):
             await asking
-        assert "It was revoked" in caught.value.message
 
         narrow = {"holder": helper.address, "scopes": ["edit:auth/a.py"]}
         assert await model.refused("grant_narrow", **narrow) == "no_grant"

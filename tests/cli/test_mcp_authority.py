@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from algochat import Identity, Refused
 from tests.cli.shell import piped
 from tests.cli.test_mcp import served
+from tests.support import raises
 
 TASK = '[tasks.edit]\nscope = "edit:{path}"\narguments = { path = "text" }\n'
 COUNCIL = """
@@ -148,14 +149,15 @@ async def test_a_file_takes_back_only_the_policy_that_it_set(config):
     assert await stored_after(config, TASK) == []
 
 
-async def test_arguments_are_checked_as_for_a_served_agent(me, human, config):
+async def test_an_argument_needs_only_its_type(me, human, config):
     config.write_text('[tasks.page]\nscope = "read"\narguments = { n = "number", why = "text" }\n')
     async with served("--config", config) as model:
-        taking = asyncio.create_task(model("task_next", timeout=60))
-        for wrong in ({"n": -1}, {"n": "1"}, {"why": ""}, {"why": "a\0b"}):
-            with pytest.raises(Refused) as caught:
-                await human.ask(me, "page", {"n": 1, "why": "to read"} | wrong, timeout=20)
-            assert caught.value.code == "bad_arguments"
-        asking = asyncio.create_task(human.ask(me, "page", {"n": 0, "why": "long " * 2000}))
-        await model("task_finish", task_id=(await taking)["task_id"], result="done")
-        assert await asking == "done"
+        for n, why in ((-3, ""), ("3", "a\0b"), (3.0, "long " * 2000)):
+            taking = asyncio.create_task(model("task_next", timeout=60))
+            with raises(Refused, "bad_arguments"):
+                await human.ask(me, "page", {"n": 1.5, "why": why}, timeout=20)
+            asking = asyncio.create_task(human.ask(me, "page", {"n": n, "why": why}))
+            work = await taking
+            assert work["arguments"] == {"n": int(n), "why": why}
+            await model("task_finish", task_id=work["task_id"], result="done")
+            assert await asking == "done"

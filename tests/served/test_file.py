@@ -64,9 +64,8 @@ MISTAKES = {  # by code: a file, and what the error must name
 )
 def test_a_mistake_names_the_file_and_needs_no_node(folder, code, text, says):
     (folder / "agent.toml").write_text(text)
-    with raises(BadInput, code) as caught:
+    with raises(BadInput, code, match=rf"agent\.toml: .*{says}"):
         Server(folder / "agent.toml", Context(), Reporter(print))
-    caught.match(rf"agent\.toml: .*{says}")
 
 
 async def test_what_leaves_the_file_stops_counting(served, alice, carol, tmp_path, urls):
@@ -157,7 +156,7 @@ async def test_a_function_that_hangs_holds_up_no_contact_and_no_exit(folder, url
 
 async def test_a_wrong_key_is_found_before_the_agent_starts(served, provider, tmp_path):
     provider.script(Fail(401))
-    with raises(AlgoChatError, "model_failed"):
+    with raises(AlgoChatError, "model_failed", match="API key"):
         await served('model = "openai-chat:scripted"')
     assert not list(tmp_path.glob("home/**/helper*"))
 

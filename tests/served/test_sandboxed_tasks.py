@@ -147,9 +147,8 @@ async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp
         ),
     ):
         file.write_text(text)
-        with raises(BadInput, code) as caught:
+        with raises(BadInput, code, match="sandbox = false"):
             start()
-        assert "sandbox = false" in str(caught.value)
         file.write_text(f"sandbox = false\n{text}")
         start()
 
@@ -168,9 +167,8 @@ async def test_with_no_sandbox_nothing_starts_until_the_file_says_so(folder, tmp
 def test_a_table_that_asks_for_what_cannot_be_is_refused(folder, tmp_path, line):
     (tmp_path / "home").mkdir()
     (file := folder / "agent.toml").write_text(PRINT + line)
-    with pytest.raises(BadInput, match=r"`tasks\.print`") as caught:
+    with raises(BadInput, "bad_sandbox", match=r"`tasks\.print`"):
         Server(file, Context(home=tmp_path / "home"), Reporter(print))
-    assert caught.value.code == "bad_sandbox"
 
 
 async def test_a_councils_command_seat_cannot_read_the_chairs_key(start, folder):

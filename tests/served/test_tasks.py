@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 
 import pytest
 
@@ -82,15 +83,12 @@ async def test_a_command_runs_only_within_the_grant(helper, alice, carol, folder
 
 
 async def test_a_task_is_not_done_until_it_and_its_check_have_passed(ask):
-    with raises(TaskFailed, "check_failed") as caught:
+    with raises(TaskFailed, "check_failed", match="status 1"):
         await ask("write", path="docs/b", text="bad")
-    caught.match("status 1")
-    with raises(TaskFailed, "command_failed") as caught:
+    with raises(TaskFailed, "command_failed", match="status 2: .*missing"):
         await ask("read", path="missing")
-    caught.match("status 2: .*missing")
-    with raises(TaskFailed, "timed_out") as caught:
+    with raises(TaskFailed, "timed_out", match=r"0\.05"):
         await ask("hang")
-    caught.match(r"0\.05")
 
 
 async def test_an_argument_stays_one_word_and_cannot_be_an_option(ask, folder):
@@ -98,6 +96,8 @@ async def test_an_argument_stays_one_word_and_cannot_be_an_option(ask, folder):
     assert (await ask("say", text=text))["output"] == f"{text}|--text={text}|{{text}}|"
     for text in ("--help", " -x", "@options", "+q", "", "a\0b"):
         assert await refusal(ask("say", text=text)) == "bad_arguments"
+    with raises(Refused, "bad_arguments", match="8000 characters"):
+        await ask("say", text="x" * 8001)
     (folder / "--version").write_text("a file\n")
     assert (await ask("read", path="--version"))["output"] == "a file\n"
 
@@ -235,9 +235,18 @@ async def test_the_log_tells_how_each_job_of_this_run_ended(served, helper, ask,
     await ask("read", path="docs/a")
     assert await refusal(ask("read", path="agent.toml")) == "private_path"
     await helper.stop()
-    assert "done" in states(helper)
-    assert states(helper)[-1] == "refused (private_path)"
+    assert states(helper) == ["running", "done", "running", "refused (private_path)"]
     assert helper.events[-1].event == "stopped"
     again = await served(f'[roots]\n{alice.address} = "all"\n{TASKS}')
     await again.stop()
     assert not states(again)
+
+
+async def test_a_restored_home_logs_no_old_job(served, helper, ask, alice, tmp_path):
+    await ask("read", path="docs/a")
+    await helper.stop()
+    shutil.rmtree(tmp_path / "home/networks")
+    again = await served(f'[roots]\n{alice.address} = "all"\n{TASKS}')
+    await ask("say", text="new")
+    await again.stop()
+    assert [e.text.split()[1] for e in again.events if e.address == alice.address] == ["say"] * 2

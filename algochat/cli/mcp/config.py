@@ -11,10 +11,12 @@ from algochat.agent.agent import Agent
 from algochat.cli import catalog
 from algochat.cli.config import blaming
 from algochat.cli.operation import McpTools
-from algochat.cli.task_file import ARGUMENT_TYPES, TaskFile, arguments_model
+from algochat.cli.task_file import TaskFile, arguments_model
 from algochat.errors import BadInput
 from algochat.own_files import own_files
 from algochat.tables import File
+
+_TYPES = {"text": str, "path": str, "number": int}
 
 
 class Config(TaskFile):
@@ -23,7 +25,7 @@ class Config(TaskFile):
     def add_tasks(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""
         for name, task in self.tasks.items():
-            types = {key: ARGUMENT_TYPES[kind] for key, kind in task.arguments.items()}
+            types = {key: _TYPES[kind] for key, kind in task.arguments.items()}
             model = arguments_model(name, types)
             with blaming(file, f"tasks.{name}"):
                 agent.add_task(name, model, scope=task.scope, description=task.description)

@@ -19,7 +19,9 @@ log = logging.getLogger("algochat")
 Served = Annotated[Hosted, Parameter(parse=False)]
 
 
-class _ForModels:  # A result that is only ever given as JSON.
+class _ForModels:
+    """A result that is only ever given as JSON."""
+
     def show(self, context: Context) -> None:
         """No command line prints these."""
 
