@@ -95,12 +95,13 @@ class Checks:
         needs = more or Needs(action.scopes, action.amount)
         # An open task starts without the grant, so the first scopes that it requires use it.
         is_first_use = not (more and action.scopes)
+        # A job that is run again after a crash was charged when it first started.
         is_charged = bool(more or (needs.scopes and not action.is_rerun))
 
         verdict = None
         quorums, seconds = self._approvals_needed(action, needs, is_first_use)
         if quorums:
-            if is_first_use and (more or not action.is_rerun):  # ask nobody if it is used up
+            if is_first_use and is_charged:  # ask nobody if it is used up
                 self._authority.check_counts(action.grant, 1, needs.amount or 0)
             verdict = await self._reviews.obtain(action, needs.scopes, quorums, seconds)
             if not verdict.approved:
