@@ -13,10 +13,12 @@ from algochat.text import printable
 
 _PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
 
-# The command line sets both of these. `forbidden` is True under --non-interactive. `hush` gives a
+# The command line sets both of these. `forbidden` is True under --non-interactive. `pause_spinner` gives a
 # context manager that hides the spinner while a question is on the screen.
 forbidden = ContextVar("forbidden", default=False)
-hush: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("hush")
+pause_spinner: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar(
+    "pause_spinner"
+)
 
 
 def is_on(variable: str) -> bool:
@@ -85,7 +87,7 @@ def read_input(what: str, size: int) -> bytes:
 
 def warn(text: str) -> None:
     """Say why a question is asked again."""
-    with hush.get(nullcontext)():
+    with pause_spinner.get(nullcontext)():
         _tell(text)
 
 
@@ -100,7 +102,7 @@ def _waiting(question: str, fix: str) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
     before = {number: signal.signal(number, _interrupt) for number in numbers}
     try:
-        with hush.get(nullcontext)():
+        with pause_spinner.get(nullcontext)():
             yield
     except EOFError:
         _tell("")

@@ -46,7 +46,7 @@ def parse_duration(span: str | timedelta) -> int:
     return seconds
 
 
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
     """A Unix time as a datetime. It is capped, since a node or a peer may give any number."""
     return datetime.fromtimestamp(min(seconds, 2**35), UTC)
 

@@ -47,6 +47,9 @@ def comments():
         found |= {(table, name): note for name, note in re.findall(r"\n +(\w+) .*(-- .*)", body)}
     added = re.findall(above + r"ALTER TABLE (\w+) ADD COLUMN (\w+)", text, re.M)
     found |= {(table, column): comment for comment, table, column in added}
+    for old, new in re.findall(r"ALTER TABLE (\w+) RENAME TO (\w+)", text):
+        found[new] = found[old]
+        found |= {(new, key[1]): note for key, note in found.items() if key[0] == old}
     for table, old, new in re.findall(r"ALTER TABLE (\w+) RENAME COLUMN (\w+) TO (\w+)", text):
         found[table, new] = found[table, old]
     return {key: " ".join(comment.replace("-- ", "").split()) for key, comment in found.items()}

@@ -881,7 +881,7 @@ class Agent:
         self._claim_phrase(stack)
         chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
         if not self._given and not is_local(chain.genesis):
-            settings.insist_on_protection(self._keystore, self.name, chain.genesis.id)
+            settings.require_passphrase(self._keystore, self.name, chain.genesis.id)
         directory = (
             settings.chosen_home(self._home) or chain.network.state_dir or settings.find_home(None)
         )

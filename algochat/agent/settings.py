@@ -63,7 +63,7 @@ def stored_identity(keystore: Keystore, name: str) -> Identity:
     return identity
 
 
-def insist_on_protection(keystore: Keystore, name: str, network_id: str) -> None:
+def require_passphrase(keystore: Keystore, name: str, network_id: str) -> None:
     """Make sure that a stored key has a passphrase, as it must on any network but a localnet.
 
     An unprotected key is sealed, and a missing one is made. Raises BadInput if no passphrase can be

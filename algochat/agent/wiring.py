@@ -131,7 +131,7 @@ class Services:
 
         # messages
         self.homes = homes = OtherHomes(runtime, cursors)
-        self.messages = messages = MessageTable(runtime, homes)
+        messages = MessageTable(runtime, homes)
         self.requests = requests = MessageRequests(runtime, contacts, messages)
         self.posts = posts = Posts(db, messages)
 
@@ -141,7 +141,7 @@ class Services:
         self.outbox = outbox = Outbox(runtime, cursors, budget, outbox_table, read_own)
 
         # discovery
-        self.known_keys = known_keys = KnownKeys(runtime, requests)
+        known_keys = KnownKeys(runtime, requests)
         self.bulletins = bulletins = Bulletins(runtime, cursors, known_keys)
         self.directory = Directory(runtime, cursors, bulletins)
         self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins)

@@ -31,7 +31,7 @@ def run(work: Work, context: Context) -> int:
 
     async def perform() -> None:
         terminal.forbidden.set(context.non_interactive)
-        terminal.hush.set(context.screen.still)
+        terminal.pause_spinner.set(context.screen.still)
         loop, [task] = asyncio.get_running_loop(), asyncio.all_tasks()
         if not gc.isenabled():  # `main` turned it off.
             loop.call_later(STARTUP_SECONDS, gc.enable)

@@ -274,14 +274,6 @@ CREATE TABLE memory_revisions (
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
 
--- What each receiver last said of its tasks, for choosing a grant.
-CREATE TABLE menus (
-    receiver TEXT PRIMARY KEY,
-    shown BLOB NOT NULL, -- a hash of the roots that it was asked about
-    time INTEGER NOT NULL,
-    menu BLOB NOT NULL -- sealed
-);
-
 -- All that was read from the chain, in either direction, in ledger order for each address.
 CREATE TABLE messages (
     id INTEGER PRIMARY KEY,
@@ -378,6 +370,13 @@ CREATE TABLE overflow (
 ) WITHOUT ROWID;
 CREATE INDEX overflow_by_due ON overflow (due) WHERE due IS NOT NULL;
 CREATE INDEX overflow_by_round ON overflow (round);
+
+-- The peers whose mail waits for a check of their key or their account.
+CREATE TABLE "peers_to_check" (
+    address TEXT PRIMARY KEY,
+    is_stranger INTEGER NOT NULL
+);
+CREATE INDEX unsettled_peers_by_lane ON "peers_to_check" (is_stranger);
 
 -- Messages of which some notes are still to come.
 CREATE TABLE pieces (
@@ -550,6 +549,14 @@ CREATE TABLE streams (
     PRIMARY KEY (sender, receiver, writer)
 ) WITHOUT ROWID;
 
+-- What each receiver last said of its tasks, for choosing a grant.
+CREATE TABLE "task_lists" (
+    receiver TEXT PRIMARY KEY,
+    shown BLOB NOT NULL, -- a hash of the roots that it was asked about
+    time INTEGER NOT NULL,
+    task_list BLOB NOT NULL -- sealed
+);
+
 -- The tasks that any process on this home has declared.
 CREATE TABLE tasks (
     name TEXT PRIMARY KEY,
@@ -563,13 +570,6 @@ CREATE TABLE threads (
     thread TEXT PRIMARY KEY,
     replies INTEGER NOT NULL
 ) WITHOUT ROWID;
-
--- The peers whose mail waits for a check of their key or their account.
-CREATE TABLE unsettled_peers (
-    address TEXT PRIMARY KEY,
-    is_stranger INTEGER NOT NULL
-);
-CREATE INDEX unsettled_peers_by_lane ON unsettled_peers (is_stranger);
 
 -- How much has been used of each link of a grant that has a count or an amount.
 CREATE TABLE uses (

@@ -15,7 +15,7 @@ _SIGNED_ENVELOPE_BYTES = 228
 _SHORTEST_ENVELOPE_BYTES = 142
 
 
-class Sighting(NamedTuple):
+class SeenKey(NamedTuple):
     """A key seen in one of an address's transactions. A greater `strength` is better evidence."""
 
     strength: int
@@ -23,7 +23,7 @@ class Sighting(NamedTuple):
     has_card: bool = False
 
 
-# The strengths of a Sighting: a key alone in a note to oneself, the sender's key in the header of
+# The strengths of a SeenKey: a key alone in a note to oneself, the sender's key in the header of
 # an envelope, and a key with the account's signature on it.
 BARE, IN_HEADER, ANNOUNCED = range(3)
 
@@ -44,22 +44,22 @@ def announcements(identity: Identity, *, has_card: bool = True) -> list[bytes]:
     return [envelope + signature, key + signature + (_HAS_CARD if has_card else b"")]
 
 
-def sight_key(payment: Payment) -> Sighting | None:
+def key_shown_by(payment: Payment) -> SeenKey | None:
     """The key that a payment shows for its sender, if any. The caller authenticates the payment."""
     note, sender = payment.note, payment.sender
     if payment.receiver == sender:
         if verify(sender, note[:32], note[32:96]):
-            return Sighting(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
+            return SeenKey(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
         is_signed_envelope = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(
             classic.STANDARD
         )
         if is_signed_envelope and verify(sender, note[2:34], note[-64:]):
-            return Sighting(ANNOUNCED, note[2:34])
+            return SeenKey(ANNOUNCED, note[2:34])
         if len(note) == 32:
-            return Sighting(BARE, note)
+            return SeenKey(BARE, note)
     if len(note) >= _SHORTEST_ENVELOPE_BYTES:
         if note.startswith(classic.STANDARD):
-            return Sighting(IN_HEADER, note[2:34])
+            return SeenKey(IN_HEADER, note[2:34])
         if note.startswith(classic.PSK):
-            return Sighting(IN_HEADER, note[6:38])
+            return SeenKey(IN_HEADER, note[6:38])
     return None

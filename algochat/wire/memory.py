@@ -90,7 +90,9 @@ class Vault:
         self._box = Aead(owner.secret(b"algochat/memory/1/seal" + genesis_hash))
         self._names = owner.secret(b"algochat/memory/1/name" + genesis_hash)
         # The address that receives the further notes of a long entry. Nobody holds its key.
-        self.annex = encode_address(digest(b"algochat/memory/1" + decode_address(owner.address)))
+        self.overflow_address = encode_address(
+            digest(b"algochat/memory/1" + decode_address(owner.address))
+        )
 
     def asset_name(self, revision: Revision) -> str:
         return f"memory {self._hash(revision, 0)[:12].hex()}"

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from algochat.wire.record import Address, Count, Record
 
 MAX_TASK_NAME = 100
-MENU = "algochat.tasks"  # the task that lists the others
+LIST_TASKS = "algochat.tasks"  # the task that lists the others
 MAX_SHOWN_GRANTS = 8
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _MAX_APPROVERS = 4096  # far above what any grant and policy name together
@@ -22,7 +22,7 @@ class Ask(Record):
     grant: bytes = b""
     onward: bool = False  # the grant's last link passes part of it to the receiver
     deputy: bool = False  # the caller acts for someone else, so its being a root does not count
-    # Only for MENU: more grants whose tasks to list, in the clear or hidden (delegation/hidden.py).
+    # Only for LIST_TASKS: more grants whose tasks to list, in the clear or hidden (delegation/hidden.py).
     others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)
     hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)
 
@@ -84,8 +84,8 @@ class TaskInfo(BaseModel):
     result: dict[str, Any] = {}
 
 
-class Menu(BaseModel):
-    """The result of the task MENU: the receiver's tasks, and whom it trusts.
+class TaskList(BaseModel):
+    """The result of the task LIST_TASKS: the receiver's tasks, and whom it trusts.
 
     Of the caller and the roots of its grants, `roots` has those that the receiver trusts, each with
     the scopes that it is limited to, or None for no limit.

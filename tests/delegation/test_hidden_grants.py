@@ -8,7 +8,7 @@ from algochat import BadInput, Identity, Timeout
 from algochat.delegation.hidden import hide, reveal
 from algochat.store.database import Database
 from algochat.wire.payload import Payload
-from algochat.wire.request import MENU, Ask
+from algochat.wire.request import LIST_TASKS, Ask
 from tests.delegation.team import code, ignored, send_ask, unanswered
 from tests.support import raises
 
@@ -42,14 +42,14 @@ async def test_a_grant_from_an_untrusted_root_is_never_shown(team, is_contact):
 async def test_naming_a_trusted_root_earns_a_stranger_nothing(network, team):
     coder, worker = team.coder, team.worker
     hidden = (hide(team.wide, coder.address, worker.address), b"", bytes(100))
-    ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, hidden=hidden)
+    ask = Ask(task=LIST_TASKS, arguments=b"{}", deadline_ms=2**60, hidden=hidden)
     assert await ignored(worker, send_ask(network, coder, worker, ask))
 
 
 async def test_grants_that_are_shown_openly_still_earn_the_list(network, team):
     coder = team.coder
     first, other = team.lead.grant(coder.address, "a").encode(), team.narrow.encode()
-    ask = Ask(task=MENU, arguments=b"{}", deadline_ms=2**60, grant=first, others=(other,))
+    ask = Ask(task=LIST_TASKS, arguments=b"{}", deadline_ms=2**60, grant=first, others=(other,))
     sent = await send_ask(network, coder, team.worker, ask)
     assert list((await coder.wait(sent.txid))["roots"]) == [team.human.address]
 

@@ -32,8 +32,8 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 @pytest.fixture
-async def team(start):
-    return Team(*[await start(name) for name in ("human", "lead", "coder", "worker")])
+async def team(network, start):
+    return Team(network, *[await start(name) for name in ("human", "lead", "coder", "worker")])
 
 
 async def so_far(agent, kind, events=None):

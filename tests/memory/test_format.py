@@ -27,7 +27,10 @@ def test_known_answers(case):
     assert VAULT.open(notes) == revision
     assert revision.encode().hex() == case["encoded"]
     assert VAULT.asset_name(revision) == case["asset_name"]
-    assert (VAULT.lease(revision).hex(), VAULT.annex) == (case["lease"], VECTORS["annex"])
+    assert (VAULT.lease(revision).hex(), VAULT.overflow_address) == (
+        case["lease"],
+        VECTORS["overflow_address"],
+    )
 
 
 @pytest.mark.parametrize("case", VECTORS["cases"])

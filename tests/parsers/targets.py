@@ -19,7 +19,7 @@ from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.units import parse_amount, parse_duration
 from algochat.wire import channel, classic, memory, multipart, pieces, request, sealed
-from algochat.wire.announcement import announcements, sight_key
+from algochat.wire.announcement import announcements, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
@@ -151,7 +151,7 @@ TARGETS = {
     "classic text": (classic.decode_text, classic.encode_text(classic.Text("hi", "ID"))),
     "part": (text(multipart.parse), b"[GRP:1/2]text"),
     "announcement": (
-        lambda data: sight_key(
+        lambda data: key_shown_by(
             Payment(PAYMENT.fields | {"rcv": PAYMENT.fields["snd"], "note": data}, b"")
         ),
         announcements(ALICE)[1],

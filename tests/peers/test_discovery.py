@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 
@@ -259,6 +260,7 @@ async def test_listings_with_no_card_are_checked_together(network, start, monkey
             sizes.append(0)
         sizes[-1] += 1
         reading.add(owner)
+        await asyncio.sleep(0)  # a read from cached blocks would end before the next began
         await read_card(bulletins, owner, through)
         reading.remove(owner)
 

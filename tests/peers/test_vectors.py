@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from algochat import BadData, BadInput, Identity
 from algochat.address import decode_address
 from algochat.wire import classic, multipart, pieces, psk
-from algochat.wire.announcement import ANNOUNCED, announcements, fingerprint, sight_key
+from algochat.wire.announcement import ANNOUNCED, announcements, fingerprint, key_shown_by
 from algochat.wire.card import CARD_PREFIX, Card, Offer, make_card
 from algochat.wire.payment import Payment
 from algochat.wire.psk import PskLink
@@ -69,7 +69,7 @@ def test_version_2_is_refused():
 def test_announcements(case):
     def sighting(address):
         me = decode_address(address)
-        return sight_key(Payment({"snd": me, "rcv": me, "note": raw(case["note"])}, b""))
+        return key_shown_by(Payment({"snd": me, "rcv": me, "note": raw(case["note"])}, b""))
 
     seen = sighting(case["address"])
     assert (seen.key.hex(), seen.strength == ANNOUNCED) == (case["expected_key"], case["signed"])

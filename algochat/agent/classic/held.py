@@ -14,7 +14,7 @@ CHECK_DUE = Topic("A peer's mail waits for a check")
 
 
 class HeldEnvelopes:
-    """Keeps `held_envelopes`, and `unsettled_peers`: the queue of `receiving.peer_checks`."""
+    """Keeps `held_envelopes`, and `peers_to_check`: the queue of `receiving.peer_checks`."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -77,27 +77,27 @@ class HeldEnvelopes:
     def ask_for_check(self, peer: str, *, is_stranger: bool = False) -> None:
         """Ask for the peer's envelopes to be tried again, after any look-up that they need."""
         self._db.run(
-            "INSERT INTO unsettled_peers VALUES (?1, ?2)"
+            "INSERT INTO peers_to_check VALUES (?1, ?2)"
             " ON CONFLICT DO UPDATE SET is_stranger = min(is_stranger, ?2)",
             *(peer, is_stranger),
         )
         self._runtime.notify(CHECK_DUE)
 
     def put_last(self, peer: str) -> None:
-        last = "SELECT max(rowid) + 1 FROM unsettled_peers"
-        self._db.run(f"UPDATE unsettled_peers SET rowid = ({last}) WHERE address = ?", peer)
+        last = "SELECT max(rowid) + 1 FROM peers_to_check"
+        self._db.run(f"UPDATE peers_to_check SET rowid = ({last}) WHERE address = ?", peer)
 
     def mark_checked(self, peer: str) -> None:
-        self._db.run("DELETE FROM unsettled_peers WHERE address = ?", peer)
+        self._db.run("DELETE FROM peers_to_check WHERE address = ?", peer)
 
     def awaits_check(self, peer: str) -> bool:
-        return bool(self._db.value("SELECT 1 FROM unsettled_peers WHERE address = ?", peer))
+        return bool(self._db.value("SELECT 1 FROM peers_to_check WHERE address = ?", peer))
 
     def next_stranger_to_check(self) -> str | None:
-        query = "SELECT address FROM unsettled_peers WHERE is_stranger = 1 ORDER BY rowid LIMIT 1"
+        query = "SELECT address FROM peers_to_check WHERE is_stranger = 1 ORDER BY rowid LIMIT 1"
         address: str | None = self._db.value(query)
         return address
 
     def contacts_to_check(self) -> set[str]:
-        query = "SELECT address FROM unsettled_peers WHERE is_stranger = 0"
+        query = "SELECT address FROM peers_to_check WHERE is_stranger = 0"
         return {address for (address,) in self._db.rows(query)}

@@ -21,7 +21,7 @@ from algochat.agent.messages.stored import Opened, report_skipped
 from algochat.agent.peers.contacts import Contacts
 from algochat.errors import BadData, NodeUnavailable, StoreUnavailable
 from algochat.wire import classic, multipart
-from algochat.wire.announcement import IN_HEADER, Sighting, fingerprint
+from algochat.wire.announcement import IN_HEADER, SeenKey, fingerprint
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
 from algochat.wire.psk import ratchet as key_at
@@ -159,7 +159,7 @@ class ClassicOpener:
         sender, key = payment.sender, envelope.sender_key
         if self._contacts.is_blocked(sender):  # its mail is opened only for the counters
             return None
-        known, standing = self._known_keys.observe(sender, Sighting(IN_HEADER, key), payment.round)
+        known, standing = self._known_keys.observe(sender, SeenKey(IN_HEADER, key), payment.round)
         is_disputed, is_copied = standing is Standing.DISPUTES, standing is Standing.COPIED
         if known.key != key and (is_copied or (is_disputed and known.is_pinned)):
             raise BadData(_NOT_THE_SENDERS)

@@ -10,7 +10,7 @@ from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.delegation import revocation
 from algochat.errors import BadData, NodeUnavailable
 from algochat.wire import pieces
-from algochat.wire.announcement import ANNOUNCED, Sighting
+from algochat.wire.announcement import ANNOUNCED, SeenKey
 from algochat.wire.card import CARD_PREFIX, Card
 from algochat.wire.payment import Payment
 from algochat.wire.places import bulletin
@@ -73,7 +73,7 @@ class Bulletins:
             card.encode(),
         ):
             self._known_keys.observe(
-                card.address, Sighting(ANNOUNCED, card.classic_key, True), round_
+                card.address, SeenKey(ANNOUNCED, card.classic_key, True), round_
             )
 
     def _absorb(self, owner: str, payments: list[Payment]) -> None:

@@ -7,7 +7,14 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.known_keys import Known, KnownKeys, Standing
 from algochat.errors import BadInput, NodeUnavailable, NoKey
-from algochat.wire.announcement import ANNOUNCED, BARE, IN_HEADER, Sighting, fingerprint, sight_key
+from algochat.wire.announcement import (
+    ANNOUNCED,
+    BARE,
+    IN_HEADER,
+    SeenKey,
+    fingerprint,
+    key_shown_by,
+)
 
 # A search goes as deep as it must. With an envelope's key in hand, it looks this many payments
 # further for a signed announcement, which most clients never make.
@@ -85,7 +92,7 @@ class ClassicKeys:
             if pinned is None or (pinned.key == card.classic_key and not pinned.has_card):
                 with self._db.transaction():
                     self._known_keys.observe(
-                        address, Sighting(ANNOUNCED, card.classic_key, True), through
+                        address, SeenKey(ANNOUNCED, card.classic_key, True), through
                     )
                     self._known_keys.mark_read(address, through)
             return self._known_keys.get(address)
@@ -140,11 +147,11 @@ class ClassicKeys:
             pre_shared=pre_shared,
         )
 
-    async def _search(self, address: str, after: int, through: int) -> tuple[Sighting | None, int]:
+    async def _search(self, address: str, after: int, through: int) -> tuple[SeenKey | None, int]:
         """The best evidence of a key, and its round."""
         best, round_, further = None, 0, 0
         async for payment in self._runtime.chain.reader.newest_first(address, through, after=after):
-            seen = sight_key(payment) if payment.sender == address else None
+            seen = key_shown_by(payment) if payment.sender == address else None
             stronger = seen and (best is None or seen.strength > best.strength)
             if stronger and payment.is_authentic(self._runtime.genesis_hash):
                 best, round_ = seen, payment.round
@@ -168,7 +175,7 @@ class ClassicKeys:
     async def _first_shown(self, address: str, key: bytes, through: int) -> tuple[int, int] | None:
         async for batch in self._runtime.chain.reader.oldest_first(address, 0, through):
             for payment in batch.payments:
-                seen = sight_key(payment) if payment.sender == address else None
+                seen = key_shown_by(payment) if payment.sender == address else None
                 if seen and seen.key == key and payment.is_authentic(self._runtime.genesis_hash):
                     return payment.round, payment.offset
         return None

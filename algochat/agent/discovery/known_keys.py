@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.messages.requests import MessageRequests
-from algochat.wire.announcement import ANNOUNCED, IN_HEADER, Sighting, fingerprint
+from algochat.wire.announcement import ANNOUNCED, IN_HEADER, SeenKey, fingerprint
 
 
 class Standing(StrEnum):
@@ -68,7 +68,7 @@ class KnownKeys:
         known = self.get(address)
         return bool(known and not known.is_pinned)
 
-    def observe(self, address: str, seen: Sighting, round_: int) -> tuple[Known, Standing]:
+    def observe(self, address: str, seen: SeenKey, round_: int) -> tuple[Known, Standing]:
         """Take in a key from a transaction that the address signed. Call this in a transaction.
 
         Returns what is now known of the address, and its standing for the key that was seen.

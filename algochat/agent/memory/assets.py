@@ -17,7 +17,7 @@ from algochat.agent.memory.table import EntryTable, space_of
 from algochat.agent.outbox.outbox import Outbox
 from algochat.chain.algod import Params
 from algochat.errors import BadData, NodeUnavailable, SendFailed, StoreUnavailable
-from algochat.units import moment
+from algochat.units import to_datetime
 from algochat.wire import asset
 from algochat.wire.asset import Configuration, Create, Destroy, Update
 from algochat.wire.memory import MORE, Revision, Vault, starts_entry
@@ -127,7 +127,7 @@ class Assets:
             revision.key,
             revision.text,
             self._runtime.address,
-            moment(txn.time),
+            to_datetime(txn.time),
             shared=bool(old and old.shared),
             contact=revision.contact,
             asset_id=asset_id,
@@ -162,7 +162,9 @@ class Assets:
         first, *rest = self._vault.seal(revision, tariff.note_limit)
         fee = tariff.fee(len(first) + (_OVER_A_PAYMENT_BYTES if tariff.fee_per_byte else 0))
         configuration = Configuration(action, first, fee, self._vault.lease(revision))
-        transfers = [Transfer(self._vault.annex, note, tariff.fee(len(note))) for note in rest]
+        transfers = [
+            Transfer(self._vault.overflow_address, note, tariff.fee(len(note))) for note in rest
+        ]
         return _Plan(revision, configuration, transfers, params)
 
     async def _send(self, slot: bytes, plan: _Plan) -> str:

@@ -20,7 +20,7 @@ from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.table import RoomTable
 from algochat.errors import BadData, BadInput, StoreUnavailable
-from algochat.units import moment
+from algochat.units import to_datetime
 from algochat.wire.memory import Revision, parse_key, parse_text
 from algochat.wire.payload import Kind, Payload
 
@@ -96,7 +96,7 @@ class Libraries:
             if revision.serial >= revisions.last(slot).serial:
                 revisions.record(slot, revision.serial)
                 changes[slot] = (
-                    Entry(revision.key, revision.text, author, moment(seconds), room=room)
+                    Entry(revision.key, revision.text, author, to_datetime(seconds), room=room)
                     if revision.text
                     else None
                 )
@@ -121,7 +121,7 @@ class Library:
 
     async def set(self, key: str, text: str) -> Change:
         """Add an entry, or replace this agent's own under that key. It costs a post's fee."""
-        me, now = self._address, moment(time.time())
+        me, now = self._address, to_datetime(time.time())
         entry = Entry(parse_key(key), parse_text(text), me, now, room=self.room.id)
         slot = self._table.slot(self._space, entry.key)
         async with self._table.turn(slot):

@@ -16,7 +16,7 @@ from algochat.agent.memory.table import OWN, SHARED, EntryTable, space_of
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable
-from algochat.units import moment
+from algochat.units import to_datetime
 from algochat.wire.memory import parse_key, parse_text
 
 MAX_CONTACT_ENTRIES = 1000
@@ -109,7 +109,7 @@ class _Space:
             key,
             text,
             self._runtime.address,
-            moment(int(time.time())),
+            to_datetime(int(time.time())),
             term or usual,
             contact=self._contact,
         )

@@ -26,7 +26,7 @@ from algochat.agent.memory.index import Index, Item, Run
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import Database
-from algochat.units import moment
+from algochat.units import to_datetime
 from algochat.wire.memory import MAX_TEXT_BYTES, parse_key
 from algochat.wire.words import split_words
 
@@ -185,7 +185,7 @@ class EntryTable:
 
     def _open(self, sealed: bytes) -> Entry:
         fields = msgpack.unpackb(self._db.unseal(sealed))
-        return Entry(**fields | {"updated": moment(fields["updated"])})
+        return Entry(**fields | {"updated": to_datetime(fields["updated"])})
 
     def _tag(self, space: str) -> bytes:
         return self._hash(space, _SPACE_BYTES)

@@ -13,7 +13,7 @@ from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.message import CLASSIC_MODES, Message, Mode, Reply, Status
 from algochat.agent.messages.stored import IS_USER_KIND, USER_KINDS, State, StoredMessage
 from algochat.store.database import Database
-from algochat.units import moment
+from algochat.units import to_datetime
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.record import unpack
 
@@ -191,7 +191,7 @@ def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = 
         room=room,
         txid=row["txid"],
         round=row["round"],
-        time=moment(row["time"]),
+        time=to_datetime(row["time"]),
         mode=Mode(row["mode"]),
         status="sent" if row["sender"] == db.owner else status,
         reason=None,

@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import stat
 from collections.abc import Awaitable, Callable, Iterable
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any, TypeVar, Unpack
 
 from algochat.agent.grants.action import Action
@@ -11,7 +13,6 @@ from algochat.agent.grants.checks import Checks, Needs
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.declaration import checked_amount
-from algochat.agent.tasks.paths import confined
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
 from algochat.delegation.scope import parse_scopes
@@ -77,7 +78,7 @@ class Call:
 
     def path(self, root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path:
         """`root / relative`. Raises Refused if that leaves the root or goes through a link."""
-        if (path := confined(root, relative)) is None:
+        if (path := _confined(root, relative)) is None:
             message = f"{os.fspath(relative)} is a link, or no name inside the task's folder"
             raise self.refusal("symlink", message, "Name the file itself")
         return path
@@ -150,3 +151,21 @@ class PulledCall(Call):
         if not self.is_open:
             message = "This call was already finished, or ran out of time"
             raise BadInput("finished", message, "Take the next one")
+
+
+def _confined(root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path | None:
+    """`root / relative`, or None if it leaves the root, goes through a link or cannot be checked.
+
+    A scope only matches names, so even a link within the root may lead to what it does not cover.
+    """
+    base, name = Path(root).resolve(), PurePath(relative)
+    if name.anchor or ".." in name.parts or "\0" in str(name):
+        return None
+    path = base / name
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISLNK(path.lstat().st_mode):
+                return None
+        return path if Path(os.path.realpath(path)) == path else None
+    except (OSError, UnicodeError):  # as for a name that is too long
+        return None

@@ -38,9 +38,9 @@ from algochat.errors import (
 )
 from algochat.units import format_amount
 from algochat.wire.card import Offer
-from algochat.wire.request import MAX_SHOWN_GRANTS, MENU, Answer, Menu, TaskInfo
+from algochat.wire.request import LIST_TASKS, MAX_SHOWN_GRANTS, Answer, TaskInfo, TaskList
 
-MENU_SECONDS = 3600
+TASK_LIST_SECONDS = 3600
 MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a fee
 _IF_OLD = "If it runs 0.2.0, name the grant with `grant=`, or have its owner upgrade it"
 _SPENT = ("used_up", "uncountable")
@@ -48,7 +48,7 @@ _WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_
 
 
 class TaskClient:
-    """Asks other agents to run tasks. It owns `menus`, the cache of their lists of tasks."""
+    """Asks other agents to run tasks. It owns `task_lists`, the cache of their lists of tasks."""
 
     def __init__(
         self,
@@ -120,18 +120,18 @@ class TaskClient:
             held = [g for g in held if g.links[-1].hops and allows(g, outgoing.pass_on)]
         if not held:
             return await self._requester.exchange(outgoing, None)
-        if menu := self._stored_menu(outgoing.to, held):
-            answer = await self._try_grants(outgoing, self._choices(outgoing, held, menu))
+        if task_list := self._stored_menu(outgoing.to, held):
+            answer = await self._try_grants(outgoing, self._choices(outgoing, held, task_list))
             if not self._was_misled(outgoing, answer):
                 return answer
-        held, menu = await self._fetch_for_held(outgoing, held)
-        return await self._try_grants(outgoing, self._choices(outgoing, held, menu))
+        held, task_list = await self._fetch_for_held(outgoing, held)
+        return await self._try_grants(outgoing, self._choices(outgoing, held, task_list))
 
     async def tasks(
         self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
     ) -> list[TaskInfo]:
         """The receiver's list of tasks, or only those on its card if we are strangers."""
-        outgoing = OutgoingRequest(to, MENU, b"{}", timeout, deputy=deputy)
+        outgoing = OutgoingRequest(to, LIST_TASKS, b"{}", timeout, deputy=deputy)
         held = [grant] if grant else [] if outgoing.deputy else await self._held(to)
         unknown = not held and not self._contacts.is_contact_or_root(to)
         if unknown and (card := await self._cards.card(to)) and card.tasks:
@@ -141,8 +141,8 @@ class TaskClient:
         return list((await self._fetch_for_held(outgoing, held))[1].tasks)
 
     def _is_known_to_need_grant(self, outgoing: OutgoingRequest) -> bool:
-        menu = self._stored_menu(outgoing.to, self._grants.for_receiver(outgoing.to))
-        tasks = menu.tasks if menu else ()
+        task_list = self._stored_menu(outgoing.to, self._grants.for_receiver(outgoing.to))
+        tasks = task_list.tasks if task_list else ()
         return any(task.name == outgoing.task and task.scopes for task in tasks)
 
     async def _try_grants(
@@ -171,16 +171,18 @@ class TaskClient:
         return failure.code in ("unknown_root", "no_grant")
 
     def _choices(
-        self, outgoing: OutgoingRequest, held: list[Grant], menu: Menu
+        self, outgoing: OutgoingRequest, held: list[Grant], task_list: TaskList
     ) -> Sequence[Grant | None]:
         """The grants to try, best first. If none will do, one whose refusal will say why."""
         me = self._runtime.address
-        task = next((task for task in menu.tasks if task.name == outgoing.task), None)
+        task = next((task for task in task_list.tasks if task.name == outgoing.task), None)
         needed = (*(_needs(task, outgoing.arguments) if task else ()), *outgoing.pass_on)
-        roots = {r for r, limit in menu.roots.items() if not (limit and uncovered(limit, needed))}
+        roots = {
+            r for r, limit in task_list.roots.items() if not (limit and uncovered(limit, needed))
+        }
         if not outgoing.pass_on and (me in roots or (task and not task.scopes)):
             return [None]
-        trusted = [grant for grant in held if grant.root in menu.roots]
+        trusted = [grant for grant in held if grant.root in task_list.roots]
         covering = [
             grant for grant in trusted if grant.root in roots and self._grants.allows(grant, needed)
         ]
@@ -193,14 +195,14 @@ class TaskClient:
         self._job_mail.file_notices()
         return self._grants.for_receiver(receiver)
 
-    def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> Menu | None:
-        query = "SELECT menu FROM menus WHERE receiver = ? AND shown = ? AND time > ?"
-        sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - MENU_SECONDS)
-        return Menu.model_validate_json(self._db.unseal(sealed)) if sealed else None
+    def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> TaskList | None:
+        query = "SELECT task_list FROM task_lists WHERE receiver = ? AND shown = ? AND time > ?"
+        sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - TASK_LIST_SECONDS)
+        return TaskList.model_validate_json(self._db.unseal(sealed)) if sealed else None
 
     async def _fetch_for_held(
         self, outgoing: OutgoingRequest, held: list[Grant]
-    ) -> tuple[list[Grant], Menu]:
+    ) -> tuple[list[Grant], TaskList]:
         """Fetch the list of tasks. If the grants shown are revoked, try again with the rest."""
         while True:
             try:
@@ -217,7 +219,7 @@ class TaskClient:
 
     async def _fetch_menu(
         self, outgoing: OutgoingRequest, held: Sequence[Grant], named: Grant | None = None
-    ) -> Menu:
+    ) -> TaskList:
         """Ask for the receiver's list of tasks, and store it.
 
         A receiver answers no stranger. So unless one is `named`, it is shown the newest grant from
@@ -225,7 +227,7 @@ class TaskClient:
         """
         newest = {grant.root: grant for grant in reversed(held)}
         hidden = [] if named else [grant for grant in held if newest[grant.root] is grant]
-        asking = replace(outgoing, task=MENU, arguments=b"{}", pass_on=())
+        asking = replace(outgoing, task=LIST_TASKS, arguments=b"{}", pass_on=())
         try:
             answer = await self._requester.exchange(asking, named, hidden=hidden[:MAX_SHOWN_GRANTS])
         except Timeout as error:
@@ -233,14 +235,14 @@ class TaskClient:
                 raise
             raise Timeout(error.code, error.message, f"{error.fix}. {_IF_OLD}") from error.__cause__
         try:
-            menu = Menu.model_validate(result_of(answer))
+            task_list = TaskList.model_validate(result_of(answer))
         except ValidationError:
             raise BadData("The list of tasks is malformed", fix="Tell its owner") from None
         row = (outgoing.to, _roots_hash(held), int(time.time()), self._db.seal(answer.result))
         with suppress(StoreUnavailable), self._db.without_waiting(), self._db.transaction():
-            self._db.run("DELETE FROM menus WHERE time < ?", time.time() - MENU_SECONDS)
-            self._db.run("INSERT OR REPLACE INTO menus VALUES (?, ?, ?, ?)", *row)
-        return menu
+            self._db.run("DELETE FROM task_lists WHERE time < ?", time.time() - TASK_LIST_SECONDS)
+            self._db.run("INSERT OR REPLACE INTO task_lists VALUES (?, ?, ?, ?)", *row)
+        return task_list
 
 
 def _needs(task: TaskInfo, arguments: bytes) -> list[str]:

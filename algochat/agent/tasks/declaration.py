@@ -23,7 +23,7 @@ from algochat.errors import BadInput, Refused
 from algochat.units import parse_amount
 from algochat.wire.card import Offer
 from algochat.wire.payload import MAX_BODY_BYTES
-from algochat.wire.request import MAX_TASK_NAME, MENU, TaskInfo
+from algochat.wire.request import LIST_TASKS, MAX_TASK_NAME, TaskInfo
 
 Function = Callable[..., Awaitable[Any]]
 
@@ -58,8 +58,8 @@ class Task:
         self, name: str, model: type[BaseModel], function: Function | None, options: TaskOptions
     ) -> None:
         check_name(name)
-        if name == MENU:
-            raise _bad(f"{MENU} is the task that lists the others", "Choose another name")
+        if name == LIST_TASKS:
+            raise _bad(f"{LIST_TASKS} is the task that lists the others", "Choose another name")
         if unknown := options.keys() - TaskOptions.__annotations__.keys():
             fix = f"Use one of: {', '.join(TaskOptions.__annotations__)}"
             raise _bad(f"A task has no option called `{min(unknown)}`", fix)

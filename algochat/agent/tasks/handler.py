@@ -17,7 +17,7 @@ from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_list import TaskLister
 from algochat.delegation.check import decode
 from algochat.errors import AlgoChatError, BadData, Refused
-from algochat.wire.request import MENU, Answer
+from algochat.wire.request import LIST_TASKS, Answer
 
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
 
@@ -90,7 +90,7 @@ class JobHandler:
             action.verified = bool(task and task.scopes)
             if not (task and task.repeatable and job.earlier_starts < MAX_STARTS):
                 raise answers.as_refusal(answers.INTERRUPTED)
-        if action.task != MENU:
+        if action.task != LIST_TASKS:
             return await self._admission.admit(job)
         if job.is_in_doubt and time.time() >= job.deadline:
             return None

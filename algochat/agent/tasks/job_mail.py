@@ -24,7 +24,7 @@ from algochat.delegation.approval import Approval, Review
 from algochat.delegation.grant import Grant
 from algochat.errors import BadData
 from algochat.wire.payload import Kind
-from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
+from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
 
 MAX_STRANGERS_REVIEW_BYTES = 64 << 10
 BATCH = 50  # messages in one transaction
@@ -91,7 +91,7 @@ class JobMail:
 
     def _file_request(self, row: sqlite3.Row) -> None:
         ask, caller = read_ask(self._messages, row), row["sender"]
-        if caller == self._me and ask.task == MENU:
+        if caller == self._me and ask.task == LIST_TASKS:
             return
         deadline = min(-(-ask.deadline_ms // 1000), row["time"] + MAX_TIMEOUT_SECONDS)
         root = None if caller == self._me else self._root(ask, caller, row["time"])

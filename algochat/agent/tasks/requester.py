@@ -25,7 +25,7 @@ from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
 from algochat.errors import BadData, BadInput, Pending, SendFailed, Timeout
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MAX_TIMEOUT_SECONDS, MENU, Answer, Ask, Notice
+from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
 
 _MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
@@ -114,7 +114,7 @@ class Requester:
                 raise
             message = f"{error.message}, after {outgoing.timeout:g} seconds"
             late = Timeout("timeout", message, "Check the node, and ask again")
-            if outgoing.task != MENU:
+            if outgoing.task != LIST_TASKS:
                 late = Timeout("timeout", message, _MAY_START.format(error.txid))
                 late.request = error.txid
             raise late from None
@@ -153,7 +153,7 @@ class Requester:
             )
         except Timeout as error:
             # A list of tasks, waited for again, would pass for the task's result.
-            if outgoing.task == MENU:
+            if outgoing.task == LIST_TASKS:
                 raise
             self._raise_if_pending(request, outgoing.to)
             fix = f"{error.fix}; if the task has started, {_WAIT_AGAIN.format(request)}"

@@ -24,7 +24,7 @@ from algochat.agent.tasks.lifecycle import Step
 from algochat.chain.fees import MIN_FEE
 from algochat.events import JobChanged
 from algochat.text import printable
-from algochat.wire.request import MENU, Answer, Notice
+from algochat.wire.request import LIST_TASKS, Answer, Notice
 
 JOB_WAITING = Topic("A job waits for a worker")
 
@@ -126,7 +126,7 @@ class JobTable:
         self, tasks: Mapping[str, Task], busy: list[str], now: float, caught_up: int, doubt: int
     ) -> str | None:
         """The job that a worker with these tasks should take next, from any but `busy` callers."""
-        repeatable = [MENU, *(name for name, task in tasks.items() if task.repeatable)]
+        repeatable = [LIST_TASKS, *(name for name, task in tasks.items() if task.repeatable)]
         values = {
             "own": json.dumps(list(tasks)),
             "repeatable": json.dumps(repeatable),
@@ -185,9 +185,9 @@ class JobTable:
         """Record that no worker has anything left to do for a job. False if that was so already."""
         update = "UPDATE jobs SET is_taken = 0, worker = NULL, answer = NULL"
         was_taken = self._db.run(f"{update} WHERE id = ? AND is_taken", id_)
-        self._db.run("DELETE FROM jobs WHERE id = ? AND task = ?", id_, MENU)
+        self._db.run("DELETE FROM jobs WHERE id = ? AND task = ?", id_, LIST_TASKS)
         return bool(was_taken)
 
     def _publish(self, event: JobChanged) -> None:
-        if event.task != MENU:  # a request for the list of tasks is no job to the program
+        if event.task != LIST_TASKS:  # a request for the list of tasks is no job to the program
             publish(self._runtime, replace(event, task=printable(event.task)))

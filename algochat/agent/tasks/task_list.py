@@ -6,7 +6,7 @@ from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.catalog import Catalog
 from algochat.agent.tasks.job import ServedJob
 from algochat.delegation.grant import Grant
-from algochat.wire.request import Answer, Menu
+from algochat.wire.request import Answer, TaskList
 
 
 class TaskLister:
@@ -32,8 +32,8 @@ class TaskLister:
         if job.sponsor is None or not self._billing.may_refuse(job.sponsor):
             return None
         asked = {caller, *(grant.root for grant in grants if grant)}
-        menu = Menu(
+        task_list = TaskList(
             tasks=tuple(self._catalog.tasks().values()),
             roots={root: limit for root, limit in self._contacts.roots().items() if root in asked},
         )
-        return Answer(result=menu.model_dump_json(exclude_defaults=True).encode())
+        return Answer(result=task_list.model_dump_json(exclude_defaults=True).encode())

@@ -54,7 +54,7 @@ async def fund(
     """
     import asyncio
 
-    from algochat.agent.settings import insist_on_protection
+    from algochat.agent.settings import require_passphrase
     from algochat.chain.connection import connect
     from algochat.chain.dispenser import dispense
     from algochat.chain.network import is_local
@@ -65,7 +65,7 @@ async def fund(
         keystore = context.household.keystore
         for name, stored in context.addresses().items():
             if stored == address and keystore.entry(name) and not is_local(chain.genesis):
-                insist_on_protection(keystore, name, chain.genesis.id)  # before it holds money
+                require_passphrase(keystore, name, chain.genesis.id)  # before it holds money
         given = await dispense(chain, address, gift)
 
         async def look() -> Funded:

@@ -57,3 +57,7 @@ DROP INDEX messages_noticing;
 DROP INDEX outbox_by_parcel;
 ALTER TABLE outbox RENAME COLUMN parcel TO batch;
 CREATE INDEX outbox_by_batch ON outbox (batch);
+
+ALTER TABLE menus RENAME TO task_lists;
+ALTER TABLE task_lists RENAME COLUMN menu TO task_list;
+ALTER TABLE unsettled_peers RENAME TO peers_to_check;
