@@ -13,8 +13,8 @@ from algochat.text import printable
 
 _PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
 
-# The command line sets both of these. `forbidden` is True under --non-interactive. `pause_spinner` gives a
-# context manager that hides the spinner while a question is on the screen.
+# The command line sets both of these. `forbidden` is True under --non-interactive.
+# `pause_spinner` gives a context manager that hides the spinner while a question is on the screen.
 forbidden = ContextVar("forbidden", default=False)
 pause_spinner: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar(
     "pause_spinner"

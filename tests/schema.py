@@ -74,7 +74,7 @@ def render():
             is_aside = note and note[0].islower()
             lines += [f"{line} -- {note}"] if is_aside else [*wrapped(note, "    "), line]
         lines += [f"){end};", *(f"{index};" for index in indexes), ""]
-    return "\n".join(lines)
+    return re.sub(r'(TABLE|ON) "(\w+)"', r"\1 \2", "\n".join(lines))  # a rename adds quotes
 
 
 def one_line(sql):

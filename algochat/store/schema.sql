@@ -372,11 +372,11 @@ CREATE INDEX overflow_by_due ON overflow (due) WHERE due IS NOT NULL;
 CREATE INDEX overflow_by_round ON overflow (round);
 
 -- The peers whose mail waits for a check of their key or their account.
-CREATE TABLE "peers_to_check" (
+CREATE TABLE peers_to_check (
     address TEXT PRIMARY KEY,
     is_stranger INTEGER NOT NULL
 );
-CREATE INDEX unsettled_peers_by_lane ON "peers_to_check" (is_stranger);
+CREATE INDEX peers_to_check_by_lane ON peers_to_check (is_stranger);
 
 -- Messages of which some notes are still to come.
 CREATE TABLE pieces (
@@ -550,7 +550,7 @@ CREATE TABLE streams (
 ) WITHOUT ROWID;
 
 -- What each receiver last said of its tasks, for choosing a grant.
-CREATE TABLE "task_lists" (
+CREATE TABLE task_lists (
     receiver TEXT PRIMARY KEY,
     shown BLOB NOT NULL, -- a hash of the roots that it was asked about
     time INTEGER NOT NULL,

@@ -22,7 +22,7 @@ class Ask(Record):
     grant: bytes = b""
     onward: bool = False  # the grant's last link passes part of it to the receiver
     deputy: bool = False  # the caller acts for someone else, so its being a root does not count
-    # Only for LIST_TASKS: more grants whose tasks to list, in the clear or hidden (delegation/hidden.py).
+    # Only for LIST_TASKS: more grants, in the clear or hidden (see delegation/hidden.py).
     others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)
     hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)
 

@@ -29,7 +29,7 @@ def test_known_answers(case):
     assert VAULT.asset_name(revision) == case["asset_name"]
     assert (VAULT.lease(revision).hex(), VAULT.overflow_address) == (
         case["lease"],
-        VECTORS["overflow_address"],
+        VECTORS["annex"],
     )
 
 

@@ -61,3 +61,5 @@ CREATE INDEX outbox_by_batch ON outbox (batch);
 ALTER TABLE menus RENAME TO task_lists;
 ALTER TABLE task_lists RENAME COLUMN menu TO task_list;
 ALTER TABLE unsettled_peers RENAME TO peers_to_check;
+DROP INDEX unsettled_peers_by_lane;
+CREATE INDEX peers_to_check_by_lane ON peers_to_check (is_stranger);
