@@ -147,6 +147,11 @@ CREATE INDEX grants_by_expiry ON grants (expires);
 CREATE INDEX grants_by_holder ON grants (holder);
 CREATE INDEX grants_by_source ON grants (source);
 
+-- New messages whose event waits until it is known whether another home has handled them.
+CREATE TABLE heard_in_doubt (
+    message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE
+);
+
 -- Envelopes that wait for a pre-shared key, a look-up or the user's word on a changed key.
 CREATE TABLE held_envelopes (
     txid TEXT PRIMARY KEY,

@@ -345,3 +345,23 @@ async def test_perform_sees_a_grant_behind_a_backlog_and_files_no_request(team, 
         assert await worker.perform("edit", {"path": "auth/login.py"}, caller=team.coder.address)
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(anext(events), 0.02)
+
+
+async def test_a_new_home_does_not_hear_a_post_that_was_answered_after_the_room_moved(
+    network, start, alice, bob, tmp_path
+):
+    carol = await start("carol")
+    room = await alice.create_room([bob.address, carol.address])
+    await room.post("answered")
+    post = await bob.receive(5)
+    await room.remove([carol.address])
+    await bob.idle()
+    await post.reply("done")
+    await bob.__aexit__()
+    receipt = await room.post("unanswered")
+    restored = Agent("bob", network=network, identity=bob.identity, home=tmp_path / "new")
+    restored.trust(alice.address)
+    async with restored:
+        assert [event.txid for event in await so_far(restored, MessageHeard)] == [receipt.txid]
+        with restored.unread() as unread:
+            assert [message.text for message in unread] == ["unanswered"]

@@ -78,7 +78,10 @@ _BOTH_ANSWERED = """
 
 
 class OtherHomes:
-    """Decides what the program may get. It owns `doubt`, `caught_up` and `sent_elsewhere`."""
+    """Decides what the program may get, and publishes `MessageHeard` when it may.
+
+    It owns `doubt`, `heard_in_doubt`, `caught_up` and `sent_elsewhere`.
+    """
 
     def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
         self._cursors = cursors
@@ -212,14 +215,22 @@ class OtherHomes:
             self._publish_heard(waited, address, before, first_id=first)
 
     def _publish_heard(self, condition: str, *values: object, first_id: int = 0) -> None:
-        if self._db.value(_ANY_UNJUDGED):
-            self._resolve_doubt()
+        """Publish for the new messages that meet a condition, and set aside those in doubt.
+
+        Doubt is not resolved here, since the evidence may be in a room that is still to be read.
+        """
         query = (
-            f"SELECT id, txid, sender FROM messages WHERE {condition} AND +state = 'new'"
-            f" AND {IS_CAUGHT_UP} AND id >= ? ORDER BY id LIMIT {_PAGE}"
+            f"SELECT id, txid, sender, {_UNJUDGED} AS is_in_doubt FROM messages WHERE {condition}"
+            f" AND +state = 'new' AND {IS_CAUGHT_UP} AND id >= ? ORDER BY id LIMIT {_PAGE}"
         )
         while rows := self._db.rows(query, *values, first_id):
-            publish(self._runtime, *(MessageHeard(txid=txid, sender=by) for _, txid, by in rows))
+            heard = (row for row in rows if not row["is_in_doubt"])
+            publish(
+                self._runtime, *(MessageHeard(txid=r["txid"], sender=r["sender"]) for r in heard)
+            )
+            if in_doubt := [(row["id"],) for row in rows if row["is_in_doubt"]]:
+                self._db.run_many("INSERT OR IGNORE INTO heard_in_doubt VALUES (?)", in_doubt)
+                self._runtime.notify(HANDOVER)
             first_id = rows[-1]["id"] + 1
 
     def _resolve_doubt(self) -> None:
@@ -238,6 +249,8 @@ class OtherHomes:
                 line = "%d messages that an earlier home had got past are left in the history."
                 log.warning(line, count)
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
+        self._publish_heard("id IN (SELECT message FROM heard_in_doubt)")
+        db.run("DELETE FROM heard_in_doubt")
 
     def _look_for_twin(self) -> None:
         """Stand down if this home answered second. The twin judges by the same two answers."""

@@ -89,7 +89,7 @@ class Inbox:
             for id_ in ids:
                 for row in unread.if_still_heard(id_):
                     yield self._history.to_message(row)
-            ids, mark = await runtime.until(partial(unread.heard_after, mark), on=[MessageHeard])
+            ids, mark = await runtime.until(partial(unread.heard_after, mark), on=_MAIL)
 
     async def watch_lock(self) -> NoReturn:
         """Wake the waiters at intervals, in case the lock's holder has died or left."""

@@ -9,3 +9,6 @@ CREATE TABLE events (
 ALTER TABLE outbox ADD COLUMN kind TEXT;
 -- The ids that it had before it was signed again, with spaces between them.
 ALTER TABLE outbox ADD COLUMN earlier_txids TEXT NOT NULL DEFAULT '';
+
+-- New messages whose event waits until it is known whether another home has handled them.
+CREATE TABLE heard_in_doubt (message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE);
