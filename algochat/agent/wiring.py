@@ -326,6 +326,7 @@ class Services:
             self.entries.keep_swept,
             self._upkeep.keep_up,
             self._upkeep.watch_node,
+            self.homes.keep_publishing,
             self.inbox.watch_lock,
             self.peer_checks.watch,
             self.room_reader.accept_invitations,

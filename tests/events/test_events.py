@@ -365,3 +365,17 @@ async def test_a_new_home_does_not_hear_a_post_that_was_answered_after_the_room_
         assert [event.txid for event in await so_far(restored, MessageHeard)] == [receipt.txid]
         with restored.unread() as unread:
             assert [message.text for message in unread] == ["unanswered"]
+
+
+async def test_mail_in_doubt_is_heard_in_order_though_nobody_takes_it(start, alice, tmp_path):
+    carol = await start("carol")
+    receipts = [await alice.send(carol.address, "before the restore")]
+    await carol.__aexit__()
+    restored = await start("carol", identity=carol.identity, home=tmp_path / "new")
+    receipts.append(await alice.send(carol.address, "after it"))
+    await restored.requests()
+    await restored.drain()
+    events = restored.events()
+    restored.trust(alice.address)
+    heard = [await asyncio.wait_for(anext(events), 5) for _ in receipts]
+    assert [event.txid for event in heard] == [receipt.txid for receipt in receipts]

@@ -14,7 +14,8 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import takewhile
+from typing import Any, NoReturn
 
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish
@@ -40,6 +41,8 @@ _UNJUDGED = "state = 'new' AND NOT redelivered AND round <= (SELECT round FROM d
 _ANY_UNJUDGED = f"""
     SELECT 1 FROM messages INDEXED BY messages_unjudged WHERE {_UNJUDGED} AND {IS_CAUGHT_UP} LIMIT 1
 """
+_SET_ASIDE = Topic("The event of a message waits for doubt to be resolved")
+_ANY_SET_ASIDE = "SELECT 1 FROM heard_in_doubt LIMIT 1"
 _PAGE = 5000  # messages whose events are made at a time
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
@@ -112,6 +115,13 @@ class OtherHomes:
             with self._db.transaction():
                 self._resolve_doubt()
         return not self.has_stood_down
+
+    async def keep_publishing(self) -> NoReturn:
+        """Resolve doubt for the sake of the events, in case no program is taking mail."""
+        while True:
+            await self._runtime.until(lambda: self._db.value(_ANY_SET_ASIDE), on=[_SET_ASIDE])
+            await self._runtime.read(self.may_hand_over)
+            await self._runtime.store(self._publish_set_aside)
 
     def publish_heard(self, txids: Sequence[str]) -> None:
         """Call this in the transaction that makes messages `new`.
@@ -215,8 +225,9 @@ class OtherHomes:
             self._publish_heard(waited, address, before, first_id=first)
 
     def _publish_heard(self, condition: str, *values: object, first_id: int = 0) -> None:
-        """Publish for the new messages that meet a condition, and set aside those in doubt.
+        """Publish for the new messages that meet a condition, in order.
 
+        One that is in doubt is set aside, and so are all that follow it.
         Doubt is not resolved here, since the evidence may be in a room that is still to be read.
         """
         query = (
@@ -224,13 +235,14 @@ class OtherHomes:
             f" AND +state = 'new' AND {IS_CAUGHT_UP} AND id >= ? ORDER BY id LIMIT {_PAGE}"
         )
         while rows := self._db.rows(query, *values, first_id):
-            heard = (row for row in rows if not row["is_in_doubt"])
+            free = [] if self._db.value(_ANY_SET_ASIDE) else rows
+            heard = list(takewhile(lambda row: not row["is_in_doubt"], free))
             publish(
                 self._runtime, *(MessageHeard(txid=r["txid"], sender=r["sender"]) for r in heard)
             )
-            if in_doubt := [(row["id"],) for row in rows if row["is_in_doubt"]]:
-                self._db.run_many("INSERT OR IGNORE INTO heard_in_doubt VALUES (?)", in_doubt)
-                self._runtime.notify(HANDOVER)
+            if set_aside := [(row["id"],) for row in rows[len(heard) :]]:
+                self._db.run_many("INSERT OR IGNORE INTO heard_in_doubt VALUES (?)", set_aside)
+                self._runtime.notify(HANDOVER, _SET_ASIDE)
             first_id = rows[-1]["id"] + 1
 
     def _resolve_doubt(self) -> None:
@@ -249,8 +261,11 @@ class OtherHomes:
                 line = "%d messages that an earlier home had got past are left in the history."
                 log.warning(line, count)
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")
-        self._publish_heard("id IN (SELECT message FROM heard_in_doubt)")
-        db.run("DELETE FROM heard_in_doubt")
+        self._publish_set_aside()
+
+    def _publish_set_aside(self) -> None:
+        ids = [id_ for (id_,) in self._db.rows("DELETE FROM heard_in_doubt RETURNING message")]
+        self._publish_heard("id IN (SELECT value FROM json_each(?))", json.dumps(ids))
 
     def _look_for_twin(self) -> None:
         """Stand down if this home answered second. The twin judges by the same two answers."""
