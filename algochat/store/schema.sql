@@ -113,7 +113,7 @@ CREATE TABLE early (
 CREATE TABLE events (
     number INTEGER PRIMARY KEY,
     kind TEXT NOT NULL, -- the name of its class
-    fields BLOB NOT NULL -- as JSON
+    fields TEXT NOT NULL -- as JSON
 );
 
 -- `round` is the first in the rows that `overflow` had no room for.
@@ -348,8 +348,8 @@ CREATE TABLE outbox (
     round INTEGER,
     -- The kind of its payload. Only a message that a user sends has an event.
     kind TEXT,
-    -- The ids that it had before it was signed again, with spaces between them.
-    earlier_txids TEXT NOT NULL DEFAULT ''
+    -- The ids that it had before it was signed again, as JSON.
+    earlier_txids TEXT NOT NULL DEFAULT '[]'
 );
 CREATE INDEX outbox_by_batch ON outbox (batch);
 CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;

@@ -5,6 +5,7 @@ So an event exists exactly when its change does, and every process on the home s
 
 from collections import deque
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Self
 
@@ -21,14 +22,28 @@ _NEWEST = "(SELECT max(number) FROM events)"
 _KINDS = {kind.__name__: kind for kind in Event.__subclasses__()}
 
 
-def publish(runtime: Runtime, *events: Event) -> None:
-    """Store events, and wake those who wait for their classes. Call this in a transaction."""
-    if not events:
-        return
-    rows = ((type(event).__name__, msgspec.json.encode(event)) for event in events)
-    runtime.db.run_many("INSERT INTO events (kind, fields) VALUES (?, ?)", rows)
-    runtime.db.run(f"DELETE FROM events WHERE number <= {_NEWEST} - ?", MAX_KEPT)
-    runtime.notify(Event, *set(map(type, events)))
+def publish(runtime: Runtime, event: Event) -> None:
+    """Store an event, and wake those who wait for its class. Call this in a transaction."""
+    _store(runtime, type(event), "?", msgspec.json.encode(event).decode())
+
+
+def publish_rows(
+    runtime: Runtime, kind: type[Event], rows: str, *values: object, **fields: str
+) -> None:
+    """Publish an event for each row, several times faster than one by one.
+
+    `rows` is a query from its FROM on, and `fields` has the SQL for each of the event's fields.
+    """
+    pairs = "".join(f", '{name}', {sql}" for name, sql in fields.items())
+    now = datetime.now(UTC).isoformat()
+    _store(runtime, kind, f"json_object('time', ?{pairs}) {rows}", now, *values)
+
+
+def _store(runtime: Runtime, kind: type[Event], select: str, *values: object) -> None:
+    insert = f"INSERT INTO events (kind, fields) SELECT '{kind.__name__}', {select}"
+    if runtime.db.run(insert, *values):
+        runtime.db.run(f"DELETE FROM events WHERE number <= {_NEWEST} - ?", MAX_KEPT)
+        runtime.notify(Event, kind)
 
 
 class EventStream:

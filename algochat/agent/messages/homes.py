@@ -14,11 +14,10 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from typing import Any, NoReturn
 
 from algochat.agent.core.cursors import Cursors
-from algochat.agent.core.event_log import publish
+from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
@@ -43,7 +42,6 @@ _ANY_UNJUDGED = f"""
 """
 _SET_ASIDE = Topic("The event of a message waits for doubt to be resolved")
 _ANY_SET_ASIDE = "SELECT 1 FROM heard_in_doubt LIMIT 1"
-_PAGE = 5000  # messages whose events are made at a time
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
 _ANSWERED = """
@@ -230,20 +228,17 @@ class OtherHomes:
         One that is in doubt is set aside, and so are all that follow it.
         Doubt is not resolved here, since the evidence may be in a room that is still to be read.
         """
-        query = (
-            f"SELECT id, txid, sender, {_UNJUDGED} AS is_in_doubt FROM messages WHERE {condition}"
-            f" AND +state = 'new' AND {IS_CAUGHT_UP} AND id >= ? ORDER BY id LIMIT {_PAGE}"
+        db = self._db
+        due = f"FROM messages WHERE {condition} AND +state = 'new' AND {IS_CAUGHT_UP} AND id >= ?"
+        doubted = db.value(f"SELECT min(+id) {due} AND +({_UNJUDGED})", *values, first_id)
+        stop = first_id if db.value(_ANY_SET_ASIDE) else doubted
+        rows = f"{due} AND id < coalesce(?, id + 1) ORDER BY id"
+        publish_rows(
+            self._runtime, MessageHeard, rows, *values, first_id, stop, txid="txid", sender="sender"
         )
-        while rows := self._db.rows(query, *values, first_id):
-            free = [] if self._db.value(_ANY_SET_ASIDE) else rows
-            heard = list(takewhile(lambda row: not row["is_in_doubt"], free))
-            publish(
-                self._runtime, *(MessageHeard(txid=r["txid"], sender=r["sender"]) for r in heard)
-            )
-            if set_aside := [(row["id"],) for row in rows[len(heard) :]]:
-                self._db.run_many("INSERT OR IGNORE INTO heard_in_doubt VALUES (?)", set_aside)
-                self._runtime.notify(HANDOVER, _SET_ASIDE)
-            first_id = rows[-1]["id"] + 1
+        if stop is not None:
+            db.run(f"INSERT OR IGNORE INTO heard_in_doubt SELECT id {due}", *values, stop)
+            self._runtime.notify(HANDOVER, _SET_ASIDE)
 
     def _resolve_doubt(self) -> None:
         """Put what was handled in the history, and mark the rest of what is in doubt."""

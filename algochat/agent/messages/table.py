@@ -54,7 +54,9 @@ class MessageTable:
         sealed, thread = self._db.seal(message.payload), self._thread_for(message)
         if state in (State.UNFILED, State.HELD):
             self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
-        return bool(self._db.run(_INSERT, *message[:-1], sealed, thread, lacks_psk, state.value))
+        return bool(
+            self._db.run(_INSERT, *message[:-1], sealed, thread, int(lacks_psk), state.value)
+        )
 
     def publish_heard(self, added: Iterable[StoredMessage]) -> None:
         """Call this with the private messages that a transaction has added as `new`."""

@@ -1,10 +1,11 @@
 """Keeps what is signed and not yet read back from the chain, and what failed to get there."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterable
 
-from algochat.agent.core.event_log import publish
+from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.order import RECEIVERS_OF_EARLY
@@ -191,28 +192,15 @@ class OutboxTable:
             *(outgoing.row, outgoing.txid, int(time.time()), outgoing.receiver, outgoing.mode),
             None if outgoing.payload is None else self._db.seal(outgoing.payload),
             *(state, batch, outgoing.amount, reason, outgoing.kind),
-            " ".join(txid for txid in outgoing.signed_as if txid != outgoing.txid),
+            json.dumps([txid for txid in outgoing.signed_as if txid != outgoing.txid]),
         )
 
     def _publish(self, condition: str, *values: object) -> None:
         """Publish the outcomes that these rows hold, for the kinds of message that users send."""
-        rows = self._db.rows(
-            "SELECT txid, earlier_txids, receiver, state, round, reason FROM outbox"
-            f" WHERE {condition} AND {IS_USER_KIND} ORDER BY rowid",
-            *values,
-        )
-        events = (
-            SendSettled(
-                txid=txid,
-                earlier_txids=tuple(earlier.split()),
-                receiver=to,
-                status=state,
-                round=round_,
-                reason=reason,
-            )
-            for txid, earlier, to, state, round_, reason in rows
-        )
-        publish(self._runtime, *events)
+        rows = f"FROM outbox WHERE {condition} AND {IS_USER_KIND} ORDER BY rowid"
+        fields = {name: name for name in ("txid", "receiver", "round", "reason")}
+        fields |= {"earlier_txids": "json(earlier_txids)", "status": "state"}
+        publish_rows(self._runtime, SendSettled, rows, *values, **fields)
 
     def _open(self, sealed: bytes) -> Payload:
         return Payload.decode(self._db.unseal(sealed))

@@ -78,6 +78,7 @@ class Sorter:
     def save(self) -> None:
         """Call this at the end of the transaction."""
         self._messages.publish_heard(self._heard)
+        self._heard.clear()  # this object is freed late, since its caches refer back to it
 
     def _judge(self, message: StoredMessage) -> _Judgement:
         sender, kind = message.sender, message.kind
