@@ -121,15 +121,6 @@ class OtherHomes:
             await self._runtime.read(self.may_hand_over)
             await self._runtime.store(self._publish_set_aside)
 
-    def publish_heard(self, txids: Sequence[str]) -> None:
-        """Call this in the transaction that makes messages `new`.
-
-        A message is heard only once it may be handed over. So one that is not caught up yet gets
-        its event later, and one that another home has handled gets none.
-        """
-        if txids:
-            self._publish_heard("txid IN (SELECT value FROM json_each(?))", json.dumps(txids))
-
     def refuse_if_stood_down(self) -> None:
         """Raises `twin` if this home has stood down, so that its program does not wait for ever."""
         if self.has_stood_down:
@@ -220,17 +211,19 @@ class OtherHomes:
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):
                 self._resolve_doubt()
         if first:
-            self._publish_heard(waited, address, before, first_id=first)
+            self.publish_heard(waited, address, before, first_id=first)
 
-    def _publish_heard(self, condition: str, *values: object, first_id: int = 0) -> None:
+    def publish_heard(self, condition: str, *values: object, first_id: int = 0) -> None:
         """Publish for the new messages that meet a condition, in order.
 
-        One that is in doubt is set aside, and so are all that follow it.
-        Doubt is not resolved here, since the evidence may be in a room that is still to be read.
+        Call this in the transaction that makes them `new`. One that is not caught up yet gets its
+        event later. One that is in doubt is set aside, and so are all that follow it. Doubt is not
+        resolved here, since the evidence may be in a room that is still to be read.
         """
         db = self._db
         due = f"FROM messages WHERE {condition} AND +state = 'new' AND {IS_CAUGHT_UP} AND id >= ?"
-        doubted = db.value(f"SELECT min(+id) {due} AND +({_UNJUDGED})", *values, first_id)
+        first_doubted = f"SELECT min(+id) {due} AND +({_UNJUDGED})"
+        doubted = db.value(_ANY_UNJUDGED) and db.value(first_doubted, *values, first_id)
         stop = first_id if db.value(_ANY_SET_ASIDE) else doubted
         rows = f"{due} AND id < coalesce(?, id + 1) ORDER BY id"
         publish_rows(
@@ -260,7 +253,7 @@ class OtherHomes:
 
     def _publish_set_aside(self) -> None:
         ids = [id_ for (id_,) in self._db.rows("DELETE FROM heard_in_doubt RETURNING message")]
-        self._publish_heard("id IN (SELECT value FROM json_each(?))", json.dumps(ids))
+        self.publish_heard("id IN (SELECT value FROM json_each(?))", json.dumps(ids))
 
     def _look_for_twin(self) -> None:
         """Stand down if this home answered second. The twin judges by the same two answers."""

@@ -61,13 +61,15 @@ class MessageTable:
     def publish_heard(self, added: Iterable[StoredMessage]) -> None:
         """Call this with the private messages that a transaction has added as `new`."""
         caught_up = self._homes.caught_up_round(self._me)
-        self._homes.publish_heard([each.txid for each in added if each.round <= caught_up])
+        if txids := [each.txid for each in added if each.round <= caught_up]:
+            self._homes.publish_heard("txid IN (SELECT value FROM json_each(?))", json.dumps(txids))
 
     def hear(self, condition: str, *values: object) -> None:
         """Move the messages that meet a condition to the inbox. Call this in a transaction."""
-        update = f"UPDATE messages SET state = 'new', heard = {LAST_HEARD} + 1 WHERE {condition}"
-        rows = self._db.rows(f"{update} RETURNING txid", *values)
-        self._homes.publish_heard([txid for (txid,) in rows])
+        number = self._db.value(f"SELECT {LAST_HEARD} + 1")
+        update = f"UPDATE messages SET state = 'new', heard = {number} WHERE {condition}"
+        if self._db.run(update, *values):
+            self._homes.publish_heard("heard = ?", number)
 
     def delete(self, ids: Iterable[int]) -> None:
         self._db.run_many("DELETE FROM messages WHERE id = ?", ((id_,) for id_ in ids))
