@@ -47,8 +47,12 @@ class HeldEnvelopes:
 
     def ahead_of(self, peer: str) -> str | None:
         """The address that is being checked, if mail with this peer waits for one."""
-        query = "SELECT waits_for FROM held_envelopes WHERE peer = ? AND waits_for != peer LIMIT 1"
-        return peer if self.awaits_check(peer) else self._db.value(query, peer)
+        address: str | None = self._db.value(
+            "SELECT address FROM peers_to_check WHERE address = ?1 UNION ALL"
+            " SELECT waits_for FROM held_envelopes WHERE peer = ?1 AND waits_for != peer LIMIT 1",
+            peer,
+        )
+        return address
 
     def has_any(self, peer: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM held_envelopes WHERE peer = ? LIMIT 1", peer))

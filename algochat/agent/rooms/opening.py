@@ -1,5 +1,7 @@
 """Turns what comes to a room's address into stored posts, by rules that all members share."""
 
+from functools import cache
+
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.pieces import assemble
@@ -38,10 +40,12 @@ class PostOpener:
         """Store the posts among these payments. `everyone` ignores the roster and any move."""
         ticket = self._rooms.ticket(address)
         posters, is_audible = self._allowed_to_post(ticket), self._rooms.is_audible(address)
+        may_be_heard = cache(self._may_be_heard)  # which cannot change during the transaction
         for payment in payments:
             if everyone or payment.sender in posters:
                 try:
-                    kind = self._take(ticket, payment, is_audible and self._me in posters)
+                    is_heard = is_audible and self._me in posters and may_be_heard(payment.sender)
+                    kind = self._take(ticket, payment, is_heard)
                 except BadData as error:
                     report_skipped(payment, error)
                 else:
@@ -53,7 +57,7 @@ class PostOpener:
             return set()
         return {ticket.owner, *self._rooms.roster(ticket.address)}
 
-    def _take(self, ticket: Ticket, payment: Payment, is_audible: bool) -> Kind | None:
+    def _take(self, ticket: Ticket, payment: Payment, is_heard: bool) -> Kind | None:
         """Take in one note. If it completes a post, store that and return its kind."""
         if not (whole := assemble(self._runtime.db, ticket.address, payment)):
             return None
@@ -67,7 +71,7 @@ class PostOpener:
             self._take_roster(ticket, Roster.decode(payload.body))
         elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
             return None
-        is_news = is_audible and payload.kind in USER_KINDS and self._may_be_heard(sender)
+        is_news = is_heard and payload.kind in USER_KINDS
         self._messages.add(post, State.DEFERRED if is_news else State.DONE)
         return payload.kind
 
