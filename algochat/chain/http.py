@@ -114,15 +114,20 @@ class Service:
         It tries again after a lost connection, a 429, a server's error or a status in `retry`.
         """
         max_bytes = max_bytes or MAX_RESPONSE_BYTES
-        for attempt, pause in enumerate((*BACKOFF_SECONDS, None)):
+        retried = False
+        for pause in (*BACKOFF_SECONDS, None):
             await self._pace.wait(submission=body is not None)
             try:
                 status, data, retry_after = await self._once(path, query, body, seconds, max_bytes)
             except TimeoutError:
                 raise self._unreachable(f"did not answer in {seconds:g} seconds") from None
-            except aiohttp.ClientError:
+            except aiohttp.ClientError as error:
                 status, data, retry_after = 0, b"", ""
-            response = Response(status, data, attempt > 0)
+                arrived = not isinstance(error, aiohttp.ClientConnectorError)
+            else:
+                arrived = status != 429
+            response = Response(status, data, retried)
+            retried |= arrived
             if status == 200 or status in allow:
                 return response
             if pause is None or not (status in (0, 429, *retry) or status >= 500):
