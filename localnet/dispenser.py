@@ -18,9 +18,7 @@ class Dispenser:
         self.key = SigningKey(seed)
         self.address = bytes(self.key.verify_key)
 
-    def payment(
-        self, ledger: Ledger, receiver: bytes, microalgos: int, fee_per_byte: int = 0
-    ) -> Transaction:
+    def payment(self, ledger: Ledger, receiver: bytes, microalgos: int) -> Transaction:
         """A signed payment, valid from now for as long as one can be."""
         consensus = ledger.consensus
         fields = canonical(
@@ -29,7 +27,7 @@ class Dispenser:
                 "snd": self.address,
                 "rcv": receiver if receiver != ZERO_ADDRESS else None,
                 "amt": microalgos,
-                "fee": max(consensus.min_fee_microalgos, fee_per_byte * _MAX_PAYMENT_BYTES),
+                "fee": max(consensus.min_fee_microalgos, ledger.fee_per_byte * _MAX_PAYMENT_BYTES),
                 "fv": ledger.round,
                 "lv": ledger.round + consensus.max_validity_rounds,
                 "gen": ledger.genesis.id,

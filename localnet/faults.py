@@ -21,6 +21,7 @@ Chance: TypeAlias = Literal[
     "lost_replies",
     "pool_full",
     "broadcast_queue_full",
+    "ungossiped",
     "trailing_node",
 ]
 
@@ -33,6 +34,7 @@ _MAINNET_LIKE = {
     "server_errors": 0.01,
     "lost_replies": 0.02,
     "keep_blocks": 1000,
+    "late_inclusion": True,
 }
 
 
@@ -70,6 +72,12 @@ class Faults:
     """The chance that a submission finds the pool full."""
     broadcast_queue_full: float = 0
     """The chance that a submission gets this refusal after the pool has taken it."""
+    ungossiped: float = 0
+    """The chance that a group is pooled and never passed on, so that it waits until it expires."""
+    late_inclusion: bool = False
+    """A group misses the next block, which a real node has already assembled."""
+    block_bytes: int | None = None
+    """A block holds only so many bytes, or one group, so that a backlog builds and fees rise."""
     trailing_node: float = 0
     """The chance that a balancer gives a request to an algod that is `trailing_rounds` behind."""
     trailing_rounds: int = 2
@@ -93,7 +101,10 @@ class Faults:
             check(name, (int,), 0, 2**32, "a whole number that is not negative")
         check("seed", (int,), -math.inf, math.inf, "a whole number")
         check("indexer_lag_seconds", (int, float), 0, math.inf, "a number of seconds")
-        check("filters_off", (bool,), False, True, "true or false")
+        for name in ("filters_off", "late_inclusion"):
+            check(name, (bool,), False, True, "true or false")
+        if self.block_bytes is not None:
+            check("block_bytes", (int,), 1, math.inf, "a number of bytes, at least 1")
         for name in ("keep_blocks", "indexer_keeps_rounds"):
             if getattr(self, name) is not None:
                 check(name, (int,), 1, math.inf, "a number of rounds, at least 1")

@@ -134,7 +134,7 @@ class Localnet:
             raise bad_option("faults", faults, 'a Faults, or text such as "mainnet-like"')
         self._faults = faults if isinstance(faults, Faults) else Faults.parse(faults or "")
         if self._run:
-            self._run.node.injector.change(self._faults)
+            self._run.node.change_faults(self._faults)
 
     @property
     def injected(self) -> Counter[str]:
@@ -197,11 +197,9 @@ class Localnet:
                 code="bad_amount",
                 fix="Give a whole number that is not negative; 1 ALGO is 1,000,000 microalgos.",
             )
-        dispenser, fee_per_byte = self._started().dispenser, self._faults.fee_per_byte
+        payment = self._started().dispenser.payment(node.ledger, receiver, microalgos)
         try:
-            round_ = node.submit(
-                [dispenser.payment(node.ledger, receiver, microalgos, fee_per_byte)]
-            )
+            round_ = node.submit_own(payment)
         except Refusal as refusal:
             raise LocalnetError(
                 f"the ledger refused to fund {address}: {refusal}",

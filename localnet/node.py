@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from localnet.archive import Archive
 from localnet.faults import FaultInjector, Faults
-from localnet.ledger import Block, Genesis, Ledger, Transaction, verify_group
+from localnet.ledger import Block, Conditions, Genesis, Ledger, Refusal, Transaction, verify_group
 
 _SPREAD_NS = 500_000_000  # our choice: how long a block made on demand takes to reach every node
 _POLL_SECONDS = 0.02
@@ -27,6 +27,7 @@ class Node:
     ) -> None:
         self.archive = archive
         self.ledger = _resume(genesis, archive)
+        self.ledger.conditions = _conditions(faults)
         self.injector = FaultInjector(faults, self.ledger.round)
         self.block_time = block_time
         self.timestamp_step: int | None = None  # if set, the seconds from one block to the next
@@ -49,13 +50,24 @@ class Node:
             behind = min(behind, self._count_spreading())
         return max(0, self.ledger.round - faults.catching_up_rounds - behind)
 
-    def submit(self, group: Sequence[Transaction], *, behind: int = 0) -> int:
-        """Accept one group and return the round that it is in or will be in, or raise `Refusal`."""
+    def change_faults(self, faults: Faults) -> None:
+        self.injector.change(faults)
+        self.ledger.conditions = _conditions(faults)
+
+    def submit(self, group: Sequence[Transaction], *, behind: int = 0) -> None:
+        """Accept a client's group, or raise `Refusal`."""
         verified = verify_group(group, self.ledger.consensus)
-        fee_per_byte = self.injector.faults.fee_per_byte
-        round_ = self.ledger.submit(verified, fee_per_byte=fee_per_byte, behind=behind)
-        if not self.block_time:
-            self.make_block()
+        self.ledger.submit(
+            verified, behind=behind, lost=lambda: self.injector.strikes("ungossiped")
+        )
+        self._make_blocks_on_demand()
+
+    def submit_own(self, txn: Transaction) -> int:
+        """Accept a payment of the owner's, which no fault strikes, and return its round."""
+        round_ = self.ledger.submit(verify_group([txn], self.ledger.consensus))
+        self._make_blocks_on_demand()
+        if round_ is None:
+            raise Refusal("it relies on a transaction that is stuck in the pool")
         return round_
 
     def make_block(self) -> None:
@@ -94,6 +106,12 @@ class Node:
             self._timer.cancel()
         self._wake_waiters()
 
+    def _make_blocks_on_demand(self) -> None:
+        """With no timer, make the blocks that a submission waits for: one, or two if it is late."""
+        if not self.block_time:
+            for _ in range(1 + self.ledger.conditions.late_inclusion):
+                self.make_block()
+
     def _count_spreading(self) -> int:
         """Forget the blocks that have reached every node, and count the others."""
         while self._spreading and self._spreading[0] <= time.monotonic_ns() - _SPREAD_NS:
@@ -113,6 +131,10 @@ class Node:
     def _wake_waiters(self) -> None:
         self._block_made.set()
         self._block_made.clear()
+
+
+def _conditions(faults: Faults) -> Conditions:
+    return Conditions(faults.fee_per_byte, faults.block_bytes, faults.late_inclusion)
 
 
 def _resume(genesis: Genesis, archive: Archive) -> Ledger:

@@ -12,7 +12,7 @@ from localnet.api.formats import block_as_msgpack, for_json
 from localnet.api.parameters import Parameters, boolean, one_of, uint64
 from localnet.api.server import ApiError, guarded_application, json_response, read_body, unmodelled
 from localnet.dispenser import Dispenser
-from localnet.ledger import POOL_FULL, Entry, Header, Holding, Refusal, decode_group
+from localnet.ledger import POOL_FULL, Entry, Header, Holding, Pooled, Refusal, decode_group
 from localnet.ledger.block import FEE_SINK, REWARDS_POOL
 from localnet.ledger.encoding import (
     Fields,
@@ -175,7 +175,7 @@ class _Algod:
         return json_response(
             {
                 "consensus-version": self._ledger.consensus.version,
-                "fee": self._injector.faults.fee_per_byte,
+                "fee": self._ledger.suggested_fee_per_byte,
                 "genesis-hash": encode_base64(self._genesis.hash),
                 "genesis-id": self._genesis.id,
                 "last-round": self._height(),
@@ -204,9 +204,9 @@ class _Algod:
         height, found = self._height(), self._history.transaction(raw_id)
         pooled = self._ledger.pooled(raw_id)
         if found and found.round > height:  # a node that is behind has yet to see it confirmed
-            pooled, found = Entry.decode(found.entry, self._genesis).txn, None
-        if pooled and pooled.first_valid <= height + 1:
-            return _respond(parameters, {"pool-error": "", "txn": pooled.signed})
+            pooled, found = Pooled(Entry.decode(found.entry, self._genesis).txn), None
+        if pooled and not found and pooled.txn.first_valid <= height + 1:
+            return _respond(parameters, {"pool-error": pooled.error, "txn": pooled.txn.signed})
         if (
             not found
             or found.round <= height - _PENDING_ROUNDS

@@ -24,9 +24,7 @@ def faucet_route(node: Node, dispenser: Dispenser) -> web.RouteDef:
             raise ApiError(
                 400, f"a shared localnet gives at most {_MAX_MICROALGOS // 10**6:,} ALGO at once"
             )
-        txn = dispenser.payment(
-            node.ledger, receiver, microalgos, node.injector.faults.fee_per_byte
-        )
+        txn = dispenser.payment(node.ledger, receiver, microalgos)
         signed = encode_base64(pack(txn.signed))
         return json_response({"txid": txn.id, "last-valid": txn.last_valid, "signed": signed})
 

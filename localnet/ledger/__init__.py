@@ -10,7 +10,7 @@ A submission goes through three stages, and any of them may raise `Refusal`:
 from localnet.ledger.block import Block, Entry, Genesis, Header
 from localnet.ledger.consensus import CONSENSUS, Consensus
 from localnet.ledger.decoding import decode_group
-from localnet.ledger.pool import POOL_FULL, Ledger
+from localnet.ledger.pool import POOL_FULL, Conditions, Ledger, Pooled
 from localnet.ledger.refusal import Refusal
 from localnet.ledger.state import Account, Asset, Changes, Holding, State
 from localnet.ledger.transaction import Transaction
@@ -23,12 +23,14 @@ __all__ = [
     "Asset",
     "Block",
     "Changes",
+    "Conditions",
     "Consensus",
     "Entry",
     "Genesis",
     "Header",
     "Holding",
     "Ledger",
+    "Pooled",
     "Refusal",
     "State",
     "Transaction",

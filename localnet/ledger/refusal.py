@@ -16,3 +16,12 @@ def invalid(subject: str, reason: str) -> Refusal:
 def not_modelled(feature: str) -> Refusal:
     """Something a real node may accept, but which we cannot check and so must not."""
     return Refusal(f"localnet does not model {feature}")
+
+
+def in_units(microalgos: int) -> str:
+    """An amount as a node writes it: 0.0A, 999uA, 1mA, 1.300mA, 2A, 2.000001A."""
+    if microalgos < 1000:
+        return f"{microalgos}uA" if microalgos else "0.0A"
+    unit, digits = ("mA", 3) if microalgos < 10**6 else ("A", 6)
+    whole, fraction = divmod(microalgos, 10**digits)
+    return f"{whole}.{fraction:0{digits}}{unit}" if fraction else f"{whole}{unit}"

@@ -37,8 +37,9 @@ def archive(tmp_path, connections):
 
 
 @pytest.fixture
-def ledger(rich, archive):
+def ledger(rich, archive, monkeypatch):
     """Its pool holds four transactions, and its blocks 2,000 bytes."""
+    monkeypatch.setattr("localnet.ledger.pool.POOL_SIZE", 4)
     genesis = Genesis(
         id="test-v1",
         hash=b"G" * 32,
@@ -48,7 +49,7 @@ def ledger(rich, archive):
         dispenser_microalgos=10**12,
     )
     archive.append(first := Block.first(genesis, archive.state()))
-    return Ledger(genesis, first.header, archive.state(), pool_size=4)
+    return Ledger(genesis, first.header, archive.state())
 
 
 @pytest.fixture
