@@ -1,18 +1,44 @@
 import os
 from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import settings
 
 from algochat import Agent
 from algochat.cli import own_files
+from algochat.testing import Sandbox
 from localnet import Localnet
+from tests.given_network import GivenNetwork, skip_for, turn_on_chain
 from tests.support import Relay
 
 SETTINGS = ("ALGOCHAT_", "ALGOD_", "INDEXER_", "KMD_")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    for marker in (
+        "localnet_only(need): skip under --algochat-network, for this need",
+        "quiet_chain: under --algochat-network, run while no other test makes rounds",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.fixture(autouse=True)
+def turn(request, algochat_network, tmp_path_factory):
+    """Under --algochat-network, applies the two markers."""
+    if not algochat_network:
+        yield
+        return
+    if marker := request.node.get_closest_marker("localnet_only"):
+        skip_for(*marker.args)
+    # xdist's workers have their directories side by side.
+    name = f"chain-{urlsplit(algochat_network.algod_url).port}"
+    alone = bool(request.node.get_closest_marker("quiet_chain"))
+    with turn_on_chain(tmp_path_factory.getbasetemp().with_name(name), alone=alone):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +55,14 @@ def user_data(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def network():
-    async with Localnet() as net:
-        yield net
+async def network(algochat_network):
+    """A new Localnet, or the network that --algochat-network names. See `given_network.py`."""
+    if algochat_network:
+        async with Sandbox(algochat_network) as sandbox:
+            yield GivenNetwork(sandbox)
+    else:
+        async with Localnet() as net:
+            yield net
 
 
 @pytest.fixture

@@ -30,6 +30,8 @@ from algochat.agent.sending.sender import Options
 from algochat.agent.settings import chosen_home, find_home
 from algochat.agent.wiring import Program, open_services
 from algochat.chain.connection import connect
+from localnet.ledger import CONSENSUS
+from tests.given_network import GivenNetwork, skip_for
 
 MAINNET = ("mainnet-v1.0", base64.b64decode("wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8="))
 TESTNET = ("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI="))
@@ -60,8 +62,26 @@ async def pay(net, sender, receiver, note=b"", amount=0, *, signer=None, **field
     return await asyncio.to_thread(send)
 
 
+async def note_limit(net):
+    """The bytes that a note can hold: 1,024 under consensus v41, and 4,096 under v42."""
+    status = await asyncio.to_thread(AlgodClient(net.token, net.algod_url).status)
+    return 1024 if status["last-version"] == CONSENSUS["v41"].version else 4096
+
+
+async def indexed(net):
+    """Wait until the indexer has every round so far. A Localnet's lags only when it is told to."""
+    if isinstance(net, GivenNetwork):
+        indexer, latest = IndexerClient(net.token, net.indexer_url), net.round
+        async with asyncio.timeout(120):
+            while (await asyncio.to_thread(indexer.health))["round"] < latest:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+
 async def on_chain(net, **filters):
     """What an outsider finds with py-algorand-sdk, with the notes as bytes."""
+    if not filters and isinstance(net, GivenNetwork):
+        skip_for("a count of the whole chain")
+    await indexed(net)
     indexer = IndexerClient(net.token, net.indexer_url)
     found = await asyncio.to_thread(indexer.search_transactions, limit=10_000, **filters)
     return [txn | {"note": base64.b64decode(txn.get("note", ""))} for txn in found["transactions"]]
@@ -173,7 +193,7 @@ async def eventually(condition):
 
 
 class Relay:
-    """Stands in front of a localnet. Set `algod` or `indexer` to step in on their requests.
+    """Stands in front of a network. Set `algod` or `indexer` to step in on their requests.
 
     Each is called with the request and a coroutine function that forwards it.
     """

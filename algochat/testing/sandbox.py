@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from algochat.agent.agent import Agent
 from algochat.chain.connection import connect
-from algochat.chain.dispenser import dispense
 from algochat.chain.network import Network, NetworkLike
 from algochat.errors import BadInput, Timeout
 from algochat.identity import Identity
+from algochat.testing.running import RunningNetwork
 from algochat.units import parse_amount, parse_duration
 from localnet import Localnet
 
@@ -32,6 +32,7 @@ class Sandbox:
 
     network: Network
     home: Path
+    _node: Localnet | RunningNetwork
 
     def __init__(self, network: str | NetworkLike | None = None, **options: Any) -> None:
         if network and options:
@@ -47,15 +48,16 @@ class Sandbox:
     def localnet(self) -> Localnet:
         """For its faults, say."""
         if not isinstance(self._given, Localnet):
-            message = "This sandbox is on a network that it did not start"
-            raise BadInput("not_our_localnet", message, "Leave the network out for this test")
+            self._refuse("`sandbox.localnet`")
         return self._given
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sandbox-")))
             if isinstance(self._given, Localnet):
-                await stack.enter_async_context(self._given)
+                self._node = await stack.enter_async_context(self._given)
+            else:
+                self._node = RunningNetwork(await stack.enter_async_context(connect(self._given)))
             self.network = Network.of(self._given)
             self._stack = stack.pop_all()
         return self
@@ -89,14 +91,7 @@ class Sandbox:
         return agents
 
     async def fund(self, address: str, amount: str = _FUNDS) -> None:
-        microalgos = parse_amount(amount)
-        if isinstance(self._given, Localnet):  # directly, where no fault can get in the way
-            await self._given.fund(address, microalgos)
-            return
-        async with connect(self.network) as chain:
-            if not await dispense(chain, address, microalgos):
-                message = f"The network {chain.genesis.id} has no dispenser that we can use"
-                raise BadInput("no_dispenser", message, "Give a localnet, with its kmd")
+        await self._node.fund(address, parse_amount(amount))
 
     def run(self, *agents: Agent) -> None:
         """Have these running agents call their message handlers until the test ends."""
@@ -125,12 +120,18 @@ class Sandbox:
     async def advance(self, span: str | timedelta | None = None, *, rounds: int = 1) -> None:
         """Move this process's clock on, and make so many blocks at the new time.
 
-        Grants, memories and budgets expire by the clock, and transactions by rounds.
+        Grants, memories and budgets expire by the clock, and transactions by rounds. A network
+        that is already running has a clock of its own, so it takes only `rounds`.
         """
-        localnet = self.localnet
         if span is not None:
+            if not isinstance(self._given, Localnet):
+                self._refuse("a moved clock")
             self._clock.shift(parse_duration(span))
-        await localnet.advance(rounds)
+        await self._node.advance(rounds)
+
+    def _refuse(self, need: str) -> NoReturn:
+        message = f"This sandbox is on a network that it did not start, so it cannot give {need}"
+        raise BadInput("not_our_localnet", message, "Leave the network out for this test")
 
     @cached_property
     def _clock(self) -> "Traveller":
@@ -141,12 +142,15 @@ class Sandbox:
             raise BadInput("not_installed", "Moving the clock needs time-machine", fix) from None
         return self._stack.enter_context(time_machine.travel(time.time()))
 
-    async def _activity(self) -> int:
-        """A number that rises whenever anything is confirmed."""
-        if isinstance(self._given, Localnet):
-            return self._given.transactions
-        async with connect(self.network) as chain:
-            return await chain.latest_round()
+    async def _activity(self) -> list[int]:
+        """Numbers that change whenever something that an agent sent is confirmed.
+
+        Others may be using a running network, so there these are the agents' own balances.
+        """
+        if isinstance(self._node, Localnet):
+            return [self._node.transactions]
+        chain = self._node.chain
+        return [(await chain.account(agent.identity.address)).amount for agent in self._agents]
 
     def _raise_what_ended_a_run(self) -> None:
         for run in [run for run in self._runs if run.done() and not run.cancelled()]:

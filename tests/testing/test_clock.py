@@ -3,11 +3,13 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import time_machine
 
 from algochat import Agent, Identity
 
 
+@pytest.mark.localnet_only("a moved clock")
 async def test_after_a_pause_a_message_has_its_time_and_a_new_home_counts_its_fee(
     alice, bob, network, tmp_path
 ):
