@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
@@ -30,12 +30,16 @@ class Context:  # The common options, and a command's way to the terminal and to
     """Print one JSON object, errors included."""
     home: Annotated[Path | None, Parameter(env_var="ALGOCHAT_HOME")] = None
     """Where keys and state are kept."""
-    network: Annotated[str | None, Parameter(env_var="ALGOCHAT_NETWORK")] = None
+    network: Annotated[str | None, Parameter(env_var="ALGOCHAT_NETWORK")] = field(
+        default=None, repr=False
+    )
     """localnet (the default), testnet, mainnet, or ALGOD_URL,INDEXER_URL[,token=TOKEN]."""
     name: Annotated[str | None, Parameter(name="--as", env_var="ALGOCHAT_AS")] = None
     """The agent to act as, if the home has several."""
     non_interactive: Annotated[bool, Parameter(env_var="ALGOCHAT_NON_INTERACTIVE")] = False
     """Never prompt."""
+    typed: Annotated[frozenset[str], Parameter(parse=False)] = frozenset()
+    """The common options, such as "--network", that were typed and not taken from a variable."""
 
     @cached_property
     def resources(self) -> AsyncExitStack:
