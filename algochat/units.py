@@ -53,5 +53,6 @@ def to_datetime(seconds: float) -> datetime:
 
 def check_limit(limit: int | None) -> None:
     """Raise BadInput unless a limit on results is at least 1, or None for no limit."""
-    if limit is not None and limit < 1:
-        raise BadInput("bad_limit", "A limit is 1 or more", "Leave it out to get everything")
+    if limit is not None and not (isinstance(limit, int) and limit >= 1):
+        message = "A limit is a whole number, 1 or more"
+        raise BadInput("bad_limit", message, "Leave it out to get everything")

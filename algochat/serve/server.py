@@ -15,6 +15,7 @@ from algochat.serve.declared import Declared
 from algochat.serve.log import Reporter
 from algochat.serve.replies import Replier
 from algochat.serve.tasks import CommandTask
+from algochat.units import parse_amount
 from council.mind import Mind, check_mind
 from council.seat import Seat
 
@@ -22,6 +23,7 @@ GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after
 HOME_SECONDS = 1.0  # between looks for new agents of the same home
 _LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget"}
+_AMOUNTS = {"budget", "contact_budget"}
 _TASK_OPTIONS = {"scope", "description", "repeatable"}
 
 
@@ -139,6 +141,8 @@ class Server:
         settings: dict[str, Any] = self._options | {"name": self._config.name or "agent"}
         for key, value in settings.items():
             with blaming(self._file, key):
+                if key in _AMOUNTS and value is not None:
+                    parse_amount(value)  # Agent's own error would name the key a second time.
                 make(**{key: value})
         return agent
 

@@ -9,6 +9,7 @@ from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.grants.action import Action
 from algochat.delegation.audit import OTHER_HOME, Decision, Outcome
 from algochat.text import printable
+from algochat.units import check_limit
 
 _PAGE = 500
 
@@ -39,6 +40,7 @@ class AuditLog:
         log.info("Task %s for %s: %s%s", receipt.task, action.caller, outcome, why)
 
     def latest(self, limit: int | None) -> list[Decision]:
+        check_limit(limit)
         query = "SELECT receipt FROM receipts ORDER BY number DESC LIMIT ?"
         rows = self._db.rows(query, -1 if limit is None else limit)
         return [Decision.decode(self._db.unseal(sealed)) for (sealed,) in reversed(rows)]
