@@ -52,6 +52,7 @@ from algochat.events import Event
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, is_name, parse_name
 from algochat.store.notebook import Notebook
+from algochat.time_limit import TimeLimit
 from algochat.units import check_limit, parse_amount, parse_duration
 from algochat.wire import announcement, psk
 from algochat.wire.card import Card, parse_description, parse_skills
@@ -612,8 +613,9 @@ class Agent:
         """
         services, onward = self._services, parse_scopes(pass_on) if pass_on else ()
         to, encoded = self.resolve(to), encode_arguments(arguments)
+        limit = TimeLimit(timeout)
         answer = await services.client.ask(
-            OutgoingRequest(to, task, encoded, timeout, onward, wait_for_approval, self.is_deputy),
+            OutgoingRequest(to, task, encoded, limit, onward, wait_for_approval, self.is_deputy),
             None if grant is None else self._grants.find(grant),
             None if max_price is None else parse_amount(max_price),
         )
@@ -621,8 +623,7 @@ class Agent:
 
     async def wait(self, request: str, *, timeout: float = 60, returns: Any = None) -> Any:
         """Wait again for the answer to a request, from this process or an earlier one, as `ask`."""
-        await self._services.catch_up()
-        return _typed(await self._services.requester.wait(request, timeout), returns)
+        return _typed(await self._services.client.wait(request, timeout), returns)
 
     async def tasks(
         self, of: str, *, grant: Grant | str | None = None, timeout: float = 60

@@ -24,7 +24,7 @@ from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.job_mail import JobMail
-from algochat.agent.tasks.requester import OutgoingRequest, Requester
+from algochat.agent.tasks.requester import OutgoingRequest, Requester, check_timeout
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
 from algochat.errors import (
@@ -36,8 +36,9 @@ from algochat.errors import (
     StoreUnavailable,
     Timeout,
 )
+from algochat.time_limit import TimeLimit
 from algochat.units import format_amount
-from algochat.wire.card import Offer
+from algochat.wire.card import Card, Offer
 from algochat.wire.request import LIST_TASKS, MAX_SHOWN_GRANTS, Answer, TaskInfo, TaskList
 
 TASK_LIST_SECONDS = 3600
@@ -82,6 +83,19 @@ class TaskClient:
             return await self._ask_without_rights(outgoing)
         return await self._ask_with_held_grant(outgoing)
 
+    async def wait(self, request: str, timeout: float) -> Answer:
+        """Wait again for the answer to a request, which another home may have sent."""
+        limit = TimeLimit(check_timeout(timeout))
+        try:
+            async with limit.for_node("so the task may have run"):
+                await self._catch_up()
+        except Timeout as late:
+            with suppress(BadInput, Timeout):  # the store may have the answer already
+                return await self._requester.wait(request, limit)
+            late.request = request.strip()
+            raise
+        return await self._requester.wait(request, limit)
+
     async def _ask_without_rights(self, outgoing: OutgoingRequest) -> Answer:
         """Ask as a deputy, with no grant. If one is needed, the error says how to name it."""
         if self._is_known_to_need_grant(outgoing):
@@ -100,7 +114,7 @@ class TaskClient:
 
     async def _payment(self, outgoing: OutgoingRequest, max_price: int) -> int | None:
         """What to pay, if the task is public. Raises BadInput if it costs too much."""
-        card = await self._cards.card(outgoing.to)
+        card = await self._card(outgoing)
         offer = next((o for o in (card.tasks if card else ()) if o.name == outgoing.task), None)
         if offer is None:
             return None
@@ -114,7 +128,7 @@ class TaskClient:
 
     async def _ask_with_held_grant(self, outgoing: OutgoingRequest) -> Answer:
         """Ask with a held grant that covers the request."""
-        held = await self._held(outgoing.to)
+        held = await self._held(outgoing)
         if outgoing.pass_on:  # the receiver is shown none that could not be passed on to it
             allows = self._grants.allows
             held = [g for g in held if g.links[-1].hops and allows(g, outgoing.pass_on)]
@@ -131,10 +145,10 @@ class TaskClient:
         self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
     ) -> list[TaskInfo]:
         """The receiver's list of tasks, or only those on its card if we are strangers."""
-        outgoing = OutgoingRequest(to, LIST_TASKS, b"{}", timeout, deputy=deputy)
-        held = [grant] if grant else [] if outgoing.deputy else await self._held(to)
+        outgoing = OutgoingRequest(to, LIST_TASKS, b"{}", TimeLimit(timeout), deputy=deputy)
+        held = [grant] if grant else [] if outgoing.deputy else await self._held(outgoing)
         unknown = not held and not self._contacts.is_contact_or_root(to)
-        if unknown and (card := await self._cards.card(to)) and card.tasks:
+        if unknown and (card := await self._card(outgoing)) and card.tasks:
             return list(map(_info_of, card.tasks))
         if grant:
             return list((await self._fetch_menu(outgoing, held, grant)).tasks)
@@ -158,8 +172,7 @@ class TaskClient:
                 with suppress(StoreUnavailable):
                     self._grants.end(grant)
             elif failure.code == "revoked":
-                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
-                    await self._authority.read_revocations(grant)
+                await self._read_revocations(outgoing, [grant])
         return answer
 
     def _was_misled(self, outgoing: OutgoingRequest, answer: Answer) -> bool:
@@ -190,10 +203,21 @@ class TaskClient:
             return [None]
         return sorted(covering, key=_preference) or trusted[:1] or [None]
 
-    async def _held(self, receiver: str) -> list[Grant]:
-        await self._catch_up()  # a grant that was confirmed a moment ago counts
+    async def _card(self, outgoing: OutgoingRequest) -> Card | None:
+        async with outgoing.preparing():
+            return await self._cards.card(outgoing.to)
+
+    async def _held(self, outgoing: OutgoingRequest) -> list[Grant]:
+        async with outgoing.preparing():
+            await self._catch_up()  # a grant that was confirmed a moment ago counts
         self._job_mail.file_notices()
-        return self._grants.for_receiver(receiver)
+        return self._grants.for_receiver(outgoing.to)
+
+    async def _read_revocations(self, outgoing: OutgoingRequest, grants: Sequence[Grant]) -> None:
+        """Look on the chain for a revocation, since a receiver's word for one is not enough."""
+        with suppress(NodeUnavailable, Timeout):
+            async with outgoing.preparing():
+                await asyncio.gather(*map(self._authority.read_revocations, grants))
 
     def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> TaskList | None:
         query = "SELECT task_list FROM task_lists WHERE receiver = ? AND shown = ? AND time > ?"
@@ -210,8 +234,7 @@ class TaskClient:
             except Refused as refusal:
                 if refusal.code != "revoked":
                     raise
-                with suppress(NodeUnavailable):  # we take the chain's word, not the receiver's
-                    await asyncio.gather(*map(self._authority.read_revocations, held))
+                await self._read_revocations(outgoing, held)
                 left = [grant for grant in held if self._grants.allows(grant)]
                 if left in ([], held):
                     raise

@@ -19,11 +19,13 @@ from algochat.agent.tasks.job import check_deadline
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.worker import Worker
 from algochat.errors import Refused
+from algochat.time_limit import TimeLimit
 from algochat.wire.request import Answer
 
 READY_TO_PULL = Topic("A job waits for the program to take it")
 
 _LOOK_SECONDS = 5  # between looks at the wall clock
+_CHECK_SECONDS = 3  # for the last check of a job that is waiting, however short the timeout
 
 
 class _Ready(NamedTuple):
@@ -82,19 +84,19 @@ class PullQueue:
 
     async def next(self, timeout: float | None) -> PulledCall:
         """Take the next job. It is checked again, and starts only now."""
-        started = time.monotonic()
+        limit = TimeLimit(math.inf if timeout is None else timeout)
         while True:
             ready = await self._runtime.until(
                 lambda: self._ready.popleft() if self._ready else None,
                 timeout,
                 on=[READY_TO_PULL],
-                started=started,
+                started=limit.started,
                 awaited="request",
                 fix="Wait again",
             )
             try:
-                left = math.inf if timeout is None else started + timeout - time.monotonic()
-                await self._runtime.retry(partial(self._start, ready), left)
+                async with limit.for_node("so no task was started", at_least=_CHECK_SECONDS):
+                    await self._runtime.retry(partial(self._start, ready), limit.left)
                 return ready.call
             except Refused as refusal:
                 if not ready.taken.done():

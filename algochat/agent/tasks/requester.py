@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -23,13 +23,15 @@ from algochat.delegation.check import check_holder
 from algochat.delegation.grant import Grant
 from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
-from algochat.errors import BadData, BadInput, Pending, SendFailed, Timeout
+from algochat.errors import BadData, BadInput, NodeUnavailable, Pending, SendFailed, Timeout
+from algochat.time_limit import TimeLimit
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
 
 _MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
 _WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
+_NOT_SENT = "so the request was not sent, and nothing was paid for it"
 _MAY_START = f"It may have started: {_WAIT_AGAIN}, before asking again"
 
 Arguments = BaseModel | Mapping[str, Any]
@@ -37,26 +39,23 @@ Arguments = BaseModel | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class OutgoingRequest:
-    """A request as its caller put it. One `timeout` covers every message that it takes."""
+    """A request as its caller put it. One `limit` covers every message that it takes."""
 
     to: str
     task: str
     arguments: bytes
-    timeout: float
+    limit: TimeLimit
     pass_on: tuple[str, ...] = ()
     wait_for_approval: bool = True
     deputy: bool = False  # whether it may be made for a caller of this agent
-    started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         check_name(self.task)
-        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= MAX_TIMEOUT_SECONDS:
-            message = "A request needs a timeout, above zero and up to 30 days"
-            raise BadInput("bad_timeout", message, "Give it in seconds")
+        check_timeout(self.limit.seconds)
 
-    @property
-    def left(self) -> float:
-        return max(self.timeout - (time.monotonic() - self.started), 0)
+    def preparing(self) -> AbstractAsyncContextManager[None]:
+        """Keep to the time limit in a block that reads the chain before the request is sent."""
+        return self.limit.for_node(_NOT_SENT)
 
 
 class Requester:
@@ -93,12 +92,15 @@ class Requester:
             check_holder(grant, self._runtime.address)
         if outgoing.pass_on:
             grant = self._passed_on(outgoing, grant)
-        await self._clock.try_to_read()
+        async with outgoing.preparing():
+            await self._clock.try_to_read()
+        if not (left := outgoing.limit.left):
+            raise _not_sent(outgoing)
         now = time.time() + min(self._clock.lag, _MAX_LAG_SECONDS)
         request = Ask(
             task=outgoing.task,
             arguments=outgoing.arguments,
-            deadline_ms=int((now + outgoing.left) * 1000),
+            deadline_ms=int((now + left) * 1000),
             grant=grant.encode() if grant else b"",
             onward=bool(outgoing.pass_on),
             deputy=outgoing.deputy,
@@ -107,28 +109,29 @@ class Requester:
         payload = Payload(Kind.ASK, request.encode())
         try:
             with self._replies.paying(outgoing.to, amount, outgoing.arguments) as lease:
-                options = Options(timeout=outgoing.left, amount=amount, lease=lease)
+                options = Options(timeout=left, amount=amount, lease=lease)
                 sent = await self._sender.send(outgoing.to, payload, options)
         except SendFailed as error:
+            cause = NodeUnavailable("node_unreachable", error.message, error.fix)
+            if error.code == "not_sent":
+                raise _not_sent(outgoing) from cause
             if error.code != "outcome_unknown":
                 raise
-            message = f"{error.message}, after {outgoing.timeout:g} seconds"
+            message = f"{error.message}, after {outgoing.limit.seconds:g} seconds"
             late = Timeout("timeout", message, "Check the node, and ask again")
             if outgoing.task != LIST_TASKS:
                 late = Timeout("timeout", message, _MAY_START.format(error.txid))
                 late.request = error.txid
-            raise late from None
+            raise late from cause
         return await self._await_answer(outgoing, sent.txid)
 
-    async def wait(self, request: str, timeout: float) -> Answer:
+    async def wait(self, request: str, limit: TimeLimit) -> Answer:
         """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""
         id_ = request.strip()
         row = self._messages.find(id_, self._runtime.address) or self._outbox_table.find(id_)
         if row and (payload := self._messages.payload(row)).kind is Kind.ASK:
             task = Ask.decode(payload.body).task
-            return await self._await_answer(
-                OutgoingRequest(row["receiver"], task, b"", timeout), id_
-            )
+            return await self._await_answer(OutgoingRequest(row["receiver"], task, b"", limit), id_)
         message = "This agent has no request with that id on the chain, or on its way there"
         raise BadInput("no_request", message, "Give the id that `ask` reported")
 
@@ -145,9 +148,9 @@ class Requester:
         try:
             return await self._runtime.until(
                 probe,
-                outgoing.timeout,
+                outgoing.limit.seconds,
                 on=[reply_topic(request)],
-                started=outgoing.started,
+                started=outgoing.limit.started,
                 awaited=f"answer to {outgoing.task!r}",
                 fix="Check that the receiver is running, has tasks and trusts the grant's root",
             )
@@ -182,10 +185,22 @@ class Requester:
             message = "Only part of a grant can be passed on, and none is held that counts there"
             fix = "Name one with `grant=`. A root makes one: `agent.grant(agent.address, ...)`"
             raise BadInput("no_grant", message, NAME_A_GRANT if outgoing.deputy else fix)
-        seconds = outgoing.timeout + _PASSED_SECONDS
+        seconds = outgoing.limit.seconds + _PASSED_SECONDS
         outlives = time.time() + seconds + 1 >= grant.links[-1].expires
         expires = None if outlives else timedelta(seconds=seconds)
         return self._grants.issue(outgoing.to, outgoing.pass_on, grant, {"expires": expires})
+
+
+def check_timeout(seconds: float) -> float:
+    if not isinstance(seconds, int | float) or not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        message = "A request needs a timeout, above zero and up to 30 days"
+        raise BadInput("bad_timeout", message, "Give it in seconds")
+    return seconds
+
+
+def _not_sent(outgoing: OutgoingRequest) -> Timeout:
+    message = f"The {outgoing.limit.seconds:g} seconds ran out, {_NOT_SENT}"
+    return Timeout("timeout", message, "Check the node, or allow more time, and ask again")
 
 
 def encode_arguments(arguments: Arguments | None) -> bytes:

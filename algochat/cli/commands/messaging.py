@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, File, Seconds, Text
 from algochat.cli.operation import Operation
+from algochat.cli.timed import start_within
 from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.files import explained, read_bytes, write_private
 from algochat.units import format_amount
@@ -200,10 +201,14 @@ async def inbox(*, limit: int | None = None, context: Common) -> Mailbox:
 async def _reachable(context: Context) -> "Agent":
     """Start the agent, and publish its card if this network has none, so that mail can come."""
     agent = await context.start()
+    await _publish_if_unknown(agent)
+    return agent
+
+
+async def _publish_if_unknown(agent: "Agent") -> None:
     with suppress(NodeUnavailable):  # live mail needs no indexer
         if await agent.card(agent.address) is None:
             await agent.publish()
-    return agent
 
 
 async def listen(*, context: Common) -> AsyncIterator[Mail]:
@@ -228,7 +233,9 @@ async def wait(
         reply_to: Take only one that answers this txid.
         timeout: Seconds to wait.
     """
-    agent = await _reachable(context)
+    agent, timeout = await start_within(
+        context, timeout, "so no message was taken", then=_publish_if_unknown
+    )
     address = sender and context.resolve(agent, sender)
     with context.progress("Waiting for a message"):
         message = await agent.receive(timeout, sender=address, reply_to=reply_to)

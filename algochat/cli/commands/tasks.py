@@ -7,8 +7,11 @@ from typing import Any
 
 from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.operation import Group, Operation
+from algochat.cli.timed import start_within
 from algochat.errors import BadInput, Pending
 from algochat.units import format_amount
+
+_NOT_ASKED = "so the request was not sent, and nothing was paid for it"
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ async def ask(
     """
     given = arguments is not None or file is not None
     values = _parse(context.text(arguments, file, what="the arguments")) if given else {}
-    agent = await context.start(publish=True)
+    agent, timeout = await start_within(context, timeout, _NOT_ASKED, publish=True)
     deadline = time.monotonic() + timeout
     with context.progress(f"Asking for {task}") as update:
         try:
@@ -118,7 +121,7 @@ async def wait(request: str, /, *, timeout: Seconds = 60, context: Common) -> An
         request: The id that `ask` reported.
         timeout: The seconds to wait.
     """
-    agent = await context.start()
+    agent, timeout = await start_within(context, timeout, "so the task may have run")
     with context.progress("Waiting for the answer"):
         return Answered(await agent.wait(request, timeout=timeout))
 
@@ -133,7 +136,7 @@ async def list_tasks(
         grant: A grant's text or id to show it. Without it, the stored ones are shown.
         timeout: The seconds to wait.
     """
-    agent = await context.start(publish=True)
+    agent, timeout = await start_within(context, timeout, _NOT_ASKED, publish=True)
     with context.progress("Asking for its tasks"):
         tasks = await agent.tasks(context.resolve(agent, of), grant=grant, timeout=timeout)
     return Tasks([Described(**dict(task)) for task in tasks])

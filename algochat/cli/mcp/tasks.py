@@ -12,6 +12,7 @@ from algochat.cli.context import Context
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
 from algochat.cli.task_file import check_paths
+from algochat.cli.timed import start_within
 from algochat.errors import BadInput, Refused
 
 log = logging.getLogger("algochat")
@@ -70,7 +71,8 @@ async def next_task(*, timeout: float = 30, context: Served) -> Work:
     Args:
         timeout: Seconds to wait for one.
     """
-    agent, deadline = await context.start(), time.monotonic() + timeout
+    agent, timeout = await start_within(context, timeout, "so no task was started")
+    deadline = time.monotonic() + timeout
     call = await agent.next_task(timeout)
     while refusal := _path_refusal(call, context):
         await call.fail(refusal)
