@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, NamedTuple
 
-import aiohttp
 import msgpack
 from msgspec import Meta
 
 from algochat.address import decode_address, encode_address
 from algochat.chain.fees import Tariff
 from algochat.chain.http import Number, Service, Shape, retry_bad_answers
-from algochat.chain.pace import Pace
 from algochat.errors import BadData
 from algochat.wire.payment import Genesis, Payment, check_window
 
@@ -120,8 +118,8 @@ class Block(NamedTuple):
 class Algod:
     """A client for one Algorand node."""
 
-    def __init__(self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace) -> None:
-        self._http = Service(session, "Algorand node", url, {"X-Algo-API-Token": token}, pace)
+    def __init__(self, http: Service) -> None:
+        self._http = http
 
     async def params(self) -> Params:
         return await self._http.get("/v2/transactions/params", Params)
@@ -144,8 +142,8 @@ class Algod:
     async def wait_for_block_after(self, round_: int) -> int:
         """The node's last round, once that is past `round_` or the node's wait has timed out."""
         path = f"/v2/status/wait-for-block-after/{round_}"
-        response = await self._http.request(path, seconds=_LONG_POLL_SECONDS)
-        return self._http.parse(response, Status).last_round
+        response = await self._http.long_poll(path, _LONG_POLL_SECONDS)
+        return (self._http.parse(response, Status) if response else await self.status()).last_round
 
     async def submit(self, group: bytes) -> Rejection | None:
         """Offer one signed group. The same bytes can land only once, so this is safe to repeat."""

@@ -1,39 +1,78 @@
 """One connection to a network, shared by all the agents of an event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from weakref import WeakKeyDictionary
-
-import aiohttp
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 from algochat.chain.algod import Account, Algod, Params
+from algochat.chain.endpoint import Role
 from algochat.chain.follower import Follower
 from algochat.chain.heights import HeightChecker, Heights
-from algochat.chain.indexer import Indexer
+from algochat.chain.http import Service, decode, new_session
+from algochat.chain.indexer import Health, Indexer
 from algochat.chain.network import Network
 from algochat.chain.pace import Pace
 from algochat.chain.reader import Reader
-from algochat.wire.payment import Genesis
+from algochat.chain.route import proxy_for
+from algochat.chain.sharing import SharedRequests
+from algochat.errors import NodeUnavailable
 
-_MAX_CONNECTIONS = 10  # what a free public node allows at once
+
+class Services:
+    """The HTTP clients for one network's URLs. They outlast a reset of the chain behind those."""
+
+    def __init__(self, network: Network) -> None:
+        endpoints = {role: network.endpoint(role) for role in Role}
+        proxies = {role: proxy_for(endpoint) for role, endpoint in endpoints.items()}
+        self.network = network
+        self._session = new_session()
+
+        def service(role: Role, pace: Pace) -> Service:
+            return Service(self._session, endpoints[role], pace, proxies[role])
+
+        self.pace = Pace(paced=network.paced)
+        self.algod = service(Role.ALGOD, self.pace)
+        self.indexer = service(Role.INDEXER, self.pace)
+        self.kmd = service(Role.KMD, Pace()) if network.kmd_url else None
+        self.requests = SharedRequests()
+
+    async def greet(self) -> Params:
+        """Ask algod which chain it serves, in one request for all who ask at this moment."""
+        return await self.requests.fresh(self._greet)
+
+    async def close(self) -> None:
+        await self.requests.close()
+        await self._session.close()
+
+    async def _greet(self) -> Params:
+        try:
+            return await Algod(self.algod).params()
+        except NodeUnavailable as error:
+            if error.code in ("bad_token", "node_error") and await self._is_indexer(self.algod):
+                raise self.algod.diagnosis.of_other_role(Role.INDEXER) from None
+            raise
+
+    async def _is_indexer(self, service: Service) -> bool:
+        """Both algod and the indexer answer /health without a token, and only one with a round."""
+        with suppress(NodeUnavailable):
+            response = await service.request("/health", allow=tuple(range(400, 600)))
+            return decode(response.body, Health) is not None
+        return False
 
 
 class Chain:
-    """The clients for one network. Get one from `connect`."""
+    """The clients for one chain. Get one from `connect`."""
 
-    def __init__(self, network: Network, http: aiohttp.ClientSession, params: Params) -> None:
-        self.network = network
+    def __init__(self, services: Services, params: Params) -> None:
+        self.services = services
+        self.network = services.network
         self.genesis = params.genesis
-        self.http = http
-        self.pace = pace = Pace(paced=network.paced)
-        self.algod = Algod(http, network.algod_url, network.token, pace)
-        self.indexer = Indexer(
-            http, network.indexer_url, network.token_for("indexer"), pace, self.genesis
-        )
+        self.algod = Algod(services.algod)
+        self.indexer = Indexer(services.indexer, self.genesis)
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
-        self.users = 0  # the `connect` blocks that are open
         self._heights = HeightChecker(self.algod, self.indexer, self.follower)
 
     async def latest_round(self) -> int:
@@ -76,11 +115,13 @@ class Chain:
         await self._heights.close()
         await self.indexer.close()
         await self.follower.close()
-        await self.http.close()
 
 
-_open: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[Network, Genesis], Chain]]
-_open = WeakKeyDictionary()
+T = TypeVar("T", Services, Chain)
+
+# What is open, under its event loop and its key, and how many blocks are using each.
+_open: dict[Hashable, Any] = {}
+_users: Counter[Hashable] = Counter()
 
 
 @asynccontextmanager
@@ -89,22 +130,24 @@ async def connect(network: Network) -> AsyncIterator[Chain]:
 
     Raises NodeUnavailable if algod does not answer.
     """
-    chains = _open.setdefault(asyncio.get_running_loop(), {})
-    async with _session() as probe:
-        pace = next((chain.pace for chain in chains.values() if chain.network == network), Pace())
-        params = await Algod(probe, network.algod_url, network.token, pace).params()
-    key = (network, params.genesis)
-    chain = chains[key] = chains.get(key) or Chain(network, _session(), params)
-    chain.follower.saw(params.last_round)
-    chain.users += 1
+    async with _shared(network, lambda: Services(network)) as services:
+        params = await services.greet()
+        async with _shared((network, params.genesis), lambda: Chain(services, params)) as chain:
+            chain.follower.saw(params.last_round)
+            yield chain
+
+
+@asynccontextmanager
+async def _shared(key: Hashable, make: Callable[[], T]) -> AsyncIterator[T]:
+    """Make one thing for all the blocks that ask for `key`, and close it when the last ends."""
+    key = asyncio.get_running_loop(), key
+    if key not in _open:
+        _open[key] = make()
+    _users[key] += 1
     try:
-        yield chain
+        yield _open[key]
     finally:
-        chain.users -= 1
-        if not chain.users:
-            del chains[key]
-            await chain.close()
-
-
-def _session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS))
+        _users[key] -= 1
+        if not _users[key]:
+            del _users[key]
+            await _open.pop(key).close()

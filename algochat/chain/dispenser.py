@@ -8,7 +8,8 @@ that signs payments from the dispenser on request.
 import asyncio
 import json
 import secrets
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from msgspec import Meta, field
 
@@ -19,11 +20,14 @@ from algochat.chain.settle import Settlement, SignedGroup
 from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.identity import SEED_BYTES, Identity
 from algochat.units import MICROALGOS_PER_ALGO, format_amount
-from algochat.wire.payment import Transfer, sign_group, window
+from algochat.wire.payment import MAX_GROUP, Transfer, sign_group, window
 
 _WALLET = "unencrypted-default-wallet"
 _REHEARSAL_ID = "rehearsal-v1"  # our localnet, when its money is to count as real
 _POOL_ATTEMPTS = 50
+_GATHER_SECONDS = 0.25
+_KMD_SECONDS = 120  # It unlocks a wallet for one process at a time, and many may be waiting.
+_NO_SUCH_ROUTE = (403, 404)  # from algod, or from a gateway that passes only algod's routes
 _Address = Annotated[str, Meta(pattern=r"\A[A-Z2-7]{58}\Z")]
 M = TypeVar("M", bound=Shape)
 
@@ -80,11 +84,13 @@ async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
     """Pay `address` and wait for the block. False if the network has no dispenser for us."""
     if not (is_local(chain.genesis) or chain.genesis.id == _REHEARSAL_ID):
         return False
-    source = _from_wallet if chain.network.kmd_url else _from_faucet
-    if not (group := await source(chain, address, microalgos)):
-        return False
     try:
-        await _settle(Settlement(chain, group, fresh=True))
+        if chain.services.kmd:
+            await _dispensers.setdefault(chain, _Dispenser()).pay(chain, _Gift(address, microalgos))
+        elif group := await _from_faucet(chain.services.algod, address, microalgos):
+            await _settle(Settlement(chain, group, fresh=True))
+        else:
+            return False
     except SendFailed as error:
         if error.code != "cannot_pay":
             raise
@@ -92,6 +98,73 @@ async def dispense(chain: Chain, address: str, microalgos: int) -> bool:
         fix = "Ask for no more than it holds, and at least the 0.1 ALGO that a new account needs"
         raise BadInput("bad_amount", message, fix) from None
     return True
+
+
+class _Gift(NamedTuple):
+    """A payment that is wanted from the dispenser."""
+
+    address: str
+    microalgos: int
+
+
+class _Dispenser:
+    """Pays from kmd's richest account, for all the agents of one Chain.
+
+    It unlocks the wallet once, since a real kmd is slow to do so on purpose. Gifts that are asked
+    for together go in one group, since a network in dev mode makes a block of each group.
+    """
+
+    def __init__(self) -> None:
+        self._key: asyncio.Task[Identity] | None = None
+        self._gifts: list[_Gift] = []  # those of the newest group, until it is signed
+        self._newest: asyncio.Task[None] | None = None  # pays that group
+
+    async def pay(self, chain: Chain, gift: _Gift) -> None:
+        if not (self._newest and 0 < len(self._gifts) < MAX_GROUP):
+            self._gifts = []
+            paying = self._gather_and_pay(chain, self._gifts, self._newest)
+            self._newest = chain.services.requests.start(paying)
+        self._gifts.append(gift)
+        gifts = self._gifts
+        try:
+            await asyncio.shield(self._newest)
+        except SendFailed as error:
+            if error.code != "cannot_pay" or len(gifts) == 1:
+                raise
+            await self._pay(chain, [gift])  # The amount that was refused may be someone else's.
+
+    async def _gather_and_pay(
+        self, chain: Chain, gifts: list[_Gift], previous: asyncio.Task[None] | None
+    ) -> None:
+        try:
+            await self._identity(chain)
+            if previous and not previous.done():  # Agents are arriving, so more may be coming.
+                await asyncio.sleep(_GATHER_SECONDS)
+        finally:
+            if self._gifts is gifts:
+                self._gifts = []
+        await self._pay(chain, gifts)
+
+    async def _pay(self, chain: Chain, gifts: list[_Gift]) -> None:
+        identity, params = await self._identity(chain), await chain.follower.params()
+        transfers = []
+        for address, microalgos in gifts:
+            note = b"algochat/fund1:b" + secrets.token_bytes(8)  # or a repeat would be a duplicate
+            transfers.append(Transfer(address, note, params.tariff.fee(len(note)), microalgos))
+        payments = sign_group(identity, transfers, chain.genesis, *window(params.last_round))
+        await _settle(Settlement(chain, SignedGroup.of(payments), fresh=True))
+
+    async def _identity(self, chain: Chain) -> Identity:
+        key = self._key = self._key or chain.services.requests.start(_richest_account(chain))
+        try:
+            return await asyncio.shield(key)
+        except NodeUnavailable:
+            if self._key is key:
+                self._key = None
+            raise
+
+
+_dispensers: WeakKeyDictionary[Chain, _Dispenser] = WeakKeyDictionary()
 
 
 async def _settle(settlement: Settlement) -> None:
@@ -106,11 +179,10 @@ async def _settle(settlement: Settlement) -> None:
         await asyncio.sleep(0.1)
 
 
-async def _from_faucet(chain: Chain, address: str, microalgos: int) -> SignedGroup | None:
-    network = chain.network
-    faucet = Service(chain.http, "faucet", network.algod_url, {"X-Algo-API-Token": network.token})
-    response = await faucet.request(f"/localnet/faucet/{address}/{microalgos}", allow=(400, 404))
-    if response.status == 404:
+async def _from_faucet(faucet: Service, address: str, microalgos: int) -> SignedGroup | None:
+    path = f"/localnet/faucet/{address}/{microalgos}"
+    response = await faucet.request(path, allow=(400, *_NO_SUCH_ROUTE))
+    if response.status in _NO_SUCH_ROUTE:
         return None
     if response.status == 400:
         message = f"The faucet refused: {response.message[:200]}"
@@ -119,24 +191,13 @@ async def _from_faucet(chain: Chain, address: str, microalgos: int) -> SignedGro
     return SignedGroup(payment.txid, payment.last_valid, payment.signed)
 
 
-async def _from_wallet(chain: Chain, address: str, microalgos: int) -> SignedGroup:
-    dispenser = await _richest_account(chain)
-    params = await chain.follower.params()
-    note = b"algochat/fund1:b" + secrets.token_bytes(8)  # or a repeat would be a duplicate
-    transfer = Transfer(address, note, params.tariff.fee(len(note)), microalgos)
-    return SignedGroup.of(
-        sign_group(dispenser, [transfer], chain.genesis, *window(params.last_round))
-    )
-
-
 async def _richest_account(chain: Chain) -> Identity:
-    network = chain.network
-    kmd = Service(
-        chain.http, "kmd", network.kmd_url or "", {"X-KMD-API-Token": network.token_for("kmd")}
-    )
+    kmd = chain.services.kmd
+    assert kmd
 
     async def post(path: str, shape: type[M], **fields: str) -> M:
-        return kmd.parse(await kmd.request(f"/v1/{path}", body=json.dumps(fields).encode()), shape)
+        body = json.dumps(fields).encode()
+        return kmd.parse(await kmd.request(f"/v1/{path}", body=body, seconds=_KMD_SECONDS), shape)
 
     wallets = {wallet.name: wallet.id for wallet in (await kmd.get("/v1/wallets", Wallets)).wallets}
     if _WALLET not in wallets:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 
+from algochat.chain.endpoint import is_url
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.files import expand
 
@@ -92,19 +93,6 @@ def algokit_network(token: str | None) -> dict[str, Any]:
         "kmd_token": token_of("KMD", kmd),
         "paced": not token and any(_host(url).endswith(_FREE_HOSTS) for url in (algod, indexer)),
     }
-
-
-def is_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return (
-            url.scheme in ("http", "https")
-            and bool(url.hostname)
-            and url.port != 0
-            and "@" not in url.netloc
-        )
-    except ValueError:
-        return False
 
 
 def _url(name: str, server: str, port: str) -> str:

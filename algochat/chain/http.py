@@ -2,22 +2,33 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import Annotated, NamedTuple, TypeVar
-from urllib.parse import urlsplit
 
 import aiohttp
 from msgspec import Meta, Struct, json
 
-from algochat.chain.pace import Pace
+from algochat.chain.diagnosis import Diagnosis, is_web_page, tells_of_quota
+from algochat.chain.endpoint import Endpoint, Role
+from algochat.chain.pace import Lane, Pace
+from algochat.chain.route import tls_context
 from algochat.errors import NodeUnavailable
 
-REQUEST_SECONDS = 20
+REQUEST_SECONDS = 20  # of silence
 MAX_RESPONSE_BYTES = 64 << 20  # a full block is 5 MiB, and a page of large notes about 6
 BACKOFF_SECONDS = (0.1, 0.3, 1.0)  # the pause before each further try of a request
+THROTTLED_SECONDS = 30  # how long a request waits out HTTP 429
+CROWDED_SECONDS = 75  # the same if algod is full, where others' long polls last up to 60
+CROWDED_POLL_SECONDS = 1.0
+# In bytes a second. A slower answer counts as silence, since it might never end.
+_SLOWEST_DOWNLOAD = 500
+_SLOWEST_UPLOAD = 4000
 _BAD_ANSWER_ATTEMPTS = 3
-_THROTTLED_FACTOR = 5  # public nodes count requests by the second
-_MAX_RETRY_AFTER_SECONDS = 30
+_FIRST_CONTACT_ATTEMPTS = 10  # more of them, if the service hangs up before it has ever answered
 
 
 class Shape(Struct, rename="kebab", gc=False):
@@ -77,26 +88,71 @@ class Response(NamedTuple):
         return problem.message if problem else f"HTTP {self.status}"
 
 
+@dataclass
+class _Request:
+    """A request, and what its attempts so far have left behind."""
+
+    path: str
+    query: Mapping[str, str | int] | None
+    body: bytes | None
+    allow: tuple[int, ...]
+    retry: tuple[int, ...]
+    seconds: float
+    max_bytes: int
+    lane: Lane
+    retried: bool = False  # an attempt may have taken effect
+    throttled_at: float | None = None  # when it first got a 429
+
+
+def new_session() -> aiohttp.ClientSession:
+    """A session for Services. They bound its connections and its waits, so it need not.
+
+    Its headers are few, since they are much of what an idle agent sends.
+    """
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),
+        headers={"User-Agent": "algochat", "Accept-Encoding": "gzip"},
+        skip_auto_headers=["Accept"],
+    )
+
+
 class Service:
-    """An HTTP client for one service, such as algod. Its failures are all NodeUnavailable."""
+    """An HTTP client for one service, such as algod. Its failures are all NodeUnavailable.
+
+    A request's time runs only once it is sent, and not while it waits behind our own. But if the
+    service answers nothing for all of one request's attempts, those in the queue fail with it.
+    """
 
     def __init__(
         self,
         session: aiohttp.ClientSession,
-        name: str,
-        url: str,
-        token: Mapping[str, str],
-        pace: Pace | None = None,
+        endpoint: Endpoint,
+        pace: Pace,
+        proxy: str | None = None,
     ) -> None:
-        self._pace = pace or Pace()
+        self.pace = pace
         self._session = session
-        self._url = url.rstrip("/")
-        self._headers = {header: value for header, value in token.items() if value}
-        parts = urlsplit(url)
-        self.name = f"The {name} at {parts.netloc}"  # some providers put a key in the path
-        self._fix = "Check the URL and the connection, then try again"
-        if parts.hostname in ("127.0.0.1", "localhost", "::1"):
-            self._fix = "Start one with `algochat localnet start`, or choose another network"
+        self._endpoint = endpoint
+        self._proxy = proxy
+        is_secure = endpoint.scheme == "https" or (self._proxy or "").startswith("https:")
+        self._tls = tls_context() if is_secure else None
+        self.diagnosis = Diagnosis(endpoint, self._proxy)
+        self.name = self.diagnosis.name
+        self._answered_at = 0.0  # when it last gave an answer that we could use
+        self._outage: tuple[float, NodeUnavailable] | None = None  # the last, and when it was found
+        self._crowded_until = 0.0
+        self._polls: set[asyncio.Timeout] = set()
+        self._dated = ("", 0.0)  # the last answer's Date header, and this machine's time then
+
+    @property
+    def clock_lag(self) -> float | None:
+        """The seconds by which this machine's clock was behind the service's, at its last answer.
+
+        It is negative if ours is ahead, and None if the service does not date its answers.
+        """
+        date, received = self._dated
+        return None if (theirs := _timestamp(date)) is None else theirs - received
 
     async def request(
         self,
@@ -106,38 +162,43 @@ class Service:
         body: bytes | None = None,
         allow: tuple[int, ...] = (),
         retry: tuple[int, ...] = (),
-        seconds: float = REQUEST_SECONDS,
+        seconds: float | None = None,
         max_bytes: int | None = None,
+        lane: Lane | None = None,
     ) -> Response:
         """GET, or POST a `body` that is safe to repeat. Returns only a 200 or an allowed status.
 
-        It tries again after a lost connection, a 429, a server's error or a status in `retry`.
+        It waits out a 429, and tries again after a lost connection, a server's error or a status
+        in `retry`. `seconds` limits silence, and `max_bytes` the answer once it is unpacked.
         """
-        max_bytes = max_bytes or MAX_RESPONSE_BYTES
-        retried = False
-        for pause in (*BACKOFF_SECONDS, None):
-            await self._pace.wait(submission=body is not None)
-            try:
-                status, data, retry_after = await self._once(path, query, body, seconds, max_bytes)
-            except TimeoutError:
-                raise self._unreachable(f"did not answer in {seconds:g} seconds") from None
-            except aiohttp.ClientError as error:
-                status, data, retry_after = 0, b"", ""
-                arrived = not isinstance(error, aiohttp.ClientConnectorError)
-            else:
-                arrived = status != 429
-            response = Response(status, data, retried)
-            retried |= arrived
-            if status == 200 or status in allow:
-                return response
-            if pause is None or not (status in (0, 429, *retry) or status >= 500):
-                break
-            if status == 429:
-                asked = float(retry_after) if retry_after.isdecimal() else 0
-                pause = max(pause * _THROTTLED_FACTOR, min(asked, _MAX_RETRY_AFTER_SECONDS))
-                self._pace.hold(pause)
-            await asyncio.sleep(pause * random.uniform(1, 1.25))
-        raise self._failure(response)
+        usual = Lane.INDEX if self._endpoint.role is Role.INDEXER else Lane.READ
+        lane = lane or (usual if body is None else Lane.SUBMIT)
+        seconds, max_bytes = seconds or REQUEST_SECONDS, max_bytes or MAX_RESPONSE_BYTES
+        request = _Request(path, query, body, allow, retry, seconds, max_bytes, lane)
+        queued_at = time.monotonic()
+        async with self.pace.lanes[lane]:
+            if self._outage and self._outage[0] > max(queued_at, self._answered_at):
+                error = self._outage[1]
+                raise NodeUnavailable(error.code, error.message, error.fix)
+            return await self._persist(request)
+
+    async def long_poll(self, path: str, seconds: float) -> Response | None:
+        """Make a request that algod holds until it has news. None means: ask for the news now.
+
+        algod serves only so many requests at once, and a held one takes a place from everyone
+        else. So while it is full this holds none, and only pauses.
+        """
+        if time.monotonic() < self._crowded_until:
+            await asyncio.sleep(CROWDED_POLL_SECONDS * random.uniform(0.5, 1))
+            return None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as poll:
+                self._polls.add(poll)
+                try:
+                    return await self.request(path, seconds=seconds, lane=Lane.POLL)
+                finally:
+                    self._polls.discard(poll)
+        return None
 
     async def get(
         self, path: str, shape: type[S], query: Mapping[str, str | int] | None = None
@@ -145,57 +206,133 @@ class Service:
         return self.parse(await self.request(path, query=query), shape)
 
     def parse(self, response: Response, shape: type[S]) -> S:
-        if (found := decode(response.body, shape)) is None:
-            raise self.bad_answer("an answer that does not parse")
-        return found
+        if (found := decode(response.body, shape)) is not None:
+            return found
+        if self._endpoint.role is Role.INDEXER and response.body.strip() == b"null":
+            raise self.diagnosis.of_other_role(Role.ALGOD)  # that is algod's answer to /health
+        if is_web_page(response.body):
+            raise self.diagnosis.of_web_page()
+        raise self.bad_answer("an answer that does not parse")
 
     def bad_answer(self, what: str) -> NodeUnavailable:
         """The error to raise when the service gave `what`, which cannot be right."""
         fix = "Check that the URL is the right service on the right network, or use another node"
         return NodeUnavailable("bad_node", f"{self.name} gave {what}", fix)
 
-    async def _once(
-        self,
-        path: str,
-        query: Mapping[str, str | int] | None,
-        body: bytes | None,
-        seconds: float,
-        max_bytes: int,
-    ) -> tuple[int, bytes, str]:
-        async with self._session.request(
-            "GET" if body is None else "POST",
-            self._url + path,
-            params=query,
-            data=body,
-            headers=self._headers
-            if body is None
-            else self._headers | {"Content-Type": "application/x-binary"},
-            allow_redirects=False,  # a redirect would carry the token to another host
-            timeout=aiohttp.ClientTimeout(total=seconds),
-        ) as response:
-            data = bytearray()
-            async for chunk in response.content.iter_any():
+    async def _persist(self, request: _Request) -> Response:
+        """Send a request until it is answered, or another attempt would be of no use."""
+        began, pauses = time.monotonic(), iter(BACKOFF_SECONDS)
+        spare_pauses = iter(BACKOFF_SECONDS[-1:] * _FIRST_CONTACT_ATTEMPTS)
+        while True:
+            await self.pace.wait(request.lane)
+            sent_at = time.monotonic()
+            try:
+                response, headers = await self._send(request)
+            except TimeoutError:
+                failure = self.diagnosis.of_silence(request.seconds)
+                pause = None
+            except aiohttp.ClientError as error:
+                failure = self.diagnosis.of_exception(error)
+                pause = self._pause_after(error, request, pauses, spare_pauses)
+            else:
+                status = response.status
+                if status == 200 or status in request.allow:
+                    self._answered_at = time.monotonic()
+                    self.pace.answered(request.lane)
+                    return response
+                failure = self._failure(request, response, headers.get("Location", ""))
+                if status == 429:
+                    pause = self._throttled(request, response, headers, sent_at)
+                elif status >= 500 or status in request.retry:
+                    request.retried, pause = True, next(pauses, None)
+                else:
+                    raise failure
+            if pause is None:
+                if self._answered_at < began:
+                    self._outage = time.monotonic(), failure
+                raise failure
+            await asyncio.sleep(pause * random.uniform(1, 1.25))
+
+    async def _send(self, request: _Request) -> tuple[Response, Mapping[str, str]]:
+        """Make one attempt. Each byte of the answer wins back some of the time that it has."""
+        headers, body, data = self._endpoint.headers, request.body, bytearray()
+        if body is not None:
+            headers = headers | {"Content-Type": "application/x-binary"}
+        now = asyncio.get_running_loop().time
+        due = now() + request.seconds + len(body or b"") / _SLOWEST_UPLOAD
+        async with (
+            asyncio.timeout_at(due) as deadline,
+            self._session.request(
+                "GET" if body is None else "POST",
+                self._endpoint.url(request.path),
+                params=request.query,
+                data=body,
+                headers=headers,
+                proxy=self._proxy,
+                ssl=self._tls or True,
+                allow_redirects=False,  # a redirect would carry the key to another host
+            ) as answer,
+        ):
+            self._dated = answer.headers.get("Date", ""), time.time()
+            async for chunk in answer.content.iter_any():
                 data += chunk
-                if len(data) > max_bytes:
-                    error = self.bad_answer(f"an answer of over {max_bytes >> 20} MiB")
+                if len(data) > request.max_bytes:
+                    error = self.bad_answer(f"an answer of over {request.max_bytes >> 20} MiB")
                     raise TooLarge(error.code, error.message, error.fix)
-            return response.status, bytes(data), response.headers.get("Retry-After", "")
+                due = min(due + len(chunk) / _SLOWEST_DOWNLOAD, now() + request.seconds)
+                deadline.reschedule(due)
+        text = bytes(data) if answer.status == 200 else self._endpoint.without_keys(bytes(data))
+        return Response(answer.status, text, request.retried), answer.headers
 
-    def _unreachable(self, what: str) -> NodeUnavailable:
-        return NodeUnavailable("node_unreachable", f"{self.name} {what}", self._fix)
+    def _failure(self, request: _Request, response: Response, location: str) -> NodeUnavailable:
+        if response.status == 404 and not (self._answered_at or request.retry):
+            return self.diagnosis.of_missing_route()
+        return self.diagnosis.of_status(response.status, response.body, response.message, location)
 
-    def _failure(self, response: Response) -> NodeUnavailable:
-        match response.status:
-            case 0:
-                return self._unreachable("cannot be reached")
-            case 401:
-                fix = "Set ALGOCHAT_TOKEN, or pass the right token in Network(...)"
-                return NodeUnavailable("bad_token", f"{self.name} refused the API token", fix)
-            case 403:
-                message = f"{self.name} says that its daily quota is used up (HTTP 403)"
-                return NodeUnavailable("rate_limited", message, "Wait, or use another node")
-            case 429:
-                message = f"{self.name} is limiting our requests (HTTP {response.status})"
-                return NodeUnavailable("rate_limited", message, "Wait, or use another node")
-        message = f"{self.name} answered: {response.message[:200]}"
-        return NodeUnavailable("node_error", message, "Try again, or use another node")
+    def _pause_after(
+        self,
+        error: aiohttp.ClientError,
+        request: _Request,
+        pauses: Iterator[float],
+        spare_pauses: Iterator[float],
+    ) -> float | None:
+        """How long to wait after an attempt that got no answer, or None to give up."""
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return next(pauses, None) if error.status >= 500 else None
+        if isinstance(error, aiohttp.ClientConnectorError):
+            return next(pauses, None)
+        request.retried = True
+        # An algod with all the connections that it takes hangs up on each further one.
+        hung_up = isinstance(error, aiohttp.ClientConnectionError) and not self._answered_at
+        pause = next(pauses, None)
+        return next(spare_pauses, None) if pause is None and hung_up else pause
+
+    def _throttled(
+        self, request: _Request, response: Response, headers: Mapping[str, str], sent_at: float
+    ) -> float | None:
+        """Slow down after a 429. Returns 0, since the Pace does the waiting, or None to give up."""
+        now, patience = time.monotonic(), THROTTLED_SECONDS
+        asked = _retry_after(headers.get("Retry-After", ""))
+        # This is how algod itself says that it is full. A provider's gateway has more to say.
+        if self._endpoint.role is Role.ALGOD and not (response.body or asked):
+            patience, self._crowded_until = CROWDED_SECONDS, now + CROWDED_SECONDS
+            while self._polls:
+                self._polls.pop().reschedule(0)
+        self.pace.refused(request.lane, sent_at, min(asked, patience))
+        request.throttled_at = request.throttled_at or now
+        is_hopeless = now + asked > request.throttled_at + patience
+        return None if is_hopeless or (tells_of_quota(response.body) and not asked) else 0
+
+
+def _retry_after(header: str) -> float:
+    """The seconds that a Retry-After header asks for, as a number or a date. 0 if it is neither."""
+    if header.isdecimal():
+        return float(header)
+    return max((_timestamp(header) or 0) - time.time(), 0)
+
+
+def _timestamp(date: str) -> float | None:
+    try:
+        return parsedate_to_datetime(date).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -10,12 +10,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple
 
-import aiohttp
-
 from algochat.chain.coverage import Coverage
 from algochat.chain.http import Number, Response, Service, Shape, TooLarge, retry_bad_answers
 from algochat.chain.indexed import Transaction
-from algochat.chain.pace import Pace
 from algochat.chain.sharing import SharedRequests
 from algochat.errors import BadData, BadInput, NodeUnavailable
 from algochat.wire.payment import Genesis, Payment, check_window
@@ -69,11 +66,9 @@ class Search(NamedTuple):
 class Indexer:
     """A client for one indexer, which searches the history of an address."""
 
-    def __init__(
-        self, session: aiohttp.ClientSession, url: str, token: str, pace: Pace, genesis: Genesis
-    ) -> None:
-        self._http = Service(session, "indexer", url, {"X-Indexer-API-Token": token}, pace)
-        self._paging = asyncio.Semaphore(pace.searches)
+    def __init__(self, http: Service, genesis: Genesis) -> None:
+        self._http = http
+        self._paging = asyncio.Semaphore(http.pace.searches)
         self._coverage = Coverage(self._http, genesis, self._paging)
         self._can_filter = True
         self._requests = SharedRequests()

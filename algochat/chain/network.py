@@ -1,11 +1,14 @@
 """Where a network's services are, and whether its money is real."""
 
 import base64
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
-from algochat.chain.environment import algokit_network, find_localnet, has_algokit_network, is_url
+from algochat.chain.endpoint import Endpoint, Role, is_same_site, is_url, origin
+from algochat.chain.environment import algokit_network, find_localnet, has_algokit_network
 from algochat.errors import BadInput
 
 if TYPE_CHECKING:  # slow to import, and the localnet's service starts without it
@@ -17,7 +20,9 @@ TESTNET = ("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9
 # claims one of these falsely gets nothing that its real network would accept.
 _LOCAL_IDS = frozenset({"dockernet-v1", "devnet-v1", "sandnet-v1"})
 _TOKENS = ("token", "indexer_token", "kmd_token")
-_EXTRAS = ("kmd_url", "state_dir", "paced", *_TOKENS[1:])
+_HEADERS = {"header": "headers", "indexer_header": "indexer_headers"}  # in text, and as fields
+_EXTRAS = ("kmd_url", "state_dir", "paced", *_TOKENS[1:], *_HEADERS.values())
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FIX = 'Use "localnet", "testnet", "mainnet", or "ALGOD_URL,INDEXER_URL[,token=TOKEN]"'
 
 
@@ -30,33 +35,47 @@ class NetworkLike(Protocol):
     def token(self) -> str: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Network:
     """An algod and an indexer.
 
-    `token` is algod's, and also that of any service without one of its own. With `kmd_url`, agents
-    on a localnet fund themselves from its dispenser. With `state_dir`, agents that were given no
-    home keep their state for this network there.
+    `token` is algod's, and `headers` go to it as well, for a provider that wants its key in one.
+    A service with no token or headers of its own gets algod's, if both are under one domain. A
+    URL may hold a key too, in its path, its query, or as a user and a password.
+
+    With `kmd_url`, agents on a localnet fund themselves from its dispenser. With `state_dir`,
+    agents that were given no home keep their state for this network there.
     """
 
     algod_url: str
     indexer_url: str
-    token: str = field(default="", repr=False)
+    token: str = ""
     kmd_url: str | None = None
     state_dir: Path | None = None
     paced: bool = False  # keep within the request rates of a free public node
-    indexer_token: str | None = field(default=None, repr=False)
-    kmd_token: str | None = field(default=None, repr=False)
+    indexer_token: str | None = None
+    kmd_token: str | None = None
+    headers: Mapping[str, str] | None = field(default=None, hash=False)
+    indexer_headers: Mapping[str, str] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if not all(map(is_url, (self.algod_url, self.indexer_url, self.kmd_url or "http://-"))):
-            message = "A node's URL is http:// or https:// and a host, with no password in it"
-            raise BadInput("bad_network", message, _FIX)
-        tokens = "".join(getattr(self, name) or "" for name in _TOKENS)
-        if not (tokens.isascii() and tokens.isprintable()):
-            raise BadInput(
-                "bad_network", "The node's token is not one line of ASCII", "Copy it again"
+            message = (
+                "A node's URL is http:// or https:// and a host, with any space, comma, # or @ in "
+                "a key percent-encoded, and any / or ? in a password too"
             )
+            raise BadInput("bad_network", message, _FIX)
+        secrets = [getattr(self, name) or "" for name in _TOKENS]
+        for name in _HEADERS.values():
+            if (headers := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _checked(headers))
+                secrets += headers.values()
+        if not all(text.isascii() and text.isprintable() for text in secrets):
+            message = "The node's token or key is not one line of ASCII"
+            raise BadInput("bad_network", message, "Copy it again")
+
+    def __repr__(self) -> str:
+        return f"Network({without_secrets(self.as_text())!r})"
 
     @classmethod
     def of(cls, network: str | NetworkLike | None = None, token: str | None = None) -> Self:
@@ -79,32 +98,80 @@ class Network:
         return cls._parse(network, token)
 
     def token_for(self, service: Literal["indexer", "kmd"]) -> str:
-        own = self.indexer_token if service == "indexer" else self.kmd_token
-        return self.token if own is None else own
+        own, url = getattr(self, f"{service}_token"), getattr(self, f"{service}_url")
+        if own is not None:
+            return str(own)
+        may_share = self.token == LOCALNET_TOKEN or not url or is_same_site(self.algod_url, url)
+        return self.token if may_share else ""
+
+    def endpoint(self, role: Role) -> Endpoint:
+        """One of the services, with the credentials that are meant for it."""
+        if role is Role.ALGOD:
+            return Endpoint(role, self.algod_url, self.token, self.headers)
+        if role is Role.KMD:
+            return Endpoint(role, self.kmd_url or "", self.token_for("kmd"))
+        headers = self.indexer_headers
+        if headers is None and is_same_site(self.algod_url, self.indexer_url):
+            headers = self.headers
+        return Endpoint(role, self.indexer_url, self.token_for("indexer"), headers)
 
     def as_text(self) -> str:
-        """One string for `--network`. It holds the tokens, so share it as you would them."""
+        """One string for `--network`. It holds the keys, so share it as you would them."""
         parts = [url for url in (self.algod_url, self.indexer_url, self.kmd_url) if url]
-        for name, usual in zip(_TOKENS, (LOCALNET_TOKEN, None, None), strict=True):
+        for name, usual in zip(_TOKENS, (_usual_token(self.headers), None, None), strict=True):
             if (token := getattr(self, name)) != usual:
                 parts.append(f"{name.replace('_', '-')}={token}")
+        for option, name in _HEADERS.items():
+            if (headers := getattr(self, name)) is not None:
+                lines = [f"{header}: {value}" for header, value in headers.items()] or [""]
+                parts += (f"{option.replace('_', '-')}={line}" for line in lines)
         return ",".join(parts)
 
     @classmethod
     def _parse(cls, text: str, token: str | None) -> Self:
         urls = []
-        options: dict[str, Any] = {"token": token or LOCALNET_TOKEN}
+        options: dict[str, Any] = {}
         for part in filter(None, map(str.strip, text.split(","))):
             name, equals, value = map(str.strip, part.partition("="))
-            if equals and (name := name.lower().replace("-", "_")) in _TOKENS:
+            name = name.lower().replace("-", "_")
+            if equals and name in _TOKENS:
                 options[name] = value
+            elif equals and name in _HEADERS:
+                headers = options.setdefault(_HEADERS[name], {})
+                if value:  # with none, the service is to get no headers
+                    header, _, value = map(str.strip, value.partition(":"))
+                    headers[header] = value
             else:
                 urls.append(part)
+        options.setdefault("token", token or _usual_token(options.get("headers")))
         match urls:
             case [algod, indexer, *kmd] if len(kmd) <= 1:
                 return cls(algod, indexer, kmd_url=kmd[0] if kmd else None, **options)
         message = "The network is neither a known name nor a pair of URLs"
         raise BadInput("bad_network", message, _FIX)
+
+
+def without_secrets(text: str) -> str:
+    """A network's text as it may be shown: a name, or URLs with `/...` for what may hold a key."""
+    if text.strip().lower() in ("localnet", "testnet", "mainnet"):
+        return text
+    urls = filter(is_url, map(str.strip, text.split(",")))
+    return ",".join(url if url.rstrip("/") == origin(url) else f"{origin(url)}/..." for url in urls)
+
+
+def _usual_token(headers: Mapping[str, str] | None) -> str:
+    """The token where text names none. Beside a Bearer header, algod would read only the token."""
+    return "" if headers else LOCALNET_TOKEN
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    if isinstance(headers, Mapping) and all(
+        isinstance(name, str) and _HEADER_NAME.fullmatch(name) and isinstance(value, str) and value
+        for name, value in headers.items()
+    ):
+        return dict(headers)
+    fix = 'Write `header=X-API-Key: KEY` in the network\'s text, or headers={"X-API-Key": key}'
+    raise BadInput("bad_network", "A header for the node needs a name and a value", fix)
 
 
 def means_localnet(network: str | NetworkLike | None) -> bool:
@@ -121,3 +188,10 @@ def is_local(genesis: "Genesis") -> bool:
 def is_free(genesis: "Genesis") -> bool:
     """Whether the money is play money. A network that we do not know counts as real."""
     return is_local(genesis) or genesis == TESTNET
+
+
+def funding_hint(network: Network, genesis: "Genesis") -> str:
+    """More advice for an account that lacks money, if only kmd's URL kept it from being funded."""
+    if is_local(genesis) and not network.kmd_url:
+        return ". For free money on this private network, add kmd's URL to it as a third"
+    return ""
