@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
 from typing import Annotated, Any
@@ -71,7 +72,8 @@ def parse(app: App, common: list[str], own: list[str]) -> tuple[partial[Any], Co
     """Return the call to make and its context, which is None if the call only prints help."""
     _drop_empty_settings(common)
     _, bound = _parse(App(default_command=_common_options, help_flags=(), version_flags=()), common)
-    context = bound.kwargs.get("context", _DEFAULTS)
+    typed = frozenset(token.partition("=")[0] for token in common) & {*COMMON_FLAGS, *COMMON_VALUES}
+    context = replace(bound.kwargs.get("context", _DEFAULTS), typed=typed)
     command, bound = _parse(app, own)
     call = partial(command, *bound.args, **bound.kwargs)
     if inspect.iscoroutinefunction(command) or inspect.isasyncgenfunction(command):
