@@ -100,7 +100,8 @@ def folders_of(files: Iterable[Path]) -> set[Path]:
 
 
 def find_program(program: str, directory: Path) -> Path | None:
-    found = shutil.which(directory.absolute() / program if os.sep in program else program)
+    is_path = os.sep in program or "/" in program  # Windows takes either separator
+    found = shutil.which(directory.absolute() / program if is_path else program)
     return Path(found).absolute() if found else None
 
 

@@ -7,9 +7,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from algochat.errors import BadInput
 from algochat.text import printable
+
+if TYPE_CHECKING:
+    from algochat.keyboard import PosixKeyboard, WindowsKeyboard
 
 _PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
 
@@ -54,32 +58,35 @@ def ask_hidden_lines(question: str, *, fix: str, enough: Callable[[str], bool]) 
 
     All of a paste is taken, or the rest of it would go to the shell and into its history.
     """
-    import select
-    import termios
-
-    with _waiting(question, fix):
-        keyboard, text = sys.stdin.fileno(), ""
-        usual, hidden = termios.tcgetattr(keyboard), termios.tcgetattr(keyboard)
-        hidden[3] &= ~termios.ECHO
-        termios.tcsetattr(keyboard, termios.TCSAFLUSH, hidden)
+    keyboard, text = _keyboard(), ""
+    with _waiting(question, fix), keyboard.hidden():
         try:
             _tell(question, end=" ")
-            while line := os.read(keyboard, 4096).decode(errors="replace"):
+            while line := keyboard.read_hidden_line():
                 text += line
                 done = enough(text) or not line.strip()
-                if done and not select.select([keyboard], [], [], _PASTE_SECONDS)[0]:
+                if done and not keyboard.has_input(_PASTE_SECONDS):
                     break
         finally:
-            termios.tcsetattr(keyboard, termios.TCSAFLUSH, usual)
             _tell("")
         return text
+
+
+async def read_line() -> str:
+    """One typed line, or "" at the end of input. Other work goes on, and it can be cancelled."""
+    return await _keyboard().read_line()
+
+
+def discard_typed() -> None:
+    """Drop what has been typed and not read yet."""
+    _keyboard().discard()
 
 
 def read_input(what: str, size: int) -> bytes:
     """Up to `size` bytes of standard input, which a person may have to type."""
     if not is_input():
         return sys.stdin.buffer.read(size) if sys.stdin else b""
-    request = f"Type {what}, then Ctrl-D on a line of its own:"
+    request = f"Type {what}, then {_keyboard().END_OF_INPUT} on a line of its own:"
     with _waiting(request, f"Give {what} as an argument, in a file or through a pipe"):
         _tell(request)
         return sys.stdin.buffer.read(size)
@@ -89,6 +96,12 @@ def warn(text: str) -> None:
     """Say why a question is asked again."""
     with pause_spinner.get(nullcontext)():
         _tell(text)
+
+
+def _keyboard() -> "PosixKeyboard | WindowsKeyboard":
+    from algochat.keyboard import PosixKeyboard, WindowsKeyboard
+
+    return WindowsKeyboard() if sys.platform == "win32" else PosixKeyboard()
 
 
 @contextmanager

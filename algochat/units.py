@@ -48,7 +48,8 @@ def parse_duration(span: str | timedelta) -> int:
 
 def to_datetime(seconds: float) -> datetime:
     """A Unix time as a datetime. It is capped, since a node or a peer may give any number."""
-    return datetime.fromtimestamp(min(seconds, 2**35), UTC)
+    # `fromtimestamp` would fail on Windows beyond the year 3000.
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(seconds, 2**35))
 
 
 def check_limit(limit: int | None) -> None:

@@ -17,7 +17,11 @@ from algochat.sandbox.advice import advise
 from algochat.sandbox.layout import Access, lay_out
 
 MAX_OUTPUT_BYTES = 256 * 1024  # kept of each stream, from its end, where programs say how it went
-_INHERITED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
+_INHERITED = (
+    *("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"),
+    # Windows has these instead, and many of its programs cannot start without them.
+    *("COMSPEC", "PATHEXT", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+)
 _DRAIN_SECONDS = 5  # for a pipe that something outside the command's process group holds open
 
 
@@ -141,10 +145,26 @@ async def _end(starting: Awaitable[tuple[asyncio.SubprocessTransport, "_Capture"
     with suppress(OSError, subprocess.SubprocessError):
         transport, capture = await starting
         with closing(transport):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(transport.get_pid(), signal.SIGKILL)
+            with suppress(OSError, subprocess.SubprocessError):
+                await _kill_tree(transport)
             async with asyncio.timeout(_DRAIN_SECONDS):
                 await capture.closed.wait()
+
+
+async def _kill_tree(transport: asyncio.SubprocessTransport) -> None:
+    """Kill a command and its children. Windows can find those only while the command runs."""
+    if hasattr(os, "killpg"):
+        os.killpg(transport.get_pid(), signal.SIGKILL)
+    elif transport.get_returncode() is None:
+        # By its full path, since Windows would first look for it in the current folder.
+        taskkill = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32", "taskkill.exe")
+        words = [str(taskkill), "/F", "/T", "/PID", str(transport.get_pid())]
+        try:
+            await asyncio.to_thread(
+                subprocess.run, words, capture_output=True, timeout=_DRAIN_SECONDS
+            )
+        finally:
+            transport.kill()
 
 
 class _Capture(asyncio.SubprocessProtocol):

@@ -1,10 +1,8 @@
 """A mind that is the person at the terminal. The council goes on while they think."""
 
 import asyncio
-import os
 import re
 import sys
-import termios
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -12,6 +10,7 @@ from typing import TypeVar
 from algochat import BadInput, printable
 from algochat.cli import Context
 from algochat.models.conversation import Conversation
+from algochat.terminal import discard_typed, read_line
 from council.mind import Docket, View
 from council.rules.posts import MAX_PROSE, Ballot, Position, Remark, Review
 
@@ -106,7 +105,7 @@ class PersonMind:
             try:
                 yield
             except asyncio.CancelledError:
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # half an answer is not the next one
+                discard_typed()  # half an answer is not the next one
                 print("\nThe stage has closed.", file=sys.stderr)
                 raise
 
@@ -128,16 +127,9 @@ async def _ask(question: str, parse: Callable[[str], T]) -> T:
 
 
 async def _read_line() -> str:
-    """Read a line without a thread, since one blocked in `input` could not be cancelled."""
-    loop, ready, terminal = asyncio.get_running_loop(), asyncio.Event(), sys.stdin.fileno()
-    loop.add_reader(terminal, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(terminal)
-    if not (line := os.read(terminal, 1 << 16)):
+    if not (line := await read_line()):
         raise BadInput("input_needed", "The person gave no answer", "Answer, and press Enter")
-    return line.decode(errors="replace").strip()
+    return line.strip()
 
 
 def _menu(choices: Sequence[str]) -> str:
