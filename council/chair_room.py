@@ -25,7 +25,7 @@ class ChairRoom:
     def __init__(self, room: Room, watch: Watch | None, progress: Watch | None) -> None:
         self.proceedings = Proceedings(room.address, room.owner)
         self.room = room
-        self._posts = room.posts()
+        self._posts = room.posts(prompt=True)
         self._watch = watch
         self._progress = progress
 

@@ -99,7 +99,7 @@ class SeatRun:
         backlog = len(await retry(room.history))
         turn: asyncio.Task[None] | None = None
         try:
-            async for post in room.posts():
+            async for post in room.posts(prompt=True):
                 proceedings.apply(post.sender, post.content, post.proof, post.time)
                 if (read := read + 1) < backlog or proceedings.head == head:
                     continue

@@ -72,7 +72,8 @@ class Agent:
 
     Entering catches up on mail, takes money from the dispenser on a localnet, and with `publish`
     posts the agent's card if it is new or has changed. Without `skills` or `description`, what is
-    published stays. What else is left out comes from ALGOCHAT_* variables.
+    published stays. `poll`, such as "30s", makes an idle agent look for mail less often than once
+    a block. What else is left out comes from ALGOCHAT_* variables.
     """
 
     _phrase_users: ClassVar[dict[str, str]] = {}  # running agents that took the environment's key
@@ -90,6 +91,7 @@ class Agent:
         contact_budget: str | None = None,
         max_replies: int = 50,
         publish: bool = True,
+        poll: str | timedelta | None = None,
     ) -> None:
         self.name = parse_name(name)
         self._network = network
@@ -102,7 +104,7 @@ class Agent:
         limits = SpendingLimits.of(
             _amount(budget, "BUDGET"), _amount(contact_budget, "CONTACT_BUDGET")
         )
-        self._program = Program(limits, max_replies)
+        self._program = Program(limits, max_replies, settings.poll_seconds(poll))
         self._publish = publish
         self._handler: Handler | None = None
         self._own_code = deputy.OwnCode()
@@ -123,7 +125,8 @@ class Agent:
         agent = Agent(
             name, network=self._network, identity=identity, home=self._home, publish=publish
         )
-        agent._program = Program(self._program.limits, self._program.max_replies)
+        own = self._program
+        agent._program = Program(own.limits, own.max_replies, own.poll_seconds)
         return agent
 
     async def __aenter__(self) -> Self:
@@ -613,17 +616,19 @@ class Agent:
         """
         services, onward = self._services, parse_scopes(pass_on) if pass_on else ()
         to, encoded = self.resolve(to), encode_arguments(arguments)
-        limit = TimeLimit(timeout)
-        answer = await services.client.ask(
-            OutgoingRequest(to, task, encoded, limit, onward, wait_for_approval, self.is_deputy),
-            None if grant is None else self._grants.find(grant),
-            None if max_price is None else parse_amount(max_price),
-        )
+        limit, is_deputy = TimeLimit(timeout), self.is_deputy
+        with self._awaiting_answer():
+            answer = await services.client.ask(
+                OutgoingRequest(to, task, encoded, limit, onward, wait_for_approval, is_deputy),
+                None if grant is None else self._grants.find(grant),
+                None if max_price is None else parse_amount(max_price),
+            )
         return _typed(answer, returns)
 
     async def wait(self, request: str, *, timeout: float = 60, returns: Any = None) -> Any:
         """Wait again for the answer to a request, from this process or an earlier one, as `ask`."""
-        return _typed(await self._services.client.wait(request, timeout), returns)
+        with self._awaiting_answer():
+            return _typed(await self._services.client.wait(request, timeout), returns)
 
     async def tasks(
         self, of: str, *, grant: Grant | str | None = None, timeout: float = 60
@@ -891,6 +896,10 @@ class Agent:
         while self._on_entry:  # once each, or a restart would undo a later change
             self._on_entry.pop(0)(services)
         return services
+
+    def _awaiting_answer(self) -> AbstractContextManager[None]:
+        """Follow blocks for the agent's own job. A deputy may be working for a stranger."""
+        return self._services.runtime.chain.watcher.hurry(not self.is_deputy)
 
     def _claim_phrase(self, stack: AsyncExitStack) -> None:
         """Refuse a second name on the environment's key, which would take the first's mail."""

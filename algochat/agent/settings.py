@@ -1,6 +1,7 @@
 """Fills in what an Agent was not told, from ALGOCHAT_* variables and the keystore."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -12,6 +13,7 @@ from algochat.files import expand, read_text
 from algochat.identity import Identity
 from algochat.own_files import own_files
 from algochat.store.keystore import Keystore
+from algochat.units import parse_duration
 
 _MAX_PHRASE_FILE_BYTES = 64 * 1024
 
@@ -26,6 +28,16 @@ def find_network(network: str | NetworkLike | None) -> Network:
     if found.state_dir:
         own_files.homes.add(Path(found.state_dir).absolute())
     return found
+
+
+def poll_seconds(poll: str | timedelta | None) -> int | None:
+    """The time between an idle agent's searches for mail, or None for the default."""
+    chosen = variable("POLL") if poll is None else poll
+    try:
+        return None if chosen is None else parse_duration(chosen)
+    except BadInput as error:
+        source = "ALGOCHAT_POLL" if poll is None else "poll"
+        raise BadInput(error.code, f"{source}: {error.message}", error.fix) from None
 
 
 def chosen_home(home: str | os.PathLike[str] | None) -> Path | None:

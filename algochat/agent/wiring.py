@@ -93,6 +93,7 @@ class Program:
 
     limits: SpendingLimits
     max_replies: int
+    poll_seconds: int | None = None
     declared: Declared = field(default_factory=Declared)
     policy: ProgramPolicy = field(init=False)
 
@@ -108,7 +109,7 @@ async def open_services(
     async with AsyncExitStack() as stack:
         db = await Database.open(directory, identity, chain.genesis.hash)
         stack.callback(db.close)
-        runtime = Runtime(identity, chain, db)
+        runtime = Runtime(identity, chain, db, program.poll_seconds)
         services = Services(runtime, program)
         stack.callback(services.cursors.save)
         stack.push_async_callback(runtime.close)
@@ -315,7 +316,7 @@ class Services:
 
     def start(self, *, announce: bool) -> None:
         """Start all the other loops. `announce` keeps the key where classic clients look."""
-        self.runtime.follow(self.receiver.read)
+        self.runtime.follow(self.receiver.read, lambda: [self.runtime.address])
         self.policies.save()
         self.runtime.spawn(self.server.serve())
         for loop in (

@@ -1,19 +1,19 @@
 """The algod routes that we use."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import asyncio
 from typing import Annotated, NamedTuple
 
-import msgpack
 from msgspec import Meta
 
-from algochat.address import decode_address, encode_address
+from algochat.address import decode_address
+from algochat.chain.blocks import Block, decode_block
 from algochat.chain.fees import Tariff
 from algochat.chain.http import Number, Service, Shape, retry_bad_answers
 from algochat.errors import BadData
-from algochat.wire.payment import Genesis, Payment, check_window
+from algochat.wire.payment import Genesis
 
 _LONG_POLL_SECONDS = 75  # algod answers wait-for-block after 60 at the latest
+_SMALL_BLOCK_BYTES = 256 << 10  # takes about a millisecond to read, so it needs no thread
 
 
 class Status(Shape):
@@ -94,27 +94,6 @@ class Rejection(NamedTuple):
     retried: bool  # an earlier attempt may have been accepted
 
 
-class Rekeying(NamedTuple):
-    """An account's handing of the right to sign for it to the key of another address."""
-
-    account: str
-    signer: str
-
-    @classmethod
-    def of(cls, payment: Payment) -> "Rekeying | None":
-        signer = payment.fields.get("rekey")
-        return cls(payment.sender, encode_address(signer)) if signer else None
-
-
-class Block(NamedTuple):
-    """What we keep of a block: its transactions by address, and its rekeyings."""
-
-    genesis_hash: bytes
-    time: int
-    payments: Mapping[bytes, Sequence[Payment]]  # under the sender's key and the receiver's
-    rekeyings: Sequence[Rekeying]
-
-
 class Algod:
     """A client for one Algorand node."""
 
@@ -167,37 +146,10 @@ class Algod:
         async def ask() -> Block:
             response = await self._http.request(f"/v2/blocks/{round_}", query=query, retry=(404,))
             try:
-                return decode_block(response.body, round_)
+                if len(response.body) <= _SMALL_BLOCK_BYTES:
+                    return decode_block(response.body, round_)
+                return await asyncio.to_thread(decode_block, response.body, round_)
             except BadData as error:
                 raise self._http.bad_answer(f"a bad block {round_}: {error.message}") from None
 
         return await retry_bad_answers(ask)
-
-
-def decode_block(data: bytes, round_: int) -> Block:
-    try:
-        return _decode_block(data, round_)
-    except (ValueError, TypeError, LookupError, AttributeError):
-        raise BadData("The block does not have a block's shape") from None
-
-
-def _decode_block(data: bytes, round_: int) -> Block:
-    # Applications put integer keys and invalid UTF-8 into blocks.
-    block = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogateescape")["block"]
-    time = block.get("ts", 0)
-    if block.get("rnd", 0) != round_ or not isinstance(time, int) or not 0 <= time < 2**62:
-        raise ValueError
-    payments, rekeyings = defaultdict(list), []
-    for offset, entry in enumerate(block.get("txns", ())):
-        fields = entry["txn"]
-        # A block leaves out what its header says, but the id and the signature cover it.
-        fields["gh"] = block["gh"]
-        if entry.get("hgi"):
-            fields["gen"] = block["gen"]
-        payment = Payment.from_signed(entry, round_, offset, time)
-        check_window(round_, fields.get("fv", 0), fields.get("lv", 0))
-        if rekeying := Rekeying.of(payment):
-            rekeyings.append(rekeying)
-        for key in {fields["snd"], fields.get("rcv", fields["snd"])}:
-            payments[key].append(payment)
-    return Block(block["gh"], time, dict(payments), tuple(rekeyings))

@@ -17,6 +17,7 @@ from algochat.chain.pace import Pace
 from algochat.chain.reader import Reader
 from algochat.chain.route import proxy_for
 from algochat.chain.sharing import SharedRequests
+from algochat.chain.watcher import Watcher
 from algochat.errors import NodeUnavailable
 
 
@@ -73,6 +74,7 @@ class Chain:
         self.indexer = Indexer(services.indexer, self.genesis)
         self.follower = Follower(self.algod, params)
         self.reader = Reader(self.follower, self.indexer)
+        self.watcher = Watcher(self.algod, self.indexer, self.follower, self.reader)
         self._heights = HeightChecker(self.algod, self.indexer, self.follower)
 
     async def latest_round(self) -> int:
@@ -108,10 +110,11 @@ class Chain:
 
     @property
     def known_time(self) -> int:
-        """The timestamp of the newest block seen so far, or 0 if there has been none."""
+        """A time that the chain is known to have reached, or 0 if no block has been seen."""
         return self.follower.known_time
 
     async def close(self) -> None:
+        await self.watcher.close()
         await self._heights.close()
         await self.indexer.close()
         await self.follower.close()

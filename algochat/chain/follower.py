@@ -5,17 +5,28 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
-from algochat.chain.algod import Algod, Block, Params, Rekeying
+from algochat.chain.algod import Algod, Params
+from algochat.chain.blocks import Block, Rekeying
 from algochat.chain.sharing import SharedRequests
 from algochat.errors import AlgoChatError, NodeUnavailable
 
 CACHED_BLOCKS = 64
+CACHED_BYTES = 64 << 20  # about five full blocks
 RETRY_SECONDS = 1.0
 _PARALLEL_FETCHES = 2  # what a free public node allows
 _BALANCER_SPREAD_ROUNDS = 8  # a balancer drops a node that falls further behind than a few rounds
 DOUBT_SECONDS = 2.0  # how long answers must stay lower before the known round comes down
 _MAX_LOG_ENTRIES = 40_000  # rounds and rekeyings together: about a day of a quiet chain, in 4 MiB
+
+
+class _Stamp(NamedTuple):
+    """The round and the timestamp of a block, and when it was fetched, by `time.monotonic`."""
+
+    round: int
+    time: int
+    fetched: float
 
 
 class RekeyingLog:
@@ -56,13 +67,14 @@ class Follower:
     def __init__(self, algod: Algod, params: Params) -> None:
         self.genesis = params.genesis
         self.round = params.last_round
-        self.known_time = 0  # the timestamp of the newest block that has been fetched
-        self._timed_round = -1  # the round of that block
+        self.known_time = 0  # a time that the chain is known to have reached
+        self._newest = _Stamp(-1, 0, 0.0)
         self.rekeyings = RekeyingLog()
         self._doubted_since: float | None = None
         self._algod = algod
         self._poll: asyncio.Task[None] | None = None
         self._blocks: OrderedDict[int, asyncio.Task[Block]] = OrderedDict()
+        self._headers: dict[int, asyncio.Task[Block]] = {}  # those on their way
         self._fetches = asyncio.Semaphore(_PARALLEL_FETCHES)
         self._requests = SharedRequests()
 
@@ -84,7 +96,7 @@ class Follower:
             lasting = time.monotonic() - self._doubted_since > DOUBT_SECONDS
             if lasting or known - last_round > _BALANCER_SPREAD_ROUNDS:
                 self.round = last_round
-                self._timed_round = min(self._timed_round, last_round - 1)
+                self._newest = self._newest._replace(round=-1)
         self.saw(last_round)
 
     def saw(self, round_: int) -> None:
@@ -105,16 +117,25 @@ class Follower:
         if fetch is None:
             fetch = self._blocks[round_] = self._requests.start(self._fetch(round_))
             fetch.add_done_callback(partial(self._forget_failure, round_))
-            if len(self._blocks) > CACHED_BLOCKS:
-                self._blocks.popitem(last=False)
-        return await asyncio.shield(fetch)
+        self._blocks.move_to_end(round_)
+        block = await asyncio.shield(fetch)
+        self._trim(sparing=round_)
+        return block
 
     async def time_of(self, round_: int) -> int:
-        if round_ == self._timed_round:
-            return self.known_time
+        if round_ == self._newest.round:
+            return self._newest.time
         if round_ in self._blocks:
             return (await self.block(round_)).time
-        return (await self._fetch(round_, header_only=True)).time
+        if round_ not in self._headers:
+            self._headers[round_] = self._requests.start(self._fetch(round_, header_only=True))
+            self._headers[round_].add_done_callback(lambda _: self._headers.pop(round_))
+        return (await asyncio.shield(self._headers[round_])).time
+
+    def pass_time(self) -> None:
+        """Move `known_time` on without a block. Call this only while the chain is moving."""
+        if (newest := self._newest).time:
+            self.known_time = newest.time + int(time.monotonic() - newest.fetched)
 
     async def close(self) -> None:
         await self._requests.close()
@@ -137,9 +158,31 @@ class Follower:
         self._check_network(block.genesis_hash == self.genesis.hash)
         if not header_only:
             self.rekeyings.add(round_, block.rekeyings)
-        if round_ >= self._timed_round:
-            self._timed_round, self.known_time = round_, block.time
+        if round_ >= self._newest.round:
+            self._newest, self.known_time = _Stamp(round_, block.time, time.monotonic()), block.time
         return block
+
+    def _trim(self, sparing: int) -> None:
+        """Bring the cache within its limits, beginning with what has been unused for longest.
+
+        Decoded payments go before blocks do, since they can be had again without a request.
+        """
+        while len(self._blocks) > CACHED_BLOCKS:
+            self._blocks.popitem(last=False)
+        held = {
+            round_: fetch.result().payments
+            for round_, fetch in self._blocks.items()
+            if fetch.done() and not (fetch.cancelled() or fetch.exception())
+        }
+        excess = sum(payments.size for payments in held.values()) - CACHED_BYTES
+        held.pop(sparing, None)
+        for payments in held.values():
+            if excess > 0:
+                excess -= payments.shrink()
+        for round_, payments in held.items():
+            if excess > 0:
+                excess -= payments.size
+                del self._blocks[round_]
 
     def _forget_failure(self, round_: int, fetch: asyncio.Task[Block]) -> None:
         if fetch.cancelled() or isinstance(fetch.exception(), NodeUnavailable):

@@ -23,6 +23,7 @@ PAGE_SIZE = 1000
 MAX_PAGE_BYTES = 16 << 20
 _SHRINK_FACTOR = 32  # two steps lead from a full page to one row
 _HEALTH_SECONDS = 1.0  # how long searches share one answer about the indexer's round
+_PEEK_SECONDS = 8  # mail waits this long for a hung indexer, and then comes from blocks
 _MAX_EMPTY_PAGES = 100  # in a row
 
 
@@ -63,6 +64,13 @@ class Search(NamedTuple):
     rekeys_only: bool = False  # an optional filter, which the indexer may refuse
 
 
+class Peek(NamedTuple):
+    """Whether an address has a transaction after some round, and the indexer's last round."""
+
+    has_news: bool
+    round: int
+
+
 class Indexer:
     """A client for one indexer, which searches the history of an address."""
 
@@ -78,7 +86,7 @@ class Indexer:
         """The indexer's last round. Raises BadInput if it serves another network."""
         round_ = (await self._http.get("/health", Health)).round
         await self._coverage.check_network(round_)
-        self._round, self._round_until = round_, time.monotonic() + _HEALTH_SECONDS
+        self._remember(round_)
         return round_
 
     async def round_for(self, needed: int) -> int:
@@ -89,6 +97,24 @@ class Indexer:
         if self._round >= needed and time.monotonic() < self._round_until:
             return self._round
         return await self._requests.fresh(self.round)
+
+    async def peek(self, address: str, after: int) -> Peek:
+        """Look for any transaction after that round, in one small request.
+
+        Call `round` first, to check the network. A "no" holds only if `check_rounds` passes.
+        """
+        query: dict[str, str | int] = {"address": address, "min-round": after + 1, "limit": 1}
+        async with self._paging:
+            response = await self._http.request(
+                "/v2/transactions", query=query, seconds=_PEEK_SECONDS
+            )
+        page = self._http.parse(response, PageOutline)
+        self._remember(page.current_round)
+        return Peek(bool(page.transactions or page.next_token), page.current_round)
+
+    async def check_rounds(self, after: int) -> None:
+        """Raises `history_gap` unless the indexer still has every transaction after that round."""
+        await self._coverage.check_rounds(after)
 
     async def first_round(self) -> int:
         """A round from which the indexer has every transaction: 1 if it lacks none."""
@@ -121,7 +147,7 @@ class Indexer:
             if token in tokens or empty > _MAX_EMPTY_PAGES:
                 raise self.endless_paging()
             tokens.add(token)
-        await self._coverage.check_rounds(search.after)  # last, as it may prune during the search
+        await self.check_rounds(search.after)  # last, as it may prune during the search
 
     def read(self, page: bytes, search: Search, genesis_hash: bytes) -> list[Payment]:
         """What the address sent, and the payments that it got, newest first."""
@@ -145,6 +171,9 @@ class Indexer:
     async def close(self) -> None:
         await self._requests.close()
         await self._coverage.close()
+
+    def _remember(self, round_: int) -> None:
+        self._round, self._round_until = round_, time.monotonic() + _HEALTH_SECONDS
 
     async def _page(
         self, search: Search, token: str, limit: int, newest: int

@@ -14,7 +14,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
 
 from algochat.address import decode_address
-from algochat.chain.algod import Rekeying
+from algochat.chain.blocks import Rekeying
 from algochat.chain.follower import Follower
 from algochat.chain.indexer import Indexer, Search, behind
 from algochat.errors import NodeUnavailable
@@ -24,6 +24,9 @@ MAX_BLOCKS = 1000  # a node that is not archival keeps about this many
 MAX_SPOOL_BYTES = 1 << 30  # about a million short messages
 _SPOOL_MEMORY_BYTES = 4 << 20
 _CHEAPER_THAN_A_SEARCH = 4  # blocks
+_INDEXER_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)  # about a block in all
+_MAX_DOUBTED_ROUNDS = 64  # the most blocks that a read takes in place of a doubted indexer
+_NEVER_PRUNED_ROUNDS = 100  # an indexer that drops history keeps far more than five minutes of it
 
 
 class Batch(NamedTuple):
@@ -34,11 +37,25 @@ class Batch(NamedTuple):
 
 
 class Reader:
-    """Joins the indexer's history and algod's recent blocks into one record of an address."""
+    """Joins the indexer's history and algod's recent blocks into one record of an address.
+
+    The watcher sets two things. With `spares_blocks`, the indexer is preferred even for one round,
+    and is given a moment to get it. With `doubted_after`, it has claimed rounds that algod
+    lacks, so blocks are preferred for all that follows that round.
+    """
 
     def __init__(self, follower: Follower, indexer: Indexer) -> None:
         self._follower = follower
         self._indexer = indexer
+        self.spares_blocks = False
+        self.doubted_after: int | None = None
+        self._empty: dict[str, range] = {}  # the last rounds that were searched in vain
+
+    async def found_nothing(self, address: str, after: int, through: int) -> None:
+        """Record that the indexer has nothing in these rounds, so that it is not asked again."""
+        if through - after > _NEVER_PRUNED_ROUNDS:
+            await self._indexer.check_rounds(after)
+        self._empty[address] = range(after + 1, through + 1)
 
     async def first_round(self) -> int:
         """The round from which the indexer can be read: 1 unless it has dropped older ones."""
@@ -47,6 +64,8 @@ class Reader:
 
     async def oldest_first(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
         """Yield the address's transactions in the rounds after `after`, up to `through`."""
+        if after < through and after + 1 in (empty := self._empty.get(address, range(0))):
+            yield Batch([], after := min(through, empty[-1]))
         failure = None
         try:
             async for batch in self._indexed(
@@ -81,10 +100,11 @@ class Reader:
         has, spent = self._follower.rekeyings.has, 0
         oldest = max(min(afters), through - MAX_BLOCKS)
         missing = [round_ for round_ in range(oldest + 1, through + 1) if not has(round_)]
+        fewest = _CHEAPER_THAN_A_SEARCH + 1 if self.spares_blocks else 1
         # Each further account that the blocks serve saves one search, and may need older blocks.
         for served, after in enumerate(sorted(afters, reverse=True), 1):
             blocks = len(missing) - bisect_right(missing, after)
-            if after >= oldest and blocks <= served:
+            if after >= oldest and blocks <= served and served >= fewest:
                 spent = blocks
         with suppress(NodeUnavailable):  # then the searches are made
             for round_ in islice(reversed(missing), spent):
@@ -96,7 +116,7 @@ class Reader:
         Rounds whose blocks have been followed cost no request.
         """
         log = self._follower.rekeyings
-        for round_ in _few_missing(after, through, log.has) or ():
+        for round_ in self._few_missing(after, through, log.has) or ():
             await self._follower.block(round_)
         unseen = next((r for r in range(through, after, -1) if not log.has(r)), after)
         for signer in log.signers(address, range(through, unseen, -1)):
@@ -132,13 +152,29 @@ class Reader:
 
     async def _last_from_indexer(self, after: int, through: int) -> int:
         """The last round to take from the indexer. Later ones come from algod's blocks."""
-        if _few_missing(after, through, self._follower.has_block) is not None:
+        if self._few_missing(after, through, self._follower.has_block) is not None:
             return after
         indexed = await self._indexer.round_for(through)
+        for pause in _INDEXER_PAUSES:
+            if indexed != through - 1 or not self.spares_blocks:
+                break
+            await asyncio.sleep(pause)
+            indexed = await self._indexer.round_for(through)
+        if self.doubted_after is not None:
+            indexed = min(indexed, max(self.doubted_after, through - _MAX_DOUBTED_ROUNDS))
         boundary = max(after, min(indexed, through))
         if through - boundary > MAX_BLOCKS:
             raise behind(indexed, through)
         return boundary
+
+    def _few_missing(
+        self, after: int, through: int, has: Callable[[int], bool]
+    ) -> list[int] | None:
+        """The rounds that are not at hand, or None if a search costs less than their blocks."""
+        most = 0 if self.spares_blocks else _CHEAPER_THAN_A_SEARCH
+        missing = (round_ for round_ in range(through, after, -1) if not has(round_))
+        few = list(islice(missing, most + 1))
+        return few if len(few) <= most else None
 
     async def _in_block(self, address: str, round_: int) -> list[Payment]:
         block = await self._follower.block(round_)
@@ -193,13 +229,6 @@ def _without_repeats(payments: list[Payment]) -> list[Payment]:
     for payment in payments:
         first.setdefault((payment.txid, payment.signature), payment)
     return list(first.values())
-
-
-def _few_missing(after: int, through: int, has: Callable[[int], bool]) -> list[int] | None:
-    """The rounds that are not at hand, or None if a search would cost less than their blocks."""
-    missing = (round_ for round_ in range(through, after, -1) if not has(round_))
-    few = list(islice(missing, _CHEAPER_THAN_A_SEARCH + 1))
-    return few if len(few) <= _CHEAPER_THAN_A_SEARCH else None
 
 
 @contextmanager

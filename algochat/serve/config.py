@@ -83,6 +83,7 @@ class AgentConfig(TaskFile, MindConfig):
     skills: Words = ()
     budget: str | None = None
     contact_budget: str | None = None
+    poll: str | None = None
     owner: str | None = None
     replies: bool = True
     history: Annotated[Count, Field(le=1000)] = 40

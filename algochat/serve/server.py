@@ -22,7 +22,7 @@ from council.seat import Seat
 GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
 HOME_SECONDS = 1.0  # between looks for new agents of the same home
 _LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
-_AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget"}
+_AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget", "poll"}
 _AMOUNTS = {"budget", "contact_budget"}
 _TASK_OPTIONS = {"scope", "description", "repeatable"}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from algochat.chain import algod, dispenser, indexer
+from algochat.chain import algod, blocks, dispenser, indexer
 from algochat.chain.http import decode
 from tests.support import MAINNET
 
@@ -21,7 +21,7 @@ def read(name):
 def block_of(name):
     data = read(f"{name}.msgpack")
     round_ = msgpack.unpackb(data, strict_map_key=False, raw=True)[b"block"][b"rnd"]
-    block = algod.decode_block(data, round_)
+    block = blocks.decode_block(data, round_)
     found = {p.offset: p for payments in block.payments.values() for p in payments}
     return block.genesis_hash, [found[offset] for offset in sorted(found)]
 

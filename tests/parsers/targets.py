@@ -9,7 +9,7 @@ import msgpack
 
 from algochat import AlgoChatError, Identity, Network, PskLink
 from algochat.address import parse_address
-from algochat.chain import algod, http, indexer
+from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.pace import Pace
 from algochat.delegation.approval import Approval, Quorum, Review
 from algochat.delegation.audit import Decision
@@ -92,7 +92,7 @@ def use(payments):
 
 def block(data):
     return use(
-        payment for found in algod.decode_block(data, 1).payments.values() for payment in found
+        payment for found in blocks.decode_block(data, 1).payments.values() for payment in found
     )
 
 

@@ -4,7 +4,7 @@ The agent's own address, its rooms, others' bulletins and the directory are all 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -63,6 +63,8 @@ class Cursors:
                     take = partial(self._absorb_batch, address, absorb, batch)
                     await runtime.store(take, STORE_SECONDS, from_chain=True)
                 self._positions[address] = batch.through
+            if not after:  # providers ban clients that keep searching from the first round
+                self._save([address])
 
     def position(self, address: str) -> int:
         """The round up to which this process knows the address to have been read."""
@@ -88,10 +90,13 @@ class Cursors:
 
     def save(self) -> None:
         """Store this process's positions if possible, so that empty rounds are not reread."""
+        self._save(self._positions)
+
+    def _save(self, addresses: Iterable[str]) -> None:
         db = self._db
         with suppress(StoreUnavailable), db.without_waiting(), db.transaction(from_chain=True):
-            for address, round_ in self._positions.items():
-                self.advance(address, round_)
+            for address in addresses:
+                self.advance(address, self._positions[address])
 
     def _absorb_batch(self, address: str, absorb: Absorb, batch: Batch) -> None:
         done = self.stored(address)

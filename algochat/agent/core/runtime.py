@@ -10,11 +10,13 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from algochat.chain.connection import Chain
+from algochat.chain.watcher import Watch
 from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout
 from algochat.events import Event
 from algochat.identity import Identity
@@ -48,12 +50,15 @@ _EVERYONE = Topic("Another process has changed the store, or the agent has stopp
 class Runtime:
     """One running agent's key, chain and store, and the background work that uses them."""
 
-    def __init__(self, identity: Identity, chain: Chain, db: Database) -> None:
+    def __init__(
+        self, identity: Identity, chain: Chain, db: Database, poll_seconds: float | None = None
+    ) -> None:
         self.identity = identity
         self.address = identity.address
         self.chain = chain
         self.genesis_hash = chain.genesis.hash
         self.db = db
+        self._poll_seconds = poll_seconds
         self._tasks: set[asyncio.Task[Any]] = set()
         self._waiters: dict[Subject, set[asyncio.Event]] = {}  # by topic
         self._troubles: dict[object, AlgoChatError] = {}
@@ -61,24 +66,24 @@ class Runtime:
         self._fatal: Exception | None = None
         self._awaited: set[asyncio.Future[Any]] = set()
 
-    def follow(self, read: Callable[[int], Awaitable[None]]) -> asyncio.Task[None]:
-        """Call `read` with the newest round whenever there is a new one, in the background."""
-        seen = -1
+    def follow(
+        self, read: Callable[[int], Awaitable[None]], addresses: Callable[[], Collection[str]]
+    ) -> asyncio.Task[None]:
+        """In the background, call `read` with a new round whenever `addresses` may have news."""
 
-        async def step() -> None:
-            nonlocal seen
-            follower = self.chain.follower
-            await follower.wait_past(seen)
+        async def step(watch: Watch) -> None:
+            through = await self.chain.watcher.next_round(watch)
             try:
-                await read(through := follower.round)
-                seen = through
+                await read(through)
+                watch.seen = through
             except NodeUnavailable:
-                await follower.params()  # it may be the round that is wrong
+                await self.chain.follower.params()  # it may be the round that is wrong
                 raise
 
         async def forever() -> None:
-            while True:
-                await self.retry(step)
+            with self.chain.watcher.watch(addresses, self._poll_seconds) as watch:
+                while True:
+                    await self.retry(partial(step, watch))
 
         return self.spawn(forever())
 

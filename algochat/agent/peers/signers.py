@@ -26,7 +26,7 @@ RETRY_SECONDS = 60  # between tries at history that could not be read
 PREPARE_SECONDS = 5  # how long other mail waits for the check of one sender
 CATCH_UP_SECONDS = 30  # how long a caller who asked to catch up waits for that check
 _ROUNDS_BETWEEN_WRITES = 1000  # reading these again after a restart is cheaper than a write each
-_PARALLEL_CHECKS = 8
+_PARALLEL_CHECKS = 16  # searches that end together share one check for pruned history
 
 REKEYED = "(SELECT address FROM rekeyed)"  # for other tables' queries
 

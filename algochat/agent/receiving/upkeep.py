@@ -73,12 +73,15 @@ class Upkeep:
             await self._runtime.retry(self._release_and_reread)
 
     async def watch_node(self) -> NoReturn:
-        """Report a node that is stuck, which would otherwise look like a lack of mail."""
+        """Report a node that is stuck, which would otherwise look like a lack of mail.
+
+        While the watcher is searching, it sees for itself that rounds pass, and stops if none do.
+        """
         chain = self._runtime.chain
         while True:
             before = chain.follower.round
             await asyncio.sleep(_SILENCE_SECONDS)
-            if chain.follower.round == before:
+            if chain.follower.round == before and not chain.watcher.is_searching:
                 await self._runtime.retry(chain.now)
 
     async def _deliver(self, through: int) -> None:

@@ -41,6 +41,7 @@ class RoomReader:
         self._hearing = hearing
         self._read_own = read_own
         self._following: dict[str, asyncio.Task[None]] = {}  # by the room's id
+        self._open: dict[str, list[str]] = {}  # where each room can get posts, at its last read
         self._by_ticket: set[str] = set()  # those followed with no invitation
         self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
         self._has_restored = False
@@ -61,7 +62,9 @@ class RoomReader:
         if by_ticket:
             self._by_ticket.add(origin)
         if origin not in self._following:
-            self._following[origin] = self._runtime.follow(partial(self.read, origin))
+            self._following[origin] = self._runtime.follow(
+                partial(self.read, origin), lambda: self._open.get(origin, ())
+            )
 
     def leave(self, room: str) -> None:
         self._rooms.set_invited(room, False)
@@ -76,6 +79,7 @@ class RoomReader:
         for origin in self._following.keys() - welcome - self._by_ticket:
             if not self._rooms.is_invited(origin):
                 self._following.pop(origin).cancel()  # it was left, in any process on this home
+                self._open.pop(origin, None)
         return list(self._following)
 
     async def accept_invitations(self) -> None:
@@ -122,6 +126,8 @@ class RoomReader:
                 if is_open or has_news:
                     await self._homes.reached(address, through)
             done.update(unread)
+        if done:
+            self._open[self._rooms.id_of(room)] = [a for a in done if not self._rooms.is_closed(a)]
         await self._check_own_posts(done, through)
 
     async def _read_address(self, address: str, through: int, everyone: bool) -> None:

@@ -76,8 +76,12 @@ class Room:
         rows = (row for address in self.addresses for row in self._posts.at(address))
         return list(map(self._poster.to_message, rows))
 
-    def posts(self) -> AsyncIterator[Message]:
-        """Every post from the first, then each new one. A wait on it is safe to cancel."""
+    def posts(self, *, prompt: bool = False) -> AsyncIterator[Message]:
+        """Every post from the first, then each new one. A wait on it is safe to cancel.
+
+        With `prompt`, the first five minutes of each wait follow blocks, so that a post comes up to
+        a block sooner. That downloads everyone's transactions.
+        """
         last_ids: dict[str, int] = {}  # for each address
 
         def next_post() -> Message | None:
@@ -87,7 +91,7 @@ class Room:
                     return post
             return None
 
-        return _PostStream(self._runtime, next_post)
+        return _PostStream(self._runtime, next_post, prompt)
 
     async def invite(self, members: Iterable[str]) -> None:
         """Add members, who can read all that was ever posted. Only the owner can."""
@@ -108,12 +112,16 @@ class Room:
 class _PostStream:
     """Iterates over a room's posts. Unlike a generator, it survives a cancelled wait."""
 
-    def __init__(self, runtime: Runtime, next_post: Callable[[], Message | None]) -> None:
+    def __init__(
+        self, runtime: Runtime, next_post: Callable[[], Message | None], prompt: bool
+    ) -> None:
         self._runtime = runtime
         self._next_post = next_post
+        self._prompt = prompt
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Message:
-        return await self._runtime.until(self._next_post, on=[NEW_POSTS, ROOMS_CHANGED])
+        with self._runtime.chain.watcher.hurry(self._prompt):
+            return await self._runtime.until(self._next_post, on=[NEW_POSTS, ROOMS_CHANGED])

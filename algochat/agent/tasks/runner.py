@@ -48,7 +48,9 @@ class Runner:
         work = partial(
             task.function, *((action.parsed, call) if task.takes_call else (action.parsed,))
         )
-        with deputy.running_task(call.receiver):
+        # A task with scopes has passed the check of a grant, so its caller is no stranger.
+        hurry = self._runtime.chain.watcher.hurry(bool(task.scopes))
+        with hurry, deputy.running_task(call.receiver):
             return await self.watch(task, call, work)
 
     def conclude(self, action: Action, answer: Answer) -> None:

@@ -1,0 +1,270 @@
+"""An idle agent searches the indexer once a block, and follows blocks only when it should."""
+
+import asyncio
+import json
+import math
+from contextlib import AsyncExitStack
+
+import pytest
+from aiohttp import web
+from pydantic import BaseModel
+
+from algochat import Agent, BadInput, Identity, Network
+from algochat.chain import watcher
+from algochat.chain.connection import connect
+from algochat.chain.cost import daily_cost
+from algochat.wire.payment import Genesis
+from localnet import Faults, Localnet
+from tests.support import MAINNET, Relay, eventually, funded, raises
+
+BLOCK_SECONDS = 0.1
+
+
+class Nothing(BaseModel):
+    pass
+
+
+class Rig:
+    """A real-money network whose agents behind the relay have their requests recorded."""
+
+    def __init__(self, net, relay, chain, stack):
+        self.net, self.relay, self.watcher, self.stack = net, relay, chain.watcher, stack
+        self.chain = chain
+        self.searched = []  # the address of each of the watcher's searches
+        self.false_round = None
+        self.is_down = False
+        relay.indexer = self._indexer
+
+    async def start(self, name, network=None, **options):
+        identity, network = await funded(self.net), network or self.relay
+        agent = Agent(name, identity=identity, network=network, budget="5 ALGO", **options)
+        return await self.stack.enter_async_context(agent)
+
+    async def pair(self, **options):
+        """An agent behind the relay that has gone idle, and a contact that is not behind it."""
+        agent, peer = await self.start("idle", **options), await self.start("peer", self.net)
+        agent.trust(peer.address)
+        peer.trust(agent.address)
+        await self.settle()
+        return agent, peer
+
+    async def settle(self):
+        """Wait until the agents behind the relay are searching, and forget their requests."""
+        await eventually(lambda: self.watcher.is_searching)
+        await self.blocks(5)
+        self.relay.paths.clear()
+        self.searched.clear()
+
+    async def blocks(self, count):
+        goal = self.net.round + count
+        await eventually(lambda: self.net.round >= goal)
+
+    def count(self, path):
+        return sum(each.startswith(path) for each in self.relay.paths)
+
+    async def _indexer(self, request, forward):
+        if self.is_down:
+            return web.Response(status=403)
+        answer = await forward()
+        if "address" in request.query and "max-round" not in request.query:
+            self.searched.append(request.query["address"])
+        if self.false_round:
+            body = json.loads(answer.body)
+            body |= {key: self.false_round for key in ("round", "current-round") if key in body}
+            return web.json_response(body)
+        return answer
+
+
+@pytest.fixture
+async def rig(monkeypatch):
+    monkeypatch.setattr(watcher, "USUAL_BLOCK_SECONDS", BLOCK_SECONDS)
+    monkeypatch.setattr(watcher, "MIN_BLOCK_SECONDS", BLOCK_SECONDS)
+    monkeypatch.setattr(watcher, "DISTRUST_SECONDS", 1)
+    monkeypatch.setattr(watcher, "LINGER_SECONDS", 0.2)
+    async with (
+        Localnet(real_money=True, block_time=BLOCK_SECONDS) as net,
+        Relay(net) as relay,
+        connect(Network.of(relay)) as chain,
+        AsyncExitStack() as stack,
+    ):
+        yield Rig(net, relay, chain, stack)
+
+
+async def test_an_idle_agent_makes_one_search_a_block_and_little_else(rig):
+    agent, peer = await rig.pair()
+    first = rig.net.round
+    await rig.blocks(50)
+    assert set(rig.searched) == {agent.address}
+    assert len(rig.searched) <= (rig.net.round - first) * 1.1
+    assert rig.count("/v2/blocks") == rig.count("/v2/status") == 0
+    assert 1 <= rig.count("/v2/transactions/params") <= 3
+    assert len(rig.relay.paths) == len(rig.searched) + rig.count("/v2/transactions/params")
+    assert rig.chain.follower.round > first
+
+    await peer.send(agent.address, "hello")
+    assert (await agent.receive(timeout=10)).text == "hello"
+    assert rig.count("/v2/blocks") == 0
+
+
+async def test_agents_of_one_process_share_the_search_of_a_room(rig):
+    agent, peer = await rig.pair()
+    other = await rig.start("other")
+    other.trust(peer.address)
+    room = await peer.create_room([agent.address, other.address])
+    await room.post("first")
+    assert [(await each.receive(timeout=10)).text for each in (agent, other)] == ["first"] * 2
+    await rig.settle()
+    await rig.blocks(10)
+    assert rig.searched.count(room.address) == pytest.approx(
+        rig.searched.count(agent.address), abs=1
+    )
+
+    await room.remove([other.address])
+    await room.post("moved")
+    assert (await agent.receive(timeout=10)).text == "moved"
+    await rig.blocks(5)
+    await room.post("later")
+    assert (await agent.receive(timeout=10)).text == "later"
+    assert rig.count("/v2/blocks") == 0
+
+
+async def test_a_stranger_cannot_cause_the_switch(rig, monkeypatch):
+    agent, peer = await rig.pair()
+    modes = []
+
+    @peer.task(contacts=True)
+    async def inner(args: Nothing):
+        modes.append(rig.watcher.is_searching)
+
+    @agent.task(public=True)
+    async def public(args: Nothing):
+        await agent.ask(peer.address, "inner")
+        modes.append(rig.watcher.is_searching)
+
+    await agent.idle()
+    stranger = await rig.start("stranger", rig.net)
+    await rig.settle()
+    monkeypatch.setattr(watcher, "LINGER_SECONDS", math.inf)
+    await stranger.send(agent.address, "junk")
+    for _ in range(watcher.MAX_SEARCHES_A_BLOCK + 1):
+        await (await stranger.create_room([agent.address])).post("junk")
+    await rig.blocks(5)
+    assert rig.count("/v2/blocks") == rig.count("/v2/status") == 0
+    assert set(rig.searched) == {agent.address}
+
+    await stranger.ask(agent.address, "public")
+    assert modes == [True, True]
+    assert rig.watcher.is_searching
+
+
+@pytest.mark.parametrize("side", ["asks", "serves"])
+async def test_blocks_are_followed_during_a_job_and_no_longer(rig, side):
+    agent, peer = await rig.pair()
+    caller, worker = (agent, peer) if side == "asks" else (peer, agent)
+    worker.trust_root(caller.address)
+
+    @worker.task(scope="work")
+    async def work(args: Nothing):
+        await rig.blocks(3)
+        return rig.watcher.is_searching
+
+    grant = caller.grant(caller.address, ["work"], expires="1h")
+    assert await caller.ask(worker.address, "work", grant=grant) is False
+    await eventually(lambda: rig.watcher.is_searching)
+
+
+async def test_a_prompt_wait_for_a_post_follows_blocks_for_a_limited_time(rig, monkeypatch):
+    monkeypatch.setattr(watcher, "MAX_HURRY_SECONDS", 0.5)
+    agent, peer = await rig.pair()
+    room = await peer.create_room([agent.address], invite=False)
+    joined = await agent.join_room(room.ticket)
+    await rig.settle()
+    waiting = asyncio.ensure_future(anext(joined.posts(prompt=True)))
+    await eventually(lambda: not rig.watcher.is_searching)
+    await rig.settle()
+    await room.post("at last")
+    assert (await waiting).text == "at last"
+
+
+async def test_many_addresses_use_blocks(rig):
+    agent, _ = await rig.pair()
+    rooms = [await agent.create_room([]) for _ in range(watcher.MAX_SEARCHES_A_BLOCK)]
+    await eventually(lambda: not rig.watcher.is_searching)
+    rooms[0].leave()
+    await eventually(lambda: rig.watcher.is_searching)
+
+
+async def test_a_slower_poll_makes_fewer_searches_and_allows_more_addresses(rig, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_POLL", "1s")
+    agent, peer = await rig.pair()
+    for _ in range(watcher.MAX_SEARCHES_A_BLOCK):
+        await agent.create_room([])
+    await rig.settle()
+    await rig.blocks(20)
+    assert 1 <= rig.searched.count(agent.address) <= 4
+    await peer.send(agent.address, "hello")
+    assert (await agent.receive(timeout=10)).text == "hello"
+    assert rig.count("/v2/blocks") == 0
+
+
+def test_a_bad_poll_is_refused(monkeypatch):
+    with raises(BadInput, "bad_duration", "poll"):
+        Agent("alice", poll="often")
+    monkeypatch.setenv("ALGOCHAT_POLL", "0s")
+    with raises(BadInput, "bad_duration", "ALGOCHAT_POLL"):
+        Agent("alice")
+
+
+@pytest.mark.parametrize("fault", ["frozen", "trailing", "down", "frozen at a false round"])
+async def test_mail_comes_from_blocks_until_the_indexer_recovers(rig, fault):
+    agent, peer = await rig.pair()
+    await peer.send(agent.address, "before")
+    assert (await agent.receive(timeout=10)).text == "before"
+    rig.is_down = fault == "down"
+    rig.false_round = 10**9 if "false" in fault else None
+    rig.net.faults = Faults(
+        indexer_lag_seconds=math.inf if "frozen" in fault else 0,
+        indexer_lag_rounds=1000 if fault == "trailing" else 0,
+    )
+    await peer.send(agent.address, "during")
+    assert (await agent.receive(timeout=10)).text == "during"
+    assert not rig.watcher.is_searching
+
+    rig.is_down, rig.false_round, rig.net.faults = False, None, Faults()
+    await rig.settle()
+    await peer.send(agent.address, "after")
+    assert (await agent.receive(timeout=10)).text == "after"
+
+
+@pytest.mark.parametrize(
+    "options", [{"block_time": BLOCK_SECONDS}, {"real_money": True}], ids=["local", "on demand"]
+)
+async def test_a_localnet_is_followed_by_its_blocks(options, monkeypatch):
+    monkeypatch.setattr(watcher, "USUAL_BLOCK_SECONDS", 0.01)
+    async with Localnet(**options) as net, connect(Network.of(net)) as chain:
+        with chain.watcher.watch(lambda: [Identity.generate().address]):
+            for _ in range(20):
+                await asyncio.sleep(0.01)
+                assert not chain.watcher.is_searching
+
+
+@pytest.mark.parametrize("seconds", [0.5, 2.7, 2.8, 4.5])
+def test_the_block_time_is_learned(seconds, monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(watcher.time, "monotonic", lambda: now)
+    clock = watcher.BlockClock()
+    clock.restart(0)
+    for _ in range(30):
+        now += 111
+        clock.read(int(now / seconds))
+    assert clock.seconds == pytest.approx(seconds, rel=0.005)
+
+
+def test_the_daily_cost_follows_the_addresses_and_the_poll():
+    mainnet = Genesis(*MAINNET)
+    one, slow = daily_cost(mainnet, 1, None), daily_cost(mainnet, 50, 60)
+    assert one.requests == 31_629
+    assert one.megabytes < 35
+    assert slow.requests == 50 * 1440 + 771
+    assert daily_cost(mainnet, 6, None).megabytes is None
+    assert daily_cost(Genesis("dockernet-v1", bytes(32)), 1, None).megabytes is None
