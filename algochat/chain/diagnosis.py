@@ -74,7 +74,7 @@ class Diagnosis:
                 return self._unreachable(
                     "gave an answer that was cut short or garbled", "Try again"
                 )
-        fix = f"It may be restarting or full, so try again. If that lasts: {self._scheme_fix()}"
+        fix = f"{self._scheme_fix()}. If both are right it is restarting or full, so try again"
         return self._unreachable("closed the connection without an answer", fix)
 
     def of_status(self, status: int, body: bytes, message: str, location: str) -> NodeUnavailable:
@@ -102,9 +102,9 @@ class Diagnosis:
             message = f"{self.name} answered: {message[:200]}"
         return NodeUnavailable("node_error", message, "Try again, or use another node")
 
-    def of_missing_route(self) -> NodeUnavailable:
-        """The error for a 404 to a request that every service of this kind answers."""
-        message = f"{self.name} is not at that URL, or is another kind of service (HTTP 404)"
+    def of_missing_route(self, status: int) -> NodeUnavailable:
+        """The error for a 404 or 405 to a request that every service of this kind answers."""
+        message = f"{self.name} is not at that URL, or is another kind of service (HTTP {status})"
         fix = f"Check the URL's port and path, and any key in it. {_ORDER}"
         if re.search(r"/v[12]$", self._endpoint.base_url):
             fix = f"Leave {self._endpoint.base_url[-3:]} off the end of its URL"

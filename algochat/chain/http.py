@@ -285,8 +285,8 @@ class Service:
         return Response(answer.status, text, request.retried), answer.headers
 
     def _failure(self, request: _Request, response: Response, location: str) -> NodeUnavailable:
-        if response.status == 404 and not (self._answered_at or request.retry):
-            return self.diagnosis.of_missing_route()
+        if response.status in (404, 405) and not (self._answered_at or request.retry):
+            return self.diagnosis.of_missing_route(response.status)
         return self.diagnosis.of_status(response.status, response.body, response.message, location)
 
     def _pause_after(

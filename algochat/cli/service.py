@@ -9,6 +9,7 @@ Testing the lock means holding it for a moment, so a second lock lets only one p
 import asyncio
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -114,6 +115,9 @@ class Service:
 
     async def start(self, options: Options) -> Running:
         """Return once it serves. If another command has just started it, that will do."""
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("ALGOCHAT_")}
+        # The child's advice depends on which directory the commands use when given none.
+        variables["ALGOCHAT_LOCALNET_DIR"] = str(localnet_directory().absolute())
         with self._writable(), self._log.open("ab") as log:
             child = subprocess.Popen(  # noqa: ASYNC220  asyncio kills its children at exit
                 [
@@ -124,7 +128,7 @@ class Service:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self.directory,
-                env={k: v for k, v in os.environ.items() if not k.startswith("ALGOCHAT_")},
+                env=variables,
                 start_new_session=True,
             )
         assert child.stdout
@@ -165,7 +169,8 @@ class Service:
         with self._writable():
             if not await self._take_lock(keep=True):
                 message = f"A localnet is already running in {self.directory}"
-                raise BadInput("already_running", message, "Use it, or `algochat localnet stop`")
+                fix = f"Use it, or {spell('stop', self.directory)}"
+                raise BadInput("already_running", message, fix)
 
         def announce(running: Running) -> None:
             record = running._asdict() | {"format": _FORMAT, "options": asdict(running.options)}
@@ -212,6 +217,18 @@ class Service:
 
     def _stuck(self, what: str) -> NodeUnavailable:
         return NodeUnavailable("localnet_failed", f"The localnet {what}", f"See {self._log}")
+
+
+def is_usual(directory: Path) -> bool:
+    """Whether this is the directory that the commands use when they are given none."""
+    return directory.absolute() == localnet_directory().absolute()
+
+
+def spell(command: str, directory: Path | None) -> str:
+    """A `localnet` command to quote in advice, with --dir unless the directory is the usual one."""
+    if directory and not is_usual(directory):
+        command += f" --dir {shlex.quote(str(directory.absolute()))}"
+    return f"`algochat localnet {command}`"
 
 
 async def listens(url: str) -> bool:

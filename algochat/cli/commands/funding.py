@@ -10,6 +10,7 @@ from algochat.units import format_amount, parse_amount
 
 _FREE_DEFAULT = "100 ALGO"
 _PAID_DEFAULT = "1 ALGO"  # about a thousand short messages
+_LEAST_SECONDS = 3  # for a step that needs the node, however short the timeout
 _LONGEST_ECHO = 32  # characters: anything longer is meant as an address, or may be a secret
 
 
@@ -19,6 +20,7 @@ class Funded:  # An account's balance, and what it still lacks.
     balance_microalgos: int
     needed_microalgos: int  # what someone has yet to send
     genesis_id: str
+    advice: str = ""  # another way to get the money
 
     @property
     def exit_code(self) -> Exit:
@@ -32,6 +34,8 @@ class Funded:  # An account's balance, and what it still lacks.
         needed = (format_amount(self.needed_microalgos), "bold")
         context.say("Send ", needed, f" on {self.genesis_id} to this address, which holds {held}:")
         context.say((self.address, "bold"))
+        if self.advice:
+            context.say(f"{self.advice}.")
 
 
 async def fund(
@@ -53,33 +57,41 @@ async def fund(
         timeout: Seconds to wait, or a time such as 2h.
     """
     import asyncio
+    from contextlib import AsyncExitStack
 
     from algochat.agent.settings import require_passphrase
     from algochat.chain.connection import connect
     from algochat.chain.dispenser import dispense
-    from algochat.chain.network import is_local
+    from algochat.chain.network import funding_hint, is_local
+    from algochat.time_limit import TimeLimit
 
     gift, wanted = (parse_amount(amount or usual) for usual in (_FREE_DEFAULT, _PAID_DEFAULT))
     address = _address(context, to) if to else context.whoami()[1]
-    async with connect(await context.find_network()) as chain:
+    network, limit = await context.find_network(), TimeLimit(timeout)
+    async with AsyncExitStack() as stack:
+        async with limit.for_node("so nothing was asked for", at_least=_LEAST_SECONDS):
+            chain = await stack.enter_async_context(connect(network))
         keystore = context.household.keystore
         for name, stored in context.addresses().items():
             if stored == address and keystore.entry(name) and not is_local(chain.genesis):
                 require_passphrase(keystore, name, chain.genesis.id)  # before it holds money
-        given = await dispense(chain, address, gift)
 
         async def look() -> Funded:
             account = await chain.algod.account(address)
             needed = 0 if given else max(0, wanted - account.spendable)
-            return Funded(address, account.amount, needed, chain.genesis.id)
+            advice = funding_hint(network, chain.genesis).removeprefix(". ") if needed else ""
+            return Funded(address, account.amount, needed, chain.genesis.id, advice)
 
-        round_, found = chain.follower.round, await look()
+        unsure = "so any money from a dispenser may still come"
+        async with limit.for_node(unsure, at_least=_LEAST_SECONDS):
+            given = await dispense(chain, address, gift)
+            round_, found = chain.follower.round, await look()
         if not (wait and found.needed_microalgos):
             return found
         found.show(context)
         try:
             with context.progress("Waiting for the money"):
-                async with asyncio.timeout(timeout):
+                async with asyncio.timeout(limit.left):
                     while found.needed_microalgos:
                         await chain.follower.wait_past(round_)
                         round_, found = chain.follower.round, await look()

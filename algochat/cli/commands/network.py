@@ -16,14 +16,10 @@ from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput, NodeUnavailable
 
 if TYPE_CHECKING:
-    from algochat.cli.service import Running
+    from algochat.cli.service import Options, Running, Service
 
 _Directory = Annotated[Path | None, Parameter(name="--dir")]
 _Consensus = Literal["v41", "v42"] | None
-_FIXES = {
-    "port_taken": "Stop the program that is using it, or pass --ports 0,0,0",
-    "other_chain": "Leave that option out, or first run `algochat localnet reset`",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +37,10 @@ class Status:  # Whether a localnet is running, and where.
     seed: int = 0
 
     def show(self, context: Context) -> None:
+        from algochat.cli.service import spell
+
         if not self.running:
-            context.say("The localnet is not running. `algochat localnet start` starts it.")
+            context.say(f"The localnet is not running. {spell('start', self.directory)} starts it.")
             return
         what = "The localnet" if self.ours else "Another Algorand node, such as AlgoKit's,"
         at = "" if self.round is None else f": {self.genesis_id}, at round {self.round:,}"
@@ -109,6 +107,7 @@ async def run(
     from algochat.chain.network import Network
     from algochat.cli.service import Options, Running, Service
 
+    _refuse_network(context)
     if ports and free_ports:
         raise BadInput("usage", "There is both --ports and --free-ports", "Give one")
     options = Options(
@@ -122,12 +121,12 @@ async def run(
     )
     enter = context.resources.enter_async_context
     try:
-        with _explained("start"):
+        with _explained("start", directory):
             net = options.localnet(directory)
             announce = await enter(Service(directory).hold()) if directory else None
             await enter(net)
     except BadInput as error:
-        raise await _with_port_holder(error, options.ports) from None
+        raise await _with_port_holder(error, options.ports, directory) from None
     running = Running(os.getpid(), Network.of(net).as_text(), options)
     if announce:
         announce(running)
@@ -166,6 +165,7 @@ async def start(
     """
     from algochat.cli.service import Options, Service
 
+    _refuse_network(context)
     asked: dict[str, Any] = {
         "consensus": consensus,
         "block_time": block_time,
@@ -181,12 +181,12 @@ async def start(
     options = replace(running.options if running else Options(), **given)
     if not running or options != running.options:
         if running:
-            with _explained("start"):
+            with _explained("start", directory):
                 options.localnet(directory)  # Refuse a bad option before stopping it.
         with context.progress("Starting the localnet"):
             await service.stop()
             try:
-                running = await service.start(options)
+                running = await _start(service, options)
             except BadInput:
                 if running:  # Bring it back as it was, since others may be using it.
                     await service.start(running.options)
@@ -202,6 +202,7 @@ async def stop(*, directory: _Directory = None, context: Common) -> Stopped:
     """
     from algochat.cli.service import Service
 
+    _refuse_network(context)
     service = Service(directory)
     return Stopped(await service.stop() is not None, service.directory)
 
@@ -214,6 +215,7 @@ async def status(*, directory: _Directory = None, context: Common) -> Status:
     """
     from algochat.cli.service import Service
 
+    _refuse_network(context)
     service = Service(directory)
     if running := await service.running():
         described = _describe(running, service.directory)
@@ -233,16 +235,44 @@ async def reset(*, directory: _Directory = None, context: Common) -> Reset:
     from algochat.cli.service import Service
     from localnet import erase_chain
 
+    _refuse_network(context)
     service = Service(directory)
     was = await service.stop()
     if not was and not directory and await _other_node(None):
         message = "The node that is running is not ours to reset"
-        raise BadInput("other_node", message, "Use `algokit localnet reset`, or stop that node")
-    with _explained("reset"):
+        fix = "If it is AlgoKit's, run `algokit localnet reset`. Otherwise stop it, and try again"
+        raise BadInput("other_node", message, fix)
+    with _explained("reset", directory):
         erase_chain(service.directory)
     if not was:
         return Reset(running=False, directory=service.directory)
     return Reset(**vars(_describe(await service.start(was.options), service.directory)))
+
+
+def _refuse_network(context: Context) -> None:
+    from algochat.chain.network import means_localnet
+
+    if "--network" in context.typed and not means_localnet(context.network):
+        message = "This command manages this machine's localnet, and takes no other network"
+        raise BadInput("usage", message, "Leave out --network")
+
+
+async def _start(service: "Service", options: "Options") -> "Running":
+    """Start the service. A chain of another kind gives way if it has no transactions to lose."""
+    from localnet import Localnet, erase_chain
+
+    try:
+        return await service.start(options)
+    except BadInput as error:
+        if error.code != "other_chain":
+            raise
+        with _explained("start", service.directory):
+            async with Localnet(directory=service.directory) as old:
+                is_empty = not old.transactions
+            if not is_empty:
+                raise
+            erase_chain(service.directory)
+    return await service.start(options)
 
 
 def _describe(running: "Running", directory: Path | None) -> Status:
@@ -273,13 +303,31 @@ def _shared_network(text: str, host: str) -> str:
     return Network(algod, indexer, network.token).as_text()
 
 
-async def _with_port_holder(error: BadInput, ports: str | None) -> BadInput:
+async def _with_port_holder(error: BadInput, ports: str | None, directory: Path | None) -> BadInput:
     """If the error is that a port is taken, and an Algorand node has it, say so in the error."""
+    from algochat.chain.environment import localnet_urls
+    from algochat.cli.service import Service, is_usual, listens
+
     if error.code != "port_taken" or not (node := await _other_node(ports)):
         return error
-    fix = "Use that one as it is, stop it with `algochat localnet stop` or `algokit localnet stop`"
+    algod, indexer, _ = localnet_urls(ports)
+    usual = None if directory and is_usual(directory) else await Service().running()
+    stop = "stop it where it was started (AlgoKit's with `algokit localnet stop`)"
+    if usual and usual.network.startswith(f"{algod},"):
+        stop = "stop it with `algochat localnet stop`"
     message = f"{error.message}, by an Algorand node ({node.genesis_id})"
-    return BadInput(error.code, message, f"{fix}, or pass --ports 0,0,0")
+    if await listens(indexer):
+        fix = f"Use that one as it is, {stop}, or {_on_free_ports(directory)}"
+    else:
+        message += " whose indexer is not running"
+        fix = f"Start its indexer, {stop}, or {_on_free_ports(directory)}"
+    return BadInput(error.code, message, fix)
+
+
+def _on_free_ports(directory: Path | None) -> str:
+    from algochat.cli.service import spell
+
+    return f"take free ports, as in {spell('start --ports 0,0,0', directory)}"
 
 
 async def _other_node(ports: str | None) -> Status | None:
@@ -306,13 +354,21 @@ async def _with_round(status: Status) -> Status | None:
 
 
 @contextmanager
-def _explained(action: str) -> Iterator[None]:
+def _explained(action: str, directory: Path | None) -> Iterator[None]:
+    """Turn the errors of the localnet's Python API into ours, with fixes for the command line."""
+    from algochat.cli.service import spell
     from localnet import LocalnetError
 
     try:
         yield
     except LocalnetError as error:
-        fix = _FIXES.get(error.code, error.fix.rstrip("."))
+        reset = spell("reset", directory)
+        fixes = {
+            "port_taken": f"Stop the program that is using it, or {_on_free_ports(directory)}",
+            "other_chain": f"Leave that option out, or erase the chain with {reset} and try again",
+            "bad_directory": f"Give --dir one that you can write to. If it is damaged, run {reset}",
+        }
+        fix = fixes.get(error.code, error.fix.rstrip("."))
         raise BadInput(error.code, f"Cannot {action} the localnet: {error}", fix) from None
 
 

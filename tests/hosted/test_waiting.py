@@ -1,0 +1,159 @@
+"""Slow links, long queues and busy nodes."""
+
+import asyncio
+import gzip
+import time
+
+import pytest
+from aiohttp import web
+
+from algochat import NodeUnavailable
+from algochat.chain import http
+from algochat.chain.endpoint import Endpoint, Role
+from algochat.chain.pace import Pace
+from tests.support import eventually, raises
+
+
+@pytest.fixture
+def service(serve, stack):
+    async def service(handler):
+        endpoint = Endpoint(Role.ALGOD, f"http://127.0.0.1:{await serve(handler)}")
+        return http.Service(await stack.enter_async_context(http.new_session()), endpoint, Pace())
+
+    return service
+
+
+def trickle(chunk, count):
+    async def handler(request):
+        await (answer := web.StreamResponse()).prepare(request)
+        for _ in range(count):
+            await answer.write(chunk)
+            await asyncio.sleep(0.05)
+        return answer
+
+    return handler
+
+
+async def test_an_answer_that_keeps_coming_is_waited_for(service):
+    node = await service(trickle(bytes(1000), 30))
+    assert len((await node.request("/", seconds=1)).body) == 30_000
+
+
+async def test_an_answer_that_only_drips_is_not(service):
+    node = await service(trickle(b" ", 10_000))
+    with raises(NodeUnavailable, "node_unreachable"):
+        await node.request("/", seconds=0.3)
+
+
+async def test_the_limit_on_size_is_on_what_is_unpacked(service):
+    async def handler(request):
+        assert set(request.headers) == {"Host", "User-Agent", "Accept-Encoding"}
+        return web.Response(
+            body=gzip.compress(bytes(2 << 20)), headers={"Content-Encoding": "gzip"}
+        )
+
+    node = await service(handler)
+    assert (await node.request("/")).body == bytes(2 << 20)
+    with raises(NodeUnavailable, "bad_node"):
+        await node.request("/", max_bytes=1 << 20)
+
+
+async def test_time_in_our_own_queue_is_not_silence(service):
+    async def handler(request):
+        await asyncio.sleep(0.1)
+        return web.Response()
+
+    node = await service(handler)
+    answers = await asyncio.gather(*(node.request("/", body=b"", seconds=1) for _ in range(120)))
+    assert {answer.status for answer in answers} == {200}
+
+
+async def test_a_queue_fails_with_the_requests_that_found_the_node_hung(service):
+    async def handler(request):
+        arrived.append(request)
+        await asyncio.Event().wait()
+
+    node, arrived = await service(handler), []
+    asking = (node.request("/", seconds=0.2) for _ in range(500))
+    errors = await asyncio.gather(*asking, return_exceptions=True)
+    assert {error.code for error in errors} == {"node_unreachable"}
+    assert len(arrived) <= 16
+
+
+async def test_a_full_lane_holds_up_no_other(service):
+    async def handler(request):
+        if request.path == "/slow":
+            await release.wait()
+        return web.Response()
+
+    node, release = await service(handler), asyncio.Event()
+    submissions = asyncio.gather(*(node.request("/slow", body=b"") for _ in range(50)))
+    poll = asyncio.create_task(node.long_poll("/slow", 60))
+    await asyncio.sleep(0)
+    await node.request("/")
+    reads = asyncio.gather(*(node.request("/slow") for _ in range(50)))
+    await asyncio.sleep(0)
+    assert (await node.long_poll("/", 60)).status == 200
+    release.set()
+    await asyncio.gather(submissions, reads, poll)
+
+
+async def test_a_rate_that_nobody_told_us_is_found_without_a_storm(service):
+    async def handler(request):
+        now = time.monotonic()
+        if sum(now - then < 0.2 for then in taken) >= 10:
+            refused.append(now)
+            return web.Response(status=429, text="Too fast")
+        taken.append(now)
+        return web.Response()
+
+    node, taken, refused = await service(handler), [], []
+    answers = await asyncio.gather(*(node.request("/", body=b"") for _ in range(100)))
+    assert not any(answer.retried for answer in answers)
+    assert len(taken) == 100
+    assert len(refused) < 40
+
+
+async def test_a_wait_that_is_too_long_is_an_error_at_once(service):
+    async def handler(request):
+        arrived.append(request)
+        return web.Response(status=429, headers={"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})
+
+    node, arrived = await service(handler), []
+    with raises(NodeUnavailable, "rate_limited"):
+        await node.request("/")
+    assert len(arrived) == 1
+
+
+async def test_our_long_poll_gives_its_place_up_when_algod_is_full(service, monkeypatch):
+    async def handler(request):
+        if held:
+            return web.Response(status=429)
+        if request.path == "/poll":
+            held.append(request)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                held.clear()
+        return web.Response()
+
+    monkeypatch.setattr(http, "CROWDED_POLL_SECONDS", 0)
+    node, held = await service(handler), []
+    poll = asyncio.create_task(node.long_poll("/poll", 60))
+    await eventually(lambda: held)
+    assert (await node.request("/", body=b"")).status == 200
+    assert await poll is await node.long_poll("/poll", 60) is None
+
+
+@pytest.mark.parametrize(("first", "retried"), [(429, False), (502, True), ("hang up", True)])
+async def test_a_retry_says_whether_an_attempt_may_have_taken_effect(service, first, retried):
+    async def handler(request):
+        if (status := next(statuses)) == "hang up":
+            request.transport.close()
+            return web.Response()
+        return web.Response(status=status)
+
+    # An algod at its hard limit hangs up on many attempts in a row.
+    statuses = iter([*[first] * (8 if first == "hang up" else 1), 400])
+    node = await service(handler)
+    assert (await node.request("/", body=b"", allow=(400,))).retried is retried
