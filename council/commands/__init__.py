@@ -23,7 +23,8 @@ async def demo(
 ) -> Result:
     """Watch agents find each other, debate a change and act under a person's grant.
 
-    It runs on a localnet of its own, costs nothing and leaves nothing behind.
+    It runs on a localnet of its own, costs nothing and leaves nothing behind. With --network it
+    runs on that localnet or private network, whose dispenser pays. It ignores ALGOCHAT_NETWORK.
 
     Args:
         question: With --model, any question to put instead.

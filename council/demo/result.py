@@ -22,7 +22,7 @@ class Refusal:  # a task that the worker would not run
 
 @dataclass(frozen=True)
 class Note:
-    """A transaction as the indexer shows it to anyone."""
+    """A transaction as the chain shows it to anyone."""
 
     txid: str
     sender: str
@@ -40,6 +40,7 @@ class DemoResult:  # what `algochat demo` returns
     transactions: int
     fees_microalgos: int
     agents: int
+    own_localnet: bool  # false if it ran on the network that --network named
     raw_note: Note
     outcome: Outcome
     transcript: str | None
@@ -55,9 +56,14 @@ class DemoResult:  # what `algochat demo` returns
         context.say((f"{note.hex[:_SHOWN_HEX_DIGITS]}...", "dim"), indent=7)
         context.say()
         algos = Decimal(self.fees_microalgos).scaleb(-6)
-        context.say(("On MainNet", "bold"), f" this run would have cost {algos} ALGO")
+        if self.own_localnet:
+            context.say(("On MainNet", "bold"), f" this run would have cost {algos} ALGO")
+            fees = "the minimum fees of consensus v42"
+        else:
+            context.say(("On this network", "bold"), f" the run cost {algos} ALGO of free money")
+            fees = "the fees that its node asked"
         context.say(
-            f"That is {self.transactions} transactions at the minimum fees of consensus v42. "
+            f"That is {self.transactions} transactions at {fees}. "
             f"Each of the {self.agents} accounts must also keep 0.1 ALGO, which is not spent.",
             indent=2,
         )

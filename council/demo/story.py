@@ -1,21 +1,27 @@
-"""The demo, step by step. Every agent has its own key, and they meet only on the chain."""
+"""The demo, step by step. Every agent has its own key, and they meet only on the chain.
 
-import base64
+With real consensus each send waits for two blocks, so all that can be sent together is.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import TypeVar
 
-import aiohttp
-
-from algochat import Agent, Grant, Identity, Receipt, Refused
+from algochat import Agent, Grant, Receipt, Refused
 from algochat.cli import Context, write_text
 from council.chair import Council
+from council.demo.network import open_network
 from council.demo.plan import Plan
-from council.demo.result import DemoResult, Note, Refusal
+from council.demo.result import DemoResult, Refusal
 from council.demo.worker import Push, Report, Written, add_tasks
 from council.display import show_stage
 from council.rules.outcome import Outcome
 from council.seat import Seat
-from localnet import Localnet
+
+T = TypeVar("T")
 
 COUNCIL = "sign-off"
 SKILL = "review"
@@ -25,36 +31,31 @@ STAGE_SECONDS = 1800  # a local model on a laptop is slow; a stage ends as soon 
 
 async def perform(plan: Plan, context: Context) -> DemoResult:
     async with AsyncExitStack() as stack:
-        net = await stack.enter_async_context(Localnet())
-        agents: list[Agent] = []
+        net = await stack.enter_async_context(open_network(context))
+        run = f"demo {secrets.token_hex(8)}"  # tells this run's cards from others on the chain
 
-        async def start(name: str, *skills: str) -> Agent:
-            # Everything is given, so that the user's own keys, home and budget stay out of it.
-            agent = Agent(
-                name,
-                network=net,
-                identity=Identity.generate(),
-                home=net.state_dir,
-                skills=skills,
-                budget="100 ALGO",
-            )
-            agents.append(await stack.enter_async_context(agent))
-            context.say(f"  {name:<10} {agent.address}")
-            return agent
+        async def start(name: str) -> Agent:
+            skills = [SKILL] if name in plan.minds else []
+            agent = await net.new_agent(name, *skills, description=run)
+            return await stack.enter_async_context(agent)
 
-        _heading(context, "1. A localnet starts, and each agent publishes its keys")
-        person, chair = await start("person"), await start("chair")
-        reviewers = [await start(name, SKILL) for name in plan.minds]
-        delegate, worker = await start("delegate"), await start("worker")
+        where = "A localnet starts" if net.is_own else f"{net.chain.genesis.id} answers"
+        _heading(context, f"1. {where}, and each agent publishes its keys")
+        agents = await _together(map(start, ("person", "chair", *plan.minds, "delegate", "worker")))
+        for agent in agents:
+            context.say(f"  {agent.name:<10} {agent.address}")
+        person, chair, *reviewers, delegate, worker = agents
         for reviewer in reviewers:
             reviewer.trust(chair.address)
             reviewer.trust_root(person.address)
             await stack.enter_async_context(Seat(reviewer, plan.minds[reviewer.name]))
         worker.trust_root(person.address)
-        tasks_run = add_tasks(worker, net.state_dir / "workspace")
+        tasks_run = add_tasks(worker, net.folder / "workspace")
 
         _heading(context, f'2. The chair finds agents with the skill "{SKILL}", and writes to them')
-        seats, greeting = await _greet(chair, reviewers, plan, context)
+        found = {card.address for card in await chair.find(run, skill=SKILL)}
+        seats = [reviewer.address for reviewer in reviewers if reviewer.address in found]
+        greetings = await _together(_greet(chair, seat, plan, context) for seat in reviewers)
 
         _heading(context, "3. The person grants the chair limited scopes")
         grant = person.grant(
@@ -89,6 +90,7 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
         report, refused = await _call_worker(worker.address, delegate, narrow, outcome, context)
         context.say(f"Tasks that the worker started: {', '.join(tasks_run)}", indent=2)
 
+        await _together(agent.idle() for agent in agents)
         spending = [agent.spending() for agent in agents]
         return DemoResult(
             verdict=outcome.verdict,
@@ -99,24 +101,22 @@ async def perform(plan: Plan, context: Context) -> DemoResult:
             transactions=sum(spent.transactions for spent in spending),
             fees_microalgos=sum(spent.microalgos for spent in spending),
             agents=len(agents),
-            raw_note=await _read_public_note(net, greeting.txid),
+            own_localnet=net.is_own,
+            raw_note=await net.public_note(seats[0], greetings[0]),
             outcome=outcome,
             transcript=str(plan.transcript) if plan.transcript else None,
         )
 
 
-async def _greet(
-    chair: Agent, reviewers: list[Agent], plan: Plan, context: Context
-) -> tuple[list[str], Receipt]:
-    by_address = {reviewer.address: reviewer for reviewer in reviewers}
-    cards = (await chair.find(skill=SKILL))[::-1]
-    for card in cards:
-        receipt = await chair.send(card.address, "Can you sit on a council?")
-        message = await by_address[card.address].receive(timeout=30)
-        await message.reply(f"Yes, as {plan.minds[card.name].label}")
-        reply = await chair.receive(timeout=30)
-        context.say(f'to {card.name}: "{message.text}" ', (f'"{reply.text}"', "italic"), indent=2)
-    return [card.address for card in cards], receipt
+async def _greet(chair: Agent, reviewer: Agent, plan: Plan, context: Context) -> Receipt:
+    """The reviewer also leaves the directory, where others would find it after its key is gone."""
+    receipt = await chair.send(reviewer.address, "Can you sit on a council?")
+    message = await reviewer.receive(timeout=30, sender=chair.address)
+    answer = message.reply(f"Yes, as {plan.minds[reviewer.name].label}")
+    await _together([answer, reviewer.publish(skills=[])])
+    reply = await chair.receive(timeout=30, sender=reviewer.address)
+    context.say(f'to {reviewer.name}: "{message.text}" ', (f'"{reply.text}"', "italic"), indent=2)
+    return receipt
 
 
 async def _pass_grant_on(chair: Agent, delegate: Agent, grant: Grant, context: Context) -> Grant:
@@ -147,16 +147,15 @@ async def _call_worker(
     return report, []
 
 
-async def _read_public_note(net: Localnet, txid: str) -> Note:
-    url, token = f"{net.indexer_url}/v2/transactions/{txid}", {"X-Indexer-API-Token": net.token}
-    async with aiohttp.request("GET", url, headers=token, raise_for_status=True) as response:
-        txn = (await response.json())["transaction"]
-    return Note(
-        txid,
-        txn["sender"],
-        txn["payment-transaction"]["receiver"],
-        base64.b64decode(txn["note"]).hex(),
-    )
+async def _together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """As `asyncio.gather`, but no step is left running when a failure is raised."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 def _heading(context: Context, text: str) -> None:

@@ -1,17 +1,13 @@
 import json
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from algochat import Refused
-from algochat.cli import Context
-from council.demo import story
-from council.demo.plan import make_plan
+from algochat import Agent, Identity, Network, Refused
 from council.demo.worker import add_tasks
 from localnet import Localnet
 from tests.cli.shell import piped
-from tests.support import cli, on_chain, raises
+from tests.support import MAINNET, TESTNET, cli, funded, on_chain, raises
 
 LEAK = "gh" + "p_" + "k3Zq8Xw1Rt5Yb7Nm2Vc9Lp4Hd6Fj0GsA1eUo"
 
@@ -60,24 +56,60 @@ async def test_json_and_a_transcript_that_verifies(tmp_path):
     assert (run.status, run.code) == (1, "bad_transcript")
 
 
-async def test_the_cost_is_what_the_ledger_charged(monkeypatch):
-    ledger = []
-
-    @asynccontextmanager
-    async def audited():
-        async with Localnet() as net:
-            yield net
-            ledger.extend(
-                txn for txn in await on_chain(net) if not txn["payment-transaction"]["amount"]
-            )
-
-    monkeypatch.setattr(story, "Localnet", audited)
-    result = await story.perform(await make_plan(None, None, None, None), Context(json=True))
-    assert (result.transactions, result.fees_microalgos) == (
+@pytest.mark.parametrize(
+    "options", [{}, {"consensus": "v41", "block_time": 0.1, "faults": "indexer-lag-rounds=20"}]
+)
+async def test_it_runs_on_a_used_network_and_reports_what_the_ledger_charged(options, tmp_path):
+    file = tmp_path / "run.json"
+    async with (
+        Localnet(**options) as net,
+        Agent("other", network=net, identity=Identity.generate(), skills=["review"]) as other,
+    ):
+        named = ("--network", Network.of(net).as_text(), "--json")
+        before = net.round
+        result = (await piped("demo", "--transcript", file, *named)).json
+        assert (await piped("council", "verify", file, *named)).json["checked_on_chain"]
+        assert await other.find(skill="review") == []
+        assert await other.requests() == []
+        net.faults = None
+        ledger = await on_chain(net, min_round=before + 1)
+    ledger = [txn for txn in ledger if not txn["payment-transaction"]["amount"]]
+    assert (result["transactions"], result["fees_microalgos"], result["own_localnet"]) == (
         len(ledger),
         sum(txn["fee"] for txn in ledger),
+        False,
     )
-    assert not any(b"session.py" in txn["note"] for txn in ledger)
+    notes = {txn["id"]: txn["note"] for txn in ledger}
+    assert notes[result["raw_note"]["txid"]].hex() == result["raw_note"]["hex"]
+    assert not any(b"session.py" in note for note in notes.values())
+    assert not Path.home().exists()
+
+
+async def test_a_network_in_the_environment_is_left_alone():
+    async with Localnet() as net:
+        run = await piped("demo", "--json", ALGOCHAT_NETWORK=Network.of(net).as_text())
+        assert (run.json["own_localnet"], net.transactions) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "has_kmd"),
+    [
+        ({"genesis": MAINNET}, True),
+        ({"genesis": TESTNET}, True),
+        ({"real_money": True}, True),
+        ({}, False),
+    ],
+    ids=["mainnet", "testnet", "rehearsal", "no-kmd"],
+)
+async def test_it_spends_only_a_localnets_free_money(options, has_kmd):
+    async with Localnet(**options) as net:
+        user = await funded(net)
+        network = Network(
+            net.algod_url, net.indexer_url, net.token, net.kmd_url if has_kmd else None
+        )
+        named = ("--network", network.as_text(), "--json")
+        run = await piped("demo", *named, ALGOCHAT_MNEMONIC=user.mnemonic())
+        assert (run.status, run.code, net.transactions) == (2, "no_dispenser", 1)
 
 
 @pytest.mark.parametrize(
