@@ -1,6 +1,7 @@
 """Holds the agents' logs and the ledger against the soak's plan.
 
 A message's key is its kind, its sender and its number. A payment has the number of its invoice.
+The checks go by content, since a send whose validity window passes is signed again under a new id.
 """
 
 from collections import Counter
@@ -8,7 +9,6 @@ from collections import Counter
 from algosdk.v2client.algod import AlgodClient
 from algosdk.v2client.indexer import IndexerClient
 
-FUNDS = 1_000_000_000  # what the dispenser gives each agent
 LOSSES = ("restore", "backup")
 
 
@@ -108,12 +108,18 @@ def check_ledger(plan, number, network, agent, history):
 
     Returns the agent's fees.
     """
-    indexer, sent, token = IndexerClient(network.token, network.indexer_url), [], None
+    indexer, found, token = IndexerClient(network.token, network.indexer_url), [], None
     while True:
         page = indexer.search_transactions(address=agent.address, next_page=token)
-        sent += [txn for txn in page["transactions"] if txn["sender"] == agent.address]
+        found += page["transactions"]
         if not (token := page.get("next-token")):
             break
+    sent = [txn for txn in found if txn["sender"] == agent.address]
+    funds = sum(  # from the dispenser, or from anyone else who uses the chain
+        txn.get("payment-transaction", {}).get("amount", 0)
+        for txn in found
+        if txn["sender"] not in plan.addresses
+    )
     payments = Counter(
         (plan.addresses.index(body["receiver"]), body["amount"])
         for txn in sent
@@ -127,7 +133,7 @@ def check_ledger(plan, number, network, agent, history):
     earned = sum(item.microalgos for item in invoices if item.sender == number)
     assert agent.spending() == (len(sent), spent), f"{number} miscounts what it spent"
     account = AlgodClient(network.token, network.algod_url).account_info(agent.address)
-    assert account["amount"] == FUNDS - spent + earned
+    assert account["amount"] == funds - spent + earned
     assert len({txn["note"] for txn in sent}) == len(sent)
     started = sum(item.sender == number and item.kind != "task" for item in plan.items)
     assert sum(message.status == "sent" for message in history) == started + len(owed)

@@ -64,7 +64,9 @@ class Plan:
         ]
 
     def identity(self, number):
-        return Identity.from_seed(random.Random(self.seed).randbytes(32)).derive(str(number))
+        """The keys follow from the run's folder, so each run on one chain has new accounts."""
+        seed = random.Random(str(self.folder)).randbytes(32)
+        return Identity.from_seed(seed).derive(str(number))
 
     def home(self, number):
         return self.folder / ("home" if number < self.senders else f"home-{number}")

@@ -2,6 +2,7 @@
 
 Some agents also lose their homes: each starts again from its key alone, or from an older copy.
 The seed fixes the messages, the faults and whom to kill. When each blow lands is up to the machine.
+On a network that is given, the only faults are the kills and what the restart command does.
 """
 
 import argparse
@@ -16,26 +17,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import cycle, islice
 from pathlib import Path
 
-from algochat import Network
+from algochat import AlgoChatError, Network
 from tests.soak import checks
+from tests.soak.nodes import GivenNode, OwnNode, free_network, wait_for_indexer
 from tests.soak.plan import Plan
 from tests.support import spawn
 
-ALWAYS = "filters-off,short-pages=0.3,lost-replies=0.1,rate-limited=0.01,server-errors=0.03"
-IN_TURN = (
-    "indexer-lag-seconds=1,pool-full=0.1,swapped-ids=0.1,broadcast-queue-full=0.1",
-    "fee-per-byte=3,keep-blocks=50,redated-rows=0.1,trailing-node=0.3",
-    "indexer-lag-rounds=20,over-quota=0.03,trailing-node=0.05",
-)
-# These hold up most work, so one comes only after each pass through the others, and is short.
-OUTAGES = ("indexer-keeps-rounds=30", "catching-up-rounds=30")
 # What is done to a responder's home at a kill. Every other responder begins with the last.
 HOME_STEPS = ("restore", "copy", "backup")
 COUNTED = ("already paid", "ran", "interrupted")
+# Three of MainNet's blocks. Each process then lives for several sends, which take two blocks each.
+SECONDS_BETWEEN_KILLS_ON_A_GIVEN_NETWORK = 8
 
 
 class Soak:
-    def __init__(self, folder, seed, agents, messages, processes):
+    def __init__(self, folder, seed, agents, messages, processes, node=None):
         """Each process has its share of the agents that send, and one responder."""
         self.plan = plan = Plan(folder, seed, agents, processes, messages // agents)
         self.shares = [[*range(n, agents, processes), agents + n] for n in range(processes)]
@@ -44,29 +40,30 @@ class Soak:
             for number in plan.everyone[agents:]
         }
         self.dice = random.Random(seed)
-        self.turns = cycle(turn for outage in OUTAGES for turn in (*IN_TURN, outage))
+        self.node = node or OwnNode(folder / "chain", self.dice)
         self.running, self.blows = {}, Counter()
 
     async def run(self, seconds_between_kills, max_seconds, kills=math.inf):
         """Returns a summary, or raises AssertionError."""
         plan, self.deadline = self.plan, time.monotonic() + max_seconds
-        try:
-            await self.start_node("none")
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.node.stop)
+            stack.push_async_callback(self.kill_all)
+            await self.node.calm()
             async with self.agents(publish=True):
                 pass
             for number in self.home_steps:
                 shutil.copytree(plan.home(number), self.copy_of_home(number))
-            await self.restart("node")
+            if self.node.can_restart:
+                await self.restart("node")
             for number in range(len(self.shares)):
                 await self.start_worker(number)
             await self.storm(seconds_between_kills, kills)
             await self.finish()
             await self.kill_all()
             checks.check_logs(plan)
-            await self.start_node("none")
+            await self.node.calm()
             fees = await self.check_ledger()
-        finally:
-            await self.kill_all()
         entries = [entry for n in plan.everyone for entry in plan.log(n, "got", *COUNTED)]
         events = Counter(entry["event"] for entry in entries)
         return {
@@ -78,29 +75,30 @@ class Soak:
         }
 
     async def storm(self, seconds_between_kills, kills):
-        victims = cycle(self.dice.sample(list(self.running), len(self.running)))
+        names = [*["node"] * self.node.can_restart, *self.running]
+        victims = cycle(self.dice.sample(names, len(names)))
         while self.blows["agent kills"] + self.blows["node kills"] < kills:
             # On a busy machine, processes must still live long enough to do some work.
-            pause = max(seconds_between_kills, 1.5 * self.seconds_to_start)
+            pause = max(seconds_between_kills, 1.5 * self.node.seconds_to_start)
             await asyncio.sleep(self.dice.uniform(0.5, 1.5) * pause)
             if self.is_done():
                 return
             await self.restart(next(victims))
-            if self.turn in OUTAGES:  # one process starts during it, and then it ends
+            if self.node.is_in_outage:  # one process starts during it, and then it ends
                 await self.restart(next(victims))
                 await asyncio.sleep(pause)
                 await self.restart("node")
 
     async def finish(self):
         """The faults go on, but a process is killed only so that its responder loses a home."""
-        if "fee-per-byte" in self.turn:  # what was signed before it would wait for 1,000 rounds
-            await self.restart("node")
+        await self.node.end_congestion()
         while not self.is_done():
             for number in self.never_lost():
                 await self.restart(number - self.plan.senders)
             await asyncio.sleep(0.2)
 
     def is_done(self):
+        self.node.check_alive()
         for process in self.running.values():
             self.check_alive(process)
         left = checks.unfinished(self.plan) or self.never_lost()
@@ -110,17 +108,9 @@ class Soak:
     def check_alive(self, process):
         assert process.returncode is None, (self.plan.folder / "errors").read_text()[-3000:]
 
-    async def start_node(self, faults):
-        options = ("--free-ports", "--dir", self.plan.folder / "chain", "--block-time", 0.1)
-        options += ("--faults", faults, "--seed", self.dice.randrange(1000))
-        began = time.monotonic()
-        node = self.running["node"] = await spawn("algochat", "localnet", "run", *options)
-        self.network = (await node.stderr.readline()).decode().split()[-1]
-        self.seconds_to_start = time.monotonic() - began
-
     async def start_worker(self, number):
-        plan = self.plan
-        arguments = (plan.folder, self.network, plan.seed, plan.senders, plan.responders, plan.each)
+        plan, network = self.plan, self.node.network
+        arguments = (plan.folder, network, plan.seed, plan.senders, plan.responders, plan.each)
         with (plan.folder / "errors").open("a") as errors:
             self.running[number] = await spawn(
                 *("python", "-m", "tests.soak.worker", *arguments, *self.shares[number]),
@@ -139,12 +129,11 @@ class Soak:
                 stack.push_async_callback(self.kill, name)
 
     async def restart(self, name):
-        await self.kill(name)
         self.blows["node kills" if name == "node" else "agent kills"] += 1
         if name == "node":
-            self.turn = next(self.turns)
-            await self.start_node(f"{ALWAYS},{self.turn}")
+            await self.node.restart()
             return
+        await self.kill(name)
         if self.has_left_a_trace(responder := self.shares[name][-1]):
             self.change_home(responder, next(self.home_steps[responder]))
         await self.start_worker(name)
@@ -184,23 +173,38 @@ class Soak:
         return self.plan.folder / f"copy-{number}"
 
     async def check_ledger(self):
-        network, fees = Network.of(self.network), 0
+        network, fees = Network.of(self.node.network), 0
         async with self.agents(publish=False) as agents:
-            for agent in agents:  # requests whose callers were killed may still be on their way
-                await agent.idle()
+            # Requests whose callers were killed may still be on their way, and then their answers.
+            for _ in range(2):
+                await asyncio.gather(*(agent.idle() for agent in agents))
+            await wait_for_indexer(network)
             for number, agent in enumerate(agents):
-                await agent.idle()
                 history = await agent.history()
                 fees += checks.check_ledger(self.plan, number, network, agent, history)
         return fees
 
     @asynccontextmanager
     async def agents(self, *, publish):
+        plan = self.plan
+        agents = [plan.agent(n, self.node.network, publish=publish) for n in plan.everyone]
         async with AsyncExitStack() as stack:
-            yield [
-                await stack.enter_async_context(self.plan.agent(n, self.network, publish=publish))
-                for n in self.plan.everyone
-            ]
+            async with asyncio.TaskGroup() as group:  # Together they wait for the same blocks.
+                for agent in agents:
+                    group.create_task(stack.enter_async_context(agent))
+            yield agents
+
+
+async def main(options):
+    node, pause, max_seconds = None, 1.5, options.messages / 10
+    if options.network:
+        node = GivenNode(await free_network(options.network), options.restart_command)
+        pause, max_seconds = SECONDS_BETWEEN_KILLS_ON_A_GIVEN_NETWORK, max_seconds + 600
+    start = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        soak = Soak(Path(folder), options.seed, options.agents, options.messages, 4, node)
+        summary = await soak.run(options.seconds_between_kills or pause, max_seconds)
+    print(f"None lost, doubled or reordered in {time.monotonic() - start:.0f} s:", summary)
 
 
 if __name__ == "__main__":
@@ -208,10 +212,20 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--messages", type=int, default=10_000)
     parser.add_argument("--agents", type=int, default=20)
-    options, start = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        soak = Soak(Path(folder), options.seed, options.agents, options.messages, processes=4)
-        summary = asyncio.run(
-            soak.run(seconds_between_kills=1.5, max_seconds=options.messages / 10)
-        )
-    print(f"None lost, doubled or reordered in {time.monotonic() - start:.0f} s:", summary)
+    parser.add_argument(
+        "--network",
+        help="ALGOD_URL,INDEXER_URL,KMD_URL[,token=TOKEN] of a private network to run on",
+    )
+    parser.add_argument(
+        "--restart-command",
+        metavar="COMMAND",
+        help="a shell command that restarts that network's node on the same chain, and then ends",
+    )
+    parser.add_argument("--seconds-between-kills", type=float, metavar="SECONDS")
+    options = parser.parse_args()
+    if options.restart_command and not options.network:
+        parser.error("--restart-command needs --network")
+    try:
+        asyncio.run(main(options))
+    except AlgoChatError as error:
+        parser.exit(1, f"error: {error}\n")

@@ -1,7 +1,11 @@
 import pytest
 
+from algochat import BadInput, Network
+from localnet import Localnet
 from tests.soak.checks import check_deliveries
+from tests.soak.nodes import GivenNode, free_network
 from tests.soak.run import Soak
+from tests.support import MAINNET, raises, spawn
 
 
 async def test_nothing_is_lost_doubled_or_reordered(tmp_path):
@@ -9,6 +13,32 @@ async def test_nothing_is_lost_doubled_or_reordered(tmp_path):
     summary = await soak.run(seconds_between_kills=1.5, max_seconds=300, kills=6)
     assert summary["agent kills"] + summary["node kills"] > 2
     assert all(summary[name] for name in ("invoice", "task", "restore", "backup"))
+
+
+async def test_one_seed_runs_twice_on_a_given_chain_and_calls_the_restart_command(tmp_path):
+    calls, restarts = tmp_path / "calls", 0
+    options = ("--free-ports", "--block-time", 0.1, "--faults", "indexer-lag-seconds=0.5")
+    process = await spawn("algochat", "localnet", "run", *options)
+    try:
+        network = await free_network((await process.stderr.readline()).decode().split()[-1])
+        for name in ("first", "second"):
+            (folder := tmp_path / name).mkdir()
+            node = GivenNode(network, f"echo restart >> '{calls}'")
+            soak = Soak(folder, seed=1, agents=2, messages=60, processes=1, node=node)
+            summary = await soak.run(seconds_between_kills=1.5, max_seconds=300, kills=2)
+            restarts += summary["node kills"]
+    finally:
+        process.kill()
+        await process.communicate()
+    assert len(calls.read_text().split()) == restarts >= 2
+
+
+@pytest.mark.parametrize("options", [{"genesis": MAINNET}, {"real_money": True}])
+async def test_a_network_whose_money_is_real_is_refused(options):
+    async with Localnet(**options) as net:
+        with raises(BadInput, "no_dispenser"):
+            await free_network(Network.of(net).as_text())
+        assert net.transactions == 0
 
 
 def got(number, *, again=False, order=None):
