@@ -9,7 +9,8 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
-from bench.harness import ALGOCHAT, Row, localnet, prose
+from bench.harness import ALGOCHAT, Row, prose
+from bench.networks import Setup
 
 Command = Sequence[str | Path]
 
@@ -30,14 +31,14 @@ SEND_NEEDS = ", ".join(
 )
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    times = 5 if quick else 25
+async def measure(setup: Setup) -> AsyncIterator[Row]:
+    times = 5 if setup.quick else 25
     with tempfile.TemporaryDirectory() as scratch:
         # Both sides have compiled modules, as an installed package does.
         settings = os.environ | {"PYTHONPYCACHEPREFIX": scratch, "PYTHONDONTWRITEBYTECODE": ""}
         for row in _compare("`algochat --help`", ["--help"], HELP_NEEDS, times, settings):
             yield row
-        async with localnet() as network:
+        async with setup.network() as network:
             settings |= {"ALGOCHAT_NETWORK": network.as_text(), "ALGOCHAT_HOME": f"{scratch}/home"}
             for name in ("alice", "bob"):
                 _cpu_millis([ALGOCHAT, "init", name], settings)

@@ -4,20 +4,20 @@ import asyncio
 import itertools
 import math
 import secrets
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
 from algochat import Agent, Network, read_room
-from bench.harness import Row, localnet, prose
-from council import Ballot, Council, Position, Review, Seat, View
+from bench.harness import Finding, LeftOut, Row, prose
+from bench.networks import MAINNET_BLOCK_SECONDS, NEEDS_TIMED_BLOCKS, Setup
+from council import Ballot, Council, Position, Review, Seat, Transcript, View
 
 SPEECH_BYTES = 2048
 REASON_BYTES = 100  # of one review, or a ballot: short ones are the cheapest for classic envelopes
 ROUNDS = 2
 CLASSIC_NOTE_BYTES = 882
 CLASSIC_FEE = 1000
-BLOCK_SECONDS = 2.8  # MainNet's
 _seeds = itertools.count()
 
 
@@ -52,14 +52,16 @@ class Held(NamedTuple):
     blocks: int
 
 
-async def hold(network: Network, seats: int) -> Held:
-    """One run among published agents that have never spoken, from the room to the result."""
+@asynccontextmanager
+async def seated(
+    network: Network, minds: Sequence[Speaker], rounds: int
+) -> AsyncIterator[tuple[Callable[[], Awaitable[Transcript]], list[Agent]]]:
+    """Yield a function that holds a run, and its agents. They are published, and have not met."""
     async with AsyncExitStack() as stack:
         tag = secrets.token_hex(3)
-        agents = [Agent(f"a{tag}-{n}", network=network) for n in range(seats + 2)]
+        agents = [Agent(f"a{tag}-{n}", network=network) for n in range(len(minds) + 2)]
         await asyncio.gather(*map(stack.enter_async_context, agents))
         person, chair, *sitters = agents
-        minds = [Speaker("yes" if n else "no") for n in range(seats)]
         for agent, mind in zip(sitters, minds, strict=True):
             agent.trust_root(person.address)
             await stack.enter_async_context(Seat(agent, mind))
@@ -68,11 +70,23 @@ async def hold(network: Network, seats: int) -> Held:
             [agent.address for agent in sitters],
             name="bench",
             grant=person.grant(chair.address, ["council:bench"]),
-            rounds=ROUNDS,
+            rounds=rounds,
         )
+
+        async def decide() -> Transcript:
+            transcript = await council.decide("Should we do this?", options=["yes", "no"])
+            assert not transcript.outcome.partial
+            return transcript
+
+        yield decide, agents
+
+
+async def hold(network: Network, seats: int) -> Held:
+    """One run, from the room to the result."""
+    minds = [Speaker("yes" if n else "no") for n in range(seats)]
+    async with seated(network, minds, ROUNDS) as (decide, agents):
         before = sum(agent.spending().microalgos for agent in agents)
-        transcript = await council.decide("Should we do this?", options=["yes", "no"])
-        assert not transcript.outcome.partial
+        transcript = await decide()
         fees = sum(agent.spending().microalgos for agent in agents) - before
         posts = await read_room(transcript.ticket, network)
     turns = [turn for mind in minds for turn in mind.turns]
@@ -89,10 +103,12 @@ def _classic(sizes: Iterable[int], seats: int) -> int:
     return sum(math.ceil(size / CLASSIC_NOTE_BYTES) for size in sizes) * seats * CLASSIC_FEE
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    many = 15 if quick else 50
-    async with localnet() as network:
-        small = [await hold(network, 5) for _ in range(1 if quick else 3)]
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    many = 15 if setup.quick else 50
+    async with setup.network() as network:
+        small = [
+            await hold(network, 5) for _ in range(1 if setup.quick or setup.has_timed_blocks else 3)
+        ]
         large = await hold(network, many)
     yield Row(
         "Fees for 5 seats, 2 rounds, 2 KB speeches",
@@ -117,10 +133,18 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         [small[0].microalgos / 5],
         at_most=1,
     )
-    async with localnet("--block-time", str(1 if quick else BLOCK_SECONDS)) as network:
-        few, crowd = await hold(network, 5), await hold(network, many)
+    work = f"Blocks from brief to result, {many} seats"
+    if setup.has_timed_blocks:
+        few, crowd = small[0], large
+    elif setup.given:
+        yield LeftOut(work, NEEDS_TIMED_BLOCKS)
+        return
+    else:
+        seconds = 1 if setup.quick else MAINNET_BLOCK_SECONDS
+        async with setup.network("--block-time", str(seconds)) as network:
+            few, crowd = await hold(network, 5), await hold(network, many)
     yield Row(
-        f"Blocks from brief to result, {many} seats",
+        work,
         "blocks",
         [crowd.blocks],
         "5 seats",

@@ -21,7 +21,8 @@ from pydantic import BaseModel
 from algochat import Agent, Identity, draft_grant
 from algochat.address import decode_address, encode_address
 from algochat.delegation.check import check, decode
-from bench.harness import Row, cpu_micros, localnet, stopwatch
+from bench.harness import Finding, LeftOut, Row, cpu_micros, stopwatch
+from bench.networks import NEEDS_INSTANT_BLOCKS, Setup
 
 RIGHTS = [  # of each link: what may be edited, and what read; all may open a pull request
     ("auth", "docs"),
@@ -162,10 +163,10 @@ class Edit(BaseModel):
     path: str
 
 
-async def asking(quick: bool) -> Row:
+async def asking(setup: Setup) -> Row:
     """All of it: fresh revocations and signers, the counts, two receipts and the answer."""
     async with (
-        localnet() as network,
+        setup.network() as network,
         Agent("lead", network=network) as lead,
         Agent("coder", network=network) as coder,
         Agent("worker", network=network) as worker,
@@ -184,7 +185,7 @@ async def asking(quick: bool) -> Row:
         grant = lead.grant(coder.address, ["edit:auth/login"], parent=wide)
         tasks: list[float] = []
         chats: list[float] = []
-        for _ in range(10 if quick else 100):
+        for _ in range(10 if setup.quick else 100):
             with stopwatch(tasks, 1e-3):
                 await coder.ask(worker.address, "edit", Edit(path=PATH), grant=grant)
             with stopwatch(chats, 1e-3):
@@ -194,7 +195,10 @@ async def asking(quick: bool) -> Row:
         return Row("A task, asked and answered", "ms", tasks[1:], "a message and reply", chats[1:])
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    for row in checking(quick):
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    for row in checking(setup.quick):
         yield row
-    yield await asking(quick)
+    if setup.has_timed_blocks:
+        yield LeftOut("A task, asked and answered", NEEDS_INSTANT_BLOCKS)
+    else:
+        yield await asking(setup)

@@ -14,7 +14,8 @@ from algochat.chain.connection import Chain, connect
 from algochat.wire.card import LISTING_PREFIX, make_card
 from algochat.wire.payment import MAX_GROUP, Transfer, sign_group
 from algochat.wire.places import DIRECTORY, bulletin
-from bench.harness import ALGOCHAT, Row, fresh, localnet, prose, stopwatch
+from bench.harness import ALGOCHAT, Finding, LeftOut, Row, fresh, localnet, prose, stopwatch
+from bench.networks import Setup
 from tests.support import Relay
 
 RUNS = 5
@@ -22,8 +23,11 @@ SKILLS = [f"skill-{number}" for number in range(40)]
 FEE = 2000  # enough for any note here
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    size = 5000 if quick else 50_000
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    if setup.given:
+        yield LeftOut("All of this topic", "its listings would fill the directory for good")
+        return
+    size = 5000 if setup.quick else 50_000
     with TemporaryDirectory() as home:
         async with localnet("--block-time", "0.2") as net, connect(net) as chain:
             async with fresh(net) as bank:

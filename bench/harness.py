@@ -1,4 +1,4 @@
-"""What the measurements share: a row of results, clocks, real text and a localnet of its own."""
+"""What the measurements share: their findings, clocks, real text and a localnet of its own."""
 
 import asyncio
 import random
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import NamedTuple
 
 from algochat import Agent, Identity, Network
 from algochat.chain.network import NetworkLike
@@ -32,6 +33,7 @@ class Row:
     theirs: Sequence[float]
     at_least: float | None = None
     at_most: float | None = None
+    is_rate: bool = False  # The samples are seconds for each, and are shown as so many a second.
 
     @property
     def is_gain(self) -> bool:
@@ -48,6 +50,30 @@ class Row:
     @property
     def met(self) -> bool:
         return (self.at_least or 0) <= statistics.median(self.ratios) <= (self.at_most or 1e99)
+
+
+class Wait(NamedTuple):
+    """How long someone waits for one piece of work, in samples of seconds and of blocks."""
+
+    work: str
+    seconds: Sequence[float]
+    blocks: Sequence[int]
+
+
+class LeftOut(NamedTuple):
+    """A measurement that makes no sense on the network that was given."""
+
+    work: str
+    why: str
+
+
+class Remark(NamedTuple):
+    """A sentence that goes with a topic's tables."""
+
+    text: str
+
+
+Finding = Row | Wait | LeftOut | Remark
 
 
 def cpu_micros(work: Callable[[], object], times: int) -> float:

@@ -17,7 +17,8 @@ import msgpack
 from algosdk.encoding import checksum, encode_address
 from nacl.signing import SigningKey
 
-from bench.harness import ALGOCHAT, Row, cpu_micros, stopwatch
+from bench.harness import ALGOCHAT, Finding, LeftOut, Row, cpu_micros, stopwatch
+from bench.networks import Setup
 from localnet import Localnet
 
 _GROUP = 16
@@ -25,13 +26,16 @@ _PAGE = 1000
 _SHORT_CHAIN = 5000
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    repeats = 3 if quick else 7
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    if setup.given:
+        yield LeftOut("All of this topic", "it measures our own localnet")
+        return
+    repeats = 3 if setup.quick else 7
     for row in await _readiness(repeats):
         yield row
     for note_bytes, lasting in ((256, False), (256, True), (4096, False)):
         yield await _submission(note_bytes, lasting, repeats)
-    for row in await _growth(50_000 if quick else 500_000, repeats):
+    for row in await _growth(50_000 if setup.quick else 500_000, repeats):
         yield row
 
 

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from algochat import Agent, Network
 from algochat.agent.memory.entry import Entry
 from algochat.agent.memory.table import OWN
-from bench.harness import Row, localnet, prose
+from bench.harness import Row, prose
+from bench.networks import Setup
 from tests.support import raw_client
 
 SMALL = 1000
@@ -40,10 +41,10 @@ WORKS: dict[str, tuple[Work, float | None]] = {
 }
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    large = 10_000 if quick else 100_000
+async def measure(setup: Setup) -> AsyncIterator[Row]:
+    large = 10_000 if setup.quick else 100_000
     async with (
-        localnet() as network,
+        setup.network() as network,
         Agent("memory-small", network=network) as few,
         Agent("memory-large", network=network) as many,
     ):
@@ -51,7 +52,7 @@ async def measure(quick: bool) -> AsyncIterator[Row]:
         await fill(network, many, large)
         for name, (work, target) in WORKS.items():
             ours, theirs = [], []
-            for seed in range(3 if quick else 7):
+            for seed in range(3 if setup.quick else 7):
                 ours.append(await micros(work, many, large, seed))
                 theirs.append(await micros(work, few, SMALL, seed))
             title = f"{name}, of {large:,} entries"

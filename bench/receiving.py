@@ -17,22 +17,27 @@ from algochat import Agent, Identity, Message, Network
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Transfer, sign_group
 from algochat.wire.sealed import Frame, Route
-from bench.harness import ALGOCHAT, Row, fresh, localnet, prose, stopwatch
+from bench.harness import ALGOCHAT, Finding, LeftOut, Row, fresh, prose, stopwatch
+from bench.networks import NEEDS_INSTANT_BLOCKS, Setup
 from bench.rivals import Plain, typescript
 from tests.support import Relay, raw_client
 
 RUNS = 3
 
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    count = 2000 if quick else 10_000
-    async with localnet() as net:
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    count = 2000 if setup.quick else 10_000
+    async with setup.network() as net:
         async for row in catching_up(net, count):
             yield row
-        yield await latency(net, 50 if quick else 200)
-        yield await idling(net, 50 if quick else 500)
+        if not setup.has_timed_blocks:
+            yield await latency(net, 50 if setup.quick else 200)
+            yield await idling(net, 50 if setup.quick else 500)
         async for row in growth(net, count):
             yield row
+    if setup.has_timed_blocks:
+        yield LeftOut("From a block to the handler", NEEDS_INSTANT_BLOCKS)
+        yield LeftOut("Requests of idle agents", "it makes its 20 blocks by submitting to them")
 
 
 async def mailbox(net: Network, count: int, mode: str) -> tuple[Identity, Identity]:

@@ -8,7 +8,9 @@ import asyncio
 import base64
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from algosdk import mnemonic, transaction
 from algosdk.atomic_transaction_composer import AccountTransactionSigner
@@ -18,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from nacl.public import PublicKey, SealedBox
 
 from algochat import Identity, Network
 from tests.node import command
@@ -79,6 +82,29 @@ class Plain:
                     )
             if not (token := page.get("next-token")):
                 return texts
+
+
+def post_without_waiting(
+    network: Network, sender: Identity, to: Identity, texts: Sequence[str]
+) -> None:
+    """The quickest plain client: it seals, signs and posts each text, and waits only for the last.
+
+    A sealed box costs less than a classic envelope, and the node's parameters are fetched once.
+    """
+    algod, box = AlgodClient(network.token, network.algod_url), SealedBox(PublicKey(to.classic_key))
+    signer = AccountTransactionSigner(mnemonic.to_private_key(sender.mnemonic()))
+
+    def balance() -> int:
+        return int(cast(dict[str, Any], algod.account_info(sender.address))["amount"])
+
+    params, left = algod.suggested_params(), balance()
+    for text in texts:
+        note = box.encrypt(text.encode())
+        payment = transaction.PaymentTxn(sender.address, params, to.address, 0, note=note)
+        txid = algod.send_transaction(signer.sign_transactions([payment], [0])[0])
+        left -= payment.fee
+    transaction.wait_for_confirmation(algod, txid)
+    assert balance() == left, "the node dropped some of the plain client's messages"
 
 
 async def typescript(network: Network, identity: Identity, peer: Identity, **job: object) -> float:

@@ -14,34 +14,44 @@ from algochat.wire import channel, classic
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Genesis, Transfer, sign_group
 from algochat.wire.sealed import Frame, Route, Seal
-from bench.harness import Row, cpu_micros, fresh, localnet, prose, stopwatch
+from bench.harness import Finding, LeftOut, Row, cpu_micros, fresh, prose, stopwatch
+from bench.networks import NEEDS_INSTANT_BLOCKS, Setup
 from bench.rivals import Plain, typescript
 
+FEE_TARGETS = {"v42": 4, "v41": 2}  # for long prose, under each version of consensus
 
-async def measure(quick: bool) -> AsyncIterator[Row]:
-    for consensus, target in (("v42", 4), ("v41", 2)):
-        async with localnet("--consensus", consensus) as net:
-            async for row in fees(net, consensus, target):
+
+async def measure(setup: Setup) -> AsyncIterator[Finding]:
+    versions = [setup.given.consensus] if setup.given else list(FEE_TARGETS)
+    for consensus in versions:
+        async with setup.network("--consensus", consensus) as net:
+            async for row in fees(net, consensus, samples=1 if setup.has_timed_blocks else 15):
                 yield row
-    async with localnet() as net:
-        for row in cpu(net, 300 if quick else 2000):
+    async with setup.network() as net:
+        for row in cpu(net, 300 if setup.quick else 2000):
             yield row
-        async for row in throughput(net, 500 if quick else 5000):
-            yield row
+        if setup.has_timed_blocks:
+            yield LeftOut("Time for each confirmed message", NEEDS_INSTANT_BLOCKS)
+        else:
+            async for row in throughput(net, 500 if setup.quick else 5000):
+                yield row
+    for consensus in FEE_TARGETS:
+        if consensus not in versions:
+            yield LeftOut(f"Fees under {consensus}", f"this network has {versions[0]}")
 
 
-async def fees(net: Network, consensus: str, target: int) -> AsyncIterator[Row]:
+async def fees(net: Network, consensus: str, samples: int) -> AsyncIterator[Row]:
     async with fresh(net) as alice, fresh(net) as bob:
         plain = partial(Plain(net, alice.identity).send, bob.identity)
         row = partial(Row, unit="µALGO", peer="plain")
         first = (await alice.send(bob.address, "Can you look at this?")).fee_microalgos
-        texts = [prose(4096, seed) for seed in range(15)]
+        texts = [prose(4096, seed) for seed in range(samples)]
         theirs = list(map(plain, texts))
         for how, compress in (("", False), (", compressed on request", True)):
             sent = [await alice.send(bob.address, text, compress=compress) for text in texts]
             work = f"Fees for 4 KB of prose, {consensus}{how}"
             ours = [receipt.fee_microalgos for receipt in sent]
-            yield row(work, ours=ours, theirs=theirs, at_least=target)
+            yield row(work, ours=ours, theirs=theirs, at_least=FEE_TARGETS.get(consensus))
         if consensus == "v42":
             short = (await alice.send(bob.address, "On it.")).fee_microalgos
             yield row("Fees for a short message", ours=[short], theirs=[plain("On it.")], at_most=1)
