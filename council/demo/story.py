@@ -135,16 +135,20 @@ async def _call_worker(
     lines = [f"# Verdict: {outcome.verdict or 'no decision'}", outcome.summary]
     lines += [f"{vote.seat} wanted {vote.choice}: {vote.reason}" for vote in outcome.dissent]
     request = Report(path=REPORT, text="\n\n".join(lines))
-    report = Written.model_validate(
-        await delegate.ask(worker, "write_report", request, grant=grant)
-    )
+    refused: list[Refusal] = []
+
+    async def push() -> None:
+        try:
+            await delegate.ask(worker, "push", Push(branch="main"), grant=grant)
+        except Refused as no:
+            refused.append(Refusal("push", no.code, no.message, no.needed, no.held))
+
+    write = delegate.ask(worker, "write_report", request, grant=grant, returns=Written)
+    report, _ = await _together([write, push()])
     context.say(f"write:{REPORT} ", ("done", "bold green"), f", {report.bytes} bytes", indent=2)
-    try:
-        await delegate.ask(worker, "push", Push(branch="main"), grant=grant)
-    except Refused as no:
-        context.say("push:main ", ("refused", "bold red"), f": {no.message}", indent=2)
-        return report, [Refusal("push", no.code, no.message, no.needed, no.held)]
-    return report, []
+    for refusal in refused:
+        context.say("push:main ", ("refused", "bold red"), f": {refusal.reason}", indent=2)
+    return report, refused
 
 
 async def _together(steps: Iterable[Awaitable[T]]) -> list[T]:
