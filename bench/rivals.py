@@ -35,7 +35,7 @@ def _kdf(secret: bytes, salt: bytes, info: bytes) -> bytes:
 class Plain:
     def __init__(self, network: Network, identity: Identity) -> None:
         self.algod = AlgodClient(network.token, network.algod_url)
-        self._indexer = IndexerClient(network.token, network.indexer_url)
+        self._indexer = IndexerClient(network.token_for("indexer"), network.indexer_url)
         self._address = identity.address
         self._signer = AccountTransactionSigner(mnemonic.to_private_key(identity.mnemonic()))
         secret = _kdf(identity.seed, b"AlgoChat-v1-encryption", b"x25519-key")

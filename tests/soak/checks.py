@@ -108,7 +108,11 @@ def check_ledger(plan, number, network, agent, history):
 
     Returns the agent's fees.
     """
-    indexer, found, token = IndexerClient(network.token, network.indexer_url), [], None
+    indexer, found, token = (
+        IndexerClient(network.token_for("indexer"), network.indexer_url),
+        [],
+        None,
+    )
     while True:
         page = indexer.search_transactions(address=agent.address, next_page=token)
         found += page["transactions"]
