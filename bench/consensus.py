@@ -41,13 +41,14 @@ async def measure(setup: Setup) -> AsyncIterator[Finding]:
     async with setup.network(*options) as net:
         node = setup.given or await describe(net)
         assert node.block_seconds
-        yield Remark(
-            f"Measured on {'' if setup.given else 'our localnet, which answers as '}{node}."
-        )
+        first_round, start = await last_round(net), time.perf_counter()
         async for row in rates(net, QUEUED // 20 if setup.quick else QUEUED):
             yield row
         async for wait in waits(net, node.block_seconds, 1 if setup.quick else 3):
             yield wait
+        pace = (time.perf_counter() - start) / (await last_round(net) - first_round)
+    ours = "" if setup.given else "our localnet, which answers as "
+    yield Remark(f"Measured on {ours}{node._replace(block_seconds=pace)}.")
 
 
 async def rates(net: Network, many: int) -> AsyncIterator[Row]:
@@ -100,10 +101,14 @@ async def waits(net: Network, block_seconds: float, samples: int) -> AsyncIterat
         ).sign(bob)
         ask = partial(alice.ask, bob.address, "edit", Edit(path="auth/form.py"), grant=grant)
         yield await timed("A job under a grant, until its result", *[ask] * samples)
-    for seats in (3, 5):
+
+    async def council(seats: int) -> Wait:
         minds = [Speaker("yes" if n else "no") for n in range(seats)]
         async with seated(net, minds, rounds=1) as (decide, _):
-            yield await timed(f"A council of {seats} instant seats, with one discussion", decide)
+            return await timed(f"A council of {seats} instant seats, with one discussion", decide)
+
+    for wait in await asyncio.gather(council(3), council(5)):  # Both only wait for blocks.
+        yield wait
 
 
 async def publish(agent: Agent) -> None:
