@@ -130,6 +130,7 @@ class Service:
                 cwd=self.directory,
                 env=variables,
                 start_new_session=True,
+                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),  # the same, on Windows
             )
         assert child.stdout
         with child.stdout as pipe:
