@@ -24,6 +24,7 @@ BACKOFF_SECONDS = (0.1, 0.3, 1.0)  # the pause before each further try of a requ
 THROTTLED_SECONDS = 30  # how long a request waits out HTTP 429
 CROWDED_SECONDS = 75  # the same if algod is full, where others' long polls last up to 60
 CROWDED_POLL_SECONDS = 1.0
+CROWD_CHECK_SECONDS = 15  # how often a process that holds a long poll sees whether algod is full
 # In bytes a second. A slower answer counts as silence, since it might never end.
 _SLOWEST_DOWNLOAD = 500
 _SLOWEST_UPLOAD = 4000
@@ -142,6 +143,7 @@ class Service:
         self._answered_at = 0.0  # when it last gave an answer that we could use
         self._outage: tuple[float, NodeUnavailable] | None = None  # the last, and when it was found
         self._crowded_until = 0.0
+        self._crowd_checked_at = time.monotonic()
         self._polls: set[asyncio.Timeout] = set()
         self._dated = ("", 0.0)  # the last answer's Date header, and this machine's time then
 
@@ -194,10 +196,12 @@ class Service:
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as poll:
                 self._polls.add(poll)
+                checking = asyncio.create_task(self._check_for_crowd())
                 try:
                     return await self.request(path, seconds=seconds, lane=Lane.POLL)
                 finally:
                     self._polls.discard(poll)
+                    checking.cancel()
         return None
 
     async def get(
@@ -218,6 +222,33 @@ class Service:
         """The error to raise when the service gave `what`, which cannot be right."""
         fix = "Check that the URL is the right service on the right network, or use another node"
         return NodeUnavailable("bad_node", f"{self.name} gave {what}", fix)
+
+    async def _check_for_crowd(self) -> None:
+        """Beside a long poll, ask for one more place now and then.
+
+        If long polls hold every place, only newcomers are refused, and those who could make room
+        would never learn of it. A public provider has other limits, and counts our requests.
+        """
+        health = _Request("/health", None, None, (), (), REQUEST_SECONDS, 1 << 20, Lane.READ)
+        while not self.pace.is_public:
+            due = self._crowd_checked_at + CROWD_CHECK_SECONDS - time.monotonic()
+            await asyncio.sleep(max(due, CROWDED_POLL_SECONDS))  # by when the poll has its place
+            self._crowd_checked_at = time.monotonic()
+            await self.pace.wait(health.lane)
+            with suppress(aiohttp.ClientError, TimeoutError, TooLarge):
+                self._make_room(*await self._send(health))
+
+    def _make_room(self, response: Response, headers: Mapping[str, str]) -> bool:
+        """If algod says that it is full, end our long polls and return True.
+
+        It says so with a bare 429. A provider's gateway has more to say.
+        """
+        is_bare = response.status == 429 and not (response.body or "Retry-After" in headers)
+        if is_full := is_bare and self._endpoint.role is Role.ALGOD:
+            self._crowded_until = time.monotonic() + CROWDED_SECONDS
+            while self._polls:
+                self._polls.pop().reschedule(0)
+        return is_full
 
     async def _persist(self, request: _Request) -> Response:
         """Send a request until it is answered, or another attempt would be of no use."""
@@ -311,13 +342,8 @@ class Service:
         self, request: _Request, response: Response, headers: Mapping[str, str], sent_at: float
     ) -> float | None:
         """Slow down after a 429. Returns 0, since the Pace does the waiting, or None to give up."""
-        now, patience = time.monotonic(), THROTTLED_SECONDS
-        asked = _retry_after(headers.get("Retry-After", ""))
-        # This is how algod itself says that it is full. A provider's gateway has more to say.
-        if self._endpoint.role is Role.ALGOD and not (response.body or asked):
-            patience, self._crowded_until = CROWDED_SECONDS, now + CROWDED_SECONDS
-            while self._polls:
-                self._polls.pop().reschedule(0)
+        now, asked = time.monotonic(), _retry_after(headers.get("Retry-After", ""))
+        patience = CROWDED_SECONDS if self._make_room(response, headers) else THROTTLED_SECONDS
         self.pace.refused(request.lane, sent_at, min(asked, patience))
         request.throttled_at = request.throttled_at or now
         is_hopeless = now + asked > request.throttled_at + patience

@@ -65,6 +65,7 @@ class Pace:
     """
 
     def __init__(self, *, paced: bool = False) -> None:
+        self.is_public = paced
         self.searches = 1 if paced else _UNPACED_SEARCHES
         places = _PACED_PLACES if paced else _PLACES
         self.lanes = {lane: asyncio.Semaphore(count) for lane, count in places.items()}

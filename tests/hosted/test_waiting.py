@@ -125,7 +125,8 @@ async def test_a_wait_that_is_too_long_is_an_error_at_once(service):
     assert len(arrived) == 1
 
 
-async def test_our_long_poll_gives_its_place_up_when_algod_is_full(service, monkeypatch):
+@pytest.mark.parametrize("is_idle", [False, True])
+async def test_our_long_poll_gives_its_place_up_when_algod_is_full(service, monkeypatch, is_idle):
     async def handler(request):
         if held:
             return web.Response(status=429)
@@ -137,11 +138,12 @@ async def test_our_long_poll_gives_its_place_up_when_algod_is_full(service, monk
                 held.clear()
         return web.Response()
 
-    monkeypatch.setattr(http, "CROWDED_POLL_SECONDS", 0)
+    monkeypatch.setattr(http, "CROWDED_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(http, "CROWD_CHECK_SECONDS", 0 if is_idle else 600)
     node, held = await service(handler), []
     poll = asyncio.create_task(node.long_poll("/poll", 60))
     await eventually(lambda: held)
-    assert (await node.request("/", body=b"")).status == 200
+    assert is_idle or (await node.request("/", body=b"")).status == 200
     assert await poll is await node.long_poll("/poll", 60) is None
 
 
