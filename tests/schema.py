@@ -23,14 +23,14 @@ HEADING = f"""\
 
 
 def objects():
-    """Each table's name and statement, and the statements of its indexes."""
+    """Each table's name and statement, and the statements of its indexes and triggers."""
     with TemporaryDirectory() as home:
         Database(Path(home), Identity.generate(), bytes(32)).close()
         with closing(sqlite3.connect(next(Path(home).rglob("*.db")))) as db:
             rows = db.execute("SELECT type, tbl_name, sql FROM sqlite_master ORDER BY 2, name")
             rows = [row for row in rows if row[2] and not re.match("sqlite_|.*_terms_", row[1])]
     return [
-        (name, sql, [index for kind, table, index in rows if (kind, table) == ("index", name)])
+        (name, sql, [text for kind, table, text in rows if kind != "table" and table == name])
         for kind, name, sql in rows
         if kind == "table"
     ]

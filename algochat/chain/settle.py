@@ -11,6 +11,7 @@ from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import Payment
 
 _RESUBMIT_SECONDS = 3.0  # about a block, which an idle localnet would never make
+USUAL_ROUNDS = 4  # a group lands in the second block after it is offered, or soon after
 _EARLY_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0, 3.0)  # in all, time for a node to gain two blocks
 
 # Algod checks a group, puts it in its pool and then relays it, and a failure of any step is a 400.
@@ -40,7 +41,11 @@ class SignedGroup(NamedTuple):
 
 
 class Records:
-    """What a sender's store knows of its groups. The defaults suit a sender with no store."""
+    """What a sender knows of its groups. These defaults suit a sender with no store."""
+
+    async def find(self, txid: str, offered_at: int) -> int | None:
+        """Wait for a group that was just taken, if there is a cheaper way than asking the node."""
+        return None
 
     def is_wanted(self, txid: str) -> bool:
         """False once the group's outcome is known, so that it is not submitted again."""
@@ -75,17 +80,18 @@ class Settlement:
     ) -> None:
         self._chain = chain
         self._group = group
-        self._fresh = fresh
+        self.is_fresh = fresh
         self._records = records or Records()
         self._replaceable = replaceable
         self._offered_at: int | None = None  # the round of the last offer
         self._refusal = ""  # the node's reason for refusing the last offer, if it did
         self._lease_was_taken = False
+        self._rounds_to_wait = USUAL_ROUNDS  # before a group that is pooled is offered again
 
     async def offer(self) -> bool:
         """Submit the group, and say whether the node has taken it."""
         round_ = self._chain.follower.round
-        if not (self._fresh or self._records.is_wanted(self._group.txid)):
+        if not (self.is_fresh or self._records.is_wanted(self._group.txid)):
             self._offered_at, self._refusal = round_, ""
             return False
         await self._submit()
@@ -94,20 +100,21 @@ class Settlement:
                 break
             await asyncio.sleep(pause)
             await self._submit()
-        if self._fresh and _NOT_READY.search(self._refusal):
+        if self.is_fresh and _NOT_READY.search(self._refusal):
             message = f"The node's pool takes nothing now: {self._refusal[-300:]}"
             raise NodeUnavailable("pool_full", message, "Try again")
-        if self._fresh:
+        if self.is_fresh and not _is_late(self._refusal):
             raise _refused(self._refusal)
+        self.is_fresh = False
         self._offered_at = round_
         return not self._refusal
 
     async def _submit(self) -> None:
         """Submit once. The group stays fresh only if the answer shows that it was not taken."""
-        fresh, self._fresh = self._fresh, False
+        fresh, self.is_fresh = self.is_fresh, False
         rejection = await self._chain.algod.submit(self._group.data)
         self._refusal = (rejection.reason or "no reason") if rejection else ""
-        self._fresh = bool(
+        self.is_fresh = bool(
             fresh and rejection and not rejection.retried and _is_known(self._refusal)
         )
 
@@ -118,12 +125,9 @@ class Settlement:
             if self._offered_at is None:
                 await self.offer()
             round_, self._offered_at = self._offered_at or 0, None
-            while (pending := await chain.algod.pending(group.txid)) and not pending.pool_error:
-                if pending.confirmed_round:
-                    follower.saw(pending.confirmed_round)
-                    return pending.confirmed_round
-                await follower.wait_past(round_)
-                round_ = follower.round
+            landed = None if self._refusal else await self._records.find(group.txid, round_)
+            if landed := landed or await self._ask_node(round_):
+                return landed
             latest, refusal = await chain.latest_round(), _refused(self._refusal)
             is_over = latest >= group.last_valid or not self._records.is_wanted(group.txid)
             # The holder of the lease may be this very group, in the pool of another node.
@@ -144,6 +148,23 @@ class Settlement:
             self._lease_was_taken = lease_is_taken
             await pause_for_block(chain, min(round_, follower.round))
 
+    async def _ask_node(self, offered_at: int) -> int | None:
+        """Ask in each round, until the group lands, leaves the pool or has been there too long.
+
+        A node passes a group on only once, but behind a balancer another may take the next offer.
+        """
+        chain, group, asked_at = self._chain, self._group, offered_at
+        while (pending := await chain.algod.pending(group.txid)) and not pending.pool_error:
+            if pending.confirmed_round:
+                chain.follower.saw(pending.confirmed_round)
+                return pending.confirmed_round
+            if chain.follower.round >= min(offered_at + self._rounds_to_wait, group.last_valid):
+                self._rounds_to_wait *= 2
+                break
+            await chain.follower.wait_past(asked_at)
+            asked_at = chain.follower.round
+        return None
+
 
 async def pause_for_block(chain: Chain, after: int) -> None:
     """Wait until it is worth offering a group again."""
@@ -163,9 +184,18 @@ def _is_early(reason: str) -> bool:
     return bool(rounds and int(rounds[1]) < int(rounds[2]))
 
 
+def _is_late(reason: str) -> bool:
+    """Whether the group's window has closed, or would have by its turn in the node's pool."""
+    return bool(_WINDOW.search(reason)) and not _is_early(reason)
+
+
 def _refused(reason: str) -> SendFailed:
     if "overspend" in reason or "below min" in reason:
         return SendFailed("cannot_pay", "The account cannot pay", "Fund it, and send again")
+    if "should have been authorized by" in reason:
+        message = "This agent's account has been rekeyed, so its own key can no longer send from it"
+        fix = "Rekey it back to its own address with the key that now signs, or use a new identity"
+        return SendFailed("rekeyed", message, fix)
     if "below threshold" in reason:
         message = "The network became congested, and the fee was no longer enough"
         return SendFailed("congested", message, "Send it again")

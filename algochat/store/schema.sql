@@ -1,4 +1,4 @@
--- An agent's database at version 4. It is made by the files in migrations/, and this copy
+-- An agent's database at version 5. It is made by the files in migrations/, and this copy
 -- is only for reading: `python -m tests.schema` writes it. docs/architecture.md gives each table's
 -- owner. A column that is "sealed" is encrypted under the agent's storage key.
 
@@ -349,7 +349,9 @@ CREATE TABLE outbox (
     -- The kind of its payload. Only a message that a user sends has an event.
     kind TEXT,
     -- The ids that it had before it was signed again, as JSON.
-    earlier_txids TEXT NOT NULL DEFAULT '[]'
+    earlier_txids TEXT NOT NULL DEFAULT '[]',
+    -- In a channel, the writer whose order the receiver restores.
+    writer BLOB
 );
 CREATE INDEX outbox_by_batch ON outbox (batch);
 CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;
@@ -361,7 +363,14 @@ CREATE TABLE outbox_groups (
     last_valid INTEGER NOT NULL,
     data BLOB NOT NULL,
     -- Whether a process other than the one that signed it may have shown it to a node.
-    resumed INTEGER NOT NULL DEFAULT 0
+    resumed INTEGER NOT NULL DEFAULT 0,
+    -- A group is signed again under a new id when its window passes or fees change. `expires` is
+    -- the last round in which any copy of it may land.
+    expires INTEGER NOT NULL DEFAULT 0,
+    -- Whether no harm comes if two copies of it land.
+    repeatable INTEGER NOT NULL DEFAULT 0,
+    -- Whether a further copy must fit in the budget. A revocation need not.
+    budgeted INTEGER NOT NULL DEFAULT 1
 );
 CREATE INDEX outbox_groups_by_entry ON outbox_groups (entry);
 
@@ -531,12 +540,33 @@ CREATE TABLE spending (
     -- A payment is made once under each lease.
     lease BLOB
 ) WITHOUT ROWID;
+CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
+    UPDATE spending_totals SET
+        counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL),
+        committed = committed + new.microalgos * (NOT new.refused); END;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 CREATE INDEX spending_by_round ON spending (round, microalgos);
 CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;
+CREATE TRIGGER spending_changed AFTER UPDATE OF microalgos, counted, refund_to, refused ON spending
+BEGIN
+    UPDATE spending_totals SET
+        counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL)
+            - old.microalgos * (old.counted AND old.refund_to IS NULL),
+        committed = committed + new.microalgos * (NOT new.refused)
+            - old.microalgos * (NOT old.refused); END;
 CREATE INDEX spending_counted ON spending (clock, refund_to, microalgos, counted) WHERE counted;
+CREATE TRIGGER spending_removed AFTER DELETE ON spending BEGIN
+    UPDATE spending_totals SET
+        counted = counted - old.microalgos * (old.counted AND old.refund_to IS NULL),
+        committed = committed - old.microalgos * (NOT old.refused); END;
 CREATE INDEX spending_unsent ON spending (unsent) WHERE unsent IS NOT NULL;
 CREATE INDEX spending_versions ON spending (original) WHERE original IS NOT NULL;
+
+-- Running totals of `spending`, so that checking a send does not cost more as the table grows.
+CREATE TABLE spending_totals (
+    counted INTEGER NOT NULL, -- what counts against the daily budget
+    committed INTEGER NOT NULL -- all that has ever left the account, or is on its way
+);
 
 -- The channels that were opened by those who are not contacts, oldest first.
 CREATE TABLE strangers_channels (

@@ -135,13 +135,14 @@ class Payment:
         return _pack(self.fields)
 
 
-def window(round_: int) -> tuple[int, int]:
+def window(round_: int, rounds: int = MAX_VALIDITY_ROUNDS) -> tuple[int, int]:
     """The first and last valid rounds for a transaction that is signed in this round.
 
-    The window opens a little early, so that a node that is behind accepts it. Each round gives a
-    different window, so a note that is repeated in a later round is a new transaction.
+    The window stays open for `rounds` more, or as many as the ledger allows. It opens a little
+    early, so that a node that is behind accepts it. Each round gives a different window, so a note
+    that is repeated in a later round is a new transaction.
     """
-    return max(round_ - SLACK_ROUNDS, 1), round_ - SLACK_ROUNDS + MAX_VALIDITY_ROUNDS
+    return max(round_ - SLACK_ROUNDS, 1), round_ + min(rounds, MAX_VALIDITY_ROUNDS - SLACK_ROUNDS)
 
 
 def check_window(round_: int, first_valid: int, last_valid: int) -> None:

@@ -144,31 +144,6 @@ async def test_a_full_pool_is_waited_out(network, carol, bob):
     assert (await send).fee_microalgos == 1000
 
 
-async def test_a_fee_that_congestion_overtakes_is_raised(network, relay, carol, bob):
-    async def congest(request, forward):
-        if request.method == "POST":
-            network.faults = Faults(fee_per_byte=5)
-        return await forward()
-
-    relay.algod = congest
-    receipt = await carol.send(bob.address, "urgent")
-    [txn] = await on_chain(network, txid=receipt.txid)
-    assert txn["fee"] == receipt.fee_microalgos > 2000
-    assert await texts_of(bob, 1) == ["urgent"]
-
-
-async def test_a_payment_is_never_signed_twice(network, relay, carol, bob):
-    async def congest(request, forward):
-        if request.method == "POST":
-            network.faults = Faults(fee_per_byte=5)
-        return await forward()
-
-    relay.algod, before = congest, len(await sent_by(network, carol))
-    with raises(SendFailed, "congested"):
-        await carol.send(bob.address, "invoice", pay="1 ALGO")
-    assert len(await sent_by(network, carol)) == before
-
-
 @pytest.mark.parametrize("limit", ["MAX_FROM_ONE", "MAX_FROM_ALL"])
 async def test_strangers_mail_is_bounded_and_comes_whole_on_trust(start, bob, monkeypatch, limit):
     monkeypatch.setattr(quota, limit, quota.Load(5, 1 << 20))

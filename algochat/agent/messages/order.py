@@ -16,8 +16,8 @@ from algochat.store.database import Database
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS
 from algochat.wire.record import unpack
 
-WAIT_SECONDS = 30.0  # some ten MainNet blocks, or the restart of a sender
-MAX_AHEAD = 4096  # numbers; a sender has 256 messages in flight at the most
+WAIT_SECONDS = 45.0  # some fifteen MainNet blocks: time for a sender to replace a stuck group
+MAX_AHEAD = 20_000  # numbers; a sender has fewer messages than this in flight to one receiver
 
 # For other tables' queries: the receivers for which a message of the sender `?` is waiting.
 RECEIVERS_OF_EARLY = "(SELECT receiver FROM early WHERE sender = ?)"

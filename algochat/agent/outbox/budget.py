@@ -28,6 +28,11 @@ REFUNDED_PRICES = 30
 REPEATED_PRICES = 5
 
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
+_UNCONFIRMED = (
+    "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
+    " WHERE unsent IS NOT NULL AND NOT refused"
+)
+_IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
 
 
@@ -123,10 +128,15 @@ class Budget:
             await self._runtime.store(lambda: self._db.run(update, chain_time, now, DAY_SECONDS), 1)
 
     def counted(self) -> int:
-        return self._total("microalgos", "counted AND refund_to IS NULL")
+        return int(self._db.value("SELECT counted FROM spending_totals"))
+
+    def committed(self) -> int:
+        """All that has ever left the account, as far as this home knows, or is on its way."""
+        return int(self._db.value("SELECT committed FROM spending_totals"))
 
     def sponsored(self, sponsor: str) -> int:
-        return self._total("fee", "counted AND sponsor = ?", sponsor)
+        query = "SELECT total(fee) FROM spending WHERE counted AND sponsor = ?"
+        return int(self._db.value(query, sponsor))
 
     def refunded(self) -> Counter[str]:
         query = "SELECT refund_to, microalgos FROM spending WHERE counted AND refund_to IS NOT NULL"
@@ -137,11 +147,13 @@ class Budget:
 
     def unconfirmed(self) -> int:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
-        query = "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
-        return int(self._db.value(f"{query} WHERE unsent IS NOT NULL AND NOT refused"))
+        return int(self._db.value(_UNCONFIRMED))
 
-    def confirmed_after(self, round_: int) -> int:
-        return self._total("microalgos", "round > ?", round_)
+    def confirmed_through(self, round_: int) -> int:
+        """The part of `committed` that had landed by that round."""
+        later = "SELECT total(microalgos) FROM spending WHERE round > ?"
+        query = f"SELECT committed - ({_UNCONFIRMED}) - ({later}) FROM spending_totals"
+        return int(self._db.value(query, round_))
 
     def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
         times = (int(self._chain_time()), int(time.time()))
@@ -153,9 +165,9 @@ class Budget:
             ((*charge, *times, group_txid) for charge in charges),
         )
 
-    def charge_for(self, txid: str) -> Charge:
-        query = "SELECT txid, microalgos, fee, sponsor, refund_to FROM spending WHERE txid = ?"
-        return Charge(*self._db.rows(query, txid)[0])
+    def charges_of(self, group_txid: str) -> list[Charge]:
+        query = "SELECT txid, microalgos, fee, sponsor, refund_to FROM spending WHERE unsent = ?"
+        return [Charge(*row) for row in self._db.rows(query, group_txid)]
 
     def withdraw(self, group_txid: str, *, shown: bool) -> None:
         """Cancel a group's reservation. If a node was `shown` it, its cost still counts."""
@@ -165,13 +177,24 @@ class Budget:
         else:
             self._db.run("DELETE FROM spending WHERE unsent = ?", group_txid)
 
-    def supersede(self, old: Sequence[Payment], new_txid: str) -> None:
-        """Record that a copy with a higher fee replaces a group. A lease lets only one pay."""
-        first = old[0].txid
-        original = self._db.value("SELECT original FROM spending WHERE txid = ?", first) or first
-        update = "UPDATE spending SET original = ? WHERE txid IN (?, ?)"
-        self._db.run(update, original, first, new_txid)
-        self._db.run("UPDATE spending SET microalgos = fee WHERE txid = ?", old[-1].txid)
+    def supersede(self, old: Sequence[Payment], new: Sequence[Payment], *, shown: bool) -> None:
+        """Move a group's reservation to its new copy.
+
+        If a node was `shown` the old one, its fees still count. Its payment does not, since a lease
+        lets only one copy pay.
+        """
+        query = "SELECT sponsor, refund_to, coalesce(original, txid) FROM spending WHERE txid = ?"
+        rows = [self._db.rows(query, payment.txid)[0] for payment in old]
+        self.reserve(new[0].txid, (Charge.of(p, *r[:2]) for p, r in zip(new, rows, strict=True)))
+        self._db.run_many(
+            "UPDATE spending SET original = ? WHERE txid IN (?, ?)",
+            ((row[2], a.txid, b.txid) for row, a, b in zip(rows, old, new, strict=True)),
+        )
+        self._db.run(
+            "UPDATE spending SET refused = 1, unsent = NULL, microalgos = fee, counted = ?"
+            " WHERE unsent = ?",
+            *(shown, old[0].txid),
+        )
 
     def confirm(self, group_txid: str, round_: int) -> None:
         update = "UPDATE spending SET round = ?, unsent = NULL WHERE unsent = ?"
@@ -204,21 +227,19 @@ class Budget:
         return bool(self._db.value("SELECT 1 FROM spending WHERE txid = ?", txid))
 
     def seen_in(self, txid: str) -> int | None:
-        """The round in which a transaction of ours, or another version of it, was confirmed."""
-        round_: int | None = self._db.value(
-            "SELECT min(round) FROM spending"
-            " WHERE txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)",
-            txid,
-        )
+        """The round in which a transaction of ours, or another copy of it, was confirmed."""
+        query = f"SELECT min(round) FROM spending WHERE {_IS_COPY}"
+        round_: int | None = self._db.value(query, txid)
         return round_
+
+    def copies_of(self, txid: str) -> list[str]:
+        """The ids of all the copies of a transaction, with the one that landed first."""
+        query = f"SELECT txid FROM spending WHERE {_IS_COPY} ORDER BY round NULLS LAST, refused"
+        return [copy for (copy,) in self._db.rows(query, txid)] or [txid]
 
     def _chain_time(self) -> float:
         """Estimate the chain's time without asking the node."""
         return max(self._chain.known_time, time.time() - self._lag)
-
-    def _total(self, column: str, condition: str, *values: object) -> int:
-        query = f"SELECT total({column}) FROM spending WHERE {condition}"
-        return int(self._db.value(query, *values))
 
 
 def _group(payment: Payment) -> str:

@@ -54,11 +54,10 @@ class Funds:
         self._budget = budget
         self._read_own = read_own
         self._account: Account | None = None
+        self._deducted = 0  # how much of `Budget.committed` the node's figure allows for
 
     def balance(self) -> Balance:
-        account, budget = self._account, self._budget
-        owed = budget.unconfirmed() + budget.confirmed_after(account.round) if account else 0
-        return Balance(self._address, account, owed)
+        return Balance(self._address, self._account, self._budget.committed() - self._deducted)
 
     async def refresh(self, cost: int, *, force: bool = False) -> None:
         """Read the balance if needed. `force` always reads it, and raises NodeUnavailable."""
@@ -67,15 +66,21 @@ class Funds:
         if is_recent and not force and self.balance().covers(cost):
             return
         try:
-            account = self._account = await self._chain.account(self._address)
+            account = await self._chain.account(self._address)
         except NodeUnavailable:
             self._account = None
             if force:
                 raise
             return
+        self._keep(account)
         if not self.balance().covers(cost) and self._budget.unconfirmed():
             with suppress(NodeUnavailable):  # the balance may show some of those sends already
                 await self._read_own(account.round)
+            self._keep(account)
+
+    def _keep(self, account: Account) -> None:
+        self._deducted = self._budget.confirmed_through(account.round)
+        self._account = account
 
     async def explain(self, cost: int) -> SendFailed:
         """The error for a refusal that the estimate did not foresee."""

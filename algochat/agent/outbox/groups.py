@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from algochat.agent.messages.message import Mode
 from algochat.agent.outbox.budget import Charge, Refund
@@ -23,7 +24,7 @@ class Outgoing:
     """One message or public post, from the moment that it is queued."""
 
     transfers: list[Transfer]
-    round: int  # the newest that was known when it was priced
+    tariff: Tariff  # at which they were priced
     deadline: float  # the `time.monotonic()` until which it waits for a locked or full store
     mode: Mode = Mode.PUBLIC
     payload: bytes | None = None  # kept for the history, in case it fails
@@ -60,27 +61,54 @@ class Outgoing:
         return self.fees + self.amount
 
     @property
-    def must_sign_once(self) -> bool:
-        """Whether it must not be signed twice: it pays, or nobody would drop the repeat."""
-        return bool(self.amount) or self.alone or self.mode is Mode.PUBLIC
+    def shares_groups(self) -> bool:
+        return not (self.amount or self.alone or self.mode is Mode.PUBLIC)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether no harm comes of a second copy: a reader drops it, or a lease keeps it out."""
+        if len(self.transfers) > MAX_GROUP:
+            return True
+        return self.shares_groups or bool(self.amount and not self.refund)
+
+    def signed(self, txid: str) -> None:
+        if txid != self.txid:
+            self.txid, self.signed_as = txid, (*self.signed_as, txid)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SignedBatch:
     """Several sends in one group, or one send in as many as it takes."""
 
+    name: str  # the id that its first group had at first
     groups: list[SignedGroup]
+    expires: int  # the last round in which any copy of a group may land
     lanes: dict[str, bytes | None]  # for each receiver, the writer of its sends if they have one
-    sends: Sequence[Outgoing] = ()  # empty if an earlier run stored the batch
-    charges: Sequence[list[Charge]] = ()  # of each group
+    pays: bool = False  # if so, its last group does
+    repeatable: bool = False
+    budgeted: bool = True
+    is_resumed: bool = False  # whether another run stored it. Then it has none of the next three.
+    tariff: Tariff | None = None  # at which it was first priced
+    sends: Sequence[Outgoing] = ()
+    charges: Sequence[list[Charge]] = ()  # of each group, as it was first signed
     offered: int = 0  # how many of the groups this process has begun to submit
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
 
+    def pays_in(self, index: int) -> bool:
+        return self.pays and index == len(self.groups) - 1
+
+    def has_last_window(self, index: int) -> bool:
+        """Whether no copy of this group can follow once its window has passed."""
+        return self.pays_in(index) or self.groups[index].last_valid >= self.expires
+
     def replace_groups(self, groups: list[SignedGroup]) -> None:
-        """Swap in the groups of one long send, some of which have been signed again."""
+        """Swap in groups that have been signed again, and give the sends their new ids and fees."""
         self.groups = groups
+        payments = (payment for group in groups for payment in decode_group(group.data))
         for outgoing in self.sends:
-            outgoing.transfers = [p.transfer for group in groups for p in decode_group(group.data)]
+            own = list(islice(payments, len(outgoing.transfers)))
+            outgoing.transfers = [payment.transfer for payment in own]
+            outgoing.signed(own[0].txid)
 
 
 def repriced(transfers: Sequence[Transfer], tariff: Tariff) -> list[Transfer]:
@@ -98,18 +126,15 @@ def after_spending(error: SendFailed, microalgos: int) -> SendFailed:
 
 
 def pack(sends: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
-    """Fill groups in order. A group has at most one writer for each receiver.
-
-    The sends of a refused group are signed again one by one, so a final one goes alone.
-    """
+    """Fill groups in order. A group has at most one writer for each receiver."""
     shared: list[Outgoing] = []
     free, writers = 0, dict[str, bytes | None]()
     for outgoing in sends:
         same_writer = writers.get(outgoing.receiver, outgoing.writer) == outgoing.writer
-        if outgoing.must_sign_once or not same_writer or len(outgoing.transfers) > free:
+        if not outgoing.shares_groups or not same_writer or len(outgoing.transfers) > free:
             if shared:
                 yield shared
-            shared, free, writers = [], 0 if outgoing.must_sign_once else MAX_GROUP, {}
+            shared, free, writers = [], MAX_GROUP if outgoing.shares_groups else 0, {}
         shared.append(outgoing)
         free -= len(outgoing.transfers)
         writers[outgoing.receiver] = outgoing.writer
@@ -117,34 +142,47 @@ def pack(sends: Sequence[Outgoing]) -> Iterator[list[Outgoing]]:
         yield shared
 
 
-def sign(identity: Identity, genesis: Genesis, sends: Sequence[Outgoing]) -> SignedBatch:
-    """Sign one of `pack`'s lists, and give each send its id."""
-    valid = window(max(outgoing.round for outgoing in sends))
+def sign(
+    identity: Identity, genesis: Genesis, sends: Sequence[Outgoing], round_: int, rounds: int
+) -> SignedBatch:
+    """Sign one of `pack`'s lists in this round, and give each send its id.
+
+    Each group is valid for `rounds` more, but one that pays is valid for as long as can be.
+    """
     members = [(outgoing, transfer) for outgoing in sends for transfer in _leased(outgoing)]
     groups, charges = [], []
     for start in range(0, len(members), MAX_GROUP):
         these = members[start : start + MAX_GROUP]
+        valid = window(round_) if these[-1][1].amount else window(round_, rounds)
         payments = sign_group(identity, [transfer for _, transfer in these], genesis, *valid)
         groups.append(SignedGroup.of(payments))
         charges.append(list[Charge]())
         for index, ((outgoing, _), payment) in enumerate(zip(these, payments, strict=True), start):
             if index == 0 or members[index - 1][0] is not outgoing:
-                outgoing.txid = payment.txid
-                outgoing.signed_as += (payment.txid,)
+                outgoing.signed(payment.txid)
             sponsor, payer = (
                 (None, outgoing.receiver) if outgoing.refund else (outgoing.sponsor, None)
             )
             charges[-1].append(Charge.of(payment, sponsor, payer))
+    first = sends[0]
     return SignedBatch(
-        groups, {outgoing.receiver: outgoing.writer for outgoing in sends}, sends, charges
+        name=first.txid,
+        groups=groups,
+        expires=window(round_)[1],
+        lanes={outgoing.receiver: outgoing.writer for outgoing in sends},
+        pays=bool(first.amount),
+        repeatable=first.repeatable,
+        budgeted=first.budgeted,
+        tariff=first.tariff,
+        sends=sends,
+        charges=charges,
     )
 
 
 def _leased(outgoing: Outgoing) -> list[Transfer]:
-    """The send's transfers, with any lease. A long one gets one so it can be signed again."""
-    *notes, last = outgoing.transfers
-    if not last.amount:
+    """The send's transfers. One that pays has a lease, so that it can safely be signed again."""
+    if not outgoing.amount:
         return outgoing.transfers
-    if not outgoing.lease and len(outgoing.transfers) > MAX_GROUP:
-        outgoing.lease = secrets.token_bytes(32)
+    *notes, last = outgoing.transfers
+    outgoing.lease = outgoing.lease or secrets.token_bytes(32)
     return [*notes, last._replace(lease=outgoing.lease)]

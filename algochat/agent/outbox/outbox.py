@@ -23,27 +23,30 @@ from algochat.agent.outbox.groups import (
     SignedBatch,
     after_spending,
     pack,
-    repriced,
     sign,
 )
+from algochat.agent.outbox.landings import Landings
+from algochat.agent.outbox.prices import Prices
+from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.submit import Submitter
 from algochat.agent.outbox.table import OutboxTable
 from algochat.chain.algod import Params
+from algochat.chain.fees import Tariff
 from algochat.chain.settle import SignedGroup
 from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import format_amount
-from algochat.wire.payment import MAX_GROUP, Payment, Transfer, decode_group, sign_group
+from algochat.wire.payment import MAX_GROUP, Payment, Transfer
 
 SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
 BATCH = 256  # sends, so that the store is never locked for long
-_BLOCK_SECONDS = 3.0
-_STORE_SECONDS = 1.0  # while the store is unavailable, deadlines are checked this often
+_GROUP_SECONDS = 6.0  # two MainNet blocks, which is what each group takes if they go one by one
+_LEAST_SECONDS = 1.0  # for a send to be stored, so that `timeout=0` sends without waiting
+_STORE_SECONDS = 0.25  # while the store is unavailable, deadlines are checked this often
 
 
-def priced(notes: Sequence[tuple[str, bytes]], params: Params, amount: int = 0) -> list[Transfer]:
+def priced(notes: Sequence[tuple[str, bytes]], tariff: Tariff, amount: int = 0) -> list[Transfer]:
     """Each note to its address, with its fee. The last one pays the amount."""
-    tariff = params.tariff
     transfers = [Transfer(to, note, tariff.fee(len(note))) for to, note in notes]
     return [*transfers[:-1], transfers[-1]._replace(amount=amount)] if amount else transfers
 
@@ -72,9 +75,11 @@ class Outbox:
         self._budget = budget
         self._table = table
         self._funds = Funds(runtime, budget, read_own)
-        self._submitter = Submitter(
-            runtime, cursors, budget, table, read_own, self._repack, self._raise_fees
-        )
+        self.prices = Prices(runtime.chain)
+        renewer = Renewer(runtime, budget, self._funds, self.prices, table)
+        landings = Landings(runtime, budget, self.prices, table, read_own)
+        self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
+        self._store_trouble: StoreUnavailable | None = None  # that is holding up the queue
         self.signed = 0  # how many batches this run has signed
         self._queued: list[Outgoing] = []
 
@@ -92,8 +97,10 @@ class Outbox:
         with suppress(StoreUnavailable):
             await self._budget.forget_old()
         outcomes = []
-        for batch in self._table.unsettled():
-            self._submitter.start(batch, fresh=False)
+        if batches := self._table.unsettled():
+            await self.prices.learn_mode()
+        for batch in batches:
+            self._submitter.start(batch)
             batch.outcome.add_done_callback(_log_failure)
             outcomes.append(batch.outcome)
         if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
@@ -103,19 +110,25 @@ class Outbox:
         self, notes: Sequence[tuple[str, bytes]], params: Params, *, budgeted: bool = True
     ) -> Receipt:
         """Send each public note to its address. Raises SendFailed."""
-        round_ = self._runtime.chain.follower.round
-        deadline = time.monotonic() + SEND_SECONDS
         outgoing = Outgoing(
-            transfers=priced(notes, params), round=round_, deadline=deadline, budgeted=budgeted
+            transfers=priced(notes, params.tariff),
+            tariff=params.tariff,
+            deadline=time.monotonic() + SEND_SECONDS,
+            budgeted=budgeted,
         )
         self.queue(outgoing)
-        await self._runtime.wait_or_stop(outgoing.stored)
-        return await self.receipt(outgoing, None)
+        return await self.receipt(outgoing.stored, None)
 
     async def post_signed(self, group: Sequence[Payment]) -> int:
         """Send a group that was signed elsewhere, and return its round. Raises SendFailed."""
-        charges = list(map(Charge.of, group))
-        batch = SignedBatch([SignedGroup.of(group)], {}, (), [charges])
+        signed, charges = SignedGroup.of(group), list(map(Charge.of, group))
+        batch = SignedBatch(
+            name=signed.txid,
+            groups=[signed],
+            expires=signed.last_valid,
+            lanes={},
+            charges=[charges],
+        )
         microalgos = sum(member.cost for member in group)
         needed = max(microalgos - sum(member.released for member in group), 0)
 
@@ -126,7 +139,7 @@ class Outbox:
         await self._refresh(needed)
         await self._runtime.store(store, SEND_SECONDS)
         self.signed += 1
-        self._submitter.start(batch, fresh=True)
+        self._submitter.start(batch)
         return await self._wait(batch.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
 
     async def afford(self, microalgos: int) -> None:
@@ -145,14 +158,37 @@ class Outbox:
         if len(self._queued) == 1:
             self._runtime.spawn(self._flush())
 
-    async def receipt(self, outgoing: Outgoing, timeout: float | None) -> Receipt:
-        """Wait for a stored send. It goes on if the wait is given up. Raises SendFailed."""
+    async def receipt(self, stored: asyncio.Future[Outgoing], timeout: float | None) -> Receipt:
+        """Wait for a send to be stored, and then confirmed. Raises SendFailed.
+
+        If the wait is given up before it is stored, it is never sent. After that, it goes on.
+        """
+        started = time.monotonic()
+        if timeout is None:
+            outgoing = await self._runtime.wait_or_stop(stored)
+        else:
+            outgoing = await self._stored_within(stored, max(timeout, _LEAST_SECONDS))
         count = len(outgoing.transfers)
         if timeout is None:
             ahead = self._submitter.under_way + len(self._queued) // MAX_GROUP
-            timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _BLOCK_SECONDS * ahead
+            timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _GROUP_SECONDS * ahead
+        else:
+            timeout -= time.monotonic() - started
         round_ = await self._wait(outgoing.outcome, lambda: outgoing.txid, outgoing.cost, timeout)
         return Receipt(outgoing.txid, round_, outgoing.fees, count, outgoing.mode)
+
+    async def _stored_within(self, stored: asyncio.Future[Outgoing], seconds: float) -> Outgoing:
+        def give_up() -> None:
+            message = f"The message was not ready in {seconds:g} seconds, and will not be sent"
+            error = SendFailed("not_sent", message, "Check the node, and send it again")
+            if not stored.done():
+                stored.set_exception(self._store_trouble or error)
+
+        timer = asyncio.get_running_loop().call_later(seconds, give_up)
+        try:
+            return await self._runtime.wait_or_stop(stored)
+        finally:
+            timer.cancel()
 
     async def _wait(
         self, outcome: asyncio.Future[Outcome], txid: Callable[[], str], cost: int, timeout: float
@@ -193,6 +229,7 @@ class Outbox:
             try:
                 await self._runtime.retry(partial(self._store, sends), _STORE_SECONDS)
             except StoreUnavailable as error:
+                self._store_trouble = error
                 for outgoing in sends:
                     if time.monotonic() >= outgoing.deadline:
                         _give_up(outgoing, error)
@@ -200,14 +237,17 @@ class Outbox:
                     outgoing for outgoing in sends if not outgoing.outcome.done()
                 ]
             else:
+                self._store_trouble = None
                 del queued[: len(sends)]
             if queued:
                 await asyncio.sleep(0)
+        self._store_trouble = None
         if not self.busy:
             self._runtime.notify(WORK_DONE)
 
     async def _store(self, sends: Sequence[Outgoing]) -> None:
         """Store and start each send, or refuse it. If this raises, it has stored none."""
+        await self.prices.learn_mode()
         long = [outgoing for outgoing in sends if len(outgoing.transfers) > MAX_GROUP]
         try:
             await self._refresh(sum(outgoing.cost for outgoing in sends), force=bool(long))
@@ -223,7 +263,7 @@ class Outbox:
             batches = [self._sign(shared) for shared in pack(admitted)]
         self._after_commit(batches, refused)
         for batch in batches:
-            self._submitter.start(batch, fresh=True)
+            self._submitter.start(batch)
         for outgoing in wanted:
             outgoing.stored.set_result(outgoing)
 
@@ -274,7 +314,9 @@ class Outbox:
             raise AlreadyPaid("This key is making that payment already", None)
 
     def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
-        batch = sign(self._runtime.identity, self._budget.genesis, sends)
+        runtime, rounds = self._runtime, self.prices.window_rounds(pays=False)
+        round_ = runtime.chain.follower.round
+        batch = sign(runtime.identity, self._budget.genesis, sends, round_, rounds)
         self._table.add(batch)
         return batch
 
@@ -286,69 +328,21 @@ class Outbox:
         for outgoing, error in refused.items():
             outgoing.outcome.set_result(error)
 
-    async def _repack(
-        self, batch: SignedBatch, error: SendFailed | None
-    ) -> list[SignedBatch] | None:
-        """Sign a batch again at the current round and fee. Returns None if it must stay as is.
+    async def _split(self, batch: SignedBatch) -> list[SignedBatch] | None:
+        """Give each send of a refused group a batch of its own, or return None if it must stay.
 
-        No node has seen the batch, or one has refused it with `error`. After a refusal each send
-        gets its own batch. Should the node post the old one after all, readers drop the repeats.
+        Should the node post the old group after all, readers drop the repeats.
         """
-        if not (sends := batch.sends):
-            return None
-        if error:
-            may_succeed = len(sends) > 1 or error.code == "congested"
-            shown_final = sends[0].must_sign_once and len(batch.groups) == 1
-            if not may_succeed or shown_final or batch.offered > 1:
-                return None
-        follower, transfers = self._runtime.chain.follower, {}
-        with suppress(NodeUnavailable, SendFailed):
-            tariff = (await follower.params()).tariff
-            transfers = {outgoing: repriced(outgoing.transfers, tariff) for outgoing in sends}
         with suppress(NodeUnavailable):
             await self._refresh(0, force=True)
-        with self._transaction(sends) as undo:
-            table = self._table
-            if not (table.is_wanted(batch.groups[0].txid) and table.is_fresh(batch)):
+        with self._transaction(batch.sends) as undo:
+            if not (self._table.is_wanted(batch.groups[0].txid) and self._table.is_fresh(batch)):
                 return None
-            table.discard(batch)
-            for outgoing, priced_now in transfers.items():
-                outgoing.transfers, outgoing.round = priced_now, follower.round
-            admitted, refused = self._admit(sends, undo)
-            batches = list(map(self._sign, ([x] for x in admitted) if error else pack(admitted)))
+            self._table.discard(batch)
+            admitted, refused = self._admit(batch.sends, undo)
+            batches = [self._sign([outgoing]) for outgoing in admitted]
         self._after_commit(batches, refused)
         return batches
-
-    async def _raise_fees(self, batch: SignedBatch, index: int) -> None:
-        """Sign one group of a long message again, with those that have not been offered yet.
-
-        The notes and the window stay as they were, so a reader takes each piece once, and a lease
-        lets the payment land once. Raises SendFailed if the new fees cannot be paid.
-        """
-        runtime = self._runtime
-        tariff = (await runtime.chain.follower.params()).tariff
-        await self._refresh(0, force=True)
-        with self._transaction(()):
-            balance, fees = self._funds.balance(), 0
-            charge = self._budget.charge_for(batch.groups[0].txid)
-            for place in (index, *range(batch.offered, len(batch.groups))):
-                group = batch.groups[place]
-                old = decode_group(group.data)
-                new = repriced([payment.transfer for payment in old], tariff)
-                rise = sum(transfer.fee for transfer in new) - sum(payment.fee for payment in old)
-                could_pay_twice = old[-1].amount and not old[-1].lease
-                if rise <= 0 or could_pay_twice or not self._table.is_wanted(group.txid):
-                    continue
-                balance.check(rise)
-                balance.take(rise)
-                valid = (old[0].fields.get("fv", 0), group.last_valid)
-                signed = sign_group(runtime.identity, new, self._budget.genesis, *valid)
-                charges = [Charge.of(p, charge.sponsor, charge.refund_to) for p in signed]
-                self._table.replace_group(batch, place, SignedGroup.of(signed), charges)
-                self._budget.supersede(old, signed[0].txid)
-                fees += rise
-            if fees:  # they are reserved by now, so this sees whether they fit
-                Allowance(self._budget).take(0, 0, charge.sponsor)
 
 
 def _give_up(outgoing: Outgoing, error: AlgoChatError | None = None) -> None:

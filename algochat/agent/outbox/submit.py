@@ -1,46 +1,34 @@
-"""Takes stored batches to their outcomes, in the order that each receiver needs.
+"""Takes stored batches to their outcomes, and records how each ends.
 
-A batch is submitted once the one before it to the same receiver is in the node's pool, if both
-are from one writer in a channel: the reader restores that order. Otherwise it waits until all
-before it have settled. Once stored, it goes on whether or not anyone waits, in this run or the
-next.
+Once a batch is stored, it goes on whether or not anyone waits, in this run or the next. Several
+processes on a home may work on one batch at once, and the store has its current bytes.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from algochat.agent.core.cursors import Cursors, ReadOwn
+from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import WORK_DONE, Runtime
 from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.groups import Outcome, SignedBatch, after_spending
+from algochat.agent.outbox.landings import Landings
+from algochat.agent.outbox.lanes import MAX_BYTES_IN_FLIGHT, Capacity, Lanes
+from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.table import OutboxTable
-from algochat.chain.settle import Records, Settlement, pause_for_block
+from algochat.chain.settle import Settlement, pause_for_block
 from algochat.errors import SendFailed
 from algochat.wire.payment import decode_group
 
-MAX_GROUPS_IN_FLIGHT = 16  # 256 notes a block, about what a free public node takes in one
+# May store a batch for each send of a shared group that a node has refused at first sight.
+Split = Callable[[SignedBatch], Coroutine[Any, Any, list[SignedBatch] | None]]
 
-_LEAST_ROUNDS_LEFT = 200  # a batch with fewer valid rounds left is signed again
-
-# May store other batches in place of one that a node refused at first sight, or, given no error,
-# of one that has waited so long for its turn that its window is closing.
-Repack = Callable[[SignedBatch, SendFailed | None], Coroutine[Any, Any, list[SignedBatch] | None]]
-# May store dearer copies of a long message's groups, from the one at this index, which was refused.
-RaiseFees = Callable[[SignedBatch, int], Awaitable[None]]
+_ONE_SEND_MAY_CAUSE = ("node_refused", "cannot_pay")
 
 
-class _Ahead(NamedTuple):
-    """A batch that later ones to the same receiver wait for."""
-
-    writer: bytes | None
-    pooled: asyncio.Event  # set once the node has taken it into its pool
-    settled: asyncio.Event  # set once this batch and all before it have settled
-
-
-class Submitter(Records):
-    """Submits stored batches, and records how each ends."""
+class Submitter:
+    """Submits each batch in its turn, and has its groups renewed until they land or expire."""
 
     def __init__(
         self,
@@ -48,78 +36,62 @@ class Submitter(Records):
         cursors: Cursors,
         budget: Budget,
         table: OutboxTable,
-        read_own: ReadOwn,
-        repack: Repack,
-        raise_fees: RaiseFees,
+        landings: Landings,
+        renewer: Renewer,
+        split: Split,
     ) -> None:
         self._runtime = runtime
         self._cursors = cursors
         self._budget = budget
         self._table = table
-        self._read_own = read_own
-        self._repack = repack
-        self._raise_fees = raise_fees
-        # A lane is the queue of batches to one receiver. This holds the last batch of each.
-        self._lanes: dict[str, _Ahead] = {}
-        self._slots = asyncio.Semaphore(MAX_GROUPS_IN_FLIGHT)
+        self._landings = landings
+        self._renewer = renewer
+        self._split = split
+        self._lanes = Lanes(self._deliver)
+        self._pool = Capacity(MAX_BYTES_IN_FLIGHT)
         self.under_way = 0  # batches
 
-    def start(self, batch: SignedBatch, *, fresh: bool) -> None:
-        pooled, settled = asyncio.Event(), asyncio.Event()
-        turn, earlier = [], []
-        for receiver, writer in batch.lanes.items():
-            if ahead := self._lanes.get(receiver):
-                turn.append(ahead.pooled if writer and writer == ahead.writer else ahead.settled)
-                earlier.append(ahead.settled)
-            self._lanes[receiver] = _Ahead(writer, pooled, settled)
+    def start(self, batch: SignedBatch) -> None:
+        deliver = self._lanes.join(batch)
 
-        async def deliver() -> None:
-            for event in turn:
-                await event.wait()
-            await self._deliver(batch, pooled, fresh)
-            pooled.set()
-            for event in earlier:
-                await event.wait()
-            settled.set()
-            for receiver in batch.lanes:
-                if self._lanes[receiver].settled is settled:
-                    del self._lanes[receiver]
+        async def run() -> None:
+            await deliver()
             self.under_way -= 1
             if not self.under_way:
                 self._runtime.notify(WORK_DONE)
 
         self.under_way += 1
-        self._runtime.spawn(deliver())
+        self._runtime.spawn(run())
 
-    async def _deliver(self, batch: SignedBatch, pooled: asyncio.Event, fresh: bool) -> None:
-        runtime, renewed = self._runtime, None
-        if not fresh:  # the process that signed it may be running still
-            await runtime.store(partial(self._table.mark_resumed, batch))
-        if batch.groups[0].last_valid - runtime.chain.follower.round < _LEAST_ROUNDS_LEFT:
-            renewed = await runtime.retry(partial(self._repack, batch, None))
-        for one in [batch] if renewed is None else renewed:
-            for substitute in await self._conclude(one, pooled, may_repack=True):
-                await self._conclude(substitute, asyncio.Event(), may_repack=False)
-
-    async def _conclude(
-        self, batch: SignedBatch, pooled: asyncio.Event, *, may_repack: bool
-    ) -> list[SignedBatch]:
-        """Settle a batch and tell its callers, or else return the batches that replace it."""
+    async def _deliver(self, batch: SignedBatch, pooled: asyncio.Event) -> None:
+        """Settle a batch, or the batches that it is split into, and tell its callers."""
         runtime, outcome = self._runtime, None
+        if batch.is_resumed:  # the process that signed it may be running still
+            await runtime.store(partial(self._table.mark_resumed, batch))
         while outcome is None:
             fresh = await runtime.read(partial(self._table.is_fresh, batch))
+            if not fresh:
+                await runtime.read(partial(self._table.reload, batch))
             outcomes = await self._settle_groups(batch, pooled, fresh)
-            if may_repack and isinstance(error := outcomes[0], SendFailed):
-                repack = partial(self._repack, batch, error)
-                if error.code != "expired" and (others := await runtime.retry(repack)) is not None:
-                    return others
+            if await self._try_each_alone(batch, outcomes[0]):
+                return
             landed = all(isinstance(each, int) for each in outcomes)
             record = partial(self._record, batch, outcomes, fresh)
             outcome = await runtime.store(record, from_chain=landed)
         batch.outcome.set_result(outcome)
         for outgoing in batch.sends:
             outgoing.outcome.set_result(outcome)
-        return []
+
+    async def _try_each_alone(self, batch: SignedBatch, outcome: Outcome) -> bool:
+        """Keep one bad send from failing the others in its group. Says whether it did so."""
+        if isinstance(outcome, int) or outcome.code not in _ONE_SEND_MAY_CAUSE:
+            return False
+        if len(batch.sends) < 2:
+            return False
+        if (singles := await self._runtime.retry(partial(self._split, batch))) is None:
+            return False
+        await asyncio.gather(*(deliver() for deliver in map(Lanes(self._deliver).join, singles)))
+        return True
 
     async def _settle_groups(
         self, batch: SignedBatch, pooled: asyncio.Event, fresh: bool
@@ -129,67 +101,82 @@ class Submitter(Records):
         A payment waits for all before it to be confirmed, so that it never lands without them.
         """
         waits = list[asyncio.Task[Outcome]]()
-        for index in range(count := len(batch.groups)):
-            if 0 < index == count - 1 and decode_group(batch.groups[-1].data)[-1].amount:
+        for index in range(len(batch.groups)):
+            if index and batch.pays_in(index):
                 await asyncio.wait(waits)
-            if any(wait.done() and isinstance(wait.result(), SendFailed) for wait in waits):
+            if any(map(_has_failed, waits)):
                 break
-            await self._slots.acquire()
-            batch.offered, taken = max(batch.offered, index + 1), asyncio.Event()
-            waits.append(self._runtime.spawn(self._settle_group(batch, index, fresh, taken)))
+            taken = asyncio.Event()
+            waits.append(self._runtime.spawn(self._in_pool(batch, index, fresh, taken)))
             await taken.wait()
         else:
-            if not (waits[-1].done() and isinstance(waits[-1].result(), SendFailed)):
+            if not _has_failed(waits[-1]):
                 pooled.set()
         return [await wait for wait in waits]
 
-    async def _settle_group(
+    async def _in_pool(
         self, batch: SignedBatch, index: int, fresh: bool, taken: asyncio.Event
     ) -> Outcome:
-        """Take one group to its outcome. A group after the first outlasts a rise in fees."""
-        runtime = self._runtime
+        """Settle a group once the pool has room. `taken` is set when the next may follow it."""
+        await self._pool.take(size := len(batch.groups[index].data))
+        self._landings.in_flight += 1
         try:
-            while True:
-                group = batch.groups[index]
-                settlement = Settlement(
-                    runtime.chain, group, fresh=fresh, records=self, replaceable=index > 0
-                )
-                try:
-                    if await runtime.retry(settlement.offer):
-                        taken.set()
-                    return await runtime.retry(settlement.run)
-                except SendFailed as error:
-                    renew = partial(self._renew, batch, index, error)
-                    if index == 0 or not await runtime.retry(renew):
-                        return error
-                fresh = False
+            if fresh and batch.sends:
+                await self._runtime.retry(partial(self._renewer.before_offer, batch, index))
+            batch.offered = max(batch.offered, index + 1)
+            return await self._settle_group(batch, index, fresh, taken)
+        except SendFailed as error:
+            return error
         finally:
-            self._slots.release()
+            self._landings.in_flight -= 1
+            self._pool.give_back(size)
             taken.set()
 
-    async def _renew(self, batch: SignedBatch, index: int, error: SendFailed) -> bool:
-        """Whether to offer a group again. This process or another may have signed it anew."""
-        chain, old = self._runtime.chain, batch.groups[index]
-        if is_congested := error.code == "congested":
+    async def _settle_group(
+        self, batch: SignedBatch, index: int, fresh: bool, taken: asyncio.Event
+    ) -> int:
+        """Offer one copy of a group after another, until one lands. Raises SendFailed."""
+        runtime = self._runtime
+        while True:
+            group = batch.groups[index]
+            # A short window is better left to run out, so that only one copy can land.
+            replaceable = batch.repeatable and batch.has_last_window(index)
+            settlement = Settlement(
+                runtime.chain, group, fresh=fresh, records=self._landings, replaceable=replaceable
+            )
             try:
-                await self._raise_fees(batch, index)
-            except SendFailed as obstacle:  # the fee may yet fall within the group's window
-                message = f"A long message waits for fees to fall. {obstacle.message}"
-                self._runtime.report(self, SendFailed(obstacle.code, message, obstacle.fix))
-                self._runtime.report(self, None)
-        if stored := self._table.groups(batch.groups[0].txid):
-            batch.replace_groups(stored)
-        if is_congested and batch.groups[index] == old:
+                if await runtime.retry(settlement.offer):
+                    taken.set()
+                return await runtime.retry(settlement.run)
+            except SendFailed as error:
+                await runtime.retry(partial(self._renew, batch, index, error, settlement.is_fresh))
+                is_harmless = error.code == "expired" or settlement.is_fresh
+            is_new = batch.groups[index] != group and not batch.pays_in(index)
+            fresh = (
+                is_harmless and is_new and await runtime.read(partial(self._table.is_fresh, batch))
+            )
+
+    async def _renew(self, batch: SignedBatch, index: int, error: SendFailed, fresh: bool) -> None:
+        """Return when it is worth offering the group again. Otherwise raise why it has failed."""
+        chain, old = self._runtime.chain, batch.groups[index]
+        self._table.reload(batch)
+        if batch.groups[index] != old:  # another process has renewed it
+            return
+        is_expired = error.code == "expired"
+        has_time = not batch.has_last_window(index) and chain.follower.round < batch.expires
+        may_renew = has_time if is_expired else error.code == "congested" and batch.repeatable
+        if not may_renew or not self._table.is_wanted(old.txid):
+            raise error
+        try:
+            await self._renewer.after_failure(batch, index, expired=is_expired)
+        except SendFailed as obstacle:
+            if fresh and index == 0:  # nothing of it can land, so its caller can be told now
+                raise
+            message = f"A message waits to be signed again. {obstacle.message}"
+            self._runtime.report(self, SendFailed(obstacle.code, message, obstacle.fix))
+            self._runtime.report(self, None)
+        if batch.groups[index] == old:
             await pause_for_block(chain, chain.follower.round)
-        return is_congested or batch.groups[index] != old
-
-    def is_wanted(self, txid: str) -> bool:
-        return self._table.is_wanted(txid)
-
-    async def landed(self, txid: str, through: int) -> int | None:
-        if not self._budget.seen_in(txid):
-            await self._read_own(through)
-        return self._budget.seen_in(txid)
 
     def _record(
         self, batch: SignedBatch, outcomes: list[Outcome], was_fresh: bool
@@ -197,14 +184,15 @@ class Submitter(Records):
         """Store how a batch ended. None if another process took it up, and may yet send it."""
         groups, budget = batch.groups, self._budget
         # What we have read ourselves beats what a node says.
-        rounds = [budget.seen_in(group.txid) or 0 for group in groups]
+        seen = [budget.seen_in(group.txid) for group in groups]
+        rounds = [round_ or 0 for round_ in seen]
         for index, reported in enumerate(outcomes):
             rounds[index] = reported if isinstance(reported, int) else rounds[index]
         is_fresh = self._table.is_fresh(batch)
         if was_fresh and not is_fresh and not all(rounds):
             return None
         for index, (group, round_) in enumerate(zip(groups, rounds, strict=True)):
-            if round_ and budget.seen_in(group.txid) is None:
+            if round_ and seen[index] is None:
                 budget.confirm(group.txid, round_)
             budget.withdraw(group.txid, shown=index < batch.offered or not is_fresh)
         outcome: Outcome = max(rounds)
@@ -212,6 +200,13 @@ class Submitter(Records):
             landed = (decode_group(g.data) for g, r in zip(groups, rounds, strict=True) if r)
             error = next(each for each in outcomes if isinstance(each, SendFailed))
             outcome = after_spending(error, sum(p.cost for group in landed for p in group))
+        elif not is_fresh or batch.name != groups[0].txid:  # it may be another copy that landed
+            for outgoing in batch.sends:
+                outgoing.txid = budget.copies_of(outgoing.txid)[0]
         self._table.settle(batch, outcome)
         self._table.forget_sent(self._cursors.stored(self._runtime.address))
         return outcome
+
+
+def _has_failed(wait: asyncio.Task[Outcome]) -> bool:
+    return wait.done() and isinstance(wait.result(), SendFailed)

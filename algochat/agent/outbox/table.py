@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime
@@ -11,16 +11,18 @@ from algochat.agent.messages.message import Mode
 from algochat.agent.messages.order import RECEIVERS_OF_EARLY
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.agent.messages.table import STORED_TXIDS
-from algochat.agent.outbox.budget import Budget, Charge
+from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.groups import Outgoing, SignedBatch
 from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
 from algochat.events import SendSettled
 from algochat.wire.payload import Payload
+from algochat.wire.payment import Payment
 
 MAX_FAILURES_KEPT = 1000
 
 _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
+_OF_BATCH = "entry IN (SELECT txid FROM outbox WHERE batch = ?)"
 
 
 class OutboxTable:
@@ -36,23 +38,24 @@ class OutboxTable:
         self._budget = budget
 
     def add(self, batch: SignedBatch) -> None:
-        name = batch.groups[0].txid
-        for outgoing in batch.sends:
-            self._insert(outgoing, name, "sending")
+        self._insert(batch.sends, batch.name, "sending")
         if not batch.sends:
             self._db.run(
                 "INSERT OR IGNORE INTO outbox (txid, time, receiver, mode, state, batch)"
                 " VALUES (?1, ?2, '', ?3, 'sending', ?1)",
-                *(name, int(time.time()), Mode.PUBLIC),
+                *(batch.name, int(time.time()), Mode.PUBLIC),
             )
         for group, charges in zip(batch.groups, batch.charges, strict=True):
-            self._db.run("INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?, 0)", name, *group)
+            self._db.run(
+                "INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?, 0, ?, ?, ?)",
+                *(batch.name, *group, batch.expires, batch.repeatable, batch.budgeted),
+            )
             self._budget.reserve(group.txid, charges)
 
     def add_refused(self, outgoing: Outgoing, error: SendFailed) -> None:
         """Keep the text of a message that was never signed."""
         if outgoing.payload is not None:
-            self._insert(outgoing, None, "refused", error.message)
+            self._insert([outgoing], None, "refused", error.message)
             self._publish("txid = ?", outgoing.txid)
             self._db.run(
                 "DELETE FROM outbox WHERE rowid IN (SELECT rowid FROM outbox"
@@ -61,19 +64,29 @@ class OutboxTable:
             )
 
     def discard(self, batch: SignedBatch) -> None:
-        """Remove a batch that `is_fresh`, and of which nothing has landed, to sign it again."""
-        for index, group in enumerate(batch.groups):
-            self._budget.withdraw(group.txid, shown=index < batch.offered)
-        self._db.run("DELETE FROM outbox WHERE batch = ?", batch.groups[0].txid)
+        """Remove a refused batch that `is_fresh`, so that its sends can be stored anew."""
+        self._budget.withdraw(batch.groups[0].txid, shown=True)
+        delete = "DELETE FROM outbox WHERE batch = ? RETURNING txid, rowid"
+        rows = dict(map(tuple, self._db.rows(delete, batch.name)))
+        for outgoing in batch.sends:
+            outgoing.row = rows[outgoing.txid]
 
     def replace_group(
-        self, batch: SignedBatch, index: int, new: SignedGroup, charges: list[Charge]
+        self, batch: SignedBatch, old: Sequence[Payment], new: Sequence[Payment], expires: int
     ) -> None:
-        old = batch.groups[index].txid
-        self._budget.withdraw(old, shown=index < batch.offered or not self.is_fresh(batch))
-        update = "UPDATE outbox_groups SET txid = ?, data = ? WHERE txid = ?"
-        self._db.run(update, new.txid, new.data, old)
-        self._budget.reserve(new.txid, charges)
+        """Store a new copy of a group. Each message that begins in it gets a new id."""
+        db, group = self._db, SignedGroup.of(new)
+        db.run("PRAGMA defer_foreign_keys = ON")  # until the commit
+        db.run_many(
+            "UPDATE outbox SET txid = ?, earlier_txids = json_insert(earlier_txids, '$[#]', txid)"
+            " WHERE txid = ?",
+            ((after.txid, before.txid) for before, after in zip(old, new, strict=True)),
+        )
+        db.run("UPDATE outbox_groups SET entry = ? WHERE entry = ?", group.txid, old[0].txid)
+        update = "UPDATE outbox_groups SET txid = ?, last_valid = ?, data = ? WHERE txid = ?"
+        db.run(update, *group, old[0].txid)
+        if expires != batch.expires:
+            db.run(f"UPDATE outbox_groups SET expires = ? WHERE {_OF_BATCH}", expires, batch.name)
 
     def settle(self, batch: SignedBatch, outcome: int | SendFailed) -> None:
         """Record the round in which a batch was confirmed, or why it never will be."""
@@ -81,12 +94,13 @@ class OutboxTable:
         round_, reason = (outcome, None) if isinstance(outcome, int) else (None, outcome.message)
         if isinstance(outcome, SendFailed):
             status = "expired" if outcome.code == "expired" else "refused"
-        db, first = self._db, batch.groups[0].txid
-        name = db.value("SELECT entry FROM outbox_groups WHERE txid = ?", first)
-        db.run("DELETE FROM outbox_groups WHERE entry = ?", name)
+        db, name = self._db, batch.name
+        if not db.run(f"DELETE FROM outbox_groups WHERE {_OF_BATCH}", name):
+            return  # another process has settled it
         db.run("DELETE FROM outbox WHERE batch = ? AND payload IS NULL", name)
         update = "UPDATE outbox SET state = ?, round = ?, reason = ? WHERE batch = ?"
         db.run(update, status, round_, reason, name)
+        self._runtime.notify(SendSettled)  # a task's request has no event, but may be awaited
         # Whether a post that is confirmed counts is known only when its room has been read.
         self._publish("batch = ? AND NOT (mode = 'room' AND state = 'sent')", name)
 
@@ -103,27 +117,42 @@ class OutboxTable:
     def unsettled(self) -> list[SignedBatch]:
         """What earlier runs stored, oldest first."""
         batches: dict[str, SignedBatch] = {}
-        for name, receiver in self._db.rows(
-            "SELECT batch, receiver FROM outbox WHERE state = 'sending' ORDER BY rowid"
+        for name, receiver, writer, amount in self._db.rows(
+            "SELECT batch, receiver, writer, amount FROM outbox WHERE state = 'sending'"
+            " ORDER BY rowid"
         ):
             if name not in batches:
-                batches[name] = SignedBatch(self.groups(name), {})
+                batches[name] = SignedBatch(
+                    name=name, groups=[], expires=0, lanes={}, pays=bool(amount), is_resumed=True
+                )
+                self.reload(batches[name])
             if receiver:
-                batches[name].lanes[receiver] = None
+                batches[name].lanes[receiver] = writer
         return [batch for batch in batches.values() if batch.groups]
 
-    def groups(self, name: str) -> list[SignedGroup]:
-        """The signed groups of the batch whose first group has this id."""
-        query = "SELECT txid, last_valid, data FROM outbox_groups WHERE entry = ? ORDER BY rowid"
-        return [SignedGroup(*row) for row in self._db.rows(query, name)]
+    def reload(self, batch: SignedBatch) -> None:
+        """Bring a batch up to date with the store, unless it has settled."""
+        rows = self._db.rows(
+            "SELECT txid, last_valid, data, expires, repeatable, budgeted FROM outbox_groups"
+            f" WHERE {_OF_BATCH} ORDER BY rowid",
+            batch.name,
+        )
+        if rows:
+            batch.expires = rows[0]["expires"]
+            batch.repeatable, batch.budgeted = (
+                bool(rows[-1]["repeatable"]),
+                bool(rows[0]["budgeted"]),
+            )
+            if (groups := [SignedGroup(*row[:3]) for row in rows]) != batch.groups:
+                batch.replace_groups(groups)
 
     def mark_resumed(self, batch: SignedBatch) -> None:
-        self._db.run("UPDATE outbox_groups SET resumed = 1 WHERE txid = ?", batch.groups[0].txid)
+        self._db.run(f"UPDATE outbox_groups SET resumed = 1 WHERE {_OF_BATCH}", batch.name)
 
     def is_fresh(self, batch: SignedBatch) -> bool:
         """Whether it is stored, and no process but the one that signed it has taken it up."""
-        query = "SELECT NOT resumed FROM outbox_groups WHERE txid = ?"
-        return bool(self._db.value(query, batch.groups[0].txid))
+        query = f"SELECT NOT resumed FROM outbox_groups WHERE {_OF_BATCH} ORDER BY rowid LIMIT 1"
+        return bool(self._db.value(query, batch.name))
 
     def is_wanted(self, txid: str) -> bool:
         """Whether a group still has to be sent. Another process may have settled it."""
@@ -149,6 +178,10 @@ class OutboxTable:
         """A message that is confirmed, or may yet be."""
         rows = self._db.rows(f"SELECT * FROM outbox WHERE txid = ? AND {_IS_LIVE}", txid)
         return rows[0] if rows else None
+
+    def txids_of(self, txid: str) -> list[str]:
+        """Every id under which a message has been signed, given any one of them."""
+        return self._budget.copies_of(txid)
 
     def paid_with(self, txid: str, microalgos: int) -> list[Payload]:
         query = "SELECT payload FROM outbox WHERE (txid, amount) = (?, ?)"
@@ -182,17 +215,24 @@ class OutboxTable:
         return bool(self._db.run("DELETE FROM outbox WHERE txid = ? AND state = 'refused'", txid))
 
     def _insert(
-        self, outgoing: Outgoing, batch: str | None, state: str, reason: str | None = None
+        self, sends: Sequence[Outgoing], batch: str | None, state: str, reason: str | None = None
     ) -> None:
+        now, seal = int(time.time()), self._db.seal
         # Two identical public notes in one round are one transaction, and so one row.
-        outgoing.row = self._db.value(
-            "INSERT OR IGNORE INTO outbox"
-            " (rowid, txid, time, receiver, mode, payload, state, batch, amount, reason,"
-            " kind, earlier_txids) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING rowid",
-            *(outgoing.row, outgoing.txid, int(time.time()), outgoing.receiver, outgoing.mode),
-            None if outgoing.payload is None else self._db.seal(outgoing.payload),
-            *(state, batch, outgoing.amount, reason, outgoing.kind),
-            json.dumps([txid for txid in outgoing.signed_as if txid != outgoing.txid]),
+        self._db.run_many(
+            "INSERT OR IGNORE INTO outbox (rowid, txid, receiver, mode, payload, amount, kind,"
+            " writer, earlier_txids, time, state, batch, reason)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                (
+                    *(each.row, each.txid, each.receiver, each.mode),
+                    None if each.payload is None else seal(each.payload),
+                    *(each.amount, each.kind, each.writer),
+                    json.dumps([txid for txid in each.signed_as if txid != each.txid]),
+                    *(now, state, batch, reason),
+                )
+                for each in sends
+            ],
         )
 
     def _publish(self, condition: str, *values: object) -> None:

@@ -134,7 +134,7 @@ class Sender:
     async def price(self, to: str | None, payload: Payload, options: Options) -> int:
         """The fees of sending this now: to an address, or else in a room or an open channel."""
         header = channel.LATER_HEADER_BYTES
-        tariff = (await self._runtime.chain.follower.params()).tariff
+        tariff = (await self._outbox.prices.ask()).tariff
         if to and (self._is_classic(to, payload, options) or not self._channels.seal_for(to)):
             if not await self._cards.usable_card(to) or self._is_classic(to, payload, options):
                 await self._check_text(to, payload, options)
@@ -148,8 +148,7 @@ class Sender:
             self._queues[to] = []
             self._runtime.spawn(self._drain(to))
         self._queues[to].append(queued)
-        outgoing = await self._runtime.wait_or_stop(queued.stored)
-        return await self._outbox.receipt(outgoing, queued.options.timeout)
+        return await self._outbox.receipt(queued.stored, queued.options.timeout)
 
     async def _drain(self, to: str) -> None:
         queue = self._queues[to]
@@ -170,7 +169,7 @@ class Sender:
         self._runtime.notify(WORK_DONE)
 
     async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
-        params = await self._runtime.chain.follower.params()
+        params = await self._outbox.prices.ask()
         if waiting[0].room:
             for check in {queued.room[1] for queued in waiting if queued.room}:
                 if check:
@@ -238,7 +237,7 @@ class Sender:
             stream = self._stream(to, outgoing)
             frame = Frame(stream.writer, stream.sequence, options.amount, encoded)
             notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
-            outgoing.transfers = priced([(to, note) for note in notes], params, options.amount)
+            outgoing.transfers = priced([(to, note) for note in notes], tariff, options.amount)
             outgoing.writer = stream.writer if mode is Mode.CHANNEL else None
             stream.sequence += 1
             return partial(setattr, stream, "sequence", frame.sequence)
@@ -270,10 +269,10 @@ class Sender:
         write: Callable[[Outgoing], Callable[[], None]] | None = None,
         alone: bool = False,
     ) -> Outgoing:
-        options = queued.options
+        options, tariff = queued.options, params.tariff
         outgoing = Outgoing(
-            transfers=priced([(to, note) for note in notes], params, options.amount),
-            round=self._runtime.chain.follower.round,
+            transfers=priced([(to, note) for note in notes], tariff, options.amount),
+            tariff=tariff,
             mode=mode,
             payload=encoded,
             kind=queued.payload.kind,
