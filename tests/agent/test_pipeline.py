@@ -18,7 +18,6 @@ from tests.support import (
     count_rows,
     eventually,
     funded,
-    on_chain,
     pay,
     raises,
     raw_client,

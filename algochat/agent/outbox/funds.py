@@ -6,6 +6,7 @@ from algochat.agent.core.cursors import ReadOwn
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.outbox.budget import Budget
 from algochat.chain.algod import Account
+from algochat.chain.network import funding_hint
 from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import format_amount
 
@@ -19,8 +20,8 @@ class Balance:
     With no word from the node it refuses nothing, and the node judges each group as it comes.
     """
 
-    def __init__(self, address: str, account: Account | None, owed: int) -> None:
-        self._address = address
+    def __init__(self, destination: str, account: Account | None, owed: int) -> None:
+        self._destination = destination  # its address, with any advice on funding it
         self._account = account
         self._owed = owed
 
@@ -35,7 +36,7 @@ class Balance:
                 "insufficient_funds",
                 f"The account holds {format_amount(held)}, must keep "
                 f"{format_amount(account.min_balance)}, and needs {format_amount(cost)} for this",
-                f"Send at least {format_amount(short)} to {self._address}",
+                f"Send at least {format_amount(short)} to {self._destination}",
             )
 
     def take(self, cost: int) -> None:
@@ -57,7 +58,8 @@ class Funds:
         self._deducted = 0  # how much of `Budget.committed` the node's figure allows for
 
     def balance(self) -> Balance:
-        return Balance(self._address, self._account, self._budget.committed() - self._deducted)
+        destination = self._address + funding_hint(self._chain.network, self._chain.genesis)
+        return Balance(destination, self._account, self._budget.committed() - self._deducted)
 
     async def refresh(self, cost: int, *, force: bool = False) -> None:
         """Read the balance if needed. `force` always reads it, and raises NodeUnavailable."""

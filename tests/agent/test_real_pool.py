@@ -1,0 +1,315 @@
+"""Sending through a pool like a real node's: late blocks, stuck groups and fees that change."""
+
+import asyncio
+import itertools
+import random
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+import pytest
+from aiohttp import web
+
+from algochat import Agent, Identity, SendFailed
+from algochat.agent.outbox import lanes, submit
+from algochat.events import SendSettled
+from algochat.wire.payment import decode_group
+from localnet import Faults, Localnet
+from tests.support import (
+    Relay,
+    balance,
+    eventually,
+    pay,
+    raises,
+    raw_client,
+    sent_by,
+    stored,
+)
+
+TOO_LOW = "TransactionPool.Remember: fee 1000 below threshold 8000 (16 per byte * 500 bytes)"
+
+
+class Timed:
+    """A network with timed blocks, on which Carol has a channel to Bob through a relay."""
+
+    async def __aenter__(self):
+        self.stack = AsyncExitStack()
+        enter = self.stack.enter_async_context
+        self.net = await enter(Localnet(block_time=0.15, faults=Faults(late_inclusion=True)))
+        self.relay = await enter(Relay(self.net))
+        self.carol = Agent("carol", network=self.relay)
+        self.bob, _ = await asyncio.gather(enter(Agent("bob", network=self.net)), enter(self.carol))
+        self.bob.trust(self.carol.address)
+        await self.carol.send(self.bob.address, "open")
+        await self.bob.receive(timeout=10)
+        self.notes = len(await sent_by(self.net, self.carol))
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stack.aclose()
+
+    def lose_link(self, chosen):
+        """The submissions whose numbers, from 0, are `chosen` are pooled and never passed on."""
+        numbers = itertools.count()
+
+        async def hook(request, forward):
+            if request.method == "POST":
+                self.net.faults = replace(self.net.faults, ungossiped=int(next(numbers) in chosen))
+            return await forward()
+
+        self.relay.algod = hook
+
+    async def send(self, texts):
+        return await asyncio.gather(*(self.carol.send(self.bob.address, text) for text in texts))
+
+    async def heard(self, count):
+        return [await self.bob.receive(timeout=20) for _ in range(count)]
+
+    async def new_notes(self):
+        return len(await sent_by(self.net, self.carol)) - self.notes
+
+
+@pytest.fixture
+async def timed():
+    async with Timed() as timed:
+        yield timed
+
+
+@pytest.fixture
+async def carol(start, relay, bob):
+    carol = await start("carol", network=relay)
+    bob.trust(carol.address)
+    await carol.send(bob.address, "open")
+    await bob.receive(timeout=5)
+    return carol
+
+
+def congest(relay, network, fee_per_byte):
+    """Raise the fee just before the next submission."""
+
+    async def hook(request, forward):
+        if request.method == "POST":
+            relay.algod, network.faults = None, Faults(fee_per_byte=fee_per_byte)
+        return await forward()
+
+    relay.algod = hook
+
+
+def numbered(count):
+    return [str(number) for number in range(count)]
+
+
+async def test_a_long_queue_is_all_in_the_pool_before_any_of_it_lands(tmp_path):
+    async with (
+        Localnet(directory=tmp_path) as net,
+        Agent("carol", network=net) as carol,
+        Agent("bob", network=net) as bob,
+    ):
+        await carol.send(bob.address, "open")
+    async with AsyncExitStack() as stack:
+        net = await stack.enter_async_context(Localnet(directory=tmp_path, block_time=3600))
+        relay = await stack.enter_async_context(Relay(net))
+        await net.advance()
+        carol = await stack.enter_async_context(Agent("carol", network=relay))
+        sends = asyncio.gather(*(carol.send(bob.address, text) for text in numbered(640)))
+        await eventually(lambda: relay.paths.count("/v2/transactions") == 40)
+        await carol.afford(1)  # by now the last answer has come too
+        await net.advance()
+        assert {receipt.round for receipt in await sends} == {net.round}
+        assert sum("/pending/" in path for path in relay.paths) <= 16  # and not one or two a group
+
+
+@pytest.mark.parametrize("limit", [(lanes, "MAX_BYTES_AHEAD"), (submit, "MAX_BYTES_IN_FLIGHT")])
+async def test_no_more_is_in_flight_than_the_limits_allow(monkeypatch, limit):
+    monkeypatch.setattr(*limit, 10_000)  # a group of short messages has about 8,000 bytes
+    async with Timed() as timed:
+        rounds = [receipt.round for receipt in await timed.send(numbered(96))]
+    assert max(map(rounds.count, rounds)) <= 32
+
+
+async def test_a_stuck_group_lands_once_and_in_its_place(timed):
+    timed.lose_link({1})
+    events = timed.carol.events()
+    receipts = await timed.send(texts := numbered(48))
+    heard = await timed.heard(48)
+    assert [(m.text, m.txid) for m in heard] == [
+        (text, receipt.txid) for text, receipt in zip(texts, receipts, strict=True)
+    ]
+    assert receipts[32].round < receipts[16].round < receipts[0].round + 40
+    assert await timed.new_notes() == 48
+    async for event in events:
+        if isinstance(event, SendSettled) and event.txid == receipts[16].txid:
+            assert event.earlier_txids
+            break
+
+
+async def test_a_stuck_piece_of_a_long_message_is_replaced(timed):
+    timed.lose_link({0, 2})
+    content = random.Random(1).randbytes(200_000)
+    receipt = await timed.carol.send(timed.bob.address, content, pay="1 ALGO")
+    [message] = await timed.heard(1)
+    assert (message.content, message.txid) == (content, receipt.txid)
+    assert await timed.new_notes() == receipt.transactions
+
+
+async def test_stuck_groups_hold_up_no_other_receiver(timed):
+    dave = await timed.stack.enter_async_context(Agent("dave", network=timed.net))
+    timed.net.faults = Faults(ungossiped=1)
+    for text in numbered(20):  # payments, which stay stuck for their whole window
+        with raises(SendFailed, "outcome_unknown"):
+            await timed.carol.send(timed.bob.address, text, pay="0.1 ALGO", timeout=0)
+    await eventually(lambda: timed.net.injected["ungossiped"] == 20)
+    timed.net.faults = Faults()
+    await timed.carol.send(dave.address, "later", timeout=20)
+
+
+async def test_a_node_that_hides_a_payment_gets_no_second_copy(timed):
+    offered = set()
+
+    async def hide(request, forward):
+        if request.method != "POST":
+            return await forward()
+        offered.add(await request.read())
+        return web.json_response({"txId": "?"})
+
+    timed.relay.algod, before = hide, timed.net.round
+    with raises(SendFailed, "outcome_unknown"):
+        await timed.carol.send(timed.bob.address, "rent", pay="1 ALGO", timeout=0)
+    await eventually(lambda: timed.net.round > before + 20)
+    assert len(offered) == 1
+
+
+@pytest.mark.parametrize("twin", [False, True], ids=["after a restart", "beside a twin"])
+async def test_another_process_replaces_what_is_stuck_just_once(timed, twin):
+    timed.lose_link({0, 1, 2})
+    sends = asyncio.ensure_future(timed.send(texts := numbered(48)))
+    await eventually(lambda: timed.net.injected["ungossiped"] == 3)
+    if not twin:
+        await timed.carol.__aexit__()
+        with raises(SendFailed, "outcome_unknown"):
+            await sends
+    async with Agent("carol", network=timed.relay) as again:
+        heard = await timed.heard(48)
+        await again.idle()
+    assert [message.text for message in heard] == texts
+    if twin:
+        assert [receipt.txid for receipt in await sends] == [message.txid for message in heard]
+    assert await timed.new_notes() == 48
+
+
+async def test_an_id_that_was_reported_leads_to_the_one_that_landed(timed):
+    timed.lose_link({0})
+    with raises(SendFailed, "outcome_unknown") as caught:
+        await timed.carol.send(timed.bob.address, "slow", timeout=0)
+    [message] = await timed.heard(1)
+    await timed.carol.idle()
+    async with raw_client(timed.net, timed.carol.identity) as client:
+        assert client.budget.copies_of(caught.value.txid)[0] == message.txid
+    assert message.txid != caught.value.txid
+
+
+async def test_congestion_reprices_a_group_whole(network, relay, carol, bob):
+    congest(relay, network, 5)
+    receipts = await asyncio.gather(*(carol.send(bob.address, text) for text in numbered(16)))
+    assert len({receipt.round for receipt in receipts}) == 1
+    paid = {txn["id"]: txn["fee"] for txn in await sent_by(network, carol)}
+    assert all(paid[receipt.txid] == receipt.fee_microalgos > 2000 for receipt in receipts)
+    assert [(await bob.receive(timeout=5)).text for _ in receipts] == numbered(16)
+
+
+async def test_what_waits_pays_the_fee_of_the_moment(network, relay, carol, bob):
+    async def calm_down(request, forward):
+        response = await forward()
+        if request.method == "POST" and response.status == 200:
+            relay.algod, network.faults = None, Faults()
+        return response
+
+    relay.algod, network.faults = calm_down, Faults(fee_per_byte=5)
+    receipts = await asyncio.gather(*(carol.send(bob.address, text) for text in numbered(48)))
+    assert [receipt.fee_microalgos > 1000 for receipt in receipts] == [True] * 16 + [False] * 32
+
+
+async def test_a_repriced_payment_is_made_once_though_the_node_posts_both(
+    network, relay, carol, bob
+):
+    refused = []
+
+    async def keep(request, forward):
+        if request.method != "POST":
+            return await forward()
+        relay.algod = None
+        refused.append(await request.read())
+        network.faults = Faults(fee_per_byte=5)
+        return web.json_response({"message": TOO_LOW}, status=400)
+
+    relay.algod, before = keep, await balance(network, bob)
+    receipt = await carol.send(bob.address, "rent", pay="1 ALGO")
+    assert receipt.fee_microalgos > decode_group(refused[0])[0].fee
+    network.faults = Faults()
+    async with raw_client(network, Identity.generate()) as node:
+        assert "overlapping lease" in (await node.runtime.chain.algod.submit(refused[0])).reason
+    assert await balance(network, bob) == before + 1_000_000
+
+
+async def test_a_fee_over_the_guard_fails_the_send_and_spends_nothing(network, relay, carol, bob):
+    before = await sent_by(network, carol)
+    congest(relay, network, 500)
+    for _ in range(2):  # refused by the node, and then before it is signed
+        with raises(SendFailed, "fee_too_high"):
+            await carol.send(bob.address, "dear")
+    assert await sent_by(network, carol) == before
+
+
+@pytest.mark.parametrize("stale", [8, 64], ids=["within the guard", "over it"])
+async def test_a_fee_that_is_left_over_from_congestion_is_not_paid(
+    network, relay, carol, bob, stale
+):
+    async def suggest_the_peak(request, forward):
+        if request.method == "POST":
+            relay.algod, network.faults = None, Faults()
+        return await forward()
+
+    relay.algod, network.faults = suggest_the_peak, Faults(fee_per_byte=stale)
+    assert (await carol.send(bob.address, "calm")).fee_microalgos == 1000
+
+
+async def test_a_refusal_after_a_429_is_still_final(network, relay, carol, bob):
+    async def throttle(request, forward):
+        if request.method != "POST":
+            return await forward()
+        relay.algod, network.faults = None, Faults(fee_per_byte=500)
+        return web.Response(status=429)
+
+    relay.algod = throttle
+    with raises(SendFailed, "fee_too_high"):
+        await carol.send(bob.address, "dear", timeout=20)
+
+
+async def test_an_agent_whose_account_was_rekeyed_is_told_so(network, alice, bob):
+    await pay(network, alice.identity, alice.address, rekey_to=Identity.generate().address)
+    with raises(SendFailed, "rekeyed"):
+        await alice.send(bob.address, "hello")
+
+
+async def test_a_timeout_on_a_hung_node_means_that_nothing_is_sent(network, relay, carol, bob):
+    async def hang(request, forward):
+        await recovered.wait()
+        return await forward()
+
+    relay.algod, recovered = hang, asyncio.Event()
+    with raises(SendFailed, "not_sent"):
+        await asyncio.wait_for(carol.send(bob.address, "rent", pay="1 ALGO", timeout=0.5), 10)
+    recovered.set()
+    await carol.send(bob.address, "next")
+    assert [message.text for message in await bob.history()] == ["open", "next"]
+
+
+async def test_the_running_totals_are_those_of_the_rows(network, relay, carol, bob):
+    congest(relay, network, 5)
+    await asyncio.gather(carol.send(bob.address, "a"), carol.send(bob.address, "b", pay="1 ALGO"))
+    await carol.idle()
+    query = "SELECT sum(microalgos) FROM spending WHERE"
+    assert stored(network, carol, f"{query} counted UNION ALL {query} NOT refused") == stored(
+        network,
+        carol,
+        "SELECT counted FROM spending_totals UNION ALL SELECT committed FROM spending_totals",
+    )
