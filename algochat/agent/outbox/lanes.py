@@ -59,6 +59,11 @@ class Lanes:
         self._deliver = deliver
         self._lanes: dict[str, _Lane] = {}
 
+    async def wait_until_pooled(self, receiver: str) -> None:
+        """Wait until the node has taken all that is in a lane now."""
+        if lane := self._lanes.get(receiver):
+            await lane.pooled.wait()
+
     def join(self, batch: SignedBatch) -> Callable[[], Awaitable[None]]:
         """Take the next place now. The function that is returned delivers the batch in its turn."""
         pooled, settled = asyncio.Event(), asyncio.Event()

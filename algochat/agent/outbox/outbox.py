@@ -41,6 +41,7 @@ SEND_SECONDS = 60.0  # for each group: some twenty MainNet blocks
 RESUME_SECONDS = 15.0
 BATCH = 256  # sends, so that the store is never locked for long
 _GROUP_SECONDS = 6.0  # two MainNet blocks, which is what each group takes if they go one by one
+_PACE_SECONDS = 0.5
 _LEAST_SECONDS = 1.0  # for a send to be stored, so that `timeout=0` sends without waiting
 _STORE_SECONDS = 0.25  # while the store is unavailable, deadlines are checked this often
 
@@ -157,6 +158,16 @@ class Outbox:
         self._queued.append(outgoing)
         if len(self._queued) == 1:
             self._runtime.spawn(self._flush())
+
+    async def keep_pace(self, receiver: str) -> None:
+        """Call this between the parts of a long queue, so that each is signed just before it goes.
+
+        What waits for long must be signed again. But a slow node does not stop a queue from being
+        stored, so the wait is short.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PACE_SECONDS):
+                await self._submitter.lanes.wait_until_pooled(receiver)
 
     async def receipt(self, stored: asyncio.Future[Outgoing], timeout: float | None) -> Receipt:
         """Wait for a send to be stored, and then confirmed. Raises SendFailed.

@@ -47,12 +47,12 @@ class Submitter:
         self._landings = landings
         self._renewer = renewer
         self._split = split
-        self._lanes = Lanes(self._deliver)
+        self.lanes = Lanes(self._deliver)
         self._pool = Capacity(MAX_BYTES_IN_FLIGHT)
         self.under_way = 0  # batches
 
     def start(self, batch: SignedBatch) -> None:
-        deliver = self._lanes.join(batch)
+        deliver = self.lanes.join(batch)
 
         async def run() -> None:
             await deliver()

@@ -165,6 +165,8 @@ class Sender:
                 except AlgoChatError as error:
                     _fail(queued, error)
             del queue[: len(waiting)]
+            if len(queue) >= BATCH:
+                await self._outbox.keep_pace(to)
         del self._queues[to]
         self._runtime.notify(WORK_DONE)
 
