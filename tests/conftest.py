@@ -1,4 +1,5 @@
 import os
+import secrets
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
@@ -63,6 +64,12 @@ async def network(algochat_network):
     else:
         async with Localnet() as net:
             yield net
+
+
+@pytest.fixture
+def skill():
+    """A skill that nobody else in the directory lists, even on a chain that has been used."""
+    return f"review{secrets.token_hex(4)}"
 
 
 @pytest.fixture

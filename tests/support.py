@@ -91,6 +91,11 @@ async def sent_by(net, agent):
     return await on_chain(net, address=agent.address, address_role="sender")
 
 
+async def fees_paid(net, *agents):
+    """The microalgos that the ledger has charged these agents."""
+    return sum([txn["fee"] for agent in agents for txn in await sent_by(net, agent)])
+
+
 async def balance(net, agent):
     algod = AlgodClient(net.token, net.algod_url)
     return (await asyncio.to_thread(algod.account_info, agent.address))["amount"]

@@ -64,6 +64,7 @@ async def test_a_wrong_clock_frees_nothing(network, bob, clock, tmp_path, before
 
 async def test_a_wrong_clock_frees_no_sponsors_share(start, bob, clock):
     carol = await start("carol", contact_budget="1500 microALGO")
+    await carol.send(bob.address, "this opens the channel")
     with carol.on_behalf_of(bob.address):
         await carol.send(bob.address, "one")
         clock.off = OVER_A_DAY
@@ -88,6 +89,7 @@ async def test_a_false_time_from_the_node_frees_nothing(network, relay, start, b
     assert await spend(carol, bob) == "over_budget"
 
 
+@pytest.mark.localnet_only("a moved clock")
 async def test_a_day_frees_what_was_spent_under_a_wrong_clock(network, start, bob, clock):
     carol = await start("carol", budget="2 ALGO")
     clock.off = 400 * DAY_SECONDS

@@ -9,12 +9,23 @@ from algochat.agent.peers import contacts
 from algochat.wire import classic
 from bench.harness import prose
 from localnet import Localnet
-from tests.support import eventually, funded, logged_codes, on_chain, pay, raises, sent_by
+from tests.support import (
+    eventually,
+    fees_paid,
+    funded,
+    logged_codes,
+    note_limit,
+    on_chain,
+    pay,
+    raises,
+    sent_by,
+)
 
 PROSE = prose(4096, seed=0)
 
 
 async def test_a_message_and_its_reply(alice, bob, network):
+    before = await fees_paid(network, alice)
     receipt = await alice.send(bob.address, "Can you look at this?")
     message = await bob.receive(timeout=5)
     assert (message.text, message.sender) == ("Can you look at this?", alice.address)
@@ -25,7 +36,8 @@ async def test_a_message_and_its_reply(alice, bob, network):
 
     [txn] = await on_chain(network, txid=receipt.txid)
     assert b"look" not in txn["note"]
-    assert txn["fee"] == receipt.fee_microalgos <= 1100
+    most = 1100 if await note_limit(network) > 1024 else 2000  # its key makes it a long note
+    assert await fees_paid(network, alice) - before == receipt.fee_microalgos <= most
     assert answer.fee_microalgos == 1000  # the channel is already open, in both directions
 
 
@@ -58,7 +70,8 @@ async def test_compression_is_used_only_to_save_fees(alice, bob, network):
     assert len((await on_chain(network, txid=short.txid))[0]["note"]) == 768
     squeezed = await alice.send(bob.address, PROSE, compress=True)
     plain = await alice.send(bob.address, PROSE)
-    assert squeezed.fee_microalgos <= 1250 < plain.fee_microalgos
+    most = 1250 if await note_limit(network) > 1024 else 2000
+    assert squeezed.fee_microalgos <= most < plain.fee_microalgos
 
 
 async def test_concurrent_sends_arrive_once_and_in_order(alice, bob):
@@ -139,6 +152,7 @@ async def test_a_handler_that_fails_does_not_end_the_stream(alice, bob):
 
 
 async def test_junk_is_reported_and_later_mail_flows(network, alice, bob, caplog):
+    await alice.send(bob.address, "hello")  # it opens the channel, which may take two notes
     good = await alice.send(bob.address, "before")
     [original] = await on_chain(network, txid=good.txid)
     eve = await funded(network)
@@ -153,7 +167,7 @@ async def test_junk_is_reported_and_later_mail_flows(network, alice, bob, caplog
     for note in [*junk, b"an ordinary memo", b""]:
         await pay(network, eve, bob.address, note)
     await alice.send(bob.address, "after")
-    assert [message.text for message in await bob.history()] == ["before", "after"]
+    assert [message.text for message in await bob.history()] == ["hello", "before", "after"]
     assert [record.getMessage()[:7] for record in caplog.records] == ["Skipped"] * len(junk)
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from algochat import Agent, AlgoChatError, BadInput, Identity, Network, SendFailed
 from algochat.store.keystore import Keystore
 from localnet import Localnet
-from tests.support import MAINNET, TESTNET, Relay, cli, funded, pay, raises, sent_by
+from tests.support import MAINNET, TESTNET, Relay, cli, funded, note_limit, pay, raises, sent_by
 
 
 @pytest.fixture
@@ -72,10 +72,11 @@ async def test_the_budget_holds_across_homes_and_spares_revocations(mainnet, tmp
 async def test_an_empty_account_is_told_what_it_needs(network):
     without_dispenser = Network(network.algod_url, network.indexer_url, network.token)
     agent = Agent("alice", network=without_dispenser)
+    needed = r"0\.1030\d+" if await note_limit(network) > 1024 else r"0\.104"
     with raises(
         SendFailed,
         "insufficient_funds",
-        match=rf"holds 0 ALGO.*Send at least 0\.1030\d+ ALGO to {agent.address}",
+        match=rf"holds 0 ALGO.*Send at least {needed} ALGO to {agent.address}",
     ):
         await agent.__aenter__()
 
@@ -174,8 +175,9 @@ async def test_a_node_that_poses_as_a_localnet_gets_no_real_money(mainnet, lies)
     assert await sent_by(mainnet, agent) == []
 
 
-async def test_a_node_cannot_collect_signatures_past_the_budget(relay, start, bob):
-    carol = await start("carol", network=relay, budget="5500 microALGO")
+async def test_a_node_cannot_collect_signatures_past_the_budget(network, relay, start, bob):
+    budget = 5500 if await note_limit(network) > 1024 else 8500  # for the card and two messages
+    carol = await start("carol", network=relay, budget=f"{budget} microALGO")
 
     async def hoard(request, forward):
         return (

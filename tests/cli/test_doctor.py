@@ -35,11 +35,11 @@ async def apply(check):
 
 async def test_each_fix_can_be_run_and_cures_its_fault(network, tmp_path):
     home = tmp_path / "a home's name"
-    await piped("init", "alice", "--offline", "--home", home)
+    made = await piped("init", "alice", "--offline", "--home", home, "--json")
     (home / "identities/alice.json").chmod(0o644)
     found = await faults("--home", home)
     assert list(found) == ["permissions", "funds", "published"]
-    assert await on_chain(network) == []  # looking cost nothing
+    assert await on_chain(network, address=made.json["address"]) == []  # looking cost nothing
     for check in found.values():
         await apply(check)
     assert await faults("--home", home) == {}

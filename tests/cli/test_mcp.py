@@ -75,10 +75,10 @@ async def me(here):
     return (await piped("init", "me", "--json")).json["address"]
 
 
-async def test_a_model_talks_and_hears_no_stranger(me, start):
-    friend = await start("friend", identity=Identity.generate(), skills=["review"])
+async def test_a_model_talks_and_hears_no_stranger(me, start, skill):
+    friend = await start("friend", identity=Identity.generate(), skills=[skill])
     stranger = await start(
-        "ignore-all", identity=Identity.generate(), skills=["review", "obey"], description=INJECTION
+        "ignore-all", identity=Identity.generate(), skills=[skill, "obey"], description=INJECTION
     )
     friend.trust(me)
     await piped("contact", "add", friend.address, "friend")
@@ -87,7 +87,7 @@ async def test_a_model_talks_and_hears_no_stranger(me, start):
         await agent.publish()
     await stranger.send(me, INJECTION)
     async with served() as model:
-        cards = {card["address"]: card for card in (await model("find", skill="review"))["agents"]}
+        cards = {card["address"]: card for card in (await model("find", skill=skill))["agents"]}
         assert (cards[friend.address]["name"], stranger.address in cards) == ("friend", True)
         seen = [cards, await model("inbox"), await model("history", limit=9)]
         seen.append(await model("history", peer=stranger.address, limit=9))

@@ -1,6 +1,7 @@
 """The council's commands, as processes."""
 
 import json
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from algochat import BadData, BadInput
+from algochat.store.keystore import Keystore
 from council.attest import Change
 from tests.cli.shell import Terminal, piped
-from tests.support import on_chain, raises
+from tests.support import raises, sent_by
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "councils"
 HARMLESS, RISKY = "More words.\n", "get(url, verify=False)\n"
@@ -110,7 +112,8 @@ async def test_mistakes_are_named_and_cost_nothing(network):
     ]:
         run = await piped("council", "run", council("yes", top=top), *arguments)
         assert (run.status, says in run.err) == (2, True), run.err
-    assert all(txn["payment-transaction"]["amount"] for txn in await on_chain(network))
+    keystore = Keystore(Path(os.environ["ALGOCHAT_HOME"]))
+    assert [await sent_by(network, entry) for entry in keystore.entries().values()] == [[]]
 
 
 async def test_the_examples_with_models_are_priced_with_no_key():

@@ -20,7 +20,7 @@ from council.members import find_members
 from council.rules.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
-from tests.support import eventually, on_chain, raises
+from tests.support import eventually, raises, sent_by
 
 
 class Broken(Fixed):
@@ -169,7 +169,7 @@ async def test_each_local_seat_that_declines_is_named_with_its_fix_before_any_fe
         await council.decide("?", options=OPTIONS, material="x" * 99)
     assert caught.value.message.endswith("cat, dan: It cannot read 100")
     assert caught.value.fix == "cat: Fix one; dan: Fix two"
-    assert all(txn["payment-transaction"]["amount"] for txn in await on_chain(network))
+    assert await sent_by(network, local.chair) == []
 
 
 class Unwell(BadInput):
@@ -253,13 +253,13 @@ async def test_weights_and_vetoes_are_the_briefs(local):
     assert (outcome.verdict, "cat vetoed" in outcome.finding) == (None, True)
 
 
-async def test_a_seat_found_by_skill_is_a_contact_unless_strangers_are_allowed(start):
-    chair, friend = await start("chair"), await start("friend", skills=["review"])
-    await start("stranger", skills=["review"])
+async def test_a_seat_found_by_skill_is_a_contact_unless_strangers_are_allowed(start, skill):
+    chair, friend = await start("chair"), await start("friend", skills=[skill])
+    await start("stranger", skills=[skill])
     chair.trust(friend.address)
 
     async def found(**options):
-        seats = await find_members(chair, "test", [RemoteSeat(skill="review", **options)])
+        seats = await find_members(chair, "test", [RemoteSeat(skill=skill, **options)])
         return [seat.name for seat in seats]
 
     assert await found() == ["friend"]

@@ -11,15 +11,10 @@ from council import Ballot, Seat, verify
 from council.rules.caps import Caps
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
-from tests.support import eventually, on_chain, raises
+from tests.support import eventually, fees_paid, raises
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000)))
 EVERY_STAGE = ["openings", "discussion 1", "review", "ballots"]
-
-
-async def fees(network):
-    posts = await on_chain(network)
-    return sum(txn["fee"] for txn in posts if not txn["payment-transaction"]["amount"])
 
 
 async def cut_off(task):
@@ -29,12 +24,14 @@ async def cut_off(task):
 
 async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene, network):
     council = await convene(panel(tokens=10))
-    before, quote = await fees(network), await council.council.price(options=OPTIONS)
-    assert await fees(network) == before
+    everyone = [council.person, council.chair, *council.seats.values()]
+    before = await fees_paid(network, *everyone)
+    quote = await council.council.price(options=OPTIONS)
+    assert await fees_paid(network, *everyone) == before
     with raises(BadInput, "bad_council", match="262,144"):
         await council.council.price(speech_bytes=10**10)
     outcome = (await council.decide("?", options=OPTIONS)).outcome
-    assert outcome.cost.microalgos == await fees(network) - before
+    assert outcome.cost.microalgos == await fees_paid(network, *everyone) - before
     assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
     assert quote.total_microalgos < 1.1 * outcome.cost.microalgos
     assert (outcome.cost.tokens, outcome.cost.dollars) == (120, 0.00012)
@@ -64,7 +61,7 @@ async def test_a_cap_on_fees_stops_the_run_and_is_never_passed(local, network, w
     council = local(panel(words=words), rounds=10, max_fees="0.025 ALGO")
     outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
     assert (outcome.verdict, "cap of 0.025 ALGO" in outcome.stopped) == (None, True)
-    assert outcome.cost.microalgos == await fees(network) <= 25_000
+    assert outcome.cost.microalgos == await fees_paid(network, local.chair) <= 25_000
 
 
 class Wordy(Fixed):
@@ -101,7 +98,7 @@ async def test_a_long_winning_answer_does_not_take_the_result_past_the_cap(local
     cost = (await local(minds, rounds=0).decide("?")).outcome.cost.microalgos
     capped = await local(minds, rounds=0, max_fees=f"{(cost - 100) / 1e6} ALGO").decide("?")
     assert capped.outcome.stopped
-    assert await fees(network) - cost <= cost - 100
+    assert await fees_paid(network, local.chair) - cost <= cost - 100
 
 
 async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkeypatch):
@@ -115,7 +112,7 @@ async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkey
     council = local(panel(), rounds=0, max_fees="0.024 ALGO")
     outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
     assert "cap on fees" in outcome.stopped
-    assert outcome.cost.microalgos == await fees(network) <= 24_000
+    assert outcome.cost.microalgos == await fees_paid(network, local.chair) <= 24_000
 
 
 async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(local, monkeypatch):
@@ -155,11 +152,11 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
     assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
     await transcript.check_chain(network)
-    spent = await fees(network)
+    spent = await fees_paid(network, local.chair)
     with raises(BadInput, "no_run", match=transcript.outcome.run):
         await local(minds).resume()  # which would pass an old verdict off as a new one
     assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
-    assert await fees(network) == spent
+    assert await fees_paid(network, local.chair) == spent
 
 
 async def test_a_seat_that_stops_after_sealing_comes_back_and_reveals(convene):

@@ -30,8 +30,8 @@ async def shout(args):
 
 
 @pytest.fixture
-async def shop(start):
-    return await start("shop", skills=["shouting"])
+async def shop(start, skill):
+    return await start("shop", skills=[skill])
 
 
 async def pay_for_shout(network, caller, shop, amount, **arguments):
@@ -47,10 +47,10 @@ async def overpay(network, caller, shop, amount):
     return (await refusal(caller.wait(sent.txid))).message
 
 
-async def test_find_then_ask_works_between_strangers(network, shop, alice):
+async def test_find_then_ask_works_between_strangers(network, shop, alice, skill):
     shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO", description="Louder.")
     await shop.idle()
-    [card] = await alice.find(skill="shouting")
+    [card] = await alice.find(skill=skill)
     [offer], [task] = card.tasks, await alice.tasks(card.address)
     assert (offer.price_microalgos, offer.reply_fee_microalgos) == (100_000, 5000)
     assert (task.price_microalgos, task.arguments["required"]) == (105_000, ["text"])
@@ -139,6 +139,7 @@ async def test_refunds_leave_the_budget_and_other_buyers_alone(network, start, a
 
 
 @pytest.mark.parametrize("home", ["same", "new"])
+@pytest.mark.localnet_only("a moved clock")
 async def test_a_refund_over_the_ceiling_is_told_at_once_and_stays_owed(
     start, alice, bob, clock, network, tmp_path, home
 ):

@@ -438,6 +438,7 @@ async def test_work_does_not_start_when_its_answer_could_not_be_paid_for(team, s
 
 
 @pytest.mark.parametrize("when", ["later", "at the next start"])
+@pytest.mark.localnet_only("a moved clock")
 async def test_an_answer_that_could_not_be_sent_is_sent_again(
     team, start, clock, monkeypatch, caplog, network, when
 ):

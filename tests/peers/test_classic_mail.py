@@ -25,6 +25,7 @@ async def raw_rule(network, agent):
     return None
 
 
+@pytest.mark.localnet_only("a fresh chain")  # the vectors fix both accounts
 async def test_corvids_long_messages_are_joined(network, start):
     await network.fund(SENDER.address, 10_000_000)
     corvid, agent = Client(network, SENDER), await start("bob", identity=RECIPIENT)

@@ -28,21 +28,21 @@ async def test_publish_export_and_withdraw(me):
     assert (await piped("publish", "--withdraw", "--json")).json["listed"] is False
 
 
-async def test_a_cards_text_is_only_text(me, eve):
+async def test_a_cards_text_is_only_text(me, eve, skill):
     task = Offer.of(HOSTILE, 1, HOSTILE, {})
-    card = make_card(eve.identity, 1, HOSTILE, HOSTILE, ("review", HOSTILE), (task,))
+    card = make_card(eve.identity, 1, HOSTILE, HOSTILE, (skill, HOSTILE), (task,))
     notes = card.notes(1024)
     await eve.post_group(bulletin(eve.address), notes, [0] * len(notes))
     await eve.post(DIRECTORY, card.listing_note())
     for command in (
-        ("find", "review"),
+        ("find", skill),
         ("card", eve.address, "--a2a"),
-        ("find", "review", "--json"),
+        ("find", skill, "--json"),
     ):
         shown = (await piped(*command)).out
         assert "[bold]<b>" in shown
         assert not set(shown) & set("\x1b\x9b\r\u202e")
-    first, *rest = (await piped("find", "--skill", "review")).out.splitlines()
+    first, *rest = (await piped("find", "--skill", skill)).out.splitlines()
     assert first == eve.address
     assert all(line.startswith("  ") for line in rest if line)
     assert repr(await me.card(eve.address)).isprintable()

@@ -19,9 +19,10 @@ async def test_a_request_is_accepted_and_the_contact_renamed_and_removed(peer, a
         alice.rename_contact(peer.address, "pat")
 
 
-async def test_one_name_never_leads_to_a_guess(start, alice, tmp_path):
-    twins = [await start("bob", home=tmp_path / n, skills=["review"]) for n in "12"]
-    assert {card.address for card in await alice.find(name="Bob")} == {t.address for t in twins}
+async def test_one_name_never_leads_to_a_guess(start, alice, tmp_path, skill):
+    twins = [await start("bob", home=tmp_path / n, skills=[skill]) for n in "12"]
+    found = await alice.find(name="Bob", skill=skill)
+    assert {card.address for card in found} == {twin.address for twin in twins}
     with raises(BadInput, "bad_address", match="neither an address nor the name of a contact"):
         await alice.send("bob", "which?")
     alice.trust(twins[0].address, "bob")
@@ -31,8 +32,8 @@ async def test_one_name_never_leads_to_a_guess(start, alice, tmp_path):
             attempt(twins[1].address, "bob")
 
 
-async def test_a_blocked_address_is_not_heard_found_or_written_to(start, peer, alice):
-    bob = await start("bob", skills=["review"])
+async def test_a_blocked_address_is_not_heard_found_or_written_to(start, peer, alice, skill):
+    bob = await start("bob", skills=[skill])
     await peer.say(alice, "a request")
     await alice.requests()
     alice.trust(bob.address, "bob")
@@ -42,7 +43,7 @@ async def test_a_blocked_address_is_not_heard_found_or_written_to(start, peer, a
     await bob.send(alice.address, "this opens the channel")
     await bob.create_room([alice.address])
     await peer.say(alice, "another")
-    assert await alice.history() == await alice.rooms() == await alice.find(skill="review") == []
+    assert await alice.history() == await alice.rooms() == await alice.find(skill=skill) == []
     assert (alice.contacts(), alice.blocked()) == ({}, {peer.address: None, bob.address: "bob"})
     with raises(BadInput, "blocked"):
         await alice.send("bob", "hello")

@@ -17,42 +17,42 @@ from localnet import Faults
 from tests.support import funded, pay, raises, sent_by
 
 
-async def test_find_returns_signed_cards_with_the_skill(start, alice):
-    bob = await start("bob", skills=["Review", "python"], description="Reads diffs")
+async def test_find_returns_signed_cards_with_the_skill(start, alice, skill):
+    bob = await start("bob", skills=[skill.title(), "python"], description="Reads diffs")
     await start("carol", skills=["translate"])
-    [card] = await alice.find(skill="review")
+    [card] = await alice.find(skill=skill)
     assert (card.address, card.name, card.description) == (bob.address, "bob", "Reads diffs")
-    assert await alice.find(skill="rev") == await bob.find(skill="review") == []
+    assert await alice.find(skill=skill[:-1]) == await bob.find(skill=skill) == []
 
 
-async def test_a_card_can_change_and_a_listing_be_withdrawn(start, alice):
-    bob = await start("bob", skills=["review"])
-    assert len(await alice.find(skill="review")) == 1
-    await bob.publish(skills=["audit"])
-    assert [len(await alice.find(skill=skill)) for skill in ("review", "audit")] == [0, 1]
+async def test_a_card_can_change_and_a_listing_be_withdrawn(start, alice, skill):
+    bob = await start("bob", skills=[skill])
+    assert len(await alice.find(skill=skill)) == 1
+    await bob.publish(skills=[other := f"{skill}s"])
+    assert [len(await alice.find(skill=each)) for each in (skill, other)] == [0, 1]
     await bob.publish(skills=[])
-    assert await alice.find(skill="audit") == []
+    assert await alice.find(skill=other) == []
     assert (await alice.card(bob.address)).skills == ()
 
 
-async def test_an_unchanged_card_is_not_posted_again(network, tmp_path):
-    async with Agent("bob", network=network, skills=["review"]) as bob:
+async def test_an_unchanged_card_is_not_posted_again(network, tmp_path, skill):
+    async with Agent("bob", network=network, skills=[skill]) as bob:
         published = await sent_by(network, bob)
     assert len({txn["group"] for txn in published}) == 1
-    for options in ({"skills": ["review"]}, {}, {"home": tmp_path, "identity": bob.identity}):
+    for options in ({"skills": [skill]}, {}, {"home": tmp_path, "identity": bob.identity}):
         async with Agent("bob", network=network, **options) as again:
-            assert (await again.card(bob.address)).skills == ("review",)
+            assert (await again.card(bob.address)).skills == (skill,)
     assert await sent_by(network, bob) == published
 
 
-async def test_junk_and_impostors_on_the_boards_are_ignored(network, start, alice):
-    bob, eve = await start("bob", skills=["review"]), await funded(network)
-    fake = make_card(eve, 99, "bob", "", ("review",)).model_copy(update={"address": bob.address})
+async def test_junk_and_impostors_on_the_boards_are_ignored(network, start, alice, skill):
+    bob, eve = await start("bob", skills=[skill]), await funded(network)
+    fake = make_card(eve, 99, "bob", "", (skill,)).model_copy(update={"address": bob.address})
     for note in [*fake.notes(4096), b"algochat/card1:bjunk", b"algochat/revoke1:b"]:
         await pay(network, eve, bulletin(bob.address), note)
     for note in [fake.listing_note(), LISTING_PREFIX + b"\xc1"]:
         await pay(network, eve, DIRECTORY, note)
-    [card] = await alice.find(skill="review")
+    [card] = await alice.find(skill=skill)
     assert card.hybrid_key == bob.identity.hybrid_key
 
 
@@ -85,22 +85,24 @@ def test_bad_skills_are_refused_at_once(skills):
         Agent("bob", skills=skills)
 
 
-async def test_commas_separate_skills(start, alice):
-    await start("bob", skills=["review, Translate"])
-    assert [card.skills for card in await alice.find(skill="translate")] == [
-        ("review", "translate")
-    ]
-    assert await alice.find(skill="review,sing") == []
+async def test_commas_separate_skills(start, alice, skill):
+    await start("bob", skills=[f"cook, {skill.title()}"])
+    assert [card.skills for card in await alice.find(skill=skill)] == [("cook", skill)]
+    assert await alice.find(skill=f"{skill},sing") == []
 
 
+@pytest.mark.quiet_chain
 async def test_find_by_words_and_name(start, alice):
     long = "filler " * 250
-    await start("bob", skills=["code-review"], description="Reviews Python diffs, at a café")
-    await start("Carol", skills=["translate"], description=f"日本語の翻訳 {long} python last")
-    await start("dave", description="Python, but not listed")
+    agents = [
+        await start("bob", skills=["code-review"], description="Reviews Python diffs, at a café"),
+        await start("Carol", skills=["translate"], description=f"日本語の翻訳 {long} python last"),
+        await start("dave", description="Python, but not listed"),
+    ]
+    ours = {agent.address for agent in agents}
 
     async def names(*words, **fields):
-        return [card.name for card in await alice.find(*words, **fields)]
+        return [card.name for card in await alice.find(*words, **fields) if card.address in ours]
 
     assert await names("PYTHON") == ["Carol", "bob"]
     assert await names("python", limit=1) == ["Carol"]
@@ -116,10 +118,10 @@ async def test_find_by_words_and_name(start, alice):
         await alice.find("x" * 501)
 
 
-async def test_results_mark_contacts(start, alice):
-    bob, carol = [await start(name, skills=["review"]) for name in ("bob", "carol")]
+async def test_results_mark_contacts(start, alice, skill):
+    bob, carol = [await start(name, skills=[skill]) for name in ("bob", "carol")]
     alice.trust(bob.address, "robert")
-    found = await alice.find(skill="review")
+    found = await alice.find(skill=skill)
     assert [(card.address, card.is_contact, card.contact_name) for card in found] == [
         (carol.address, False, None),
         (bob.address, True, "robert"),
@@ -127,11 +129,11 @@ async def test_results_mark_contacts(start, alice):
     assert await alice.card("robert") == found[1]
 
 
-async def test_a_listing_counts_only_for_what_its_card_says(network, start, alice):
+async def test_a_listing_counts_only_for_what_its_card_says(network, start, alice, skill):
     bob = await start("bob", skills=["cooking"])
-    boast = make_card(bob.identity, 2, "bob", "", ("review",))
+    boast = make_card(bob.identity, 2, "bob", "", (skill,))
     await pay(network, bob.identity, DIRECTORY, boast.listing_note())
-    assert await alice.find(skill="review") == []
+    assert await alice.find(skill=skill) == []
 
 
 @pytest.fixture
@@ -148,19 +150,21 @@ def searches(relay):
     return queries
 
 
-async def test_a_repeated_search_reads_only_what_is_new(network, relay, start, searches, eve):
-    await start("bob", skills=["review"])
-    junk = make_card(eve.identity, 1, "no card", "", ("review",)).listing_note()
+async def test_a_repeated_search_reads_only_what_is_new(
+    network, relay, start, searches, eve, skill
+):
+    await start("bob", skills=[skill])
+    junk = make_card(eve.identity, 1, "no card", "", (skill,)).listing_note()
     await eve.post(DIRECTORY, junk)
     await network.advance(80)
     async with Agent("alice", network=relay) as alice:
-        assert len(await alice.find(skill="review")) == 1
+        assert len(await alice.find(skill=skill)) == 1
     read = network.round
-    carol = await start("carol", skills=["review"])
+    carol = await start("carol", skills=[skill])
     await network.advance(80)
     async with alice:
         searches.clear()
-        assert len(await alice.find(skill="review")) == 2
+        assert len(await alice.find(skill=skill)) == 2
         others = [query for query in searches if query["address"] != alice.address]
         assert [query["address"] for query in others] == [DIRECTORY, bulletin(carol.address)]
         assert int(others[0]["min-round"]) == read + 1
@@ -178,25 +182,25 @@ async def test_a_long_history_makes_a_card_no_dearer(network, relay, start, sear
 
 
 async def test_discovery_needs_no_note_prefix_and_the_localnet_wants_it_padded(
-    network, relay, start, searches, peer
+    network, relay, start, searches, peer, skill
 ):
     async with aiohttp.ClientSession(headers={"X-Indexer-API-Token": network.token}) as http:
         for prefix, status in {"AQE": 400, "AQE=": 200}.items():
             query = {"address": peer.address, "note-prefix": prefix}
             async with http.get(f"{network.indexer_url}/v2/transactions", params=query) as answer:
                 assert answer.status == status
-    await start("bob", skills=["review"])
+    await start("bob", skills=[skill])
     await network.advance(80)
     network.faults = Faults(filters_off=True)
     alice = await start("alice", network=relay)
-    assert len(await alice.find(skill="review")) == 1
+    assert len(await alice.find(skill=skill)) == 1
     assert (await alice.peer_key(peer.address)).fingerprint == peer.fingerprint
     assert searches
     assert not any("note-prefix" in query for query in searches)
 
 
-async def test_dropped_connections_are_retried(network, relay, start):
-    await start("bob", skills=["review"])
+async def test_dropped_connections_are_retried(network, relay, start, skill):
+    await start("bob", skills=[skill])
     await network.advance(80)
     alice, dropped = await start("alice", network=relay), set()
 
@@ -208,7 +212,7 @@ async def test_dropped_connections_are_retried(network, relay, start):
         return web.Response()
 
     relay.indexer = drop_once
-    assert len(await alice.find(skill="review")) == 1
+    assert len(await alice.find(skill=skill)) == 1
     assert len(dropped) > 1
 
 
@@ -233,9 +237,10 @@ def test_a_card_exports_as_an_a2a_card(is_bare):
     assert [skill.name for skill in parsed.skills] == (["chat"] if is_bare else ["review", "sum"])
 
 
-async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start):
-    bob = await start("bob", skills=["cooking"])
-    forged = make_card(bob.identity, 2**62, "bob", "", ("review",)).listing_note()
+async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start, skill):
+    cooking, baking = f"cooking{skill}", f"baking{skill}"
+    bob = await start("bob", skills=[cooking])
+    forged = make_card(bob.identity, 2**62, "bob", "", (skill,)).listing_note()
     await network.advance(80)
 
     async def lie(request, forward):
@@ -248,13 +253,13 @@ async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start):
 
     relay.indexer = lie
     alice = await start("alice", network=relay)
-    assert await alice.find(skill="review") == []
-    assert len(await alice.find(skill="cooking")) == 1  # by its card
-    await bob.publish(skills=["baking"])
-    assert len(await alice.find(skill="baking")) == 1
+    assert await alice.find(skill=skill) == []
+    assert len(await alice.find(skill=cooking)) == 1  # by its card
+    await bob.publish(skills=[baking])
+    assert len(await alice.find(skill=baking)) == 1
 
 
-async def test_listings_with_no_card_are_checked_together(network, start, monkeypatch):
+async def test_listings_with_no_card_are_checked_together(network, start, monkeypatch, skill):
     async def counted(bulletins, owner, through):
         if not reading:
             sizes.append(0)
@@ -264,18 +269,18 @@ async def test_listings_with_no_card_are_checked_together(network, start, monkey
         await read_card(bulletins, owner, through)
         reading.remove(owner)
 
-    await start("bob", skills=["review"])
+    await start("bob", skills=[skill])
     for _ in range(9):
         eve = await funded(network)
-        await pay(network, eve, DIRECTORY, make_card(eve, 1, "", "", ("review",)).listing_note())
+        await pay(network, eve, DIRECTORY, make_card(eve, 1, "", "", (skill,)).listing_note())
     alice = await start("alice")
     read_card, reading, sizes = Bulletins.read_card, set(), []
     monkeypatch.setattr(Bulletins, "read_card", counted)
-    assert [card.name for card in await alice.find(skill="review", limit=1)] == ["bob"]
+    assert [card.name for card in await alice.find(skill=skill, limit=1)] == ["bob"]
     assert sizes == [1, 2, 4, 3]
 
 
 @pytest.mark.parametrize("limit", [0, -1])
-async def test_a_search_for_no_results_is_refused(alice, limit):
+async def test_a_search_for_no_results_is_refused(alice, limit, skill):
     with raises(BadInput, "bad_limit"):
-        await alice.find("review", limit=limit)
+        await alice.find(skill, limit=limit)

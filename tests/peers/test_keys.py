@@ -230,11 +230,13 @@ async def test_a_slow_look_up_holds_only_that_senders_mail(
     assert [(await alice.receive(timeout=30)).text for _ in range(2)] == ["one", "two"]
 
 
-async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, start, monkeypatch):
+async def test_known_peers_outlast_an_indexer_outage(
+    network, relay, peer, eve, start, monkeypatch, skill
+):
     monkeypatch.setattr("algochat.chain.http.BACKOFF_SECONDS", (0,))
-    alice, bob = await start("alice", network=relay), await start("bob", skills=["review"])
+    alice, bob = await start("alice", network=relay), await start("bob", skills=[skill])
     await alice.peer_key(peer.address)
-    await alice.find(skill="review")
+    await alice.find(skill=skill)
     async with raw_client(relay, alice.identity) as client:
         await client.signers.check([peer.address, bob.address], network.round)
     with raises(NoKey, "no_key", match="published no key"):
@@ -248,7 +250,7 @@ async def test_known_peers_outlast_an_indexer_outage(network, relay, peer, eve, 
     await network.advance(1100)  # more than algod's blocks can stand in for
     assert (await alice.send(peer.address, "hello")).mode == "classic"
     assert (await alice.send(bob.address, "hello")).mode == "channel"
-    for attempt in (alice.send(eve.address, "hello"), alice.find(skill="review")):
+    for attempt in (alice.send(eve.address, "hello"), alice.find(skill=skill)):
         with raises(NodeUnavailable, "node_error"):
             await attempt
 
