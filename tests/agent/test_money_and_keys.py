@@ -200,7 +200,7 @@ async def test_reading_needs_no_budget(mainnet):
 
 
 @pytest.mark.parametrize(
-    "url", ["http://:hunter2@127.0.0.1", "http://me:hunter2@127.0.0.1", "hunter2"]
+    "url", ["http://:hunter2/x@127.0.0.1", "http://me:hunter2#@127.0.0.1", "hunter2"]
 )
 def test_a_bad_url_is_not_echoed(url):
     with pytest.raises(BadInput) as caught:

@@ -73,6 +73,7 @@ async def test_a_slow_clock_does_not_keep_a_grant_or_a_deadline_alive(monkeypatc
                 assert await team.edit(team.human.grant(team.coder.address, "edit:auth"))
 
 
+@pytest.mark.localnet_only("a moved clock")
 async def test_a_local_chain_whose_time_was_moved_on_expires_nothing(team, network, clock):
     clock.shift(24 * 3600)
     await network.advance(1)

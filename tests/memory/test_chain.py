@@ -12,7 +12,7 @@ from algosdk.v2client.algod import AlgodClient
 from algochat import Agent, BadInput, Identity, NodeUnavailable, SendFailed
 from algochat.wire.memory import MAX_TEXT_BYTES
 from localnet import Faults, Localnet
-from tests.support import funded, pay, raises, sdk_sign, sent_by
+from tests.support import funded, note_limit, pay, raises, sdk_sign, sent_by
 
 
 async def account(net, agent):
@@ -109,7 +109,8 @@ async def test_the_phrase_brings_back_exactly_what_is_on_chain(alice, network, r
     await memory.set("local", "lost with the home")
     await memory.set("promoted", "later", term="short")
     await memory.promote("promoted", on_chain=True)
-    await memory.set("updated", "é" * (MAX_TEXT_BYTES // 2), on_chain=True)
+    most = MAX_TEXT_BYTES if await note_limit(network) > 1024 else 15_000
+    await memory.set("updated", "é" * (most // 2), on_chain=True)
     await memory.forget("deleted")
     await memory.forget("reborn")
     await memory.set("reborn", "second", on_chain=True)

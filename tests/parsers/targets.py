@@ -10,6 +10,7 @@ import msgpack
 from algochat import AlgoChatError, Identity, Network, PskLink
 from algochat.address import parse_address
 from algochat.chain import algod, blocks, http, indexer
+from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.pace import Pace
 from algochat.delegation.approval import Approval, Quorum, Review
 from algochat.delegation.audit import Decision
@@ -39,7 +40,9 @@ HASH = bytes.fromhex(KNOWN["genesis_hash"])
 TICKET = Ticket.decode(bytes.fromhex(KNOWN["room"]["ticket"]))
 GRANT = Grant.from_text(KNOWN["grant"]["text_form"])
 [PAYMENT] = sign_group(ALICE, [Transfer(BOB.address, b"note", 1000, 5)], Genesis("test", HASH), 1)
-INDEXER = indexer.Indexer(None, "http://indexer", "", Pace(), Genesis("test", HASH))
+INDEXER = indexer.Indexer(
+    http.Service(None, Endpoint(Role.INDEXER, "http://localhost"), Pace()), Genesis("test", HASH)
+)
 TRANSCRIPT = Transcript.from_json(json.dumps(COUNCIL["transcript"]))
 POSTS = TRANSCRIPT.proceedings
 STATEMENT = {"version": 1, "genesis_hash": HASH, "receiver": BOB.address}

@@ -191,7 +191,7 @@ async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(
     network, relay, alice, dave
 ):
     async with connect(Network.of(relay)) as chain:
-        assert chain.users == 2  # so it is the one that dave uses
+        assert chain.known_time  # a new Chain has seen no block, so this is the one that dave uses
         true, chain.follower.round = chain.follower.round, 10**9
         dave.reinstate(alice.address)
         chain.follower.round = true
