@@ -17,6 +17,12 @@ LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000))
 EVERY_STAGE = ["openings", "discussion 1", "review", "ballots"]
 
 
+async def fees(network, local):
+    """What the chair and its local seats, whose keys derive from its own, have paid."""
+    seats = [local.chair.identity.derive(f"council/test/{name}") for name in panel()]
+    return await fees_paid(network, local.chair, *seats)
+
+
 async def cut_off(task):
     task.cancel()
     await asyncio.wait([task])
@@ -61,7 +67,7 @@ async def test_a_cap_on_fees_stops_the_run_and_is_never_passed(local, network, w
     council = local(panel(words=words), rounds=10, max_fees="0.025 ALGO")
     outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
     assert (outcome.verdict, "cap of 0.025 ALGO" in outcome.stopped) == (None, True)
-    assert outcome.cost.microalgos == await fees_paid(network, local.chair) <= 25_000
+    assert outcome.cost.microalgos == await fees(network, local) <= 25_000
 
 
 class Wordy(Fixed):
@@ -98,7 +104,7 @@ async def test_a_long_winning_answer_does_not_take_the_result_past_the_cap(local
     cost = (await local(minds, rounds=0).decide("?")).outcome.cost.microalgos
     capped = await local(minds, rounds=0, max_fees=f"{(cost - 100) / 1e6} ALGO").decide("?")
     assert capped.outcome.stopped
-    assert await fees_paid(network, local.chair) - cost <= cost - 100
+    assert await fees(network, local) - cost <= cost - 100
 
 
 async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkeypatch):
@@ -112,7 +118,7 @@ async def test_void_closes_do_not_take_a_run_past_its_cap(local, network, monkey
     council = local(panel(), rounds=0, max_fees="0.024 ALGO")
     outcome = verify((await council.decide("?", options=OPTIONS)).to_json())
     assert "cap on fees" in outcome.stopped
-    assert outcome.cost.microalgos == await fees_paid(network, local.chair) <= 24_000
+    assert outcome.cost.microalgos == await fees(network, local) <= 24_000
 
 
 async def test_a_ballot_that_was_sealed_is_revealed_whatever_the_cap_has_left(local, monkeypatch):
@@ -152,11 +158,11 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     assert (transcript.outcome.verdict, transcript.outcome.partial) == ("yes", False)
     assert [mind.stages for mind in minds.values()] == [EVERY_STAGE] * 3
     await transcript.check_chain(network)
-    spent = await fees_paid(network, local.chair)
+    spent = await fees(network, local)
     with raises(BadInput, "no_run", match=transcript.outcome.run):
         await local(minds).resume()  # which would pass an old verdict off as a new one
     assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
-    assert await fees_paid(network, local.chair) == spent
+    assert await fees(network, local) == spent
 
 
 async def test_a_seat_that_stops_after_sealing_comes_back_and_reveals(convene):
