@@ -15,7 +15,7 @@ from algochat.chain.connection import connect
 from algochat.chain.cost import daily_cost
 from algochat.wire.payment import Genesis
 from localnet import Faults, Localnet
-from tests.support import MAINNET, Relay, eventually, funded, raises
+from tests.support import MAINNET, Relay, eventually, funded, indexed, raises
 
 BLOCK_SECONDS = 0.1
 
@@ -268,3 +268,28 @@ def test_the_daily_cost_follows_the_addresses_and_the_poll():
     assert slow.requests == 50 * 1440 + 771
     assert daily_cost(mainnet, 6, None).megabytes is None
     assert daily_cost(Genesis("dockernet-v1", bytes(32)), 1, None).megabytes is None
+
+
+async def test_no_history_is_searched_from_the_first_round_twice(network, relay, alice, tmp_path):
+    searched = []
+
+    async def record(request, forward):
+        if request.query.get("min-round") == "1" and "next" not in request.query:
+            searched.append(request.query["address"])
+        return await forward()
+
+    relay.indexer = record
+    silent = Identity.generate().address
+    await network.advance(10)
+    await indexed(network)
+    options = {"network": relay, "identity": Identity.generate(), "home": tmp_path}
+    async with Agent("bob", **options) as bob:
+        await bob.send(alice.address, "hello")
+        assert await bob.card(silent) is None
+        assert len(searched) == len(set(searched)) == 5
+        await network.advance(10)
+        await indexed(network)
+        async with Agent("bob", **options) as second:  # as after a crash, with nothing saved
+            await second.send(alice.address, "again")
+            assert await second.card(silent) is None
+    assert len(searched) == 5
