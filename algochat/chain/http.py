@@ -29,7 +29,7 @@ CROWD_CHECK_SECONDS = 15  # how often a process that holds a long poll sees whet
 _SLOWEST_DOWNLOAD = 500
 _SLOWEST_UPLOAD = 4000
 _BAD_ANSWER_ATTEMPTS = 3
-_FIRST_CONTACT_ATTEMPTS = 10  # more of them, if the service hangs up before it has ever answered
+_HANG_UP_ATTEMPTS = 20  # further ones, to outlast the 15 seconds for which others keep a connection
 
 
 class Shape(Struct, rename="kebab", gc=False):
@@ -253,7 +253,7 @@ class Service:
     async def _persist(self, request: _Request) -> Response:
         """Send a request until it is answered, or another attempt would be of no use."""
         began, pauses = time.monotonic(), iter(BACKOFF_SECONDS)
-        spare_pauses = iter(BACKOFF_SECONDS[-1:] * _FIRST_CONTACT_ATTEMPTS)
+        spare_pauses = iter(BACKOFF_SECONDS[-1:] * _HANG_UP_ATTEMPTS)
         while True:
             await self.pace.wait(request.lane)
             sent_at = time.monotonic()
@@ -333,8 +333,9 @@ class Service:
         if isinstance(error, aiohttp.ClientConnectorError):
             return next(pauses, None)
         request.retried = True
-        # An algod with all the connections that it takes hangs up on each further one.
-        hung_up = isinstance(error, aiohttp.ClientConnectionError) and not self._answered_at
+        # An algod with all the connections that it takes hangs up on each further one, so a read
+        # waits its turn. A submission's sender is told sooner, since the group may have landed.
+        hung_up = isinstance(error, aiohttp.ClientConnectionError) and request.body is None
         pause = next(pauses, None)
         return next(spare_pauses, None) if pause is None and hung_up else pause
 

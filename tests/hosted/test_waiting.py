@@ -155,7 +155,16 @@ async def test_a_retry_says_whether_an_attempt_may_have_taken_effect(service, fi
             return web.Response()
         return web.Response(status=status)
 
-    # An algod at its hard limit hangs up on many attempts in a row.
-    statuses = iter([*[first] * (8 if first == "hang up" else 1), 400])
+    statuses = iter([first, 400])
     node = await service(handler)
     assert (await node.request("/", body=b"", allow=(400,))).retried is retried
+
+
+async def test_a_read_waits_its_turn_at_algods_hard_limit(service):
+    async def handler(request):
+        if next(is_full):
+            request.transport.close()
+        return web.Response()
+
+    is_full = iter([True] * 15 + [False])
+    assert (await (await service(handler)).request("/")).status == 200
