@@ -86,6 +86,8 @@ class Faults:
     """algod stays so many rounds behind, and says that it is catching up."""
     fee_per_byte: int = 0
     """Congestion: each transaction must itself pay this many microalgos for each byte."""
+    connection_limit: int = 1024
+    """algod answers 429 while it is serving so many requests. This is its own default."""
     keep_blocks: int | None = None
     """algod serves only this many of the newest blocks."""
 
@@ -103,6 +105,7 @@ class Faults:
         check("indexer_lag_seconds", (int, float), 0, math.inf, "a number of seconds")
         for name in ("filters_off", "late_inclusion"):
             check(name, (bool,), False, True, "true or false")
+        check("connection_limit", (int,), 1, math.inf, "a number of requests, at least 1")
         if self.block_bytes is not None:
             check("block_bytes", (int,), 1, math.inf, "a number of bytes, at least 1")
         for name in ("keep_blocks", "indexer_keeps_rounds"):

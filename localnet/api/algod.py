@@ -2,17 +2,30 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 
-from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
+from localnet.api.describe import describe_account, describe_asset, describe_holding
 from localnet.api.faucet import faucet_route
 from localnet.api.formats import block_as_msgpack, for_json
-from localnet.api.parameters import Parameters, boolean, one_of, uint64
+from localnet.api.parameters import Parameters, boolean, uint64
 from localnet.api.server import ApiError, guarded_application, json_response, read_body, unmodelled
 from localnet.dispenser import Dispenser
-from localnet.ledger import POOL_FULL, Entry, Header, Holding, Pooled, Refusal, decode_group
+from localnet.faults import FaultInjector
+from localnet.ledger import (
+    POOL_FULL,
+    Entry,
+    Header,
+    Holding,
+    Pooled,
+    Refusal,
+    Transaction,
+    decode_group,
+)
 from localnet.ledger.block import FEE_SINK, REWARDS_POOL
 from localnet.ledger.encoding import (
     Fields,
@@ -31,6 +44,7 @@ from localnet.node import Node
 WAIT_SECONDS = 60
 _PENDING_ROUNDS = 1000
 _READY_NS = 17 * 10**9  # with no block for this long, it is not ready
+_STAKE_ROUNDS = 320  # an account votes with the balance that it had so many rounds ago
 
 _MAX_TIMESTAMP_STEP = 2**32  # our choice: seconds, over a century
 _BUILD = {  # the release whose behaviour we follow, under a name that cannot be taken for it
@@ -48,7 +62,14 @@ _UNMODELLED = {
     "/v2/transactions/simulate": "simulation",
 }
 
-_format = one_of(("json", "msgpack"))
+# A node that is not loading a snapshot of the ledger, a "catchpoint", still reports on it.
+_NO_CATCHPOINT = {"catchpoint": "", "last-catchpoint": ""} | {
+    f"catchpoint-{count}": 0
+    for count in (
+        *("acquired-blocks", "processed-accounts", "processed-kvs", "total-accounts"),
+        *("total-blocks", "total-kvs", "verified-accounts", "verified-kvs"),
+    )
+}
 
 
 def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Application:
@@ -64,25 +85,52 @@ def application(node: Node, token: str, *, faucet: Dispenser | None) -> web.Appl
         web.get("/v2/status/wait-for-block-after/{round}", api.wait_for_block),
         web.get("/v2/transactions/params", api.params),
         web.post("/v2/transactions", api.submit),
+        web.get("/v2/transactions/pending", api.pool),
         web.get("/v2/transactions/pending/{txid}", api.pending),
         web.get("/v2/accounts/{address}", api.account),
         web.get("/v2/accounts/{address}/assets/{asset}", api.account_asset),
+        web.get("/v2/accounts/{address}/transactions/pending", api.account_pool),
         web.get("/v2/assets/{asset}", api.asset),
         web.get("/v2/blocks/{round}", api.block),
+        web.get("/v2/blocks/{round}/hash", api.block_hash),
         web.get("/v2/blocks/{round}/txids", api.block_txids),
+        web.get("/v2/ledger/supply", api.supply),
         web.get("/v2/devmode/blocks/offset", api.timestamp_step),
         web.post("/v2/devmode/blocks/offset/{seconds}", api.set_timestamp_step),
         *(unmodelled(path, feature) for path, feature in _UNMODELLED.items()),
     ]
     if faucet:
         private.append(faucet_route(node, faucet))
-    return guarded_application(
+    for routes in (public, private):  # algod ignores a final slash
+        routes += [web.route(route.method, route.path + "/", route.handler) for route in routes]
+    app = guarded_application(
         public + private,
         token=token,
         token_header="X-Algo-API-Token",
         injector=node.injector,
         public_paths={route.path for route in public},
     )
+    app.middlewares.insert(0, _connection_limiter(node.injector))
+    return app
+
+
+def _connection_limiter(injector: FaultInjector) -> Middleware:
+    """Answers 429 with no body over the limit. A request that waits for a block counts too."""
+    serving = 0
+
+    @web.middleware
+    async def limit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        nonlocal serving
+        if serving >= injector.faults.connection_limit:
+            injector.injected["connection_limit"] += 1
+            return web.Response(status=429)
+        serving += 1
+        try:
+            return await handler(request)
+        finally:
+            serving -= 1
+
+    return limit
 
 
 class _Algod:
@@ -143,12 +191,12 @@ class _Algod:
         )
 
     async def status(self, request: web.Request) -> web.Response:
-        Parameters(request)
         return self._status(self._height())
 
     def _status(self, height: int) -> web.Response:
         return json_response(
-            {
+            _NO_CATCHPOINT
+            | {
                 "catchup-time": self._catchup_ns(),
                 "last-round": height,
                 "last-version": self._ledger.consensus.version,
@@ -171,7 +219,6 @@ class _Algod:
         return self._status(self._node.height(trailing=trailing))
 
     async def params(self, request: web.Request) -> web.Response:
-        Parameters(request)
         return json_response(
             {
                 "consensus-version": self._ledger.consensus.version,
@@ -184,7 +231,6 @@ class _Algod:
         )
 
     async def submit(self, request: web.Request) -> web.Response:
-        Parameters(request)
         try:
             group = decode_group(await read_body(request), self._ledger.consensus)
             if self._injector.strikes("pool_full"):
@@ -198,9 +244,28 @@ class _Algod:
             request.transport.abort()
         return json_response({"txId": group[0].id})
 
+    async def pool(self, request: web.Request) -> web.Response:
+        return self._list_pool(Parameters(request), self._ledger.waiting)
+
+    async def account_pool(self, request: web.Request) -> web.Response:
+        parameters = Parameters(request)
+        address = parameters.path("address", decode_address)
+        own = (txn for txn in self._ledger.waiting if txn.involves(address))
+        return self._list_pool(parameters, own)
+
+    def _list_pool(self, parameters: Parameters, txns: Iterable[Transaction]) -> web.Response:
+        """The total is that of the whole pool, whatever is listed."""
+        total = len(self._ledger.waiting)
+        most = min(parameters.query("max", uint64) or total, total)
+        listed = [txn.signed for txn in islice(txns, most)]
+        return _respond(parameters, {"top-transactions": listed, "total-transactions": total})
+
     async def pending(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, {"format"})
-        raw_id = parameters.path("txid", decode_id)
+        parameters = Parameters(request)
+        try:
+            raw_id = decode_id(request.match_info["txid"])
+        except ValueError:
+            raise ApiError(400, "no valid transaction ID was specified") from None
         height, found = self._height(), self._history.transaction(raw_id)
         pooled = self._ledger.pooled(raw_id)
         if found and found.round > height:  # a node that is behind has yet to see it confirmed
@@ -229,16 +294,16 @@ class _Algod:
         )
 
     async def account(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, {"exclude", "format"})
-        excluded = parameters.query("exclude", exclusions) or ()
+        parameters = Parameters(request)
+        excluded = parameters.query("exclude", _exclusions) or set()
         address, height = parameters.path("address", decode_address), self._height()
         state = self._node.archive.state(height)
         account = state.account(address)
         holdings, creations = {}, {}
-        if account.holdings and "assets" not in excluded:
+        if account.holdings and "all" not in excluded:
             ids = (row.asset_id for row in state.holdings(address))
             holdings = {id_: holding for id_ in ids if (holding := state.holding(address, id_))}
-        if account.creations and "created-assets" not in excluded:
+        if account.creations and "all" not in excluded:
             ids = (row.asset_id for row in state.assets(creator=address))
             creations = {id_: asset for id_ in ids if (asset := state.asset(id_))}
         if _wants_msgpack(parameters):
@@ -250,21 +315,24 @@ class _Algod:
                 "spend": account.rekeyed_to,
             }
             return _msgpack(pack(canonical(record)))
-        lists: Fields = {
+        described = describe_account(address, account, self._genesis, height)
+        described["apps-total-schema"] = {"num-byte-slice": 0, "num-uint": 0}
+        if "all" in excluded:
+            return json_response(described)
+        bare = "created-assets-params" in excluded
+        lists = {
             "apps-local-state": [],
             "assets": [describe_holding(*item) for item in holdings.items()],
             "created-apps": [],
             "created-assets": [
-                {"index": id_, "params": describe_asset(asset)} for id_, asset in creations.items()
+                {"index": id_} | ({} if bare else {"params": describe_asset(asset)})
+                for id_, asset in creations.items()
             ],
         }
-        return json_response(
-            describe_account(address, account, self._genesis, height)
-            | {name: items for name, items in lists.items() if name not in excluded}
-        )
+        return json_response(described | lists)
 
     async def account_asset(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, {"format"})
+        parameters = Parameters(request)
         address = parameters.path("address", decode_address)
         asset_id = parameters.path("asset", uint64)
         height = self._height()
@@ -286,26 +354,47 @@ class _Algod:
         return json_response({"index": asset_id, "params": describe_asset(asset)})
 
     async def block(self, request: web.Request) -> web.Response:
-        parameters = Parameters(request, {"format", "header-only"})
+        parameters = Parameters(request)
         header = self._find_header(parameters)
         if parameters.query("header-only", boolean):
             return _respond(parameters, {"block": header.fields})
         entries = [found.entry for found in self._history.block(header.round)]
         if _wants_msgpack(parameters):
-            return _msgpack(block_as_msgpack(header, entries))
+            response = _msgpack(block_as_msgpack(header, entries))
+            response.headers["X-Algorand-Struct"] = "block-v1"
+            return response
         block = canonical(header.fields | {"txns": list(map(unpack, entries))})
         return _respond(parameters, {"block": block})
+
+    async def block_hash(self, request: web.Request) -> web.Response:
+        return json_response({"blockHash": encode_id(self._find_header(Parameters(request)).hash)})
 
     async def block_txids(self, request: web.Request) -> web.Response:
         round_ = self._find_header(Parameters(request)).round
         ids = [encode_id(found.raw_id) for found in self._history.block(round_)]
         return json_response({"blockTxids": ids})
 
+    async def supply(self, request: web.Request) -> web.Response:
+        """Only the dispenser is online. The fee sink and the rewards pool are not in the total."""
+        height, dispenser = self._height(), self._genesis.dispenser
+        now, earlier = map(self._node.archive.state, (height, max(0, height - _STAKE_ROUNDS)))
+        withheld = sum(now.account(address).microalgos for address in (FEE_SINK, REWARDS_POOL))
+        return json_response(
+            {
+                "current_round": height,
+                "online-money": now.account(dispenser).microalgos,
+                "online-stake": earlier.account(dispenser).microalgos,
+                "total-money": sum(self._genesis.balances.values()) - withheld,
+            }
+        )
+
     async def timestamp_step(self, request: web.Request) -> web.Response:
         self._require_dev_mode(request, "get")
         if self._node.timestamp_step is None:
             raise ApiError(
-                404, "block timestamp offset was never set, using real clock for timestamps"
+                404,
+                "failed retrieving timestamp offset from node: "
+                "block timestamp offset was never set, using real clock for timestamps",
             )
         return json_response({"offset": self._node.timestamp_step})
 
@@ -349,7 +438,18 @@ def _holding_record(holding: Holding) -> Fields:
 
 
 def _wants_msgpack(parameters: Parameters) -> bool:
-    return parameters.query("format", _format) == "msgpack"
+    name = parameters.query("format", str.lower)
+    if name not in (None, "json", "msgpack", "msgp"):
+        raise ApiError(400, "failed to parse the format option")
+    return name in ("msgpack", "msgp")
+
+
+def _exclusions(text: str) -> set[str]:
+    """Parse `exclude`, whose words are not the indexer's."""
+    names = {name.strip() for name in text.split(",")}
+    if text in ("", "all", "none") or names <= {"created-apps-params", "created-assets-params"}:
+        return names
+    raise ApiError(400, "failed to parse exclude")
 
 
 def _msgpack(body: bytes) -> web.Response:

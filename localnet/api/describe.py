@@ -1,20 +1,10 @@
 """Accounts, assets and holdings, as algod and the indexer both describe them."""
 
-from localnet.api.parameters import one_of
 from localnet.ledger import Account, Asset, Genesis, Holding
 from localnet.ledger.encoding import Fields, encode_address, encode_base64, text_bytes
 
-_LISTS = frozenset({"assets", "created-assets", "apps-local-state", "created-apps"})
-_ROLES = {"c": "clawback", "f": "freeze", "m": "manager", "r": "reserve"}
+ROLES = {"c": "clawback", "f": "freeze", "m": "manager", "r": "reserve"}
 _TEXTS = {"an": "name", "un": "unit-name", "au": "url"}
-
-_exclusion = one_of({"all", "none", *_LISTS})
-
-
-def exclusions(text: str) -> frozenset[str]:
-    """Parse `exclude`: the lists that a client does not want."""
-    names = frozenset(map(_exclusion, text.split(",")))
-    return _LISTS if "all" in names else names
 
 
 def describe_account(address: bytes, account: Account, genesis: Genesis, round_: int) -> Fields:
@@ -49,7 +39,7 @@ def describe_asset(asset: Asset) -> Fields:
         "total": params.get("t", 0),
     }
     description |= {
-        name: encode_address(params[key]) for key, name in _ROLES.items() if key in params
+        name: encode_address(params[key]) for key, name in ROLES.items() if key in params
     }
     for key, name in _TEXTS.items():
         if text := params.get(key):

@@ -1,27 +1,35 @@
 """The indexer's REST API: searching history, up to the round that it has reached."""
 
+import fnmatch
+import glob
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
 from aiohttp import web
 
-from localnet.api.describe import describe_account, describe_asset, describe_holding, exclusions
-from localnet.api.parameters import Parameters, boolean, uint64
+from localnet.api.describe import ROLES, describe_account, describe_asset, describe_holding
+from localnet.api.parameters import Parameters, boolean, one_of, rfc3339, uint64
 from localnet.api.reports import report, report_header
 from localnet.api.search import (
-    ACCOUNT_FILTERS,
-    ALL_FILTERS,
-    ASSET_FILTERS,
+    PLACE_TOKEN,
+    ROUND_TOKEN,
+    ROUNDS_REVERSED,
+    decode_token,
     encode_token,
+    page_size,
     parse_search,
+    signed_id,
 )
 from localnet.api.server import ApiError, guarded_application, json_response, unmodelled
-from localnet.archive import AssetRow, Confirmed, Place, Search
+from localnet.archive import AssetRow, Confirmed, Search
 from localnet.faults import FaultInjector
-from localnet.ledger import Account, Asset, Holding
+from localnet.ledger import Account, Asset, Header, Holding
 from localnet.ledger.encoding import (
     MAX_UINT64,
+    ZERO_ADDRESS,
     Fields,
     decode_address,
     decode_id,
@@ -30,15 +38,18 @@ from localnet.ledger.encoding import (
 )
 from localnet.node import Node
 
-# What an indexer refuses unless it was started with --enable-all-parameters.
-_OPTIONAL = frozenset(
+# The filters that an indexer refuses unless it was started with --enable-all-parameters.
+_AMOUNT_FILTERS = frozenset({"currency-greater-than", "currency-less-than"})
+_NAME_FILTERS = frozenset({"name", "unit"})
+_TRANSACTION_FILTERS = _AMOUNT_FILTERS | (
     {"note-prefix", "tx-type", "sig-type", "asset-id", "address-role", "exclude-close-to"}
-    | {"group-id", "before-time", "after-time", "currency-greater-than", "currency-less-than"}
-    | {"rekey-to", "application-id", "name", "unit"}
+    | {"group-id", "before-time", "after-time", "rekey-to", "application-id"}
 )
-_LISTING = frozenset({"include-all", "limit", "next"})
-_ASSETS_PER_PAGE = (100, 1000)  # the indexer's default, and its most
+_ASSETS_PER_PAGE = _HEADERS_PER_PAGE = (100, 1000)  # the indexer's default, and its most
 _HOLDINGS_PER_PAGE = (1000, 10_000)
+
+_ACCOUNT_LISTS = frozenset({"assets", "created-assets", "apps-local-state", "created-apps"})
+_NO_ROLES = dict.fromkeys(ROLES.values(), encode_address(ZERO_ADDRESS))
 
 
 def application(node: Node, token: str) -> web.Application:
@@ -51,7 +62,12 @@ def application(node: Node, token: str) -> web.Application:
 
     async def health(request: web.Request) -> web.Response:
         round_ = node.injector.indexed_round()
-        state = {"db-available": True, "is-migrating": False, "version": "localnet"}
+        state = {
+            "data": {"migration-required": False, "read-only-mode": True},
+            "db-available": True,
+            "is-migrating": False,
+            "version": "localnet",
+        }
         return json_response(state | {"message": str(round_), "round": round_})
 
     async def block(request: web.Request) -> web.Response:
@@ -60,6 +76,7 @@ def application(node: Node, token: str) -> web.Application:
     routes = [
         web.get("/health", health),
         web.get("/v2/blocks/{round}", block),
+        get("/v2/block-headers", _Request.headers),
         get("/v2/transactions", _Request.transactions),
         get("/v2/transactions/{txid}", _Request.transaction),
         get("/v2/accounts/{address}", _Request.account),
@@ -97,16 +114,18 @@ class _Request:
         self._state = node.archive.state(self.round)
 
     def transactions(self) -> Fields:
-        return self._search(parse_search(self._parameters(ALL_FILTERS)))
+        return self._search(parse_search(self._parameters(_TRANSACTION_FILTERS)))
 
     def account_transactions(self) -> Fields:
-        parameters = self._parameters(ACCOUNT_FILTERS)
+        parameters = self._parameters(
+            _TRANSACTION_FILTERS, ignored={"address-role", "application-id", "group-id"}
+        )
         address = parameters.path("address", decode_address)
         return self._search(parse_search(parameters, address=address))
 
     def asset_transactions(self) -> Fields:
-        parameters = self._parameters(ASSET_FILTERS)
-        return self._search(parse_search(parameters, asset_id=parameters.path("asset", uint64)))
+        parameters = self._parameters(_TRANSACTION_FILTERS, ignored={"application-id", "group-id"})
+        return self._search(parse_search(parameters, asset_id=parameters.path("asset", signed_id)))
 
     def transaction(self) -> Fields:
         raw_id = self._parameters().path("txid", decode_id)
@@ -116,27 +135,60 @@ class _Request:
         return {"transaction": self._reports([found])[0]}
 
     def block(self) -> Fields:
-        parameters = self._parameters({"header-only"})
-        round_ = parameters.path("round", uint64)
-        if round_ > self.round or not (header := self._history.header(round_)):
-            raise ApiError(
-                404, f"error while looking up block for round '{round_}': block not found"
-            )
+        parameters = self._parameters()
+        round_ = parameters.path("round", signed_id)
+        header = self._header(round_)
         bare = parameters.query("header-only", boolean) or round_ < self._oldest
         rows = [] if bare else self._reports(self._history.block(round_))
         return report_header(header) | {"transactions": rows}
 
+    def headers(self) -> Fields:
+        parameters = self._parameters()
+        low, high = (parameters.query(name, uint64) for name in ("min-round", "max-round"))
+        if low is not None and high is not None and low > high:
+            raise ApiError(400, ROUNDS_REVERSED)
+        [last] = parameters.query("next", lambda text: decode_token(ROUND_TOKEN, text)) or [-1]
+        end = None if high is None else high + 1
+        rounds = range(self.round + 1)[max(low or 0, last + 1) : end]
+
+        def timestamp(round_: int) -> int:
+            return self._header(round_).timestamp
+
+        if (after := parameters.query("after-time", rfc3339)) is not None:
+            rounds = rounds[bisect_right(rounds, after, key=timestamp) :]
+        if (before := parameters.query("before-time", rfc3339)) is not None:
+            rounds = rounds[: bisect_left(rounds, before, key=timestamp)]
+        lists = [parameters.query(name, _addresses) for name in ("proposers", "expired", "absent")]
+        if sum(map(bool, lists)) > 1:
+            raise ApiError(400, "only one of `proposer`, `expired`, or `absent` can be specified")
+        if any(lists) or not rounds:  # no account takes part in making our blocks
+            return {"blocks": []}
+        rounds = rounds[: page_size(parameters, _HEADERS_PER_PAGE)]
+        return {
+            "blocks": [report_header(self._header(round_)) for round_ in rounds],
+            "next-token": encode_token(ROUND_TOKEN, rounds[-1]),
+        }
+
     def account(self) -> Fields:
-        parameters = self._parameters({"exclude", "include-all"})
+        parameters = self._parameters()
         address, state = parameters.path("address", decode_address), self._state
+        excluded = parameters.query("exclude", _exclusions) or ()
         account = state.account(address)
         closed = account == Account()
-        everything = parameters.query("include-all", boolean)
-        if closed and not (everything and state.last_change(address) is not None):
+        created_at, closed_at = state.lifetime(address)
+        if created_at is None or (closed and not parameters.query("include-all", boolean)):
             raise ApiError(404, f"no accounts found for address: {encode_address(address)}")
-        described = describe_account(address, account, self._genesis, self.round)
-        described |= {"deleted": closed, "total-box-bytes": 0, "total-boxes": 0}
-        excluded = parameters.query("exclude", exclusions) or ()
+        described = describe_account(address, account, self._genesis, self.round) | {
+            "created-at-round": created_at,
+            "deleted": closed,
+            "total-box-bytes": 0,
+            "total-boxes": 0,
+        }
+        if closed_at is not None:
+            described["closed-at-round"] = closed_at
+        sent = self._history.last_sent(address, self.round)
+        if sent and "rekey" not in sent["txn"]:  # after a rekey, the new signer's kind is unknown
+            described["sig-type"] = "msig" if "msig" in sent else "sig"
         for name, items in (
             ("assets", self._holdings(state.holdings(address), parameters)),
             ("created-assets", self._assets(state.assets(creator=address), parameters)),
@@ -146,7 +198,7 @@ class _Request:
         return {"account": described}
 
     def account_holdings(self) -> Fields:
-        parameters = self._parameters(_LISTING, always={"asset-id"})
+        parameters = self._parameters()
         rows = self._state.holdings(
             parameters.path("address", decode_address),
             asset_id=parameters.query("asset-id", uint64),
@@ -156,29 +208,29 @@ class _Request:
         return _page("assets", holdings, "asset-id", parameters, _HOLDINGS_PER_PAGE)
 
     def account_creations(self) -> Fields:
-        parameters = self._parameters(_LISTING, always={"asset-id"})
+        parameters = self._parameters(ignored=_NAME_FILTERS)
         return self._search_assets(parameters, parameters.path("address", decode_address))
 
     def assets(self) -> Fields:
-        parameters = self._parameters(_LISTING | {"creator", "name", "unit"}, always={"asset-id"})
+        parameters = self._parameters(_NAME_FILTERS)
         return self._search_assets(parameters, parameters.query("creator", decode_address))
 
     def asset(self) -> Fields:
-        parameters = self._parameters({"include-all"})
-        asset_id = parameters.path("asset", uint64)
+        parameters = self._parameters()
+        asset_id = parameters.path("asset", signed_id)
         if not (found := list(self._assets(self._state.assets(asset_id=asset_id), parameters))):
             raise ApiError(404, f"no assets found for asset-id: {asset_id}")
-        return {"asset": found[0]}
+        return {"asset": _with_every_role(found[0])}
 
     def asset_balances(self) -> Fields:
-        parameters = self._parameters(_LISTING | {"currency-greater-than", "currency-less-than"})
+        parameters = self._parameters(_AMOUNT_FILTERS)
         after = parameters.query("next", lambda text: decode_address(text) if text else b"")
         above = parameters.query("currency-greater-than", uint64)
         below = parameters.query("currency-less-than", uint64)
         amounts = range(
             0 if above is None else above + 1, MAX_UINT64 + 1 if below is None else below
         )
-        rows = self._state.holders(parameters.path("asset", uint64), after=after or b"")
+        rows = self._state.holders(parameters.path("asset", signed_id), after=after or b"")
         balances = (
             {"address": encode_address(row.address)}
             | {name: value for name, value in holding.items() if name != "asset-id"}
@@ -189,17 +241,20 @@ class _Request:
         return _page("balances", balances, "address", parameters, _HOLDINGS_PER_PAGE)
 
     def _parameters(
-        self, allowed: Collection[str] = (), always: Collection[str] = ()
+        self, optional: Collection[str] = (), *, ignored: Collection[str] = ()
     ) -> Parameters:
-        """The request's parameters, which may be those in `allowed` and in `always`.
-
-        The fault `filters_off` refuses optional filters, except for those in `always`.
-        """
-        parameters = Parameters(self._request, {*allowed, *always})
-        for name in self._request.query if self._injector.faults.filters_off else ():
-            if name in _OPTIONAL and name not in always:
+        """The request's parameters. The fault `filters_off` refuses those that are `optional`."""
+        for name, text in self._request.query.items() if self._injector.faults.filters_off else ():
+            if text and name in optional:
                 raise ApiError(400, f"provided disabled parameter: {name}")
-        return parameters
+        return Parameters(self._request, ignored)
+
+    def _header(self, round_: int) -> Header:
+        if round_ > self.round or not (header := self._history.header(round_)):
+            raise ApiError(
+                404, f"error while looking up block for round '{round_}': block not found"
+            )
+        return header
 
     def _search(self, search: Search) -> Fields:
         low, high = max(search.min_round, self._oldest), min(search.max_round, self.round)
@@ -208,7 +263,7 @@ class _Request:
             del found[self._injector.generators["short_pages"].randrange(1, len(found)) :]
         page: Fields = {"transactions": self._reports(found)}
         if found:  # even on the last page: only an empty one tells a client to stop
-            page["next-token"] = encode_token(Place(found[-1].round, found[-1].offset))
+            page["next-token"] = encode_token(PLACE_TOKEN, found[-1].round, found[-1].offset)
         return page
 
     def _reports(self, found: Iterable[Confirmed]) -> list[Fields]:
@@ -222,12 +277,18 @@ class _Request:
             asset_id=parameters.query("asset-id", uint64),
             after=parameters.query("next", _last_id) or 0,
         )
-        name, unit = (parameters.query(key, str.lower) or "" for key in ("name", "unit"))
+        patterns = {
+            key: _like(text)
+            for name, key in (("name", "name"), ("unit", "unit-name"))
+            if (text := parameters.query(name, str))
+        }
         assets = (
-            asset
+            _with_every_role(asset)
             for asset in self._assets(rows, parameters)
-            if name in asset["params"].get("name", "").lower()
-            and unit in asset["params"].get("unit-name", "").lower()
+            if all(
+                key in asset["params"] and pattern.match(asset["params"][key])
+                for key, pattern in patterns.items()
+            )
         )
         return _page("assets", assets, "index", parameters, _ASSETS_PER_PAGE)
 
@@ -260,9 +321,33 @@ def _page(
 
     The token for the next page is the last item's `key`.
     """
-    usual, most = sizes
-    listed = list(islice(items, min(parameters.query("limit", uint64) or usual, most)))
+    listed = list(islice(items, page_size(parameters, sizes)))
     return {name: listed} | ({"next-token": str(listed[-1][key])} if listed else {})
+
+
+def _exclusions(text: str) -> frozenset[str]:
+    """Parse `exclude`: the lists that a client does not want in an account."""
+    names = frozenset(map(one_of({"all", "none", *_ACCOUNT_LISTS}), text.split(",")))
+    return _ACCOUNT_LISTS if "all" in names else names
+
+
+def _addresses(text: str) -> list[bytes]:
+    return list(map(decode_address, text.split(",")))
+
+
+def _with_every_role(asset: Fields) -> Fields:
+    """The routes for assets give the zero address for an unset role. The others leave it out."""
+    return asset | {"params": _NO_ROLES | asset["params"]}
+
+
+def _like(text: str) -> re.Pattern[str]:
+    """Parse `name` or `unit`, which an indexer puts between two % in a pattern of SQL's ILIKE.
+
+    There % is any text, _ is any one character, and a backslash makes the next one literal.
+    """
+    parts = re.findall(r"\\?.", f"%{text}%", re.DOTALL)
+    pattern = "".join({"%": "*", "_": "?"}.get(part) or glob.escape(part[-1]) for part in parts)
+    return re.compile(fnmatch.translate(pattern), re.IGNORECASE)
 
 
 def _last_id(token: str) -> int:

@@ -1,9 +1,9 @@
-"""Strict reading of path and query parameters. A parser raises ValueError with its reason."""
+"""Reads path and query parameters. A parser raises ValueError with its reason."""
 
 import base64
 import re
 from collections.abc import Callable, Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from aiohttp import web
@@ -13,26 +13,28 @@ from localnet.ledger.encoding import MAX_UINT64
 
 T = TypeVar("T")
 
-_RFC3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d))?", re.ASCII)
+_TRUE, _FALSE = ("1", "t", "T", "true", "True", "TRUE"), ("0", "f", "F", "false", "False", "FALSE")
 
 
 class Parameters:
-    """A request's parameters. Any outside `allowed` is refused, so none is silently ignored."""
+    """A request's parameters. As on a real node, one that the route does not know has no effect.
 
-    def __init__(self, request: web.Request, allowed: Collection[str] = ()) -> None:
+    Routes that share their code name in `ignored` the parameters that only the others take.
+    """
+
+    def __init__(self, request: web.Request, ignored: Collection[str] = ()) -> None:
         self._request = request
-        for name in request.query:
-            if name not in allowed and name != "pretty":  # which only asks for indentation
-                raise ApiError(400, f"Unknown parameter detected: {name:.64}")
-            if len(request.query.getall(name)) > 1:
-                raise ApiError(400, f"parameter '{name}' was given more than once")
+        self._ignored = ignored
 
     def path(self, name: str, parse: Callable[[str], T]) -> T:
         return _parse(name, self._request.match_info[name], parse)
 
     def query(self, name: str, parse: Callable[[str], T]) -> T | None:
-        text = self._request.query.get(name)
-        return None if text is None else _parse(name, text, parse)
+        texts = [] if name in self._ignored else self._request.query.getall(name, [])
+        if len(texts) > 1:
+            raise ApiError(400, f"multiple values for single value parameter '{name}'")
+        return _parse(name, texts[0], parse) if texts else None
 
 
 def _parse(name: str, text: str, parse: Callable[[str], T]) -> T:
@@ -49,16 +51,20 @@ def uint64(text: str) -> int:
 
 
 def one_of(choices: Collection[str]) -> Callable[[str], str]:
+    """A parser for these words, in any case."""
+
     def parse(text: str) -> str:
-        if text not in choices:
+        if text.lower() not in choices:
             raise ValueError(f"it is not one of {', '.join(sorted(choices))}")
-        return text
+        return text.lower()
 
     return parse
 
 
 def boolean(text: str) -> bool:
-    return one_of(("true", "false"))(text.lower()) == "true"
+    if text not in _TRUE + _FALSE:
+        raise ValueError("it is not true or false")
+    return text in _TRUE
 
 
 def standard_base64(text: str) -> bytes:
@@ -70,6 +76,8 @@ def standard_base64(text: str) -> bytes:
 
 
 def rfc3339(text: str) -> float:
-    if not _RFC3339.fullmatch(text):
+    """A time with its zone, or a date alone, which means its start in UTC."""
+    if not _TIME.fullmatch(text):
         raise ValueError("it is not an RFC 3339 time")
-    return datetime.fromisoformat(text).timestamp()
+    time = datetime.fromisoformat(text)
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()

@@ -8,6 +8,7 @@ from localnet.ledger import Asset, Genesis, Header
 from localnet.ledger.encoding import (
     ZERO_ADDRESS,
     Fields,
+    canonical,
     encode_address,
     encode_base64,
     encode_id,
@@ -19,7 +20,7 @@ _NO_DIGEST = bytes(32)
 
 def report_header(header: Header) -> Fields:
     fields = header.fields
-    return {
+    return canonical({"fees-collected": fields.get("fc")}) | {
         "genesis-hash": encode_base64(fields["gh"]),
         "genesis-id": fields["gen"],
         "previous-block-hash": encode_base64(fields.get("prev", _NO_DIGEST)),
@@ -33,11 +34,18 @@ def report_header(header: Header) -> Fields:
         },
         "round": header.round,
         "seed": encode_base64(fields["seed"]),
+        "state-proof-tracking": [],
         "timestamp": header.timestamp,
         "transactions-root": encode_base64(_NO_DIGEST),
         "transactions-root-sha256": encode_base64(_NO_DIGEST),
         "txn-counter": header.counter,
-        "upgrade-state": {"current-protocol": fields["proto"]},
+        "upgrade-state": {
+            "current-protocol": fields["proto"],
+            "next-protocol-approvals": 0,
+            "next-protocol-switch-on": 0,
+            "next-protocol-vote-before": 0,
+        },
+        "upgrade-vote": {"upgrade-approve": False, "upgrade-delay": 0},
     }
 
 

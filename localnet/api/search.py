@@ -1,59 +1,53 @@
-"""The indexer's search parameters, and its paging token."""
+"""The indexer's search parameters, and its paging tokens."""
 
 import base64
-import re
 import struct
 
 from localnet.api.parameters import Parameters, boolean, one_of, rfc3339, standard_base64, uint64
 from localnet.api.server import ApiError
 from localnet.archive import Place, Role, Search
+from localnet.archive.integers import MAX_INTEGER
 from localnet.ledger.decoding import TRANSACTION_TYPES
-from localnet.ledger.encoding import MAX_UINT64, decode_address, decode_id
+from localnet.ledger.encoding import MAX_UINT64, ZERO_ADDRESS, decode_address, decode_id
 
-# The indexer's defaults.
-_DEFAULT_LIMIT = 1000
-_MAX_LIMIT = 10_000
+PLACE_TOKEN = struct.Struct("<QI")  # of a transaction: its round, then its offset within it
+ROUND_TOKEN = struct.Struct("<Q")  # of a block header
+ROUNDS_REVERSED = "min-round must be less than max-round"
 
-ACCOUNT_FILTERS = frozenset(
-    {
-        "after-time",
-        "asset-id",
-        "before-time",
-        "currency-greater-than",
-        "currency-less-than",
-        "limit",
-        "max-round",
-        "min-round",
-        "next",
-        "note-prefix",
-        "rekey-to",
-        "round",
-        "sig-type",
-        "tx-type",
-        "txid",
-    }
+_TRANSACTIONS_PER_PAGE = (1000, 10_000)
+_TOO_LARGE = (
+    "searching by round or application-id or asset-id or filter by value "
+    f"greater than {MAX_INTEGER} is not supported"
 )
-ASSET_FILTERS = ACCOUNT_FILTERS - {"asset-id"} | {"address", "address-role", "exclude-close-to"}
-ALL_FILTERS = ACCOUNT_FILTERS | ASSET_FILTERS | {"application-id", "group-id"}
-
 _ROLES = {
     "sender": Role.SENDER,
     "receiver": Role.RECEIVER | Role.CLOSE_TO,
     "freeze-target": Role.FREEZE_TARGET,
 }
-_TOKEN = struct.Struct("<QI")  # round, then offset within it
 
 
-def encode_token(place: Place) -> str:
-    return base64.urlsafe_b64encode(_TOKEN.pack(*place)).decode()
+def encode_token(layout: struct.Struct, *numbers: int) -> str:
+    return base64.urlsafe_b64encode(layout.pack(*numbers)).decode()
 
 
-def _decode_token(text: str) -> Place | None:
-    if not text:  # how some clients ask for the first page
-        return None
-    if not re.fullmatch(r"[A-Za-z0-9_-]{16}", text):
-        raise ValueError("it is not a token from an earlier page")
-    return Place(*_TOKEN.unpack(base64.urlsafe_b64decode(text)))
+def decode_token(layout: struct.Struct, text: str) -> tuple[int, ...]:
+    try:
+        return layout.unpack(base64.b64decode(text, altchars="-_", validate=True))
+    except (ValueError, struct.error):
+        raise ValueError("it is not a token from an earlier page") from None
+
+
+def page_size(parameters: Parameters, sizes: tuple[int, int]) -> int:
+    """The `limit` that was asked for, given the route's default and its most."""
+    usual, most = sizes
+    return min(parameters.query("limit", uint64) or usual, most)
+
+
+def signed_id(text: str) -> int:
+    """Parse a round or an asset's id, which an indexer stores in 63 bits."""
+    if (number := uint64(text)) > MAX_INTEGER:
+        raise ApiError(404, _TOO_LARGE)
+    return number
 
 
 def parse_search(
@@ -64,17 +58,17 @@ def parse_search(
         raise ApiError(400, "localnet does not model applications (application-id)")
     address = address or parameters.query("address", decode_address)
     min_round, max_round = _rounds(parameters)
-    return Search(
-        limit=min(parameters.query("limit", uint64) or _DEFAULT_LIMIT, _MAX_LIMIT),
-        resume_after=parameters.query("next", _decode_token),
+    search = Search(
+        limit=page_size(parameters, _TRANSACTIONS_PER_PAGE),
+        resume_after=parameters.query("next", _place),
         min_round=min_round,
         max_round=max_round,
         address=address,
         roles=_roles(parameters, address),
-        raw_id=parameters.query("txid", decode_id),
+        raw_id=parameters.query("txid", lambda text: decode_id(text) if text else None),
         group_id=parameters.query("group-id", _group_id),
         type=parameters.query("tx-type", one_of(TRANSACTION_TYPES)),
-        asset_id=parameters.query("asset-id", uint64) if asset_id is None else asset_id,
+        asset_id=parameters.query("asset-id", signed_id) if asset_id is None else asset_id,
         signature_type=parameters.query("sig-type", one_of(("sig", "msig", "lsig"))),
         note_prefix=parameters.query("note-prefix", standard_base64) or b"",
         after_time=parameters.query("after-time", rfc3339),
@@ -83,28 +77,46 @@ def parse_search(
         amount_below=parameters.query("currency-less-than", uint64),
         only_rekeys=bool(parameters.query("rekey-to", boolean)),
     )
+    bounds = (search.amount_above or 0, search.amount_below or 0)
+    if search.amount_type == "pay" and max(bounds) > MAX_INTEGER:
+        raise _invalid(_TOO_LARGE)
+    return search
+
+
+def _place(text: str) -> Place | None:
+    if not text:  # how some clients ask for the first page
+        return None
+    try:
+        return Place(*decode_token(PLACE_TOKEN, text))
+    except ValueError as error:  # a real indexer takes this for a fault of its own
+        raise ApiError(500, f"error while searching for transaction: 'next': {error}") from None
 
 
 def _rounds(parameters: Parameters) -> tuple[int, int]:
-    exact, low, high = (
-        parameters.query(name, uint64) for name in ("round", "min-round", "max-round")
-    )
+    """The first and last round to search. A bound of 0 is no bound, even as `max-round`."""
+    exact = parameters.query("round", signed_id)
+    low, high = (parameters.query(name, uint64) or 0 for name in ("min-round", "max-round"))
+    if max(low, high) > MAX_INTEGER:
+        raise _invalid(_TOO_LARGE)
     if exact is not None:
-        if low is not None or high is not None:
-            raise ApiError(400, "cannot specify round and min-round/max-round")
+        if low or high:
+            raise _invalid("cannot specify round and min-round/max-round")
         return exact, exact
-    if low is not None and high is not None and low > high:
-        raise ApiError(400, "min-round must be less than max-round")
-    return low or 0, MAX_UINT64 if high is None else high
+    if low > high > 0:
+        raise _invalid(ROUNDS_REVERSED)
+    return low, high or MAX_UINT64
 
 
 def _roles(parameters: Parameters, address: bytes | None) -> Role:
+    """`exclude-close-to` narrows the role `receiver`, and has no effect without it."""
     name = parameters.query("address-role", one_of(_ROLES))
     exclude_close_to = parameters.query("exclude-close-to", boolean)
-    if address is None and (name or exclude_close_to):
-        raise ApiError(400, "address-role and exclude-close-to need an address")
-    roles = _ROLES[name] if name else Role.ANY
-    return roles & ~Role.CLOSE_TO if exclude_close_to else roles
+    if name is None:
+        return Role.ANY
+    roles = _ROLES[name] & ~Role.CLOSE_TO if exclude_close_to else _ROLES[name]
+    if address in (None, ZERO_ADDRESS) and roles & (Role.SENDER | Role.CLOSE_TO):
+        raise _invalid(f"searching transactions by zero address with {name} role is not supported")
+    return roles
 
 
 def _group_id(text: str) -> bytes:
@@ -112,3 +124,7 @@ def _group_id(text: str) -> bytes:
     if len(group_id) != 32:
         raise ValueError(f"it has {len(group_id)} bytes, not 32")
     return group_id
+
+
+def _invalid(reason: str) -> ApiError:
+    return ApiError(400, f"invalid input: {reason}")

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from localnet.faults import FaultInjector
 from localnet.ledger.encoding import Fields, text_bytes
 
-_MAX_BODY_BYTES = 1 << 20  # our choice: over ten times a full group of the largest notes
+_MAX_BODY_BYTES = 10_000_000  # as on algod
 BODY_SECONDS = 15  # algod's default RestReadTimeoutSeconds
 _SHUTDOWN_SECONDS = 0.05  # our choice: only a stalled client keeps a handler busy this long
 
@@ -46,10 +46,14 @@ def guarded_application(
     token_header: str,
     injector: FaultInjector | None = None,
     accept_bearer: bool = True,
+    bad_token: str = "Invalid API Token",
     public_paths: Collection[str] = (),
     error_body: Callable[[str], Fields] = lambda message: {"message": message},
 ) -> web.Application:
-    """An application that wants a token outside `public_paths` and reports errors in JSON."""
+    """An application that wants a token outside `public_paths` and reports errors in JSON.
+
+    As on a real node, a path that it does not serve is a 404 with or without the token.
+    """
 
     def authorized(request: web.Request) -> bool:
         given = request.headers.get(token_header, "")
@@ -65,8 +69,9 @@ def guarded_application(
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if request.path not in public_paths and not authorized(request):
-                raise ApiError(401, "Invalid API Token")
+            public = request.path in public_paths or request.match_info.http_exception
+            if not public and not authorized(request):
+                raise ApiError(401, bad_token)
             if injector and (outage := _outage(injector)) is not None:
                 return outage
             return await handler(request)
@@ -76,7 +81,8 @@ def guarded_application(
             return failure(error.status, error.reason)
 
     app = web.Application(middlewares=[guard], client_max_size=_MAX_BODY_BYTES)
-    app.add_routes(routes)
+    for route in routes:  # not `add_routes`, which would answer HEAD as well as GET
+        app.router.add_route(route.method, route.path, route.handler)
     return app
 
 

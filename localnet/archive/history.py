@@ -9,13 +9,13 @@ A transaction is kept as its block encodes it, so serving a block decodes nothin
 
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntFlag
 from typing import NamedTuple
 
 from localnet.archive.integers import MAX_INTEGER, clamped, shifted
 from localnet.ledger import Block, Header
-from localnet.ledger.encoding import MAX_UINT64, ZERO_ADDRESS, pack, unpack
+from localnet.ledger.encoding import MAX_UINT64, ZERO_ADDRESS, Fields, pack, unpack
 
 _OFFSET_BITS = 32  # as in the indexer's paging token
 
@@ -110,6 +110,11 @@ class Search:
     amount_below: int | None = None
     only_rekeys: bool = False
 
+    @property
+    def amount_type(self) -> str:
+        """The type of transaction whose amount the bounds mean."""
+        return "pay" if self.asset_id is None and self.type != "axfer" else "axfer"
+
 
 class History:
     """Stores blocks and transactions, and searches them."""
@@ -157,6 +162,16 @@ class History:
         [round_] = self._db.execute("SELECT max(round) FROM blocks").fetchone()
         return None if round_ is None else self.header(round_)
 
+    def last_sent(self, address: bytes, max_round: int) -> Fields | None:
+        """The newest transaction that the address sent by that round, as its block holds it."""
+        search = Search(limit=1, max_round=max_round, address=address, roles=Role.SENDER)
+        while found := self.search(search):
+            signed: Fields = unpack(found[0].entry)
+            if signed["txn"]["snd"] == address:  # the role also covers the target of a clawback
+                return signed
+            search = replace(search, resume_after=Place(found[0].round, found[0].offset))
+        return None
+
     def block(self, round_: int) -> Iterator[Confirmed]:
         """The transactions of a round, in order."""
         rows = self._db.execute(
@@ -201,7 +216,8 @@ def _conditions(search: Search) -> dict[str, object]:
         None if number is None else shifted(number)
         for number in (search.amount_above, search.amount_below, search.asset_id)
     )
-    moves = f"type = '{'pay' if asset is None else 'axfer'}'"  # whose amount is meant
+    # An indexer stores no amount for a transaction that moves nothing, so no bound matches it.
+    moves = f"type = '{search.amount_type}' AND amount > {shifted(0)}"
     prefix = search.note_prefix
     conditions = {
         "position >= ?": clamped(low),
@@ -211,7 +227,8 @@ def _conditions(search: Search) -> dict[str, object]:
         "position = (SELECT position FROM transactions WHERE id = ?)": search.raw_id,
         "group_id = ?": search.group_id,
         "type = ?": search.type,
-        "asset = ?": asset,
+        "asset = ?": asset if search.asset_id else None,
+        "(asset IS NULL) = ?": search.asset_id == 0 or None,
         "iif(multisig, 'msig', 'sig') = ?": search.signature_type,
         f"substr(entry, note_start, min(note_length, {len(prefix)})) = ?": prefix or None,
         "timestamp > ?": search.after_time,

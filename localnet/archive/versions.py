@@ -85,9 +85,18 @@ class Snapshot:
     def lease_end(self, sender: bytes, lease: bytes) -> int:
         return self._value(sender + lease) or 0
 
-    def last_change(self, address: bytes = b"", asset_id: int | None = None) -> int | None:
-        """The round in which an account, an asset or a holding last changed, if it ever has."""
-        version = self._version(address if asset_id is None else _key(address, asset_id))
+    def lifetime(self, address: bytes) -> tuple[int | None, int | None]:
+        """The rounds in which an account was first funded and last closed, if it ever was."""
+        rounds: tuple[int | None, int | None] = self._db.execute(
+            "SELECT min(round), max(iif(value = ?, round, NULL)) FROM versions"
+            " WHERE key = ? AND round <= ?",
+            (pack(Account()), address, self._round),
+        ).fetchone()
+        return rounds
+
+    def last_change(self, address: bytes, asset_id: int) -> int | None:
+        """The round in which a holding last changed, or with an empty address an asset."""
+        version = self._version(_key(address, asset_id))
         return version[0] if version else None
 
     def assets(

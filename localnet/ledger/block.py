@@ -1,6 +1,6 @@
 """Where a chain starts, and the blocks it is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -72,12 +72,17 @@ class Header:
         self.timestamp: int = fields.get("ts", 0)
         self.counter: int = fields["tc"]  # of all transactions so far
 
-    def successor(self, transactions: int, *, timestamp: int, seed: bytes) -> "Header":
+    @property
+    def hash(self) -> bytes:
+        return digest(b"BH" + pack(self.fields))
+
+    def successor(self, txns: Collection[Transaction], *, timestamp: int, seed: bytes) -> "Header":
         changes = {
-            "prev": digest(b"BH" + pack(self.fields)),
+            "fc": sum(txn.fee for txn in txns),
+            "prev": self.hash,
             "rnd": self.round + 1,
             "seed": seed,
-            "tc": self.counter + transactions,
+            "tc": self.counter + len(txns),
             "ts": timestamp,
         }
         return Header(canonical(self.fields | changes))

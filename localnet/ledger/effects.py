@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from localnet.ledger.block import FEE_SINK, Entry
 from localnet.ledger.consensus import Consensus
 from localnet.ledger.encoding import ZERO_ADDRESS, encode_address
-from localnet.ledger.refusal import Refusal
+from localnet.ledger.refusal import Refusal, in_units
 from localnet.ledger.state import Account, Asset, Changes, Holding
 from localnet.ledger.transaction import Transaction
 
@@ -54,7 +54,8 @@ def _move(draft: Changes, source: bytes, target: bytes, microalgos: int) -> None
     if microalgos > held:
         raise Refusal(
             f"overspend (account {encode_address(source)}, "
-            f"data {{MicroAlgos:{{Raw:{held}}}}}, tried to spend {{{microalgos}}})"
+            f"data {{AccountBaseData:{{MicroAlgos:{in_units(held)}}}}}, "
+            f"tried to spend {in_units(microalgos)})"
         )
     draft.accounts[source] = Account(held - microalgos, signer, holdings, creations)
     held, signer, holdings, creations = draft.account(target)

@@ -141,7 +141,8 @@ class Ledger:
     def propose(self, *, timestamp: int, seed: bytes) -> Block:
         """The next block. Nothing changes until `commit`, so the caller can store it first."""
         block = self._pending[0]
-        header = self.last.successor(len(block.entries), timestamp=timestamp, seed=seed)
+        txns = block.changes.transactions.values()
+        header = self.last.successor(txns, timestamp=timestamp, seed=seed)
         return Block(header, block.entries, block.changes)
 
     def commit(self, block: Block) -> None:

@@ -2,6 +2,8 @@
 
 from localnet.ledger.encoding import ZERO_ADDRESS, Fields, digest, encode_id, pack
 
+_PARTY_KEYS = ("snd", "rcv", "close", "asnd", "arcv", "aclose")
+
 
 def signing_bytes(fields: Fields) -> bytes:
     """What is signed, and hashed for the id, given a transaction's canonical fields."""
@@ -33,3 +35,7 @@ class Transaction:
     @property
     def id(self) -> str:
         return encode_id(self.raw_id)
+
+    def involves(self, address: bytes) -> bool:
+        """Whether the address sends it, or is where money or an asset comes from or goes to."""
+        return any(self.fields.get(key) == address for key in _PARTY_KEYS)

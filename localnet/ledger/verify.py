@@ -96,7 +96,7 @@ def _signing_flaw(txn: Transaction, consensus: Consensus) -> str | None:
     if "msig" not in signed:
         return None if "sig" in signed else "signedtxn has no sig"
     if "sig" in signed:
-        return "signedtxn should only have one of Sig or Msig or LogicSig"
+        return "signedtxn should have only one type of signature"
     flaw = _multisig_flaw(signed["msig"], txn.authorizer)
     return flaw and f"multisig validation failed: {flaw}"
 
@@ -120,17 +120,19 @@ def _multisig_flaw(multisig: Fields, address: bytes) -> str | None:
 
 def _check_membership(group: Sequence[Transaction]) -> None:
     claimed = group[0].group
+    if not claimed:
+        if len(group) > 1:
+            raise Refusal(
+                f"transactionGroup: [0] had zero Group but was submitted in a group of {len(group)}"
+            )
+        return
     for txn in group:
         if txn.group != claimed:
             raise _bad_group("inconsistent group values", txn.group, claimed)
-    if claimed:
-        actual = digest(b"TG" + pack({"txlist": [_ungrouped_id(txn) for txn in group]}))
-        if claimed != actual:
-            raise _bad_group("incomplete group", claimed, actual)
-    elif len(group) > 1:
-        raise Refusal(
-            f"transactionGroup: [0] had zero Group but was submitted in a group of {len(group)}"
-        )
+    ids = [_ungrouped_id(txn) for txn in group]
+    if claimed != (actual := digest(b"TG" + pack({"txlist": ids}))):
+        members = " ".join(map(encode_id, ids))
+        raise _bad_group("incomplete group", claimed, actual, f" ({{{{}} [{members}]}})")
 
 
 def _ungrouped_id(txn: Transaction) -> bytes:
@@ -139,9 +141,9 @@ def _ungrouped_id(txn: Transaction) -> bytes:
     return digest(signing_bytes(fields))
 
 
-def _bad_group(reason: str, found: bytes, expected: bytes) -> Refusal:
+def _bad_group(reason: str, found: bytes, expected: bytes, detail: str = "") -> Refusal:
     ids = (encode_id(group or bytes(32)) for group in (found, expected))
-    return Refusal(f"transactionGroup: {reason}: {' != '.join(ids)}")
+    return Refusal(f"transactionGroup: {reason}: {' != '.join(ids)}{detail}")
 
 
 def _check_signatures(txn: Transaction) -> None:

@@ -35,6 +35,13 @@ const account = await algod.accountInformation(me.addr).do();
 const { block } = await algod.block(made.confirmedRound).do();
 const { transactions } = await indexer.searchForTransactions().address(me.addr).do();
 const { assets } = await indexer.searchForAssets().creator(me.addr.toString()).do();
+const round = made.confirmedRound;
+const { blockhash } = await algod.getBlockHash(paid.confirmedRound).do();
+const next = await indexer.lookupBlock(paid.confirmedRound + 1n).do();
+const first = await indexer.searchForBlockHeaders().minRound(round - 1n).limit(1).do();
+const second = await indexer.searchForBlockHeaders().nextToken(first.nextToken).limit(1).do();
+const supply = await algod.supply().do();
+const pools = [algod.pendingTransactionsInformation(), algod.pendingTransactionByAddress(me.addr)];
 console.log(JSON.stringify({
   balance: [account.amount, account.minBalance].map(Number),
   total: String((await algod.getAssetByID(made.assetIndex).do()).params.total),
@@ -43,5 +50,10 @@ console.log(JSON.stringify({
   note: new TextDecoder().decode(transactions[1].note),
   assets: assets.map(({ params }) => params.name),
   indexed: Number((await indexer.lookupAccountByID(me.addr).do()).account.amount),
+  linked: algosdk.encodeAddress(next.previousBlockHash).startsWith(blockhash.slice(0, 51)),
+  indexedBlock: (await indexer.lookupBlock(round).do()).transactions.at(-1).id === made.id,
+  headers: [...first.blocks, ...second.blocks].map((header) => Number(header.round - round)),
+  supply: supply.currentRound >= round && supply.totalMoney > supply.onlineMoney,
+  pools: await Promise.all(pools.map(async (pool) => (await pool.do()).topTransactions.length)),
   refusal: [refusal.status, refusal.message.includes("overspend")],
 }));

@@ -11,9 +11,8 @@ import pytest
 from algosdk import encoding
 from nacl.signing import SigningKey
 
-from algochat.testing import Sandbox
 from localnet import Localnet
-from localnet.ledger import CONSENSUS
+from tests.support import indexed
 
 
 class Wallet:
@@ -81,6 +80,7 @@ class Client(Wire):
         return await self.request("GET", self.net.algod_url + path, params=params, headers=headers)
 
     async def indexer(self, path, params=None):
+        await indexed(self.net)
         headers = {"X-Indexer-API-Token": self.net.token}
         url = self.net.indexer_url + path
         return await self.request("GET", url, params=params, headers=headers)
@@ -157,38 +157,11 @@ async def start():
         yield start
 
 
-class Elsewhere:
-    """A node that is already running, with as much of Localnet as a client needs."""
-
-    def __init__(self, sandbox):
-        self._sandbox = sandbox
-        vars(self).update(vars(sandbox.network))
-
-    async def fund(self, address, microalgos):
-        await self._sandbox.fund(address, f"{microalgos} microALGO")
-
-
 @pytest.fixture
-async def any_node(start, request):
-    """Like `start`, but with --algochat-network it gives that node, which may be a real one."""
-    if not (network := request.config.getoption("--algochat-network")):
-        yield start
-        return
-    async with Sandbox(network) as sandbox, aiohttp.ClientSession() as http:
-
-        async def connect(consensus=None):
-            client = Client(Elsewhere(sandbox), http)
-            version = (await client.algod("/v2/status")).body["last-version"]
-            if consensus and version != CONSENSUS[consensus].version:
-                pytest.skip(f"the node is not on {consensus}")
-            return client
-
-        yield connect
-
-
-@pytest.fixture
-async def client(start):
-    return await start()
+async def client(network):
+    """A client of a new Localnet, or with --algochat-network of a node that may be a real one."""
+    async with aiohttp.ClientSession() as http:
+        yield Client(network, http)
 
 
 @pytest.fixture

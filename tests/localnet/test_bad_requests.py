@@ -24,9 +24,10 @@ async def test_each_service_wants_its_token(client, service, path, header, beare
 
     assert (await get({header: "a" * 64})).status == 200
     assert (await get({"Authorization": "Bearer " + "a" * 64})).status == bearer_status
+    refusal = "invalid API token" if service == "kmd_url" else "Invalid API Token"
     for headers in ({}, {header: "a" * 63}, {header: "é"}, {"X-Token": "a" * 64}):
         reply = await get(headers)
-        assert (reply.status, reply.message) == (401, "Invalid API Token")
+        assert (reply.status, reply.message) == (401, refusal)
 
 
 async def test_health_and_genesis_need_no_token(client):
@@ -104,9 +105,9 @@ async def test_no_damaged_copy_of_a_payment_is_accepted(client, alice, bob):
 async def test_oversized_bodies_are_refused_with_or_without_a_length(client):
     async def chunks():
         for _ in range(20):
-            yield bytes(100_000)
+            yield bytes(500_001)
 
-    for body in (io.BytesIO(bytes(2_000_000)), chunks()):
+    for body in (io.BytesIO(bytes(10_000_001)), chunks()):
         assert (await client.post(body)).status == 413
 
 
@@ -125,7 +126,7 @@ async def test_a_stalled_body_times_out(client, monkeypatch):
         ("/v2/blocks/٣", 400),
         ("/v2/blocks/" + "9" * 5000, 400),
         ("/v2/blocks/0?format=xml", 400),
-        ("/v2/status?verbose=1", 400),
+        ("/v2/accounts/" + "A" * 52 + "Y5HFKQ?exclude=assets", 400),
         ("/v2/status/wait-for-block-after/soon", 400),
         ("/v2/transactions/pending/nope", 400),
         ("/v2/transactions", 405),

@@ -113,6 +113,17 @@ async def test_pruned_blocks_are_gone_from_algod_alone(client, alice):
     assert (await client.indexer(f"/v2/transactions/{txid}")).status == 200
 
 
+async def test_over_its_connection_limit_algod_answers_429_with_no_body(client):
+    client.net.faults = Faults(connection_limit=2)
+    waits = [asyncio.create_task(client.algod("/v2/status/wait-for-block-after/0")) for _ in "abc"]
+    [refused], held = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    assert refused.result() == await client.algod("/health") == (429, "")
+    assert (await client.indexer("/health")).status == 200
+    await client.net.advance()
+    assert [reply.status for reply in await asyncio.gather(*held)] == [200, 200]
+    assert (await client.algod("/health")).status == 200
+
+
 async def test_a_seed_repeats_its_faults(client):
     async def statuses(faults):
         client.net.faults = faults
@@ -140,6 +151,10 @@ def test_faults_are_read_as_people_type_them():
         ("rate-limited", "0 to 1"),
         ("rate-limited=0,2", "'2'"),
         ("indexer-lag-seconds=nan", "indexer_lag_seconds"),
+        ("block-bytes=0", "block_bytes"),
+        ("connection-limit=0", "connection_limit"),
+        ("late-inclusion=2", "true or false"),
+        ("ungossiped=2", "0 to 1"),
         ("keep-blocks=0", "keep_blocks"),
         ("fee-per-byte=1.5", "fee_per_byte"),
     ],

@@ -39,3 +39,27 @@ async def test_status_gives_nanoseconds_since_the_last_block_that_it_saw(client)
     await asyncio.sleep(0.05)
     status = (await client.algod("/v2/status")).body
     assert (status["time-since-last-round"] >= 50_000_000, status["catchup-time"]) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("params", "rounds"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"min-round": 1, "max-round": 2}, [1, 2]),
+        ({"max-round": 0}, [0]),
+        ({"min-round": 2**64 - 1}, []),
+        ({"limit": 1, "next": "AQAAAAAAAAA="}, [2]),
+        ({"after-time": "1970-01-01T00:01:00Z"}, [2, 3]),
+        ({"before-time": "1970-01-01T00:02:00Z", "min-round": 1}, [1]),
+        ({"proposers": "A" * 52 + "Y5HFKQ"}, []),
+    ],
+)
+async def test_headers_are_searched_up_to_the_indexers_round(start, time_machine, params, rounds):
+    time_machine.move_to(1, tick=False)
+    client = await start(faults="indexer-lag-rounds=1")
+    for minute in range(1, 5):
+        time_machine.move_to(60 * minute, tick=False)
+        await client.net.advance()
+    page = (await client.indexer("/v2/block-headers", params)).body
+    assert [header["round"] for header in page["blocks"]] == rounds
+    assert (page["current-round"], "next-token" in page) == (3, bool(rounds))

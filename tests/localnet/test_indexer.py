@@ -48,8 +48,12 @@ async def test_oldest_first_without_an_address_and_newest_first_with_one(history
         ({"round": 5}, "bc"),
         ({"min-round": 5}, "bcd"),
         ({"min-round": 4, "max-round": 5}, "abc"),
-        ({"min-round": 2**64 - 1}, ""),
-        ({"max-round": 2**64 - 1, "limit": 2**64 - 1}, "$$$abcd"),
+        ({"min-round": 2**63 - 1}, ""),
+        ({"max-round": 2**63 - 1, "limit": 2**64 - 1}, "$$$abcd"),
+        ({"min-round": 5, "max-round": 0}, "bcd"),
+        ({"sender": "me", "txid": "", "tx-type": "PAY", "asset-id": 0}, "$$$abcd"),
+        ({"currency-less-than": 11}, "a"),
+        ({"rekey-to": "1", "after-time": "2020-01-01"}, "c"),
         ({"limit": 4}, "$$$a"),
         ({"note-prefix": b64(b"\xfb")}, "ab"),
         ({"note-prefix": b64(b"\xfb\x00")}, "b"),
@@ -74,6 +78,7 @@ async def test_filters_by_id_and_role(history, alice):
     assert await history.search({"txid": history.a, "address": history.carol.address}) == ""
     assert await history.search({"group-id": b64(history.group)}) == "bc"
     receiver = {"address": alice.address, "address-role": "receiver"}
+    assert await history.search({"address": alice.address, "exclude-close-to": "true"}) == "dcba$"
     assert await history.search(receiver) == "dcb$"
     assert await history.search(receiver | {"exclude-close-to": "true"}) == "cb$"
     assert await history.search(receiver | {"address-role": "sender"}) == "ca"
@@ -154,21 +159,21 @@ async def test_a_closed_account_is_found_only_when_asked_for(client, history):
         ({"note-prefix": " /8="}, "base64"),
         ({"note-prefix": "YQ"}, "base64"),
         ({"group-id": "YQ=="}, "not 32"),
-        ({"next": "page-2"}, "'next'"),
+        ({"max-round": 2**63}, "greater than 9223372036854775807"),
+        ({"currency-less-than": 2**63}, "greater than 9223372036854775807"),
         ({"limit": -1}, "'limit'"),
         ({"min-round": 2**64}, "'min-round'"),
         ({"min-round": 2, "max-round": 1}, "min-round must be less than max-round"),
         ({"round": 1, "min-round": 1}, "cannot specify round and min-round"),
         ({"address": "A" * 58}, "checksum"),
-        ({"address-role": "sender"}, "need an address"),
+        ({"address-role": "sender"}, "zero address"),
         ({"txid": "A" * 51 + "B"}, "'txid'"),
         ({"tx-type": "gift"}, "'tx-type'"),
         ({"rekey-to": "maybe"}, "'rekey-to'"),
-        ({"after-time": "2020-01-01"}, "RFC 3339"),
+        ({"after-time": "2020-01-01T00:00"}, "RFC 3339"),
         ({"after-time": "2020-13-01T00:00:00Z"}, "'after-time'"),
         ({"application-id": 1}, "does not model applications"),
-        ({"sender": "me"}, "Unknown parameter detected: sender"),
-        ([("limit", 1), ("limit", 2)], "more than once"),
+        ([("limit", 1), ("limit", 2)], "multiple values"),
     ],
 )
 async def test_bad_and_unsupported_filters_are_refused(client, params, reason):
@@ -177,9 +182,9 @@ async def test_bad_and_unsupported_filters_are_refused(client, params, reason):
     assert reason in reply.message
 
 
-async def test_the_account_route_takes_no_role(client, alice):
+async def test_the_account_route_ignores_a_role(history, alice):
     path = f"/v2/accounts/{alice.address}/transactions"
-    assert (await client.indexer(path, {"address-role": "sender"})).status == 400
+    assert await history.search({"address-role": "sender"}, path) == "dcba$"
 
 
 async def test_applications_are_refused_by_name(start):

@@ -10,14 +10,17 @@ import pytest
 from tests.node import command
 
 
-async def test_algokit_utils_dispenses_pays_and_handles_assets(any_node, monkeypatch):
+async def test_algokit_utils_dispenses_pays_and_handles_assets(network, monkeypatch):
     import algokit_utils as kit
 
-    net = (await any_node()).net
-    for name, url in (("ALGOD", net.algod_url), ("INDEXER", net.indexer_url), ("KMD", net.kmd_url)):
+    for name, url in (
+        ("ALGOD", network.algod_url),
+        ("INDEXER", network.indexer_url),
+        ("KMD", network.kmd_url),
+    ):
         monkeypatch.setenv(f"{name}_SERVER", url.rpartition(":")[0])
         monkeypatch.setenv(f"{name}_PORT", str(urlsplit(url).port))
-        monkeypatch.setenv(f"{name}_TOKEN", net.token)
+        monkeypatch.setenv(f"{name}_TOKEN", network.token)
 
     def story():
         algorand = kit.AlgorandClient.from_environment()
@@ -51,11 +54,11 @@ async def test_algokit_utils_dispenses_pays_and_handles_assets(any_node, monkeyp
     await asyncio.to_thread(story)
 
 
-async def test_npms_algosdk_dispenses_pays_and_reads_back(any_node):
+@pytest.mark.quiet_chain
+async def test_npms_algosdk_dispenses_pays_and_reads_back(network):
     program = command(Path(__file__).with_name("algosdk.mjs"))
-    net = (await any_node()).net
     process = await asyncio.create_subprocess_exec(
-        *(*program, net.token, net.algod_url, net.indexer_url, net.kmd_url),
+        *(*program, network.token, network.algod_url, network.indexer_url, network.kmd_url),
         stdout=asyncio.subprocess.PIPE,
     )
     out, _ = await process.communicate()
@@ -67,5 +70,23 @@ async def test_npms_algosdk_dispenses_pays_and_reads_back(any_node):
         "note": "hello",
         "assets": ["Gold"],
         "indexed": 999_000,
+        "linked": True,
+        "indexedBlock": True,
+        "headers": [-1, 0],
+        "supply": True,
+        "pools": [0, 0],
         "refusal": [400, True],
     }
+
+
+async def test_npms_algosdk_reads_a_pool_that_is_not_empty(start, new_wallet):
+    program = command(Path(__file__).with_name("algosdk_pool.mjs"))
+    client = await start(faults="ungossiped=1")
+    alice, bob = await client.wallet(), new_wallet()
+    sent = [await client.pay(alice, alice), await client.pay(alice, bob)]
+    process = await asyncio.create_subprocess_exec(
+        *(*program, client.net.token, client.net.algod_url, bob.address),
+        stdout=asyncio.subprocess.PIPE,
+    )
+    out, _ = await process.communicate()
+    assert json.loads(out) == [{"ids": sent, "total": 2}, {"ids": sent[1:], "total": 2}]

@@ -121,6 +121,40 @@ async def test_a_stuck_group_is_evicted_when_a_later_one_makes_it_invalid(client
     assert "should have been authorized" in (await pending(client, txid))[1]
 
 
+async def test_the_pool_is_listed_oldest_first_whole_or_by_address(client, alice, bob):
+    async def listed(path, **params):
+        body = (await client.algod(path, {"format": "msgpack"} | params)).body
+        ids = [client.txid(signed["txn"]) for signed in body["top-transactions"]]
+        return ids, body["total-transactions"]
+
+    client.net.faults = Faults(ungossiped=1)
+    stuck = await client.pay(alice, bob)
+    client.net.faults = None
+    sent = [stuck, await client.pay(alice, alice), await client.pay(bob, bob)]
+    everything, bobs = (
+        "/v2/transactions/pending",
+        f"/v2/accounts/{bob.address}/transactions/pending",
+    )
+    assert await listed(everything) == await listed(everything, max=0) == (sent, 3)
+    assert await listed(everything, max=2**64 - 1) == (sent, 3)
+    assert await listed(everything, max=2) == (sent[:2], 3)
+    assert await listed(bobs) == (sent[::2], 3)
+    await client.net.advance()
+    assert await listed(everything) == await listed(bobs) == ([stuck], 1)
+
+
+async def test_a_backlog_of_many_blocks_is_confirmed_in_order(client, alice, bob):
+    client.net.faults = Faults(block_bytes=600, late_inclusion=True)
+    sent = []
+    for amount in range(1, 17):
+        sent.append(await client.pay(alice, bob, amt=amount, fee=300_000))
+        if amount % 4 == 0:
+            await client.net.advance()
+    await client.net.advance(7)
+    assert [(await pending(client, txid))[0] for txid in sent] == [4 + n // 2 for n in range(16)]
+    assert (await client.account(bob))["amount"] == 10_000_136
+
+
 async def test_the_fee_doubles_with_each_full_block_and_is_quoted_only_on_a_submission(
     client, alice
 ):

@@ -174,3 +174,48 @@ async def test_dev_mode_can_step_block_times():
         assert second - first == 3600
 
     await run(story)
+
+
+async def test_the_sdk_lists_the_pool():
+    def story(algod, indexer, kmd):
+        key, rich = dispenser(algod, kmd)
+        _, address = account.generate_account()
+        for receiver in (rich, address):
+            payment = transaction.PaymentTxn(rich, algod.suggested_params(), receiver, 10**6)
+            algod.send_transaction(sign(payment, key))
+        for pool, receivers in (
+            (algod.pending_transactions(), [rich, address]),
+            (algod.pending_transactions(max_txns=1), [rich]),
+            (algod.pending_transactions_by_address(address), [address]),
+        ):
+            assert [signed["txn"]["rcv"] for signed in pool["top-transactions"]] == receivers
+            assert pool["total-transactions"] == 2
+
+    await run(story, block_time=3600)
+
+
+async def test_the_sdk_reads_the_supply_and_follows_hashes_through_the_headers():
+    def story(algod, indexer, kmd):
+        key, rich = dispenser(algod, kmd)
+        for _ in range(3):
+            _, address = account.generate_account()
+            payment = transaction.PaymentTxn(rich, algod.suggested_params(), address, 10**6)
+            txid = algod.send_transaction(sign(payment, key))
+        assert algod.ledger_supply() == {
+            "current_round": 3,
+            "online-money": 10**16 - 3_003_000,
+            "online-stake": 10**16,
+            "total-money": 10**16 - 3000,
+        }
+        first = indexer.search_block_headers(limit=2, min_round=1)
+        rest = indexer.search_block_headers(next_page=first["next-token"])
+        headers = first["blocks"] + rest["blocks"]
+        assert [base64.b64decode(header["previous-block-hash"]) for header in headers] == [
+            base64.b32decode(algod.get_block_hash(round_)["blockHash"] + "====")
+            for round_ in range(3)
+        ]
+        block = indexer.block_info(3)
+        assert [txn["id"] for txn in block.pop("transactions")] == [txid]
+        assert (block, block["fees-collected"]) == (headers[-1], 1000)
+
+    await run(story)
