@@ -158,7 +158,12 @@ async def start():
 
 
 @pytest.fixture
-async def client(network):
+async def client(start):
+    return await start()
+
+
+@pytest.fixture
+async def portable_client(network):
     """A client of a new Localnet, or with --algochat-network of a node that may be a real one."""
     async with aiohttp.ClientSession() as http:
         yield Client(network, http)

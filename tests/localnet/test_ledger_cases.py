@@ -175,6 +175,11 @@ async def network(consensus, algochat_network):
         yield net
 
 
+@pytest.fixture
+def client(portable_client):
+    return portable_client
+
+
 @pytest.mark.quiet_chain
 @pytest.mark.parametrize("case", CASES)
 async def test_the_evaluators_verdict(client, new_wallet, case, consensus):
