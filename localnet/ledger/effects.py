@@ -132,7 +132,7 @@ def _opt_out(draft: Changes, asset_id: int, holder: bytes, close_to: bytes) -> i
     if not draft.account(holder).holdings:
         raise Refusal(
             f"cannot close asset holding on account {encode_address(holder)} : "
-            f"account is not opted in asset {asset_id}"
+            f"account is not opted in asset {asset_id} "
         )
     asset = draft.asset(asset_id)
     creator = asset and asset.creator

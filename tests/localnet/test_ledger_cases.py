@@ -36,6 +36,7 @@ GENESIS_FLAGS = {
 # How algod 5 words what the evaluator of 2024 said.
 REWORDED = {
     "spend {1000}": "spend 1mA",
+    "is not opted in asset 1": "is not opted in asset 1 ",
     **{f"spend {{{algos}000000}}": f"spend {algos}A" for algos in (2, 5, 9)},
     "only have one of Sig or Msig or LogicSig": "have only one type of signature",
 }
