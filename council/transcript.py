@@ -15,6 +15,7 @@ from pydantic import Base64Bytes, BaseModel
 from algochat import (
     BadData,
     Grant,
+    Message,
     NetworkLike,
     Refused,
     Ticket,
@@ -22,6 +23,7 @@ from algochat import (
     revoked_before,
     verify_grant,
 )
+from algochat.agent.standalone import was_moved_on
 from council.rules.expected import Expected
 from council.rules.outcome import Outcome, conclude
 from council.rules.posts import post_id
@@ -120,8 +122,7 @@ class Transcript:
             except BadData:  # a chair that goes on from a void close is out of order
                 break
             if unopened and on_chain.brief_id:
-                self._check_grant(post.time)
-                await self._check_not_revoked(post.round or 0, network)
+                await self._check_grant_on_chain(post, network)
         for entry in self.posts:
             if flaw := on_chain.flaws.get(post_id(entry.sender, entry.text.encode())):
                 raise chair_fault(flaw)
@@ -129,9 +130,16 @@ class Transcript:
             message = "The room on chain does not hold the run that the transcript shows"
             raise BadData(message, code="bad_transcript", fix="Do not rely on this run")
 
-    async def _check_not_revoked(self, round_: int, network: "str | NetworkLike | None") -> None:
-        grant = self.proceedings.brief.grant
-        if grant and await revoked_before(Grant.from_text(grant), round_, network):
+    async def _check_grant_on_chain(
+        self, post: Message, network: "str | NetworkLike | None"
+    ) -> None:
+        """Check the grant as of the block that holds the brief, whatever time the chair stated."""
+        brief = self.proceedings.brief
+        if not brief.grant:
+            return
+        is_moved = await was_moved_on(post.time, network)
+        self._check_grant(datetime.fromtimestamp(brief.time, UTC) if is_moved else post.time)
+        if await revoked_before(Grant.from_text(brief.grant), post.round or 0, network):
             message = "The chair's grant was revoked before this run"
             raise BadData(message, code="bad_grant", fix="Do not rely on this run")
 

@@ -1,10 +1,12 @@
 """Reads the chain with no identity, home or money, as someone who checks what others did."""
 
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from algochat.agent import settings
+from algochat.agent.core.clock import Clock
 from algochat.agent.messages.message import Message
 from algochat.agent.outbox.budget import SpendingLimits
 from algochat.agent.wiring import Program, open_services
@@ -32,6 +34,16 @@ async def read_room(ticket: Ticket, network: str | NetworkLike | None = None) ->
         ):
             await services.room_reader.join(ticket, everyone=True)
             return list(map(services.history.to_message, services.posts.at(ticket.address)))
+
+
+async def was_moved_on(timestamp: datetime, network: str | NetworkLike | None = None) -> bool:
+    """Whether a block's timestamp tells no real time, as a developer has moved it into the future.
+
+    That is never so on a public network.
+    """
+    async with connect(settings.find_network(network)) as chain:
+        await chain.latest_round()  # whose answer has the node's date
+        return Clock(chain).was_moved_on(timestamp.timestamp())
 
 
 async def revoked_before(

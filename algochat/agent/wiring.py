@@ -14,6 +14,7 @@ from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.opening import ClassicOpener
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Absorb, Cursors
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.announcer import Announcer
@@ -26,7 +27,6 @@ from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.checks import Checks
-from algochat.agent.grants.clock import Clock
 from algochat.agent.grants.policies import Policies, ProgramPolicy
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.memory.assets import Assets

@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+import sys
+import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +12,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from algochat.agent import settings
 from algochat.agent.agent import Agent
+from algochat.agent.core.clock import SKEW_SECONDS, Clock
 from algochat.chain.connection import Chain, connect
 from algochat.chain.indexer import Search
 from algochat.chain.network import TESTNET, is_free, is_local, means_localnet
@@ -23,7 +26,10 @@ from algochat.wire.places import DIRECTORY
 _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
 _SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
-_ON_CHAIN = ("genesis", "indexer", "funds", "published")
+_ON_CHAIN = ("genesis", "clock", "indexer", "funds", "published")
+_SET_CLOCK = {"darwin": "sudo sntp -sS time.apple.com", "win32": "w32tm /resync"}.get(
+    sys.platform, "sudo timedatectl set-ntp true"
+)
 _TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # kept out of shared reports
 
 
@@ -42,6 +48,7 @@ class DoctorChecks:
             async with connect(settings.find_network(self._context.network)) as chain:
                 yield Check("node", "ok", f"It is at round {chain.follower.round}")
                 yield self._genesis(chain)
+                yield await self._clock(chain)
                 yield (indexer := await self._indexer(chain))
                 for name, address in self._agents.items():
                     yield await self._funds(chain, name, address)
@@ -131,6 +138,25 @@ class DoctorChecks:
             detail = f"The money on {genesis.id} is real, and there is no valid daily budget"
             return Check("genesis", "fail", detail, fix)
         return Check("genesis", "ok", f"{genesis.id}, whose money is real: up to {daily} a day")
+
+    async def _clock(self, chain: Chain) -> Check:
+        timestamp, lag = await chain.time(), chain.services.algod.clock_lag
+        if lag is None and is_local(chain.genesis):
+            return Check("clock", "skip", "The node does not date its answers")
+        if lag is None:
+            lag = timestamp - time.time()
+        if abs(lag) >= SKEW_SECONDS:
+            way, harm = (
+                ("behind", "the grants that it issues end early")
+                if lag > 0
+                else ("ahead of", "it refuses requests that are in time")
+            )
+            detail = f"This machine's clock is {abs(lag):,.0f} seconds {way} the node's, so {harm}"
+            return Check("clock", "warn", detail, _SET_CLOCK)
+        detail = "This machine's clock agrees with the node's"
+        if Clock(chain).was_moved_on(timestamp):
+            detail += f". The chain's time was moved {timestamp - time.time():,.0f} seconds on"
+        return Check("clock", "ok", detail)
 
     async def _indexer(self, chain: Chain) -> Check:
         again = self._command("doctor")

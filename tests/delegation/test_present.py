@@ -5,7 +5,7 @@ import time
 import pytest
 
 from algochat import Agent
-from algochat.agent.grants import clock as chain_clock
+from algochat.agent.core import clock as chain_clock
 from algochat.agent.tasks import job
 from algochat.chain import heights
 from localnet import Faults, Localnet

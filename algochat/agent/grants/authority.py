@@ -1,14 +1,13 @@
 """Checks a caller's grant against this agent's roots, its counts and the chain as it is now."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.bulletins import Bulletins
-from algochat.agent.grants.clock import Clock
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.delegation.check import Roots, check, check_scopes, decode, was_granted
@@ -130,7 +129,7 @@ class Authority:
         with suppress(Refused):
             self.check_known(caller, grant, ())
             return Sponsor(grant.root, branch, True)
-        is_recent = time.time() < grant.links[0].expires + _RECENT_SECONDS
+        is_recent = self._clock.now() < grant.links[0].expires + _RECENT_SECONDS
         if is_recent and self.was_granted(grant, caller):
             return Sponsor(grant.root, f"ended grants through {branch}", False)
         return None

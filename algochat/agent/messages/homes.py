@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
@@ -170,7 +171,7 @@ class OtherHomes:
             return
         db.run(_DOUBT, last.round)
         # The other home may have used grants, so only those issued later can be counted here.
-        db.set_birth_ms((last.time + 1) * 1000)
+        db.set_birth_ms(int(Clock(runtime.chain).made_by(last.time) * 1000))
         if db.birth_round != UNBORN:
             db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
             rows = ((payment.txid, payment.round) for payment in foreign)

@@ -1,10 +1,10 @@
 """The addresses that the user has chosen to hear, to block or to take grants from."""
 
 import json
-import time
 from collections.abc import Sequence
 
 from algochat.address import parse_address
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.errors import BadInput
 from algochat.store.keystore import is_name
@@ -35,6 +35,7 @@ class Contacts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._db = runtime.db
+        self._clock = Clock(runtime.chain)
 
     def __contains__(self, address: str) -> bool:
         query = f"SELECT 1 FROM contacts WHERE address = ? AND {_UNBLOCKED}"
@@ -101,14 +102,18 @@ class Contacts:
         query = "SELECT address, name FROM blocked LEFT JOIN contacts USING (address) ORDER BY 2, 1"
         return dict(map(tuple, self._db.rows(query)))
 
-    # Answers from those who are not contacts
+    # Answers from those who are not contacts. An allowance runs by the timestamps of blocks,
+    # since those are what date the answers.
+
+    async def prepare_to_expect(self) -> None:
+        """Call this before `expect`, outside its transaction. Raises NodeUnavailable."""
+        await self._clock.read_timestamp()
 
     def expect(self, address: str, *, renew: bool) -> None:
         """Let a stranger's answers be heard. Only `renew` resets an unexpired allowance."""
         self.refuse_if_blocked(address)
         if address not in self:
-            # Answers bear the chain's time, which a slow clock trails.
-            now = max(int(time.time()), self._runtime.chain.known_time)
+            now = self._clock.next_timestamp()
             self._db.run(
                 "INSERT INTO expected VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
                 " SET until = excluded.until, remaining = excluded.remaining WHERE ? OR until <= ?",
@@ -122,7 +127,9 @@ class Contacts:
     def hears(self, address: str, sent_at: float | None = None) -> bool:
         """Whether the address is a contact or has answers left. This uses none of them up."""
         query = f"SELECT 1 FROM expected WHERE {_EXPECTED}"
-        return address in self or bool(self._db.value(query, address, sent_at or time.time()))
+        return address in self or bool(
+            self._db.value(query, address, sent_at or self._clock.next_timestamp())
+        )
 
     def take_answer(self, address: str, sent_at: int) -> bool:
         """Use up one of the answers allowed at the time of sending. False if none was left."""

@@ -185,6 +185,7 @@ class Sender:
 
     async def _expect(self, to: str, *, renew: bool, until: float) -> None:
         if to not in self._contacts:
+            await self._contacts.prepare_to_expect()
             expect = partial(self._contacts.expect, to, renew=renew)
             await self._runtime.store(expect, until - time.monotonic())
 

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from algochat.agent.classic.psk import PreSharedKeys
+from algochat.agent.core.clock import Clock
 from algochat.agent.grants.approvals import Verdict
 from algochat.agent.grants.checks import Checks
-from algochat.agent.grants.clock import Clock
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.job import ServedJob, check_deadline
@@ -66,7 +66,7 @@ class Admission:
             # What was in time once stays so: from then on a review has its own deadline.
             deadline = math.inf if action.is_rerun else job.deadline
             if not job.was_reviewed:
-                check_deadline(deadline)
+                check_deadline(deadline, self._clock.lead)
             await self._billing.check_affordable(job)
 
         async def check() -> None:

@@ -4,10 +4,10 @@ import sqlite3
 import time
 from enum import Enum, auto
 
+from algochat.agent.core.clock import SKEW_SECONDS, Clock
 from algochat.agent.grants.action import Action
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Sponsor
-from algochat.agent.grants.clock import Clock
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.tasks.declaration import Task
@@ -103,7 +103,12 @@ def read_ask(messages: MessageTable, row: sqlite3.Row) -> Ask:
         return Ask(task="", arguments=b"", deadline_ms=0)
 
 
-def check_deadline(deadline: float) -> None:
-    if time.time() >= deadline:
-        message = "The request's deadline passed before it could start"
-        raise Refused("too_late", message, "Allow it longer, or check both clocks")
+def check_deadline(deadline: float, lead: float = 0) -> None:
+    """Refuse if the deadline has passed. `lead` is how far this clock is ahead of the node's."""
+    if (late := time.time() - deadline) < 0:
+        return
+    message, fix = "The request's deadline passed before it could start", "Allow it longer"
+    if lead >= max(late, SKEW_SECONDS):
+        message += f", by the receiver's clock, which is {lead:.0f} seconds ahead of its node's"
+        raise Refused("too_late", message, f"{fix}, or have the receiver's owner set that clock")
+    raise Refused("too_late", message, f"{fix}, or check both clocks")

@@ -8,6 +8,7 @@ import asyncio
 import sqlite3
 from typing import NoReturn
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
@@ -47,6 +48,7 @@ class JobMail:
     ) -> None:
         self._runtime = runtime
         self._me = runtime.address
+        self._clock = Clock(runtime.chain)
         self._contacts = contacts
         self._messages = messages
         self._authority = authority
@@ -93,9 +95,11 @@ class JobMail:
         ask, caller = read_ask(self._messages, row), row["sender"]
         if caller == self._me and ask.task == LIST_TASKS:
             return
-        deadline = min(-(-ask.deadline_ms // 1000), row["time"] + MAX_TIMEOUT_SECONDS)
-        root = None if caller == self._me else self._root(ask, caller, row["time"])
-        self._jobs.add(row, ask.task, deadline, root)
+        # Deadlines and expiries are times on a clock, which a block's timestamp may not be.
+        came = int(self._clock.made_by(row["time"]))
+        deadline = min(-(-ask.deadline_ms // 1000), came + MAX_TIMEOUT_SECONDS)
+        root = None if caller == self._me else self._root(ask, caller, min(row["time"], came))
+        self._jobs.add(row, ask.task, came, deadline, root)
         # After a restore, or behind a backlog, its replies may have been filed before it.
         for find in (self._messages.newest_notice, self._messages.answer_to):
             if (reply := find(row["txid"], row["receiver"])) and reply["state"] != State.HELD:

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.grants.clock import Clock
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.messages.table import MessageTable, reply_topic
 from algochat.agent.outbox.table import OutboxTable

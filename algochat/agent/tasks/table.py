@@ -70,8 +70,13 @@ class JobTable:
         self._runtime = runtime
         self._db = runtime.db
 
-    def add(self, request: sqlite3.Row, task: str, deadline: int, root: str | None) -> None:
-        """Make the job for a row of the message table. `root` is that of the caller's grant."""
+    def add(
+        self, request: sqlite3.Row, task: str, came: int, deadline: int, root: str | None
+    ) -> None:
+        """Make the job for a row of the message table. `root` is that of the caller's grant.
+
+        `came` and `deadline` are times on the agent's Clock.
+        """
         role: Literal["asked", "served"] = "served"
         id_, peer = request["txid"], request["sender"]
         if peer == self._runtime.address:
@@ -81,7 +86,7 @@ class JobTable:
             "INSERT INTO jobs (message, id, role, peer, round, time, amount, size, task, deadline,"
             " root) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (message) DO UPDATE"
             " SET task = excluded.task, deadline = excluded.deadline, root = excluded.root",
-            *(request["id"], id_, role, peer, request["round"], request["time"]),
+            *(request["id"], id_, role, peer, request["round"], came),
             *(request["amount"], len(request["payload"]), task, deadline, root),
         )
         if is_new:

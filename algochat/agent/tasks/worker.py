@@ -17,9 +17,9 @@ import asyncio
 from itertools import count
 from typing import NoReturn
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.grants.approvals import Reviews
-from algochat.agent.grants.clock import Clock
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.tasks.catalog import Catalog

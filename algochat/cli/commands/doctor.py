@@ -27,7 +27,7 @@ class Diagnosis:  # The outcome of every check.
 
 
 async def doctor(*, context: Common) -> Diagnosis:
-    """Check the keys, files, node, indexer, funds and models, and give a fix for each fault.
+    """Check the keys, files, node, clock, indexer, funds and models, and give a fix for each fault.
 
     It checks every agent of the home, or the one given with --as. It changes nothing, and exits
     with 5 if a check fails.
