@@ -1,7 +1,6 @@
 """The checks of `doctor`. They unlock no key, spend nothing and start no network."""
 
 import os
-import re
 import shlex
 import sys
 import time
@@ -15,7 +14,7 @@ from algochat.agent.agent import Agent
 from algochat.agent.core.clock import SKEW_SECONDS, Clock
 from algochat.chain.connection import Chain, connect
 from algochat.chain.indexer import Search
-from algochat.chain.network import TESTNET, is_free, is_local, means_localnet
+from algochat.chain.network import TESTNET, is_free, is_local, means_localnet, without_secrets
 from algochat.cli.context import Context
 from algochat.cli.operation import Check, Status
 from algochat.errors import AlgoChatError, NodeUnavailable
@@ -30,7 +29,6 @@ _ON_CHAIN = ("genesis", "clock", "indexer", "funds", "published")
 _SET_CLOCK = {"darwin": "sudo sntp -sS time.apple.com", "win32": "w32tm /resync"}.get(
     sys.platform, "sudo timedatectl set-ntp true"
 )
-_TOKENS = re.compile(r",[\w\s-]*token\s*=[^,]*", re.IGNORECASE)  # kept out of shared reports
 
 
 class DoctorChecks:
@@ -117,7 +115,7 @@ class DoctorChecks:
         fix = "algochat doctor --network localnet"
         if error.code == "bad_token":
             fix = f"read -rs ALGOCHAT_TOKEN && export ALGOCHAT_TOKEN && {self._command('doctor')}"
-        elif means_localnet(self._context.network):
+        elif error.code == "node_unreachable" and means_localnet(self._context.network):
             fix = self._command("localnet", "start")
         elif isinstance(error, NodeUnavailable):
             fix = self._command("doctor")
@@ -231,11 +229,12 @@ class DoctorChecks:
         return entry is not None and entry.role == "person"
 
     def _command(self, *words: str) -> str:
-        """Spell a command for the same home and network, with any token left out."""
-        options = []
-        for option, value in (("home", self._context.home), ("network", self._context.network)):
-            if value and str(value) != settings.variable(option.upper()):
-                options += [f"--{option}", _TOKENS.sub("", str(value))]
+        """Spell a command for the same home and network, with any secret left out."""
+        home, network, options = self._context.home, self._context.network, []
+        if home and str(home) != settings.variable("HOME"):
+            options += ["--home", str(home)]
+        if network and network != settings.variable("NETWORK"):
+            options += ["--network", without_secrets(network) or "NETWORK"]
         return shlex.join(["algochat", *words, *options])
 
 

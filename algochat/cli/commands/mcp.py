@@ -21,11 +21,16 @@ _COPIED_VARIABLES = (
     *("ALGOCHAT_MNEMONIC_FILE", "ALGOCHAT_PASSPHRASE_FILE"),
     *("ALGOCHAT_LOCALNET_DIR", "ALGOCHAT_LOCALNET_PORTS"),
     *("ALGOD_SERVER", "ALGOD_PORT", "INDEXER_SERVER", "INDEXER_PORT", "KMD_PORT"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    *("NO_PROXY", "no_proxy"),
 )
 _SECRET_VARIABLES = (
     *("ALGOCHAT_MNEMONIC", "ALGOCHAT_PASSPHRASE", "ALGOCHAT_TOKEN"),
-    *("ALGOD_TOKEN", "INDEXER_TOKEN"),
+    *("ALGOD_TOKEN", "INDEXER_TOKEN", "KMD_TOKEN"),
+    *("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"),  # which may hold a password
 )
+_URL_VARIABLES = (_NETWORK, "ALGOD_SERVER", "INDEXER_SERVER")  # secret if they hold a key
+_PATH_SUFFIXES = ("_FILE", "_DIR", "_BUNDLE")
 
 
 @dataclass(frozen=True)
@@ -99,14 +104,17 @@ async def mcp(
 
 def _setup(context: Context, name: str, config: Path | None) -> Setup:
     """Spell out all but the secrets, since a host has its own folder, PATH and variables."""
+    from algochat.chain.network import without_secrets
+
     arguments = ["mcp", f"--as={name}", f"--home={context.household.path.absolute()}"]
     arguments += [f"--config={config.absolute()}"] if config else []
     settings = {key: os.environ.get(key) for key in _COPIED_VARIABLES} | {_NETWORK: context.network}
     secrets = [key for key in _SECRET_VARIABLES if os.environ.get(key)]
-    if "token=" in (context.network or ""):
-        secrets.append(_NETWORK)
+    for key in _URL_VARIABLES:
+        if (urls := settings[key]) and without_secrets(urls).strip() != urls.replace(" ", ""):
+            secrets.append(key)
     env = {
-        key: str(expand(value).absolute()) if key.endswith(("_FILE", "_DIR")) else value
+        key: str(expand(value).absolute()) if key.endswith(_PATH_SUFFIXES) else value
         for key, value in settings.items()
         if value and key not in secrets
     }
