@@ -64,9 +64,8 @@ async def test_a_slow_caller_is_in_time_and_a_slow_receiver_takes_nothing_stale(
     team = await team_of(network, start, coder=relay, worker=relay)
     assert await team.edit()
     assert await code(team.edit(None, team.human)) == "too_late"  # it is 60 s past, by the node
-    assert await code(team.edit(team.human.grant(team.coder.address, "edit", expires="1m"))) == (
-        "expired"
-    )
+    brief = team.human.grant(team.coder.address, "edit:auth", expires="1m")
+    assert await code(team.edit(brief)) == "expired"
 
 
 async def test_a_node_that_is_behind_keeps_no_request_alive(network, relay, start):
@@ -118,7 +117,8 @@ async def test_a_backup_counts_new_grants_and_no_old_ones(network, start, clock,
 
     def once():
         clock.shift(1)
-        return team.human.grant(team.coder.address, "edit", uses=1, audience=team.worker.address)
+        limits = {"uses": 1, "audience": team.worker.address}
+        return team.human.grant(team.coder.address, "edit:auth", **limits)
 
     async with worker(tmp_path / "home"):
         used = once()

@@ -3,9 +3,9 @@
 A clock that is slow would keep an expired grant alive. A node that gives a false time can only make
 a request fail, and nothing of it is stored.
 
-The node tells the time in two ways: it dates its answers, and its blocks have timestamps. A local
-chain's timestamps are left out. A developer may have moved them on by days, and after a pause they
-lag by hours, so they are compared only with each other.
+On a public chain, the node's time is its newest block's timestamp. A local chain's timestamps are
+no clock: a developer may have moved them on by days, and after a pause they lag by hours. There
+they are compared only with each other, and the node's time is the date on its HTTP answers.
 """
 
 import asyncio
@@ -30,8 +30,9 @@ class Clock:
     @property
     def lag(self) -> float:
         """The seconds by which this machine's clock is known to be slow."""
-        behind_blocks = self._chain.known_time - time.time() if self._blocks_keep_time else 0
-        return max(self._chain.services.algod.clock_lag or 0, behind_blocks, 0)
+        if self._blocks_keep_time:
+            return max(self._chain.known_time - time.time(), 0)
+        return max(self._chain.services.algod.clock_lag or 0, 0)
 
     @property
     def lead(self) -> float:
