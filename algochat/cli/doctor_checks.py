@@ -13,6 +13,7 @@ from algochat.agent import settings
 from algochat.agent.agent import Agent
 from algochat.agent.core.clock import SKEW_SECONDS, Clock
 from algochat.chain.connection import Chain, connect
+from algochat.chain.cost import daily_cost
 from algochat.chain.indexer import Search
 from algochat.chain.network import TESTNET, is_free, is_local, means_localnet, without_secrets
 from algochat.cli.context import Context
@@ -25,7 +26,7 @@ from algochat.wire.places import DIRECTORY
 _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
 _SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
-_ON_CHAIN = ("genesis", "clock", "indexer", "funds", "published")
+_ON_CHAIN = ("genesis", "clock", "indexer", "cost", "funds", "published")
 _SET_CLOCK = {"darwin": "sudo sntp -sS time.apple.com", "win32": "w32tm /resync"}.get(
     sys.platform, "sudo timedatectl set-ntp true"
 )
@@ -48,6 +49,7 @@ class DoctorChecks:
                 yield self._genesis(chain)
                 yield await self._clock(chain)
                 yield (indexer := await self._indexer(chain))
+                yield self._cost(chain)
                 for name, address in self._agents.items():
                     yield await self._funds(chain, name, address)
                     if not is_local(chain.genesis) and (check := self._protection(name)):
@@ -172,6 +174,14 @@ class DoctorChecks:
             detail = f"It is {lag} rounds behind the node, so catching up is slow"
             return Check("indexer", "warn", detail, again)
         return Check("indexer", "ok", f"Its lag is {max(lag, 0)} rounds")
+
+    def _cost(self, chain: Chain) -> Check:
+        try:
+            poll_seconds = settings.poll_seconds(None)
+        except AlgoChatError as error:
+            return Check("cost", "fail", str(error), "unset ALGOCHAT_POLL")
+        cost = daily_cost(chain.genesis, len(self._agents) or 1, poll_seconds)
+        return Check("cost", "ok", str(cost))
 
     async def _funds(self, chain: Chain, name: str, address: str) -> Check:
         account = await chain.algod.account(address)
