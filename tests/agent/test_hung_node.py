@@ -47,7 +47,7 @@ async def pair(start, relay, answering):
     return caller, worker
 
 
-@pytest.mark.parametrize("how", ["card", "list"])
+@pytest.mark.parametrize("how", ["card", "grant", "list"])
 async def test_a_request_that_could_not_be_sent_is_never_sent(network, pair, answering, how):
     caller, worker = pair
     grant = caller.grant(caller.address, "ping") if how == "grant" else None

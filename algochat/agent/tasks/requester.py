@@ -1,17 +1,19 @@
 """Sends a request to run a task, and waits for its answer."""
 
+import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.core.clock import Clock
-from algochat.agent.core.runtime import Runtime
+from algochat.agent.core.runtime import ANY_CHANGE, Runtime
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.messages.table import MessageTable, reply_topic
 from algochat.agent.outbox.table import OutboxTable
@@ -128,10 +130,32 @@ class Requester:
     async def wait(self, request: str, limit: TimeLimit) -> Answer:
         """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""
         id_ = request.strip()
-        row = self._messages.find(id_, self._runtime.address) or self._outbox_table.find(id_)
-        if row and (payload := self._messages.payload(row)).kind is Kind.ASK:
-            task = Ask.decode(payload.body).task
-            return await self._await_answer(OutgoingRequest(row["receiver"], task, b"", limit), id_)
+        try:
+            row = await self._runtime.until(
+                lambda: self._landed(id_),
+                limit.seconds,
+                on=[ANY_CHANGE],
+                started=limit.started,
+                awaited="confirmation of the request",
+                fix=_MAY_START.format(id_),
+            )
+        except Timeout as late:
+            late.request = id_
+            raise
+        task = Ask.decode(self._messages.payload(row).body).task
+        outgoing = OutgoingRequest(row["receiver"], task, b"", limit)
+        return await self._await_answer(outgoing, row["txid"])
+
+    def _landed(self, request: str) -> sqlite3.Row | None:
+        """The request as it was confirmed, or None while it is on its way. Raises BadInput.
+
+        One that got stuck is signed again, so it may land under another id than its caller has.
+        """
+        ids, me = self._outbox_table.txids_of(request), self._runtime.address
+        read_back = (self._messages.find(id_, me) for id_ in ids)
+        row = next(filter(None, chain(read_back, map(self._outbox_table.find, ids))), None)
+        if row and self._messages.payload(row).kind is Kind.ASK:
+            return None if row["state"] == "sending" else row
         message = "This agent has no request with that id on the chain, or on its way there"
         raise BadInput("no_request", message, "Give the id that `ask` reported")
 
