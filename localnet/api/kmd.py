@@ -59,10 +59,12 @@ def application(archive: Archive, dispenser: Dispenser, token: str) -> web.Appli
 
 @web.middleware
 async def _plain_not_found(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Unlike algod and the indexer, kmd answers an unknown path or method in plain text."""
-    if request.match_info.http_exception:
+    """Unlike algod and the indexer, kmd answers an unknown path or method without JSON."""
+    if not request.match_info.http_exception:
+        return await handler(request)
+    if request.path.startswith("/v1/"):
         return web.Response(status=404, text="404 page not found\n")
-    return await handler(request)
+    return web.Response(status=405)
 
 
 class _Kmd:

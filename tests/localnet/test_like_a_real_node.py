@@ -128,7 +128,8 @@ async def test_a_path_of_another_service_is_not_found_even_without_a_token(clien
     net, missing = client.net, (404, {"message": "Not Found"})
     assert await client.request("GET", net.algod_url + "/v2/block-headers") == missing
     assert await client.request("GET", net.indexer_url + "/v2/status") == missing
-    assert await client.request("GET", net.kmd_url + "/v2/status") == (404, "404 page not found\n")
+    assert await client.request("GET", net.kmd_url + "/v2/status") == (405, "")
+    assert await client.request("GET", net.kmd_url + "/v1/status") == (404, "404 page not found\n")
 
 
 async def test_kmds_statuses(client):
