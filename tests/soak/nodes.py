@@ -11,11 +11,14 @@ from algochat.chain.dispenser import dispense
 from algochat.chain.network import is_local
 from tests.support import spawn
 
-ALWAYS = "filters-off,short-pages=0.3,lost-replies=0.1,rate-limited=0.01,server-errors=0.03"
+ALWAYS = (
+    "late-inclusion,filters-off,short-pages=0.3,lost-replies=0.1,rate-limited=0.01,"
+    "server-errors=0.03"
+)
 IN_TURN = (
-    "indexer-lag-seconds=1,pool-full=0.1,swapped-ids=0.1,broadcast-queue-full=0.1",
+    "indexer-lag-seconds=1,pool-full=0.1,swapped-ids=0.1,broadcast-queue-full=0.1,ungossiped=0.05",
     "fee-per-byte=3,keep-blocks=50,redated-rows=0.1,trailing-node=0.3",
-    "indexer-lag-rounds=20,over-quota=0.03,trailing-node=0.05",
+    "indexer-lag-rounds=20,over-quota=0.03,trailing-node=0.05,block-bytes=20000",
 )
 # These hold up most work, so one comes only after each pass through the others, and is short.
 OUTAGES = ("indexer-keeps-rounds=30", "catching-up-rounds=30")
@@ -43,10 +46,6 @@ class OwnNode:
     async def restart(self):
         self.turn = next(self.turns)
         await self.run_with(f"{ALWAYS},{self.turn}")
-
-    async def end_congestion(self):
-        if "fee-per-byte" in self.turn:  # what was signed before it would wait for 1,000 rounds
-            await self.restart()
 
     async def run_with(self, faults):
         await self.stop()
@@ -85,9 +84,6 @@ class GivenNode:
         shell = await asyncio.create_subprocess_shell(self.restart_command)
         status = await shell.wait()
         assert status == 0, f"the restart command ended with status {status}"
-
-    async def end_congestion(self):
-        pass
 
     def check_alive(self):
         pass

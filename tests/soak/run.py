@@ -91,7 +91,6 @@ class Soak:
 
     async def finish(self):
         """The faults go on, but a process is killed only so that its responder loses a home."""
-        await self.node.end_congestion()
         while not self.is_done():
             for number in self.never_lost():
                 await self.restart(number - self.plan.senders)
@@ -200,10 +199,11 @@ async def main(options):
     if options.network:
         node = GivenNode(await free_network(options.network), options.restart_command)
         pause, max_seconds = SECONDS_BETWEEN_KILLS_ON_A_GIVEN_NETWORK, max_seconds + 600
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        soak = Soak(Path(folder), options.seed, options.agents, options.messages, 4, node)
-        summary = await soak.run(options.seconds_between_kills or pause, max_seconds)
+    start, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="soak-"))
+    print(f"Logs and homes are in {folder}, which stays unless the run passes.", flush=True)
+    soak = Soak(folder, options.seed, options.agents, options.messages, 4, node)
+    summary = await soak.run(options.seconds_between_kills or pause, max_seconds)
+    shutil.rmtree(folder)
     print(f"None lost, doubled or reordered in {time.monotonic() - start:.0f} s:", summary)
 
 
