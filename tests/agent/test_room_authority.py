@@ -104,6 +104,7 @@ async def test_a_room_joined_by_ticket_is_not_moved_from_under_its_members(netwo
     assert (refusal.value.code, len(room.addresses)) == ("rekeyed", 1)
 
 
+@pytest.mark.quiet_chain
 async def test_a_post_asks_nothing_about_members_that_the_blocks_show_unchanged(relay, start):
     dave = await start("dave", network=relay)
     room = await dave.create_room([Identity.generate().address for _ in range(20)], invite=False)

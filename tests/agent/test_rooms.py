@@ -235,6 +235,7 @@ async def test_a_post_that_lands_after_a_move_is_kept_as_refused(relay, alice, c
     assert "members changed" in message.reason
 
 
+@pytest.mark.quiet_chain
 async def test_a_confirmed_post_is_no_error_though_it_cannot_be_read_back(relay, start):
     room = await (await start("dave", network=relay)).create_room([])
 

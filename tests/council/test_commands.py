@@ -12,7 +12,7 @@ from algochat import BadData, BadInput
 from algochat.store.keystore import Keystore
 from council.attest import Change
 from tests.cli.shell import Terminal, piped
-from tests.support import raises, sent_by
+from tests.support import note_limit, raises, sent_by
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "councils"
 HARMLESS, RISKY = "More words.\n", "get(url, verify=False)\n"
@@ -116,11 +116,12 @@ async def test_mistakes_are_named_and_cost_nothing(network):
     assert [await sent_by(network, entry) for entry in keystore.entries().values()] == [[]]
 
 
-async def test_the_examples_with_models_are_priced_with_no_key():
+async def test_the_examples_with_models_are_priced_with_no_key(network):
+    most = 40_000 if await note_limit(network) > 1024 else 60_000
     for name in ("choice", "open-question"):
         price = (await piped("cost", "council", EXAMPLES / f"{name}.toml", "--json")).json
         assert price["seats"] == 3
-        assert 20_000 < price["least_microalgos"] < price["total_microalgos"] < 40_000
+        assert 20_000 < price["least_microalgos"] < price["total_microalgos"] < most
 
 
 def git(*arguments):

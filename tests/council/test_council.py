@@ -20,7 +20,7 @@ from council.members import find_members
 from council.rules.posts import Brief
 from localnet import Localnet
 from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
-from tests.support import eventually, raises, sent_by
+from tests.support import eventually, note_limit, raises, sent_by
 
 
 class Broken(Fixed):
@@ -199,12 +199,13 @@ async def test_a_seat_that_still_waits_for_approval_to_sit_is_named(convene, mon
         await council.decide("?")
 
 
-async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene):
+async def test_a_remote_seat_declines_before_the_material_is_paid_for(convene, network):
     council = await convene({"ann": Declines("it")})
     spent = council.chair.spending().transactions
     with raises(AlgoChatError, "seat_refused", match=r"ann: It cannot read 50001\. Fix it"):
         await council.decide("?", options=OPTIONS, material=secrets.token_hex(25_000))
-    assert council.chair.spending().transactions == spent + 2  # the room, and the invitation
+    invitation = 1 if await note_limit(network) > 1024 else 2
+    assert council.chair.spending().transactions == spent + 1 + invitation  # one is for the room
 
 
 async def test_a_budget_that_cannot_cover_the_run_stops_it_before_any_fee(start):

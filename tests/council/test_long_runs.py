@@ -11,7 +11,7 @@ from council import Ballot, Seat, verify
 from council.rules.caps import Caps
 from council.rules.state import Proceedings
 from tests.council.minds import OPTIONS, Fixed, Held, panel
-from tests.support import eventually, fees_paid, raises
+from tests.support import eventually, fees_paid, note_limit, raises
 
 LONG = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x9F00), k=8000)))
 EVERY_STAGE = ["openings", "discussion 1", "review", "ballots"]
@@ -39,7 +39,8 @@ async def test_the_cost_is_what_the_ledger_charged_and_within_the_quote(convene,
     outcome = (await council.decide("?", options=OPTIONS)).outcome
     assert outcome.cost.microalgos == await fees_paid(network, *everyone) - before
     assert quote.least_microalgos < outcome.cost.microalgos <= quote.total_microalgos
-    assert quote.total_microalgos < 1.1 * outcome.cost.microalgos
+    margin = 1.1 if await note_limit(network) > 1024 else 1.5  # a full speech may take two notes
+    assert quote.total_microalgos < margin * outcome.cost.microalgos
     assert (outcome.cost.tokens, outcome.cost.dollars) == (120, 0.00012)
     assert dict(outcome.costs[council.seats["ann"].address]) == {
         "microalgos": 6000,

@@ -36,7 +36,7 @@ async def test_people_see_the_exact_action_and_a_quorum_lets_it_start(team, star
     await team.human.approve(action.id[:8])
     assert await team.human.reviews() == []
     with pytest.raises(Pending) as still:
-        await team.coder.wait(request, timeout=0.01)
+        await team.coder.wait(request, timeout=0.5)
     assert set(still.value.approvers) == {team.human.address, team.lead.address, third.address}
     clock.shift(600)  # past the request's deadline, and within the review's
     await team.restart()

@@ -96,6 +96,7 @@ async def test_a_backup_does_not_start_what_it_holds_as_waiting_for_approval(tea
     assert (caught.value.code, team.ran) == ("interrupted", [])
 
 
+@pytest.mark.localnet_only("a moved clock")
 async def test_a_backup_cannot_count_a_grant_and_its_record_shows_the_gap(
     team, home, tmp_path, clock
 ):

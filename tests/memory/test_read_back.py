@@ -7,6 +7,7 @@ from algochat import SendFailed
 from algochat.agent.memory import assets
 
 
+@pytest.mark.quiet_chain
 async def test_a_write_that_cannot_be_read_back_has_an_unknown_outcome(relay, start, monkeypatch):
     async def no_blocks(request, forward):
         is_block = request.path.startswith("/v2/blocks")

@@ -14,7 +14,7 @@ from algochat.agent.discovery.bulletins import Bulletins
 from algochat.wire.card import LISTING_PREFIX, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
 from localnet import Faults
-from tests.support import funded, pay, raises, sent_by
+from tests.support import funded, indexed, note_limit, pay, raises, sent_by
 
 
 async def test_find_returns_signed_cards_with_the_skill(start, alice, skill):
@@ -48,7 +48,11 @@ async def test_an_unchanged_card_is_not_posted_again(network, tmp_path, skill):
 async def test_junk_and_impostors_on_the_boards_are_ignored(network, start, alice, skill):
     bob, eve = await start("bob", skills=[skill]), await funded(network)
     fake = make_card(eve, 99, "bob", "", (skill,)).model_copy(update={"address": bob.address})
-    for note in [*fake.notes(4096), b"algochat/card1:bjunk", b"algochat/revoke1:b"]:
+    for note in [
+        *fake.notes(await note_limit(network)),
+        b"algochat/card1:bjunk",
+        b"algochat/revoke1:b",
+    ]:
         await pay(network, eve, bulletin(bob.address), note)
     for note in [fake.listing_note(), LISTING_PREFIX + b"\xc1"]:
         await pay(network, eve, DIRECTORY, note)
@@ -63,6 +67,7 @@ async def test_a_node_cannot_force_a_downgrade_by_hiding_or_altering_a_card(
     bob = await start("bob")
     for _ in range(6):  # enough blocks that the indexer is asked
         await funded(network)
+    await indexed(network)
 
     async def lie(request, forward):
         if request.query.get("address") != bulletin(bob.address):
@@ -92,8 +97,8 @@ async def test_commas_separate_skills(start, alice, skill):
 
 
 @pytest.mark.quiet_chain
-async def test_find_by_words_and_name(start, alice):
-    long = "filler " * 250
+async def test_find_by_words_and_name(network, start, alice):
+    long = "filler " * (250 if await note_limit(network) > 1024 else 100)  # a listing is one note
     agents = [
         await start("bob", skills=["code-review"], description="Reviews Python diffs, at a café"),
         await start("Carol", skills=["translate"], description=f"日本語の翻訳 {long} python last"),
@@ -150,6 +155,7 @@ def searches(relay):
     return queries
 
 
+@pytest.mark.quiet_chain
 async def test_a_repeated_search_reads_only_what_is_new(
     network, relay, start, searches, eve, skill
 ):
@@ -157,11 +163,13 @@ async def test_a_repeated_search_reads_only_what_is_new(
     junk = make_card(eve.identity, 1, "no card", "", (skill,)).listing_note()
     await eve.post(DIRECTORY, junk)
     await network.advance(80)
+    await indexed(network)
     async with Agent("alice", network=relay) as alice:
         assert len(await alice.find(skill=skill)) == 1
     read = network.round
     carol = await start("carol", skills=[skill])
     await network.advance(80)
+    await indexed(network)
     async with alice:
         searches.clear()
         assert len(await alice.find(skill=skill)) == 2
@@ -174,6 +182,7 @@ async def test_a_long_history_makes_a_card_no_dearer(network, relay, start, sear
     busy, quiet = await start("busy"), await start("quiet")
     await eve.flood(busy.address, 200)
     await network.advance(80)
+    await indexed(network)
     alice = await start("alice", network=relay)
     for agent in (busy, quiet):
         searches.clear()
@@ -191,6 +200,7 @@ async def test_discovery_needs_no_note_prefix_and_the_localnet_wants_it_padded(
                 assert answer.status == status
     await start("bob", skills=[skill])
     await network.advance(80)
+    await indexed(network)
     network.faults = Faults(filters_off=True)
     alice = await start("alice", network=relay)
     assert len(await alice.find(skill=skill)) == 1
@@ -202,6 +212,7 @@ async def test_discovery_needs_no_note_prefix_and_the_localnet_wants_it_padded(
 async def test_dropped_connections_are_retried(network, relay, start, skill):
     await start("bob", skills=[skill])
     await network.advance(80)
+    await indexed(network)
     alice, dropped = await start("alice", network=relay), set()
 
     async def drop_once(request, forward):
@@ -242,6 +253,7 @@ async def test_a_listing_that_a_node_forges_finds_nobody(network, relay, start, 
     bob = await start("bob", skills=[cooking])
     forged = make_card(bob.identity, 2**62, "bob", "", (skill,)).listing_note()
     await network.advance(80)
+    await indexed(network)
 
     async def lie(request, forward):
         if request.query.get("address") != DIRECTORY:

@@ -7,13 +7,16 @@ from pathlib import Path
 import pytest
 
 from tests.node import command
+from tests.support import indexed
 
 
 class TsPeer:
-    def __init__(self, process):
+    def __init__(self, process, network):
+        self._network = network
         self._process = process
 
     async def __call__(self, *call):
+        await indexed(self._network)  # it reads nothing but the indexer
         self._process.stdin.write(json.dumps(call).encode() + b"\n")
         line = await self._process.stdout.readline()
         assert line, (await self._process.stderr.read()).decode()
@@ -27,7 +30,7 @@ async def ts(network):
     node = (network.algod_url, network.indexer_url, network.token)
     process = await asyncio.create_subprocess_exec(*program, *node, **pipes)
     try:
-        peer = TsPeer(process)
+        peer = TsPeer(process, network)
         vars(peer).update(await peer("me"))
         await network.fund(peer.address, 10_000_000)
         await peer("publish")
