@@ -27,6 +27,17 @@ def pytest_configure(config):
         config.addinivalue_line("markers", marker)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skip a test that asked for a fault in a Relay's hook, from where no skip reaches pytest."""
+    try:
+        return (yield)
+    finally:
+        network = item.funcargs.get("network")
+        if isinstance(network, GivenNetwork) and network.was_asked_for_a_fault:
+            skip_for("an injected fault")
+
+
 @pytest.fixture(autouse=True)
 def turn(request, algochat_network, tmp_path_factory):
     """Under --algochat-network, applies the two markers."""

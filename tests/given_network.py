@@ -3,7 +3,7 @@
 It may be Algorand's own node, in dev mode. Its chain has been used before, other tests are using
 it now, and its indexer lags. A test runs on it unless it needs what only a `Localnet` can do:
 
-- A test that sets `network.faults`, or counts the whole chain, is skipped at that line.
+- A test that sets `network.faults`, or counts the whole chain, is skipped.
 - `@pytest.mark.localnet_only("a moved clock")` skips a test for any other need.
 - `@pytest.mark.quiet_chain` runs a test while no other makes rounds, so that it can count them.
 """
@@ -27,6 +27,7 @@ class GivenNetwork:
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
+        self.was_asked_for_a_fault = False
         vars(self).update(vars(sandbox.network), state_dir=sandbox.home)
 
     async def fund(self, address, microalgos):
@@ -49,6 +50,7 @@ class GivenNetwork:
     @faults.setter
     def faults(self, faults):
         if faults and faults != Faults():
+            self.was_asked_for_a_fault = True
             skip_for("an injected fault")
 
     @property

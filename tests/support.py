@@ -235,7 +235,10 @@ class Relay:
                     return web.Response(status=answer.status, body=await answer.read())
 
             hook = getattr(self, service)
-            return await (hook(request, forward) if hook else forward())
+            try:
+                return await (hook(request, forward) if hook else forward())
+            except pytest.skip.Exception:  # the test is skipped when it ends, so let it end
+                return await forward()
 
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", handle)
