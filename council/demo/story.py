@@ -143,8 +143,9 @@ async def _call_worker(
         except Refused as no:
             refused.append(Refusal("push", no.code, no.message, no.needed, no.held))
 
-    write = delegate.ask(worker, "write_report", request, grant=grant, returns=Written)
-    report, _ = await _together([write, push()])
+    write = delegate.ask(worker, "write_report", request, grant=grant)
+    written, _ = await _together([write, push()])
+    report = Written.model_validate(written)
     context.say(f"write:{REPORT} ", ("done", "bold green"), f", {report.bytes} bytes", indent=2)
     for refusal in refused:
         context.say("push:main ", ("refused", "bold red"), f": {refusal.reason}", indent=2)
