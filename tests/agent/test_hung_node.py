@@ -12,7 +12,7 @@ from algochat import Identity, NodeUnavailable, Timeout
 from algochat.cli import timed
 from algochat.cli.commands import messaging, tasks
 from algochat.cli.context import Context
-from tests.support import raises, sent_by
+from tests.support import note_limit, raises, sent_by
 
 
 class Nothing(BaseModel):
@@ -62,7 +62,8 @@ async def test_a_request_that_could_not_be_sent_is_never_sent(network, pair, ans
     assert (late.value.request, type(late.value.__cause__)) == (None, NodeUnavailable)
     answering.set()
     assert await caller.ask(worker.address, "ping") == "pong"
-    assert len(await sent_by(network, caller)) == before + 1
+    notes = 1 if await note_limit(network) > 1024 else 2  # of a request that opens a channel
+    assert len(await sent_by(network, caller)) == before + notes
 
 
 async def test_waiting_again_ends_on_time_and_names_the_request(start, pair, answering):
