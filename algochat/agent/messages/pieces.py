@@ -25,7 +25,7 @@ def assemble(
     piece = pieces.parse(sealed.PREFIX, payment.note)
     if piece.total == 1:
         return [payment], piece.data
-    # The notes of one message all land within that many rounds, so what is older will never be whole.
+    # A message's notes all land within that many rounds, so what is older will never be whole.
     stale = "DELETE FROM pieces WHERE read_at = ? AND round < ?"
     db.run(stale, read_at, payment.round - MAX_VALIDITY_ROUNDS)
     key = (read_at, payment.sender, payment.receiver, piece.id)
