@@ -33,9 +33,8 @@ class Services:
         def service(role: Role, pace: Pace) -> Service:
             return Service(self._session, endpoints[role], pace, proxies[role])
 
-        self.pace = Pace(paced=network.paced)
-        self.algod = service(Role.ALGOD, self.pace)
-        self.indexer = service(Role.INDEXER, self.pace)
+        self.algod = service(Role.ALGOD, Pace(paced=network.paced))
+        self.indexer = service(Role.INDEXER, Pace(paced=network.paced, beside=self.algod.pace))
         self.kmd = service(Role.KMD, Pace()) if network.kmd_url else None
         self.requests = SharedRequests()
 

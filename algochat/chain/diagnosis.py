@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from algochat.chain.endpoint import Endpoint, Role, is_loopback, is_url, origin
+from algochat.chain.endpoint import LOCALNET_TOKEN, Endpoint, Role, is_loopback, is_url, origin
 from algochat.chain.route import proxy_variable, unreadable_authorities
 from algochat.errors import NodeUnavailable
 
 _QUOTA = re.compile(rb"quota|credits|(daily|monthly|usage|plan)\W.{0,30}limit", re.IGNORECASE)
+_BRIEF = re.compile(rb"(\b(per|a|each|every)\W|/)(sec|second|min|minute)\b", re.IGNORECASE)
 _RATE = re.compile(rb"rate.?limit|limit (exceeded|reached)|too many requests", re.IGNORECASE)
 _WANTS_TLS = re.compile(rb"HTTP request (to an HTTPS server|was sent to HTTPS)|speaking plain HTTP")
 _WEB_PAGE = re.compile(rb"\s*<")
@@ -32,7 +33,8 @@ def is_web_page(body: bytes) -> bool:
 
 def tells_of_quota(body: bytes) -> bool:
     """Whether an answer says that a day's or a month's allowance is gone."""
-    return bool(_QUOTA.search(body[:_EXCERPT_BYTES]))
+    excerpt = body[:_EXCERPT_BYTES]
+    return bool(_QUOTA.search(excerpt) and not _BRIEF.search(excerpt))
 
 
 class Diagnosis:
@@ -68,6 +70,9 @@ class Diagnosis:
             case aiohttp.ClientConnectorError():
                 what = f"cannot be reached: {_reason(error)}"
                 return self._unreachable(what, self._connection_fix(error))
+            case aiohttp.InvalidURL():
+                fix = "Check the host in its URL, and in any proxy's"
+                return self._wrong_service("has no valid name or address", fix)
             case aiohttp.ClientResponseError():
                 return self._wrong_service("does not speak HTTP", self._scheme_fix())
             case aiohttp.ClientPayloadError():
@@ -90,7 +95,7 @@ class Diagnosis:
             message = f"{self.name} says that our quota is used up (HTTP {status})"
             fix = "Wait until it is renewed, or use another plan or node"
             return NodeUnavailable("rate_limited", message, fix)
-        if status == 429 or (status == 403 and _RATE.search(body)):
+        if status == 429 or (status == 403 and (_RATE.search(body) or _QUOTA.search(body))):
             message = f"{self.name} is busy, or is limiting our requests (HTTP {status})"
             fix = "Wait, run fewer processes against it, or use another node"
             return NodeUnavailable("rate_limited", message, fix)
@@ -128,7 +133,8 @@ class Diagnosis:
             fix += f". For a key in another header, add `,{prefix}header=X-API-Key: KEY`"
         if status == 403 and is_web_page(body):
             fix += ". If the key is right, a firewall or a proxy blocks this machine"
-        sent = ", ".join(self._endpoint.headers)
+        headers = self._endpoint.headers
+        sent = ", ".join(name for name, value in headers.items() if value != LOCALNET_TOKEN)
         what = f"refused the token or key in {sent}" if sent else "wants a token or another key"
         return NodeUnavailable("bad_token", f"{self.name} {what} (HTTP {status})", fix)
 

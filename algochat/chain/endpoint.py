@@ -10,6 +10,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 # Anything shorter is likelier to be an ordinary word of an error message than a key.
 _SHORTEST_KEY = 6
 _SHORTEST_KEY_IN_PATH = 12
+_SERVICE_WORDS = {"algod", "api", "node", "idx", "index", "indexer", "kmd"}
+LOCALNET_TOKEN = "a" * 64  # AlgoKit's, and so no secret
 
 
 class Role(Enum):
@@ -54,17 +56,16 @@ class Endpoint:
         words = [user, password, *(value for _, value in parse_qsl(self.query))]
         words += re.split("[&=]", self.query) + " ".join(self.headers.values()).split()
         keys = {word for word in words if len(word) >= _SHORTEST_KEY}
-        keys |= {part for part in parts.path.split("/") if len(part) >= _SHORTEST_KEY_IN_PATH}
-        self._keys = sorted(keys, key=len, reverse=True)
+        folders = map(unquote, parts.path.split("/"))
+        keys |= {folder for folder in folders if len(folder) >= _SHORTEST_KEY_IN_PATH}
+        self._keys = "|".join(map(_any_spelling, sorted(keys, key=len, reverse=True))).encode()
 
     def url(self, path: str) -> str:
         return f"{self.base_url}{path}?{self.query}" if self.query else self.base_url + path
 
     def without_keys(self, answer: bytes) -> bytes:
         """Blank out our credentials in an error from the service, which may quote the request."""
-        for key in self._keys:
-            answer = answer.replace(key.encode(), b"...")
-        return answer
+        return re.sub(self._keys, b"...", answer) if self._keys else answer
 
 
 def is_url(text: str) -> bool:
@@ -106,17 +107,30 @@ def is_loopback(hostname: str) -> bool:
     return hostname.rpartition(".")[2] == "localhost"
 
 
-def is_same_site(url: str, other: str) -> bool:
-    """Whether two URLs seem to have one owner, as api.example.com and idx.example.com do.
+def may_share_key(url: str, other: str) -> bool:
+    """Whether a key that was given for `url` may go to `other`, which is another service's URL.
 
-    This machine and names with no dot, such as those of containers, count as one site.
+    The hosts must be one, or differ only in a word for the service. A common domain is not enough,
+    since strangers share domains such as co.uk and fly.dev. Nor may a key lose its TLS.
     """
+    ours, theirs = urlsplit(url), urlsplit(other)
+    loses_tls = (ours.scheme, theirs.scheme) == ("https", "http")
+    return _site(ours.hostname or "") == _site(theirs.hostname or "") and not loses_tls
 
-    def site(hostname: str) -> str:
-        if is_loopback(hostname):
-            return ""
-        if ip_address(hostname):
-            return hostname
-        return ".".join(hostname.split(".")[-2:]) if "." in hostname else ""
 
-    return site(urlsplit(url).hostname or "") == site(urlsplit(other).hostname or "")
+def _site(hostname: str) -> tuple[str, ...]:
+    """What a host's name says of its owner. This machine and containers' names count as one."""
+    if is_loopback(hostname) or not ("." in hostname or ip_address(hostname)):
+        return ()
+    if ip_address(hostname):
+        return (hostname,)
+    *rest, domain, ending = hostname.split(".")
+    words = re.findall(r"[^.-]+", ".".join(rest))
+    return *(word for word in words if word not in _SERVICE_WORDS), domain, ending
+
+
+def _any_spelling(key: str) -> str:
+    """A pattern for a key as it is, or with its punctuation escaped for a URL or for JSON."""
+    return "".join(
+        c if c.isalnum() else rf"(?:\\?{re.escape(c)}|(?i:%|\\u00)(?i:{ord(c):02x}))" for c in key
+    )

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -28,6 +28,7 @@ CROWD_CHECK_SECONDS = 15  # how often a process that holds a long poll sees whet
 # In bytes a second. A slower answer counts as silence, since it might never end.
 _SLOWEST_DOWNLOAD = 500
 _SLOWEST_UPLOAD = 4000
+_ERROR_BYTES = 1 << 20  # how much of an error's text is kept
 _BAD_ANSWER_ATTEMPTS = 3
 _HANG_UP_ATTEMPTS = 20  # further ones, to outlast the 15 seconds for which others keep a connection
 
@@ -101,6 +102,7 @@ class _Request:
     seconds: float
     max_bytes: int
     lane: Lane
+    queued_at: float = field(default_factory=time.monotonic)
     retried: bool = False  # an attempt may have taken effect
     throttled_at: float | None = None  # when it first got a 429
 
@@ -122,7 +124,7 @@ class Service:
     """An HTTP client for one service, such as algod. Its failures are all NodeUnavailable.
 
     A request's time runs only once it is sent, and not while it waits behind our own. But if the
-    service answers nothing for all of one request's attempts, those in the queue fail with it.
+    service answers nothing for all of one request's attempts, those in its queue fail with it.
     """
 
     def __init__(
@@ -141,7 +143,7 @@ class Service:
         self.diagnosis = Diagnosis(endpoint, self._proxy)
         self.name = self.diagnosis.name
         self._answered_at = 0.0  # when it last gave an answer that we could use
-        self._outage: tuple[float, NodeUnavailable] | None = None  # the last, and when it was found
+        self._outages: dict[Lane, tuple[float, NodeUnavailable]] = {}  # the last, and its time
         self._crowded_until = 0.0
         self._crowd_checked_at = time.monotonic()
         self._polls: set[asyncio.Timeout] = set()
@@ -177,11 +179,8 @@ class Service:
         lane = lane or (usual if body is None else Lane.SUBMIT)
         seconds, max_bytes = seconds or REQUEST_SECONDS, max_bytes or MAX_RESPONSE_BYTES
         request = _Request(path, query, body, allow, retry, seconds, max_bytes, lane)
-        queued_at = time.monotonic()
         async with self.pace.lanes[lane]:
-            if self._outage and self._outage[0] > max(queued_at, self._answered_at):
-                error = self._outage[1]
-                raise NodeUnavailable(error.code, error.message, error.fix)
+            self._share_outage(request)
             return await self._persist(request)
 
     async def long_poll(self, path: str, seconds: float) -> Response | None:
@@ -254,9 +253,12 @@ class Service:
         """Send a request until it is answered, or another attempt would be of no use."""
         began, pauses = time.monotonic(), iter(BACKOFF_SECONDS)
         spare_pauses = iter(BACKOFF_SECONDS[-1:] * _HANG_UP_ATTEMPTS)
+        pause: float | None = 0
         while True:
             await self.pace.wait(request.lane)
-            sent_at = time.monotonic()
+            if not pause:  # It has waited behind others, and not for a retry of its own.
+                self._share_outage(request)
+            sent_at, is_outage = time.monotonic(), True
             try:
                 response, headers = await self._send(request)
             except TimeoutError:
@@ -275,14 +277,20 @@ class Service:
                 if status == 429:
                     pause = self._throttled(request, response, headers, sent_at)
                 elif status >= 500 or status in request.retry:
-                    request.retried, pause = True, next(pauses, None)
+                    request.retried, pause, is_outage = True, next(pauses, None), status >= 500
                 else:
                     raise failure
             if pause is None:
-                if self._answered_at < began:
-                    self._outage = time.monotonic(), failure
+                if is_outage and self._answered_at < began:
+                    self._outages[request.lane] = time.monotonic(), failure
                 raise failure
             await asyncio.sleep(pause * random.uniform(1, 1.25))
+
+    def _share_outage(self, request: _Request) -> None:
+        """Raise the error of any request in the same lane that gave up while this one waited."""
+        found_at, error = self._outages.get(request.lane, (0.0, None))
+        if error and found_at > max(request.queued_at, self._answered_at):
+            raise NodeUnavailable(error.code, error.message, error.fix)
 
     async def _send(self, request: _Request) -> tuple[Response, Mapping[str, str]]:
         """Make one attempt. Each byte of the answer wins back some of the time that it has."""
@@ -312,7 +320,9 @@ class Service:
                     raise TooLarge(error.code, error.message, error.fix)
                 due = min(due + len(chunk) / _SLOWEST_DOWNLOAD, now() + request.seconds)
                 deadline.reschedule(due)
-        text = bytes(data) if answer.status == 200 else self._endpoint.without_keys(bytes(data))
+        text = bytes(data)
+        if answer.status != 200:
+            text = self._endpoint.without_keys(text[:_ERROR_BYTES])
         return Response(answer.status, text, request.retried), answer.headers
 
     def _failure(self, request: _Request, response: Response, location: str) -> NodeUnavailable:
@@ -343,7 +353,7 @@ class Service:
         self, request: _Request, response: Response, headers: Mapping[str, str], sent_at: float
     ) -> float | None:
         """Slow down after a 429. Returns 0, since the Pace does the waiting, or None to give up."""
-        now, asked = time.monotonic(), _retry_after(headers.get("Retry-After", ""))
+        now, asked = time.monotonic(), _retry_after(headers)
         patience = CROWDED_SECONDS if self._make_room(response, headers) else THROTTLED_SECONDS
         self.pace.refused(request.lane, sent_at, min(asked, patience))
         request.throttled_at = request.throttled_at or now
@@ -351,11 +361,12 @@ class Service:
         return None if is_hopeless or (tells_of_quota(response.body) and not asked) else 0
 
 
-def _retry_after(header: str) -> float:
+def _retry_after(headers: Mapping[str, str]) -> float:
     """The seconds that a Retry-After header asks for, as a number or a date. 0 if it is neither."""
-    if header.isdecimal():
+    if (header := headers.get("Retry-After", "")).isdecimal():
         return float(header)
-    return max((_timestamp(header) or 0) - time.time(), 0)
+    now = _timestamp(headers.get("Date", "")) or time.time()  # The two clocks may differ.
+    return max((_timestamp(header) or 0) - now, 0)
 
 
 def _timestamp(date: str) -> float | None:

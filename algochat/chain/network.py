@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
-from algochat.chain.endpoint import Endpoint, Role, is_same_site, is_url, origin
+from algochat.chain.endpoint import LOCALNET_TOKEN, Endpoint, Role, is_url, may_share_key, origin
 from algochat.chain.environment import algokit_network, find_localnet, has_algokit_network
 from algochat.errors import BadInput
 
 if TYPE_CHECKING:  # slow to import, and the localnet's service starts without it
     from algochat.wire.payment import Genesis
 
-LOCALNET_TOKEN = "a" * 64
 TESTNET = ("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI="))
 # The ids that AlgoKit counts as local. We sign the id into every transaction, so a node that
 # claims one of these falsely gets nothing that its real network would accept.
@@ -40,8 +39,9 @@ class Network:
     """An algod and an indexer.
 
     `token` is algod's, and `headers` go to it as well, for a provider that wants its key in one.
-    A service with no token or headers of its own gets algod's, if both are under one domain. A
-    URL may hold a key too, in its path, its query, or as a user and a password.
+    A service with no token or headers of its own gets algod's, if it is on the same host or on one
+    named like it, as idx.example.com is like api.example.com. A URL may hold a key too, in its
+    path, its query, or as a user and a password.
 
     With `kmd_url`, agents on a localnet fund themselves from its dispenser. With `state_dir`,
     agents that were given no home keep their state for this network there.
@@ -101,8 +101,9 @@ class Network:
         own, url = getattr(self, f"{service}_token"), getattr(self, f"{service}_url")
         if own is not None:
             return str(own)
-        may_share = self.token == LOCALNET_TOKEN or not url or is_same_site(self.algod_url, url)
-        return self.token if may_share else ""
+        if self.token == LOCALNET_TOKEN:
+            return _usual_token(self.indexer_headers if service == "indexer" else None)
+        return self.token if not url or may_share_key(self.algod_url, url) else ""
 
     def endpoint(self, role: Role) -> Endpoint:
         """One of the services, with the credentials that are meant for it."""
@@ -111,7 +112,7 @@ class Network:
         if role is Role.KMD:
             return Endpoint(role, self.kmd_url or "", self.token_for("kmd"))
         headers = self.indexer_headers
-        if headers is None and is_same_site(self.algod_url, self.indexer_url):
+        if headers is None and may_share_key(self.algod_url, self.indexer_url):
             headers = self.headers
         return Endpoint(role, self.indexer_url, self.token_for("indexer"), headers)
 
@@ -131,19 +132,23 @@ class Network:
     def _parse(cls, text: str, token: str | None) -> Self:
         urls = []
         options: dict[str, Any] = {}
-        for part in filter(None, map(str.strip, text.split(","))):
-            name, equals, value = map(str.strip, part.partition("="))
+        for part in filter(None, map(_bare, text.split(","))):
+            name, equals, value = map(_bare, part.partition("="))
             name = name.lower().replace("-", "_")
             if equals and name in _TOKENS:
                 options[name] = value
             elif equals and name in _HEADERS:
                 headers = options.setdefault(_HEADERS[name], {})
                 if value:  # with none, the service is to get no headers
-                    header, _, value = map(str.strip, value.partition(":"))
+                    header, _, value = map(_bare, value.partition(":"))
                     headers[header] = value
+            elif equals and name.isidentifier():  # It is not repeated, since it may be a key.
+                known = ", ".join((*_TOKENS, *_HEADERS)).replace("_", "-")
+                message = f"The network has an option that is none of {known}"
+                raise BadInput("bad_network", message, _FIX)
             else:
                 urls.append(part)
-        options.setdefault("token", token or _usual_token(options.get("headers")))
+        options.setdefault("token", _bare(token or "") or _usual_token(options.get("headers")))
         match urls:
             case [algod, indexer, *kmd] if len(kmd) <= 1:
                 return cls(algod, indexer, kmd_url=kmd[0] if kmd else None, **options)
@@ -159,8 +164,13 @@ def without_secrets(text: str) -> str:
     return ",".join(url if url.rstrip("/") == origin(url) else f"{origin(url)}/..." for url in urls)
 
 
+def _bare(text: str) -> str:
+    """Without spaces or quotes round it. Windows's `set` and Docker's --env-file keep quotes."""
+    return text.strip().strip("\"'").strip()
+
+
 def _usual_token(headers: Mapping[str, str] | None) -> str:
-    """The token where text names none. Beside a Bearer header, algod would read only the token."""
+    """The token where text names none. Beside a Bearer header, a node reads only the token."""
     return "" if headers else LOCALNET_TOKEN
 
 

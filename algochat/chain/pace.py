@@ -1,4 +1,4 @@
-"""Limits the requests to one provider: how many at once, how often, and when it says to slow down.
+"""Limits the requests to one service: how many at once, how often, and when it says to slow down.
 
 Each kind of request waits in a lane of its own, so a long queue of one kind holds up no other. A
 request keeps its place while it is retried. However many wait, only those few can be refused.
@@ -58,18 +58,21 @@ class _Spacing:
 
 
 class Pace:
-    """The limits that all requests to one provider share.
+    """The limits that all requests to one service share.
 
-    With `paced` it keeps within a free public node's limits from the start. `searches` is how many
-    of the indexer's searches may run at once.
+    With `paced` it keeps within a free public node's limits from the start, counting the requests
+    of the Pace that it is `beside` too. A refusal slows only its own service, so that an indexer
+    whose quota is gone stops no send. `searches` is how many searches may run at once.
     """
 
-    def __init__(self, *, paced: bool = False) -> None:
+    def __init__(self, *, paced: bool = False, beside: "Pace | None" = None) -> None:
         self.is_public = paced
         self.searches = 1 if paced else _UNPACED_SEARCHES
         places = _PACED_PLACES if paced else _PLACES
         self.lanes = {lane: asyncio.Semaphore(count) for lane, count in places.items()}
-        self._requests = _Spacing(SECONDS_BETWEEN_REQUESTS if paced else 0)
+        gap = SECONDS_BETWEEN_REQUESTS if paced else 0
+        self._provider: _Spacing = beside._provider if beside else _Spacing(gap)
+        self._requests = _Spacing(gap)
         self._submissions = _Spacing(_SECONDS_BETWEEN_SUBMISSIONS if paced else 0)
         self._slowed_at = 0.0
         self._hold_seconds = _SHORTEST_HOLD_SECONDS
@@ -79,6 +82,7 @@ class Pace:
         if lane is Lane.SUBMIT:
             await self._submissions.wait()
         await self._requests.wait()
+        await self._provider.wait()
 
     def answered(self, lane: Lane) -> None:
         self._hold_seconds = _SHORTEST_HOLD_SECONDS

@@ -7,9 +7,12 @@ to this machine's own ports, and start two threads for each request.
 import ipaddress
 import os
 import ssl
+import sys
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 from urllib.request import getproxies, proxy_bypass
 
 from algochat.chain.endpoint import Endpoint, ip_address, is_loopback, is_url
@@ -23,8 +26,8 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     if is_loopback(endpoint.hostname):
         return None
     proxies = getproxies()
-    proxy = proxies.get(endpoint.scheme, "").strip()
-    if not proxy or proxy_bypass(endpoint.host) or _is_in_range(endpoint, proxies.get("no", "")):
+    proxy, no_proxy = proxies.get(endpoint.scheme, "").strip(), proxies.get("no", "")
+    if not proxy or proxy_bypass(endpoint.host) or _matches_pattern(endpoint, no_proxy):
         return None
     if not is_url(proxy := proxy if "://" in proxy else f"http://{proxy}"):
         raise NodeUnavailable(
@@ -33,7 +36,11 @@ def proxy_for(endpoint: Endpoint) -> str | None:
             "Write it like http://USER:PASSWORD@HOST:PORT with the password percent-encoded, "
             f"or add {endpoint.hostname} to NO_PROXY",
         )
-    return proxy
+    # aiohttp sends a login as Latin-1, so spell each of its bytes as a character of that.
+    scheme, _, rest = proxy.partition("://")
+    login, at, host = rest.rpartition("@")
+    parts = (quote(unquote_to_bytes(part).decode("latin-1"), "") for part in login.split(":", 1))
+    return f"{scheme}://{':'.join(parts)}{at}{host}"
 
 
 def proxy_variable(endpoint: Endpoint) -> str:
@@ -60,9 +67,14 @@ def unreadable_authorities() -> str | None:
 
 @cache
 def _context(authorities: tuple[str, ...]) -> ssl.SSLContext:
-    import truststore
+    if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
+        # truststore would use the same file, but read it for each connection, in 20 ms.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.set_default_verify_paths()
+    else:
+        import truststore
 
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for path in authorities:
         with suppress(OSError):  # It matters only if a certificate is refused, and is named then.
             _trust(context, path)
@@ -76,11 +88,13 @@ def _trust(context: ssl.SSLContext, path: str) -> None:
         context.load_verify_locations(cafile=path)
 
 
-def _is_in_range(endpoint: Endpoint, no_proxy: str) -> bool:
-    """Whether NO_PROXY has a range such as 10.0.0.0/8 that holds the host. urllib knows none."""
-    if address := ip_address(endpoint.hostname):
-        for entry in no_proxy.split(","):
-            with suppress(ValueError):
-                if address in ipaddress.ip_network(entry.strip(), strict=False):
-                    return True
+def _matches_pattern(endpoint: Endpoint, no_proxy: str) -> bool:
+    """Whether NO_PROXY has the host in a form that urllib does not know: 10.0.0.0/8 or *.a.com."""
+    address = ip_address(endpoint.hostname)
+    for entry in map(str.strip, no_proxy.lower().split(",")):
+        with suppress(ValueError):
+            if address and address in ipaddress.ip_network(entry, strict=False):
+                return True
+        if fnmatchcase(endpoint.hostname, entry):
+            return True
     return False

@@ -2,7 +2,10 @@
 
 import base64
 import socket
+import ssl
+import time
 import traceback
+from urllib.parse import quote_plus
 
 import pytest
 from aiohttp import web
@@ -11,6 +14,7 @@ from algochat import BadInput, Network, NodeUnavailable
 from algochat.chain.connection import connect
 from algochat.chain.endpoint import Role
 from algochat.chain.network import without_secrets
+from algochat.chain.route import tls_context
 
 KEY = "hunter2hunter2"
 BASIC = "Basic " + base64.b64encode(f"m@e:{KEY}".encode()).decode()
@@ -74,12 +78,54 @@ async def test_a_key_goes_where_the_provider_wants_it(gateway, text, carries_key
         ("localhost", "idx.example.com", False),
         ("api.example.com", "idx.example.org", False),
         ("10.0.0.1", "11.0.0.1", False),
+        ("mainnet-api.4160.nodely.io", "MAINNET-IDX.4160.nodely.io", True),
+        ("algo.example.co.uk", "algo-indexer.example.co.uk", True),
+        ("example.com", "indexer.example.com", True),
+        ("api.mine.co.uk", "idx.theirs.co.uk", False),
+        ("mine.fly.dev", "theirs.fly.dev", False),
+        ("ec2-1-2-3-4.compute.amazonaws.com", "ec2-5-6-7-8.compute.amazonaws.com", False),
+        ("api.com", "idx.com", False),
     ],
 )
 def test_algods_credentials_stay_within_its_domain(algod, indexer, is_shared):
-    network = Network(f"http://{algod}", f"http://{indexer}", KEY, headers={"Key": KEY})
+    other = f"http://{indexer}"
+    network = Network(f"http://{algod}", other, KEY, other, headers={"Key": KEY})
     shared = {"X-Indexer-API-Token": KEY, "Key": KEY}
     assert network.endpoint(Role.INDEXER).headers == (shared if is_shared else {})
+    assert network.token_for("kmd") == (KEY if is_shared else "")
+
+
+def test_a_key_for_https_is_not_passed_on_in_the_clear():
+    network = Network("https://a.example.com", "http://a.example.com", KEY, headers={"Key": KEY})
+    assert network.endpoint(Role.INDEXER).headers == {}
+
+
+async def test_the_localnets_token_does_not_hide_an_indexers_bearer_key(network):
+    """Algorand's services read Bearer only if their own header is absent."""
+    text = f"{network.algod_url},https://idx.test,indexer-header=Authorization: Bearer {KEY}"
+    assert Network.of(text).endpoint(Role.INDEXER).headers == {"Authorization": f"Bearer {KEY}"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"https://a/,https://b,token={0},header=X-Key: {0}"',
+        "'https://a/', 'https://b', 'token={0}', 'header=X-Key: {0}'",
+        'https://a/ , https://b , TOKEN="{0}", Header="X-Key: {0}",\r\n',
+        "https://a/,https://b,token='{0}',header=X-Key: '{0}'",
+    ],
+)
+def test_quotes_that_no_shell_removed_are_not_part_of_a_key(text):
+    wanted = Network("https://a/", "https://b", KEY, headers={"X-Key": KEY})
+    assert Network.of(text.format(KEY)) == wanted
+    assert Network.of("https://a,https://b", f' "{KEY}"\n').token == KEY
+
+
+@pytest.mark.parametrize("option", ["tokn", "api-key", "kmd"])
+def test_an_unknown_option_is_not_taken_for_a_bad_url(option):
+    with pytest.raises(BadInput, match="token, indexer-token") as caught:
+        Network.of(f"http://a,http://b,{option}={KEY}")
+    assert KEY not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +165,8 @@ async def test_a_proxy_gets_its_login_and_the_node_does_not(
 
 
 @pytest.mark.parametrize(
-    ("host", "no_proxy"), [("127.0.0.1", ""), ("a.b.test", "x, .b.test"), ("a.test", "*")]
+    ("host", "no_proxy"),
+    [("127.0.0.1", ""), ("a.b.test", "x, .b.test"), ("a.b.test", "*.b.test"), ("a.test", "*")],
 )
 async def test_this_machine_and_no_proxy_go_direct(gateway, proxy, monkeypatch, host, no_proxy):
     address, heads = await proxy(None, refusal=403)
@@ -205,6 +252,39 @@ async def test_each_answer_of_a_gateway(gateway, status, body, code, word):
     port = await gateway(lambda _: web.Response(status=status, text=body, headers=moved))
     error = await failure(f"{urls(f'http://node.test:{port}')},token={KEY}")
     assert (error.code, word in str(error)) == (code, True)
+
+
+async def test_a_key_that_was_never_given_is_not_said_to_be_refused(gateway):
+    port = await gateway(lambda _: web.Response(status=401))
+    assert "wants a token" in (await failure(urls(f"http://node.test:{port}"))).message
+
+
+@pytest.mark.parametrize("quote", [str, quote_plus, lambda key: key.replace("/", r"\/")])
+async def test_a_key_is_blanked_out_however_an_error_spells_it(gateway, quote):
+    key = f"{KEY}/a+b="
+    said = f'{{"message": "no plan for {quote(key)}"}}'
+    port = await gateway(lambda _: web.Response(status=500, text=said))
+    error = await failure(f"{urls(f'http://node.test:{port}')},header=Key: {key}")
+    assert "no plan for ..." in error.message
+
+
+async def test_a_proxys_password_may_be_any_text(gateway, proxy, monkeypatch):
+    host, heads = await proxy(await gateway())
+    monkeypatch.setenv("HTTP_PROXY", f"http://me:{quote_plus(f'€:{KEY}')}@{host}")
+    await reach(urls("http://node.invalid"))
+    assert base64.b64encode(f"me:€:{KEY}".encode()) in heads[0]
+
+
+async def test_a_mistyped_address_is_named():
+    error = await failure(urls(f"http://127.0.1/{KEY}"))
+    assert (error.code, "address" in error.message) == ("wrong_url", True)
+
+
+def test_a_new_connection_does_not_read_the_authorities_again():
+    context, began = tls_context(), time.process_time()
+    for _ in range(200):
+        context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="node.test")
+    assert time.process_time() - began < 0.5  # Reading them takes about 20 ms each time.
 
 
 async def test_swapped_urls(network):

@@ -3,14 +3,16 @@
 import asyncio
 import gzip
 import time
+from email.utils import formatdate
 
 import pytest
 from aiohttp import web
 
-from algochat import NodeUnavailable
+from algochat import Network, NodeUnavailable
 from algochat.chain import http
+from algochat.chain.connection import connect
 from algochat.chain.endpoint import Endpoint, Role
-from algochat.chain.pace import Pace
+from algochat.chain.pace import Lane, Pace
 from tests.support import eventually, raises
 
 
@@ -123,6 +125,83 @@ async def test_a_wait_that_is_too_long_is_an_error_at_once(service):
     with raises(NodeUnavailable, "rate_limited"):
         await node.request("/")
     assert len(arrived) == 1
+
+
+async def test_an_indexer_that_says_to_wait_holds_up_no_send(gateway):
+    def admit(request):
+        refusal = web.Response(status=429, headers={"Retry-After": "3600"})
+        return refusal if "/index/" in request.path else None
+
+    base = f"http://127.0.0.1:{await gateway(admit)}"
+    async with connect(Network.of(f"{base}/node,{base}/index")) as chain:
+        with raises(NodeUnavailable, "rate_limited"):
+            await chain.indexer.round()
+        async with asyncio.timeout(10):
+            await chain.algod.status()
+
+
+async def test_requests_that_a_refusal_held_back_give_up_together(service, monkeypatch):
+    async def handler(request):
+        arrived.append(request)
+        return web.Response(status=429, headers={"Retry-After": "1"})
+
+    monkeypatch.setattr(http, "THROTTLED_SECONDS", 1.5)
+    node, arrived = await service(handler), []
+    node.pace.refused(Lane.READ, 0, 0)
+    for _ in range(6):  # to the widest gap, in which each refusal comes before the next request
+        node.pace.refused(Lane.READ, time.monotonic(), 0)
+    async with asyncio.timeout(15):
+        asking = (node.request("/") for _ in range(4))
+        errors = await asyncio.gather(*asking, return_exceptions=True)
+    assert {error.code for error in errors} == {"rate_limited"}
+    assert len(arrived) <= 5
+
+
+@pytest.mark.parametrize(
+    "text", ["Quota exceeded: 60 requests per minute", "Your plan has a limit of 10 a second"]
+)
+async def test_a_quota_for_a_second_or_a_minute_is_waited_out(service, text):
+    async def handler(request):
+        return web.Response(status=next(statuses), text=text)
+
+    statuses = iter([429, 200])
+    assert (await (await service(handler)).request("/")).status == 200
+
+
+async def test_a_date_to_retry_at_is_on_the_services_clock(service):
+    async def handler(request):
+        headers = {"Date": formatdate(4e9, usegmt=True), "Retry-After": formatdate(4e9 + 1)}
+        return web.Response(status=next(statuses), headers=headers)
+
+    statuses = iter([429, 200])
+    assert (await (await service(handler)).request("/")).status == 200
+
+
+async def test_blocks_that_are_missing_fail_no_other_read(service):
+    async def handler(request):
+        return web.Response(status=404 if request.path == "/block" else 200)
+
+    node = await service(handler)
+    asking = [node.request("/block", retry=(404,)) for _ in range(16)] + [node.request("/")]
+    assert (await asyncio.gather(*asking, return_exceptions=True))[-1].status == 200
+
+
+async def test_a_submission_that_fails_ends_no_reads_wait_for_its_turn(service):
+    async def handler(request):
+        if request.method == "POST":
+            return web.Response(status=503)
+        if request.path == "/slow":
+            await asyncio.Event().wait()
+        return web.Response()
+
+    node = await service(handler)
+    slow = [asyncio.create_task(node.request("/slow")) for _ in range(16)]
+    queued = asyncio.create_task(node.request("/"))
+    with raises(NodeUnavailable, "node_error"):
+        await asyncio.create_task(node.request("/", body=b""))
+    for task in slow:
+        task.cancel()
+    assert (await queued).status == 200
 
 
 @pytest.mark.parametrize("is_idle", [False, True])
