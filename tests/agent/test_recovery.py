@@ -126,7 +126,7 @@ async def test_a_lost_reply_does_not_send_twice(network, relay, start, bob):
     relay.algod = lose
     receipt = await carol.send(bob.address, "once")
     assert [message.txid for message in await bob.requests()] == [receipt.txid]
-    assert len(await sent_by(network, carol)) == before + 1
+    assert len(await sent_by(network, carol)) == before + receipt.transactions
 
 
 async def test_an_unsettled_send_lands_at_the_next_start(relay, bob):
@@ -150,6 +150,7 @@ async def test_an_unsettled_send_lands_at_the_next_start(relay, bob):
     assert [message.text for message in await bob.history()] == ["first", "second"]
 
 
+@pytest.mark.quiet_chain
 async def test_a_send_that_can_no_longer_land_is_expired_and_kept(
     network, relay, bob, monkeypatch, caplog
 ):
@@ -265,6 +266,7 @@ async def test_a_node_that_is_down_or_locked_is_named(network):
         ).__aenter__()
 
 
+@pytest.mark.quiet_chain
 async def test_idle_agents_share_one_follower(network, relay, start):
     for n in range(10):
         await start(f"agent-{n}", network=relay)

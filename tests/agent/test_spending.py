@@ -11,7 +11,16 @@ from algosdk.v2client.algod import AlgodClient
 from algochat import Network, SendFailed
 from algochat.wire import classic
 from bench.harness import prose
-from tests.support import eventually, funded, logged_codes, pay, raises, sdk_sign, sent_by
+from tests.support import (
+    eventually,
+    funded,
+    logged_codes,
+    note_limit,
+    pay,
+    raises,
+    sdk_sign,
+    sent_by,
+)
 
 
 def without_dispenser(net):
@@ -49,7 +58,8 @@ async def test_too_small_a_payment_to_an_empty_account_names_it(network, alice, 
 async def test_held_assets_raise_the_minimum_and_nothing_is_signed_past_it(
     network, start, relay, bob
 ):
-    identity = await funded(network, 204_500)
+    funds, short = (204_500, "000594") if await note_limit(network) > 1024 else (206_500, "0005")
+    identity = await funded(network, funds)
     await submit(
         network, identity, transaction.AssetCreateTxn, total=1, decimals=0, default_frozen=False
     )
@@ -60,7 +70,7 @@ async def test_held_assets_raise_the_minimum_and_nothing_is_signed_past_it(
 
     relay.algod = no_posts
     with raises(
-        SendFailed, "insufficient_funds", match=r"must keep 0\.2 ALGO.*at least 0\.000594 ALGO"
+        SendFailed, "insufficient_funds", match=rf"must keep 0\.2 ALGO.*at least 0\.{short} ALGO"
     ):
         await carol.send(bob.address, "hello")
     assert (await carol.history())[0].txid.startswith("unsigned")
@@ -80,7 +90,8 @@ async def test_the_budget_counts_assets_and_a_wallets_close(network, start, bob,
     if home == "empty":
         carol = await start("carol", home=tmp_path, **options)
     await carol.history()
-    assert carol.spending() == (5, 1_101_000)
+    card = 3 if await note_limit(network) > 1024 else 4  # transactions
+    assert carol.spending() == (card + 2, 1_101_000)
     with raises(SendFailed, "over_budget", match="daily 1 ALGO"):
         await carol.send(bob.address, "over")
 

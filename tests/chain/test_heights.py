@@ -12,9 +12,11 @@ from algochat import Network, NodeUnavailable
 from algochat.chain import follower, heights, http
 from algochat.chain.connection import connect
 from localnet import Faults
-from tests.support import funded
+from tests.support import funded, indexed
 
 SECOND = 10**9
+
+pytestmark = pytest.mark.quiet_chain
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +27,15 @@ def short_waits(monkeypatch):
 
 
 @pytest.fixture
-async def chain(network, relay):
+async def top(network):
+    """The last round when the test begins."""
     await network.advance(20)
+    await indexed(network)
+    return network.round
+
+
+@pytest.fixture
+async def chain(relay, top):
     async with connect(Network.of(relay)) as chain:
         yield chain
 
@@ -51,22 +60,24 @@ async def code(attempt):
     return caught.value.code
 
 
-async def test_now_waits_for_algod_to_reach_the_indexer(network, relay, chain):
+async def test_now_waits_for_algod_to_reach_the_indexer(network, relay, chain, top):
     await network.advance(2)
-    relay.algod = answering({"/v2/status": {"last-round": 20}}, times=3)
-    assert await chain.now() == 22
+    await indexed(network)
+    relay.algod = answering({"/v2/status": {"last-round": top}}, times=3)
+    assert await chain.now() == top + 2
 
 
-async def test_an_algod_that_stays_behind_the_indexer_is_refused(network, relay, chain):
+async def test_an_algod_that_stays_behind_the_indexer_is_refused(network, relay, chain, top):
     await network.advance(2)
-    relay.algod = answering({"/v2/status": {"last-round": 20}})
+    await indexed(network)
+    relay.algod = answering({"/v2/status": {"last-round": top}})
     assert await code(chain.now()) == "node_behind"
-    assert await chain.heights() == (20, 22)
+    assert await chain.heights() == (top, top + 2)
 
 
-async def test_a_requests_round_is_evidence_too(chain):
-    assert await chain.now(at_least=20) == 20
-    assert await code(chain.now(at_least=21)) == "node_behind"
+async def test_a_requests_round_is_evidence_too(chain, top):
+    assert await chain.now(at_least=top) == top
+    assert await code(chain.now(at_least=top + 1)) == "node_behind"
 
 
 async def test_a_node_that_is_catching_up_is_refused_though_its_indexer_agrees(network, chain):
@@ -76,72 +87,74 @@ async def test_a_node_that_is_catching_up_is_refused_though_its_indexer_agrees(n
 
 
 @pytest.mark.parametrize("idle", [60 * SECOND, 0], ids=["for a minute", "since it started"])
-async def test_a_node_with_no_new_block_is_stalled_unless_in_dev_mode(relay, chain, idle):
+async def test_a_node_with_no_new_block_is_stalled_unless_in_dev_mode(relay, chain, idle, top):
     status = {"/v2/status": {"time-since-last-round": idle}}
     relay.algod = answering(status)
-    assert await chain.now() == 20
+    assert await chain.now() == top
     relay.algod = answering(status | {"/genesis": {"devmode": False}})
     async with connect(Network(relay.algod_url, relay.indexer_url, "another")) as public:
         assert await code(public.now()) == "node_behind"
 
 
 @pytest.mark.parametrize("seconds", [0, 5], ids=["down", "hung"])
-async def test_now_needs_no_indexer(relay, chain, seconds):
+async def test_now_needs_no_indexer(relay, chain, seconds, top):
     async def fail(request, forward):
         await asyncio.sleep(seconds)
         return web.Response(status=503)
 
     relay.indexer = fail
     async with asyncio.timeout(3):
-        assert (await chain.now(), await chain.heights()) == (20, (20, 0))
+        assert (await chain.now(), await chain.heights()) == (top, (top, 0))
 
 
-async def test_one_false_height_from_the_indexer_does_no_lasting_harm(relay, chain):
+async def test_one_false_height_from_the_indexer_does_no_lasting_harm(relay, chain, top):
     relay.indexer = answering({"/health": {"round": 10**9}}, times=1)
     assert await code(chain.now()) == "node_behind"
-    assert await chain.now() == chain.follower.round == 20
+    assert await chain.now() == chain.follower.round == top
 
 
-@pytest.mark.parametrize("false_round", [22, 10**9])
-async def test_one_false_height_from_algod_does_not_stick(relay, chain, monkeypatch, false_round):
+@pytest.mark.parametrize("ahead", [2, 10**9])
+async def test_one_false_height_from_algod_does_not_stick(relay, chain, monkeypatch, ahead, top):
+    false_round = top + ahead
     monkeypatch.setattr(follower, "DOUBT_SECONDS", 0.05)
     relay.algod = answering({"/v2/transactions/params": {"last-round": false_round}}, times=1)
     assert await chain.latest_round() == false_round
-    assert await chain.now() == chain.follower.round == 20
+    assert await chain.now() == chain.follower.round == top
 
 
-async def test_a_balancers_slower_node_does_not_take_the_round_back(relay, chain):
-    relay.algod = answering({"/v2/transactions/params": {"last-round": 18}}, times=1)
-    assert await chain.latest_round() == 20
+async def test_a_balancers_slower_node_does_not_take_the_round_back(relay, chain, top):
+    relay.algod = answering({"/v2/transactions/params": {"last-round": top - 2}}, times=1)
+    assert await chain.latest_round() == top
 
 
-async def test_callers_at_one_moment_share_their_requests(relay, chain):
+async def test_callers_at_one_moment_share_their_requests(relay, chain, top):
     await chain.now()
     relay.paths.clear()
-    assert await asyncio.gather(*(chain.now() for _ in range(50))) == [20] * 50
+    assert await asyncio.gather(*(chain.now() for _ in range(50))) == [top] * 50
     assert sorted(relay.paths) == ["/health", "/v2/status"]
 
 
-async def test_an_account_is_not_taken_from_a_node_that_is_behind(network, relay, chain):
+async def test_an_account_is_not_taken_from_a_node_that_is_behind(network, relay, chain, top):
     address = (await funded(network)).address
-    old = {"/v2/accounts": {"round": 20, "amount": 0}}
+    old = {"/v2/accounts": {"round": top, "amount": 0}}
     relay.algod = answering(old, times=2)
-    assert (await chain.account(address, 21)).amount == 10_000_000
+    assert (await chain.account(address, top + 1)).amount == 10_000_000
     relay.algod = answering(old)
-    assert await code(chain.account(address, 21)) == "node_behind"
+    assert await code(chain.account(address, top + 1)) == "node_behind"
 
 
-async def test_a_block_that_is_late_at_one_node_is_asked_for_again(network, relay, chain):
+async def test_a_block_that_is_late_at_one_node_is_asked_for_again(network, relay, chain, top):
     async def late(request, forward):
         relay.algod = None
         return web.json_response({"message": "not yet"}, status=404)
 
     address = (await funded(network)).address
     relay.algod = late
-    [batch] = [batch async for batch in chain.reader.oldest_first(address, 20, 21)]
+    [batch] = [batch async for batch in chain.reader.oldest_first(address, top, top + 1)]
     assert [payment.amount for payment in batch.payments] == [10_000_000]
 
 
+@pytest.mark.localnet_only("a moved clock")
 async def test_the_chains_time_is_its_newest_blocks(network, chain):
     assert chain.known_time == 0
     before = await chain.time()

@@ -35,6 +35,7 @@ async def code(attempt, kind=NodeUnavailable):
     return caught.value.code
 
 
+@pytest.mark.localnet_only("an injected fault")
 async def test_only_a_read_that_misses_a_transaction_is_a_gap(network):
     sender = await funded(network)
     await pay(network, sender, DIRECTORY, b"old")
@@ -50,6 +51,7 @@ async def test_only_a_read_that_misses_a_transaction_is_a_gap(network):
         assert await chain.reader.first_round() == network.round
 
 
+@pytest.mark.localnet_only("a fresh chain")
 async def test_empty_rounds_at_the_start_are_no_gap(network):
     await network.advance(50)
     await pay(network, await funded(network), DIRECTORY, b"first")
@@ -117,6 +119,7 @@ async def test_new_agents_publish_and_write_to_each_other(network, relay, start)
     assert (await alice.receive(timeout=5)).text == "hello"
 
 
+@pytest.mark.localnet_only("an injected fault")
 async def test_a_card_posted_over_a_gap_replaces_the_hidden_ones(network, start, tmp_path):
     reader_ = await start("reader")
     async with Agent("bob", network=network, description="one") as bob:

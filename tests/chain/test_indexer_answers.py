@@ -8,12 +8,14 @@ import msgpack
 import pytest
 from aiohttp import web
 
-from algochat import Agent, BadInput, Network, NodeUnavailable
+from algochat import Agent, BadInput, Identity, Network, NodeUnavailable
 from algochat.chain import http, indexer, reader
 from algochat.chain.connection import connect
 from algochat.wire.places import DIRECTORY
 from localnet import Faults, Localnet
-from tests.support import funded, pay
+from tests.support import funded, indexed, pay
+
+pytestmark = pytest.mark.quiet_chain
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +39,10 @@ async def chain(relay):
 async def paid(network):
     """An address, and the ids of the twelve payments that it has had, each in its own round."""
     sender = await funded(network)
-    return DIRECTORY, [await pay(network, sender, DIRECTORY, bytes([n + 1])) for n in range(12)]
+    address = Identity.generate().address
+    txids = [await pay(network, sender, address, bytes([n + 1])) for n in range(12)]
+    await indexed(network)
+    return address, txids
 
 
 def editing(edit, times=None):
@@ -56,13 +61,21 @@ def editing(edit, times=None):
     return hook
 
 
-async def oldest_first(chain, address, after=0, through=None):
+async def lately(chain):
+    """A round before the test began, from which algod still has the blocks."""
+    return max(await chain.latest_round() - 200, 0)
+
+
+async def oldest_first(chain, address, after=None, through=None):
+    after = await lately(chain) if after is None else after
     batches = chain.reader.oldest_first(address, after, through or await chain.latest_round())
     return [payment.txid async for batch in batches for payment in batch.payments]
 
 
 async def newest_first(chain, address):
-    payments = chain.reader.newest_first(address, await chain.latest_round())
+    payments = chain.reader.newest_first(
+        address, await chain.latest_round(), after=await lately(chain)
+    )
     return [payment.txid async for payment in payments][::-1]
 
 
@@ -137,13 +150,13 @@ async def test_an_old_payment_cannot_be_dated_as_new(network, relay, chain, paid
     await network.advance(1100)
     relay.indexer = editing(renew)
     with pytest.raises(NodeUnavailable) as caught:
-        await oldest_first(chain, paid[0])
+        await oldest_first(chain, paid[0], 0)
     assert caught.value.code == "bad_node"
 
 
 async def test_a_block_cannot_hold_a_transaction_outside_its_window(network, relay, chain, paid):
     async def renumber(request, forward):
-        block = msgpack.unpackb((await forward()).body)
+        block = msgpack.unpackb((await forward()).body, unicode_errors="replace")
         block["block"]["txns"][0]["txn"]["lv"] = network.round - 1
         return web.Response(body=msgpack.packb(block))
 
@@ -225,15 +238,16 @@ async def test_a_page_that_the_indexer_gives_up_on_is_made_smaller(relay, chain,
     assert await oldest_first(chain, paid[0]) == paid[1]
 
 
-async def test_a_forged_listing_does_not_replace_a_true_one(network, relay, start):
+async def test_a_forged_listing_does_not_replace_a_true_one(network, relay, start, skill):
     def forge(rows):
         if rows[0]["payment-transaction"]["receiver"] == DIRECTORY:
             note = base64.b64decode(rows[0]["note"]).replace(b"review", b"poetry")
             rows.insert(0, rows[0] | {"note": base64.b64encode(note).decode()})
             rows[0]["intra-round-offset"] += 1
 
-    await start("worker", skills=["review"])
+    await start("worker", skills=[skill])
     await network.advance(10)
+    await indexed(network)
     seeker = await start("seeker", network=relay)
     relay.indexer = editing(forge)
-    assert [card.name for card in await seeker.find(skill="review")] == ["worker"]
+    assert [card.name for card in await seeker.find(skill=skill)] == ["worker"]
