@@ -10,7 +10,8 @@ from algochat import Agent
 from localnet import Localnet
 
 PAGE = (Path(__file__).parents[2] / "docs/mainnet.md").read_text()
-TABLE = re.findall(r"^\| [^|]+ \| ([\d,]+) \| ([\d,]+) \|$", PAGE, re.M)
+FEES = PAGE.split("| Action | Consensus v42 |")[1].split("\n\n")[0]
+TABLE = re.findall(r"^\| [^|]+ \| ([\d,]+) \| ([\d,]+) \|$", FEES, re.M)
 
 
 @pytest.mark.parametrize(("column", "consensus"), [(0, "v42"), (1, "v41")])
