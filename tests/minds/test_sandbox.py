@@ -3,7 +3,6 @@
 Nothing here skips for want of a sandbox: `scripts/test` installs one.
 """
 
-import asyncio
 import os
 import select
 import shutil
@@ -376,11 +375,11 @@ async def test_each_run_has_its_own_temporary_directory(sh):
 @on_linux
 async def test_the_time_limit_ends_a_child_that_left_the_process_group(sh, work):
     os.mkfifo(work / "pipe")
-    running = asyncio.create_task(sh("setsid sh -c 'exec 3>pipe; sleep 60' & wait", seconds=1.5))
-    with await asyncio.to_thread((work / "pipe").open) as held:
+    with os.fdopen(os.open(work / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as held:
         with pytest.raises(AlgoChatError) as caught:
-            await running
+            await sh("setsid sh -c 'exec >pipe; echo up; sleep 60' & wait", seconds=3)
         assert caught.value.code == "timed_out"
+        assert held.read(3) == b"up\n"
         assert select.select([held], [], [], 10)[0]  # the last writer has gone
 
 
