@@ -68,6 +68,10 @@ async def note_limit(net):
     return 1024 if status["last-version"] == CONSENSUS["v41"].version else 4096
 
 
+async def genesis_id(net):
+    return (await asyncio.to_thread(AlgodClient(net.token, net.algod_url).suggested_params)).gen
+
+
 async def indexed(net):
     """Wait until the indexer has every round so far. A Localnet's lags only when it is told to."""
     if isinstance(net, GivenNetwork):

@@ -272,11 +272,7 @@ class _Algod:
             pooled, found = Pooled(Entry.decode(found.entry, self._genesis).txn), None
         if pooled and not found and pooled.txn.first_valid <= height + 1:
             return _respond(parameters, {"pool-error": pooled.error, "txn": pooled.txn.signed})
-        if (
-            not found
-            or found.round <= height - _PENDING_ROUNDS
-            or self._pruned(found.round, height)
-        ):
+        if not found or found.round < height - _PENDING_ROUNDS or self._pruned(found.round, height):
             raise ApiError(
                 404,
                 "could not find the transaction in the transaction pool "
@@ -285,7 +281,8 @@ class _Algod:
         entry = Entry.decode(found.entry, self._genesis)
         outcome = {
             "asset-closing-amount": entry.closing_units,
-            "asset-index": entry.created_asset,
+            # algod overlooks an asset that was made with no parameters.
+            "asset-index": "apar" in entry.txn.fields and entry.created_asset,
             "closing-amount": entry.closing_microalgos,
             "confirmed-round": found.round,
         }

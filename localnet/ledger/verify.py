@@ -48,7 +48,7 @@ def _body_flaw(txn: Transaction, consensus: Consensus) -> str | None:
             f"transaction of type {txn.type} has non-zero fields for type {foreign[min(misplaced)]}"
         )
     match txn.type:
-        case "pay" if fields.get("close") == txn.sender:
+        case "pay" if fields.get("close", ZERO_ADDRESS) == txn.sender:
             return f"transaction cannot close account to its sender {encode_address(txn.sender)}"
         case "acfg":
             return _asset_flaw(fields.get("apar", {}), consensus)

@@ -11,7 +11,8 @@ const { wallets } = await kmd.listWallets();
 const wallet = wallets.find(({ name }) => name === "unencrypted-default-wallet");
 const handle = (await kmd.initWalletHandle(wallet.id, "")).wallet_handle_token;
 const { alloc } = JSON.parse(await algod.genesis().do());
-const { addr } = alloc.find(({ comment }) => comment === "Wallet1");
+const { addresses } = await kmd.listKeys(handle);
+const { addr } = alloc.find(({ addr }) => addresses.includes(addr));
 const rich = { addr, sk: (await kmd.exportKey(handle, "", addr)).private_key };
 
 async function send(from, make, fields) {

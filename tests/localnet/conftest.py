@@ -64,6 +64,12 @@ class Client(Wire):
         self.net = net
         self.http = http
 
+    def check_refusal(self, reply, our_words):
+        """Any node gives a 400 for what is malformed. A real one does so in Go's words."""
+        assert reply.status == 400
+        if isinstance(self.net, Localnet):
+            assert our_words in reply.message
+
     async def request(self, method, url, **options):
         async with self.http.request(method, url, **options) as response:
             if response.content_type == "application/msgpack":
@@ -147,7 +153,7 @@ def new_wallet():
 
 @pytest.fixture
 async def start():
-    """Start a network with the given options, and return a client for it."""
+    """Start a Localnet with the given options, and return a client for it."""
     async with AsyncExitStack() as stack:
 
         async def start(**options):
@@ -158,15 +164,28 @@ async def start():
 
 
 @pytest.fixture
-async def client(start):
+async def client(network):
+    """A client of a new Localnet, or with --algochat-network of a node that may be a real one."""
+    async with aiohttp.ClientSession() as http:
+        yield Client(network, http)
+
+
+@pytest.fixture
+async def ours(start):
+    """A client of a new Localnet whatever the option, for what a real node does differently."""
     return await start()
 
 
 @pytest.fixture
-async def portable_client(network):
-    """A client of a new Localnet, or with --algochat-network of a node that may be a real one."""
-    async with aiohttp.ClientSession() as http:
-        yield Client(network, http)
+async def before(client):
+    """The last round before the test. Name it ahead of the fixtures that make rounds."""
+    return await client.round()
+
+
+@pytest.fixture
+async def counted(client, before):
+    """The count of transactions in the header of that round."""
+    return (await client.algod(f"/v2/blocks/{before}")).body["block"]["tc"]
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import msgpack
 import pytest
 
 from localnet.api import algod
+from tests.given_network import skip_for
+from tests.support import note_limit
 
 MSGPACK = {"format": "msgpack"}
 
@@ -15,6 +17,9 @@ MSGPACK = {"format": "msgpack"}
     ("lengths", "fee"), [([1024], 1000), ([1025], 1001), ([4096], 1308), ([1029, 1029, 0], 3001)]
 )
 async def test_v42_prices_long_notes_over_the_whole_group(client, alice, lengths, fee):
+    if max(lengths) > await note_limit(client.net):
+        skip_for("consensus v42")
+
     async def send(fee):
         txns = [
             await client.payment(alice, alice, note=b"x" * length, amt=index, fee=0)
@@ -76,6 +81,7 @@ async def test_id_and_signature_cover_the_canonical_form(client, alice, bob):
     assert reply == (200, {"txId": client.txid(txn)})
 
 
+@pytest.mark.quiet_chain
 async def test_pending_in_both_formats(client, alice, bob):
     signed = client.sign(await client.payment(alice, bob, amt=7), alice)
     path = "/v2/transactions/pending/" + client.txid(signed["txn"])
@@ -89,17 +95,18 @@ async def test_pending_in_both_formats(client, alice, bob):
     assert (spelled["txn"]["snd"], spelled["txn"]["rcv"]) == (alice.address, bob.address)
 
 
+@pytest.mark.quiet_chain
 async def test_pending_forgets_after_a_thousand_rounds_and_the_indexer_does_not(client, alice):
     txid = await client.pay(alice, alice)
-    for _ in range(999):
-        await client.net.fund(alice.address, 0)
+    await client.net.advance(1000)
     assert (await client.algod(f"/v2/transactions/pending/{txid}")).status == 200
-    await client.net.fund(alice.address, 0)
+    await client.net.advance()
     assert (await client.algod(f"/v2/transactions/pending/{txid}")).status == 404
     assert (await client.indexer(f"/v2/transactions/{txid}")).status == 200
 
 
-async def test_ids_can_be_recomputed_from_a_block(client, alice, bob):
+@pytest.mark.quiet_chain
+async def test_ids_can_be_recomputed_from_a_block(client, counted, alice, bob):
     txns = client.group(
         [
             await client.payment(alice, bob, gen=None),
@@ -111,7 +118,7 @@ async def test_ids_can_be_recomputed_from_a_block(client, alice, bob):
     block = (await client.algod(f"/v2/blocks/{number}", MSGPACK)).body["block"]
 
     assert block.keys() >= {"rnd", "ts", "prev", "seed", "fees", "rwd", "rwcalr", "proto"}
-    assert (block["rnd"], block["tc"]) == (number, 1004)
+    assert (block["rnd"], block["tc"]) == (number, counted + 4)
     assert [entry.get("hgi") for entry in block["txns"]] == [None, True]
     assert [entry.get("ca") for entry in block["txns"]] == [None, 9_998_000]
     ids = []
@@ -126,11 +133,13 @@ async def test_ids_can_be_recomputed_from_a_block(client, alice, bob):
     assert "txns" not in header.body["block"]
 
 
-async def test_the_first_block_exists_and_future_ones_do_not(client):
+@pytest.mark.quiet_chain
+async def test_the_first_block_exists_and_future_ones_do_not(client, before):
     block = (await client.algod("/v2/blocks/0", MSGPACK)).body["block"]
-    assert block["gen"] == "dockernet-v1"
+    assert block["gen"] == (await client.algod("/v2/transactions/params")).body["genesis-id"]
     assert not block.keys() & {"rnd", "prev", "txns"}
-    for path in ("/v2/blocks/1", "/v2/blocks/1/txids", f"/v2/blocks/{2**64 - 1}"):
+    coming = f"/v2/blocks/{before + 1}"
+    for path in (coming, coming + "/txids", f"/v2/blocks/{2**64 - 1}"):
         reply = await client.algod(path)
         assert reply == (404, {"message": "failed to retrieve information from the ledger"})
 
@@ -142,6 +151,7 @@ async def test_an_unknown_account_is_an_empty_one(client, new_wallet):
     assert "assets" not in (await client.algod(path, {"exclude": "all"})).body
 
 
+@pytest.mark.quiet_chain
 async def test_waiting_ends_only_with_a_later_block(client, alice):
     target = await client.round() + 1
     waiting = asyncio.create_task(client.algod(f"/v2/status/wait-for-block-after/{target}"))
@@ -151,9 +161,9 @@ async def test_waiting_ends_only_with_a_later_block(client, alice):
     assert (await waiting).body["last-round"] == target + 1
 
 
-async def test_waiting_too_long_still_succeeds(client, monkeypatch):
+async def test_waiting_too_long_still_succeeds(ours, monkeypatch):
     monkeypatch.setattr(algod, "WAIT_SECONDS", 0.01)
-    reply = await client.algod("/v2/status/wait-for-block-after/0")
+    reply = await ours.algod("/v2/status/wait-for-block-after/0")
     assert (reply.status, reply.body["last-round"]) == (200, 0)
 
 

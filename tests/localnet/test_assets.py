@@ -10,17 +10,23 @@ from localnet import Faults
 
 EVERYTHING = {"include-all": "true"}
 
+pytestmark = pytest.mark.quiet_chain
+
 
 @pytest.fixture
 async def world(client, alice, bob):
-    """Alice has made gold, of which Bob holds 3, and lead, which she has since destroyed."""
+    """Alice has made gold, of which Bob holds 3, and lead, which she has since destroyed.
+
+    `rounds` has the round of each of those five steps, and then the next.
+    """
+    first = await client.round() + 1
     roles = dict.fromkeys("mfc", alice.raw)
     gold = await client.create_asset(alice, t=2**64 - 1, an="Gold", un="AU", am=b"h" * 32, **roles)
     lead = await client.create_asset(alice, t=1, an="Lead", m=alice.raw)
     await client.act(bob, type="axfer", xaid=gold, arcv=bob.raw)
     await client.act(alice, type="axfer", xaid=gold, arcv=bob.raw, aamt=3)
     await client.act(alice, type="acfg", caid=lead)
-    return SimpleNamespace(gold=gold, lead=lead)
+    return SimpleNamespace(gold=gold, lead=lead, rounds=range(first, first + 6))
 
 
 async def test_algod_describes_assets_and_holdings(client, world, alice, bob):
@@ -42,16 +48,23 @@ async def test_algod_describes_assets_and_holdings(client, world, alice, bob):
     held = (await client.algod(f"/v2/accounts/{bob.address}/assets/{world.gold}")).body
     assert held == {
         "asset-holding": {"amount": 3, "asset-id": world.gold, "is-frozen": False},
-        "round": 7,
+        "round": world.rounds[4],
     }
     own = (await client.algod(f"/v2/accounts/{alice.address}/assets/{world.gold}")).body
     assert own["created-asset"] == asset["params"]
     packed = (await client.algod(f"/v2/accounts/{bob.address}", {"format": "msgpack"})).body
     assert packed == {"algo": 9_999_000, "asset": {world.gold: {"a": 3}}}
-    for asset_id in (world.lead, 2**64 - 1):
+    for asset_id in (world.lead, 2**63 - 1):
         gone = await client.algod(f"/v2/accounts/{alice.address}/assets/{asset_id}")
         assert gone == (404, {"message": "account asset info not found"})
         assert (await client.indexer(f"/v2/assets/{asset_id}")).status == 404
+
+
+async def test_the_largest_id_is_only_missing(ours, new_wallet):
+    path = f"/assets/{2**64 - 1}"
+    gone = await ours.algod(f"/v2/accounts/{new_wallet().address}{path}")
+    assert gone == (404, {"message": "account asset info not found"})
+    assert (await ours.indexer(f"/v2{path}")).status == 404
 
 
 async def test_a_name_that_is_not_utf8_comes_only_as_base64(client, alice):
@@ -71,26 +84,32 @@ async def test_the_indexer_lists_assets_by_rising_id_and_the_destroyed_on_reques
         return [asset["index"] for asset in (await client.indexer(path, params)).body["assets"]]
 
     mine = {"creator": alice.address}
-    assert await listed(mine) == await listed({"name": "OL"}) == [world.gold]
+    assert await listed(mine) == await listed(mine | {"name": "OL"}) == [world.gold]
     assert await listed({"unit": "pb"}) == []
     both = [world.gold, world.lead]
     assert await listed(EVERYTHING, f"/v2/accounts/{alice.address}/created-assets") == both
     first = (await client.indexer("/v2/assets", mine | EVERYTHING | {"limit": 1})).body
     assert await listed(mine | EVERYTHING | {"next": first["next-token"]}) == [world.lead]
     lead = (await client.indexer(f"/v2/assets/{world.lead}", EVERYTHING)).body["asset"]
-    assert (lead["deleted"], lead["created-at-round"], lead["destroyed-at-round"]) == (True, 4, 7)
+    assert lead["deleted"] is True
+    assert (lead["created-at-round"], lead["destroyed-at-round"]) == (
+        world.rounds[1],
+        world.rounds[4],
+    )
 
 
 async def test_the_indexer_lists_holdings(client, world, alice, bob):
     path = f"/v2/assets/{world.gold}/balances"
     [small] = (await client.indexer(path, {"currency-less-than": 4})).body["balances"]
-    assert (small["address"], small["amount"], small["opted-in-at-round"]) == (bob.address, 3, 5)
+    assert (small["address"], small["amount"]) == (bob.address, 3)
+    assert small["opted-in-at-round"] == world.rounds[2]
     account = (await client.indexer(f"/v2/accounts/{bob.address}")).body["account"]
     assert [held["amount"] for held in account["assets"]] == [3]
     await client.act(bob, type="axfer", xaid=world.gold, arcv=alice.raw, aclose=alice.raw)
     path = f"/v2/accounts/{bob.address}/assets"
     assert (await client.indexer(path)).body["assets"] == []
-    assert (await client.indexer(path, EVERYTHING)).body["assets"][0]["opted-out-at-round"] == 8
+    [given_up] = (await client.indexer(path, EVERYTHING)).body["assets"]
+    assert given_up["opted-out-at-round"] == world.rounds[5]
 
 
 async def test_an_assets_history_runs_from_its_creation_to_its_end(client, world, alice):
@@ -122,6 +141,7 @@ async def test_transfers_and_freezes_are_found_by_their_parties(client, world, a
     }
 
 
+@pytest.mark.localnet_only("an injected fault")
 async def test_a_lagging_indexer_shows_the_state_of_its_own_round(client, world, alice, bob):
     client.net.faults = Faults(indexer_lag_rounds=100)
     await client.act(bob, type="axfer", xaid=world.gold, arcv=alice.raw, aclose=alice.raw)

@@ -18,7 +18,10 @@ from localnet.api import server
         ("kmd_url", "/v1/wallets", "X-KMD-API-Token", 401),
     ],
 )
-async def test_each_service_wants_its_token(client, service, path, header, bearer_status):
+async def test_each_service_wants_its_token(client, ours, service, path, header, bearer_status):
+    if service == "indexer_url":  # a real one has a token only if it is given one
+        client = ours
+
     async def get(headers):
         return await client.request("GET", getattr(client.net, service) + path, headers=headers)
 
@@ -52,9 +55,7 @@ async def test_health_and_genesis_need_no_token(client):
     ids=lambda value: repr(value[:12]),
 )
 async def test_junk_is_refused(client, body, reason):
-    reply = await client.post(body)
-    assert reply.status == 400
-    assert reason in reply.message
+    client.check_refusal(await client.post(body), reason)
 
 
 @pytest.mark.parametrize(
@@ -71,51 +72,53 @@ async def test_junk_is_refused(client, body, reason):
         ({"type": "gift"}, "unknown tx type gift"),
         ({"amt": 2**64 - 1}, "overspend"),
         ({"fee": 2**64 - 1}, "overspend"),
-        ({"snd": None}, "zero sender"),
+        ({"snd": None}, "cannot close account to its sender"),
+        ({"snd": None, "close": b"k" * 32}, "zero sender"),
     ],
 )
 async def test_a_good_signature_does_not_excuse_a_bad_field(client, alice, fields, reason):
     reply = await client.send(client.sign(await client.payment(alice, alice, **fields), alice))
-    assert reply.status == 400
-    assert reason in reply.message
+    client.check_refusal(reply, reason)
 
 
 @pytest.mark.parametrize(
     ("extra", "reason"),
     [({"pqsig": {}}, "does not model Falcon"), ({"hgi": True}, "Unknown field: hgi")],
 )
-async def test_nothing_rides_along_with_a_signature(client, alice, extra, reason):
-    signed = client.sign(await client.payment(alice, alice), alice)
-    assert reason in (await client.send(signed | extra)).message
+async def test_nothing_rides_along_with_a_signature(ours, extra, reason):
+    alice = await ours.wallet()
+    signed = ours.sign(await ours.payment(alice, alice), alice)
+    assert reason in (await ours.send(signed | extra)).message
 
 
-async def test_no_damaged_copy_of_a_payment_is_accepted(client, alice, bob):
-    good = msgpack.packb(client.sign(await client.payment(alice, bob, amt=1), alice))
+async def test_no_damaged_copy_of_a_payment_is_accepted(ours):
+    alice, bob = await ours.wallet(), await ours.wallet()
+    good = msgpack.packb(ours.sign(await ours.payment(alice, bob, amt=1), alice))
     rng = random.Random(1)
     damaged = [good + b"\x81"]
     for index in range(len(good)):
         changed = bytes([good[index] ^ rng.randrange(1, 256)])
         damaged += [good[:index], good[:index] + changed + good[index + 1 :]]
-    before = await client.round()
-    assert {(await client.post(body)).status for body in damaged} == {400}
-    assert await client.round() == before
-    assert (await client.post(good)).status == 200
+    before = await ours.round()
+    assert {(await ours.post(body)).status for body in damaged} == {400}
+    assert await ours.round() == before
+    assert (await ours.post(good)).status == 200
 
 
-async def test_oversized_bodies_are_refused_with_or_without_a_length(client):
+async def test_oversized_bodies_are_refused_with_or_without_a_length(ours):
     async def chunks():
         for _ in range(20):
             yield bytes(500_001)
 
     for body in (io.BytesIO(bytes(10_000_001)), chunks()):
-        assert (await client.post(body)).status == 413
+        assert (await ours.post(body)).status == 413
 
 
-async def test_a_stalled_body_times_out(client, monkeypatch):
+async def test_a_stalled_body_times_out(ours, monkeypatch):
     monkeypatch.setattr(server, "BODY_SECONDS", 0.01)
-    headers = {"X-Algo-API-Token": client.net.token, "Content-Length": "100"}
-    url = client.net.algod_url + "/v2/transactions"
-    assert (await client.request("POST", url, data=b"half", headers=headers)).status == 408
+    headers = {"X-Algo-API-Token": ours.net.token, "Content-Length": "100"}
+    url = ours.net.algod_url + "/v2/transactions"
+    assert (await ours.request("POST", url, data=b"half", headers=headers)).status == 408
 
 
 @pytest.mark.parametrize(
@@ -143,7 +146,9 @@ async def test_bad_paths_get_a_json_error(client, path, status):
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b"[" * 100_000], ids=lambda body: body[:2])
-async def test_kmd_refuses_junk_in_its_own_style(client, body):
+async def test_kmd_refuses_junk_in_its_own_style(client, ours, body):
+    if body == b"[]":  # which a real one reads as a request with no fields
+        client = ours
     url, headers = client.net.kmd_url + "/v1/key/list", {"X-KMD-API-Token": client.net.token}
     reply = await client.request("POST", url, data=body, headers=headers)
     assert reply == (400, {"error": True, "message": "could not decode request body"})

@@ -11,6 +11,11 @@ import pytest
 from localnet import Faults, LocalnetError
 
 
+@pytest.fixture
+def client(ours):
+    return ours
+
+
 async def indexed(client):
     return (await client.indexer("/health")).body["round"]
 

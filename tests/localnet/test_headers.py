@@ -9,15 +9,21 @@ from localnet import Faults
 HEADER_ONLY = {"header-only": "true"}
 
 
-async def test_the_indexer_and_algod_agree_on_a_block(client, alice):
+@pytest.mark.quiet_chain
+async def test_the_indexer_and_algod_agree_on_a_block(client, before, counted, alice):
+    path = f"/v2/blocks/{before + 2}"
     txid = await client.pay(alice, alice)
-    header = (await client.algod("/v2/blocks/2", HEADER_ONLY)).body["block"]
-    block = (await client.indexer("/v2/blocks/2")).body
+    header = (await client.algod(path, HEADER_ONLY)).body["block"]
+    block = (await client.indexer(path)).body
     names = {"genesis-hash": "gh", "genesis-id": "gen", "timestamp": "ts", "txn-counter": "tc"}
     assert {short: block[long] for long, short in names.items()}.items() < header.items()
-    assert (block["round"], block["txn-counter"], "txns" in header) == (2, 1002, False)
+    assert (block["round"], block["txn-counter"], "txns" in header) == (
+        before + 2,
+        counted + 2,
+        False,
+    )
     assert [txn["id"] for txn in block["transactions"]] == [txid]
-    assert (await client.indexer("/v2/blocks/2", HEADER_ONLY)).body == block | {"transactions": []}
+    assert (await client.indexer(path, HEADER_ONLY)).body == block | {"transactions": []}
 
 
 async def test_the_indexer_has_no_block_beyond_its_round(client):
@@ -33,8 +39,14 @@ async def test_dev_mode_means_blocks_on_demand(start, block_time, devmode):
     assert (await client.algod("/genesis")).body["devmode"] is devmode
 
 
-async def test_status_gives_nanoseconds_since_the_last_block_that_it_saw(client):
+@pytest.mark.localnet_only("a fresh chain")
+async def test_a_new_chain_has_counted_1000_transactions_and_seen_no_block(client, counted):
     assert (await client.algod("/v2/status")).body["time-since-last-round"] == 0
+    assert counted == 1000
+
+
+@pytest.mark.quiet_chain
+async def test_status_gives_nanoseconds_since_the_last_block_that_it_saw(client):
     await client.net.advance()
     await asyncio.sleep(0.05)
     status = (await client.algod("/v2/status")).body

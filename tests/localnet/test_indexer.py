@@ -7,14 +7,19 @@ from types import SimpleNamespace
 import pytest
 from algosdk.encoding import decode_address
 
+pytestmark = pytest.mark.quiet_chain
+
 
 def b64(data):
     return base64.b64encode(data).decode()
 
 
 @pytest.fixture
-async def history(client, alice, bob):
-    """Rounds 1 to 3 fund three wallets. Round 4 holds a, round 5 holds b and c, round 6 holds d."""
+async def history(client, before, alice, bob):
+    """Rounds 1 to 3 fund three wallets. Round 4 holds a, round 5 holds b and c, round 6 holds d.
+
+    On a chain that has been used, `search` counts those rounds from the start of the test.
+    """
     carol = await client.wallet()
     a = await client.pay(alice, bob, amt=10, note=b"\xfb\xff one")
     group = client.group(
@@ -29,8 +34,12 @@ async def history(client, alice, bob):
 
     async def search(params, path="/v2/transactions"):
         """The names of what was found, with $ for a funding payment."""
+        if before:
+            params = params if "round" in params else {"min-round": 1} | params
+            rounds = {key: n for key, n in params.items() if key.endswith("round") and 0 < n <= 6}
+            params = params | {key: before + n for key, n in rounds.items()}
         reply = await client.indexer(path, params)
-        assert (reply.status, reply.body["current-round"]) == (200, 6)
+        assert (reply.status, reply.body["current-round"]) == (200, before + 6)
         return "".join(names.get(txn["id"], "$") for txn in reply.body["transactions"])
 
     return SimpleNamespace(search=search, names=names, a=a, group=group[0]["grp"], carol=carol)
@@ -88,9 +97,11 @@ async def test_filters_by_id_and_role(history, alice):
     ("by_address", "expected"), [(True, ["dc", "ba"]), (False, ["ab", "cd"])], ids=["new", "old"]
 )
 async def test_paging_splits_a_round_and_ends_on_an_empty_page(
-    client, history, alice, by_address, expected
+    client, before, history, alice, by_address, expected
 ):
-    params = {"limit": 2, "min-round": 4} | ({"address": alice.address} if by_address else {})
+    params = {"limit": 2, "min-round": before + 4} | (
+        {"address": alice.address} if by_address else {}
+    )
     for names in expected:
         page = (await client.indexer("/v2/transactions", params)).body
         assert "".join(history.names[txn["id"]] for txn in page["transactions"]) == names
@@ -99,7 +110,7 @@ async def test_paging_splits_a_round_and_ends_on_an_empty_page(
         assert place == (last["confirmed-round"], last["intra-round-offset"])
         params["next"] = page["next-token"]
     final = await client.indexer("/v2/transactions", params)
-    assert final.body == {"current-round": 6, "transactions": []}
+    assert final.body == {"current-round": before + 6, "transactions": []}
 
 
 async def test_a_result_has_all_it_takes_to_check_its_id_and_signature(client, alice, bob):
@@ -167,19 +178,24 @@ async def test_a_closed_account_is_found_only_when_asked_for(client, history):
         ({"round": 1, "min-round": 1}, "cannot specify round and min-round"),
         ({"address": "A" * 58}, "checksum"),
         ({"address-role": "sender"}, "zero address"),
-        ({"txid": "A" * 51 + "B"}, "'txid'"),
+        ({"txid": "nope"}, "'txid'"),
         ({"tx-type": "gift"}, "'tx-type'"),
         ({"rekey-to": "maybe"}, "'rekey-to'"),
         ({"after-time": "2020-01-01T00:00"}, "RFC 3339"),
         ({"after-time": "2020-13-01T00:00:00Z"}, "'after-time'"),
-        ({"application-id": 1}, "does not model applications"),
         ([("limit", 1), ("limit", 2)], "multiple values"),
     ],
 )
-async def test_bad_and_unsupported_filters_are_refused(client, params, reason):
-    reply = await client.indexer("/v2/transactions", params)
-    assert reply.status == 400
-    assert reason in reply.message
+async def test_bad_filters_are_refused(client, params, reason):
+    client.check_refusal(await client.indexer("/v2/transactions", params), reason)
+
+
+@pytest.mark.parametrize(
+    ("params", "reason"),
+    [({"txid": "A" * 51 + "B"}, "'txid'"), ({"application-id": 1}, "does not model applications")],
+)
+async def test_filters_that_only_a_real_indexer_takes(ours, params, reason):
+    ours.check_refusal(await ours.indexer("/v2/transactions", params), reason)
 
 
 async def test_the_account_route_ignores_a_role(history, alice):

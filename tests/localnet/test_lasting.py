@@ -13,6 +13,11 @@ import pytest
 from localnet import Localnet, LocalnetError, erase_chain
 
 
+@pytest.fixture
+def client(ours):
+    return ours
+
+
 async def test_a_restart_carries_on_with_all_that_the_ledger_knew(client, new_wallet, tmp_path):
     alice, bob = new_wallet(), new_wallet()
     async with Localnet(directory=tmp_path, consensus="v41") as client.net:

@@ -13,7 +13,7 @@ from algochat.testing import Sandbox
 from localnet import Localnet
 from localnet.ledger import CONSENSUS
 from tests.given_network import GivenNetwork, skip_for
-from tests.support import note_limit
+from tests.support import genesis_id, note_limit
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 CASES = [
@@ -43,8 +43,9 @@ REWORDED = {
 
 
 class Scenario:
-    def __init__(self, client, wallets):
+    def __init__(self, client, wallets, genesis_id):
         self.client = client
+        self.genesis_id = genesis_id
         self.wallets = wallets
         self.assets = {}
 
@@ -115,13 +116,21 @@ class Scenario:
         txid = self.client.txid(signed["txn"])
         return (await self.client.algod(f"/v2/transactions/pending/{txid}")).body
 
+    async def created(self, signed, place):
+        """The id of a new asset. Only the block tells it if the asset has no parameters."""
+        pending = await self.pending(signed)
+        block = (await self.client.algod(f"/v2/blocks/{pending['confirmed-round']}")).body["block"]
+        asset_id = block["txns"][place]["caid"]
+        assert pending.get("asset-index") == (asset_id if "apar" in signed["txn"] else None)
+        return asset_id
+
     def wording(self, case, expect, consensus):
         """The evaluator's whole text as a pattern, or a part of it where a current node differs."""
         if consensus == "v42" and case["name"] == "note of 1025 bytes at the minimum fee":
             return "1mA fees is less than 1.001mA"
         if "remark" in case:
             return re.escape(expect["contains"])
-        text = expect["error"].replace("<algojig>", "<dockernet-v1>")
+        text = expect["error"].replace("<algojig>", f"<{self.genesis_id}>")
         for old, new in REWORDED.items():
             text = text.replace(old, new)
         for name, wallet in self.wallets.items():
@@ -176,11 +185,6 @@ async def network(consensus, algochat_network):
         yield net
 
 
-@pytest.fixture
-def client(portable_client):
-    return portable_client
-
-
 @pytest.mark.quiet_chain
 @pytest.mark.parametrize("case", CASES)
 async def test_the_evaluators_verdict(client, new_wallet, case, consensus):
@@ -191,7 +195,7 @@ async def test_the_evaluators_verdict(client, new_wallet, case, consensus):
         wallets[name] = SimpleNamespace(raw=raw, address=encoding.encode_address(raw), terms=terms)
     for name, held in case["accounts"].items():
         await client.net.fund(wallets[name].address, held)
-    scenario, sent = Scenario(client, wallets), []
+    scenario, sent = Scenario(client, wallets, await genesis_id(client.net)), []
     counter = (await client.algod(f"/v2/blocks/{await client.round()}")).body["block"]["tc"]
     for group in case["groups"]:
         expect, before = group["expect"], await client.round()
@@ -206,9 +210,9 @@ async def test_the_evaluators_verdict(client, new_wallet, case, consensus):
             assert re.search(scenario.wording(case, expect, consensus), reply.message)
             continue
         assert reply == (200, {"txId": client.txid(sent[-1][0]["txn"])})
-        for spec, signed in zip(group["txns"], sent[-1], strict=True):
+        for place, (spec, signed) in enumerate(zip(group["txns"], sent[-1], strict=True)):
             if label := spec.get("creates"):
-                scenario.assets[label] = (await scenario.pending(signed))["asset-index"]
+                scenario.assets[label] = await scenario.created(signed, place)
         for label, offset in expect.get("asset_id_offsets", {}).items():
             assert scenario.assets[label] == counter + offset
         for index, swept in expect.get("closing_amounts", {}).items():

@@ -18,6 +18,11 @@ def ports_of(net):
     return tuple(urlsplit(url).port for url in (net.algod_url, net.indexer_url, net.kmd_url))
 
 
+@pytest.fixture
+def client(ours):
+    return ours
+
+
 async def test_leaves_nothing_behind():
     tasks = asyncio.all_tasks()
     async with Localnet(block_time=0.01) as net:

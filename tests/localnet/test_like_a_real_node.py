@@ -8,11 +8,6 @@ ZERO_ADDRESS = "A" * 52 + "Y5HFKQ"
 ROLES = ("manager", "reserve", "freeze", "clawback")
 
 
-@pytest.fixture
-def client(portable_client):
-    return portable_client
-
-
 @pytest.mark.parametrize(
     ("microalgos", "words"),
     [(2_000_000, "2A"), (2_000_050, "2.000050A"), (200_000, "200mA"), (200_100, "200.100mA")],

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import secrets
+import time
 
 import pytest
 from algosdk import account, transaction
@@ -19,14 +21,26 @@ from algosdk.wallet import Wallet
 from localnet import Localnet
 
 
-async def run(story, **options):
+async def run(story, net):
+    await asyncio.to_thread(
+        story,
+        AlgodClient(net.token, net.algod_url),
+        IndexerClient(net.token, net.indexer_url),
+        KMDClient(net.token, net.kmd_url),
+    )
+
+
+async def run_on_ours(story, **options):
     async with Localnet(**options) as net:
-        await asyncio.to_thread(
-            story,
-            AlgodClient(net.token, net.algod_url),
-            IndexerClient(net.token, net.indexer_url),
-            KMDClient(net.token, net.kmd_url),
-        )
+        await run(story, net)
+
+
+def catch_up(algod, indexer):
+    """Wait for the indexer, which on a real node lags."""
+    latest, deadline = algod.status()["last-round"], time.monotonic() + 120
+    while indexer.health()["round"] < latest:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def sign(txn, key):
@@ -34,22 +48,21 @@ def sign(txn, key):
 
 
 def open_wallet(kmd):
-    [wallet] = kmd.list_wallets()
-    assert wallet["name"] == "unencrypted-default-wallet"
+    [wallet] = [row for row in kmd.list_wallets() if row["name"] == "unencrypted-default-wallet"]
     return kmd.init_wallet_handle(wallet["id"], "")
 
 
 def dispenser(algod, kmd):
-    [address] = [row["addr"] for row in algod.genesis()["alloc"] if row["comment"] == "Wallet1"]
     handle = open_wallet(kmd)
-    assert kmd.list_keys(handle) == [address]
+    address = max(kmd.list_keys(handle), key=lambda key: algod.account_info(key)["amount"])
+    assert address in [row["addr"] for row in algod.genesis()["alloc"]]
     key = kmd.export_key(handle, "", address)
     assert kmd.release_wallet_handle(handle)
     return key, address
 
 
-@pytest.mark.parametrize("block_time", [0, 0.02])
-async def test_fund_through_kmd_then_pay_wait_and_search(block_time):
+@pytest.mark.parametrize("timed_blocks", [False, True])
+async def test_fund_through_kmd_then_pay_wait_and_search(network, timed_blocks):
     def story(algod, indexer, kmd):
         rich_key, rich = dispenser(algod, kmd)
         key, address = account.generate_account()
@@ -67,17 +80,19 @@ async def test_fund_through_kmd_then_pay_wait_and_search(block_time):
         assert algod.get_block_txids(confirmed)["blockTxids"] == ids
         assert len(algod.block_info(confirmed)["block"]["txns"]) == 2
         assert algod.account_info(address)["amount"] == 998_995
+        catch_up(algod, indexer)
         assert indexer.account_info(address)["account"]["amount"] == 998_995
         history = indexer.search_transactions_by_address(address)["transactions"]
         assert [txn["id"] for txn in history] == ids[::-1]
-        [found] = indexer.search_transactions(note_prefix=b"\xfb\xff")["transactions"]
+        page = indexer.search_transactions(note_prefix=b"\xfb\xff", round_num=confirmed)
+        [found] = page["transactions"]
         assert base64.b64decode(found["note"]) == b"\xfb\xff thanks"
         assert indexer.transaction(ids[1])["transaction"] == found
 
-    await run(story, block_time=block_time)
+    await (run_on_ours(story, block_time=0.02) if timed_blocks else run(story, network))
 
 
-async def test_refusals_reach_the_sdk_as_its_own_errors():
+async def test_refusals_reach_the_sdk_as_its_own_errors(network):
     def story(algod, indexer, kmd):
         key, address = account.generate_account()
         params = algod.suggested_params()
@@ -87,7 +102,7 @@ async def test_refusals_reach_the_sdk_as_its_own_errors():
         with pytest.raises(IndexerHTTPError, match="no accounts found"):
             indexer.account_info(address)
 
-    await run(story)
+    await run(story, network)
 
 
 async def test_what_the_sdk_can_build_but_we_cannot_check_is_refused_by_name():
@@ -109,13 +124,13 @@ async def test_what_the_sdk_can_build_but_we_cannot_check_is_refused_by_name():
                 algod.send_transactions(signer.sign_transactions([txn], [0]))
         assert algod.status()["last-round"] == 0
 
-    await run(story)
+    await run_on_ours(story)
 
 
-async def test_kmd_exports_only_with_a_live_handle_and_the_right_password():
+async def test_kmd_exports_only_with_a_live_handle_and_the_right_password(network):
     def story(algod, indexer, kmd):
         handle = open_wallet(kmd)
-        [address] = kmd.list_keys(handle)
+        address = kmd.list_keys(handle)[0]
         with pytest.raises(KMDHTTPError, match="wallet not found"):
             kmd.init_wallet_handle("0" * 32, "")
         with pytest.raises(KMDHTTPError, match="wrong password"):
@@ -126,10 +141,10 @@ async def test_kmd_exports_only_with_a_live_handle_and_the_right_password():
         with pytest.raises(KMDHTTPError, match="handle does not exist"):
             kmd.export_key(handle, "", address)
 
-    await run(story)
+    await run(story, network)
 
 
-async def test_the_sdks_multisig_is_accepted_and_reported():
+async def test_the_sdks_multisig_is_accepted_and_reported(network):
     def story(algod, indexer, kmd):
         rich_key, rich = dispenser(algod, kmd)
         keys, addresses = zip(*(account.generate_account() for _ in range(3)), strict=True)
@@ -139,27 +154,28 @@ async def test_the_sdks_multisig_is_accepted_and_reported():
         signer = MultisigTransactionSigner(multisig, keys[1:])
         spend = transaction.PaymentTxn(joint, params, rich, 1)
         txid = algod.send_transactions(signer.sign_transactions([spend], [0]))
-        [found] = indexer.search_transactions(sig_type="msig")["transactions"]
+        catch_up(algod, indexer)
+        [found] = indexer.search_transactions(address=joint, sig_type="msig")["transactions"]
         shown = found["signature"]["multisig"]
         assert (found["id"], shown["threshold"], shown["version"]) == (txid, 2, 1)
         assert ["signature" in member for member in shown["subsignature"]] == [False, True, True]
 
-    await run(story)
+    await run(story, network)
 
 
-async def test_a_new_wallet_keeps_its_keys_under_its_password():
+async def test_a_new_wallet_keeps_its_keys_under_its_password(network):
     def story(algod, indexer, kmd):
-        wallet = Wallet("mine", "secret", kmd)
+        wallet = Wallet(name := secrets.token_hex(8), "secret", kmd)
         assert wallet.list_keys() == []
         address = wallet.generate_key()
         assert account.address_from_private_key(wallet.export_key(address)) == address
-        assert Wallet("mine", "secret", kmd).list_keys() == [address]
+        assert Wallet(name, "secret", kmd).list_keys() == [address]
         with pytest.raises(KMDHTTPError, match="wrong password"):
-            Wallet("mine", "", kmd)
+            Wallet(name, "", kmd)
         with pytest.raises(KMDHTTPError, match="same name already exists"):
-            kmd.create_wallet("mine", "")
+            kmd.create_wallet(name, "")
 
-    await run(story)
+    await run(story, network)
 
 
 async def test_dev_mode_can_step_block_times():
@@ -173,7 +189,7 @@ async def test_dev_mode_can_step_block_times():
         first, second = (algod.block_info(round_num=number)["block"]["ts"] for number in (0, 1))
         assert second - first == 3600
 
-    await run(story)
+    await run_on_ours(story)
 
 
 async def test_the_sdk_lists_the_pool():
@@ -191,7 +207,7 @@ async def test_the_sdk_lists_the_pool():
             assert [signed["txn"]["rcv"] for signed in pool["top-transactions"]] == receivers
             assert pool["total-transactions"] == 2
 
-    await run(story, block_time=3600)
+    await run_on_ours(story, block_time=3600)
 
 
 async def test_the_sdk_reads_the_supply_and_follows_hashes_through_the_headers():
@@ -218,4 +234,4 @@ async def test_the_sdk_reads_the_supply_and_follows_hashes_through_the_headers()
         assert [txn["id"] for txn in block.pop("transactions")] == [txid]
         assert (block, block["fees-collected"]) == (headers[-1], 1000)
 
-    await run(story)
+    await run_on_ours(story)

@@ -15,7 +15,7 @@ from algochat.cli.service import Service
 from algochat.store.lock import Lock
 from localnet import Localnet
 from tests.cli.shell import Piped, piped
-from tests.support import MAINNET, pay
+from tests.support import MAINNET, genesis_id, pay
 
 
 @pytest.fixture(autouse=True)
@@ -102,17 +102,19 @@ async def test_a_team_knows_a_machine_that_listens_everywhere_by_its_name(servic
     assert (await localnet("status")).json["share"] == named
 
 
+@pytest.mark.quiet_chain
 async def test_a_node_that_is_already_there_is_used_and_named(network):
+    before = network.round
     urls = (network.algod_url, network.indexer_url, network.kmd_url)
     there = {"ALGOCHAT_LOCALNET_PORTS": ",".join(str(urlsplit(url).port) for url in urls)}
     assert (await piped("fund", "--to", Identity.generate().address, **there)).status == 0
     status = (await localnet("status", **there)).json
-    assert (status["running"], status["ours"], status["round"]) == (True, False, 1)
+    assert (status["running"], status["ours"], status["round"]) == (True, False, before + 1)
     assert (await localnet("reset", **there)).code == "other_node"
     error = (await localnet("start", **there)).json["error"]
     assert error["code"] == "port_taken"
     assert str(urlsplit(urls[0]).port) in error["message"]
-    assert "dockernet-v1" in error["message"]
+    assert await genesis_id(network) in error["message"]
 
 
 async def test_fund_explains_what_it_cannot_do(network):

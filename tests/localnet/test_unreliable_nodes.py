@@ -11,6 +11,11 @@ BEHIND = [Faults(trailing_node=1, trailing_rounds=3), Faults(catching_up_rounds=
 
 
 @pytest.fixture
+def client(ours):
+    return ours
+
+
+@pytest.fixture
 async def paced(start):
     """A client of a network whose blocks come only from `advance`, and a funded wallet."""
     client = await start(block_time=3600)
