@@ -210,7 +210,7 @@ class DoctorChecks:
 
     async def _published(self, chain: Chain) -> AsyncIterator[Check]:
         """Look for each card as a stranger would, with a new key that cannot spend."""
-        network = replace(chain.network, kmd_url=None, state_dir=None)
+        network = replace(chain.network, state_dir=None)
         with TemporaryDirectory() as home:
             stranger = Identity.generate()
             async with Agent(
@@ -220,7 +220,7 @@ class DoctorChecks:
                 home=home,
                 budget="0 ALGO",
                 publish=False,
-            ) as visitor:
+            ).offline() as visitor:
                 for name, address in self._agents.items():
                     try:
                         card = await visitor.card(address)

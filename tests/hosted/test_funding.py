@@ -5,9 +5,10 @@ import dataclasses
 
 import pytest
 
-from algochat import Identity, Network, NodeUnavailable
+from algochat import Agent, Identity, Network, NodeUnavailable
 from algochat.chain.connection import connect
 from algochat.chain.dispenser import dispense
+from localnet import Localnet
 from tests.cli.shell import piped
 from tests.support import raises
 
@@ -42,3 +43,13 @@ async def test_a_missing_kmd_url_is_named(network):
     text = dataclasses.replace(Network.of(network), kmd_url=None).as_text()
     asked = await piped("fund", "--to", Identity.generate().address, "--network", text, "--json")
     assert "kmd" in asked.json["advice"]
+
+
+async def test_doctor_takes_nothing_from_a_shared_localnets_faucet(tmp_path):
+    async with Localnet(host="127.0.0.2") as net:
+        network = Network(net.algod_url, net.indexer_url, net.token)
+        async with Agent("ann", network=network, home=tmp_path):
+            before = net.transactions
+        doctor = await piped("doctor", "--home", tmp_path, "--network", network.as_text(), "--json")
+        statuses = {check["name"]: check["status"] for check in doctor.json["checks"]}
+        assert (statuses["published"], net.transactions) == ("ok", before)
