@@ -10,13 +10,15 @@ import time_machine
 from algosdk.v2client.algod import AlgodClient
 
 from algochat import Agent, BadData, Refused
+from algochat.agent.discovery.announcer import RENEW_AT, TALKING_SECONDS
 from algochat.cli import Context
 from algochat.cli.doctor_checks import DoctorChecks
 from algochat.wire.request import Ask
 from council import Council, LocalSeat
 from tests.council.minds import Fixed
 from tests.delegation.team import Team, code, send_ask, serve_edits
-from tests.support import raises
+from tests.peers.clients import Client
+from tests.support import raises, sent_by
 
 pytestmark = pytest.mark.localnet_only("a moved clock")
 
@@ -128,6 +130,28 @@ async def test_a_backup_counts_new_grants_and_no_old_ones(network, start, clock,
     async with worker(tmp_path / "backup"):
         assert await code(team.edit(used)) == "uncountable"
         assert await team.edit(once())
+
+
+@pytest.mark.parametrize(("chain", "renewals"), [("behind", 1), ("ahead", 0)])
+async def test_the_week_of_talk_with_a_classic_client_goes_by_one_clock(
+    network, start, clock, chain, renewals
+):
+    await (move_chain_on(network) if chain == "ahead" else step_blocks(network, 0))
+    week = TALKING_SECONDS + HOUR
+    clock.shift(week if chain == "behind" else 0)
+    alice, bob, peer = await start("alice"), await start("bob"), await Client.new(network)
+    alice.trust(bob.address)
+    alice.trust(peer.address)
+    await peer.announce()
+    await peer.say(alice, "hello")
+    await alice.receive(10)
+    clock.shift(week if chain == "ahead" else 0)
+    before = len(await sent_by(network, alice))
+    await Client(network, bob.identity).flood(alice.address, RENEW_AT)
+    await alice.history()
+    await asyncio.sleep(0.5)
+    await alice.idle()
+    assert len(await sent_by(network, alice)) - before == 2 * renewals
 
 
 async def test_an_honest_council_passes_on_a_chain_that_was_moved_on(network, start):

@@ -5,11 +5,11 @@ is being talked to. The background count leaves out strangers, who must not make
 """
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import NoReturn
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.outbox.outbox import Outbox
@@ -36,6 +36,7 @@ class Announcer:
         self._contacts = contacts
         self._runtime = runtime
         self._db = runtime.db
+        self._clock = Clock(runtime.chain)
         self._bulletins = bulletins
         self._outbox = outbox
         self._renewing = asyncio.Lock()
@@ -63,7 +64,9 @@ class Announcer:
         if earned >= RENEW_AT:
             self._runtime.notify(_MAY_BE_DUE)
 
-    def talked(self, when: int) -> None:
+    def talked(self, timestamp: int) -> None:
+        """Note an exchange with a classic client, in a block with that timestamp."""
+        when = int(self._clock.made_by(timestamp))
         self._db.run("UPDATE announced SET talked = ?1 WHERE talked < ?1", when)
         self._runtime.notify(_MAY_BE_DUE)
 
@@ -93,7 +96,7 @@ class Announcer:
 
     def _is_due(self) -> bool | None:
         query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
-        return bool(self._db.value(query, RENEW_AT, time.time() - TALKING_SECONDS)) or None
+        return bool(self._db.value(query, RENEW_AT, self._clock.now() - TALKING_SECONDS)) or None
 
     async def _renew(self, sparing: int = 0) -> None:
         """Announce the key, unless that would leave too little to pay for `sparing` more notes.
