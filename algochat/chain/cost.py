@@ -33,5 +33,6 @@ def daily_cost(genesis: Genesis, addresses: int, poll_seconds: float | None) -> 
     is_crowded = addresses * polls > MAX_SEARCHES_A_BLOCK * blocks
     if is_crowded or (is_local(genesis) and not poll_seconds):
         return DailyCost(addresses, round(2 * blocks), None)
-    requests = round(addresses * polls + min(polls, blocks / CHECK_ROUNDS))
+    checks = min(polls, blocks / CHECK_ROUNDS)  # of algod's round, and with a poll for pruning too
+    requests = round(addresses * polls) + round(checks) * (2 if poll_seconds else 1)
     return DailyCost(addresses, requests, requests * _REQUEST_BYTES / 1e6)

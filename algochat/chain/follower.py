@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Follower:
         self._newest = _Stamp(-1, 0, 0.0)
         self.rekeyings = RekeyingLog()
         self._doubted_since: float | None = None
+        self._is_stale = False
         self._algod = algod
         self._poll: asyncio.Task[None] | None = None
         self._blocks: OrderedDict[int, asyncio.Task[Block]] = OrderedDict()
@@ -81,6 +83,13 @@ class Follower:
     async def params(self) -> Params:
         """Ask algod now, in one request for all who ask at this moment."""
         return await self._requests.fresh(self._ask)
+
+    async def recent_round(self) -> int:
+        """`round`, to within a block. That takes a request only while nobody follows the blocks."""
+        if self._is_stale:
+            with suppress(NodeUnavailable):  # a long poll would have learned no more
+                await self.params()
+        return self.round
 
     async def _ask(self) -> Params:
         known = self.round
@@ -100,6 +109,7 @@ class Follower:
         self.saw(last_round)
 
     def saw(self, round_: int) -> None:
+        self._is_stale = False
         if round_ >= self.round:
             self.round, self._doubted_since = round_, None
 
@@ -132,8 +142,9 @@ class Follower:
             self._headers[round_].add_done_callback(lambda _: self._headers.pop(round_))
         return (await asyncio.shield(self._headers[round_])).time
 
-    def pass_time(self) -> None:
-        """Move `known_time` on without a block. Call this only while the chain is moving."""
+    def skip_block(self) -> None:
+        """Note that a block has probably come unseen: `known_time` moves on, and `round` is old."""
+        self._is_stale = True
         if (newest := self._newest).time:
             self.known_time = newest.time + int(time.monotonic() - newest.fetched)
 

@@ -126,6 +126,8 @@ class Indexer:
         If the indexer lacks the oldest rounds, this raises `history_gap` after the last page.
         """
         await self._coverage.check_network(search.through)
+        if search.through <= search.after:  # and the indexer would take `max-round=0` for no bound
+            return
         token, limit, newest = "", PAGE_SIZE, search.through
         tokens, empty = set(), 0
         while True:

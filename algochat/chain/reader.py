@@ -26,7 +26,6 @@ _SPOOL_MEMORY_BYTES = 4 << 20
 _CHEAPER_THAN_A_SEARCH = 4  # blocks
 _INDEXER_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)  # about a block in all
 _MAX_DOUBTED_ROUNDS = 64  # the most blocks that a read takes in place of a doubted indexer
-_NEVER_PRUNED_ROUNDS = 100  # an indexer that drops history keeps far more than five minutes of it
 
 
 class Batch(NamedTuple):
@@ -51,10 +50,8 @@ class Reader:
         self.doubted_after: int | None = None
         self._empty: dict[str, range] = {}  # the last rounds that were searched in vain
 
-    async def found_nothing(self, address: str, after: int, through: int) -> None:
+    def found_nothing(self, address: str, after: int, through: int) -> None:
         """Record that the indexer has nothing in these rounds, so that it is not asked again."""
-        if through - after > _NEVER_PRUNED_ROUNDS:
-            await self._indexer.check_rounds(after)
         self._empty[address] = range(after + 1, through + 1)
 
     async def first_round(self) -> int:

@@ -163,6 +163,7 @@ class Watcher:
         if not self._wants_searches():
             self._use_blocks()
         elif self.is_searching or await self._start_searching():
+            self._follower.skip_block()
             await self._search(self._due_at(tick))
 
     def _wants_searches(self) -> bool:
@@ -221,9 +222,13 @@ class Watcher:
             return
         # With nothing to deliver, the rounds that a sound indexer may lack are left for next time.
         through = min(*rounds, self._follower.round - (0 if has_news else MAX_LAG_ROUNDS))
-        for address, peek in peeks.items():
-            if not peek.has_news:
-                await self._reader.found_nothing(address, afters[address], through)
+        empty = {address: afters[address] for address in afters if not peeks[address].has_news}
+        oldest = min(empty.values(), default=through)
+        # Searches in every block meet each round while it is new. Others may come after pruning.
+        if through - oldest > (0 if any(watch.seconds for watch in watches) else 2 * CHECK_ROUNDS):
+            await self._indexer.check_rounds(oldest)
+        for address, after in empty.items():
+            self._reader.found_nothing(address, after, through)
         for watch in watches:
             watch.due = through
         self._wake()
@@ -235,7 +240,6 @@ class Watcher:
             self._distrust()  # the long poll costs least then, and the agents notice the silence
             return False
         self._clock.read(round_)
-        self._follower.pass_time()
         return self._agrees(indexed, asked)
 
     def _agrees(self, indexed: Collection[int], asked: float) -> bool:

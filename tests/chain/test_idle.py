@@ -5,17 +5,22 @@ import json
 import math
 from contextlib import AsyncExitStack
 
+import msgpack
 import pytest
 from aiohttp import web
 from pydantic import BaseModel
 
-from algochat import Agent, BadInput, Identity, Network
+from algochat import Agent, BadInput, Identity, Network, Refused, Timeout
+from algochat.agent.messages import order
 from algochat.chain import watcher
 from algochat.chain.connection import connect
 from algochat.chain.cost import daily_cost
+from algochat.chain.indexer import Search
 from algochat.wire.payment import Genesis
+from council import Council, Seat
 from localnet import Faults, Localnet
-from tests.support import MAINNET, Relay, eventually, funded, indexed, raises
+from tests.council.minds import Fixed
+from tests.support import MAINNET, Relay, eventually, funded, indexed, pay, raises
 
 BLOCK_SECONDS = 0.1
 
@@ -236,6 +241,145 @@ async def test_mail_comes_from_blocks_until_the_indexer_recovers(rig, fault):
     assert (await agent.receive(timeout=10)).text == "after"
 
 
+async def test_a_slow_poll_loses_nothing_that_the_indexer_has_pruned_since(rig):
+    agent, peer = await rig.pair(poll="3s")
+    rig.net.faults = Faults(indexer_keeps_rounds=5)
+    await eventually(lambda: rig.searched)
+    await peer.send(agent.address, "soon pruned")
+    assert (await agent.receive(timeout=15)).text == "soon pruned"
+
+
+async def test_a_slow_poll_keeps_the_order_of_mail(rig, monkeypatch):
+    agent, _ = await rig.pair(poll="1h")
+    relay = await rig.stack.enter_async_context(Relay(rig.net))
+    sender, held = await rig.start("sender", relay), []
+    agent.trust(sender.address)
+    await sender.send(agent.address, "open")
+
+    async def hold_the_first(request, forward):
+        if request.method == "POST":
+            held.append(await request.read())
+            if held[-1] == held[0]:
+                return web.json_response({"txId": "?"})
+        return await forward()
+
+    relay.algod = hold_the_first
+    first = asyncio.ensure_future(sender.send(agent.address, "first"))
+    await eventually(lambda: held)
+    await sender.send(agent.address, "second")
+    assert [message.text for message in await agent.history()] == ["open"]
+    relay.algod = None
+    await first
+    monkeypatch.setattr(order, "WAIT_SECONDS", 0)
+    for text in ("open", "first", "second"):
+        assert (await agent.receive(timeout=10)).text == text
+
+
+@pytest.mark.parametrize("follows_blocks", [True, False])
+async def test_a_rekeying_just_before_trust_is_seen(rig, follows_blocks):
+    agent, _ = await rig.pair(poll="1h")
+    stranger = await rig.start("stranger", rig.net)
+    with rig.watcher.hurry(follows_blocks):
+        await stranger.send(agent.address, "checked")
+        await agent.requests()
+        await stranger.send(agent.address, "written with a stolen key")
+        await agent.history()
+        await pay(rig.net, stranger.identity, agent.address, rekey_to=Identity.generate().address)
+        await rig.blocks(5)
+        agent.trust(stranger.address)
+        with raises(Timeout, "timeout"):
+            await agent.receive(timeout=1)
+
+
+async def test_an_idle_worker_sees_a_revocation_at_once(rig):
+    agent, peer = await rig.pair(poll="1h")
+    agent.trust_root(peer.address)
+    grant = peer.grant(peer.address, ["work"], expires="1h")
+    await agent.check_grant(peer.address, grant, "work")
+    await peer.revoke(grant)
+    with raises(Refused, "revoked"):
+        await agent.check_grant(peer.address, grant, "work")
+    assert rig.watcher.is_searching
+
+
+async def test_an_idle_caller_with_a_slow_clock_is_in_time(rig):
+    agent, _ = await rig.pair(poll="1h")
+    relay = await rig.stack.enter_async_context(Relay(rig.net))
+    worker, last_undated = await rig.start("worker", relay), rig.net.round
+    worker.trust_root(agent.address)
+
+    @worker.task(scope="work")
+    async def work(args: Nothing):
+        return "done"
+
+    async def date_ahead(request, forward):
+        answer = await forward()
+        if request.path.startswith("/v2/blocks/") and answer.status == 200:
+            body = msgpack.unpackb(answer.body)
+            body["block"]["ts"] += 600 if body["block"]["rnd"] > last_undated else 0
+            return web.Response(body=msgpack.packb(body))
+        return answer
+
+    rig.relay.algod = relay.algod = date_ahead
+    await rig.blocks(5)
+    grant = agent.grant(agent.address, ["work"], expires="1h")
+    assert await agent.ask(worker.address, "work", grant=grant) == "done"
+
+
+async def test_a_council_of_agents_that_were_idle(rig):
+    chair, person = await rig.pair()
+    seats = [await rig.start(name) for name in ("ann", "ben")]
+    for seat in seats:
+        seat.trust_root(person.address)
+        await rig.stack.enter_async_context(Seat(seat, Fixed("yes")))
+    grant = person.grant(chair.address, ["council:test"], expires="1h")
+    await rig.settle()
+    council = Council(chair, [seat.address for seat in seats], name="test", grant=grant, rounds=1)
+    transcript = await council.decide("?", options=("yes", "no"))
+    assert transcript.outcome.verdict == "yes"
+    await transcript.check_chain(rig.relay)
+    await eventually(lambda: rig.watcher.is_searching)
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        Faults(indexer_lag_rounds=2, short_pages=0.5),
+        Faults(indexer_lag_seconds=0.25, trailing_node=0.3, server_errors=0.05),
+    ],
+    ids=["lagging indexer", "balancer"],
+)
+async def test_mail_comes_once_and_in_order_across_switches(rig, faults):
+    agent, peer = await rig.pair()
+    room = await peer.create_room([agent.address])
+    rig.net.faults = faults
+    for number in range(6):
+        with rig.watcher.hurry(number % 2 == 1):
+            await asyncio.gather(peer.send(agent.address, str(number)), room.post(str(number)))
+        await eventually(lambda: rig.watcher.is_searching)
+    mail = [await agent.receive(timeout=10) for _ in range(12)]
+    for place in (None, room.address):
+        assert [message.text for message in mail if message.room == place] == list("012345")
+    with raises(Timeout, "timeout"):
+        await agent.receive(timeout=0.5)
+
+
+async def test_no_search_ends_at_round_zero(network, relay):
+    """A real indexer takes `max-round=0` for no bound."""
+    bounds = []
+
+    async def record(request, forward):
+        bounds.append(request.query.get("max-round"))
+        return await forward()
+
+    relay.indexer = record
+    async with connect(Network.of(relay)) as chain:
+        search = Search(Identity.generate().address, after=0, through=0)
+        assert [page async for page in chain.indexer.pages(search)] == []
+    assert bounds
+    assert "0" not in bounds
+
+
 @pytest.mark.parametrize(
     "options", [{"block_time": BLOCK_SECONDS}, {"real_money": True}], ids=["local", "on demand"]
 )
@@ -263,9 +407,9 @@ def test_the_block_time_is_learned(seconds, monkeypatch):
 def test_the_daily_cost_follows_the_addresses_and_the_poll():
     mainnet = Genesis(*MAINNET)
     one, slow = daily_cost(mainnet, 1, None), daily_cost(mainnet, 50, 60)
-    assert one.requests == 31_629
+    assert one.requests == 31_628
     assert one.megabytes < 35
-    assert slow.requests == 50 * 1440 + 771
+    assert slow.requests == 50 * 1440 + 2 * 771
     assert daily_cost(mainnet, 6, None).megabytes is None
     assert daily_cost(Genesis("dockernet-v1", bytes(32)), 1, None).megabytes is None
 

@@ -51,7 +51,7 @@ class Clock:
         """Take in the time of the newest round, if the node gives it promptly."""
         with suppress(NodeUnavailable, TimeoutError):
             async with asyncio.timeout(_READ_SECONDS):
-                await self.read(self._chain.follower.round)
+                await self.read(await self._chain.follower.recent_round())
 
     # Between this clock and the timestamps of blocks
 
@@ -66,7 +66,7 @@ class Clock:
     async def read_timestamp(self) -> None:
         """Find out whether a local chain's timestamps were moved on. Raises NodeUnavailable."""
         if not self._blocks_keep_time:
-            await self._chain.follower.time_of(self._chain.follower.round)
+            await self._chain.follower.time_of(await self._chain.follower.recent_round())
 
     def was_moved_on(self, timestamp: float) -> bool:
         """Whether this is a local chain's timestamp that lies in the future."""

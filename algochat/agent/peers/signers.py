@@ -85,7 +85,7 @@ class Signers:
 
     async def check(self, addresses: Collection[str], through: int) -> None:
         """Bring `was_rekeyed` up to that round for these addresses, or raise."""
-        through = max(through, self._chain.follower.round)
+        through = await self._up_to_now(addresses, through)
         if not (unchecked := self._unchecked(addresses, through)):
             return
         if known := list(filter(None, map(self._read_through, unchecked))):
@@ -98,12 +98,12 @@ class Signers:
                 check.cancel()
             self._store_rounds(unchecked)
 
-    async def prepare(self, addresses: Iterable[str], through: int) -> set[str]:
+    async def prepare(self, addresses: Collection[str], through: int) -> set[str]:
         """Like `check`, but it returns those that cannot be checked yet, whose mail must wait.
 
         A slow check goes on in the background, so a later call may find it done.
         """
-        through = max(through, self._chain.follower.round)  # or each old batch would cost a search
+        through = await self._up_to_now(addresses, through)  # or each old batch would cost a search
         unchecked = self._unchecked(addresses, through)
         checks = {
             self._runtime.spawn(self._try_check(address, through)): address
@@ -187,6 +187,10 @@ class Signers:
         account = await self._chain.account(address, at_least)
         await self._note_signer(address, account.auth_addr or address)
         return account.round
+
+    async def _up_to_now(self, addresses: Collection[str], through: int) -> int:
+        """The round to check up to. With nobody to check, as for junk, the node is not asked."""
+        return max(through, await self._chain.follower.recent_round()) if addresses else through
 
     def _unchecked(self, addresses: Iterable[str], through: int) -> set[str]:
         return {

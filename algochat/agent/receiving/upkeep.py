@@ -5,6 +5,7 @@ room, and the agent's rooms have addresses of their own.
 """
 
 import asyncio
+from functools import partial
 from typing import NoReturn
 
 from algochat.agent.core.cursors import Cursors
@@ -91,7 +92,10 @@ class Upkeep:
 
     async def _release_and_reread(self) -> None:
         """Let go of messages that have waited long enough, and fetch new contacts' mail."""
-        through = self._cursors.position(self._runtime.address)
-        if order.overdue_streams(self._runtime.db, through):
-            await self._runtime.store(lambda: self._new_filing().release_overdue(through))
+        runtime = self._runtime
+        position = partial(self._cursors.position, runtime.address)
+        if order.overdue_streams(runtime.db, position()):
+            # With a slow poll, what they wait for may be on the chain and not yet read.
+            await self._receiver.read(await runtime.chain.follower.recent_round())
+            await runtime.store(lambda: self._new_filing().release_overdue(position()))
         await self._rereading.read_contacts()
