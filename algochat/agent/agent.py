@@ -582,7 +582,7 @@ class Agent:
         else:
             revocation = Revocation.sign(self.identity, self._grants.find(grant))
         notes = [(bulletin(revocation.revoker), revocation.encode())]
-        params = await services.runtime.chain.follower.params()
+        params = await services.outbox.prices.ask()
         receipt = await services.outbox.post(notes, params, budgeted=False)
         with suppress(StoreUnavailable):  # it is posted, and will be read from the chain
             services.bulletins.keep_revocation(*revocation[:2])

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -24,6 +24,7 @@ _REFUSED = re.compile(
     r"TransactionPool\.Remember|txn dead|below threshold|overspend|below min|overlapping lease"
     r"|invalid : |transactionGroup: |txgroup (had|with) |pass verification|msgpack decode error"
 )
+_STUCK = re.compile("overlapping lease|below threshold")
 _WINDOW = re.compile(r"txn dead: round (\d{1,20}) outside of (\d{1,20})-")
 
 
@@ -51,6 +52,10 @@ class Records:
         """False once the group's outcome is known, so that it is not submitted again."""
         return True
 
+    def has_other_copies(self, txid: str) -> bool:
+        """Whether a node may hold the group as it was signed before, with the same lease."""
+        return False
+
     async def landed(self, txid: str, through: int) -> int | None:
         """The round up to `through` that confirmed the group, if any. algod forgets it in time."""
         return None
@@ -67,6 +72,9 @@ class Settlement:
 
     A group is `replaceable` if no harm comes of its landing beside a copy with a higher fee. For
     such a group, `run` raises `congested` whenever the fee is too low, so that it can be replaced.
+
+    `on_stuck` is given the round whenever a working node shows that a group may yet land, but is
+    not about to: it has been in the pool too long, or its fee is too low, or its lease is taken.
     """
 
     def __init__(
@@ -77,12 +85,14 @@ class Settlement:
         fresh: bool,
         records: Records | None = None,
         replaceable: bool = False,
+        on_stuck: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._chain = chain
         self._group = group
         self.is_fresh = fresh
         self._records = records or Records()
         self._replaceable = replaceable
+        self._on_stuck = on_stuck
         self._offered_at: int | None = None  # the round of the last offer
         self._refusal = ""  # the node's reason for refusing the last offer, if it did
         self._lease_was_taken = False
@@ -107,6 +117,8 @@ class Settlement:
             raise _refused(self._refusal)
         self.is_fresh = False
         self._offered_at = round_
+        if _STUCK.search(self._refusal):
+            self._on_stuck(round_)
         return not self._refusal
 
     async def _submit(self) -> None:
@@ -120,21 +132,19 @@ class Settlement:
 
     async def run(self) -> int:
         """Return the round in which the group was confirmed."""
-        chain, group, follower = self._chain, self._group, self._chain.follower
+        chain, group, records = self._chain, self._group, self._records
         while True:
             if self._offered_at is None:
                 await self.offer()
             round_, self._offered_at = self._offered_at or 0, None
-            landed = None if self._refusal else await self._records.find(group.txid, round_)
+            landed = None if self._refusal else await records.find(group.txid, round_)
             if landed := landed or await self._ask_node(round_):
                 return landed
             latest, refusal = await chain.latest_round(), _refused(self._refusal)
-            is_over = latest >= group.last_valid or not self._records.is_wanted(group.txid)
-            # The holder of the lease may be this very group, in the pool of another node.
+            is_over = latest >= group.last_valid or not records.is_wanted(group.txid)
+            # The holder of the lease may be this very group in another node's pool, or a copy.
             lease_is_taken = refusal.code == "already_paid"
-            if (is_over or lease_is_taken) and (
-                landed := await self._records.landed(group.txid, latest)
-            ):
+            if (is_over or lease_is_taken) and (landed := await records.landed(group.txid, latest)):
                 return landed
             if lease_is_taken and (self._lease_was_taken or is_over):
                 raise refusal
@@ -145,8 +155,8 @@ class Settlement:
                 raise refusal
             if self._refusal and not _is_known(self._refusal):
                 raise NodeUnavailable("node_error", refusal.message, "Use another node")
-            self._lease_was_taken = lease_is_taken
-            await pause_for_block(chain, min(round_, follower.round))
+            self._lease_was_taken = lease_is_taken and not records.has_other_copies(group.txid)
+            await pause_for_block(chain, min(round_, chain.follower.round))
 
     async def _ask_node(self, offered_at: int) -> int | None:
         """Ask in each round, until the group lands, leaves the pool or has been there too long.
@@ -160,6 +170,7 @@ class Settlement:
                 return pending.confirmed_round
             if chain.follower.round >= min(offered_at + self._rounds_to_wait, group.last_valid):
                 self._rounds_to_wait *= 2
+                self._on_stuck(chain.follower.round)
                 break
             await chain.follower.wait_past(asked_at)
             asked_at = chain.follower.round

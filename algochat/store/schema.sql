@@ -543,29 +543,34 @@ CREATE TABLE spending (
 CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL),
-        committed = committed + new.microalgos * (NOT new.refused); END;
+        committed = committed + new.microalgos * (NOT new.refused),
+        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused); END;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 CREATE INDEX spending_by_round ON spending (round, microalgos);
 CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;
-CREATE TRIGGER spending_changed AFTER UPDATE OF microalgos, counted, refund_to, refused ON spending
-BEGIN
+CREATE TRIGGER spending_changed AFTER UPDATE OF microalgos, counted, refund_to, refused, unsent
+ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL)
             - old.microalgos * (old.counted AND old.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused)
-            - old.microalgos * (NOT old.refused); END;
+            - old.microalgos * (NOT old.refused),
+        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused)
+            - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
 CREATE INDEX spending_counted ON spending (clock, refund_to, microalgos, counted) WHERE counted;
 CREATE TRIGGER spending_removed AFTER DELETE ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted - old.microalgos * (old.counted AND old.refund_to IS NULL),
-        committed = committed - old.microalgos * (NOT old.refused); END;
+        committed = committed - old.microalgos * (NOT old.refused),
+        unconfirmed = unconfirmed - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
 CREATE INDEX spending_unsent ON spending (unsent) WHERE unsent IS NOT NULL;
 CREATE INDEX spending_versions ON spending (original) WHERE original IS NOT NULL;
 
 -- Running totals of `spending`, so that checking a send does not cost more as the table grows.
 CREATE TABLE spending_totals (
     counted INTEGER NOT NULL, -- what counts against the daily budget
-    committed INTEGER NOT NULL -- all that has ever left the account, or is on its way
+    committed INTEGER NOT NULL, -- all that has ever left the account, or is on its way
+    unconfirmed INTEGER NOT NULL -- the part of that which is on its way
 );
 
 -- The channels that were opened by those who are not contacts, oldest first.

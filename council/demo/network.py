@@ -74,7 +74,7 @@ async def open_network(context: Context) -> AsyncIterator[DemoNetwork]:
         chain = await stack.enter_async_context(connect(network))
         if not is_local(chain.genesis):
             message = f"The demo runs on a localnet's free money, and {chain.genesis.id} is not one"
-            fix = "Leave out --network, or name a localnet or a private network with kmd"
+            fix = "Leave out --network, or name a localnet. Give a private one the id dockernet-v1"
             raise BadInput("no_dispenser", message, fix)
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="demo-"))
         yield DemoNetwork(chain, Path(folder), is_own)

@@ -2,17 +2,22 @@
 
 import asyncio
 import itertools
+import json
 import random
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
 from algochat import Agent, Identity, SendFailed
-from algochat.agent.outbox import lanes, submit
+from algochat.agent.messages import order
+from algochat.agent.outbox import lanes, outbox, submit
+from algochat.agent.sending.sender import Options
+from algochat.chain.settle import SignedGroup
 from algochat.events import SendSettled
-from algochat.wire.payment import decode_group
+from algochat.wire.payload import Payload
+from algochat.wire.payment import Transfer, decode_group, sign_group, window
 from localnet import Faults, Localnet
 from tests.support import (
     Relay,
@@ -25,6 +30,7 @@ from tests.support import (
     stored,
 )
 
+COUNTED = "SELECT counted FROM spending_totals"
 TOO_LOW = "TransactionPool.Remember: fee 1000 below threshold 8000 (16 per byte * 500 bytes)"
 
 
@@ -313,3 +319,260 @@ async def test_the_running_totals_are_those_of_the_rows(network, relay, carol, b
         carol,
         "SELECT counted FROM spending_totals UNION ALL SELECT committed FROM spending_totals",
     )
+    assert stored(network, carol, "SELECT unconfirmed FROM spending_totals") == [0]
+
+
+async def stick_a_payment(timed, **faults):
+    timed.net.faults = Faults(late_inclusion=True, ungossiped=1, **faults)
+    with raises(SendFailed, "outcome_unknown"):
+        await timed.carol.send(timed.bob.address, "rent", pay="1 ALGO", timeout=0)
+    await eventually(lambda: timed.net.injected["ungossiped"] == 1)
+    await asyncio.sleep(0.05)
+    timed.net.faults = Faults(late_inclusion=True)
+
+
+async def with_dave(timed):
+    dave = await timed.stack.enter_async_context(Agent("dave", network=timed.net))
+    await timed.carol.send(dave.address, "open")
+    return dave
+
+
+async def test_a_payment_that_waits_in_a_backlog_is_not_reported_as_failed(timed):
+    """No lie and no lost link: others' groups are ahead of it, and then the fee rises."""
+    net, me, before = timed.net, timed.bob.identity, await balance(timed.net, timed.bob)
+    chain = (await timed.stack.enter_async_context(raw_client(net, me))).runtime.chain
+
+    async def crowd(request, forward):
+        if request.method != "POST":
+            return await forward()
+        timed.relay.algod, start = None, net.round
+        await eventually(lambda: net.round > start)
+        for number in range(12):
+            transfer = Transfer(me.address, b"%d" % number, 1000)
+            group = sign_group(me, [transfer], chain.genesis, *window(net.round))
+            await chain.algod.submit(SignedGroup.of(group).data)
+        response = await forward()
+        net.faults = Faults(late_inclusion=True, block_bytes=1, fee_per_byte=5)
+        return response
+
+    timed.relay.algod = crowd
+    send = timed.carol.send(timed.bob.address, "rent", pay="1 ALGO")
+    [result] = await asyncio.gather(send, return_exceptions=True)
+    assert (await timed.bob.receive(timeout=20)).text == "rent"
+    assert await balance(net, timed.bob) == before + 1_000_000 - 12_000
+    assert not isinstance(result, SendFailed), result
+
+
+async def test_a_pooled_payment_whose_fee_is_overtaken_is_not_reported_as_failed(timed):
+    await stick_a_payment(timed)
+    timed.net.faults, start = Faults(late_inclusion=True, fee_per_byte=5), timed.net.round
+    await eventually(lambda: timed.net.round > start + 20)
+    rent = (await timed.carol.history())[-1]
+    assert (rent.text, rent.status) == ("rent", "sending")  # the pool holds it, so it may land
+
+
+async def test_a_payment_whose_first_copy_lands_counts_once(network, relay, carol, bob):
+    copies = []
+
+    async def post_the_first(request, forward):
+        if request.method != "POST" or decode_group(await request.read())[0].amount == 0:
+            return await forward()
+        copies.append(await request.read())
+        if len(copies) == 1:
+            network.faults = Faults(fee_per_byte=5)
+            return web.json_response({"message": TOO_LOW}, status=400)
+        relay.algod, network.faults = None, Faults()
+        async with raw_client(network, bob.identity) as node:
+            await node.runtime.chain.algod.submit(copies[0])
+        return await forward()
+
+    [before], events = stored(network, carol, COUNTED), carol.events()
+    relay.algod = post_the_first
+    receipt = await carol.send(bob.address, "rent", pay="1 ALGO")
+    async for event in events:
+        if isinstance(event, SendSettled):
+            break
+    [after] = stored(network, carol, COUNTED)
+    assert receipt.txid == (await bob.receive(timeout=5)).txid
+    assert (event.txid, receipt.fee_microalgos) == (receipt.txid, 1000)
+    assert list(event.earlier_txids) == [decode_group(copies[1])[0].txid]
+    assert after - before == 1_001_000 + decode_group(copies[1])[0].fee
+
+
+async def test_mail_goes_on_after_a_restart_with_a_stuck_payment(timed, monkeypatch):
+    monkeypatch.setattr(outbox, "RESUME_SECONDS", 0.1)
+    await stick_a_payment(timed)
+    await timed.carol.__aexit__()
+    async with Agent("carol", network=timed.relay) as again:
+        await again.send(timed.bob.address, "later", timeout=20)
+
+
+async def test_mail_goes_on_after_a_stuck_payment_whose_first_answer_was_an_error(timed):
+    await stick_a_payment(timed, broadcast_queue_full=1)
+    assert timed.net.injected["broadcast_queue_full"]
+    await timed.carol.send(timed.bob.address, "later", timeout=20)
+
+
+async def test_mail_goes_on_after_a_stuck_payment_in_the_same_run(timed):
+    await stick_a_payment(timed)
+    await timed.carol.send(timed.bob.address, "later", timeout=20)
+
+
+async def test_a_stuck_payment_holds_up_no_receiver_that_shares_a_group(timed, monkeypatch):
+    monkeypatch.setattr(outbox, "RESUME_SECONDS", 0.1)
+    dave = await with_dave(timed)
+    await stick_a_payment(timed)
+    await timed.carol.__aexit__()
+    shared = "SELECT batch FROM outbox GROUP BY batch HAVING count(DISTINCT receiver) > 1"
+    async with Agent("carol", network=timed.relay) as again:
+        await again.send(dave.address, "alone", timeout=5)
+        async with asyncio.timeout(20):
+            while not stored(timed.net, again, shared):
+                await asyncio.gather(
+                    *(again.send(to.address, "all", timeout=0) for to in (timed.bob, dave) * 4),
+                    return_exceptions=True,
+                )
+        await again.send(dave.address, "later", timeout=20)
+
+
+async def test_a_stuck_payment_holds_up_no_classic_text_to_another_receiver(timed):
+    """One run, no restart. Dave's lane inherits the wait from a group that he shares with Bob."""
+    carol, dave = timed.carol, await with_dave(timed)
+    await carol.send(dave.address, "warm", classic=True)
+    await carol.send(dave.address, "warm")
+    await stick_a_payment(timed)
+    mixed = []
+
+    async def watch(request, forward):
+        if request.method == "POST":
+            mixed.append(len({each.receiver for each in decode_group(await request.read())}) > 1)
+        return await forward()
+
+    timed.relay.algod = watch
+    async with asyncio.timeout(20):
+        while not any(mixed):
+            await asyncio.gather(*(carol.send(to.address, "all") for to in (timed.bob, dave)))
+    await carol.send(dave.address, "later", classic=True, timeout=20)
+
+
+async def test_one_contact_at_its_limit_fails_no_one_elses_mail(network, relay, carol, bob, alice):
+    await carol.send(alice.address, "open")
+    async with raw_client(relay, carol.identity, contact_budget=3000) as client:
+        send = client.sender.send
+        await asyncio.gather(*(send(to.address, Payload.of("warm")) for to in (bob, alice)))
+        congest(relay, network, 5)
+        results = await asyncio.gather(
+            send(bob.address, Payload.of("answer"), Options(sponsor=bob.address)),
+            send(alice.address, Payload.of("unrelated")),
+            return_exceptions=True,
+        )
+    assert not isinstance(results[1], SendFailed), results[1]
+
+
+async def test_a_node_cannot_multiply_the_fee_of_one_message(network, relay, carol, bob):
+    copies = []
+
+    async def creep(request, forward):
+        if request.method == "POST" and len(copies) < 300:
+            copies.append(await request.read())
+            return web.json_response({"message": TOO_LOW}, status=400)
+        response = await forward()
+        if request.path.endswith("/params"):
+            return web.json_response(json.loads(response.body) | {"min-fee": 1000 + len(copies)})
+        return response
+
+    relay.algod, before = creep, await balance(network, carol)
+    with suppress(SendFailed):
+        await carol.send(bob.address, "one short message", timeout=2)
+    async with raw_client(network, bob.identity) as node:
+        for copy in copies:
+            await node.runtime.chain.algod.submit(copy)
+    assert before - await balance(network, carol) == 1000 + 1001 + 1002 + 1003
+
+
+async def test_mail_that_fitted_the_budget_survives_a_short_outage(timed):
+    [spent] = stored(timed.net, timed.carol, COUNTED)
+    await timed.carol.__aexit__()
+
+    async def down(request, forward):
+        return web.Response(status=503) if request.method == "POST" else await forward()
+
+    budget = f"{(spent + 24_000) / 1e6} ALGO"  # half as much again as the 16 messages cost
+    async with Agent("carol", network=timed.relay, budget=budget) as again:
+        timed.relay.algod, start = down, timed.net.round
+        sends = asyncio.gather(
+            *(again.send(timed.bob.address, t, timeout=30) for t in numbered(16))
+        )
+        await eventually(lambda: timed.net.round > start + 12)
+        timed.relay.algod = None
+        await sends
+
+
+async def test_a_revocation_does_not_wait_for_the_budget(timed, monkeypatch):
+    monkeypatch.setattr(submit, "MAX_BYTES_IN_FLIGHT", 5_000)  # so that one group fills it
+    [spent] = stored(timed.net, timed.carol, COUNTED)
+    await timed.carol.__aexit__()
+    budget = f"{(spent + 24_000) / 1e6} ALGO"
+    async with Agent("carol", network=timed.relay, budget=budget) as again:
+        grant = again.grant(timed.bob.address, ["work"], expires="1h")
+        timed.lose_link({0})
+        await asyncio.gather(
+            *(again.send(timed.bob.address, text, timeout=3) for text in numbered(16)),
+            return_exceptions=True,
+        )
+        await asyncio.wait_for(again.revoke(grant), 20)
+
+
+async def test_a_reply_is_found_by_the_id_that_was_reported(timed):
+    timed.lose_link({0})
+    with raises(SendFailed, "outcome_unknown") as caught:
+        await timed.carol.send(timed.bob.address, "question", timeout=0)
+    [question] = await timed.heard(1)
+    await question.reply("answer")
+    assert (await timed.carol.receive(reply_to=caught.value.txid, timeout=20)).text == "answer"
+
+
+async def test_a_lane_holds_fewer_messages_than_the_reader_waits_for(relay, carol, bob):
+    sizes = []
+
+    async def measure(request, forward):
+        if request.method == "POST":
+            sizes.append(len(await request.read()))
+        return await forward()
+
+    relay.algod = measure
+    await carol.send(bob.address, "a")
+    assert lanes.MAX_BYTES_AHEAD / sizes[0] < order.MAX_AHEAD, sizes
+
+
+async def test_a_payment_keeps_its_place_through_an_outage(timed):
+    """Nothing puts classic mail back in order, so only a stuck payment may be passed."""
+    carol, bob, is_down = timed.carol, timed.bob, True
+    await carol.send(bob.address, "warm", classic=True)
+
+    async def down(request, forward):
+        return web.Response(status=503) if is_down and request.method == "POST" else await forward()
+
+    timed.relay.algod, start = down, timed.net.round
+    sends = asyncio.gather(
+        carol.send(bob.address, "rent", pay="1 ALGO", classic=True),
+        carol.send(bob.address, "later", classic=True),
+    )
+    await eventually(lambda: timed.net.round > start + 25)
+    is_down = False
+    rent, later = await sends
+    assert rent.round < later.round
+
+
+@pytest.mark.parametrize("post", ["publish", "revoke"])
+async def test_a_public_note_does_not_pay_a_left_over_fee(network, relay, carol, bob, post):
+    async def suggest_the_peak(request, forward):
+        if request.method == "POST":
+            relay.algod, network.faults = None, Faults()
+        return await forward()
+
+    grant, before = carol.grant(bob.address, ["work"]), len(await sent_by(network, carol))
+    relay.algod, network.faults = suggest_the_peak, Faults(fee_per_byte=64)
+    await (carol.revoke(grant) if post == "revoke" else carol.publish(skills=["new"]))
+    assert len(sent := await sent_by(network, carol)) > before
+    assert max(txn["fee"] for txn in sent) < 2000

@@ -108,7 +108,7 @@ class Announcer:
             if not self._bulletins.card(me):
                 await self._bulletins.read(me)
             notes = announcements(runtime.identity, has_card=bool(self._bulletins.card(me)))
-            params = await runtime.chain.follower.params()
+            params = await self._outbox.prices.ask()
             await self._outbox.afford((len(notes) + sparing) * params.tariff.fee(MAX_NOTE_BYTES))
             receipt = await self._outbox.post([(me, note) for note in notes], params)
         except (NodeUnavailable, SendFailed, StoreUnavailable) as error:

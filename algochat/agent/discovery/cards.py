@@ -99,7 +99,7 @@ class Cards:
         return None, await self._runtime.chain.latest_round() + 1
 
     async def _post(self, card: Card, *, with_listing: bool) -> Receipt:
-        params = await self._runtime.chain.follower.params()
+        params = await self._outbox.prices.ask()
         limit = params.tariff.note_limit
         notes = [(card.address, note) for note in announcements(self._runtime.identity)]
         notes += [(bulletin(card.address), note) for note in card.notes(limit)]

@@ -149,7 +149,7 @@ class Assets:
 
     async def _plan(self, contact: str | None, key: str, text: str | None) -> _Plan | None:
         """What it takes for the chain to hold `text`, or nothing under the key. None if it does."""
-        params = await self._runtime.chain.follower.params()
+        params = await self._outbox.prices.ask()
         await self._read_own(params.last_round)
         slot, tariff = self._slot(contact, key), params.tariff
         last, old = self._revisions.last(slot), self._table.get(slot)

@@ -1,6 +1,8 @@
 """The messages that wait for the program, from `new` through `handling` to `done`."""
 
+import json
 import sqlite3
+from collections.abc import Sequence
 
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.homes import HANDOVER, IS_CAUGHT_UP
@@ -25,14 +27,18 @@ class Unread:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = 'handling' LIMIT 1"))
 
     def claim(
-        self, state: State, limit: int, sender: str | None = None, reply_to: str | None = None
+        self, state: State, limit: int, sender: str | None = None, reply_to: Sequence[str] = ()
     ) -> list[sqlite3.Row]:
-        """Move the oldest messages that are ready to `state`, and return them in order."""
+        """Move the oldest messages that are ready to `state`, and return them in order.
+
+        `reply_to` has each id that the message which they must answer has had.
+        """
         rows = self._db.rows(
             "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
-            f" WHERE {_IS_READY} AND (?3 IS NULL OR sender = ?3) AND (?4 IS NULL OR reply_to = ?4)"
+            f" WHERE {_IS_READY} AND (?3 IS NULL OR sender = ?3)"
+            " AND (?4 = '[]' OR reply_to IN (SELECT value FROM json_each(?4)))"
             " ORDER BY id LIMIT ?2) RETURNING *",
-            *(state.value, limit, sender, reply_to),
+            *(state.value, limit, sender, json.dumps(reply_to)),
         )
         return sorted(rows, key=lambda row: row["id"])
 

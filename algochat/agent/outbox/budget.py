@@ -28,10 +28,6 @@ REFUNDED_PRICES = 30
 REPEATED_PRICES = 5
 
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
-_UNCONFIRMED = (
-    "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
-    " WHERE unsent IS NOT NULL AND NOT refused"
-)
 _IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
 
@@ -147,12 +143,17 @@ class Budget:
 
     def unconfirmed(self) -> int:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
-        return int(self._db.value(_UNCONFIRMED))
+        return int(self._db.value("SELECT unconfirmed FROM spending_totals"))
+
+    def has_room_for_copies(self, microalgos: int) -> bool:
+        """Whether this much more, and all that is on its way, could each be signed twice."""
+        total = self.limits.total
+        return total is None or self.counted() + self.unconfirmed() + 2 * microalgos <= total
 
     def confirmed_through(self, round_: int) -> int:
         """The part of `committed` that had landed by that round."""
         later = "SELECT total(microalgos) FROM spending WHERE round > ?"
-        query = f"SELECT committed - ({_UNCONFIRMED}) - ({later}) FROM spending_totals"
+        query = f"SELECT committed - unconfirmed - ({later}) FROM spending_totals"
         return int(self._db.value(query, round_))
 
     def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
@@ -170,10 +171,17 @@ class Budget:
         return [Charge(*row) for row in self._db.rows(query, group_txid)]
 
     def withdraw(self, group_txid: str, *, shown: bool) -> None:
-        """Cancel a group's reservation. If a node was `shown` it, its cost still counts."""
+        """Cancel a group's reservation.
+
+        If a node was `shown` it, its cost still counts, less a payment that another copy has made.
+        """
         if shown:
-            update = "UPDATE spending SET refused = 1, unsent = NULL WHERE unsent = ?"
-            self._db.run(update, group_txid)
+            self._db.run(
+                "UPDATE spending SET refused = 1, unsent = NULL, microalgos = iif(EXISTS ("
+                " SELECT 1 FROM spending AS copy WHERE original = spending.original AND round"
+                "), fee, microalgos) WHERE unsent = ?",
+                group_txid,
+            )
         else:
             self._db.run("DELETE FROM spending WHERE unsent = ?", group_txid)
 
@@ -236,6 +244,15 @@ class Budget:
         """The ids of all the copies of a transaction, with the one that landed first."""
         query = f"SELECT txid FROM spending WHERE {_IS_COPY} ORDER BY round NULLS LAST, refused"
         return [copy for (copy,) in self._db.rows(query, txid)] or [txid]
+
+    def landed_copy(self, txid: str) -> Charge:
+        query = "SELECT txid, microalgos, fee FROM spending WHERE txid = ?"
+        return Charge(*self._db.rows(query, self.copies_of(txid)[0])[0])
+
+    def times_shown(self, txid: str) -> int:
+        """How many copies of a transaction a node may have."""
+        query = f"SELECT count(*) FROM spending WHERE ({_IS_COPY}) AND +counted"
+        return int(self._db.value(query, txid))
 
     def _chain_time(self) -> float:
         """Estimate the chain's time without asking the node."""

@@ -14,7 +14,15 @@ from algochat.errors import SendFailed
 from algochat.identity import Identity
 from algochat.units import format_amount
 from algochat.wire.payload import Kind
-from algochat.wire.payment import MAX_GROUP, Genesis, Transfer, decode_group, sign_group, window
+from algochat.wire.payment import (
+    MAX_GROUP,
+    Genesis,
+    Payment,
+    Transfer,
+    decode_group,
+    sign_group,
+    window,
+)
 
 Outcome = int | SendFailed  # the round in which it was confirmed, or why it never will be
 
@@ -104,11 +112,24 @@ class SignedBatch:
     def replace_groups(self, groups: list[SignedGroup]) -> None:
         """Swap in groups that have been signed again, and give the sends their new ids and fees."""
         self.groups = groups
-        payments = (payment for group in groups for payment in decode_group(group.data))
-        for outgoing in self.sends:
-            own = list(islice(payments, len(outgoing.transfers)))
+        for outgoing, own in self._payments():
             outgoing.transfers = [payment.transfer for payment in own]
             outgoing.signed(own[0].txid)
+
+    def report_copies(self, landed_copy: Callable[[str], Charge]) -> None:
+        """Give the sends the ids and fees of the copies that landed."""
+        for outgoing, own in self._payments():
+            copies = [landed_copy(payment.txid) for payment in own]
+            outgoing.txid = copies[0].txid
+            outgoing.transfers = [
+                payment.transfer._replace(fee=copy.fee)
+                for payment, copy in zip(own, copies, strict=True)
+            ]
+
+    def _payments(self) -> Iterator[tuple[Outgoing, list[Payment]]]:
+        payments = (payment for group in self.groups for payment in decode_group(group.data))
+        for outgoing in self.sends:
+            yield outgoing, list(islice(payments, len(outgoing.transfers)))
 
 
 def repriced(transfers: Sequence[Transfer], tariff: Tariff) -> list[Transfer]:

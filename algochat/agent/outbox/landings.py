@@ -42,6 +42,9 @@ class Landings(Records):
     def is_wanted(self, txid: str) -> bool:
         return self._table.is_wanted(txid)
 
+    def has_other_copies(self, txid: str) -> bool:
+        return self._budget.times_shown(txid) > 1
+
     async def landed(self, txid: str, through: int) -> int | None:
         if not self._budget.seen_in(txid):
             await self._read_own(through)

@@ -2,12 +2,14 @@
 
 A *lane* is the queue of batches to one receiver. A batch may go once the one before it is in the
 node's pool, if both are from one writer in a channel, since the reader restores that order.
-Otherwise it waits until all before it have settled. So a stuck batch holds up only its own lanes.
+Otherwise it waits until all before it have left the lane, which a batch does once it has settled.
+So a stuck batch holds up only what is behind it in its own lanes.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from algochat.agent.outbox.groups import SignedBatch
 
@@ -16,6 +18,7 @@ MAX_BYTES_IN_FLIGHT = 9 << 20
 # How far a lane may run ahead of its oldest unsettled batch. It is under `order.MAX_AHEAD` of the
 # shortest messages, and leaves room for other lanes.
 MAX_BYTES_AHEAD = 8 << 20
+_STUCK_ROUNDS = 8  # for which a batch that cannot be replaced may hold up its lanes
 
 
 class Capacity:
@@ -38,60 +41,80 @@ class Capacity:
         self._freed.set()
 
 
+class _Entry(NamedTuple):
+    """A batch in one lane."""
+
+    place: "Place"
+    writer: bytes | None
+    is_first: asyncio.Event
+
+
 @dataclass
 class _Lane:
-    """One receiver's lane, as its last batch leaves it."""
+    """One receiver's batches, from the oldest that has not left."""
 
-    writer: bytes | None
-    pooled: asyncio.Event  # set once the node has taken that batch into its pool
-    settled: asyncio.Event  # set once that batch and all before it have settled
+    entries: deque[_Entry] = field(default_factory=deque)
     ahead: Capacity = field(default_factory=lambda: Capacity(MAX_BYTES_AHEAD))
-
-
-# Takes a batch to its outcome, and sets the event once all of it is in the node's pool.
-Deliver = Callable[[SignedBatch, asyncio.Event], Awaitable[None]]
 
 
 class Lanes:
     """The lanes that have a batch in them."""
 
-    def __init__(self, deliver: Deliver) -> None:
-        self._deliver = deliver
+    def __init__(self) -> None:
         self._lanes: dict[str, _Lane] = {}
+
+    def join(self, batch: SignedBatch) -> "Place":
+        return Place(self._lanes, batch)
 
     async def wait_until_pooled(self, receiver: str) -> None:
         """Wait until the node has taken all that is in a lane now."""
         if lane := self._lanes.get(receiver):
-            await lane.pooled.wait()
+            await lane.entries[-1].place.pooled.wait()
 
-    def join(self, batch: SignedBatch) -> Callable[[], Awaitable[None]]:
-        """Take the next place now. The function that is returned delivers the batch in its turn."""
-        pooled, settled = asyncio.Event(), asyncio.Event()
-        turn, earlier, capacities = [], [], []
+
+class Place:
+    """A batch's place at the end of each of its lanes."""
+
+    def __init__(self, lanes: dict[str, _Lane], batch: SignedBatch) -> None:
+        self.pooled = asyncio.Event()  # to be set once all of the batch is in the node's pool
+        self._lanes = lanes
+        self._receivers = list(batch.lanes)
+        self._size = sum(len(group.data) for group in batch.groups)
+        self._turn: list[asyncio.Event] = []
+        self._has_left = False
+        self._stuck_since: int | None = None
         for receiver, writer in batch.lanes.items():
-            lane = _Lane(writer, pooled, settled)
-            if last := self._lanes.get(receiver):
-                turn.append(last.pooled if writer and writer == last.writer else last.settled)
-                earlier.append(last.settled)
-                lane.ahead = last.ahead
-            self._lanes[receiver] = lane
-            capacities.append(lane.ahead)
+            entries = lanes.setdefault(receiver, _Lane()).entries
+            entry = _Entry(self, writer, asyncio.Event())
+            if entries:
+                follows = writer and writer == entries[-1].writer
+                self._turn.append(entries[-1].place.pooled if follows else entry.is_first)
+            entries.append(entry)
 
-        async def deliver() -> None:
-            size = sum(len(group.data) for group in batch.groups)
-            for event in turn:
-                await event.wait()
-            for capacity in capacities:
-                await capacity.take(size)
-            await self._deliver(batch, pooled)
-            pooled.set()
-            for event in earlier:
-                await event.wait()
-            settled.set()
-            for capacity in capacities:
-                capacity.give_back(size)
-            for receiver in batch.lanes:
-                if self._lanes[receiver].settled is settled:
-                    del self._lanes[receiver]
+    async def wait_for_turn(self) -> None:
+        while self._turn:
+            await self._turn.pop().wait()
+        for receiver in self._receivers:
+            await self._lanes[receiver].ahead.take(self._size)
 
-        return deliver
+    def stuck_in(self, round_: int) -> None:
+        """Note that the batch is stuck, perhaps until it expires. If that lasts, others pass."""
+        if self._stuck_since is None:
+            self._stuck_since = round_
+        elif round_ >= self._stuck_since + _STUCK_ROUNDS:
+            self.leave()
+
+    def leave(self) -> None:
+        """Hold up no later batch any more. Call this only after `wait_for_turn`."""
+        if self._has_left:
+            return
+        self._has_left = True
+        self.pooled.set()
+        for receiver in self._receivers:
+            lane = self._lanes[receiver]
+            while lane.entries and lane.entries[0].place._has_left:
+                lane.ahead.give_back(lane.entries.popleft().place._size)
+            if lane.entries:
+                lane.entries[0].is_first.set()
+            else:
+                del self._lanes[receiver]

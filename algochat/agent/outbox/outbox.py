@@ -76,7 +76,7 @@ class Outbox:
         self._budget = budget
         self._table = table
         self._funds = Funds(runtime, budget, read_own)
-        self.prices = Prices(runtime.chain)
+        self.prices = Prices(runtime.chain, budget)
         renewer = Renewer(runtime, budget, self._funds, self.prices, table)
         landings = Landings(runtime, budget, self.prices, table, read_own)
         self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
@@ -92,6 +92,9 @@ class Outbox:
         """Whether any send to the address, from any process on this home, is unsettled."""
         queued = any(outgoing.receiver == receiver for outgoing in self._queued)
         return queued or self._table.is_sending(receiver)
+
+    def txids_of(self, txid: str) -> list[str]:
+        return self._table.txids_of(txid)
 
     async def resume(self) -> None:
         """Submit what earlier runs left unsettled. Wait a little, as this run may be short."""
@@ -325,8 +328,8 @@ class Outbox:
             raise AlreadyPaid("This key is making that payment already", None)
 
     def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
-        runtime, rounds = self._runtime, self.prices.window_rounds(pays=False)
-        round_ = runtime.chain.follower.round
+        runtime, round_ = self._runtime, self._runtime.chain.follower.round
+        rounds = self.prices.window_rounds(pays=False, cost=sum(each.fees for each in sends))
         batch = sign(runtime.identity, self._budget.genesis, sends, round_, rounds)
         self._table.add(batch)
         return batch

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from algochat.agent.outbox.budget import Budget
 from algochat.chain.algod import Params
 from algochat.chain.connection import Chain
 from algochat.chain.fees import Tariff
@@ -18,8 +19,9 @@ WINDOW_ROUNDS = 8
 class Prices:
     """Asks the node for its fees, and remembers the last answer."""
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, budget: Budget) -> None:
         self._chain = chain
+        self._budget = budget
         self._last: Tariff | None = None
         self._probed_round = -1
         self.is_dev_mode: bool | None = None
@@ -49,12 +51,15 @@ class Prices:
                 if error.code != "node_unreachable":  # a hosted node may not serve its genesis file
                     self.is_dev_mode = False
 
-    def window_rounds(self, *, pays: bool) -> int:
+    def window_rounds(self, *, pays: bool, cost: int = 0) -> int:
         """For how many more rounds a group that is signed now should be valid.
 
-        In dev mode, each submission makes a block, so rounds pass quickly and nothing gets stuck.
+        A short window is of use only if the group can be signed again. So the budget must have room
+        for that, after the `cost` that is about to be reserved. In dev mode, each submission makes
+        a block, so rounds pass quickly and nothing gets stuck.
         """
-        return MAX_VALIDITY_ROUNDS if pays or self.is_dev_mode else WINDOW_ROUNDS
+        is_short = not (pays or self.is_dev_mode) and self._budget.has_room_for_copies(cost)
+        return WINDOW_ROUNDS if is_short else MAX_VALIDITY_ROUNDS
 
 
 def _probe(params: Params) -> bytes:

@@ -21,6 +21,9 @@ from algochat.chain.fees import Tariff
 from algochat.errors import SendFailed
 from algochat.wire.payment import SLACK_ROUNDS, Payment, decode_group, sign_group, window
 
+# A node could post every copy that it is shown, so it cannot ask for new ones without end.
+_MAX_COPIES_TO_REPRICE = 4
+
 
 class Renewer:
     """Replaces a group in the store. It also takes up a copy that another process has made."""
@@ -82,7 +85,7 @@ class Renewer:
         rise = sum(transfer.fee for transfer in transfers) - sum(payment.fee for payment in old)
         is_first_offer = not shown and index == 0
         expires = window(self._follower.round)[1] if is_first_offer else batch.expires
-        if shown and not new_window and (rise <= 0 or (old[-1].amount and not old[-1].lease)):
+        if shown and not new_window and not (rise > 0 and self._may_reprice(old)):
             return
         valid = self._window(old, expires, shown=shown, expired=shown and new_window)
         new = sign_group(self._runtime.identity, transfers, budget.genesis, *valid)
@@ -96,8 +99,14 @@ class Renewer:
             if rise > 0:  # the payer's money covers only the first fee
                 raise SendFailed("fee_too_high", "Fees rose after the refund was priced", "Wait")
         elif batch.budgeted and (shown or rise > 0):
-            for sponsor in {charge.sponsor for charge in charges}:
+            # A lost copy is not its sponsor's doing, so only a rise must fit in that share.
+            for sponsor in {charge.sponsor for charge in charges} if rise > 0 else {None}:
                 Allowance(budget).take(0, 0, sponsor)  # it is reserved, so this sees if it fits
+
+    def _may_reprice(self, group: list[Payment]) -> bool:
+        could_pay_twice = group[-1].amount and not group[-1].lease
+        shown = self._budget.times_shown(group[0].txid)
+        return not could_pay_twice and shown < _MAX_COPIES_TO_REPRICE
 
     def _window(
         self, old: list[Payment], expires: int, *, shown: bool, expired: bool
@@ -105,7 +114,7 @@ class Renewer:
         first, last, pays = old[0].fields.get("fv", 0), old[0].fields["lv"], bool(old[-1].amount)
         if shown and pays:
             return first, last
-        rounds = self._prices.window_rounds(pays=pays)
+        rounds = self._prices.window_rounds(pays=pays, cost=sum(p.fee for p in old) if shown else 0)
         if shown:
             rounds = max(rounds, (last - first - SLACK_ROUNDS) * (2 if expired else 1))
         first, last = window(self._follower.round, rounds)

@@ -5,7 +5,8 @@ processes on a home may work on one batch at once, and the store has its current
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from algochat.agent.core.runtime import WORK_DONE, Runtime
 from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.groups import Outcome, SignedBatch, after_spending
 from algochat.agent.outbox.landings import Landings
-from algochat.agent.outbox.lanes import MAX_BYTES_IN_FLIGHT, Capacity, Lanes
+from algochat.agent.outbox.lanes import MAX_BYTES_IN_FLIGHT, Capacity, Lanes, Place
 from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.table import OutboxTable
 from algochat.chain.settle import Settlement, pause_for_block
@@ -24,7 +25,7 @@ from algochat.wire.payment import decode_group
 # May store a batch for each send of a shared group that a node has refused at first sight.
 Split = Callable[[SignedBatch], Coroutine[Any, Any, list[SignedBatch] | None]]
 
-_ONE_SEND_MAY_CAUSE = ("node_refused", "cannot_pay")
+_ONE_SEND_MAY_CAUSE = ("node_refused", "cannot_pay", "sponsor_limit")
 
 
 class Submitter:
@@ -47,15 +48,15 @@ class Submitter:
         self._landings = landings
         self._renewer = renewer
         self._split = split
-        self.lanes = Lanes(self._deliver)
+        self.lanes = Lanes()
         self._pool = Capacity(MAX_BYTES_IN_FLIGHT)
         self.under_way = 0  # batches
 
     def start(self, batch: SignedBatch) -> None:
-        deliver = self.lanes.join(batch)
+        place = self.lanes.join(batch)
 
         async def run() -> None:
-            await deliver()
+            await self._in_turn(batch, place)
             self.under_way -= 1
             if not self.under_way:
                 self._runtime.notify(WORK_DONE)
@@ -63,7 +64,12 @@ class Submitter:
         self.under_way += 1
         self._runtime.spawn(run())
 
-    async def _deliver(self, batch: SignedBatch, pooled: asyncio.Event) -> None:
+    async def _in_turn(self, batch: SignedBatch, place: Place) -> None:
+        await place.wait_for_turn()
+        await self._deliver(batch, place)
+        place.leave()
+
+    async def _deliver(self, batch: SignedBatch, place: Place) -> None:
         """Settle a batch, or the batches that it is split into, and tell its callers."""
         runtime, outcome = self._runtime, None
         if batch.is_resumed:  # the process that signed it may be running still
@@ -72,7 +78,7 @@ class Submitter:
             fresh = await runtime.read(partial(self._table.is_fresh, batch))
             if not fresh:
                 await runtime.read(partial(self._table.reload, batch))
-            outcomes = await self._settle_groups(batch, pooled, fresh)
+            outcomes = await self._settle_groups(batch, place, fresh)
             if await self._try_each_alone(batch, outcomes[0]):
                 return
             landed = all(isinstance(each, int) for each in outcomes)
@@ -90,12 +96,11 @@ class Submitter:
             return False
         if (singles := await self._runtime.retry(partial(self._split, batch))) is None:
             return False
-        await asyncio.gather(*(deliver() for deliver in map(Lanes(self._deliver).join, singles)))
+        lanes = Lanes()
+        await asyncio.gather(*(self._in_turn(single, lanes.join(single)) for single in singles))
         return True
 
-    async def _settle_groups(
-        self, batch: SignedBatch, pooled: asyncio.Event, fresh: bool
-    ) -> list[Outcome]:
+    async def _settle_groups(self, batch: SignedBatch, place: Place, fresh: bool) -> list[Outcome]:
         """Submit the groups in order, each as soon as the last is in the pool, until one fails.
 
         A payment waits for all before it to be confirmed, so that it never lands without them.
@@ -107,54 +112,68 @@ class Submitter:
             if any(map(_has_failed, waits)):
                 break
             taken = asyncio.Event()
-            waits.append(self._runtime.spawn(self._in_pool(batch, index, fresh, taken)))
+            settle = self._settle_group(batch, index, place, fresh, taken)
+            waits.append(self._runtime.spawn(settle))
             await taken.wait()
         else:
             if not _has_failed(waits[-1]):
-                pooled.set()
+                place.pooled.set()
         return [await wait for wait in waits]
 
-    async def _in_pool(
-        self, batch: SignedBatch, index: int, fresh: bool, taken: asyncio.Event
+    async def _settle_group(
+        self, batch: SignedBatch, index: int, place: Place, fresh: bool, taken: asyncio.Event
     ) -> Outcome:
-        """Settle a group once the pool has room. `taken` is set when the next may follow it."""
-        await self._pool.take(size := len(batch.groups[index].data))
-        self._landings.in_flight += 1
+        """Offer one copy of a group after another. `taken` is set when the next may follow it."""
+        runtime = self._runtime
         try:
-            if fresh and batch.sends:
-                await self._runtime.retry(partial(self._renewer.before_offer, batch, index))
-            batch.offered = max(batch.offered, index + 1)
-            return await self._settle_group(batch, index, fresh, taken)
+            while True:
+                async with self._in_flight(batch, index):
+                    if fresh and batch.sends and batch.offered <= index:
+                        await runtime.retry(partial(self._renewer.before_offer, batch, index))
+                    batch.offered = max(batch.offered, index + 1)
+                    group = batch.groups[index]
+                    settlement = self._settlement(batch, index, place, fresh)
+                    try:
+                        if await runtime.retry(settlement.offer):
+                            taken.set()
+                        return await runtime.retry(settlement.run)
+                    except SendFailed as error:
+                        failure = error
+                renew = partial(self._renew, batch, index, failure, settlement.is_fresh)
+                await runtime.retry(renew)
+                is_gone = failure.code == "expired" or settlement.is_fresh
+                is_new = batch.groups[index] != group and not batch.pays_in(index)
+                fresh = (
+                    is_gone and is_new and await runtime.read(partial(self._table.is_fresh, batch))
+                )
         except SendFailed as error:
             return error
         finally:
-            self._landings.in_flight -= 1
-            self._pool.give_back(size)
             taken.set()
 
-    async def _settle_group(
-        self, batch: SignedBatch, index: int, fresh: bool, taken: asyncio.Event
-    ) -> int:
-        """Offer one copy of a group after another, until one lands. Raises SendFailed."""
-        runtime = self._runtime
-        while True:
-            group = batch.groups[index]
-            # A short window is better left to run out, so that only one copy can land.
-            replaceable = batch.repeatable and batch.has_last_window(index)
-            settlement = Settlement(
-                runtime.chain, group, fresh=fresh, records=self._landings, replaceable=replaceable
-            )
-            try:
-                if await runtime.retry(settlement.offer):
-                    taken.set()
-                return await runtime.retry(settlement.run)
-            except SendFailed as error:
-                await runtime.retry(partial(self._renew, batch, index, error, settlement.is_fresh))
-                is_harmless = error.code == "expired" or settlement.is_fresh
-            is_new = batch.groups[index] != group and not batch.pays_in(index)
-            fresh = (
-                is_harmless and is_new and await runtime.read(partial(self._table.is_fresh, batch))
-            )
+    @asynccontextmanager
+    async def _in_flight(self, batch: SignedBatch, index: int) -> AsyncIterator[None]:
+        """Wait for room in the pool. A revocation, which no budget may hold up, needs none."""
+        if size := len(batch.groups[index].data) if batch.budgeted else 0:
+            await self._pool.take(size)
+        self._landings.in_flight += 1
+        try:
+            yield
+        finally:
+            self._landings.in_flight -= 1
+            self._pool.give_back(size)
+
+    def _settlement(self, batch: SignedBatch, index: int, place: Place, fresh: bool) -> Settlement:
+        """A short window is left to run out, so that only one copy can land. A long one is not."""
+        is_long = batch.has_last_window(index)
+        return Settlement(
+            self._runtime.chain,
+            batch.groups[index],
+            fresh=fresh,
+            records=self._landings,
+            replaceable=is_long and batch.repeatable,
+            on_stuck=place.stuck_in if is_long else lambda _: None,
+        )
 
     async def _renew(self, batch: SignedBatch, index: int, error: SendFailed, fresh: bool) -> None:
         """Return when it is worth offering the group again. Otherwise raise why it has failed."""
@@ -201,10 +220,9 @@ class Submitter:
             error = next(each for each in outcomes if isinstance(each, SendFailed))
             outcome = after_spending(error, sum(p.cost for group in landed for p in group))
         elif not is_fresh or batch.name != groups[0].txid:  # it may be another copy that landed
-            for outgoing in batch.sends:
-                outgoing.txid = budget.copies_of(outgoing.txid)[0]
+            batch.report_copies(budget.landed_copy)
         self._table.settle(batch, outcome)
-        self._table.forget_sent(self._cursors.stored(self._runtime.address))
+        self._table.forget_sent(self._cursors.stored(self._runtime.address), batch)
         return outcome
 
 

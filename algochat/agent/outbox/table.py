@@ -98,18 +98,29 @@ class OutboxTable:
         if not db.run(f"DELETE FROM outbox_groups WHERE {_OF_BATCH}", name):
             return  # another process has settled it
         db.run("DELETE FROM outbox WHERE batch = ? AND payload IS NULL", name)
+        self._rename_to_landed(batch)
         update = "UPDATE outbox SET state = ?, round = ?, reason = ? WHERE batch = ?"
         db.run(update, status, round_, reason, name)
         self._runtime.notify(SendSettled)  # a task's request has no event, but may be awaited
         # Whether a post that is confirmed counts is known only when its room has been read.
         self._publish("batch = ? AND NOT (mode = 'room' AND state = 'sent')", name)
 
-    def forget_sent(self, through: int) -> None:
+    def _rename_to_landed(self, batch: SignedBatch) -> None:
+        """An earlier copy of a message may have landed in place of the last."""
+        query = "SELECT txid, earlier_txids FROM outbox WHERE batch = ? AND earlier_txids != '[]'"
+        for txid, earlier in self._db.rows(query, batch.name):
+            if (landed := self._budget.copies_of(txid)[0]) != txid and self._budget.seen_in(txid):
+                others = [each for each in (*json.loads(earlier), txid) if each != landed]
+                update = "UPDATE outbox SET txid = ?, earlier_txids = ? WHERE txid = ?"
+                self._db.run(update, landed, json.dumps(others), txid)
+
+    def forget_sent(self, through: int, batch: SignedBatch | None = None) -> None:
         """Drop the copies of the private messages that have been read back, up to a round."""
+        rows, names = ("batch = ? AND +round", [batch.name]) if batch else ("round", [])
         self._db.run(
-            "DELETE FROM outbox WHERE round <= ? AND mode != 'room'"
+            f"DELETE FROM outbox WHERE {rows} <= ? AND mode != 'room'"
             f" AND receiver NOT IN {RECEIVERS_OF_EARLY}",
-            *(through, self._db.owner),
+            *(*names, through, self._db.owner),
         )
 
     # Batches on their way

@@ -183,5 +183,6 @@ class Inbox:
     def _claim(
         self, state: State, limit: int, sender: str | None = None, reply_to: str | None = None
     ) -> list[Message]:
-        rows = self._unread.claim(state, limit, sender, reply_to)
+        parents = self._outbox.txids_of(reply_to) if reply_to else ()
+        rows = self._unread.claim(state, limit, sender, parents)
         return list(map(self._history.to_message, rows))

@@ -39,7 +39,7 @@ MAX_PIECE_BYTES = 128 << 20  # about 25 full blocks, and a message of 1 MiB land
 MAX_CHANNELS = 50_000
 MAX_CHANNELS_FROM_ONE = 32  # an honest peer opens one, or a few if its processes start together
 MAX_STREAMS_FROM_ONE = 64
-MAX_EARLY_FROM_ONE = 1000  # a sender has 256 messages in flight at the most
+MAX_EARLY_FROM_ONE = 1000  # past this, its messages come in the order in which they landed
 ROW_BYTES = 1024  # the most that a row takes beside its content, with its indexes
 
 _POOL = ""  # in place of a sender, for a pool's total
