@@ -29,6 +29,9 @@ UNBORN = 2**62  # the birth round of a home that has not yet read the chain to i
 
 _ATTEMPT_SECONDS = 0.02  # how long SQLite itself waits for a lock
 _BLOCKING_SECONDS = 2  # how long a synchronous call, such as `trust`, waits for it
+# Ids are random, so a burst of mail touches pages all over each index. SQLite may keep this many of
+# them, of 4 KiB each, in memory and in its log. Its own defaults are 500 and 1,000.
+_BUSY_PAGES = 8000
 _OPEN_SECONDS = 60  # another process may be migrating a large store
 
 
@@ -59,6 +62,8 @@ class Database:
                 self.run("PRAGMA journal_mode = WAL")
                 self.run("PRAGMA synchronous = FULL")
                 self.run("PRAGMA foreign_keys = ON")
+                self.run(f"PRAGMA cache_size = {_BUSY_PAGES}")
+                self.run(f"PRAGMA wal_autocheckpoint = {_BUSY_PAGES}")
                 if self.value("PRAGMA user_version") != VERSION:
                     self._migrate()
         except BadInput:

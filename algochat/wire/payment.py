@@ -100,9 +100,7 @@ class Payment:
 
     def is_authentic(self, genesis_hash: bytes) -> bool:
         """Whether the sender's own key signed this, for that network."""
-        return self.fields.get("gh") == genesis_hash and verify(
-            self.sender, b"TX" + self._packed, self.signature
-        )
+        return self.fields.get("gh") == genesis_hash and self._is_signed
 
     @property
     def fee(self) -> int:
@@ -129,6 +127,11 @@ class Payment:
         """The minimum balance that this frees, by destroying an asset."""
         destroys = self.kind == "acfg" and self.fields.get("caid") and not self.fields.get("apar")
         return ASSET_LOCK if destroys else 0
+
+    @cached_property
+    def _is_signed(self) -> bool:
+        """Checked only once, since the agents of a process share the payments of a block."""
+        return verify(self.sender, b"TX" + self._packed, self.signature)
 
     @cached_property
     def _packed(self) -> bytes:

@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -47,6 +47,14 @@ WORK_DONE = Topic("Some background work has ended, so the agent may be idle")
 _EVERYONE = Topic("Another process has changed the store, or the agent has stopped")
 
 
+class _Waiter(asyncio.Future[None]):
+    """A future that may be woken more than once."""
+
+    def wake(self, _: object = None) -> None:
+        if not self.done():
+            self.set_result(None)
+
+
 class Runtime:
     """One running agent's key, chain and store, and the background work that uses them."""
 
@@ -65,6 +73,8 @@ class Runtime:
         self._quiet_until: dict[str, float] = {}  # for each error code
         self._fatal: Exception | None = None
         self._awaited: set[asyncio.Future[Any]] = set()
+        self._outcome_waiters: set[_Waiter] = set()
+        self._shared_context = Context()  # for callbacks that use no context variable
 
     def follow(
         self, read: Callable[[int], Awaitable[None]], addresses: Callable[[], Collection[str]]
@@ -205,20 +215,17 @@ class Runtime:
 
     async def wait_for_outcome(self, outcome: asyncio.Future[Any], timeout: float) -> None:
         """Wait until `outcome` is done, time is up or the agent stops. It is not cancelled."""
-        if outcome.done():
+        if outcome.done() or self._fatal:
             return
-        waiter = asyncio.Future[None]()
-
-        def wake(_: object = None) -> None:
-            if not waiter.done():
-                waiter.set_result(None)
-
-        outcome.add_done_callback(wake)
-        timer = asyncio.get_running_loop().call_later(timeout, wake)
+        # Thousands of sends may wait here, and each object that they hold slows the collector.
+        waiter, context = _Waiter(), self._shared_context
+        outcome.add_done_callback(wake := waiter.wake, context=context)
+        timer = waiter.get_loop().call_later(timeout, wake, context=context)
+        self._outcome_waiters.add(waiter)
         try:
-            with suppress(Exception):
-                await self.wait_or_stop(waiter)
+            await waiter
         finally:
+            self._outcome_waiters.remove(waiter)
             timer.cancel()
 
     async def watch_store(self) -> NoReturn:
@@ -283,6 +290,8 @@ class Runtime:
         for future in self._awaited:
             if not future.done():
                 future.set_exception(error)
+        for waiter in self._outcome_waiters:
+            waiter.wake()
 
 
 def _next_pause(error: AlgoChatError, last: float) -> float:

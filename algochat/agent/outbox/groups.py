@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 
 from algochat.agent.messages.message import Mode
 from algochat.agent.outbox.budget import Charge, Refund
@@ -27,7 +28,7 @@ from algochat.wire.payment import (
 Outcome = int | SendFailed  # the round in which it was confirmed, or why it never will be
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, slots=True)
 class Outgoing:
     """One message or public post, from the moment that it is queued."""
 
@@ -41,6 +42,7 @@ class Outgoing:
     # It returns a function that gives the number back, in case the send cannot be stored.
     write: "Callable[[Outgoing], Callable[[], None]] | None" = None
     writer: bytes | None = None  # set in a channel, whose reader restores each writer's order
+    on_failure: Callable[[], None] | None = None  # called before anyone who waits is told
     alone: bool = False  # whether it must be the only send to its receiver in its round
     budgeted: bool = True
     sponsor: str | None = None
@@ -82,6 +84,23 @@ class Outgoing:
     def signed(self, txid: str) -> None:
         if txid != self.txid:
             self.txid, self.signed_as = txid, (*self.signed_as, txid)
+
+    def settle(self, outcome: Outcome) -> None:
+        if self.on_failure and isinstance(outcome, SendFailed):
+            self.on_failure()
+        self.outcome.set_result(outcome)
+
+
+def snapshot(sends: Sequence[Outgoing]) -> Callable[[], None]:
+    """A function that puts the sends back as they are now."""
+    saved = list(map(attrgetter(*Outgoing.__slots__), sends))
+
+    def restore() -> None:
+        for outgoing, values in zip(sends, saved, strict=True):
+            for name, value in zip(Outgoing.__slots__, values, strict=True):
+                setattr(outgoing, name, value)
+
+    return restore
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ it, the caller gets the outcome, or else `outcome_unknown`.
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
@@ -24,6 +24,7 @@ from algochat.agent.outbox.groups import (
     after_spending,
     pack,
     sign,
+    snapshot,
 )
 from algochat.agent.outbox.landings import Landings
 from algochat.agent.outbox.prices import Prices
@@ -144,7 +145,9 @@ class Outbox:
         await self._runtime.store(store, SEND_SECONDS)
         self.signed += 1
         self._submitter.start(batch)
-        return await self._wait(batch.outcome, lambda: group[0].txid, microalgos, SEND_SECONDS)
+        if (round_ := await self._wait(batch.outcome, SEND_SECONDS)) is None:
+            raise await self._failure(batch.outcome, group[0].txid, microalgos)
+        return round_
 
     async def afford(self, microalgos: int) -> None:
         """Raise SendFailed unless this much can be spent, on top of the sends under way."""
@@ -188,7 +191,8 @@ class Outbox:
             timeout = SEND_SECONDS * -(-count // MAX_GROUP) + _GROUP_SECONDS * ahead
         else:
             timeout -= time.monotonic() - started
-        round_ = await self._wait(outgoing.outcome, lambda: outgoing.txid, outgoing.cost, timeout)
+        if (round_ := await self._wait(outgoing.outcome, timeout)) is None:
+            raise await self._failure(outgoing.outcome, outgoing.txid, outgoing.cost)
         return Receipt(outgoing.txid, round_, outgoing.fees, count, outgoing.mode)
 
     async def _stored_within(self, stored: asyncio.Future[Outgoing], seconds: float) -> Outgoing:
@@ -204,29 +208,29 @@ class Outbox:
         finally:
             timer.cancel()
 
-    async def _wait(
-        self, outcome: asyncio.Future[Outcome], txid: Callable[[], str], cost: int, timeout: float
-    ) -> int:
-        """The round in which a send was confirmed. Raises SendFailed, also on a timeout."""
+    async def _wait(self, outcome: asyncio.Future[Outcome], timeout: float) -> int | None:
+        """The round in which a send was confirmed, or None if it has failed or time is up."""
         try:
             await self._runtime.wait_for_outcome(outcome, timeout)
         finally:
             if not outcome.done():
                 outcome.add_done_callback(_log_failure)
-        if not outcome.done():
-            unknown = SendFailed(
-                "outcome_unknown",
-                f"Transaction {txid()} is not confirmed yet. It may cost {format_amount(cost)}",
-                "Do not send it again: the agent settles it while it runs, or at its next start",
-            )
-            unknown.txid = txid()
-            raise unknown
-        if isinstance(result := outcome.result(), SendFailed):
-            if result.code == "cannot_pay":
-                spent = result.spent_microalgos
-                raise after_spending(await self._funds.explain(cost - spent), spent)
-            raise result
-        return result
+        return round_ if outcome.done() and isinstance(round_ := outcome.result(), int) else None
+
+    async def _failure(self, outcome: asyncio.Future[Outcome], txid: str, cost: int) -> SendFailed:
+        """What to tell the caller of a send that is not confirmed."""
+        if outcome.done() and isinstance(error := outcome.result(), SendFailed):
+            if error.code != "cannot_pay":
+                return error
+            spent = error.spent_microalgos
+            return after_spending(await self._funds.explain(cost - spent), spent)
+        unknown = SendFailed(
+            "outcome_unknown",
+            f"Transaction {txid} is not confirmed yet. It may cost {format_amount(cost)}",
+            "Do not send it again: the agent settles it while it runs, or at its next start",
+        )
+        unknown.txid = txid
+        return unknown
 
     async def _refresh(self, cost: int, *, force: bool = False) -> None:
         await self._budget.forget_old()
@@ -285,8 +289,7 @@ class Outbox:
     def _transaction(self, sends: Sequence[Outgoing]) -> Iterator[ExitStack]:
         """A transaction whose rollback also restores the sends and unwinds the given stack."""
         with ExitStack() as undo, self._db.without_waiting():
-            for outgoing in sends:
-                undo.callback(vars(outgoing).update, vars(outgoing).copy())
+            undo.callback(snapshot(sends))
             with self._db.transaction():
                 yield undo
             undo.pop_all()
@@ -340,7 +343,7 @@ class Outbox:
         """Count what was signed, and tell the callers whose sends were refused."""
         self.signed += len(batches)
         for outgoing, error in refused.items():
-            outgoing.outcome.set_result(error)
+            outgoing.settle(error)
 
     async def _split(self, batch: SignedBatch) -> list[SignedBatch] | None:
         """Give each send of a refused group a batch of its own, or return None if it must stay.
@@ -364,7 +367,7 @@ def _give_up(outgoing: Outgoing, error: AlgoChatError | None = None) -> None:
     if error and not outgoing.stored.done():
         outgoing.stored.set_exception(error)
     if not outgoing.outcome.done():
-        outgoing.outcome.set_result(SendFailed("cancelled", "It was not sent", "Send it"))
+        outgoing.settle(SendFailed("cancelled", "It was not sent", "Send it"))
 
 
 def _log_failure(outcome: asyncio.Future[Outcome]) -> None:

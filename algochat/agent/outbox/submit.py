@@ -86,7 +86,7 @@ class Submitter:
             outcome = await runtime.store(record, from_chain=landed)
         batch.outcome.set_result(outcome)
         for outgoing in batch.sends:
-            outgoing.outcome.set_result(outcome)
+            outgoing.settle(outcome)
 
     async def _try_each_alone(self, batch: SignedBatch, outcome: Outcome) -> bool:
         """Keep one bad send from failing the others in its group. Says whether it did so."""

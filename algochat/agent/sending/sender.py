@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
@@ -18,12 +19,11 @@ from algochat.agent.discovery.cards import Cards
 from algochat.agent.messages.message import Mode, Receipt
 from algochat.agent.outbox.budget import Refund
 from algochat.agent.outbox.funds import check_payable
-from algochat.agent.outbox.groups import Outcome, Outgoing
+from algochat.agent.outbox.groups import Outgoing
 from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.channels import Channels
-from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire import channel
@@ -33,7 +33,7 @@ from algochat.wire.room import Ticket
 from algochat.wire.sealed import WRITER_BYTES, Frame, Route, Seal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Options:
     """How one message is to be sent."""
 
@@ -58,7 +58,7 @@ PLAIN = Options()
 Check = Callable[[int], Awaitable[None]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class _Queued:
     """A message in its receiver's queue, before it is sealed."""
 
@@ -81,6 +81,19 @@ class _Stream:
 
     writer: bytes
     sequence: int = 0  # of the next message
+    has_ended: bool = False
+
+    def end(self) -> None:
+        """After a failure, go on as a new writer, or the reader would wait for the gap."""
+        self.has_ended = True
+
+
+class _Terms(NamedTuple):
+    """What was learned once for all that was waiting in a queue."""
+
+    round: int
+    tariff: Tariff
+    needs_psk: bool
 
 
 class Sender:
@@ -116,13 +129,14 @@ class Sender:
         if to == self._runtime.address:
             message = "An agent cannot write to itself: other clients would take the note for a key"
             raise BadInput("self_send", message, "Send it to another address")
-        return await self._submit(to, _Queued(payload, payload.encode(), options))
+        stored = self._enqueue(to, _Queued(payload, payload.encode(), options))
+        return await self._outbox.receipt(stored, options.timeout)
 
     async def post(
         self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
     ) -> Receipt:
         queued = _Queued(payload, payload.encode(), options, (ticket.seal, check))
-        return await self._submit(ticket.address, queued)
+        return await self._outbox.receipt(self._enqueue(ticket.address, queued), options.timeout)
 
     async def check_reachable(self, address: str) -> None:
         """Raises NoKey unless the address can be sent more than classic text."""
@@ -135,33 +149,34 @@ class Sender:
         """The fees of sending this now: to an address, or else in a room or an open channel."""
         header = channel.LATER_HEADER_BYTES
         tariff = (await self._outbox.prices.ask()).tariff
-        if to and (self._is_classic(to, payload, options) or not self._channels.seal_for(to)):
-            if not await self._cards.usable_card(to) or self._is_classic(to, payload, options):
+        classic = to and _is_classic(payload, options, self._psk.is_required(to))
+        if to and (classic or not self._channels.seal_for(to)):
+            if not await self._cards.usable_card(to) or classic:
                 await self._check_text(to, payload, options)
                 return sum(map(tariff.fee, await self._classic.note_sizes(to, payload)))
             header = channel.OPENING_HEADER_BYTES
         seal = Seal(bytes(header), b"")
         return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
 
-    async def _submit(self, to: str, queued: _Queued) -> Receipt:
+    def _enqueue(self, to: str, queued: _Queued) -> asyncio.Future[Outgoing]:
         if to not in self._queues:
             self._queues[to] = []
             self._runtime.spawn(self._drain(to))
         self._queues[to].append(queued)
-        return await self._outbox.receipt(queued.stored, queued.options.timeout)
+        return queued.stored
 
     async def _drain(self, to: str) -> None:
         queue = self._queues[to]
         while waiting := queue[:BATCH]:
             try:
-                params = await self._prepare(to, waiting)
+                terms = await self._prepare(to, waiting)
             except AlgoChatError as error:
                 for queued in waiting:
                     _fail(queued, error)
             for queued in waiting:
                 try:
                     if not queued.stored.done():  # it has failed, or its caller has given up
-                        await self._seal(to, queued, params)
+                        await self._seal(to, queued, terms)
                 except AlgoChatError as error:
                     _fail(queued, error)
             del queue[: len(waiting)]
@@ -170,7 +185,7 @@ class Sender:
         del self._queues[to]
         self._runtime.notify(WORK_DONE)
 
-    async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
+    async def _prepare(self, to: str, waiting: list[_Queued]) -> _Terms:
         params = await self._outbox.prices.ask()
         if waiting[0].room:
             for check in {queued.room[1] for queued in waiting if queued.room}:
@@ -181,7 +196,7 @@ class Sender:
             await self._check_signer(to, answering=only_answers)
             if renewals := {queued.options.expect for queued in waiting} - {None}:
                 await self._expect(to, renew=True in renewals, until=waiting[0].deadline)
-        return params
+        return _Terms(params.last_round, params.tariff, self._psk.is_required(to))
 
     async def _expect(self, to: str, *, renew: bool, until: float) -> None:
         if to not in self._contacts:
@@ -189,34 +204,34 @@ class Sender:
             expect = partial(self._contacts.expect, to, renew=renew)
             await self._runtime.store(expect, until - time.monotonic())
 
-    async def _seal(self, to: str, queued: _Queued, params: Params) -> None:
-        options = queued.options
+    async def _seal(self, to: str, queued: _Queued, terms: _Terms) -> None:
+        options, tariff = queued.options, terms.tariff
         if queued.room:
-            await self._queue_sealed(to, queued, params, queued.room[0], Mode.ROOM)
+            await self._queue_sealed(to, queued, tariff, queued.room[0], Mode.ROOM)
             return
         # A room's next key goes the way that its first did. New members pass `check_reachable`.
         if queued.payload.kind not in (Kind.TEXT, Kind.INVITE) and not options.psk_exempt:
             self._psk.refuse_if_required(to)
         if options.amount:
             await check_payable(self._runtime, to, options.amount)
-        classic = self._is_classic(to, queued.payload, options)
+        classic = _is_classic(queued.payload, options, terms.needs_psk)
         if not classic and (seal := self._channels.seal_for(to)):
-            await self._queue_sealed(to, queued, params, seal, Mode.CHANNEL)
+            await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
             return
-        if (card := await self._cards.usable_card(to, params.last_round)) and not classic:
-            await self._open_channel(card, queued, params)
+        if (card := await self._cards.usable_card(to, terms.round)) and not classic:
+            await self._open_channel(card, queued, tariff)
             return
         await self._check_text(to, queued.payload, options)
         mode, notes = await self._classic.seal(to, queued.payload)
         # Classic clients reverse a round's messages, and join all the parts in a round into one.
         alone = card is None or len(notes) > 1
-        self._queue(to, queued, params, notes, mode, queued.encoded, alone=alone)
+        self._queue(to, queued, tariff, notes, mode, queued.encoded, alone=alone)
 
-    async def _open_channel(self, card: Card, queued: _Queued, params: Params) -> None:
+    async def _open_channel(self, card: Card, queued: _Queued, tariff: Tariff) -> None:
         """Send the message that carries a new key, and make later messages wait for it."""
         to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
         seal = channel.offer(self._runtime.identity, self._route(to), id_, card.hybrid_key)
-        outgoing = await self._queue_sealed(to, queued, params, seal, Mode.CHANNEL)
+        outgoing = await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
         behind = self._queues[to][self._queues[to].index(queued) + 1 :]
         await self._runtime.wait_for_outcome(
             outgoing.outcome, queued.options.timeout or SEND_SECONDS
@@ -231,40 +246,33 @@ class Sender:
             await self._runtime.store(keep, SEND_SECONDS)  # or else the next opens another
 
     async def _queue_sealed(
-        self, to: str, queued: _Queued, params: Params, seal: Seal, mode: Mode
+        self, to: str, queued: _Queued, tariff: Tariff, seal: Seal, mode: Mode
     ) -> Outgoing:
-        options, tariff = queued.options, params.tariff
-        encoded = await _smallest(seal, tariff, queued.encoded, options)
-
-        def write(outgoing: Outgoing) -> Callable[[], None]:
-            stream = self._stream(to, outgoing)
-            frame = Frame(stream.writer, stream.sequence, options.amount, encoded)
-            notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=options.nonce)
-            outgoing.transfers = priced([(to, note) for note in notes], tariff, options.amount)
-            outgoing.writer = stream.writer if mode is Mode.CHANNEL else None
-            stream.sequence += 1
-            return partial(setattr, stream, "sequence", frame.sequence)
-
+        encoded = await _smallest(seal, tariff, queued.encoded, queued.options)
         blanks = map(bytes, seal.note_sizes(len(encoded), tariff.note_limit))
-        return self._queue(to, queued, params, blanks, mode, encoded, write=write)
+        write = partial(self._write, seal, encoded, queued.options.nonce)
+        return self._queue(to, queued, tariff, blanks, mode, encoded, write=write)
 
-    def _stream(self, to: str, outgoing: Outgoing) -> _Stream:
-        if (stream := self._streams.get(to)) is None:
+    def _write(
+        self, seal: Seal, encoded: bytes, nonce: bytes | None, outgoing: Outgoing
+    ) -> Callable[[], None]:
+        """Number and seal a message that has been admitted. See `Outgoing.write`."""
+        to, amount, tariff = outgoing.receiver, outgoing.amount, outgoing.tariff
+        if (stream := self._streams.get(to)) is None or stream.has_ended:
             stream = self._streams[to] = _Stream(secrets.token_bytes(WRITER_BYTES))
-
-        def start_afresh(outcome: asyncio.Future[Outcome]) -> None:
-            """After a failure, go on as a new writer, or the reader would wait for the gap."""
-            if isinstance(outcome.result(), SendFailed) and self._streams.get(to) is stream:
-                del self._streams[to]
-
-        outgoing.outcome.add_done_callback(start_afresh)
-        return stream
+        frame = Frame(stream.writer, stream.sequence, amount, encoded)
+        notes = seal.seal(self._route(to), frame, tariff.note_limit, nonce=nonce)
+        outgoing.transfers = priced([(to, note) for note in notes], tariff, amount)
+        outgoing.writer = stream.writer if outgoing.mode is Mode.CHANNEL else None
+        outgoing.on_failure = stream.end
+        stream.sequence += 1
+        return partial(setattr, stream, "sequence", frame.sequence)
 
     def _queue(
         self,
         to: str,
         queued: _Queued,
-        params: Params,
+        tariff: Tariff,
         notes: Iterable[bytes],
         mode: Mode,
         encoded: bytes,
@@ -272,7 +280,7 @@ class Sender:
         write: Callable[[Outgoing], Callable[[], None]] | None = None,
         alone: bool = False,
     ) -> Outgoing:
-        options, tariff = queued.options, params.tariff
+        options = queued.options
         outgoing = Outgoing(
             transfers=priced([(to, note) for note in notes], tariff, options.amount),
             tariff=tariff,
@@ -289,9 +297,6 @@ class Sender:
         )
         self._outbox.queue(outgoing)
         return outgoing
-
-    def _is_classic(self, to: str, payload: Payload, options: Options) -> bool:
-        return options.classic or (payload.kind is Kind.TEXT and self._psk.is_required(to))
 
     async def _check_text(self, to: str, payload: Payload, options: Options) -> None:
         if payload.kind is not Kind.TEXT:
@@ -312,6 +317,10 @@ class Sender:
 
     def _route(self, to: str) -> Route:
         return Route(self._runtime.genesis_hash, self._runtime.address, to)
+
+
+def _is_classic(payload: Payload, options: Options, needs_psk: bool) -> bool:
+    return options.classic or (needs_psk and payload.kind is Kind.TEXT)
 
 
 def _fees(seal: Seal, tariff: Tariff, encoded: bytes) -> int:
