@@ -160,20 +160,24 @@ class Requester:
         raise BadInput("no_request", message, "Give the id that `ask` reported")
 
     async def _await_answer(self, outgoing: OutgoingRequest, request: str) -> Answer:
+        # If two copies of it have landed, the receiver answers only the one that came first.
+        copies = self._outbox_table.txids_of(request)
+
         def probe() -> Answer | None:
-            if row := self._messages.answer_to(request, outgoing.to):
-                return Answer.decode(self._messages.payload(row).body)
-            if failure := self._newest_notice(request, outgoing.to).failure:
-                return Answer(failure=failure)
-            if not outgoing.wait_for_approval:
-                self._raise_if_pending(request, outgoing.to)
+            for copy in copies:
+                if row := self._messages.answer_to(copy, outgoing.to):
+                    return Answer.decode(self._messages.payload(row).body)
+                if failure := self._newest_notice(copy, outgoing.to).failure:
+                    return Answer(failure=failure)
+                if not outgoing.wait_for_approval:
+                    self._raise_if_pending(copy, outgoing.to)
             return None
 
         try:
             return await self._runtime.until(
                 probe,
                 outgoing.limit.seconds,
-                on=[reply_topic(request)],
+                on=list(map(reply_topic, copies)),
                 started=outgoing.limit.started,
                 awaited=f"answer to {outgoing.task!r}",
                 fix="Check that the receiver is running, has tasks and trusts the grant's root",
@@ -182,7 +186,8 @@ class Requester:
             # A list of tasks, waited for again, would pass for the task's result.
             if outgoing.task == LIST_TASKS:
                 raise
-            self._raise_if_pending(request, outgoing.to)
+            for copy in copies:
+                self._raise_if_pending(copy, outgoing.to)
             fix = f"{error.fix}; if the task has started, {_WAIT_AGAIN.format(request)}"
             late = Timeout(error.code, error.message, fix)
             late.request = request
