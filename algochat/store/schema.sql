@@ -546,7 +546,7 @@ CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
         committed = committed + new.microalgos * (NOT new.refused),
         unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused); END;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
-CREATE INDEX spending_by_round ON spending (round, microalgos);
+CREATE INDEX spending_by_round ON spending (round, microalgos) WHERE round IS NOT NULL;
 CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;
 CREATE TRIGGER spending_changed AFTER UPDATE OF microalgos, counted, refund_to, refused, unsent
 ON spending BEGIN

@@ -10,6 +10,10 @@ UPDATE outbox_groups SET expires = last_valid, repeatable = entry != txid;
 -- In a channel, the writer whose order the receiver restores.
 ALTER TABLE outbox ADD COLUMN writer BLOB;
 
+-- What has not landed is never looked up by round.
+DROP INDEX spending_by_round;
+CREATE INDEX spending_by_round ON spending (round, microalgos) WHERE round IS NOT NULL;
+
 -- Running totals of `spending`, so that checking a send does not cost more as the table grows.
 CREATE TABLE spending_totals (
     counted INTEGER NOT NULL, -- what counts against the daily budget
