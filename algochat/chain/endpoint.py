@@ -110,8 +110,8 @@ def is_loopback(hostname: str) -> bool:
 def may_share_key(url: str, other: str) -> bool:
     """Whether a key that was given for `url` may go to `other`, which is another service's URL.
 
-    The hosts must be one, or differ only in a word for the service. A common domain is not enough,
-    since strangers share domains such as co.uk and fly.dev. Nor may a key lose its TLS.
+    The hosts must be one, or differ only in a word for the service in their first labels. A common
+    domain is not enough, since strangers share co.uk and fly.dev. Nor may a key lose its TLS.
     """
     ours, theirs = urlsplit(url), urlsplit(other)
     loses_tls = (ours.scheme, theirs.scheme) == ("https", "http")
@@ -122,11 +122,10 @@ def _site(hostname: str) -> tuple[str, ...]:
     """What a host's name says of its owner. This machine and containers' names count as one."""
     if is_loopback(hostname) or not ("." in hostname or ip_address(hostname)):
         return ()
-    if ip_address(hostname):
-        return (hostname,)
-    *rest, domain, ending = hostname.split(".")
-    words = re.findall(r"[^.-]+", ".".join(rest))
-    return *(word for word in words if word not in _SERVICE_WORDS), domain, ending
+    first, *domain = hostname.rstrip(".").split(".")
+    if len(domain) >= 2:
+        first = "-".join(word for word in first.split("-") if word not in _SERVICE_WORDS)
+    return tuple(filter(None, (first, *domain)))
 
 
 def _any_spelling(key: str) -> str:

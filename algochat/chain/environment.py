@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 
-from algochat.chain.endpoint import is_url
+from algochat.chain.endpoint import is_url, may_share_key
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.files import expand
 
@@ -81,8 +81,9 @@ def algokit_network(token: str | None) -> dict[str, Any]:
     kmd = _url("KMD", kmd_server or algod, kmd_port) if kmd_server or kmd_port else None
 
     def token_of(name: str, url: str | None) -> str:
-        """A service's own token, or else algod's if both are on the same host."""
-        return _read(f"{name}_TOKEN") or (token if _host(url) == _host(algod) else "")
+        """A service's own token, or else algod's if it is on the same host and may have it."""
+        is_shared = url and _host(url) == _host(algod) and may_share_key(algod, url)
+        return _read(f"{name}_TOKEN") or (token if is_shared else "")
 
     return {
         "algod_url": algod,

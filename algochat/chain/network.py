@@ -91,7 +91,7 @@ class Network:
         if not isinstance(network, str):
             extras = {name: getattr(network, name) for name in _EXTRAS if hasattr(network, name)}
             return cls(network.algod_url, network.indexer_url, network.token, **extras)
-        if (name := network.strip().lower()) in ("testnet", "mainnet"):
+        if (name := _bare(network).lower()) in ("testnet", "mainnet"):
             # Nodely's free service, which AlgoKit uses too. It is never sent the user's token.
             algod, indexer = (f"https://{name}-{part}.4160.nodely.dev" for part in ("api", "idx"))
             return cls(algod, indexer, paced=True)
@@ -101,9 +101,10 @@ class Network:
         own, url = getattr(self, f"{service}_token"), getattr(self, f"{service}_url")
         if own is not None:
             return str(own)
-        if self.token == LOCALNET_TOKEN:
-            return _usual_token(self.indexer_headers if service == "indexer" else None)
-        return self.token if not url or may_share_key(self.algod_url, url) else ""
+        if service == "indexer" and self.indexer_headers:  # a token would hide a Bearer header
+            return ""
+        is_shared = self.token == LOCALNET_TOKEN or not url or may_share_key(self.algod_url, url)
+        return self.token if is_shared else ""
 
     def endpoint(self, role: Role) -> Endpoint:
         """One of the services, with the credentials that are meant for it."""
@@ -158,9 +159,9 @@ class Network:
 
 def without_secrets(text: str) -> str:
     """A network's text as it may be shown: a name, or URLs with `/...` for what may hold a key."""
-    if text.strip().lower() in ("localnet", "testnet", "mainnet"):
+    if _bare(text).lower() in ("localnet", "testnet", "mainnet"):
         return text
-    urls = filter(is_url, map(str.strip, text.split(",")))
+    urls = filter(is_url, map(_bare, text.split(",")))
     return ",".join(url if url.rstrip("/") == origin(url) else f"{origin(url)}/..." for url in urls)
 
 
@@ -188,7 +189,7 @@ def means_localnet(network: str | NetworkLike | None) -> bool:
     """Whether this is the machine's own localnet: our service, or AlgoKit's."""
     if not network:
         return not has_algokit_network()
-    return isinstance(network, str) and network.strip().lower() == "localnet"
+    return isinstance(network, str) and _bare(network).lower() == "localnet"
 
 
 def is_local(genesis: "Genesis") -> bool:

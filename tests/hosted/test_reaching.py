@@ -85,6 +85,9 @@ async def test_a_key_goes_where_the_provider_wants_it(gateway, text, carries_key
         ("mine.fly.dev", "theirs.fly.dev", False),
         ("ec2-1-2-3-4.compute.amazonaws.com", "ec2-5-6-7-8.compute.amazonaws.com", False),
         ("api.com", "idx.com", False),
+        ("api.com.", "idx.com.", False),
+        ("api.algo-node.co.uk", "idx.algo-index.co.uk", False),
+        ("main-mine.fly.dev", "main.mine.fly.dev", False),
     ],
 )
 def test_algods_credentials_stay_within_its_domain(algod, indexer, is_shared):
@@ -95,15 +98,31 @@ def test_algods_credentials_stay_within_its_domain(algod, indexer, is_shared):
     assert network.token_for("kmd") == (KEY if is_shared else "")
 
 
+def test_an_indexer_can_be_given_nothing_of_algods():
+    text = f"https://a,https://a,token={KEY},header=Key: {KEY},indexer-token=,indexer-header="
+    assert Network.of(text).endpoint(Role.INDEXER).headers == {}
+
+
 def test_a_key_for_https_is_not_passed_on_in_the_clear():
     network = Network("https://a.example.com", "http://a.example.com", KEY, headers={"Key": KEY})
     assert network.endpoint(Role.INDEXER).headers == {}
 
 
-async def test_the_localnets_token_does_not_hide_an_indexers_bearer_key(network):
+@pytest.mark.parametrize(("scheme", "shared"), [("https", KEY), ("http", "")])
+def test_nor_is_the_key_in_algokits_variables(monkeypatch, scheme, shared):
+    monkeypatch.setenv("ALGOD_SERVER", "https://node.test")
+    monkeypatch.setenv("ALGOD_TOKEN", KEY)
+    for service in "INDEXER", "KMD":
+        monkeypatch.setenv(f"{service}_SERVER", f"{scheme}://node.test:8980")
+    assert Network.of().token_for("indexer") == Network.of().token_for("kmd") == shared
+
+
+@pytest.mark.parametrize("token", [None, "for-algod"])
+def test_algods_token_does_not_hide_an_indexers_bearer_key(token):
     """Algorand's services read Bearer only if their own header is absent."""
-    text = f"{network.algod_url},https://idx.test,indexer-header=Authorization: Bearer {KEY}"
-    assert Network.of(text).endpoint(Role.INDEXER).headers == {"Authorization": f"Bearer {KEY}"}
+    text = f"https://a.test:1,https://a.test:2,indexer-header=Authorization: Bearer {KEY}"
+    headers = Network.of(text, token).endpoint(Role.INDEXER).headers
+    assert headers == {"Authorization": f"Bearer {KEY}"}
 
 
 @pytest.mark.parametrize(
@@ -119,6 +138,13 @@ def test_quotes_that_no_shell_removed_are_not_part_of_a_key(text):
     wanted = Network("https://a/", "https://b", KEY, headers={"X-Key": KEY})
     assert Network.of(text.format(KEY)) == wanted
     assert Network.of("https://a,https://b", f' "{KEY}"\n').token == KEY
+
+
+@pytest.mark.parametrize("text", ["mainnet", "localnet", f"https://a,https://b,token={KEY}"])
+def test_nor_are_they_part_of_a_networks_name(monkeypatch, text):
+    monkeypatch.setenv("ALGOCHAT_LOCALNET_PORTS", "1,2,3")
+    assert Network.of(f'"{text}"') == Network.of(text)
+    assert without_secrets(f'"{text}"').strip('"') == without_secrets(text)
 
 
 @pytest.mark.parametrize("option", ["tokn", "api-key", "kmd"])

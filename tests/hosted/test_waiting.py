@@ -168,6 +168,17 @@ async def test_a_quota_for_a_second_or_a_minute_is_waited_out(service, text):
     assert (await (await service(handler)).request("/")).status == 200
 
 
+@pytest.fixture
+def west_of_greenwich():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="Windows cannot change its time zone")
+@pytest.mark.usefixtures("west_of_greenwich")
 async def test_a_date_to_retry_at_is_on_the_services_clock(service):
     async def handler(request):
         headers = {"Date": formatdate(4e9, usegmt=True), "Retry-After": formatdate(4e9 + 1)}
