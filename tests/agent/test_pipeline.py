@@ -10,8 +10,9 @@ from aiohttp import web
 
 from algochat import Agent, Network, SendFailed
 from algochat.agent.messages import order
+from algochat.agent.outbox import outbox
 from algochat.agent.receiving import quota
-from algochat.chain import pace
+from algochat.chain import http, pace
 from localnet import Faults, Localnet
 from tests.support import (
     Relay,
@@ -218,7 +219,14 @@ async def test_a_payment_that_is_cancelled_before_it_is_stored_is_not_made(relay
     assert (send.cancelled(), carol.spending()) == (True, spent)
 
 
-async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start, bob):
+@pytest.fixture
+def patience(monkeypatch):
+    """An answer is held back for hundreds of rounds, which take a real node a minute to make."""
+    monkeypatch.setattr(http, "REQUEST_SECONDS", 600)
+    monkeypatch.setattr(outbox, "SEND_SECONDS", 600)
+
+
+async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start, bob, patience):
     carol = await start("carol", network=relay)
 
     async def take_long(request, forward):
@@ -236,7 +244,10 @@ async def test_what_waits_past_its_window_is_signed_afresh(relay, network, start
         assert client.budget.counted() == spent.microalgos + 40 * 1000
 
 
-async def test_what_another_process_has_offered_is_not_signed_afresh(relay, network, start, bob):
+@pytest.mark.quiet_chain
+async def test_what_another_process_has_offered_is_not_signed_afresh(
+    relay, network, start, bob, patience
+):
     carol = await start("carol", network=relay)
     first_in, second_offered, go_on = asyncio.Event(), asyncio.Event(), asyncio.Event()
 

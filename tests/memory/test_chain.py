@@ -146,6 +146,7 @@ async def test_a_plain_set_neither_spends_nor_loses_what_is_on_chain(alice, netw
     assert await texts(alice) == await texts(await restore(alice)) == {"k": "old"}
 
 
+@pytest.mark.quiet_chain
 async def test_a_restart_reads_on_from_where_it_stopped(network, relay):
     async with Agent("alice", network=relay) as alice:
         await alice.memory.set("k", "v", on_chain=True)
