@@ -243,6 +243,7 @@ async def test_a_repriced_payment_lands_once_beside_the_refused_one(network, rel
     assert [m.content for m in (await bob.history(carol.address))[1:]] == [LONG]
 
 
+@pytest.mark.localnet_only("an injected fault")
 async def test_repricing_stays_within_the_budget(network, relay, start, bob):
     carol = await start("carol", network=relay, budget="0.1 ALGO")
     await carol.send(bob.address, "open")

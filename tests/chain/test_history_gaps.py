@@ -10,6 +10,8 @@ from algochat.wire.places import DIRECTORY
 from localnet import Faults
 from tests.support import funded, pay
 
+pytestmark = pytest.mark.localnet_only("an injected fault")
+
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
@@ -35,7 +37,6 @@ async def code(attempt, kind=NodeUnavailable):
     return caught.value.code
 
 
-@pytest.mark.localnet_only("an injected fault")
 async def test_only_a_read_that_misses_a_transaction_is_a_gap(network):
     sender = await funded(network)
     await pay(network, sender, DIRECTORY, b"old")
@@ -119,7 +120,6 @@ async def test_new_agents_publish_and_write_to_each_other(network, relay, start)
     assert (await alice.receive(timeout=5)).text == "hello"
 
 
-@pytest.mark.localnet_only("an injected fault")
 async def test_a_card_posted_over_a_gap_replaces_the_hidden_ones(network, start, tmp_path):
     reader_ = await start("reader")
     async with Agent("bob", network=network, description="one") as bob:

@@ -156,9 +156,10 @@ async def test_an_old_payment_cannot_be_dated_as_new(network, relay, chain, paid
 
 async def test_a_block_cannot_hold_a_transaction_outside_its_window(network, relay, chain, paid):
     async def renumber(request, forward):
-        block = msgpack.unpackb((await forward()).body, unicode_errors="replace")
+        as_it_is = {"unicode_errors": "surrogateescape"}
+        block = msgpack.unpackb((await forward()).body, strict_map_key=False, **as_it_is)
         block["block"]["txns"][0]["txn"]["lv"] = network.round - 1
-        return web.Response(body=msgpack.packb(block))
+        return web.Response(body=msgpack.packb(block, **as_it_is))
 
     relay.algod = renumber
     with pytest.raises(NodeUnavailable) as caught:
@@ -195,7 +196,7 @@ async def test_rows_ahead_of_the_indexers_round_are_read_once(
         return web.json_response(body)
 
     relay.indexer, counted, middle = ahead, network.round - 6, network.round - 5
-    found = await oldest_first(chain, paid[0], 0, middle)
+    found = await oldest_first(chain, paid[0], through=middle)
     counted = network.round - 2
     assert found + await oldest_first(chain, paid[0], middle) == paid[1]
 

@@ -11,9 +11,15 @@ from algochat.cli import Context, doctor_checks
 from localnet import Localnet
 from tests.cli.shell import piped
 from tests.store.test_passing_faults import limited
-from tests.support import MAINNET, TESTNET, funded, on_chain, pay
+from tests.support import MAINNET, TESTNET, funded, indexed, on_chain, pay
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = pytest.mark.quiet_chain
+
+
+@pytest.fixture(autouse=True)
+async def healthy(network, here):
+    """An indexer that is still reading an earlier test's rounds would be one more finding."""
+    await indexed(network)
 
 
 async def faults(*options, **variables):

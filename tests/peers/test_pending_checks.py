@@ -14,7 +14,7 @@ from algochat.chain import http, reader
 from algochat.chain.connection import connect
 from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
-from tests.support import raises
+from tests.support import indexed, raises
 
 
 @pytest.fixture(autouse=True)
@@ -53,14 +53,17 @@ def delay(agent, seconds):
 async def dave(network, relay, alice, start):
     """He starts late, so he has seen none of alice's blocks."""
     await network.advance(10)
+    await indexed(network)
     return await start("dave", network=relay)
 
 
+@pytest.mark.quiet_chain
 @pytest.mark.usefixtures("few_blocks")
 @pytest.mark.parametrize("action", ["trust", "send", "post"])
 async def test_an_outage_passes_nobody_who_was_never_checked(network, relay, alice, start, action):
     await rekey_and_undo(network, alice)
     await network.advance(10)
+    await indexed(network)
     dave = await start("dave", network=relay)
     room = await dave.create_room([alice.address], invite=False)
     await alice.send(dave.address, "from the old key")
@@ -223,6 +226,7 @@ async def test_posts_wait_behind_one_whose_author_is_unchecked(
         assert (await dave.receive(10)).text == "answer"
 
 
+@pytest.mark.quiet_chain
 @pytest.mark.parametrize(("rounds", "searches"), [(10, 0), (60, 30)])
 async def test_a_later_process_asks_once_about_each_member_at_most(
     network, relay, rounds, searches
@@ -263,6 +267,7 @@ async def test_a_later_process_sees_a_rekeying_either_way(network, relay, alice,
     assert caught.value.code == "rekeyed"
 
 
+@pytest.mark.quiet_chain
 @pytest.mark.usefixtures("few_blocks")
 async def test_a_post_fails_soon_if_its_members_cannot_be_checked(relay, dave):
     room = await dave.create_room([Identity.generate().address for _ in range(150)], invite=False)
@@ -273,6 +278,7 @@ async def test_a_post_fails_soon_if_its_members_cannot_be_checked(relay, dave):
     assert len(relay.paths) < 150
 
 
+@pytest.mark.quiet_chain
 @pytest.mark.usefixtures("few_blocks")
 async def test_mail_that_waited_outlasts_a_pruned_indexer(network, relay, alice, dave, monkeypatch):
     monkeypatch.setattr(rereading, "GAP_RETRY_SECONDS", 0)

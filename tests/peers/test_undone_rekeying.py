@@ -9,7 +9,9 @@ from algochat import Identity, NoKey
 from algochat.agent.peers import signers
 from algochat.chain import http, reader
 from localnet import Faults
-from tests.support import pay, raw_client
+from tests.support import indexed, pay, raw_client
+
+pytestmark = pytest.mark.quiet_chain
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +36,7 @@ async def latecomer(network, relay, alice, start):
     """A contact of alice's who starts after her rekeying, and saw none of its blocks."""
     await rekey_and_undo(network, alice)
     await network.advance(10)
+    await indexed(network)
     bob = await start("bob", network=relay)
     bob.trust(alice.address)
     return bob
@@ -114,6 +117,7 @@ async def test_rounds_skipped_in_an_outage_are_read_later(
     await bob.__aexit__()
     await rekey_and_undo(network, alice)
     await network.advance(10)
+    await indexed(network)
     await bob.__aenter__()
     relay.indexer = down
     await bob.send(alice.address, "a peer that was checked before outlasts an outage")
