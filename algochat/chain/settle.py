@@ -24,7 +24,6 @@ _REFUSED = re.compile(
     r"TransactionPool\.Remember|txn dead|below threshold|overspend|below min|overlapping lease"
     r"|invalid : |transactionGroup: |txgroup (had|with) |pass verification|msgpack decode error"
 )
-_STUCK = re.compile("overlapping lease|below threshold")
 _WINDOW = re.compile(r"txn dead: round (\d{1,20}) outside of (\d{1,20})-")
 
 
@@ -74,7 +73,7 @@ class Settlement:
     such a group, `run` raises `congested` whenever the fee is too low, so that it can be replaced.
 
     `on_stuck` is given the round whenever a working node shows that a group may yet land, but is
-    not about to: it has been in the pool too long, or its fee is too low, or its lease is taken.
+    not about to: it has been in the pool too long, or the ledger would not take it now.
     """
 
     def __init__(
@@ -117,7 +116,7 @@ class Settlement:
             raise _refused(self._refusal)
         self.is_fresh = False
         self._offered_at = round_
-        if _STUCK.search(self._refusal):
+        if _REFUSED.search(self._refusal) and not _NOT_READY.search(self._refusal):
             self._on_stuck(round_)
         return not self._refusal
 

@@ -544,7 +544,7 @@ CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused),
-        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused); END;
+        unsent_fees = unsent_fees + coalesce(new.fee, 0) * (new.unsent IS NOT NULL); END;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 CREATE INDEX spending_by_round ON spending (round, microalgos) WHERE round IS NOT NULL;
 CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;
@@ -555,14 +555,14 @@ ON spending BEGIN
             - old.microalgos * (old.counted AND old.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused)
             - old.microalgos * (NOT old.refused),
-        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused)
-            - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
+        unsent_fees = unsent_fees + coalesce(new.fee, 0) * (new.unsent IS NOT NULL)
+            - coalesce(old.fee, 0) * (old.unsent IS NOT NULL); END;
 CREATE INDEX spending_counted ON spending (clock, refund_to, microalgos, counted) WHERE counted;
 CREATE TRIGGER spending_removed AFTER DELETE ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted - old.microalgos * (old.counted AND old.refund_to IS NULL),
         committed = committed - old.microalgos * (NOT old.refused),
-        unconfirmed = unconfirmed - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
+        unsent_fees = unsent_fees - coalesce(old.fee, 0) * (old.unsent IS NOT NULL); END;
 CREATE INDEX spending_unsent ON spending (unsent) WHERE unsent IS NOT NULL;
 CREATE INDEX spending_versions ON spending (original) WHERE original IS NOT NULL;
 
@@ -570,7 +570,7 @@ CREATE INDEX spending_versions ON spending (original) WHERE original IS NOT NULL
 CREATE TABLE spending_totals (
     counted INTEGER NOT NULL, -- what counts against the daily budget
     committed INTEGER NOT NULL, -- all that has ever left the account, or is on its way
-    unconfirmed INTEGER NOT NULL -- the part of that which is on its way
+    unsent_fees INTEGER NOT NULL -- the fees of what is on its way
 );
 
 -- The channels that were opened by those who are not contacts, oldest first.

@@ -26,6 +26,7 @@ from tests.support import (
     pay,
     raises,
     raw_client,
+    refuse_posts,
     sent_by,
     stored,
 )
@@ -319,7 +320,7 @@ async def test_the_running_totals_are_those_of_the_rows(network, relay, carol, b
         carol,
         "SELECT counted FROM spending_totals UNION ALL SELECT committed FROM spending_totals",
     )
-    assert stored(network, carol, "SELECT unconfirmed FROM spending_totals") == [0]
+    assert stored(network, carol, "SELECT unsent_fees FROM spending_totals") == [0]
 
 
 async def stick_a_payment(timed, **faults):
@@ -494,12 +495,10 @@ async def test_mail_that_fitted_the_budget_survives_a_short_outage(timed):
     [spent] = stored(timed.net, timed.carol, COUNTED)
     await timed.carol.__aexit__()
 
-    async def down(request, forward):
-        return web.Response(status=503) if request.method == "POST" else await forward()
-
     budget = f"{(spent + 24_000) / 1e6} ALGO"  # half as much again as the 16 messages cost
     async with Agent("carol", network=timed.relay, budget=budget) as again:
-        timed.relay.algod, start = down, timed.net.round
+        go_down(timed.relay)
+        start = timed.net.round
         sends = asyncio.gather(
             *(again.send(timed.bob.address, t, timeout=30) for t in numbered(16))
         )
@@ -576,3 +575,99 @@ async def test_a_public_note_does_not_pay_a_left_over_fee(network, relay, carol,
     await (carol.revoke(grant) if post == "revoke" else carol.publish(skills=["new"]))
     assert len(sent := await sent_by(network, carol)) > before
     assert max(txn["fee"] for txn in sent) < 2000
+
+
+async def with_room(timed, microalgos):
+    """Start Carol again, with this much of her budget left."""
+    [spent] = stored(timed.net, timed.carol, COUNTED)
+    await timed.carol.__aexit__()
+    again = Agent("carol", network=timed.relay, budget=f"{(spent + microalgos) / 1e6} ALGO")
+    timed.carol = await timed.stack.enter_async_context(again)
+    return again
+
+
+def go_down(relay):
+    async def down(request, forward):
+        return web.Response(status=503) if request.method == "POST" else await forward()
+
+    relay.algod = down
+
+
+async def test_a_lost_revocation_is_signed_again_with_no_budget_left(timed):
+    carol = await with_room(timed, 0)
+    grant = carol.grant(timed.bob.address, ["work"], expires="1h")
+    timed.lose_link({0})
+    await asyncio.wait_for(carol.revoke(grant), 30)
+
+
+async def test_a_payment_on_its_way_does_not_keep_lost_mail_from_being_signed_again(timed):
+    dave = await with_dave(timed)
+    carol = await with_room(timed, 2_000_000)
+    await stick_a_payment(timed)  # of 1 ALGO, to Bob
+    lost = []
+
+    async def lose_daves_first(request, forward):
+        if request.method == "POST":
+            data = await request.read()
+            if decode_group(data)[0].receiver == dave.address and lost in ([], [data]):
+                lost[:] = [data]
+                return web.json_response({"txId": "?"})
+        return await forward()
+
+    timed.relay.algod = lose_daves_first
+    await carol.send(dave.address, "hello", timeout=30)
+
+
+async def test_lost_mail_waits_for_room_in_the_budget_and_says_so(timed, caplog):
+    carol, to = await with_room(timed, 24_000), timed.bob.address
+    timed.lose_link({0})
+    lost = asyncio.gather(*(carol.send(to, text, timeout=4) for text in numbered(8)))
+    await eventually(lambda: timed.net.injected["ungossiped"])
+    await asyncio.gather(*(carol.send(to, text) for text in numbered(12)))
+    await eventually(lambda: "waits to be signed again. This costs 0.008 ALGO" in caplog.text)
+    with raises(SendFailed, "outcome_unknown"):
+        await lost
+    assert await timed.new_notes() == 12
+
+
+async def test_a_payment_that_the_ledger_keeps_refusing_holds_up_no_mail(timed):
+    """No lie: the node was down, and meanwhile the receiver closed its account."""
+    carol, bob = timed.carol, timed.bob
+    go_down(timed.relay)
+    with raises(SendFailed, "outcome_unknown"):
+        await carol.send(bob.address, "tip", pay="0.01 ALGO", timeout=1)
+    await pay(timed.net, bob.identity, carol.address, close_remainder_to=carol.address)
+    closed = timed.net.round
+    await eventually(lambda: timed.net.round > closed + 3)
+    timed.relay.algod = None
+    await carol.send(bob.address, "later", timeout=30)
+
+
+async def test_text_that_is_sealed_after_add_psk_has_the_key(start, relay, bob):
+    carol, arrived, release = await start("carol", network=relay), asyncio.Event(), asyncio.Event()
+
+    async def hold(request, forward):
+        if request.method == "POST":
+            arrived.set()
+            await release.wait()
+        return await forward()
+
+    relay.algod = hold
+    sends = asyncio.gather(*(carol.send(bob.address, text) for text in ("opens", "secret")))
+    await arrived.wait()  # "secret" is not sealed yet: it waits for the channel to open
+    carol.add_psk(bob.create_psk(carol.address))
+    release.set()
+    assert (await sends)[1].mode == "psk"
+
+
+async def test_a_reply_is_found_by_an_id_from_before_the_group_was_split(relay, carol, bob):
+    relay.algod = refuse_posts(lambda number: number == 0)
+    first, _ = await asyncio.gather(
+        *(carol.send(bob.address, text, timeout=0) for text in ("question", "other")),
+        return_exceptions=True,
+    )
+    assert first.code == "outcome_unknown"
+    question = await bob.receive(timeout=5)
+    assert (question.text, question.txid != first.txid) == ("question", True)
+    await question.reply("answer")
+    assert (await carol.receive(reply_to=first.txid, timeout=20)).text == "answer"

@@ -40,7 +40,7 @@ class Order:
         stream = (message.sender, message.receiver, message.writer)
         ahead = message.sequence - self._next_number(stream)
         if self._any_early and message.sequence == ahead == 0:
-            # A new writer begins once all before it have settled, so what is missing has failed.
+            # A new writer waits for all before it, so what is missing has failed or is stuck.
             query = "SELECT DISTINCT writer FROM early WHERE (sender, receiver) = (?, ?)"
             for (writer,) in self._db.rows(query, *stream[:2]):
                 if writer != message.writer:

@@ -28,6 +28,10 @@ REFUNDED_PRICES = 30
 REPEATED_PRICES = 5
 
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
+_UNCONFIRMED = (
+    "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
+    " WHERE unsent IS NOT NULL AND NOT refused"
+)
 _IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
 
@@ -143,17 +147,20 @@ class Budget:
 
     def unconfirmed(self) -> int:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
-        return int(self._db.value("SELECT unconfirmed FROM spending_totals"))
+        return int(self._db.value(_UNCONFIRMED))
 
-    def has_room_for_copies(self, microalgos: int) -> bool:
-        """Whether this much more, and all that is on its way, could each be signed twice."""
-        total = self.limits.total
-        return total is None or self.counted() + self.unconfirmed() + 2 * microalgos <= total
+    def has_room_for_copies(self, fees: int) -> bool:
+        """Whether these fees could be reserved, and then they and all on their way once more."""
+        if (total := self.limits.total) is None:
+            return True
+        return bool(
+            self._db.value("SELECT counted + unsent_fees FROM spending_totals") + 2 * fees <= total
+        )
 
     def confirmed_through(self, round_: int) -> int:
         """The part of `committed` that had landed by that round."""
         later = "SELECT total(microalgos) FROM spending WHERE round > ?"
-        query = f"SELECT committed - unconfirmed - ({later}) FROM spending_totals"
+        query = f"SELECT committed - ({_UNCONFIRMED}) - ({later}) FROM spending_totals"
         return int(self._db.value(query, round_))
 
     def reserve(self, group_txid: str, charges: Iterable[Charge]) -> None:
@@ -166,9 +173,10 @@ class Budget:
             ((*charge, *times, group_txid) for charge in charges),
         )
 
-    def charges_of(self, group_txid: str) -> list[Charge]:
-        query = "SELECT txid, microalgos, fee, sponsor, refund_to FROM spending WHERE unsent = ?"
-        return [Charge(*row) for row in self._db.rows(query, group_txid)]
+    def charge(self, txid: str) -> Charge:
+        """What a transaction that was signed here was reserved at."""
+        columns = "txid, microalgos, coalesce(fee, microalgos), sponsor, refund_to"
+        return Charge(*self._db.rows(f"SELECT {columns} FROM spending WHERE txid = ?", txid)[0])
 
     def withdraw(self, group_txid: str, *, shown: bool) -> None:
         """Cancel a group's reservation.
@@ -191,17 +199,24 @@ class Budget:
         If a node was `shown` the old one, its fees still count. Its payment does not, since a lease
         lets only one copy pay.
         """
-        query = "SELECT sponsor, refund_to, coalesce(original, txid) FROM spending WHERE txid = ?"
-        rows = [self._db.rows(query, payment.txid)[0] for payment in old]
-        self.reserve(new[0].txid, (Charge.of(p, *r[:2]) for p, r in zip(new, rows, strict=True)))
-        self._db.run_many(
-            "UPDATE spending SET original = ? WHERE txid IN (?, ?)",
-            ((row[2], a.txid, b.txid) for row, a, b in zip(rows, old, new, strict=True)),
+        charges = (self.charge(payment.txid) for payment in old)
+        self.reserve(
+            new[0].txid,
+            [Charge.of(p, c.sponsor, c.refund_to) for p, c in zip(new, charges, strict=True)],
         )
+        self.link_copies((a.txid, b.txid) for a, b in zip(old, new, strict=True))
         self._db.run(
             "UPDATE spending SET refused = 1, unsent = NULL, microalgos = fee, counted = ?"
             " WHERE unsent = ?",
             *(shown, old[0].txid),
+        )
+
+    def link_copies(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Record that the second id of each pair is a copy of the first."""
+        self._db.run_many(
+            "UPDATE spending SET original = (SELECT coalesce(original, txid) FROM spending"
+            " WHERE txid = ?1) WHERE txid IN (?1, ?2)",
+            pairs,
         )
 
     def confirm(self, group_txid: str, round_: int) -> None:
@@ -246,8 +261,7 @@ class Budget:
         return [copy for (copy,) in self._db.rows(query, txid)] or [txid]
 
     def landed_copy(self, txid: str) -> Charge:
-        query = "SELECT txid, microalgos, fee FROM spending WHERE txid = ?"
-        return Charge(*self._db.rows(query, self.copies_of(txid)[0])[0])
+        return self.charge(self.copies_of(txid)[0])
 
     def times_shown(self, txid: str) -> int:
         """How many copies of a transaction a node may have."""

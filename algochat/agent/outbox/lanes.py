@@ -82,7 +82,7 @@ class Place:
         self._size = sum(len(group.data) for group in batch.groups)
         self._turn: list[asyncio.Event] = []
         self._has_left = False
-        self._stuck_since: int | None = None
+        self._stuck_since: dict[int, int] = {}  # the round, for a group's index
         for receiver, writer in batch.lanes.items():
             entries = lanes.setdefault(receiver, _Lane()).entries
             entry = _Entry(self, writer, asyncio.Event())
@@ -97,11 +97,9 @@ class Place:
         for receiver in self._receivers:
             await self._lanes[receiver].ahead.take(self._size)
 
-    def stuck_in(self, round_: int) -> None:
-        """Note that the batch is stuck, perhaps until it expires. If that lasts, others pass."""
-        if self._stuck_since is None:
-            self._stuck_since = round_
-        elif round_ >= self._stuck_since + _STUCK_ROUNDS:
+    def stuck_in(self, index: int, round_: int) -> None:
+        """Note that a group is stuck, perhaps until it expires. If that lasts, others pass."""
+        if round_ >= self._stuck_since.setdefault(index, round_) + _STUCK_ROUNDS:
             self.leave()
 
     def leave(self) -> None:

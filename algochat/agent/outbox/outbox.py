@@ -332,7 +332,8 @@ class Outbox:
 
     def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
         runtime, round_ = self._runtime, self._runtime.chain.follower.round
-        rounds = self.prices.window_rounds(pays=False, cost=sum(each.fees for each in sends))
+        fees = sum(outgoing.fees for outgoing in sends)
+        rounds = self.prices.window_rounds(pays=False, budgeted=sends[0].budgeted, fees=fees)
         batch = sign(runtime.identity, self._budget.genesis, sends, round_, rounds)
         self._table.add(batch)
         return batch
@@ -357,7 +358,9 @@ class Outbox:
                 return None
             self._table.discard(batch)
             admitted, refused = self._admit(batch.sends, undo)
+            old = [outgoing.txid for outgoing in admitted]
             batches = [self._sign([outgoing]) for outgoing in admitted]
+            self._budget.link_copies(zip(old, (each.name for each in batches), strict=True))
         self._after_commit(batches, refused)
         return batches
 

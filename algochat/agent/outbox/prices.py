@@ -51,15 +51,16 @@ class Prices:
                 if error.code != "node_unreachable":  # a hosted node may not serve its genesis file
                     self.is_dev_mode = False
 
-    def window_rounds(self, *, pays: bool, cost: int = 0) -> int:
+    def window_rounds(self, *, pays: bool, budgeted: bool, fees: int = 0) -> int:
         """For how many more rounds a group that is signed now should be valid.
 
         A short window is of use only if the group can be signed again. So the budget must have room
-        for that, after the `cost` that is about to be reserved. In dev mode, each submission makes
+        for that, after the `fees` that are about to be reserved. In dev mode, each submission makes
         a block, so rounds pass quickly and nothing gets stuck.
         """
-        is_short = not (pays or self.is_dev_mode) and self._budget.has_room_for_copies(cost)
-        return WINDOW_ROUNDS if is_short else MAX_VALIDITY_ROUNDS
+        if pays or self.is_dev_mode or (budgeted and not self._budget.has_room_for_copies(fees)):
+            return MAX_VALIDITY_ROUNDS
+        return WINDOW_ROUNDS
 
 
 def _probe(params: Params) -> bytes:

@@ -9,10 +9,11 @@ A group that pays is different, because a node could hide that it had landed. Ev
 is shown has one long window and one lease, so the ledger itself lets only one through.
 """
 
+from collections import Counter
 from contextlib import suppress
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.outbox.budget import Allowance, Budget
+from algochat.agent.outbox.budget import Allowance, Budget, Charge
 from algochat.agent.outbox.funds import Funds
 from algochat.agent.outbox.groups import SignedBatch, repriced
 from algochat.agent.outbox.prices import Prices
@@ -40,7 +41,7 @@ class Renewer:
 
     async def before_offer(self, batch: SignedBatch, index: int) -> None:
         """Renew a group that no node has seen, if its window or its fee went stale as it waited."""
-        rounds = self._prices.window_rounds(pays=batch.pays_in(index))
+        rounds = self._prices.window_rounds(pays=batch.pays_in(index), budgeted=batch.budgeted)
         left = min(rounds, batch.expires - self._follower.round) if index else rounds
         is_closing = batch.groups[index].last_valid - self._follower.round < left / 2
         if is_closing or self._prices.may_differ(batch.tariff):
@@ -80,28 +81,39 @@ class Renewer:
         shown: bool,
         new_window: bool,
     ) -> None:
-        budget, charges = self._budget, self._budget.charges_of(old[0].txid)
+        budget, charges = self._budget, [self._budget.charge(payment.txid) for payment in old]
         transfers = repriced([payment.transfer for payment in old], tariff)
         rise = sum(transfer.fee for transfer in transfers) - sum(payment.fee for payment in old)
         is_first_offer = not shown and index == 0
         expires = window(self._follower.round)[1] if is_first_offer else batch.expires
         if shown and not new_window and not (rise > 0 and self._may_reprice(old)):
             return
-        valid = self._window(old, expires, shown=shown, expired=shown and new_window)
+        valid = self._window(batch, old, expires, shown=shown, expired=shown and new_window)
         new = sign_group(self._runtime.identity, transfers, budget.genesis, *valid)
         if valid[1] <= self._follower.round or budget.is_recorded(new[0].txid):
             return
         if rise > 0:
             self._funds.balance().check(rise)
+        is_refund = bool(charges[0].refund_to)
+        if is_refund and rise > 0:  # the payer's money covers only the first fee
+            raise SendFailed("fee_too_high", "Fees rose after the refund was priced", "Wait")
+        if batch.budgeted and not is_refund and (shown or rise > 0):
+            self._check_budget(charges, new, shown=shown, has_risen=rise > 0)
         self._table.replace_group(batch, old, new, expires)
         budget.supersede(old, new, shown=shown)
-        if charges[0].refund_to:
-            if rise > 0:  # the payer's money covers only the first fee
-                raise SendFailed("fee_too_high", "Fees rose after the refund was priced", "Wait")
-        elif batch.budgeted and (shown or rise > 0):
-            # A lost copy is not its sponsor's doing, so only a rise must fit in that share.
-            for sponsor in {charge.sponsor for charge in charges} if rise > 0 else {None}:
-                Allowance(budget).take(0, 0, sponsor)  # it is reserved, so this sees if it fits
+
+    def _check_budget(
+        self, old: list[Charge], new: list[Payment], *, shown: bool, has_risen: bool
+    ) -> None:
+        """A lost copy is not its sponsor's doing, so only a rise has to fit in that share."""
+        allowance = Allowance(self._budget)
+        added = Counter[str | None]()
+        for charge, payment in zip(old, new, strict=True):
+            added[charge.sponsor if has_risen else None] += payment.fee - (
+                0 if shown else charge.fee
+            )
+        for sponsor, fees in added.items():
+            allowance.take(fees, fees, sponsor)
 
     def _may_reprice(self, group: list[Payment]) -> bool:
         could_pay_twice = group[-1].amount and not group[-1].lease
@@ -109,12 +121,13 @@ class Renewer:
         return not could_pay_twice and shown < _MAX_COPIES_TO_REPRICE
 
     def _window(
-        self, old: list[Payment], expires: int, *, shown: bool, expired: bool
+        self, batch: SignedBatch, old: list[Payment], expires: int, *, shown: bool, expired: bool
     ) -> tuple[int, int]:
         first, last, pays = old[0].fields.get("fv", 0), old[0].fields["lv"], bool(old[-1].amount)
         if shown and pays:
             return first, last
-        rounds = self._prices.window_rounds(pays=pays, cost=sum(p.fee for p in old) if shown else 0)
+        fees = sum(payment.fee for payment in old) if shown else 0
+        rounds = self._prices.window_rounds(pays=pays, budgeted=batch.budgeted, fees=fees)
         if shown:
             rounds = max(rounds, (last - first - SLACK_ROUNDS) * (2 if expired else 1))
         first, last = window(self._follower.round, rounds)

@@ -172,7 +172,7 @@ class Submitter:
             fresh=fresh,
             records=self._landings,
             replaceable=is_long and batch.repeatable,
-            on_stuck=place.stuck_in if is_long else lambda _: None,
+            on_stuck=partial(place.stuck_in, index) if is_long else lambda _: None,
         )
 
     async def _renew(self, batch: SignedBatch, index: int, error: SendFailed, fresh: bool) -> None:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
@@ -24,6 +23,7 @@ from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.channels import Channels
+from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire import channel
@@ -88,14 +88,6 @@ class _Stream:
         self.has_ended = True
 
 
-class _Terms(NamedTuple):
-    """What was learned once for all that was waiting in a queue."""
-
-    round: int
-    tariff: Tariff
-    needs_psk: bool
-
-
 class Sender:
     """Sends a payload to an address or a room, and waits until it is confirmed."""
 
@@ -149,7 +141,7 @@ class Sender:
         """The fees of sending this now: to an address, or else in a room or an open channel."""
         header = channel.LATER_HEADER_BYTES
         tariff = (await self._outbox.prices.ask()).tariff
-        classic = to and _is_classic(payload, options, self._psk.is_required(to))
+        classic = to and self._is_classic(to, payload, options)
         if to and (classic or not self._channels.seal_for(to)):
             if not await self._cards.usable_card(to) or classic:
                 await self._check_text(to, payload, options)
@@ -169,14 +161,14 @@ class Sender:
         queue = self._queues[to]
         while waiting := queue[:BATCH]:
             try:
-                terms = await self._prepare(to, waiting)
+                params = await self._prepare(to, waiting)
             except AlgoChatError as error:
                 for queued in waiting:
                     _fail(queued, error)
             for queued in waiting:
                 try:
                     if not queued.stored.done():  # it has failed, or its caller has given up
-                        await self._seal(to, queued, terms)
+                        await self._seal(to, queued, params)
                 except AlgoChatError as error:
                     _fail(queued, error)
             del queue[: len(waiting)]
@@ -185,7 +177,7 @@ class Sender:
         del self._queues[to]
         self._runtime.notify(WORK_DONE)
 
-    async def _prepare(self, to: str, waiting: list[_Queued]) -> _Terms:
+    async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
         params = await self._outbox.prices.ask()
         if waiting[0].room:
             for check in {queued.room[1] for queued in waiting if queued.room}:
@@ -196,7 +188,7 @@ class Sender:
             await self._check_signer(to, answering=only_answers)
             if renewals := {queued.options.expect for queued in waiting} - {None}:
                 await self._expect(to, renew=True in renewals, until=waiting[0].deadline)
-        return _Terms(params.last_round, params.tariff, self._psk.is_required(to))
+        return params
 
     async def _expect(self, to: str, *, renew: bool, until: float) -> None:
         if to not in self._contacts:
@@ -204,8 +196,8 @@ class Sender:
             expect = partial(self._contacts.expect, to, renew=renew)
             await self._runtime.store(expect, until - time.monotonic())
 
-    async def _seal(self, to: str, queued: _Queued, terms: _Terms) -> None:
-        options, tariff = queued.options, terms.tariff
+    async def _seal(self, to: str, queued: _Queued, params: Params) -> None:
+        options, tariff = queued.options, params.tariff
         if queued.room:
             await self._queue_sealed(to, queued, tariff, queued.room[0], Mode.ROOM)
             return
@@ -214,11 +206,11 @@ class Sender:
             self._psk.refuse_if_required(to)
         if options.amount:
             await check_payable(self._runtime, to, options.amount)
-        classic = _is_classic(queued.payload, options, terms.needs_psk)
+        classic = self._is_classic(to, queued.payload, options)
         if not classic and (seal := self._channels.seal_for(to)):
             await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
             return
-        if (card := await self._cards.usable_card(to, terms.round)) and not classic:
+        if (card := await self._cards.usable_card(to, params.last_round)) and not classic:
             await self._open_channel(card, queued, tariff)
             return
         await self._check_text(to, queued.payload, options)
@@ -298,6 +290,9 @@ class Sender:
         self._outbox.queue(outgoing)
         return outgoing
 
+    def _is_classic(self, to: str, payload: Payload, options: Options) -> bool:
+        return options.classic or (payload.kind is Kind.TEXT and self._psk.is_required(to))
+
     async def _check_text(self, to: str, payload: Payload, options: Options) -> None:
         if payload.kind is not Kind.TEXT:
             if options.classic:
@@ -317,10 +312,6 @@ class Sender:
 
     def _route(self, to: str) -> Route:
         return Route(self._runtime.genesis_hash, self._runtime.address, to)
-
-
-def _is_classic(payload: Payload, options: Options, needs_psk: bool) -> bool:
-    return options.classic or (needs_psk and payload.kind is Kind.TEXT)
 
 
 def _fees(seal: Seal, tariff: Tariff, encoded: bytes) -> int:

@@ -18,17 +18,17 @@ CREATE INDEX spending_by_round ON spending (round, microalgos) WHERE round IS NO
 CREATE TABLE spending_totals (
     counted INTEGER NOT NULL, -- what counts against the daily budget
     committed INTEGER NOT NULL, -- all that has ever left the account, or is on its way
-    unconfirmed INTEGER NOT NULL -- the part of that which is on its way
+    unsent_fees INTEGER NOT NULL -- the fees of what is on its way
 );
 INSERT INTO spending_totals SELECT
     total(microalgos * (counted AND refund_to IS NULL)), total(microalgos * (NOT refused)),
-    total(microalgos * (unsent IS NOT NULL AND NOT refused))
+    total(iif(unsent IS NULL, 0, fee))
     FROM spending;
 CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused),
-        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused); END;
+        unsent_fees = unsent_fees + coalesce(new.fee, 0) * (new.unsent IS NOT NULL); END;
 CREATE TRIGGER spending_changed AFTER UPDATE OF microalgos, counted, refund_to, refused, unsent
 ON spending BEGIN
     UPDATE spending_totals SET
@@ -36,10 +36,10 @@ ON spending BEGIN
             - old.microalgos * (old.counted AND old.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused)
             - old.microalgos * (NOT old.refused),
-        unconfirmed = unconfirmed + new.microalgos * (new.unsent IS NOT NULL AND NOT new.refused)
-            - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
+        unsent_fees = unsent_fees + coalesce(new.fee, 0) * (new.unsent IS NOT NULL)
+            - coalesce(old.fee, 0) * (old.unsent IS NOT NULL); END;
 CREATE TRIGGER spending_removed AFTER DELETE ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted - old.microalgos * (old.counted AND old.refund_to IS NULL),
         committed = committed - old.microalgos * (NOT old.refused),
-        unconfirmed = unconfirmed - old.microalgos * (old.unsent IS NOT NULL AND NOT old.refused); END;
+        unsent_fees = unsent_fees - coalesce(old.fee, 0) * (old.unsent IS NOT NULL); END;
