@@ -79,7 +79,7 @@ class _Command:
     async def expect(self, text):
         """Wait until it has shown `text`, after all that was expected before."""
         await self._until(lambda: self._has_ended() | (text in self.shown()[self._seen :]))
-        assert text in self.shown()[self._seen :]
+        assert text in self.shown()[self._seen :], self.shown()
         self._seen = self.shown().index(text, self._seen) + len(text)
 
     def signal(self, number):

@@ -13,6 +13,7 @@ from tests.delegation.team import Team, code, posted, refusal
 from tests.support import TESTNET, funded
 
 
+@pytest.mark.localnet_only("an injected fault")
 @pytest.mark.parametrize(
     ("faults", "cause"),
     [({"catching_up_rounds": 2}, "node is behind"), ({"indexer_keeps_rounds": 1}, "indexer lacks")],
