@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -85,10 +84,12 @@ class Follower:
         return await self._requests.fresh(self._ask)
 
     async def recent_round(self) -> int:
-        """`round`, to within a block. That takes a request only while nobody follows the blocks."""
+        """`round`, to within a block.
+
+        While nobody follows the blocks, that takes a request, which may raise NodeUnavailable.
+        """
         if self._is_stale:
-            with suppress(NodeUnavailable):  # a long poll would have learned no more
-                await self.params()
+            await self.params()
         return self.round
 
     async def _ask(self) -> Params:

@@ -291,6 +291,29 @@ async def test_a_rekeying_just_before_trust_is_seen(rig, follows_blocks):
             await agent.receive(timeout=1)
 
 
+async def test_trust_waits_for_a_node_that_cannot_give_its_round(rig):
+    agent, _ = await rig.pair()
+    stranger = await rig.start("stranger", rig.net)
+    await stranger.send(agent.address, "checked")
+    await agent.requests()
+    await stranger.send(agent.address, "written with a stolen key")
+    await agent.history()
+    await pay(rig.net, stranger.identity, stranger.address, rekey_to=Identity.generate().address)
+    await rig.blocks(2)
+
+    async def over_quota(request, forward):
+        return web.json_response({"message": "Daily quota exceeded"}, status=403)
+
+    rig.relay.algod = over_quota
+    agent.trust(stranger.address)
+    with raises(Timeout, "timeout"):
+        await agent.receive(timeout=1)
+    rig.relay.algod = None
+    await agent.history()
+    with raises(Timeout, "timeout"):
+        await agent.receive(timeout=0.5)
+
+
 async def test_an_idle_worker_sees_a_revocation_at_once(rig):
     agent, peer = await rig.pair(poll="1h")
     agent.trust_root(peer.address)

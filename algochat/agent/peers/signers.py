@@ -11,6 +11,7 @@ rest are tried again later. Mail does not wait for rounds that the indexer has d
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
@@ -103,7 +104,10 @@ class Signers:
 
         A slow check goes on in the background, so a later call may find it done.
         """
-        through = await self._up_to_now(addresses, through)  # or each old batch would cost a search
+        try:  # up to now, or each old batch would cost a search
+            through = await self._up_to_now(addresses, through)
+        except NodeUnavailable:
+            return self._unchecked(addresses, sys.maxsize)
         unchecked = self._unchecked(addresses, through)
         checks = {
             self._runtime.spawn(self._try_check(address, through)): address
