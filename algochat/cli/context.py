@@ -120,8 +120,8 @@ class Context:  # The common options, and a command's way to the terminal and to
 
     @property
     def network_name(self) -> str:
-        """What the network was called, which proves nothing."""
-        return (self.network or "").strip().lower()
+        """What the network was called, which proves nothing. `Network.of` drops quotes too."""
+        return (self.network or "").strip().strip("\"'").strip().lower()
 
     async def find_network(self) -> "Network":
         """The network in use."""

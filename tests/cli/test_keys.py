@@ -220,8 +220,9 @@ async def test_a_key_made_for_a_public_network_by_url_is_never_stored_unprotecte
         assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])
 
 
-async def test_a_key_made_for_a_public_network_is_never_stored_unprotected():
-    init = ("init", "me", "--offline", "--network", "MainNet", "--json")
+@pytest.mark.parametrize("name", ["MainNet", '"mainnet"'])
+async def test_a_key_made_for_a_public_network_is_never_stored_unprotected(name):
+    init = ("init", "me", "--offline", "--network", name, "--json")
     assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])
     assert ((await typed(*init, answers=NEW)).status, await protection()) == (0, ["passphrase"])
     old = (await piped("init", "old", "--offline", "--json")).json["address"]
