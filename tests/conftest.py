@@ -11,7 +11,7 @@ from algochat.cli import own_files
 from algochat.testing import Sandbox
 from localnet import Localnet
 from tests.given_network import GivenNetwork, skip_for, turn_on_chain
-from tests.support import Relay
+from tests.support import Relay, indexed
 
 SETTINGS = ("ALGOCHAT_", "ALGOD_", "INDEXER_", "KMD_")
 
@@ -67,11 +67,14 @@ def user_data(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def network(algochat_network):
+async def network(algochat_network, request):
     """A new Localnet, or the network that --algochat-network names. See `given_network.py`."""
     if algochat_network:
         async with Sandbox(algochat_network) as sandbox:
-            yield GivenNetwork(sandbox)
+            net = GivenNetwork(sandbox)
+            if request.node.get_closest_marker("quiet_chain"):
+                await indexed(net)
+            yield net
     else:
         async with Localnet() as net:
             yield net

@@ -6,6 +6,7 @@ it now, and its indexer lags. A test runs on it unless it needs what only a `Loc
 - A test that sets `network.faults`, or counts the whole chain, is skipped.
 - `@pytest.mark.localnet_only("a moved clock")` skips a test for any other need.
 - `@pytest.mark.quiet_chain` runs a test while no other makes rounds, so that it can count them.
+  It starts when the indexer has caught up.
 """
 
 import fcntl

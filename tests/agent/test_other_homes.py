@@ -207,6 +207,7 @@ async def test_a_twin_that_only_sends_takes_nothing_from_the_other(home, alice):
         assert waiting(server) == [("unread", True)]
 
 
+@pytest.mark.quiet_chain
 async def test_a_new_home_on_a_trailing_node_waits_for_the_answer_it_cannot_see(
     home, network, alice, relay, tmp_path
 ):

@@ -11,15 +11,9 @@ from algochat.cli import Context, doctor_checks
 from localnet import Localnet
 from tests.cli.shell import piped
 from tests.store.test_passing_faults import limited
-from tests.support import MAINNET, TESTNET, funded, indexed, on_chain, pay
+from tests.support import MAINNET, TESTNET, funded, on_chain, pay
 
-pytestmark = pytest.mark.quiet_chain
-
-
-@pytest.fixture(autouse=True)
-async def healthy(network, here):
-    """An indexer that is still reading an earlier test's rounds would be one more finding."""
-    await indexed(network)
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.quiet_chain]
 
 
 async def faults(*options, **variables):

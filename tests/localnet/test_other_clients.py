@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.given_network import GivenNetwork
 from tests.node import command
 
 
@@ -22,8 +23,13 @@ async def test_algokit_utils_dispenses_pays_and_handles_assets(network, monkeypa
         monkeypatch.setenv(f"{name}_PORT", str(urlsplit(url).port))
         monkeypatch.setenv(f"{name}_TOKEN", network.token)
 
+    algorand = kit.AlgorandClient.from_environment()
+    genesis = await asyncio.to_thread(algorand.client.algod.genesis)
+    names = [account["comment"] for account in genesis["alloc"]]
+    if isinstance(network, GivenNetwork) and "Wallet1" not in names:
+        pytest.skip("algokit-utils needs a genesis that calls its dispenser Wallet1")
+
     def story():
-        algorand = kit.AlgorandClient.from_environment()
         send, one = algorand.send, kit.AlgoAmount(algo=1)
         assert algorand.client.is_localnet()
         alice = algorand.account.random().address

@@ -14,7 +14,7 @@ from algochat.chain import http, reader
 from algochat.chain.connection import connect
 from localnet import Faults
 from tests.peers.test_undone_rekeying import down, rekey_and_undo
-from tests.support import indexed, raises
+from tests.support import eventually, indexed, raises
 
 
 @pytest.fixture(autouse=True)
@@ -194,7 +194,9 @@ async def test_reinstating_under_a_false_height_forgives_no_later_rekeying(
     network, relay, alice, dave
 ):
     async with connect(Network.of(relay)) as chain:
-        assert chain.known_time  # a new Chain has seen no block, so this is the one that dave uses
+        await network.advance()
+        # Only dave makes a Chain follow the blocks, so this is the one that he uses.
+        await eventually(lambda: chain.known_time)
         true, chain.follower.round = chain.follower.round, 10**9
         dave.reinstate(alice.address)
         chain.follower.round = true
