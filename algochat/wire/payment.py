@@ -107,6 +107,11 @@ class Payment:
         return int(self.fields.get("fee", 0))
 
     @property
+    def signed_in(self) -> int:
+        """The round in which it was signed, if that was done with `window`."""
+        return min(self.round, int(self.fields.get("fv", 0)) + SLACK_ROUNDS)
+
+    @property
     def lease(self) -> bytes:
         lease = self.fields.get("lx")
         return lease if isinstance(lease, bytes) else b""

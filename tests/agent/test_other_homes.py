@@ -10,7 +10,7 @@ from aiohttp import web
 
 from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
 from localnet import Faults
-from tests.support import cli, eventually, on_chain, pay, raises
+from tests.support import cli, eventually, on_chain, pay, raises, raw_client
 
 
 @pytest.fixture
@@ -19,7 +19,8 @@ def home(network, alice, tmp_path):
     identity = Identity.generate()
 
     def make(name, **options):
-        agent = Agent("bob", network=network, identity=identity, home=tmp_path / name, **options)
+        options = {"network": network} | options
+        agent = Agent("bob", identity=identity, home=tmp_path / name, **options)
         agent.trust(alice.address)
         return agent
 
@@ -195,6 +196,33 @@ async def test_of_twins_that_both_answer_one_stands_down(home, alice, caplog):
             codes.append(error.value.code)
     assert sorted(codes) == ["timeout", "twin"]
     assert any("stopped taking mail" in record.message for record in caplog.records)
+
+
+async def test_an_answer_that_lands_after_its_home_is_lost_is_no_twin(home, network, relay, alice):
+    pooled = []
+
+    async def pool(request, forward):
+        if request.method != "POST":
+            return await forward()
+        pooled.append(await request.read())
+        return web.json_response({"txId": "?"})
+
+    async def answer(message):
+        await message.reply(message.text)
+
+    await network.advance(20)
+    async with serving(home("lost", network=relay), answer) as lost:
+        await alice.send(lost.address, "opens")
+        await alice.receive(5, sender=lost.address)
+        relay.algod = pool
+        await alice.send(lost.address, "1")
+        await eventually(lambda: pooled)
+    async with home("new") as new, raw_client(network, Identity.generate()) as node:
+        message = await new.receive(5)
+        await node.runtime.chain.algod.submit(pooled[0])
+        await answer(message)
+        await alice.send(new.address, "2")
+        assert (await new.receive(5)).text == "2"
 
 
 async def test_a_twin_that_only_sends_takes_nothing_from_the_other(home, alice):

@@ -23,7 +23,7 @@ def closed_world(monkeypatch):
     look_up = socket.getaddrinfo
 
     def look_up_here(host, *arguments, **options):
-        if host != "127.0.0.1" and not host.endswith(".test"):
+        if host not in ("127.0.0.1", "localhost") and not host.endswith(".test"):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return look_up("127.0.0.1", *arguments, **options)
 

@@ -67,6 +67,8 @@ _OUTLIVED = """
         WHERE own.sender = ?1 AND own.round <= ?2)
 """
 # The first time that both homes answered one message: its round, and whether this one was second.
+# An answer that was signed before this home started is no sign of a twin, since it may have waited
+# in the pool while its home was stopped. So `sent_elsewhere` has the round in which each was signed.
 _BOTH_ANSWERED = """
     SELECT max(ours.round, theirs.round),
         (ours.round, ours.position) > (theirs.round, theirs.position)
@@ -174,7 +176,7 @@ class OtherHomes:
         db.set_birth_ms(int(Clock(runtime.chain).made_by(last.time) * 1000))
         if db.birth_round != UNBORN:
             db.run("DELETE FROM sent_elsewhere WHERE round < ?", last.round - _REMEMBERED_ROUNDS)
-            rows = ((payment.txid, payment.round) for payment in foreign)
+            rows = ((payment.txid, payment.signed_in) for payment in foreign)
             db.run_many("INSERT OR IGNORE INTO sent_elsewhere VALUES (?, ?)", rows)
             self._warn_of_other_home(last)
 
