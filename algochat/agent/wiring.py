@@ -237,7 +237,7 @@ class Services:
 
         # Another home shows by what the budget has no record of, so `homes` must look first.
         on_sent: list[Absorb] = [
-            partial(homes.observe, is_recorded=budget.is_recorded),
+            partial(homes.observe, recorded=budget.recorded),
             budget.observe,
             assets.absorb,
         ]

@@ -1,6 +1,7 @@
 """Sending through a pool like a real node's: late blocks, stuck groups and fees that change."""
 
 import asyncio
+import gc
 import itertools
 import json
 import random
@@ -13,6 +14,7 @@ from aiohttp import web
 from algochat import Agent, Identity, SendFailed
 from algochat.agent.messages import order
 from algochat.agent.outbox import lanes, outbox, submit
+from algochat.agent.sending import sender
 from algochat.agent.sending.sender import Options
 from algochat.chain.settle import SignedGroup
 from algochat.events import SendSettled
@@ -671,3 +673,18 @@ async def test_a_reply_is_found_by_an_id_from_before_the_group_was_split(relay, 
     assert (question.text, question.txid != first.txid) == ("question", True)
     await question.reply("answer")
     assert (await carol.receive(reply_to=first.txid, timeout=20)).text == "answer"
+
+
+async def test_the_collector_is_slowed_only_while_a_long_queue_drains(alice, bob, monkeypatch):
+    monkeypatch.setattr(sender, "LONG_QUEUE", 4)
+    usual = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)
+    try:
+        sends = asyncio.gather(*(alice.send(bob.address, text) for text in numbered(4)))
+        await asyncio.sleep(0)
+        assert gc.get_threshold() == (700, 10, 200)
+        await sends
+        await alice.idle()
+        assert gc.get_threshold() == (700, 10, 10)
+    finally:
+        gc.set_threshold(*usual)

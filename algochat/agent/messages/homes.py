@@ -157,17 +157,14 @@ class OtherHomes:
         self._cursors.skip_to(runtime.address, await chain.reader.first_round() - 1)
         return True
 
-    def observe(self, own: Sequence[Payment], is_recorded: Callable[[str], bool]) -> None:
+    def observe(self, own: Sequence[Payment], recorded: Callable[[list[str]], set[str]]) -> None:
         """Look for other homes in this key's transactions. Call this in a transaction.
 
-        `is_recorded` says whether this store has signed, or seen before, the one with an id.
+        `recorded` gives those of some ids that this store has signed, or has seen before.
         """
         db, runtime = self._db, self._runtime
-        foreign = [
-            payment
-            for payment in own
-            if payment.note.startswith(_FROM_A_HOME) and not is_recorded(payment.txid)
-        ]
+        known = recorded([payment.txid for payment in own])
+        foreign = [p for p in own if p.txid not in known and p.note.startswith(_FROM_A_HOME)]
         last = next((p for p in reversed(foreign) if p.is_authentic(runtime.genesis_hash)), None)
         if last is None:
             return

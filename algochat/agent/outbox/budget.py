@@ -7,6 +7,7 @@ A spend counts until the chain's time and this machine's clock both show that a 
 neither a wrong clock nor a node's false time can free the budget.
 """
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -245,9 +246,10 @@ class Budget:
         txid: str | None = self._db.value(query, lease)
         return txid
 
-    def is_recorded(self, txid: str) -> bool:
-        """Whether this store has signed the transaction, or has seen it on chain."""
-        return bool(self._db.value("SELECT 1 FROM spending WHERE txid = ?", txid))
+    def recorded(self, txids: Sequence[str]) -> set[str]:
+        """Those of the transactions that this store has signed, or has seen on chain."""
+        query = "SELECT txid FROM spending WHERE txid IN (SELECT value FROM json_each(?))"
+        return {txid for (txid,) in self._db.rows(query, json.dumps(txids))}
 
     def seen_in(self, txid: str) -> int | None:
         """The round in which a transaction of ours, or another copy of it, was confirmed."""

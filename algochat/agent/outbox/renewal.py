@@ -90,7 +90,7 @@ class Renewer:
             return
         valid = self._window(batch, old, expires, shown=shown, expired=shown and new_window)
         new = sign_group(self._runtime.identity, transfers, budget.genesis, *valid)
-        if valid[1] <= self._follower.round or budget.is_recorded(new[0].txid):
+        if valid[1] <= self._follower.round or budget.recorded([new[0].txid]):
             return
         if rise > 0:
             self._funds.balance().check(rise)

@@ -23,6 +23,7 @@ from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.channels import Channels
+from algochat.agent.sending.collector import collect_less_during
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
@@ -31,6 +32,8 @@ from algochat.wire.card import Card
 from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
 from algochat.wire.sealed import WRITER_BYTES, Frame, Route, Seal
+
+LONG_QUEUE = 4096  # messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +114,7 @@ class Sender:
         self._channels = channels
         self._outbox = outbox
         self._queues: dict[str, list[_Queued]] = {}
+        self._drains: dict[str, asyncio.Task[None]] = {}
         self._streams: dict[str, _Stream] = {}
 
     @property
@@ -153,8 +157,10 @@ class Sender:
     def _enqueue(self, to: str, queued: _Queued) -> asyncio.Future[Outgoing]:
         if to not in self._queues:
             self._queues[to] = []
-            self._runtime.spawn(self._drain(to))
+            self._drains[to] = self._runtime.spawn(self._drain(to))
         self._queues[to].append(queued)
+        if len(self._queues[to]) == LONG_QUEUE:
+            collect_less_during(self._drains[to])
         return queued.stored
 
     async def _drain(self, to: str) -> None:
@@ -174,7 +180,7 @@ class Sender:
             del queue[: len(waiting)]
             if len(queue) >= BATCH:
                 await self._outbox.keep_pace(to)
-        del self._queues[to]
+        del self._queues[to], self._drains[to]
         self._runtime.notify(WORK_DONE)
 
     async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
