@@ -68,7 +68,7 @@ _OUTLIVED = """
 """
 # The first time that both homes answered one message: its round, and whether this one was second.
 # An answer that was signed before this home started is no sign of a twin, since it may have waited
-# in the pool while its home was stopped. So `sent_elsewhere` has the round in which each was signed.
+# in the pool while its home was stopped. So `sent_elsewhere` has the round of each signing.
 _BOTH_ANSWERED = """
     SELECT max(ours.round, theirs.round),
         (ours.round, ours.position) > (theirs.round, theirs.position)
