@@ -1,5 +1,6 @@
 import os
 import secrets
+import sys
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
@@ -60,6 +61,8 @@ def user_data(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for paths in vars(own_files).values():  # which earlier tests have recorded
         paths.clear()
+    # Loading a mind adds its folder, which the processes of later tests would inherit.
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setenv("ALGOCHAT_LOCALNET_PORTS", "0,0,0")
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
