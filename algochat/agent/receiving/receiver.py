@@ -1,6 +1,5 @@
 """Reads the agent's own address, and hands what it finds to each layer that it concerns."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -13,8 +12,6 @@ from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving.filing import NewFiling, is_mail
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.wire.payment import Payment
-
-_WORTH_A_THREAD = 256  # payments
 
 
 class Receiver:
@@ -58,8 +55,6 @@ class Receiver:
         unchecked: set[str] = set()
 
         async def prepare(payments: list[Payment]) -> None:
-            if len(payments) >= _WORTH_A_THREAD:
-                await asyncio.to_thread(_check_signatures, payments)
             unchecked.clear()
             unchecked.update(await self._check_senders(payments))
             await self._classic.prepare(payments)
@@ -83,9 +78,3 @@ class Receiver:
         self._job_mail.file_some()
         if sent:
             self._outbox_table.forget_sent(sent[-1].round)
-
-
-def _check_signatures(payments: list[Payment]) -> None:
-    """Each payment remembers the result. libsodium lets the event loop run meanwhile."""
-    for payment in filter(is_mail, payments):
-        payment.is_authentic(payment.fields.get("gh", b""))
