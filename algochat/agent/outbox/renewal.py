@@ -109,9 +109,8 @@ class Renewer:
         allowance = Allowance(self._budget)
         added = Counter[str | None]()
         for charge, payment in zip(old, new, strict=True):
-            added[charge.sponsor if has_risen else None] += payment.fee - (
-                0 if shown else charge.fee
-            )
+            freed = 0 if shown else charge.fee
+            added[charge.sponsor if has_risen else None] += payment.fee - freed
         for sponsor, fees in added.items():
             allowance.take(fees, fees, sponsor)
 
