@@ -52,6 +52,8 @@ class Faults:
     """How many rounds the indexer stays behind."""
     indexer_keeps_rounds: int | None = None
     """The indexer has the transactions of only so many rounds. Its headers and accounts stay."""
+    indexer_omits_falcon: bool = False
+    """The indexer is older than Falcon accounts, and gives their transactions no signature."""
     filters_off: bool = False
     """The indexer refuses its optional filters, as it does by default."""
     short_pages: float = 0
@@ -103,7 +105,7 @@ class Faults:
             check(name, (int,), 0, 2**32, "a whole number that is not negative")
         check("seed", (int,), -math.inf, math.inf, "a whole number")
         check("indexer_lag_seconds", (int, float), 0, math.inf, "a number of seconds")
-        for name in ("filters_off", "late_inclusion"):
+        for name in ("indexer_omits_falcon", "filters_off", "late_inclusion"):
             check(name, (bool,), False, True, "true or false")
         check("connection_limit", (int,), 1, math.inf, "a number of requests, at least 1")
         if self.block_bytes is not None:

@@ -24,6 +24,7 @@ from localnet.ledger import (
     Pooled,
     Refusal,
     Transaction,
+    check_addresses,
     decode_group,
 )
 from localnet.ledger.block import FEE_SINK, REWARDS_POOL
@@ -233,6 +234,8 @@ class _Algod:
     async def submit(self, request: web.Request) -> web.Response:
         try:
             group = decode_group(await read_body(request), self._ledger.consensus)
+            if not Parameters(request).query("skip-pq-address-check", boolean):
+                check_addresses(group)
             if self._injector.strikes("pool_full"):
                 raise Refusal(POOL_FULL)
             self._node.submit(group, behind=self._ledger.round - self._height())

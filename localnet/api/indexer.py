@@ -36,6 +36,7 @@ from localnet.ledger.encoding import (
     encode_address,
     encode_id,
 )
+from localnet.ledger.transaction import signature_type
 from localnet.node import Node
 
 # The filters that an indexer refuses unless it was started with --enable-all-parameters.
@@ -188,7 +189,7 @@ class _Request:
             described["closed-at-round"] = closed_at
         sent = self._history.last_sent(address, self.round)
         if sent and "rekey" not in sent["txn"]:  # after a rekey, the new signer's kind is unknown
-            described["sig-type"] = "msig" if "msig" in sent else "sig"
+            described["sig-type"] = signature_type(sent)
         for name, items in (
             ("assets", self._holdings(state.holdings(address), parameters)),
             ("created-assets", self._assets(state.assets(creator=address), parameters)),
@@ -268,6 +269,8 @@ class _Request:
 
     def _reports(self, found: Iterable[Confirmed]) -> list[Fields]:
         rows = [report(one, self._genesis) for one in found]
+        for row in rows if self._injector.faults.indexer_omits_falcon else ():
+            row["signature"].pop("pqsig", None)
         _falsify(rows, self._injector)
         return rows
 

@@ -67,7 +67,7 @@ def report(found: Confirmed, genesis: Genesis) -> Fields:
         "round-time": found.timestamp,
         "sender": encode_address(fields["snd"]),
         "sender-rewards": 0,
-        "signature": {"sig": encode_base64(entry["sig"])} if "sig" in entry else _multisig(entry),
+        "signature": _signature(entry),
         "tx-type": fields["type"],
         name: body(fields, entry),
     }
@@ -88,7 +88,17 @@ def report(found: Confirmed, genesis: Genesis) -> Fields:
     return described
 
 
-def _multisig(entry: Fields) -> Fields:
+def _signature(entry: Fields) -> Fields:
+    if "sig" in entry:
+        return {"sig": encode_base64(entry["sig"])}
+    if proof := entry.get("pqsig"):
+        described = {
+            "public-key": encode_base64(proof["pk"]),
+            "salt": proof.get("slt"),
+            "scheme": proof["sch"].decode(),
+            "signature": encode_base64(proof["sig"]),
+        }
+        return {"pqsig": canonical(described)}
     multisig, names = entry["msig"], {"pk": "public-key", "s": "signature"}
     members = [
         {names[key]: encode_base64(value) for key, value in member.items()}

@@ -69,7 +69,7 @@ def parse_search(
         group_id=parameters.query("group-id", _group_id),
         type=parameters.query("tx-type", one_of(TRANSACTION_TYPES)),
         asset_id=parameters.query("asset-id", signed_id) if asset_id is None else asset_id,
-        signature_type=parameters.query("sig-type", one_of(("sig", "msig", "lsig"))),
+        signature_type=parameters.query("sig-type", one_of(("sig", "msig", "lsig", "pqsig"))),
         note_prefix=parameters.query("note-prefix", standard_base64) or b"",
         after_time=parameters.query("after-time", rfc3339),
         before_time=parameters.query("before-time", rfc3339),

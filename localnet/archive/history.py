@@ -16,6 +16,7 @@ from typing import NamedTuple
 from localnet.archive.integers import MAX_INTEGER, clamped, shifted
 from localnet.ledger import Block, Header
 from localnet.ledger.encoding import MAX_UINT64, ZERO_ADDRESS, Fields, pack, unpack
+from localnet.ledger.transaction import SIGNATURE_TYPES, signature_type
 
 _OFFSET_BITS = 32  # as in the indexer's paging token
 
@@ -27,7 +28,7 @@ CREATE TABLE transactions (
     timestamp INTEGER NOT NULL,
     -- What searches filter on, ahead of the large column.
     type TEXT NOT NULL,
-    multisig INTEGER NOT NULL,
+    multisig INTEGER NOT NULL,  -- the kind of signature, by its position in SIGNATURE_TYPES
     rekeys INTEGER NOT NULL,
     amount INTEGER NOT NULL,  -- shifted, like asset
     asset INTEGER,
@@ -134,10 +135,11 @@ class History:
             else:
                 named = fields.get("caid") or fields.get("xaid") or fields.get("faid")
                 amount, asset = fields.get("aamt", 0), shifted(named or entry.created_asset)
+            signature = SIGNATURE_TYPES.index(signature_type(txn.signed))
             rows.append(
                 (
                     *(position, txn.raw_id, header.timestamp, txn.type),
-                    *(int("msig" in txn.signed), int("rekey" in fields), shifted(amount), asset),
+                    *(signature, int("rekey" in fields), shifted(amount), asset),
                     *(txn.group, encoded.find(txn.note) + 1, len(txn.note), encoded),
                 )
             )
@@ -200,6 +202,7 @@ class History:
         return list(map(Confirmed._make, rows))
 
 
+_SIGNATURES = {name: position for position, name in enumerate(SIGNATURE_TYPES)}
 _CONFIRMED = (
     f"position >> {_OFFSET_BITS}, position & {(1 << _OFFSET_BITS) - 1}, timestamp, id, entry"
 )
@@ -229,7 +232,7 @@ def _conditions(search: Search) -> dict[str, object]:
         "type = ?": search.type,
         "asset = ?": asset if search.asset_id else None,
         "(asset IS NULL) = ?": search.asset_id == 0 or None,
-        "iif(multisig, 'msig', 'sig') = ?": search.signature_type,
+        "multisig = ?": search.signature_type and _SIGNATURES.get(search.signature_type, -1),
         f"substr(entry, note_start, min(note_length, {len(prefix)})) = ?": prefix or None,
         "timestamp > ?": search.after_time,
         "timestamp < ?": search.before_time,

@@ -3,13 +3,14 @@
 A submission goes through three stages, and any of them may raise `Refusal`:
 
     decode_group    bytes to canonical transactions       (decoding.py)
-    verify_group    what can be judged without state      (verify.py)
+    verify_group    what can be judged without state      (verify.py, falcon.py)
     Ledger.submit   what depends on accounts and history  (pool.py, effects.py)
 """
 
 from localnet.ledger.block import Block, Entry, Genesis, Header
 from localnet.ledger.consensus import CONSENSUS, Consensus
 from localnet.ledger.decoding import decode_group
+from localnet.ledger.falcon import check_addresses
 from localnet.ledger.pool import POOL_FULL, Conditions, Ledger, Pooled
 from localnet.ledger.refusal import Refusal
 from localnet.ledger.state import Account, Asset, Changes, Holding, State
@@ -34,6 +35,7 @@ __all__ = [
     "Refusal",
     "State",
     "Transaction",
+    "check_addresses",
     "decode_group",
     "verify_group",
 ]

@@ -62,8 +62,10 @@ BODIES: Mapping[str, _Schema] = {
 }
 _TRANSACTION = _HEADER | {key: kind for body in BODIES.values() for key, kind in body.items()}
 _SUBSIGNATURES = _Kind("list", list, [], {"pk": _DIGEST, "s": _SIGNATURE})
+_FALCON = {"pk": _BYTES, "sch": _Kind("scheme", bytes, bytes(2)), "sig": _BYTES, "slt": _UINT}
 _ENVELOPE = {
     "msig": _map({"subsig": _SUBSIGNATURES, "thr": _UINT, "v": _UINT}),
+    "pqsig": _map(_FALCON),
     "sgnr": _ADDRESS,
     "sig": _SIGNATURE,
     "txn": _map(_TRANSACTION),
@@ -75,7 +77,6 @@ _UNMODELLED_TYPES = {
     "hb": "heartbeats",
     "stpf": "state proofs",
 }
-_UNMODELLED_SIGNATURES = {"lsig": "logic signatures", "pqsig": "Falcon signatures"}
 
 TRANSACTION_TYPES = frozenset({*BODIES, *_UNMODELLED_TYPES})
 ADDRESS_KEYS = frozenset(
@@ -114,14 +115,15 @@ def _decode(value: object) -> Transaction:
     if not isinstance(value, dict):
         raise _undecodable("a signed transaction must be a map")
     # Before the schema, which would only say that it does not know their fields.
-    for key, feature in _UNMODELLED_SIGNATURES.items():
-        if key in value:
-            raise not_modelled(f"{feature} ({key})")
+    if "lsig" in value:
+        raise not_modelled("logic signatures (lsig)")
     fields = value.get("txn")
     name = fields.get("type", "") if isinstance(fields, dict) else ""
     if isinstance(name, str) and name in _UNMODELLED_TYPES:
         raise not_modelled(f"{_UNMODELLED_TYPES[name]} ({name})")
     signed = _conform(value, _ENVELOPE)
+    if "pqsig" in signed and signed["pqsig"].get("slt", 0) > 255:
+        raise _undecodable("field slt is not a valid byte")
     if name not in BODIES:
         raise invalid("...", f"unknown tx type {name or ''!s:.32}")
     return Transaction(signed)

@@ -267,7 +267,8 @@ class Ledger:
                     f"({fee_per_byte} per byte * {size} bytes)"
                 )
         paid = sum(txn.fee for txn in group)
-        usage = self.consensus.usage([len(txn.note) for txn in group])
+        falcons = sum("pqsig" in txn.signed for txn in group)
+        usage = self.consensus.usage([len(txn.note) for txn in group], falcons)
         owed = self.consensus.fee_microalgos(usage)
         if paid < owed:
             raise Refusal(

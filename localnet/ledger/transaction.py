@@ -3,11 +3,17 @@
 from localnet.ledger.encoding import ZERO_ADDRESS, Fields, digest, encode_id, pack
 
 _PARTY_KEYS = ("snd", "rcv", "close", "asnd", "arcv", "aclose")
+SIGNATURE_TYPES = ("sig", "msig", "pqsig")  # a stored chain has their positions
 
 
 def signing_bytes(fields: Fields) -> bytes:
     """What is signed, and hashed for the id, given a transaction's canonical fields."""
     return b"TX" + pack(fields)
+
+
+def signature_type(signed: Fields) -> str:
+    """Which of `SIGNATURE_TYPES` a valid signed transaction has."""
+    return "sig" if "sig" in signed else "msig" if "msig" in signed else "pqsig"
 
 
 class Transaction:

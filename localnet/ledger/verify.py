@@ -17,6 +17,7 @@ from localnet.ledger.encoding import (
     pack,
     text_bytes,
 )
+from localnet.ledger.falcon import falcon_flaw
 from localnet.ledger.refusal import Refusal, invalid
 from localnet.ledger.transaction import Transaction, signing_bytes
 
@@ -32,10 +33,12 @@ _FOREIGN = {
 def verify_group(group: Sequence[Transaction], consensus: Consensus) -> VerifiedGroup:
     """Raises `Refusal`. Signatures come last, as they cost more than all the rest."""
     for txn in group:
-        flaw = _body_flaw(txn, consensus) or _flaw(txn, consensus) or _signing_flaw(txn, consensus)
-        if flaw:
+        if flaw := _body_flaw(txn, consensus) or _flaw(txn, consensus):
             raise invalid(txn.id, flaw)
     _check_membership(group)
+    for txn in group:
+        if flaw := _signing_flaw(txn, consensus):
+            raise invalid(txn.id, flaw)
     for txn in group:
         _check_signatures(txn)
     return VerifiedGroup(tuple(group))
@@ -93,10 +96,18 @@ def _signing_flaw(txn: Transaction, consensus: Consensus) -> str | None:
     signed = txn.signed
     if signed.get("sgnr") == txn.sender and not consensus.signer_may_repeat_sender:
         return "AuthAddr must be different from Sender"
-    if "msig" not in signed:
-        return None if "sig" in signed else "signedtxn has no sig"
+    if "pqsig" in signed and not consensus.allows_falcon:
+        return "pq signature not enabled"
+    match ("sig" in signed) + ("msig" in signed) + ("pqsig" in signed):
+        case 0:
+            return "signedtxn has no sig"
+        case 2 | 3:
+            return "signedtxn should have only one type of signature"
     if "sig" in signed:
-        return "signedtxn should have only one type of signature"
+        return None
+    if "pqsig" in signed:
+        flaw = falcon_flaw(txn)
+        return flaw and f"pq signature validation failed: {flaw}"
     flaw = _multisig_flaw(signed["msig"], txn.authorizer)
     return flaw and f"multisig validation failed: {flaw}"
 
@@ -147,12 +158,12 @@ def _bad_group(reason: str, found: bytes, expected: bytes, detail: str = "") -> 
 
 
 def _check_signatures(txn: Transaction) -> None:
-    """Every signature that is present must hold, even past a multisig's threshold."""
+    """Every Ed25519 signature that is present must hold, even past a multisig's threshold."""
     try:
         if "sig" in txn.signed:
             crypto_sign_open(txn.signed["sig"] + txn.message, txn.authorizer)
             return
-        for member in txn.signed["msig"]["subsig"]:
+        for member in txn.signed.get("msig", {}).get("subsig", ()):
             if "s" in member:
                 crypto_sign_open(member["s"] + txn.message, member.get("pk", ZERO_ADDRESS))
     except BadSignatureError:

@@ -83,7 +83,7 @@ async def test_a_good_signature_does_not_excuse_a_bad_field(client, alice, field
 
 @pytest.mark.parametrize(
     ("extra", "reason"),
-    [({"pqsig": {}}, "does not model Falcon"), ({"hgi": True}, "Unknown field: hgi")],
+    [({"lsig": {}}, "does not model logic"), ({"hgi": True}, "Unknown field: hgi")],
 )
 async def test_nothing_rides_along_with_a_signature(ours, extra, reason):
     alice = await ours.wallet()
