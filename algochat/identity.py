@@ -86,6 +86,16 @@ class Identity:
         return self.classic_private_key.public_key().public_bytes_raw()
 
     @cached_property
+    def kem_private_key(self) -> MLKEM768PrivateKey:
+        halves = (kdf(self.seed, b"AlgoChat-v1-mlkem768", b"mlkem768-" + h) for h in (b"d", b"z"))
+        return MLKEM768PrivateKey.from_seed_bytes(b"".join(halves))
+
+    @cached_property
+    def kem_key(self) -> bytes:
+        """The public ML-KEM-768 key that every AlgoChat 1.6 client derives. It is not a card's."""
+        return self.kem_private_key.public_key().public_bytes_raw()
+
+    @cached_property
     def hybrid_private_key(self) -> hpke.MLKEM768X25519PrivateKey:
         return hpke.MLKEM768X25519PrivateKey(*self._hybrid_halves())
 

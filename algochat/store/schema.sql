@@ -1,4 +1,4 @@
--- An agent's database at version 5. It is made by the files in migrations/, and this copy
+-- An agent's database at version 6. It is made by the files in migrations/, and this copy
 -- is only for reading: `python -m tests.schema` writes it. docs/architecture.md gives each table's
 -- owner. A column that is "sealed" is encrypted under the agent's storage key.
 
@@ -14,7 +14,9 @@ CREATE TABLE announced (
     through INTEGER NOT NULL, -- the last round counted
     depth INTEGER NOT NULL,
     earned_depth INTEGER NOT NULL, -- counting only our own and contacts' transactions
-    talked INTEGER NOT NULL -- when mail last passed with a classic client
+    talked INTEGER NOT NULL, -- when mail last passed with a classic client
+    -- Whether our ML-KEM key has been announced.
+    has_kem_key INTEGER NOT NULL DEFAULT 0
 );
 
 -- People's signed answers to this agent's own reviews.
@@ -194,6 +196,13 @@ CREATE INDEX jobs_taken ON jobs (worker) WHERE is_taken;
 CREATE INDEX jobs_untaken ON jobs (message, peer, round, time, amount, task, deadline, role, state)
     WHERE role = 'served' AND state = 'sent';
 
+-- The newest ML-KEM key that each address has announced, for hybrid mail.
+CREATE TABLE kem_keys (
+    address TEXT PRIMARY KEY,
+    key BLOB, -- absent if it has announced none
+    read_through INTEGER NOT NULL
+);
+
 -- Every key that an address has shown as its own.
 CREATE TABLE key_claims (
     key BLOB NOT NULL,
@@ -308,10 +317,11 @@ CREATE TABLE messages (
     UNIQUE (sender, receiver, writer, sequence)
 );
 CREATE INDEX messages_by_state ON messages (state);
-CREATE INDEX messages_classic ON messages (sender, receiver, time) WHERE mode IN ('classic', 'psk');
 CREATE INDEX messages_deferred ON messages (receiver, sender) WHERE state = 'deferred';
 CREATE INDEX messages_entries ON messages (receiver, id) WHERE kind = 'entry' AND mode = 'room';
 CREATE INDEX messages_heard ON messages (heard) WHERE heard IS NOT NULL;
+CREATE INDEX messages_in_envelopes ON messages (sender, receiver, time)
+    WHERE mode IN ('classic', 'psk', 'hybrid');
 CREATE INDEX messages_in_rooms ON messages (receiver) WHERE mode = 'room';
 CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
 CREATE INDEX messages_lacking_psk ON messages (sender) WHERE lacks_psk;
@@ -500,6 +510,20 @@ CREATE TABLE sent_elsewhere (
     round INTEGER NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX sent_elsewhere_by_round ON sent_elsewhere (round);
+
+-- The key from each handshake that this agent has sent or got.
+CREATE TABLE sessions (
+    peer TEXT NOT NULL,
+    is_own INTEGER NOT NULL, -- whether this key sent the handshake
+    id BLOB NOT NULL,
+    sender_key BLOB NOT NULL,
+    recipient BLOB NOT NULL, -- the keys that it was made for
+    key BLOB NOT NULL, -- sealed
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    PRIMARY KEY (peer, is_own, id)
+);
 
 -- Pre-shared keys. `key` is sealed: the key in use, then those that it replaced. It is NULL once
 -- the user has removed them.

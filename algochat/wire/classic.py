@@ -1,9 +1,11 @@
-"""Classic AlgoChat 1.1 envelopes, which every other client speaks.
+"""Classic AlgoChat envelopes, and the text that they and hybrid messages hold.
 
     standard  01 01             sender(32) ephemeral(32) nonce(12) wrapped key(48) ciphertext
     PSK       01 02 counter(4)  sender(32) ephemeral(32) nonce(12) wrapped key(48) ciphertext
 
-PSK is the mode in which the two ends also hold a pre-shared key.
+PSK is the mode in which the two ends also hold a pre-shared key. Version 02 starts with 02 in
+place of 01, and its ciphertext authenticates all that comes before it. We read both and write 01,
+which every client reads.
 
 The wrapped key lets the sender read its own message later. The sender key in the header proves
 nothing: the author is the transaction's sender.
@@ -24,8 +26,11 @@ from algochat.identity import Identity, kdf
 
 STANDARD = b"\x01\x01"
 PSK = b"\x01\x02"
+STANDARD_PREFIXES, PSK_PREFIXES = (STANDARD, b"\x02\x01"), (PSK, b"\x02\x02")
+PREFIXES = STANDARD_PREFIXES + PSK_PREFIXES
 KEY_PUBLISH = b'{"type":"key-publish"}'
-MAX_NOTE_BYTES = 1024
+CONTROL = "\x1e"  # starts what the app Raven sends for its own use, such as photos
+MAX_NOTE_BYTES = 1024  # that we write, since old clients refuse more
 _HEADER = struct.Struct("32s32s12s48s")
 _TAG_BYTES = 16
 
@@ -47,24 +52,34 @@ class Envelope:
     wrapped_key: bytes
     ciphertext: bytes
     counter: int | None = None  # set in PSK mode
+    version: int = 1
+
+    @property
+    def header(self) -> bytes:
+        mode = b"\x01" if self.counter is None else b"\x02" + self.counter.to_bytes(4)
+        fields = _HEADER.pack(self.sender_key, self.ephemeral_key, self.nonce, self.wrapped_key)
+        return bytes([self.version]) + mode + fields
+
+    @property
+    def mark(self) -> bytes:
+        """Random bytes that a copy of this note shares, and no other note does."""
+        return self.ephemeral_key
 
     def encode(self) -> bytes:
-        mode = STANDARD if self.counter is None else PSK + self.counter.to_bytes(4)
-        header = _HEADER.pack(self.sender_key, self.ephemeral_key, self.nonce, self.wrapped_key)
-        return mode + header + self.ciphertext
+        return self.header + self.ciphertext
 
     @classmethod
     def decode(cls, note: bytes) -> Self:
-        if note.startswith(STANDARD):
+        if note.startswith(STANDARD_PREFIXES):
             counter, rest = None, note[2:]
-        elif note.startswith(PSK):
+        elif note.startswith(PSK_PREFIXES):
             counter, rest = int.from_bytes(note[2:6]), note[6:]
         else:
             raise BadData("The note is not an AlgoChat envelope of a known version")
         if len(rest) < _HEADER.size + _TAG_BYTES:
             raise BadData("The envelope is cut short")
         sender, ephemeral, nonce, wrapped = _HEADER.unpack_from(rest)
-        return cls(sender, ephemeral, nonce, wrapped, rest[_HEADER.size :], counter)
+        return cls(sender, ephemeral, nonce, wrapped, rest[_HEADER.size :], counter, note[0])
 
 
 def capacity(*, psk: bool) -> int:
@@ -109,26 +124,32 @@ def unseal(envelope: Envelope, reader: Identity, position: Position | None = Non
             key = ChaCha20Poly1305(wrapper).decrypt(envelope.nonce, envelope.wrapped_key, None)
         else:
             key = _agree(private, public, public, envelope.sender_key + own, position)
-        return ChaCha20Poly1305(key).decrypt(envelope.nonce, envelope.ciphertext, None)
+        bound = envelope.header if envelope.version == 2 else None
+        return ChaCha20Poly1305(key).decrypt(envelope.nonce, envelope.ciphertext, bound)
     except InvalidTag:
         raise BadData("The envelope does not open with this key") from None
+
+
+def exchange(private: X25519PrivateKey, public: bytes) -> bytes:
+    """The secret of an X25519 exchange. Raises BadData."""
+    try:
+        return private.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:
+        raise BadData("The X25519 key is not one that can be encrypted to") from None
 
 
 def _agree(
     private: X25519PrivateKey, public: bytes, salt: bytes, info: bytes, position: Position | None
 ) -> bytes:
     """The symmetric key that comes from an X25519 exchange, and the pre-shared key if any."""
-    try:
-        shared = private.exchange(X25519PublicKey.from_public_bytes(public))
-    except ValueError:
-        raise BadData("The X25519 key is not one that can be encrypted to") from None
+    shared = exchange(private, public)
     if position:
         return kdf(shared + position.key, salt, b"AlgoChatV1-PSK" + info)
     return kdf(shared, salt, b"AlgoChatV1" + info)
 
 
 class Text(NamedTuple):
-    """What a classic message says."""
+    """What a classic or hybrid message says."""
 
     text: str
     reply_to: str | None = None
@@ -146,7 +167,12 @@ def encode_text(message: Text) -> bytes:
 
 
 def decode_text(plaintext: bytes) -> Text | None:
-    """Read a plaintext. A key announcement is not a message, and gives None."""
+    """Read a plaintext. A key announcement or control data is not a message, and gives None."""
+    message = _parse_text(plaintext)
+    return None if message is None or message.text.startswith(CONTROL) else message
+
+
+def _parse_text(plaintext: bytes) -> Text | None:
     whole = plaintext.decode(errors="replace")
     try:
         fields = json.loads(whole) if whole.startswith("{") else None

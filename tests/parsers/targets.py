@@ -19,7 +19,7 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.units import parse_amount, parse_duration
-from algochat.wire import channel, classic, memory, multipart, pieces, request, sealed
+from algochat.wire import channel, classic, hybrid, memory, multipart, pieces, request, sealed
 from algochat.wire.announcement import announcements, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.payload import Payload, compress
@@ -40,6 +40,7 @@ HASH = bytes.fromhex(KNOWN["genesis_hash"])
 TICKET = Ticket.decode(bytes.fromhex(KNOWN["room"]["ticket"]))
 GRANT = Grant.from_text(KNOWN["grant"]["text_form"])
 [PAYMENT] = sign_group(ALICE, [Transfer(BOB.address, b"note", 1000, 5)], Genesis("test", HASH), 1)
+HANDSHAKE, SESSION = hybrid.offer(ALICE, hybrid.Recipient(BOB.classic_key, BOB.kem_key))
 INDEXER = indexer.Indexer(
     http.Service(None, Endpoint(Role.INDEXER, "http://localhost"), Pace()), Genesis("test", HASH)
 )
@@ -104,6 +105,10 @@ def opening(body):
     return sealed.Seal(header.encode(), channel.accept(BOB, route, header)).unseal(route, body)
 
 
+def in_session(note):
+    return hybrid.unseal(SESSION, hybrid.Envelope.decode(note))
+
+
 def in_place_of(number):
     """A council's posts, with one of them replaced."""
 
@@ -151,6 +156,10 @@ TARGETS = {
         lambda data: classic.unseal(classic.Envelope.decode(data), BOB),
         classic.seal(b"hello", ALICE, BOB.classic_key).encode(),
     ),
+    "handshake": (lambda data: hybrid.accept(BOB, data, is_own=False), HANDSHAKE),
+    "own handshake": (lambda data: hybrid.accept(ALICE, data, is_own=True), HANDSHAKE),
+    "session message": (in_session, hybrid.seal(SESSION, b"hello")),
+    "key delivery": (in_session, hybrid.seal(SESSION, b"\x05" * 133, kind=hybrid.DELIVERY)),
     "classic text": (classic.decode_text, classic.encode_text(classic.Text("hi", "ID"))),
     "part": (text(multipart.parse), b"[GRP:1/2]text"),
     "announcement": (

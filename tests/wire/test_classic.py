@@ -43,8 +43,11 @@ def test_envelope_encoding(case):
 
 @cases("invalid_envelopes")
 def test_invalid_envelopes(case):
+    note = raw(case["envelope"])
+    if case["reason"] == "unknown version":  # its version, 02, has since been defined
+        note = b"\x03" + note[1:]
     with pytest.raises(BadData) as caught:
-        classic.Envelope.decode(raw(case["envelope"]))
+        classic.Envelope.decode(note)
     assert caught.value.code == "bad_data"
 
 

@@ -15,6 +15,7 @@ class Mode(StrEnum):
 
     CLASSIC = "classic"
     PSK = "psk"
+    HYBRID = "hybrid"
     CHANNEL = "channel"
     ROOM = "room"
     PUBLIC = "public"

@@ -33,6 +33,7 @@ _INSERT = (
     f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
 )
 _NEWEST_FIRST = "coalesce(listed_round, round) DESC, position DESC, id DESC"
+_IS_ENVELOPE = "mode IN ('classic', 'psk', 'hybrid')"  # as the index spells it
 _FROM_TO = "FROM messages WHERE sender = ?1 AND receiver = ?2"
 
 
@@ -124,7 +125,7 @@ class MessageTable:
     def last_psk_round(self, peer: str, through: int) -> int | None:
         """The round of the last message under a pre-shared key, in either direction."""
         round_: int | None = self._db.value(
-            "SELECT max(round) FROM messages WHERE mode IN ('classic', 'psk') AND mode = 'psk'"
+            f"SELECT max(round) FROM messages WHERE {_IS_ENVELOPE} AND mode = 'psk'"
             " AND (sender, receiver) IN (VALUES (?1, ?2), (?2, ?1)) AND round <= ?3",
             *(self._me, peer, through),
         )
@@ -179,7 +180,7 @@ class MessageTable:
         parent = message.reply_to
         if parent is None and message.mode in CLASSIC_MODES and message.receiver == self._me:
             parent = self._db.value(
-                f"SELECT txid {_FROM_TO} AND mode IN ('classic', 'psk') AND time > ?3"
+                f"SELECT txid {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3"
                 " ORDER BY time DESC, id DESC LIMIT 1",
                 *(self._me, message.sender, message.time - CLASSIC_THREAD_SECONDS),
             )
