@@ -15,7 +15,7 @@ from msgspec.msgpack import Decoder
 
 from algochat.address import encode_address
 from algochat.errors import BadData
-from algochat.wire.payment import Payment, check_window
+from algochat.wire.payment import Payment, check_window, own_signature
 
 # The memory that Python takes, beyond the block's own bytes, for each of these.
 _TRANSACTION_BYTES, _ADDRESS_BYTES, _PAYMENT_BYTES = 120, 200, 1800
@@ -122,15 +122,13 @@ class BlockPayments(Mapping[bytes, Sequence[Payment]]):
         except (ValueError, TypeError):
             return None
         self._decoded_size += _PAYMENT_BYTES + 2 * len(raw)
-        fields, signature = entry["txn"], entry.get("sig")
+        fields = entry["txn"]
         # A block leaves out what its header says, but the id and the signature cover it.
         fields["gh"] = body.gh
         if entry.get("hgi"):
             fields["gen"] = body.gen
-        if "sgnr" in entry or not isinstance(signature, bytes):
-            signature = b""
         swept, asset = entry.get("ca", 0), entry.get("caid", 0)
-        return Payment(fields, signature, body.rnd, offset, body.ts, swept, asset)
+        return Payment(fields, own_signature(entry), body.rnd, offset, body.ts, swept, asset)
 
 
 class Block(NamedTuple):

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from msgspec import Meta, field, structs
+from msgspec import Meta, Raw, field, structs
 
 from algochat.address import decode_address
 from algochat.chain.http import Number, Shape
+from algochat.wire.falcon import FalconSignature
 from algochat.wire.payment import Payment
 
 Amount = Annotated[int, Meta(ge=0, lt=2**56)]
@@ -58,10 +59,35 @@ class _AssetConfig(Shape):
     params: _AssetParams | None = None
 
 
+class _PostQuantum(Shape):
+    """A Falcon account's signature, or that of a later scheme."""
+
+    scheme: str = ""
+    salt: Number = 0
+    public_key: bytes = b""
+    signature: bytes = b""
+
+
 class _Signature(Shape):
-    """A signature by a single key. It is empty for the other kinds, such as a multisig."""
+    """A transaction has one of these. An indexer leaves out a kind that it does not know."""
 
     sig: bytes = b""
+    pqsig: _PostQuantum | None = None
+    multisig: Raw = Raw()
+    logicsig: Raw = Raw()
+
+    def by_one_key(self) -> bytes:
+        if self.sig or not (pq := self.pqsig):
+            return self.sig
+        named = {"sch": pq.scheme.encode(), "slt": pq.salt, "pk": pq.public_key}
+        return FalconSignature.parse(named | {"sig": pq.signature}) or b""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.sig or self.pqsig or self.multisig or self.logicsig)
+
+
+_NO_SIGNATURE = _Signature()
 
 
 class Transaction(Shape):
@@ -117,14 +143,17 @@ class Transaction(Shape):
                 config.asset_id,
                 config.params and config.params.fields(),
             )
+        signed = self.signature or _NO_SIGNATURE
+        signature = b"" if self.auth_addr else signed.by_one_key()
         payment = Payment(
             fields,
-            self.signature.sig if self.signature and not self.auth_addr else b"",
+            signature,
             self.confirmed_round,
             self.intra_round_offset,
             self.round_time,
             transfer.close_amount if transfer else 0,
             self.created_asset_index,
+            not (signature or self.auth_addr) and signed.is_empty,
         )
         if self.tx_type not in ("pay", "acfg"):
             # These carry no mail. The id only keeps the budget from counting one of them twice.

@@ -15,6 +15,7 @@ import msgpack
 from algochat.address import base32, decode_address, digest, encode_address, verify
 from algochat.errors import BadData
 from algochat.identity import Identity
+from algochat.wire.falcon import FalconSignature
 from algochat.wire.record import unpack
 
 # These are consensus rules.
@@ -26,7 +27,8 @@ ASSET_LOCK = 100_000  # microalgos that each asset locks in its creator's accoun
 SLACK_ROUNDS = 10
 
 _ZERO_ADDRESS = bytes(32)
-_SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"  # MessagePack: a map of two, and its keys
+# MessagePack: a map of two with its first key, and its second key.
+_SIGNED_HEAD, _FALCON_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\x82\xa5pqsig", b"\xa3txn"
 
 
 class Genesis(NamedTuple):
@@ -56,12 +58,15 @@ class Payment:
     """
 
     fields: Mapping[str, Any]
-    signature: bytes  # empty when anything but the sender's own key authorised it
+    signature: bytes  # Ed25519's or a FalconSignature; empty unless by the sender's own key
     round: int = 0
     offset: int = 0  # its position in the block
     time: int = 0
     swept: int = 0  # microalgos that it moved by closing the account
     created_asset: int = 0
+    # An indexer that is older than Falcon accounts gave it no signature, and no block made up for
+    # that. So it is not authentic, though it may well be honest.
+    is_stripped: bool = False
 
     def __post_init__(self) -> None:
         get = self.fields.get
@@ -78,12 +83,9 @@ class Payment:
             case {"txn": {"type": str(kind), "snd": bytes()} as fields} if all(
                 _is_valid(name, value, kind) for name, value in fields.items()
             ):
-                signature = signed.get("sig")
-                if "sgnr" in signed or not isinstance(signature, bytes):
-                    signature = b""
                 swept, asset = signed.get("ca", 0), signed.get("caid", 0)
                 if _is_amount(swept) and isinstance(asset, int) and 0 <= asset < 2**63:
-                    return cls(fields, signature, round_, offset, time, swept, asset)
+                    return cls(fields, own_signature(signed), round_, offset, time, swept, asset)
         raise BadData("The transaction is not well formed")
 
     @classmethod
@@ -92,6 +94,8 @@ class Payment:
 
     def encode(self) -> bytes:
         """The signed transaction, as algod takes it."""
+        if isinstance(self.signature, FalconSignature):
+            return _FALCON_HEAD + msgpack.packb(self.signature.pqsig()) + _TXN_KEY + self._packed
         return _SIGNED_HEAD + msgpack.packb(self.signature) + _TXN_KEY + self._packed
 
     @cached_property
@@ -101,6 +105,11 @@ class Payment:
     def is_authentic(self, genesis_hash: bytes) -> bool:
         """Whether the sender's own key signed this, for that network."""
         return self.fields.get("gh") == genesis_hash and self._is_signed
+
+    @property
+    def is_falcon(self) -> bool:
+        """Whether it claims a Falcon signature. Such a sender has no key to sign inside a note."""
+        return isinstance(self.signature, FalconSignature)
 
     @property
     def fee(self) -> int:
@@ -136,11 +145,22 @@ class Payment:
     @cached_property
     def _is_signed(self) -> bool:
         """Checked only once, since the agents of a process share the payments of a block."""
+        if isinstance(self.signature, FalconSignature):
+            return self.signature.verify(self.fields["snd"], b"TX" + self._packed)
         return verify(self.sender, b"TX" + self._packed, self.signature)
 
     @cached_property
     def _packed(self) -> bytes:
         return _pack(self.fields)
+
+
+def own_signature(signed: Mapping[str, Any]) -> bytes:
+    """A decoded transaction's signature, or nothing unless it claims the sender's own key."""
+    if "sgnr" in signed:
+        return b""
+    if isinstance(signature := signed.get("sig"), bytes):
+        return signature
+    return FalconSignature.parse(signed.get("pqsig")) or b""
 
 
 def window(round_: int, rounds: int = MAX_VALIDITY_ROUNDS) -> tuple[int, int]:

@@ -29,7 +29,7 @@ from council import Transcript
 from council.reviewers.parse import parse_diff
 from council.rules.state import Proceedings
 from localnet import Faults, LocalnetError
-from localnet.ledger import CONSENSUS, Refusal, decode_group
+from localnet.ledger import CONSENSUS, Refusal, check_addresses, decode_group, verify_group
 
 TESTS = Path(__file__).parents[1]
 KNOWN, COUNCIL = (
@@ -41,6 +41,9 @@ TICKET = Ticket.decode(bytes.fromhex(KNOWN["room"]["ticket"]))
 GRANT = Grant.from_text(KNOWN["grant"]["text_form"])
 [PAYMENT] = sign_group(ALICE, [Transfer(BOB.address, b"note", 1000, 5)], Genesis("test", HASH), 1)
 HANDSHAKE, SESSION = hybrid.offer(ALICE, hybrid.Recipient(BOB.classic_key, BOB.kem_key))
+FALCON = bytes.fromhex(
+    json.loads((TESTS / "vectors/falcon.json").read_text())["signed_transaction"]
+)
 INDEXER = indexer.Indexer(
     http.Service(None, Endpoint(Role.INDEXER, "http://localhost"), Pace()), Genesis("test", HASH)
 )
@@ -100,6 +103,23 @@ def block(data):
     )
 
 
+def falcon_payment(data):
+    payment = Payment.decode(data)
+    return payment.encode(), payment.is_authentic(payment.fields.get("gh"))
+
+
+def falcon_group(data):
+    check_addresses(group := decode_group(data, CONSENSUS["v42"]))
+    return verify_group(group, CONSENSUS["v42"])
+
+
+def falcon_row():
+    proof = msgpack.unpackb(FALCON)["pqsig"]
+    key, signature = (b64encode(proof[name]).decode() for name in ("pk", "sig"))
+    pqsig = {"scheme": "f1", "salt": proof["slt"], "public-key": key, "signature": signature}
+    return PAGE[0] | {"genesis-hash": b64encode(HASH).decode(), "signature": {"pqsig": pqsig}}
+
+
 def opening(body):
     route, header = sealed.Route(HASH, ALICE.address, BOB.address), channel.Header.decode(body)
     return sealed.Seal(header.encode(), channel.accept(BOB, route, header)).unseal(route, body)
@@ -148,6 +168,12 @@ TARGETS = {
         lambda data: use(INDEXER.read(data, indexer.Search(ALICE.address, 0, 9), HASH)),
         json.dumps({"transactions": PAGE}).encode(),
     ),
+    "falcon payment": (falcon_payment, FALCON),
+    "falcon page": (
+        lambda data: use(INDEXER.read(data, indexer.Search(ALICE.address, 0, 9), HASH)),
+        json.dumps({"transactions": [falcon_row()]}).encode(),
+    ),
+    "falcon group": (falcon_group, FALCON),
     "account": (
         lambda data: http.decode(data, algod.Account),
         json.dumps({"amount": 1, "min-balance": 1, "auth-addr": BOB.address}).encode(),
