@@ -11,9 +11,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from algochat.agent.classic.held import HeldEnvelopes
+from algochat.agent.classic.hybrid_sealing import HybridSealer
 from algochat.agent.classic.opening import ClassicOpener
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
+from algochat.agent.classic.sessions import Sessions
 from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Absorb, Cursors
 from algochat.agent.core.runtime import Runtime
@@ -22,6 +24,7 @@ from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.directory import Directory
+from algochat.agent.discovery.kem_keys import KemKeys
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.audit import AuditLog
@@ -146,21 +149,25 @@ class Services:
         self.bulletins = bulletins = Bulletins(runtime, cursors, known_keys)
         self.directory = Directory(runtime, cursors, bulletins)
         self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins)
+        kem_keys = KemKeys(runtime, messages)
         self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox)
         self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
 
         # classic
-        held = HeldEnvelopes(runtime)
+        held, sessions = HeldEnvelopes(runtime), Sessions(runtime)
         self.psk = psk = PreSharedKeys(runtime, messages, held)
-        opener = ClassicOpener(runtime, contacts, known_keys, keys, announcer, psk, held)
+        opener = ClassicOpener(runtime, contacts, known_keys, keys, announcer, psk, sessions, held)
         sealer = ClassicSealer(
             identity, keys, bulletins, announcer, psk, held, outbox, read_own, self._check_peer
+        )
+        hybrid = HybridSealer(
+            runtime, messages, outbox, bulletins, keys, kem_keys, announcer, sessions
         )
 
         # sending
         self.channels = channels = Channels(runtime)
         self.sender = sender = Sender(
-            runtime, contacts, signers, cards, psk, sealer, channels, outbox
+            runtime, contacts, signers, cards, psk, sealer, hybrid, channels, outbox
         )
         self.replies = replies = Replies(
             runtime, messages, budget, outbox_table, sender, program.max_replies
@@ -225,7 +232,7 @@ class Services:
         self.server = TaskServer(runtime, reviews, worker, pulls, handler, responder)
 
         # receiving
-        new_quota = partial(StrangerQuota, db, contacts, messages, channels, rooms)
+        new_quota = partial(StrangerQuota, db, contacts, messages, channels, sessions, rooms)
         new_sorter = partial(
             Sorter, db.owner, contacts, signers, messages, requests, known_keys, psk, held, rooms
         )
@@ -233,7 +240,9 @@ class Services:
         def new_filing(unchecked: Collection[str] = (), reread: Reread | None = None) -> Filing:
             quota = new_quota(unchecked)
             sorter = new_sorter(quota, is_rereading=bool(reread))
-            return Filing(db, contacts, messages, opener, channels, rooms, quota, sorter, reread)
+            return Filing(
+                db, contacts, messages, opener, sessions, channels, rooms, quota, sorter, reread
+            )
 
         # Another home shows by what the budget has no record of, so `homes` must look first.
         on_sent: list[Absorb] = [
@@ -315,7 +324,7 @@ class Services:
         self.runtime.keep_running(self.request_quota.keep_trimmed)
 
     def start(self, *, announce: bool) -> None:
-        """Start all the other loops. `announce` keeps the key where classic clients look."""
+        """Start all the other loops. `announce` keeps the keys where other clients look."""
         self.runtime.follow(self.receiver.read, lambda: [self.runtime.address])
         self.policies.save()
         self.runtime.spawn(self.server.serve())

@@ -520,10 +520,12 @@ CREATE TABLE sessions (
     recipient BLOB NOT NULL, -- the keys that it was made for
     key BLOB NOT NULL, -- sealed
     round INTEGER NOT NULL,
+    -- -1 for one of ours that has not been read back
     position INTEGER NOT NULL,
     time INTEGER NOT NULL,
     PRIMARY KEY (peer, is_own, id)
 );
+CREATE INDEX sessions_sent ON sessions (peer, round) WHERE is_own;
 
 -- Pre-shared keys. `key` is sealed: the key in use, then those that it replaced. It is NULL once
 -- the user has removed them.

@@ -1,11 +1,11 @@
-"""The payments to oneself through which classic AlgoChat clients publish and find a key."""
+"""The payments to oneself through which AlgoChat clients publish and find keys."""
 
 import hashlib
 from typing import NamedTuple
 
 from algochat.address import verify
 from algochat.identity import Identity
-from algochat.wire import classic
+from algochat.wire import classic, hybrid
 from algochat.wire.payment import Payment
 
 # Follows the signature to say that the sender also has a card. It starts with a reserved byte that
@@ -13,6 +13,9 @@ from algochat.wire.payment import Payment
 _HAS_CARD = b"\x00\xac\x01"
 _SIGNED_ENVELOPE_BYTES = 228
 _SHORTEST_ENVELOPE_BYTES = 142
+_KEM_PREFIX = b"ACPQ\x01"  # a mark and a version
+_KEM_NOTE_BYTES = len(_KEM_PREFIX) + 1184  # with no signature
+SIGNED_KEM_NOTE_BYTES = _KEM_NOTE_BYTES + 64
 
 
 class SeenKey(NamedTuple):
@@ -24,7 +27,7 @@ class SeenKey(NamedTuple):
 
 
 # The strengths of a SeenKey: a key alone in a note to oneself, the sender's key in the header of
-# an envelope, and a key with the account's signature on it.
+# an envelope or a handshake, and a key with the account's signature on it.
 BARE, IN_HEADER, ANNOUNCED = range(3)
 
 
@@ -33,33 +36,60 @@ def fingerprint(key: bytes) -> str:
     return hashlib.sha256(key).digest()[:8].hex(" ", 2).upper()
 
 
-def announcements(identity: Identity, *, has_card: bool = True) -> list[bytes]:
-    """The two notes that publish a key: a signed envelope, and then the signed raw key.
+def announcements(identity: Identity, note_limit: int, *, has_card: bool = True) -> list[bytes]:
+    """The notes that publish an identity's keys, to be posted together and in this order.
 
-    The raw key goes last, since some clients take an account's newest note to itself for its key.
+    Some clients take the start of an account's newest note to itself for its classic key, so the
+    ML-KEM key is first. Others want exactly 96 bytes. Our own stop at the newest signed key, so the
+    one with the mark of a card is last. Where notes are short, the largest card leaves room in its
+    group for only two.
     """
     key = identity.classic_key
     signature = identity.sign(key)
-    envelope = classic.seal(classic.KEY_PUBLISH, identity, key).encode()
-    return [envelope + signature, key + signature + (_HAS_CARD if has_card else b"")]
+    envelope = classic.seal(classic.KEY_PUBLISH, identity, key).encode() + signature
+    plain, marked = key + signature, key + signature + _HAS_CARD
+    if note_limit < SIGNED_KEM_NOTE_BYTES:
+        return [envelope, marked if has_card else plain]
+    return [kem_announcement(identity), envelope, plain, *[marked] * has_card]
+
+
+def kem_announcement(identity: Identity) -> bytes:
+    return _KEM_PREFIX + identity.kem_key + identity.sign(_kem_digest(identity.kem_key))
+
+
+def kem_key_shown_by(payment: Payment) -> bytes | None:
+    """The ML-KEM key that a payment announces, if any. The caller authenticates the payment.
+
+    A Falcon account can sign only the payment, so a note without a signature counts too.
+    """
+    note = payment.note
+    if payment.receiver != payment.sender or not note.startswith(_KEM_PREFIX):
+        return None
+    key, signature = note[len(_KEM_PREFIX) : _KEM_NOTE_BYTES], note[_KEM_NOTE_BYTES:]
+    is_valid = len(note) == _KEM_NOTE_BYTES or verify(payment.sender, _kem_digest(key), signature)
+    return key if is_valid else None
+
+
+def _kem_digest(key: bytes) -> bytes:
+    return hashlib.sha256(b"AlgoChat-pq-ek-v1\x01" + key).digest()
 
 
 def key_shown_by(payment: Payment) -> SeenKey | None:
-    """The key that a payment shows for its sender, if any. The caller authenticates the payment."""
+    """The classic key that a payment shows for its sender. The caller authenticates the payment."""
     note, sender = payment.note, payment.sender
     if payment.receiver == sender:
         if verify(sender, note[:32], note[32:96]):
             return SeenKey(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
         is_signed_envelope = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(
-            classic.STANDARD
+            classic.STANDARD_PREFIXES
         )
         if is_signed_envelope and verify(sender, note[2:34], note[-64:]):
             return SeenKey(ANNOUNCED, note[2:34])
         if len(note) == 32:
             return SeenKey(BARE, note)
     if len(note) >= _SHORTEST_ENVELOPE_BYTES:
-        if note.startswith(classic.STANDARD):
+        if note.startswith(classic.STANDARD_PREFIXES) or hybrid.is_handshake(note):
             return SeenKey(IN_HEADER, note[2:34])
-        if note.startswith(classic.PSK):
+        if note.startswith(classic.PSK_PREFIXES):
             return SeenKey(IN_HEADER, note[6:38])
     return None

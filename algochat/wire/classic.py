@@ -157,7 +157,10 @@ class Text(NamedTuple):
 
 
 def encode_text(message: Text) -> bytes:
-    """Write raw text where possible, and otherwise the one JSON form that all peers read."""
+    """Write raw text where possible, or else the JSON form that all read. Raises BadInput."""
+    if message.text.startswith(CONTROL):
+        problem = "The text starts with U+001E, so other clients would take it for control data"
+        raise BadInput("bad_content", problem, "Remove that character, or put text before it")
     if message.reply_to is None and not message.text.startswith("{"):
         return message.text.encode()
     fields: dict[str, object] = {"text": message.text}

@@ -26,6 +26,7 @@ from algochat.identity import Identity, kdf
 from algochat.wire.classic import exchange
 
 HANDSHAKE, MESSAGE, DELIVERY = b"\x02\x04", b"\x02\x05", b"\x02\x06"
+PREFIXES = (HANDSHAKE, MESSAGE, DELIVERY)
 HANDSHAKE_BYTES = 2366
 DELIVERY_BYTES = 133  # of plaintext
 _DELIVERY_ACTION = b"\x05"  # 1 to 4 are of rooms that have no log
@@ -82,6 +83,10 @@ class Envelope(NamedTuple):
         return sha256(self.session + self.nonce).digest()
 
 
+def is_handshake(note: bytes) -> bool:
+    return len(note) == HANDSHAKE_BYTES and note.startswith(HANDSHAKE)
+
+
 def offer(sender: Identity, to: Recipient) -> tuple[bytes, Session]:
     """A new handshake, and its session. Raises BadData if a key is not a valid one."""
     ephemeral, own, name = X25519PrivateKey.generate(), sender.classic_key, to.name
@@ -105,7 +110,7 @@ def accept(reader: Identity, note: bytes, *, is_own: bool) -> Session:
 
     A recipient cannot tell a damaged handshake: it gives a key that opens nothing.
     """
-    if len(note) != HANDSHAKE_BYTES or not note.startswith(HANDSHAKE):
+    if not is_handshake(note):
         raise BadData(f"A handshake is {HANDSHAKE_BYTES} bytes, and this has {len(note)}")
     head, wrapped = note[: _HANDSHAKE.size], note[_HANDSHAKE.size :]
     _, sender, to, public, for_recipient, kem_hash, for_sender, nonce = _HANDSHAKE.unpack(head)

@@ -1,15 +1,15 @@
-"""Cuts text that is too long for one classic envelope, as the client corvid-agent does.
+"""Cuts text that is too long for one envelope or one hybrid message.
 
-Part i of n is `[GRP:i/n]` and a piece of the text, in an envelope of its own. There is no message
-id: the parts of one message land in one round.
+Classic mail is cut as the client corvid-agent does it. Part i of n is `[GRP:i/n]` and a piece of
+the text, in an envelope of its own. There is no message id: the parts land in one round.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from algochat.errors import BadInput
-from algochat.wire.classic import Text, encode_text
+from algochat.wire.classic import CONTROL, Text, encode_text
 from algochat.wire.payment import MAX_GROUP
 
 # Both limits are those of corvid-agent.
@@ -35,21 +35,22 @@ def cut(message: Text, capacity: int, *, marked: bool = True) -> list[bytes]:
     """
     if len(whole := _single_message(message)) <= capacity:
         return [whole]
-    pieces: list[Text] = []
-    rest = message
-    while rest.text:
-        if len(pieces) == MAX_GROUP:
-            raise BadInput(
-                "too_large",
-                f"The message takes {len(message.text.encode()):,} bytes, and a classic one holds "
-                f"at most {MAX_GROUP * MAX_BODY_BYTES:,}",
-                "Send it in shorter parts",
-            )
-        pieces.append(_first_piece(rest, capacity))
-        rest = Text(rest.text[len(pieces[-1].text) :])
+
+    def size(piece: Text) -> int:
+        return max(len(_marked(piece, mark)) for mark in ("", _LONGEST_MARK))
+
+    pieces = _pieces(message, capacity, MAX_BODY_BYTES, size)
     if not marked:
         return [_single_message(piece) for piece in pieces]
     return [_marked(piece, f"[GRP:{n}/{len(pieces)}]") for n, piece in enumerate(pieces, 1)]
+
+
+def split(message: Text, capacity: int) -> list[bytes]:
+    """As `cut`, for clients that know nothing of parts. Each plaintext is a message of its own."""
+    if len(whole := encode_text(message)) <= capacity:
+        return [whole]
+    pieces = _pieces(message, capacity, capacity, lambda piece: len(encode_text(piece)))
+    return list(map(encode_text, pieces))
 
 
 def parse(text: str) -> Part | None:
@@ -75,12 +76,23 @@ def _marked(message: Text, mark: str) -> bytes:
     return encode_text(message._replace(text=mark + message.text))
 
 
-def _first_piece(message: Text, capacity: int) -> Text:
-    """A start of the text that fits with or without a mark, and ends between code points."""
-    body = message.text[:MAX_BODY_BYTES].encode()[:MAX_BODY_BYTES].decode(errors="ignore")
-    while True:
-        piece = message._replace(text=body)
-        excess = max(len(_marked(piece, mark)) for mark in ("", _LONGEST_MARK)) - capacity
-        if excess <= 0:
-            return piece
-        body = body[: -max(1, excess // 6)]  # JSON spells a character in at most six bytes
+def _pieces(message: Text, capacity: int, most: int, size: Callable[[Text], int]) -> list[Text]:
+    """Pieces with at most `most` bytes of text, whose `size` fits. They end between code points."""
+    pieces: list[Text] = []
+    rest = message
+    while rest.text:
+        if len(pieces) == MAX_GROUP:
+            raise BadInput(
+                "too_large",
+                f"The message takes {len(message.text.encode()):,} bytes, and one to this client "
+                f"holds at most {MAX_GROUP * most:,}",
+                "Send it in shorter parts",
+            )
+        body = rest.text[:most].encode()[:most].decode(errors="ignore")
+        while (excess := size(rest._replace(text=body)) - capacity) > 0:
+            body = body[: -max(1, excess // 6)]  # JSON spells a character in at most six bytes
+        if rest.text.startswith(CONTROL, len(body)):  # the next piece would not be shown
+            body = body.rstrip(CONTROL)[:-1] or body
+        pieces.append(rest._replace(text=body))
+        rest = Text(rest.text[len(body) :])
+    return pieces

@@ -20,7 +20,7 @@ from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.units import parse_amount, parse_duration
 from algochat.wire import channel, classic, hybrid, memory, multipart, pieces, request, sealed
-from algochat.wire.announcement import announcements, key_shown_by
+from algochat.wire.announcement import announcements, kem_key_shown_by, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
@@ -125,6 +125,10 @@ def opening(body):
     return sealed.Seal(header.encode(), channel.accept(BOB, route, header)).unseal(route, body)
 
 
+def to_self(note):
+    return Payment(PAYMENT.fields | {"rcv": PAYMENT.fields["snd"], "note": note}, b"")
+
+
 def in_session(note):
     return hybrid.unseal(SESSION, hybrid.Envelope.decode(note))
 
@@ -188,12 +192,8 @@ TARGETS = {
     "key delivery": (in_session, hybrid.seal(SESSION, b"\x05" * 133, kind=hybrid.DELIVERY)),
     "classic text": (classic.decode_text, classic.encode_text(classic.Text("hi", "ID"))),
     "part": (text(multipart.parse), b"[GRP:1/2]text"),
-    "announcement": (
-        lambda data: key_shown_by(
-            Payment(PAYMENT.fields | {"rcv": PAYMENT.fields["snd"], "note": data}, b"")
-        ),
-        announcements(ALICE)[1],
-    ),
+    "announcement": (lambda data: key_shown_by(to_self(data)), announcements(ALICE, 4096)[-1]),
+    "kem key": (lambda data: kem_key_shown_by(to_self(data)), announcements(ALICE, 4096)[0]),
     "piece": (lambda data: sealed.join([data]), known("channel", "answer", "notes", 0)),
     "opening": (opening, sealed.join([known("channel", "opening", "notes", n) for n in (0, 1)])),
     "payload": (Payload.decode, Payload.of({"a": [1]}, "ID").encode()),

@@ -6,9 +6,11 @@ that has changed. It waits here, so that other mail does not wait behind it.
 
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.discovery.known_keys import disputes
-from algochat.wire.classic import Envelope
+from algochat.wire import classic, hybrid
 from algochat.wire.payment import Payment
 from algochat.wire.record import unpack
+
+Envelope = classic.Envelope | hybrid.Envelope
 
 CHECK_DUE = Topic("A peer's mail waits for a check")
 
@@ -21,10 +23,10 @@ class HeldEnvelopes:
         self._db = runtime.db
 
     def add(self, peer: str, payment: Payment, envelope: Envelope, waits_for: str) -> None:
-        is_own, has_psk = payment.sender != peer, envelope.counter is not None
+        is_own, has_psk = payment.sender != peer, payment.note.startswith(classic.PSK_PREFIXES)
         self._db.run(
             "INSERT OR IGNORE INTO held_envelopes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(payment.txid, peer, waits_for, is_own, has_psk, envelope.ephemeral_key),
+            *(payment.txid, peer, waits_for, is_own, has_psk, envelope.mark),
             *(payment.round, payment.offset, payment.time, payment.encode()),
         )
 
@@ -74,7 +76,7 @@ class HeldEnvelopes:
         address: str | None = self._db.value(
             "SELECT peer FROM held_envelopes"
             f" WHERE ephemeral_key = ?1 AND {disputes('peer', '?2')} LIMIT 1",
-            *(envelope.ephemeral_key, envelope.sender_key),
+            *(envelope.mark, envelope.sender_key),
         )
         return address
 

@@ -1,7 +1,8 @@
-"""Opens classic envelopes, and decides whose they are.
+"""Opens envelopes, classic and hybrid, and decides whose they are.
 
-The author is the transaction's sender, if the key in the envelope is that address's own. An
-envelope is accepted, refused, or held until that is known. Only `prepare` waits for the network.
+The author is the transaction's sender, if the key in the envelope is that address's own, since
+anyone can post another's notes again. An envelope is accepted, refused, or held until that is
+known. Only `prepare` waits for the network.
 """
 
 import asyncio
@@ -10,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from algochat.agent.classic.held import HeldEnvelopes
+from algochat.agent.classic.held import Envelope, HeldEnvelopes
 from algochat.agent.classic.psk import PreSharedKeys, Ratchet
+from algochat.agent.classic.sessions import Sessions
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.announcer import Announcer
 from algochat.agent.discovery.classic_keys import ClassicKeys
@@ -20,30 +22,30 @@ from algochat.agent.messages.message import Mode
 from algochat.agent.messages.stored import Opened, report_skipped
 from algochat.agent.peers.contacts import Contacts
 from algochat.errors import BadData, NodeUnavailable, StoreUnavailable
-from algochat.wire import classic, multipart
+from algochat.wire import classic, hybrid, multipart
 from algochat.wire.announcement import IN_HEADER, SeenKey, fingerprint
-from algochat.wire.payload import Payload
+from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
 from algochat.wire.psk import ratchet as key_at
 from algochat.wire.sealed import WRITER_BYTES, Frame
 
 PREPARE_SECONDS = 2.0  # how long the inbox waits for the look-up of a contact's key
+_PREFIXES = classic.PREFIXES + hybrid.PREFIXES
 _NOT_THE_SENDERS = "The envelope was written by someone other than its sender"
 
 
 class _Decrypted(NamedTuple):
-    """One envelope's text, which may be a part of a longer one."""
+    """One envelope's text, which may be a part of a longer one, or else a room's key."""
 
     payment: Payment
     mode: Mode
-    text: classic.Text
-    ephemeral_key: bytes
+    content: classic.Text | bytes
+    mark: bytes
 
 
 def is_envelope(payment: Payment) -> bool:
-    """Whether it is mail. An envelope to self is an announcement, or another client's memory."""
-    is_classic = payment.note.startswith((classic.STANDARD, classic.PSK))
-    return is_classic and payment.sender != payment.receiver
+    """Whether it is mail or a handshake. One to self is an announcement, or a client's memory."""
+    return payment.note.startswith(_PREFIXES) and payment.sender != payment.receiver
 
 
 class ClassicOpener:
@@ -57,6 +59,7 @@ class ClassicOpener:
         keys: ClassicKeys,
         announcer: Announcer,
         psk: PreSharedKeys,
+        sessions: Sessions,
         held: HeldEnvelopes,
     ) -> None:
         self._runtime = runtime
@@ -65,6 +68,7 @@ class ClassicOpener:
         self._keys = keys
         self._announcer = announcer
         self._psk = psk
+        self._sessions = sessions
         self._held = held
 
     async def prepare(self, payments: Sequence[Payment]) -> None:
@@ -85,7 +89,10 @@ class ClassicOpener:
         return sender in self._psk
 
     def open_all(self, payments: Sequence[Payment]) -> dict[str, Opened]:
-        """The messages in whole rounds of payments, each under the txid of its last payment."""
+        """The messages in whole rounds of payments, each under the txid of its last payment.
+
+        Give their handshakes to `Sessions` first, and leave those out.
+        """
         decrypted, talked = [], {}
         for payment in filter(is_envelope, payments):
             peer = payment.receiver if payment.sender == self._runtime.address else payment.sender
@@ -109,17 +116,19 @@ class ClassicOpener:
 
     def _open(self, peer: str, payment: Payment) -> _Decrypted | None:
         me, is_incoming = self._runtime.identity, payment.sender == peer
-        envelope = classic.Envelope.decode(payment.note)
+        is_hybrid = payment.note.startswith(hybrid.PREFIXES)
+        envelope = (hybrid if is_hybrid else classic).Envelope.decode(payment.note)
         if not payment.is_authentic(self._runtime.genesis_hash):
             raise BadData("The message is not signed by its sender's own key")
         if (envelope.sender_key == me.classic_key) == is_incoming:
             raise BadData(_NOT_THE_SENDERS)
-        if not (unsealed := self._unseal(peer, envelope)):
+        if not (unsealed := self._unseal(peer, payment, envelope)):
             self._hold(peer, payment, envelope, waits_for=peer)
             return None
         plaintext, ratchet = unsealed
-        text = classic.decode_text(plaintext)
-        if not (text or ratchet):
+        is_key = payment.note.startswith(hybrid.DELIVERY)
+        content = plaintext if is_key else classic.decode_text(plaintext)
+        if not (content or ratchet):
             return None
         awaited = self._held.ahead_of(peer)  # or it would pass those that are held
         if awaited or (is_incoming and (awaited := self._waits_for(payment, envelope))):
@@ -129,12 +138,16 @@ class ClassicOpener:
             (self._psk.received if is_incoming else self._psk.sent)(ratchet, envelope.counter)
         if is_incoming and ratchet and ratchet != self._psk.get(peer):
             log.warning("%s sent %s under a key that has been replaced.", peer, payment.txid)
-        mode = Mode.PSK if ratchet else Mode.CLASSIC
-        return _Decrypted(payment, mode, text, envelope.ephemeral_key) if text else None
+        mode = Mode.HYBRID if is_hybrid else Mode.PSK if ratchet else Mode.CLASSIC
+        return _Decrypted(payment, mode, content, envelope.mark) if content else None
 
-    def _unseal(self, peer: str, envelope: classic.Envelope) -> tuple[bytes, Ratchet | None] | None:
+    def _unseal(
+        self, peer: str, payment: Payment, envelope: Envelope
+    ) -> tuple[bytes, Ratchet | None] | None:
         """Decrypt an envelope, or return None if its pre-shared key is missing. Raises BadData."""
         me = self._runtime.identity
+        if isinstance(envelope, hybrid.Envelope):
+            return self._sessions.unseal(payment, envelope), None
         if (counter := envelope.counter) is None:
             return classic.unseal(envelope, me), None
         for ratchet in self._psk.all(peer):
@@ -145,13 +158,11 @@ class ClassicOpener:
             log.warning(line, peer)
         return None
 
-    def _hold(
-        self, peer: str, payment: Payment, envelope: classic.Envelope, waits_for: str
-    ) -> None:
+    def _hold(self, peer: str, payment: Payment, envelope: Envelope, waits_for: str) -> None:
         if not (payment.sender == peer and self._contacts.is_blocked(peer)):
             self._held.add(peer, payment, envelope, waits_for)
 
-    def _waits_for(self, payment: Payment, envelope: classic.Envelope) -> str | None:
+    def _waits_for(self, payment: Payment, envelope: Envelope) -> str | None:
         """The address that must be checked before this envelope can be accepted, if any.
 
         Raises BadData if the envelope was written by someone other than its sender.
@@ -179,28 +190,35 @@ class ClassicOpener:
 
 
 def _joined(decrypted: Sequence[_Decrypted]) -> Iterator[Opened]:
-    """Join the parts of long messages. Parts that make no whole are shown as they came."""
-    buckets: dict[object, list[tuple[_Decrypted, multipart.Part]]] = defaultdict(list)
+    """Join the parts of long classic messages. Parts that make no whole are shown as they came."""
+    buckets: dict[object, list[tuple[_Decrypted, classic.Text, multipart.Part]]] = defaultdict(list)
     for one in decrypted:
-        payment, part = one.payment, multipart.parse(one.text.text)
-        if part is None:
-            yield _message([one], one.text)
+        payment, text = one.payment, one.content
+        if (
+            isinstance(text, bytes)
+            or one.mode is Mode.HYBRID
+            or (part := multipart.parse(text.text)) is None
+        ):
+            yield _message([one], text)
             continue
         group = payment.txid if part.total == 1 else payment.fields.get("grp") or None
         buckets[payment.sender, payment.receiver, payment.round, one.mode, group].append(
-            (one, part)
+            (one, text, part)
         )
     for bucket in buckets.values():
-        members = [one for one, _ in bucket]
-        if (text := multipart.join([part for _, part in bucket])) is None:
-            yield from (_message([one], one.text) for one in members)
+        if (whole := multipart.join([part for *_, part in bucket])) is None:
+            yield from (_message([one], text) for one, text, _ in bucket)
         else:
-            first = next(one for one, part in bucket if part.number == 1)
-            yield _message(members, first.text._replace(text=text))
+            first = next(text for _, text, part in bucket if part.number == 1)
+            yield _message([one for one, *_ in bucket], first._replace(text=whole))
 
 
-def _message(parts: Sequence[_Decrypted], text: classic.Text) -> Opened:
-    payments, payload = [part.payment for part in parts], Payload.of(text.text, text.reply_to)
-    writer = parts[0].ephemeral_key[:WRITER_BYTES]  # so an envelope that is sent twice counts once
+def _message(parts: Sequence[_Decrypted], content: classic.Text | bytes) -> Opened:
+    if isinstance(content, bytes):
+        payload = Payload(Kind.INVITE, content)
+    else:
+        payload = Payload.of(content.text, content.reply_to)
+    payments = [part.payment for part in parts]
+    writer = parts[0].mark[:WRITER_BYTES]  # so an envelope that is sent twice counts once
     frame = Frame(writer, 0, sum(payment.amount for payment in payments), payload.encode())
     return Opened(parts[0].mode, payments, payload, frame)

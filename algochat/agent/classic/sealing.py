@@ -10,10 +10,21 @@ from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.messages.message import Mode
 from algochat.agent.outbox.outbox import Outbox
+from algochat.chain.fees import Tariff
 from algochat.errors import BadData, NoKey
 from algochat.identity import Identity
 from algochat.wire import classic, multipart
 from algochat.wire.payload import Payload
+
+
+def unusable_key(address: str) -> NoKey:
+    message = f"{address} has published a key that nothing can be encrypted to"
+    return NoKey("no_key", message, "Have its owner announce their keys again")
+
+
+def text_of(payload: Payload) -> classic.Text:
+    """It has no preview of the message answered: whoever re-posts a note would get its text."""
+    return classic.Text(payload.body.decode(), payload.reply_to)
 
 
 class ClassicSealer:
@@ -41,7 +52,7 @@ class ClassicSealer:
         self._read_own = read_own
         self._check_peer = check_peer
 
-    async def seal(self, to: str, payload: Payload) -> tuple[Mode, list[bytes]]:
+    async def seal(self, to: str, payload: Payload, tariff: Tariff) -> tuple[Mode, list[bytes]]:
         """The notes of one text message, which must land together. Raises NoKey or BadInput."""
         key, ratchet, plaintexts = await self._plan(to, payload)
         positions: Sequence[classic.Position | None] = [None] * len(plaintexts)
@@ -54,10 +65,9 @@ class ClassicSealer:
                 for plaintext, position in zip(plaintexts, positions, strict=True)
             ]
         except BadData:
-            message = f"{to} has published a key that nothing can be encrypted to"
-            raise NoKey("no_key", message, "Have its owner announce their key again") from None
+            raise unusable_key(to) from None
         if self._bulletins.card(to) is None:
-            await self._announcer.make_room(len(notes))
+            await self._announcer.make_room(list(map(len, notes)), tariff)
         return Mode.PSK if ratchet else Mode.CLASSIC, notes
 
     async def note_sizes(self, to: str, payload: Payload) -> list[int]:
@@ -74,8 +84,7 @@ class ClassicSealer:
         key = await self._keys.for_sending(to)
         is_classic_client = self._bulletins.card(to) is None
         plaintexts = multipart.cut(
-            # No preview of the message answered: whoever re-posts an envelope would get its text.
-            classic.Text(payload.body.decode(), payload.reply_to),
+            text_of(payload),
             classic.capacity(psk=ratchet is not None),
             marked=not (ratchet and is_classic_client),  # corvid drops marked parts under a PSK
         )

@@ -1,7 +1,8 @@
-"""Keeps this agent's key where classic clients look: in the account's newest 100 transactions.
+"""Keeps this agent's keys where other clients look: in the account's newest 100 transactions.
 
-Renewing costs two fees. It is done before a send to such a client, and in the background while one
-is being talked to. The background count leaves out strangers, who must not make an agent spend.
+Renewing costs up to four fees. It is done before a send to such a client, and in the background
+while one is being talked to. The background count leaves out strangers, who must not make an agent
+spend. It is also done once if the ML-KEM key has never been announced, and a note can hold it.
 """
 
 import asyncio
@@ -14,9 +15,9 @@ from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.peers.contacts import Contacts
+from algochat.chain.fees import Tariff
 from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
-from algochat.wire.announcement import announcements
-from algochat.wire.classic import MAX_NOTE_BYTES
+from algochat.wire.announcement import SIGNED_KEM_NOTE_BYTES, announcements, kem_key_shown_by
 from algochat.wire.payment import Payment
 
 WINDOW = 100
@@ -28,7 +29,7 @@ _MAY_BE_DUE = Topic("The announcement may need renewing")
 
 
 class Announcer:
-    """Announces the key again when needed. `announced` counts the transactions since the last."""
+    """Announces the keys again when needed. `announced` counts the transactions since the last."""
 
     def __init__(
         self, runtime: Runtime, contacts: Contacts, bulletins: Bulletins, outbox: Outbox
@@ -57,6 +58,8 @@ class Announcer:
             if sender == me == payment.receiver and len(note := payment.note) >= len(key):
                 # Some peers take the newest such note for the key, whatever it holds.
                 depth = earned = 0 if note.startswith(key) else WINDOW
+                if kem_key_shown_by(payment) == self._runtime.identity.kem_key:
+                    self._db.run("UPDATE announced SET has_kem_key = 1")
             else:
                 depth, earned = depth + 1, earned + is_own_or_contact(sender)
         statement = "UPDATE announced SET through = ?, depth = ?, earned_depth = ?"
@@ -65,23 +68,39 @@ class Announcer:
             self._runtime.notify(_MAY_BE_DUE)
 
     def talked(self, timestamp: int) -> None:
-        """Note an exchange with a classic client, in a block with that timestamp."""
+        """Note an exchange with another AlgoChat client, in a block with that timestamp."""
         when = int(self._clock.made_by(timestamp))
         self._db.run("UPDATE announced SET talked = ?1 WHERE talked < ?1", when)
         self._runtime.notify(_MAY_BE_DUE)
 
-    def announced(self, round_: int) -> None:
+    def announced(self, round_: int, tariff: Tariff) -> None:
         """Record an announcement in this round, without waiting to read it from the chain."""
         self._db.run(
             "UPDATE announced SET through = ?1 - 1, depth = 0, earned_depth = 0 WHERE through < ?1",
             round_,
         )
+        if _holds_kem_key(tariff):
+            self._db.run("UPDATE announced SET has_kem_key = 1")
 
-    async def make_room(self, notes: int) -> None:
-        """Renew first, if that many more transactions would put the announcement too deep."""
+    async def make_room(self, note_sizes: Sequence[int], tariff: Tariff) -> None:
+        """Renew first, if these notes would put the announcement too deep, or it lacks a key."""
         async with self._renewing:
-            if self._db.value("SELECT depth FROM announced") + notes > RENEW_AT:
-                await self._renew(sparing=notes)
+            is_deep = self._db.value("SELECT depth FROM announced") + len(note_sizes) > RENEW_AT
+            if is_deep or (_holds_kem_key(tariff) and self._lacks_kem_key()):
+                await self._renew(sparing=note_sizes)
+
+    async def complete(self) -> None:
+        """Renew if the ML-KEM key was left out, by an older release or on an older network."""
+        lock = self._db.lock("announcing")  # several processes may start together
+        async with self._renewing:
+            if self._lacks_kem_key() and lock.acquire():
+                try:
+                    await self._renew(only_for_kem_key=True)
+                finally:
+                    lock.release()
+
+    def _lacks_kem_key(self) -> bool:
+        return not self._db.value("SELECT has_kem_key FROM announced")
 
     async def keep(self) -> NoReturn:
         while True:
@@ -98,20 +117,28 @@ class Announcer:
         query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
         return bool(self._db.value(query, RENEW_AT, self._clock.now() - TALKING_SECONDS)) or None
 
-    async def _renew(self, sparing: int = 0) -> None:
-        """Announce the key, unless that would leave too little to pay for `sparing` more notes.
+    async def _renew(self, sparing: Sequence[int] = (), *, only_for_kem_key: bool = False) -> None:
+        """Announce the keys, unless that would leave too little for notes of the sizes `sparing`.
 
-        A failure is only logged: the peer may have the key already, and mail must still go.
+        A failure is only logged: the peer may have the keys already, and mail must still go.
         """
         runtime, me = self._runtime, self._runtime.address
         try:
+            params = await self._outbox.prices.ask()
+            tariff = params.tariff
+            if only_for_kem_key and not _holds_kem_key(tariff):
+                return
             if not self._bulletins.card(me):
                 await self._bulletins.read(me)
-            notes = announcements(runtime.identity, has_card=bool(self._bulletins.card(me)))
-            params = await self._outbox.prices.ask()
-            await self._outbox.afford((len(notes) + sparing) * params.tariff.fee(MAX_NOTE_BYTES))
+            has_card = bool(self._bulletins.card(me))
+            notes = announcements(runtime.identity, tariff.note_limit, has_card=has_card)
+            await self._outbox.afford(sum(map(tariff.fee, (*map(len, notes), *sparing))))
             receipt = await self._outbox.post([(me, note) for note in notes], params)
         except (NodeUnavailable, SendFailed, StoreUnavailable) as error:
-            log.warning("Classic clients may not find this agent's key: %s", error.message)
+            log.warning("Other AlgoChat clients may not find this agent's keys: %s", error.message)
         else:
-            await runtime.store(partial(self.announced, receipt.round))
+            await runtime.store(partial(self.announced, receipt.round, tariff))
+
+
+def _holds_kem_key(tariff: Tariff) -> bool:
+    return tariff.note_limit >= SIGNED_KEM_NOTE_BYTES

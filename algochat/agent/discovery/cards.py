@@ -81,6 +81,7 @@ class Cards:
             )
             same = old and content == (old.description, old.skills, old.tasks)
             if same and (name == base.name or not rename):
+                await self._announcer.complete()
                 return None
             card = make_card(identity, max(base.serial + 1, lowest_serial), name, *content)
             return await self._post(card, with_listing=bool(card.skills or base.skills))
@@ -101,7 +102,7 @@ class Cards:
     async def _post(self, card: Card, *, with_listing: bool) -> Receipt:
         params = await self._outbox.prices.ask()
         limit = params.tariff.note_limit
-        notes = [(card.address, note) for note in announcements(self._runtime.identity)]
+        notes = [(card.address, note) for note in announcements(self._runtime.identity, limit)]
         notes += [(bulletin(card.address), note) for note in card.notes(limit)]
         if with_listing:
             notes.append((DIRECTORY, card.listing_note(limit)))
@@ -109,7 +110,7 @@ class Cards:
 
         def record() -> None:
             self._bulletins.keep(card, receipt.round)
-            self._announcer.announced(receipt.round)
+            self._announcer.announced(receipt.round, params.tariff)
 
         with suppress(StoreUnavailable):  # the card is posted, and will be read from the chain
             await self._runtime.store(record, STORE_SECONDS)

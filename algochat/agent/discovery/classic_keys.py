@@ -57,6 +57,13 @@ class ClassicKeys:
             raise NoKey("key_copied", message, fix)
         return known.key
 
+    def is_still_usable(self, address: str, key: bytes) -> bool:
+        """Whether nothing stored speaks against a key that `for_sending` gave before."""
+        known = self._known_keys.get(address)
+        if known and (known.key != key or known.changed_to or known.has_card):
+            return False
+        return self._known_keys.holder(key) in (None, address)
+
     def refuse_if_changed(self, address: str) -> None:
         if (known := self._known_keys.get(address)) and known.changed_to:
             old, new = fingerprint(known.key), fingerprint(known.changed_to)

@@ -21,7 +21,7 @@ class Mode(StrEnum):
     PUBLIC = "public"
 
 
-CLASSIC_MODES = (Mode.CLASSIC, Mode.PSK)
+ENVELOPE_MODES = (Mode.CLASSIC, Mode.PSK, Mode.HYBRID)  # direct mail in other clients' formats
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Posts:
     def invitations_sent(self, after: int) -> list[sqlite3.Row]:
         return self._db.rows(
             "SELECT id, receiver, payload FROM messages INDEXED BY messages_inviting"
-            " WHERE kind = 'invite' AND sender = ? AND id > ? ORDER BY id",
+            " WHERE kind = 'invite' AND mode != 'hybrid' AND sender = ? AND id > ? ORDER BY id",
             *(self._db.owner, after),
         )
 

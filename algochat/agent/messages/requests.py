@@ -9,6 +9,7 @@ from algochat.agent.peers.signers import REKEYED, checked_through
 
 # The plus sign keeps SQLite on the sender's index, since strangers may have very many requests.
 _FROM_SENDER = "FROM messages WHERE +state = 'request' AND sender = ?1"
+_UNDER_CLASSIC_KEY = "mode IN ('classic', 'hybrid')"  # which is all that shows who wrote them
 
 
 class MessageRequests:
@@ -50,18 +51,18 @@ class MessageRequests:
         """If the sender is now a contact, deliver what it sent as a stranger.
 
         Call this once it has been checked for a rekeying. If its classic key has yet to be looked
-        up, `stop_at_classic` leaves its first classic message waiting, and all that came after.
+        up, `stop_at_classic` leaves the first under that key waiting, and all that came after.
         """
         if sender in self._contacts:
             theirs = "state = 'request' AND sender = ?1 AND NOT lacks_psk"
-            first = f"SELECT min(id) FROM messages WHERE {theirs} AND mode = 'classic'"
+            first = f"SELECT min(id) FROM messages WHERE {theirs} AND {_UNDER_CLASSIC_KEY}"
             stop = self._db.value(first, sender) if stop_at_classic else None
             due = f"{theirs} AND (?2 IS NULL OR id < ?2) AND sender NOT IN {REKEYED}"
             self._messages.hear(due, sender, stop)
 
     def drop_classic(self, sender: str) -> int:
-        """Delete the sender's classic requests, and return how many there were."""
-        these = "state = 'request' AND sender = ? AND mode = 'classic'"
+        """Delete the sender's requests under a classic key, and return how many there were."""
+        these = f"state = 'request' AND sender = ? AND {_UNDER_CLASSIC_KEY}"
         return self._db.run(f"DELETE FROM messages WHERE {these}", sender)
 
     def drop_blocked(self, sender: str) -> None:
@@ -85,7 +86,7 @@ class MessageRequests:
         rows = self._db.rows(
             "UPDATE messages SET lacks_psk = 0,"
             " state = iif(state != 'held', state, iif(kind = 'notice', 'unfiled', 'done'))"
-            " WHERE sender = ? AND lacks_psk RETURNING id, kind, reply_to, payload",
+            " WHERE sender = ? AND lacks_psk RETURNING id, mode, kind, reply_to, payload",
             sender,
         )
         self._runtime.notify(UNFILED_MAIL, *(reply_topic(row["reply_to"]) for row in rows))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import msgpack
 
 from algochat.agent.core.runtime import log
-from algochat.agent.messages.message import CLASSIC_MODES, Mode
+from algochat.agent.messages.message import ENVELOPE_MODES, Mode
 from algochat.errors import BadData
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
@@ -87,7 +87,7 @@ def _paid(opened: Opened) -> int:
     """What the receiver got. Nobody holds the key of a room's address, so a post pays nobody."""
     if opened.mode is Mode.CHANNEL:
         return min(opened.frame.amount, opened.payments[-1].amount)
-    return opened.frame.amount if opened.mode in CLASSIC_MODES else 0
+    return opened.frame.amount if opened.mode in ENVELOPE_MODES else 0
 
 
 def report_kept(blocked: str, microalgos: int, txid: str) -> None:

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 
 from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.messages.homes import OtherHomes
-from algochat.agent.messages.message import CLASSIC_MODES, Message, Mode, Reply, Status
+from algochat.agent.messages.message import ENVELOPE_MODES, Message, Mode, Reply, Status
 from algochat.agent.messages.stored import IS_USER_KIND, USER_KINDS, State, StoredMessage
 from algochat.store.database import Database
 from algochat.units import to_datetime
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.record import unpack
 
-# Classic clients seldom say what they answer, so what comes this soon after ours joins its thread.
+# Other clients may not say what they answer, so what comes this soon after ours joins its thread.
 CLASSIC_THREAD_SECONDS = 120
 
 UNFILED_MAIL = Topic("A request, an answer or a notice waits to be filed")
@@ -122,6 +122,12 @@ class MessageTable:
         query = f"SELECT 1 {_FROM_TO} AND round > ?3 AND round <= ?4 AND {IS_USER_KIND} LIMIT 1"
         return bool(self._db.value(query, self._me, peer, after, through))
 
+    def count_envelopes(self, peer: str, time: int, round_: int) -> int:
+        """How many envelopes have passed either way with a peer after a block."""
+        query = f"SELECT count(*) {_FROM_TO} AND {_IS_ENVELOPE} AND time >= ?3 AND round > ?4"
+        ways = ((self._me, peer), (peer, self._me))
+        return sum(self._db.value(query, *ends, time, round_) for ends in ways)
+
     def last_psk_round(self, peer: str, through: int) -> int | None:
         """The round of the last message under a pre-shared key, in either direction."""
         round_: int | None = self._db.value(
@@ -177,14 +183,19 @@ class MessageTable:
         return rows[0] if rows else None
 
     def _thread_for(self, message: StoredMessage) -> str:
-        parent = message.reply_to
-        if parent is None and message.mode in CLASSIC_MODES and message.receiver == self._me:
-            parent = self._db.value(
-                f"SELECT txid {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3"
+        if thread := message.reply_to and self.thread_of(message.reply_to):
+            return thread
+        if message.mode in ENVELOPE_MODES:
+            # Ours in one round are the pieces of one long text, and each may get an answer.
+            is_own = message.sender == self._me
+            thread = self._db.value(
+                f"SELECT thread {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3 AND round >= ?4"
                 " ORDER BY time DESC, id DESC LIMIT 1",
-                *(self._me, message.sender, message.time - CLASSIC_THREAD_SECONDS),
+                *(self._me, message.receiver if is_own else message.sender),
+                message.time - (1 if is_own else CLASSIC_THREAD_SECONDS),
+                message.round if is_own else 0,
             )
-        return (parent and self.thread_of(parent)) or message.txid
+        return thread or message.txid
 
 
 def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = None) -> Message:

@@ -1,8 +1,8 @@
 """Opens the notes that come to the agent's own address, and puts each sender's in order.
 
 A bad note is reported and skipped. Sealed notes are always opened, because only that shows whether
-one is a request or an answer. A classic envelope is never either, and nor is compressed content.
-Opening those takes room or time, so it is done only for a sender that has room.
+one is a request or an answer. An envelope is never either, and nor is compressed content. Opening
+those takes room or time, so it is done only for a sender that has room.
 """
 
 from collections.abc import Collection
@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple, Protocol
 
 from algochat.agent.classic.opening import ClassicOpener, is_envelope
+from algochat.agent.classic.sessions import Sessions
 from algochat.agent.messages import order
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.pieces import assemble
@@ -30,7 +31,7 @@ from algochat.agent.sending.channels import Channels
 from algochat.chain.fees import MIN_FEE
 from algochat.errors import BadData
 from algochat.store.database import Database
-from algochat.wire import channel, sealed
+from algochat.wire import channel, hybrid, sealed
 from algochat.wire.payload import MAX_BODY_BYTES, Payload, is_compressed
 from algochat.wire.payment import Payment
 from algochat.wire.room import ROOM_HEADER
@@ -41,7 +42,7 @@ _ENVELOPE_ROWS = 2  # one for the envelope, and one for what is noted about its 
 class Reread(NamedTuple):
     """Says that the payments are old ones of one peer, which are being read again."""
 
-    first_round: int  # before this, only the keys of channels are wanted
+    first_round: int  # before this, only the keys of channels and sessions are wanted
     pieces: str  # the name under which their pieces are kept, apart from those of new mail
 
 
@@ -67,6 +68,7 @@ class Filing:
         contacts: Contacts,
         messages: MessageTable,
         classic: ClassicOpener,
+        sessions: Sessions,
         channels: Channels,
         rooms: RoomTable,
         quota: StrangerQuota,
@@ -75,8 +77,10 @@ class Filing:
     ) -> None:
         self._db = db
         self._me = db.owner
+        self._contacts = contacts
         self._messages = messages
         self._classic = classic
+        self._sessions = sessions
         self._channels = channels
         self._rooms = rooms
         self._quota = quota
@@ -91,9 +95,7 @@ class Filing:
 
     def take(self, payments: list[Payment]) -> None:
         mail = list(filter(is_mail, payments))
-        envelopes = self._classic.open_all(
-            [payment for payment in mail if is_envelope(payment) and self._admits(payment)]
-        )
+        envelopes = self._open_envelopes(list(filter(is_envelope, mail)))
         for payment in mail:
             if payment.amount > MIN_FEE and self._is_blocked(payment.sender):
                 report_kept(payment.sender, payment.amount, payment.txid)
@@ -122,11 +124,31 @@ class Filing:
         self._sorter.save()
         self._quota.save(self._read_at)
 
+    def _open_envelopes(self, payments: list[Payment]) -> dict[str, Opened]:
+        """Take the handshakes and open the rest. Only then may any session have to make way."""
+        admitted, begun = [], []
+        for payment in payments:
+            if payment.note.startswith(hybrid.HANDSHAKE):
+                try:
+                    if id_ := self._sessions.take(payment):
+                        begun.append((payment.sender, id_))
+                except BadData as error:
+                    report_skipped(payment, error)
+            elif self._admits(payment):
+                admitted.append(payment)
+        opened = self._classic.open_all(admitted)
+        for sender, id_ in begun:
+            if self._quota.is_counted(sender):
+                self._quota.took_key(sender, id_, self._sessions.ids_from(sender))
+        return opened
+
     def _admits(self, envelope: Payment) -> bool:
-        """Whether to open a classic envelope. The parts of a long text go in or out together."""
+        """Whether to open an envelope. The parts of a long text go in or out together."""
         sender, group = envelope.sender, envelope.fields.get("grp")
-        if envelope.round < self._first_round or (self._reread and sender == self._me):
+        if envelope.round < self._first_round or self._lacks_session(envelope):
             return False
+        if self._reread and sender == self._me:  # ours were left out only for want of a session
+            return envelope.note.startswith(hybrid.PREFIXES)
         if self._is_blocked(sender):
             return self._classic.follows_counters_of(sender)
         if (sender, group) not in self._open_groups and not self._may_open(envelope):
@@ -161,7 +183,7 @@ class Filing:
             return
         frame = self._open(payments, body)
         if header.sealed_key and self._quota.is_counted(sender):
-            quota.took_channel(sender, header.id)
+            quota.took_key(sender, header.id, self._channels.ids(sender))
         if not is_wanted:
             return
         if not (in_order := self._is_put_in_order(sender)):
@@ -174,12 +196,28 @@ class Filing:
 
     def _lacks_key(self, payment: Payment, id_: bytes) -> bool:
         """Whether the channel's key may have made way for others. If so, it is looked for."""
-        peer = payment.receiver if payment.sender == self._me else payment.sender
+        peer = self._peer_of(payment)
         if self._reread or not self._quota.has_lost_key(peer) or self._channels.has(peer, id_):
             return False
-        if not self._is_blocked(peer):
-            self._quota.leave_out(peer, payment.round, read_again=True)
+        self._read_again(peer, payment.round)
         return True
+
+    def _lacks_session(self, payment: Payment) -> bool:
+        """As `_lacks_key`. Earlier releases also read past handshakes, which stay in use."""
+        if self._reread or not self._sessions.lacks(payment):
+            return False
+        if self._contacts.hears(peer := self._peer_of(payment)):
+            self._quota.note_lost_key(peer)
+        if is_lost := self._quota.has_lost_key(peer):
+            self._read_again(peer, payment.round)
+        return is_lost
+
+    def _read_again(self, peer: str, round_: int) -> None:
+        if not self._is_blocked(peer):
+            self._quota.leave_out(peer, round_, read_again=True)
+
+    def _peer_of(self, payment: Payment) -> str:
+        return payment.receiver if payment.sender == self._me else payment.sender
 
     def _decode(self, payment: Payment, encoded: bytes) -> Payload | None:
         """Decode a payload. A note can unpack to a mebibyte, so a stranger's quota pays."""

@@ -65,7 +65,7 @@ def note_lost_key(db: Database, peer: str) -> None:
 
 
 def lost_key(db: Database, peer: str) -> bool:
-    """Whether a key of one of the peer's channels may have made way for others."""
+    """Whether the key of one of the peer's channels or sessions may have made way for others."""
     return bool(db.value("SELECT 1 FROM evicted_keys WHERE bucket = ?", _bucket(peer)))
 
 

@@ -5,8 +5,9 @@ There are three kinds of thing, and junk of one kind takes no room from another:
 - Messages and invitations wait for the user's trust. Each sender has a quota, and so has each of
   three pools: for roots, for the other addresses that this agent knows, and for all the rest. Past
   a quota they are left on the chain, and `overflow` says from which round.
-- Channel keys and the pieces of long messages are needed before anyone can tell what a sender
-  wants. So they are always taken, and the oldest make way. Those can be read again too.
+- The keys of channels and sessions, and the pieces of long messages, are needed before anyone can
+  tell what a sender wants. So they are always taken, and the oldest make way. Those can be read
+  again too.
 - MessageRequests, answers and notices are always stored. `tasks.quota` bounds them.
 """
 
@@ -14,6 +15,7 @@ from collections.abc import Collection, Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
+from algochat.agent.classic.sessions import Sessions
 from algochat.agent.core.runtime import log
 from algochat.agent.messages import order, pieces
 from algochat.agent.messages.stored import USER_KINDS
@@ -36,7 +38,7 @@ class Load(NamedTuple):
 MAX_FROM_ONE = Load(10_000, 32 << 20)
 MAX_FROM_ALL = Load(50_000, 128 << 20)  # in each pool
 MAX_PIECE_BYTES = 128 << 20  # about 25 full blocks, and a message of 1 MiB lands within 10
-MAX_CHANNELS = 50_000
+MAX_CHANNELS = 50_000  # and sessions, which count as channels
 MAX_CHANNELS_FROM_ONE = 32  # an honest peer opens one, or a few if its processes start together
 MAX_STREAMS_FROM_ONE = 64
 MAX_EARLY_FROM_ONE = 1000  # past this, its messages come in the order in which they landed
@@ -57,6 +59,7 @@ class StrangerQuota:
         contacts: Contacts,
         messages: MessageTable,
         channels: Channels,
+        sessions: Sessions,
         rooms: RoomTable,
         unchecked: Collection[str] = (),
     ) -> None:
@@ -64,6 +67,7 @@ class StrangerQuota:
         self._contacts = contacts
         self._messages = messages
         self._channels = channels
+        self._sessions = sessions
         self._rooms = rooms
         self._unchecked = unchecked
         self._senders_of_pieces: set[str] = set()
@@ -146,10 +150,13 @@ class StrangerQuota:
         if not self.is_known(sender):
             pieces.count_as_strangers(self._db, rowid, ROW_BYTES)
 
-    def took_channel(self, peer: str, id_: bytes) -> None:
-        """Keep a peer's first channels and its newest, and of all strangers' the newest."""
+    def took_key(self, peer: str, id_: bytes, kept: list[bytes]) -> None:
+        """Keep a peer's first keys and its newest, and of all strangers' the newest.
+
+        `kept` has the ids of its channels, or of its sessions, oldest first.
+        """
         db, half = self._db, MAX_CHANNELS_FROM_ONE // 2
-        evicted = [(peer, old) for old in self._channels.ids(peer)[half:-half]]
+        evicted = [(peer, old) for old in kept[half:-half]]
         insert = "INSERT INTO strangers_channels (peer, id) VALUES (?, ?) RETURNING number"
         number = db.value(insert, peer, id_)
         oldest = "DELETE FROM strangers_channels WHERE number <= ? RETURNING peer, id"
@@ -159,8 +166,12 @@ class StrangerQuota:
                 order.forget_streams(db, opener)
         for opener, old in evicted:
             self._channels.forget(opener, old)
-            overflow.note_lost_key(db, opener)
-            self.has_lost_key.cache_clear()
+            self._sessions.forget(opener, old)
+            self.note_lost_key(opener)
+
+    def note_lost_key(self, peer: str) -> None:
+        overflow.note_lost_key(self._db, peer)
+        self.has_lost_key.cache_clear()
 
     def is_stranger(self, address: str) -> bool:
         """Whether it is neither known nor a contact, not even a blocked one."""

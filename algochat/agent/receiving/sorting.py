@@ -6,7 +6,7 @@ from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.core.runtime import log
 from algochat.agent.discovery.known_keys import KnownKeys
-from algochat.agent.messages.message import CLASSIC_MODES, Mode
+from algochat.agent.messages.message import ENVELOPE_MODES, Mode
 from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.messages.stored import USER_KINDS, State, StoredMessage, report_skipped
 from algochat.agent.messages.table import MessageTable
@@ -93,7 +93,7 @@ class Sorter:
         lacks_psk = self._lacks_psk(message)
         if kind == Kind.NOTICE and not lacks_psk:
             return State.UNFILED, False
-        is_admitted = message.mode in CLASSIC_MODES  # the quota was applied before it was opened
+        is_admitted = message.mode in ENVELOPE_MODES  # the quota was applied before it was opened
         if not is_admitted and self._quota.must_wait(sender, message.round):
             return None, False
         if not (lacks_psk or self._is_rekeyed(sender)) and self._is_heard(message):
@@ -108,6 +108,9 @@ class Sorter:
 
     def _judge_invitation(self, message: StoredMessage) -> _Judgement:
         sender = message.sender
+        if message.mode == Mode.HYBRID:  # a key delivery, counted before it was opened
+            lacks_psk = sender != self._me and self._lacks_psk(message)
+            return State.HELD if lacks_psk else State.DONE, lacks_psk
         if not self._make_room(message):  # before it is read, so that a bad one counts too
             return None, False
         invitation = Invitation.decode(Payload.decode(message.payload).body)

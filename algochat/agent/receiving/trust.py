@@ -10,6 +10,7 @@ from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.messages.message import Mode
 from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.receiving.quota import StrangerQuota
@@ -60,7 +61,7 @@ class KeyTrust:
         if excused := self._requests.excuse_psk(address):
             self._held.ask_for_check(address)
         for row in excused:
-            if row["kind"] == Kind.INVITE:
+            if row["kind"] == Kind.INVITE and row["mode"] != Mode.HYBRID:
                 payload = Payload.decode(self._db.unseal(row["payload"]))
                 self._rooms.accept(Invitation.decode(payload.body))
 

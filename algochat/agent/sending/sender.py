@@ -8,9 +8,10 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from algochat.agent.classic.hybrid_sealing import HybridSealer, Plan
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
 from algochat.agent.core.runtime import WORK_DONE, Runtime
@@ -69,6 +70,7 @@ class _Queued:
     encoded: bytes
     options: Options
     room: tuple[Seal, Check | None] | None = None
+    handshake: Receipt | None = None  # that was posted for its sake
     called: float = field(default_factory=time.monotonic)
     stored: asyncio.Future[Outgoing] = field(default_factory=asyncio.Future)
 
@@ -102,6 +104,7 @@ class Sender:
         cards: Cards,
         psk: PreSharedKeys,
         classic: ClassicSealer,
+        hybrid: HybridSealer,
         channels: Channels,
         outbox: Outbox,
     ) -> None:
@@ -111,6 +114,7 @@ class Sender:
         self._cards = cards
         self._psk = psk
         self._classic = classic
+        self._hybrid = hybrid
         self._channels = channels
         self._outbox = outbox
         self._queues: dict[str, list[_Queued]] = {}
@@ -125,8 +129,12 @@ class Sender:
         if to == self._runtime.address:
             message = "An agent cannot write to itself: other clients would take the note for a key"
             raise BadInput("self_send", message, "Send it to another address")
-        stored = self._enqueue(to, _Queued(payload, payload.encode(), options))
-        return await self._outbox.receipt(stored, options.timeout)
+        queued = _Queued(payload, payload.encode(), options)
+        receipt = await self._outbox.receipt(self._enqueue(to, queued), options.timeout)
+        if queued.handshake:
+            fees = receipt.fee_microalgos + queued.handshake.fee_microalgos
+            return replace(receipt, fee_microalgos=fees, transactions=receipt.transactions + 1)
+        return receipt
 
     async def post(
         self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
@@ -147,8 +155,10 @@ class Sender:
         tariff = (await self._outbox.prices.ask()).tariff
         classic = to and self._is_classic(to, payload, options)
         if to and (classic or not self._channels.seal_for(to)):
-            if not await self._cards.usable_card(to) or classic:
-                await self._check_text(to, payload, options)
+            way = await self._find_way(to, payload, options, tariff, classic=bool(classic))
+            if isinstance(way, Plan):
+                return sum(map(tariff.fee, way.note_sizes))
+            if not way or classic:
                 return sum(map(tariff.fee, await self._classic.note_sizes(to, payload)))
             header = channel.OPENING_HEADER_BYTES
         seal = Seal(bytes(header), b"")
@@ -216,14 +226,49 @@ class Sender:
         if not classic and (seal := self._channels.seal_for(to)):
             await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
             return
-        if (card := await self._cards.usable_card(to, params.last_round)) and not classic:
-            await self._open_channel(card, queued, tariff)
-            return
-        await self._check_text(to, queued.payload, options)
-        mode, notes = await self._classic.seal(to, queued.payload)
-        # Classic clients reverse a round's messages, and join all the parts in a round into one.
-        alone = card is None or len(notes) > 1
-        self._queue(to, queued, tariff, notes, mode, queued.encoded, alone=alone)
+        way = await self._find_way(
+            to, queued.payload, options, tariff, classic=classic, through=params.last_round
+        )
+        if isinstance(way, Plan):
+            await self._queue_hybrid(to, queued, tariff, way)
+        elif way and not classic:
+            await self._open_channel(way, queued, tariff)
+        else:
+            mode, notes = await self._classic.seal(to, queued.payload, tariff)
+            # Classic clients reverse a round's messages, and join all its parts into one.
+            alone = way is None or len(notes) > 1
+            self._queue(to, queued, tariff, notes, mode, queued.encoded, alone=alone)
+
+    async def _find_way(
+        self,
+        to: str,
+        payload: Payload,
+        options: Options,
+        tariff: Tariff,
+        *,
+        classic: bool,
+        through: int | None = None,
+    ) -> Card | Plan | None:
+        """The best way to a peer that has no channel: its card, hybrid mail, or None for classic.
+
+        Nothing is looked up while a session is in use.
+        """
+        may_be_hybrid = payload.kind is Kind.TEXT and not classic
+        if may_be_hybrid and (plan := self._hybrid.in_session(to, payload, tariff)):
+            return plan
+        if not (card := await self._cards.usable_card(to, through)) or classic:
+            await self._check_text(to, payload, options)
+        if card or not may_be_hybrid:
+            return card
+        return await self._hybrid.plan(to, payload, tariff)
+
+    async def _queue_hybrid(self, to: str, queued: _Queued, tariff: Tariff, plan: Plan) -> None:
+        """Send any handshake first. A message that landed without it could never be read."""
+        if not plan.session and time.monotonic() >= queued.deadline:
+            raise SendFailed("not_sent", "The time ran out before a handshake", "Send it again")
+        notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, queued.options.sponsor)
+        # Other clients would show a second copy, which a group that is shared may get.
+        self._queue(to, queued, tariff, notes, Mode.HYBRID, queued.encoded, alone=True)
 
     async def _open_channel(self, card: Card, queued: _Queued, tariff: Tariff) -> None:
         """Send the message that carries a new key, and make later messages wait for it."""
@@ -307,7 +352,9 @@ class Sender:
 
     async def _refuse_classic_peer(self, address: str) -> None:
         await self._cards.classic_key(address)  # having no key at all is another error
-        message = f"{address} is a classic AlgoChat client, which has no rooms, tasks or files"
+        message = (
+            f"{address} is another AlgoChat client, which takes no invitations, tasks or files"
+        )
         raise NoKey("classic_only", message, "Send it text")
 
     async def _check_signer(self, address: str, *, answering: bool = False) -> None:

@@ -7,10 +7,11 @@ CREATE TABLE sessions (
     recipient BLOB NOT NULL, -- the keys that it was made for
     key BLOB NOT NULL, -- sealed
     round INTEGER NOT NULL,
-    position INTEGER NOT NULL,
+    position INTEGER NOT NULL, -- -1 for one of ours that has not been read back
     time INTEGER NOT NULL,
     PRIMARY KEY (peer, is_own, id)
 );
+CREATE INDEX sessions_sent ON sessions (peer, round) WHERE is_own;
 
 -- The newest ML-KEM key that each address has announced, for hybrid mail.
 CREATE TABLE kem_keys (
