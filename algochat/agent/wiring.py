@@ -148,8 +148,8 @@ class Services:
         known_keys = KnownKeys(runtime, requests)
         self.bulletins = bulletins = Bulletins(runtime, cursors, known_keys)
         self.directory = Directory(runtime, cursors, bulletins)
-        self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins)
         kem_keys = KemKeys(runtime, messages)
+        self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins, kem_keys)
         self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox)
         self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
 

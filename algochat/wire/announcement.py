@@ -11,7 +11,7 @@ from algochat.wire.payment import Payment
 # Follows the signature to say that the sender also has a card. It starts with a reserved byte that
 # classic clients require to be zero, and they ignore the rest.
 _HAS_CARD = b"\x00\xac\x01"
-_SIGNED_ENVELOPE_BYTES = 228
+_ENVELOPE_BYTES = 164  # of one that announces a key, less any signature
 _SHORTEST_ENVELOPE_BYTES = 142
 _KEM_PREFIX = b"ACPQ\x01"  # a mark and a version
 _KEM_NOTE_BYTES = len(_KEM_PREFIX) + 1184  # with no signature
@@ -80,11 +80,13 @@ def key_shown_by(payment: Payment) -> SeenKey | None:
     if payment.receiver == sender:
         if verify(sender, note[:32], note[32:96]):
             return SeenKey(ANNOUNCED, note[:32], note[96:].startswith(_HAS_CARD))
-        is_signed_envelope = len(note) == _SIGNED_ENVELOPE_BYTES and note.startswith(
-            classic.STANDARD_PREFIXES
-        )
-        if is_signed_envelope and verify(sender, note[2:34], note[-64:]):
-            return SeenKey(ANNOUNCED, note[2:34])
+        if note.startswith(classic.STANDARD_PREFIXES):
+            key, signature = note[2:34], note[_ENVELOPE_BYTES:]
+            # A Falcon account can sign only the payment.
+            if verify(sender, key, signature) or (
+                payment.is_falcon and len(note) == _ENVELOPE_BYTES
+            ):
+                return SeenKey(ANNOUNCED, key)
         if len(note) == 32:
             return SeenKey(BARE, note)
     if len(note) >= _SHORTEST_ENVELOPE_BYTES:

@@ -60,9 +60,10 @@ def test_the_static_key_variant_is_refused(case):
         opened(case["note"], RECIPIENT)
 
 
-def test_version_2_is_refused():
-    with raises(BadData, "bad_data", match="known version"):
-        opened("02" + PEERS["envelopes"][0]["note"][2:], RECIPIENT)
+@pytest.mark.parametrize(("version", "why"), [("02", "does not open"), ("03", "known version")])
+def test_an_envelope_under_another_version_is_refused(version, why):
+    with raises(BadData, "bad_data", match=why):
+        opened(version + PEERS["envelopes"][0]["note"][2:], RECIPIENT)
 
 
 @cases("announcements")
@@ -187,7 +188,9 @@ def test_a_card_with_public_tasks():
     assert card.listing_note().hex() == case["listing"]
     assert fingerprint(identity.classic_key) == OURS["fingerprint"]
     for name, has_card in {"with_card": True, "without_card": False}.items():
-        assert announcements(identity, has_card=has_card)[1].hex() == OURS["raw_announcement"][name]
+        for note_limit in (1024, 4096):
+            last = announcements(identity, note_limit, has_card=has_card)[-1]
+            assert last.hex() == OURS["raw_announcement"][name]
 
 
 def test_the_fullest_card_fits_one_group_of_small_notes():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.discovery.kem_keys import KemKeys
 from algochat.agent.discovery.known_keys import Known, KnownKeys, Standing
 from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.wire.announcement import (
@@ -31,15 +32,19 @@ class PeerKey:
     changed_to: str | None  # the fingerprint of another key, which it has shown since
     also_claimed_by: tuple[str, ...]
     pre_shared: bool
+    hybrid: bool  # it has no card, and is known to take hybrid mail
 
 
 class ClassicKeys:
     """Searches the chain for keys, and records what it finds in `KnownKeys`."""
 
-    def __init__(self, runtime: Runtime, known_keys: KnownKeys, bulletins: Bulletins) -> None:
+    def __init__(
+        self, runtime: Runtime, known_keys: KnownKeys, bulletins: Bulletins, kem_keys: KemKeys
+    ) -> None:
         self._runtime = runtime
         self._db = runtime.db
         self._bulletins = bulletins
+        self._kem_keys = kem_keys
         self._read: dict[str, int] = {}  # ahead of the store by rounds that showed no key
         self._known_keys = known_keys
 
@@ -145,6 +150,9 @@ class ClassicKeys:
             await self._runtime.chain.latest_round()
         known = await self.current(address)
         await self.judge(address, known.key)
+        if not known.has_card:
+            with suppress(NodeUnavailable, NoKey):  # which a send would report
+                await self._kem_keys.look_up(address, is_expected=False)
         return PeerKey(
             address=address,
             fingerprint=fingerprint(known.key),
@@ -152,6 +160,7 @@ class ClassicKeys:
             changed_to=fingerprint(known.changed_to) if known.changed_to else None,
             also_claimed_by=tuple(a for a in self._known_keys.claimants(known.key) if a != address),
             pre_shared=pre_shared,
+            hybrid=not known.has_card and self._kem_keys.get(address) is not None,
         )
 
     async def _search(self, address: str, after: int, through: int) -> tuple[SeenKey | None, int]:

@@ -67,11 +67,13 @@ class Key:  # The fingerprints of a peer's encryption key and of ours.
     changed_to: str | None
     also_claimed_by: tuple[str, ...]
     pre_shared: bool
+    hybrid: bool
     own_fingerprint: str
 
     def show(self, context: Context) -> None:
         source = "signed by the address" if self.verified else "not verified"
-        context.say(self.address, (" (pre-shared key)" if self.pre_shared else "", "dim"))
+        way = " (pre-shared key)" if self.pre_shared else " (hybrid mail)" if self.hybrid else ""
+        context.say(self.address, (way, "dim"))
         context.say("Their key  ", (self.fingerprint, "bold"), f" ({source})", indent=2)
         context.say("Your key   ", (self.own_fingerprint, "bold"), indent=2)
         if self.changed_to:
