@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+import _algochat_install as installed
 from algochat.agent import settings
 from algochat.agent.agent import Agent
 from algochat.agent.core.clock import SKEW_SECONDS, Clock
@@ -40,6 +41,8 @@ class DoctorChecks:
         self._agents: dict[str, str] = {}
 
     async def checks(self) -> AsyncIterator[Check]:
+        if installed.has_other():
+            yield Check("package", "fail", installed.CLASH, installed.repair())
         yield self._keys()
         yield self._permissions()
         yield self._storage()
