@@ -76,9 +76,9 @@ class _Signature(Shape):
     multisig: Raw = Raw()
     logicsig: Raw = Raw()
 
-    def by_one_key(self) -> bytes:
-        if self.sig or not (pq := self.pqsig):
-            return self.sig
+    def falcon(self) -> bytes:
+        if not (pq := self.pqsig):
+            return b""
         named = {"sch": pq.scheme.encode(), "slt": pq.salt, "pk": pq.public_key}
         return FalconSignature.parse(named | {"sig": pq.signature}) or b""
 
@@ -144,7 +144,7 @@ class Transaction(Shape):
                 config.params and config.params.fields(),
             )
         signed = self.signature or _NO_SIGNATURE
-        signature = b"" if self.auth_addr else signed.by_one_key()
+        signature = b"" if self.auth_addr else signed.sig or signed.falcon()
         payment = Payment(
             fields,
             signature,
