@@ -136,6 +136,12 @@ class Algod:
         response = await self._http.request(f"/v2/transactions/pending/{txid}", allow=(404,))
         return self._http.parse(response, Pending) if response.status == 200 else None
 
+    async def has_block(self, round_: int) -> bool:
+        """Whether the node still keeps an old block."""
+        query = {"format": "msgpack", "header-only": "true"}
+        response = await self._http.request(f"/v2/blocks/{round_}", query=query, allow=(404,))
+        return response.status == 200
+
     async def block(self, round_: int, *, header_only: bool = False) -> Block:
         """Fetch a block that is known to exist.
 

@@ -17,6 +17,7 @@ from algochat.chain.pace import Pace
 from algochat.chain.reader import Reader
 from algochat.chain.route import proxy_for
 from algochat.chain.sharing import SharedRequests
+from algochat.chain.stripped import StrippedSignatures
 from algochat.chain.watcher import Watcher
 from algochat.errors import NodeUnavailable
 
@@ -72,7 +73,8 @@ class Chain:
         self.algod = Algod(services.algod)
         self.indexer = Indexer(services.indexer, self.genesis)
         self.follower = Follower(self.algod, params)
-        self.reader = Reader(self.follower, self.indexer)
+        stripped = StrippedSignatures(self.algod, self.follower)
+        self.reader = Reader(self.follower, self.indexer, stripped)
         self.watcher = Watcher(self.algod, self.indexer, self.follower, self.reader)
         self._heights = HeightChecker(self.algod, self.indexer, self.follower)
 

@@ -8,7 +8,7 @@ import asyncio
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import groupby, islice
 from operator import attrgetter
 from tempfile import SpooledTemporaryFile
 from typing import IO, NamedTuple
@@ -17,6 +17,7 @@ from algochat.address import decode_address
 from algochat.chain.blocks import Rekeying
 from algochat.chain.follower import Follower
 from algochat.chain.indexer import Indexer, Search, behind
+from algochat.chain.stripped import StrippedSignatures, lacks_signature
 from algochat.errors import NodeUnavailable
 from algochat.wire.payment import Payment
 
@@ -43,9 +44,10 @@ class Reader:
     lacks, so blocks are preferred for all that follows that round.
     """
 
-    def __init__(self, follower: Follower, indexer: Indexer) -> None:
+    def __init__(self, follower: Follower, indexer: Indexer, stripped: StrippedSignatures) -> None:
         self._follower = follower
         self._indexer = indexer
+        self._stripped = stripped
         self.spares_blocks = False
         self.doubted_after: int | None = None
         self._empty: dict[str, range] = {}  # the last rounds that were searched in vain
@@ -68,8 +70,9 @@ class Reader:
             async for batch in self._indexed(
                 address, after, await self._last_from_indexer(after, through)
             ):
-                after = batch.through
-                yield batch
+                async for part in self._with_signatures(address, batch):
+                    after = part.through
+                    yield part
         except NodeUnavailable as error:
             failure = error
         with _falling_back(failure, through - after):
@@ -82,10 +85,12 @@ class Reader:
         """Yield the address's payments, and no other kind of transaction.
 
         If the indexer lacks old rounds, the newer payments are yielded before `history_gap` is
-        raised.
+        raised. What others sent to the address may be `is_stripped`.
         """
         async for page in self._newest_first(Search(address, after, through)):
             for payment in page:
+                if payment.is_stripped and payment.sender == address:
+                    [payment] = await self._stripped.restore(address, [payment])
                 if payment.kind == "pay":
                     yield payment
 
@@ -199,6 +204,18 @@ class Reader:
                 else:
                     async for batch in self._replay(spool, places, search):
                         yield batch
+
+    async def _with_signatures(self, address: str, batch: Batch) -> AsyncIterator[Batch]:
+        """Split a batch before each round that needs its block, so that a failure loses no work."""
+        payments = batch.payments
+        if any(map(attrgetter("is_stripped"), payments)):
+            payments = []
+            for round_, run in groupby(batch.payments, attrgetter("round")):
+                if any(map(lacks_signature, of_round := list(run))) and payments:
+                    yield Batch(payments, round_ - 1)
+                    payments = []
+                payments += await self._stripped.restore(address, of_round)
+        yield Batch(payments, batch.through)
 
     async def _replay(
         self, spool: IO[bytes], places: list[tuple[int, int]], search: Search

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from algochat.agent.classic.opening import ClassicOpener, is_envelope
 from algochat.agent.classic.sessions import Sessions
+from algochat.agent.core.runtime import log
 from algochat.agent.messages import order
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.pieces import assemble
@@ -29,6 +30,7 @@ from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.sending.channels import Channels
 from algochat.chain.fees import MIN_FEE
+from algochat.chain.stripped import unverifiable
 from algochat.errors import BadData
 from algochat.store.database import Database
 from algochat.wire import channel, hybrid, sealed
@@ -94,7 +96,7 @@ class Filing:
         self._open_groups: set[tuple[str, object]] = set()
 
     def take(self, payments: list[Payment]) -> None:
-        mail = list(filter(is_mail, payments))
+        mail = [p for p in payments if is_mail(p) and not (p.is_stripped and self._leave_out(p))]
         envelopes = self._open_envelopes(list(filter(is_envelope, mail)))
         for payment in mail:
             if payment.amount > MIN_FEE and self._is_blocked(payment.sender):
@@ -141,6 +143,16 @@ class Filing:
             if self._quota.is_counted(sender):
                 self._quota.took_key(sender, id_, self._sessions.ids_from(sender))
         return opened
+
+    def _leave_out(self, stripped: Payment) -> bool:
+        """Leave mail on the chain whose signature no node shows now, since another may show it."""
+        sender = stripped.sender
+        if self._is_blocked(sender) or stripped.round < self._first_round:
+            return False
+        if not self._quota.is_left_out(sender):
+            log.warning("Mail from %s is left on the chain. %s", sender, unverifiable(stripped))
+        self._quota.leave_out(sender, stripped.round, read_again=False)
+        return True
 
     def _admits(self, envelope: Payment) -> bool:
         """Whether to open an envelope. The parts of a long text go in or out together."""
