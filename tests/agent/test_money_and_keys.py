@@ -33,7 +33,7 @@ async def test_testnet_needs_no_budget():
         Localnet(genesis=TESTNET) as net,
         Agent("a", network=net, identity=await funded(net)) as agent,
     ):
-        assert agent.spending().transactions == 3
+        assert agent.spending().transactions == 5
 
 
 async def test_the_same_program_runs_on_mainnet_from_the_environment(
@@ -55,14 +55,14 @@ async def test_the_same_program_runs_on_mainnet_from_the_environment(
 
 
 async def test_the_budget_holds_across_homes_and_spares_revocations(mainnet, tmp_path):
-    options = {"network": mainnet, "identity": await funded(mainnet), "budget": "5000 microALGO"}
+    options = {"network": mainnet, "identity": await funded(mainnet), "budget": "7000 microALGO"}
     async with Agent(
         "bob", network=mainnet, identity=await funded(mainnet), budget="1 ALGO"
     ) as bob:
         async with Agent("alice", home=tmp_path / "one", **options) as alice:
             await alice.send(bob.address, "within")
         async with Agent("alice", home=tmp_path / "two", **options) as alice:
-            with raises(SendFailed, "over_budget", match=r"daily 0\.005 ALGO"):
+            with raises(SendFailed, "over_budget", match=r"daily 0\.007 ALGO"):
                 await alice.send(bob.address, "over")
             await alice.revoke(alice.grant(bob.address, ["edit:auth"]))
             fees = [txn["fee"] for txn in await sent_by(mainnet, alice)]
@@ -72,7 +72,7 @@ async def test_the_budget_holds_across_homes_and_spares_revocations(mainnet, tmp
 async def test_an_empty_account_is_told_what_it_needs(network):
     without_dispenser = Network(network.algod_url, network.indexer_url, network.token)
     agent = Agent("alice", network=without_dispenser)
-    needed = r"0\.1030\d+" if await note_limit(network) > 1024 else r"0\.104"
+    needed = r"0\.1050\d+" if await note_limit(network) > 1024 else r"0\.104"
     with raises(
         SendFailed,
         "insufficient_funds",
@@ -176,7 +176,7 @@ async def test_a_node_that_poses_as_a_localnet_gets_no_real_money(mainnet, lies)
 
 
 async def test_a_node_cannot_collect_signatures_past_the_budget(network, relay, start, bob):
-    budget = 5500 if await note_limit(network) > 1024 else 8500  # for the card and two messages
+    budget = 7523 if await note_limit(network) > 1024 else 8500  # for the card and two messages
     carol = await start("carol", network=relay, budget=f"{budget} microALGO")
 
     async def hoard(request, forward):

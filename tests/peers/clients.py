@@ -1,4 +1,6 @@
-"""A classic client whose transactions come from py-algorand-sdk, and which can misbehave."""
+"""A classic client and a hybrid one, whose transactions come from py-algorand-sdk, and which can
+misbehave. They use our own formats; `current_client` is the independent one.
+"""
 
 import asyncio
 import base64
@@ -6,12 +8,13 @@ import json
 import secrets
 from pathlib import Path
 
+from aiohttp import web
 from algosdk import transaction
 from algosdk.v2client.algod import AlgodClient
 
 from algochat import Identity
-from algochat.wire import classic, psk
-from algochat.wire.announcement import fingerprint
+from algochat.wire import classic, hybrid, psk
+from algochat.wire.announcement import fingerprint, kem_announcement
 from algochat.wire.payment import Genesis, Transfer, sign_group
 from tests.support import funded, on_chain, pay, sdk_sign
 
@@ -97,6 +100,62 @@ class Client:
             (e.counter, classic.unseal(e, self.keys, key and psk.ratchet(key, e.counter)).decode())
             for e in envelopes
         ]
+
+
+class HybridClient(Client):
+    session = None
+
+    async def announce(self, form="D"):
+        await self.post(self.address, kem_announcement(self.keys))
+        await super().announce(form)
+
+    def offer(self, agent):
+        """A handshake, whose session is used from now on."""
+        to = hybrid.Recipient(agent.identity.classic_key, agent.identity.kem_key)
+        note, self.session = hybrid.offer(self.keys, to)
+        return note
+
+    async def shake(self, agent):
+        await self.post(agent.address, note := self.offer(agent))
+        return note
+
+    async def say(self, agent, text):
+        if not self.session:
+            await self.shake(agent)
+        await self.post(agent.address, note := hybrid.seal(self.session, text.encode()))
+        return note
+
+    async def mail(self):
+        """The id and plaintext of each hybrid message sent to it, oldest first."""
+        sessions, found = {}, []
+        for txn in reversed(await on_chain(self.net, address=self.address)):
+            if (note := txn["note"]) and txn["sender"] == self.address:
+                continue
+            if note.startswith(hybrid.HANDSHAKE):
+                session = hybrid.accept(self.keys, note, is_own=False)
+                sessions[session.id] = session
+            elif note.startswith(hybrid.MESSAGE):
+                envelope = hybrid.Envelope.decode(note)
+                plaintext = hybrid.unseal(sessions[envelope.session], envelope)
+                found.append((txn["id"], plaintext.decode()))
+        return found
+
+
+def hiding(*starts):
+    """A Relay's hook for an indexer that leaves out the notes that start so."""
+
+    async def hook(request, forward):
+        answer = await forward()
+        if request.path != "/v2/transactions" or answer.status != 200:
+            return answer
+        page = json.loads(answer.body)
+        rows = page["transactions"]
+        rows[:] = [
+            row for row in rows if not base64.b64decode(row.get("note", "")).startswith(starts)
+        ]
+        return web.json_response(page)
+
+    return hook
 
 
 async def texts(agent, status="received"):

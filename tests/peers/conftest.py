@@ -2,13 +2,24 @@ import pytest
 
 from algochat.agent.classic import opening
 from algochat.agent.receiving import peer_checks
-from tests.peers.clients import Client
+from tests.peers.clients import Client, HybridClient
+from tests.support import note_limit
 
 
 @pytest.fixture
 async def peer(network):
     """A classic client that has announced its key as ts-algochat does."""
     client = await Client.new(network)
+    await client.announce()
+    return client
+
+
+@pytest.fixture
+async def raven(network):
+    """A client that has announced both of its keys, as today's do."""
+    if await note_limit(network) <= 1024:
+        pytest.skip("Hybrid mail needs consensus v42")
+    client = await HybridClient.new(network)
     await client.announce()
     return client
 

@@ -9,6 +9,7 @@ from algochat import Agent, BadInput, NoKey, SendFailed
 from algochat.agent.discovery.announcer import RENEW_AT, TALKING_SECONDS
 from tests.peers.clients import PEERS, RECIPIENT, SENDER, Client, texts
 from tests.support import eventually, note_limit, on_chain, raises, sent_by
+from tests.wire.test_hybrid import ALICE, BOB, OURS
 
 
 async def announcements(network, agent):
@@ -143,3 +144,15 @@ async def test_an_announcement_never_takes_the_messages_money(network, peer, sta
             await alice.send(peer.address, "x" * 2000)
     assert len(await sent_by(network, alice)) == (2 if parts == 2 else 0)
     assert await announcements(network, alice) == 0
+
+
+@pytest.mark.localnet_only("a fresh chain")  # the vectors fix both keys
+async def test_a_version_02_envelope_that_fills_a_large_note_is_heard(network, start):
+    [case, _] = OURS["envelopes"]
+    await network.fund(ALICE.address, 10_000_000)
+    bob, note = await start("bob", identity=BOB), bytes.fromhex(case["note"])
+    bob.trust(ALICE.address)
+    await Client(network, ALICE).post(bob.address, note)
+    message = await bob.receive(timeout=30)
+    assert (len(note), message.text, message.mode) == (4096, case["plaintext"], "classic")
+    assert (await message.reply("found by its header")).mode == "classic"

@@ -66,7 +66,7 @@ def test_upstreams_key_delivery():
     assert plaintext.hex() == "0500000001" + "".join(fields)
 
 
-@pytest.mark.parametrize("source", ["upstream"])
+@pytest.mark.parametrize("source", ["upstream", "ours"])
 def test_version_02_envelopes(source):
     vectors = OURS if source == "ours" else upstream("envelope-02")
     for case in vectors["envelopes"]:

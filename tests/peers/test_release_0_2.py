@@ -1,0 +1,103 @@
+"""Release 0.2.0, taken from this repository's history and run in a process of its own."""
+
+import asyncio
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from algochat import Agent
+from tests.peers.clients import hiding
+from tests.support import funded, note_limit, sent_by
+
+COMMIT = "85740d4"
+# It writes to the peer, waits for the answer, and says what it found.
+PROGRAM = """
+import asyncio, json, sys
+import algochat
+
+async def main(network, seed, home, peer, publish):
+    identity = algochat.Identity.from_seed(bytes.fromhex(seed))
+    options = dict(network=network, identity=identity, home=home, publish=bool(publish))
+    async with algochat.Agent("old", **options) as agent:
+        try:
+            receipt = await agent.send(peer, "from 0.2.0")
+        except algochat.AlgoChatError as error:
+            return print(json.dumps(error.code))
+        answer, key = await agent.receive(60), await agent.peer_key(peer)
+        found = [algochat.__file__, key.fingerprint, key.verified]
+        print(json.dumps([*found, receipt.mode, answer.mode, answer.text]))
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    command = ["git", "archive", COMMIT, "algochat", "localnet"]
+    try:
+        archive = subprocess.run(
+            command, cwd=Path(__file__).parents[2], capture_output=True, check=True
+        )
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("This copy has no history to take release 0.2.0 from")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+async def old(release, network, tmp_path):
+    identity = await funded(network)
+
+    async def write_to(peer, *, publish=True, through=network):
+        urls = f"{through.algod_url},{through.indexer_url},token={network.token}"
+        arguments = (urls, identity.seed.hex(), tmp_path, peer.address, "yes" if publish else "")
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-c", PROGRAM, *arguments),
+            cwd=release,
+            env=os.environ | {"PYTHONPATH": str(release)},
+            stdout=subprocess.PIPE,
+        )
+        return json.loads((await process.communicate())[0])
+
+    write_to.identity, write_to.address = identity, identity.address
+    return write_to
+
+
+async def answer(agent):
+    message = await agent.receive(60)
+    await message.reply(f"to '{message.text}'")
+
+
+@pytest.mark.parametrize("has_card", [True, False])
+async def test_it_finds_our_keys_and_we_converse(network, release, old, peer, start, has_card):
+    alice = await start("alice", publish=has_card)
+    alice.trust(old.address)
+    await alice.send(peer.address, "without a card, this announces the keys")
+    (path, *found), _ = await asyncio.gather(old(alice, publish=has_card), answer(alice))
+    mode = "channel" if has_card else "classic"
+    assert path.startswith(str(release))
+    assert found == [alice.fingerprint, True, mode, mode, "to 'from 0.2.0'"]
+
+
+async def test_it_still_sees_the_mark_of_a_card_that_is_hidden(network, relay, old, alice):
+    await network.advance(1100)
+    relay.indexer = hiding(b"algochat/card")
+    assert await old(alice, through=relay) == "card_hidden"
+
+
+async def test_its_home_announces_the_new_key_once_after_the_upgrade(network, old, alice, tmp_path):
+    alice.trust(old.address)
+    await asyncio.gather(old(alice), answer(alice))
+    before = len(await sent_by(network, old))
+    for _ in range(2):
+        async with Agent("old", network=network, identity=old.identity, home=tmp_path):
+            added = [len(txn["note"]) for txn in await sent_by(network, old)][:-before]
+            assert added[::-1] == ([1253, 228, 96, 99] if await note_limit(network) > 1024 else [])
