@@ -1,16 +1,18 @@
-"""Searching a large directory, and looking up the card of an agent with a long history."""
+"""Searching a large directory, and looking up the card or keys of a peer with a long history."""
 
 import asyncio
 import base64
 import random
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from tempfile import TemporaryDirectory
 
+from aiohttp import web
 from algosdk.v2client.indexer import IndexerClient
 
 from algochat import Agent, Identity, Network
 from algochat.chain.connection import Chain, connect
+from algochat.wire.announcement import announcements
 from algochat.wire.card import LISTING_PREFIX, make_card
 from algochat.wire.payment import MAX_GROUP, Transfer, sign_group
 from algochat.wire.places import DIRECTORY, bulletin
@@ -38,6 +40,8 @@ async def measure(setup: Setup) -> AsyncIterator[Finding]:
             async for row in searching(net, home, bank.identity, size, small):
                 yield row
             yield await card_requests(net, chain, bank.identity, size // 10)
+        async with localnet() as net, connect(net) as chain:
+            yield await key_requests(net, chain, home, size // 10)
 
 
 async def post(chain: Chain, sender: Identity, transfers: Sequence[Transfer]) -> None:
@@ -146,3 +150,28 @@ async def card_requests(net: Network, chain: Chain, bank: Identity, history: int
             counts.append([sum(path == "/v2/transactions" for path in relay.paths)])
     work = f"Searches for a card behind {history:,} transactions"
     return Row(work, "requests", counts[0], "a new agent's", counts[1], at_most=1)
+
+
+async def key_requests(net: Network, chain: Chain, home: str, history: int) -> Row:
+    """Each send is from a new start, and follows more rounds than blocks at hand could cover."""
+    me, peer = Identity.generate(), Identity.generate()
+    async with Agent("peer", network=net, identity=peer, publish=False):
+        notes = announcements(peer, 4096, has_card=False)
+        await post(chain, peer, [Transfer(peer.address, note, FEE) for note in notes])
+    counts = list[int]()
+
+    async def count(request: web.Request, forward: Callable[[], Awaitable[object]]) -> object:
+        is_for_keys = request.query.get("address") in (peer.address, bulletin(peer.address))
+        counts[-1] += is_for_keys and "rekey-to" not in request.query
+        return await forward()
+
+    async with Relay(net) as relay:
+        relay.indexer = count
+        for turn in range(2):
+            traffic = [Transfer(peer.address, b"%d %d" % (turn, n), FEE) for n in range(history)]
+            await post(chain, peer, traffic)
+            counts.append(0)
+            async with Agent("writer", network=relay, identity=me, home=home) as writer:
+                assert (await writer.send(peer.address, "Hello")).mode == "hybrid"
+    work = f"Searches for keys behind {history:,} transactions, on a later hybrid send"
+    return Row(work, "requests", counts[1:], "the first send", counts[:1], at_most=0)

@@ -38,7 +38,7 @@ class Row:
     @property
     def is_gain(self) -> bool:
         """Whether the ratio is the peer's over ours, and not ours over the peer's."""
-        if self.at_least or self.at_most:
+        if self.at_least or self.at_most is not None:
             return self.at_most is None
         return statistics.median(self.ours) < statistics.median(self.theirs)
 
@@ -49,7 +49,8 @@ class Row:
 
     @property
     def met(self) -> bool:
-        return (self.at_least or 0) <= statistics.median(self.ratios) <= (self.at_most or 1e99)
+        ratio = statistics.median(self.ratios)
+        return ratio >= (self.at_least or 0) and (self.at_most is None or ratio <= self.at_most)
 
 
 class Wait(NamedTuple):

@@ -10,7 +10,7 @@ from algosdk import encoding
 
 from algochat import Agent, Identity, Network
 from algochat.chain.settle import SignedGroup
-from algochat.wire import channel, classic
+from algochat.wire import channel, classic, hybrid, multipart
 from algochat.wire.payload import Payload
 from algochat.wire.payment import Genesis, Transfer, sign_group
 from algochat.wire.sealed import Frame, Route, Seal
@@ -76,6 +76,7 @@ def cpu(net: Network, times: int) -> list[Row]:
         Genesis("dockernet-v1", secrets.token_bytes(32)),
     )
     seal = Seal(channel.Header(bytes(channel.ID_BYTES)).encode(), secrets.token_bytes(32))
+    _, session = hybrid.offer(alice, hybrid.Recipient(bob.classic_key, bob.kem_key))
 
     def pay(notes: list[bytes]) -> None:
         transfers = [Transfer(bob.address, note, 1000) for note in notes]
@@ -89,16 +90,28 @@ def cpu(net: Network, times: int) -> list[Row]:
         text = classic.encode_text(classic.Text(next(texts)))
         pay([classic.seal(text, alice, bob.classic_key).encode()])
 
+    def in_a_session() -> None:
+        plaintexts = multipart.split(classic.Text(next(texts)), 4096 - hybrid.OVERHEAD_BYTES)
+        pay([hybrid.seal(session, plaintext) for plaintext in plaintexts])
+
     def plainly() -> None:
         encoding.msgpack_encode(plain.sign(bob, next(texts).encode(), params))
 
-    works = (in_a_channel, in_an_envelope, plainly)
-    sealed, envelope, theirs = zip(
+    works = (in_a_channel, in_an_envelope, in_a_session, plainly)
+    sealed, envelope, in_session, theirs = zip(
         *([cpu_micros(w, times) for w in works] for _ in range(5)), strict=True
     )
     return [
         Row("CPU to seal and sign 200 bytes, channel", "µs", sealed, "plain", theirs, at_least=5),
         Row("CPU to seal and sign 200 bytes, classic", "µs", envelope, "plain", theirs, at_least=2),
+        Row(
+            "CPU to seal and sign 200 bytes, hybrid",
+            "µs",
+            in_session,
+            "channel",
+            sealed,
+            at_most=1.5,
+        ),
     ]
 
 
