@@ -165,7 +165,7 @@ async def send(
         attach: A file of any kind to send as it is, of up to 1 MiB.
         reply_to: The txid of the message that this answers.
         pay: An amount to pay with it, such as "0.5 ALGO".
-        classic: Use a classic AlgoChat envelope, even to an agent that has a card.
+        classic: Use a classic AlgoChat envelope, even to a peer that takes better.
         compress: Lower the fee of long text, which then shows how well it packs. A file always is.
     """
     content = read_content(context, text, file, attach)

@@ -122,7 +122,7 @@ async def card(
     agent = await context.start()
     found = await agent.card(context.resolve(agent, who) if who else agent.address)
     if found is None:
-        fix = "A classic client has only a key, which `algochat contact show` finds"
+        fix = "Another AlgoChat client has only keys, which `algochat contact show` finds"
         fix = fix if who else "Run `algochat publish`"
         raise NoKey("no_card", "That agent has published no card on this network", fix)
     return Exported(found.to_a2a()) if a2a else Listed.of(found, context.names(agent))
