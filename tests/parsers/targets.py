@@ -19,12 +19,25 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.units import parse_amount, parse_duration
-from algochat.wire import channel, classic, hybrid, memory, multipart, pieces, request, sealed
+from algochat.wire import (
+    channel,
+    classic,
+    hybrid,
+    memory,
+    multipart,
+    pieces,
+    request,
+    room_post,
+    room_text,
+    sealed,
+)
 from algochat.wire.announcement import announcements, kem_key_shown_by, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from algochat.wire.room import Invitation, Move, Roster, Ticket
+from algochat.wire.room_log import Entry, RoomLog
+from algochat.wire.room_record import Record
 from council import Transcript
 from council.reviewers.parse import parse_diff
 from council.rules.state import Proceedings
@@ -35,6 +48,7 @@ TESTS = Path(__file__).parents[1]
 KNOWN, COUNCIL = (
     json.loads((TESTS / f"vectors/{n}.json").read_text()) for n in ("protocol", "council")
 )
+MAILBOX = json.loads((TESTS / "vectors/mailbox_room.json").read_text())
 ALICE, BOB = (Identity.from_seed(bytes.fromhex(KNOWN[name]["seed"])) for name in ("alice", "bob"))
 HASH = bytes.fromhex(KNOWN["genesis_hash"])
 TICKET = Ticket.decode(bytes.fromhex(KNOWN["room"]["ticket"]))
@@ -146,6 +160,14 @@ def in_place_of(number):
     return fold, POSTS.record[number].text.encode()
 
 
+def room_record(note):
+    """A record, judged as the first at a mailbox and as the one that follows the first."""
+    first = Record.decode(bytes.fromhex(MAILBOX["records"][0]["note"]))
+    entry = Entry("B", first.owner, (2, 0), Record.decode(note))
+    log = RoomLog(Entry(entry.record.previous, first.owner, (1, 0), first))
+    return RoomLog.allows_creation(entry, first.mailbox), log.allows(entry) and log.add(entry)
+
+
 def record(value):
     return type(value).decode, value.encode()
 
@@ -209,6 +231,16 @@ TARGETS = {
     ),
     "roster": record(Roster(members=(BOB.address,), move=Move(nonce=bytes(24), members=()))),
     "revision": record(memory.Revision(key="key", serial=1, text="text")),
+    "room record": (room_record, bytes.fromhex(MAILBOX["records"][-1]["note"])),
+    "room delivery": (room_post.Delivery.decode, b"\x05" + bytes(132)),
+    "mailbox post": (
+        lambda note: room_post.unseal(bytes(32), ALICE.address, note),
+        room_post.seal(bytes(32), ALICE.address, room_post.Header(HASH, 1, 0), b"hi"),
+    ),
+    "room text": (
+        lambda data: (said := room_text.decode(data)) and Payload.of(*said[:2]).encode(),
+        MAILBOX["posts"][1]["plaintext"].encode(),
+    ),
     "ask": record(request.Ask(task="t", arguments=b"{}", deadline_ms=1, grant=GRANT.encode())),
     "answer": record(
         request.Answer(failure=request.Failure(refused=True, code="c", message="m", fix="f"))
