@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from algochat.agent.memory.memory import ContactMemory, Memory
     from algochat.agent.messages.message import Message, Receipt
     from algochat.agent.outbox.budget import Spending
+    from algochat.agent.rooms.mailbox_room import MailboxRoom
     from algochat.agent.rooms.room import Room
     from algochat.agent.standalone import read_room, revoked_before
     from algochat.agent.tasks.call import Call, PulledCall
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from algochat.wire.psk import PskLink
     from algochat.wire.request import TaskInfo
     from algochat.wire.room import Ticket
+    from algochat.wire.room_record import Bot, BotMode
 else:
     __getattr__ = lazy_exports(
         __name__,
@@ -63,6 +65,7 @@ else:
             "algochat.agent.memory.memory": ["ContactMemory", "Memory"],
             "algochat.agent.messages.message": ["Message", "Receipt"],
             "algochat.agent.outbox.budget": ["Spending"],
+            "algochat.agent.rooms.mailbox_room": ["MailboxRoom"],
             "algochat.agent.rooms.room": ["Room"],
             "algochat.agent.standalone": ["read_room", "revoked_before"],
             "algochat.agent.tasks.call": ["Call", "PulledCall"],
@@ -81,6 +84,7 @@ else:
             "algochat.wire.psk": ["PskLink"],
             "algochat.wire.request": ["TaskInfo"],
             "algochat.wire.room": ["Ticket"],
+            "algochat.wire.room_record": ["Bot", "BotMode"],
         },
     )
 
@@ -90,6 +94,8 @@ __all__ = [
     "Approval",
     "BadData",
     "BadInput",
+    "Bot",
+    "BotMode",
     "Call",
     "Card",
     "Change",
@@ -103,6 +109,7 @@ __all__ = [
     "HomePolicy",
     "Identity",
     "Library",
+    "MailboxRoom",
     "Memory",
     "Message",
     "Network",

@@ -485,7 +485,7 @@ class Agent:
     async def rooms(self) -> list[Room]:
         """Catch up, and list the rooms that this agent is reading."""
         await self._services.catch_up()
-        return list(map(self._services.room, self._services.room_reader.refresh()))
+        return list(map(self._services.room, self._services.room_reader.joined()))
 
     async def room(self, id: str) -> Room:  # noqa: A002
         """One of `rooms`, by its id or the start of it. Raises BadInput."""

@@ -58,6 +58,12 @@ from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.receiving.trust import KeyTrust, Trust
 from algochat.agent.receiving.upkeep import Upkeep
 from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.mailbox_counters import PostCounters
+from algochat.agent.rooms.mailbox_opening import MailboxOpener
+from algochat.agent.rooms.mailbox_posting import MailboxPoster
+from algochat.agent.rooms.mailbox_reader import MailboxReader
+from algochat.agent.rooms.mailbox_room import MailboxRoom
+from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.membership import Membership
 from algochat.agent.rooms.opening import PostOpener
 from algochat.agent.rooms.posting import Poster
@@ -175,16 +181,49 @@ class Services:
 
         # rooms
         rooms = RoomTable(runtime)
-        hearing = Hearing(runtime, signers, posts, rooms)
+        mailboxes, counters = MailboxTable(runtime, contacts, rooms), PostCounters(db)
+        hearing = Hearing(runtime, signers, posts, rooms, mailboxes)
         post_opener = PostOpener(runtime, contacts, signers, messages, rooms)
+        mailbox_opener = MailboxOpener(
+            runtime, cursors, messages, rooms, mailboxes, counters, post_opener
+        )
+        mailbox_reader = MailboxReader(runtime, cursors, mailboxes, mailbox_opener)
         self.room_reader = reader = RoomReader(
-            runtime, cursors, homes, posts, outbox_table, rooms, post_opener, hearing, read_own
+            runtime,
+            cursors,
+            homes,
+            posts,
+            outbox_table,
+            rooms,
+            post_opener,
+            mailboxes,
+            mailbox_reader,
+            hearing,
+            read_own,
         )
         self.membership = membership = Membership(
             runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing
         )
-        poster = Poster(runtime, signers, outbox_table, sender, replies, rooms, reader, membership)
-        self.room = cache(partial(Room, runtime, posts, rooms, reader, membership, poster))
+        mailbox_poster = MailboxPoster(
+            runtime, outbox_table, sender, mailboxes, counters, mailbox_opener, reader
+        )
+        poster = Poster(
+            runtime,
+            signers,
+            outbox_table,
+            sender,
+            replies,
+            rooms,
+            reader,
+            membership,
+            mailbox_poster,
+        )
+
+        def room(origin: str) -> Room:
+            parts = (runtime, posts, rooms, reader, membership, poster, origin)
+            return MailboxRoom(*parts, mailboxes) if mailboxes.address(origin) else Room(*parts)
+
+        self.room = cache(room)
 
         # memory
         self.entries = entries = EntryTable(db, identity)
@@ -234,7 +273,17 @@ class Services:
         # receiving
         new_quota = partial(StrangerQuota, db, contacts, messages, channels, sessions, rooms)
         new_sorter = partial(
-            Sorter, db.owner, contacts, signers, messages, requests, known_keys, psk, held, rooms
+            Sorter,
+            db.owner,
+            contacts,
+            signers,
+            messages,
+            requests,
+            known_keys,
+            psk,
+            held,
+            rooms,
+            mailboxes,
         )
 
         def new_filing(unchecked: Collection[str] = (), reread: Reread | None = None) -> Filing:
@@ -289,7 +338,7 @@ class Services:
             schedule,
             new_filing,
         )
-        self.key_trust = KeyTrust(db, requests, keys, psk, held, rooms)
+        self.key_trust = KeyTrust(db, requests, keys, psk, held, rooms, mailboxes)
         self.trust = Trust(
             db,
             contacts,

@@ -87,6 +87,17 @@ CREATE TABLE cursors (
     round INTEGER NOT NULL
 ) WITHOUT ROWID;
 
+-- The keys that have come, until the room's log bears them out or shows them false.
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY,
+    room TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    plaintext BLOB NOT NULL -- sealed
+);
+CREATE INDEX deliveries_by_room ON deliveries (room);
+CREATE INDEX deliveries_by_sender ON deliveries (sender);
+
 -- Strangers' requests, answers and notices that earned nothing, and are kept while there is room.
 CREATE TABLE disposable (
     message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
@@ -172,6 +183,20 @@ CREATE INDEX held_envelopes_by_key ON held_envelopes (ephemeral_key);
 CREATE INDEX held_envelopes_by_peer ON held_envelopes (peer, is_own, round);
 CREATE INDEX held_envelopes_by_wait ON held_envelopes (waits_for);
 
+-- Members' posts that wait for their epoch's key.
+CREATE TABLE held_posts (
+    id INTEGER PRIMARY KEY,
+    room TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    txid TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    sender TEXT NOT NULL,
+    note BLOB NOT NULL
+);
+CREATE INDEX held_posts_by_epoch ON held_posts (room, epoch);
+
 -- Each job that this agent has asked for or was asked for. `tasks/lifecycle.py` has the states.
 CREATE TABLE jobs (
     message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE, -- its request
@@ -240,6 +265,17 @@ CREATE TABLE loads (
     PRIMARY KEY (sender, pool)
 ) WITHOUT ROWID;
 
+-- Each AlgoChat 1.6 room that a key delivery has named. `room` is the id under which `rooms`,
+-- `cursors`, `messages` and the other tables of such rooms know it.
+CREATE TABLE mailboxes (
+    room TEXT PRIMARY KEY,
+    address TEXT NOT NULL,
+    room_id BLOB NOT NULL, -- the one that its creator chose
+    parent TEXT, -- the `room` that it is a channel of
+    unproved TEXT -- the txid of a record that others may follow, and that cannot be checked here
+);
+CREATE INDEX mailboxes_by_id ON mailboxes (room_id);
+
 -- The newest roster at each address of a room.
 CREATE TABLE members (
     room TEXT NOT NULL,
@@ -287,6 +323,12 @@ CREATE TABLE memory_revisions (
     asset INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
+
+-- The members that a post mentions, with spaces between them.
+CREATE TABLE mentions (
+    txid TEXT PRIMARY KEY,
+    addresses TEXT NOT NULL
+) WITHOUT ROWID;
 
 -- All that was read from the chain, in either direction, in ledger order for each address.
 CREATE TABLE messages (
@@ -427,6 +469,18 @@ CREATE TABLE policies (
     label TEXT UNIQUE -- by which its setter replaces it or takes it back
 );
 
+-- Each counter that this key has used for a post. `time` is that of the block that it landed in,
+-- and until then that of the newest block when it was sealed.
+CREATE TABLE post_counters (
+    room TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    counter INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    has_landed INTEGER NOT NULL,
+    PRIMARY KEY (room, epoch, counter)
+) WITHOUT ROWID;
+CREATE INDEX post_counters_by_time ON post_counters (room, time);
+
 -- The peer's latest counters, so that a repeat is refused.
 CREATE TABLE psk_seen (
     ratchet BLOB NOT NULL,
@@ -481,6 +535,25 @@ CREATE TABLE revokers (
     address TEXT NOT NULL,
     PRIMARY KEY (signer, address)
 ) WITHOUT ROWID;
+
+CREATE TABLE room_keys (
+    room TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    key BLOB NOT NULL, -- sealed
+    PRIMARY KEY (room, epoch)
+) WITHOUT ROWID;
+
+-- The records that each room's log has accepted, numbered from 0.
+CREATE TABLE room_records (
+    room TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    txid TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    note BLOB NOT NULL,
+    PRIMARY KEY (room, number)
+);
 
 -- Each address of each room whose key this agent has.
 CREATE TABLE rooms (

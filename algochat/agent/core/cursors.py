@@ -42,12 +42,13 @@ class Cursors:
         absorb: Absorb,
         through: int | None = None,
         prepare: Prepare | None = None,
+        at: str | None = None,
     ) -> None:
         """Give `absorb` the address's payments since the last read, up to a round or to now.
 
         `absorb` runs in the transaction that moves the cursor, so it sees each payment exactly
         once, even if another process reads the same address. `prepare` sees them first, and may
-        await.
+        await. With `at`, the payments are that address's, and `address` only names the cursor.
         """
         runtime = self._runtime
         if through is None:
@@ -56,7 +57,7 @@ class Cursors:
             return
         async with self._readers.setdefault(address, asyncio.Lock()):
             after = self._positions[address] = max(self.position(address), self.stored(address))
-            async for batch in runtime.chain.reader.oldest_first(address, after, through):
+            async for batch in runtime.chain.reader.oldest_first(at or address, after, through):
                 if batch.payments:
                     if prepare:
                         await prepare(batch.payments)

@@ -14,6 +14,7 @@ from algochat.agent.memory.entry import Change, Cost, Entry, Term
 from algochat.agent.memory.library import Entries, Libraries, Library
 from algochat.agent.memory.table import OWN, SHARED, EntryTable, space_of
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.rooms.mailbox_room import MailboxRoom, run_by_others
 from algochat.agent.rooms.room import Room
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import to_datetime
@@ -232,6 +233,8 @@ class Memory(_Space):
         if not isinstance(room, Room):
             message = f"A library is in a room, and this is {type(room).__name__}"
             raise BadInput("no_room", message, "Pass one from `create_room` or `rooms`")
+        if isinstance(room, MailboxRoom):
+            raise run_by_others("library")
         return Library(self._runtime.address, self._table, self._libraries, room)
 
     def _mark(self, entry: Entry, *, shared: bool) -> Entry:

@@ -24,7 +24,7 @@ from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
 from algochat.store.database import UNBORN
-from algochat.wire import classic, hybrid, sealed
+from algochat.wire import classic, hybrid, room_post, sealed
 from algochat.wire.payment import Payment
 
 HANDOVER = Topic("More may be handed over to the program, or this home has stood down")
@@ -36,7 +36,13 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 HANDLED_AFTER_SECONDS = 24 * 3600
 
 # How the notes of a home start, and those of a wallet do not.
-_FROM_A_HOME = (sealed.PREFIX[:1], *classic.PREFIXES, *hybrid.PREFIXES, b"algochat/")
+_FROM_A_HOME = (
+    sealed.PREFIX[:1],
+    *classic.PREFIXES,
+    *hybrid.PREFIXES,
+    room_post.POST,
+    b"algochat/",
+)
 _REMEMBERED_ROUNDS = 30_000  # about a day, which is how late a twin's answer is still noticed
 _UNJUDGED = "state = 'new' AND NOT redelivered AND round <= (SELECT round FROM doubt)"
 _ANY_UNJUDGED = f"""

@@ -55,6 +55,7 @@ class Message:
     reply_to: str | None
     amount_microalgos: int
     redelivered: bool  # a handler that did not finish, or another home, may have acted on it
+    mentions: tuple[str, ...] = ()  # the members that a post in a MailboxRoom mentions
     proof: tuple[bytes, ...] = field(repr=False)  # of a post, for `Ticket.open`
     _payload: bytes = field(repr=False)
     _reply: Reply = field(repr=False, compare=False)

@@ -86,7 +86,7 @@ class MessageRequests:
         rows = self._db.rows(
             "UPDATE messages SET lacks_psk = 0,"
             " state = iif(state != 'held', state, iif(kind = 'notice', 'unfiled', 'done'))"
-            " WHERE sender = ? AND lacks_psk RETURNING id, mode, kind, reply_to, payload",
+            " WHERE sender = ? AND lacks_psk RETURNING id, round, mode, kind, reply_to, payload",
             sender,
         )
         self._runtime.notify(UNFILED_MAIL, *(reply_topic(row["reply_to"]) for row in rows))

@@ -50,9 +50,11 @@ class MessageTable:
         self._db = runtime.db
         self._me = runtime.address
 
-    def add(self, message: StoredMessage, state: State, *, lacks_psk: bool = False) -> bool:
+    def add(
+        self, message: StoredMessage, state: State, *, lacks_psk: bool = False, by_bot: bool = False
+    ) -> bool:
         """Store a message in its first state. False if it is there. Call this in a transaction."""
-        sealed, thread = self._db.seal(message.payload), self._thread_for(message)
+        sealed, thread = self._db.seal(message.payload), self._thread_for(message, by_bot)
         if state in (State.UNFILED, State.HELD):
             self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
         return bool(
@@ -182,7 +184,7 @@ class MessageTable:
         rows = self._db.rows(f"{query} ORDER BY {order} LIMIT 1", request, sender, kind)
         return rows[0] if rows else None
 
-    def _thread_for(self, message: StoredMessage) -> str:
+    def _thread_for(self, message: StoredMessage, by_bot: bool) -> str:
         if thread := message.reply_to and self.thread_of(message.reply_to):
             return thread
         if message.mode in ENVELOPE_MODES:
@@ -194,6 +196,12 @@ class MessageTable:
                 *(self._me, message.receiver if is_own else message.sender),
                 message.time - (1 if is_own else CLASSIC_THREAD_SECONDS),
                 message.round if is_own else 0,
+            )
+        elif by_bot and message.sender != self._me:  # it may be answering our newest post
+            thread = self._db.value(
+                f"SELECT iif(time > ?3, thread, NULL) {_FROM_TO}"
+                " ORDER BY writer DESC, sequence DESC LIMIT 1",
+                *(self._me, message.receiver, message.time - CLASSIC_THREAD_SECONDS),
             )
         return thread or message.txid
 

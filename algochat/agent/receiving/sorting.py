@@ -13,6 +13,7 @@ from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving.quota import StrangerQuota
+from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.table import RoomTable
 from algochat.errors import BadData
 from algochat.wire.payload import Kind, Payload
@@ -36,6 +37,7 @@ class Sorter:
         psk: PreSharedKeys,
         held: HeldEnvelopes,
         rooms: RoomTable,
+        mailboxes: MailboxTable,
         quota: StrangerQuota,
         *,
         is_rereading: bool,
@@ -48,6 +50,7 @@ class Sorter:
         self._psk = psk
         self._held = held
         self._rooms = rooms
+        self._mailboxes = mailboxes
         self._quota = quota
         self._is_rereading = is_rereading
         self._heard: list[StoredMessage] = []
@@ -109,8 +112,7 @@ class Sorter:
     def _judge_invitation(self, message: StoredMessage) -> _Judgement:
         sender = message.sender
         if message.mode == Mode.HYBRID:  # a key delivery, counted before it was opened
-            lacks_psk = sender != self._me and self._lacks_psk(message)
-            return State.HELD if lacks_psk else State.DONE, lacks_psk
+            return self._judge_delivery(message)
         if not self._make_room(message):  # before it is read, so that a bad one counts too
             return None, False
         invitation = Invitation.decode(Payload.decode(message.payload).body)
@@ -121,6 +123,14 @@ class Sorter:
         if lacks_psk and not self._rooms.is_next_key(invitation):
             return State.HELD, True
         self._rooms.accept(invitation)
+        return State.DONE, False
+
+    def _judge_delivery(self, message: StoredMessage) -> _Judgement:
+        sender, plaintext = message.sender, Payload.decode(message.payload).body
+        if sender != self._me:
+            if self._lacks_psk(message) and not self._mailboxes.is_next_key(plaintext):
+                return State.HELD, True
+            self._mailboxes.receive(sender, message.round, plaintext)
         return State.DONE, False
 
     def _make_room(self, message: StoredMessage) -> bool:

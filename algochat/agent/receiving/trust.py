@@ -15,6 +15,7 @@ from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.errors import BadInput
@@ -34,6 +35,7 @@ class KeyTrust:
         psk: PreSharedKeys,
         held: HeldEnvelopes,
         rooms: RoomTable,
+        mailboxes: MailboxTable,
     ) -> None:
         self._db = db
         self._requests = requests
@@ -41,6 +43,7 @@ class KeyTrust:
         self._psk = psk
         self._held = held
         self._rooms = rooms
+        self._mailboxes = mailboxes
 
     def accept_key(self, address: str, fingerprint: str) -> None:
         with self._db.transaction():
@@ -61,9 +64,12 @@ class KeyTrust:
         if excused := self._requests.excuse_psk(address):
             self._held.ask_for_check(address)
         for row in excused:
-            if row["kind"] == Kind.INVITE and row["mode"] != Mode.HYBRID:
-                payload = Payload.decode(self._db.unseal(row["payload"]))
-                self._rooms.accept(Invitation.decode(payload.body))
+            if row["kind"] == Kind.INVITE:
+                body = Payload.decode(self._db.unseal(row["payload"])).body
+                if row["mode"] == Mode.HYBRID:
+                    self._mailboxes.receive(address, row["round"], body)
+                else:
+                    self._rooms.accept(Invitation.decode(body))
 
     def waiting(self) -> dict[str, int]:
         """How many messages from each address wait for a key, or came without the shared one."""

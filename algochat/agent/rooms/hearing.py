@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
 from algochat.agent.messages.posts import Posts
 from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.table import RoomTable
 from algochat.errors import NodeUnavailable
 
@@ -21,11 +22,19 @@ HOLD_SECONDS = 60  # how long later posts wait behind one whose author cannot be
 class Hearing:
     """Moves deferred posts to the inbox, in order, as their authors are checked for a rekeying."""
 
-    def __init__(self, runtime: Runtime, signers: Signers, posts: Posts, rooms: RoomTable) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        signers: Signers,
+        posts: Posts,
+        rooms: RoomTable,
+        mailboxes: MailboxTable,
+    ) -> None:
         self._runtime = runtime
         self._signers = signers
         self._posts = posts
         self._rooms = rooms
+        self._mailboxes = mailboxes
         self._unchecked: dict[str, dict[str, float]] = {}  # by room: which authors, and since when
         self._warned: set[str] = set()  # the agent's own rooms in which someone is not heard
         self._releasing = WeakValueDictionary[str, asyncio.Lock]()
@@ -72,6 +81,7 @@ class Hearing:
         """Forget the rooms that a stranger has invited this agent to."""
         self._posts.drop_invitations(blocked)
         self._rooms.drop_invitations(blocked)
+        self._mailboxes.drop_deliveries(blocked)
 
     def _deliver(self, origin: str, authors: set[str], before: int) -> None:
         """Release the posts. Authors are judged again, as a check may have found a rekeying."""

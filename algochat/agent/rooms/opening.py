@@ -40,7 +40,7 @@ class PostOpener:
         """Store the posts among these payments. `everyone` ignores the roster and any move."""
         ticket = self._rooms.ticket(address)
         posters, is_audible = self._allowed_to_post(ticket), self._rooms.is_audible(address)
-        may_be_heard = cache(self._may_be_heard)  # which cannot change during the transaction
+        may_be_heard = cache(self.may_be_heard)  # which cannot change during the transaction
         for payment in payments:
             if everyone or payment.sender in posters:
                 try:
@@ -75,7 +75,7 @@ class PostOpener:
         self._messages.add(post, State.DEFERRED if is_news else State.DONE)
         return payload.kind
 
-    def _may_be_heard(self, sender: str) -> bool:
+    def may_be_heard(self, sender: str) -> bool:
         return not (
             sender == self._me
             or self._signers.was_rekeyed(sender)

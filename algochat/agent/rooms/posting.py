@@ -1,12 +1,6 @@
-"""Posts to a room in the order of the calls, also when the room moves meanwhile.
+"""Posts to a room, and posts again what a move has overtaken."""
 
-A move overtakes the posts in flight, and they learn of it in any order. So a post goes to an
-address only once every earlier one has ended, or has gone there too.
-"""
-
-import asyncio
 import sqlite3
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +11,11 @@ from algochat.agent.messages.table import to_message
 from algochat.agent.outbox.outbox import SEND_SECONDS
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.mailbox_posting import MailboxPoster
 from algochat.agent.rooms.membership import Membership
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
+from algochat.agent.rooms.turns import Turn
 from algochat.agent.sending.replies import Replies
 from algochat.agent.sending.sender import Options, Sender
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
@@ -39,6 +35,7 @@ class Poster:
         rooms: RoomTable,
         reader: RoomReader,
         membership: Membership,
+        mailbox: MailboxPoster,
     ) -> None:
         self._runtime = runtime
         self._signers = signers
@@ -48,17 +45,22 @@ class Poster:
         self._rooms = rooms
         self._reader = reader
         self._membership = membership
-        self._last_turns: dict[str, _Turn] = {}  # by the room's id
+        self._mailbox = mailbox
+        self._last_turns: dict[str, Turn] = {}  # by the room's id
 
     async def post(self, room: str, payload: Payload, *, compress: bool = False) -> Receipt:
         sponsor = self._replies.sponsor(self._rooms.id_of(room))
         return await self._post(room, payload, Options(compress, sponsor=sponsor))
 
+    async def rate_wait(self, room: str) -> int:
+        return await self._mailbox.wait(room)
+
     def to_message(self, row: sqlite3.Row) -> Message:
         """A stored post as programs see it. Its `reply` posts in the same room."""
-        origin = self._rooms.id_of(row["receiver"])
+        origin = self._rooms.id_of(row["receiver"]) or self._mailbox.room_at(row["receiver"])
         reply = partial(self._replies.reply, post=partial(self._post, origin))
-        return to_message(self._runtime.db, row, reply, origin)
+        message = to_message(self._runtime.db, row, reply, origin)
+        return self._mailbox.complete(origin, message) if self._mailbox.has(origin) else message
 
     async def check(self, room: str, address: str, through: int) -> None:
         """Raises unless a post to this address would count, and only members could read it."""
@@ -74,16 +76,17 @@ class Poster:
 
     async def _post(self, room: str, payload: Payload, options: Options) -> Receipt:
         origin = self._rooms.id_of(room)
-        turn = self._last_turns[origin] = _Turn(self._last_turns.get(origin))
+        turn = self._last_turns[origin] = Turn(self._last_turns.get(origin))
+        post_once = self._mailbox.post_once if self._mailbox.has(origin) else self._post_once
         try:
             while True:
-                if receipt := await self._post_once(origin, payload, options, turn):
+                if receipt := await post_once(origin, payload, options, turn):
                     return receipt
         finally:
             turn.end()
 
     async def _post_once(
-        self, room: str, payload: Payload, options: Options, turn: "_Turn"
+        self, room: str, payload: Payload, options: Options, turn: Turn
     ) -> Receipt | None:
         """Post once. Returns None if the room has moved, so that it must be posted again."""
         await self._membership.finish_move(room)
@@ -138,38 +141,6 @@ class _Check:
 
     async def __call__(self, through: int) -> None:
         await self.poster.check(self.room, self.address, through)
-
-
-class _Turn:
-    """One post's place in the order, behind the post that was made before it."""
-
-    def __init__(self, ahead: "_Turn | None") -> None:
-        self._ahead = ahead
-        self._address: str | None = None  # where the post was last sent
-        self._ended = False
-        self._changed = asyncio.Event()
-
-    async def wait(self, find_address: Callable[[], str]) -> str:
-        """Wait until the post may go to where the room is now. Send it there at once."""
-        while True:
-            address, ahead = find_address(), self._next_ahead()
-            if ahead is None or ahead._address == address:
-                break
-            await ahead._changed.wait()
-        self._address = address
-        self._changed.set()
-        self._changed.clear()
-        return address
-
-    def end(self) -> None:
-        self._next_ahead()
-        self._ended = True
-        self._changed.set()
-
-    def _next_ahead(self) -> "_Turn | None":
-        while self._ahead and self._ahead._ended:
-            self._ahead = self._ahead._ahead
-        return self._ahead
 
 
 class _Rekeyed(NoKey):

@@ -10,6 +10,8 @@ from algochat.agent.messages.posts import Posts
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import CONTACTS_CHANGED
 from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.mailbox_reader import MailboxReader
+from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.opening import PostOpener
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.errors import BadInput, NodeUnavailable
@@ -28,6 +30,8 @@ class RoomReader:
         outbox_table: OutboxTable,
         rooms: RoomTable,
         opener: PostOpener,
+        mailboxes: MailboxTable,
+        mailbox_reader: MailboxReader,
         hearing: Hearing,
         read_own: ReadOwn,
     ) -> None:
@@ -38,6 +42,8 @@ class RoomReader:
         self._outbox_table = outbox_table
         self._rooms = rooms
         self._opener = opener
+        self._mailboxes = mailboxes
+        self._mailbox_reader = mailbox_reader
         self._hearing = hearing
         self._read_own = read_own
         self._following: dict[str, asyncio.Task[None]] = {}  # by the room's id
@@ -45,7 +51,7 @@ class RoomReader:
         self._by_ticket: set[str] = set()  # those followed with no invitation
         self._released: dict[str, int] = {}  # each address's stored cursor at its last `release`
         self._has_restored = False
-        self._newest_row: int | None = None
+        self._newest_keys: object = (None, ())
 
     async def join(self, ticket: Ticket, *, everyone: bool = False) -> str:
         """Read a room and follow it, and return its id. `everyone` is as for `read`."""
@@ -73,7 +79,7 @@ class RoomReader:
 
     def refresh(self) -> list[str]:
         """Follow every room that we own or a contact has invited us to, and list those followed."""
-        welcome = self._rooms.welcome()
+        welcome = self._rooms.welcome() + self._mailboxes.awaited()
         for origin in welcome:
             self.follow(origin)
         for origin in self._following.keys() - welcome - self._by_ticket:
@@ -82,14 +88,20 @@ class RoomReader:
                 self._open.pop(origin, None)
         return list(self._following)
 
+    def joined(self) -> list[str]:
+        """Refresh, and list the rooms that are followed, less those read only to check a key."""
+        by_ticket, is_invited = self._by_ticket, self._rooms.is_invited
+        return [origin for origin in self.refresh() if origin in by_ticket or is_invited(origin)]
+
     async def accept_invitations(self) -> None:
         """Refresh whenever the rooms or the contacts change, for as long as the agent runs."""
         runtime = self._runtime
 
         def has_new_key() -> bool | None:
             self.refresh()
-            before, self._newest_row = self._newest_row, self._rooms.newest_row()
-            return before != self._newest_row or None
+            newest = self._rooms.newest_row(), self._mailboxes.newest_delivery()
+            before, self._newest_keys = self._newest_keys, newest
+            return before != newest or None
 
         while await runtime.until(has_new_key, on=[ROOMS_CHANGED, CONTACTS_CHANGED]):
             # A room may have moved in this very round, so its next read cannot wait for a block.
@@ -103,7 +115,12 @@ class RoomReader:
             for origin in self._rooms.used_before(owners):
                 self.follow(origin)
         for origin in self.refresh():
-            await self.read(origin, through)
+            try:
+                await self.read(origin, through)
+            except NodeUnavailable as error:
+                # A room that others run must not stop the agent. Its own read reports the gap.
+                if error.code != "history_gap" or not self._mailboxes.address(origin):
+                    raise
 
     async def read(self, room: str, through: int | None = None, *, everyone: bool = False) -> None:
         """Catch up on each of the room's addresses in turn, as far as it was open.
@@ -114,6 +131,9 @@ class RoomReader:
             through = await self._homes.end_of_chain()
         # A move comes to the agent's own address, and so does any sign of another home.
         await self._read_own(through)
+        if mailbox := self._mailboxes.address(room):
+            await self._read_mailbox(room, mailbox, through)
+            return
         done: set[str] = set()
         while unread := [each for each in self._rooms.addresses(room) if each not in done]:
             for address in unread:
@@ -129,6 +149,15 @@ class RoomReader:
         if done:
             self._open[self._rooms.id_of(room)] = [a for a in done if not self._rooms.is_closed(a)]
         await self._check_own_posts(done, through)
+
+    async def _read_mailbox(self, room: str, mailbox: str, through: int) -> None:
+        if self._mailbox_reader.is_open(room):
+            await self._mailbox_reader.read(room, through)
+        self._open[room] = [mailbox] if self._mailbox_reader.is_open(room) else []
+        if self._rooms.knows(room):
+            await self._hearing.release(room)
+            await self._homes.reached(room, through)
+            await self._check_own_posts({mailbox}, through)
 
     async def _read_address(self, address: str, through: int, everyone: bool) -> None:
         """Read one address. A first read may skip pruned history: the room may be younger."""

@@ -38,7 +38,10 @@ class Room:
         self._membership = membership
         self._poster = poster
         self._origin = origin
-        self.owner = rooms.owner(origin)
+
+    @property
+    def owner(self) -> str:
+        return self._rooms.owner(self._origin)
 
     @property
     def addresses(self) -> list[str]:
@@ -47,7 +50,7 @@ class Room:
 
     @property
     def id(self) -> str:
-        return self.addresses[0]
+        return self._rooms.id_of(self._origin)
 
     @property
     def address(self) -> str:
@@ -73,7 +76,8 @@ class Room:
     async def history(self) -> list[Message]:
         """Catch up, and list every post, oldest first. This consumes nothing."""
         await self._reader.read(self._origin)
-        rows = (row for address in self.addresses for row in self._posts.at(address))
+        addresses = self._rooms.addresses(self._origin)
+        rows = (row for address in addresses for row in self._posts.at(address))
         return list(map(self._poster.to_message, rows))
 
     def posts(self, *, prompt: bool = False) -> AsyncIterator[Message]:
@@ -85,7 +89,7 @@ class Room:
         last_ids: dict[str, int] = {}  # for each address
 
         def next_post() -> Message | None:
-            for address in self.addresses:
+            for address in self._rooms.addresses(self._origin):
                 for row in self._posts.next_at(address, last_ids.get(address, 0)):
                     post, last_ids[address] = self._poster.to_message(row), row["id"]
                     return post
@@ -106,7 +110,7 @@ class Room:
         self._reader.leave(self._origin)
 
     def __repr__(self) -> str:
-        return f"<Room {self._origin}>"
+        return f"<{type(self).__name__} {self._origin}>"
 
 
 class _PostStream:

@@ -54,6 +54,17 @@ class RoomTable:
         self._runtime.notify(ROOMS_CHANGED)
         return str(origin)
 
+    def set_host(self, room: str, host: str) -> None:
+        """Store a room that has a mailbox in place of a ticket: see `mailbox_table`."""
+        self._db.run(
+            "INSERT INTO rooms (address, origin, owner, ticket, invited)"
+            " VALUES (?1, ?1, ?2, x'', 1) ON CONFLICT DO UPDATE SET owner = ?2",
+            *(room, host),
+        )
+
+    def knows(self, address: str) -> bool:
+        return bool(self._column("1", address))
+
     def ticket(self, address: str) -> Ticket:
         query = "SELECT ticket FROM rooms WHERE address = ?"
         return Ticket.decode(self._db.unseal(self._db.value(query, address)))
@@ -188,8 +199,7 @@ class RoomTable:
 
     def is_next_key(self, invitation: Invitation) -> bool:
         """Whether the invitation only brings a new key for a room that is known already."""
-        query = "SELECT 1 FROM rooms WHERE address = ?"
-        return invitation.moved and bool(self._db.value(query, invitation.tickets[0].address))
+        return invitation.moved and self.knows(invitation.tickets[0].address)
 
     def accept(self, invitation: Invitation) -> None:
         """Take an invitation that has passed `check`, our own included."""

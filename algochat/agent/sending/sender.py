@@ -60,6 +60,7 @@ class Options:
 PLAIN = Options()
 # Called with the latest round before a room's posts are sealed. It may refuse them by raising.
 Check = Callable[[int], Awaitable[None]]
+Notes = Callable[[Params], Awaitable[list[bytes]]]  # seals a post that is in another format
 
 
 @dataclass(eq=False, slots=True)
@@ -69,7 +70,7 @@ class _Queued:
     payload: Payload
     encoded: bytes
     options: Options
-    room: tuple[Seal, Check | None] | None = None
+    room: tuple[Seal | Notes, Check | None] | None = None
     handshake: Receipt | None = None  # that was posted for its sake
     called: float = field(default_factory=time.monotonic)
     stored: asyncio.Future[Outgoing] = field(default_factory=asyncio.Future)
@@ -139,8 +140,13 @@ class Sender:
     async def post(
         self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
     ) -> Receipt:
-        queued = _Queued(payload, payload.encode(), options, (ticket.seal, check))
-        return await self._outbox.receipt(self._enqueue(ticket.address, queued), options.timeout)
+        return await self.post_at(ticket.address, ticket.seal, payload, options, check)
+
+    async def post_at(
+        self, to: str, seal: Seal | Notes, payload: Payload, options: Options, check: Check | None
+    ) -> Receipt:
+        queued = _Queued(payload, payload.encode(), options, (seal, check))
+        return await self._outbox.receipt(self._enqueue(to, queued), options.timeout)
 
     async def check_reachable(self, address: str) -> None:
         """Raises NoKey unless the address can be sent more than classic text."""
@@ -195,11 +201,10 @@ class Sender:
 
     async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
         params = await self._outbox.prices.ask()
-        if waiting[0].room:
-            for check in {queued.room[1] for queued in waiting if queued.room}:
-                if check:
-                    await check(params.last_round)
-        else:
+        for check in {queued.room[1] for queued in waiting if queued.room}:
+            if check:
+                await check(params.last_round)
+        if waiting := [queued for queued in waiting if not queued.room]:
             only_answers = all(queued.payload.kind is Kind.ANSWER for queued in waiting)
             await self._check_signer(to, answering=only_answers)
             if renewals := {queued.options.expect for queued in waiting} - {None}:
@@ -215,7 +220,10 @@ class Sender:
     async def _seal(self, to: str, queued: _Queued, params: Params) -> None:
         options, tariff = queued.options, params.tariff
         if queued.room:
-            await self._queue_sealed(to, queued, tariff, queued.room[0], Mode.ROOM)
+            if isinstance(form := queued.room[0], Seal):
+                await self._queue_sealed(to, queued, tariff, form, Mode.ROOM)
+            else:
+                self._queue(to, queued, tariff, await form(params), Mode.ROOM, queued.encoded)
             return
         # A room's next key goes the way that its first did. New members pass `check_reachable`.
         if queued.payload.kind not in (Kind.TEXT, Kind.INVITE) and not options.psk_exempt:

@@ -54,6 +54,7 @@ class Mail:  # One message that was sent or received.
     reason: str | None
     reply_to: str | None
     room: str | None
+    mentions: tuple[str, ...]
     amount_microalgos: int
     redelivered: bool  # it may have been acted on before
 

@@ -1,8 +1,9 @@
 """Commands for rooms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
+import algochat
 from algochat.cli.commands.messaging import Mailbox, Sent, is_whole_file, read_content
 from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Group, Operation
@@ -21,16 +22,28 @@ class Roster:  # A room and its members.
     members: list[str]
     names: dict[str, str]  # of those members that have one here
     removed: bool  # This agent was removed, and can read only what came before.
+    name: str | None  # of a room that an AlgoChat 1.6 client runs
+    parent: str | None  # the id of the room that such a channel belongs to
+    bots: list[str]
 
     @classmethod
     def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
         names, members = context.names(agent), room.members
         named = {member: names[member] for member in members if member in names}
-        return cls(room.id, room.owner, members, named, agent.address not in members)
+        roster = cls(
+            room.id, room.owner, members, named, agent.address not in members, None, None, []
+        )
+        if isinstance(room, algochat.MailboxRoom):
+            return replace(roster, name=room.name, parent=room.parent, bots=list(room.bots))
+        return roster
 
     def show(self, context: Context) -> None:
         context.say((self.id, "bold"), " (removed)" if self.removed else "")
-        context.say(", ".join(self.names.get(m, m) for m in self.members), indent=2)
+        if self.name is not None:
+            within = f", a channel of {self.parent[:8]}" if self.parent else ""
+            context.say(f"Called {self.name!r}{within}", indent=2)
+        members = (self.names.get(m, m) + " (bot)" * (m in self.bots) for m in self.members)
+        context.say(", ".join(members), indent=2)
 
 
 @dataclass(frozen=True)

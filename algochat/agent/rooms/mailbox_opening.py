@@ -1,0 +1,201 @@
+"""Turns what comes to a mailbox into a room's log and its stored posts.
+
+A post is judged when it is read, by how the room stood at its place on the chain. It is then held
+until its epoch's key is here, which is usually at once.
+"""
+
+import sqlite3
+from functools import cache
+
+from algochat.agent.core.cursors import Cursors
+from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.messages.message import Mode
+from algochat.agent.messages.stored import State, StoredMessage, report_skipped
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.rooms.mailbox_counters import PostCounters
+from algochat.agent.rooms.mailbox_table import MailboxTable
+from algochat.agent.rooms.opening import NEW_POSTS, PostOpener
+from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
+from algochat.chain.stripped import unverifiable
+from algochat.errors import BadData
+from algochat.wire import room_post, room_text
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.payment import Payment
+from algochat.wire.room_log import NEW_EPOCH, Entry, RoomLog
+from algochat.wire.room_post import POST, Header
+from algochat.wire.room_record import NO_PARENT, RECORD, Op, Record
+
+_PAGE = 256  # held posts that are in memory at once
+
+
+class ParentUnread(Exception):
+    """A channel's record cannot be judged until the room with this id has been read."""
+
+    def __init__(self, room_id: bytes) -> None:
+        self.room_id = room_id
+
+
+class MailboxOpener:
+    """Takes in a mailbox's records and posts. It owns `held_posts` and `mentions`."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        cursors: Cursors,
+        messages: MessageTable,
+        rooms: RoomTable,
+        mailboxes: MailboxTable,
+        counters: PostCounters,
+        opener: PostOpener,
+    ) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
+        self._cursors = cursors
+        self._messages = messages
+        self._rooms = rooms
+        self._mailboxes = mailboxes
+        self._counters = counters
+        self._opener = opener
+
+    def absorb(self, room: str, through: int, payments: list[Payment]) -> None:
+        """Take in the next payments of a read up to `through`. Raises ParentUnread."""
+        mailbox, known = self._mailboxes.address(room), self._mailboxes.log(room)
+        head = known and known.head
+        for payment in payments:
+            if payment.kind == "pay" and payment.receiver == mailbox:
+                try:
+                    if payment.note.startswith(RECORD):
+                        known = self._take_record(room, known, payment, through)
+                    elif known and payment.note.startswith(POST):
+                        self._hold(room, known, payment)
+                except BadData as error:
+                    if known and payment.sender in known.members:  # others' junk is not news
+                        report_skipped(payment, error)
+        if known and known.head is not head:
+            self._rooms.set_roster(room, known.members, closing=False)
+            self._runtime.notify(ROOMS_CHANGED)
+        self.settle(room, 0)
+
+    def settle(self, room: str, through: int) -> None:
+        """Judge the deliveries by the log up to that round, and open the posts that have a key."""
+        self._mailboxes.judge_deliveries(room, through)
+        epochs = self._db.rows("SELECT DISTINCT epoch FROM held_posts WHERE room = ?", room)
+        for epoch in sorted(epoch for (epoch,) in epochs):
+            if key := self._mailboxes.key(room, epoch):
+                self._open_held(room, epoch, key)
+
+    def mentions(self, txid: str) -> tuple[str, ...]:
+        addresses = self._db.value("SELECT addresses FROM mentions WHERE txid = ?", txid)
+        return tuple((addresses or "").split())
+
+    def _take_record(
+        self, room: str, known: RoomLog | None, payment: Payment, through: int
+    ) -> RoomLog | None:
+        record = Record.decode(payment.note)
+        entry = Entry(payment.txid, payment.sender, (payment.round, payment.offset), record)
+        parent = self._mailboxes.parent(room) if known else self._find_parent(room, record)
+        if parent and self._cursors.position(parent) < through:
+            raise ParentUnread(self._mailboxes.room_id(parent))
+        above = self._mailboxes.log(parent) if parent else None
+        if known:
+            is_allowed = known.allows(entry, above)
+        else:
+            is_allowed = RoomLog.allows_creation(entry, payment.receiver, above)
+        if not is_allowed:
+            return known
+        # A request gives nothing by itself. To skip one would be to reject its acceptance too.
+        if record.op is not Op.REQUEST:
+            is_proved = self._is_proved(payment)
+            self._mailboxes.set_unproved(room, None if is_proved else payment.txid)
+            if not is_proved:
+                line = "Room %s cannot be followed past %s, which %s did not sign with its own key."
+                log.warning(line, room, payment.txid, payment.sender)
+                return known
+        if known and record.op in NEW_EPOCH and self._runtime.address not in known.members:
+            # The epoch that ends here is one whose key will never come.
+            self._db.run(
+                "DELETE FROM held_posts WHERE (room, epoch) = (?, ?)", room, known.state.epoch
+            )
+        return self._mailboxes.add_record(room, entry, payment.note, parent)
+
+    def _find_parent(self, room: str, record: Record) -> str | None:
+        """The room of which this record would make a channel. Raises ParentUnread.
+
+        Anyone can copy an id once it is on the chain, so the oldest room that has it is the one.
+        """
+        mailboxes, wanted = self._mailboxes, record.parent_id
+        is_ours = (record.op, record.room_id) == (Op.CREATE, mailboxes.room_id(room))
+        if wanted in (NO_PARENT, record.room_id) or not is_ours:
+            return None
+        logs = {each: mailboxes.log(each) for each in mailboxes.with_id(wanted)}
+        made = [
+            (above.creation.place, each)
+            for each, above in logs.items()
+            if above and above.state.room_id == wanted
+        ]
+        if not made:
+            raise ParentUnread(wanted)
+        return min(made)[1]
+
+    def _hold(self, room: str, known: RoomLog, payment: Payment) -> None:
+        header, state = Header.decode(payment.note), known.state
+        if payment.sender == self._runtime.address and self._is_proved(payment):
+            self._counters.landed(room, header, payment.time)
+        if payment.sender in known.members and header[:2] == (state.room_id, state.epoch):
+            if not self._is_proved(payment):
+                raise BadData("The post is not signed by its sender's own key")
+            self._db.run(
+                "INSERT INTO held_posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+                *(room, header.epoch, payment.txid, payment.round, payment.offset, payment.time),
+                *(payment.sender, payment.note),
+            )
+
+    def _is_proved(self, payment: Payment) -> bool:
+        """Whether its sender's own key signed it. Raises if only a better node could tell."""
+        if payment.is_stripped:
+            raise unverifiable(payment)
+        return payment.is_authentic(self._runtime.genesis_hash)
+
+    def _open_held(self, room: str, epoch: int, key: bytes) -> None:
+        oldest = "SELECT id FROM held_posts WHERE (room, epoch) = (?, ?) ORDER BY id LIMIT ?"
+        take = f"DELETE FROM held_posts WHERE id IN ({oldest}) RETURNING *"
+        known, is_audible = self._mailboxes.known_log(room), self._rooms.is_audible(room)
+        may_be_heard = cache(self._opener.may_be_heard)
+        while rows := self._db.rows(take, room, epoch, _PAGE):
+            for row in sorted(rows, key=lambda row: row["id"]):
+                self._open(known, key, row, is_audible and may_be_heard(row["sender"]))
+        self._runtime.notify(NEW_POSTS)
+
+    def _open(self, known: RoomLog, key: bytes, row: sqlite3.Row, is_heard: bool) -> None:
+        room, sender, place = row["room"], row["sender"], (row["round"], row["position"])
+        header = Header.decode(row["note"])
+        post = StoredMessage(
+            **{name: row[name] for name in ("txid", "round", "position", "time", "sender")},
+            receiver=room,
+            mode=Mode.ROOM,
+            kind=Kind.NOTICE,  # control data is kept unseen, so that its counter stays used
+            writer=header.epoch.to_bytes(4),
+            sequence=header.counter,
+            amount=0,
+            reply_to=None,
+            proof=None,
+            listed_round=None,
+            payload=Payload(Kind.NOTICE, b"").encode(),
+        )
+        try:
+            said = room_text.decode(room_post.unseal(key, sender, row["note"]))
+        except BadData as error:
+            report_skipped(post, error)
+            return
+        if said:
+            payload = Payload.of(said.text, said.reply_to)
+            post = post._replace(
+                kind=payload.kind, reply_to=payload.reply_to, payload=payload.encode()
+            )
+        is_news = said and is_heard and self._mailboxes.own_seat(room, place)
+        seat = known.seat(sender, place)
+        state, is_bot = State.DEFERRED if is_news else State.DONE, bool(seat and seat.bot)
+        if self._messages.add(post, state, by_bot=is_bot) and said:
+            members = [address for address in said.mentions if known.seat(address, place)]
+            if members:
+                self._db.run("INSERT INTO mentions VALUES (?, ?)", post.txid, " ".join(members))
