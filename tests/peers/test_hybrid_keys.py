@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -12,7 +13,7 @@ from algochat.wire.announcement import kem_announcement, kem_key_shown_by
 from algochat.wire.payment import Payment
 from localnet import Faults, Localnet
 from tests.peers.clients import HybridClient, hiding
-from tests.support import on_chain, raises, sent_by, store_of
+from tests.support import MAINNET, funded, on_chain, raises, sent_by, store_of
 from tests.wire.test_hybrid import OURS, upstream
 
 
@@ -61,17 +62,20 @@ async def test_what_is_announced_and_in_which_order(consensus, with_card, withou
 
 
 async def test_an_agent_that_lacks_the_key_announces_once_if_its_budget_allows(caplog):
-    async with Localnet() as net:
-        async with Agent("alice", network=net) as alice:
+    async with Localnet(genesis=MAINNET) as net:
+        again = partial(Agent, "alice", network=net, identity=await funded(net))
+        async with again(budget="1 ALGO") as alice:
             await alice.idle()
         with closing(sqlite3.connect(store_of(net, alice))) as db, db:
             db.execute("UPDATE announced SET has_kem_key = 0")  # as the migration leaves it
-        async with Agent("alice", network=net, budget="9000 microALGO"):
-            assert "may not find this agent's keys" in caplog.text
-        async with Agent("alice", network=net, publish=False):
+        for budget in (None, "9000 microALGO"):
+            caplog.clear()
+            async with again(budget=budget):
+                assert "may not find this agent's keys" in caplog.text
+        async with again(budget="1 ALGO", publish=False):
             assert len(await to_self(net, alice)) == 4
         for _ in range(2):
-            async with Agent("alice", network=net, budget="1 ALGO") as alice:
+            async with again(budget="1 ALGO") as alice:
                 assert await to_self(net, alice) == [1253, 228, 96, 99] * 2
                 assert alice.spending().microalgos == 5065 + 4023
 

@@ -3,11 +3,9 @@
 import asyncio
 import json
 import sqlite3
-import time
 from contextlib import closing, suppress
 
 import pytest
-import time_machine
 
 from algochat import Agent, BadInput, SendFailed
 from algochat.agent.classic import hybrid_sealing
@@ -113,8 +111,9 @@ async def test_a_session_is_renewed_before_a_client_would_lose_it(
         await raven.say(alice, "and?")
         await alice.idle()
     assert await handshakes(network, alice) == 2
-    with time_machine.travel(time.time() + hybrid_sealing.SESSION_SECONDS + 3600):
-        await alice.send(raven.address, "3")
+    monkeypatch.setattr(hybrid_sealing, "SESSION_ROUNDS", 20)
+    await network.advance(20)
+    await alice.send(raven.address, "3")
     assert (await read(raven), await handshakes(network, alice)) == (list("0123"), 3)
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from algochat.agent.classic.sealing import text_of, unusable_key
 from algochat.agent.classic.sessions import Sessions
-from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.announcer import Announcer
 from algochat.agent.discovery.bulletins import Bulletins
@@ -24,7 +23,7 @@ from algochat.wire.payload import Payload
 # After a restart, some clients look for a handshake only in their newest 100 transactions. So a
 # session is used for this many messages, counting the answers, and for no longer than this.
 SESSION_MESSAGES = 60
-SESSION_SECONDS = 24 * 3600
+SESSION_ROUNDS = 30_000  # about a day
 
 
 class Plan(NamedTuple):
@@ -55,7 +54,6 @@ class HybridSealer:
         sessions: Sessions,
     ) -> None:
         self._runtime = runtime
-        self._now = Clock(runtime.chain).next_timestamp
         self._messages = messages
         self._outbox = outbox
         self._bulletins = bulletins
@@ -121,13 +119,13 @@ class HybridSealer:
                 raise
             message = "The handshake that must come before this message is not confirmed yet"
             raise SendFailed("not_sent", message, "Send it again later") from None
-        keep = partial(self._sessions.keep_sent, to, session, receipt.round, self._now())
+        keep = partial(self._sessions.keep_sent, to, session, receipt.round)
         await self._runtime.store(keep, SEND_SECONDS)
         return session, receipt
 
     def _session_in_use(self, to: str) -> hybrid.Session | None:
         kept = self._sessions.newest_to(to)
-        if kept is None or self._now() - kept.time > SESSION_SECONDS:
+        if kept is None or self._runtime.chain.follower.round - kept.round > SESSION_ROUNDS:
             return None
         is_used_up = self._messages.count_envelopes(to, kept.time, kept.round) >= SESSION_MESSAGES
         return None if is_used_up else kept.session

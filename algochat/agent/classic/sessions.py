@@ -39,9 +39,9 @@ class Sessions:
         kept = Kept(session, handshake.round, handshake.offset, handshake.time)
         return session.id if self._keep(peer, kept, is_own=is_own) else None
 
-    def keep_sent(self, peer: str, session: hybrid.Session, round_: int, about: int) -> None:
+    def keep_sent(self, peer: str, session: hybrid.Session, round_: int) -> None:
         """Keep a session whose handshake is confirmed, without waiting to read it back."""
-        self._keep(peer, Kept(session, round_, -1, about), is_own=True)
+        self._keep(peer, Kept(session, round_, -1, 0), is_own=True)
 
     def _keep(self, peer: str, kept: Kept, *, is_own: bool) -> bool:
         session, *place = kept
