@@ -1,5 +1,6 @@
 """The public `Agent` class. Its methods check their input and call one of the layers."""
 
+import asyncio
 import os
 import re
 import secrets
@@ -25,7 +26,7 @@ from algochat.agent.memory.memory import Memory
 from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
 from algochat.agent.outbox.budget import Spending, SpendingLimits
-from algochat.agent.receiving.inbox import Handler
+from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
 from algochat.agent.rooms.room import Room
 from algochat.agent.sending.sender import Options
 from algochat.agent.tasks import deputy
@@ -160,13 +161,17 @@ class Agent:
         finally:
             self._running = None
 
-    async def run(self) -> None:
-        """Handle messages, one at a time, and serve tasks until cancelled. Enters if need be."""
+    async def run(self, *, concurrency: int = CONCURRENCY) -> None:
+        """Handle messages and serve tasks until cancelled. Enters if need be.
+
+        Up to `concurrency` senders and rooms are handled at once, and each one's mail in order.
+        """
+        check_concurrency(concurrency)
         async with AsyncExitStack() as stack:
             if not self._running:
                 await stack.enter_async_context(self)
             if self._handler:
-                await self._services.inbox.serve(self._handler)
+                await self._services.handlers.serve(self._handler, concurrency)
             await self._services.runtime.until(
                 self._services.homes.refuse_if_stood_down, on=[HANDOVER]
             )
@@ -714,11 +719,11 @@ class Agent:
         return await self._services.pulls.next(timeout)
 
     async def drain(self) -> None:
-        """Take no more requests until the next start, and wait for those at work to be answered.
+        """Start no more tasks or handlers until the next entry, and wait for those at work.
 
-        Those that wait for people are taken up again then.
+        Requests that wait for people are taken up again then.
         """
-        await self._services.server.drain()
+        await asyncio.gather(self._services.server.drain(), self._services.handlers.drain())
 
     async def perform(
         self,

@@ -48,6 +48,7 @@ from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving.filing import Filing, Reread
+from algochat.agent.receiving.handlers import Handlers
 from algochat.agent.receiving.history import History
 from algochat.agent.receiving.inbox import Inbox
 from algochat.agent.receiving.peer_checks import CheckSchedule, PeerChecker
@@ -351,13 +352,17 @@ class Services:
             new_quota,
         )
         self.history = History(db, messages, outbox_table, replies, poster)
-        self.inbox = Inbox(runtime, homes, Unread(runtime), self.history, replies, outbox, schedule)
+        unread = Unread(runtime)
+        self.inbox = Inbox(runtime, homes, unread, self.history, replies, outbox, schedule)
+        self.handlers = Handlers(
+            runtime, homes, unread, outbox, replies, rooms, self.history, self.inbox
+        )
 
     @property
     def busy(self) -> bool:
         """Whether anything is left to do that needs neither a person nor the program."""
-        workers = (self.sender, self.outbox, self.inbox, self.job_mail, self.server, self.offers)
-        return any(worker.busy for worker in workers)
+        parts = (self.sender, self.outbox, self.handlers, self.job_mail, self.server, self.offers)
+        return any(part.busy for part in parts)
 
     async def read_own(self, through: int | None) -> None:
         await self.receiver.read(through)
@@ -386,7 +391,7 @@ class Services:
             self._upkeep.keep_up,
             self._upkeep.watch_node,
             self.homes.keep_publishing,
-            self.inbox.watch_lock,
+            self.handlers.watch_lock,
             self.peer_checks.watch,
             self.room_reader.accept_invitations,
         ):

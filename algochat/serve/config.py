@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from algochat import BadInput
+from algochat.agent.receiving.handlers import CONCURRENCY, MAX_CONCURRENCY
 from algochat.cli.task_file import TaskFile, TaskTable
 from algochat.models.process import MAX_OUTPUT_BYTES, require_program
 from algochat.serve.arguments import Kind, check_command, placeholders
@@ -87,6 +88,7 @@ class AgentConfig(TaskFile, MindConfig):
     owner: str | None = None
     replies: bool = True
     history: Annotated[Count, Field(le=1000)] = 40
+    concurrency: Annotated[Count, Field(ge=1, le=MAX_CONCURRENCY)] = CONCURRENCY
     daily_messages: Count = 200
     tools: tuple[Toolkit, ...] = ("memory", "owner", "tasks")
     contacts: dict[str, Contact] = Field(default_factory=dict)

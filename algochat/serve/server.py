@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from algochat import Agent, Identity, Message
+from algochat import Agent, Identity
 from algochat.cli import Context, blaming, read_config
 from algochat.models.conversation import Talker
 from algochat.serve.config import AgentConfig
@@ -44,7 +44,6 @@ class Server:
         for name, task in self._tasks.items():  # now that every script is known
             with blaming(file, f"tasks.{name}"):
                 task.require_sandbox()
-        self._answering = self._stopping = False
 
     async def check(self) -> None:
         """Try the mind, which costs no fee."""
@@ -89,31 +88,17 @@ class Server:
         return seat
 
     async def _serve(self, agent: Agent, replier: Replier | None) -> None:
-        async def handle(message: Message) -> None:
-            assert replier
-            self._answering = True
-            try:
-                await replier.answer(message)
-            finally:
-                self._answering = False
-                if self._stopping:  # The run ends once this message is marked as handled.
-                    running.cancel()
-
         if replier:
-            agent.on_message(handle)
-        running = asyncio.create_task(agent.run())
+            agent.on_message(replier.answer)
+        running = asyncio.create_task(agent.run(concurrency=self._config.concurrency))
         try:
             await self._trust_new_agents(agent, running)
         except asyncio.CancelledError:
-            self._stopping = True
             text = f"Work in hand has {GRACE_SECONDS} seconds to finish"
             self._reporter.note("stopping", text, agent.address)
-            if not self._answering:
-                running.cancel()
             with suppress(TimeoutError):
                 async with asyncio.timeout(GRACE_SECONDS):
                     await agent.drain()
-                    await asyncio.wait([running])
                     if replier:
                         await replier.tool_calls.finish()
             raise

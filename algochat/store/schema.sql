@@ -369,6 +369,8 @@ CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
 CREATE INDEX messages_lacking_psk ON messages (sender) WHERE lacks_psk;
 CREATE INDEX messages_replying ON messages (reply_to, sender) WHERE reply_to IS NOT NULL;
 CREATE INDEX messages_unjudged ON messages (round) WHERE state = 'new' AND NOT redelivered;
+CREATE INDEX messages_waiting ON messages (iif(mode = 'room', receiver, sender))
+    WHERE state = 'new';
 
 -- What programs built on the agent keep for themselves.
 CREATE TABLE notebooks (

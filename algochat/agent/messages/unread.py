@@ -11,17 +11,36 @@ from algochat.agent.messages.table import LAST_HEARD
 from algochat.agent.peers.contacts import BLOCKED
 
 _IS_READY = f"state = 'new' AND {IS_CAUGHT_UP}"
+_IS_WANTED = f"""
+    {_IS_READY} AND (?1 IS NULL OR sender = ?1)
+    AND (?2 = '[]' OR reply_to IN (SELECT value FROM json_each(?2)))
+"""
+_IS_IN_HAND = "state = 'handling' AND id = coalesce(?, id)"
+_PLACE = "iif(mode = 'room', receiver, sender)"  # as the index spells it
+_WAITING = "FROM messages INDEXED BY messages_waiting WHERE state = 'new'"
+# This steps from one place to the next in the index, so a long backlog costs no more than one row.
+_HEADS = f"""
+    WITH RECURSIVE places (place) AS (
+        VALUES ('') UNION ALL
+        SELECT (SELECT {_PLACE} {_WAITING} AND {_PLACE} > place ORDER BY {_PLACE} LIMIT 1)
+        FROM places WHERE place IS NOT NULL)
+    SELECT id, place FROM places CROSS JOIN messages
+        ON id = (SELECT id {_WAITING} AND {_PLACE} = place AND {IS_CAUGHT_UP} ORDER BY id LIMIT 1)
+    ORDER BY id
+"""
 
 
 class Unread:
-    """The inbox's queue. Each change is one statement, so two processes cannot take one message."""
+    """The inbox's queue. Each change is atomic, so two processes cannot take one message."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._db = runtime.db
 
-    def any_ready(self) -> bool:
-        return bool(self._db.value(f"SELECT 1 FROM messages WHERE {_IS_READY} LIMIT 1"))
+    def any_ready(self, sender: str | None = None, reply_to: Sequence[str] = ()) -> bool:
+        """Whether `claim` would find a message."""
+        query = f"SELECT 1 FROM messages WHERE {_IS_WANTED} LIMIT 1"
+        return bool(self._db.value(query, sender, json.dumps(reply_to)))
 
     def any_handling(self) -> bool:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = 'handling' LIMIT 1"))
@@ -34,21 +53,37 @@ class Unread:
         `reply_to` has each id that the message which they must answer has had.
         """
         rows = self._db.rows(
-            "UPDATE messages SET state = ?1 WHERE id IN (SELECT id FROM messages"
-            f" WHERE {_IS_READY} AND (?3 IS NULL OR sender = ?3)"
-            " AND (?4 = '[]' OR reply_to IN (SELECT value FROM json_each(?4)))"
-            " ORDER BY id LIMIT ?2) RETURNING *",
-            *(state.value, limit, sender, json.dumps(reply_to)),
+            "UPDATE messages SET state = ?3 WHERE id IN"
+            f" (SELECT id FROM messages WHERE {_IS_WANTED} ORDER BY id LIMIT ?4) RETURNING *",
+            *(sender, json.dumps(reply_to), state.value, limit),
         )
         return sorted(rows, key=lambda row: row["id"])
 
-    def finish(self) -> None:
-        self._db.run("UPDATE messages SET state = 'done' WHERE state = 'handling'")
+    def heads(self) -> list[sqlite3.Row]:
+        """The id and place of the first message that is ready from each place, oldest first.
 
-    def put_back(self) -> None:
-        """Offer again what was being handled, marked `redelivered`."""
-        update = "UPDATE messages SET state = 'new', redelivered = 1 WHERE state = 'handling'"
-        if self._db.run(update):
+        A message's *place* is its room's address, or else its sender.
+        """
+        return self._db.rows(_HEADS)
+
+    def oldest(self) -> list[sqlite3.Row]:
+        """The first of `heads`, which is quicker to find."""
+        query = f"SELECT id, {_PLACE} FROM messages WHERE {_IS_READY} ORDER BY id LIMIT 1"
+        return self._db.rows(query)
+
+    def start(self, id_: int) -> sqlite3.Row:
+        """Move a message to `handling`. Call this in the transaction that found it ready."""
+        update = "UPDATE messages SET state = 'handling' WHERE id = ? RETURNING *"
+        return self._db.rows(update, id_)[0]
+
+    def finish(self, id_: int | None = None) -> None:
+        """Put what was being handled in the history: one message, or all."""
+        self._db.run(f"UPDATE messages SET state = 'done' WHERE {_IS_IN_HAND}", id_)
+
+    def put_back(self, id_: int | None = None) -> None:
+        """Offer again what was being handled, marked `redelivered`: one message, or all."""
+        update = f"UPDATE messages SET state = 'new', redelivered = 1 WHERE {_IS_IN_HAND}"
+        if self._db.run(update, id_):
             self._runtime.notify(HANDOVER)
 
     # For listening, which takes nothing

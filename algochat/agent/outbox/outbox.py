@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 
 from algochat.agent.core.cursors import Cursors, ReadOwn
@@ -61,6 +62,21 @@ class AlreadyPaid(SendFailed):
         self.earlier = earlier  # the id of that payment
 
 
+class Signed:
+    """How many sends have been signed for one task, and for the tasks that it started."""
+
+    count = 0
+
+
+_signed = ContextVar[Signed | None]("signed", default=None)
+_UNSIGNED = "unsigned-"  # the start of the id of a message that was refused before it was signed
+
+
+def _note_signed() -> None:
+    if signed := _signed.get():
+        signed.count += 1
+
+
 class Outbox:
     """The one way in which an agent spends. Every message and public note leaves through it."""
 
@@ -82,7 +98,6 @@ class Outbox:
         landings = Landings(runtime, budget, self.prices, table, read_own)
         self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
         self._store_trouble: StoreUnavailable | None = None  # that is holding up the queue
-        self.signed = 0  # how many batches this run has signed
         self._queued: list[Outgoing] = []
 
     @property
@@ -93,6 +108,11 @@ class Outbox:
         """Whether any send to the address, from any process on this home, is unsettled."""
         queued = any(outgoing.receiver == receiver for outgoing in self._queued)
         return queued or self._table.is_sending(receiver)
+
+    def count_signed(self) -> Signed:
+        """Count from now on what the calling task sends."""
+        _signed.set(signed := Signed())
+        return signed
 
     def txids_of(self, txid: str) -> list[str]:
         return self._table.txids_of(txid)
@@ -143,7 +163,7 @@ class Outbox:
 
         await self._refresh(needed)
         await self._runtime.store(store, SEND_SECONDS)
-        self.signed += 1
+        _note_signed()
         self._submitter.start(batch)
         if (round_ := await self._wait(batch.outcome, SEND_SECONDS)) is None:
             raise await self._failure(batch.outcome, group[0].txid, microalgos)
@@ -185,6 +205,8 @@ class Outbox:
             outgoing = await self._runtime.wait_or_stop(stored)
         else:
             outgoing = await self._stored_within(stored, max(timeout, _LEAST_SECONDS))
+        if not outgoing.txid.startswith(_UNSIGNED):
+            _note_signed()
         count = len(outgoing.transfers)
         if timeout is None:
             ahead = self._submitter.under_way + len(self._queued) // MAX_GROUP
@@ -279,7 +301,7 @@ class Outbox:
         with self._transaction(wanted) as undo:
             admitted, refused = self._admit(wanted, undo)
             batches = [self._sign(shared) for shared in pack(admitted)]
-        self._after_commit(batches, refused)
+        self._after_commit(refused)
         for batch in batches:
             self._submitter.start(batch)
         for outgoing in wanted:
@@ -311,7 +333,7 @@ class Outbox:
                     payer.take(cost, outgoing.fees, outgoing.sponsor)
                 balance.check(cost)
             except SendFailed as error:
-                outgoing.txid, refused[outgoing] = f"unsigned-{secrets.token_hex(8)}", error
+                outgoing.txid, refused[outgoing] = _UNSIGNED + secrets.token_hex(8), error
                 self._table.add_refused(outgoing, error)
             else:
                 balance.take(cost)
@@ -338,11 +360,8 @@ class Outbox:
         self._table.add(batch)
         return batch
 
-    def _after_commit(
-        self, batches: Sequence[SignedBatch], refused: dict[Outgoing, SendFailed]
-    ) -> None:
-        """Count what was signed, and tell the callers whose sends were refused."""
-        self.signed += len(batches)
+    def _after_commit(self, refused: dict[Outgoing, SendFailed]) -> None:
+        """Tell the callers whose sends were refused."""
         for outgoing, error in refused.items():
             outgoing.settle(error)
 
@@ -361,7 +380,7 @@ class Outbox:
             old = [outgoing.txid for outgoing in admitted]
             batches = [self._sign([outgoing]) for outgoing in admitted]
             self._budget.link_copies(zip(old, (each.name for each in batches), strict=True))
-        self._after_commit(batches, refused)
+        self._after_commit(refused)
         return batches
 
 
