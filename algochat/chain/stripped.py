@@ -45,7 +45,8 @@ class StrippedSignatures:
             if txid not in whole or (whole[txid].signature and not whole[txid].is_falcon):
                 message = f"The indexer gave {txid} unsigned, and block {round_} does not agree"
                 raise NodeUnavailable("bad_node", message, "Use another indexer")
-        return [whole[p.txid] if p.txid in wanted else p for p in payments]
+        # By id, since a row may have come both with its signature and without.
+        return list({p.txid: whole.get(p.txid, p) for p in payments}.values())
 
     async def _block(self, round_: int) -> Block | None:
         """The block, or None if algod has dropped it."""

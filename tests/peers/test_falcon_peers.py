@@ -5,18 +5,21 @@ import base64
 import json
 import os
 import re
+import time
 
 import msgpack
 import pytest
 from aiohttp import web
 from algosdk import encoding
 from algosdk.v2client.algod import AlgodClient
+from pydantic import BaseModel
 
 from algochat import Identity, Network, NodeUnavailable
 from algochat.agent.receiving import rereading
 from algochat.chain import http, reader
 from algochat.chain.connection import connect
-from algochat.wire import classic, hybrid
+from algochat.wire import channel, classic, hybrid, request, sealed
+from algochat.wire.payload import Kind, Payload
 from algochat.wire.places import DIRECTORY
 from localnet import Faults
 from tests.falcon import FalconWallet
@@ -224,3 +227,53 @@ async def test_a_lying_indexer_costs_one_block(network, relay, monkeypatch, lie)
     with raises(NodeUnavailable, "bad_node", "does not agree"):
         await read(relay, address)
     assert len(blocks_asked(relay)) == 1
+
+
+async def test_a_row_given_with_and_without_its_signature_is_read_once(network, relay, fay):
+    address = Identity.generate().address
+    await fay.post(address, b"note")
+    await network.advance(10)
+    await indexed(network)
+
+    async def doubling(request, forward):
+        page = json.loads((await forward()).body)
+        if rows := page.get("transactions"):
+            rows += [row | {"signature": {}} for row in rows]
+        return web.json_response(page)
+
+    relay.indexer = doubling
+    assert await read(relay, address) == [True]
+
+
+async def test_a_stranger_s_waiting_mail_comes_when_it_is_trusted(network, fay, start):
+    identity = await funded(network)
+    await write_before_start(network, fay, identity, "one")
+    network.faults = OLD_AND_PRUNED
+    alice = await start("alice", identity=identity)
+    assert await alice.requests() == []
+    network.faults = Faults(keep_blocks=40)
+    alice.trust(fay.address)
+    assert await texts(alice) == ["one"]
+
+
+class Text(BaseModel):
+    text: str
+
+
+async def shout(args: Text):
+    return args.text.upper()
+
+
+async def test_a_paid_request_that_is_refused_is_refunded(network, fay, start):
+    shop = await start("shop")
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO")
+    await shop.idle()
+    route = sealed.Route(shop.genesis_hash, fay.address, shop.address)
+    seal = channel.offer(fay.keys, route, os.urandom(16), shop.identity.hybrid_key)
+    ask = request.Ask(task="shout", arguments=b"{}", deadline_ms=int(time.time() + 60) * 1000)
+    frame = sealed.Frame(os.urandom(8), 0, 100_000, Payload(Kind.ASK, ask.encode()).encode())
+    [note] = seal.seal(route, frame, 4096)
+    await fay.post(shop.address, note, amt=100_000, fee=3100)
+    before = await balance(network, fay)
+    await shop.idle()
+    assert await balance(network, fay) == before + 99_000  # less the fee of the refund
