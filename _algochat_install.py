@@ -38,10 +38,13 @@ def has_other() -> bool:
 
 def repair() -> str:
     """A shell command that removes the other package, and puts back what it replaced."""
-    pip = [sys.executable, "-m", "pip"]
-    install = shlex.join([*pip, "install", "--force-reinstall", "--no-deps", *_source()])
-    remove = shlex.join([*pip, "uninstall", "--yes", OTHER])
-    return f"{remove} && {install}" if has_other() else install
+    from importlib.util import find_spec
+
+    steps = [] if find_spec("pip") else [["ensurepip"]]  # uv's environments have no pip
+    if has_other():
+        steps.append(["pip", "uninstall", "--yes", OTHER])
+    steps.append(["pip", "install", "--force-reinstall", "--no-deps", *_source()])
+    return " && ".join(shlex.join([sys.executable, "-m", *step]) for step in steps)
 
 
 def _source() -> list[str]:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -67,3 +68,20 @@ async def test_ours_installed_over_it(site, network):
     check = json.loads(doctor.stdout)["checks"][0]
     assert (doctor.returncode, check["name"], check["status"]) == (5, "package", "fail")
     assert names_the_clash(check["detail"] + check["fix"])
+
+
+def test_the_fix_runs_where_there_is_no_pip(site, tmp_path):
+    """As in an environment that uv made."""
+    venv.create(bare := tmp_path / "bare", symlinks=True)
+    [packages] = bare.glob("lib/*/site-packages")
+    install_other(packages)
+    (packages / "py_algochat-0.6.0.dist-info/RECORD").write_text(
+        "algochat/__init__.py,,\nalgochat/keys.py,,\npy_algochat-0.6.0.dist-info/METADATA,,\n"
+    )
+    (ours := site / "algochat-1.dist-info").mkdir()
+    (ours / "METADATA").write_text("Name: algochat\nVersion: 1\n")
+    command = [bare / "bin/python", "-c", COMMAND]
+    fix = subprocess.run(command, cwd=site, capture_output=True, text=True).stderr.split("fix: ")[1]
+    removal, _ = fix.rsplit(" && ", 1)  # the last step needs a package index
+    subprocess.run(removal, shell=True, check=True)
+    assert not (packages / "algochat/keys.py").exists()
