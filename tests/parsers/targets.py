@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 
 from algochat import AlgoChatError, Identity, Network, PskLink
-from algochat.address import parse_address
+from algochat.address import digest, parse_address
 from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.pace import Pace
@@ -33,6 +33,7 @@ from algochat.wire import (
 )
 from algochat.wire.announcement import announcements, kem_key_shown_by, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
+from algochat.wire.falcon import FalconSignature
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from algochat.wire.room import Invitation, Move, Roster, Ticket
@@ -117,9 +118,22 @@ def block(data):
     )
 
 
+def block_of(data):
+    signed = msgpack.unpackb(data)
+    signed["txn"]["fv"] = 1
+    return msgpack.packb({"block": {"rnd": 1, "gh": HASH, "ts": 1, "txns": [signed]}})
+
+
 def falcon_payment(data):
     payment = Payment.decode(data)
     return payment.encode(), payment.is_authentic(payment.fields.get("gh"))
+
+
+def falcon_proof(data):
+    """At the address that the key makes, or no changed key would reach the native library."""
+    key, signature = data[:1793], data[1793:]
+    proof = FalconSignature.parse({"sch": b"f1", "pk": key, "sig": signature})
+    return proof and proof.verify(digest(b"PQAf1\0" + key), b"TX")
 
 
 def falcon_group(data):
@@ -184,12 +198,7 @@ TARGETS = {
     ),
     "scope": (text(parse_scopes), b"edit:auth/*"),
     "payment": (lambda data: use([Payment.decode(data)]), PAYMENT.encode()),
-    "block": (
-        block,
-        msgpack.packb(
-            {"block": {"rnd": 1, "gh": HASH, "ts": 1, "txns": [msgpack.unpackb(PAYMENT.encode())]}}
-        ),
-    ),
+    "block": (block, block_of(PAYMENT.encode())),
     "page": (
         lambda data: use(INDEXER.read(data, indexer.Search(ALICE.address, 0, 9), HASH)),
         json.dumps({"transactions": PAGE}).encode(),
@@ -199,6 +208,8 @@ TARGETS = {
         lambda data: use(INDEXER.read(data, indexer.Search(ALICE.address, 0, 9), HASH)),
         json.dumps({"transactions": [falcon_row()]}).encode(),
     ),
+    "falcon proof": (falcon_proof, Payment.decode(FALCON).signature[1:]),
+    "falcon block": (block, block_of(FALCON)),
     "falcon group": (falcon_group, FALCON),
     "account": (
         lambda data: http.decode(data, algod.Account),
