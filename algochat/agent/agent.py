@@ -389,9 +389,15 @@ class Agent:
             raise BadInput("usage", "A classic price needs a receiver", "Say whom it is for")
         return await services.sender.price(address, Payload.of(content), Options(compress, classic))
 
-    async def afford(self, microalgos: int) -> None:
-        """Raises SendFailed unless the budget and the account both have this much left."""
-        await self._services.outbox.afford(microalgos)
+    async def afford(self, microalgos: int, *, answering: str | None = None) -> None:
+        """Raises SendFailed unless the budget and the account both have this much left.
+
+        With `answering`, so must the `contact_budget` of that address or contact.
+        """
+        if answering is None:
+            await self._services.outbox.afford(microalgos)
+        else:
+            await self._services.outbox.afford_answer(microalgos, self.resolve(answering))
 
     async def receive(
         self,
@@ -399,6 +405,7 @@ class Agent:
         *,
         sender: str | None = None,
         reply_to: str | None = None,
+        room: Room | None = None,
     ) -> Message:
         """Take the next message that is heard, or the next such one. Raises TimeoutError."""
         services = self._services
@@ -406,6 +413,7 @@ class Agent:
             timeout,
             None if sender is None else services.contacts.resolve(sender),
             None if reply_to is None else _parse_txid(reply_to),
+            lambda: () if room is None else services.room_table.addresses(room.id) or [room.id],
         )
 
     async def messages(self) -> AsyncIterator[Message]:
@@ -487,9 +495,10 @@ class Agent:
         """Read a room until `leave` or exit. Its posts come through the Room, not the inbox."""
         return self._services.room(await self._services.room_reader.join(ticket))
 
-    async def rooms(self) -> list[Room]:
-        """Catch up, and list the rooms that this agent is reading."""
-        await self._services.catch_up()
+    async def rooms(self, *, catch_up: bool = True) -> list[Room]:
+        """List the rooms that this agent is reading. Without `catch_up`, no node is asked."""
+        if catch_up:
+            await self._services.catch_up()
         return list(map(self._services.room, self._services.room_reader.joined()))
 
     async def room(self, id: str) -> Room:  # noqa: A002

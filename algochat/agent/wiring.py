@@ -181,7 +181,7 @@ class Services:
         )
 
         # rooms
-        rooms = RoomTable(runtime)
+        self.room_table = rooms = RoomTable(runtime)
         mailboxes, counters = MailboxTable(runtime, contacts, rooms), PostCounters(db)
         hearing = Hearing(runtime, signers, posts, rooms, mailboxes)
         post_opener = PostOpener(runtime, contacts, signers, messages, rooms)

@@ -319,3 +319,17 @@ async def test_posts_wait_for_a_new_home_to_trust_the_owner(start, alice, bob, t
     restored.trust(alice.address)
     posts = [await restored.receive(timeout=5) for _ in "12"]
     assert [(post.text, post.redelivered) for post in posts] == [("old", True), ("new", False)]
+
+
+async def test_a_wait_for_one_rooms_posts_takes_no_other_mail_and_follows_a_move(alice, bob, carol):
+    room, other = (
+        await alice.create_room([bob.address, carol.address]),
+        await alice.create_room([bob.address]),
+    )
+    waiting = asyncio.create_task(bob.receive(60, room=await bob.room(room.id)))
+    await alice.send(bob.address, "Direct")
+    await other.post("Elsewhere")
+    await room.remove([carol.address])
+    await room.post("Here")
+    assert (await waiting).text == "Here"
+    assert {(await bob.receive(60)).text for _ in "12"} == {"Direct", "Elsewhere"}

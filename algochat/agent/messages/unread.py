@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.homes import HANDOVER, IS_CAUGHT_UP
@@ -14,6 +15,7 @@ _IS_READY = f"state = 'new' AND {IS_CAUGHT_UP}"
 _IS_WANTED = f"""
     {_IS_READY} AND (?1 IS NULL OR sender = ?1)
     AND (?2 = '[]' OR reply_to IN (SELECT value FROM json_each(?2)))
+    AND (?3 = '[]' OR receiver IN (SELECT value FROM json_each(?3)))
 """
 _IS_IN_HAND = "state = 'handling' AND id = coalesce(?, id)"
 _PLACE = "iif(mode = 'room', receiver, sender)"  # as the index spells it
@@ -30,6 +32,20 @@ _HEADS = f"""
 """
 
 
+class Wanted(NamedTuple):
+    """Which messages to take. A field that is empty allows any."""
+
+    sender: str | None = None
+    reply_to: Sequence[str] = ()  # each id that the message which they must answer has had
+    receivers: Sequence[str] = ()
+
+    def values(self) -> tuple[str | None, ...]:
+        return self.sender, json.dumps(self.reply_to), json.dumps(self.receivers)
+
+
+ANY = Wanted()
+
+
 class Unread:
     """The inbox's queue. Each change is atomic, so two processes cannot take one message."""
 
@@ -37,25 +53,20 @@ class Unread:
         self._runtime = runtime
         self._db = runtime.db
 
-    def any_ready(self, sender: str | None = None, reply_to: Sequence[str] = ()) -> bool:
+    def any_ready(self, wanted: Wanted = ANY) -> bool:
         """Whether `claim` would find a message."""
         query = f"SELECT 1 FROM messages WHERE {_IS_WANTED} LIMIT 1"
-        return bool(self._db.value(query, sender, json.dumps(reply_to)))
+        return bool(self._db.value(query, *wanted.values()))
 
     def any_handling(self) -> bool:
         return bool(self._db.value("SELECT 1 FROM messages WHERE state = 'handling' LIMIT 1"))
 
-    def claim(
-        self, state: State, limit: int, sender: str | None = None, reply_to: Sequence[str] = ()
-    ) -> list[sqlite3.Row]:
-        """Move the oldest messages that are ready to `state`, and return them in order.
-
-        `reply_to` has each id that the message which they must answer has had.
-        """
+    def claim(self, state: State, limit: int, wanted: Wanted = ANY) -> list[sqlite3.Row]:
+        """Move the oldest messages that are ready to `state`, and return them in order."""
         rows = self._db.rows(
-            "UPDATE messages SET state = ?3 WHERE id IN"
-            f" (SELECT id FROM messages WHERE {_IS_WANTED} ORDER BY id LIMIT ?4) RETURNING *",
-            *(sender, json.dumps(reply_to), state.value, limit),
+            "UPDATE messages SET state = ?4 WHERE id IN"
+            f" (SELECT id FROM messages WHERE {_IS_WANTED} ORDER BY id LIMIT ?5) RETURNING *",
+            *(*wanted.values(), state.value, limit),
         )
         return sorted(rows, key=lambda row: row["id"])
 

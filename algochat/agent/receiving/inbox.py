@@ -6,7 +6,7 @@ such a message and can take the lock knows that its handler has died, and puts i
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -14,7 +14,7 @@ from algochat.agent.core.runtime import Runtime, Subject
 from algochat.agent.messages.homes import HANDOVER, OtherHomes
 from algochat.agent.messages.message import Message
 from algochat.agent.messages.stored import State
-from algochat.agent.messages.unread import Unread
+from algochat.agent.messages.unread import ANY, Unread, Wanted
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.receiving.history import History
 from algochat.agent.receiving.peer_checks import CheckSchedule
@@ -47,39 +47,43 @@ class Inbox:
         self._replies = replies
         self._outbox = outbox
         self._checks = checks
-        self._awaited: list[tuple[str | None, str | None]] = []  # by each `receive` that waits
+        self._awaited: list[Callable[[], Wanted]] = []  # by each `receive` that waits
 
     async def receive(
-        self, timeout: float | None, sender: str | None, reply_to: str | None
+        self,
+        timeout: float | None,
+        sender: str | None,
+        reply_to: str | None,
+        receivers: Callable[[], Sequence[str]],
     ) -> Message:
+        def wanted() -> Wanted:  # During the wait a send may be signed again, and a room may move.
+            return Wanted(sender, self._outbox.txids_of(reply_to) if reply_to else (), receivers())
+
         def take() -> Message | None:
             self._recover()
             self._homes.refuse_if_stood_down()
             if not self._homes.may_hand_over():
                 return None
-            return next(iter(self._claim(State.DONE, 1, sender, reply_to)), None)
+            return next(iter(self._claim(State.DONE, 1, wanted())), None)
 
         fix = "Check that the sender is a contact: strangers' messages wait as requests"
         until = partial(self._runtime.until, take, timeout, on=MAIL, awaited="message", fix=fix)
         started = time.monotonic()
-        self._awaited.append((sender, reply_to))
+        self._awaited.append(wanted)
         try:
             message = await until()
         except TimeoutError:  # a new contact's mail has come already, and waits for its check
             await self._checks.contacts(_NEW_CONTACT_SECONDS, retry=False)
             message = await until(started=started)
         finally:
-            self._awaited.remove((sender, reply_to))
+            self._awaited.remove(wanted)
             self._runtime.notify(HANDOVER)
         self._replies.handed_over(message)
         return message
 
     def has_awaited_mail(self) -> bool:
         """Whether a `receive` of this process is about to take a message, ahead of any handler."""
-        return any(
-            self._unread.any_ready(sender, self._ids_of(reply_to))
-            for sender, reply_to in self._awaited
-        )
+        return any(self._unread.any_ready(wanted()) for wanted in self._awaited)
 
     async def listen(self) -> AsyncIterator[Message]:
         runtime, unread = self._runtime, self._unread
@@ -135,11 +139,6 @@ class Inbox:
             finally:
                 self._lock.release()
 
-    def _claim(
-        self, state: State, limit: int, sender: str | None = None, reply_to: str | None = None
-    ) -> list[Message]:
-        rows = self._unread.claim(state, limit, sender, self._ids_of(reply_to))
+    def _claim(self, state: State, limit: int, wanted: Wanted = ANY) -> list[Message]:
+        rows = self._unread.claim(state, limit, wanted)
         return list(map(self._history.to_message, rows))
-
-    def _ids_of(self, txid: str | None) -> Sequence[str]:
-        return self._outbox.txids_of(txid) if txid else ()
