@@ -52,6 +52,7 @@ class TaskConfig(TaskTable, SandboxTable):
     env: tuple[Variable, ...] = ()
     max_output_bytes: Annotated[Count, Field(le=MAX_OUTPUT_BYTES)] = 8000  # about two notes
     repeatable: bool = False
+    in_rooms: Literal["private", "shared", "hidden"] = "private"
 
     @property
     def commands(self) -> list[tuple[str, ...]]:
@@ -90,6 +91,7 @@ class AgentConfig(TaskFile, MindConfig):
     history: Annotated[Count, Field(le=1000)] = 40
     concurrency: Annotated[Count, Field(ge=1, le=MAX_CONCURRENCY)] = CONCURRENCY
     daily_messages: Count = 200
+    daily_posts: Count = 400
     tools: tuple[Toolkit, ...] = ("memory", "owner", "tasks")
     contacts: dict[str, Contact] = Field(default_factory=dict)
     roots: dict[str, Words] = Field(default_factory=dict)

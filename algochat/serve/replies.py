@@ -1,7 +1,7 @@
 """Answers a contact's message, with the conversation as context."""
 
+import asyncio
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from functools import partial
 
 from pydantic import BaseModel
@@ -12,6 +12,7 @@ from algochat.models.meter import Meter
 from algochat.models.prompt import to_json
 from algochat.serve import tools
 from algochat.serve.config import AgentConfig
+from algochat.serve.daily import DailyCounts
 from algochat.serve.log import Reporter
 from algochat.serve.tool_calls import ToolCalls
 
@@ -33,6 +34,7 @@ class Replier:
         owner: str | None,
         tasks: Mapping[str, type[BaseModel]],
         names: Callable[[], Mapping[str, str]],
+        tool_calls: ToolCalls,
         reporter: Reporter,
     ) -> None:
         self._agent = agent
@@ -43,7 +45,10 @@ class Replier:
         self._names = names
         self._reporter = reporter
         self._failing = False
-        self.tool_calls = ToolCalls(agent, reporter)
+        self._thinking = asyncio.Semaphore(config.concurrency)  # which rooms' posts share
+        self._tool_calls = tool_calls
+        self._messages = DailyCounts(agent, "messages")
+        self._notices = DailyCounts(agent, "notices")
 
     async def answer(self, message: Message) -> None:
         sender, who = message.sender, self._name(message.sender)
@@ -58,7 +63,7 @@ class Replier:
             said.sender != sender and said.reply_to == message.txid for said in past
         ):
             return
-        if (over := self._count("messages", sender) - self._config.daily_messages) > 0:
+        if (over := self._messages.add(sender) - self._config.daily_messages) > 0:
             self._reporter.note("ignored", f"{who} is over `daily_messages`", sender, "warning")
             if over == 1:
                 await message.reply(f"{NOTICE}That is all that I can answer today.")
@@ -67,22 +72,27 @@ class Replier:
             _text_of(message), sender, self._context(past, message), self._tools(message)
         )
         with Meter().running() as meter:
-            text = await self._ask_mind(conversation)
+            text = await self.ask_mind(conversation)
         if text:
             receipt = await message.reply(text)
             cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
             self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
 
-    async def _ask_mind(self, conversation: Conversation) -> str:
-        """Return the reply, or a notice of failure. The owner is told of an outage only once."""
+    async def ask_mind(self, conversation: Conversation, *, in_room: bool = False) -> str:
+        """Return the reply, or a notice of failure. The owner is told of an outage only once.
+
+        In a room, the notice has none of the error's own words.
+        """
         try:
-            text = await self._mind.reply(conversation)
+            async with self._thinking:
+                text = await self._mind.reply(conversation)
         except (Refused, TaskFailed) as error:  # A function mind ran the contact's task.
-            return f"{NOTICE}{error}"
+            return f"{NOTICE}{'I could not answer that.' if in_room else error}"
         except AlgoChatError as error:
             self._reporter.note("failed", str(error), conversation.sender, "warning")
             if error.code == "too_large":  # which is no fault of the mind's
-                return f"{NOTICE}{error.message}. Send it in parts."
+                why = "That is too long for me" if in_room else error.message
+                return f"{NOTICE}{why}. Send it in parts."
             why = str(error)
         except Exception as error:  # noqa: BLE001  a function mind's error may hold a secret
             text = f"The mind failed: {type(error).__name__}: {error}"
@@ -91,7 +101,7 @@ class Replier:
         else:
             self._failing = False
             return text
-        if conversation.sender == self._owner:
+        if conversation.sender == self._owner and not in_room:
             return f"{NOTICE}I could not answer that. {why}"
         if self._owner and not self._failing:
             self._failing = True
@@ -132,7 +142,7 @@ class Replier:
             for name, arguments in self._tasks.items():
                 task = config.tasks[name]
                 if task.repeatable or not message.redelivered:  # or it may have run already
-                    run = partial(self.tool_calls.run, message, name)
+                    run = partial(self._tool_calls.run, message, name)
                     offered[name] = Tool(task.description or f"Run {name}.", arguments, run)
         who = self._name(contact)
         return {
@@ -142,20 +152,12 @@ class Replier:
 
     async def _tell_owner(self, contact: str, text: str) -> None:
         assert self._owner
-        if self._count("notices", contact) > DAILY_NOTICES:
+        if self._notices.add(contact) > DAILY_NOTICES:
             message = f"The owner has had {DAILY_NOTICES} messages from this conversation today"
             raise AlgoChatError("notice_limit", message, "Wait until tomorrow")
         await self._agent.send(
             self._owner, f"{NOTICE}While talking with {self._name(contact)}: {text}"
         )
-
-    def _count(self, what: str, contact: str) -> int:
-        """Add one to today's count, which a restart does not reset."""
-        counts, today = self._agent.notebook(f"served/{what}"), str(datetime.now(UTC).date())
-        day, _, before = counts.get(contact, b"").decode().partition(" ")
-        count = int(before) + 1 if day == today else 1
-        counts[contact] = f"{today} {count}".encode()
-        return count
 
     def _name(self, address: str) -> str:
         return self._names().get(address, address)

@@ -7,20 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from algochat import Agent, Identity
+from algochat import Agent, Identity, Message
 from algochat.cli import Context, blaming, read_config
 from algochat.models.conversation import Talker
+from algochat.serve.bot import RoomBot
 from algochat.serve.config import AgentConfig
 from algochat.serve.declared import Declared
 from algochat.serve.log import Reporter
 from algochat.serve.replies import Replier
+from algochat.serve.slash import SlashCommands
 from algochat.serve.tasks import CommandTask
+from algochat.serve.tool_calls import ToolCalls
 from algochat.units import parse_amount
 from council.mind import Mind, check_mind
 from council.seat import Seat
 
 GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
-HOME_SECONDS = 1.0  # between looks for new agents of the same home
+HOME_SECONDS = 1.0  # between looks for new agents of the same home, and for new rooms
 _LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget", "poll"}
 _AMOUNTS = {"budget", "contact_budget"}
@@ -44,10 +47,14 @@ class Server:
         for name, task in self._tasks.items():  # now that every script is known
             with blaming(file, f"tasks.{name}"):
                 task.require_sandbox()
+        self._commands = SlashCommands(config.tasks)
 
     async def check(self) -> None:
         """Try the mind, which costs no fee."""
         await check_mind(self._mind)
+        for name in self._commands.left_out:
+            text = f"The task {name} has no slash command: its name is too long, or is taken"
+            self._reporter.note("agent", text, level="warning")
         self._reporter.note("checked", f"{self._file} is in order")
 
     async def run(self) -> None:
@@ -67,18 +74,20 @@ class Server:
         async with self._seat(agent, mind) if mind else nullcontext():
             if "skills" in config.model_fields_set and not config.skills:
                 await agent.publish(skills=())
-            replier = None
+            replier, bot, calls = None, None, ToolCalls(agent, self._reporter)
             if config.replies and isinstance(mind, Talker):
                 forms = {name: task.arguments for name, task in self._tasks.items()}
                 names = partial(context.names, agent)
                 replier = Replier(
-                    agent, mind, config, self._declared.owner, forms, names, self._reporter
+                    agent, mind, config, self._declared.owner, forms, names, calls, self._reporter
                 )
+            if config.replies:
+                bot = RoomBot(agent, config, self._commands, calls, replier, self._reporter)
             text = f"{agent.name} is online as {agent.address}"
             self._reporter.note("ready", text, agent.address)
             try:
                 async with self._reporter.following(events, agent.address):
-                    await self._serve(agent, replier)
+                    await self._serve(agent, replier, bot, calls)
             finally:
                 self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
 
@@ -87,35 +96,49 @@ class Server:
         seat.report = partial(self._reporter.note, "council")
         return seat
 
-    async def _serve(self, agent: Agent, replier: Replier | None) -> None:
+    async def _serve(
+        self, agent: Agent, replier: Replier | None, bot: RoomBot | None, calls: ToolCalls
+    ) -> None:
+        async def handle(message: Message) -> None:
+            if replier and bot and not await bot.hear(message):
+                await replier.answer(message)
+
         if replier:
-            agent.on_message(replier.answer)
+            agent.on_message(handle)
         running = asyncio.create_task(agent.run(concurrency=self._config.concurrency))
         try:
-            await self._trust_new_agents(agent, running)
+            await self._keep_looking(agent, bot, running)
         except asyncio.CancelledError:
             text = f"Work in hand has {GRACE_SECONDS} seconds to finish"
             self._reporter.note("stopping", text, agent.address)
+            if bot:
+                bot.stop()
             with suppress(TimeoutError):
                 async with asyncio.timeout(GRACE_SECONDS):
                     await agent.drain()
-                    if replier:
-                        await replier.tool_calls.finish()
+                    await calls.finish()
+                    if bot:
+                        await bot.finish()
             raise
         finally:
             running.cancel()
             await asyncio.wait([running])
-            if replier:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(replier.tool_calls.abandon(), _LAST_REPLIES_SECONDS)
+            if bot:
+                await bot.abandon()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(calls.abandon(), _LAST_REPLIES_SECONDS)
 
-    async def _trust_new_agents(self, agent: Agent, running: asyncio.Task[None]) -> None:
-        """Make a contact of each agent that joins the home, for as long as `running` lasts."""
+    async def _keep_looking(
+        self, agent: Agent, bot: RoomBot | None, running: asyncio.Task[None]
+    ) -> None:
+        """While `running` lasts, trust each agent that joins the home, and notice new rooms."""
         known = {agent.address, *agent.contacts()}
         while not running.done():
             for address in set(self._context.addresses().values()) - known:
                 known.add(address)
                 agent.trust(address)
+            if bot:
+                await bot.look()
             await asyncio.wait([running], timeout=HOME_SECONDS)
         running.result()
 

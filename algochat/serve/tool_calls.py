@@ -1,7 +1,9 @@
-"""Runs the tasks that a mind calls, without letting a slow one hold up every conversation."""
+"""Runs tasks for those who talk to the agent, without letting a slow one hold up the others."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -10,11 +12,11 @@ from algochat.models.prompt import to_json
 from algochat.serve.log import Reporter
 
 WAIT_SECONDS = 20.0  # after which the mind is told that the result will follow
-MAX_OPEN = 4  # for one contact, each of which may have asked people for approval
+MAX_OPEN = 4  # for one caller, each of which may have asked people for approval
 
 
 class ToolCalls:
-    """The tasks that a mind has called. A slow one's result is sent in a message of its own."""
+    """The tasks that a mind or a slash command has called."""
 
     def __init__(self, agent: Agent, reporter: Reporter) -> None:
         self._agent = agent
@@ -22,13 +24,22 @@ class ToolCalls:
         self._open = Counter[str]()
         self._reports: set[asyncio.Task[None]] = set()
 
-    async def run(self, message: Message, task: str, arguments: BaseModel) -> object:
-        """Run the task as if the message's sender had asked: under their grant and the policy."""
-        contact = message.sender
-        if self._open[contact] >= MAX_OPEN:
+    async def perform(
+        self, caller: str, task: str, arguments: BaseModel | Mapping[str, Any]
+    ) -> Any:
+        """Run the task as if the caller had asked: under their grant and the policy."""
+        if self._open[caller] >= MAX_OPEN:
             text = f"{MAX_OPEN} tasks for this contact are still under way"
             raise AlgoChatError("busy", text, "Wait for their results")
-        work = asyncio.create_task(self._agent.perform(task, arguments, caller=contact))
+        self._open[caller] += 1
+        try:
+            return await self._agent.perform(task, arguments, caller=caller)
+        finally:
+            self._open -= Counter([caller])  # which also drops a count of zero
+
+    async def run(self, message: Message, task: str, arguments: BaseModel) -> object:
+        """`perform`, for a mind. A slow task's result is sent in a message of its own."""
+        work = asyncio.create_task(self.perform(message.sender, task, arguments))
         try:
             await asyncio.wait([work], timeout=WAIT_SECONDS)
         except asyncio.CancelledError:
@@ -37,7 +48,6 @@ class ToolCalls:
             raise
         if work.done():
             return work.result()
-        self._open[contact] += 1
         self._reports.add(report := asyncio.create_task(self._report(message, task, work)))
         report.add_done_callback(self._reports.discard)
         return "It is running, or waits for a person's approval. The contact will get the result."
@@ -59,8 +69,6 @@ class ToolCalls:
             outcome = f"was not done: {error}"
         except asyncio.CancelledError:
             outcome = "was cut off, because this agent stopped."
-        finally:
-            self._open[message.sender] -= 1
         try:
             await message.reply(f"The task {task} {outcome}")
         except AlgoChatError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgpack
 
-from algochat import AlgoChatError, Identity, Network, PskLink
+from algochat import AlgoChatError, BotMode, Identity, Network, PskLink
 from algochat.address import digest, parse_address
 from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.endpoint import Endpoint, Role
@@ -27,6 +27,7 @@ from algochat.wire import (
     multipart,
     pieces,
     request,
+    room_bot,
     room_post,
     room_text,
     sealed,
@@ -182,6 +183,15 @@ def room_record(note):
     return RoomLog.allows_creation(entry, first.mailbox), log.allows(entry) and log.add(entry)
 
 
+def bot_post(data):
+    bot = room_bot.Listener("bot", BOB.address, {"copy"})
+    if said := room_text.decode(data):
+        for mode in BotMode:
+            bot.answers(mode, said, is_reply=False)
+        if command := bot.command_in(said.text):
+            room_bot.split_arguments(command.arguments, 3)
+
+
 def record(value):
     return type(value).decode, value.encode()
 
@@ -252,6 +262,7 @@ TARGETS = {
         lambda data: (said := room_text.decode(data)) and Payload.of(*said[:2]).encode(),
         MAILBOX["posts"][1]["plaintext"].encode(),
     ),
+    "bot's post": (bot_post, "@bot /Copy@BOT “a b” 12 the rest".encode()),
     "ask": record(request.Ask(task="t", arguments=b"{}", deadline_ms=1, grant=GRANT.encode())),
     "answer": record(
         request.Answer(failure=request.Failure(refused=True, code="c", message="m", fix="f"))

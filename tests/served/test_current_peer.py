@@ -5,14 +5,6 @@ import asyncio
 import pytest
 
 from tests.peers.current_client import CurrentClient
-from tests.support import note_limit
-
-
-@pytest.fixture
-async def client(network):
-    if await note_limit(network) <= 1024:
-        pytest.skip("Hybrid mail needs consensus v42")
-    return await CurrentClient.new(network)
 
 
 @pytest.fixture

@@ -1,0 +1,336 @@
+"""Answers in the AlgoChat 1.6 rooms to which the agent was added as a bot.
+
+A post leaves the inbox at once for the `Backlog`, so that a busy room holds up no direct mail. Each
+room's posts then take turns. At its turn a post is judged by the room as it is then, and is counted
+against the limits. Only after that does it reach a mind or a task.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from algochat import (
+    Agent,
+    AlgoChatError,
+    BadInput,
+    BotMode,
+    MailboxRoom,
+    Message,
+    NodeUnavailable,
+    NoKey,
+)
+from algochat.models.conversation import Conversation
+from algochat.serve import tool_calls
+from algochat.serve.bot_answers import POST_BYTES, Backlog, Delivery, Exchanges
+from algochat.serve.bot_limits import BotLimits
+from algochat.serve.config import AgentConfig
+from algochat.serve.log import Reporter
+from algochat.serve.replies import NOTICE, Replier
+from algochat.serve.slash import Answer, SlashCommands, cut_off, fit
+from algochat.wire.room_bot import HELP, LIST_START, Command, Listener
+from algochat.wire.room_text import RoomText
+
+MAX_WAITING = 100  # posts of one room. Any more are skipped.
+RETRY_SECONDS = 60.0  # before another try at a room's list of commands
+OUTAGE_SECONDS = 5.0  # between a waiting post's looks for a node
+
+
+class RoomBot:
+    """With a `replier`, its handler passes posts to `hear`. Without, this takes them itself."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        config: AgentConfig,
+        commands: SlashCommands,
+        calls: tool_calls.ToolCalls,
+        replier: Replier | None,
+        reporter: Reporter,
+    ) -> None:
+        self._agent = agent
+        self._commands = commands
+        self._calls = calls
+        self._replier = replier
+        self._reporter = reporter
+        self._me = Listener(agent.name, agent.address, {HELP, *commands.tasks})
+        self._limits = BotLimits(agent, config)
+        self._backlog = Backlog(agent)
+        self._exchanges = Exchanges(agent, config.history)
+        self._delivery = Delivery(agent, self._backlog, reporter)
+        self._left_over = self._backlog.posts()  # by the last run
+        self._rooms: dict[str, MailboxRoom] = {}
+        self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by room
+        self._waiting = Counter[str]()  # by room
+        self._thinking = asyncio.Lock()  # all rooms together get one call of the mind at a time
+        self._in_hand: dict[str, asyncio.Task[None]] = {}  # by the post's id
+        self._chores: dict[tuple[str, str], asyncio.Task[None]] = {}  # by their kind and room
+        self._is_stopping = False
+
+    async def look(self) -> None:
+        """Start on what new rooms and new modes call for. This asks no node."""
+        rooms = await self._agent.rooms(catch_up=False)
+        self._rooms = {room.id: room for room in rooms if isinstance(room, MailboxRoom)}
+        while self._left_over:
+            post = self._left_over.pop(0)
+            if room := self._rooms.get(post.room or ""):
+                self._start(room, post, is_left_over=True)
+        for id_, room in self._rooms.items():
+            if self._is_stopping or not (bot := room.bots.get(self._me.address)):
+                continue
+            if bot.mode is BotMode.COMMANDS and ("list", id_) not in self._chores:
+                self._chores["list", id_] = self._spawn(self._post_list_once(room))
+            if not self._replier and ("inbox", id_) not in self._chores:
+                self._chores["inbox", id_] = self._spawn(self._take_posts(room))
+
+    async def hear(self, post: Message) -> bool:
+        """Take a message if it is a post in such a room. This does not wait for the answer."""
+        if post.room and (self._left_over or post.room not in self._rooms):
+            await self.look()
+        if not (room := self._rooms.get(post.room or "")):
+            return False
+        if post.txid in self._in_hand:
+            return True
+        is_full = self._waiting[room.id] >= MAX_WAITING
+        if why := self._why_not(room, post) or (is_full and "came while too many were waiting"):
+            self._ignore(post, why)
+        else:
+            self._backlog.add(post)
+            self._start(room, post, is_left_over=post.redelivered)
+        return True
+
+    def stop(self) -> None:
+        """Give no more posts their turn. The next start does."""
+        self._is_stopping = True
+        for chore in self._chores.values():
+            chore.cancel()
+
+    async def finish(self) -> None:
+        if tasks := [*self._in_hand.values(), *self._chores.values()]:
+            await asyncio.wait(tasks)
+
+    async def abandon(self) -> None:
+        self.stop()
+        for task in self._in_hand.values():
+            task.cancel()
+        await self.finish()
+
+    # A post's way
+
+    def _start(self, room: MailboxRoom, post: Message, *, is_left_over: bool) -> None:
+        self._waiting[room.id] += 1
+        task = self._in_hand[post.txid] = self._spawn(self._handle(room, post, is_left_over))
+        task.add_done_callback(lambda _: self._in_hand.pop(post.txid))
+
+    async def _handle(self, room: MailboxRoom, post: Message, is_left_over: bool) -> None:
+        slow = None
+        try:
+            async with self._turns[room.id]:
+                self._waiting[room.id] -= 1
+                if self._is_stopping:
+                    return
+                if owed := self._backlog.answer(post):
+                    await self._pay_debt(room, post, owed)
+                elif await self._admit(room, post, is_left_over):
+                    slow = await self._answer(room, post)
+            if slow:
+                await self._deliver(post, await slow)
+            elif self._backlog.is_waiting(post):
+                self._backlog.remove(post)
+        finally:
+            if slow and slow.cancel():
+                await asyncio.wait([slow])
+
+    async def _admit(self, room: MailboxRoom, post: Message, is_left_over: bool) -> bool:
+        """Whether to answer the post now. If so, it has been counted."""
+        while True:
+            try:
+                why = await self._take_turn(room, post, is_left_over)
+            except NodeUnavailable:  # which the agent reports
+                await asyncio.sleep(OUTAGE_SECONDS)
+                continue
+            except AlgoChatError as error:
+                why = f"cannot be answered: {error}"
+            if why:
+                self._ignore(post, why)
+            # Another process on this home may have had it in its backlog too.
+            return not why and self._backlog.is_waiting(post)
+
+    async def _take_turn(self, room: MailboxRoom, post: Message, is_left_over: bool) -> str | None:
+        if why := await self._judge(room, post):
+            return why
+        if is_left_over and await self._replies_to(room, post):
+            return "has been answered"
+        return await self._limits.take(room, post.sender)
+
+    async def _judge(self, room: MailboxRoom, post: Message) -> str | None:
+        """Read the room to its end, and say why not to answer now. Raises NodeUnavailable."""
+        try:
+            is_over_rate = await room.rate_wait()
+        except (BadInput, NoKey) as error:
+            return f"cannot be answered: {error}"
+        return self._why_not(room, post) or ("is over the room's rate" if is_over_rate else None)
+
+    def _why_not(self, room: MailboxRoom, post: Message) -> str | None:
+        """Judge a post by the room as it was last read."""
+        bots, said = room.bots, RoomText(post.text, post.reply_to, post.mentions)
+        if not (bot := bots.get(self._me.address)):
+            return "is in a room where this agent is no bot"
+        if post.sender in bots:
+            return "is a bot's"
+        if post.sender not in room.members or post.sender in self._agent.blocked():
+            return "is by someone who has been removed or blocked"
+        is_reply = self._is_reply(post)
+        if not (post.text.strip() and self._me.answers(bot.mode, said, is_reply=is_reply)):
+            return "is not for this bot"
+        is_addressed = is_reply or self._me.is_mentioned(said)
+        if not (self._replier or is_addressed or self._me.command_in(post.text)):
+            return "is no command, and this agent has no mind"
+        return None
+
+    def _is_reply(self, post: Message) -> bool:
+        with suppress(BadInput):  # it answers nothing, or nothing that we have
+            parent = self._agent.message(post.reply_to or "")
+            return (parent.sender, parent.room) == (self._me.address, post.room)
+        return False
+
+    async def _answer(self, room: MailboxRoom, post: Message) -> asyncio.Task[Answer] | None:
+        """Answer a post, or return its task if that is slow, so that the room need not wait."""
+        self._reporter.note("received", _about(post), post.sender)
+        command = self._me.command_in(post.text)
+        if not command and self._replier:
+            await self._talk(room, post, self._replier)
+        elif not command or command.name == HELP:
+            await self._delivery.post(post, self._commands.listing(self._me.name))
+        elif isinstance(arguments := self._commands.arguments(command), Answer):
+            await self._deliver(post, arguments)
+        elif post.redelivered:  # another home may have run it
+            await self._delivery.post(post, cut_off(command.name).text)
+        else:
+            self._backlog.keep(post, cut_off(command.name))
+            work = asyncio.create_task(self._run(post, command, arguments))
+            try:
+                await asyncio.wait([work], timeout=tool_calls.WAIT_SECONDS)
+                if not work.done():
+                    text = "is running, or waits for approval. The result will follow."
+                    await self._delivery.post(post, f"/{command.name} {text}")
+                    return work
+            except asyncio.CancelledError:
+                work.cancel()
+                await asyncio.wait([work])
+                raise
+            await self._deliver(post, work.result())
+        return None
+
+    async def _talk(self, room: MailboxRoom, post: Message, replier: Replier) -> None:
+        """The mind gets no tools, since all that it says is for every member to read."""
+        conversation = Conversation(post.text.strip(), post.sender, self._exchanges.before(post))
+        async with self._thinking:
+            if not await self._is_still_wanted(room, post):
+                return
+            text = await replier.ask_mind(conversation, in_room=True)
+        if text and await self._is_still_wanted(room, post):
+            txid = await self._delivery.post(post, text)
+            if txid and not text.startswith(NOTICE):
+                self._exchanges.add(post, txid)
+
+    async def _is_still_wanted(self, room: MailboxRoom, post: Message) -> bool:
+        """Judge a post again after a wait, in which the room may have changed."""
+        try:
+            why = await self._judge(room, post)
+        except NodeUnavailable:  # a reply waits for the node
+            why = self._why_not(room, post)
+        if why:
+            self._ignore(post, why)
+        return not why
+
+    async def _run(self, post: Message, command: Command, arguments: dict[str, Any]) -> Answer:
+        task = self._commands.tasks[command.name]
+        try:
+            with self._agent.on_behalf_of(post.sender):
+                result = await self._calls.perform(post.sender, task, arguments)
+        except AlgoChatError as error:
+            self._reporter.note(
+                "tool", f"{task} for {post.sender} ended as {error.code}", post.sender
+            )
+            return self._commands.not_done(command.name, error)
+        self._reporter.note("tool", f"{task} for {post.sender}", post.sender)
+        return self._commands.done(command.name, result)
+
+    async def _deliver(self, post: Message, answer: Answer) -> None:
+        if await self._delivery.deliver(post, answer):
+            self._backlog.remove(post)
+
+    async def _pay_debt(self, room: MailboxRoom, post: Message, owed: Answer) -> None:
+        """Have one more try at an answer that an earlier run did not see arrive."""
+        if fit(owed.text, post.txid, POST_BYTES) not in await self._replies_to(room, post):
+            await self._delivery.deliver(post, owed)
+        self._backlog.remove(post)
+
+    async def _replies_to(self, room: MailboxRoom, post: Message) -> list[str]:
+        own = await self._delivery.own_posts(room)
+        return [reply.text for reply in own if reply.reply_to == post.txid]
+
+    def _ignore(self, post: Message, why: str) -> None:
+        self._reporter.note("ignored", f"{_about(post)} {why}", post.sender)
+
+    # A room's chores
+
+    async def _take_posts(self, room: MailboxRoom) -> None:
+        """Without a mind, all other mail stays in the inbox."""
+        while True:
+            await self.hear(await self._agent.receive(room=room))
+            await asyncio.sleep(0)  # a backlog must not starve the rest of the program
+
+    async def _post_list_once(self, room: MailboxRoom) -> None:
+        trouble = None
+        while self._lists_commands(room):
+            try:
+                async with self._turns[room.id]:
+                    if await self._post_list(room):
+                        return
+            except AlgoChatError as error:
+                if trouble != (trouble := error.code):
+                    line = f"The commands were not listed in room {room.id}: {error}"
+                    self._reporter.note("failed", line, level="warning")
+            await asyncio.sleep(RETRY_SECONDS)
+        del self._chores["list", room.id]  # so that a return to this mode starts it again
+
+    async def _post_list(self, room: MailboxRoom) -> bool:
+        """Returns whether the room has the list. After a restore, the chain tells."""
+        listed = self._agent.notebook("served/listed")
+        if room.id in listed:
+            return True
+        # The tasks are no business of a room that has none of the agent's contacts in it.
+        contacts = self._agent.contacts()
+        host = next((member for member in room.members if member in contacts), None)
+        if not host or await room.rate_wait():
+            return False
+        own = await self._delivery.own_posts(room)
+        if not any(post.text.startswith(LIST_START) and not post.reply_to for post in own):
+            if await self._limits.take(room, host) or not self._lists_commands(room):
+                return False
+            with self._agent.on_behalf_of(host):
+                await room.post(fit(self._commands.listing(self._me.name), None, POST_BYTES))
+            self._reporter.note("replied", f"The commands are listed in room {room.id}")
+        listed[room.id] = b""
+        return True
+
+    def _lists_commands(self, room: MailboxRoom) -> bool:
+        bot = room.bots.get(self._me.address)
+        return bot is not None and bot.mode is BotMode.COMMANDS
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def report(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                line = f"Work in a room failed: {type(error).__name__}: {error}"
+                self._reporter.note("failed", line, level="error")
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(report)
+        return task
+
+
+def _about(post: Message) -> str:
+    return f"{post.txid} from {post.sender} in room {post.room}"

@@ -1,0 +1,35 @@
+"""Bounds what the members of rooms, who are mostly strangers, can make a served agent spend."""
+
+from algochat import Agent, MailboxRoom
+from algochat.serve.config import AgentConfig
+from algochat.serve.daily import DailyCounts
+
+ROOM_SHARES, MEMBER_SHARES = 2, 10  # one room gets half of `daily_posts`, and one stranger a tenth
+ANSWER_MICROALGOS = 10_000  # enough for a post, and a result by hybrid mail with its handshake
+
+
+class BotLimits:
+    """Strangers share `daily_posts`. A contact or a root has a count that they cannot use up."""
+
+    def __init__(self, agent: Agent, config: AgentConfig) -> None:
+        self._agent = agent
+        self._config = config
+        self._counts = DailyCounts(agent, "posts")
+
+    async def take(self, room: MailboxRoom, member: str) -> str | None:
+        """Count one answer to a member, or say why there is to be none. Raises SendFailed."""
+        agent, posts = self._agent, self._config.daily_posts
+        if member in agent.contacts() or member in agent.roots():
+            setting, limits = "daily_messages", {member: self._config.daily_messages}
+        else:
+            shares = {member: MEMBER_SHARES, f"room {room.id}": ROOM_SHARES, "all": 1}
+            setting, limits = "daily_posts", {key: -(-posts // n) for key, n in shares.items()}
+        await agent.afford(ANSWER_MICROALGOS, answering=member)
+        if any(self._counts[key] >= limit for key, limit in limits.items()):
+            return f"is over `{setting}`"
+        budget = agent.budget_microalgos
+        if budget is not None and agent.spending().microalgos + ANSWER_MICROALGOS > budget // 2:
+            return "would use the half of `budget` that is kept from rooms"
+        for key in limits:
+            self._counts.add(key)
+        return None

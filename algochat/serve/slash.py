@@ -1,0 +1,118 @@
+"""Offers a file's tasks as slash commands, and words their answers. It does no I/O.
+
+Every member of a room reads what is posted there. So what a task printed is posted only if the
+file shares it. Of a failure or a refusal, whose words name paths, scopes and people, only the code
+is posted.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from algochat import AlgoChatError, TaskFailed
+from algochat.serve.arguments import Kind
+from algochat.serve.config import TaskConfig
+from algochat.wire import room_bot, room_text
+from algochat.wire.room_bot import HELP, Command
+
+CUT = " [cut short]"
+_BY_PEOPLE = ("denied", "not_approved")  # refusals that the caller has waited for
+_ADVICE = {
+    "no_grant": "Being in this room gives no rights: you need a grant.",
+    "busy": "Wait for the results of your other commands.",
+    "stale": "Try again.",
+}
+
+
+class Answer(NamedTuple):
+    """What to say to a post's author."""
+
+    text: str  # for the room
+    private: str = ""  # for direct mail
+    is_owed: bool = False  # a task may have run, so the author is told even if the room cannot be
+
+
+class SlashCommands:
+    """A task's command is its name in lower case.
+
+    The task is `left_out` if that is too long or is `help`. Of names that differ only in case, only
+    one that is in lower case already has a command, so the order of the file decides nothing.
+    """
+
+    def __init__(self, tasks: Mapping[str, TaskConfig]) -> None:
+        self._configs = tasks
+        self.tasks: dict[str, str] = {}  # by command
+        self.left_out: list[str] = []
+        lowered = [name.lower() for name in tasks]
+        for name, command in zip(tasks, lowered, strict=True):
+            if tasks[name].in_rooms == "hidden":
+                continue
+            is_clear = name == command or lowered.count(command) == 1
+            if is_clear and command != HELP and room_bot.is_command_name(command):
+                self.tasks[command] = name
+            else:
+                self.left_out.append(name)
+
+    def listing(self, bot: str) -> str:
+        descriptions = {HELP: "List these commands."}
+        for command, task in self.tasks.items():
+            config = self._configs[task]
+            usage = self._usage(command) if config.arguments else ""
+            descriptions[command] = f"{config.description or f'Run {task}.'} {usage}"
+        return room_bot.command_list(bot, descriptions)
+
+    def arguments(self, command: Command) -> dict[str, str | int] | Answer:
+        """The task's arguments, which it has yet to check, or else how to call it."""
+        kinds = self._config(command.name).arguments
+        if (values := room_bot.split_arguments(command.arguments, len(kinds))) is None:
+            return Answer(self._usage(command.name))
+        return {
+            name: int(value) if kind == "number" and re.fullmatch("[0-9]{1,30}", value) else value
+            for (name, kind), value in zip(kinds.items(), values, strict=True)
+        }
+
+    def done(self, command: str, result: Mapping[str, Any]) -> Answer:
+        """The answer for the result of a `CommandTask`."""
+        text = f"/{command} is done."
+        if "output" not in result:
+            return Answer(f"{text} Its output is not text, and cannot be shown.", is_owed=True)
+        if not (output := result["output"].strip("\n")):
+            return Answer(text, is_owed=True)
+        whole = f"{text} Its output {'ends' if result['cut'] else 'is'}:\n{output}"
+        if self._config(command).in_rooms == "shared":
+            return Answer(whole, is_owed=True)
+        return Answer(text, whole, is_owed=True)
+
+    def not_done(self, command: str, error: AlgoChatError) -> Answer:
+        if isinstance(error, TaskFailed):
+            text = f"/{command} failed ({error.code})."
+            return Answer(text, f"{text} {error}", is_owed=True)
+        if error.code in ("bad_arguments", "bad_scope"):
+            why = error.message if error.code == "bad_arguments" else "An argument is not allowed"
+            return Answer(f"{why}. {self._usage(command)}")
+        text = f"/{command} was refused ({error.code}). {_ADVICE.get(error.code, '')}"
+        return Answer(text.strip(), is_owed=error.code in _BY_PEOPLE)
+
+    def _usage(self, command: str) -> str:
+        holes = (_hole(*argument) for argument in self._config(command).arguments.items())
+        return " ".join([f"Usage: /{command}", *holes])
+
+    def _config(self, command: str) -> TaskConfig:
+        return self._configs[self.tasks[command]]
+
+
+def cut_off(command: str) -> Answer:
+    text = f"/{command} was interrupted, and may have run. Check before you send it again."
+    return Answer(text, is_owed=True)
+
+
+def fit(text: str, reply_to: str | None, capacity: int) -> str:
+    """The text, or its start and `CUT`, in at most `capacity` bytes as a post."""
+    text = text.encode(errors="replace").decode()  # a model can give half of a character
+    if room_text.fitting(text, reply_to, capacity) == text:
+        return text
+    return room_text.fitting(text, reply_to, capacity - len(CUT)) + CUT
+
+
+def _hole(name: str, kind: Kind) -> str:
+    return f"<{'|'.join(kind) if isinstance(kind, tuple) else name}>"
