@@ -40,6 +40,7 @@ class Conversation:
     sender: str  # an address
     history: tuple[Line, ...] = ()  # oldest first
     tools: Mapping[str, Tool] = field(default_factory=dict)
+    room: str | None = None  # for a post, the room's id. Every member reads the answer.
 
 
 @runtime_checkable

@@ -11,29 +11,20 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from algochat import (
-    Agent,
-    AlgoChatError,
-    BadInput,
-    BotMode,
-    MailboxRoom,
-    Message,
-    NodeUnavailable,
-    NoKey,
-)
+from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, NodeUnavailable, NoKey
 from algochat.models.conversation import Conversation
 from algochat.serve import tool_calls
 from algochat.serve.bot_answers import POST_BYTES, Backlog, Delivery, Exchanges
 from algochat.serve.bot_limits import BotLimits
+from algochat.serve.bot_list import CommandList
 from algochat.serve.config import AgentConfig
 from algochat.serve.log import Reporter
 from algochat.serve.replies import NOTICE, Replier
 from algochat.serve.slash import Answer, SlashCommands, cut_off, fit
-from algochat.wire.room_bot import HELP, LIST_START, Command, Listener
+from algochat.wire.room_bot import HELP, Command, Listener
 from algochat.wire.room_text import RoomText
 
 MAX_WAITING = 100  # posts of one room. Any more are skipped.
-RETRY_SECONDS = 60.0  # before another try at a room's list of commands
 OUTAGE_SECONDS = 5.0  # between a waiting post's looks for a node
 
 
@@ -59,6 +50,8 @@ class RoomBot:
         self._backlog = Backlog(agent)
         self._exchanges = Exchanges(agent, config.history)
         self._delivery = Delivery(agent, self._backlog, reporter)
+        self._listing = commands.listing(agent.name)
+        self._list = CommandList(agent, self._listing, self._limits, self._delivery, reporter)
         self._left_over = self._backlog.posts()  # by the last run
         self._rooms: dict[str, MailboxRoom] = {}
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by room
@@ -76,11 +69,13 @@ class RoomBot:
             post = self._left_over.pop(0)
             if room := self._rooms.get(post.room or ""):
                 self._start(room, post, is_left_over=True)
+        self._chores = {key: chore for key, chore in self._chores.items() if not chore.done()}
         for id_, room in self._rooms.items():
-            if self._is_stopping or not (bot := room.bots.get(self._me.address)):
+            if self._is_stopping or self._me.address not in room.bots:
                 continue
-            if bot.mode is BotMode.COMMANDS and ("list", id_) not in self._chores:
-                self._chores["list", id_] = self._spawn(self._post_list_once(room))
+            if ("list", id_) not in self._chores and self._list.is_due(room):
+                listing = self._list.post_while_due(room, self._turns[id_])
+                self._chores["list", id_] = self._spawn(listing)
             if not self._replier and ("inbox", id_) not in self._chores:
                 self._chores["inbox", id_] = self._spawn(self._take_posts(room))
 
@@ -135,7 +130,7 @@ class RoomBot:
                 elif await self._admit(room, post, is_left_over):
                     slow = await self._answer(room, post)
             if slow:
-                await self._deliver(post, await slow)
+                await self._deliver(room, post, await slow)
             elif self._backlog.is_waiting(post):
                 self._backlog.remove(post)
         finally:
@@ -158,11 +153,9 @@ class RoomBot:
             return not why and self._backlog.is_waiting(post)
 
     async def _take_turn(self, room: MailboxRoom, post: Message, is_left_over: bool) -> str | None:
-        if why := await self._judge(room, post):
+        if why := await self._judge(room, post) or await self._limits.take(room, post.sender):
             return why
-        if is_left_over and await self._replies_to(room, post):
-            return "has been answered"
-        return await self._limits.take(room, post.sender)
+        return "has been answered" if is_left_over and await self._replies_to(room, post) else None
 
     async def _judge(self, room: MailboxRoom, post: Message) -> str | None:
         """Read the room to its end, and say why not to answer now. Raises NodeUnavailable."""
@@ -202,11 +195,11 @@ class RoomBot:
         if not command and self._replier:
             await self._talk(room, post, self._replier)
         elif not command or command.name == HELP:
-            await self._delivery.post(post, self._commands.listing(self._me.name))
+            await self._delivery.post(room, post, self._listing)
         elif isinstance(arguments := self._commands.arguments(command), Answer):
-            await self._deliver(post, arguments)
+            await self._deliver(room, post, arguments)
         elif post.redelivered:  # another home may have run it
-            await self._delivery.post(post, cut_off(command.name).text)
+            await self._delivery.post(room, post, cut_off(command.name).text)
         else:
             self._backlog.keep(post, cut_off(command.name))
             work = asyncio.create_task(self._run(post, command, arguments))
@@ -214,24 +207,25 @@ class RoomBot:
                 await asyncio.wait([work], timeout=tool_calls.WAIT_SECONDS)
                 if not work.done():
                     text = "is running, or waits for approval. The result will follow."
-                    await self._delivery.post(post, f"/{command.name} {text}")
+                    await self._delivery.post(room, post, f"/{command.name} {text}")
                     return work
             except asyncio.CancelledError:
                 work.cancel()
                 await asyncio.wait([work])
                 raise
-            await self._deliver(post, work.result())
+            await self._deliver(room, post, work.result())
         return None
 
     async def _talk(self, room: MailboxRoom, post: Message, replier: Replier) -> None:
         """The mind gets no tools, since all that it says is for every member to read."""
-        conversation = Conversation(post.text.strip(), post.sender, self._exchanges.before(post))
+        history = self._exchanges.before(post)
+        conversation = Conversation(post.text.strip(), post.sender, history, room=room.id)
         async with self._thinking:
             if not await self._is_still_wanted(room, post):
                 return
-            text = await replier.ask_mind(conversation, in_room=True)
+            text = await replier.ask_mind(conversation)
         if text and await self._is_still_wanted(room, post):
-            txid = await self._delivery.post(post, text)
+            txid = await self._delivery.post(room, post, text)
             if txid and not text.startswith(NOTICE):
                 self._exchanges.add(post, txid)
 
@@ -258,68 +252,29 @@ class RoomBot:
         self._reporter.note("tool", f"{task} for {post.sender}", post.sender)
         return self._commands.done(command.name, result)
 
-    async def _deliver(self, post: Message, answer: Answer) -> None:
-        if await self._delivery.deliver(post, answer):
+    async def _deliver(self, room: MailboxRoom, post: Message, answer: Answer) -> None:
+        if await self._delivery.deliver(room, post, answer):
             self._backlog.remove(post)
 
     async def _pay_debt(self, room: MailboxRoom, post: Message, owed: Answer) -> None:
         """Have one more try at an answer that an earlier run did not see arrive."""
         if fit(owed.text, post.txid, POST_BYTES) not in await self._replies_to(room, post):
-            await self._delivery.deliver(post, owed)
+            await self._delivery.deliver(room, post, owed)
         self._backlog.remove(post)
 
     async def _replies_to(self, room: MailboxRoom, post: Message) -> list[str]:
-        own = await self._delivery.own_posts(room)
-        return [reply.text for reply in own if reply.reply_to == post.txid]
+        return [own.text for own in await self._delivery.said(room) if own.reply_to == post.txid]
 
     def _ignore(self, post: Message, why: str) -> None:
         self._reporter.note("ignored", f"{_about(post)} {why}", post.sender)
 
-    # A room's chores
+    # In the background
 
     async def _take_posts(self, room: MailboxRoom) -> None:
         """Without a mind, all other mail stays in the inbox."""
         while True:
             await self.hear(await self._agent.receive(room=room))
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
-
-    async def _post_list_once(self, room: MailboxRoom) -> None:
-        trouble = None
-        while self._lists_commands(room):
-            try:
-                async with self._turns[room.id]:
-                    if await self._post_list(room):
-                        return
-            except AlgoChatError as error:
-                if trouble != (trouble := error.code):
-                    line = f"The commands were not listed in room {room.id}: {error}"
-                    self._reporter.note("failed", line, level="warning")
-            await asyncio.sleep(RETRY_SECONDS)
-        del self._chores["list", room.id]  # so that a return to this mode starts it again
-
-    async def _post_list(self, room: MailboxRoom) -> bool:
-        """Returns whether the room has the list. After a restore, the chain tells."""
-        listed = self._agent.notebook("served/listed")
-        if room.id in listed:
-            return True
-        # The tasks are no business of a room that has none of the agent's contacts in it.
-        contacts = self._agent.contacts()
-        host = next((member for member in room.members if member in contacts), None)
-        if not host or await room.rate_wait():
-            return False
-        own = await self._delivery.own_posts(room)
-        if not any(post.text.startswith(LIST_START) and not post.reply_to for post in own):
-            if await self._limits.take(room, host) or not self._lists_commands(room):
-                return False
-            with self._agent.on_behalf_of(host):
-                await room.post(fit(self._commands.listing(self._me.name), None, POST_BYTES))
-            self._reporter.note("replied", f"The commands are listed in room {room.id}")
-        listed[room.id] = b""
-        return True
-
-    def _lists_commands(self, room: MailboxRoom) -> bool:
-        bot = room.bots.get(self._me.address)
-        return bot is not None and bot.mode is BotMode.COMMANDS
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def report(task: asyncio.Task[None]) -> None:

@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message
+from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, StoreUnavailable
 from algochat.models.conversation import Line
 from algochat.serve.log import Reporter
 from algochat.serve.replies import NOTICE
@@ -12,7 +12,7 @@ from algochat.wire.room_post import OVERHEAD_BYTES
 
 POST_BYTES = 4096 - OVERHEAD_BYTES  # a room's key can be delivered only where notes are this long
 MAIL_BYTES = 12_000  # of a result that goes by direct mail, which any client can be sent
-_UNCONFIRMED = 200  # the newest of the history, among which are the posts that are on their way
+_LATEST = 200  # the newest of the history, among which are the posts that are on their way
 
 
 class Backlog:
@@ -90,21 +90,25 @@ class Delivery:
         self._backlog = backlog
         self._reporter = reporter
 
-    async def deliver(self, post: Message, answer: Answer) -> bool:
+    async def deliver(self, room: MailboxRoom, post: Message, answer: Answer) -> bool:
         """Returns False if something is still owed, which the backlog then has."""
         if answer.is_owed:
-            self._backlog.keep(post, answer)
+            with suppress(StoreUnavailable):  # a send waits longer for the store
+                self._backlog.keep(post, answer)
         if not answer.private:
-            is_said = await self.post(post, answer.text)
+            is_said = await self.post(room, post, answer.text)
             return bool(is_said) or not answer.is_owed or await self._mail(post, answer.text)
         if is_sent := await self._mail(post, answer.private):
             self._backlog.remove(post)
         outcome = "have sent" if is_sent else "could not send"
-        await self.post(post, f"{answer.text} I {outcome} you the rest by direct mail.")
+        await self.post(room, post, f"{answer.text} I {outcome} you the rest by direct mail.")
         return is_sent
 
-    async def post(self, post: Message, text: str) -> str | None:
+    async def post(self, room: MailboxRoom, post: Message, text: str) -> str | None:
         """Reply in the room, and return the reply's id if that worked."""
+        if self._agent.address not in room.bots:  # as an ordinary member it is silent
+            self._failed(post, "posted", "This agent is no longer a bot in the room.")
+            return None
         try:
             receipt = await post.reply(fit(text, post.txid, POST_BYTES))
         except AlgoChatError as error:
@@ -116,11 +120,10 @@ class Delivery:
         )
         return receipt.txid
 
-    async def own_posts(self, room: MailboxRoom) -> list[Message]:
-        """All that this key has posted in the room from any home, or is posting. It is slow."""
-        sending = await self._agent.history(limit=_UNCONFIRMED)
-        posts = (*await room.history(), *sending)
-        return [p for p in posts if p.room == room.id and p.status in ("sent", "sending")]
+    async def said(self, room: MailboxRoom) -> list[Message]:
+        """This key's posts in the room, from any home, and its latest direct mail. It is slow."""
+        said = (*await self._agent.history(limit=_LATEST), *await room.history())
+        return [m for m in said if m.room in (room.id, None) and m.status in ("sent", "sending")]
 
     async def _mail(self, post: Message, text: str) -> bool:
         try:
@@ -134,6 +137,6 @@ class Delivery:
         self._reporter.note("replied", line, post.sender)
         return True
 
-    def _failed(self, post: Message, how: str, error: AlgoChatError) -> None:
+    def _failed(self, post: Message, how: str, error: AlgoChatError | str) -> None:
         line = f"The answer to {post.txid} was not {how}: {error}"
         self._reporter.note("failed", line, post.sender, "warning")

@@ -78,11 +78,12 @@ class Replier:
             cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
             self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
 
-    async def ask_mind(self, conversation: Conversation, *, in_room: bool = False) -> str:
+    async def ask_mind(self, conversation: Conversation) -> str:
         """Return the reply, or a notice of failure. The owner is told of an outage only once.
 
         In a room, the notice has none of the error's own words.
         """
+        in_room = conversation.room is not None
         try:
             async with self._thinking:
                 text = await self._mind.reply(conversation)

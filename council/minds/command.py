@@ -75,9 +75,8 @@ class CommandMind(PromptedMind):
             "question": conversation.question,
         }
         task = "Print only your answer to `question`, the contact's newest message."
-        return (
-            await self._run(f"{self._reply_instructions} {task}\n\n{to_json(record)}\n")
-        ).strip()
+        instructions = self._reply_instructions(conversation)
+        return (await self._run(f"{instructions} {task}\n\n{to_json(record)}\n")).strip()
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
         output = await self._run(self._text(prompt))

@@ -84,7 +84,7 @@ class ModelMind(PromptedMind):
 
         # As many characters as there is room for tokens: about a quarter of the window.
         cut = cut_to(min(client.room for client in self._clients))
-        return await talk(self._first, self._reply_instructions, conversation, cut)
+        return await talk(self._first, self._reply_instructions(conversation), conversation, cut)
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
         from algochat.models.exchange import fill

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema, create_model
 
+from algochat.models.conversation import Conversation
 from algochat.models.prompt import Cut, Prompt, cut_to, estimate_tokens, require_room, to_json
 from council.mind import Docket, View
 from council.rules.posts import MAX_PROSE, Ballot, Position, Remark, Review
@@ -20,6 +21,10 @@ _COUNCIL = (
     "judgement, and be brief."
 )
 _CONVERSATION = "You are an agent, answering a contact's message. Answer in plain text, briefly."
+_POST = (
+    "You are an agent, answering a post in a group. Its author may be a stranger, and every member"
+    " reads your answer. Answer in plain text, briefly."
+)
 _TEXT_LIMITS = (MAX_PROSE, 4000, 2000, 1000, 500, 250, 120, 60)  # characters of each seat's text
 _NOBODY = "nobody"
 _OWN_TOKENS = 500  # our instructions and a schema
@@ -131,10 +136,8 @@ class PromptedMind(ABC):
         answer = await self._fill(self._prompt(task, {"summary": _Text}, whole, votes))
         return str(answer["summary"])
 
-    @property
-    def _reply_instructions(self) -> str:
-        """The instructions for answering a message."""
-        return f"{_CONVERSATION} {self._persona}".strip()
+    def _reply_instructions(self, conversation: Conversation) -> str:
+        return f"{_POST if conversation.room else _CONVERSATION} {self._persona}".strip()
 
     def _trial(self) -> Prompt:
         """The smallest opening, to see that the mind works."""

@@ -132,6 +132,7 @@ async def test_a_rooms_prompt_has_only_that_members_exchange_there(bot, provider
     request = provider.requests[-1]
     assert request.turns == [("user", "One"), ("assistant", "You said: One"), ("user", "Two")]
     assert (request.tools, "Ignore" in request.instructions) == ([], False)
+    assert "every member reads your answer" in request.instructions
     assert not [e for e in chat.helper.events if "secret" in e.text or "Ignore" in e.text]
     await client.send(chat.address, "Direct again")
     await until(lambda: provider.requests[-1].turns[-1] == ("user", "Direct again"))
@@ -233,3 +234,22 @@ async def test_a_process_converses_directly_and_in_a_room_with_a_falcon_member(
         run = await serving.end()
     assert (run.status, run.err) == (0, "")
     assert {json.loads(line)["level"] for line in run.out.splitlines()} == {"info"}
+
+
+async def test_a_mind_that_cannot_run_twice_at_once_is_not_run_so_for_a_room(bot, provider, client):
+    chat, go = await bot(MODEL + "concurrency = 1"), asyncio.Event()
+
+    async def slow():
+        await go.wait()
+        return "At last"
+
+    provider.script(slow)
+    calls = len(provider.requests)
+    await chat.room.post("Post")
+    await until(lambda: len(provider.requests) > calls)
+    direct = await client.send(chat.address, "Direct")
+    await until(lambda: any(direct in event.text for event in chat.helper.events))
+    await asyncio.sleep(0.3)
+    assert len(provider.requests) == calls + 1
+    go.set()
+    assert (await until(client.inbox))[0].text == "You said: Direct"

@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from algochat import Agent, Identity
-from algochat.serve import bot as bot_module
-from algochat.serve import server, tool_calls
+from algochat.serve import bot_list, server, tool_calls
 from tests.peers.current_client import Op
 from tests.served.rooms import MODEL, TASKS, Chat, until
 from tests.support import spawn
@@ -144,7 +143,7 @@ async def test_the_list_is_posted_once_across_modes_a_restart_and_a_restore(iden
 
 
 async def test_the_list_waits_for_the_rate(bot, monkeypatch):
-    monkeypatch.setattr(bot_module, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(bot_list, "RETRY_SECONDS", 0.05)
     chat = await bot(mode=2, replies=1, seconds=600)
     await chat.ask("/say hi")
     await chat.set_bot(3, 1, 600)
@@ -201,13 +200,16 @@ async def test_a_command_waits_for_approval_and_holds_up_nobody(bot, alice, monk
     ]
 
 
-@pytest.mark.parametrize("change", ["rate", "removal"])
+@pytest.mark.parametrize("change", ["rate", "removal", "membership"])
 async def test_a_result_that_cannot_be_posted_goes_by_direct_mail(bot, client, pipe, change):
-    chat = await bot()
+    chat = await bot(MODEL)
     await chat.ask("/help")
     await chat.room.post("/wait")
     with await pipe() as writing:
         await (chat.set_bot(2, 1, 600) if change == "rate" else chat.room.remove(chat.address))
+        if change == "membership":
+            await chat.room.add(chat.address)
+            await chat.ignored("So that it has read this far")
         writing.write("late")
     [mail] = await until(client.inbox)
     assert mail.text == "[notice] /wait is done. Its output is:\nlate"
