@@ -33,7 +33,7 @@ async def read_room(ticket: Ticket, network: str | NetworkLike | None = None) ->
             open_services(Identity.generate(), chain, Path(home), program) as services,
         ):
             await services.room_reader.join(ticket, everyone=True)
-            return list(map(services.history.to_message, services.posts.at(ticket.address)))
+            return list(map(services.history.to_message, services.posts.at([ticket.address])))
 
 
 async def was_moved_on(timestamp: datetime, network: str | NetworkLike | None = None) -> bool:

@@ -356,6 +356,9 @@ CREATE TABLE messages (
     heard INTEGER,
     -- Whether a message waits for the user, because it came without the pre-shared key.
     lacks_psk INTEGER NOT NULL DEFAULT 0,
+    -- Whether its content has been removed. The rest of the row stays, so it is never taken in
+    -- again.
+    is_pruned INTEGER NOT NULL DEFAULT 0,
     UNIQUE (sender, receiver, writer, sequence)
 );
 CREATE INDEX messages_by_state ON messages (state);
@@ -367,6 +370,12 @@ CREATE INDEX messages_in_envelopes ON messages (sender, receiver, time)
 CREATE INDEX messages_in_rooms ON messages (receiver) WHERE mode = 'room';
 CREATE INDEX messages_inviting ON messages (sender) WHERE kind = 'invite';
 CREATE INDEX messages_lacking_psk ON messages (sender) WHERE lacks_psk;
+CREATE INDEX messages_listed
+    ON messages (iif(mode = 'room', receiver, ''), coalesce(listed_round, round), position)
+    WHERE kind IN ('text', 'json', 'bytes') AND NOT is_pruned;
+CREATE INDEX messages_listed_by_peer
+    ON messages (sender, receiver, coalesce(listed_round, round), position)
+    WHERE kind IN ('text', 'json', 'bytes') AND NOT is_pruned AND mode != 'room';
 CREATE INDEX messages_replying ON messages (reply_to, sender) WHERE reply_to IS NOT NULL;
 CREATE INDEX messages_unjudged ON messages (round) WHERE state = 'new' AND NOT redelivered;
 CREATE INDEX messages_waiting ON messages (iif(mode = 'room', receiver, sender))

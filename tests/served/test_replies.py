@@ -7,6 +7,7 @@ import pytest
 
 from algochat import Agent
 from tests.minds.providers import Fail, Use
+from tests.support import eventually
 
 
 @pytest.fixture
@@ -76,6 +77,25 @@ async def test_stopping_finishes_the_reply_in_hand_and_leaves_the_next(helper, p
     assert [event.event for event in helper.events[-3:]] == ["stopping", "replied", "stopped"]
     await helper.again()
     assert [(await carol.receive(60)).text for _ in "12"] == ["Finished", "You said: Two"]
+
+
+async def test_a_slow_answer_holds_up_no_other_contact_and_all_are_finished_on_stopping(
+    helper, provider, alice, carol
+):
+    thinking = []
+
+    async def slowly():
+        thinking.append(True)
+        await helper.until("stopping")
+        return "Finished"
+
+    provider.script(slowly, slowly)
+    await carol.send(helper.address, "Slow")
+    await eventually(lambda: thinking)
+    await alice.send(helper.address, "Slow too")
+    await eventually(lambda: len(thinking) == 2)
+    await helper.stop()
+    assert [(await each.receive(60)).text for each in (alice, carol)] == ["Finished"] * 2
 
 
 async def test_memory_stays_with_its_contact_until_it_is_shared(

@@ -5,11 +5,12 @@ import sqlite3
 from collections.abc import Collection
 from typing import NamedTuple
 
+from algochat.agent.messages import listing
 from algochat.agent.messages.stored import IS_USER_KIND
-from algochat.agent.messages.table import MessageTable, select
+from algochat.agent.messages.table import MessageTable
 from algochat.store.database import Database
 
-_IN_ROOM = f"mode = 'room' AND receiver = ? AND {IS_USER_KIND}"
+_IN_ROOM = f"mode = 'room' AND receiver = ? AND {listing.IS_LISTED}"
 _IS_DEFERRED = "state = 'deferred' AND receiver IN (SELECT value FROM json_each(?1))"
 
 
@@ -29,8 +30,9 @@ class Posts:
         self._db = db
         self._messages = messages
 
-    def at(self, address: str) -> list[sqlite3.Row]:
-        return select(self._db, _IN_ROOM, address)
+    def at(self, addresses: list[str], limit: int | None = None) -> list[sqlite3.Row]:
+        """The posts at each address in turn, or the last `limit` of those."""
+        return listing.in_room(self._db, addresses, limit)
 
     def next_at(self, address: str, after: int) -> list[sqlite3.Row]:
         """The first post whose row id is above `after`, if there is one."""

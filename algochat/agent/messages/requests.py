@@ -3,7 +3,8 @@
 import sqlite3
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.messages.table import UNFILED_MAIL, MessageTable, reply_topic, select
+from algochat.agent.messages.listing import NEWEST_FIRST
+from algochat.agent.messages.table import UNFILED_MAIL, MessageTable, reply_topic
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import REKEYED, checked_through
 
@@ -22,7 +23,7 @@ class MessageRequests:
         self._contacts = contacts
 
     def all(self) -> list[sqlite3.Row]:
-        return select(self._db, "state = 'request'")
+        return self._db.rows(f"SELECT * FROM messages WHERE state = 'request' {NEWEST_FIRST}")[::-1]
 
     def any_from(self, sender: str) -> bool:
         return bool(self._db.value(f"SELECT 1 {_FROM_SENDER} LIMIT 1", sender))

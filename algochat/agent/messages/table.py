@@ -32,7 +32,6 @@ _INSERT = (
     f" VALUES ({', '.join('?' * len(_COLUMNS))},"
     f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
 )
-_NEWEST_FIRST = "coalesce(listed_round, round) DESC, position DESC, id DESC"
 _IS_ENVELOPE = "mode IN ('classic', 'psk', 'hybrid')"  # as the index spells it
 _FROM_TO = "FROM messages WHERE sender = ?1 AND receiver = ?2"
 
@@ -95,19 +94,6 @@ class MessageTable:
     def payload(self, row: sqlite3.Row) -> Payload:
         """Unseal and decode a row's payload. Raises BadData."""
         return Payload.decode(self._db.unseal(row["payload"]))
-
-    # The history that users see, oldest first
-
-    def between(self, peer: str, limit: int | None) -> list[sqlite3.Row]:
-        both_ways = "(sender = ?1 AND receiver = ?2 OR sender = ?2 AND receiver = ?1)"
-        return select(self._db, f"{both_ways} AND {IS_USER_KIND}", self._me, peer, limit=limit)
-
-    def history(self, rooms: str, limit: int | None) -> list[sqlite3.Row]:
-        """Private mail, and the posts at the addresses that the query `rooms` gives."""
-        return select(self._db, _in_history(rooms), limit=limit)
-
-    def from_history(self, rooms: str, txid: str) -> list[sqlite3.Row]:
-        return select(self._db, f"txid = ? AND state != 'request' AND {_in_history(rooms)}", txid)
 
     # What this key has had to do with a peer
 
@@ -226,18 +212,3 @@ def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = 
         _payload=db.unseal(row["payload"]),
         _reply=reply,
     )
-
-
-def select(
-    db: Database, condition: str, *values: object, limit: int | None = None
-) -> list[sqlite3.Row]:
-    """The messages that meet a condition, or the newest `limit` of them, in the chain's order."""
-    query = (
-        f"SELECT * FROM messages WHERE id IN (SELECT id FROM messages WHERE {condition}"
-        f" ORDER BY {_NEWEST_FIRST} LIMIT {limit or -1}) ORDER BY {_NEWEST_FIRST}"
-    )
-    return db.rows(query, *values)[::-1]
-
-
-def _in_history(rooms: str) -> str:
-    return f"{IS_USER_KIND} AND (mode != 'room' OR receiver IN {rooms})"

@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import replace
 
+from algochat.agent.messages import listing
 from algochat.agent.messages.message import Message, Mode
 from algochat.agent.messages.stored import USER_KINDS
 from algochat.agent.messages.table import MessageTable, to_message
@@ -33,9 +34,9 @@ class History:
     def all(self, peer: str | None, limit: int | None) -> list[Message]:
         """The messages on the chain, and then those of ours that are not on it."""
         if peer:
-            rows = self._messages.between(peer, limit)
+            rows = listing.between(self._db, peer, limit)
         else:
-            rows = self._messages.history(INVITED_ADDRESSES, limit)
+            rows = listing.everywhere(self._db, INVITED_ADDRESSES, limit)
         messages = list(map(self.to_message, rows))
         for row in self._outbox_table.unconfirmed(peer):
             if (payload := self._messages.payload(row)).kind in USER_KINDS:
@@ -44,7 +45,7 @@ class History:
         return messages[-limit:] if limit else messages
 
     def one(self, txid: str) -> Message | None:
-        rows = self._messages.from_history(INVITED_ADDRESSES, txid)
+        rows = listing.find(self._db, INVITED_ADDRESSES, txid)
         return self.to_message(rows[0]) if rows else None
 
     def to_message(self, row: sqlite3.Row) -> Message:

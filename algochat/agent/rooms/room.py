@@ -11,6 +11,7 @@ from algochat.agent.rooms.opening import NEW_POSTS
 from algochat.agent.rooms.posting import Poster
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
+from algochat.units import check_limit
 from algochat.wire.payload import Content, Payload
 from algochat.wire.room import Ticket
 
@@ -73,11 +74,11 @@ class Room:
         """
         return await self._poster.post(self._origin, Payload.of(content), compress=compress)
 
-    async def history(self) -> list[Message]:
-        """Catch up, and list every post, oldest first. This consumes nothing."""
+    async def history(self, *, limit: int | None = None) -> list[Message]:
+        """Catch up, and list every post or the newest `limit`, oldest first. It consumes none."""
+        check_limit(limit)
         await self._reader.read(self._origin)
-        addresses = self._rooms.addresses(self._origin)
-        rows = (row for address in addresses for row in self._posts.at(address))
+        rows = self._posts.at(self._rooms.addresses(self._origin), limit)
         return list(map(self._poster.to_message, rows))
 
     def posts(self, *, prompt: bool = False) -> AsyncIterator[Message]:

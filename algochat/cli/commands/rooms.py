@@ -118,8 +118,8 @@ async def history(room: str, /, *, limit: int | None = None, context: Common) ->
     """
     check_limit(limit)
     agent = await context.start()
-    posts = await (await agent.room(room)).history()
-    return Mailbox.of(posts[-limit:] if limit else posts, context.names(agent))
+    posts = await (await agent.room(room)).history(limit=limit)
+    return Mailbox.of(posts, context.names(agent))
 
 
 async def invite(room: str, members: tuple[str, ...], /, *, context: Common) -> Roster:

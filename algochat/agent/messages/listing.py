@@ -1,0 +1,58 @@
+"""Lists the history that users see, oldest first: the text, JSON and bytes that are not pruned.
+
+Each list is read from the end of an index, so the newest few cost the same however many are stored.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+
+from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.store.database import Database
+
+# These two are as the indexes spell them. A message's place is its room's address, or else "".
+IS_LISTED = f"{IS_USER_KIND} AND NOT is_pruned"
+PLACE = "iif(mode = 'room', receiver, '')"
+
+NEWEST_FIRST = "ORDER BY coalesce(listed_round, round) DESC, position DESC, id DESC"
+_ALL = -1  # SQLite's "no limit"
+
+
+def everywhere(db: Database, rooms: str, limit: int | None) -> list[sqlite3.Row]:
+    """Private mail, and the posts at the addresses that the query `rooms` gives."""
+    places = f"(SELECT '' AS place UNION SELECT * FROM {rooms})"
+    return _merged(db, places, f"{PLACE} = place", limit)
+
+
+def between(db: Database, peer: str, limit: int | None) -> list[sqlite3.Row]:
+    """The private mail with a peer, both ways."""
+    ways = "(SELECT ?2 AS author, ?3 AS reader UNION SELECT ?3, ?2)"
+    one_way = "sender = author AND receiver = reader AND mode != 'room'"
+    return _merged(db, ways, one_way, limit, db.owner, peer)
+
+
+def in_room(db: Database, addresses: Sequence[str], limit: int | None) -> list[sqlite3.Row]:
+    """The posts at each of a room's addresses in turn."""
+    query = f"SELECT * FROM messages WHERE {PLACE} = ? AND {IS_LISTED} {NEWEST_FIRST} LIMIT ?"
+    rows: list[sqlite3.Row] = []
+    for address in reversed(addresses):
+        rows += db.rows(query, address, limit - len(rows) if limit else _ALL)
+    return rows[::-1]
+
+
+def find(db: Database, rooms: str, txid: str) -> list[sqlite3.Row]:
+    """One message of `everywhere`, unless it is a stranger's request."""
+    return db.rows(
+        f"SELECT * FROM messages WHERE txid = ? AND state != 'request' AND {IS_LISTED}"
+        f" AND (mode != 'room' OR receiver IN {rooms})",
+        txid,
+    )
+
+
+def _merged(
+    db: Database, parts: str, in_part: str, limit: int | None, *values: object
+) -> list[sqlite3.Row]:
+    """Take the newest messages for each row of the query `parts`, and then the newest of those."""
+    of_part = f"SELECT id FROM messages WHERE {in_part} AND {IS_LISTED} {NEWEST_FIRST} LIMIT ?1"
+    ids = f"SELECT id FROM {parts} CROSS JOIN messages ON id IN ({of_part}) {NEWEST_FIRST} LIMIT ?1"
+    query = f"SELECT * FROM messages WHERE id IN ({ids}) {NEWEST_FIRST}"
+    return db.rows(query, limit or _ALL, *values)[::-1]
