@@ -10,7 +10,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from algochat.address import parse_address
 from algochat.agent import settings
@@ -33,8 +33,9 @@ from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.catalog import TASKS_CHANGED
-from algochat.agent.tasks.declaration import Function, Task, TaskOptions, check_name, model_of
+from algochat.agent.tasks.declaration import TaskOptions, check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
+from algochat.agent.tasks.function import Described, Function, make_task
 from algochat.agent.tasks.requester import Arguments, OutgoingRequest, encode_arguments
 from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
@@ -654,15 +655,22 @@ class Agent:
 
     # Serving tasks, and checking callers
 
-    def task(self, *, name: str | None = None, **options: Unpack[TaskOptions]) -> Callable[[F], F]:
-        """Declare `async def name(args: Model, call: Call)` as a task. Raises BadInput.
+    def task(
+        self,
+        *,
+        name: str | None = None,
+        schema: dict[str, Any] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Callable[[F], F]:
+        """Declare a function with typed parameters, or with one pydantic model, as a task.
 
-        It needs `scope`, unless it is opened to `contacts` or is `public`. Its docstring is not
-        shown to callers: `description` is.
+        With a JSON `schema` it takes one dict. It may also take a `Call`. If it is not async, it
+        runs in a thread. It needs `scope`, unless it is opened to `contacts` or is `public`. Its
+        docstring is not shown to callers: `description` is. Raises BadInput.
         """
 
         def declare(function: F) -> F:
-            self.add_task(name or function.__name__, model_of(function), function, **options)
+            self.add_task(name or getattr(function, "__name__", ""), schema, function, **options)
             return function
 
         return declare
@@ -670,12 +678,15 @@ class Agent:
     def add_task(
         self,
         name: str,
-        model: type[BaseModel],
+        model: Described | None = None,
         function: Function | None = None,
         **options: Unpack[TaskOptions],
     ) -> None:
-        """`task`, for one that is made at run time. With no function, see `next_task`."""
-        self._program.declared.add(Task(name, model, function, options))
+        """`task`, for one that is made at run time. With no function, see `next_task`.
+
+        `model` is a pydantic model or a JSON Schema. Without it, the function's parameters count.
+        """
+        self._program.declared.add(make_task(name, model, function, options))
         if self._running:
             self._running.runtime.notify(TASKS_CHANGED)
             self._running.policies.save()

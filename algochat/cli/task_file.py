@@ -10,12 +10,13 @@ import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
+from pydantic import Field, model_validator
 from pydantic_core import to_json
 
 from algochat.agent.agent import Agent
+from algochat.agent.tasks.arguments import arguments_model as arguments_model
 from algochat.agent.tasks.call import Call
 from algochat.cli.config import blaming
 from algochat.delegation.policy import Rule
@@ -53,12 +54,6 @@ class TaskFile(Table):
     tasks: Mapping[str, TaskTable] = {}
     policy: tuple[Rule, ...] | None = None
     default_action: Literal["proceed", "block"] | None = None
-
-
-def arguments_model(title: str, types: Mapping[str, Any]) -> type[BaseModel]:
-    """A model that requires each of these arguments, and takes no others."""
-    fields: dict[str, Any] = {name: (kind, ...) for name, kind in types.items()}
-    return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
 
 
 def apply_policy(

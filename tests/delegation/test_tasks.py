@@ -117,7 +117,6 @@ def test_a_task_needs_a_scope_and_a_model():
 
     async def typed(args: Edit): ...
     async def untyped(args): ...
-    def blocking(args: Edit): ...
 
     for function, options in [
         (typed, {}),
@@ -128,7 +127,6 @@ def test_a_task_needs_a_scope_and_a_model():
         (typed, {"scope": "a", "repeat": True}),
         (typed, {"scope": "a", "name": "algochat.tasks"}),
         (untyped, {"scope": "a"}),
-        (blocking, {"scope": "a"}),
     ]:
         with raises(BadInput, "bad_task"):
             worker.task(**options)(function)

@@ -44,7 +44,7 @@ class Action:
 
     # Filled in by the checks.
     verified: bool = False  # whether `grant` has passed a check, which an open task does not need
-    parsed: BaseModel | None = None
+    parsed: object = None  # a model, or for a JSON Schema a dict
     scopes: tuple[str, ...] = ()
     amount: int | None = None
     approved: set[str] = field(default_factory=set)  # scopes that people have approved for it

@@ -45,9 +45,7 @@ class Runner:
         """Call the function of a task that has been started."""
         assert task.function
         call = Call(self._runtime.address, self._grants, self._checks, action)
-        work = partial(
-            task.function, *((action.parsed, call) if task.takes_call else (action.parsed,))
-        )
+        work = partial(task.function, action.parsed, call)
         # A task with scopes has passed the check of a grant, so its caller is no stranger.
         hurry = self._runtime.chain.watcher.hurry(bool(task.scopes))
         with hurry, deputy.running_task(call.receiver):

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, create_model
 
 from algochat.agent.agent import Agent
+from algochat.agent.tasks.arguments import arguments_model
 from algochat.cli import catalog
 from algochat.cli.config import blaming
 from algochat.cli.operation import McpTools
-from algochat.cli.task_file import TaskFile, arguments_model
+from algochat.cli.task_file import TaskFile
 from algochat.errors import BadInput
 from algochat.own_files import own_files
 from algochat.tables import File
