@@ -13,7 +13,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from algochat.delegation.grant import MAX_APPROVERS
-from algochat.delegation.scope import WILDCARD, contains, parse_scopes, segments
+from algochat.delegation.scope import WILDCARD, contains, folded, parse_scopes, segments
 from algochat.errors import BadInput, Refused
 from algochat.units import parse_duration
 
@@ -75,7 +75,7 @@ def _applies(rule: Rule, scope: str) -> bool:
     """A rule to proceed must cover the whole scope. One to review or block need only overlap it."""
     if rule.action == "proceed":
         return contains(segments(rule.scope), segments(scope))
-    pairs = zip(segments(rule.scope.lower()), segments(scope.lower()), strict=False)
+    pairs = zip(segments(folded(rule.scope)), segments(folded(scope)), strict=False)
     return all(ours == asked or WILDCARD in (ours, asked) for ours, asked in pairs)
 
 

@@ -1,11 +1,13 @@
 """Scopes: `verb` or `verb:path`, matched by whole segments.
 
-Scopes are printable ASCII, so no two that look alike differ, and none can add a line to a signed
-text. What a file system or a URL might read as another path (`..`, `//`, `\\`, `%`) is refused,
-not normalised.
+A path is written as it is, with no escapes, so each name has one spelling. Whatever a file system
+or a URL might read as another path is refused, not normalised: `..`, `//`, `\\`, `%2e`, an accent
+that is not composed, and characters that cannot be seen. So no scope can add a line to a signed
+text, either.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
@@ -13,16 +15,23 @@ from string import Formatter
 from uuid import UUID
 
 from algochat.errors import BadInput
+from algochat.text import is_plain
 
-MAX_SCOPE_LENGTH = 512
+MAX_SCOPE_BYTES = 512
 WILDCARD = "*"
 # A segment is * alone, or has more than dots and spaces, with no space at either end.
-_SEGMENT = r"(?:\*|(?! |[ .]*(?:/|\Z))[ -$&-)+-.0-\[\]-~]+(?<! ))"
+_SEGMENT = r"(?:\*|(?! |[ .]*(?:/|\Z))[^\x00-\x1f\x7f*/\\]+(?<! ))"
 _SCOPE = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]*(?::{_SEGMENT}(?:/{_SEGMENT})*)?")
+_URL_ESCAPE = re.compile("%(?:[0-9A-Fa-f]{2}|[Uu][0-9A-Fa-f]{4})")
+_LATIN_BESIDE_CYRILLIC = re.compile("[A-Za-z][\u0400-\u052f]|[\u0400-\u052f][A-Za-z]")
+_SHAPE = (
+    "Write verb or verb:path, with an ASCII verb, no empty or dot segment, no backslash, "
+    "and * only as a whole segment"
+)
 
 
 def is_scope(text: object) -> bool:
-    return isinstance(text, str) and len(text) <= MAX_SCOPE_LENGTH and bool(_SCOPE.fullmatch(text))
+    return not _fix_for(text)
 
 
 def parse_scopes(scopes: str | Iterable[str]) -> tuple[str, ...]:
@@ -31,14 +40,37 @@ def parse_scopes(scopes: str | Iterable[str]) -> tuple[str, ...]:
     if not parsed:
         raise BadInput("bad_scope", "There is no scope", 'Name at least one, such as "edit:auth"')
     for scope in parsed:
-        if not is_scope(scope):
-            raise BadInput(
-                "bad_scope",
-                f"{str(scope)[:80]!a} is not a scope",
-                "Write verb or verb:path in ASCII, with no empty or dot segment, no % or "
-                "backslash, and * only as a whole segment",
-            )
+        if fix := _fix_for(scope):
+            raise BadInput("bad_scope", f"{str(scope)[:80]!a} is not a scope", fix)
     return parsed
+
+
+def _fix_for(text: object) -> str | None:
+    """What would make this a scope, or None if it is one."""
+    if not isinstance(text, str):
+        return _SHAPE
+    if len(text.encode(errors="replace")) > MAX_SCOPE_BYTES:
+        return f"Keep it to {MAX_SCOPE_BYTES} bytes"
+    if not _SCOPE.fullmatch(text):
+        return _SHAPE
+    if not text.isascii():
+        if not all(map(is_plain, text)):
+            return "Leave out characters that cannot be seen, or that pass for / or *"
+        if not unicodedata.is_normalized("NFC", text):
+            return "Write each accented letter as one character, in Unicode's form NFC"
+        if _LATIN_BESIDE_CYRILLIC.search(text):
+            return "Do not mix Latin and Cyrillic letters in a word, since they look alike"
+        text = unicodedata.normalize("NFKC", text)  # Some programs read a wide dot as a dot.
+        if not _SCOPE.fullmatch(text):
+            return _SHAPE
+    if "%" in text and _URL_ESCAPE.search(text):
+        return "Write the character itself: a URL would read % and two hex digits as another"
+    return None
+
+
+def folded(scope: str) -> str:
+    """The same text for all scopes that a file system which ignores case might take for one."""
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", scope).casefold().upper())
 
 
 def covers(held: str, wanted: str) -> bool:

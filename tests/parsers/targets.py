@@ -206,7 +206,7 @@ TARGETS = {
         text(PskLink.parse),
         f"algochat-psk://v1?addr={BOB.address}&psk={'A' * 43}".encode(),
     ),
-    "scope": (text(parse_scopes), b"edit:auth/*"),
+    "scope": (text(parse_scopes), "edit:auth/*/50% café".encode()),
     "payment": (lambda data: use([Payment.decode(data)]), PAYMENT.encode()),
     "block": (block, block_of(PAYMENT.encode())),
     "page": (

@@ -75,5 +75,5 @@ def _cut(text: str, limit: int) -> str:
 
 
 def _first_few(scopes: tuple[str, ...]) -> tuple[str, ...]:
-    lengths = accumulate(len(scope) + 2 for scope in scopes)
+    lengths = accumulate(len(scope.encode(errors="replace")) + 2 for scope in scopes)
     return tuple(s for s, total in zip(scopes, lengths, strict=True) if total <= _SCOPE_BYTES)
