@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from algochat.agent.memory.library import Library
     from algochat.agent.memory.memory import ContactMemory, Memory
     from algochat.agent.messages.message import Message, Receipt
+    from algochat.agent.messages.pruning import Pruned
     from algochat.agent.outbox.budget import Spending
     from algochat.agent.rooms.mailbox_room import MailboxRoom
     from algochat.agent.rooms.room import Room
@@ -64,6 +65,7 @@ else:
             "algochat.agent.memory.library": ["Library"],
             "algochat.agent.memory.memory": ["ContactMemory", "Memory"],
             "algochat.agent.messages.message": ["Message", "Receipt"],
+            "algochat.agent.messages.pruning": ["Pruned"],
             "algochat.agent.outbox.budget": ["Spending"],
             "algochat.agent.rooms.mailbox_room": ["MailboxRoom"],
             "algochat.agent.rooms.room": ["Room"],
@@ -120,6 +122,7 @@ __all__ = [
     "PeerKey",
     "Pending",
     "Policy",
+    "Pruned",
     "PskLink",
     "PulledCall",
     "Quorum",

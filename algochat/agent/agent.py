@@ -25,9 +25,11 @@ from algochat.agent.grants.store import GrantStore
 from algochat.agent.memory.memory import Memory
 from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.messages.pruning import Pruned, prune
 from algochat.agent.outbox.budget import Spending, SpendingLimits
 from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
 from algochat.agent.rooms.room import Room
+from algochat.agent.rooms.table import INVITED_ADDRESSES
 from algochat.agent.sending.sender import Options
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import result_of
@@ -447,6 +449,14 @@ class Agent:
         await services.catch_up()
         return services.history.all(address, limit)
 
+    async def prune(self, older_than: str | timedelta, *, dry_run: bool = False) -> Pruned:
+        """Remove mail that is older than a span such as "90d" from this home, and free its space.
+
+        What is unread, unsent or still needed stays. With `dry_run`, this only counts.
+        """
+        seconds = parse_duration(older_than)
+        return await prune(self._services.runtime, INVITED_ADDRESSES, seconds, dry_run=dry_run)
+
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""
         await self._services.catch_up()
@@ -461,7 +471,8 @@ class Agent:
         """One message of the history. Raises BadInput."""
         if found := self._services.history.one(_parse_txid(txid)):
             return found
-        raise BadInput("no_message", "This agent has no message with that id", "Check the id")
+        fix = "Check the id. An old message may have been pruned"
+        raise BadInput("no_message", "This agent has no message with that id", fix)
 
     @property
     def budget_microalgos(self) -> int | None:

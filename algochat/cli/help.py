@@ -31,6 +31,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "listen": ("messaging", "Print messages as they come"),
         "history": ("messaging", "Print what was sent and received"),
         "save": ("messaging", "Write a received file to disk"),
+        "prune": ("messaging", "Remove old mail, and free its space"),
         "room": ("rooms", "Talk in a group"),
         "memory": ("memory", "Keep entries here, on chain or in a room's library"),
     },

@@ -100,6 +100,24 @@ class Database:
         """Set the birth time, unless it is later already."""
         self.run("UPDATE birth SET time_ms = max(time_ms, ?)", time_ms)
 
+    @property
+    def size(self) -> int:
+        """The bytes of its file, once the log has been written into that."""
+        return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
+
+    async def shrink(self) -> None:
+        """Rewrite the file without its unused space. Meanwhile others can read, but not write."""
+
+        def rewrite() -> None:
+            with closing(sqlite3.connect(self._path, _BLOCKING_SECONDS)) as sql:
+                sql.execute("VACUUM")
+                sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        try:
+            await asyncio.to_thread(rewrite)
+        except sqlite3.Error as error:
+            raise explain(self._path, error) from error
+
     def close(self) -> None:
         self.handling_lock.release()
         self._sql.close()

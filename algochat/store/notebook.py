@@ -4,6 +4,8 @@ from collections.abc import Iterator, MutableMapping
 
 from algochat.store.database import Database
 
+NOTEBOOK_KEYS = "(SELECT key FROM notebooks)"  # for other tables' queries
+
 
 class Notebook(MutableMapping[str, bytes]):
     """A named mapping in the store.

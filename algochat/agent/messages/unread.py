@@ -111,9 +111,9 @@ class Unread:
         return ([row["id"] for row in rows], rows[-1]["heard"]) if rows else None
 
     def if_still_heard(self, id_: int) -> list[sqlite3.Row]:
-        """The message, unless its sender has been blocked or another home has handled it."""
+        """The message, unless it is pruned, its sender is blocked or another home handled it."""
         return self._db.rows(
-            f"SELECT * FROM messages WHERE id = ? AND sender NOT IN {BLOCKED}"
+            f"SELECT * FROM messages WHERE id = ? AND NOT is_pruned AND sender NOT IN {BLOCKED}"
             " AND (state != 'done' OR redelivered OR round > (SELECT round FROM doubt))",
             id_,
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, File, Seconds, Text
 from algochat.cli.operation import Operation
+from algochat.cli.terms import when
 from algochat.cli.timed import start_within
 from algochat.errors import BadInput, NodeUnavailable, NoKey
 from algochat.files import explained, read_bytes, write_private
@@ -122,6 +123,29 @@ class Saved:  # A received file that was written to disk.
 
     def show(self, context: Context) -> None:
         context.say(f"Wrote {self.size_bytes:,} bytes to {self.file}")
+
+
+@dataclass(frozen=True)
+class Cleared:  # The old mail that was removed, or in a dry run would be.
+    before: datetime
+    messages: int
+    content_bytes: int
+    kept: int  # as old as those, but unread or still needed
+    freed_bytes: int
+    dry_run: bool
+
+    @property
+    def mail(self) -> str:
+        count = "1 message" if self.messages == 1 else f"{self.messages:,} messages"
+        return f"{count} from before {when(self.before)} ({self.content_bytes:,} bytes)"
+
+    def show(self, context: Context) -> None:
+        if self.dry_run:
+            context.say(f"This would remove {self.mail}.")
+        else:
+            context.say(f"Removed {self.mail}. The home is {self.freed_bytes:,} bytes smaller.")
+        if self.kept:
+            context.say(f"Old, but unread or still needed: {self.kept:,}")
 
 
 def read_content(
@@ -272,6 +296,27 @@ async def save(txid: str, file: Path, /, *, context: Common) -> Saved:
     return Saved(file, len(content))
 
 
+async def prune(
+    *, older_than: str, dry_run: bool = False, yes: bool = False, context: Common
+) -> Cleared:
+    """Remove old mail from this home, and free its space. What is unread or still needed stays.
+
+    Args:
+        older_than: The age past which mail goes, such as 90d.
+        dry_run: Only say what would go.
+        yes: Do not ask first.
+    """
+    agent = await context.open()
+
+    async def run(*, dry_run: bool) -> Cleared:
+        with context.progress("Counting" if dry_run else "Pruning"):
+            return Cleared(**vars(await agent.prune(older_than, dry_run=dry_run)), dry_run=dry_run)
+
+    if not (yes or dry_run) and (planned := await run(dry_run=True)).messages:
+        context.confirm(f"Remove {planned.mail}?")
+    return await run(dry_run=dry_run)
+
+
 OPERATIONS = (
     Operation("send", send),
     Operation("inbox", inbox),
@@ -279,4 +324,5 @@ OPERATIONS = (
     Operation("wait", wait),
     Operation("history", history),
     Operation("save", save),
+    Operation("prune", prune),
 )
