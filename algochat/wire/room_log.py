@@ -56,6 +56,10 @@ class RoomLog:
         """The room's id, epoch, name, owner and admins, as they are now."""
         return self.head.record
 
+    @property
+    def staff(self) -> frozenset[str]:
+        return self.state.admins | {self.state.owner}
+
     def state_at(self, place: Place) -> Record | None:
         return self._heads.at(place)
 

@@ -61,7 +61,7 @@ def decode(plaintext: bytes) -> RoomText | None:
 
 
 def cut(text: str, reply_to: str | None, capacity: int, posts: int = MAX_GROUP) -> list[bytes]:
-    """The plaintexts of up to so many posts, of which the first is the reply. Raises BadInput."""
+    """The plaintexts of up to so many posts, each of which is the reply. Raises BadInput."""
     plaintexts: list[bytes] = []
     while text or not plaintexts:
         if len(plaintexts) == posts:
@@ -69,7 +69,7 @@ def cut(text: str, reply_to: str | None, capacity: int, posts: int = MAX_GROUP) 
             raise BadInput("too_large", message, "Post it in shorter parts")
         piece = fitting(text, reply_to, capacity)
         plaintexts.append(_encode(piece, reply_to))
-        text, reply_to = text[len(piece) :], None
+        text = text[len(piece) :]
     return plaintexts
 
 

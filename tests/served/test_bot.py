@@ -82,7 +82,7 @@ async def test_it_answers_no_bot_and_no_post_from_before_it_joined(bot, network,
     await chat.room.add_bot(other.address)
     await chat.room.add_bot(chat.address, 2)
     for text in ("@helper beep", "/help"):
-        assert "is a bot's" in await chat.of(other).ignored(text)
+        await chat.of(other).room.post(text)
     await chat.helper.stop()
     await chat.of(other).room.post("Beep, before it is removed")
     await chat.room.remove(other.address)

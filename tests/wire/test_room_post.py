@@ -114,9 +114,9 @@ def test_any_text_is_cut_into_posts_that_both_readings_get_back(text, reply_to):
     plaintexts = room_text.cut(text, reply_to, 300)
     assert max(map(len, plaintexts)) <= 300
     for read in (room_text.decode, lambda plaintext: their_text.read_post(plaintext.decode())):
-        first, *rest = said = list(map(read, plaintexts))
+        said = list(map(read, plaintexts))
         assert "".join(each.text for each in said) == text
-        assert (first.reply_to, {each.reply_to for each in rest} - {None}) == (reply_to, set())
+        assert {each.reply_to for each in said} == {reply_to}
 
 
 def test_text_past_the_limit_is_refused():

@@ -23,6 +23,14 @@ class PostCounters:
         self._db.run_many("INSERT INTO post_counters VALUES (?, ?, ?, ?, 0)", rows)
         return counters
 
+    def failed(self, room: str, epoch: int, counters: list[int]) -> None:
+        """Note that these posts will not land, so that they take none of a bot's rate."""
+        self._db.run_many(
+            "UPDATE post_counters SET time = 0"
+            " WHERE (room, epoch, counter) = (?, ?, ?) AND NOT has_landed",
+            ((room, epoch, counter) for counter in counters),
+        )
+
     def landed(self, room: str, header: Header, time: int) -> None:
         """Note a post of this key's that is on the chain, from this home or any other."""
         if header.counter < 2**31:  # so that there is always room to count on

@@ -13,7 +13,7 @@ from algochat.agent.messages.message import Mode
 from algochat.agent.messages.stored import State, StoredMessage, report_skipped
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.rooms.mailbox_counters import PostCounters
-from algochat.agent.rooms.mailbox_table import MailboxTable
+from algochat.agent.rooms.mailbox_table import MailboxTable, Unproved
 from algochat.agent.rooms.opening import NEW_POSTS, PostOpener
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.chain.stripped import unverifiable
@@ -29,10 +29,17 @@ _PAGE = 256  # held posts that are in memory at once
 
 
 class ParentUnread(Exception):
-    """A channel's record cannot be judged until the room with this id has been read."""
+    """A channel's record cannot be judged until its parent, which has this id, has been read."""
 
     def __init__(self, room_id: bytes) -> None:
         self.room_id = room_id
+
+
+class RecordStripped(Exception):
+    """Only a better node can show a record's signature. `Runtime.store` would retry its error."""
+
+    def __init__(self, record: Payment) -> None:
+        self.error = unverifiable(record)
 
 
 class MailboxOpener:
@@ -58,15 +65,19 @@ class MailboxOpener:
         self._opener = opener
 
     def absorb(self, room: str, through: int, payments: list[Payment]) -> None:
-        """Take in the next payments of a read up to `through`. Raises ParentUnread."""
+        """Take in the next payments of a read up to `through`. Raises either of the above."""
         mailbox, known = self._mailboxes.address(room), self._mailboxes.log(room)
-        head = known and known.head
+        head, stop = known and known.head, self._mailboxes.unproved(room)
+        room_id = self._mailboxes.room_id(room)
         for payment in payments:
+            if stop and payment.round >= stop.round:
+                break
             if payment.kind == "pay" and payment.receiver == mailbox:
                 try:
                     if payment.note.startswith(RECORD):
                         known = self._take_record(room, known, payment, through)
-                    elif known and payment.note.startswith(POST):
+                        stop = self._mailboxes.unproved(room)
+                    elif known and payment.note.startswith(POST + room_id):
                         self._hold(room, known, payment)
                 except BadData as error:
                     if known and payment.sender in known.members:  # others' junk is not news
@@ -78,11 +89,14 @@ class MailboxOpener:
 
     def settle(self, room: str, through: int) -> None:
         """Judge the deliveries by the log up to that round, and open the posts that have a key."""
-        self._mailboxes.judge_deliveries(room, through)
-        epochs = self._db.rows("SELECT DISTINCT epoch FROM held_posts WHERE room = ?", room)
-        for epoch in sorted(epoch for (epoch,) in epochs):
-            if key := self._mailboxes.key(room, epoch):
-                self._open_held(room, epoch, key)
+        held = self._db.rows(
+            "SELECT DISTINCT epoch FROM held_posts WHERE room = ? ORDER BY 1", room
+        )
+        for (epoch,) in held:
+            self._open_held(room, epoch)
+        # One at a time, since a later delivery may rejoin a room that was left.
+        for epoch in self._mailboxes.judge_deliveries(room, through):
+            self._open_held(room, epoch)
 
     def mentions(self, txid: str) -> tuple[str, ...]:
         addresses = self._db.value("SELECT addresses FROM mentions WHERE txid = ?", txid)
@@ -93,9 +107,7 @@ class MailboxOpener:
     ) -> RoomLog | None:
         record = Record.decode(payment.note)
         entry = Entry(payment.txid, payment.sender, (payment.round, payment.offset), record)
-        parent = self._mailboxes.parent(room) if known else self._find_parent(room, record)
-        if parent and self._cursors.position(parent) < through:
-            raise ParentUnread(self._mailboxes.room_id(parent))
+        parent = self._mailboxes.parent(room) if known else self._find_parent(room, record, through)
         above = self._mailboxes.log(parent) if parent else None
         if known:
             is_allowed = known.allows(entry, above)
@@ -105,9 +117,10 @@ class MailboxOpener:
             return known
         # A request gives nothing by itself. To skip one would be to reject its acceptance too.
         if record.op is not Op.REQUEST:
-            is_proved = self._is_proved(payment)
-            self._mailboxes.set_unproved(room, None if is_proved else payment.txid)
-            if not is_proved:
+            if payment.is_stripped:
+                raise RecordStripped(payment)
+            if not payment.is_authentic(self._runtime.genesis_hash):
+                self._mailboxes.set_unproved(room, Unproved(payment.round, payment.txid))
                 line = "Room %s cannot be followed past %s, which %s did not sign with its own key."
                 log.warning(line, room, payment.txid, payment.sender)
                 return known
@@ -118,45 +131,38 @@ class MailboxOpener:
             )
         return self._mailboxes.add_record(room, entry, payment.note, parent)
 
-    def _find_parent(self, room: str, record: Record) -> str | None:
-        """The room of which this record would make a channel. Raises ParentUnread.
-
-        Anyone can copy an id once it is on the chain, so the oldest room that has it is the one.
-        """
-        mailboxes, wanted = self._mailboxes, record.parent_id
-        is_ours = (record.op, record.room_id) == (Op.CREATE, mailboxes.room_id(room))
-        if wanted in (NO_PARENT, record.room_id) or not is_ours:
+    def _find_parent(self, room: str, record: Record, through: int) -> str | None:
+        """The room of which this record would make a channel. Raises ParentUnread."""
+        is_ours = (record.op, record.room_id) == (Op.CREATE, self._mailboxes.room_id(room))
+        if record.parent_id in (NO_PARENT, record.room_id) or not is_ours:
             return None
-        logs = {each: mailboxes.log(each) for each in mailboxes.with_id(wanted)}
-        made = [
-            (above.creation.place, each)
-            for each, above in logs.items()
-            if above and above.state.room_id == wanted
-        ]
-        if not made:
-            raise ParentUnread(wanted)
-        return min(made)[1]
+        parent = self._mailboxes.find_parent(record.parent_id)
+        if not parent or self._cursors.position(parent) < through:
+            raise ParentUnread(record.parent_id)
+        return parent
 
     def _hold(self, room: str, known: RoomLog, payment: Payment) -> None:
         header, state = Header.decode(payment.note), known.state
-        if payment.sender == self._runtime.address and self._is_proved(payment):
+        is_own = payment.sender == self._runtime.address
+        counts = payment.sender in known.members and header[:2] == (state.room_id, state.epoch)
+        if not (is_own or counts):
+            return
+        if payment.is_stripped:  # to wait for a better node would let any member stop the room
+            raise BadData(unverifiable(payment).message)
+        if not payment.is_authentic(self._runtime.genesis_hash):
+            raise BadData("The post is not signed by its sender's own key")
+        if is_own:
             self._counters.landed(room, header, payment.time)
-        if payment.sender in known.members and header[:2] == (state.room_id, state.epoch):
-            if not self._is_proved(payment):
-                raise BadData("The post is not signed by its sender's own key")
+        if counts:
             self._db.run(
                 "INSERT INTO held_posts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
                 *(room, header.epoch, payment.txid, payment.round, payment.offset, payment.time),
                 *(payment.sender, payment.note),
             )
 
-    def _is_proved(self, payment: Payment) -> bool:
-        """Whether its sender's own key signed it. Raises if only a better node could tell."""
-        if payment.is_stripped:
-            raise unverifiable(payment)
-        return payment.is_authentic(self._runtime.genesis_hash)
-
-    def _open_held(self, room: str, epoch: int, key: bytes) -> None:
+    def _open_held(self, room: str, epoch: int) -> None:
+        if not (key := self._mailboxes.key(room, epoch)):
+            return
         oldest = "SELECT id FROM held_posts WHERE (room, epoch) = (?, ?) ORDER BY id LIMIT ?"
         take = f"DELETE FROM held_posts WHERE id IN ({oldest}) RETURNING *"
         known, is_audible = self._mailboxes.known_log(room), self._rooms.is_audible(room)
@@ -192,9 +198,11 @@ class MailboxOpener:
             post = post._replace(
                 kind=payload.kind, reply_to=payload.reply_to, payload=payload.encode()
             )
-        is_news = said and is_heard and self._mailboxes.own_seat(room, place)
-        seat = known.seat(sender, place)
-        state, is_bot = State.DEFERRED if is_news else State.DONE, bool(seat and seat.bot)
+        own_seat, seat = self._mailboxes.own_seat(room, place), known.seat(sender, place)
+        is_bot = bool(seat and seat.bot)
+        # A bot never answers a bot, so its program is not handed such a post.
+        is_news = said and is_heard and own_seat and not (own_seat.bot and is_bot)
+        state = State.DEFERRED if is_news else State.DONE
         if self._messages.add(post, state, by_bot=is_bot) and said:
             members = [address for address in said.mentions if known.seat(address, place)]
             if members:

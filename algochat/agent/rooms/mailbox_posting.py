@@ -16,7 +16,7 @@ from algochat.agent.rooms.table import ROOMS_CHANGED
 from algochat.agent.rooms.turns import Turn
 from algochat.agent.sending.sender import Options, Sender
 from algochat.chain.algod import Params
-from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
+from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed, StoreUnavailable
 from algochat.wire import room_post, room_text
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import MAX_GROUP
@@ -70,16 +70,22 @@ class MailboxPoster:
             raise BadInput("bad_content", "A post in this room is text", "Convert it to text")
         epoch = await turn.wait(partial(self._epoch, room))
         mailbox = self._mailboxes.known_log(room).state.mailbox
-        seal, read = partial(self._seal, room, epoch, payload, options), _Read(self._reader, room)
+        counters: list[int] = []
+        seal = partial(self._seal, room, epoch, payload, options, counters)
+        read = _ReadToNow(self._runtime, self._reader, room)
         try:
             receipt = await self._sender.post_at(mailbox, seal, payload, options, read)
         except SendFailed as error:
+            if counters and error.code != "outcome_unknown":
+                with suppress(StoreUnavailable):
+                    failed = partial(self._counters.failed, room, epoch, counters)
+                    await self._runtime.store(failed, STORE_SECONDS)
             if error.code != "room_moved":
                 raise
         else:
             if await self._counts(room, receipt):
                 return receipt
-            if self._epoch(room) == epoch:
+            if self._seat(room) and self._epoch(room) == epoch:
                 message = f"Post {receipt.txid} has landed, and the room's members will not show it"
                 fix = "Stop any other home of this key, and post it again"
                 raise SendFailed("counter_taken", message, fix)
@@ -93,9 +99,18 @@ class MailboxPoster:
         return None
 
     async def _seal(
-        self, room: str, epoch: int, payload: Payload, options: Options, params: Params
+        self,
+        room: str,
+        epoch: int,
+        payload: Payload,
+        options: Options,
+        counters: list[int],
+        params: Params,
     ) -> list[bytes]:
-        """Seal a post, once the room has been read to its end. Raises unless it would count."""
+        """Seal a post, once the room has been read to its end. Raises unless it would count.
+
+        The counters that it takes are added to `counters`.
+        """
         bot, known = self._seat(room).bot, self._mailboxes.known_log(room)
         if not (known.state.epoch == epoch and (key := self._mailboxes.key(room, epoch))):
             raise SendFailed("room_moved", "The room has a new key", "Post again")
@@ -111,7 +126,7 @@ class MailboxPoster:
                 raise over_rate(bot, seconds)
             return self._counters.take(room, epoch, len(plaintexts), now)
 
-        counters = await self._runtime.store(number, STORE_SECONDS)
+        counters += await self._runtime.store(number, STORE_SECONDS)
         me, room_id = self._runtime.address, known.state.room_id
         return [
             room_post.seal(key, me, Header(room_id, epoch, counter), plaintext)
@@ -137,9 +152,9 @@ class MailboxPoster:
 
     def _seat(self, room: str) -> Seat:
         """This agent's membership. Raises unless it has one, by a log that can be trusted."""
-        if txid := self._mailboxes.unproved(room):
-            message = f"The room may have been changed by {txid}, whose signature cannot be checked"
-            fix = "Have the room's staff use their own keys, or go on in a new room"
+        if change := self._mailboxes.unproved(room):
+            message = f"The room was changed by {change.txid}, whose signature cannot be checked"
+            fix = "Go on in a new room, whose staff sign with their accounts' own keys"
             raise NoKey("unproved_record", message, fix)
         if not (seat := self._mailboxes.own_seat(room)):
             message = "This agent is not in the room, so nobody would read its post"
@@ -148,11 +163,15 @@ class MailboxPoster:
 
 
 @dataclass(frozen=True)
-class _Read:
-    """A read of a room. Equal ones are made only once for posts that are sent together."""
+class _ReadToNow:
+    """A read of a room. Equal ones are made only once for posts that are sent together.
 
+    An algod that is behind would hide a removal, so this raises if anything shows a later round.
+    """
+
+    runtime: Runtime
     reader: RoomReader
     room: str
 
-    async def __call__(self, through: int) -> None:
-        await self.reader.read(self.room, through)
+    async def __call__(self, at_least: int) -> None:
+        await self.reader.read(self.room, await self.runtime.chain.now(at_least))

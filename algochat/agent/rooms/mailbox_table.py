@@ -5,19 +5,30 @@ waits until the log at the mailbox has been read. A room gets its row in `rooms`
 true key. Its `owner` there is its *host*: whoever gave that key, or later a contact who gave one.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.peers.contacts import BLOCKED, CONTACTS, Contacts
-from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
+from algochat.agent.rooms.table import CONTACTS_ADDRESSES, ROOMS_CHANGED, RoomTable
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS
 from algochat.wire.places import mailbox_room
 from algochat.wire.room_log import JOINS, NOW, Entry, Place, RoomLog, Seat
 from algochat.wire.room_post import Delivery
 from algochat.wire.room_record import Record
 
-MAX_PARENTS = 4  # mailboxes that are tried as a channel's parent. An honest id has one.
+MAX_DEPTH = 4  # channels within channels. Clients are known to make only one level.
 
-_AWAITED = f"(SELECT room FROM deliveries WHERE sender IN {CONTACTS} AND sender NOT IN {BLOCKED})"
+_BY_CONTACT = f"sender IN {CONTACTS} AND sender NOT IN {BLOCKED}"
+_AWAITED = f"(SELECT room FROM deliveries WHERE {_BY_CONTACT})"
 _HAS_LOG = "EXISTS (SELECT 1 FROM room_records WHERE room = mailboxes.room)"
+
+
+class Unproved(NamedTuple):
+    """A change to a room that others may accept, and whose signature cannot be checked here."""
+
+    round: int
+    txid: str
 
 
 class MailboxTable:
@@ -41,11 +52,20 @@ class MailboxTable:
     def parent(self, room: str) -> str | None:
         return self._column("parent", room)
 
-    def unproved(self, room: str) -> str | None:
-        return self._column("unproved", room)
+    def lineage(self, room: str) -> list[str]:
+        """The room, and then each room that it is a channel of."""
+        parent = self.parent(room)
+        return [room, *self.lineage(parent)] if parent else [room]
 
-    def set_unproved(self, room: str, txid: str | None) -> None:
-        self._db.run("UPDATE mailboxes SET unproved = ? WHERE room = ?", txid, room)
+    def unproved(self, room: str) -> Unproved | None:
+        """The change past which the room cannot be followed. It may be in a channel's parent."""
+        query = "SELECT unproved_round, unproved FROM mailboxes WHERE room = ? AND unproved NOTNULL"
+        rows = (row for each in self.lineage(room) for row in self._db.rows(query, each))
+        return min(map(Unproved._make, rows), default=None)
+
+    def set_unproved(self, room: str, change: Unproved) -> None:
+        update = "UPDATE mailboxes SET unproved_round = ?, unproved = ? WHERE room = ?"
+        self._db.run(update, *change, room)
 
     def at(self, mailbox: str) -> str:
         """The room at that address whose key this agent has."""
@@ -53,13 +73,19 @@ class MailboxTable:
         return str(self._db.value(query, mailbox))
 
     def with_id(self, room_id: bytes) -> list[str]:
-        """The rooms that are said to have this id: first those with a log, then contacts'."""
-        rows = self._db.rows(
-            f"SELECT room FROM mailboxes WHERE room_id = ? ORDER BY {_HAS_LOG} DESC,"
-            f" room IN {_AWAITED} DESC, rowid LIMIT ?",
-            *(room_id, MAX_PARENTS),
-        )
-        return [room for (room,) in rows]
+        """The rooms that a contact says have this id. Anyone can copy an id, so no others count."""
+        by_contact = f"room IN {CONTACTS_ADDRESSES} OR room IN {_AWAITED}"
+        query = f"SELECT room FROM mailboxes WHERE room_id = ? AND ({by_contact})"
+        return [room for (room,) in self._db.rows(query, room_id)]
+
+    def find_parent(self, room_id: bytes) -> str | None:
+        """The oldest room with this id whose true key a contact has given."""
+        made = [
+            (self.known_log(room).creation.place, room)
+            for room in self.with_id(room_id)
+            if self._rooms.knows(room) and len(self.lineage(room)) <= MAX_DEPTH
+        ]
+        return min(made)[1] if made else None
 
     def room_id(self, room: str) -> bytes:
         return bytes(self._db.value("SELECT room_id FROM mailboxes WHERE room = ?", room))
@@ -129,13 +155,18 @@ class MailboxTable:
         room = mailbox_room(delivery.mailbox, delivery.room_id)
         insert = "INSERT OR IGNORE INTO mailboxes (room, address, room_id) VALUES (?, ?, ?)"
         self._db.run(insert, room, delivery.mailbox, delivery.room_id)
-        insert = "INSERT INTO deliveries VALUES (NULL, ?, ?, ?, ?)"
-        self._db.run(insert, room, sender, round_, self._db.seal(plaintext))
+        insert = "INSERT INTO deliveries VALUES (NULL, ?, ?, ?, ?, ?)"
+        self._db.run(insert, room, sender, round_, delivery.record, self._db.seal(plaintext))
         self._runtime.notify(ROOMS_CHANGED)
 
     def awaited(self) -> list[str]:
         """The rooms that must be read to judge a contact's delivery."""
         return [room for (room,) in self._db.rows(f"SELECT DISTINCT room FROM {_AWAITED}")]
+
+    def cited(self, room: str) -> set[str]:
+        """The records that contacts' waiting deliveries cite."""
+        query = f"SELECT record FROM deliveries WHERE room = ? AND {_BY_CONTACT}"
+        return {record for (record,) in self._db.rows(query, room)}
 
     def has_deliveries(self, room: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM deliveries WHERE room = ? LIMIT 1", room))
@@ -145,25 +176,30 @@ class MailboxTable:
         query = "SELECT id, plaintext FROM deliveries ORDER BY id DESC LIMIT 1"
         return tuple(map(tuple, self._db.rows(query)))
 
-    def due(self, room: str, through: int) -> list[tuple[int, str, Delivery]]:
-        """The deliveries that can be judged, given the log up to that round: id, sender and all.
+    def due(self, room: str, through: int) -> list[int]:
+        """The ids of the deliveries that can be judged, given the log up to that round.
 
-        One whose record is missing waits for as long as a transaction can take to land.
+        One whose record is missing waits for as long as a transaction can take to land, unless its
+        sender is known to be unable to make one.
         """
-        known, due = self.log(room), []
-        query = "SELECT id, sender, round, plaintext FROM deliveries WHERE room = ? ORDER BY id"
-        for id_, sender, round_, sealed in self._db.rows(query, room):
-            delivery = Delivery.decode(self._db.unseal(sealed))
-            is_overdue = through > round_ + MAX_VALIDITY_ROUNDS
-            if is_overdue or (known and delivery.record in known.entries):
-                due.append((id_, sender, delivery))
-        return due
-
-    def judge_deliveries(self, room: str, through: int) -> None:
-        """Keep the first true key of each epoch, and drop the deliveries that are false."""
         known = self.log(room)
-        for id_, sender, delivery in self.due(room, through):
-            self._db.run("DELETE FROM deliveries WHERE id = ?", id_)
+        entries, staff = (known.entries, known.staff) if known else ({}, None)
+        query = "SELECT id, sender, round, record FROM deliveries WHERE room = ? ORDER BY id"
+        return [
+            id_
+            for id_, sender, round_, record in self._db.rows(query, room)
+            if record in entries
+            or through >= round_ + (0 if staff and sender not in staff else MAX_VALIDITY_ROUNDS)
+        ]
+
+    def judge_deliveries(self, room: str, through: int) -> Iterator[int]:
+        """Keep the first true key of each epoch, and yield the epoch of each that is true."""
+        known = self.log(room)
+        for id_ in self.due(room, through):
+            take = "DELETE FROM deliveries WHERE id = ? RETURNING sender, plaintext"
+            [(sender, sealed)] = self._db.rows(take, id_)
+            delivery = Delivery.decode(self._db.unseal(sealed))
+            self._runtime.notify(ROOMS_CHANGED)
             if (
                 known
                 and known.state.room_id == delivery.room_id
@@ -171,10 +207,10 @@ class MailboxTable:
             ):
                 is_added = known.entries[delivery.record].record.op in JOINS
                 self._keep(room, sender, delivery, is_added=is_added)
-            else:
+                yield delivery.epoch
+            elif sender in self._contacts or (known and sender in known.staff):
                 line = "Skipped a key from %s for the room at %s, whose log does not bear it out."
                 log.warning(line, sender, delivery.mailbox)
-            self._runtime.notify(ROOMS_CHANGED)
 
     def drop_deliveries(self, sender: str) -> None:
         rooms = self._db.rows("DELETE FROM deliveries WHERE sender = ? RETURNING room", sender)

@@ -22,6 +22,7 @@ ROOMS_CHANGED = Topic("A room has been made, joined, left or moved")
 
 # For other tables' queries. Posts in any other room are read through its Room alone.
 INVITED_ADDRESSES = "(SELECT address FROM rooms WHERE invited)"
+CONTACTS_ADDRESSES = f"(SELECT address FROM rooms WHERE owner IN {CONTACTS})"
 
 
 class RoomTable:

@@ -157,7 +157,8 @@ async def leave(room: str, /, *, context: Common) -> Left:
         room: The room's id, or the start of it.
     """
     agent = await context.start()
-    if (found := await agent.room(room)).owner == agent.address:
+    found = await agent.room(room)
+    if found.owner == agent.address and not isinstance(found, algochat.MailboxRoom):
         message = "Nobody could invite a room's owner back"
         raise BadInput("own_room", message, "To end the room, remove its members")
     found.leave()

@@ -44,7 +44,7 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True)
 
     yield allow("room create", "members", foreign=False)
-    yield allow("room list", read_only=True, foreign=False)
+    yield allow("room list", read_only=True, foreign=False, withhold=_withhold_names)
     yield allow("room post", "room text", defaults={"text": ...}, foreign=False)
     yield allow("room history", "room limit", defaults=_PAGE, read_only=True)
 
@@ -106,6 +106,12 @@ def _withhold_cards(result: Fields, *_: object) -> None:
     for card in result["agents"]:
         if not card["is_contact"]:
             card |= {key: type(value)() for key, value in card.items() if key not in _LOCAL_FIELDS}
+
+
+def _withhold_names(result: Fields, *_: object) -> None:
+    """Drop what others call their rooms, since nothing in this result is marked as untrusted."""
+    for room in result["rooms"]:
+        room["name"] = None
 
 
 def _withhold_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:

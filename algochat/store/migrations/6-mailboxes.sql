@@ -5,7 +5,8 @@ CREATE TABLE mailboxes (
     address TEXT NOT NULL,
     room_id BLOB NOT NULL, -- the one that its creator chose
     parent TEXT, -- the `room` that it is a channel of
-    unproved TEXT -- the txid of a record that others may follow, and that cannot be checked here
+    unproved TEXT, -- the txid of a record that others may follow, and that cannot be checked here
+    unproved_round INTEGER
 );
 CREATE INDEX mailboxes_by_id ON mailboxes (room_id);
 
@@ -15,6 +16,7 @@ CREATE TABLE deliveries (
     room TEXT NOT NULL,
     sender TEXT NOT NULL,
     round INTEGER NOT NULL,
+    record TEXT NOT NULL, -- the txid that it cites
     plaintext BLOB NOT NULL -- sealed
 );
 CREATE INDEX deliveries_by_room ON deliveries (room);

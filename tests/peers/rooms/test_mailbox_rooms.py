@@ -5,52 +5,14 @@ import os
 import time
 from base64 import b64decode
 
-import pytest
 from algosdk import mnemonic
 
 from algochat import Agent, BadInput, Bot, BotMode, Identity, MailboxRoom, NoKey, SendFailed
 from algochat.wire.places import bulletin
 from tests.peers.current_client import CurrentClient, Op, Room, frame
 from tests.peers.current_client.room_log import draft
-from tests.support import count_rows, funded, note_limit, pay, raises
-
-
-@pytest.fixture
-async def owner(network, alice):
-    if await note_limit(network) < 4096:
-        pytest.skip("A handshake needs consensus v42")
-    client = await CurrentClient.new(network)
-    alice.trust(client.address)
-    return client
-
-
-@pytest.fixture
-async def other(network):
-    return await CurrentClient.new(network)
-
-
-@pytest.fixture
-async def theirs(owner, alice):
-    """The owner's handle on a room that has alice as a member."""
-    room = await owner.create_room()
-    await room.add(alice.address)
-    return room
-
-
-async def only_room(agent):
-    [room] = await agent.rooms()
-    return room
-
-
-async def inbox(agent):
-    await agent.idle()
-    with agent.unread() as messages:
-        return [message.text for message in messages]
-
-
-async def texts(room):
-    posts = await (room.posts() if isinstance(room, Room) else room.history())
-    return [post.text for post in posts]
+from tests.peers.rooms.looking import inbox, only_room, texts
+from tests.support import count_rows, funded, pay, raises
 
 
 async def test_an_agent_that_a_contact_adds_hears_posts_and_answers(alice, owner, other):
@@ -220,7 +182,7 @@ async def test_a_channel_needs_its_parent_and_ends_with_it(alice, owner, other):
     assert await inbox(alice) == []
 
 
-async def test_a_channels_parent_may_be_one_that_a_stranger_added_us_to(alice, owner, other):
+async def test_a_channel_waits_until_its_parents_key_is_a_contacts(alice, owner, other, caplog):
     parent = await owner.create_room("team")
     await parent.add(other.address)
     await parent.do(Op.APPOINT, other.address)
@@ -229,7 +191,10 @@ async def test_a_channels_parent_may_be_one_that_a_stranger_added_us_to(alice, o
     await channel.add(alice.address)
     await parent.post("In the parent")
     await channel.post("In the channel")
-    assert (await inbox(alice), (await only_room(alice)).name) == (["In the channel"], "ops")
+    assert (await alice.rooms(), "waits for a contact" in caplog.text) == ([], True)
+    alice.trust(other.address)
+    heard = {(await alice.receive(timeout=10)).text for _ in range(2)}
+    assert heard == {"In the parent", "In the channel"}
 
 
 async def test_a_bot_keeps_its_rate_by_block_time_and_never_answers_a_bot(
@@ -239,9 +204,10 @@ async def test_a_bot_keeps_its_rate_by_block_time_and_never_answers_a_bot(
     await theirs.add_bot(alice.address, mode=2, replies=2, seconds=600)
     await theirs.add_bot(other.address)
     await theirs.seen_by(other).post("Beep")
-    with raises(SendFailed, "bot_to_bot"):
-        await (await alice.receive(timeout=10)).reply("Boop")
     room = await only_room(alice)
+    [beep] = await room.history()
+    with raises(SendFailed, "bot_to_bot"):
+        await beep.reply("Boop")
     assert room.bots[alice.address] == Bot(BotMode.EVERYTHING, 2, 600)
     with raises(BadInput, "too_large"):
         await room.post("a" * 5000)
