@@ -157,7 +157,7 @@ class Services:
         self.directory = Directory(runtime, cursors, bulletins)
         kem_keys = KemKeys(runtime, messages)
         self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins, kem_keys)
-        self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox)
+        self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox, read_own)
         self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
 
         # classic

@@ -107,6 +107,9 @@ class HybridClient(Client):
 
     async def announce(self, form="D"):
         await self.post(self.address, kem_announcement(self.keys))
+        await self.announce_classic(form)
+
+    async def announce_classic(self, form="D"):
         await super().announce(form)
 
     def offer(self, agent):

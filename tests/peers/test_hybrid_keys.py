@@ -1,5 +1,6 @@
 """Announcing the ML-KEM key, finding others', and never stepping down to classic mail unasked."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -21,6 +22,12 @@ async def to_self(network, agent):
     """The lengths of its notes to itself, oldest first."""
     sent = reversed(await sent_by(network, agent))
     return [len(t["note"]) for t in sent if t["payment-transaction"]["receiver"] == agent.address]
+
+
+def forget_announcing(network, agent):
+    """Leave the store as the upgrade from a release with no ML-KEM key does."""
+    with closing(sqlite3.connect(store_of(network, agent))) as db, db:
+        db.execute("UPDATE announced SET has_kem_key = 0")
 
 
 @pytest.fixture
@@ -66,8 +73,7 @@ async def test_an_agent_that_lacks_the_key_announces_once_if_its_budget_allows(c
         again = partial(Agent, "alice", network=net, identity=await funded(net))
         async with again(budget="1 ALGO") as alice:
             await alice.idle()
-        with closing(sqlite3.connect(store_of(net, alice))) as db, db:
-            db.execute("UPDATE announced SET has_kem_key = 0")  # as the migration leaves it
+        forget_announcing(net, alice)
         for budget in (None, "9000 microALGO"):
             caplog.clear()
             async with again(budget=budget):
@@ -104,7 +110,7 @@ async def test_an_unsigned_key_is_found_however_deep(network, raven, eve, alice,
     await eve.flood(client.address, 1100)
     await eve.post(client.address, kem_announcement(eve.keys)[:1189])
     await client.post(client.address, kem_announcement(eve.keys))  # signed by another
-    await super(HybridClient, client).announce(form)
+    await client.announce_classic(form)
     receipt = await alice.send(client.address, "hello")
     assert await client.mail() == [(receipt.txid, "hello")]
 
@@ -207,3 +213,30 @@ async def test_a_key_that_the_indexer_has_not_reached_is_found(network, raven, p
     await HybridClient(network, peer.identity).announce()
     await network.advance(10)
     assert (await alice.send(peer.address, "hello")).mode == "hybrid"
+
+
+async def test_processes_that_start_together_announce_once(network, raven, start):
+    processes = [await start("alice", publish=False) for _ in range(3)]
+    await asyncio.gather(*(each.send(raven.address, "hello") for each in processes))
+    assert await to_self(network, processes[0]) == [1253, 228, 96]
+
+
+async def test_an_announcement_that_a_crash_left_unsent_is_not_made_twice(network, raven, relay):
+    async with Agent("alice", network=network) as alice:
+        await alice.idle()
+    forget_announcing(network, alice)
+    posted = asyncio.Event()
+
+    async def hold(request, forward):
+        if request.method == "POST":
+            posted.set()
+            return web.Response(status=503)
+        return await forward()
+
+    relay.algod = hold
+    starting = asyncio.create_task(Agent("alice", network=relay).__aenter__())
+    await posted.wait()
+    starting.cancel()
+    await asyncio.wait([starting])
+    async with Agent("alice", network=network):
+        assert await to_self(network, alice) == [1253, 228, 96, 99] * 2

@@ -6,15 +6,18 @@ spend. It is also done once if the ML-KEM key has never been announced, and a no
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import NoReturn
 
 from algochat.agent.core.clock import Clock
+from algochat.agent.core.cursors import ReadOwn
 from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.peers.contacts import Contacts
+from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.wire.announcement import SIGNED_KEM_NOTE_BYTES, announcements, kem_key_shown_by
@@ -32,7 +35,12 @@ class Announcer:
     """Announces the keys again when needed. `announced` counts the transactions since the last."""
 
     def __init__(
-        self, runtime: Runtime, contacts: Contacts, bulletins: Bulletins, outbox: Outbox
+        self,
+        runtime: Runtime,
+        contacts: Contacts,
+        bulletins: Bulletins,
+        outbox: Outbox,
+        read_own: ReadOwn,
     ) -> None:
         self._contacts = contacts
         self._runtime = runtime
@@ -40,6 +48,7 @@ class Announcer:
         self._clock = Clock(runtime.chain)
         self._bulletins = bulletins
         self._outbox = outbox
+        self._read_own = read_own
         self._renewing = asyncio.Lock()
 
     def observe(self, payments: Sequence[Payment]) -> None:
@@ -84,30 +93,32 @@ class Announcer:
 
     async def make_room(self, note_sizes: Sequence[int], tariff: Tariff) -> None:
         """Renew first, if these notes would put the announcement too deep, or it lacks a key."""
-        async with self._renewing:
-            is_deep = self._db.value("SELECT depth FROM announced") + len(note_sizes) > RENEW_AT
-            if is_deep or (_holds_kem_key(tariff) and self._lacks_kem_key()):
-                await self._renew(sparing=note_sizes)
+
+        def is_needed(tariff: Tariff) -> bool:
+            return self._depth() + len(note_sizes) > RENEW_AT or self._should_add_kem_key(tariff)
+
+        if is_needed(tariff):
+            await self._renew(is_needed, sparing=sum(map(tariff.fee, note_sizes)))
 
     async def complete(self) -> None:
         """Renew if the ML-KEM key was left out, by an older release or on an older network."""
-        lock = self._db.lock("announcing")  # several processes may start together
-        async with self._renewing:
-            if self._lacks_kem_key() and lock.acquire():
-                try:
-                    await self._renew(only_for_kem_key=True)
-                finally:
-                    lock.release()
+        if self._lacks_kem_key():
+            await self._renew(self._should_add_kem_key)
+
+    def _depth(self) -> int:
+        return int(self._db.value("SELECT depth FROM announced"))
 
     def _lacks_kem_key(self) -> bool:
         return not self._db.value("SELECT has_kem_key FROM announced")
 
+    def _should_add_kem_key(self, tariff: Tariff) -> bool:
+        return _holds_kem_key(tariff) and self._lacks_kem_key()
+
     async def keep(self) -> NoReturn:
         while True:
             await self._runtime.until(self._is_due, on=[_MAY_BE_DUE])
-            async with self._renewing:
-                if await self._runtime.store(self._claim_renewal):
-                    await self._renew()
+            if await self._runtime.store(self._claim_renewal):
+                await self._renew(lambda _: self._depth() >= RENEW_AT)
 
     def _claim_renewal(self) -> bool:
         """Claim a due renewal for this process. One that then fails waits for the next."""
@@ -117,27 +128,35 @@ class Announcer:
         query = "SELECT 1 FROM announced WHERE earned_depth >= ? AND talked > ?"
         return bool(self._db.value(query, RENEW_AT, self._clock.now() - TALKING_SECONDS)) or None
 
-    async def _renew(self, sparing: Sequence[int] = (), *, only_for_kem_key: bool = False) -> None:
-        """Announce the keys, unless that would leave too little for notes of the sizes `sparing`.
+    async def _renew(self, is_needed: Callable[[Tariff], bool], sparing: int = 0) -> None:
+        """Announce the keys, unless this home is doing so, or less than `sparing` would be left.
 
         A failure is only logged: the peer may have the keys already, and mail must still go.
         """
-        runtime, me = self._runtime, self._runtime.address
-        try:
-            params = await self._outbox.prices.ask()
-            tariff = params.tariff
-            if only_for_kem_key and not _holds_kem_key(tariff):
-                return
-            if not self._bulletins.card(me):
-                await self._bulletins.read(me)
-            has_card = bool(self._bulletins.card(me))
-            notes = announcements(runtime.identity, tariff.note_limit, has_card=has_card)
-            await self._outbox.afford(sum(map(tariff.fee, (*map(len, notes), *sparing))))
-            receipt = await self._outbox.post([(me, note) for note in notes], params)
-        except (NodeUnavailable, SendFailed, StoreUnavailable) as error:
-            log.warning("Other AlgoChat clients may not find this agent's keys: %s", error.message)
-        else:
-            await runtime.store(partial(self.announced, receipt.round, tariff))
+        async with self._renewing:
+            lock = self._db.lock("announcing")  # among processes
+            try:
+                params = await self._outbox.prices.ask()
+                if lock.acquire() and not self._outbox.is_sending(self._runtime.address):
+                    with suppress(NodeUnavailable):  # a run that ended may have left one uncounted
+                        await self._read_own(params.last_round)
+                    if is_needed(params.tariff):
+                        await self._post(params, sparing)
+            except (NodeUnavailable, SendFailed, StoreUnavailable) as error:
+                line = "Other AlgoChat clients may not find this agent's keys: %s"
+                log.warning(line, error.message)
+            finally:
+                lock.release()
+
+    async def _post(self, params: Params, sparing: int) -> None:
+        runtime, me, tariff = self._runtime, self._runtime.address, params.tariff
+        if not self._bulletins.card(me):
+            await self._bulletins.read(me)
+        has_card = bool(self._bulletins.card(me))
+        notes = announcements(runtime.identity, tariff.note_limit, has_card=has_card)
+        await self._outbox.afford(sum(tariff.fee(len(note)) for note in notes) + sparing)
+        receipt = await self._outbox.post([(me, note) for note in notes], params)
+        await runtime.store(partial(self.announced, receipt.round, tariff))
 
 
 def _holds_kem_key(tariff: Tariff) -> bool:
