@@ -240,3 +240,13 @@ async def test_an_announcement_that_a_crash_left_unsent_is_not_made_twice(networ
     await asyncio.wait([starting])
     async with Agent("alice", network=network):
         assert await to_self(network, alice) == [1253, 228, 96, 99] * 2
+
+
+async def test_an_unsigned_key_from_another_client_does_not_stand_for_ours(network, raven, alice):
+    await alice.idle()
+    forget_announcing(network, alice)
+    await HybridClient(network, alice.identity).post(
+        alice.address, kem_announcement(alice.identity)[:1189]
+    )
+    async with Agent("alice", network=network):
+        assert (await to_self(network, alice))[-5:] == [1189, 1253, 228, 96, 99]

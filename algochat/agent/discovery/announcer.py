@@ -20,7 +20,7 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
-from algochat.wire.announcement import SIGNED_KEM_NOTE_BYTES, announcements, kem_key_shown_by
+from algochat.wire.announcement import SIGNED_KEM_NOTE_BYTES, announcements, kem_announcement
 from algochat.wire.payment import Payment
 
 WINDOW = 100
@@ -67,7 +67,7 @@ class Announcer:
             if sender == me == payment.receiver and len(note := payment.note) >= len(key):
                 # Some peers take the newest such note for the key, whatever it holds.
                 depth = earned = 0 if note.startswith(key) else WINDOW
-                if kem_key_shown_by(payment) == self._runtime.identity.kem_key:
+                if note == kem_announcement(self._runtime.identity):  # some want it signed
                     self._db.run("UPDATE announced SET has_kem_key = 1")
             else:
                 depth, earned = depth + 1, earned + is_own_or_contact(sender)
