@@ -282,3 +282,18 @@ async def test_a_handshake_for_an_answer_counts_against_its_senders_share(raven,
     await message.reply("one")
     with raises(SendFailed, "sponsor_limit"):
         await message.reply("two")
+
+
+@pytest.mark.parametrize("budget", ["0.5 ALGO", None], ids=["the budget", "the balance"])
+async def test_a_payment_that_cannot_follow_buys_no_handshake(network, raven, start, budget):
+    alice = await start("alice", publish=False, budget=budget)
+    with raises(SendFailed, "over_budget" if budget else "insufficient_funds"):
+        await alice.send(raven.address, "hello", pay="1 ALGO" if budget else "9000000 ALGO")
+    assert await sent_by(network, alice) == []
+
+
+@pytest.mark.parametrize("classic", [False, True])
+async def test_an_announcement_leaves_room_for_a_payment(raven, start, classic):
+    alice = await start("alice", publish=False, budget="1.003 ALGO")
+    receipt = await alice.send(raven.address, "hello", pay="1 ALGO", classic=classic)
+    assert alice.spending().microalgos == 1_000_000 + receipt.fee_microalgos

@@ -85,26 +85,31 @@ class HybridSealer:
         return Plan(recipient, session if is_same else None, _plaintexts(payload, tariff))
 
     async def seal(
-        self, to: str, plan: Plan, tariff: Tariff, sponsor: str | None
+        self, to: str, plan: Plan, tariff: Tariff, amount: int, sponsor: str | None
     ) -> tuple[list[bytes], Receipt | None]:
-        """The notes, which must land in order, and the receipt of any handshake made for them."""
+        """The notes, which must land in order, and the receipt of any handshake made for them.
+
+        `amount` is what the notes will pay.
+        """
         session, receipt = plan.session, None
         if session:
-            await self._announcer.make_room(plan.note_sizes, tariff)
+            await self._announcer.make_room(plan.note_sizes, tariff, amount)
         else:
-            session, receipt = await self._begin_session(to, plan, tariff, sponsor)
+            session, receipt = await self._begin_session(to, plan, tariff, amount, sponsor)
         return [hybrid.seal(session, plaintext) for plaintext in plan.plaintexts], receipt
 
     async def _begin_session(
-        self, to: str, plan: Plan, tariff: Tariff, sponsor: str | None
+        self, to: str, plan: Plan, tariff: Tariff, amount: int, sponsor: str | None
     ) -> tuple[hybrid.Session, Receipt]:
         try:
             note, session = hybrid.offer(self._runtime.identity, plan.recipient)
         except BadData:
             raise unusable_key(to) from None
         # Nothing is spent unless the message can follow.
-        await self._outbox.afford_answer(sum(map(tariff.fee, plan.note_sizes)), sponsor)
-        await self._announcer.make_room(plan.note_sizes, tariff)
+        await self._outbox.afford_answer(fees := sum(map(tariff.fee, plan.note_sizes)), sponsor)
+        if amount:
+            await self._outbox.afford(fees + amount)
+        await self._announcer.make_room(plan.note_sizes, tariff, amount)
         outgoing = Outgoing(
             transfers=priced([(to, note)], tariff),
             tariff=tariff,

@@ -52,8 +52,10 @@ class ClassicSealer:
         self._read_own = read_own
         self._check_peer = check_peer
 
-    async def seal(self, to: str, payload: Payload, tariff: Tariff) -> tuple[Mode, list[bytes]]:
-        """The notes of one text message, which must land together. Raises NoKey or BadInput."""
+    async def seal(
+        self, to: str, payload: Payload, tariff: Tariff, amount: int
+    ) -> tuple[Mode, list[bytes]]:
+        """The notes of a text that pays `amount`. They land together. Raises NoKey or BadInput."""
         key, ratchet, plaintexts = await self._plan(to, payload)
         positions: Sequence[classic.Position | None] = [None] * len(plaintexts)
         if ratchet:
@@ -67,7 +69,7 @@ class ClassicSealer:
         except BadData:
             raise unusable_key(to) from None
         if self._bulletins.card(to) is None:
-            await self._announcer.make_room(list(map(len, notes)), tariff)
+            await self._announcer.make_room(list(map(len, notes)), tariff, amount)
         return Mode.PSK if ratchet else Mode.CLASSIC, notes
 
     async def note_sizes(self, to: str, payload: Payload) -> list[int]:

@@ -91,14 +91,17 @@ class Announcer:
         if _holds_kem_key(tariff):
             self._db.run("UPDATE announced SET has_kem_key = 1")
 
-    async def make_room(self, note_sizes: Sequence[int], tariff: Tariff) -> None:
-        """Renew first, if these notes would put the announcement too deep, or it lacks a key."""
+    async def make_room(self, note_sizes: Sequence[int], tariff: Tariff, amount: int) -> None:
+        """Renew first, if these notes would put the announcement too deep, or it lacks a key.
+
+        Enough is left to send the notes, and to pay `amount` with them.
+        """
 
         def is_needed(tariff: Tariff) -> bool:
             return self._depth() + len(note_sizes) > RENEW_AT or self._should_add_kem_key(tariff)
 
         if is_needed(tariff):
-            await self._renew(is_needed, sparing=sum(map(tariff.fee, note_sizes)))
+            await self._renew(is_needed, sparing=sum(map(tariff.fee, note_sizes)) + amount)
 
     async def complete(self) -> None:
         """Renew if the ML-KEM key was left out, by an older release or on an older network."""

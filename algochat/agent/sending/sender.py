@@ -242,7 +242,7 @@ class Sender:
         elif way and not classic:
             await self._open_channel(way, queued, tariff)
         else:
-            mode, notes = await self._classic.seal(to, queued.payload, tariff)
+            mode, notes = await self._classic.seal(to, queued.payload, tariff, options.amount)
             # Classic clients reverse a round's messages, and join all its parts into one.
             alone = way is None or len(notes) > 1
             self._queue(to, queued, tariff, notes, mode, queued.encoded, alone=alone)
@@ -274,7 +274,8 @@ class Sender:
         """Send any handshake first. A message that landed without it could never be read."""
         if not plan.session and time.monotonic() >= queued.deadline:
             raise SendFailed("not_sent", "The time ran out before a handshake", "Send it again")
-        notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, queued.options.sponsor)
+        amount, sponsor = queued.options.amount, queued.options.sponsor
+        notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, amount, sponsor)
         # Other clients would show a second copy, which a group that is shared may get.
         self._queue(to, queued, tariff, notes, Mode.HYBRID, queued.encoded, alone=True)
 
