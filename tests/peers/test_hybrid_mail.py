@@ -297,3 +297,21 @@ async def test_an_announcement_leaves_room_for_a_payment(raven, start, classic):
     alice = await start("alice", publish=False, budget="1.003 ALGO")
     receipt = await alice.send(raven.address, "hello", pay="1 ALGO", classic=classic)
     assert alice.spending().microalgos == 1_000_000 + receipt.fee_microalgos
+
+
+async def test_a_send_that_is_given_up_during_the_search_costs_nothing(
+    network, raven, relay, start
+):
+    await network.advance(20)
+    alice = await start("alice", network=relay)
+    before = await fees_paid(network, alice)
+
+    async def give_up(request, forward):
+        if request.query.get("address") == raven.address and "rekey-to" not in request.query:
+            sending.cancel()
+        return await forward()
+
+    relay.indexer = give_up
+    await asyncio.wait([sending := asyncio.create_task(alice.send(raven.address, "hello"))])
+    await alice.idle()
+    assert (sending.cancelled(), await fees_paid(network, alice)) == (True, before)

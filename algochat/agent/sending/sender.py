@@ -272,6 +272,8 @@ class Sender:
 
     async def _queue_hybrid(self, to: str, queued: _Queued, tariff: Tariff, plan: Plan) -> None:
         """Send any handshake first. A message that landed without it could never be read."""
+        if queued.stored.done():  # its caller gave up during the search for the keys
+            return
         if not plan.session and time.monotonic() >= queued.deadline:
             raise SendFailed("not_sent", "The time ran out before a handshake", "Send it again")
         amount, sponsor = queued.options.amount, queued.options.sponsor
