@@ -299,6 +299,18 @@ async def test_an_announcement_leaves_room_for_a_payment(raven, start, classic):
     assert alice.spending().microalgos == 1_000_000 + receipt.fee_microalgos
 
 
+@pytest.mark.parametrize("by", ["the budget", "the node"])
+async def test_a_first_message_that_is_refused_is_kept_in_the_history(raven, relay, start, by):
+    budget = "6000 microALGO" if by == "the budget" else None
+    alice = await start("alice", network=relay, budget=budget)
+    relay.algod = refuse_posts(lambda _: True)
+    with pytest.raises(SendFailed) as error:
+        await alice.send(raven.address, "hello")
+    [kept] = await alice.history()
+    assert (kept.text, kept.mode, kept.status) == ("hello", "hybrid", "refused")
+    assert kept.reason == error.value.message
+
+
 async def test_a_send_that_is_given_up_during_the_search_costs_nothing(
     network, raven, relay, start
 ):

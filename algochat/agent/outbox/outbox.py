@@ -185,6 +185,11 @@ class Outbox:
         if len(self._queued) == 1:
             self._runtime.spawn(self._flush())
 
+    def refuse(self, outgoing: Outgoing, error: SendFailed) -> None:
+        """Keep in the history a message that will not be signed. Call this in a transaction."""
+        outgoing.txid = _UNSIGNED + secrets.token_hex(8)
+        self._table.add_refused(outgoing, error)
+
     async def keep_pace(self, receiver: str) -> None:
         """Call this between the parts of a long queue, so that each is signed just before it goes.
 
@@ -333,8 +338,8 @@ class Outbox:
                     payer.take(cost, outgoing.fees, outgoing.sponsor)
                 balance.check(cost)
             except SendFailed as error:
-                outgoing.txid, refused[outgoing] = _UNSIGNED + secrets.token_hex(8), error
-                self._table.add_refused(outgoing, error)
+                self.refuse(outgoing, error)
+                refused[outgoing] = error
             else:
                 balance.take(cost)
                 if write := outgoing.write:

@@ -14,7 +14,7 @@ from functools import partial
 from algochat.agent.classic.hybrid_sealing import HybridSealer, Plan
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
-from algochat.agent.core.runtime import WORK_DONE, Runtime
+from algochat.agent.core.runtime import STORE_SECONDS, WORK_DONE, Runtime
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.messages.message import Mode, Receipt
 from algochat.agent.outbox.budget import Refund
@@ -277,7 +277,12 @@ class Sender:
         if not plan.session and time.monotonic() >= queued.deadline:
             raise SendFailed("not_sent", "The time ran out before a handshake", "Send it again")
         amount, sponsor = queued.options.amount, queued.options.sponsor
-        notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, amount, sponsor)
+        try:
+            notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, amount, sponsor)
+        except SendFailed as error:  # the history keeps it, as if the outbox had refused it
+            unsent = _outgoing(to, queued, tariff, [b""], Mode.HYBRID, queued.encoded)
+            await self._runtime.store(partial(self._outbox.refuse, unsent, error), STORE_SECONDS)
+            raise
         # Other clients would show a second copy, which a group that is shared may get.
         self._queue(to, queued, tariff, notes, Mode.HYBRID, queued.encoded, alone=True)
 
@@ -334,21 +339,8 @@ class Sender:
         write: Callable[[Outgoing], Callable[[], None]] | None = None,
         alone: bool = False,
     ) -> Outgoing:
-        options = queued.options
-        outgoing = Outgoing(
-            transfers=priced([(to, note) for note in notes], tariff, options.amount),
-            tariff=tariff,
-            mode=mode,
-            payload=encoded,
-            kind=queued.payload.kind,
-            write=write,
-            alone=alone,
-            sponsor=options.sponsor,
-            lease=options.refund.lease if options.refund else options.lease,
-            refund=options.refund,
-            deadline=queued.deadline,
-            stored=queued.stored,
-        )
+        outgoing = _outgoing(to, queued, tariff, notes, mode, encoded)
+        outgoing.write, outgoing.alone = write, alone
         self._outbox.queue(outgoing)
         return outgoing
 
@@ -376,6 +368,24 @@ class Sender:
 
     def _route(self, to: str) -> Route:
         return Route(self._runtime.genesis_hash, self._runtime.address, to)
+
+
+def _outgoing(
+    to: str, queued: _Queued, tariff: Tariff, notes: Iterable[bytes], mode: Mode, encoded: bytes
+) -> Outgoing:
+    options = queued.options
+    return Outgoing(
+        transfers=priced([(to, note) for note in notes], tariff, options.amount),
+        tariff=tariff,
+        mode=mode,
+        payload=encoded,
+        kind=queued.payload.kind,
+        sponsor=options.sponsor,
+        lease=options.refund.lease if options.refund else options.lease,
+        refund=options.refund,
+        deadline=queued.deadline,
+        stored=queued.stored,
+    )
 
 
 def _fees(seal: Seal, tariff: Tariff, encoded: bytes) -> int:
