@@ -10,6 +10,7 @@ from aiohttp import web
 
 from algochat import Agent, Identity, NodeUnavailable, NoKey
 from algochat.address import decode_address
+from algochat.agent.classic import hybrid_sealing
 from algochat.wire.announcement import kem_announcement, kem_key_shown_by
 from algochat.wire.payment import Payment
 from localnet import Faults, Localnet
@@ -213,6 +214,22 @@ async def test_a_key_that_the_indexer_has_not_reached_is_found(network, raven, p
     await HybridClient(network, peer.identity).announce()
     await network.advance(10)
     assert (await alice.send(peer.address, "hello")).mode == "hybrid"
+
+
+async def test_a_card_whose_key_is_refused_does_not_end_hybrid_mail(
+    network, raven, alice, monkeypatch
+):
+    monkeypatch.setattr(hybrid_sealing, "SESSION_ROUNDS", 0)
+    client = await HybridClient.new(network)
+    client.keys = Identity.generate()
+    await client.post(client.address, kem_announcement(client.keys)[:1189])
+    await client.announce_classic()
+    await alice.send(client.address, "before")
+    async with Agent("client", network=network, identity=client.identity):
+        await alice.card(client.address)
+    alice.accept_key(client.address, client.fingerprint)
+    receipt = await alice.send(client.address, "after")
+    assert (await client.mail())[-1] == (receipt.txid, "after")
 
 
 async def test_processes_that_start_together_announce_once(network, raven, start):

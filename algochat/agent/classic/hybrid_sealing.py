@@ -74,10 +74,11 @@ class HybridSealer:
 
     async def plan(self, to: str, payload: Payload, tariff: Tariff) -> Plan | None:
         """Look up the peer's keys. None means that it takes only classic mail. Raises NoKey."""
-        if self._bulletins.card(to):  # the user has kept a classic key from before that card
-            return None
         classic_key = await self._keys.for_sending(to)
-        kem_key = await self._kem_keys.look_up(to, is_expected=self._sessions.has_any(to))
+        if self._bulletins.card(to):  # the user has kept the keys from before that card
+            kem_key = self._kem_keys.get(to)
+        else:
+            kem_key = await self._kem_keys.look_up(to, is_expected=self._sessions.has_any(to))
         if kem_key is None:
             return None
         recipient, session = hybrid.Recipient(classic_key, kem_key), self._session_in_use(to)
