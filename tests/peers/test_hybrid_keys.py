@@ -216,6 +216,19 @@ async def test_a_key_that_the_indexer_has_not_reached_is_found(network, raven, p
     assert (await alice.send(peer.address, "hello")).mode == "hybrid"
 
 
+@pytest.mark.localnet_only("a pruned indexer")
+async def test_a_handshake_that_a_pruned_indexer_still_shows_stops_classic_mail(
+    network, raven, alice, bob
+):
+    await network.advance(1100)
+    await raven.say(bob, "hello")
+    await alice.send(raven.address, "this once", classic=True)
+    await alice.idle()
+    network.faults = Faults(indexer_keeps_rounds=50)
+    with raises(NodeUnavailable, "history_gap"):
+        await alice.send(raven.address, "hello")
+
+
 async def test_a_card_whose_key_is_refused_does_not_end_hybrid_mail(
     network, raven, alice, monkeypatch
 ):
@@ -230,6 +243,44 @@ async def test_a_card_whose_key_is_refused_does_not_end_hybrid_mail(
     alice.accept_key(client.address, client.fingerprint)
     receipt = await alice.send(client.address, "after")
     assert (await client.mail())[-1] == (receipt.txid, "after")
+
+
+def searches_for(relay, address):
+    """A list that gets the first round of each search of the address's payments."""
+    firsts = []
+
+    async def record(request, forward):
+        if request.query.get("address") == address and "rekey-to" not in request.query:
+            firsts.append(int(request.query.get("min-round", 0)))
+        return await forward()
+
+    relay.indexer = record
+    return firsts
+
+
+async def test_rounds_that_showed_no_key_are_not_searched_at_every_start(network, peer, relay):
+    firsts, starts = searches_for(relay, peer.address), []
+    for _ in range(3):
+        firsts.clear()
+        await network.advance(20)
+        starts.append(network.round)
+        async with Agent("alice", network=relay) as alice:
+            await alice.send(peer.address, "hello")
+    assert min(firsts) >= starts[1]
+
+
+@pytest.mark.localnet_only("a pruned indexer")
+async def test_a_pruned_history_is_not_searched_for_every_send(network, peer, relay, start):
+    async with Agent("alice", network=network) as alice:
+        await alice.send(peer.address, "as an earlier release did", classic=True)
+        await network.advance(1100)
+        await alice.send(peer.address, "and lately", classic=True)
+    network.faults = Faults(indexer_keeps_rounds=50)
+    alice, firsts = await start("alice", network=relay), searches_for(relay, peer.address)
+    for is_first in (True, False):
+        firsts.clear()
+        assert (await alice.send(peer.address, "hello")).mode == "classic"
+        assert (1 in firsts) == is_first
 
 
 async def test_processes_that_start_together_announce_once(network, raven, start):

@@ -4,6 +4,7 @@ Finding none means weaker, classic mail. So a key is never forgotten, and a sear
 that contradicts what else is known, stops the send.
 """
 
+from collections.abc import AsyncIterator
 from functools import partial
 
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
@@ -11,11 +12,13 @@ from algochat.agent.messages.table import MessageTable
 from algochat.errors import NodeUnavailable, NoKey
 from algochat.wire.announcement import kem_key_shown_by
 from algochat.wire.hybrid import is_handshake
+from algochat.wire.payment import Payment
 
 # Another process on the home may have found a key meanwhile.
 _KEEP = (
     "INSERT INTO kem_keys VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE"
-    " SET key = ?2, read_through = ?3 WHERE ?2 NOT NULL AND (key IS NULL OR ?3 >= read_through)"
+    " SET key = coalesce(?2, key), read_through = ?3"
+    " WHERE ?3 >= read_through OR (key IS NULL AND ?2 NOT NULL)"
 )
 
 
@@ -35,41 +38,46 @@ class KemKeys:
     async def look_up(self, address: str, *, is_expected: bool) -> bytes | None:
         """The newest key, or None for a classic client. Raises NoKey or NodeUnavailable.
 
-        `is_expected` says that hybrid mail has passed with the address. In an outage, mail goes on
-        in the way that it has gone.
+        `is_expected` says that hybrid mail has passed with the address. If the search fails, mail
+        goes on in the way that it has gone.
         """
-        key = self.get(address)
-        stored = self._db.value("SELECT read_through FROM kem_keys WHERE address = ?", address)
+        # One query, or another process could store a key and its round between two.
+        rows = self._db.rows("SELECT key, read_through FROM kem_keys WHERE address = ?", address)
+        key: bytes | None = rows[0]["key"] if rows else None
+        stored, newer = rows[0]["read_through"] if rows else 0, None
         # If it should have a key and has none, an earlier search was not shown everything.
-        after = max(stored or 0, self._read.get(address, 0)) if key or not is_expected else 0
+        after = max(stored, self._read.get(address, 0)) if key or not is_expected else 0
         through = max(self._runtime.chain.follower.round, after)
         try:
-            newer, sends_hybrid = await self._search(address, after, through)
-        except NodeUnavailable:
-            was_classic = stored is not None or self._messages.has_written_to(address)
-            if key or (was_classic and not is_expected):
-                return key
-            raise
-        if not (key or newer) and (is_expected or sends_hybrid):
+            async for payment in self._hybrid_notes(address, after, through):
+                is_expected = True
+                if newer := kem_key_shown_by(payment):
+                    break
+        except NodeUnavailable as error:
+            was_classic = bool(rows) or self._messages.has_written_to(address)
+            if not key and (is_expected or not was_classic):
+                raise
+            if error.code == "history_gap":  # this indexer has no more, but the next one may
+                self._read[address] = through
+            return key
+        if is_expected and not (key or newer):
             raise NoKey(
                 "hybrid_key_missing",
                 f"{address} uses hybrid mail, and the node shows no key of its own for that",
                 "Use another node, have its owner publish their keys, or send with classic=True",
             )
-        if newer or stored is None:
+        if newer or address not in self._read:
             keep = partial(self._db.run, _KEEP, address, newer, through)
             await self._runtime.store(keep, STORE_SECONDS)
         self._read[address] = through
         return newer or key
 
-    async def _search(self, address: str, after: int, through: int) -> tuple[bytes | None, bool]:
-        """The newest key in these rounds, and whether the address was seen to send a handshake."""
-        genesis_hash, sends_hybrid = self._runtime.genesis_hash, False
+    async def _hybrid_notes(self, address: str, after: int, through: int) -> AsyncIterator[Payment]:
+        """The announcements of a key and the handshakes that the address signed, newest first."""
         async for payment in self._runtime.chain.reader.newest_first(address, through, after=after):
-            if payment.sender != address:
-                continue
-            if (key := kem_key_shown_by(payment)) and payment.is_authentic(genesis_hash):
-                return key, True
-            if is_handshake(payment.note):
-                sends_hybrid = sends_hybrid or payment.is_authentic(genesis_hash)
-        return None, sends_hybrid
+            if (
+                payment.sender == address
+                and (is_handshake(payment.note) or kem_key_shown_by(payment))
+                and payment.is_authentic(self._runtime.genesis_hash)
+            ):
+                yield payment
