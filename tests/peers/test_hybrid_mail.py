@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from algochat import Agent, BadInput, SendFailed
+from algochat import Agent, BadInput, Identity, SendFailed
 from algochat.agent.classic import hybrid_sealing
 from algochat.agent.receiving import quota
 from algochat.wire import classic, hybrid
@@ -327,3 +327,16 @@ async def test_a_send_that_is_given_up_during_the_search_costs_nothing(
     await asyncio.wait([sending := asyncio.create_task(alice.send(raven.address, "hello"))])
     await alice.idle()
     assert (sending.cancelled(), await fees_paid(network, alice)) == (True, before)
+
+
+async def test_held_mail_outlasts_the_session_that_it_came_in(raven, alice, monkeypatch):
+    monkeypatch.setattr(quota, "MAX_CHANNELS_FROM_ONE", 2)
+    await alice.send(raven.address, "which pins its key")
+    raven.keys = Identity.generate()
+    for n in range(4):
+        await raven.shake(alice)
+        await raven.say(alice, str(n))
+    await alice.idle()
+    assert alice.held() == {raven.address: 4}
+    alice.accept_key(raven.address, raven.fingerprint)
+    assert [(await alice.receive(10)).text for _ in range(4)] == list("0123")

@@ -112,9 +112,15 @@ class Filing:
 
     def take_held(self, payments: list[Payment]) -> None:
         """Try envelopes again that were held, and so have been counted already."""
-        for opened in sorted(self._classic.open_all(payments).values(), key=_place):
+        ready, behind = [], set()
+        for payment in payments:
+            if self._lacks_session(payment):  # so it is read again, with all that follows it
+                behind.add(self._peer_of(payment))
+            elif payment.sender not in behind:
+                ready.append(payment)
+        for opened in sorted(self._classic.open_all(ready).values(), key=_place):
             self._take_classic(opened)
-        self._sorter.save()
+        self._save()
 
     def release_overdue(self, through: int) -> None:
         for message in self._order.overdue(through):
