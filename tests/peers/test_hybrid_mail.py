@@ -11,11 +11,13 @@ from algochat import Agent, BadInput, Identity, SendFailed
 from algochat.agent.classic import hybrid_sealing
 from algochat.agent.receiving import quota
 from algochat.wire import classic, hybrid
+from tests.agent.test_other_homes import serving
 from tests.peers.clients import HybridClient, texts
 from tests.support import (
     count_rows,
     eventually,
     fees_paid,
+    funded,
     raises,
     refuse_posts,
     sent_by,
@@ -340,3 +342,29 @@ async def test_held_mail_outlasts_the_session_that_it_came_in(raven, alice, monk
     assert alice.held() == {raven.address: 4}
     alice.accept_key(raven.address, raven.fingerprint)
     assert [(await alice.receive(10)).text for _ in range(4)] == list("0123")
+
+
+async def test_a_long_text_that_paid_is_known_when_its_handler_runs_again(
+    network, raven, alice, start, tmp_path
+):
+    identity, seen = await funded(network), []
+
+    async def run(home, *contents):
+        async def handler(message):
+            for content in contents:
+                try:
+                    await bob.send(raven.address, content, pay="1 ALGO")
+                    seen.append("paid")
+                except SendFailed as error:
+                    seen.append(error.code)
+
+        bob = Agent("bob", network=network, identity=identity, home=tmp_path / home)
+        async with serving(bob, handler):
+            bob.trust(alice.address)
+            if home == "first":
+                await alice.send(bob.address, "order")
+            await bob.idle()
+
+    await run("first", "x" * 9000)
+    await run("second", "x" * 9000, "balance")
+    assert seen == ["paid", "already_paid", "paid"]

@@ -126,9 +126,15 @@ class MessageTable:
         return round_
 
     def paid_to(self, peer: str, microalgos: int, round_: int | None) -> list[Payload]:
-        """What this key sent with that amount, in that round."""
-        query = f"SELECT payload {_FROM_TO} AND amount = ?3 AND round = ?4"
-        return list(map(self.payload, self._db.rows(query, self._me, peer, microalgos, round_)))
+        """What this key sent with that amount, in that round.
+
+        A long text may go as several messages, of which the last pays. So they are also joined.
+        """
+        query = f"SELECT payload, amount, mode {_FROM_TO} AND round = ?3 ORDER BY position"
+        rows = self._db.rows(query, self._me, peer, round_)
+        paid = [self.payload(row) for row in rows if row["amount"] == microalgos]
+        pieces = [self.payload(row).body for row in rows if row["mode"] in ENVELOPE_MODES]
+        return [*paid, Payload(Kind.TEXT, b"".join(pieces))] if paid and pieces else paid
 
     # Task requests, answers and notices
 
