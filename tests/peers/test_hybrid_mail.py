@@ -368,3 +368,13 @@ async def test_a_long_text_that_paid_is_known_when_its_handler_runs_again(
     await run("first", "x" * 9000)
     await run("second", "x" * 9000, "balance")
     assert seen == ["paid", "already_paid", "paid"]
+
+
+async def test_questions_that_share_a_round_are_threads_of_their_own(start):
+    alice, bob = await start("alice", max_replies=1), await start("bob")
+    bob.trust(alice.address)
+    sent = await asyncio.gather(*(alice.send(bob.address, "?", classic=True) for _ in range(3)))
+    assert len({receipt.round for receipt in sent}) < 3
+    for _ in sent:
+        await (await bob.receive(30)).reply("!")
+        await (await alice.receive(30)).reply("thanks")

@@ -179,15 +179,19 @@ class MessageTable:
     def _thread_for(self, message: StoredMessage, by_bot: bool) -> str:
         if thread := message.reply_to and self.thread_of(message.reply_to):
             return thread
-        if message.mode in ENVELOPE_MODES:
-            # Ours in one round are the pieces of one long text, and each may get an answer.
-            is_own = message.sender == self._me
+        if message.mode in ENVELOPE_MODES and message.sender == self._me:
+            # Each piece of a long text may get an answer, so it joins the piece before it. Only
+            # hybrid text has its round to itself: in other modes, only a reply's thread is joined.
             thread = self._db.value(
-                f"SELECT thread {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3 AND round >= ?4"
+                f"SELECT iif(mode = 'hybrid' OR thread != txid, thread, NULL) {_FROM_TO}"
+                f" AND {_IS_ENVELOPE} AND (time, round) = (?3, ?4) ORDER BY id DESC LIMIT 1",
+                *(self._me, message.receiver, message.time, message.round),
+            )
+        elif message.mode in ENVELOPE_MODES:
+            thread = self._db.value(
+                f"SELECT thread {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3"
                 " ORDER BY time DESC, id DESC LIMIT 1",
-                *(self._me, message.receiver if is_own else message.sender),
-                message.time - (1 if is_own else CLASSIC_THREAD_SECONDS),
-                message.round if is_own else 0,
+                *(self._me, message.sender, message.time - CLASSIC_THREAD_SECONDS),
             )
         elif by_bot and message.sender != self._me:  # it may be answering our newest post
             thread = self._db.value(
