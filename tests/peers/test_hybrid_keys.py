@@ -318,3 +318,17 @@ async def test_an_unsigned_key_from_another_client_does_not_stand_for_ours(netwo
     )
     async with Agent("alice", network=network):
         assert (await to_self(network, alice))[-5:] == [1189, 1253, 228, 96, 99]
+
+
+async def test_a_key_that_one_indexer_hid_is_found_through_the_next(
+    network, raven, relay, start, bob
+):
+    await network.advance(1100)
+    carol = await start("carol", network=relay)
+    relay.indexer = hiding(b"ACPQ")
+    assert (await carol.send(raven.address, "nothing shows better")).mode == "classic"
+    await raven.say(bob, "hello")
+    with raises(NoKey, "hybrid_key_missing"):
+        await carol.send(raven.address, "hello")
+    relay.indexer = None
+    assert (await carol.send(raven.address, "hello")).mode == "hybrid"

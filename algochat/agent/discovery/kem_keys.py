@@ -61,6 +61,8 @@ class KemKeys:
                 self._read[address] = through
             return key
         if is_expected and not (key or newer):
+            if after:  # the handshake was news, so the older rounds are in doubt too
+                return await self.look_up(address, is_expected=True)
             raise NoKey(
                 "hybrid_key_missing",
                 f"{address} uses hybrid mail, and the node shows no key of its own for that",
