@@ -332,3 +332,23 @@ async def test_a_key_that_one_indexer_hid_is_found_through_the_next(
         await carol.send(raven.address, "hello")
     relay.indexer = None
     assert (await carol.send(raven.address, "hello")).mode == "hybrid"
+
+
+async def test_classic_mail_that_was_asked_for_once_does_not_go_on_in_an_outage(
+    network, raven, peer, relay, start, fail_fast
+):
+    alice = await start("alice", network=relay)
+    await alice.send(raven.address, "this once", classic=True)
+    await alice.send(peer.address, "which finds no ML-KEM key")
+    await network.advance(1100)
+    await alice.idle()
+
+    async def down(request, forward):
+        is_search = request.query.get("address") in (raven.address, peer.address)
+        is_down = is_search and "rekey-to" not in request.query
+        return web.Response(status=503) if is_down else await forward()
+
+    relay.indexer = down
+    with raises(NodeUnavailable, "node_error"):
+        await alice.send(raven.address, "hello")
+    assert (await alice.send(peer.address, "hello")).mode == "classic"

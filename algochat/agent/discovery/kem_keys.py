@@ -39,7 +39,7 @@ class KemKeys:
         """The newest key, or None for a classic client. Raises NoKey or NodeUnavailable.
 
         `is_expected` says that hybrid mail has passed with the address. If the search fails, mail
-        goes on in the way that it has gone.
+        goes on in the way that the last search found.
         """
         # One query, or another process could store a key and its round between two.
         rows = self._db.rows("SELECT key, read_through FROM kem_keys WHERE address = ?", address)
@@ -54,10 +54,13 @@ class KemKeys:
                 if newer := kem_key_shown_by(payment):
                     break
         except NodeUnavailable as error:
-            was_classic = bool(rows) or self._messages.has_written_to(address)
-            if not key and (is_expected or not was_classic):
+            # Mail that went before proves nothing, as it may have had `classic=True`. It counts
+            # only when this indexer has no more to show.
+            is_pruned, was_searched = error.code == "history_gap", rows or address in self._read
+            is_classic = was_searched or (is_pruned and self._messages.has_written_to(address))
+            if not key and (is_expected or not is_classic):
                 raise
-            if error.code == "history_gap":  # this indexer has no more, but the next one may
+            if is_pruned:  # not stored, since the next indexer may have more
                 self._read[address] = through
             return key
         if is_expected and not (key or newer):
