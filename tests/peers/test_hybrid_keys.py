@@ -352,3 +352,19 @@ async def test_classic_mail_that_was_asked_for_once_does_not_go_on_in_an_outage(
     with raises(NodeUnavailable, "node_error"):
         await alice.send(raven.address, "hello")
     assert (await alice.send(peer.address, "hello")).mode == "classic"
+
+
+async def test_a_card_whose_key_is_refused_gets_no_classic_answer_to_hybrid_mail(
+    network, raven, alice
+):
+    client = await HybridClient.new(network)
+    client.keys = Identity.generate()
+    await client.announce_classic()
+    alice.trust(client.address)
+    await client.say(alice, "hello")
+    message = await alice.receive(30)
+    async with Agent("client", network=network, identity=client.identity):
+        await alice.card(client.address)
+    alice.accept_key(client.address, client.fingerprint)
+    with raises(NoKey, "hybrid_key_missing"):
+        await message.reply("hello")

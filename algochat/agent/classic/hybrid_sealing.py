@@ -10,7 +10,7 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.announcer import Announcer
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.classic_keys import ClassicKeys
-from algochat.agent.discovery.kem_keys import KemKeys
+from algochat.agent.discovery.kem_keys import KemKeys, missing_key
 from algochat.agent.messages.message import Receipt
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.outbox.groups import Outgoing
@@ -75,10 +75,12 @@ class HybridSealer:
     async def plan(self, to: str, payload: Payload, tariff: Tariff) -> Plan | None:
         """Look up the peer's keys. None means that it takes only classic mail. Raises NoKey."""
         classic_key = await self._keys.for_sending(to)
-        if self._bulletins.card(to):  # the user has kept the keys from before that card
-            kem_key = self._kem_keys.get(to)
-        else:
-            kem_key = await self._kem_keys.look_up(to, is_expected=self._sessions.has_any(to))
+        is_expected = self._sessions.has_any(to)
+        if not self._bulletins.card(to):
+            kem_key = await self._kem_keys.look_up(to, is_expected=is_expected)
+        # The user has kept the keys from before that card, and a search would find the new ones.
+        elif (kem_key := self._kem_keys.get(to)) is None and is_expected:
+            raise missing_key(to)
         if kem_key is None:
             return None
         recipient, session = hybrid.Recipient(classic_key, kem_key), self._session_in_use(to)

@@ -22,6 +22,12 @@ _KEEP = (
 )
 
 
+def missing_key(address: str) -> NoKey:
+    message = f"{address} uses hybrid mail, and no key of its own is known for that"
+    fix = "Use another node, have its owner publish their keys, or send with classic=True"
+    return NoKey("hybrid_key_missing", message, fix)
+
+
 class KemKeys:
     """Searches an address's history once, and after that only what is new. It owns `kem_keys`."""
 
@@ -66,11 +72,7 @@ class KemKeys:
         if is_expected and not (key or newer):
             if after:  # the handshake was news, so the older rounds are in doubt too
                 return await self.look_up(address, is_expected=True)
-            raise NoKey(
-                "hybrid_key_missing",
-                f"{address} uses hybrid mail, and the node shows no key of its own for that",
-                "Use another node, have its owner publish their keys, or send with classic=True",
-            )
+            raise missing_key(address)
         if newer or address not in self._read:
             keep = partial(self._db.run, _KEEP, address, newer, through)
             await self._runtime.store(keep, STORE_SECONDS)
