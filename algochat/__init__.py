@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from algochat.agent.rooms.room import Room
     from algochat.agent.standalone import read_room, revoked_before
     from algochat.agent.tasks.call import Call, PulledCall
+    from algochat.agent.tasks.handles import Job, Jobs
+    from algochat.agent.tasks.updates import Update
     from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts
@@ -71,6 +73,8 @@ else:
             "algochat.agent.rooms.room": ["Room"],
             "algochat.agent.standalone": ["read_room", "revoked_before"],
             "algochat.agent.tasks.call": ["Call", "PulledCall"],
+            "algochat.agent.tasks.handles": ["Job", "Jobs"],
+            "algochat.agent.tasks.updates": ["Update"],
             "algochat.chain.network": ["Network", "NetworkLike"],
             "algochat.delegation.approval": ["Approval", "Quorum", "Review"],
             "algochat.delegation.audit": ["Decision", "verify_receipts"],
@@ -110,6 +114,8 @@ __all__ = [
     "Grant",
     "HomePolicy",
     "Identity",
+    "Job",
+    "Jobs",
     "Library",
     "MailboxRoom",
     "Memory",
@@ -140,6 +146,7 @@ __all__ = [
     "TaskInfo",
     "Ticket",
     "Timeout",
+    "Update",
     "draft_grant",
     "draft_revocation",
     "format_amount",

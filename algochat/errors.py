@@ -103,6 +103,7 @@ class Timeout(AlgoChatError, TimeoutError):
     """Nothing came in time. If it was a task's answer, `Agent.wait(request)` waits again."""
 
     request: str | None = None
+    state: str | None = None  # of that request's job, as far as it is known
 
 
 class Pending(Timeout):
@@ -113,4 +114,5 @@ class Pending(Timeout):
     def __init__(self, message: str, fix: str, *, request: str, approvers: Sequence[str]) -> None:
         super().__init__("approval_pending", message, fix)
         self.request = request
+        self.state = "approval"
         self.approvers = tuple(approvers)

@@ -68,4 +68,20 @@ class ReviewOpened(Event):
     task: str
 
 
-__all__ = ["Event", "JobChanged", "JobState", "MessageHeard", "ReviewOpened", "SendSettled"]
+@dataclass(frozen=True, kw_only=True)
+class ReviewWithdrawn(Event):
+    """A review needs no answer any more: its job has ended, or its grant was revoked."""
+
+    review: str
+    receiver: str
+
+
+__all__ = [
+    "Event",
+    "JobChanged",
+    "JobState",
+    "MessageHeard",
+    "ReviewOpened",
+    "ReviewWithdrawn",
+    "SendSettled",
+]

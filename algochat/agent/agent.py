@@ -6,11 +6,10 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
-
-from pydantic import TypeAdapter, ValidationError
 
 from algochat.address import parse_address
 from algochat.agent import settings
@@ -32,12 +31,13 @@ from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.table import INVITED_ADDRESSES
 from algochat.agent.sending.sender import Options
 from algochat.agent.tasks import deputy
-from algochat.agent.tasks.answers import result_of
+from algochat.agent.tasks.answers import result_of, typed_result
 from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.catalog import TASKS_CHANGED
 from algochat.agent.tasks.declaration import TaskOptions, check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.function import Described, Function, make_task
+from algochat.agent.tasks.handles import Job, JobParts, Jobs
 from algochat.agent.tasks.requester import Arguments, OutgoingRequest, encode_arguments
 from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
@@ -51,7 +51,7 @@ from algochat.delegation.issue import Limits
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
-from algochat.errors import AlgoChatError, BadData, BadInput, StoreUnavailable
+from algochat.errors import AlgoChatError, BadInput, StoreUnavailable
 from algochat.events import Event
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, is_name, parse_name
@@ -63,7 +63,7 @@ from algochat.wire.card import Card, parse_description, parse_skills
 from algochat.wire.payload import Content, Kind, Payload
 from algochat.wire.places import bulletin
 from algochat.wire.psk import PskLink
-from algochat.wire.request import Answer, Notice, TaskInfo
+from algochat.wire.request import Notice, TaskInfo
 from algochat.wire.room import Ticket
 from algochat.wire.search import Query
 
@@ -633,28 +633,57 @@ class Agent:
         max_price: str | None = None,
         pass_on: str | Iterable[str] = (),
         wait_for_approval: bool = True,
+        start_within: float | None = None,
+        detach: bool = False,
     ) -> Any:
-        """Have a task run, and return its result as JSON, or as the type that it `returns`.
+        """`start` a job, and return its result as JSON, or as the type that it `returns`.
+
+        `timeout` is for both, and the task must start within it unless `start_within` says
+        otherwise. Raises Refused, TaskFailed, Timeout, or Pending while people are being asked.
+        """
+        outgoing, named = self._request(
+            to, task, arguments, grant, timeout, pass_on, start_within, detach
+        )
+        outgoing = replace(outgoing, wait_for_approval=wait_for_approval)
+        most = None if max_price is None else parse_amount(max_price)
+        with self._awaiting_answer():
+            return typed_result(await self._services.client.ask(outgoing, named, most), returns)
+
+    async def start(
+        self,
+        to: str,
+        task: str,
+        arguments: Arguments | None = None,
+        *,
+        grant: Grant | str | None = None,
+        timeout: float = 60,
+        max_price: str | None = None,
+        pass_on: str | Iterable[str] = (),
+        start_within: float = 3600,
+        detach: bool = False,
+    ) -> Job:
+        """Ask for a task, and return its job once the request is confirmed, within `timeout`.
 
         With no `grant`, a held one is picked, unless the agent `is_deputy`. Nothing is paid beyond
         `max_price`. `pass_on` gives the receiver these scopes of the grant, to ask others with.
-        Raises Refused, TaskFailed, Timeout, or Pending while people are being asked.
+        A job that a task starts is cancelled when that task ends, unless it is to `detach`.
         """
-        services, onward = self._services, parse_scopes(pass_on) if pass_on else ()
-        to, encoded = self.resolve(to), encode_arguments(arguments)
-        limit, is_deputy = TimeLimit(timeout), self.is_deputy
+        outgoing, named = self._request(
+            to, task, arguments, grant, timeout, pass_on, start_within, detach
+        )
+        most = None if max_price is None else parse_amount(max_price)
         with self._awaiting_answer():
-            answer = await services.client.ask(
-                OutgoingRequest(to, task, encoded, limit, onward, wait_for_approval, is_deputy),
-                None if grant is None else self._grants.find(grant),
-                None if max_price is None else parse_amount(max_price),
-            )
-        return _typed(answer, returns)
+            return Job(self._job_parts(), await self._services.client.start(outgoing, named, most))
+
+    @property
+    def jobs(self) -> Jobs:
+        """The jobs that this agent has asked for, and those that it serves."""
+        return Jobs(self._job_parts())
 
     async def wait(self, request: str, *, timeout: float = 60, returns: Any = None) -> Any:
         """Wait again for the answer to a request, from this process or an earlier one, as `ask`."""
         with self._awaiting_answer():
-            return _typed(await self._services.client.wait(request, timeout), returns)
+            return typed_result(await self._services.client.wait(request, timeout), returns)
 
     async def tasks(
         self, of: str, *, grant: Grant | str | None = None, timeout: float = 60
@@ -933,6 +962,30 @@ class Agent:
             self._on_entry.pop(0)(services)
         return services
 
+    def _request(
+        self,
+        to: str,
+        task: str,
+        arguments: Arguments | None,
+        grant: Grant | str | None,
+        timeout: float,
+        pass_on: str | Iterable[str],
+        start_within: float | None,
+        detach: bool,
+    ) -> tuple[OutgoingRequest, Grant | None]:
+        named = None if grant is None else self._grants.find(grant)
+        outgoing = OutgoingRequest(
+            *(self.resolve(to), task, encode_arguments(arguments), TimeLimit(timeout)),
+            pass_on=parse_scopes(pass_on) if pass_on else (),
+            deputy=self.is_deputy,
+            start_within=start_within,
+            parent=None if detach else self._services.family.parent_for(named),
+        )
+        return outgoing, named
+
+    def _job_parts(self) -> JobParts:
+        return self._services.job_parts(self._awaiting_answer)
+
     def _awaiting_answer(self) -> AbstractContextManager[None]:
         """Follow blocks for the agent's own job. A deputy may be working for a stranger."""
         return self._services.runtime.chain.watcher.hurry(not self.is_deputy)
@@ -967,12 +1020,3 @@ def _parse_txid(text: str) -> str:
         message = "A message's id is 52 letters and digits"
         raise BadInput("bad_txid", message, "Give the `txid` of a message or a receipt")
     return txid
-
-
-def _typed(answer: Answer, returns: Any) -> Any:
-    result = result_of(answer)
-    try:
-        return result if returns is None else TypeAdapter(returns).validate_json(answer.result)
-    except ValidationError as error:
-        message = f"The task ran, and its result is of another type: {error.errors()[0]['msg']}"
-        raise BadData(message, code="bad_result", fix="Check its schema with `tasks`") from None

@@ -79,7 +79,9 @@ from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.catalog import Catalog, Declared
 from algochat.agent.tasks.client import TaskClient
 from algochat.agent.tasks.endings import Endings
+from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.handler import JobHandler
+from algochat.agent.tasks.handles import JobParts
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.agent.tasks.offers import OfferPublisher
 from algochat.agent.tasks.pull_queue import PullQueue
@@ -88,6 +90,7 @@ from algochat.agent.tasks.requester import Requester
 from algochat.agent.tasks.responder import Responder
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.server import TaskServer
+from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_checks import TaskChecks
 from algochat.agent.tasks.task_list import TaskLister
@@ -239,7 +242,7 @@ class Services:
         self.grants = grants = GrantStore(runtime, contacts, signers, authority)
         self.policies = policies = Policies(db, contacts.resolve, program.policy)
         self.audit = audit = AuditLog(runtime)
-        self.reviews = reviews = Reviews(runtime, signers, sender, authority, audit)
+        self.reviews = reviews = Reviews(runtime, signers, cards, sender, authority, audit)
         self.checks = checks = Checks(runtime, authority, policies, reviews, audit)
 
         # tasks
@@ -249,25 +252,44 @@ class Services:
         self.job_mail = JobMail(
             runtime, contacts, messages, authority, grants, reviews, jobs, quota
         )
-        self.requester = Requester(runtime, messages, outbox_table, sender, replies, clock, grants)
-        self.client = TaskClient(
-            runtime, contacts, cards, authority, grants, self.job_mail, self.requester, catch_up
-        )
         self.worker = worker = Worker(
             runtime, homes, messages, clock, reviews, catalog, jobs, quota
         )
-        billing = Billing(runtime, outbox, jobs)
+        self.family = family = Family(runtime, jobs, worker)
+        requester = Requester(
+            runtime, messages, outbox_table, sender, replies, clock, grants, jobs, family
+        )
+        self.client = TaskClient(
+            runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up
+        )
+        self._steering = Steering(runtime, cards, sender, jobs, read_own)
+        self.job_parts = partial(
+            JobParts, runtime, messages, jobs, requester, self._steering, catch_up
+        )
+        billing = Billing(runtime, budget, outbox, jobs)
         task_checks = TaskChecks(contacts, authority, checks, catalog)
-        self.runner = runner = Runner(runtime, grants, checks, audit, task_checks)
-        self.pulls = pulls = PullQueue(runtime, grants, checks, runner, worker)
+        self.runner = runner = Runner(runtime, grants, checks, audit, task_checks, family)
+        self.pulls = pulls = PullQueue(runtime, grants, checks, runner, worker, family)
         lister = TaskLister(contacts, authority, catalog, billing)
-        admission = Admission(psk, clock, checks, task_checks, jobs, billing, runner, pulls)
-        endings = Endings(authority, checks, catalog, jobs, billing, runner)
+        admission = Admission(
+            psk, clock, checks, task_checks, jobs, self.job_mail, billing, runner, pulls
+        )
+        endings = Endings(authority, checks, reviews, catalog, jobs, billing, runner)
         responder = Responder(
             runtime, messages, budget, outbox_table, sender, audit, catalog, billing, worker
         )
         handler = JobHandler(
-            runtime, authority, catalog, jobs, lister, admission, endings, responder, catch_up
+            runtime,
+            authority,
+            checks,
+            reviews,
+            catalog,
+            jobs,
+            lister,
+            admission,
+            endings,
+            responder,
+            catch_up,
         )
         self.server = TaskServer(runtime, reviews, worker, pulls, handler, responder)
 
@@ -362,7 +384,7 @@ class Services:
     def busy(self) -> bool:
         """Whether anything is left to do that needs neither a person nor the program."""
         parts = (self.sender, self.outbox, self.handlers, self.job_mail, self.server, self.offers)
-        return any(part.busy for part in parts)
+        return any(part.busy for part in (*parts, self._steering))
 
     async def read_own(self, through: int | None) -> None:
         await self.receiver.read(through)
@@ -385,6 +407,7 @@ class Services:
         for loop in (
             self.worker.watch_others,
             self.worker.watch_deadlines,
+            self._steering.cancel_orphans,
             self.offers.keep_current,
             self.offers.let_tasks_lapse,
             self.entries.keep_swept,

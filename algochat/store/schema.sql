@@ -61,6 +61,19 @@ CREATE TABLE channels (
     PRIMARY KEY (peer, id)
 );
 
+-- The requests that tasks have made, from before each is sent until it ends or is cancelled.
+CREATE TABLE children (
+    request BLOB PRIMARY KEY, -- the hash of its record
+    parent TEXT NOT NULL, -- the id of a job, or of a call of `perform`
+    worker INTEGER, -- the number of the lock that the parent's process holds, while the parent runs
+    time INTEGER NOT NULL,
+    job TEXT, -- once it has been read from the chain
+    cancel_at INTEGER -- when next to try to cancel it
+) WITHOUT ROWID;
+CREATE INDEX children_by_job ON children (job);
+CREATE INDEX children_by_parent ON children (parent);
+CREATE INDEX children_to_cancel ON children (cancel_at) WHERE cancel_at IS NOT NULL;
+
 -- The classic AlgoChat key in use for each address.
 CREATE TABLE classic_keys (
     address TEXT PRIMARY KEY,
@@ -216,9 +229,18 @@ CREATE TABLE jobs (
     is_taken INTEGER NOT NULL DEFAULT 0, -- by a worker, which has not finished with it
     worker INTEGER, -- the number of the lock that its process holds
     starts INTEGER NOT NULL DEFAULT 0,
-    answer BLOB -- sealed, and kept until it has been sent
+    answer BLOB, -- sealed, and kept until it has been sent
+    -- Jobs can be followed, asked about and cancelled.
+    status BLOB,
+    cancel_asked INTEGER NOT NULL DEFAULT 0,
+    parent TEXT,
+    status_fees INTEGER NOT NULL DEFAULT 0
 );
+CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX jobs_listed ON jobs (role, message) WHERE task != 'algochat.tasks';
 CREATE INDEX jobs_taken ON jobs (worker) WHERE is_taken;
+CREATE INDEX jobs_unfinished ON jobs (role, message) WHERE task != 'algochat.tasks'
+    AND state IN ('sent', 'accepted', 'approval', 'running', 'question');
 CREATE INDEX jobs_untaken ON jobs (message, peer, round, time, amount, task, deadline, role, state)
     WHERE role = 'served' AND state = 'sent';
 
@@ -509,6 +531,14 @@ CREATE TABLE psk_sent (
     landed INTEGER NOT NULL -- one more than the highest seen on chain
 ) WITHOUT ROWID;
 
+-- The questions of jobs that have not ended.
+CREATE TABLE questions (
+    job TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+    id BLOB NOT NULL,
+    reply BLOB, -- sealed
+    PRIMARY KEY (job, id)
+) WITHOUT ROWID;
+
 -- The signed record of this agent's decisions. Each receipt names the one before.
 CREATE TABLE receipts (
     number INTEGER PRIMARY KEY,
@@ -531,7 +561,8 @@ CREATE TABLE reviews (
     deadline INTEGER NOT NULL,
     announced INTEGER NOT NULL DEFAULT 0, -- its own, to the approvers and the caller
     closed INTEGER NOT NULL DEFAULT 0, -- decided, or answered by this agent
-    review BLOB NOT NULL -- sealed
+    review BLOB NOT NULL, -- sealed
+    withdrawn INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX reviews_by_request ON reviews (request);
 

@@ -37,7 +37,7 @@ MAX_SCHEMA_BYTES = 4096
 # leaves 13 notes, and each holds 996 bytes of the card under the smallest limit on notes.
 MAX_CARD_BYTES = 12_000
 
-PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1")
+PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1", "task/2")
 _A2A_MODES = ("text/plain", "application/json")
 
 

@@ -1,8 +1,8 @@
 """A request to run a task, its answer, and notices about both. All travel only inside a channel."""
 
-from typing import Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from algochat.wire.record import Address, Count, Record
 
@@ -11,6 +11,27 @@ LIST_TASKS = "algochat.tasks"  # the task that lists the others
 MAX_SHOWN_GRANTS = 8
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _MAX_APPROVERS = 4096  # far above what any grant and policy name together
+
+# Version 2 adds statuses, questions, cancels and withdrawals. A card and a request each name it.
+JOBS_VERSION = 2
+JOBS_PROTOCOL = f"task/{JOBS_VERSION}"
+MAX_PROGRESS_BYTES = 200
+MAX_QUESTION_BYTES = 4000  # and of a reply
+QUESTION_ID_BYTES = 8
+_MAX_TRACE_BYTES = 64
+_BRIEF_APPROVERS = 8  # so that a status fits one note
+
+
+def _at_most(size: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if len(text.encode()) > size:
+            raise ValueError(f"It is over {size} bytes")
+        return text
+
+    return AfterValidator(check)
+
+
+_QuestionId = Annotated[bytes, Field(min_length=QUESTION_ID_BYTES, max_length=QUESTION_ID_BYTES)]
 
 
 class Ask(Record):
@@ -25,6 +46,9 @@ class Ask(Record):
     # Only for LIST_TASKS: more grants, in the clear or hidden (see delegation/hidden.py).
     others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)
     hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)
+    version: Count = 1  # the newest that the caller reads
+    # A W3C trace context: the trace's id, the span's id and the flags, as 16, 8 and 1 bytes.
+    trace: bytes = Field(default=b"", max_length=_MAX_TRACE_BYTES)
 
 
 class Failure(Record):
@@ -38,6 +62,7 @@ class Failure(Record):
     needed: tuple[str, ...] = ()
     held: tuple[str, ...] = ()
     early: bool = False  # the task never started
+    stopped: bool = False  # by a cancel, or by the revocation of its grant
 
 
 class Answer(Record):
@@ -53,6 +78,35 @@ class Waiting(Record):
     approvers: tuple[Address, ...] = Field(max_length=_MAX_APPROVERS)
     deadline: Count
 
+    @property
+    def brief(self) -> Self:
+        return self.model_copy(update={"approvers": self.approvers[:_BRIEF_APPROVERS]})
+
+
+class Question(Record):
+    """What a running task asks its caller."""
+
+    id: _QuestionId
+    text: Annotated[str, _at_most(MAX_QUESTION_BYTES)]
+
+
+class Reply(Record):
+    """The caller's answer to the question with this id."""
+
+    question: _QuestionId
+    text: Annotated[str, _at_most(MAX_QUESTION_BYTES)]
+
+
+class Status(Record):
+    """Where a job that was accepted stands. Each one takes the place of the last."""
+
+    started: bool = False
+    text: Annotated[str, _at_most(MAX_PROGRESS_BYTES)] = ""
+    permille: Annotated[int, Field(ge=0, le=1000)] | None = None  # of the work that is done
+    question: Question | None = None
+    waiting: Waiting | None = None  # for the approval of this job, or of one that it started
+    finishing: bool = False  # it was told to stop, and its task must finish
+
 
 class Notice(Record):
     """A message about tasks that is neither a request nor its answer.
@@ -66,6 +120,10 @@ class Notice(Record):
     waiting: Waiting | None = None
     # Sent ahead of an answer that is delayed because it carries a refund.
     failure: Failure | None = None
+    status: Status | None = None
+    cancel: bool = False  # from the caller
+    reply: Reply | None = None  # from the caller
+    withdrawn: bytes = Field(default=b"", max_length=32)  # the id of a review of the sender's
 
 
 class TaskInfo(BaseModel):

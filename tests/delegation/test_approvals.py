@@ -7,7 +7,7 @@ from algosdk import mnemonic, util
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from algochat import BadInput, Identity, Pending, Review, Rule, Timeout, verify_receipts
-from algochat.agent.tasks import billing, responder
+from algochat.agent.tasks import billing, reporter
 from tests.delegation.team import Edit, code, pending, refusal
 from tests.support import eventually, pay, raises
 
@@ -58,7 +58,7 @@ async def test_ask_goes_on_waiting_while_people_decide(team):
 
 
 async def test_a_task_that_was_approved_is_no_longer_pending(team, monkeypatch):
-    monkeypatch.setattr(responder, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(reporter, "APPROVED_SECONDS", 0)
     review(team, "edit", team.human)
     team.worker.add_task("slow", Edit, None, scope="edit:{path}")
     arguments, options = {"path": "auth/login.py"}, {"wait_for_approval": False}

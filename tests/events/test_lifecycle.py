@@ -4,9 +4,9 @@ from typing import get_args
 
 import pytest
 
-from algochat.agent.tasks.lifecycle import TRANSITIONS, Step, advance, step_of
+from algochat.agent.tasks.lifecycle import TRANSITIONS, Step, advance, step_of, steps_to
 from algochat.events import JobState
-from algochat.wire.request import Answer, Failure, Notice, Waiting
+from algochat.wire.request import Answer, Failure, Notice, Question, Status, Waiting
 
 FINAL = {"done", "failed", "refused", "cancelled", "expired"}
 SOMEONE = "A" * 52 + "Y5HFKQ"
@@ -48,10 +48,26 @@ def failure(code, **how):
         (Answer(failure=failure("too_late", refused=True, early=True)), Step.EXPIRE),
         (Answer(failure=failure("too_late", refused=True)), Step.REFUSE),  # a task's own word
         (Notice(failure=failure("underpaid", refused=True, early=True)), Step.REFUSE),
-        (Notice(waiting=Waiting(approvers=(SOMEONE,), deadline=1)), Step.REVIEW),
-        (Notice(waiting=Waiting(approvers=(), deadline=0)), Step.APPROVE),
+        (Answer(failure=failure("cancelled", refused=False)), Step.FAIL),  # a task's own word
+        (Answer(failure=failure("revoked", refused=True, stopped=True)), Step.CANCEL),
         (Notice(grant=b"any"), None),
     ],
 )
 def test_what_a_reply_reports(reply, step):
     assert step_of(reply) is step
+
+
+@pytest.mark.parametrize("before", sorted(TRANSITIONS.keys() - FINAL))
+@pytest.mark.parametrize(
+    ("status", "after"),
+    [
+        (Status(started=True), "running"),
+        (Status(started=True, question=Question(id=bytes(8), text="?")), "question"),
+        (Status(waiting=Waiting(approvers=(SOMEONE,), deadline=1)), "approval"),
+    ],
+)
+def test_a_status_moves_a_job_from_wherever_it_was(before, status, after):
+    state = before
+    for step in steps_to(status):
+        state = advance(state, step) or state
+    assert state == after

@@ -263,11 +263,32 @@ TARGETS = {
         MAILBOX["posts"][1]["plaintext"].encode(),
     ),
     "bot's post": (bot_post, "@bot /Copy@BOT “a b” 12 the rest".encode()),
-    "ask": record(request.Ask(task="t", arguments=b"{}", deadline_ms=1, grant=GRANT.encode())),
+    "ask": record(
+        request.Ask(
+            task="t",
+            arguments=b"{}",
+            deadline_ms=1,
+            grant=GRANT.encode(),
+            version=2,
+            trace=bytes(25),
+        )
+    ),
     "answer": record(
         request.Answer(failure=request.Failure(refused=True, code="c", message="m", fix="f"))
     ),
     "notice": record(request.Notice(waiting=request.Waiting(approvers=(BOB.address,), deadline=1))),
+    "status": record(
+        request.Notice(
+            status=request.Status(
+                text="t", permille=400, question=request.Question(id=bytes(8), text="Which?")
+            )
+        )
+    ),
+    "steering": record(
+        request.Notice(
+            cancel=True, reply=request.Reply(question=bytes(8), text="a"), withdrawn=HASH
+        )
+    ),
     "grant": (lambda data: check_chain(Grant.decode(data, HASH)), GRANT.encode()),
     "grant text": (text(Grant.from_text), str(GRANT).encode()),
     "revocation": (lambda data: Revocation.decode(data, HASH), known("grant", "revocation")),

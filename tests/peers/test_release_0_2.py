@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from algochat import Agent
+from algochat import Agent, BadInput
 from tests.peers.clients import hiding
-from tests.support import funded, note_limit, sent_by
+from tests.support import funded, note_limit, raises, sent_by
 
 COMMIT = "85740d4"
 # It writes to the peer, waits for the answer, and says what it found.
@@ -93,11 +93,22 @@ async def test_it_still_sees_the_mark_of_a_card_that_is_hidden(network, relay, o
     assert await old(alice, through=relay) == "card_hidden"
 
 
-async def test_its_home_announces_the_new_key_once_after_the_upgrade(network, old, alice, tmp_path):
+async def test_its_home_announces_what_is_new_once_after_the_upgrade(network, old, alice, tmp_path):
     alice.trust(old.address)
     await asyncio.gather(old(alice), answer(alice))
     before = len(await sent_by(network, old))
     for _ in range(2):
         async with Agent("old", network=network, identity=old.identity, home=tmp_path):
             added = [len(txn["note"]) for txn in await sent_by(network, old)][:-before]
-            assert added[::-1] == ([1253, 228, 96, 99] if await note_limit(network) > 1024 else [])
+            keys = [1253, 228, 96, 99] if await note_limit(network) > 1024 else []
+            assert added[::-1][: len(keys)] == keys
+            assert 1400 < sum(added[::-1][len(keys) :]) < 1500  # its card, which names `task/2`
+
+
+async def test_it_is_sent_no_cancel(old, alice):
+    alice.trust(old.address)
+    await asyncio.gather(old(alice), answer(alice))
+    job, before = await alice.start(old.address, "build"), alice.spending()
+    with raises(BadInput, "old_peer"):
+        await job.cancel()
+    assert alice.spending() == before

@@ -40,6 +40,7 @@ def test_keys_and_places():
 def test_card():
     case = V["card"]
     card = make_card(ALICE, 1, case["name"], case["description"], tuple(case["skills"]))
+    card = card.model_copy(update={"protocols": ("classic/1", "channel/1", "room/1", "task/1")})
     assert Card.decode(pieces.join(CARD_PREFIX, list(map(raw, case["notes"])))) == card
     assert card.listing_note().hex() == case["listing"]
 

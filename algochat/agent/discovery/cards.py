@@ -12,7 +12,7 @@ from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
 from algochat.errors import NodeUnavailable, StoreUnavailable
 from algochat.wire.announcement import announcements
-from algochat.wire.card import Card, Offer, make_card
+from algochat.wire.card import PROTOCOLS, Card, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
 
 
@@ -80,7 +80,7 @@ class Cards:
                 base.tasks if tasks is None else tasks,
             )
             same = old and content == (old.description, old.skills, old.tasks)
-            if same and (name == base.name or not rename):
+            if same and base.protocols == PROTOCOLS and (name == base.name or not rename):
                 await self._announcer.complete()
                 return None
             card = make_card(identity, max(base.serial + 1, lowest_serial), name, *content)

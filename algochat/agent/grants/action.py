@@ -9,22 +9,33 @@ from typing import Protocol
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
+from algochat.agent.core.runtime import Topic
+from algochat.agent.grants.control import Control
 from algochat.delegation.grant import Grant
-from algochat.wire.request import Notice
+from algochat.wire.request import Notice, Waiting
 
 LOCAL_PREFIX = "local-"  # of the id of an action that did not come over the chain
 
 
-class ReviewListener(Protocol):
-    """Is told how an action's review goes, so that its job and its caller can follow."""
+def topic_of(action: str) -> Topic:
+    return Topic(f"Something has happened to the job or action {action}")
 
-    def opened(self) -> None:
+
+class Listener(Protocol):
+    """Is told how an action and its reviews go, so that its job and its caller can follow."""
+
+    def opened(self, waiting: Waiting) -> None:
         """Called in the transaction that opens the review, or takes it up after a restart."""
 
     async def announce(self, notice: Notice) -> None:
         """Tell the caller whom the action waits for."""
 
     async def decided(self, *, approved: bool) -> None: ...
+
+    def progress(self, text: str, permille: int | None) -> None: ...
+
+    async def question(self, text: str, seconds: float) -> str:
+        """Put a question to the caller, and wait for the reply. Raises TaskFailed."""
 
 
 @dataclass
@@ -40,7 +51,8 @@ class Action:
     deputy: bool = False  # the caller acts for someone else, so being a root does not count
     round: int = 0  # that confirmed it, if it came over the chain
     is_rerun: bool = False  # it started before a crash, and was charged to its grant then
-    listener: ReviewListener | None = None
+    listener: Listener | None = None
+    control: Control = field(default_factory=Control)
 
     # Filled in by the checks.
     verified: bool = False  # whether `grant` has passed a check, which an open task does not need

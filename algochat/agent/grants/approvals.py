@@ -8,10 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 from algochat.agent.core.event_log import publish
-from algochat.agent.core.runtime import Runtime, Topic, log
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime, Topic, log
+from algochat.agent.discovery.cards import Cards
 from algochat.agent.grants.action import LOCAL_PREFIX, Action
 from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.control import Halted
 from algochat.agent.grants.eviction import evict
 from algochat.agent.outbox.outbox import SEND_SECONDS
 from algochat.agent.peers.contacts import CONTACTS_AND_ROOTS
@@ -20,10 +22,10 @@ from algochat.agent.sending.sender import Options, Sender
 from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
 from algochat.delegation.grant import is_id
 from algochat.errors import AlgoChatError, BadData, BadInput, NodeUnavailable, Timeout
-from algochat.events import ReviewOpened
+from algochat.events import ReviewOpened, ReviewWithdrawn
 from algochat.text import printable
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import MAX_TASK_NAME, Notice, Waiting
+from algochat.wire.request import JOBS_PROTOCOL, MAX_TASK_NAME, Notice, Waiting
 
 WAITING_FOR_PEOPLE = Topic("An action has nothing left to do but wait for people")
 _ANSWERED = Topic("Someone has answered one of this agent's reviews")
@@ -34,6 +36,7 @@ _UNRELEASED_SECONDS = (
     90 * 24 * 3600
 )  # after its deadline, a review goes even if it was not released
 _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
+_IS_OPEN = "NOT closed AND NOT withdrawn"
 
 
 class Verdict(NamedTuple):
@@ -56,6 +59,7 @@ class Reviews:
         self,
         runtime: Runtime,
         signers: Signers,
+        cards: Cards,
         sender: Sender,
         authority: Authority,
         audit: AuditLog,
@@ -63,6 +67,7 @@ class Reviews:
         self._runtime = runtime
         self._db = runtime.db
         self._signers = signers
+        self._cards = cards
         self._sender = sender
         self._authority = authority
         self._audit = audit
@@ -76,18 +81,64 @@ class Reviews:
     async def obtain(
         self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
     ) -> Verdict:
-        """Wait for the people's verdict. After a restart this takes up the same review."""
+        """Wait for the people's verdict. After a restart this takes up the same review.
+
+        Raises Halted if the action is cancelled, or its grant is revoked, before that.
+        """
+        control = action.control
+        control.raise_if_stopped()
         review = await self._runtime.store(partial(self._open, action, scopes, quorums, seconds))
-        if not self._db.value("SELECT announced FROM reviews WHERE id = ?", review.id):
-            await self._announce(action, review)
+        control.reviews.add(review.id)
         try:
-            verdict = await self._await_verdict(review, action.round)
+            with control.waiting():
+                async with control.stoppable(needs_grant=True):
+                    if not self._db.value("SELECT announced FROM reviews WHERE id = ?", review.id):
+                        await self._announce(action, review)
+                    verdict = await self._await_verdict(review, action.round)
+        except Halted:
+            if control.must_finish:  # any other action ends now, which withdraws its reviews
+                await self.withdraw_soon(action)
+            raise
         finally:
+            control.reviews.discard(review.id)
             self._judged.pop(review.id, None)
         await self._close(review)
         if action.listener:
             await action.listener.decided(approved=bool(verdict.approved))
         return verdict
+
+    def withdraw(self, action: str) -> None:
+        """Take back an action's open reviews. Call this in a transaction, then `tell_withdrawn`."""
+        self._mark_withdrawn("request = ? AND NOT closed AND deadline > ?", action, time.time())
+
+    async def tell_withdrawn(self, action: Action) -> None:
+        """Tell the approvers of the action's withdrawn reviews, if their release can read that."""
+        query = "SELECT review FROM reviews WHERE request = ? AND withdrawn AND NOT closed"
+
+        async def tell(review: Review, approver: str) -> None:
+            card = await self._cards.card(approver)
+            if card and JOBS_PROTOCOL in card.protocols:
+                await self._send(action, approver, Notice(withdrawn=bytes.fromhex(review.id)))
+
+        async def try_to_tell(review: Review, approver: str) -> None:
+            try:
+                await self._runtime.retry(partial(tell, review, approver), SEND_SECONDS)
+            except AlgoChatError as error:
+                line = "%s was not told that review %s is withdrawn: %s"
+                log.warning(line, approver, review.id, error.message)
+
+        for (sealed,) in await self._runtime.read(partial(self._db.rows, query, action.id)):
+            review = self._load(sealed)
+            await asyncio.gather(*(try_to_tell(review, who) for who in self._others(review)))
+            await self._close(review)
+
+    async def withdraw_soon(self, action: Action) -> None:
+        """`withdraw`, and tell the approvers in the background."""
+        query = "SELECT 1 FROM reviews WHERE request = ? AND NOT closed"
+        with suppress(AlgoChatError):  # as when the agent has stopped
+            if await self._runtime.read(partial(self._db.value, query, action.id)):
+                await self._runtime.store(partial(self.withdraw, action.id), STORE_SECONDS)
+                self._runtime.spawn(self.tell_withdrawn(action))
 
     def was_opened(self, action: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM reviews WHERE request = ?", action))
@@ -97,7 +148,7 @@ class Reviews:
         self._db.run("UPDATE reviews SET request = NULL WHERE request = ?", action)
 
     def waiting(self) -> list[Review]:
-        query = "SELECT review FROM reviews WHERE deadline > ? AND NOT closed ORDER BY rowid"
+        query = f"SELECT review FROM reviews WHERE deadline > ? AND {_IS_OPEN} ORDER BY rowid"
         return [self._load(sealed) for (sealed,) in self._db.rows(query, time.time())]
 
     def find(self, which: Review | str) -> Review:
@@ -107,6 +158,8 @@ class Reviews:
         if isinstance(which, str):
             start = which.strip().lower()
             found = [review for review in self.waiting() if review.id.startswith(start)]
+            if not found and is_id(start):
+                self._refuse_if_withdrawn(start)
             if len(found) != 1 or not is_id(start):
                 message = "No one review that is still waiting has that id"
                 raise BadInput("no_review", message, "Copy one from `algochat approve`")
@@ -115,6 +168,7 @@ class Reviews:
             raise BadInput("wrong_network", "The review is for another network", "Use that one")
         if time.time() >= which.deadline:
             raise BadInput("expired", "The review's deadline has passed", "Have it asked again")
+        self._refuse_if_withdrawn(which.id)
         return which
 
     async def deliver(self, review: Review, approval: Approval) -> None:
@@ -147,9 +201,13 @@ class Reviews:
         strangers = f"source != ? AND source NOT IN {CONTACTS_AND_ROOTS}"
         evict(self._db, "reviews", "source", strangers, MAX_KEPT_OF_STRANGERS, me)
 
+    def take_back(self, review_id: bytes, sender: str) -> None:
+        """Withdraw a review, if this is the receiver that sent it. Call this in a transaction."""
+        self._mark_withdrawn("id = ? AND source = ?", review_id.hex(), sender)
+
     def count(self, approval: Approval) -> None:
         """Take an answer to one of this agent's own reviews. Raises BadData."""
-        query = "SELECT review FROM reviews WHERE id = ? AND request NOT NULL AND NOT closed"
+        query = f"SELECT review FROM reviews WHERE id = ? AND request NOT NULL AND {_IS_OPEN}"
         if (sealed := self._db.value(query, approval.review)) is None:
             return  # it has been decided
         review, signers = self._load(sealed), self._signers.confirmed()
@@ -164,10 +222,17 @@ class Reviews:
     def _open(
         self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
     ) -> Review:
+        review = self._find_or_make(action, scopes, quorums, seconds)
         if action.listener:
-            action.listener.opened()
+            action.listener.opened(Waiting(approvers=review.approvers, deadline=review.deadline))
+        return review
+
+    def _find_or_make(
+        self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int
+    ) -> Review:
         arguments = action.shown_arguments()
-        for (sealed,) in self._db.rows("SELECT review FROM reviews WHERE request = ?", action.id):
+        query = "SELECT review FROM reviews WHERE request = ? AND NOT withdrawn"
+        for (sealed,) in self._db.rows(query, action.id):
             old = self._load(sealed)
             if (old.arguments, old.scopes, old.quorums) == (arguments, scopes, quorums):
                 return old
@@ -190,13 +255,9 @@ class Reviews:
         return review
 
     async def _announce(self, action: Action, review: Review) -> None:
-        sponsor = self._authority.sponsor(action.caller, action.grant)
-        options = Options(sponsor=sponsor.address if sponsor else action.caller)
-        payload = Payload(Kind.NOTICE, Notice(review=review.encode()).encode())
-
         async def reaches(approver: str) -> bool:
             try:
-                send = partial(self._sender.send, approver, payload, options)
+                send = partial(self._send, action, approver, Notice(review=review.encode()))
                 await self._runtime.retry(send, SEND_SECONDS)
             except AlgoChatError as error:
                 line = "%s was not sent review %s: %s. `algochat approve` here lists it."
@@ -204,14 +265,32 @@ class Reviews:
                 return False
             return True
 
-        others = [who for who in review.approvers if who != self._runtime.address]
-        reached = all(await asyncio.gather(*map(reaches, others)))
+        reached = all(await asyncio.gather(*map(reaches, self._others(review))))
         if action.listener:  # a caller can carry the review to someone who has no agent
             waiting = Waiting(approvers=review.approvers, deadline=review.deadline)
             notice = Notice(waiting=waiting, review=b"" if reached else review.encode())
             await action.listener.announce(notice)
         update = "UPDATE reviews SET announced = 1 WHERE id = ?"
         await self._runtime.store(partial(self._db.run, update, review.id))
+
+    def _others(self, review: Review) -> list[str]:
+        return [who for who in review.approvers if who != self._runtime.address]
+
+    async def _send(self, action: Action, approver: str, notice: Notice) -> None:
+        sponsor = self._authority.sponsor(action.caller, action.grant)
+        options = Options(sponsor=sponsor.address if sponsor else action.caller)
+        await self._sender.send(approver, Payload(Kind.NOTICE, notice.encode()), options)
+
+    def _mark_withdrawn(self, condition: str, *values: object) -> None:
+        update = f"UPDATE reviews SET withdrawn = 1 WHERE NOT withdrawn AND {condition}"
+        for id_, source in self._db.rows(f"{update} RETURNING id, source", *values):
+            publish(self._runtime, ReviewWithdrawn(review=id_, receiver=source))
+
+    def _refuse_if_withdrawn(self, start: str) -> None:
+        query = "SELECT 1 FROM reviews WHERE id >= ?1 AND id < ?1 || 'g' AND withdrawn"
+        if self._db.value(query, start):
+            message = "The review was withdrawn: its job has ended, or its grant was revoked"
+            raise BadInput("withdrawn", message, "It needs no answer")
 
     async def _await_verdict(self, review: Review, round_: int) -> Verdict:
         approvals: tuple[Approval, ...] = ()

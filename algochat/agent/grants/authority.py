@@ -1,7 +1,7 @@
 """Checks a caller's grant against this agent's roots, its counts and the chain as it is now."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,11 +10,12 @@ from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
-from algochat.delegation.check import Roots, check, check_scopes, decode, was_granted
+from algochat.delegation.check import Roots, check, check_scopes, decode, revoked_link, was_granted
 from algochat.delegation.grant import Grant, Link
 from algochat.delegation.hidden import reveal
 from algochat.errors import BadData, NodeUnavailable, Refused
 from algochat.units import format_amount
+from algochat.wire.places import bulletin
 from algochat.wire.request import Ask
 
 _RECENT_SECONDS = 24 * 3600  # after a grant has expired, in which its holder is still told why
@@ -155,11 +156,22 @@ class Authority:
     async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
         if through is None:
             through = await self._runtime.chain.now()
+        await asyncio.gather(*(self._bulletins.read(key, through) for key in self._revokers(grant)))
+
+    def watch_revocations(self, grant: Grant, found: Callable[[int], None]) -> asyncio.Task[None]:
+        """Follow the chain in the background, and call `found` with a link that is revoked."""
+        bulletins = list(map(bulletin, self._revokers(grant)))
+
+        async def read(through: int) -> None:
+            await self.read_revocations(grant, through)
+            if number := revoked_link(grant, self.revocations(grant)):
+                found(number)
+
+        return self._runtime.follow(read, lambda: bulletins)
+
+    def _revokers(self, grant: Grant | None) -> set[str]:
         issuers = set(grant.issuers if grant else ())
-        revokers = issuers | {
-            key for key, who in self._signers.past_and_present() if who in issuers
-        }
-        await asyncio.gather(*(self._bulletins.read(revoker, through) for revoker in revokers))
+        return issuers | {key for key, who in self._signers.past_and_present() if who in issuers}
 
     def revocations(self, grant: Grant) -> set[tuple[bytes, str]]:
         """Pairs of link id and revoker. A signer, present or past, revokes for its account."""

@@ -4,21 +4,26 @@ Every job, every call of `Agent.perform` or `Agent.authorize`, and whatever a ru
 later goes through `Checks.admit`, which leaves a receipt. No language model has any part in it.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.grants.action import Action
+from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.grants.approvals import Reviews, Verdict
 from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.control import Halted
 from algochat.agent.grants.policies import Policies
 from algochat.delegation.approval import Quorum
 from algochat.delegation.policy import DEFAULT_REVIEW_SECONDS
 from algochat.delegation.scope import is_scope
 from algochat.delegation.signed import timestamp
 from algochat.errors import Refused
+
+UNWATCHED_SECONDS = 1.0  # after its check, before an action is worth watching for a revocation
 
 T = TypeVar("T")
 Check = Callable[[], Awaitable[None]]  # raises Refused
@@ -111,6 +116,7 @@ class Checks:
             if verdict or postpone:
                 await check()
             last_check()
+            action.control.raise_if_stopped()
             with self._runtime.db.without_waiting(), self._runtime.db.transaction():
                 on_start(verdict)
                 self._refuse_if_policy_changed(action, needs, is_first_use, verdict)
@@ -132,12 +138,45 @@ class Checks:
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
         await self._authority.check(action.caller, action.grant, scopes, at_least=action.round)
         action.verified = True
+        action.control.on_change()
         self._policies.reviews(scopes)
 
     async def authorize(self, action: Action) -> None:
         """Admit an action that is no declared task. Raises Refused."""
         check = partial(self.check, action, action.scopes)
-        await self.decide(action, partial(self.admit, action, check))
+        async with self.attending(action):
+            await self.decide(action, partial(self.admit, action, check))
+
+    @contextmanager
+    def watching(self, action: Action) -> Iterator[None]:
+        """Stop an action if its grant is revoked during this block."""
+        action.control.on_change = partial(self._runtime.notify, topic_of(action.id))
+        watch = self._runtime.spawn(self._stop_if_revoked(action))
+        try:
+            yield
+        finally:
+            watch.cancel()
+
+    @asynccontextmanager
+    async def attending(self, action: Action) -> AsyncIterator[None]:
+        """`watching`, for an action that is no job. Its reviews do not outlast the block."""
+        try:
+            with self.watching(action):
+                yield
+        finally:
+            await self._reviews.withdraw_soon(action)
+
+    async def _stop_if_revoked(self, action: Action) -> None:
+        def stop(link: int) -> None:
+            message, fix = f"Link {link} was revoked", "Ask for a new grant"
+            action.control.stop(Halted("revoked", message, fix, link=link))
+
+        await asyncio.sleep(UNWATCHED_SECONDS)
+        # An unchecked grant could name any accounts. An open task checks one only at a `require`.
+        grant = await self._runtime.until(
+            lambda: action.grant if action.verified else None, on=[topic_of(action.id)]
+        )
+        await (await self._runtime.read(partial(self._authority.watch_revocations, grant, stop)))
 
     async def require(self, action: Action, more: Needs) -> None:
         """Admit a further need of a task that is running. Raises Refused."""

@@ -125,6 +125,10 @@ class MessageTable:
         )
         return round_
 
+    def last_time_from(self, peer: str) -> int | None:
+        time: int | None = self._db.value(f"SELECT max(time) {_FROM_TO}", peer, self._me)
+        return time
+
     def paid_to(self, peer: str, microalgos: int, round_: int | None) -> list[Payload]:
         """What this key sent with that amount, in that round.
 

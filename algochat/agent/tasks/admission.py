@@ -14,6 +14,7 @@ from algochat.agent.grants.checks import Checks
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.job import ServedJob, check_deadline
+from algochat.agent.tasks.job_mail import JobMail
 from algochat.agent.tasks.pull_queue import PullQueue
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.table import JobTable
@@ -34,6 +35,7 @@ class Admission:
         checks: Checks,
         task_checks: TaskChecks,
         jobs: JobTable,
+        job_mail: JobMail,
         billing: Billing,
         runner: Runner,
         pulls: PullQueue,
@@ -43,6 +45,7 @@ class Admission:
         self._checks = checks
         self._task_checks = task_checks
         self._jobs = jobs
+        self._job_mail = job_mail
         self._billing = billing
         self._runner = runner
         self._pulls = pulls
@@ -52,14 +55,21 @@ class Admission:
         _refuse_if_in_doubt(job)
         action, deadline = job.action, math.inf
         task = self._task_checks.find(action)
+        action.control.must_finish = task.must_finish and action.is_rerun
         if task.offer and not job.terms:
             job.terms = await self._billing.take_terms(job, task.offer)
         if self._psk.is_required(job.caller):  # so no result could be sent
             message = "Mail with this caller goes under a pre-shared key, which carries no tasks"
             raise Refused("psk_only", message, "Have both sides remove the key")
 
+        def refuse_if_cancelled() -> None:
+            if job.cancel_asked:
+                action.control.stop(answers.cancelled())
+            action.control.raise_if_stopped()
+
         async def examine() -> None:
             nonlocal deadline
+            refuse_if_cancelled()
             await self._task_checks.examine(action, task)
             if not task.scopes:  # a check of a grant has read the chain's time already
                 await self._clock.try_to_read()
@@ -74,6 +84,8 @@ class Admission:
             await self._billing.check_affordable(job)
 
         def on_start(verdict: Verdict | None) -> None:
+            self._job_mail.file_cancel(job.id, job.caller)
+            refuse_if_cancelled()
             if not verdict:
                 check_deadline(deadline)
             _refuse_if_in_doubt(job)  # another home may have shown itself while this waited

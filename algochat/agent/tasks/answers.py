@@ -3,8 +3,10 @@
 from itertools import accumulate
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from algochat.agent.grants.control import CANCELLED, Halted
 from algochat.errors import AlgoChatError, BadData, Refused, TaskFailed
 from algochat.wire.request import Answer, Failure
 
@@ -35,23 +37,29 @@ def crash(name: str) -> TaskFailed:
     return TaskFailed("task_failed", f"The task {name!r} failed", _ASK_OWNER)
 
 
+def cancelled() -> Halted:
+    return Halted("cancelled", "The caller cancelled the job", "Ask again if it is still wanted")
+
+
 def as_refusal(error: AlgoChatError) -> Refused:
     return error if isinstance(error, Refused) else Refused(error.code, error.message, error.fix)
 
 
 def failed(error: AlgoChatError, *, early: bool = False, at_length: bool = False) -> Answer:
+    stopped = isinstance(error, Halted)
+    if isinstance(error, Halted):
+        error = _with_effect(error, early=early)
     refusal = error if isinstance(error, Refused) else None
     failure = Failure(
         refused=refusal is not None,
-        code=_cut(error.code, 40),
-        message=_cut(
-            error.message, _LONGEST_WORDS if at_length and not refusal else _MESSAGE_BYTES
-        ),
-        fix=_cut(error.fix, _FIX_BYTES),
+        code=cut(error.code, 40),
+        message=cut(error.message, _LONGEST_WORDS if at_length and not refusal else _MESSAGE_BYTES),
+        fix=cut(error.fix, _FIX_BYTES),
         link=refusal.link if refusal else None,
         needed=_first_few(refusal.needed if refusal else ()),
         held=_first_few(refusal.held if refusal else ()),
         early=early,
+        stopped=stopped,
     )
     return Answer(failure=failure)
 
@@ -69,9 +77,31 @@ def result_of(answer: Answer) -> Any:
         raise BadData("The task's result is not JSON", fix="Tell the receiver's owner") from None
 
 
-def _cut(text: str, limit: int) -> str:
-    data = text.encode()
-    return text if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+def typed_result(answer: Answer, returns: Any) -> Any:
+    """`result_of`, as the type that the task `returns` if one is given."""
+    result = result_of(answer)
+    try:
+        return result if returns is None else TypeAdapter(returns).validate_json(answer.result)
+    except ValidationError as error:
+        message = f"The task ran, and its result is of another type: {error.errors()[0]['msg']}"
+        raise BadData(message, code="bad_result", fix="Check its schema with `tasks`") from None
+
+
+def cut(text: str, limit: int) -> str:
+    data = text.encode(errors="replace")
+    return (
+        data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+    )
+
+
+def _with_effect(reason: Halted, *, early: bool) -> AlgoChatError:
+    """The caller's error for a job that a cancel or a revocation has ended."""
+    effect = "the task never started" if early else "the task was stopped, and may be partly done"
+    message = f"{reason.message}, so {effect}"
+    fix = reason.fix if early else "Check what was done before asking again"
+    if reason.code == CANCELLED:
+        return TaskFailed("cancelled", message, fix)
+    return Refused("revoked", message, fix, link=reason.link)
 
 
 def _first_few(scopes: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.grants.authority import Sponsor
+from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.job import ServedJob, Terms
@@ -22,14 +23,17 @@ MAX_REFUSALS = 100  # in an hour, for each sponsor
 MAX_REFUSALS_UNPROVED = 20  # in a day, for a holder whose grant has ended, or is broken
 MAX_DELAYS_TOLD, MAX_DELAYS_TOLD_TO_ONE = 100, 3  # notices a day that a refund must wait
 FREE_SHARES = 10  # one caller gets at most a tenth of a day's free requests
+PRICE_SHARES = 10  # a paid job's progress costs at most a tenth of its price
+ANSWER_RESERVE = 16 * MIN_FEE  # that statuses leave for the answer of each running task
 
 
 class Billing:
     """Decides whether an answer can be paid for. `allowances` counts the free ones given."""
 
-    def __init__(self, runtime: Runtime, outbox: Outbox, jobs: JobTable) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget, outbox: Outbox, jobs: JobTable) -> None:
         self._runtime = runtime
         self._db = runtime.db
+        self._budget = budget
         self._outbox = outbox
         self._jobs = jobs
 
@@ -61,6 +65,40 @@ class Billing:
             raise Refused(error.code, message, "Tell its owner") from None
         self._runtime.report(self, None)
 
+    async def pay_for_status(self, job: ServedJob, fees: int, *, is_needed: bool) -> bool:
+        """Whether a status may be sent now, and if so count it. A question `is_needed`.
+
+        Progress uses only the first part of whatever pays for the job, and leaves the rest.
+        """
+        offer, payer = job.task.offer if job.task else None, job.status_payer
+        if job.terms and not job.action.control.has_started:
+            return False  # it may yet be refunded in full
+        running = await self._runtime.read(self._jobs.running)
+        try:
+            await self._outbox.afford_answer((fees + ANSWER_RESERVE) * max(running, 1), payer)
+        except SendFailed:
+            return False
+
+        def take() -> bool:
+            if payer:
+                half = self._budget.limits.each_sponsor // 2
+                return is_needed or self._budget.sponsored(payer) + fees <= half
+            if offer and job.terms is Terms.PAID:
+                price = job.paid - offer.reply_fee_microalgos
+                limit = price if is_needed else price // PRICE_SHARES
+                return self._jobs.spend_on_status(job.id, fees, limit)
+            if not (offer and job.terms):
+                return False
+            return (is_needed or self._has_half_left(offer, job.caller)) and self._take_free(
+                offer, job.caller
+            )
+
+        return await self._runtime.store(take)
+
+    def answer_allowance(self, job: ServedJob) -> int:
+        """The most that a paid job's answer may cost."""
+        return job.paid - self._jobs.status_fees(job.id)
+
     def may_refuse(self, sponsor: Sponsor) -> bool:
         """Use up one of the sponsor's refusals or task lists. False if none was left."""
         if sponsor.proved:
@@ -74,15 +112,21 @@ class Billing:
 
     def _take_free(self, offer: Offer, caller: str) -> bool:
         """Use one of the day's free requests, if one is left of the caller's share of them."""
-        everyone, today = f"the public task {offer.name}", int(time.time() // DAY)
-        query = "SELECT count FROM allowances WHERE account = ? AND period = ?"
-        if not (used := self._db.value(query, everyone, today) or 0):
-            self._db.run("DELETE FROM allowances WHERE period < ?", today)  # earlier days' callers
-        share = -(-offer.free_per_day // FREE_SHARES)
+        (everyone, _), (own, share) = _free_accounts(offer, caller)
+        if not (used := self._used_today(everyone)):  # then earlier days' callers can go
+            self._db.run("DELETE FROM allowances WHERE period < ?", int(time.time() // DAY))
         # Once all are used, a new caller leaves no row.
-        if used < offer.free_per_day and not self._take(f"{caller} at {everyone}", share, DAY):
+        if used < offer.free_per_day and not self._take(own, share, DAY):
             return False
         return self._take(everyone, offer.free_per_day, DAY)
+
+    def _has_half_left(self, offer: Offer, caller: str) -> bool:
+        accounts = _free_accounts(offer, caller)
+        return all(self._used_today(account) < limit // 2 for account, limit in accounts)
+
+    def _used_today(self, account: str) -> int:
+        query = "SELECT count FROM allowances WHERE account = ? AND period = ?"
+        return self._db.value(query, account, int(time.time() // DAY)) or 0
 
     def _take(self, account: str, limit: int, seconds: int) -> bool:
         """Use one of the account's allowance for this period, if one is left."""
@@ -95,3 +139,9 @@ class Billing:
         if count == limit + 1:
             log.warning("The allowance of %d for %s is used up for now", limit, account)
         return count <= limit
+
+
+def _free_accounts(offer: Offer, caller: str) -> tuple[tuple[str, int], tuple[str, int]]:
+    """The accounts of free requests, each with its daily limit: everyone's, and this caller's."""
+    everyone, share = f"the public task {offer.name}", -(-offer.free_per_day // FREE_SHARES)
+    return (everyone, offer.free_per_day), (f"{caller} at {everyone}", share)

@@ -10,14 +10,17 @@ from typing import Any, TypeVar, Unpack
 
 from algochat.agent.grants.action import Action
 from algochat.agent.grants.checks import Checks, Needs
+from algochat.agent.grants.control import Halted
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.tasks import deputy
+from algochat.agent.tasks.answers import cut
 from algochat.agent.tasks.declaration import checked_amount
 from algochat.delegation.grant import Grant
 from algochat.delegation.issue import Limits
 from algochat.delegation.scope import parse_scopes
 from algochat.errors import AlgoChatError, BadInput, Refused, TaskFailed
 from algochat.units import parse_amount
+from algochat.wire.request import MAX_PROGRESS_BYTES, MAX_QUESTION_BYTES, MAX_TIMEOUT_SECONDS
 
 E = TypeVar("E", bound=AlgoChatError)
 
@@ -54,6 +57,48 @@ class Call:
     def passed(self) -> Grant | None:
         """What the caller passed on to this agent with `pass_on`, to ask others with."""
         return self._action.passed_on
+
+    @property
+    def stop_asked(self) -> bool:
+        """Whether the job was cancelled or its grant revoked, even if its task must finish."""
+        return bool(self._action.control.reasons)
+
+    async def progress(self, text: str = "", *, fraction: float | None = None) -> None:
+        """Say how far the work is. Call it as often as you like: only the newest is ever sent.
+
+        `text` is cut to 200 bytes, and `fraction` is from 0 to 1.
+        """
+        is_fraction = fraction is None or (isinstance(fraction, int | float) and 0 <= fraction <= 1)
+        if not (isinstance(text, str) and is_fraction):
+            raise BadInput("usage", "Progress is a text, and a fraction from 0 to 1", "Pass those")
+        if listener := self._action.listener:
+            permille = None if fraction is None else round(fraction * 1000)
+            listener.progress(cut(text, MAX_PROGRESS_BYTES), permille)
+        await asyncio.sleep(0)  # so that a loop which awaits nothing else can still be stopped
+
+    async def question(self, text: str, *, timeout: float = 3600) -> str:
+        """Ask the caller something, and return the answer, which is untrusted text.
+
+        Raises TaskFailed, for the caller to get, if it cannot be asked or does not answer in time.
+        """
+        if not (
+            isinstance(text, str) and 0 < len(text.encode(errors="replace")) <= MAX_QUESTION_BYTES
+        ):
+            message = f"A question is text of 1 to {MAX_QUESTION_BYTES:,} bytes"
+            raise BadInput("bad_content", message, "Shorten it, or write it as text")
+        if not (isinstance(timeout, int | float) and 0 < timeout <= MAX_TIMEOUT_SECONDS):
+            message = "A question needs a timeout, above zero and up to 30 days"
+            raise BadInput("bad_timeout", message, "Give it in seconds")
+        listener, control = self._action.listener, self._action.control
+        if listener is None or (control.has_ended and not control.stopped_by):
+            message = "The task has a question, and no request is open to put it to"
+            raise self.failure("cannot_ask", message, "Ask for the task with `start`")
+        try:
+            async with control.stoppable():
+                return await listener.question(cut(text, MAX_QUESTION_BYTES), timeout)
+        except (TaskFailed, Halted) as error:
+            self._owned(error)
+            raise
 
     async def require(self, *scopes: str) -> None:
         """Check grant and policy afresh for these scopes. Raises Refused, for the caller to get."""
@@ -124,6 +169,7 @@ class PulledCall(Call):
         super().__init__(receiver, grants, checks, action)
         self._answered = answered
         self.outcome: asyncio.Future[Any] = asyncio.Future()
+        self.given_back = asyncio.Event()  # set when the program has finished or failed it
 
     @property
     def is_open(self) -> bool:
@@ -148,8 +194,11 @@ class PulledCall(Call):
 
     def _end(self) -> None:
         deputy.close_pulled(self.receiver, self)
+        self.given_back.set()
         if not self.is_open:
+            reason = self._action.control.stopped_by
             message = "This call was already finished, or ran out of time"
+            message = f"{reason.message}, so this call has ended" if reason else message
             raise BadInput("finished", message, "Take the next one")
 
 

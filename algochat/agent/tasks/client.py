@@ -6,6 +6,7 @@ Only a receiver knows what its tasks need, so it is asked for its list of tasks,
 import asyncio
 import hashlib
 import json
+import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,13 +26,13 @@ from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.agent.tasks.requester import OutgoingRequest, Requester, check_timeout
+from algochat.agent.tasks.table import JobTable
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
 from algochat.errors import (
     BadData,
     BadInput,
     NodeUnavailable,
-    Pending,
     Refused,
     StoreUnavailable,
     Timeout,
@@ -46,6 +47,8 @@ MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a f
 _IF_OLD = "If it runs 0.2.0, name the grant with `grant=`, or have its owner upgrade it"
 _SPENT = ("used_up", "uncountable")
 _WORTH_ANOTHER = (*_SPENT, "over_amount", "revoked", "expired", "rekeyed", "bad_signature")
+_MISLED = ("unknown_root", "no_grant")  # refusals which suggest that a list of tasks is out of date
+_RECENT_JOBS = 50  # whose refusals `start` learns from
 
 
 class TaskClient:
@@ -58,6 +61,7 @@ class TaskClient:
         cards: Cards,
         authority: Authority,
         grants: GrantStore,
+        jobs: JobTable,
         job_mail: JobMail,
         requester: Requester,
         catch_up: CatchUp,
@@ -68,6 +72,7 @@ class TaskClient:
         self._cards = cards
         self._authority = authority
         self._grants = grants
+        self._jobs = jobs
         self._job_mail = job_mail
         self._requester = requester
         self._catch_up = catch_up
@@ -82,6 +87,18 @@ class TaskClient:
         if outgoing.deputy:
             return await self._ask_without_rights(outgoing)
         return await self._ask_with_held_grant(outgoing)
+
+    async def start(
+        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
+    ) -> sqlite3.Row:
+        """As `ask`, but return the job once it is confirmed. So only one grant is tried."""
+        amount = await self._payment(outgoing, max_price or 0) if max_price or not grant else None
+        if amount is None and not grant:
+            if outgoing.deputy:
+                self._refuse_if_known_to_need_grant(outgoing)
+            else:
+                grant = await self._best_held_grant(outgoing)
+        return await self._requester.start(outgoing, grant, amount or 0)
 
     async def wait(self, request: str, timeout: float) -> Answer:
         """Wait again for the answer to a request, which another home may have sent."""
@@ -98,15 +115,14 @@ class TaskClient:
 
     async def _ask_without_rights(self, outgoing: OutgoingRequest) -> Answer:
         """Ask as a deputy, with no grant. If one is needed, the error says how to name it."""
-        if self._is_known_to_need_grant(outgoing):
-            raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
+        self._refuse_if_known_to_need_grant(outgoing)
         try:
             answer = await self._requester.exchange(outgoing, None)
         except Timeout as error:
-            if isinstance(error, Pending):
+            if error.state not in (None, "sent"):  # it was accepted, so it lacks no grant
                 raise
             late = Timeout(error.code, error.message, f"{NAME_A_GRANT}. {error.fix}")
-            late.request = error.request
+            late.request, late.state = error.request, error.state
             raise late from error.__cause__
         if (failure := answer.failure) and failure.early and failure.code == "no_grant":
             raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
@@ -128,11 +144,7 @@ class TaskClient:
 
     async def _ask_with_held_grant(self, outgoing: OutgoingRequest) -> Answer:
         """Ask with a held grant that covers the request."""
-        held = await self._held(outgoing)
-        if outgoing.pass_on:  # the receiver is shown none that could not be passed on to it
-            allows = self._grants.allows
-            held = [g for g in held if g.links[-1].hops and allows(g, outgoing.pass_on)]
-        if not held:
+        if not (held := await self._held(outgoing)):
             return await self._requester.exchange(outgoing, None)
         if task_list := self._stored_menu(outgoing.to, held):
             answer = await self._try_grants(outgoing, self._choices(outgoing, held, task_list))
@@ -140,6 +152,23 @@ class TaskClient:
                 return answer
         held, task_list = await self._fetch_for_held(outgoing, held)
         return await self._try_grants(outgoing, self._choices(outgoing, held, task_list))
+
+    async def _best_held_grant(self, outgoing: OutgoingRequest) -> Grant | None:
+        """The grant that `ask` would come to. Recent refusals stand in for its further tries."""
+        if not (held := await self._held(outgoing)):
+            return None
+        recent = [j for j in self._jobs.newest(["asked"], _RECENT_JOBS) if j["peer"] == outgoing.to]
+        task_list = self._stored_menu(outgoing.to, held)
+        if not task_list or (recent and recent[0]["code"] in (*_MISLED, "out_of_scope")):
+            held, task_list = await self._fetch_for_held(outgoing, held)
+        choices = self._choices(outgoing, held, task_list)
+        if len(choices) == 1:
+            return choices[0]
+        grants = list(filter(None, choices))
+        await self._read_revocations(outgoing, grants[:MAX_TRIES])
+        refused = (job for job in recent if job["code"] in _WORTH_ANOTHER)
+        failed = list(map(self._requester.grant_of, refused))
+        return min(grants, key=lambda grant: (not self._grants.allows(grant), grant.id in failed))
 
     async def tasks(
         self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
@@ -154,10 +183,11 @@ class TaskClient:
             return list((await self._fetch_menu(outgoing, held, grant)).tasks)
         return list((await self._fetch_for_held(outgoing, held))[1].tasks)
 
-    def _is_known_to_need_grant(self, outgoing: OutgoingRequest) -> bool:
+    def _refuse_if_known_to_need_grant(self, outgoing: OutgoingRequest) -> None:
         task_list = self._stored_menu(outgoing.to, self._grants.for_receiver(outgoing.to))
         tasks = task_list.tasks if task_list else ()
-        return any(task.name == outgoing.task and task.scopes for task in tasks)
+        if any(task.name == outgoing.task and task.scopes for task in tasks):
+            raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
 
     async def _try_grants(
         self, outgoing: OutgoingRequest, choices: Sequence[Grant | None]
@@ -167,6 +197,8 @@ class TaskClient:
             answer = await self._requester.exchange(outgoing, grant)
             failure = answer.failure
             if not (grant and failure and failure.early and failure.code in _WORTH_ANOTHER):
+                break
+            if failure.stopped:  # a person has ended this very job
                 break
             if failure.code in _SPENT and grant.audience == outgoing.to:  # who keeps the count
                 with suppress(StoreUnavailable):
@@ -181,7 +213,7 @@ class TaskClient:
             return False
         if failure.code == "out_of_scope":
             return bool(self._grants.usable(failure.needed, outgoing.to))
-        return failure.code in ("unknown_root", "no_grant")
+        return failure.code in _MISLED
 
     def _choices(
         self, outgoing: OutgoingRequest, held: list[Grant], task_list: TaskList
@@ -211,7 +243,12 @@ class TaskClient:
         async with outgoing.preparing():
             await self._catch_up()  # a grant that was confirmed a moment ago counts
         self._job_mail.file_notices()
-        return self._grants.for_receiver(outgoing.to)
+        held = self._grants.for_receiver(outgoing.to)
+        if outgoing.pass_on:  # the receiver is shown none that could not be passed on to it
+            return [
+                g for g in held if g.links[-1].hops and self._grants.allows(g, outgoing.pass_on)
+            ]
+        return held
 
     async def _read_revocations(self, outgoing: OutgoingRequest, grants: Sequence[Grant]) -> None:
         """Look on the chain for a revocation, since a receiver's word for one is not enough."""

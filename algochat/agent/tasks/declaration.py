@@ -32,6 +32,7 @@ class TaskOptions(TypedDict, total=False):
     max_result_bytes: int | None
     spends: str | None
     repeatable: bool
+    must_finish: bool
     timeout: float | None
     description: str
 
@@ -74,6 +75,7 @@ class Task:
             raise bad_task(f"The task {name} cannot charge {self.spends!r} to a grant", fix)
         self._check_deciding_arguments()
         self.repeatable = bool(options.get("repeatable"))
+        self.must_finish = bool(options.get("must_finish"))
         self.timeout = options.get("timeout")
         if self.timeout is not None and not self.timeout > 0:
             raise bad_task("A task's timeout is above zero", "Give it in seconds, or leave it out")

@@ -7,8 +7,10 @@ costs a fee, so a caller who has proved no right, and is owed nothing, gets none
 import time
 
 from algochat.agent.core.runtime import log
+from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.checks import Checks
+from algochat.agent.grants.control import Halted
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.catalog import Catalog
@@ -29,6 +31,7 @@ class Endings:
         self,
         authority: Authority,
         checks: Checks,
+        reviews: Reviews,
         catalog: Catalog,
         jobs: JobTable,
         billing: Billing,
@@ -36,6 +39,7 @@ class Endings:
     ) -> None:
         self._authority = authority
         self._checks = checks
+        self._reviews = reviews
         self._catalog = catalog
         self._jobs = jobs
         self._billing = billing
@@ -44,15 +48,21 @@ class Endings:
     def conclude(self, job: ServedJob, answer: Answer) -> Answer:
         """End a job whose task has run, or may have."""
         self._runner.conclude(job.action, answer)
+        self._reviews.withdraw(job.id)
         self._jobs.answer(job.id, answer)
         return answer
 
     def end_with(self, job: ServedJob, error: AlgoChatError) -> Answer | None:
         """End a job that was refused, or could not be dealt with."""
         action = job.action
+        self._reviews.withdraw(job.id)
+        if job.has_started and isinstance(error, Halted):
+            return self.conclude(job, answers.failed(error))
         if job.has_started:
             ending = answers.INTERRUPTED if job.earlier_starts else answers.crash(action.task)
             return self.conclude(job, answers.failed(ending))
+        if job.cancel_asked:  # whatever else stood in its way
+            error = answers.cancelled()
         # Afresh, because the check may have found that the grant was revoked.
         job.sponsor = self._authority.sponsor(job.caller, action.grant)
         is_owed = job.is_refundable or job.was_reviewed

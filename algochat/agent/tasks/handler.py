@@ -1,18 +1,22 @@
 """Sees one job through, from its arrival or its last worker's death to its answer."""
 
+import asyncio
 import time
 from functools import partial
 
 from algochat.agent.core.cursors import CatchUp
 from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
+from algochat.agent.grants.checks import Checks
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.admission import Admission, Work
 from algochat.agent.tasks.catalog import Catalog
 from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.endings import Endings
 from algochat.agent.tasks.job import ServedJob, Terms
-from algochat.agent.tasks.responder import Responder, ReviewProgress
+from algochat.agent.tasks.reporter import Reporter
+from algochat.agent.tasks.responder import Responder
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_list import TaskLister
 from algochat.delegation.check import decode
@@ -29,6 +33,8 @@ class JobHandler:
         self,
         runtime: Runtime,
         authority: Authority,
+        checks: Checks,
+        reviews: Reviews,
         catalog: Catalog,
         jobs: JobTable,
         lister: TaskLister,
@@ -39,6 +45,8 @@ class JobHandler:
     ) -> None:
         self._runtime = runtime
         self._authority = authority
+        self._checks = checks
+        self._reviews = reviews
         self._catalog = catalog
         self._jobs = jobs
         self._lister = lister
@@ -49,12 +57,15 @@ class JobHandler:
 
     async def handle(self, job: ServedJob) -> None:
         """Take a job to its end, and send its answer. Raises if that cannot be sent."""
-        progress = ReviewProgress(self._runtime, self._jobs, self._responder, job)
-        job.action.listener = progress
-        answer = await self._answer(job)
-        progress.stop()
-        if answer is not None:
-            await self._responder.answer(job, answer)
+        reporter = Reporter(self._runtime, self._jobs, self._responder, job)
+        with reporter.attending(), self._checks.watching(job.action):
+            answer = await self._answer(job)
+        telling = self._runtime.spawn(self._reviews.tell_withdrawn(job.action))
+        try:
+            if answer is not None:
+                await self._responder.answer(job, answer)
+        finally:
+            await asyncio.wait([telling])
 
     async def _answer(self, job: ServedJob) -> Answer | None:
         """Check, run and end the job. A fault repeats the checks, and never the work."""

@@ -60,6 +60,7 @@ class ServedJob:
         # Filled in as the job is dealt with.
         self.sponsor: Sponsor | None = None
         self.terms: Terms | None = None
+        self.awaits_reply = False  # to a question
 
     @property
     def deadline(self) -> float:
@@ -67,8 +68,18 @@ class ServedJob:
         return self.ask.deadline_ms / 1000 - self._clock.lag
 
     @property
+    def status_payer(self) -> str | None:
+        """The contact or root whose cap pays for its statuses, unless its price does."""
+        sponsor = None if self.terms is Terms.PAID else self.sponsor
+        return sponsor.address if sponsor and sponsor.proved else None
+
+    @property
     def has_started(self) -> bool:
         return self._jobs.has_started(self.id)
+
+    @property
+    def cancel_asked(self) -> bool:
+        return bool((row := self._jobs.get(self.id)) and row["cancel_asked"])
 
     @property
     def was_reviewed(self) -> bool:

@@ -29,7 +29,7 @@ from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, 
 
 MAX_STRANGERS_REVIEW_BYTES = 64 << 10
 BATCH = 50  # messages in one transaction
-_MAX_AWAITED = {Kind.ANSWER: 1, Kind.NOTICE: 16}  # about one request: two notices for each review
+_MAX_AWAITED = {Kind.ANSWER: 1, Kind.NOTICE: 16}  # about one request, that are kept for good
 
 
 class JobMail:
@@ -83,6 +83,13 @@ class JobMail:
             self._messages.mark_filed(row["id"])
             self._runtime.notify(WORK_DONE)
 
+    def file_cancel(self, job: str, caller: str) -> None:
+        """Take in a cancel that waits behind a backlog. Call this in a transaction."""
+        if (notice := self._messages.newest_notice(job, caller)) and notice[
+            "state"
+        ] == State.UNFILED:
+            self._advance(notice)
+
     def refuse_blocked(self, caller: str) -> None:
         """Drop a blocked caller's requests that no worker has taken. None is answered."""
         waiting = self._jobs.refuse_untaken(caller)
@@ -99,10 +106,15 @@ class JobMail:
         came = int(self._clock.made_by(row["time"]))
         deadline = min(-(-ask.deadline_ms // 1000), came + MAX_TIMEOUT_SECONDS)
         root = None if caller == self._me else self._root(ask, caller, min(row["time"], came))
-        self._jobs.add(row, ask.task, came, deadline, root)
+        self._jobs.add(row, ask, came, deadline, root)
         # After a restore, or behind a backlog, its replies may have been filed before it.
-        for find in (self._messages.newest_notice, self._messages.answer_to):
-            if (reply := find(row["txid"], row["receiver"])) and reply["state"] != State.HELD:
+        id_, messages = row["txid"], self._messages
+        for reply in (
+            messages.newest_notice(id_, caller),
+            messages.newest_notice(id_, row["receiver"]),
+            messages.answer_to(id_, row["receiver"]),
+        ):
+            if reply and reply["state"] != State.HELD:
                 self._advance(reply)
 
     def _root(self, ask: Ask, caller: str, sent_at: int) -> str | None:
@@ -134,25 +146,31 @@ class JobMail:
             self._reviews.keep(Review.decode(notice.review), sender)
         if notice.approval:
             self._reviews.count(Approval.decode(notice.approval))
+        if notice.withdrawn and sender != self._me:
+            self._reviews.take_back(notice.withdrawn, sender)
 
     def _advance(self, reply: sqlite3.Row) -> None:
-        """Move a job on by a reply from the agent that serves it, which may be another home."""
+        """Move a job on by word from its worker or its caller. Either may be another home."""
         job = reply["reply_to"] and self._jobs.get(reply["reply_to"])
-        if not job:
+        if not job or {reply["sender"], reply["receiver"]} != {job["peer"], self._me}:
             return
         is_answer = reply["kind"] == Kind.ANSWER
-        if job["role"] == "served":
-            counts = is_answer and reply["sender"] == self._me
-        else:
-            counts = reply["sender"] == job["peer"]
-        if not counts:
-            return
+        is_from_caller = (reply["sender"] == self._me) == (job["role"] == "asked")
         try:
             body = self._messages.payload(reply).body
-            self._jobs.advance_by(job["id"], (Answer if is_answer else Notice).decode(body))
+            said = Answer.decode(body) if is_answer else Notice.decode(body)
         except BadData as error:
-            if is_answer:
+            if is_answer and not is_from_caller:
                 self._jobs.advance(job["id"], Step.FAIL, error.code)
+            return
+        if not is_from_caller:
+            if is_answer or job["role"] == "asked":  # a worker knows better than its own notices
+                self._jobs.advance_by(job["id"], said)
+        elif isinstance(said, Notice):
+            if said.reply:
+                self._jobs.keep_reply(job, said.reply)
+            if said.cancel:
+                self._jobs.ask_to_cancel(job["id"], self._clock.now())
 
     def _is_awaited(self, reply: sqlite3.Row) -> bool:
         """Whether this is among the first replies of its kind to a request of ours."""

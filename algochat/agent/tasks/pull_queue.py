@@ -15,6 +15,7 @@ from algochat.agent.grants.store import GrantStore
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.call import PulledCall
 from algochat.agent.tasks.declaration import Task
+from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.job import check_deadline
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.worker import Worker
@@ -31,6 +32,8 @@ _CHECK_SECONDS = 3  # for the last check of a job that is waiting, however short
 class _Ready(NamedTuple):
     """A job in the queue. `taken` is done once it has started, or has left the queue."""
 
+    task: Task
+    action: Action
     call: PulledCall
     admitted: Postponed
     deadline: float
@@ -41,13 +44,20 @@ class PullQueue:
     """The jobs of tasks that have no function, which the program takes with `next_task`."""
 
     def __init__(
-        self, runtime: Runtime, grants: GrantStore, checks: Checks, runner: Runner, worker: Worker
+        self,
+        runtime: Runtime,
+        grants: GrantStore,
+        checks: Checks,
+        runner: Runner,
+        worker: Worker,
+        family: Family,
     ) -> None:
         self._runtime = runtime
         self._grants = grants
         self._checks = checks
         self._runner = runner
         self._worker = worker
+        self._family = family
         self._ready: deque[_Ready] = deque()
         self._calls: set[PulledCall] = set()
 
@@ -62,23 +72,26 @@ class PullQueue:
         """Wait until the program has taken the request and finished it. Raises Refused."""
         answered = partial(self._worker.wait_until_finished, action.id)
         call = PulledCall(self._runtime.address, self._grants, self._checks, action, answered)
-        ready = _Ready(call, admitted, deadline, asyncio.Future())
+        ready = _Ready(task, action, call, admitted, deadline, asyncio.Future())
         self._ready.append(ready)
         self._calls.add(call)
         self._runtime.notify(READY_TO_PULL)
         try:
-            while not ready.taken.done():
-                check_deadline(deadline)
-                await asyncio.wait(
-                    [ready.taken], timeout=min(deadline - time.time(), _LOOK_SECONDS)
-                )
+            async with action.control.stoppable():
+                while not ready.taken.done():
+                    check_deadline(deadline)
+                    await asyncio.wait(
+                        [ready.taken], timeout=min(deadline - time.time(), _LOOK_SECONDS)
+                    )
             ready.taken.result()
-            return await self._runner.watch(task, call, lambda: call.outcome)
+            return await self._runner.watch(task, action, call, lambda: call.outcome)
         finally:
             ready.taken.cancel()
             call.outcome.cancel()
             self._calls.discard(call)
-            deputy.close_pulled(self._runtime.address, call)
+            if not action.control.stopped_by:
+                call.given_back.set()
+                deputy.close_pulled(self._runtime.address, call)
             with suppress(ValueError):
                 self._ready.remove(ready)
 
@@ -111,5 +124,19 @@ class PullQueue:
             check_deadline(-math.inf if ready.taken.done() else ready.deadline)
 
         await ready.admitted.start(check_still_waiting)
+        ready.action.control.must_finish = ready.task.must_finish
         ready.taken.set_result(None)
         deputy.open_pulled(self._runtime.address, ready.call)
+        self._family.begin(ready.action)
+        self._runtime.spawn(self._hold(ready)).add_done_callback(lambda _: self._let_go(ready))
+
+    async def _hold(self, ready: _Ready) -> None:
+        """Wait until the program is done with a call, which may be after it was stopped.
+
+        Until then the program is a deputy, or a cancel would let a caller use the agent's rights.
+        """
+        await ready.call.given_back.wait()
+
+    def _let_go(self, ready: _Ready) -> None:
+        deputy.close_pulled(self._runtime.address, ready.call)
+        self._family.end(ready.action)

@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import ANY_CHANGE, Runtime
+from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.messages.table import MessageTable, reply_topic
 from algochat.agent.outbox.table import OutboxTable
@@ -21,14 +22,19 @@ from algochat.agent.sending.replies import Replies
 from algochat.agent.sending.sender import Options, Sender
 from algochat.agent.tasks.declaration import check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
-from algochat.delegation.check import check_holder
+from algochat.agent.tasks.family import Family
+from algochat.agent.tasks.job import read_ask
+from algochat.agent.tasks.lifecycle import FINAL
+from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.updates import explain_silence
+from algochat.delegation.check import check_holder, decode
 from algochat.delegation.grant import Grant
 from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
 from algochat.errors import BadData, BadInput, NodeUnavailable, Pending, SendFailed, Timeout
 from algochat.time_limit import TimeLimit
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
+from algochat.wire.request import JOBS_VERSION, LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
 
 _MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
@@ -50,10 +56,19 @@ class OutgoingRequest:
     pass_on: tuple[str, ...] = ()
     wait_for_approval: bool = True
     deputy: bool = False  # whether it may be made for a caller of this agent
+    start_within: float | None = None  # seconds, if not those of `limit`
+    parent: Action | None = None  # whose end cancels it
 
     def __post_init__(self) -> None:
         check_name(self.task)
         check_timeout(self.limit.seconds)
+        if self.start_within is not None:
+            check_timeout(self.start_within)
+
+    @property
+    def start_limit(self) -> TimeLimit:
+        """The time within which the task must start."""
+        return TimeLimit(self.start_within or self.limit.seconds, self.limit.started)
 
     def preparing(self) -> AbstractAsyncContextManager[None]:
         """Keep to the time limit in a block that reads the chain before the request is sent."""
@@ -72,6 +87,8 @@ class Requester:
         replies: Replies,
         clock: Clock,
         grants: GrantStore,
+        jobs: JobTable,
+        family: Family,
     ) -> None:
         self._runtime = runtime
         self._messages = messages
@@ -80,6 +97,8 @@ class Requester:
         self._replies = replies
         self._clock = clock
         self._grants = grants
+        self._jobs = jobs
+        self._family = family
 
     async def exchange(
         self,
@@ -90,6 +109,49 @@ class Requester:
         hidden: Sequence[Grant] = (),
     ) -> Answer:
         """Send one request, and wait for its answer. Raises Refused or Timeout."""
+        request = await self._send(outgoing, grant, amount, hidden)
+        return await self._await_answer(outgoing, request)
+
+    async def start(
+        self, outgoing: OutgoingRequest, grant: Grant | None, amount: int
+    ) -> sqlite3.Row:
+        """Send one request, and return its job. Raises Refused or Timeout."""
+        request = await self._send(outgoing, grant, amount, ())
+        try:
+            return await self._runtime.until(
+                lambda: self.find(request),
+                outgoing.limit.seconds,
+                on=list(map(topic_of, self._outbox_table.txids_of(request))),
+                started=outgoing.limit.started,
+                awaited="confirmation of the request",
+                fix=_MAY_START.format(request),
+            )
+        except Timeout as late:
+            late.request = request
+            raise
+
+    def find(self, start: str) -> sqlite3.Row | None:
+        """The job whose id starts so, or whose request had this id before it was signed again."""
+        found = self._jobs.starting_with(start)
+        if len(found) > 1:
+            ids = " and ".join(row["id"] for row in found)
+            message = f"More than one job has an id that starts so, such as {ids}"
+            raise BadInput("ambiguous_job", message, "Give more of the id")
+        copies = map(self._jobs.get, self._outbox_table.txids_of(start))
+        return next(filter(None, chain(found, copies)), None)
+
+    def grant_of(self, job: sqlite3.Row) -> str | None:
+        """The id of the grant that this agent asked for a job with."""
+        row = self._messages.find(job["id"], self._runtime.address)
+        if not (row and (ask := read_ask(self._messages, row)).grant):
+            return None
+        grant = decode(ask.grant, self._runtime.genesis_hash)
+        return grant.ids[-2 if ask.onward else -1].hex()
+
+    async def _send(
+        self, outgoing: OutgoingRequest, grant: Grant | None, amount: int, hidden: Sequence[Grant]
+    ) -> str:
+        """Send a request, and return its id once it is confirmed."""
         if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
             check_holder(grant, self._runtime.address)
         if outgoing.pass_on:
@@ -102,12 +164,15 @@ class Requester:
         request = Ask(
             task=outgoing.task,
             arguments=outgoing.arguments,
-            deadline_ms=int((now + left) * 1000),
+            deadline_ms=int((now + outgoing.start_limit.left) * 1000),
             grant=grant.encode() if grant else b"",
             onward=bool(outgoing.pass_on),
             deputy=outgoing.deputy,
             hidden=tuple(hide(each, self._runtime.address, outgoing.to) for each in hidden),
+            version=1 if outgoing.task == LIST_TASKS else JOBS_VERSION,
         )
+        if outgoing.parent and outgoing.task != LIST_TASKS:
+            request = await self._family.adopt(request, outgoing.parent, left)
         payload = Payload(Kind.ASK, request.encode())
         try:
             with self._replies.paying(outgoing.to, amount, outgoing.arguments) as lease:
@@ -125,11 +190,13 @@ class Requester:
                 late = Timeout("timeout", message, _MAY_START.format(error.txid))
                 late.request = error.txid
             raise late from cause
-        return await self._await_answer(outgoing, sent.txid)
+        return sent.txid
 
-    async def wait(self, request: str, limit: TimeLimit) -> Answer:
+    async def wait(self, request: str, limit: TimeLimit, wait_for_approval: bool = True) -> Answer:
         """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""
-        id_ = request.strip()
+        id_ = request.strip().upper()
+        if id_ and (job := await self._runtime.read(lambda: self.find(id_))):
+            id_ = job["id"]
         try:
             row = await self._runtime.until(
                 lambda: self._landed(id_),
@@ -143,7 +210,7 @@ class Requester:
             late.request = id_
             raise
         task = Ask.decode(self._messages.payload(row).body).task
-        outgoing = OutgoingRequest(row["receiver"], task, b"", limit)
+        outgoing = OutgoingRequest(row["receiver"], task, b"", limit, (), wait_for_approval)
         return await self._await_answer(outgoing, row["txid"])
 
     def _landed(self, request: str) -> sqlite3.Row | None:
@@ -170,14 +237,14 @@ class Requester:
                 if failure := self._newest_notice(copy, outgoing.to).failure:
                     return Answer(failure=failure)
                 if not outgoing.wait_for_approval:
-                    self._raise_if_pending(copy, outgoing.to)
+                    self._raise_if_pending(copy)
             return None
 
         try:
             return await self._runtime.until(
                 probe,
                 outgoing.limit.seconds,
-                on=list(map(reply_topic, copies)),
+                on=[*map(reply_topic, copies), *map(topic_of, copies)],
                 started=outgoing.limit.started,
                 awaited=f"answer to {outgoing.task!r}",
                 fix="Check that the receiver is running, has tasks and trusts the grant's root",
@@ -187,11 +254,20 @@ class Requester:
             if outgoing.task == LIST_TASKS:
                 raise
             for copy in copies:
-                self._raise_if_pending(copy, outgoing.to)
-            fix = f"{error.fix}; if the task has started, {_WAIT_AGAIN.format(request)}"
-            late = Timeout(error.code, error.message, fix)
-            late.request = request
-            raise late from error.__cause__
+                self._raise_if_pending(copy)
+            raise self._explained(error, request) from error.__cause__
+
+    def _explained(self, error: Timeout, request: str) -> Timeout:
+        """The timeout of a wait for a job's answer, with what is known of why none has come."""
+        message, fix, job = error.message, error.fix, self.find(request)
+        # If the node or the store is at fault, news of the job may be out of date.
+        if job and job["state"] not in FINAL and not error.__cause__:
+            last_seen = self._messages.last_time_from(job["peer"])
+            known, fix = explain_silence(job, self._clock.now(), last_seen)
+            message = f"{message}. {known}"
+        late = Timeout(error.code, message, f"{fix}; for its result, {_WAIT_AGAIN.format(request)}")
+        late.request, late.state = request, job["state"] if job else None
+        return late
 
     def _newest_notice(self, request: str, to: str) -> Notice:
         if row := self._messages.newest_notice(request, to):
@@ -199,11 +275,13 @@ class Requester:
                 return Notice.decode(self._messages.payload(row).body)
         return Notice()
 
-    def _raise_if_pending(self, request: str, to: str) -> None:
-        waiting = self._newest_notice(request, to).waiting
+    def _raise_if_pending(self, request: str) -> None:
+        job = self._jobs.get(request)
+        waiting = self._jobs.status(job).waiting if job and job["state"] == "approval" else None
         if waiting and time.time() < waiting.deadline < 2**32:
+            people = ", ".join(waiting.brief.approvers)
             raise Pending(
-                f"The request waits until {timestamp(waiting.deadline)} for approval",
+                f"The request waits until {timestamp(waiting.deadline)} for approval by {people}",
                 f"Do not ask again, but {_WAIT_AGAIN.format(request)}",
                 request=request,
                 approvers=waiting.approvers,
@@ -214,7 +292,7 @@ class Requester:
             message = "Only part of a grant can be passed on, and none is held that counts there"
             fix = "Name one with `grant=`. A root makes one: `agent.grant(agent.address, ...)`"
             raise BadInput("no_grant", message, NAME_A_GRANT if outgoing.deputy else fix)
-        seconds = outgoing.limit.seconds + _PASSED_SECONDS
+        seconds = outgoing.start_limit.seconds + _PASSED_SECONDS
         outlives = time.time() + seconds + 1 >= grant.links[-1].expires
         expires = None if outlives else timedelta(seconds=seconds)
         return self._grants.issue(outgoing.to, outgoing.pass_on, grant, {"expires": expires})

@@ -1,6 +1,5 @@
 """Sends a job's notices and its answer, with a refund if it was paid for and never started."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,17 +14,14 @@ from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.catalog import Catalog
 from algochat.agent.tasks.job import ServedJob, Terms
-from algochat.agent.tasks.lifecycle import Step
-from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.worker import Worker
 from algochat.chain.fees import MIN_FEE
 from algochat.errors import AlgoChatError, SendFailed
 from algochat.units import format_amount
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import Answer, Failure, Notice, Waiting
+from algochat.wire.request import JOBS_VERSION, Answer, Failure, Notice, Status
 
 ANSWER_SECONDS = 3600  # how long an answer waits for a node that is down
-SLOW_SECONDS = 1  # an approval is announced only if the answer takes longer than this
 NOT_REFUNDED = "not_refunded"  # the code of the receipt for a refund that was given up
 _REFUNDED = ". The payment comes back with this, less the fee"
 _REFUNDED_LATER = ". The payment comes back later, when the daily limit on refunds allows"
@@ -74,6 +70,24 @@ class Responder:
     async def notify(self, job: ServedJob, notice: Notice) -> None:
         with suppress(AlgoChatError):  # the answer may still get through
             await self._send(job, notice)
+
+    async def report(self, job: ServedJob, status: Status, *, is_needed: bool = False) -> bool:
+        """Send a status, if the caller reads them and one can be paid for. Says whether it was."""
+        payload = Payload(Kind.NOTICE, Notice(status=status).encode(), job.id)
+
+        async def send() -> bool:
+            options = Options(sponsor=job.status_payer)
+            fees = await self._sender.price(job.caller, payload, options)
+            if is_paid := await self._billing.pay_for_status(job, fees, is_needed=is_needed):
+                await self._sender.send(job.caller, payload, options)
+            return is_paid
+
+        if job.ask.version < JOBS_VERSION or not (job.terms or job.sponsor):
+            return False
+        try:
+            return await self._runtime.retry(send, ANSWER_SECONDS if is_needed else 0)
+        except AlgoChatError as error:
+            return is_needed and error.code == "outcome_unknown"  # it is stored, and may yet land
 
     def was_answered(self, job: ServedJob) -> bool:
         """Whether the chain has this key's answer: from before a crash, or from another home."""
@@ -163,54 +177,13 @@ class Responder:
         async def send() -> None:
             if kind is Kind.ANSWER and self._is_sent(job):
                 return
-            paid = job.paid if terms is Terms.PAID else None
-            if paid and await self._sender.price(caller, payload, options) > paid:
+            left = self._billing.answer_allowance(job) if terms is Terms.PAID else None
+            if left is not None and await self._sender.price(caller, payload, options) > left:
                 message = "The answer's fees are more than was paid"
                 raise SendFailed("fee_too_high", message, "Raise the task's price")
             await self._sender.send(caller, payload, options)
 
         await self._runtime.retry(send, ANSWER_SECONDS)
-
-
-class ReviewProgress:
-    """Moves a job along with its reviews, and keeps its caller informed. See `ReviewListener`."""
-
-    def __init__(
-        self, runtime: Runtime, jobs: JobTable, responder: Responder, job: ServedJob
-    ) -> None:
-        self._runtime = runtime
-        self._jobs = jobs
-        self._responder = responder
-        self._job = job
-        self._late_notice: asyncio.Task[None] | None = None
-
-    def opened(self) -> None:
-        self._jobs.advance(self._job.id, Step.REVIEW)
-
-    async def announce(self, notice: Notice) -> None:
-        self.stop()
-        await self._responder.notify(self._job, notice)
-
-    async def decided(self, *, approved: bool) -> None:
-        def advance() -> None:
-            if self._job.has_started:  # a task that is refused a further need may still go on
-                self._jobs.advance(self._job.id, Step.RUN)
-            elif approved:
-                self._jobs.advance(self._job.id, Step.APPROVE)
-
-        await self._runtime.store(advance)
-        if approved:
-            self.stop()
-            self._late_notice = self._runtime.spawn(self._say_approved_if_slow())
-
-    def stop(self) -> None:
-        """Cancel the notice of approval, which is needless once the job has its answer."""
-        if self._late_notice:
-            self._late_notice.cancel()
-
-    async def _say_approved_if_slow(self) -> None:
-        await asyncio.sleep(SLOW_SECONDS)
-        await self._responder.notify(self._job, Notice(waiting=Waiting(approvers=(), deadline=0)))
 
 
 def _with_words(failure: Failure, more: str) -> Failure:

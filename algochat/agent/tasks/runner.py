@@ -11,11 +11,13 @@ from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.grants.action import Action
 from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.checks import Checks
+from algochat.agent.grants.control import REVOKED, Halted
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.tasks import deputy
 from algochat.agent.tasks.answers import INTERRUPTED, crash, failed
 from algochat.agent.tasks.call import Call
 from algochat.agent.tasks.declaration import Task, cost
+from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.task_checks import TaskChecks
 from algochat.errors import Refused, TaskFailed
 from algochat.wire.payload import MAX_BODY_BYTES
@@ -34,12 +36,14 @@ class Runner:
         checks: Checks,
         audit: AuditLog,
         task_checks: TaskChecks,
+        family: Family,
     ) -> None:
         self._runtime = runtime
         self._grants = grants
         self._checks = checks
         self._audit = audit
         self._task_checks = task_checks
+        self._family = family
 
     async def run(self, task: Task, action: Action) -> Answer:
         """Call the function of a task that has been started."""
@@ -48,13 +52,17 @@ class Runner:
         work = partial(task.function, action.parsed, call)
         # A task with scopes has passed the check of a grant, so its caller is no stranger.
         hurry = self._runtime.chain.watcher.hurry(bool(task.scopes))
-        with hurry, deputy.running_task(call.receiver):
-            return await self.watch(task, call, work)
+        with hurry, deputy.running_task(call.receiver), self._family.at_work(action):
+            return await self.watch(task, action, call, work)
 
     def conclude(self, action: Action, answer: Answer) -> None:
         """Leave the receipt of how a task ended. Call this in a transaction."""
         if (failure := answer.failure) is None:
-            self._audit.record(action, "done")
+            reasons = action.control.reasons  # for which it was told to stop, in vain
+            despite = "despite_revocation" if REVOKED in reasons else "despite_cancel"
+            self._audit.record(action, "done", code=despite if reasons else None)
+        elif failure.stopped:
+            self._audit.record(action, "interrupted", code=failure.code, link=failure.link)
         elif failure.code == INTERRUPTED.code:
             self._audit.record(action, "interrupted")
         else:
@@ -76,24 +84,32 @@ class Runner:
             await self._checks.admit(action, check, examine=examine)
             return task
 
-        answer = await self.run(await self._checks.decide(action, admit), action)
-        await self._runtime.store(partial(self.conclude, action, answer))
+        async with self._checks.attending(action):
+            answer = await self.run(await self._checks.decide(action, admit), action)
+            await self._runtime.store(partial(self.conclude, action, answer))
         return answer
 
-    async def watch(self, task: Task, call: Call, work: Callable[[], Awaitable[Any]]) -> Answer:
+    async def watch(
+        self, task: Task, action: Action, call: Call, work: Callable[[], Awaitable[Any]]
+    ) -> Answer:
         """Await the work, and turn its end into an answer that reveals no unexpected error."""
-        limit = asyncio.timeout(task.timeout)
+        limit, control = asyncio.timeout(task.timeout), action.control
+        control.must_finish = task.must_finish
         try:
-            async with limit:
+            async with control.running(limit):
                 result = to_json(await work(), inf_nan_mode="null")
         except (Exception, asyncio.CancelledError) as error:
             current = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and current and current.cancelling():
                 raise  # the agent is stopping
+            if reason := control.stopped_by:  # whatever the task made of its cancellation
+                return failed(reason)
             if limit.expired():
                 message = f"The task {task.name!r} was stopped after {task.timeout:g} seconds"
                 return failed(TaskFailed("task_timeout", message, "Ask for less at a time"))
             if own := call.own_error(error):
+                if isinstance(own, Halted):  # a task that must finish was refused a further need
+                    own = Refused(own.code, own.message, own.fix, link=own.link)
                 return failed(own, at_length=not task.public)
             log.exception("The task %r failed", task.name)
             return failed(crash(task.name))

@@ -17,7 +17,7 @@ from algochat.agent.tasks.table import JOB_WAITING
 from algochat.agent.tasks.worker import JOB_FINISHED, Worker
 from algochat.errors import AlgoChatError, NodeUnavailable, SendFailed, StoreUnavailable
 
-MAX_RUNNING = 256  # not counting those that only wait for people, or to be pulled
+MAX_RUNNING = 256  # not counting those that only wait for people or their caller, or to be pulled
 MAX_RUNNING_FOR_ONE_CALLER = 32
 # The answer to what ran or was paid for is sent again, if money, the node or the store failed.
 RESEND_SECONDS = 3600
@@ -78,10 +78,11 @@ class TaskServer:
         return not (full or self._draining)
 
     def _working(self) -> int:
-        return len(self._worker.active) - self._reviews.idle - self._pulls.idle
+        at_work = sum(not job.awaits_reply for job in self._worker.active.values())
+        return at_work - self._reviews.idle - self._pulls.idle
 
     def _at_limit(self) -> list[str]:
-        counts = Counter(self._worker.active.values())
+        counts = Counter(job.caller for job in self._worker.active.values())
         return [caller for caller, n in counts.items() if n >= MAX_RUNNING_FOR_ONE_CALLER]
 
     async def _handle(self, job: ServedJob) -> None:

@@ -58,7 +58,7 @@ class Worker:
         self._quota = quota
         self._number: int | None = None
         self._lock: Lock | None = None
-        self.active: dict[str, str] = {}  # the caller of each job that it is dealing with
+        self.active: dict[str, ServedJob] = {}  # the jobs that it is dealing with
 
     def can_claim(self, busy: list[str]) -> bool:
         """Whether there is a job to take from anyone but the `busy` callers. It needs no lock."""
@@ -67,23 +67,29 @@ class Worker:
                 return False
         return self._next(busy) is not None
 
-    def claim(self, busy: list[str]) -> ServedJob | None:
-        if not self.can_claim(busy):
-            return None
+    def number(self) -> int:
+        """The number of this process's lock, which it takes now if it has none."""
         if self._number is None:
             self._number, self._lock = next(
                 (n, lock) for n in count() if (lock := self._lock_if_dead(n))
             )
+        return self._number
+
+    def claim(self, busy: list[str]) -> ServedJob | None:
+        if not self.can_claim(busy):
+            return None
+        number = self.number()
         with self._db.transaction():
             if (id_ := self._next(busy)) is None:
                 return None
-            row = self._jobs.take(id_, self._number)
+            row = self._jobs.take(id_, number)
             request = self._messages.find(id_, row["peer"])
             assert request  # a job is deleted with its request
             ask = read_ask(self._messages, request)
-        self.active[id_] = row["peer"]
         task = self._catalog.own.get(ask.task)
-        return ServedJob(self._jobs, self._homes, self._reviews, self._clock, row, ask, task)
+        job = ServedJob(self._jobs, self._homes, self._reviews, self._clock, row, ask, task)
+        self.active[id_] = job
+        return job
 
     def release(self, job: ServedJob) -> None:
         """Record that nothing is left to do for a job. Call this in a transaction."""
@@ -138,7 +144,7 @@ class Worker:
         if not lock.acquire():
             return None
         try:
-            with self._db.without_waiting():
+            with self._db.without_waiting(), self._db.transaction():
                 self._jobs.put_back_all_of(worker)
         except BaseException:
             lock.release()

@@ -1,0 +1,198 @@
+"""The public handles on jobs: `Job`, and `Jobs`, which lists and finds them."""
+
+import builtins
+import re
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from algochat.agent.core.cursors import CatchUp
+from algochat.agent.core.runtime import Runtime
+from algochat.agent.grants.action import topic_of
+from algochat.agent.messages.table import MessageTable
+from algochat.agent.tasks.answers import typed_result
+from algochat.agent.tasks.requester import Requester, check_timeout
+from algochat.agent.tasks.steering import Steering
+from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.updates import Update, update_of
+from algochat.errors import BadInput
+from algochat.events import JobState
+from algochat.text import printable
+from algochat.time_limit import TimeLimit
+from algochat.units import check_limit, to_datetime
+from algochat.wire.request import MAX_QUESTION_BYTES, MAX_TIMEOUT_SECONDS, Reply
+
+Role = Literal["asked", "served"]
+
+
+@dataclass(frozen=True)
+class JobParts:
+    """What the handles work with."""
+
+    runtime: Runtime
+    messages: MessageTable
+    jobs: JobTable
+    requester: Requester
+    steering: Steering
+    catch_up: CatchUp
+    hurry: Callable[[], AbstractContextManager[None]]  # follows blocks, unless this is a deputy
+
+
+class Job:
+    """One use of a task, which this agent has asked for or serves.
+
+    `latest`, `state` and `refunded_microalgos` are as of the last call of one of its methods.
+    """
+
+    def __init__(self, parts: JobParts, row: sqlite3.Row) -> None:
+        self._parts = parts
+        self.id: str = row["id"]
+        self.role: Role = row["role"]
+        self.peer: str = row["peer"]
+        self.task = printable(row["task"])
+        self.parent: str | None = row["parent"]
+        self.time: datetime = to_datetime(row["time"])
+        self.start_by: datetime = to_datetime(row["deadline"])
+        self.paid_microalgos: int = row["amount"]
+        self.refunded_microalgos = 0
+        self.latest: Update = self._take_in(row)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id[:8]} {self.task}: {self.state}>"
+
+    @property
+    def state(self) -> JobState:
+        return self.latest.state
+
+    async def refresh(self) -> Update:
+        """Catch up, and say where it stands."""
+        await self._parts.catch_up()
+        return self._look()
+
+    async def updates(self) -> AsyncIterator[Update]:
+        """Where it stands now, and after each change, until it ends. The newest change wins."""
+        last = None
+
+        def changed() -> Update | None:
+            return None if self._look() == last else self.latest
+
+        while not (last and last.is_final):
+            with self._parts.hurry():
+                last = await self._parts.runtime.until(changed, on=[topic_of(self.id)])
+            yield last
+
+    async def result(
+        self, *, timeout: float | None = None, returns: Any = None, wait_for_approval: bool = True
+    ) -> Any:
+        """Wait for its result, as JSON or as the type that it `returns`.
+
+        The job goes on if the wait times out or is cancelled.
+        Raises Refused, TaskFailed, Timeout, or Pending while people are being asked.
+        """
+        self._require_caller("get its result")
+        limit = TimeLimit(MAX_TIMEOUT_SECONDS if timeout is None else check_timeout(timeout))
+        try:
+            with self._parts.hurry():
+                answer = await self._parts.requester.wait(self.id, limit, wait_for_approval)
+        except TimeoutError:
+            self._look()
+            raise
+        await self._parts.runtime.until(
+            lambda: self._look().is_final or None, on=[topic_of(self.id)]
+        )
+        return typed_result(answer, returns)
+
+    async def answer(self, text: str, *, question: str | None = None) -> None:
+        """Answer its open question. Raises BadInput if that is not the one with this id.
+
+        With no id it is the one in `latest`, so that no answer goes to a question that is unseen.
+        """
+        self._require_caller("answer it")
+        if not isinstance(text, str) or len(text.encode(errors="replace")) > MAX_QUESTION_BYTES:
+            message = f"An answer is text of up to {MAX_QUESTION_BYTES:,} bytes"
+            raise BadInput("bad_content", message, "Shorten it, or write it as text")
+        meant = question or self.latest.question
+        asked = (await self.refresh()).question
+        if asked is None or meant not in (None, asked):
+            message = f"That question is not open: the job's state is `{self.state}`"
+            raise BadInput("no_question", message, "Look at the job again")
+        reply = Reply(question=bytes.fromhex(asked), text=text.encode(errors="replace").decode())
+        await self._parts.steering.reply(self._row(), reply)
+        self._look()
+
+    async def cancel(self) -> None:
+        """Ask its worker to stop it, and return once that is confirmed. It may still finish first.
+
+        The worker's answer decides, so `result` or `updates` says how it ended. For a job that has
+        ended or was cancelled before, this does nothing. Raises BadInput or SendFailed.
+        """
+        self._require_caller("cancel it")
+        await self._parts.catch_up()
+        await self._parts.steering.cancel(self._row())
+        self._look()
+
+    async def children(self) -> list["Job"]:
+        """The jobs that this agent started while it served this one, oldest first."""
+        await self._parts.catch_up()
+        return [Job(self._parts, row) for row in self._parts.jobs.started_by(self.id)]
+
+    def _require_caller(self, action: str) -> None:
+        if self.role != "asked":
+            message = f"This agent serves the job, and only its caller can {action}"
+            raise BadInput("not_caller", message, f"Do that as {self.peer}")
+
+    def _row(self) -> sqlite3.Row:
+        if row := self._parts.jobs.get(self.id):
+            return row
+        raise BadInput("no_job", "The job has been deleted from this home", "List the jobs again")
+
+    def _look(self) -> Update:
+        self.latest = self._take_in(self._row())
+        return self.latest
+
+    def _take_in(self, row: sqlite3.Row) -> Update:
+        parts = self._parts
+        worker = self.peer if self.role == "asked" else parts.runtime.address
+        if self.paid_microalgos and (answer := parts.messages.answer_to(self.id, worker)):
+            self.refunded_microalgos = answer["amount"]
+        return update_of(row, parts.jobs.status(row))
+
+
+class Jobs:
+    """The jobs that this agent has asked for or was asked for, from any process on its home."""
+
+    def __init__(self, parts: JobParts) -> None:
+        self._parts = parts
+
+    async def list(
+        self,
+        *,
+        role: Role | None = None,
+        unfinished: bool = False,
+        limit: int = 20,
+        before: str | None = None,
+    ) -> builtins.list[Job]:
+        """Catch up, and list the newest jobs first. `before` is the id of the last one seen."""
+        check_limit(limit)
+        if role not in (None, "asked", "served"):
+            raise BadInput("usage", 'A role is "asked" or "served"', "Leave it out for both")
+        await self._parts.catch_up()
+        below = None if before is None else self._find(before)["message"]
+        roles = [role] if role else ["asked", "served"]
+        rows = self._parts.jobs.newest(roles, limit, below, unfinished=unfinished)
+        return [Job(self._parts, row) for row in rows]
+
+    async def get(self, id: str) -> Job:  # noqa: A002
+        """Catch up, and find the job whose id starts so. Raises BadInput."""
+        await self._parts.catch_up()
+        return Job(self._parts, self._find(id))
+
+    def _find(self, given: str) -> sqlite3.Row:
+        start = str(given).strip().upper()
+        if re.fullmatch("[A-Z2-7]{1,52}", start) and (row := self._parts.requester.find(start)):
+            return row
+        message = "This agent has no job whose id starts so"
+        raise BadInput("no_job", message, "Give an id from `algochat job list`, or `jobs.list()`")

@@ -1,0 +1,93 @@
+"""Sends what a caller has to say about a job after asking for it: a cancel, or a reply."""
+
+import asyncio
+import sqlite3
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from algochat.agent.core.cursors import ReadOwn
+from algochat.agent.core.runtime import WORK_DONE, Runtime, log
+from algochat.agent.discovery.cards import Cards
+from algochat.agent.sending.sender import Sender
+from algochat.agent.tasks.child_table import ORPHANED
+from algochat.agent.tasks.lifecycle import FINAL
+from algochat.agent.tasks.table import JobTable
+from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, StoreUnavailable, Timeout
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import JOBS_PROTOCOL, Notice, Reply
+
+RETRY_SECONDS = 30  # before an orphan's cancel is tried again, by any process
+
+
+class Steering:
+    """Cancels jobs and replies to their questions, for the program and for parents that ended."""
+
+    def __init__(
+        self, runtime: Runtime, cards: Cards, sender: Sender, jobs: JobTable, read_own: ReadOwn
+    ) -> None:
+        self._runtime = runtime
+        self._cards = cards
+        self._sender = sender
+        self._jobs = jobs
+        self._read_own = read_own
+        self._cancelling: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._cancelling) or self._jobs.children.next_cancel_time() == 0
+
+    async def cancel(self, job: sqlite3.Row) -> None:
+        """Ask a job's worker to stop, unless that is needless. Raises BadInput or SendFailed."""
+        if job["state"] in FINAL or job["cancel_asked"]:
+            return
+        # A worker that has sent a status reads cancels, even if its card is out of date.
+        if not self._jobs.status(job).started:
+            card = await self._cards.card(job["peer"])
+            if not (card and JOBS_PROTOCOL in card.protocols):
+                message = f"{job['peer']} runs an older release, which cannot cancel a job"
+                fix = "Have its owner upgrade it. Revoking the grant stops a task at its next check"
+                raise BadInput("old_peer", message, fix)
+        await self._tell(job, Notice(cancel=True))
+
+    async def reply(self, job: sqlite3.Row, reply: Reply) -> None:
+        await self._tell(job, Notice(reply=reply))
+
+    async def cancel_orphans(self) -> NoReturn:
+        runtime, children = self._runtime, self._jobs.children
+
+        def is_due() -> bool | None:
+            when = children.next_cancel_time()
+            return (when is not None and when <= time.time()) or None
+
+        while True:
+            await runtime.until(children.next_cancel_time, on=[ORPHANED])
+            with suppress(Timeout):
+                await runtime.until(is_due, 1, on=[ORPHANED])
+                due = await runtime.store(partial(children.claim_orphans, RETRY_SECONDS))
+                for id_ in set(due) - self._cancelling:
+                    self._cancelling.add(id_)
+                    runtime.spawn(self._cancel_orphan(id_))
+                await asyncio.sleep(0)
+
+    async def _cancel_orphan(self, id_: str) -> None:
+        try:
+            try:
+                if job := self._jobs.get(id_):
+                    await self.cancel(job)
+            except BadInput as error:  # which another try would not change
+                log.warning("Job %s outlives the job that started it: %s", id_, error.message)
+            await self._runtime.store(partial(self._jobs.children.forget, id_))
+        except AlgoChatError as error:
+            log.warning("Job %s is not cancelled yet: %s", id_, error)
+        finally:
+            self._cancelling.remove(id_)
+            self._runtime.notify(WORK_DONE)
+
+    async def _tell(self, job: sqlite3.Row, notice: Notice) -> None:
+        sent = await self._sender.send(
+            job["peer"], Payload(Kind.NOTICE, notice.encode(), job["id"])
+        )
+        with suppress(NodeUnavailable, StoreUnavailable):  # it is sent, and will be read later
+            await self._read_own(sent.round)
