@@ -116,3 +116,9 @@ class Pending(Timeout):
         self.request = request
         self.state = "approval"
         self.approvers = tuple(approvers)
+
+
+def forked() -> BadInput:
+    message = "The agent was open when this process was forked, so its store is unsafe here"
+    fix = "Open it only after the fork, or start processes with `spawn`"
+    return BadInput("forked", message, fix)

@@ -10,6 +10,7 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 PACKAGES = (
     "algochat",
     "algochat.events",
+    "algochat.sync",
     "algochat.testing",
     "algochat.cli",
     "council",
@@ -103,6 +104,9 @@ def sections():
                 continue
             if not inspect.isclass(value):
                 short.append((f"`{name}`", "A constant or a type"))
+                continue
+            if package.__name__ == "algochat.sync":  # whose members are listed with their twins
+                short.append((f"`{name}`", summary(value)))
                 continue
             attributes, rows = members(value)
             has = f" Has {', '.join(f'`{name}`' for name in attributes)}." if attributes else ""

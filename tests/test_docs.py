@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-import algochat
+import algochat.sync
 import council
 from algochat.cli.catalog import operations
 from tests import api_page
@@ -59,7 +59,7 @@ def test_the_api_page_has_every_public_name_and_no_other():
 @pytest.mark.parametrize(
     ("variable", "cls"),
     [
-        ("agent", algochat.Agent),
+        ("agent", algochat.sync.Agent),  # which adds `open` and `close`
         ("room", algochat.Room),
         ("message", algochat.Message),
         ("memory", algochat.Memory),

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 from algochat.address import parse_address
 from algochat.agent import settings
 from algochat.agent.core.event_log import EventStream
-from algochat.agent.core.runtime import ANY_CHANGE
+from algochat.agent.core.runtime import ANY_CHANGE, ENTER_IT
 from algochat.agent.discovery.classic_keys import PeerKey
 from algochat.agent.discovery.directory import Found
 from algochat.agent.grants.action import LOCAL_PREFIX, Action
@@ -77,7 +77,8 @@ class Agent:
     Entering catches up on mail, takes money from the dispenser on a localnet, and with `publish`
     posts the agent's card if it is new or has changed. Without `skills` or `description`, what is
     published stays. `poll`, such as "30s", makes an idle agent look for mail less often than once
-    a block. What else is left out comes from ALGOCHAT_* variables.
+    a block. With `create=False`, a name that has no key raises BadInput, and none is made. What
+    else is left out comes from ALGOCHAT_* variables.
     """
 
     _phrase_users: ClassVar[dict[str, str]] = {}  # running agents that took the environment's key
@@ -96,6 +97,7 @@ class Agent:
         max_replies: int = 50,
         publish: bool = True,
         poll: str | timedelta | None = None,
+        create: bool = True,
     ) -> None:
         self.name = parse_name(name)
         self._network = network
@@ -103,6 +105,8 @@ class Agent:
         self._keystore = Keystore(settings.find_home(home))
         self._given = identity or settings.identity_from_environment()
         self._from_phrase = identity is None and self._given is not None
+        self._create = create
+        self._require_key()
         self._skills = parse_skills(skills) or None
         self._description = None if description is None else parse_description(description)
         limits = SpendingLimits.of(
@@ -118,6 +122,7 @@ class Agent:
 
     @cached_property
     def identity(self) -> Identity:
+        self._require_key()
         return self._given or settings.stored_identity(self._keystore, self.name)
 
     def __repr__(self) -> str:
@@ -924,7 +929,7 @@ class Agent:
     def _services(self) -> Services:
         if self._running is None:
             message = f"{self.name} is not running"
-            raise AlgoChatError("not_running", message, "Use it inside `async with`")
+            raise AlgoChatError("not_running", message, ENTER_IT)
         return self._running
 
     @property
@@ -949,6 +954,7 @@ class Agent:
         if self._running:
             message = f"{self.name} is already running"
             raise BadInput("already_running", message, "Enter it only once")
+        self._require_key()
         self._claim_phrase(stack)
         chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
         if not self._given and not is_local(chain.genesis):
@@ -989,6 +995,10 @@ class Agent:
     def _awaiting_answer(self) -> AbstractContextManager[None]:
         """Follow blocks for the agent's own job. A deputy may be working for a stranger."""
         return self._services.runtime.chain.watcher.hurry(not self.is_deputy)
+
+    def _require_key(self) -> None:
+        if not (self._create or self._given):
+            settings.require_key(self._keystore, self.name)
 
     def _claim_phrase(self, stack: AsyncExitStack) -> None:
         """Refuse a second name on the environment's key, which would take the first's mail."""

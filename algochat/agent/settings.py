@@ -16,6 +16,7 @@ from algochat.store.keystore import Keystore
 from algochat.units import parse_duration
 
 _MAX_PHRASE_FILE_BYTES = 64 * 1024
+_NAMES_SHOWN = 10
 
 
 def variable(name: str) -> str | None:
@@ -65,6 +66,15 @@ def identity_from_environment() -> Identity | None:
 def read_phrase_file(path: Path) -> Identity:
     own_files.secrets.add(path.absolute())
     return Identity.from_mnemonic(read_text(path, "the phrase file", _MAX_PHRASE_FILE_BYTES))
+
+
+def require_key(keystore: Keystore, name: str) -> None:
+    """Raises BadInput unless the name has a stored key."""
+    if keystore.entry(name) is None:
+        others = ", ".join(list(keystore.entries())[:_NAMES_SHOWN])
+        fix = f"Use one of: {others}. Or run" if others else "Check the home, or run"
+        message = f"The home {keystore.home} has no agent called {name}"
+        raise BadInput("no_agent", message, f"{fix} `algochat init {name}`")
 
 
 def stored_identity(keystore: Keystore, name: str) -> Identity:

@@ -5,6 +5,7 @@ loop. So asynchronous code makes its changes `without_waiting`, and tries again 
 """
 
 import asyncio
+import os
 import re
 import sqlite3
 import time
@@ -17,7 +18,7 @@ from typing import Any, Self, TypeVar
 from nacl.exceptions import CryptoError
 from nacl.secret import Aead
 
-from algochat.errors import BadInput, StoreUnavailable
+from algochat.errors import BadInput, StoreUnavailable, forked
 from algochat.files import make_private_directory
 from algochat.identity import Identity
 from algochat.store.lock import Lock
@@ -34,6 +35,8 @@ _BLOCKING_SECONDS = 2  # how long a synchronous call, such as `trust`, waits for
 _BUSY_PAGES = 8000
 _OPEN_SECONDS = 60  # another process may be migrating a large store
 
+_connections: dict["Database", int] = {}  # those that are open, with the process that opened each
+
 
 class Database:
     """A connection to one agent's store, which also encrypts ("seals") the secrets kept in it.
@@ -46,6 +49,7 @@ class Database:
             message = f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed"
             raise BadInput("old_sqlite", message, "Use a newer build of Python")
         self._path = directory / "networks" / genesis_hash.hex() / f"{identity.address}.db"
+        self._refuse_if_inherited()
         self.owner = identity.address
         self._box = Aead(identity.secret(b"storage"))
         self._waits = True
@@ -56,6 +60,7 @@ class Database:
             self._sql = sqlite3.connect(self._path, _ATTEMPT_SECONDS, isolation_level=None)
         except (OSError, sqlite3.Error) as error:
             raise explain(self._path, error) from error
+        _connections[self] = os.getpid()
         self._sql.row_factory = sqlite3.Row
         try:
             with self.without_waiting():
@@ -121,6 +126,7 @@ class Database:
     def close(self) -> None:
         self.handling_lock.release()
         self._sql.close()
+        _connections.pop(self, None)
 
     def lock(self, name: str) -> Lock:
         """A named lock among the processes that share this store. The caller releases it."""
@@ -196,6 +202,13 @@ class Database:
         if time.monotonic() > deadline:
             self._gave_up_at = self._sql.total_changes
         return self._waits and self._gave_up_at != self._sql.total_changes
+
+    def _refuse_if_inherited(self) -> None:
+        """After a fork SQLite believes that it has the parent's locks, and can damage the file."""
+        here = os.getpid()
+        for other, process in list(_connections.items()):
+            if process != here and other._path.resolve() == self._path.resolve():
+                raise forked()
 
     def _create(self) -> None:
         """Make the file if there is none. An empty file is being made, or has been truncated."""

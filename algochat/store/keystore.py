@@ -123,6 +123,7 @@ class Keystore:
     """The key files in a home's `identities` folder."""
 
     def __init__(self, home: Path) -> None:
+        self.home = home
         self._directory = home / "identities"
         self.unlocked: dict[str, Identity] = {}  # so that nobody is asked twice
 

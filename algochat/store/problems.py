@@ -18,7 +18,7 @@ def explain(path: Path, error: sqlite3.Error | OSError) -> BadInput:
         return BadInput(
             "wrong_thread",
             "The agent was used from a thread other than its event loop's",
-            "Hand the call to that loop, with asyncio.run_coroutine_threadsafe",
+            "Give the thread `algochat.sync.blocking(agent)`, made on that loop",
         )
     if isinstance(error, sqlite3.Error) and is_busy(error):
         return locked(path)

@@ -19,7 +19,7 @@ from contextvars import Context, copy_context
 from inspect import iscoroutine, iscoroutinefunction
 from typing import Any
 
-from algochat.errors import AlgoChatError, BadInput
+from algochat.errors import AlgoChatError, BadInput, forked
 
 log = logging.getLogger("algochat")
 
@@ -51,21 +51,14 @@ class Portal:
         """Whether the loop is a parent process's. A fork copies no thread that could run it."""
         return self._process != os.getpid()
 
-    def refuse_if_inherited(self) -> None:
-        if self.is_inherited:
-            raise BadInput(
-                "forked",
-                "The agent was open when this process was forked, so its store is unsafe here",
-                "Open it only after the fork, or start processes with `spawn`",
-            )
-
     def call(self, function: Callable[[], Any], context: Context, stop: Stop | None = None) -> Any:
         """Call `function` on the loop, await any coroutine that it gives, and return the result.
 
         Ctrl-C cancels it. So does `stop`, which raises CancelledError unless the call had finished.
         """
-        self.refuse_if_inherited()
-        if _running_loop() is self._loop:
+        if self.is_inherited:
+            raise forked()
+        if running_loop() is self._loop:
             return _without_waiting(context.run(function))
         try:
             return self._cross(function, context, stop)
@@ -198,7 +191,7 @@ def _without_waiting(result: Any) -> Any:
     return result
 
 
-def _running_loop() -> asyncio.AbstractEventLoop | None:
+def running_loop() -> asyncio.AbstractEventLoop | None:
     with suppress(RuntimeError):
         return asyncio.get_running_loop()
     return None

@@ -26,6 +26,8 @@ log = logging.getLogger("algochat")
 
 T = TypeVar("T")
 
+ENTER_IT = "Use it inside `async with`, or `open` it if it is from `algochat.sync`"
+
 _WATCH_SECONDS = 0.5
 STORE_SECONDS = 30  # how long a caller's own call waits for a store that is locked or full
 # The shortest and the longest pause before another try. A store recovers sooner than a node.
@@ -267,9 +269,7 @@ class Runtime:
         self.spawn(run())
 
     async def close(self) -> None:
-        self._stop(
-            AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
-        )
+        self._stop(AlgoChatError("not_running", "The agent has stopped", ENTER_IT))
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

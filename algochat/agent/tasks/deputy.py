@@ -38,8 +38,13 @@ class OwnCode:
 
 def is_deputy(address: str, *, is_own_code: bool = False) -> bool:
     """Whether the code running here may be serving a call to this agent."""
-    is_serving = address in _pulled or address in _serves.get()
+    is_serving = address in _pulled or is_in_task(address)
     return is_serving or (address in _running and not is_own_code)
+
+
+def is_in_task(address: str) -> bool:
+    """Whether the code running here is one of this agent's tasks, or was started by one."""
+    return address in _serves.get()
 
 
 @contextmanager

@@ -1,0 +1,184 @@
+"""`algochat.sync`, used from code with no event loop."""
+
+import asyncio
+import inspect
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import algochat
+from algochat import AlgoChatError, BadInput, Identity, SendFailed, Timeout, sync
+from algochat.events import MessageHeard
+from localnet import Localnet
+from tests.support import raises
+
+
+@pytest.fixture
+def net():
+    with sync.blocking(Localnet()) as net:
+        yield net
+
+
+@pytest.fixture
+def pair(net):
+    with sync.Agent("alice", network=net) as alice, sync.Agent("bob", network=net) as bob:
+        alice.trust(bob.address, "bob")
+        bob.trust(alice.address, "alice")
+        yield alice, bob
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("name", [name for name in sync.__all__ if name != "blocking"])
+def test_each_twin_has_every_member_and_none_is_async(name):
+    twin, original = getattr(sync, name), getattr(algochat, name)
+    public = [each for each in dir(original) if not each.startswith("_")]
+    assert set(public) <= set(dir(twin))
+    assert [each for each in public if inspect.iscoroutinefunction(getattr(twin, each))] == []
+
+
+def test_messages_replies_and_errors(pair):
+    alice, bob = pair
+    events = bob.events()
+    alice.send("bob", "one")
+    for message in bob.messages():
+        assert isinstance(message, sync.Message)
+        message.reply(message.text + "!")
+        break
+    assert alice.receive(30).text == "one!"
+    assert next(each for each in events if isinstance(each, MessageHeard)).txid == message.txid
+    assert [each.text for each in bob.history()] == ["one", "one!"]
+    with raises(Timeout, "timeout"):
+        bob.receive(0.01)
+
+
+def test_rooms_memory_notebooks_and_receipts(pair):
+    alice, _ = pair
+    room = alice.create_room(["bob"])
+    assert isinstance(room, sync.Room)
+    room.post("hello")
+    assert next(room.posts()).text == "hello"
+    alice.memory.library(room).set("plan", "ship")
+    assert [entry.text for entry in alice.memory.library(room).get("plan")] == ["ship"]
+    alice.notebook("app")["a"] = b"1"
+    assert dict(alice.notebook("app")) == {"a": b"1"}
+    assert len(list(alice.export_audit())) == 1
+
+
+def test_a_block_that_raises_leaves_mail_unread(pair):
+    alice, bob = pair
+    alice.send("bob", "one")
+    bob.idle()
+    with pytest.raises(KeyError), bob.unread() as messages:
+        raise KeyError(messages[0].text)
+    assert bob.receive(30).text == "one"
+
+
+def test_a_contacts_budget_holds_in_its_block_and_not_after(net, pair):
+    with sync.Agent("carol", network=net, contact_budget="0.0001 ALGO") as carol:
+        carol.trust(pair[1].address, "bob")
+        with raises(SendFailed, "sponsor_limit"), carol.on_behalf_of("bob"):
+            carol.send("bob", "dear")
+        assert carol.send("bob", "my own").transactions
+
+
+def test_many_threads_open_and_share_one_agent(net, pair, pool):
+    bob, shop = pair[1], sync.Agent("shop", network=net)
+    with raises(AlgoChatError, "not_running", "`open` it"):
+        shop.send(bob.address, "early")
+    bob.trust(shop.address)
+    list(pool.map(lambda n: shop.open().send(bob.address, [n]), range(16)))
+    with raises(BadInput, "already_running"), shop:
+        pass
+    list(pool.map(lambda _: shop.close(), range(3)))
+    assert sorted(bob.receive(30).content for _ in range(16)) == [[n] for n in range(16)]
+    with shop.offline() as same:
+        assert (same, same.contacts()) == (shop, {})
+
+
+def test_a_plain_handler_keeps_the_reply_limit_and_ends_with_the_agent(net, pair, pool):
+    alice, codes = pair[0], []
+    with sync.Agent("echo", network=net, max_replies=1) as echo:
+        echo.trust(alice.address)
+        alice.trust(echo.address)
+
+        @echo.on_message
+        def answer(message):
+            try:
+                echo.send(message.sender, threading.current_thread().name)
+            except SendFailed as error:
+                codes.append(error.code)
+
+        running = pool.submit(echo.run)
+        alice.send(echo.address, "hi")
+        first = alice.receive(30)
+        assert first.text == "The message handler"
+        first.reply("again")
+        echo.idle()
+    assert (codes, running.exception(30).code) == (["reply_limit"], "not_running")
+
+
+def test_a_task_is_a_deputy_and_cannot_close_its_agent(pair):
+    alice, bob = pair
+
+    @bob.task(contacts=True)
+    def look(n: int):
+        with raises(BadInput, "wrong_thread", "cannot close"):
+            bob.close()
+        return [n, bob.open().is_deputy]
+
+    assert alice.ask("bob", "look", {"n": 1}) == [1, True]
+    assert not bob.is_deputy
+
+
+def test_an_async_handler_that_exits_ends_its_run_and_no_other_agent(pair):
+    alice, bob = pair
+
+    @bob.on_message
+    async def leave(message):
+        with raises(BadInput, "wrong_thread", r"\.aio"):
+            bob.send("alice", "this would wait for itself")
+        sys.exit(3)
+
+    alice.send("bob", "bye")
+    with pytest.raises(SystemExit):
+        bob.run()
+    assert alice.send("bob", "still here").transactions
+
+
+async def test_a_thread_or_a_plain_task_uses_an_async_agent(alice, bob):
+    @bob.task(contacts=True)
+    def count():
+        return len(sync.blocking(bob).contacts())
+
+    assert await alice.ask(bob.address, "count") == 1
+    await asyncio.to_thread(sync.blocking(alice).send, bob.address, "from a thread")
+    assert (await bob.receive(30)).text == "from a thread"
+    with raises(BadInput, "wrong_thread"):
+        await asyncio.to_thread(sync.blocking, alice)
+
+
+@pytest.mark.parametrize("kind", [algochat.Agent, sync.Agent])
+def test_a_typo_makes_no_key(kind, tmp_path):
+    home = tmp_path / "home"
+    with raises(BadInput, "no_agent", "Check the home"):
+        kind("shop", home=home, create=False)
+    assert not home.exists()
+    address = kind("shop", home=home).address
+    with raises(BadInput, "no_agent", "Use one of: shop"):
+        kind("shpo", home=home, create=False)
+    assert kind("shop", home=home, create=False).address == address
+    given = Identity.generate()
+    assert kind("other", home=home, identity=given, create=False).address == given.address
+
+    late = kind("shop", home=home, create=False)
+    (home / "identities/shop.json").unlink()
+    with raises(BadInput, "no_agent"):
+        sync.blocking(late).open()
+    assert list((home / "identities").iterdir()) == []
