@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
+from algochat.wire.payment import SLACK_ROUNDS
 from localnet import Faults
 from tests.support import cli, eventually, on_chain, pay, raises, raw_client
 
@@ -298,6 +299,56 @@ async def test_twins_agree_on_who_stands_down_though_one_started_later(home, ali
             assert error.value.code == "twin"
             go["b2"].set()
             assert (await alice.receive(5)).text == "b2"
+
+
+async def test_one_twin_goes_on_though_an_answer_was_signed_before_it_started(
+    home, network, alice, start, relay
+):
+    carol, held, release = await start("carol"), [], asyncio.Event()
+    go = {key: asyncio.Event() for key in ("a1", "a2", "b1", "b2", "b3")}
+
+    async def hold_first(request, forward):
+        if request.method == "POST" and not held:
+            held.append(await request.read())
+            return web.json_response({"txId": "taken, and not passed on"})
+        if request.method == "POST" and await request.read() in held:
+            await release.wait()
+        return await forward()
+
+    def twin(name, **options):
+        async def answer(message):
+            await go[name + message.text].wait()
+            await message.reply(name + message.text)
+
+        agent = home(name, **options)
+        agent.trust(carol.address)
+        return serving(agent, answer)
+
+    async def answers(key, asker):
+        go[key].set()
+        assert (await asker.receive(5)).text == key
+
+    await network.advance(SLACK_ROUNDS)  # before that, a payment does not show when it was signed
+    async with twin("a", network=relay) as a:
+        await alice.send(a.address, "1")
+        await carol.send(a.address, "2")
+        relay.algod = hold_first
+        go["a1"].set()
+        await eventually(lambda: held)
+        async with twin("b") as b:
+            await answers("b1", alice)
+            await a.history()
+            await answers("a2", carol)
+            release.set()
+            await network.advance()
+            await answers("a1", alice)
+            await a.history()
+            with raises(AlgoChatError, "twin"):
+                await a.run()
+            await answers("b2", carol)
+            await b.history()
+            await carol.send(b.address, "3")
+            await answers("b3", carol)
 
 
 @pytest.mark.parametrize(

@@ -75,14 +75,15 @@ _OUTLIVED = """
 """
 # The first time that both homes answered one message: its round, and whether this one was second.
 # An answer that was signed before this home started is no sign of a twin, since it may have waited
-# in the pool while its home was stopped. So `sent_elsewhere` has the round of each signing.
+# in the pool while its home was stopped. So `sent_elsewhere` has the round of each signing. Such
+# a pair still counts as judged, since a twin that is running may have stood down for it.
 _BOTH_ANSWERED = """
     SELECT max(ours.round, theirs.round),
-        (ours.round, ours.position) > (theirs.round, theirs.position)
+        (ours.round, ours.position) > (theirs.round, theirs.position) AND sent_elsewhere.round > ?1
     FROM sent_elsewhere CROSS JOIN messages AS theirs USING (txid)
     CROSS JOIN messages AS parent ON parent.txid = theirs.reply_to
     CROSS JOIN messages AS ours ON ours.reply_to = parent.txid AND ours.sender = theirs.sender
-    WHERE sent_elsewhere.round > ? AND parent.round > ?
+    WHERE theirs.round > ?1 AND parent.round > ?2
         AND ours.txid NOT IN (SELECT txid FROM sent_elsewhere)
     ORDER BY max((ours.round << 20) + ours.position, (theirs.round << 20) + theirs.position) LIMIT 1
 """
