@@ -28,6 +28,8 @@ _CHEAPER_THAN_A_SEARCH = 4  # blocks
 _INDEXER_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.5)  # about a block in all
 _MAX_DOUBTED_ROUNDS = 64  # the most blocks that a read takes in place of a doubted indexer
 
+Checked = Callable[[Payment], bool]  # whether the caller will check this payment's signature
+
 
 class Batch(NamedTuple):
     """All the payments, in ledger order, from the end of the last batch up to a round."""
@@ -61,8 +63,13 @@ class Reader:
         await self._indexer.round()
         return await self._indexer.first_round()
 
-    async def oldest_first(self, address: str, after: int, through: int) -> AsyncIterator[Batch]:
-        """Yield the address's transactions in the rounds after `after`, up to `through`."""
+    async def oldest_first(
+        self, address: str, after: int, through: int, checked: Checked | None = None
+    ) -> AsyncIterator[Batch]:
+        """Yield the address's transactions in the rounds after `after`, up to `through`.
+
+        A caller that checks only some signatures says which, and the rest may be `is_stripped`.
+        """
         if after < through and after + 1 in (empty := self._empty.get(address, range(0))):
             yield Batch([], after := min(through, empty[-1]))
         failure = None
@@ -70,7 +77,7 @@ class Reader:
             async for batch in self._indexed(
                 address, after, await self._last_from_indexer(after, through)
             ):
-                async for part in self._with_signatures(address, batch):
+                async for part in self._with_signatures(address, batch, checked):
                     after = part.through
                     yield part
         except NodeUnavailable as error:
@@ -90,7 +97,7 @@ class Reader:
         async for page in self._newest_first(Search(address, after, through)):
             for payment in page:
                 if payment.is_stripped and payment.sender == address:
-                    [payment] = await self._stripped.restore(address, [payment])
+                    [payment] = await self._stripped.restore(address, [payment], [payment])
                 if payment.kind == "pay":
                     yield payment
 
@@ -205,16 +212,19 @@ class Reader:
                     async for batch in self._replay(spool, places, search):
                         yield batch
 
-    async def _with_signatures(self, address: str, batch: Batch) -> AsyncIterator[Batch]:
+    async def _with_signatures(
+        self, address: str, batch: Batch, checked: Checked | None
+    ) -> AsyncIterator[Batch]:
         """Split a batch before each round that needs its block, so that a failure loses no work."""
         payments = batch.payments
         if any(map(attrgetter("is_stripped"), payments)):
             payments = []
             for round_, run in groupby(batch.payments, attrgetter("round")):
-                if any(map(lacks_signature, of_round := list(run))) and payments:
+                needed = list(filter(checked, of_round := list(run)))
+                if any(map(lacks_signature, needed)) and payments:
                     yield Batch(payments, round_ - 1)
                     payments = []
-                payments += await self._stripped.restore(address, of_round)
+                payments += await self._stripped.restore(address, of_round, needed)
         yield Batch(payments, batch.through)
 
     async def _replay(

@@ -27,13 +27,15 @@ class StrippedSignatures:
         self._follower = follower
         self._first_kept, self._known_until = 0, 0.0
 
-    async def restore(self, address: str, payments: list[Payment]) -> list[Payment]:
-        """Give their signatures back to an address's payments of one round.
+    async def restore(
+        self, address: str, payments: list[Payment], needed: list[Payment]
+    ) -> list[Payment]:
+        """Give an address's payments of one round their signatures, if one of `needed` lacks it.
 
         If algod has dropped that block, what others sent stays stripped, so that no stranger can
         stop the read. What the address sent itself raises `history_gap`.
         """
-        if not (wanted := {p.txid: p for p in payments if lacks_signature(p)}):
+        if not (wanted := {p.txid: p for p in needed if lacks_signature(p)}):
             return payments
         round_ = payments[0].round
         if (block := await self._block(round_)) is None:

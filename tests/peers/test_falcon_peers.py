@@ -16,11 +16,12 @@ from pydantic import BaseModel
 
 from algochat import Identity, Network, NodeUnavailable
 from algochat.agent.receiving import rereading
-from algochat.chain import http, reader
+from algochat.chain import http, reader, stripped
 from algochat.chain.connection import connect
+from algochat.delegation import revocation
 from algochat.wire import channel, classic, hybrid, request, sealed
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.places import DIRECTORY
+from algochat.wire.places import DIRECTORY, bulletin
 from localnet import Faults
 from tests.falcon import FalconWallet
 from tests.peers.clients import Client, texts
@@ -277,3 +278,31 @@ async def test_a_paid_request_that_is_refused_is_refunded(network, fay, start):
     before = await balance(network, fay)
     await shop.idle()
     assert await balance(network, fay) == before + 99_000  # less the fee of the refund
+
+
+async def test_a_dropped_note_to_someone_else_holds_up_no_mail(network, fay, start, monkeypatch):
+    monkeypatch.setattr(stripped, "RECHECK_SECONDS", 0)
+    identity = await funded(network)
+    await fay.post(Identity.generate().address, b"not for alice")
+    await network.advance(50)
+    await fay.announce()
+    await write_before_start(network, fay, identity, "one")
+    network.faults = OLD_AND_PRUNED
+    alice = await start("alice", identity=identity)
+    network.faults = Faults(indexer_omits_falcon=True, keep_blocks=80)
+    await fay.say(alice, "two")
+    alice.trust(fay.address)
+    assert await texts(alice) == ["one", "two"]
+
+
+async def test_junk_at_a_bulletin_costs_no_block(network, relay, fay, alice, start):
+    rounds = set()
+    for _ in range(5):
+        await fay.post(bulletin(alice.address), revocation.PREFIX + b"junk")
+        rounds.add(f"/v2/blocks/{network.round}")
+    await network.advance(10)
+    await indexed(network)
+    network.faults = OLD
+    bob = await start("bob", network=relay)
+    await bob.send(alice.address, "hello")
+    assert not rounds & set(relay.paths)

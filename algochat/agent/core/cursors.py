@@ -11,7 +11,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
-from algochat.chain.reader import Batch
+from algochat.chain.reader import Batch, Checked
 from algochat.errors import StoreUnavailable
 from algochat.wire.payment import Payment
 
@@ -43,12 +43,14 @@ class Cursors:
         through: int | None = None,
         prepare: Prepare | None = None,
         at: str | None = None,
+        checked: Checked | None = None,
     ) -> None:
         """Give `absorb` the address's payments since the last read, up to a round or to now.
 
         `absorb` runs in the transaction that moves the cursor, so it sees each payment exactly
         once, even if another process reads the same address. `prepare` sees them first, and may
         await. With `at`, the payments are that address's, and `address` only names the cursor.
+        `checked` is passed to the reader.
         """
         runtime = self._runtime
         if through is None:
@@ -57,7 +59,8 @@ class Cursors:
             return
         async with self._readers.setdefault(address, asyncio.Lock()):
             after = self._positions[address] = max(self.position(address), self.stored(address))
-            async for batch in runtime.chain.reader.oldest_first(at or address, after, through):
+            batches = runtime.chain.reader.oldest_first(at or address, after, through, checked)
+            async for batch in batches:
                 if batch.payments:
                     if prepare:
                         await prepare(batch.payments)

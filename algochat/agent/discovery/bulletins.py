@@ -27,7 +27,10 @@ class Bulletins:
 
     async def read(self, owner: str, through: int | None = None) -> None:
         """Take in what is new at the owner's bulletin. Raises NodeUnavailable."""
-        await self._cursors.read(bulletin(owner), partial(self._absorb, owner), through)
+        absorb = partial(self._absorb, owner)
+        await self._cursors.read(
+            bulletin(owner), absorb, through, checked=lambda payment: payment.sender == owner
+        )
 
     async def read_card(self, owner: str, through: int | None = None) -> None:
         """Read enough to know the newest card. One that is newer than a gap in history will do."""

@@ -189,7 +189,8 @@ class ClassicKeys:
         return earlier, later
 
     async def _first_shown(self, address: str, key: bytes, through: int) -> tuple[int, int] | None:
-        async for batch in self._runtime.chain.reader.oldest_first(address, 0, through):
+        reader = self._runtime.chain.reader
+        async for batch in reader.oldest_first(address, 0, through, lambda p: p.sender == address):
             for payment in batch.payments:
                 seen = key_shown_by(payment) if payment.sender == address else None
                 if seen and seen.key == key and payment.is_authentic(self._runtime.genesis_hash):

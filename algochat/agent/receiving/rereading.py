@@ -109,14 +109,18 @@ class Rereading:
 
     async def _read_to_cursor(self, sender: str, lane: str, *, from_start: bool) -> None:
         runtime, me = self._runtime, self._runtime.address
+
+        def is_ours(payment: Payment) -> bool:
+            return {payment.sender, payment.receiver} == {sender, me}
+
         while first := overflow.first_round(self._db, sender):
             clear = partial(pieces.drop_all, self._db, lane)
             await runtime.store(clear, STORE_SECONDS)
             # The pieces of one message share a validity window.
             after = 0 if from_start else max(first - MAX_VALIDITY_ROUNDS - 1, 0)
             through = max(self._cursors.stored(me), first)
-            async for batch in runtime.chain.reader.oldest_first(sender, after, through):
-                ours = [p for p in batch.payments if {p.sender, p.receiver} == {sender, me}]
+            async for batch in runtime.chain.reader.oldest_first(sender, after, through, is_ours):
+                ours = list(filter(is_ours, batch.payments))
                 if not ours and batch.through < through:
                     continue
                 await self._classic.prepare(ours)
