@@ -1,14 +1,15 @@
 """Answers in the AlgoChat 1.6 rooms to which the agent was added as a bot.
 
 A post leaves the inbox at once for the `Backlog`, so that a busy room holds up no direct mail. Each
-room's posts then take turns. At its turn a post is judged by the room as it is then, and is counted
-against the limits. Only after that does it reach a mind or a task.
+room's posts then take turns. At its turn a post is judged by the room as it was and as it is, and
+is counted against the limits. Only after that does it reach a mind or a task.
 """
 
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, NodeUnavailable, NoKey
@@ -19,13 +20,14 @@ from algochat.serve.bot_limits import BotLimits
 from algochat.serve.bot_list import CommandList
 from algochat.serve.config import AgentConfig
 from algochat.serve.log import Reporter
+from algochat.serve.outages import patiently
 from algochat.serve.replies import NOTICE, Replier
-from algochat.serve.slash import Answer, SlashCommands, cut_off, fit
+from algochat.serve.slash import Answer, SlashCommands, cut_off, fit, refusal
 from algochat.wire.room_bot import HELP, Command, Listener
 from algochat.wire.room_text import RoomText
 
-MAX_WAITING = 100  # posts of one room. Any more are skipped.
-OUTAGE_SECONDS = 5.0  # between a waiting post's looks for a node
+MAX_WAITING = 100  # strangers' posts in one room, and as many of contacts. Any more are skipped.
+MAX_COMMAND_SECONDS = 3600  # the author of an older command may no longer want it run
 
 
 class RoomBot:
@@ -55,7 +57,7 @@ class RoomBot:
         self._left_over = self._backlog.posts()  # by the last run
         self._rooms: dict[str, MailboxRoom] = {}
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by room
-        self._waiting = Counter[str]()  # by room
+        self._waiting = Counter[tuple[str, bool]]()  # by `_queue`
         self._thinking = asyncio.Lock()  # all rooms together get one call of the mind at a time
         self._in_hand: dict[str, asyncio.Task[None]] = {}  # by the post's id
         self._chores: dict[tuple[str, str], asyncio.Task[None]] = {}  # by their kind and room
@@ -69,6 +71,9 @@ class RoomBot:
             post = self._left_over.pop(0)
             if room := self._rooms.get(post.room or ""):
                 self._start(room, post, is_left_over=True)
+        for (_, id_), chore in self._chores.items():
+            if id_ not in self._rooms:  # it has been left
+                chore.cancel()
         self._chores = {key: chore for key, chore in self._chores.items() if not chore.done()}
         for id_, room in self._rooms.items():
             if self._is_stopping or self._me.address not in room.bots:
@@ -87,7 +92,7 @@ class RoomBot:
             return False
         if post.txid in self._in_hand:
             return True
-        is_full = self._waiting[room.id] >= MAX_WAITING
+        is_full = self._waiting[self._queue(room, post)] >= MAX_WAITING
         if why := self._why_not(room, post) or (is_full and "came while too many were waiting"):
             self._ignore(post, why)
         else:
@@ -113,16 +118,22 @@ class RoomBot:
 
     # A post's way
 
+    def _queue(self, room: MailboxRoom, post: Message) -> tuple[str, bool]:
+        """Strangers' posts are counted apart, so that they cannot crowd out a contact's."""
+        return room.id, self._limits.is_known(post.sender)
+
     def _start(self, room: MailboxRoom, post: Message, *, is_left_over: bool) -> None:
-        self._waiting[room.id] += 1
-        task = self._in_hand[post.txid] = self._spawn(self._handle(room, post, is_left_over))
+        self._waiting[queue := self._queue(room, post)] += 1
+        task = self._in_hand[post.txid] = self._spawn(self._handle(room, post, queue, is_left_over))
         task.add_done_callback(lambda _: self._in_hand.pop(post.txid))
 
-    async def _handle(self, room: MailboxRoom, post: Message, is_left_over: bool) -> None:
+    async def _handle(
+        self, room: MailboxRoom, post: Message, queue: tuple[str, bool], is_left_over: bool
+    ) -> None:
         slow = None
         try:
             async with self._turns[room.id]:
-                self._waiting[room.id] -= 1
+                self._waiting[queue] -= 1
                 if self._is_stopping:
                     return
                 if owed := self._backlog.answer(post):
@@ -139,23 +150,18 @@ class RoomBot:
 
     async def _admit(self, room: MailboxRoom, post: Message, is_left_over: bool) -> bool:
         """Whether to answer the post now. If so, it has been counted."""
-        while True:
-            try:
-                why = await self._take_turn(room, post, is_left_over)
-            except NodeUnavailable:  # which the agent reports
-                await asyncio.sleep(OUTAGE_SECONDS)
-                continue
-            except AlgoChatError as error:
-                why = f"cannot be answered: {error}"
-            if why:
-                self._ignore(post, why)
-            # Another process on this home may have had it in its backlog too.
-            return not why and self._backlog.is_waiting(post)
+        try:
+            why = await patiently(partial(self._take_turn, room, post, is_left_over))
+        except AlgoChatError as error:
+            why = f"cannot be answered: {error}"
+        if why:
+            self._ignore(post, why)
+        return not why
 
     async def _take_turn(self, room: MailboxRoom, post: Message, is_left_over: bool) -> str | None:
-        if why := await self._judge(room, post) or await self._limits.take(room, post.sender):
-            return why
-        return "has been answered" if is_left_over and await self._replies_to(room, post) else None
+        if is_left_over and await self._replies_to(room, post):
+            return "has been answered"
+        return await self._judge(room, post) or await self._limits.take(room, post.sender)
 
     async def _judge(self, room: MailboxRoom, post: Message) -> str | None:
         """Read the room to its end, and say why not to answer now. Raises NodeUnavailable."""
@@ -166,7 +172,7 @@ class RoomBot:
         return self._why_not(room, post) or ("is over the room's rate" if is_over_rate else None)
 
     def _why_not(self, room: MailboxRoom, post: Message) -> str | None:
-        """Judge a post by the room as it was last read."""
+        """Judge a post by the room as it was when the post was made, and as it was last read."""
         bots, said = room.bots, RoomText(post.text, post.reply_to, post.mentions)
         if not (bot := bots.get(self._me.address)):
             return "is in a room where this agent is no bot"
@@ -174,8 +180,11 @@ class RoomBot:
             return "is a bot's"
         if post.sender not in room.members or post.sender in self._agent.blocked():
             return "is by someone who has been removed or blocked"
+        if not (then := room.bot_for(post)):
+            return "is from before this agent or its author was last added, or is no longer heard"
         is_reply = self._is_reply(post)
-        if not (post.text.strip() and self._me.answers(bot.mode, said, is_reply=is_reply)):
+        is_wanted = (self._me.answers(each.mode, said, is_reply=is_reply) for each in (then, bot))
+        if not (post.text.strip() and all(is_wanted)):
             return "is not for this bot"
         is_addressed = is_reply or self._me.is_mentioned(said)
         if not (self._replier or is_addressed or self._me.command_in(post.text)):
@@ -190,8 +199,11 @@ class RoomBot:
 
     async def _answer(self, room: MailboxRoom, post: Message) -> asyncio.Task[Answer] | None:
         """Answer a post, or return its task if that is slow, so that the room need not wait."""
-        self._reporter.note("received", _about(post), post.sender)
         command = self._me.command_in(post.text)
+        is_old = command and await patiently(partial(room.age, post)) > MAX_COMMAND_SECONDS
+        if not self._backlog.is_waiting(post):  # another process on this home has had it too
+            return None
+        self._reporter.note("received", _about(post), post.sender)
         if not command and self._replier:
             await self._talk(room, post, self._replier)
         elif not command or command.name == HELP:
@@ -200,6 +212,8 @@ class RoomBot:
             await self._deliver(room, post, arguments)
         elif post.redelivered:  # another home may have run it
             await self._delivery.post(room, post, cut_off(command.name).text)
+        elif is_old:
+            await self._deliver(room, post, refusal(command.name, "stale"))
         else:
             self._backlog.keep(post, cut_off(command.name))
             work = asyncio.create_task(self._run(post, command, arguments))
@@ -224,7 +238,11 @@ class RoomBot:
             if not await self._is_still_wanted(room, post):
                 return
             text = await replier.ask_mind(conversation)
-        if text and await self._is_still_wanted(room, post):
+        if not text:
+            return
+        if why := await patiently(partial(self._judge, room, post)):
+            self._ignore(post, why)
+        else:
             txid = await self._delivery.post(room, post, text)
             if txid and not text.startswith(NOTICE):
                 self._exchanges.add(post, txid)
@@ -233,7 +251,7 @@ class RoomBot:
         """Judge a post again after a wait, in which the room may have changed."""
         try:
             why = await self._judge(room, post)
-        except NodeUnavailable:  # a reply waits for the node
+        except NodeUnavailable:  # the other rooms must not wait for this one
             why = self._why_not(room, post)
         if why:
             self._ignore(post, why)
@@ -258,12 +276,14 @@ class RoomBot:
 
     async def _pay_debt(self, room: MailboxRoom, post: Message, owed: Answer) -> None:
         """Have one more try at an answer that an earlier run did not see arrive."""
-        if fit(owed.text, post.txid, POST_BYTES) not in await self._replies_to(room, post):
+        replies = await patiently(partial(self._replies_to, room, post))
+        text = fit(owed.text, post.txid, POST_BYTES)
+        if not any(own.text == text or not own.room for own in replies):  # posted, or mailed
             await self._delivery.deliver(room, post, owed)
         self._backlog.remove(post)
 
-    async def _replies_to(self, room: MailboxRoom, post: Message) -> list[str]:
-        return [own.text for own in await self._delivery.said(room) if own.reply_to == post.txid]
+    async def _replies_to(self, room: MailboxRoom, post: Message) -> list[Message]:
+        return [own for own in await self._delivery.said(room) if own.reply_to == post.txid]
 
     def _ignore(self, post: Message, why: str) -> None:
         self._reporter.note("ignored", f"{_about(post)} {why}", post.sender)
@@ -273,7 +293,7 @@ class RoomBot:
     async def _take_posts(self, room: MailboxRoom) -> None:
         """Without a mind, all other mail stays in the inbox."""
         while True:
-            await self.hear(await self._agent.receive(room=room))
+            await patiently(partial(self.hear, await self._agent.receive(room=room)))
             await asyncio.sleep(0)  # a backlog must not starve the rest of the program
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -2,10 +2,12 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 
-from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, StoreUnavailable
+from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, Receipt, StoreUnavailable
 from algochat.models.conversation import Line
 from algochat.serve.log import Reporter
+from algochat.serve.outages import patiently
 from algochat.serve.replies import NOTICE
 from algochat.serve.slash import Answer, fit
 from algochat.wire.room_post import OVERHEAD_BYTES
@@ -98,6 +100,8 @@ class Delivery:
         if not answer.private:
             is_said = await self.post(room, post, answer.text)
             return bool(is_said) or not answer.is_owed or await self._mail(post, answer.text)
+        with suppress(AlgoChatError):  # only to wait out an outage
+            await patiently(room.rate_wait)
         if is_sent := await self._mail(post, answer.private):
             self._backlog.remove(post)
         outcome = "have sent" if is_sent else "could not send"
@@ -106,13 +110,13 @@ class Delivery:
 
     async def post(self, room: MailboxRoom, post: Message, text: str) -> str | None:
         """Reply in the room, and return the reply's id if that worked."""
-        if self._agent.address not in room.bots:  # as an ordinary member it is silent
-            self._failed(post, "posted", "This agent is no longer a bot in the room.")
-            return None
         try:
-            receipt = await post.reply(fit(text, post.txid, POST_BYTES))
+            receipt = await patiently(partial(self._reply, room, post, text))
         except AlgoChatError as error:
             self._failed(post, "posted", error)
+            return None
+        if not receipt:
+            self._failed(post, "posted", "This agent or the post's author has left the room.")
             return None
         line = f"{receipt.txid} to {post.sender} in room {post.room}"
         self._reporter.note(
@@ -124,6 +128,11 @@ class Delivery:
         """This key's posts in the room, from any home, and its latest direct mail. It is slow."""
         said = (*await self._agent.history(limit=_LATEST), *await room.history())
         return [m for m in said if m.room in (room.id, None) and m.status in ("sent", "sending")]
+
+    async def _reply(self, room: MailboxRoom, post: Message, text: str) -> Receipt | None:
+        await room.rate_wait()  # which reads the room to its end
+        is_bot = room.bot_for(post)  # an ordinary member could post too, and must be silent
+        return await post.reply(fit(text, post.txid, POST_BYTES)) if is_bot else None
 
     async def _mail(self, post: Message, text: str) -> bool:
         try:

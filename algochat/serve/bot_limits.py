@@ -16,10 +16,13 @@ class BotLimits:
         self._config = config
         self._counts = DailyCounts(agent, "posts")
 
+    def is_known(self, member: str) -> bool:
+        return member in self._agent.contacts() or member in self._agent.roots()
+
     async def take(self, room: MailboxRoom, member: str) -> str | None:
         """Count one answer to a member, or say why there is to be none. Raises SendFailed."""
         agent, posts = self._agent, self._config.daily_posts
-        if member in agent.contacts() or member in agent.roots():
+        if self.is_known(member):
             setting, limits = "daily_messages", {member: self._config.daily_messages}
         else:
             shares = {member: MEMBER_SHARES, f"room {room.id}": ROOM_SHARES, "all": 1}

@@ -90,8 +90,7 @@ class SlashCommands:
         if error.code in ("bad_arguments", "bad_scope"):
             why = error.message if error.code == "bad_arguments" else "An argument is not allowed"
             return Answer(f"{why}. {self._usage(command)}")
-        text = f"/{command} was refused ({error.code}). {_ADVICE.get(error.code, '')}"
-        return Answer(text.strip(), is_owed=error.code in _BY_PEOPLE)
+        return refusal(command, error.code)
 
     def _usage(self, command: str) -> str:
         holes = (_hole(*argument) for argument in self._config(command).arguments.items())
@@ -99,6 +98,11 @@ class SlashCommands:
 
     def _config(self, command: str) -> TaskConfig:
         return self._configs[self.tasks[command]]
+
+
+def refusal(command: str, code: str) -> Answer:
+    text = f"/{command} was refused ({code}). {_ADVICE.get(code, '')}"
+    return Answer(text.strip(), is_owed=code in _BY_PEOPLE)
 
 
 def cut_off(command: str) -> Answer:

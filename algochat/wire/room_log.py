@@ -67,6 +67,10 @@ class RoomLog:
         """The address's membership at that place, if it had one."""
         return self._seats[address].at(place) if address in self._seats else None
 
+    def has_stayed(self, address: str, since: Place) -> bool:
+        """Whether the address has been a member from that place until now, without a break."""
+        return address in self._seats and None not in self._seats[address].since(since)
+
     @staticmethod
     def allows_creation(entry: Entry, mailbox: str, parent: "RoomLog | None" = None) -> bool:
         """Whether the entry makes a room at a mailbox that has none. A channel needs its parent."""
@@ -202,6 +206,11 @@ class _Timeline(Generic[T]):
 
     def set(self, place: Place, value: T | None) -> None:
         self._changes.append((place, value))
+
+    def since(self, place: Place) -> list[T | None]:
+        """The value at that place, and each later one."""
+        later = self._changes[bisect_right(self._changes, place, key=itemgetter(0)) :]
+        return [self.at(place), *(value for _, value in later)]
 
     def at(self, place: Place) -> T | None:
         count = bisect_right(self._changes, place, key=itemgetter(0))

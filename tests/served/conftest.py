@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
+from algochat import Identity
 from algochat.cli import Context
 from algochat.serve.command import serve
 from tests.minds.providers import serve_models
@@ -116,3 +117,22 @@ def bot(provider, served, folder, client, member):
         return chat
 
     return bot
+
+
+@pytest.fixture
+def identity(monkeypatch):
+    """The served agent's, so that it is the same in every home."""
+    monkeypatch.setenv("ALGOCHAT_MNEMONIC", (identity := Identity.generate()).mnemonic())
+    return identity
+
+
+@pytest.fixture
+def runs(folder):
+    file = folder / "work" / "runs"
+    return lambda: len(file.read_text().split()) if file.exists() else 0
+
+
+@pytest.fixture
+def pipe(folder):
+    """Opens the pipe that /wait reads, and so returns once that is running."""
+    return lambda: asyncio.to_thread((folder / "work" / "pipe").open, "w")

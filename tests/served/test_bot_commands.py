@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from algochat import Agent, Identity
+from algochat import Agent
 from algochat.serve import bot_list, server, tool_calls
 from tests.peers.current_client import Op
 from tests.served.rooms import MODEL, TASKS, Chat, until
@@ -17,25 +17,6 @@ LIST = """Commands for @helper:
 /mark - Run mark.
 /wait - Run wait."""
 INTERRUPTED = "was interrupted, and may have run. Check before you send it again."
-
-
-@pytest.fixture
-def identity(monkeypatch):
-    """The served agent's, so that it is the same in every home."""
-    monkeypatch.setenv("ALGOCHAT_MNEMONIC", (identity := Identity.generate()).mnemonic())
-    return identity
-
-
-@pytest.fixture
-def runs(folder):
-    file = folder / "work" / "runs"
-    return lambda: len(file.read_text().split()) if file.exists() else 0
-
-
-@pytest.fixture
-def pipe(folder):
-    """Opens the pipe that /wait reads, and so returns once that is running."""
-    return lambda: asyncio.to_thread((folder / "work" / "pipe").open, "w")
 
 
 def task(name, more=""):
@@ -209,7 +190,6 @@ async def test_a_result_that_cannot_be_posted_goes_by_direct_mail(bot, client, p
         await (chat.set_bot(2, 1, 600) if change == "rate" else chat.room.remove(chat.address))
         if change == "membership":
             await chat.room.add(chat.address)
-            await chat.ignored("So that it has read this far")
         writing.write("late")
     [mail] = await until(client.inbox)
     assert mail.text == "[notice] /wait is done. Its output is:\nlate"

@@ -39,6 +39,11 @@ class Posts:
         query = f"SELECT * FROM messages WHERE {_IN_ROOM} AND id > ? ORDER BY id LIMIT 1"
         return self._db.rows(query, address, after)
 
+    def place_of(self, address: str, txid: str) -> tuple[int, int] | None:
+        """The round and position of a post at this address, if there is one with that id."""
+        query = "SELECT round, position FROM messages WHERE txid = ? AND +receiver = ?"
+        return next(map(tuple, self._db.rows(query, txid, address)), None)
+
     def has_roster(self, address: str) -> bool:
         query = "SELECT 1 FROM messages WHERE mode = 'room' AND receiver = ? AND kind = 'roster'"
         return bool(self._db.value(f"{query} LIMIT 1", address))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from algochat.agent.core.runtime import Runtime
+from algochat.agent.messages.message import Message
 from algochat.agent.messages.posts import Posts
 from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.membership import Membership
@@ -68,6 +69,28 @@ class MailboxRoom(Room):
     @property
     def addresses(self) -> list[str]:
         return [self._state.mailbox]
+
+    def bot_for(self, post: Message) -> Bot | None:
+        """The settings that this agent had as a bot when the post was made.
+
+        It is None if the agent was no bot then, if it or the author has been removed since, or if
+        the room is no longer heard. One who is added again may have another role.
+        """
+        origin, me, mailboxes = self._origin, self._runtime.address, self._mailboxes
+        known, place = mailboxes.known_log(origin), self._posts.place_of(origin, post.txid)
+        if not (place and (seat := known.seat(me, place)) and known.has_stayed(post.sender, place)):
+            return None
+        room: str | None = origin
+        while room:  # a place in a channel ends with that in its parent
+            if not mailboxes.known_log(room).has_stayed(me, place):
+                return None
+            room = mailboxes.parent(room)
+        is_heard = self._rooms.is_audible(origin) and self._rooms.heard_among(origin, [post.sender])
+        return seat.bot if is_heard else None
+
+    async def age(self, post: Message) -> int:
+        """The seconds of block time since the post was made."""
+        return await self._runtime.chain.time() - int(post.time.timestamp())
 
     async def rate_wait(self) -> int:
         """Catch up, and give the seconds of block time until the agent may post as a bot, or 0.
