@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from algochat.agent.tasks.call import Call, PulledCall
     from algochat.agent.tasks.handles import Job, Jobs
     from algochat.agent.tasks.updates import Update
+    from algochat.attachment import File
     from algochat.chain.network import Network, NetworkLike
     from algochat.delegation.approval import Approval, Quorum, Review
     from algochat.delegation.audit import Decision, verify_receipts
@@ -75,6 +76,7 @@ else:
             "algochat.agent.tasks.call": ["Call", "PulledCall"],
             "algochat.agent.tasks.handles": ["Job", "Jobs"],
             "algochat.agent.tasks.updates": ["Update"],
+            "algochat.attachment": ["File"],
             "algochat.chain.network": ["Network", "NetworkLike"],
             "algochat.delegation.approval": ["Approval", "Quorum", "Review"],
             "algochat.delegation.audit": ["Decision", "verify_receipts"],
@@ -110,6 +112,7 @@ __all__ = [
     "Decision",
     "Draft",
     "Entry",
+    "File",
     "Found",
     "Grant",
     "HomePolicy",

@@ -60,7 +60,7 @@ from algochat.time_limit import TimeLimit
 from algochat.units import check_limit, parse_amount, parse_duration
 from algochat.wire import announcement, psk
 from algochat.wire.card import Card, parse_description, parse_skills
-from algochat.wire.payload import Content, Kind, Payload
+from algochat.wire.payload import Kind, Payload, Sendable
 from algochat.wire.places import bulletin
 from algochat.wire.psk import PskLink
 from algochat.wire.request import Notice, TaskInfo
@@ -361,7 +361,7 @@ class Agent:
     async def send(
         self,
         to: str,
-        content: Content,
+        content: Sendable,
         *,
         reply_to: str | None = None,
         pay: str | None = None,
@@ -384,7 +384,7 @@ class Agent:
 
     async def price(
         self,
-        content: Content,
+        content: Sendable,
         to: str | None = None,
         *,
         classic: bool = False,

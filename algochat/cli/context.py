@@ -13,9 +13,10 @@ from cyclopts import Parameter, Token
 from algochat import terminal
 from algochat.cli.screen import Screen, Segment
 from algochat.errors import BadInput
-from algochat.files import read_text
+from algochat.files import read_bytes, read_text
 
 if TYPE_CHECKING:
+    from algochat import attachment
     from algochat.agent.agent import Agent
     from algochat.chain.network import Network
     from algochat.cli.home import Home
@@ -103,6 +104,14 @@ class Context:  # The common options, and a command's way to the terminal and to
         if not (text := read_text(file or Path("-"), what, limit)):
             raise BadInput("input_needed", f"There is nothing in {what}", fix)
         return text
+
+    def attachment(self, path: Path) -> "attachment.File":
+        """The file that is to be sent, which is standard input for `-`."""
+        from algochat.attachment import MAX_FILE_BYTES, File
+
+        if str(path) == "-":
+            return File("", read_bytes(path, "the attached file", MAX_FILE_BYTES))
+        return File.read(path)
 
     # Agents
 

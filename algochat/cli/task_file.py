@@ -20,6 +20,7 @@ from algochat.agent.tasks.arguments import arguments_model as arguments_model
 from algochat.agent.tasks.call import Call
 from algochat.cli.config import blaming
 from algochat.delegation.policy import Rule
+from algochat.delegation.scope import folded
 from algochat.errors import BadInput
 from algochat.own_files import own_files
 from algochat.tables import ArgumentName, File, Table, Words
@@ -90,14 +91,14 @@ def check_paths(
     for name, kind in kinds.items():
         if kind == "path" or (kind == "text" and f"{{{name}}}" in scoped):
             path = call.path(directory, values[name])
-            if _is_own(path, directory):
+            if is_own(path, directory):
                 message = f"`{name}` takes in the agent's own files"
                 raise call.refusal("private_path", message, "Name another path")
             if link := _link_out_of(path):
                 call.path(directory, link.relative_to(directory))
 
 
-def _is_own(path: Path, directory: Path) -> bool:
+def is_own(path: Path, directory: Path) -> bool:
     """Whether the path overlaps the agent's secrets, or its code or settings in `directory`."""
     fixed = (own for own in _real(own_files.unwritable()) if own.is_relative_to(directory))
     if any(_overlap(path, own) for own in (*_real(own_files.unreadable()), *fixed)):
@@ -125,7 +126,7 @@ def _real(paths: Iterable[Path]) -> list[Path]:
 def _overlap(one: Path, other: Path) -> bool:
     """Whether either path contains the other. Case is ignored, as on some file systems."""
     parts = zip(one.parts, other.parts, strict=False)
-    return all(ours.casefold() == theirs.casefold() for ours, theirs in parts)
+    return all(folded(ours) == folded(theirs) for ours, theirs in parts)
 
 
 def _link_out_of(folder: Path) -> Path | None:

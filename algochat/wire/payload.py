@@ -9,10 +9,11 @@ import brotli
 import msgpack
 from pydantic_core import from_json, to_json
 
+from algochat.attachment import MARK, MAX_FILE_BYTES, File, received, with_files
 from algochat.errors import BadData, BadInput
 from algochat.wire.record import unpack
 
-MAX_BODY_BYTES = 1 << 20
+MAX_BODY_BYTES = MAX_FILE_BYTES
 _MAX_ENCODED_BYTES = MAX_BODY_BYTES + 1024
 _TXID = re.compile("[A-Z2-7]{52}")
 _RAW, _BROTLI = b"\x00", b"\x01"
@@ -21,6 +22,7 @@ _RAW, _BROTLI = b"\x00", b"\x01"
 _BEST_QUALITY_BELOW_BYTES = 32 * 1024
 
 Content = str | bytes | dict[str, Any] | list[Any]
+Sendable = Content | File
 
 
 class Kind(StrEnum):
@@ -48,6 +50,7 @@ class Payload:
     body: bytes = field(repr=False)
     reply_to: str | None = None
     unpacked_bytes: int = field(default=0, compare=False)  # its size after decompression
+    file: File | None = None  # the body with its name and type, if it is bytes that have them
 
     def __post_init__(self) -> None:
         """Drop a `reply_to` that is not a transaction id, since only those can be answered."""
@@ -55,8 +58,10 @@ class Payload:
             self.reply_to = None
 
     @classmethod
-    def of(cls, content: Content, reply_to: str | None = None) -> Self:
-        """Wrap a caller's text, bytes or JSON. Raises BadInput if it would not read back."""
+    def of(cls, content: Sendable, reply_to: str | None = None) -> Self:
+        """Wrap a caller's text, bytes, file or JSON. Raises BadInput if it would not read back."""
+        if isinstance(content, File):
+            return cls(Kind.BYTES, content.data, reply_to, file=content)
         if isinstance(content, bytes):
             return cls(Kind.BYTES, content, reply_to)
         try:
@@ -64,11 +69,14 @@ class Payload:
                 return cls(Kind.TEXT, content.encode(), reply_to)
             if isinstance(content, dict | list):
                 body = to_json(content)
-                from_json(body, allow_inf_nan=False)
+                parsed = from_json(body, allow_inf_nan=False)
+                if MARK.encode() in body and with_files(parsed) != parsed:
+                    message = "A file cannot be part of a JSON message"
+                    raise BadInput("bad_content", message, "Send it as a message of its own")
                 return cls(Kind.JSON, body, reply_to)
         except ValueError:
             pass
-        message = "A message is valid Unicode text, bytes, or a dict or list that JSON can hold"
+        message = "A message is valid Unicode, bytes, a File, or a dict or list that JSON can hold"
         raise BadInput("bad_content", message, "Convert it to one of those")
 
     def content(self) -> Content:
@@ -91,6 +99,8 @@ class Payload:
         fields: dict[str, object] = {"k": self.kind.value, "b": self.body}
         if self.reply_to is not None:
             fields["r"] = self.reply_to
+        if self.file:
+            fields |= {"n": self.file.name, "t": self.file.media_type}
         return _RAW + msgpack.packb(fields)
 
     @classmethod
@@ -109,6 +119,8 @@ class Payload:
         ):
             raise BadData("The message is of an unknown kind")
         payload = cls(_KINDS[kind], body, fields.get("r"), len(data))
+        if payload.kind is Kind.BYTES and isinstance(name := fields.get("n"), str):
+            payload.file = received(name, body, fields.get("t"))
         payload.content()  # checked now, so that it cannot fail when it is read later
         return payload
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgpack
+from pydantic_core import to_json
 
-from algochat import AlgoChatError, BotMode, Identity, Network, PskLink
+from algochat import AlgoChatError, BotMode, File, Identity, Network, PskLink
 from algochat.address import digest, parse_address
 from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.endpoint import Endpoint, Role
@@ -35,6 +36,7 @@ from algochat.wire import (
 from algochat.wire.announcement import announcements, kem_key_shown_by, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.falcon import FalconSignature
+from algochat.wire.packed import pack_json, unpack_json
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from algochat.wire.room import Invitation, Move, Roster, Ticket
@@ -240,6 +242,12 @@ TARGETS = {
     "piece": (lambda data: sealed.join([data]), known("channel", "answer", "notes", 0)),
     "opening": (opening, sealed.join([known("channel", "opening", "notes", n) for n in (0, 1)])),
     "payload": (Payload.decode, Payload.of({"a": [1]}, "ID").encode()),
+    "file": (Payload.decode, Payload.of(File("café.md", b"# Menu")).encode()),
+    "file name": (text(lambda name: File(name, b"")), "../CON.é.txt".encode()),
+    "packed": (
+        unpack_json,
+        pack_json(to_json({"files": [File("a.bin", bytes(100))]})),
+    ),
     "compressed": (Payload.decode, compress(Payload.of("text " * 50).encode())),
     "card": (
         lambda data: Card.decode(data).to_a2a(),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from algochat import Agent, BadInput
+from algochat import Agent, BadInput, File
 from tests.peers.clients import hiding
 from tests.support import funded, note_limit, raises, sent_by
 
@@ -31,7 +31,7 @@ async def main(network, seed, home, peer, publish):
             return print(json.dumps(error.code))
         answer, key = await agent.receive(60), await agent.peer_key(peer)
         found = [algochat.__file__, key.fingerprint, key.verified]
-        print(json.dumps([*found, receipt.mode, answer.mode, answer.text]))
+        print(json.dumps([*found, receipt.mode, answer.mode, answer.text or answer.content.hex()]))
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -112,3 +112,12 @@ async def test_it_is_sent_no_cancel(old, alice):
     with raises(BadInput, "old_peer"):
         await job.cancel()
     assert alice.spending() == before
+
+
+async def test_it_gets_the_bytes_of_a_file(old, alice):
+    async def attach():
+        await (await alice.receive(60)).reply(File("café.bin", b"\xca\xfe"))
+
+    alice.trust(old.address)
+    found, _ = await asyncio.gather(old(alice), attach())
+    assert found[-1] == "cafe"

@@ -7,7 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal
 
-from algochat.wire.payload import Content, Payload
+from algochat.attachment import File
+from algochat.wire.payload import Content, Payload, Sendable
 
 
 class Mode(StrEnum):
@@ -36,12 +37,12 @@ class Receipt:
 
 
 Status = Literal["received", "request", "sent", "sending", "refused", "expired"]
-Reply = Callable[["Message", Content, bool], Awaitable[Receipt]]
+Reply = Callable[["Message", Sendable, bool], Awaitable[Receipt]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """Text, JSON or bytes. Only `sender` is proved; what it says is the sender's word."""
+    """Text, JSON, bytes or a file. Only `sender` is proved; what it says is the sender's word."""
 
     sender: str
     receiver: str  # for a post, the room's address
@@ -61,15 +62,25 @@ class Message:
     _reply: Reply = field(repr=False, compare=False)
 
     @cached_property
-    def content(self) -> Content:
+    def _unpacked(self) -> Payload:
         """It is unpacked only when asked for, since a stranger's one note can hold a mebibyte."""
-        return Payload.decode(self._payload).content()
+        return Payload.decode(self._payload)
+
+    @cached_property
+    def content(self) -> Content:
+        """The text, the JSON or the bytes. Of a file, it is the bytes."""
+        return self._unpacked.content()
+
+    @property
+    def file(self) -> File | None:
+        """The bytes with their name and type, if they were sent as a file."""
+        return self._unpacked.file
 
     @property
     def text(self) -> str:
         """The content if it is text, and otherwise empty."""
         return self.content if isinstance(self.content, str) else ""
 
-    async def reply(self, content: Content, *, compress: bool = False) -> Receipt:
+    async def reply(self, content: Sendable, *, compress: bool = False) -> Receipt:
         """Answer where this was said: to the other side, or in the room."""
         return await self._reply(self, content, compress)

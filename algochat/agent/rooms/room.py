@@ -12,7 +12,7 @@ from algochat.agent.rooms.posting import Poster
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.units import check_limit
-from algochat.wire.payload import Content, Payload
+from algochat.wire.payload import Payload, Sendable
 from algochat.wire.room import Ticket
 
 
@@ -66,7 +66,7 @@ class Room:
         """The owner, then the others on the newest roster that has been read."""
         return self._rooms.members(self._origin)
 
-    async def post(self, content: Content, *, compress: bool = False) -> Receipt:
+    async def post(self, content: Sendable, *, compress: bool = False) -> Receipt:
         """Post to all the members. `compress` is as for `Agent.send`.
 
         If a member's account has been rekeyed, the owner's post removes that member first, and any

@@ -21,7 +21,7 @@ from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.sending.payment_numbers import Payments
 from algochat.agent.sending.sender import Options, Sender
 from algochat.errors import SendFailed
-from algochat.wire.payload import Content, Kind, Payload
+from algochat.wire.payload import Kind, Payload, Sendable
 from algochat.wire.request import Ask
 
 Send = Callable[[Payload, Options], Coroutine[Any, Any, Receipt]]
@@ -64,7 +64,7 @@ class Replies:
         self._counting = asyncio.Lock()  # so that sends which wait for the store keep their order
 
     async def send(
-        self, to: str, content: Content, reply_to: str | None, options: Options
+        self, to: str, content: Sendable, reply_to: str | None, options: Options
     ) -> Receipt:
         """Send a message. From a handler, one to the handled message's sender is a reply."""
         parent = await self._parent(to)
@@ -74,7 +74,7 @@ class Replies:
             return await self._sender.send(to, payload, options)
 
     async def reply(
-        self, message: Message, content: Content, compress: bool, post: Send | None = None
+        self, message: Message, content: Sendable, compress: bool, post: Send | None = None
     ) -> Receipt:
         """Answer a message: to the other side, or with `post` in its room."""
         payload = Payload.of(content, message.txid)

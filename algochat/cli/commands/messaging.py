@@ -1,5 +1,6 @@
 """Commands for sending and reading messages."""
 
+import os
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
@@ -8,18 +9,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from algochat.cli.context import MAX_TEXT_BYTES, Common, Context, File, Seconds, Text
+from algochat.cli.attachments import Attached
+from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.operation import Operation
 from algochat.cli.terms import when
 from algochat.cli.timed import start_within
 from algochat.errors import BadInput, NodeUnavailable, NoKey
-from algochat.files import explained, read_bytes, write_private
+from algochat.files import explained, write_private
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.messages.message import Message, Receipt
-    from algochat.wire.payload import Content
+    from algochat.wire.payload import Sendable
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Mail:  # One message that was sent or received.
     text: str
     data: Any  # if the content is JSON
     base64: str | None  # if it is bytes
+    file: Attached | None  # if those have a name
     txid: str
     round: int | None
     time: datetime
@@ -67,6 +70,7 @@ class Mail:  # One message that was sent or received.
             "receiver_name": names.get(message.receiver),
             "data": None if isinstance(content, str | bytes) else content,
             "base64": b64encode(content).decode() if isinstance(content, bytes) else None,
+            "file": message.file and Attached.of(message.file),
         }
         same = {name: getattr(message, name) for name in cls.__annotations__ if name not in own}
         return cls(**own | same)
@@ -83,7 +87,10 @@ class Mail:  # One message that was sent or received.
             context.say(("Redelivered: it may have been acted on before.", "yellow"))
         if self.reason:
             context.say((self.reason, "red"))
-        if self.base64 is not None:
+        if self.file:
+            context.quote(str(self.file))
+            context.say((f"A file. To keep it in this folder: algochat save {self.txid} .", "dim"))
+        elif self.base64 is not None:
             context.say((f"A file. To keep it: algochat save {self.txid} FILE", "dim"))
         else:
             context.quote(self.text if self.data is None else str(self.data))
@@ -150,14 +157,14 @@ class Cleared:  # The old mail that was removed, or in a dry run would be.
 
 def read_content(
     context: Context, text: str | None, file: Path | None, attach: Path | None
-) -> "Content":
+) -> "Sendable":
     if text == "":  # as from a shell variable that is not set
         raise BadInput("input_needed", "The message is empty", "Give some text")
     if attach is None:
         return context.text(text, file, what="the message")
     if text is not None or file is not None:
         raise BadInput("usage", "A message is text or an attached file", "Send them as two")
-    return read_bytes(attach, "the attached file", MAX_TEXT_BYTES)
+    return context.attachment(attach)
 
 
 def is_whole_file(file: Path | None, attach: Path | None) -> bool:
@@ -187,7 +194,7 @@ async def send(
         to: An address, a contact, or another agent of this home.
         text: The message. Without it, standard input is read.
         file: A text file that holds the message.
-        attach: A file of any kind to send as it is, of up to 1 MiB.
+        attach: A file of any kind, of up to 1 MiB, to send with its name instead of text.
         reply_to: The txid of the message that this answers.
         pay: An amount to pay with it, such as "0.5 ALGO".
         classic: Use a classic AlgoChat envelope, even to a peer that takes better.
@@ -286,11 +293,15 @@ async def save(txid: str, file: Path, /, *, context: Common) -> Saved:
 
     Args:
         txid: The message's id.
-        file: Where to write it. Nothing is overwritten.
+        file: A new file, or a folder to put it in under its own name. Nothing is overwritten.
     """
-    agent = await context.start()
-    if not isinstance(content := agent.message(txid).content, bytes):
+    from algochat import attachment
+
+    message = (await context.start()).message(txid)
+    if not isinstance(content := message.content, bytes):
         raise BadInput("no_file", "That message holds no file", "Read it with `algochat history`")
+    if os.path.isdir(file):  # noqa: ASYNC240, PTH112  pathlib's raises for a name that is too long
+        return Saved((message.file or attachment.File("", content)).save(file), len(content))
     with explained(f"write {file}", "Choose a new name, in a folder that can be written to"):
         write_private(file, content, replace=False)
     return Saved(file, len(content))

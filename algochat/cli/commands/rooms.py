@@ -99,7 +99,7 @@ async def post(
         room: The room's id, or the start of it.
         text: The message. Without it, standard input is read.
         file: A text file that holds the message.
-        attach: A file of any kind to send as it is, of up to 1 MiB.
+        attach: A file of any kind, of up to 1 MiB, to send with its name instead of text.
         compress: Lower the fee of long text, which then shows how well it packs. A file always is.
     """
     content = read_content(context, text, file, attach)

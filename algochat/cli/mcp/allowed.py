@@ -1,7 +1,7 @@
 """All that a model may do: each operation by name, and each of its parameters by name.
 
 A model may be acting on injected text. So nothing here reveals a key, pays anything but fees,
-changes trust or a budget, approves, touches a path of the model's choosing, or issues a root grant.
+changes trust or a budget, approves, issues a root grant, or touches a file outside `[files]`.
 A new command or option reaches no model until it is added here. Another package's reaches none
 until the package lists it and the server's file turns that list on. While the model holds a
 caller's task, it has only the tools that are read-only or have a `vet` (see `deputy.py`).
@@ -36,17 +36,22 @@ def tools(config: Config) -> Iterator[Tool]:
         "find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_withhold_cards
     )
 
-    yield allow(
-        "send", "to text reply_to", defaults={"text": ...}, foreign=False, vet=only_to_callers
-    )
-    yield allow("inbox", "limit", defaults=_PAGE, vet=even_while_held)
-    yield allow("wait", "sender reply_to timeout", vet=even_while_held)
-    yield allow("history", "peer limit", defaults=_PAGE, read_only=True)
+    files = config.files
+    attach = " attach" if files.send else ""
+    attaching = f"`attach` takes only files in {files.send}." if files.send else ""
+    writing = {"defaults": {} if attach else {"text": ...}, "foreign": False, "note": attaching}
+    reading = {"withhold": _withhold_bytes}
+    yield allow("send", f"to text reply_to{attach}", vet=only_to_callers, **writing)
+    yield allow("inbox", "limit", defaults=_PAGE, vet=even_while_held, **reading)
+    yield allow("wait", "sender reply_to timeout", vet=even_while_held, **reading)
+    yield allow("history", "peer limit", defaults=_PAGE, read_only=True, **reading)
+    if files.save:
+        yield allow("save", "txid", fixed={"file": files.save}, vet=even_while_held)
 
     yield allow("room create", "members", foreign=False)
     yield allow("room list", read_only=True, foreign=False, withhold=_withhold_names)
-    yield allow("room post", "room text", defaults={"text": ...}, foreign=False)
-    yield allow("room history", "room limit", defaults=_PAGE, read_only=True)
+    yield allow("room post", f"room text{attach}", **writing)
+    yield allow("room history", "room limit", defaults=_PAGE, read_only=True, **reading)
 
     yield allow("memory set", "key text term room", defaults={"text": ...}, foreign=False)
     yield allow("memory get", "key room", read_only=True)
@@ -99,6 +104,13 @@ def _vet_ask(arguments: Fields, context: Hosted) -> None:
         raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
     if not arguments["grant"]:
         only_to_callers(arguments, context)
+
+
+def _withhold_bytes(result: Fields, *_: object) -> None:
+    """Drop the base64 of each named file, which would only fill the model's context."""
+    for mail in result.get("messages", [result]):
+        if mail["file"]:
+            mail["base64"] = None
 
 
 def _withhold_cards(result: Fields, *_: object) -> None:

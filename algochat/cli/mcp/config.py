@@ -11,6 +11,7 @@ from algochat.agent.agent import Agent
 from algochat.agent.tasks.arguments import arguments_model
 from algochat.cli import catalog
 from algochat.cli.config import blaming
+from algochat.cli.mcp.folders import Folders
 from algochat.cli.operation import McpTools
 from algochat.cli.task_file import TaskFile
 from algochat.errors import BadInput
@@ -23,8 +24,12 @@ _TYPES = {"text": str, "path": str, "number": int}
 class Config(TaskFile):
     """The server's file. `config_model` adds a key for each package that offers tools."""
 
+    files: Folders = Folders()
+
     def add_tasks(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""
+        with blaming(file, "files"):  # only now is the agent's home known
+            self.files.check()
         for name, task in self.tasks.items():
             types = {key: _TYPES[kind] for key, kind in task.arguments.items()}
             model = arguments_model(name, types)

@@ -10,6 +10,7 @@ from typing import Any
 
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.call import PulledCall
+from algochat.attachment import File
 from algochat.cli.context import MAX_TEXT_BYTES, Context
 from algochat.cli.home import Home
 from algochat.cli.mcp.config import Config
@@ -79,6 +80,9 @@ class Hosted(Context):
         if not argument:
             raise BadInput("usage", f"There is nothing in {what}", "Give it as an argument")
         return argument
+
+    def attachment(self, path: Path) -> File:
+        return self.host.config.files.read(path)
 
     async def agent(self, name: str | None = None, **options: Any) -> Agent:
         if name in (None, self.name):

@@ -1,0 +1,3 @@
+from tests.cli.conftest import here, home
+
+__all__ = ["here", "home"]
