@@ -63,6 +63,7 @@ class Client:
         def send():
             algod = AlgodClient(self.net.token, self.net.algod_url)
             params = algod.suggested_params()
+            params.flat_fee, params.fee = True, 1400  # enough for the longest note
             group = transaction.assign_group_id(
                 [
                     transaction.PaymentTxn(self.address, params, to, amount, note=note)

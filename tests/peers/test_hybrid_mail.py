@@ -378,3 +378,34 @@ async def test_questions_that_share_a_round_are_threads_of_their_own(start):
     for _ in sent:
         await (await bob.receive(30)).reply("!")
         await (await alice.receive(30)).reply("thanks")
+
+
+async def test_two_homes_that_write_at_once_share_no_nonce(network, raven, alice, start, tmp_path):
+    homes = [alice, await start("alice", identity=alice.identity, home=tmp_path)]
+    for _ in range(2):  # with a handshake each, and then in the newest session
+        await asyncio.gather(*(home.send(raven.address, "same") for home in homes * 2))
+    notes = [txn["note"] for txn in await sent_by(network, alice)]
+    envelopes = [hybrid.Envelope.decode(n) for n in notes if n.startswith(hybrid.MESSAGE)]
+    assert len({envelope.nonce for envelope in envelopes}) == 8
+    assert await read(raven) == await texts(homes[1], "sent") == ["same"] * 8
+
+
+async def test_a_handshake_and_its_message_count_once_after_a_restore(
+    raven, alice, start, tmp_path
+):
+    notes = [raven.offer(alice), hybrid.seal(raven.session, b"once")]
+    await raven.post_group(alice.address, notes, [0, 0])
+    again = await start("alice", identity=alice.identity, home=tmp_path)
+    await raven.post_group(alice.address, notes, [0, 5000])
+    for home in (alice, again):
+        assert [message.text for message in await home.requests()] == ["once"]
+
+
+async def test_a_message_with_no_handshake_holds_up_no_other(raven, alice):
+    alice.trust(raven.address)
+    for text in "012":
+        raven.offer(alice)  # which is never posted
+        await raven.say(alice, "unreadable")
+        await raven.shake(alice)
+        await raven.say(alice, text)
+    assert [(await alice.receive(30)).text for _ in range(3)] == list("012")
