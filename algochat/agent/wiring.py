@@ -257,7 +257,7 @@ class Services:
         )
         self.family = family = Family(runtime, jobs, worker)
         requester = Requester(
-            runtime, messages, outbox_table, sender, replies, clock, grants, jobs, family
+            runtime, messages, outbox_table, sender, replies, clock, grants, jobs, family, cards
         )
         self.client = TaskClient(
             runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up

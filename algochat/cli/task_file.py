@@ -38,7 +38,7 @@ class TaskTable(Table):
 
     scope: Annotated[Words, Field(min_length=1)]
     description: str = ""
-    arguments: Mapping[ArgumentName, Literal["text", "path", "number"]] = {}
+    arguments: Mapping[ArgumentName, Literal["text", "path", "number", "file"]] = {}
     directory: File = Field(Path(), validate_default=True)
 
     @model_validator(mode="after")

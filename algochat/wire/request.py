@@ -12,7 +12,8 @@ MAX_SHOWN_GRANTS = 8
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _MAX_APPROVERS = 4096  # far above what any grant and policy name together
 
-# Version 2 adds statuses, questions, cancels and withdrawals. A card and a request each name it.
+# Version 2 adds statuses, questions, cancels, withdrawals and packed files. A card and a request
+# each name it.
 JOBS_VERSION = 2
 JOBS_PROTOCOL = f"task/{JOBS_VERSION}"
 MAX_PROGRESS_BYTES = 200
@@ -38,7 +39,7 @@ class Ask(Record):
     """A caller's request that the receiver run a task."""
 
     task: str = Field(max_length=MAX_TASK_NAME)
-    arguments: bytes  # JSON
+    arguments: bytes  # JSON, perhaps packed (see packed.py)
     deadline_ms: Count  # Unix time, after which the task must not start
     grant: bytes = b""
     onward: bool = False  # the grant's last link passes part of it to the receiver
@@ -68,7 +69,7 @@ class Failure(Record):
 class Answer(Record):
     """A request's result or failure, sent in reply to the request's transaction id."""
 
-    result: bytes = b"null"  # JSON
+    result: bytes = b"null"  # JSON, perhaps packed
     failure: Failure | None = None
 
 

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from algochat import AlgoChatError, BotMode, File, Identity, Network, PskLink
 from algochat.address import digest, parse_address
+from algochat.agent.tasks.answers import result_of
 from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.pace import Pace
@@ -36,7 +37,7 @@ from algochat.wire import (
 from algochat.wire.announcement import announcements, kem_key_shown_by, key_shown_by
 from algochat.wire.card import CARD_PREFIX, LISTING_PREFIX, Card, Listing
 from algochat.wire.falcon import FalconSignature
-from algochat.wire.packed import pack_json, unpack_json
+from algochat.wire.packed import pack_json
 from algochat.wire.payload import Payload, compress
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from algochat.wire.room import Invitation, Move, Roster, Ticket
@@ -245,7 +246,7 @@ TARGETS = {
     "file": (Payload.decode, Payload.of(File("café.md", b"# Menu")).encode()),
     "file name": (text(lambda name: File(name, b"")), "../CON.é.txt".encode()),
     "packed": (
-        unpack_json,
+        lambda data: result_of(request.Answer(result=data)),
         pack_json(to_json({"files": [File("a.bin", bytes(100))]})),
     ),
     "compressed": (Payload.decode, compress(Payload.of("text " * 50).encode())),

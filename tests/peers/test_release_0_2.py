@@ -121,3 +121,43 @@ async def test_it_gets_the_bytes_of_a_file(old, alice):
     alice.trust(old.address)
     found, _ = await asyncio.gather(old(alice), attach())
     assert found[-1] == "cafe"
+
+
+# It asks for a file, and then serves a task that sends it back with the one that it is given.
+FILES = """
+import asyncio, sys
+import algochat, pydantic
+
+class Given(pydantic.BaseModel):
+    document: dict
+
+async def main(network, home, peer):
+    async with algochat.Agent("old", network=network, home=home) as agent:
+        @agent.task(contacts=True)
+        async def both(args: Given):
+            return [args.document, await agent.ask(peer, "make")]
+
+        agent.trust(peer)
+        print(agent.address, flush=True)
+        await agent.receive(60)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+async def test_files_reach_its_tasks_and_its_requests_as_json(network, release, alice, tmp_path):
+    given, made = File("given", os.urandom(500)), File("made", os.urandom(500))
+    alice.task(name="make", contacts=True)(lambda: made)
+    urls = f"{network.algod_url},{network.indexer_url},{network.kmd_url},token={network.token}"
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", FILES, urls, tmp_path, alice.address),
+        cwd=release,
+        env=os.environ | {"PYTHONPATH": str(release)},
+        stdout=subprocess.PIPE,
+    )
+    try:
+        alice.trust(old := (await process.stdout.readline()).decode().strip())
+        assert await alice.ask(old, "both", {"document": given}) == [given, made]
+    finally:
+        process.kill()
+        await process.wait()

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from algochat.agent.core.runtime import Topic
 from algochat.agent.grants.control import Control
+from algochat.attachment import File
 from algochat.delegation.grant import Grant
 from algochat.wire.request import Notice, Waiting
 
@@ -51,6 +52,7 @@ class Action:
     deputy: bool = False  # the caller acts for someone else, so being a root does not count
     round: int = 0  # that confirmed it, if it came over the chain
     is_rerun: bool = False  # it started before a crash, and was charged to its grant then
+    reads_packed: bool = True  # whether its caller takes a result's files as bytes
     listener: Listener | None = None
     control: Control = field(default_factory=Control)
 
@@ -71,6 +73,9 @@ class Action:
 
 def _values(value: object) -> object:
     """The values that the task will read. A model's own dump may omit or rewrite fields."""
+    if isinstance(value, File):  # The hash ties an approval to the bytes.
+        about = {"name": value.name, "media_type": value.media_type}
+        return about | {"size_bytes": len(value.data), "sha256": value.sha256}
     if isinstance(value, RootModel):
         return _values(value.root)
     if isinstance(value, BaseModel):

@@ -7,7 +7,9 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from algochat.agent.grants.control import CANCELLED, Halted
+from algochat.attachment import MARK, with_files
 from algochat.errors import AlgoChatError, BadData, Refused, TaskFailed
+from algochat.wire.packed import unpack_json
 from algochat.wire.request import Answer, Failure
 
 # A refusal costs us a fee, so it is cut to about one note.
@@ -65,23 +67,26 @@ def failed(error: AlgoChatError, *, early: bool = False, at_length: bool = False
 
 
 def result_of(answer: Answer) -> Any:
-    """The result as JSON. Raises Refused, TaskFailed or BadData."""
+    """The result as JSON, with a `File` for each file. Raises Refused, TaskFailed or BadData."""
     if failure := answer.failure:
         words = (failure.code[:40], failure.message[:_LONGEST_WORDS], failure.fix[:1000])
         if failure.refused:
             raise Refused(*words, link=failure.link, needed=failure.needed, held=failure.held)
         raise TaskFailed(*words)
     try:
-        return from_json(answer.result, allow_inf_nan=False)
+        result = from_json(unpack_json(answer.result), allow_inf_nan=False)
     except ValueError:
         raise BadData("The task's result is not JSON", fix="Tell the receiver's owner") from None
+    return with_files(result) if MARK.encode() in answer.result else result
 
 
 def typed_result(answer: Answer, returns: Any) -> Any:
     """`result_of`, as the type that the task `returns` if one is given."""
     result = result_of(answer)
+    if returns is None:
+        return result
     try:
-        return result if returns is None else TypeAdapter(returns).validate_json(answer.result)
+        return TypeAdapter(returns).validate_json(unpack_json(answer.result))
     except ValidationError as error:
         message = f"The task ran, and its result is of another type: {error.errors()[0]['msg']}"
         raise BadData(message, code="bad_result", fix="Check its schema with `tasks`") from None

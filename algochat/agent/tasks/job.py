@@ -14,7 +14,8 @@ from algochat.agent.tasks.declaration import Task
 from algochat.agent.tasks.table import JobTable
 from algochat.chain.fees import MIN_FEE
 from algochat.errors import BadData, Refused
-from algochat.wire.request import Ask
+from algochat.wire.packed import unpack_json
+from algochat.wire.request import JOBS_VERSION, Ask
 
 
 class Terms(Enum):
@@ -52,7 +53,8 @@ class ServedJob:
         self.ask = ask
         self.task = task  # if this process serves it
         self.action = Action(
-            *(self.id, self.caller, ask.task, ask.arguments),
+            *(self.id, self.caller, ask.task, unpack_json(ask.arguments)),
+            reads_packed=ask.version >= JOBS_VERSION,
             deputy=ask.deputy,
             round=row["round"],
             is_rerun=bool(self.earlier_starts),

@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import ANY_CHANGE, Runtime
+from algochat.agent.discovery.cards import Cards
 from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.messages.table import MessageTable, reply_topic
@@ -33,8 +34,17 @@ from algochat.delegation.hidden import hide
 from algochat.delegation.signed import timestamp
 from algochat.errors import BadData, BadInput, NodeUnavailable, Pending, SendFailed, Timeout
 from algochat.time_limit import TimeLimit
-from algochat.wire.payload import Kind, Payload
-from algochat.wire.request import JOBS_VERSION, LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
+from algochat.wire.packed import pack_json
+from algochat.wire.payload import MAX_BODY_BYTES, Kind, Payload
+from algochat.wire.request import (
+    JOBS_PROTOCOL,
+    JOBS_VERSION,
+    LIST_TASKS,
+    MAX_TIMEOUT_SECONDS,
+    Answer,
+    Ask,
+    Notice,
+)
 
 _MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
@@ -61,6 +71,9 @@ class OutgoingRequest:
 
     def __post_init__(self) -> None:
         check_name(self.task)
+        if len(self.arguments) * 3 // 4 > MAX_BODY_BYTES:  # even with its files packed
+            message = f"The arguments and their files are over {MAX_BODY_BYTES:,} bytes"
+            raise BadInput("too_large", message, "Ask for less at a time, or send a link")
         check_timeout(self.limit.seconds)
         if self.start_within is not None:
             check_timeout(self.start_within)
@@ -89,6 +102,7 @@ class Requester:
         grants: GrantStore,
         jobs: JobTable,
         family: Family,
+        cards: Cards,
     ) -> None:
         self._runtime = runtime
         self._messages = messages
@@ -99,6 +113,7 @@ class Requester:
         self._grants = grants
         self._jobs = jobs
         self._family = family
+        self._cards = cards
 
     async def exchange(
         self,
@@ -158,12 +173,13 @@ class Requester:
             grant = self._passed_on(outgoing, grant)
         async with outgoing.preparing():
             await self._clock.try_to_read()
+            arguments = await self._packed(outgoing)
         if not (left := outgoing.limit.left):
             raise _not_sent(outgoing)
         now = time.time() + min(self._clock.lag, _MAX_LAG_SECONDS)
         request = Ask(
             task=outgoing.task,
-            arguments=outgoing.arguments,
+            arguments=arguments,
             deadline_ms=int((now + outgoing.start_limit.left) * 1000),
             grant=grant.encode() if grant else b"",
             onward=bool(outgoing.pass_on),
@@ -175,7 +191,7 @@ class Requester:
             request = await self._family.adopt(request, outgoing.parent, left)
         payload = Payload(Kind.ASK, request.encode())
         try:
-            with self._replies.paying(outgoing.to, amount, outgoing.arguments) as lease:
+            with self._replies.paying(outgoing.to, amount, arguments) as lease:
                 options = Options(timeout=left, amount=amount, lease=lease)
                 sent = await self._sender.send(outgoing.to, payload, options)
         except SendFailed as error:
@@ -191,6 +207,13 @@ class Requester:
                 late.request = error.txid
             raise late from cause
         return sent.txid
+
+    async def _packed(self, outgoing: OutgoingRequest) -> bytes:
+        """The arguments, with any files as bytes if the receiver can read that."""
+        if (packed := pack_json(outgoing.arguments)) == outgoing.arguments:
+            return packed
+        card = await self._cards.usable_card(outgoing.to)
+        return packed if card and JOBS_PROTOCOL in card.protocols else outgoing.arguments
 
     async def wait(self, request: str, limit: TimeLimit, wait_for_approval: bool = True) -> Answer:
         """Wait again for the answer to a request of this key's. Raises BadInput or Timeout."""

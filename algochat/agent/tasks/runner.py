@@ -20,6 +20,7 @@ from algochat.agent.tasks.declaration import Task, cost
 from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.task_checks import TaskChecks
 from algochat.errors import Refused, TaskFailed
+from algochat.wire.packed import pack_json
 from algochat.wire.payload import MAX_BODY_BYTES
 from algochat.wire.request import Answer
 
@@ -113,6 +114,7 @@ class Runner:
                 return failed(own, at_length=not task.public)
             log.exception("The task %r failed", task.name)
             return failed(crash(task.name))
+        result = pack_json(result) if action.reads_packed else result
         if len(result) > (most := min(task.max_result_bytes, MAX_BODY_BYTES - _RECORD_BYTES)):
             message = f"The task ran, and its result of {len(result):,} bytes is over {most:,}"
             return failed(TaskFailed("too_large", message, "Ask for less at a time"))

@@ -3,8 +3,10 @@
 import json
 import time
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
+from algochat.cli.attachments import Attached, attached, check_folder, keep
 from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.operation import Group, Operation
 from algochat.cli.timed import start_within
@@ -17,13 +19,24 @@ _NOT_ASKED = "so the request was not sent, and nothing was paid for it"
 @dataclass(frozen=True)
 class Answered:  # What another agent's task returned.
     result: Any
+    files: list[Attached]  # that are in it
+
+    @classmethod
+    def of(cls, result: Any, save: Path | None) -> Self:
+        return cls(result, keep(result, save))
 
     def show(self, context: Context) -> None:
-        if isinstance(self.result, str):
-            context.quote(self.result)
-            return
-        for line in json.dumps(self.result, indent=2, ensure_ascii=False).split("\n"):
-            context.say(line)
+        from algochat.attachment import replace_files
+
+        if isinstance(result := replace_files(self.result, lambda f: str(Attached.of(f))), str):
+            context.quote(result)
+        else:
+            for line in json.dumps(result, indent=2, ensure_ascii=False).split("\n"):
+                context.say(line)
+        for path in filter(None, (file.path for file in self.files)):
+            context.say(f"Saved {path}")
+        if self.files and not self.files[0].path:
+            context.say(("To keep a result's files, pass --save FOLDER", "dim"))
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,8 @@ async def ask(
     /,
     *,
     file: File = None,
+    attach: tuple[str, ...] = (),
+    save: Path | None = None,
     grant: str | None = None,
     timeout: Seconds = 60,
     max_price: str | None = None,
@@ -83,6 +98,8 @@ async def ask(
         task: The task's name, as `task list` shows it.
         arguments: A JSON object, or - for standard input.
         file: A file that holds that object.
+        attach: NAME=PATH gives a file as an argument, and NAME[]=PATH adds one to a list.
+        save: A folder for the files of the result. Nothing is overwritten.
         grant: A grant's text or id. Without it, a stored one that covers the task is picked.
         timeout: The seconds within which it must start, and to wait for its result.
         max_price: The most to pay for a public task, such as "0.1 ALGO". Nothing by default.
@@ -91,6 +108,8 @@ async def ask(
     """
     given = arguments is not None or file is not None
     values = _parse(context.text(arguments, file, what="the arguments")) if given else {}
+    values |= attached(context, attach)
+    check_folder(save)
     agent, timeout = await start_within(context, timeout, _NOT_ASKED, publish=True)
     deadline = time.monotonic() + timeout
     with context.progress(f"Asking for {task}") as update:
@@ -111,19 +130,22 @@ async def ask(
             names = context.names(agent)
             update(f"Waiting for {', '.join(names.get(who, who) for who in pending.approvers)}")
             result = await agent.wait(pending.request, timeout=left)
-    return Answered(result)
+    return Answered.of(result, save)
 
 
-async def wait(request: str, /, *, timeout: Seconds = 60, context: Common) -> Answered:
+async def wait(
+    request: str, /, *, save: Path | None = None, timeout: Seconds = 60, context: Common
+) -> Answered:
     """Wait again for the result of a request that was pending or timed out.
 
     Args:
         request: The id that `ask` reported.
+        save: A folder for the files of the result. Nothing is overwritten.
         timeout: The seconds to wait.
     """
     agent, timeout = await start_within(context, timeout, "so the task may have run")
     with context.progress("Waiting for the answer"):
-        return Answered(await agent.wait(request, timeout=timeout))
+        return Answered.of(await agent.wait(request, timeout=timeout), save)
 
 
 async def list_tasks(

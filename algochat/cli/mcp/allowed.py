@@ -64,9 +64,12 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow(
         "task list", "of grant timeout", note=_NO_CARDS, withhold=_withhold_tasks, vet=passed
     )
-    asking = "to task arguments grant timeout pass_on no_wait"
-    yield allow("ask", asking, objects=["arguments"], vet=_vet_ask)
-    yield allow("task wait", "request timeout", read_only=True)
+    asking = f"to task arguments grant timeout pass_on no_wait{attach}"
+    saving = {"save": files.save}
+    yield allow("ask", asking, fixed=saving, objects=["arguments"], note=attaching, vet=_vet_ask)
+    yield allow(
+        "task wait", "request timeout", fixed=saving, read_only=not files.save, vet=even_while_held
+    )
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
     yield allow("grant add", "grant", defaults={"grant": ...})
@@ -77,7 +80,13 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("task next", "timeout", vet=even_while_held)
         yield allow("task unfinished", read_only=True)
         yield allow("task require", "task_id scopes", foreign=False, vet=even_while_held)
-        yield allow("task finish", "task_id result error", foreign=False, vet=even_while_held)
+        yield allow(
+            "task finish",
+            f"task_id result error{attach}",
+            foreign=False,
+            note=attaching,
+            vet=even_while_held,
+        )
 
     for name, offer in offers():
         if file := getattr(config, name, None):

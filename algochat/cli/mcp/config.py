@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, create_model
 
+from algochat import attachment
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.arguments import arguments_model
 from algochat.cli import catalog
@@ -18,7 +19,7 @@ from algochat.errors import BadInput
 from algochat.own_files import own_files
 from algochat.tables import File
 
-_TYPES = {"text": str, "path": str, "number": int}
+_TYPES = {"text": str, "path": str, "number": int, "file": attachment.File}
 
 
 class Config(TaskFile):

@@ -3,11 +3,13 @@
 import logging
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from cyclopts import Parameter
 
 from algochat.agent.tasks.call import PulledCall
+from algochat.cli.attachments import Attached, keep
 from algochat.cli.context import Context
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
@@ -37,13 +39,16 @@ class Work(_ForModels):  # A task that the model has taken.
     caller_name: str | None
     passed_grant: str | None  # the id of what the caller passed on, to ask others with
     passed_scopes: tuple[str, ...]
+    files: list[Attached]  # that are among the arguments
 
     @classmethod
     def of(cls, call: PulledCall, context: Hosted) -> Self:
         name = context.names(context.host.agent).get(call.caller)
-        passed = (call.passed.id, tuple(call.passed.scopes)) if call.passed else (None, ())
+        grant, scopes = (call.passed.id, tuple(call.passed.scopes)) if call.passed else (None, ())
+        arguments = dict(call.arguments)
+        files = keep(arguments, context.host.config.files.save)
         return cls(
-            call.id, call.task, dict(call.arguments), call.scopes, call.caller, name, *passed
+            call.id, call.task, arguments, call.scopes, call.caller, name, grant, scopes, files
         )
 
 
@@ -100,18 +105,25 @@ async def require(task_id: str, scopes: list[str], *, context: Served) -> Allowe
 
 
 async def finish(
-    task_id: str, *, result: Any = None, error: str | None = None, context: Served
+    task_id: str,
+    *,
+    result: Any = None,
+    attach: Path | None = None,
+    error: str | None = None,
+    context: Served,
 ) -> Finished:
     """End a task, and send its caller the result or the reason that it was not done.
 
     Args:
         task_id: From task_next.
         result: Any JSON.
+        attach: A file to send as the result, instead of JSON.
         error: Why it was not done, instead of a result.
     """
-    if error is not None and result is not None:
-        raise BadInput("usage", "A task ends with a result or an error", "Give one of them")
+    if sum(each is not None for each in (result, attach, error)) > 1:
+        raise BadInput("usage", "A task ends with one result or an error", "Give one of them")
     call = _taken(task_id, context)
+    result = context.attachment(attach) if attach else result
     del context.host.calls[task_id]
     await (call.finish(result) if error is None else call.fail(error))
     return Finished(task_id)

@@ -10,6 +10,7 @@ from typing import Any
 from mcp import types
 from pydantic import ValidationError
 
+from algochat.attachment import MARK
 from algochat.cli.config import suggest
 from algochat.cli.mcp.deputy import Vet, even_while_held, fix_for_a_model, not_while_held
 from algochat.cli.mcp.host import Hosted
@@ -90,6 +91,7 @@ class Tool:
         except AlgoChatError as error:
             error.fix = fix_for_a_model(error, arguments, context)
             raise
+        _withhold_base64(result)
         self.withhold(result, arguments, context)
         return self.mark(result)
 
@@ -115,3 +117,13 @@ class Tool:
     @cached_property
     def _signature(self) -> Signature:
         return Signature(self.operation, self.parameters, self.defaults)
+
+
+def _withhold_base64(value: object) -> None:
+    """Drop the bytes of each file in a task's JSON, which would only fill the model's context."""
+    if isinstance(value, dict):
+        if MARK in value:
+            value.pop("base64", None)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        _withhold_base64(item)
