@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from algochat.agent.standalone import read_room, revoked_before
     from algochat.agent.tasks.call import Call, PulledCall
     from algochat.agent.tasks.handles import Job, Jobs
+    from algochat.agent.tasks.inquirer import Report
     from algochat.agent.tasks.updates import Update
     from algochat.attachment import File
     from algochat.chain.network import Network, NetworkLike
@@ -75,6 +76,7 @@ else:
             "algochat.agent.standalone": ["read_room", "revoked_before"],
             "algochat.agent.tasks.call": ["Call", "PulledCall"],
             "algochat.agent.tasks.handles": ["Job", "Jobs"],
+            "algochat.agent.tasks.inquirer": ["Report"],
             "algochat.agent.tasks.updates": ["Update"],
             "algochat.attachment": ["File"],
             "algochat.chain.network": ["Network", "NetworkLike"],
@@ -137,6 +139,7 @@ __all__ = [
     "Quorum",
     "Receipt",
     "Refused",
+    "Report",
     "Review",
     "Revocation",
     "Room",

@@ -990,7 +990,7 @@ class Agent:
         return outgoing, named
 
     def _job_parts(self) -> JobParts:
-        return self._services.job_parts(self._awaiting_answer)
+        return self._services.job_parts(lambda: self.is_deputy, self._awaiting_answer)
 
     def _awaiting_answer(self) -> AbstractContextManager[None]:
         """Follow blocks for the agent's own job. A deputy may be working for a stranger."""

@@ -32,6 +32,7 @@ from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.checks import Checks
 from algochat.agent.grants.policies import Policies, ProgramPolicy
 from algochat.agent.grants.store import GrantStore
+from algochat.agent.grants.trail import Trail
 from algochat.agent.memory.assets import Assets
 from algochat.agent.memory.library import Libraries
 from algochat.agent.memory.memory import Memory
@@ -82,6 +83,7 @@ from algochat.agent.tasks.endings import Endings
 from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.handler import JobHandler
 from algochat.agent.tasks.handles import JobParts
+from algochat.agent.tasks.inquirer import Inquirer
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.agent.tasks.offers import OfferPublisher
 from algochat.agent.tasks.pull_queue import PullQueue
@@ -94,6 +96,7 @@ from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_checks import TaskChecks
 from algochat.agent.tasks.task_list import TaskLister
+from algochat.agent.tasks.witness import Witness
 from algochat.agent.tasks.worker import Worker
 from algochat.chain.connection import Chain
 from algochat.identity import Identity
@@ -263,8 +266,10 @@ class Services:
             runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up
         )
         self._steering = Steering(runtime, cards, sender, jobs, read_own)
+        trail = Trail(runtime, signers, messages)
+        inquirer = Inquirer(runtime, contacts, signers, cards, grants, trail, requester, catch_up)
         self.job_parts = partial(
-            JobParts, runtime, messages, jobs, requester, self._steering, catch_up
+            JobParts, runtime, messages, jobs, requester, self._steering, inquirer, catch_up
         )
         billing = Billing(runtime, budget, outbox, jobs)
         task_checks = TaskChecks(contacts, authority, checks, catalog)
@@ -286,6 +291,7 @@ class Services:
             catalog,
             jobs,
             lister,
+            Witness(runtime, contacts, budget, authority, trail, billing),
             admission,
             endings,
             responder,

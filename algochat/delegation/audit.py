@@ -108,6 +108,11 @@ def _fault(receipt: Decision, number: int, last: Decision | None) -> str | None:
         return "does not follow the one before it"
     if last and (receipt.receiver, receipt.genesis_hash) != (last.receiver, last.genesis_hash):
         return "is from another receiver than the one before it"
+    return forgery(receipt)
+
+
+def forgery(receipt: Decision) -> str | None:
+    """What is wrong with the signatures of one receipt, if anything is."""
     if not is_signed(receipt.receiver, receipt.text, receipt.signature):
         return "was changed after it was signed"
     review = receipt.review

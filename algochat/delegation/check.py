@@ -141,8 +141,12 @@ def was_granted(grant: Grant, caller: str, signers: Signers = OWN_KEYS) -> bool:
     To be named in a grant proves nothing, since anyone can copy one or add a link to it.
     """
     holders = [link.holder for link in grant.links]
-    keys = map(signers.get, grant.issuers, grant.issuers)
-    return caller in holders and holders.index(caller) < _count_signed(grant, keys)
+    return caller in holders and holders.index(caller) < signed_links(grant, signers)
+
+
+def signed_links(grant: Grant, signers: Signers) -> int:
+    """How many links, from the root down, are signed by their issuers."""
+    return _count_signed(grant, map(signers.get, grant.issuers, grant.issuers))
 
 
 def revoked_link(grant: Grant, revoked: Container[tuple[bytes, str]]) -> int | None:

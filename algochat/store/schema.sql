@@ -237,9 +237,11 @@ CREATE TABLE jobs (
     status_fees INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
-CREATE INDEX jobs_listed ON jobs (role, message) WHERE task != 'algochat.tasks';
+CREATE INDEX jobs_listed ON jobs (role, message)
+    WHERE task NOT IN ('algochat.tasks', 'algochat.receipts');
 CREATE INDEX jobs_taken ON jobs (worker) WHERE is_taken;
-CREATE INDEX jobs_unfinished ON jobs (role, message) WHERE task != 'algochat.tasks'
+CREATE INDEX jobs_unfinished ON jobs (role, message)
+    WHERE task NOT IN ('algochat.tasks', 'algochat.receipts')
     AND state IN ('sent', 'accepted', 'approval', 'running', 'question');
 CREATE INDEX jobs_untaken ON jobs (message, peer, round, time, amount, task, deadline, role, state)
     WHERE role = 'served' AND state = 'sent';
@@ -404,6 +406,7 @@ CREATE INDEX messages_replying ON messages (reply_to, sender) WHERE reply_to IS 
 CREATE INDEX messages_unjudged ON messages (round) WHERE state = 'new' AND NOT redelivered;
 CREATE INDEX messages_waiting ON messages (iif(mode = 'room', receiver, sender))
     WHERE state = 'new';
+CREATE INDEX messages_with_grants ON messages (sender) WHERE kind IN ('ask', 'notice');
 
 -- What programs built on the agent keep for themselves.
 CREATE TABLE notebooks (
@@ -752,6 +755,27 @@ CREATE TABLE tasks (
 CREATE TABLE threads (
     thread TEXT PRIMARY KEY,
     replies INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- One row: the last receipt, and the last message of this key's, that those two have taken in.
+CREATE TABLE trail_cursor (
+    receipt INTEGER NOT NULL,
+    message INTEGER NOT NULL
+);
+
+-- Whom this key has asked under each subject, or sent a grant that comes under it.
+CREATE TABLE trail_peers (
+    subject TEXT NOT NULL,
+    peer TEXT NOT NULL,
+    message INTEGER NOT NULL, -- the newest that did
+    PRIMARY KEY (subject, peer)
+) WITHOUT ROWID;
+
+-- The receipts that come under each subject: a link's id, or the address of a root.
+CREATE TABLE trail_receipts (
+    subject TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (subject, number)
 ) WITHOUT ROWID;
 
 -- How much has been used of each link of a grant that has a count or an amount.

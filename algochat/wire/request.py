@@ -8,6 +8,8 @@ from algochat.wire.record import Address, Count, Record
 
 MAX_TASK_NAME = 100
 LIST_TASKS = "algochat.tasks"  # the task that lists the others
+INQUIRE = "algochat.receipts"  # the task that tells what was done under a grant
+BUILT_IN = (LIST_TASKS, INQUIRE)  # which change nothing, and are no jobs to a program
 MAX_SHOWN_GRANTS = 8
 MAX_TIMEOUT_SECONDS = 30 * 24 * 3600
 _MAX_APPROVERS = 4096  # far above what any grant and policy name together

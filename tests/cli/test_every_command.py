@@ -209,6 +209,8 @@ async def delegate(user):
         await user(f"{verb} {review} --as ada", answers=unlock + answers)
         await user(f"task wait {request} --as alice", status=status)
     await user(f"grant revoke {grant} --as ada", answers=unlock)
+    ask = f"audit ask {grant} --worker worker --timeout 10 --as alice"
+    await user(ask, says="count", status=6)  # bob is not running
     worker.signal(signal.SIGTERM)
     await user.finish(worker, says="count")
 

@@ -181,6 +181,9 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
         assert await model.refused("ask", **onward) == "no_grant"
         [held] = (await model("grant_list"))["held"]
         assert (await model("ask", grant=held["id"], **onward))["result"] == "edited auth/a.py"
+        [asked] = (await model("audit_ask", grant=held["id"]))["agents"]
+        assert (asked["address"], asked["receipts"]) == (helper.address, 6)
+        assert "untrusted" in model.whole
 
         await piped("memory", "set", "kept", "on chain", "--on-chain")
         before = await on_chain(network, address=me, address_role="sender")
@@ -195,6 +198,7 @@ async def test_a_model_takes_part_in_delegation(me, start, network, tmp_path):
             ("memory_set", {"key": "k", "text": "t", "on_chain": True}),
             ("memory_set", {"key": "kept", "text": "t"}),
             ("memory_forget", {"key": "kept"}),
+            ("audit_ask", {"save": "receipts"}),
             ("grant_issue", narrow),
             ("identity_export", {"yes": True}),
             ("approve", {}),

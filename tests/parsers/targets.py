@@ -18,6 +18,7 @@ from algochat.delegation.approval import Approval, Quorum, Review
 from algochat.delegation.audit import Decision
 from algochat.delegation.check import check_chain
 from algochat.delegation.grant import Grant
+from algochat.delegation.inquiry import Inquiry, Page, fault_in, parties_to
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
 from algochat.units import parse_amount, parse_duration
@@ -81,6 +82,9 @@ REVIEW = Review(
     deadline=5,
     nonce="0" * 64,
 )
+RECEIPT = Decision(
+    **STATEMENT, number=2, time=1, outcome="done", caller=GRANT.holder, grant=str(GRANT)
+).signed_by(BOB)
 INDEXED = {
     "id": PAYMENT.txid,
     "tx-type": "pay",
@@ -193,6 +197,15 @@ def bot_post(data):
             bot.answers(mode, said, is_reply=False)
         if command := bot.command_in(said.text):
             room_bot.split_arguments(command.arguments, 3)
+
+
+def inquiry(data):
+    text = Inquiry.decode(data).grant
+    return text and parties_to(Grant.from_text(text))
+
+
+def receipts_page(data):
+    return [fault_in(each, BOB.address, HASH, GRANT.id, {}) for each in Page.decode(data).receipts]
 
 
 def record(value):
@@ -308,6 +321,11 @@ TARGETS = {
         Decision(
             **STATEMENT, number=1, time=1, outcome="done", review=REVIEW, signature=b""
         ).encode(),
+    ),
+    "inquiry": (inquiry, Inquiry(version=1, limit=9, grant=str(GRANT), before=3).encode()),
+    "page of receipts": (
+        receipts_page,
+        Page(version=1, since=1, receipts=(RECEIPT,), before=2, peers=(BOB.address,)).encode(),
     ),
     "transcript": (Transcript.from_json, json.dumps(COUNCIL["transcript"]).encode()),
     "brief": in_place_of(1),

@@ -161,3 +161,12 @@ async def test_files_reach_its_tasks_and_its_requests_as_json(network, release, 
     finally:
         process.kill()
         await process.wait()
+
+
+async def test_it_is_not_asked_for_receipts(old, alice):
+    alice.trust(old.address)
+    await asyncio.gather(old(alice), answer(alice))
+    before = alice.spending()
+    [report] = await alice.jobs.reports(alice.grant(old.address, ["build"]))
+    assert (report.address, report.status) == (old.address, "old_release")
+    assert alice.spending() == before

@@ -146,6 +146,14 @@ class MessageTable:
         query = "SELECT * FROM messages WHERE state = 'unfiled' AND kind = coalesce(?, kind)"
         return self._db.rows(f"{query} ORDER BY id LIMIT ?", kind, limit)
 
+    def sent_about_tasks(self, after: int, limit: int) -> list[sqlite3.Row]:
+        """The first of this key's requests and notices whose row ids are above `after`."""
+        return self._db.rows(
+            "SELECT id, receiver, kind, payload FROM messages INDEXED BY messages_with_grants"
+            " WHERE kind IN ('ask', 'notice') AND sender = ? AND id > ? ORDER BY id LIMIT ?",
+            *(self._me, after, limit),
+        )
+
     def mark_filed(self, id_: int) -> None:
         self._db.run("UPDATE messages SET state = 'done' WHERE id = ?", id_)
 

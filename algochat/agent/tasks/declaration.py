@@ -11,7 +11,7 @@ from algochat.errors import BadInput, Refused
 from algochat.units import parse_amount
 from algochat.wire.card import Offer
 from algochat.wire.payload import MAX_BODY_BYTES
-from algochat.wire.request import LIST_TASKS, MAX_TASK_NAME, TaskInfo
+from algochat.wire.request import BUILT_IN, MAX_TASK_NAME, TaskInfo
 
 Work = Callable[[Any, Any], Awaitable[Any]]  # is given the parsed arguments and the Call
 
@@ -52,8 +52,8 @@ class Task:
         options: TaskOptions,
     ) -> None:
         check_name(name)
-        if name == LIST_TASKS:
-            raise bad_task(f"{LIST_TASKS} is the task that lists the others", "Choose another name")
+        if name in BUILT_IN:
+            raise bad_task(f"{name} is a task that every agent has", "Choose another name")
         if unknown := options.keys() - TaskOptions.__annotations__.keys():
             fix = f"Use one of: {', '.join(TaskOptions.__annotations__)}"
             raise bad_task(f"A task has no option called `{min(unknown)}`", fix)

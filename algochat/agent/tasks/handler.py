@@ -19,9 +19,10 @@ from algochat.agent.tasks.reporter import Reporter
 from algochat.agent.tasks.responder import Responder
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_list import TaskLister
+from algochat.agent.tasks.witness import Witness
 from algochat.delegation.check import decode
 from algochat.errors import AlgoChatError, BadData, Refused
-from algochat.wire.request import LIST_TASKS, Answer
+from algochat.wire.request import INQUIRE, LIST_TASKS, Answer
 
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
 
@@ -38,6 +39,7 @@ class JobHandler:
         catalog: Catalog,
         jobs: JobTable,
         lister: TaskLister,
+        witness: Witness,
         admission: Admission,
         endings: Endings,
         responder: Responder,
@@ -50,6 +52,7 @@ class JobHandler:
         self._catalog = catalog
         self._jobs = jobs
         self._lister = lister
+        self._witness = witness
         self._admission = admission
         self._endings = endings
         self._responder = responder
@@ -101,6 +104,8 @@ class JobHandler:
             action.verified = bool(task and task.scopes)
             if not (task and task.repeatable and job.earlier_starts < MAX_STARTS):
                 raise answers.as_refusal(answers.INTERRUPTED)
+        if action.task == INQUIRE:
+            return await self._witness.answer(job)
         if action.task != LIST_TASKS:
             return await self._admission.admit(job)
         if job.is_in_doubt and time.time() >= job.deadline:

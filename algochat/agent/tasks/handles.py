@@ -3,7 +3,7 @@
 import builtins
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,11 +14,13 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.grants.action import topic_of
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.tasks.answers import typed_result
+from algochat.agent.tasks.inquirer import Inquirer, Report
 from algochat.agent.tasks.requester import Requester, check_timeout
 from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.updates import Update, update_of
-from algochat.errors import BadInput
+from algochat.delegation.grant import Grant
+from algochat.errors import BadInput, Refused
 from algochat.events import JobState
 from algochat.text import printable
 from algochat.time_limit import TimeLimit
@@ -37,7 +39,9 @@ class JobParts:
     jobs: JobTable
     requester: Requester
     steering: Steering
+    inquirer: Inquirer
     catch_up: CatchUp
+    is_deputy: Callable[[], bool]
     hurry: Callable[[], AbstractContextManager[None]]  # follows blocks, unless this is a deputy
 
 
@@ -189,6 +193,26 @@ class Jobs:
         """Catch up, and find the job whose id starts so. Raises BadInput."""
         await self._parts.catch_up()
         return Job(self._parts, self._find(id))
+
+    async def reports(
+        self,
+        grant: Grant | str | None = None,
+        *,
+        workers: Iterable[str] = (),
+        limit: int = 100,
+        timeout: float = 30,
+    ) -> builtins.list[Report]:
+        """Ask every agent that a grant has reached for its signed receipts of work under it.
+
+        With no `grant`, it is about all of which this agent is the root. `workers` are asked
+        besides those that are found. `limit` is for each agent, and `timeout` for each answer.
+        """
+        if self._parts.is_deputy():
+            message = (
+                "Code that works for a caller cannot ask what was done under the agent's grants"
+            )
+            raise Refused("not_in_chain", message, "Ask from the program's own code")
+        return await self._parts.inquirer.walk(grant, workers, limit, timeout)
 
     def _find(self, given: str) -> sqlite3.Row:
         start = str(given).strip().upper()

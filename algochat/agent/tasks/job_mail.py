@@ -25,7 +25,7 @@ from algochat.delegation.approval import Approval, Review
 from algochat.delegation.grant import Grant
 from algochat.errors import BadData
 from algochat.wire.payload import Kind
-from algochat.wire.request import LIST_TASKS, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
+from algochat.wire.request import BUILT_IN, MAX_TIMEOUT_SECONDS, Answer, Ask, Notice
 
 MAX_STRANGERS_REVIEW_BYTES = 64 << 10
 BATCH = 50  # messages in one transaction
@@ -100,7 +100,7 @@ class JobMail:
 
     def _file_request(self, row: sqlite3.Row) -> None:
         ask, caller = read_ask(self._messages, row), row["sender"]
-        if caller == self._me and ask.task == LIST_TASKS:
+        if caller == self._me and ask.task in BUILT_IN:
             return
         # Deadlines and expiries are times on a clock, which a block's timestamp may not be.
         came = int(self._clock.made_by(row["time"]))

@@ -37,9 +37,9 @@ from algochat.time_limit import TimeLimit
 from algochat.wire.packed import pack_json
 from algochat.wire.payload import MAX_BODY_BYTES, Kind, Payload
 from algochat.wire.request import (
+    BUILT_IN,
     JOBS_PROTOCOL,
     JOBS_VERSION,
-    LIST_TASKS,
     MAX_TIMEOUT_SECONDS,
     Answer,
     Ask,
@@ -185,9 +185,9 @@ class Requester:
             onward=bool(outgoing.pass_on),
             deputy=outgoing.deputy,
             hidden=tuple(hide(each, self._runtime.address, outgoing.to) for each in hidden),
-            version=1 if outgoing.task == LIST_TASKS else JOBS_VERSION,
+            version=1 if outgoing.task in BUILT_IN else JOBS_VERSION,
         )
-        if outgoing.parent and outgoing.task != LIST_TASKS:
+        if outgoing.parent and outgoing.task not in BUILT_IN:
             request = await self._family.adopt(request, outgoing.parent, left)
         payload = Payload(Kind.ASK, request.encode())
         try:
@@ -202,7 +202,7 @@ class Requester:
                 raise
             message = f"{error.message}, after {outgoing.limit.seconds:g} seconds"
             late = Timeout("timeout", message, "Check the node, and ask again")
-            if outgoing.task != LIST_TASKS:
+            if outgoing.task not in BUILT_IN:
                 late = Timeout("timeout", message, _MAY_START.format(error.txid))
                 late.request = error.txid
             raise late from cause
@@ -274,7 +274,7 @@ class Requester:
             )
         except Timeout as error:
             # A list of tasks, waited for again, would pass for the task's result.
-            if outgoing.task == LIST_TASKS:
+            if outgoing.task in BUILT_IN:
                 raise
             for copy in copies:
                 self._raise_if_pending(copy)

@@ -26,7 +26,7 @@ from algochat.agent.tasks.lifecycle import FINAL, Step
 from algochat.chain.fees import MIN_FEE
 from algochat.events import JobChanged
 from algochat.text import printable
-from algochat.wire.request import LIST_TASKS, Answer, Ask, Notice, Reply, Status
+from algochat.wire.request import BUILT_IN, INQUIRE, Answer, Ask, Notice, Reply, Status
 
 JOB_WAITING = Topic("A job waits for a worker")
 
@@ -34,7 +34,7 @@ TWIN_SECONDS = 1800  # after a request came, in which another home may still ans
 LAST_SECONDS = 10  # before its deadline: time for an answer to be confirmed and read
 
 # Both are spelled as the indexes spell them.
-_IS_LISTED = f"task != '{LIST_TASKS}'"
+_IS_LISTED = f"task NOT IN {BUILT_IN}"
 _IS_UNFINISHED = "state IN ('sent', 'accepted', 'approval', 'running', 'question')"
 
 _IS_UNTAKEN = "role = 'served' AND state = 'sent'"
@@ -49,7 +49,8 @@ STRANGERS_JOBS = f"""(
 # `worker` gives the rules that these queries apply, and `next_for` names their parameters.
 _IS_FOR_WORKER = f"""
     peer NOT IN (SELECT value FROM json_each(:busy)) AND round <= :caught_up AND iif(:own = '[]',
-        amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= :now AND EXISTS (SELECT 1 FROM tasks),
+        task = '{INQUIRE}' OR amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= :now
+            AND EXISTS (SELECT 1 FROM tasks),
         task IN (SELECT value FROM json_each(:own)) OR {{due}} <= :now
             OR task NOT IN (SELECT name FROM tasks WHERE {is_current(":clock")}))
 """
@@ -223,7 +224,7 @@ class JobTable:
         self, tasks: Mapping[str, Task], busy: list[str], now: float, caught_up: int, doubt: int
     ) -> str | None:
         """The job that a worker with these tasks should take next, from any but `busy` callers."""
-        repeatable = [LIST_TASKS, *(name for name, task in tasks.items() if task.repeatable)]
+        repeatable = [*BUILT_IN, *(name for name, task in tasks.items() if task.repeatable)]
         values = {
             "own": json.dumps(list(tasks)),
             "repeatable": json.dumps(repeatable),
@@ -285,12 +286,12 @@ class JobTable:
         """Record that no worker has anything left to do for a job. False if that was so already."""
         update = "UPDATE jobs SET is_taken = 0, worker = NULL, answer = NULL"
         was_taken = self._db.run(f"{update} WHERE id = ? AND is_taken", id_)
-        self._db.run("DELETE FROM jobs WHERE id = ? AND task = ?", id_, LIST_TASKS)
+        self._db.run(f"DELETE FROM jobs WHERE id = ? AND task IN {BUILT_IN}", id_)
         return bool(was_taken)
 
     def _changed(self, id_: str, parent: str | None) -> None:
         self._runtime.notify(*map(topic_of, filter(None, (id_, parent))))
 
     def _publish(self, event: JobChanged) -> None:
-        if event.task != LIST_TASKS:  # a request for the list of tasks is no job to the program
+        if event.task not in BUILT_IN:
             publish(self._runtime, replace(event, task=printable(event.task)))

@@ -1,6 +1,6 @@
 """Commands for the record of what an agent decided."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from algochat.cli import terms
+from algochat.cli.commands.audit_ask import ask
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Group, Operation
+from algochat.cli.receipt_tree import Node, describe
 from algochat.cli.signing import Signing
 from algochat.errors import BadData, BadInput
 from algochat.files import explained, write_private
 
 if TYPE_CHECKING:
     from algochat.delegation.audit import Decision
-    from algochat.delegation.tree import Branch
 
 MAX_LINE_BYTES = 32 << 20  # a receipt holds the action that was reviewed, with all of it escaped
 
@@ -57,7 +58,7 @@ class Receipts:  # The latest receipts, oldest first.
                 (f"{entry.number} {terms.when(entry.time)} ", "dim"),
                 (self.names.get(entry.caller or "", entry.caller or ""), "bold"),
                 " ",
-                _outcome(entry, self.names),
+                describe(entry, self.names),
             )
         if not self.receipts:
             context.say("No receipts.")
@@ -79,6 +80,7 @@ class Verified:  # Whether a record is whole and signed, or else its first fault
     receiver: str | None
     receipts: int
     exported: datetime | None
+    signers: tuple[str, ...] = ()  # with --partial, all whose receipts these are
 
     @property
     def exit_code(self) -> Exit:
@@ -88,43 +90,12 @@ class Verified:  # Whether a record is whole and signed, or else its first fault
         if self.exported:
             context.say(f"All {self.receipts:,} receipts are signed by {self.receiver},")
             context.say(f"with none changed or left out up to {terms.when(self.exported)}.")
+        elif self.valid:
+            context.say(f"All {self.receipts:,} receipts are signed, and others may be left out.")
+            for signer in self.signers:
+                context.say(signer, indent=2)
         else:
             context.say((f"{self.fault}.", "bold red"))
-
-
-@dataclass(frozen=True)
-class Tally:  # The number of requests that were alike and ended alike.
-    task: str
-    scopes: tuple[str, ...]
-    outcome: str
-    code: str | None
-    approvers: tuple[str, ...]
-    count: int
-
-
-@dataclass(frozen=True)
-class Node:  # One holder in a chain of grants, with its requests and those it delegated to.
-    address: str
-    link: str | None
-    scopes: tuple[str, ...]
-    requests: list[Tally]
-    children: "list[Node]"
-
-    @classmethod
-    def of(cls, branch: "Branch", link: str | None = None) -> "Node":
-        requests = [Tally(*ending, count) for ending, count in branch.endings.items()]
-        children = [cls.of(child, id_) for id_, child in branch.children.items()]
-        return cls(branch.address, link, branch.scopes, requests, children)
-
-    def lines(self, names: terms.Names) -> Iterator[str]:
-        held = f" [{', '.join(self.scopes)}]" if self.scopes else ""
-        yield names.get(self.address, self.address) + held
-        blocks = [[_outcome(t, names) + f" x{t.count}" * (t.count > 1)] for t in self.requests]
-        blocks += [list(child.lines(names)) for child in self.children]
-        for number, (first, *rest) in enumerate(blocks, 1):
-            last = number == len(blocks)
-            yield ("└─ " if last else "├─ ") + first
-            yield from (("   " if last else "│  ") + line for line in rest)
 
 
 @dataclass(frozen=True)
@@ -169,17 +140,25 @@ async def export(path: Path, /, *, context: Common) -> Exported:
 
 
 async def verify(
-    path: Path | None = None, /, *, receiver: str | None = None, context: Common
+    path: Path | None = None,
+    /,
+    *,
+    receiver: str | None = None,
+    partial: bool = False,
+    context: Common,
 ) -> Verified:
     """Check the signatures and the chain of an export, with no node, or of this agent's record.
 
     Args:
         path: A file from `audit export`.
         receiver: Whose record it must be. Anyone can make up one of their own.
+        partial: The file is from `audit ask --save`, so check each receipt by itself.
     """
     signing = Signing(context)
     expected = receiver and await signing.address(receiver)
     try:
+        if partial and path:
+            return _verify_each(path, expected)
         [last] = deque(await _verified(signing, path), maxlen=1)
     except BadData as error:
         return Verified(False, error.message, None, 0, None)
@@ -200,6 +179,20 @@ async def tree(path: Path | None = None, /, *, context: Common) -> Tree:
     signing = Signing(context)
     roots, others = grow(await _verified(signing, path))
     return Tree(list(map(Node.of, roots)), list(map(Node.of, others)), signing.names())
+
+
+def _verify_each(path: Path, expected: str | None) -> Verified:
+    from algochat.delegation.audit import forgery
+
+    signers: Counter[str] = Counter()
+    for receipt in _read(path):
+        signers[receipt.receiver] += 1
+        is_foreign = expected not in (None, receipt.receiver)
+        if fault := f"is by {receipt.receiver}" if is_foreign else forgery(receipt):
+            return Verified(False, f"Receipt {signers.total()} {fault}", None, 0, None)
+    if not signers:
+        return Verified(False, "The file holds no receipt", None, 0, None)
+    return Verified(True, None, expected, signers.total(), None, tuple(signers))
 
 
 async def _verified(signing: Signing, path: Path | None) -> Iterator["Decision"]:
@@ -225,21 +218,11 @@ def _read(path: Path) -> Iterator["Decision"]:
                 raise BadData(message, code="bad_record", fix=fix) from None
 
 
-def _outcome(request: Entry | Tally, names: terms.Names) -> str:
-    if request.task is None:
-        return "Another home has used this key, and what it decided is not in this record"
-    words = f"{request.task} {', '.join(request.scopes)}".rstrip() + f": {request.outcome}"
-    if request.code:
-        words += f" ({request.code})"
-    if request.approvers:
-        words += f", approved by {', '.join(names.get(who, who) for who in request.approvers)}"
-    return words
-
-
 OPERATIONS = (
     Group("audit", "See and prove what this agent allowed and refused."),
     Operation("audit", list_receipts),
     Operation("audit list", list_receipts),
+    Operation("audit ask", ask),
     Operation("audit export", export),
     Operation("audit verify", verify),
     Operation("audit tree", tree),

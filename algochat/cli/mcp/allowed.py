@@ -70,6 +70,7 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow(
         "task wait", "request timeout", fixed=saving, read_only=not files.save, vet=even_while_held
     )
+    yield allow("audit ask", "grant worker timeout")
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
     yield allow("grant add", "grant", defaults={"grant": ...})

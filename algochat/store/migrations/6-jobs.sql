@@ -3,8 +3,10 @@ ALTER TABLE jobs ADD COLUMN status BLOB;
 ALTER TABLE jobs ADD COLUMN cancel_asked INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD COLUMN parent TEXT;
 ALTER TABLE jobs ADD COLUMN status_fees INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX jobs_listed ON jobs (role, message) WHERE task != 'algochat.tasks';
-CREATE INDEX jobs_unfinished ON jobs (role, message) WHERE task != 'algochat.tasks'
+CREATE INDEX jobs_listed ON jobs (role, message)
+    WHERE task NOT IN ('algochat.tasks', 'algochat.receipts');
+CREATE INDEX jobs_unfinished ON jobs (role, message)
+    WHERE task NOT IN ('algochat.tasks', 'algochat.receipts')
     AND state IN ('sent', 'accepted', 'approval', 'running', 'question');
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
 
