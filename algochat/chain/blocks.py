@@ -5,6 +5,7 @@ checks the few fields that the agent relies on, and notes whose each transaction
 as bytes until someone asks for an address's transactions.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Generic, NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from algochat.errors import BadData
 from algochat.wire.payment import Payment, check_window, own_signature
 
 # The memory that Python takes, beyond the block's own bytes, for each of these.
-_TRANSACTION_BYTES, _ADDRESS_BYTES, _PAYMENT_BYTES = 120, 200, 1800
+_TRANSACTION_BYTES, _ADDRESS_BYTES, _PAYMENT_BYTES = 128, 200, 1800
 
 _Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 _Amount = Annotated[int, Meta(ge=0, lt=2**56)]  # several times the whole supply
@@ -51,10 +52,26 @@ class _Fields(Struct, gc=False):
     note: memoryview = memoryview(b"")  # a view, so that it is not copied
 
 
+class _Effects(Struct, gc=False):
+    """What a call of an application did. `itx` has the inner transactions that it made."""
+
+    itx: "tuple[_Inner, ...]" = ()
+
+    def count(self) -> int:
+        return sum(1 + (inner.dt.count() if inner.dt else 0) for inner in self.itx)
+
+
+class _Inner(Struct, gc=False):
+    """An inner transaction. It carries no mail, and may make others."""
+
+    dt: _Effects | None = None
+
+
 class _Entry(Struct, gc=False):
     """A signed transaction, and what the ledger says that it swept (`ca`) or created (`caid`)."""
 
     txn: _Fields
+    dt: _Effects | None = None
     ca: _Amount = 0
     caid: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
 
@@ -80,10 +97,21 @@ _outline = Decoder(_Entry).decode
 
 
 class BlockPayments(Mapping[bytes, Sequence[Payment]]):
-    """A block's transactions under the sender's key and the receiver's, decoded when asked for."""
+    """A block's transactions under the sender's key and the receiver's, decoded when asked for.
 
-    def __init__(self, body: _Body[Raw], offsets: Mapping[bytes, list[int]], size: int) -> None:
+    An indexer counts inner transactions in a position, and the two sources must agree on the order
+    of a round. So `positions` has that number for each offset in the block's list.
+    """
+
+    def __init__(
+        self,
+        body: _Body[Raw],
+        offsets: Mapping[bytes, list[int]],
+        positions: Sequence[int],
+        size: int,
+    ) -> None:
         self._body = body
+        self._positions = positions
         self._offsets = offsets
         self._size = size + len(body.txns) * _TRANSACTION_BYTES + len(offsets) * _ADDRESS_BYTES
         self._decoded: dict[int, Payment | None] = {}  # by offset, for sender and receiver alike
@@ -128,7 +156,8 @@ class BlockPayments(Mapping[bytes, Sequence[Payment]]):
         if entry.get("hgi"):
             fields["gen"] = body.gen
         swept, asset = entry.get("ca", 0), entry.get("caid", 0)
-        return Payment(fields, own_signature(entry), body.rnd, offset, body.ts, swept, asset)
+        position = self._positions[offset]
+        return Payment(fields, own_signature(entry), body.rnd, position, body.ts, swept, asset)
 
 
 class Block(NamedTuple):
@@ -143,11 +172,15 @@ class Block(NamedTuple):
 def decode_block(data: bytes, round_: int) -> Block:
     """Read algod's answer for that round. Raises BadData."""
     offsets, rekeyings = defaultdict(list), []
+    positions, inner = array("L"), 0
     try:
         if (body := _split(data).block).rnd != round_:
             raise ValueError
         for offset, raw in enumerate(body.txns):
-            txn = _outline(raw).txn
+            txn = (entry := _outline(raw)).txn
+            positions.append(offset + inner)
+            if entry.dt:
+                inner += entry.dt.count()
             check_window(round_, txn.fv, txn.lv)
             offsets[txn.snd].append(offset)
             if txn.rcv and txn.rcv != txn.snd:
@@ -156,4 +189,5 @@ def decode_block(data: bytes, round_: int) -> Block:
                 rekeyings.append(Rekeying(encode_address(txn.snd), encode_address(txn.rekey)))
     except (ValueError, RecursionError):
         raise BadData("The block does not have a block's shape") from None
-    return Block(body.gh, body.ts, BlockPayments(body, dict(offsets), len(data)), tuple(rekeyings))
+    payments = BlockPayments(body, dict(offsets), positions, len(data))
+    return Block(body.gh, body.ts, payments, tuple(rekeyings))

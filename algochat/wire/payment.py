@@ -60,7 +60,7 @@ class Payment:
     fields: Mapping[str, Any]
     signature: bytes  # Ed25519's or a FalconSignature; empty unless by the sender's own key
     round: int = 0
-    offset: int = 0  # its position in the block
+    offset: int = 0  # its position in the block, where inner transactions count too
     time: int = 0
     swept: int = 0  # microalgos that it moved by closing the account
     created_asset: int = 0

@@ -71,3 +71,12 @@ async def test_the_cache_keeps_within_its_bytes(relay, monkeypatch):
         for round_ in range(3, 7):
             await chain.follower.block(round_)
         assert [r for r in range(1, 7) if chain.follower.has_block(r)] == [4, 5, 6]
+
+
+def test_a_position_counts_inner_transactions_as_the_indexers_does():
+    inner = {"txn": {"type": "pay"}}
+    effects = {"ld": {0: {b"\xff": {"at": 1}}}, "itx": [inner | {"dt": {"itx": [inner]}}, inner]}
+    call = entry(2, type="appl") | {"dt": effects}
+    payments = decode_block(block([entry(0), call, entry(4), call, entry(6)]), 1).payments
+    positions = [[payment.offset for payment in payments[key(n)]] for n in (0, 2, 4, 6)]
+    assert positions == [[0], [1, 6], [5], [10]]
