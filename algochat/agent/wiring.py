@@ -191,9 +191,7 @@ class Services:
         mailboxes, counters = MailboxTable(runtime, contacts, rooms), PostCounters(db)
         hearing = Hearing(runtime, signers, posts, rooms, mailboxes)
         post_opener = PostOpener(runtime, contacts, signers, messages, rooms)
-        mailbox_opener = MailboxOpener(
-            runtime, cursors, messages, rooms, mailboxes, counters, post_opener
-        )
+        mailbox_opener = MailboxOpener(runtime, cursors, rooms, mailboxes, counters, post_opener)
         mailbox_reader = MailboxReader(runtime, cursors, mailboxes, mailbox_opener)
         self.room_reader = reader = RoomReader(
             runtime,

@@ -350,10 +350,11 @@ CREATE TABLE memory_revisions (
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
 
--- The members that a post mentions, with spaces between them.
+-- The members that a post mentions, with spaces between them. They are part of what it says, so
+-- they are sealed, and go when it is pruned.
 CREATE TABLE mentions (
     txid TEXT PRIMARY KEY,
-    addresses TEXT NOT NULL
+    addresses BLOB NOT NULL
 ) WITHOUT ROWID;
 
 -- All that was read from the chain, in either direction, in ledger order for each address.
@@ -387,6 +388,8 @@ CREATE TABLE messages (
     is_pruned INTEGER NOT NULL DEFAULT 0,
     UNIQUE (sender, receiver, writer, sequence)
 );
+CREATE TRIGGER mentions_pruned AFTER UPDATE OF payload ON messages WHEN new.payload = x''
+BEGIN DELETE FROM mentions WHERE txid = new.txid; END;
 CREATE INDEX messages_by_state ON messages (state);
 CREATE INDEX messages_deferred ON messages (receiver, sender) WHERE state = 'deferred';
 CREATE INDEX messages_entries ON messages (receiver, id) WHERE kind = 'entry' AND mode = 'room';

@@ -91,6 +91,10 @@ class MessageTable:
         thread: str | None = self._db.value("SELECT thread FROM messages WHERE txid = ?", txid)
         return thread
 
+    def receiver_of(self, txid: str) -> str | None:
+        receiver: str | None = self._db.value("SELECT receiver FROM messages WHERE txid = ?", txid)
+        return receiver
+
     def payload(self, row: sqlite3.Row) -> Payload:
         """Unseal and decode a row's payload. Raises BadData."""
         return Payload.decode(self._db.unseal(row["payload"]))

@@ -5,13 +5,13 @@ until its epoch's key is here, which is usually at once.
 """
 
 import sqlite3
+from collections import Counter
 from functools import cache
 
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.stored import State, StoredMessage, report_skipped
-from algochat.agent.messages.table import MessageTable
 from algochat.agent.rooms.mailbox_counters import PostCounters
 from algochat.agent.rooms.mailbox_table import MailboxTable, Unproved
 from algochat.agent.rooms.opening import NEW_POSTS, PostOpener
@@ -49,7 +49,6 @@ class MailboxOpener:
         self,
         runtime: Runtime,
         cursors: Cursors,
-        messages: MessageTable,
         rooms: RoomTable,
         mailboxes: MailboxTable,
         counters: PostCounters,
@@ -58,7 +57,6 @@ class MailboxOpener:
         self._runtime = runtime
         self._db = runtime.db
         self._cursors = cursors
-        self._messages = messages
         self._rooms = rooms
         self._mailboxes = mailboxes
         self._counters = counters
@@ -69,7 +67,9 @@ class MailboxOpener:
         mailbox, known = self._mailboxes.address(room), self._mailboxes.log(room)
         head, stop = known and known.head, self._mailboxes.unproved(room)
         room_id = self._mailboxes.room_id(room)
-        for payment in payments:
+        if parent := self._mailboxes.parent(room):  # which another read may just have found
+            self._require_read(parent, through)
+        for payment in self._without_forged_copies(payments):
             if stop and payment.round >= stop.round:
                 break
             if payment.kind == "pay" and payment.receiver == mailbox:
@@ -99,8 +99,8 @@ class MailboxOpener:
             self._open_held(room, epoch)
 
     def mentions(self, txid: str) -> tuple[str, ...]:
-        addresses = self._db.value("SELECT addresses FROM mentions WHERE txid = ?", txid)
-        return tuple((addresses or "").split())
+        sealed = self._db.value("SELECT addresses FROM mentions WHERE txid = ?", txid)
+        return tuple(self._db.unseal(sealed).decode().split()) if sealed else ()
 
     def _take_record(
         self, room: str, known: RoomLog | None, payment: Payment, through: int
@@ -136,10 +136,19 @@ class MailboxOpener:
         is_ours = (record.op, record.room_id) == (Op.CREATE, self._mailboxes.room_id(room))
         if record.parent_id in (NO_PARENT, record.room_id) or not is_ours:
             return None
-        parent = self._mailboxes.find_parent(record.parent_id)
-        if not parent or self._cursors.position(parent) < through:
+        if not (parent := self._mailboxes.find_parent(record.parent_id)):
             raise ParentUnread(record.parent_id)
+        self._require_read(parent, through)
         return parent
+
+    def _require_read(self, parent: str, through: int) -> None:
+        if self._cursors.position(parent) < through:
+            raise ParentUnread(self._mailboxes.room_id(parent))
+
+    def _without_forged_copies(self, payments: list[Payment]) -> list[Payment]:
+        """An indexer may give a transaction twice, and one copy may lack its true signature."""
+        copies, genesis_hash = Counter(each.txid for each in payments), self._runtime.genesis_hash
+        return [p for p in payments if copies[p.txid] == 1 or p.is_authentic(genesis_hash)]
 
     def _hold(self, room: str, known: RoomLog, payment: Payment) -> None:
         header, state = Header.decode(payment.note), known.state
@@ -203,7 +212,8 @@ class MailboxOpener:
         # A bot never answers a bot, so its program is not handed such a post.
         is_news = said and is_heard and own_seat and not (own_seat.bot and is_bot)
         state = State.DEFERRED if is_news else State.DONE
-        if self._messages.add(post, state, by_bot=is_bot) and said:
+        if self._opener.add(post, state, by_bot=is_bot) and said:
             members = [address for address in said.mentions if known.seat(address, place)]
             if members:
-                self._db.run("INSERT INTO mentions VALUES (?, ?)", post.txid, " ".join(members))
+                sealed = self._db.seal(" ".join(members).encode())
+                self._db.run("INSERT INTO mentions VALUES (?, ?)", post.txid, sealed)

@@ -226,7 +226,7 @@ class MailboxTable:
         host = self._rooms.owner(room) if self._rooms.knows(room) else None
         if host is None or (sender in self._contacts and host not in self._contacts):
             self._rooms.set_host(room, sender)
-        if is_added:  # a new key alone does not rejoin a room that we have left
+        if is_added and sender in self._contacts:  # nothing else rejoins a room that was left
             self._rooms.set_invited(room, True)
 
     def _column(self, name: str, room: str) -> str | None:

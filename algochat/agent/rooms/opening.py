@@ -72,8 +72,18 @@ class PostOpener:
         elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
             return None
         is_news = is_heard and payload.kind in USER_KINDS
-        self._messages.add(post, State.DEFERRED if is_news else State.DONE)
+        self.add(post, State.DEFERRED if is_news else State.DONE)
         return payload.kind
+
+    def add(self, post: StoredMessage, state: State, *, by_bot: bool = False) -> bool:
+        """Store a post, as `MessageTable.add` does. It can answer only a post in its own room.
+
+        Ids are public and members may be strangers, so any of them could answer private mail.
+        """
+        asked_at = post.reply_to and self._messages.receiver_of(post.reply_to)
+        if asked_at and asked_at not in self._rooms.addresses(post.receiver):
+            post = post._replace(reply_to=None)
+        return self._messages.add(post, state, by_bot=by_bot)
 
     def may_be_heard(self, sender: str) -> bool:
         return not (

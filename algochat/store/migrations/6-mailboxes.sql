@@ -55,8 +55,11 @@ CREATE TABLE held_posts (
 );
 CREATE INDEX held_posts_by_epoch ON held_posts (room, epoch);
 
--- The members that a post mentions, with spaces between them.
-CREATE TABLE mentions (txid TEXT PRIMARY KEY, addresses TEXT NOT NULL) WITHOUT ROWID;
+-- The members that a post mentions, with spaces between them. They are part of what it says, so
+-- they are sealed, and go when it is pruned.
+CREATE TABLE mentions (txid TEXT PRIMARY KEY, addresses BLOB NOT NULL) WITHOUT ROWID;
+CREATE TRIGGER mentions_pruned AFTER UPDATE OF payload ON messages WHEN new.payload = x''
+BEGIN DELETE FROM mentions WHERE txid = new.txid; END;
 
 -- Each counter that this key has used for a post. `time` is that of the block that it landed in,
 -- and until then that of the newest block when it was sealed.

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -12,11 +15,12 @@ from aiohttp import web
 
 from algochat import Agent, BadInput, Identity, NodeUnavailable, NoKey, SendFailed
 from algochat.chain import heights
+from algochat.wire.payload import Payload
 from localnet import Faults
-from tests.peers.current_client import CurrentClient, Op, Room
+from tests.peers.current_client import CurrentClient, Op, Room, frame
 from tests.peers.current_client.room_log import State, draft
 from tests.peers.rooms.looking import inbox, only_room, texts
-from tests.support import count_rows, funded, pay, raises, refuse_posts
+from tests.support import Relay, count_rows, eventually, funded, pay, post_raw, raises, refuse_posts
 
 OLD_AND_PRUNED = Faults(indexer_omits_falcon=True, keep_blocks=20)
 
@@ -302,3 +306,108 @@ async def test_a_blocked_member_is_not_heard_and_a_blocked_host_silences_the_roo
     alice.block(owner.address)
     await theirs.seen_by(other).post("Silenced")
     assert await inbox(alice) == []
+
+
+@pytest.mark.parametrize("whose", ["theirs", "ours"])
+async def test_a_members_post_cannot_pass_for_the_answer_to_private_mail(
+    network, alice, bob, theirs, other, start, whose
+):
+    carol = await start("carol")
+    bob.trust(alice.address)
+    asked = await alice.send(bob.address, "Shall I pay?")
+    if whose == "theirs":
+        await theirs.add(other.address)
+        await theirs.seen_by(other).post(frame("Yes", reply_to=asked.txid))
+    else:
+        room = await alice.create_room([carol.address])
+        await post_raw(network, carol, room, Payload.of("Yes", asked.txid))
+    await alice.idle()
+    await (await bob.receive(timeout=10)).reply("No")
+    assert (await alice.receive(timeout=10, reply_to=asked.txid)).text == "No"
+    assert (await alice.receive(timeout=10)).text == "Yes"
+
+
+async def test_a_stranger_cannot_bring_back_a_room_that_was_left(alice, theirs, other):
+    await theirs.add(other.address)
+    await theirs.do(Op.APPOINT, other.address)
+    (await only_room(alice)).leave()
+    await theirs.seen_by(other).remove(alice.address)
+    await theirs.seen_by(other).add(alice.address)
+    await theirs.rekey()  # a contact's key, for whose sake the room is read
+    await theirs.post("Unheard")
+    assert (await inbox(alice), await alice.rooms()) == ([], [])
+
+
+async def test_whom_a_post_mentions_is_sealed_and_pruned_like_its_text(
+    network, alice, theirs, other, time_machine
+):
+    await theirs.add(other.address)
+    await theirs.post(f"Ask @{other.address}")
+    assert (await alice.receive(timeout=10)).mentions == (other.address,)
+    assert count_rows(network, alice, "mentions", f"instr(addresses, '{other.address}')") == 0
+    time_machine.move_to(time.time() + 7200)
+    assert ((await alice.prune("1h")).messages, count_rows(network, alice, "mentions")) == (1, 0)
+
+
+async def test_a_forged_copy_of_a_record_does_not_end_the_room(network, relay, carol, owner):
+    theirs = await owner.create_room()
+    await theirs.add(carol.address)
+    renamed = await theirs.do(Op.RENAME, name="renamed")
+    await theirs.post("Hello")
+    await network.advance(50)
+
+    async def add_copies(request, forward):
+        page = json.loads((await forward()).body)
+        for row in list(page.get("transactions", ())):
+            if row["id"] == renamed:
+                copy, at = row | {"auth-addr": carol.address}, page["transactions"].index(row)
+                page["transactions"][at : at + 1] = copy, row, copy
+        return web.json_response(page)
+
+    relay.indexer = add_copies
+    async with carol.start() as agent:
+        assert (await inbox(agent), (await only_room(agent)).name) == (["Hello"], "renamed")
+
+
+async def test_a_channel_is_not_judged_by_a_parent_that_is_less_far_read(
+    network, relay, carol, owner, other, tmp_path
+):
+    """Two processes begin on a channel. The one that finds its parent has read less far."""
+    parent = await owner.create_room()
+    await parent.add(carol.address)
+    channel = await owner.create_room("ops", parent=parent)
+    async with carol.start() as agent:
+        (await only_room(agent)).leave()  # so that only its channel has it read
+    await channel.add(carol.address)
+    is_over, home = asyncio.Event(), SimpleNamespace(state_dir=tmp_path)
+
+    async def start_and_hold(relay, stack):
+        """Start a process, and hold its search of the channel. It sees no later rounds."""
+        await network.advance(50)
+        is_held, go_on, end = asyncio.Event(), asyncio.Event(), network.round
+
+        async def hold(request, forward):
+            if int(request.query.get("max-round", 0)) > end:
+                await is_over.wait()
+            if channel.mailbox in str(request.url):
+                is_held.set()
+                await go_on.wait()
+            return await forward()
+
+        relay.indexer = hold
+        starting = asyncio.create_task(stack.enter_async_context(carol.start(network=relay)))
+        await is_held.wait()
+        return starting, go_on
+
+    async with asyncio.timeout(30), Relay(network) as second, AsyncExitStack() as stack:
+        one, let_one_go = await start_and_hold(relay, stack)
+        for room in (parent, channel):
+            await room.add(other.address)
+        two, let_two_go = await start_and_hold(second, stack)
+        let_one_go.set()
+        await eventually(lambda: count_rows(home, agent, "room_records") == 4)
+        let_two_go.set()
+        members = (await only_room(await two)).members
+        is_over.set()
+        await one
+    assert other.address in members
