@@ -60,7 +60,7 @@ def test_the_api_page_has_every_public_name_and_no_other():
     ("variable", "cls"),
     [
         ("agent", algochat.sync.Agent),  # which adds `open` and `close`
-        ("room", algochat.Room),
+        ("room", algochat.MailboxRoom),
         ("message", algochat.Message),
         ("memory", algochat.Memory),
         ("council", council.Council),

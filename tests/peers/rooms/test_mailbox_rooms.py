@@ -12,7 +12,7 @@ from algochat.wire.places import bulletin
 from tests.peers.current_client import CurrentClient, Op, Room, frame
 from tests.peers.current_client.room_log import draft
 from tests.peers.rooms.looking import inbox, only_room, texts
-from tests.support import count_rows, funded, pay, raises
+from tests.support import count_rows, fees_paid, funded, pay, raises
 
 
 async def test_an_agent_that_a_contact_adds_hears_posts_and_answers(alice, owner, other):
@@ -332,3 +332,56 @@ async def test_a_post_whose_counter_a_twin_took_is_not_called_sent(relay, start,
         await room.post("Lost")
     await room.post("Again")
     assert await texts(theirs) == ["The twin's", "Again"]
+
+
+async def test_posts_cost_their_fees_and_keep_to_the_budgets(network, start, owner, other):
+    carol = await start("carol", budget="0.04 ALGO", contact_budget="0.002 ALGO")
+    theirs = await owner.create_room()
+    carol.trust(owner.address)
+    for member in (carol, other):
+        await theirs.add(member.address)
+    room, before = await only_room(carol), await fees_paid(network, carol)
+    await room.post("a" * 4027)
+    assert await fees_paid(network, carol) - before == 1308 + 1000
+    await theirs.seen_by(other).post("Talk to me")
+    heard = await carol.receive(timeout=10)
+    await room.post("1")  # which answers the member who spoke last
+    await heard.reply("2")
+    with raises(SendFailed, "sponsor_limit"):
+        await heard.reply("3")
+    await room.post("b" * 60_000)
+    with raises(SendFailed, "over_budget"):
+        await room.post("c" * 60_000)
+    await room.post("4")
+    assert "".join(await texts(theirs)).strip("a").replace("b", "") == "Talk to me124"
+
+
+async def test_no_text_of_a_members_stops_the_room(alice, theirs):
+    odd = [
+        b"",
+        b"\xff\x00",
+        b'{"text":"\\ud800","replyTo":{"txid":"\\ud800"}}',
+        b'{"a":' + b"[" * 4000,
+        b'{"a":' + b"9" * 4000 + b"}",
+        b'\x1eRAVEN:ROOM:1\n{"text":"\xff","mentions":[]}',
+        b'\x1eRAVEN:ROOM:1\n{"text":"\\ud800","mentions":[]}',
+        b'\x1eRAVEN:ROOM:1\n{"text":"","mentions":[],"photo":' + b"[" * 3000,
+        frame("Local", reply_to="abcdefghijkl"),
+    ]
+    for counter, text in enumerate(odd, 2**32 - len(odd)):
+        await theirs.post(text, counter=counter)
+    await theirs.post("Last", counter=0)
+    heard = await inbox(alice)
+    assert (len(heard), heard[-2:]) == (len(odd) + 1, ["Local", "Last"])
+
+
+async def test_a_mailbox_at_a_peers_address_does_not_disturb_mail_to_it(alice, owner, other):
+    theirs = Room(owner, os.urandom(32), other.address)
+    await theirs.do(Op.CREATE)
+    await theirs.add(alice.address)
+    room = await only_room(alice)
+    await asyncio.gather(alice.send(other.address, "Private"), room.post("Posted"))
+    assert [message.text for message in await other.inbox()] == ["Private"]
+    assert await texts(room) == await texts(theirs) == ["Posted"]
+    history = await alice.history(other.address)
+    assert [(message.text, message.status) for message in history] == [("Private", "sent")]
