@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
@@ -85,8 +86,11 @@ class Agent(Handle, of=AsyncAgent):
                     await aio.__aenter__()
                     _opened[aio] = self
 
-        if not (aio._running or aio._given):
-            # In this thread, a prompt hears Ctrl-C and holds up no other agent.
+        if (
+            not (aio._running or aio._given)
+            and threading.current_thread() is threading.main_thread()
+        ):
+            # Only here does a prompt hear Ctrl-C. Other threads share one unlocking, on the loop.
             passphrases.unlock(aio._keystore, aio.name)
         self._cross(enter)
         if not may_be_open:

@@ -4,12 +4,14 @@ import asyncio
 import inspect
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from nacl.pwhash import argon2id
 
 import algochat
-from algochat import AlgoChatError, BadInput, Identity, SendFailed, Timeout, sync
+from algochat import AlgoChatError, BadInput, Identity, SendFailed, TaskFailed, Timeout, sync
 from algochat.events import MessageHeard
 from localnet import Localnet
 from tests.support import raises
@@ -102,6 +104,16 @@ def test_many_threads_open_and_share_one_agent(net, pair, pool):
         assert (same, same.contacts()) == (shop, {})
 
 
+def test_threads_that_open_at_once_unlock_the_key_once(net, pool, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    address, runs, kdf = sync.Agent("shop").address, [], argon2id.kdf
+    monkeypatch.setattr(argon2id, "kdf", lambda *given: runs.append(1) or kdf(*given))
+    shop = sync.Agent("shop", network=net)
+    assert set(pool.map(lambda _: shop.open().address, range(3))) == {address}
+    shop.close()
+    assert len(runs) == 1
+
+
 def test_a_plain_handler_keeps_the_reply_limit_and_ends_with_the_agent(net, pair, pool):
     alice, codes = pair[0], []
     with sync.Agent("echo", network=net, max_replies=1) as echo:
@@ -135,6 +147,53 @@ def test_a_task_is_a_deputy_and_cannot_close_its_agent(pair):
 
     assert alice.ask("bob", "look", {"n": 1}) == [1, True]
     assert not bob.is_deputy
+
+
+def test_a_job_with_progress_and_a_question(pair):
+    alice, bob = pair
+
+    @bob.task(contacts=True)
+    def build(target: str, call: sync.Call):
+        call.progress("Compiling", fraction=0.4)
+        return f"{target}.{call.question('Which format?')}"
+
+    job = alice.start("bob", "build", {"target": "web"})
+    assert isinstance(job, sync.Job)
+    for update in job.updates():
+        if update.state == "question":
+            assert update.fraction == 0.4
+            job.answer("tar")
+    assert (job.state, job.result()) == ("done", "web.tar")
+    assert [each.result() for each in alice.jobs.list()] == ["web.tar"]
+
+
+@pytest.mark.parametrize("must_finish", [False, True])
+def test_a_cancel_reaches_a_plain_task_and_the_job_that_it_started(pair, must_finish):
+    alice, bob = pair
+    asked = threading.Event()
+
+    @alice.task(contacts=True)
+    def inner(call):
+        asked.set()
+        call.question("Shall I go on?")
+
+    @bob.task(contacts=True, must_finish=must_finish)
+    def outer(call):
+        child = bob.start("alice", "inner")
+        while must_finish and not call.stop_asked:
+            call.progress("Waiting")
+            time.sleep(0.01)
+        return "finished" if must_finish else child.result()
+
+    job = alice.start("bob", "outer")
+    assert asked.wait(30)
+    job.cancel()
+    if must_finish:
+        assert job.result(timeout=30) == "finished"
+    for stopped in bob.jobs.get(job.id).children() + [job] * (not must_finish):
+        with raises(TaskFailed, "cancelled"):
+            stopped.result(timeout=30)
+    assert [each.state for each in alice.jobs.list(role="served")] == ["cancelled"]
 
 
 def test_an_async_handler_that_exits_ends_its_run_and_no_other_agent(pair):
