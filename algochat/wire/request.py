@@ -1,6 +1,6 @@
 """A request to run a task, its answer, and notices about both. All travel only inside a channel."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -50,8 +50,24 @@ class Ask(Record):
     others: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS - 1)
     hidden: tuple[bytes, ...] = Field(default=(), max_length=MAX_SHOWN_GRANTS)
     version: Count = 1  # the newest that the caller reads
-    # A W3C trace context: the trace's id, the span's id and the flags, as 16, 8 and 1 bytes.
-    trace: bytes = Field(default=b"", max_length=_MAX_TRACE_BYTES)
+    trace: bytes = Field(default=b"", max_length=_MAX_TRACE_BYTES)  # a TraceContext
+
+
+class TraceContext(NamedTuple):
+    """A W3C trace context: the trace's id, the span's id and the flags, as 16, 8 and 1 bytes."""
+
+    trace_id: int
+    span_id: int
+    sampled: bool
+
+    def encode(self) -> bytes:
+        return self.trace_id.to_bytes(16) + self.span_id.to_bytes(8) + bytes([self.sampled])
+
+    @classmethod
+    def read(cls, data: bytes) -> Self | None:
+        """None unless it is valid, since no job fails for its trace. Later bytes are ignored."""
+        ids = int.from_bytes(data[:16]), int.from_bytes(data[16:24])
+        return cls(*ids, bool(data[24] & 1)) if len(data) > 24 and all(ids) else None
 
 
 class Failure(Record):

@@ -295,6 +295,10 @@ TARGETS = {
             trace=bytes(25),
         )
     ),
+    "trace context": (
+        lambda data: (found := request.TraceContext.read(data)) and found.encode(),
+        bytes(range(1, 26)),
+    ),
     "answer": record(
         request.Answer(failure=request.Failure(refused=True, code="c", message="m", fix="f"))
     ),

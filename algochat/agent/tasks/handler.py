@@ -61,7 +61,7 @@ class JobHandler:
     async def handle(self, job: ServedJob) -> None:
         """Take a job to its end, and send its answer. Raises if that cannot be sent."""
         reporter = Reporter(self._runtime, self._jobs, self._responder, job)
-        with reporter.attending(), self._checks.watching(job.action):
+        with job.span, reporter.attending(), self._checks.watching(job.action):
             answer = await self._answer(job)
         telling = self._runtime.spawn(self._reviews.tell_withdrawn(job.action))
         try:
@@ -100,6 +100,7 @@ class JobHandler:
             job.terms = Terms.PAID if 0 < cost(offer) <= job.paid else Terms.FREE
         if job.earlier_answer:  # what was decided before a worker died stays decided
             return Answer.decode(self._runtime.db.unseal(job.earlier_answer))
+        self._begin_span(job)
         if job.earlier_starts:
             action.verified = bool(task and task.scopes)
             if not (task and task.repeatable and job.earlier_starts < MAX_STARTS):
@@ -111,6 +112,15 @@ class JobHandler:
         if job.is_in_doubt and time.time() >= job.deadline:
             return None
         return await self._runtime.store(partial(self._lister.answer, job))
+
+    def _begin_span(self, job: ServedJob) -> None:
+        """A stranger's request for what is not on offer leaves no span."""
+        if job.task and (job.sponsor or job.task.public):
+            job.span.begin(
+                *(self._runtime.address, job.action, job.ask.trace),
+                is_trusted=bool(job.sponsor and job.sponsor.proved),
+                is_pulled=job.task.function is None,
+            )
 
     def _read_grant(self, job: ServedJob) -> None:
         if job.ask.grant:

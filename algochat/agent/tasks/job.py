@@ -12,6 +12,7 @@ from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.tasks.declaration import Task
 from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.tracing import ServedSpan
 from algochat.chain.fees import MIN_FEE
 from algochat.errors import BadData, Refused
 from algochat.wire.packed import unpack_json
@@ -63,6 +64,7 @@ class ServedJob:
         self.sponsor: Sponsor | None = None
         self.terms: Terms | None = None
         self.awaits_reply = False  # to a question
+        self.span = ServedSpan()
 
     @property
     def deadline(self) -> float:

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
@@ -21,6 +21,7 @@ from algochat.agent.messages.table import MessageTable, reply_topic
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.sending.replies import Replies
 from algochat.agent.sending.sender import Options, Sender
+from algochat.agent.tasks import tracing
 from algochat.agent.tasks.declaration import check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.family import Family
@@ -124,14 +125,16 @@ class Requester:
         hidden: Sequence[Grant] = (),
     ) -> Answer:
         """Send one request, and wait for its answer. Raises Refused or Timeout."""
-        request = await self._send(outgoing, grant, amount, hidden)
-        return await self._await_answer(outgoing, request)
+        with self._span(outgoing, waits=True) as span:
+            request = await self._send(outgoing, grant, amount, hidden, span)
+            return span.answered(await self._await_answer(outgoing, request))
 
     async def start(
         self, outgoing: OutgoingRequest, grant: Grant | None, amount: int
     ) -> sqlite3.Row:
         """Send one request, and return its job. Raises Refused or Timeout."""
-        request = await self._send(outgoing, grant, amount, ())
+        with self._span(outgoing, waits=False) as span:
+            request = await self._send(outgoing, grant, amount, (), span)
         try:
             return await self._runtime.until(
                 lambda: self.find(request),
@@ -163,8 +166,19 @@ class Requester:
         grant = decode(ask.grant, self._runtime.genesis_hash)
         return grant.ids[-2 if ask.onward else -1].hex()
 
+    def _span(
+        self, outgoing: OutgoingRequest, *, waits: bool
+    ) -> AbstractContextManager[tracing.AskedSpan]:
+        caller = self._runtime.address
+        return tracing.asking(caller, outgoing.to, outgoing.task, outgoing.parent, waits=waits)
+
     async def _send(
-        self, outgoing: OutgoingRequest, grant: Grant | None, amount: int, hidden: Sequence[Grant]
+        self,
+        outgoing: OutgoingRequest,
+        grant: Grant | None,
+        amount: int,
+        hidden: Sequence[Grant],
+        span: tracing.AskedSpan,
     ) -> str:
         """Send a request, and return its id once it is confirmed."""
         if grant:  # a receiver would take the holder of a copy for a stranger, and say nothing
@@ -186,6 +200,7 @@ class Requester:
             deputy=outgoing.deputy,
             hidden=tuple(hide(each, self._runtime.address, outgoing.to) for each in hidden),
             version=1 if outgoing.task in BUILT_IN else JOBS_VERSION,
+            trace=span.context,
         )
         if outgoing.parent and outgoing.task not in BUILT_IN:
             request = await self._family.adopt(request, outgoing.parent, left)
@@ -206,6 +221,7 @@ class Requester:
                 late = Timeout("timeout", message, _MAY_START.format(error.txid))
                 late.request = error.txid
             raise late from cause
+        span.sent(sent.txid)
         return sent.txid
 
     async def _packed(self, outgoing: OutgoingRequest) -> bytes:

@@ -18,7 +18,7 @@ from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.grants.action import topic_of
 from algochat.agent.grants.approvals import latest_deadline
 from algochat.agent.peers.contacts import CONTACTS_AND_ROOTS, ROOTS
-from algochat.agent.tasks import lifecycle
+from algochat.agent.tasks import lifecycle, tracing
 from algochat.agent.tasks.catalog import is_current
 from algochat.agent.tasks.child_table import PARENTS_WORKERS, ChildTable
 from algochat.agent.tasks.declaration import Task
@@ -146,6 +146,8 @@ class JobTable:
                 JobChanged(job=id_, role=role, peer=peer, task=task, state=state, code=code)
             )
             self._changed(id_, parent)
+            if role == "served":
+                tracing.served_job_changed(id_, state, code)
         if state in FINAL:
             self._db.run("DELETE FROM questions WHERE job = ?", id_)
             self.children.forget(id_)
