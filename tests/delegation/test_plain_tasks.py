@@ -384,11 +384,9 @@ async def test_work_that_finishes_after_its_timeout_gives_its_result(
 
 
 async def test_a_timeout_interrupts_a_call_that_is_waiting(team, ask):
-    team.worker.set_policy([Rule(scope="open-pr", action="review", approvers=[team.human.address])])
-
     @team.worker.task(scope="edit:auth", timeout=0.2)
     def propose(call: sync.Call):
-        call.require("open-pr")
+        sync.blocking(team.worker).receive()
 
     with raises(TaskFailed, "task_timeout"):
         await team.lead.ask(team.worker.address, "propose", grant=team.wide)

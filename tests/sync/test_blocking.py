@@ -11,7 +11,7 @@ import pytest
 from nacl.pwhash import argon2id
 
 import algochat
-from algochat import AlgoChatError, BadInput, Identity, SendFailed, TaskFailed, Timeout, sync
+from algochat import AlgoChatError, BadInput, Identity, Rule, SendFailed, TaskFailed, Timeout, sync
 from algochat.events import MessageHeard
 from localnet import Localnet
 from tests.support import raises
@@ -194,6 +194,18 @@ def test_a_cancel_reaches_a_plain_task_and_the_job_that_it_started(pair, must_fi
         with raises(TaskFailed, "cancelled"):
             stopped.result(timeout=30)
     assert [each.state for each in alice.jobs.list(role="served")] == ["cancelled"]
+
+
+def test_a_cancel_interrupts_a_wait_for_approval(pair):
+    alice, bob = pair
+    bob.trust_root(alice.address)
+    bob.set_policy([Rule(scope="push", action="review", approvers=[alice.address])])
+    bob.add_task("ship", None, lambda call: call.require("push"), scope="build")
+    job = alice.start("bob", "ship")
+    next(update for update in job.updates() if update.state == "approval")
+    job.cancel()
+    with raises(TaskFailed, "cancelled"):
+        job.result(timeout=30)
 
 
 def test_an_async_handler_that_exits_ends_its_run_and_no_other_agent(pair):
