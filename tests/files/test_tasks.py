@@ -160,3 +160,5 @@ async def test_a_model_asks_and_works_with_files(worker, tmp_path):
         assert await model.refused("ask", **call, attach=[f"document={config}"]) == "usage"
         answer = await model("ask", to="worker", task="fill", arguments={"size": 1})
         assert answer["files"][0]["path"] is None
+        tasks = {task["name"]: task for task in (await model("task_list", of="worker"))["tasks"]}
+        assert "base64" in tasks["stamp"]["result"]["properties"]

@@ -10,7 +10,7 @@ from typing import Any
 from mcp import types
 from pydantic import ValidationError
 
-from algochat.attachment import MARK
+from algochat.attachment import MARK, VERSION
 from algochat.cli.config import suggest
 from algochat.cli.mcp.deputy import Vet, even_while_held, fix_for_a_model, not_while_held
 from algochat.cli.mcp.host import Hosted
@@ -122,7 +122,7 @@ class Tool:
 def _withhold_base64(value: object) -> None:
     """Drop the bytes of each file in a task's JSON, which would only fill the model's context."""
     if isinstance(value, dict):
-        if MARK in value:
+        if value.get(MARK) == VERSION:
             value.pop("base64", None)
         value = list(value.values())
     for item in value if isinstance(value, list) else ():
