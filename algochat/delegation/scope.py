@@ -23,7 +23,12 @@ WILDCARD = "*"
 _SEGMENT = r"(?:\*|(?! |[ .]*(?:/|\Z))[^\x00-\x1f\x7f*/\\]+(?<! ))"
 _SCOPE = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]*(?::{_SEGMENT}(?:/{_SEGMENT})*)?")
 _URL_ESCAPE = re.compile("%(?:[0-9A-Fa-f]{2}|[Uu][0-9A-Fa-f]{4})")
-_LATIN_BESIDE_CYRILLIC = re.compile("[A-Za-z][\u0400-\u052f]|[\u0400-\u052f][A-Za-z]")
+# All of Cyrillic, and the Greek letters that look Latin. The others are common in names such as Δt.
+_LOOKS_LATIN = (
+    r"[\u0400-\u052f\u0391\u0392\u0395-\u0397\u0399\u039a\u039c\u039d\u039f\u03a1\u03a4\u03a5\u03a7"
+    r"\u03b9\u03bd\u03bf\u03c1\u03c5\u03f2\u03f3]"
+)
+_LOOK_ALIKE = re.compile(f"[A-Za-z]{_LOOKS_LATIN}|{_LOOKS_LATIN}[A-Za-z]")
 _SHAPE = (
     "Write verb or verb:path, with an ASCII verb, no empty or dot segment, no backslash, "
     "and * only as a whole segment"
@@ -58,8 +63,8 @@ def _fix_for(text: object) -> str | None:
             return "Leave out characters that cannot be seen, or that pass for / or *"
         if not unicodedata.is_normalized("NFC", text):
             return "Write each accented letter as one character, in Unicode's form NFC"
-        if _LATIN_BESIDE_CYRILLIC.search(text):
-            return "Do not mix Latin and Cyrillic letters in a word, since they look alike"
+        if _LOOK_ALIKE.search(text):
+            return "Do not mix Latin letters with Cyrillic or Greek ones that look like them"
         text = unicodedata.normalize("NFKC", text)  # Some programs read a wide dot as a dot.
         if not _SCOPE.fullmatch(text):
             return _SHAPE

@@ -118,11 +118,14 @@ def test_06_narrowing_and_requests_share_one_matcher():
 
 
 def test_07_a_scope_that_only_looks_right_never_matches():
-    for scope in ("edit:аuth", "edit:auth\u202e", "edit:auth\n", "edit:cafe\u0301", "edit:caf\xe9"):
+    for scope in ("edit:аuth", "edit:auth\u202e", "edit:auth\n", "edit:cafe\u0301", "e:c\u03bfde"):
         with raises(BadInput, "bad_scope"):
             grant(HUMAN, LEAD, [scope])
         assert verdict(forge(None, HUMAN, link(scopes=(scope,)))) == "bad_grant"
     assert verdict(WIDE, "edit:Auth") == verdict(WIDE, "Edit:auth") == ("out_of_scope", 1)
+    accented = grant(HUMAN, LEAD, ["edit:café"])
+    assert verdict(accented, "edit:café/menu") == "allowed"
+    assert verdict(accented, "edit:cafe/menu") == ("out_of_scope", 1)
 
 
 # Constraints and narrowing
