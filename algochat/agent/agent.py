@@ -199,6 +199,10 @@ class Agent:
         self._now_or_on_entry(lambda services: stream.begin(services.runtime))
         return stream
 
+    def troubles(self) -> list[AlgoChatError]:
+        """The faults that may be holding up mail just now, such as a node that is down."""
+        return self._services.runtime.troubles
+
     def notebook(self, name: str) -> MutableMapping[str, bytes]:
         """Sealed, durable storage for a program built on this agent. No model reads it."""
         return Notebook(self._services.runtime.db, name)
@@ -467,6 +471,15 @@ class Agent:
         await self._services.catch_up()
         await self._services.peer_checks.strangers()
         return list(map(self._services.history.to_message, self._services.requests.all()))
+
+    def strangers(self, *, limit: int = 100) -> list[str]:
+        """Who sent the newest `limit` of the `requests`, newest first. No node is asked."""
+        check_limit(limit)
+        return self._services.requests.newest_strangers(limit)
+
+    def replies_left(self, message: Message) -> int:
+        """How many more times `max_replies` lets this agent reply in the message's thread."""
+        return self._services.replies.left(message)
 
     def on_behalf_of(self, who: str) -> AbstractContextManager[None]:
         """Count what a `with` block sends against this contact's or root's `contact_budget`."""

@@ -21,7 +21,8 @@ from algochat.serve.bot_list import CommandList
 from algochat.serve.config import AgentConfig
 from algochat.serve.log import Reporter
 from algochat.serve.outages import patiently
-from algochat.serve.replies import NOTICE, Replier
+from algochat.serve.replies import Replier
+from algochat.serve.reply_limits import ALL_FOR_TODAY, ALL_IN_THREAD, NOTICE
 from algochat.serve.slash import Answer, SlashCommands, cut_off, fit, refusal
 from algochat.wire.room_bot import HELP, Command, Listener
 from algochat.wire.room_text import RoomText
@@ -110,11 +111,25 @@ class RoomBot:
         if tasks := [*self._in_hand.values(), *self._chores.values()]:
             await asyncio.wait(tasks)
 
-    async def abandon(self) -> None:
+    async def abandon(self) -> list[Message]:
+        """Cancel all work, and return the posts that were in hand, for `pay_debts`."""
         self.stop()
+        in_hand = set(self._in_hand)
         for task in self._in_hand.values():
             task.cancel()
         await self.finish()
+        return [post for post in self._backlog.posts() if post.txid in in_hand]
+
+    async def pay_debts(self, posts: list[Message]) -> None:
+        """Tell the authors of commands that were cut off. If this is too, the next start does."""
+        await asyncio.gather(
+            *(
+                self._pay_debt(room, post, owed)
+                for post in posts
+                if (room := self._rooms.get(post.room or ""))
+                and (owed := self._backlog.answer(post))
+            )
+        )
 
     # A post's way
 
@@ -161,7 +176,16 @@ class RoomBot:
     async def _take_turn(self, room: MailboxRoom, post: Message, is_left_over: bool) -> str | None:
         if is_left_over and await self._replies_to(room, post):
             return "has been answered"
-        return await self._judge(room, post) or await self._limits.take(room, post.sender)
+        if why := await self._judge(room, post):
+            return why
+        if (left := self._agent.replies_left(post)) <= 1:
+            if left:
+                await self._delivery.post(room, post, f"{ALL_IN_THREAD} start a new one.")
+            return "is over the limit of replies in one thread"
+        why = await self._limits.take(room, post.sender)
+        if why and await self._limits.take_notice(post.sender):
+            await self._delivery.post(room, post, ALL_FOR_TODAY)
+        return why
 
     async def _judge(self, room: MailboxRoom, post: Message) -> str | None:
         """Read the room to its end, and say why not to answer now. Raises NodeUnavailable."""

@@ -8,7 +8,7 @@ from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, Recei
 from algochat.models.conversation import Line
 from algochat.serve.log import Reporter
 from algochat.serve.outages import patiently
-from algochat.serve.replies import NOTICE
+from algochat.serve.reply_limits import NOTICE
 from algochat.serve.slash import Answer, fit
 from algochat.wire.room_post import OVERHEAD_BYTES
 

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Self
 
 from algochat import AlgoChatError, events
 from algochat.cli import Context
@@ -27,6 +28,10 @@ class Event:  # One line of the log.
     text: str
     address: str | None = None  # of whom it concerns
 
+    @classmethod
+    def now(cls, event: str, text: str, address: str | None = None, level: str = "info") -> Self:
+        return cls(datetime.now(UTC), level, event, text, address)
+
     def show(self, context: Context) -> None:
         style = {"info": "bold", "warning": "yellow"}.get(self.level, "red")
         context.say(
@@ -43,7 +48,7 @@ class Reporter:
 
     def note(self, event: str, text: str, address: str | None = None, level: str = "info") -> None:
         """Write a line. Keep what people said out of `text`, since the log is not encrypted."""
-        self._write(Event(datetime.now(UTC), level, event, text, address))
+        self._write(Event.now(event, text, address, level))
 
     @asynccontextmanager
     async def following(self, stream: AsyncIterator[events.Event], own: str) -> AsyncIterator[None]:

@@ -4,17 +4,40 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from algochat import NodeUnavailable, StoreUnavailable
+from algochat import AlgoChatError, NodeUnavailable, StoreUnavailable
 
 T = TypeVar("T")
 
 PAUSE_SECONDS = 5.0  # between tries
+_ABOUT_ONE_PEER = ("card_hidden", "check_slow", "unchecked")
+_NODE_IS_DOWN = (
+    "node_unreachable",
+    "node_error",
+    "node_behind",
+    "indexer_behind",
+    "rate_limited",
+    "outcome_unknown",  # of the agent's card, which the outbox goes on sending
+)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try until the node and the store are both available. The agent logs that they are not."""
+def is_outage(error: AlgoChatError) -> bool:
+    is_unavailable = isinstance(error, NodeUnavailable | StoreUnavailable)
+    return is_unavailable and error.code not in _ABOUT_ONE_PEER
+
+
+def is_node_down(error: AlgoChatError) -> bool:
+    """Whether a start should wait. A wrong token, certificate or URL will not mend by itself."""
+    return error.code in _NODE_IS_DOWN
+
+
+async def patiently(
+    attempt: Callable[[], Awaitable[T]], should_wait: Callable[[AlgoChatError], bool] = is_outage
+) -> T:
+    """Try until it works, or fails in a way that is not worth waiting for."""
     while True:
         try:
             return await attempt()
-        except (NodeUnavailable, StoreUnavailable):
-            await asyncio.sleep(PAUSE_SECONDS)
+        except AlgoChatError as error:
+            if not should_wait(error):
+                raise
+        await asyncio.sleep(PAUSE_SECONDS)

@@ -6,7 +6,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from algochat import Agent, AlgoChatError, Message, Refused, TaskFailed
+from algochat import Agent, AlgoChatError, Message, Receipt, Refused, TaskFailed
 from algochat.models.conversation import Conversation, Line, Talker, Tool
 from algochat.models.meter import Meter
 from algochat.models.prompt import to_json
@@ -14,11 +14,10 @@ from algochat.serve import tools
 from algochat.serve.config import AgentConfig
 from algochat.serve.daily import DailyCounts
 from algochat.serve.log import Reporter
+from algochat.serve.outages import patiently
+from algochat.serve.reply_limits import NOTICE, ReplyLimits
 from algochat.serve.tool_calls import ToolCalls
 
-# Our messages with this prefix are kept from the mind. A notice to the owner may quote another
-# contact, whose words must not reach a model that is acting with the owner's rights.
-NOTICE = "[notice] "
 DAILY_NOTICES = 10  # to the owner, on one contact's account
 _BACKLOG = 400  # later messages and their replies, which are read past to find one's context
 
@@ -47,7 +46,7 @@ class Replier:
         self._failing = False
         self._thinking = asyncio.Semaphore(config.concurrency)  # which rooms' posts share
         self._tool_calls = tool_calls
-        self._messages = DailyCounts(agent, "messages")
+        self._limits = ReplyLimits(agent, config.daily_messages)
         self._notices = DailyCounts(agent, "notices")
 
     async def answer(self, message: Message) -> None:
@@ -58,25 +57,30 @@ class Replier:
             )
             return
         self._reporter.note("received", f"{message.txid} from {who}", sender)
-        past = await self._agent.history(peer=sender, limit=self._config.history + _BACKLOG)
+        limit = self._config.history + _BACKLOG
+        past = await patiently(partial(self._agent.history, sender, limit=limit))
         if message.redelivered and any(
             said.sender != sender and said.reply_to == message.txid for said in past
         ):
             return
-        if (over := self._messages.add(sender) - self._config.daily_messages) > 0:
-            self._reporter.note("ignored", f"{who} is over `daily_messages`", sender, "warning")
-            if over == 1:
-                await message.reply(f"{NOTICE}That is all that I can answer today.")
+        if why := await patiently(partial(self._limits.take, message)):
+            self._reporter.note("ignored", f"{who} {why}", sender, "warning")
             return
         conversation = Conversation(
             _text_of(message), sender, self._context(past, message), self._tools(message)
         )
         with Meter().running() as meter:
             text = await self.ask_mind(conversation)
-        if text:
-            receipt = await message.reply(text)
+        if text and (receipt := await patiently(partial(self._reply, message, text))):
             cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
             self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
+
+    async def _reply(self, message: Message, text: str) -> Receipt | None:
+        if why := await self._limits.afford(message, text):
+            sender = message.sender
+            self._reporter.note("failed", f"{self._name(sender)} {why}", sender, "warning")
+            return None
+        return await message.reply(text)
 
     async def ask_mind(self, conversation: Conversation) -> str:
         """Return the reply, or a notice of failure. The owner is told of an outage only once.

@@ -2,20 +2,24 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from algochat import Agent, Identity, Message
+from algochat import Agent, AlgoChatError, Identity, Message, StoreUnavailable, events
 from algochat.cli import Context, blaming, read_config
 from algochat.models.conversation import Talker
 from algochat.serve.bot import RoomBot
 from algochat.serve.config import AgentConfig
 from algochat.serve.declared import Declared
+from algochat.serve.health import Heartbeat
 from algochat.serve.log import Reporter
+from algochat.serve.outages import is_node_down, is_outage, patiently
 from algochat.serve.replies import Replier
 from algochat.serve.slash import SlashCommands
+from algochat.serve.strangers import Strangers
 from algochat.serve.tasks import CommandTask
 from algochat.serve.tool_calls import ToolCalls
 from algochat.units import parse_amount
@@ -24,7 +28,7 @@ from council.seat import Seat
 
 GRACE_SECONDS = 8  # for work in hand. Docker kills a container 10 seconds after its SIGTERM.
 HOME_SECONDS = 1.0  # between looks for new agents of the same home, and for new rooms
-_LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
+LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget", "poll"}
 _AMOUNTS = {"budget", "contact_budget"}
 _TASK_OPTIONS = {"scope", "description", "repeatable"}
@@ -48,6 +52,8 @@ class Server:
             with blaming(file, f"tasks.{name}"):
                 task.require_sandbox()
         self._commands = SlashCommands(config.tasks)
+        self._online: Agent | None = None
+        self._why_offline = "The agent is starting"
 
     async def check(self) -> None:
         """Try the mind, which costs no fee."""
@@ -59,21 +65,26 @@ class Server:
 
     async def run(self) -> None:
         """Bring the agent online, and serve until cancelled."""
+        async with Heartbeat(self._file, self._context).beating(self._trouble):
+            await self._run()
+
+    def _trouble(self) -> str:
+        if not self._online:
+            return self._why_offline
+        return next((error.message for error in self._online.troubles() if is_outage(error)), "")
+
+    async def _run(self) -> None:
         config, context, mind = self._config, self._context, self._mind
         if not config.person:
             context.household.refuse_person(config.name or context.whoami()[0])
         await self.check()
         agent = await context.agent(config.name, **self._options)
         self._add_tasks(agent)  # first, since the policy is stored with their names
-        async with agent.offline():  # so that what has arrived is judged by today's file
-            self._declared.remove_undeclared(agent)
-            self._declared.apply(agent)
-            self._declared.apply_policy(agent)
-        events = agent.events()  # before the start, which takes up the requests that are waiting
-        await context.start(agent)
+        await patiently(partial(self._declare, agent), self._should_wait)
+        stream = await patiently(partial(self._start, agent), self._should_wait)
         async with self._seat(agent, mind) if mind else nullcontext():
             if "skills" in config.model_fields_set and not config.skills:
-                await agent.publish(skills=())
+                await patiently(partial(agent.publish, skills=()), self._should_wait)
             replier, bot, calls = None, None, ToolCalls(agent, self._reporter)
             if config.replies and isinstance(mind, Talker):
                 forms = {name: task.arguments for name, task in self._tasks.items()}
@@ -85,11 +96,30 @@ class Server:
                 bot = RoomBot(agent, config, self._commands, calls, replier, self._reporter)
             text = f"{agent.name} is online as {agent.address}"
             self._reporter.note("ready", text, agent.address)
+            self._online = agent
             try:
-                async with self._reporter.following(events, agent.address):
+                async with self._reporter.following(stream, agent.address):
                     await self._serve(agent, replier, bot, calls)
             finally:
                 self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
+
+    async def _declare(self, agent: Agent) -> None:
+        async with agent.offline():  # so that what has arrived is judged by today's file
+            self._declared.remove_undeclared(agent)
+            self._declared.apply(agent)
+            self._declared.apply_policy(agent)
+
+    async def _start(self, agent: Agent) -> AsyncIterator[events.Event]:
+        stream = agent.events()  # before the start, which takes up the requests that are waiting
+        await self._context.start(agent)
+        return stream
+
+    def _should_wait(self, error: AlgoChatError) -> bool:
+        """Whether to try the start again. Each new reason is logged."""
+        if is_node_down(error) and error.message != self._why_offline:
+            self._why_offline = error.message
+            self._reporter.note("waiting", f"{error} Still trying.", level="warning")
+        return is_node_down(error)
 
     def _seat(self, agent: Agent, mind: Mind) -> Seat:
         seat = Seat(agent, mind)
@@ -123,15 +153,23 @@ class Server:
         finally:
             running.cancel()
             await asyncio.wait([running])
-            if bot:
-                await bot.abandon()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(calls.abandon(), _LAST_REPLIES_SECONDS)
+            await self._cut_off(agent, bot, calls)
+
+    async def _cut_off(self, agent: Agent, bot: RoomBot | None, calls: ToolCalls) -> None:
+        """End the work that is left, and tell those who wait for it."""
+        posts = await bot.abandon() if bot else []
+        for task in self._tasks.values():
+            task.interrupt()
+        telling = [calls.abandon(), agent.drain(), *([bot.pay_debts(posts)] if bot else [])]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_REPLIES_SECONDS):
+                await asyncio.gather(*telling, return_exceptions=True)
 
     async def _keep_looking(
         self, agent: Agent, bot: RoomBot | None, running: asyncio.Task[None]
     ) -> None:
-        """While `running` lasts, trust each agent that joins the home, and notice new rooms."""
+        """While `running` lasts, trust the home's new agents, and notice rooms and strangers."""
+        strangers = Strangers(agent, self._reporter)
         known = {agent.address, *agent.contacts()}
         while not running.done():
             for address in set(self._context.addresses().values()) - known:
@@ -139,6 +177,8 @@ class Server:
                 agent.trust(address)
             if bot:
                 await bot.look()
+            with suppress(StoreUnavailable):  # the next look will do
+                strangers.look()
             await asyncio.wait([running], timeout=HOME_SECONDS)
         running.result()
 

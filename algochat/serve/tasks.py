@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from algochat import AlgoChatError, BadInput, Call
+from algochat.agent.tasks.answers import INTERRUPTED
 from algochat.cli import check_paths
 from algochat.models import process
 from algochat.sandbox.advice import why_read_only
@@ -49,6 +50,7 @@ class CommandTask:
         self._config = config
         self._lock = lock
         self._reporter = reporter
+        self._runs: set[asyncio.Timeout] = set()
         access = Access(**config.sandbox_options(sandbox))
         checks = with_choices(config.check, config.arguments) if config.check else []
         commands = [*with_choices(config.command, config.arguments), *checks]
@@ -60,7 +62,25 @@ class CommandTask:
         if layout and (warning := why_read_only(layout)):
             self._reporter.note("sandbox", warning, level="warning")
 
+    def interrupt(self) -> None:
+        """Fail the runs that the next start will not repeat, so that their callers hear now."""
+        while self._runs and not self._config.repeatable:
+            self._runs.pop().reschedule(0)
+
     async def run(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
+        try:
+            async with asyncio.timeout(None) as run:
+                self._runs.add(run)
+                try:
+                    return await self._take_turn(args, call)
+                finally:
+                    self._runs.discard(run)
+        except TimeoutError:
+            if not run.expired():
+                raise
+            raise call.failure(INTERRUPTED.code, INTERRUPTED.message, INTERRUPTED.fix) from None
+
+    async def _take_turn(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
         config, values = self._config, dict(args)
         if waited := self._lock.locked():
             self._reporter.note(

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from algochat import Agent, AlgoChatError, Message
 from algochat.models.prompt import to_json
 from algochat.serve.log import Reporter
+from algochat.serve.outages import patiently
 
 WAIT_SECONDS = 20.0  # after which the mind is told that the result will follow
 MAX_OPEN = 4  # for one caller, each of which may have asked people for approval
@@ -70,7 +72,11 @@ class ToolCalls:
         except asyncio.CancelledError:
             outcome = "was cut off, because this agent stopped."
         try:
-            await message.reply(f"The task {task} {outcome}")
+            await patiently(partial(self._reply, message, f"The task {task} {outcome}"))
         except AlgoChatError as error:
             text = f"The result of {task} was not sent: {error}"
             self._reporter.note("failed", text, message.sender, "warning")
+
+    async def _reply(self, message: Message, text: str) -> None:
+        await self._agent.price(text)  # fails in an outage without using up the thread's replies
+        await message.reply(text)

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from algochat import Agent
 from algochat.serve import bot as bot_module
 from tests.cli.shell import Piped
 from tests.minds.providers import Fail, Use
@@ -172,6 +173,33 @@ async def test_strangers_have_daily_shares_that_outlast_a_restart(
     assert len(provider.requests) == calls + 4
 
 
+async def test_a_member_who_is_cut_off_is_told_once_and_only_so_many_strangers(
+    bot, network, member
+):
+    chat, other = (
+        await bot(MODEL + "daily_posts = 2\ndaily_messages = 1"),
+        await CurrentClient.new(network),
+    )
+    await chat.room.add(other.address)
+    for view in (chat.of(member), chat):
+        await view.ask("1")
+        assert await view.ask("2") == "[notice] That is all that I can answer today."
+        await view.ignored("3")
+    await chat.of(other).ignored("The strangers' one notice has been posted")
+    assert len(await chat.bots_posts()) == 4
+
+
+async def test_a_threads_last_reply_says_so_and_the_mind_is_spared(bot, provider, monkeypatch):
+    monkeypatch.setitem(Agent.__init__.__kwdefaults__, "max_replies", 2)
+    chat = await bot(MODEL)
+    calls, first = len(provider.requests), await chat.room.post("1")
+    await chat.answers(first)
+    assert "in this thread" in await chat.ask(frame("2", reply_to=first))
+    assert "one thread" in await chat.ignored(frame("3", reply_to=first))
+    assert (len(await chat.bots_posts()), len(provider.requests)) == (2, calls + 1)
+    assert await chat.ask("4") == "You said: 4"
+
+
 async def test_rooms_leave_half_of_the_budget_for_direct_mail(bot, client, member):
     chat = (await bot(MODEL + 'budget = "0.05 ALGO"')).of(member)
     *_, last = [await chat.room.post("Hi") for _ in range(16)]
@@ -210,14 +238,15 @@ async def test_a_process_converses_directly_and_in_a_room_with_a_falcon_member(
     (folder / "notes").write_text("for the caller")
     (file := folder / "agent.toml").write_text(
         f'name = "helper"\n{MODEL}contacts.raven = "{client.address}"\n'
-        f'roots.{falcon.address} = ["say", "read:*"]\n{TASKS}'
+        f'contacts.falcon = "{falcon.address}"\nroots.falcon = ["say", "read:*"]\n{TASKS}'
     )
     serving = Piped("serve", file, "--json", "--network", urls)
     try:
         await serving.expect('"ready"')
         serving.address = json.loads(serving.shown().splitlines()[-1])["address"]
-        await client.send(serving.address, "Hello")
-        assert (await until(client.inbox))[0].text == "You said: Hello"
+        for contact in (client, falcon):
+            await contact.send(serving.address, "Hello")
+            assert (await until(contact.inbox))[0].text == "You said: Hello"
         chat = Chat(await client.create_room(), serving)
         await chat.room.add(falcon.address)
         await chat.room.add_bot(serving.address, 1, 10)
@@ -227,7 +256,7 @@ async def test_a_process_converses_directly_and_in_a_room_with_a_falcon_member(
         await chat.set_bot(3)
         assert await theirs.ask("/say caw") == "/say is done. Its output is:\ncaw"
         assert "I have sent you" in await theirs.ask("/read notes")
-        assert (await falcon.inbox())[0].text.endswith("for the caller")
+        assert (await falcon.inbox())[1].text.endswith("for the caller")
         assert "no_grant" in await chat.ask("/say caw")
     finally:
         serving.process.terminate()

@@ -218,10 +218,26 @@ async def test_a_stop_keeps_the_posts_that_wait(bot, pipe, runs):
     assert (await chat.answers(waiting), runs()) == (["/mark is done. Its output is:\nmarked"], 2)
 
 
+async def test_a_command_that_a_stop_cuts_off_is_answered_at_once_and_only_once(
+    bot, pipe, monkeypatch
+):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(server, "LAST_REPLIES_SECONDS", 60)
+    chat = await bot()
+    await chat.room.post("/wait")
+    with await pipe():
+        await chat.helper.stop()
+    assert [post.text for post in await chat.bots_posts()] == [f"/wait {INTERRUPTED}"]
+    await chat.restart()
+    await chat.ask("/help")
+    assert len(await chat.bots_posts()) == 2
+
+
 async def test_a_restored_home_runs_no_command_that_may_have_run(
     identity, bot, pipe, runs, monkeypatch
 ):
     monkeypatch.setattr(server, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(server, "LAST_REPLIES_SECONDS", 0)
     chat = await bot()
     await chat.ask("/mark")
     asked = await chat.room.post("/wait")

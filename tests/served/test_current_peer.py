@@ -38,12 +38,15 @@ async def test_it_converses_with_a_contact_and_not_with_a_stranger(
     assert await stranger.inbox() == []
 
 
-async def test_it_ends_the_loop_with_their_bot(helper, client):
+async def test_it_ends_the_loop_with_their_bot(helper, client, provider):
+    calls = len(provider.requests)
     await client.send(helper.address, "Hello")
     for count in range(1, 51):
         await inbox_of(client, count)
         assert await client.echo()
     async with asyncio.timeout(60):
-        while not any("50 times" in event.text for event in helper.events):  # noqa: ASYNC110
+        while not any("one thread" in event.text for event in helper.events):  # noqa: ASYNC110
             await asyncio.sleep(0.02)
     assert (len(await client.inbox()), await client.echo()) == (50, [])
+    assert (await client.inbox())[-1].text.startswith("[notice] That is all that I can answer in")
+    assert len(provider.requests) == calls + 49

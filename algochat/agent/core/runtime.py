@@ -147,6 +147,10 @@ class Runtime:
             self._troubles[key] = trouble
             self._warn(trouble)
 
+    @property
+    def troubles(self) -> list[AlgoChatError]:
+        return list(self._troubles.values())
+
     def _warn(self, trouble: AlgoChatError) -> None:
         if time.monotonic() >= self._quiet_until.get(trouble.code, 0):
             self._quiet_until[trouble.code] = time.monotonic() + _QUIET_SECONDS

@@ -5,7 +5,7 @@ import sqlite3
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.listing import NEWEST_FIRST
 from algochat.agent.messages.table import UNFILED_MAIL, MessageTable, reply_topic
-from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.contacts import CONTACTS, Contacts
 from algochat.agent.peers.signers import REKEYED, checked_through
 
 # The plus sign keeps SQLite on the sender's index, since strangers may have very many requests.
@@ -24,6 +24,15 @@ class MessageRequests:
 
     def all(self) -> list[sqlite3.Row]:
         return self._db.rows(f"SELECT * FROM messages WHERE state = 'request' {NEWEST_FIRST}")[::-1]
+
+    def newest_strangers(self, limit: int) -> list[str]:
+        """The senders of the newest requests who are not contacts, the newest first."""
+        rows = self._db.rows(
+            "SELECT DISTINCT sender FROM (SELECT sender FROM messages WHERE state = 'request'"
+            f" ORDER BY id DESC LIMIT ?) WHERE sender NOT IN (SELECT address FROM {CONTACTS})",
+            limit,
+        )
+        return [sender for (sender,) in rows]
 
     def any_from(self, sender: str) -> bool:
         return bool(self._db.value(f"SELECT 1 {_FROM_SENDER} LIMIT 1", sender))

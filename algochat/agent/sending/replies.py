@@ -88,6 +88,12 @@ class Replies:
         # A handler has nobody to try again for it, so it rides out a short outage.
         return await self._runtime.retry(partial(send, payload, options), SEND_SECONDS)
 
+    def left(self, message: Message) -> int:
+        """How many more replies the message's thread takes."""
+        query = "SELECT replies FROM threads WHERE thread = ?"
+        thread = self._messages.thread_of(message.txid) or message.txid
+        return max(self._limit - int(self._runtime.db.value(query, thread) or 0), 0)
+
     def handed_over(self, message: Message, *, alone: bool = True) -> None:
         """Note that the program has this message, so its next send there is an answer."""
         self._unanswered[message.room or message.sender] = message.sender
