@@ -6,7 +6,7 @@ cannot reach the round that was asked for raises, so "nothing found" always mean
 
 import asyncio
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
 from operator import attrgetter
@@ -88,7 +88,7 @@ class Reader:
 
     async def newest_first(
         self, address: str, through: int, *, after: int = 0
-    ) -> AsyncIterator[Payment]:
+    ) -> AsyncGenerator[Payment, None]:
         """Yield the address's payments, and no other kind of transaction.
 
         If the indexer lacks old rounds, the newer payments are yielded before `history_gap` is

@@ -419,6 +419,13 @@ CREATE TABLE notebooks (
     PRIMARY KEY (book, key)
 );
 
+-- Each public task that a card has shown, to tell one that was withdrawn from a private one.
+CREATE TABLE offered (
+    address TEXT NOT NULL,
+    task TEXT NOT NULL,
+    PRIMARY KEY (address, task)
+) WITHOUT ROWID;
+
 -- The prices of offers that have been replaced, since a refund may still be owed at one of them.
 CREATE TABLE old_prices (
     microalgos INTEGER PRIMARY KEY,

@@ -170,3 +170,11 @@ async def test_it_is_not_asked_for_receipts(old, alice):
     [report] = await alice.jobs.reports(alice.grant(old.address, ["build"]))
     assert (report.address, report.status) == (old.address, "old_release")
     assert alice.spending() == before
+
+
+async def test_its_home_starts_with_no_budget_for_the_upgrade(network, old, alice, tmp_path):
+    alice.trust(old.address)
+    await asyncio.gather(old(alice), answer(alice))
+    options = {"identity": old.identity, "home": tmp_path, "budget": "0.001 ALGO"}
+    async with Agent("old", network=network, **options) as agent:
+        assert "task/2" not in (await agent.card(old.address)).protocols

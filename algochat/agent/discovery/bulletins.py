@@ -17,7 +17,7 @@ from algochat.wire.places import bulletin
 
 
 class Bulletins:
-    """Reads bulletins, and keeps what they hold in the tables `cards` and `revocations`."""
+    """Reads bulletins, and keeps what they hold in `cards`, `offered` and `revocations`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors, known_keys: KnownKeys) -> None:
         self._runtime = runtime
@@ -58,6 +58,11 @@ class Bulletins:
         data = self._db.value("SELECT card FROM cards WHERE address = ?", owner)
         return Card.decode(data) if data else None
 
+    def has_offered(self, owner: str, task: str) -> bool:
+        """Whether any card of the owner's that has been read had this public task."""
+        query = "SELECT 1 FROM offered WHERE address = ? AND task = ?"
+        return bool(self._db.value(query, owner, task))
+
     def revocations(self, link_ids: tuple[bytes, ...]) -> set[tuple[bytes, str]]:
         """Pairs of link id and revoker."""
         query = "SELECT revoker FROM revocations WHERE link = ?"
@@ -68,6 +73,9 @@ class Bulletins:
 
     def keep(self, card: Card, round_: int) -> None:
         """Store a card and its key, unless it is out of date. Call this in a transaction."""
+        for each in filter(None, (self.card(card.address), card)):
+            offers = ((card.address, offer.name) for offer in each.tasks)
+            self._db.run_many("INSERT OR IGNORE INTO offered VALUES (?, ?)", offers)
         if self._db.run(
             "INSERT INTO cards VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
             " SET serial = excluded.serial, card = excluded.card WHERE excluded.serial >= serial",

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import suppress
 
-from algochat.agent.core.runtime import STORE_SECONDS, Runtime
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
 from algochat.agent.discovery.announcer import Announcer
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
-from algochat.errors import NodeUnavailable, StoreUnavailable
+from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.wire.announcement import announcements
 from algochat.wire.card import PROTOCOLS, Card, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
@@ -40,6 +40,9 @@ class Cards:
         """The newest card. None means that there is none, never that the read failed."""
         await self._bulletins.read_card(address, through)
         return self._bulletins.card(address)
+
+    def has_offered(self, address: str, task: str) -> bool:
+        return self._bulletins.has_offered(address, task)
 
     async def usable_card(self, address: str, through: int | None = None) -> Card | None:
         """The card to write to. In an outage, what is stored is used. Raises NoKey."""
@@ -80,11 +83,18 @@ class Cards:
                 base.tasks if tasks is None else tasks,
             )
             same = old and content == (old.description, old.skills, old.tasks)
-            if same and base.protocols == PROTOCOLS and (name == base.name or not rename):
-                await self._announcer.complete()
-                return None
-            card = make_card(identity, max(base.serial + 1, lowest_serial), name, *content)
-            return await self._post(card, with_listing=bool(card.skills or base.skills))
+            serial = max(base.serial + 1, lowest_serial)
+            if not same or (rename and name != base.name):
+                card = make_card(identity, serial, name, *content)
+                return await self._post(card, with_listing=bool(card.skills or base.skills))
+            if base.protocols != PROTOCOLS:  # an upgrade, which must not stop a poor agent's start
+                try:
+                    card = make_card(identity, serial, base.name, *content)
+                    return await self._post(card, with_listing=bool(card.skills))
+                except SendFailed as error:
+                    log.warning("This agent's card shows an older release: %s", error.message)
+            await self._announcer.complete()
+            return None
 
     async def _own_card(self) -> tuple[Card | None, int]:
         """The card that others can find, and the lowest serial that a new one may have.

@@ -81,7 +81,7 @@ class TaskClient:
         self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
     ) -> Answer:
         """Pay for a public task, or else use the grant given, or else pick a held one."""
-        amount = await self._payment(outgoing, max_price or 0) if max_price or not grant else None
+        amount = await self._payment(outgoing, grant, max_price or 0)
         if amount is not None or grant:
             return await self._requester.exchange(outgoing, grant, amount=amount or 0)
         if outgoing.deputy:
@@ -92,7 +92,7 @@ class TaskClient:
         self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
     ) -> sqlite3.Row:
         """As `ask`, but return the job once it is confirmed. So only one grant is tried."""
-        amount = await self._payment(outgoing, max_price or 0) if max_price or not grant else None
+        amount = await self._payment(outgoing, grant, max_price or 0)
         if amount is None and not grant:
             if outgoing.deputy:
                 self._refuse_if_known_to_need_grant(outgoing)
@@ -128,11 +128,19 @@ class TaskClient:
             raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
         return answer
 
-    async def _payment(self, outgoing: OutgoingRequest, max_price: int) -> int | None:
-        """What to pay, if the task is public. Raises BadInput if it costs too much."""
+    async def _payment(
+        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int
+    ) -> int | None:
+        """What to pay, if the task is public. Raises BadInput if it costs too much, or Refused."""
+        if grant and not max_price:
+            return None
         card = await self._card(outgoing)
         offer = next((o for o in (card.tasks if card else ()) if o.name == outgoing.task), None)
         if offer is None:
+            if max_price and not grant and self._cards.has_offered(outgoing.to, outgoing.task):
+                message = f"The offer of {outgoing.task} was withdrawn, so nothing was sent or paid"
+                fix = "Find another agent. To ask as a contact or with a grant, give no price"
+                raise Refused("offer_withdrawn", message, fix)
             return None
         if cost(offer) <= max_price:
             return cost(offer)

@@ -4,8 +4,9 @@ A task's function, and all that it starts, runs with its job as the parent. A pu
 worked on anywhere, so its children are the requests that go under the grant that it was passed.
 """
 
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 
@@ -14,7 +15,7 @@ from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.worker import Worker
 from algochat.delegation.grant import Grant
-from algochat.errors import BadInput
+from algochat.errors import BadInput, Timeout
 from algochat.wire.request import Ask, Waiting
 
 _parents = ContextVar[Mapping[str, Action] | None]("parents", default=None)  # by agent's address
@@ -85,8 +86,9 @@ class Family:
 
         while not control.is_over:
             if control.below:
-                with control.waiting():
-                    await runtime.until(has_changed, on=[topic_of(parent.id)])
+                with control.waiting(), suppress(Timeout):
+                    seconds = control.below.deadline - time.time()
+                    await runtime.until(has_changed, seconds, on=[topic_of(parent.id)])
             else:
                 await runtime.until(has_changed, on=[topic_of(parent.id)])
             control.below = await runtime.read(partial(self._awaited, parent))
@@ -95,6 +97,7 @@ class Family:
         self._followed.remove(parent.id)
 
     def _awaited(self, parent: Action) -> Waiting | None:
-        """Whom the first child that waits for approval is waiting for."""
+        """Whom the first child that waits for approval is waiting for. It may have died."""
         rows = filter(None, map(self._jobs.get, self._jobs.children.of(parent.id)))
-        return next(filter(None, (self._jobs.status(row).waiting for row in rows)), None)
+        waits = filter(None, (self._jobs.status(row).waiting for row in rows))
+        return next((waiting for waiting in waits if time.time() < waiting.deadline), None)

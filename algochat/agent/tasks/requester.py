@@ -27,8 +27,8 @@ from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.family import Family
 from algochat.agent.tasks.job import read_ask
 from algochat.agent.tasks.lifecycle import FINAL
+from algochat.agent.tasks.silence import Signs, Silence
 from algochat.agent.tasks.table import JobTable
-from algochat.agent.tasks.updates import explain_silence
 from algochat.delegation.check import check_holder, decode
 from algochat.delegation.grant import Grant
 from algochat.delegation.hidden import hide
@@ -115,6 +115,7 @@ class Requester:
         self._jobs = jobs
         self._family = family
         self._cards = cards
+        self._silence = Silence(runtime, messages, clock, jobs)
 
     async def exchange(
         self,
@@ -280,30 +281,32 @@ class Requester:
             return None
 
         try:
-            return await self._runtime.until(
-                probe,
-                outgoing.limit.seconds,
-                on=[*map(reply_topic, copies), *map(topic_of, copies)],
-                started=outgoing.limit.started,
-                awaited=f"answer to {outgoing.task!r}",
-                fix="Check that the receiver is running, has tasks and trusts the grant's root",
-            )
+            with self._silence.looking(outgoing.to, request, outgoing.limit) as signs:
+                return await self._runtime.until(
+                    probe,
+                    outgoing.limit.seconds,
+                    on=[*map(reply_topic, copies), *map(topic_of, copies)],
+                    started=outgoing.limit.started,
+                    awaited=f"answer to {outgoing.task!r}",
+                    fix="Do not ask again",
+                )
         except Timeout as error:
-            # A list of tasks, waited for again, would pass for the task's result.
-            if outgoing.task in BUILT_IN:
-                raise
             for copy in copies:
                 self._raise_if_pending(copy)
-            raise self._explained(error, request) from error.__cause__
+            raise self._explained(error, outgoing, request, signs) from error.__cause__
 
-    def _explained(self, error: Timeout, request: str) -> Timeout:
-        """The timeout of a wait for a job's answer, with what is known of why none has come."""
+    def _explained(
+        self, error: Timeout, outgoing: OutgoingRequest, request: str, signs: Signs
+    ) -> Timeout:
+        """The timeout of a wait for an answer, with what is known of why none has come."""
         message, fix, job = error.message, error.fix, self.find(request)
         # If the node or the store is at fault, news of the job may be out of date.
-        if job and job["state"] not in FINAL and not error.__cause__:
-            last_seen = self._messages.last_time_from(job["peer"])
-            known, fix = explain_silence(job, self._clock.now(), last_seen)
+        if not (error.__cause__ or (job and job["state"] in FINAL)):
+            known, fix = self._silence.explain(outgoing.to, job, signs)
             message = f"{message}. {known}"
+        # A list of tasks, waited for again, would pass for the task's result.
+        if outgoing.task in BUILT_IN:
+            return Timeout(error.code, message, fix)
         late = Timeout(error.code, message, f"{fix}; for its result, {_WAIT_AGAIN.format(request)}")
         late.request, late.state = request, job["state"] if job else None
         return late

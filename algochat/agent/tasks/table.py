@@ -131,6 +131,14 @@ class JobTable:
         rows = [row for role in roles for row in self._db.rows(query, role, below or 2**62, limit)]
         return sorted(rows, key=lambda row: -row["message"])[:limit]
 
+    def in_hand_at(self, worker: str) -> int:
+        """How many of this agent's jobs a worker has accepted, and not ended."""
+        query = (
+            "SELECT count(*) FROM jobs INDEXED BY jobs_unfinished WHERE role = 'asked'"
+            f" AND {_IS_LISTED} AND {_IS_UNFINISHED} AND state != 'sent' AND peer = ?"
+        )
+        return int(self._db.value(query, worker))
+
     def started_by(self, parent: str) -> list[sqlite3.Row]:
         return self._db.rows("SELECT * FROM jobs WHERE parent = ? ORDER BY message", parent)
 

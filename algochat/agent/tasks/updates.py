@@ -1,13 +1,11 @@
-"""What a program is told about where a job stands, and why it has no answer yet."""
+"""What a program is told about where a job stands."""
 
 import sqlite3
 from dataclasses import dataclass
 
 from algochat.agent.tasks.lifecycle import FINAL
-from algochat.delegation.signed import timestamp
 from algochat.events import JobState
 from algochat.text import printable
-from algochat.units import format_amount
 from algochat.wire.request import Status
 
 
@@ -43,34 +41,3 @@ def update_of(job: sqlite3.Row, status: Status) -> Update:
         finishing=status.finishing,
         code=job["code"],
     )
-
-
-def explain_silence(job: sqlite3.Row, now: float, last_seen: int | None) -> tuple[str, str]:
-    """What is known of an asked job that has no answer, and what to do. It quotes no worker."""
-    if job["state"] == "sent":
-        known = "The receiver has not said that it accepted the job"
-        if now < job["deadline"]:
-            known += f", which may start until {timestamp(job['deadline'])}"
-        else:
-            known += ", and the time for it to start is over"
-        fix = "Check that the receiver is running, has funds and tasks, and trusts the grant's root"
-    else:
-        known, fix = _ACCEPTED[job["state"]]
-    facts = [known]
-    if job["cancel_asked"]:
-        facts.append("It has been asked to stop")
-    if last_seen is None:
-        facts.append("Nothing has ever come from the receiver")
-    else:
-        facts.append(f"The receiver last wrote at {timestamp(last_seen)}")
-    if job["amount"]:
-        facts.append(f"{format_amount(job['amount'])} was paid")
-    return ". ".join(facts), fix
-
-
-_ACCEPTED = {
-    "accepted": ("The job was accepted, and waits to start", "Do not ask again"),
-    "approval": ("The job was accepted, and its time for approval is over", "Do not ask again"),
-    "running": ("The job was accepted, and is running", "Do not ask again"),
-    "question": ("The job waits for you to answer its question", "Answer it with `Job.answer`"),
-}

@@ -32,3 +32,10 @@ CREATE INDEX children_by_job ON children (job);
 CREATE INDEX children_to_cancel ON children (cancel_at) WHERE cancel_at IS NOT NULL;
 
 ALTER TABLE reviews ADD COLUMN withdrawn INTEGER NOT NULL DEFAULT 0;
+
+-- Each public task that a card has shown, to tell one that was withdrawn from a private one.
+CREATE TABLE offered (
+    address TEXT NOT NULL,
+    task TEXT NOT NULL,
+    PRIMARY KEY (address, task)
+) WITHOUT ROWID;
