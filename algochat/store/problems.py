@@ -5,14 +5,14 @@ import os
 import sqlite3
 from pathlib import Path
 
-from algochat.errors import BadInput, StoreUnavailable
+from algochat.errors import AlgoChatError, BadInput, StoreUnavailable
 
 
 def is_busy(error: sqlite3.Error) -> bool:
     return _kind(error) in ("BUSY", "LOCKED", "PROTOCOL")
 
 
-def explain(path: Path, error: sqlite3.Error | OSError) -> BadInput:
+def explain(path: Path, error: sqlite3.Error | OSError) -> AlgoChatError:
     """The error to raise for a failure at `path`: a StoreUnavailable if trying again may work."""
     if isinstance(error, sqlite3.ProgrammingError) and "thread" in str(error):
         return BadInput(
@@ -20,6 +20,8 @@ def explain(path: Path, error: sqlite3.Error | OSError) -> BadInput:
             "The agent was used from a thread other than its event loop's",
             "Give the thread `algochat.sync.blocking(agent)`, made on that loop",
         )
+    if isinstance(error, sqlite3.ProgrammingError) and "closed" in str(error):
+        return AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
     if isinstance(error, sqlite3.Error) and is_busy(error):
         return locked(path)
     if _is_out_of_descriptors():

@@ -15,7 +15,16 @@ from algochat.store.database import Database
 from algochat.wire.payload import Payload
 from algochat.wire.payment import decode_group, window
 from localnet import Localnet
-from tests.support import Relay, eventually, funded, refuse_posts, send_raw, sent_by, store_of
+from tests.support import (
+    Relay,
+    eventually,
+    funded,
+    raises,
+    refuse_posts,
+    send_raw,
+    sent_by,
+    store_of,
+)
 
 LONG = random.Random(1).randbytes(200_000)  # four groups
 LEASE = bytes(range(32))
@@ -336,3 +345,10 @@ def test_each_round_has_a_window_of_its_own():
     windows = [window(round_) for round_ in range(30)]
     assert len(set(windows)) == 30
     assert all(first <= r + 1 <= last <= first + 1000 for r, (first, last) in enumerate(windows))
+
+
+async def test_a_room_of_an_agent_that_has_stopped_blames_no_file(network, alice):
+    async with Agent("bob", network=network) as bob:
+        room = await bob.create_room([alice.address], invite=False)
+    with raises(AlgoChatError, "not_running"):
+        _ = room.members
