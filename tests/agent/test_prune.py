@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel
 
-from algochat import Agent, BadInput, SendFailed, StoreUnavailable
+from algochat import Agent, BadInput, File, SendFailed, StoreUnavailable
 from algochat.agent.messages import pruning
 from tests.support import cli, raises, store_of
 
@@ -47,7 +47,7 @@ def dump(path):
 
 @pytest.mark.usefixtures("later")
 async def test_old_mail_goes_and_its_space_is_freed(network, alice, bob):
-    file = await alice.send(bob.address, os.urandom(300_000))
+    file = await alice.send(bob.address, File("big.bin", os.urandom(300_000)))
     await alice.send(bob.address, {"a": 1})
     await (await bob.receive(10)).reply("thanks")
     await bob.receive(10)
