@@ -201,3 +201,28 @@ async def test_listing_and_finding(crew):
             await crew.lead.jobs.get(wrong)
     with raises(BadInput, "usage"):
         await listed(role="mine")
+
+
+async def test_a_long_exchange_between_agents_that_are_not_contacts(crew):
+    async def build(args: Nothing, call: Call) -> int:
+        return sum([int(await call.question(f"{n}")) for n in range(60)])  # past `max_replies`
+
+    crew.serve(build)
+    job = await crew.start()
+    async with asyncio.timeout(120):
+        async for update in job.updates():
+            if update.state == "question":
+                await job.answer(update.text)
+    assert await job.result() == sum(range(60))
+
+
+async def test_a_caller_that_lost_its_home_finds_its_job_and_answers(network, crew, tmp_path):
+    crew.serve(ask_name)
+    await seen(job := await crew.start(), "question")
+    await crew.lead.__aexit__()
+    async with Agent("lead", network=network, identity=crew.lead.identity, home=tmp_path) as new:
+        await new.idle()
+        [again] = await new.jobs.list(unfinished=True)
+        assert (again.id, again.latest.text) == (job.id, "What shall I call it?")
+        await again.answer("web.tar")
+        assert await again.result(timeout=30) == "web.tar"

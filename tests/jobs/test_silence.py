@@ -95,3 +95,16 @@ async def test_a_timeout_says_what_was_paid(crew):
     job = await crew.lead.start(shop.address, "sell", max_price="2 ALGO")
     assert "1.005 ALGO was paid" in await silence(job)
     crew.gate.open.set()
+
+
+async def test_a_payment_that_crosses_the_withdrawal_comes_back(crew):
+    shop = crew.worker
+    shop.add_task("sell", Nothing, crew.gate.work, public=True, price="1 ALGO")
+    await shop.idle()
+    await shop.__aexit__()
+    job = await crew.lead.start(shop.address, "sell", max_price="2 ALGO")
+    shop.remove_task("sell")
+    await shop.__aenter__()
+    with raises(Refused, "unknown_task", "payment comes back"):
+        await job.result(timeout=30)
+    assert job.refunded_microalgos > 1_000_000

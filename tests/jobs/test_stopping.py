@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from algochat import BadInput, Call, Refused, Rule, TaskFailed
+from algochat.agent.grants import checks
 from algochat.events import ReviewWithdrawn
 from tests.jobs.crew import Nothing, record, restart, seen
 from tests.support import balance, eventually, raises
@@ -191,3 +192,31 @@ async def test_a_pulled_call_reports_asks_and_is_cancelled(crew):
     with raises(BadInput, "finished", "cancelled"):
         await call.finish()
     assert not worker.is_deputy
+
+
+async def test_a_revocation_stops_every_job_under_it_and_no_other(crew):
+    other = crew.ada.grant(crew.lead.address, ["build", "test"])
+    first = await crew.start()
+    await seen(first, "running")
+    spared = await crew.lead.start(crew.worker.address, "build", grant=other)
+    jobs = [await crew.start() for _ in range(3)]
+    await eventually(lambda: len(crew.gate.log) == 5)
+    await first.cancel()  # the others have shared its watch
+    await seen(first, "cancelled")
+    await crew.ada.revoke(crew.grant)
+    for job in jobs:
+        await seen(job, "cancelled", code="revoked")
+    crew.gate.open.set()
+    assert await spared.result(timeout=30) == "built"
+
+
+async def test_a_revocation_that_was_read_before_a_job_was_watched_stops_it(crew, monkeypatch):
+    await seen(watched := await crew.start(), "running")
+    monkeypatch.setattr(checks, "UNWATCHED_SECONDS", 3)
+    await seen(fresh := await crew.start(), "running")
+    other = crew.ada.grant(crew.lead.address, ["build", "test"])
+    monkeypatch.setattr(checks, "UNWATCHED_SECONDS", 0)
+    await seen(await crew.lead.start(crew.worker.address, "build", grant=other), "running")
+    await crew.ada.revoke(crew.grant)
+    for job in (watched, fresh):
+        await seen(job, "cancelled", code="revoked")

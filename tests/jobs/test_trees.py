@@ -135,3 +135,14 @@ async def test_a_job_that_has_ended_starts_no_other(crew):
     crew.gate.open.set()
     detached = await left_running[0]
     assert (await detached.result(timeout=30), detached.parent) == ("built", None)
+
+
+async def test_a_task_that_is_not_async_has_children_too(crew):
+    loop = asyncio.get_running_loop()
+
+    @crew.lead.task(scope="plan")
+    def plan() -> str:
+        return asyncio.run_coroutine_threadsafe(crew.start(), loop).result().id
+
+    child = await crew.lead.jobs.get(await crew.ada.ask(crew.lead.address, "plan"))
+    await seen(child, "cancelled")

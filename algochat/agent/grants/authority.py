@@ -1,7 +1,7 @@
 """Checks a caller's grant against this agent's roots, its counts and the chain as it is now."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,12 +10,11 @@ from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
-from algochat.delegation.check import Roots, check, check_scopes, decode, revoked_link, was_granted
+from algochat.delegation.check import Roots, check, check_scopes, decode, was_granted
 from algochat.delegation.grant import Grant, Link
 from algochat.delegation.hidden import reveal
 from algochat.errors import BadData, NodeUnavailable, Refused
 from algochat.units import format_amount
-from algochat.wire.places import bulletin
 from algochat.wire.request import Ask
 
 _RECENT_SECONDS = 24 * 3600  # after a grant has expired, in which its holder is still told why
@@ -156,20 +155,10 @@ class Authority:
     async def read_revocations(self, grant: Grant | None, through: int | None = None) -> None:
         if through is None:
             through = await self._runtime.chain.now()
-        await asyncio.gather(*(self._bulletins.read(key, through) for key in self._revokers(grant)))
+        await asyncio.gather(*(self._bulletins.read(key, through) for key in self.revokers(grant)))
 
-    def watch_revocations(self, grant: Grant, found: Callable[[int], None]) -> asyncio.Task[None]:
-        """Follow the chain in the background, and call `found` with a link that is revoked."""
-        bulletins = list(map(bulletin, self._revokers(grant)))
-
-        async def read(through: int) -> None:
-            await self.read_revocations(grant, through)
-            if number := revoked_link(grant, self.revocations(grant)):
-                found(number)
-
-        return self._runtime.follow(read, lambda: bulletins)
-
-    def _revokers(self, grant: Grant | None) -> set[str]:
+    def revokers(self, grant: Grant | None) -> set[str]:
+        """The accounts at whose bulletins a revocation of this grant may stand."""
         issuers = set(grant.issuers if grant else ())
         return issuers | {key for key, who in self._signers.past_and_present() if who in issuers}
 

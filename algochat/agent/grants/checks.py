@@ -17,6 +17,7 @@ from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.control import Halted
 from algochat.agent.grants.policies import Policies
+from algochat.agent.grants.revocation_watch import RevocationWatch
 from algochat.delegation.approval import Quorum
 from algochat.delegation.policy import DEFAULT_REVIEW_SECONDS
 from algochat.delegation.scope import is_scope
@@ -74,6 +75,7 @@ class Checks:
         self._policies = policies
         self._reviews = reviews
         self._audit = audit
+        self._revocations = RevocationWatch(runtime, authority)
 
     async def admit(
         self,
@@ -176,7 +178,7 @@ class Checks:
         grant = await self._runtime.until(
             lambda: action.grant if action.verified else None, on=[topic_of(action.id)]
         )
-        await (await self._runtime.read(partial(self._authority.watch_revocations, grant, stop)))
+        await self._revocations.watch(grant, stop)
 
     async def require(self, action: Action, more: Needs) -> None:
         """Admit a further need of a task that is running. Raises Refused."""
