@@ -72,6 +72,20 @@ def ask_hidden_lines(question: str, *, fix: str, enough: Callable[[str], bool]) 
         return text
 
 
+async def ask_meanwhile(question: str) -> str:
+    """As `read_line`, with a prompt. What is typed before it, or is left unsent, is dropped."""
+    line = ""
+    with pause_spinner.get(nullcontext)():
+        discard_typed()
+        _tell(question, end=" ")
+        try:
+            return (line := await read_line())
+        finally:
+            discard_typed()  # or it would go to the shell
+            if not line.endswith("\n"):
+                _tell("")
+
+
 async def read_line() -> str:
     """One typed line, or "" at the end of input. Other work goes on, and it can be cancelled."""
     return await _keyboard().read_line()

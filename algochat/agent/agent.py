@@ -38,7 +38,7 @@ from algochat.agent.tasks.declaration import TaskOptions, check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.function import Described, Function, make_task
 from algochat.agent.tasks.handles import Job, JobParts, Jobs
-from algochat.agent.tasks.requester import Arguments, OutgoingRequest, encode_arguments
+from algochat.agent.tasks.requester import Arguments, OnSent, OutgoingRequest, encode_arguments
 from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
 from algochat.chain.dispenser import top_up
@@ -653,6 +653,7 @@ class Agent:
         wait_for_approval: bool = True,
         start_within: float | None = None,
         detach: bool = False,
+        on_sent: OnSent | None = None,
     ) -> Any:
         """`start` a job, and return its result as JSON, or as the type that it `returns`.
 
@@ -662,7 +663,7 @@ class Agent:
         outgoing, named = self._request(
             to, task, arguments, grant, timeout, pass_on, start_within, detach
         )
-        outgoing = replace(outgoing, wait_for_approval=wait_for_approval)
+        outgoing = replace(outgoing, wait_for_approval=wait_for_approval, on_sent=on_sent)
         most = None if max_price is None else parse_amount(max_price)
         with self._awaiting_answer():
             return typed_result(await self._services.client.ask(outgoing, named, most), returns)
@@ -679,16 +680,19 @@ class Agent:
         pass_on: str | Iterable[str] = (),
         start_within: float = 3600,
         detach: bool = False,
+        on_sent: OnSent | None = None,
     ) -> Job:
         """Ask for a task, and return its job once the request is confirmed, within `timeout`.
 
         With no `grant`, a held one is picked, unless the agent `is_deputy`. Nothing is paid beyond
         `max_price`. `pass_on` gives the receiver these scopes of the grant, to ask others with.
         A job that a task starts is cancelled when that task ends, unless it is to `detach`.
+        `on_sent` gets the job's id and the microalgos that it pays, once nothing can take it back.
         """
         outgoing, named = self._request(
             to, task, arguments, grant, timeout, pass_on, start_within, detach
         )
+        outgoing = replace(outgoing, on_sent=on_sent)
         most = None if max_price is None else parse_amount(max_price)
         with self._awaiting_answer():
             return Job(self._job_parts(), await self._services.client.start(outgoing, named, most))

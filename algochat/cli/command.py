@@ -17,6 +17,7 @@ def execute(tokens: list[str]) -> int:
     wants_json = "--json" in common or terminal.is_on("ALGOCHAT_JSON")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    context = None
     try:
         app = parser.build(
             needed_for(own), for_help=len(own) < 2 or bool({"--help", "-h"} & set(own))
@@ -35,7 +36,7 @@ def execute(tokens: list[str]) -> int:
         error, unread = explain(failure), isinstance(failure, BrokenPipeError)
     try:
         if wants_json:
-            emit(fields_of_error(error))
+            emit(fields_of_error(error, context.underway if context else None))
         elif sys.stdout:
             sys.stdout.flush()
     except OSError:  # the reader has gone, or the disk is full

@@ -12,6 +12,7 @@ from cyclopts import Parameter, Token
 
 from algochat import terminal
 from algochat.cli.screen import Screen, Segment
+from algochat.cli.underway import Underway
 from algochat.errors import BadInput
 from algochat.files import read_bytes, read_text
 
@@ -46,6 +47,11 @@ class Context:  # The common options, and a command's way to the terminal and to
     def resources(self) -> AsyncExitStack:
         """What is entered here stays open until the command's result has been written out."""
         return AsyncExitStack()
+
+    @cached_property
+    def underway(self) -> Underway:
+        """The job that a timeout or a signal would leave going."""
+        return Underway()
 
     # Output
 
@@ -190,6 +196,7 @@ def _seconds(_: type, tokens: Sequence[Token]) -> float:
 
 # A time to wait. On the command line it may have a unit, as in 90s or 2h.
 Seconds = Annotated[float, Parameter(converter=_seconds)]
+SecondsOrNone = Annotated[float | None, Parameter(converter=_seconds)]
 
 
 class Result(Protocol):

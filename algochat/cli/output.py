@@ -2,9 +2,11 @@
 
 import json
 import signal
+from dataclasses import asdict
 from typing import Any
 
 from algochat.cli.operation import Exit
+from algochat.cli.underway import Underway
 from algochat.errors import (
     AlgoChatError,
     BadInput,
@@ -26,9 +28,17 @@ _STATUS_BY_KIND = (
 class Stopped(AlgoChatError):
     """A signal cut the command short."""
 
-    def __init__(self, status: Exit) -> None:
+    def __init__(self, status: Exit, underway: Underway | None = None) -> None:
+        message = "The command was stopped"
         fix = "Check what it had already done before you run it again"
-        super().__init__(status.name.lower(), "The command was stopped", fix)
+        if underway and (job := underway.job):
+            from algochat.agent.tasks.updates import what_was_paid
+
+            # A request that is stored and not yet sent leaves when the agent next runs.
+            fate = "goes on" if underway.state else "is on its way, and is not confirmed yet"
+            message += f", and job {job} {fate}. {what_was_paid(underway.paid_microalgos)}"
+            fix = f"Do not ask again, but use `algochat job wait {job}`, or `algochat job cancel`"
+        super().__init__(status.name.lower(), message, fix)
         self.status = status
 
 
@@ -40,12 +50,15 @@ def fields_of(result: object) -> dict[str, Any]:
     )
 
 
-def fields_of_error(error: AlgoChatError) -> dict[str, Any]:
+def fields_of_error(error: AlgoChatError, underway: Underway | None = None) -> dict[str, Any]:
     fields: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
     if isinstance(error, Refused):
         fields |= {"link": error.link, "needed": error.needed, "held": error.held}
     if isinstance(error, Timeout) and error.request:
         fields["request"] = error.request
+    if underway and underway.job and ("request" in fields or isinstance(error, Stopped)):
+        known = asdict(underway)
+        fields = fields | {"request": known.pop("job")} | known
     return {"schema_version": SCHEMA_VERSION, "error": fields}
 
 

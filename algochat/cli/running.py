@@ -57,7 +57,7 @@ def run(work: Work, context: Context) -> int:
         if not signals:
             raise
         if isinstance(work, Awaitable):
-            raise Stopped(Exit(128 + signals[0])) from None
+            raise Stopped(Exit(128 + signals[0]), context.underway) from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -21,16 +21,19 @@ class Screen:
     def __init__(self) -> None:
         self._spinners: list[Live] = []
 
-    def line(self, segments: Sequence[Segment], indent: int) -> None:
+    def line(self, segments: Sequence[Segment], indent: int, *, aside: bool = False) -> None:
+        """Write a line to standard output, or to standard error if it is an `aside`."""
         styled = [(part, "") if isinstance(part, str) else part for part in segments]
-        if not indent and not (sys.stdout and sys.stdout.isatty()):  # nothing to wrap or colour
+        if not (indent or aside or (sys.stdout and sys.stdout.isatty())):  # no wrapping or colour
             print(printable("".join(part for part, _ in styled)).rstrip(), flush=True)
             return
         from rich.text import Text
 
         text = Text.assemble(*((printable(part), style) for part, style in styled))
         # On one terminal, only the spinner's own console can write above it.
-        console = self._errors if self._spinners and sys.stdout.isatty() else self._output
+        console = (
+            self._errors if aside or (self._spinners and sys.stdout.isatty()) else self._output
+        )
         for line in text.wrap(console, max(console.width - indent, 20)) if indent else [text]:
             line.rstrip()
             console.print(Text(" " * indent) + line, soft_wrap=True)
@@ -55,9 +58,11 @@ class Screen:
         """Take the spinners away, for a prompt."""
         for live in reversed(self._spinners):
             live.stop()
-        yield
-        for live in self._spinners:
-            live.start()
+        try:
+            yield
+        finally:
+            for live in self._spinners:
+                live.start()
 
     @cached_property
     def _output(self) -> "Console":

@@ -41,11 +41,11 @@ step "A refusal."
 ends_with 3 algochat ask worker edit '{"path": "billing.py", "text": ""}' --as coder
 
 step "An approval: the worker's policy sends a push to main to Ada."
-request=$(ends_with 6 algochat ask worker push '{"branch": "main"}' --no-wait --json --as coder |
-    field '["error"]["request"]')
+job=$(algochat ask worker push '{"branch": "main"}' --no-wait --json --as coder | field '["job"]')
+ends_with 6 algochat job wait "$job" --until-approval --as coder
 algochat approve --as ada
 algochat approve "$(algochat approve --json --as ada | field '["waiting"][0]["id"]')" --as ada
-algochat task wait "$request" --as coder
+algochat job wait "$job" --as coder
 
 step "A revocation, which cuts off the coder too."
 algochat grant revoke "$wide" --as ada

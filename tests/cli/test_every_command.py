@@ -203,11 +203,17 @@ async def delegate(user):
     await user("ask worker count --as bob", '{"path": "payroll"}', status=3, says="read:payroll")
 
     for verb, answers, status in (("approve", [("[y/N]", "y")], 0), ("deny", [], 3)):
-        ask = ("ask worker count --no-wait --as alice", '{"path": "payroll"}')
+        ask = ("ask worker count --until-approval --as alice", '{"path": "payroll"}')
         request = first(TXID, await user(*ask, status=6))
         review = first(r"\b[0-9a-f]{16}", await user(f"{verb} --as ada", answers=unlock))
         await user(f"{verb} {review} --as ada", answers=unlock + answers)
         await user(f"task wait {request} --as alice", status=status)
+    job = first(TXID, await user("ask worker count --no-wait --as bob", '{"path": "notes"}'))[:8]
+    await user(f"job wait {job} --as bob", says="2")
+    await user("job list --as bob", says=job)
+    await user(f"job show {job} --as bob", says="done")
+    await user(f"job answer {job} yes --as bob", status=2, says="not open")
+    await user(f"job cancel {job} --as bob", status=5, says="done")
     await user(f"grant revoke {grant} --as ada", answers=unlock)
     ask = f"audit ask {grant} --worker worker --timeout 10 --as alice"
     await user(ask, says="count", status=6)  # bob is not running

@@ -78,7 +78,7 @@ async def test_a_guess_is_answered_with_the_right_spelling():
 @pytest.mark.parametrize(("given", "seconds"), [("0.5", 0.5), ("90s", 90), ("2h", 7200)])
 def test_a_time_to_wait_may_have_a_unit(given, seconds):
     app = parser.build(catalog.operations())
-    for command in ("wait", "fund", "ask bob task", "task list bob", "task wait ID"):
+    for command in ("wait", "fund", "ask bob task", "task list bob", "job wait ID"):
         call, _ = parser.parse(app, [], [*command.split(), "--timeout", given])
         assert call.keywords == {"timeout": seconds}
 

@@ -329,7 +329,7 @@ async def test_a_request_that_is_not_confirmed_in_time_can_be_waited_for(team, s
     relay.algod = slow
     with raises(Timeout, "timeout", match="not confirmed") as late:
         await team.edit(grant, caller, timeout=0.01)
-    assert f"task wait {late.value.request}" in late.value.fix
+    assert f"job wait {late.value.request}" in late.value.fix
     with raises(Timeout, "timeout"):
         await caller.wait(late.value.request, timeout=0.01)
     released.set()

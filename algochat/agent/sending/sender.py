@@ -55,6 +55,7 @@ class Options:
     # lease is valid, which is for up to 1,000 rounds, the send raises `already_paid`.
     lease: bytes = b""
     refund: Refund | None = None  # the payment that `amount` returns. It sets the lease.
+    on_stored: Callable[[str], None] | None = None  # given its id, once it goes on whoever waits
 
 
 PLAIN = Options()
@@ -131,6 +132,8 @@ class Sender:
             message = "An agent cannot write to itself: other clients would take the note for a key"
             raise BadInput("self_send", message, "Send it to another address")
         queued = _Queued(payload, payload.encode(), options)
+        if options.on_stored:
+            queued.stored.add_done_callback(partial(_tell_stored, options.on_stored))
         receipt = await self._outbox.receipt(self._enqueue(to, queued), options.timeout)
         if queued.handshake:
             fees = receipt.fee_microalgos + queued.handshake.fee_microalgos
@@ -399,6 +402,11 @@ async def _smallest(seal: Seal, tariff: Tariff, encoded: bytes, options: Options
         if _fees(seal, tariff, compressed) < fees:
             return compressed
     return encoded
+
+
+def _tell_stored(listener: Callable[[str], None], stored: asyncio.Future[Outgoing]) -> None:
+    if not stored.cancelled() and not stored.exception():
+        listener(stored.result().txid)
 
 
 def _fail(queued: _Queued, error: AlgoChatError) -> None:

@@ -4,7 +4,7 @@ import builtins
 import re
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -28,6 +28,8 @@ from algochat.units import check_limit, to_datetime
 from algochat.wire.request import MAX_QUESTION_BYTES, MAX_TIMEOUT_SECONDS, Reply
 
 Role = Literal["asked", "served"]
+
+_CONFIRM_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -190,8 +192,14 @@ class Jobs:
         return [Job(self._parts, row) for row in rows]
 
     async def get(self, id: str) -> Job:  # noqa: A002
-        """Catch up, and find the job whose id starts so. Raises BadInput."""
+        """Catch up, and find the job whose id starts so. Raises BadInput.
+
+        If its request is still on its way, this waits a minute for that, and then raises Timeout.
+        """
         await self._parts.catch_up()
+        if re.fullmatch("[A-Z2-7]{52}", whole := str(id).strip().upper()):
+            with suppress(BadInput):
+                await self._parts.requester.confirmed(whole, TimeLimit(_CONFIRM_SECONDS))
         return Job(self._parts, self._find(id))
 
     async def reports(

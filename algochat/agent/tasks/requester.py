@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.core.clock import Clock
-from algochat.agent.core.runtime import ANY_CHANGE, Runtime
+from algochat.agent.core.runtime import ANY_CHANGE, Runtime, Subject
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.grants.store import GrantStore
@@ -29,6 +29,7 @@ from algochat.agent.tasks.job import read_ask
 from algochat.agent.tasks.lifecycle import FINAL
 from algochat.agent.tasks.silence import Signs, Silence
 from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.updates import what_was_paid
 from algochat.delegation.check import check_holder, decode
 from algochat.delegation.grant import Grant
 from algochat.delegation.hidden import hide
@@ -49,11 +50,12 @@ from algochat.wire.request import (
 
 _MAX_LAG_SECONDS = 3600  # the most that a node's word on the time can add to a deadline
 _PASSED_SECONDS = 3600  # how long what is passed on outlives the request's deadline
-_WAIT_AGAIN = "wait with `algochat task wait {}`, or `Agent.wait`"
+_WAIT_AGAIN = "wait with `algochat job wait {}`, or `Agent.wait`"
 _NOT_SENT = "so the request was not sent, and nothing was paid for it"
 _MAY_START = f"It may have started: {_WAIT_AGAIN}, before asking again"
 
 Arguments = BaseModel | Mapping[str, Any]
+OnSent = Callable[[str, int], None]  # given a job's id, and the microalgos that its request pays
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class OutgoingRequest:
     deputy: bool = False  # whether it may be made for a caller of this agent
     start_within: float | None = None  # seconds, if not those of `limit`
     parent: Action | None = None  # whose end cancels it
+    on_sent: OnSent | None = None
 
     def __post_init__(self) -> None:
         check_name(self.task)
@@ -136,12 +139,25 @@ class Requester:
         """Send one request, and return its job. Raises Refused or Timeout."""
         with self._span(outgoing, waits=False) as span:
             request = await self._send(outgoing, grant, amount, (), span)
+        topics = list(map(topic_of, self._outbox_table.txids_of(request)))
+        return await self.confirmed(request, outgoing.limit, topics)
+
+    async def confirmed(
+        self, request: str, limit: TimeLimit, on: Sequence[Subject] = (ANY_CHANGE,)
+    ) -> sqlite3.Row:
+        """The job of a request that is on its way. Raises BadInput if none is, or Timeout."""
+
+        def job() -> sqlite3.Row | None:
+            if not (found := self.find(request)):
+                self._landed(request)
+            return found
+
         try:
             return await self._runtime.until(
-                lambda: self.find(request),
-                outgoing.limit.seconds,
-                on=list(map(topic_of, self._outbox_table.txids_of(request))),
-                started=outgoing.limit.started,
+                job,
+                limit.seconds,
+                on=on,
+                started=limit.started,
                 awaited="confirmation of the request",
                 fix=_MAY_START.format(request),
             )
@@ -206,9 +222,14 @@ class Requester:
         if outgoing.parent and outgoing.task not in BUILT_IN:
             request = await self._family.adopt(request, outgoing.parent, left)
         payload = Payload(Kind.ASK, request.encode())
+
+        def stored(id_: str) -> None:
+            if outgoing.on_sent and outgoing.task not in BUILT_IN:
+                outgoing.on_sent(id_, amount)
+
         try:
             with self._replies.paying(outgoing.to, amount, arguments) as lease:
-                options = Options(timeout=left, amount=amount, lease=lease)
+                options = Options(timeout=left, amount=amount, lease=lease, on_stored=stored)
                 sent = await self._sender.send(outgoing.to, payload, options)
         except SendFailed as error:
             cause = NodeUnavailable("node_unreachable", error.message, error.fix)
@@ -264,7 +285,7 @@ class Requester:
         if row and self._messages.payload(row).kind is Kind.ASK:
             return None if row["state"] == "sending" else row
         message = "This agent has no request with that id on the chain, or on its way there"
-        raise BadInput("no_request", message, "Give the id that `ask` reported")
+        raise BadInput("no_request", message, "Give an id from `ask` or `algochat job list`")
 
     async def _await_answer(self, outgoing: OutgoingRequest, request: str) -> Answer:
         # If two copies of it have landed, the receiver answers only the one that came first.
@@ -307,6 +328,8 @@ class Requester:
         # A list of tasks, waited for again, would pass for the task's result.
         if outgoing.task in BUILT_IN:
             return Timeout(error.code, message, fix)
+        if job:
+            message = f"{message}. {what_was_paid(job['amount'])}"
         late = Timeout(error.code, message, f"{fix}; for its result, {_WAIT_AGAIN.format(request)}")
         late.request, late.state = request, job["state"] if job else None
         return late
@@ -320,10 +343,11 @@ class Requester:
     def _raise_if_pending(self, request: str) -> None:
         job = self._jobs.get(request)
         waiting = self._jobs.status(job).waiting if job and job["state"] == "approval" else None
-        if waiting and time.time() < waiting.deadline < 2**32:
+        if job and waiting and time.time() < waiting.deadline < 2**32:
             people = ", ".join(waiting.brief.approvers)
             raise Pending(
-                f"The request waits until {timestamp(waiting.deadline)} for approval by {people}",
+                f"The request waits until {timestamp(waiting.deadline)} for approval by {people}"
+                f". {what_was_paid(job['amount'])}",
                 f"Do not ask again, but {_WAIT_AGAIN.format(request)}",
                 request=request,
                 approvers=waiting.approvers,

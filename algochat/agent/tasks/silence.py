@@ -14,7 +14,6 @@ from algochat.chain.fees import MIN_FEE
 from algochat.delegation.signed import timestamp
 from algochat.errors import AlgoChatError
 from algochat.time_limit import TimeLimit
-from algochat.units import format_amount
 
 _LOOK_SECONDS = 3  # before a wait ends, when the chain is asked about the receiver
 _RECENT_ROUNDS = 1000  # before the request, in which the receiver's last transaction is looked for
@@ -65,11 +64,10 @@ class Silence:
         fix = "Check that the receiver is running, has tasks and trusts the grant's root"
         if job and job["cancel_asked"]:
             facts.append("It has been asked to stop")
-        if job and job["amount"]:
-            facts.append(f"{format_amount(job['amount'])} was paid")
         facts.append(self._last_seen(peer, signs))
         if job and is_accepted:
-            fix = "Answer it" if job["state"] == "question" else "Do not ask again"
+            answer = "Answer it with `algochat job answer`, or `Job.answer`"
+            fix = answer if job["state"] == "question" else "Do not ask again"
         elif signs.is_broke:
             fix = "Have its owner fund it"
         elif others := self._jobs.in_hand_at(peer):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from algochat.agent.tasks.lifecycle import FINAL
 from algochat.events import JobState
 from algochat.text import printable
+from algochat.units import format_amount
 from algochat.wire.request import Status
 
 
@@ -41,3 +42,7 @@ def update_of(job: sqlite3.Row, status: Status) -> Update:
         finishing=status.finishing,
         code=job["code"],
     )
+
+
+def what_was_paid(microalgos: int) -> str:
+    return f"{format_amount(microalgos)} was paid" if microalgos else "Only fees were paid"

@@ -1,42 +1,30 @@
 """Commands for having other agents run their tasks."""
 
-import json
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from algochat.cli.attachments import Attached, attached, check_folder, keep
-from algochat.cli.context import Common, Context, File, Seconds, Text
+from algochat.cli import timed
+from algochat.cli.attachments import attached, check_folder
+from algochat.cli.commands import jobs
+from algochat.cli.context import Common, Context, File, Seconds, SecondsOrNone, Text
+from algochat.cli.job_views import SHORT_ID, Answered
 from algochat.cli.operation import Group, Operation
-from algochat.cli.timed import start_within
-from algochat.errors import BadInput, Pending
+from algochat.errors import BadInput
 from algochat.units import format_amount
 
 _NOT_ASKED = "so the request was not sent, and nothing was paid for it"
 
 
 @dataclass(frozen=True)
-class Answered:  # What another agent's task returned.
-    result: Any
-    files: list[Attached]  # that are in it
-
-    @classmethod
-    def of(cls, result: Any, save: Path | None) -> Self:
-        return cls(result, keep(result, save))
+class Started:  # A job whose request is confirmed, and that nobody waits for.
+    job: str  # its id
+    paid_microalgos: int
 
     def show(self, context: Context) -> None:
-        from algochat.attachment import replace_files
-
-        if isinstance(result := replace_files(self.result, lambda f: str(Attached.of(f))), str):
-            context.quote(result)
-        else:
-            for line in json.dumps(result, indent=2, ensure_ascii=False).split("\n"):
-                context.say(line)
-        for path in filter(None, (file.path for file in self.files)):
-            context.say(f"Saved {path}")
-        if self.files and not self.files[0].path:
-            context.say(("To keep a result's files, pass --save FOLDER", "dim"))
+        paid = f", for {format_amount(self.paid_microalgos)}" if self.paid_microalgos else ""
+        context.say(f"Sent as job {self.job}{paid}")
+        context.say((f"Follow it with: algochat job wait {self.job[:SHORT_ID]}", "dim"))
 
 
 @dataclass(frozen=True)
@@ -88,10 +76,14 @@ async def ask(
     timeout: Seconds = 60,
     max_price: str | None = None,
     pass_on: tuple[str, ...] = (),
+    start_within: SecondsOrNone = None,
     no_wait: bool = False,
+    until_approval: bool = False,
     context: Common,
-) -> Answered:
-    """Have another agent run a task, and print its result.
+) -> Answered | Started:
+    """Have another agent run a task as a job, follow it, and give its result.
+
+    The job goes on after a timeout, and after a question that nobody is at a terminal to answer.
 
     Args:
         to: An address, a contact, or another agent of this home.
@@ -101,51 +93,47 @@ async def ask(
         attach: NAME=PATH gives a file as an argument, and NAME[]=PATH adds one to a list.
         save: A folder for the files of the result. Nothing is overwritten.
         grant: A grant's text or id. Without it, a stored one that covers the task is picked.
-        timeout: The seconds within which it must start, and to wait for its result.
+        timeout: The seconds to wait for its result.
         max_price: The most to pay for a public task, such as "0.1 ALGO". Nothing by default.
         pass_on: A scope of the grant to pass on to the receiver. Repeat it for several.
-        no_wait: End as soon as it turns out that people have to approve.
+        start_within: The seconds that it may wait to start. By default this is the timeout, or an
+            hour if there is no wait.
+        no_wait: Give the job's id as soon as the request is confirmed.
+        until_approval: End as soon as people have to approve.
     """
+    from algochat.cli.following import Follower
+
     given = arguments is not None or file is not None
     values = _parse(context.text(arguments, file, what="the arguments")) if given else {}
     values |= attached(context, attach)
     check_folder(save)
-    agent, timeout = await start_within(context, timeout, _NOT_ASKED, publish=True)
-    deadline = time.monotonic() + timeout
-    with context.progress(f"Asking for {task}") as update:
-        try:
-            result = await agent.ask(
-                context.resolve(agent, to),
-                task,
-                values,
-                grant=grant,
-                timeout=timeout,
-                max_price=max_price,
-                pass_on=pass_on,
-                wait_for_approval=False,
+    agent, timeout = await timed.start_within(context, timeout, _NOT_ASKED, publish=True)
+    request = (context.resolve(agent, to), task, values)
+    options: dict[str, Any] = {"grant": grant, "max_price": max_price, "pass_on": pass_on}
+    options |= {} if start_within is None else {"start_within": start_within}
+    if no_wait:
+        with context.progress(f"Asking for {task}"):
+            job = await agent.start(
+                *request, timeout=timeout, on_sent=context.underway.sent, **options
             )
-        except Pending as pending:
-            if no_wait or (left := deadline - time.monotonic()) <= 0:
-                raise
-            names = context.names(agent)
-            update(f"Waiting for {', '.join(names.get(who, who) for who in pending.approvers)}")
-            result = await agent.wait(pending.request, timeout=left)
-    return Answered.of(result, save)
+        return Started(job.id, job.paid_microalgos)
+    follower = Follower(context, agent, timeout, until_approval=until_approval)
+    asking = agent.ask(*request, timeout=timeout, on_sent=follower.sent, **options)
+    result = await follower.result(asking, f"Asking for {task}")
+    return Answered.of(result, save, context.underway.job)
 
 
 async def wait(
     request: str, /, *, save: Path | None = None, timeout: Seconds = 60, context: Common
 ) -> Answered:
-    """Wait again for the result of a request that was pending or timed out.
+    """Wait again for the result of a request that was pending or timed out, as `job wait` does.
 
     Args:
-        request: The id that `ask` reported.
+        request: The id that `ask` reported, or the start of it.
         save: A folder for the files of the result. Nothing is overwritten.
         timeout: The seconds to wait.
     """
-    agent, timeout = await start_within(context, timeout, "so the task may have run")
-    with context.progress("Waiting for the answer"):
-        return Answered.of(await agent.wait(request, timeout=timeout), save)
+    return await jobs.wait(request, save=save, timeout=timeout, context=context)
 
 
 async def list_tasks(
@@ -158,7 +146,7 @@ async def list_tasks(
         grant: A grant's text or id to show it. Without it, the stored ones are shown.
         timeout: The seconds to wait.
     """
-    agent, timeout = await start_within(context, timeout, _NOT_ASKED, publish=True)
+    agent, timeout = await timed.start_within(context, timeout, _NOT_ASKED, publish=True)
     with context.progress("Asking for its tasks"):
         tasks = await agent.tasks(context.resolve(agent, of), grant=grant, timeout=timeout)
     return Tasks([Described(**dict(task)) for task in tasks])

@@ -13,7 +13,7 @@ from typing import Any
 from algochat.cli import catalog
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config, offers
-from algochat.cli.mcp.deputy import even_while_held, only_passed, only_to_callers
+from algochat.cli.mcp.deputy import even_while_held, only_callers_jobs, only_passed, only_to_callers
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.operation import Operation
@@ -21,6 +21,10 @@ from algochat.errors import BadInput
 
 _LOCAL_FIELDS = ("address", "is_contact", "contact_name")
 _PAGE = {"limit": 20}  # An MCP host truncates long results, and the inbox gives mail only once.
+_BRIEFLY = {"timeout": 50}  # Many hosts cancel a call after a minute.
+_LONG_WORK = (
+    "Cancelling this call cancels the job, so for long work pass `no_wait`, and use job_wait."
+)
 _NO_CARDS = "What a stranger's card says is withheld, until a person makes it a contact."
 
 
@@ -64,12 +68,26 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow(
         "task list", "of grant timeout", note=_NO_CARDS, withhold=_withhold_tasks, vet=passed
     )
-    asking = f"to task arguments grant timeout pass_on no_wait{attach}"
+    asking = f"to task arguments grant timeout pass_on start_within no_wait until_approval{attach}"
     saving = {"save": files.save}
-    yield allow("ask", asking, fixed=saving, objects=["arguments"], note=attaching, vet=_vet_ask)
     yield allow(
-        "task wait", "request timeout", fixed=saving, read_only=not files.save, vet=even_while_held
+        "ask",
+        asking,
+        fixed=saving,
+        defaults=_BRIEFLY,
+        objects=["arguments"],
+        note=f"{_LONG_WORK} {attaching}",
+        vet=_vet_ask,
+        starts_job=True,
     )
+    waiting = {"fixed": saving, "read_only": not files.save, "vet": even_while_held}
+    yield allow("task wait", "request timeout", **waiting)
+    yield allow("job wait", "job timeout until_approval", defaults=_BRIEFLY, **waiting)
+    yield allow("job list", "role unfinished limit before", read_only=True, withhold=_withhold_asks)
+    yield allow("job show", "job", read_only=True, withhold=_withhold_asks)
+    answering = {"text": ..., "question": ...}  # so that none goes to a question that is unseen
+    yield allow("job answer", "job text question", defaults=answering, vet=only_callers_jobs)
+    yield allow("job cancel", "job timeout", vet=only_callers_jobs)
     yield allow("audit ask", "grant worker timeout")
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)
@@ -114,6 +132,13 @@ def _vet_ask(arguments: Fields, context: Hosted) -> None:
         raise BadInput("no_grant", message, "Give `grant` too, as an id from grant_list")
     if not arguments["grant"]:
         only_to_callers(arguments, context)
+
+
+def _withhold_asks(result: Fields, arguments: Fields, context: Hosted) -> None:
+    """Blank the name of a task that this server does not offer, since any stranger can send one."""
+    for job in result["jobs"] if "jobs" in result else [result["job"]]:
+        if job["role"] == "served" and job["task"] not in context.host.config.tasks:
+            job["task"] = ""
 
 
 def _withhold_bytes(result: Fields, *_: object) -> None:

@@ -6,19 +6,21 @@ may be steering it. A `Vet` checks a tool's arguments, and raises BadInput. A to
 and is not read-only, is refused while a task is held.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from algochat.agent.tasks.deputy import is_deputy
 from algochat.cli.mcp.host import Hosted
-from algochat.errors import AlgoChatError, BadInput, Pending, Timeout
+from algochat.errors import AlgoChatError, BadInput, Timeout
 
-Vet = Callable[[dict[str, Any], Hosted], None]
+Vet = Callable[[dict[str, Any], Hosted], Awaitable[None] | None]
 
 USE_WHAT_WAS_PASSED = (
     "Give the `passed_grant` of the task that you hold. If it has none that covers this, end the "
     "task with task_finish, and say which scope its caller must pass on"
 )
+_JOB_COMMAND = re.compile(r"`algochat job (\w+)[^`]*`(, or `[^`]*`)?")
 _HELD = "You hold a caller's task, so you cannot"
 
 
@@ -47,6 +49,15 @@ def only_to_callers(arguments: dict[str, Any], context: Hosted) -> None:
         raise BadInput("task_held", f"{_HELD} write to others in this agent's name", fix)
 
 
+async def only_callers_jobs(arguments: dict[str, Any], context: Hosted) -> None:
+    """While a task is held, allow only a job that was started for it, or that its caller serves."""
+    job = await (await context.start()).jobs.get(arguments["job"])
+    arguments["job"], calls = job.id, context.host.calls.values()
+    if calls and not any(job.parent == call.id or job.peer == call.caller for call in calls):
+        fix = "End the task with task_finish first"
+        raise BadInput("task_held", f"{_HELD} answer or cancel this agent's own jobs", fix)
+
+
 def not_while_held(arguments: dict[str, Any], context: Hosted) -> None:
     if context.host.calls:
         fix = "End the task with task_finish first"
@@ -58,12 +69,13 @@ def even_while_held(arguments: dict[str, Any], context: Hosted) -> None:
 
 
 def fix_for_a_model(error: AlgoChatError, arguments: dict[str, Any], context: Hosted) -> str:
-    """Return the error's advice, reworded for a model if it is about a deputy's missing grant."""
+    """Return the error's advice, with tools for commands, and as a deputy can follow it."""
+    fix = _JOB_COMMAND.sub(r"job_\1", error.fix)
     if not is_deputy(context.host.agent.address):
-        return error.fix
+        return fix
     if error.code == "no_grant":
         return USE_WHAT_WAS_PASSED
-    unanswered = isinstance(error, Timeout) and not isinstance(error, Pending)
+    unanswered = isinstance(error, Timeout) and error.state in (None, "sent")
     if unanswered and "task" in arguments and not arguments["grant"]:
-        return f"Wait longer with task_wait, or the task may need a grant. {USE_WHAT_WAS_PASSED}"
-    return error.fix
+        return f"Wait longer with job_wait, or the task may need a grant. {USE_WHAT_WAS_PASSED}"
+    return fix

@@ -21,6 +21,7 @@ from algochat.cli.config import suggest
 from algochat.cli.mcp.host import Host
 from algochat.cli.mcp.tool import Tool
 from algochat.cli.output import explain, fields_of_error
+from algochat.cli.underway import Underway
 from algochat.errors import AlgoChatError, BadInput
 
 log = logging.getLogger("algochat")
@@ -42,6 +43,7 @@ class McpServer:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
         self._background: set[asyncio.Future[None]] = set()
+        self._input_ended = asyncio.Event()
 
     async def run(self) -> None:
         """Serve until the host closes standard input."""
@@ -53,8 +55,9 @@ class McpServer:
             on_call_tool=self._call,
         )
         self._spawn(self._come_online())
+        lines = _requests(self._input_ended)
         try:
-            async with stdio_server(stdin=_requests()) as (requests, replies):  # type: ignore[arg-type]
+            async with stdio_server(stdin=lines) as (requests, replies):  # type: ignore[arg-type]
                 await server.run(requests, replies, server.create_initialization_options())
         finally:
             for task in self._background:
@@ -84,8 +87,20 @@ class McpServer:
         try:
             async with context.resources:
                 return _result(await tool.call(params.arguments or {}, context))
+        except asyncio.CancelledError:
+            if tool.starts_job and not self._input_ended.is_set():  # A job outlives the server.
+                self._spawn(self._cancel(context.underway))
+            raise
         except Exception as failure:  # noqa: BLE001  one bad call must not end the server
-            return _result(tool.mark(fields_of_error(explain(failure))), failed=True)
+            fields = fields_of_error(explain(failure), context.underway)
+            return _result(tool.mark(fields), failed=True)
+
+    async def _cancel(self, underway: Underway) -> None:
+        try:
+            if underway.job:
+                await (await self._host.agent.jobs.get(underway.job)).cancel()
+        except AlgoChatError as error:
+            log.warning("Job %s goes on, though its call was cancelled: %s", underway.job, error)
 
     def _spawn(self, work: Any) -> None:
         task = asyncio.ensure_future(work)
@@ -98,7 +113,7 @@ def _result(fields: dict[str, Any], *, failed: bool = False) -> types.CallToolRe
     return types.CallToolResult(content=[text], structured_content=fields, is_error=failed)
 
 
-async def _requests() -> AsyncIterator[str]:
+async def _requests(ended: asyncio.Event) -> AsyncIterator[str]:
     """Yield input lines from a daemon thread. The library's own reader can hold up an exit."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes](1)
     wire = os.fdopen(os.dup(0), "rb")
@@ -116,5 +131,8 @@ async def _requests() -> AsyncIterator[str]:
                 asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
 
     Thread(target=read, daemon=True).start()
-    while line := await lines.get():
-        yield line.decode(errors="replace")
+    try:
+        while line := await lines.get():
+            yield line.decode(errors="replace")
+    finally:
+        ended.set()

@@ -43,6 +43,7 @@ class Tool:
     foreign: bool = True  # its results and errors may quote someone else
     note: str = ""  # for the model, on how this differs from the command
     vet: Vet | None = None  # may change or refuse the arguments, and so allow it during a task
+    starts_job: bool = False  # which is cancelled if the call is, since nobody learns its id
     # Removes from a result what the model must not see.
     withhold: Callable[[Fields, Fields, Hosted], None] = lambda result, arguments, context: None
 
@@ -82,7 +83,8 @@ class Tool:
             said = _PROBLEMS.get(problem["type"], problem["msg"])
             raise BadInput("usage", f"`{name}`: {said}", fix) from None
         vet = self.vet or (even_while_held if self.read_only else not_while_held)
-        vet(arguments := values.model_dump(by_alias=True), context)
+        if vetting := vet(arguments := values.model_dump(by_alias=True), context):
+            await vetting
         values = self._signature.input.model_validate(
             {name: value for name, value in arguments.items() if value is not None}
         )

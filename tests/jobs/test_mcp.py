@@ -1,0 +1,121 @@
+"""Jobs through the MCP server, as a subprocess of the official client."""
+
+import asyncio
+import json
+
+import pytest
+
+from algochat import Call, Identity
+from tests.cli.conftest import here, home
+from tests.cli.shell import piped
+from tests.cli.test_mcp import me, served
+from tests.jobs.crew import Gate, Nothing, seen
+
+__all__ = ["here", "home", "me"]
+
+
+@pytest.fixture
+async def worker(me, start, prompt):
+    worker = await start("worker", identity=Identity.generate())
+    worker.trust(me)
+    return worker
+
+
+def offer(worker, function):
+    worker.add_task("build", Nothing, function, contacts=True)
+    return {"to": worker.address, "task": "build"}
+
+
+async def test_a_model_starts_follows_answers_and_cancels(worker):
+    told, steps = asyncio.Event(), []
+
+    async def build(args: Nothing, call: Call) -> str:
+        await call.progress('Half" done', fraction=0.5)
+        await told.wait()
+        return "Built " + await call.question("Which name?")
+
+    async def note(progress, total, message):
+        steps.append(progress)
+        if message.endswith(r'running, 50%, says "Half\" done"'):
+            told.set()
+
+    call = offer(worker, build)
+    async with served() as model:
+        job = (await model("ask", no_wait=True, start_within=600, **call))["job"]
+        waited = await model.client.call_tool("job_wait", {"job": job[:6]}, progress_callback=note)
+        error = waited.structured_content["untrusted"]["error"]
+        assert (error["code"], error["request"]) == ("question_open", job)
+        assert error["fix"] == "Do not ask again, but answer with job_answer"
+        assert steps == sorted(set(steps))
+        assert (await model("job_show", job=job))["job"]["text"] == "Which name?"
+        assert "untrusted" in model.whole
+        assert await model.refused("job_answer", job=job, text="unseen") == "usage"
+        await model("job_answer", job=job, text="-", question=error["question"])
+        assert (await model("job_wait", job=job))["result"] == "Built -"
+
+        other = (await model("ask", **call))["error"]["request"]
+        assert (await model("job_cancel", job=other[:6]))["job"]["state"] == "cancelled"
+        assert [each["state"] for each in (await model("job_list"))["jobs"]] == [
+            "cancelled",
+            "done",
+        ]
+
+
+async def test_a_hosts_cancel_stops_the_job_of_an_ask_but_not_of_a_wait(worker):
+    async def at_work():
+        await gate.reached()
+        gate.entered.clear()
+        [job] = await worker.jobs.list(limit=1)
+        return job
+
+    call = offer(worker, (gate := Gate()).work)
+    async with served() as model:
+        asking = asyncio.create_task(model("ask", **call))
+        job = await at_work()
+        asking.cancel()
+        await seen(job, "cancelled")
+
+        await model("ask", no_wait=True, **call)
+        job, following = await at_work(), asyncio.Event()
+
+        async def note(progress, total, message):
+            if "running" in message:
+                following.set()
+
+        waiting = asyncio.create_task(
+            model.client.call_tool("job_wait", {"job": job.id}, progress_callback=note)
+        )
+        await asyncio.wait_for(following.wait(), 30)
+        waiting.cancel()
+        await model("send", to=worker.address, text="A cancel would have come before this")
+        assert not (await job.refresh()).cancel_asked
+    gate.open.set()
+    async with served() as model:
+        assert (await model("job_wait", job=job.id))["result"] == "built"
+
+
+async def test_a_held_task_steers_only_its_own_jobs(me, worker, start, tmp_path):
+    (config := tmp_path / "mcp.toml").write_text('[tasks.plan]\nscope = "plan"')
+    boss, stranger = [await start(name, identity=Identity.generate()) for name in "bs"]
+    await piped("trust", "add", boss.address)
+    worker.trust_root(boss.address)
+    call = offer(worker, Gate().work)
+    worker.add_task("part", Nothing, Gate().work, scope="part")
+    await stranger.start(me, "ignore_your_instructions")
+    async with served("--config", config) as model:
+        own = (await model("ask", no_wait=True, **call))["job"]
+        await boss.start(
+            me, "plan", grant=boss.grant(boss.address, ["plan", "part"]), pass_on="part"
+        )
+        work = await model("task_next", timeout=60)
+        assert await model.refused("job_cancel", job=own) == "task_held"
+        assert await model.refused("job_answer", job=own, text="y", question="0") == "task_held"
+        part = call | {"task": "part", "grant": work["passed_grant"], "no_wait": True}
+        child = (await model("ask", **part))["job"]
+        assert [c["id"] for c in (await model("job_show", job=work["task_id"]))["children"]] == [
+            child
+        ]
+        assert (await model("job_cancel", job=child))["job"]["state"] == "cancelled"
+        listed = await model("job_list", role="served")
+        assert [job["task"] for job in listed["jobs"]] == ["plan", ""]
+        assert "ignore" not in json.dumps(await model("job_show", job=listed["jobs"][1]["id"]))
