@@ -368,3 +368,22 @@ async def test_a_card_whose_key_is_refused_gets_no_classic_answer_to_hybrid_mail
     alice.accept_key(client.address, client.fingerprint)
     with raises(NoKey, "hybrid_key_missing"):
         await message.reply("hello")
+
+
+@pytest.mark.localnet_only("a pruned indexer")
+@pytest.mark.parametrize("has_card", [False, True])
+async def test_a_pruned_indexer_does_not_stop_an_announcement(
+    network, raven, start, tmp_path, has_card
+):
+    alice = await start("alice", publish=False)
+    await alice.peer_key(raven.address)
+    await network.advance(1100)
+    if has_card:
+        await start("alice", identity=alice.identity, home=tmp_path)
+    await alice.idle()
+    forget_announcing(network, alice)
+    network.faults = Faults(indexer_keeps_rounds=50)
+    await alice.send(raven.address, "hello")
+    network.faults = Faults()
+    expected = [1253, 228, 96, 99] * 2 if has_card else [1253, 228, 96]
+    assert await to_self(network, alice) == expected

@@ -154,7 +154,12 @@ class Announcer:
     async def _post(self, params: Params, sparing: int) -> None:
         runtime, me, tariff = self._runtime, self._runtime.address, params.tariff
         if not self._bulletins.card(me):
-            await self._bulletins.read(me)
+            try:
+                await self._bulletins.read_card(me)
+            except NodeUnavailable as error:
+                # With none in sight, none is claimed: peers refuse to write if it does not show.
+                if error.code != "history_gap":
+                    raise
         has_card = bool(self._bulletins.card(me))
         notes = announcements(runtime.identity, tariff.note_limit, has_card=has_card)
         await self._outbox.afford(sum(tariff.fee(len(note)) for note in notes) + sparing)
