@@ -18,6 +18,7 @@ from tests.support import (
     eventually,
     fees_paid,
     funded,
+    on_chain,
     raises,
     refuse_posts,
     sent_by,
@@ -344,12 +345,14 @@ async def test_held_mail_outlasts_the_session_that_it_came_in(raven, alice, monk
     assert [(await alice.receive(10)).text for _ in range(4)] == list("0123")
 
 
-async def test_a_long_text_that_paid_is_known_when_its_handler_runs_again(
-    network, raven, alice, start, tmp_path
-):
-    identity, seen = await funded(network), []
+@pytest.fixture
+async def pay_for_order(network, raven, alice, tmp_path):
+    """Runs a handler, in a new home of one key, that pays with each text. Gives the outcomes."""
+    identity = await funded(network)
 
-    async def run(home, *contents):
+    async def run(home, *contents, **options):
+        seen = []
+
         async def handler(message):
             for content in contents:
                 try:
@@ -358,16 +361,31 @@ async def test_a_long_text_that_paid_is_known_when_its_handler_runs_again(
                 except SendFailed as error:
                     seen.append(error.code)
 
-        bob = Agent("bob", network=network, identity=identity, home=tmp_path / home)
+        bob = Agent("bob", network=network, identity=identity, home=tmp_path / home, **options)
         async with serving(bob, handler):
             bob.trust(alice.address)
             if home == "first":
                 await alice.send(bob.address, "order")
             await bob.idle()
+        return seen
 
-    await run("first", "x" * 9000)
-    await run("second", "x" * 9000, "balance")
-    assert seen == ["paid", "already_paid", "paid"]
+    return run
+
+
+async def test_a_long_text_that_paid_is_known_when_its_handler_runs_again(pay_for_order):
+    assert await pay_for_order("first", "x" * 9000) == ["paid"]
+    assert await pay_for_order("second", "x" * 9000, "balance") == ["already_paid", "paid"]
+
+
+@pytest.mark.parametrize("budget", [None, "1.5 ALGO"])
+async def test_a_repeated_payment_is_named_as_one_and_buys_no_handshake(
+    network, raven, pay_for_order, monkeypatch, budget
+):
+    monkeypatch.setattr(hybrid_sealing, "SESSION_MESSAGES", 1)
+    assert await pay_for_order("first", "deposit") == ["paid"]
+    before = await on_chain(network, address=raven.address)
+    assert await pay_for_order("second", "deposit", budget=budget) == ["already_paid"]
+    assert len(await on_chain(network, address=raven.address)) == len(before)
 
 
 async def test_questions_that_share_a_round_are_threads_of_their_own(start):

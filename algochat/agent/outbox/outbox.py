@@ -180,6 +180,15 @@ class Outbox:
         await self._refresh(fees)
         self._check(fees, sponsor=sponsor)
 
+    def check_lease(self, lease: bytes, admitted: Sequence[Outgoing] = ()) -> None:
+        """Raise AlreadyPaid from our records, as the ledger forgets a lease after 1,000 rounds."""
+        if not lease:
+            return
+        if earlier := self._budget.paid_with(lease):
+            raise AlreadyPaid(f"This key has already paid for that, in {earlier}", earlier)
+        if any(other.lease == lease for other in admitted):
+            raise AlreadyPaid("This key is making that payment already", None)
+
     def queue(self, outgoing: Outgoing) -> None:
         self._queued.append(outgoing)
         if len(self._queued) == 1:
@@ -329,7 +338,7 @@ class Outbox:
         for outgoing in sends:
             cost = outgoing.cost
             try:
-                self._check_lease(outgoing, admitted)
+                self.check_lease(outgoing.lease, admitted)
                 # An error of the budget comes first, but a send that is refused takes none of it.
                 payer = allowance if balance.covers(cost) else Allowance(self._budget)
                 if outgoing.refund:
@@ -347,15 +356,6 @@ class Outbox:
                     undo.callback(write(outgoing))
                 admitted.append(outgoing)
         return admitted, refused
-
-    def _check_lease(self, outgoing: Outgoing, admitted: Sequence[Outgoing]) -> None:
-        """The ledger forgets a lease after 1,000 rounds, so we look in our own records too."""
-        if not outgoing.lease:
-            return
-        if earlier := self._budget.paid_with(outgoing.lease):
-            raise AlreadyPaid(f"This key has already paid for that, in {earlier}", earlier)
-        if any(other.lease == outgoing.lease for other in admitted):
-            raise AlreadyPaid("This key is making that payment already", None)
 
     def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
         runtime, round_ = self._runtime, self._runtime.chain.follower.round

@@ -281,6 +281,7 @@ class Sender:
             raise SendFailed("not_sent", "The time ran out before a handshake", "Send it again")
         amount, sponsor = queued.options.amount, queued.options.sponsor
         try:
+            self._outbox.check_lease(queued.options.lease)  # or a repeat might get `over_budget`
             notes, queued.handshake = await self._hybrid.seal(to, plan, tariff, amount, sponsor)
         except SendFailed as error:  # the history keeps it, as if the outbox had refused it
             unsent = _outgoing(to, queued, tariff, [b""], Mode.HYBRID, queued.encoded)
