@@ -1,15 +1,22 @@
 """A task's arguments as a JSON Schema describes them. Import this late: its library is slow to.
 
 Nothing is ever fetched. The registry of other documents is empty, and has no way to retrieve one.
+
+A check runs on the agent's loop, for a value that anyone may have chosen. So patterns are matched
+by pydantic's engine, which never backtracks, and the whole check has a time limit.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from functools import lru_cache, partial
 from typing import Any
 
+import pydantic_core
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
-from pydantic_core import from_json
+from pydantic_core import SchemaValidator, core_schema, from_json
 from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
@@ -18,6 +25,9 @@ from algochat.agent.tasks.arguments import bad_argument, bad_task
 
 _NO_DOCUMENTS = Registry[Any]()
 _LONGEST_PROBLEM = 150  # characters. The library's words begin with the whole of the value.
+_MAX_CHECK_SECONDS = 1  # of processor time. With `oneOf`, each level of a tree can double the work.
+# In JSON Schema these are ASCII, and in the engine they would be all of Unicode.
+_ASCII = {r"\d": "[0-9]", r"\D": "[^0-9]", r"\w": "[0-9A-Za-z_]", r"\W": "[^0-9A-Za-z_]"}
 
 
 class SchemaArguments:
@@ -32,8 +42,13 @@ class SchemaArguments:
         if self.schema.get("type", "object") != "object":
             fix = 'Write {"type": "object", "properties": {...}}'
             raise bad_task("A task's schema describes an object", fix)
-        _check_references(self.schema, specification_with(draft.ID_OF(draft.META_SCHEMA)))
-        self._check = validators.extend(draft, {"uniqueItems": _unique_items})(
+        _check_cost(list(_parts(self.schema, specification_with(draft.ID_OF(draft.META_SCHEMA)))))
+        self._deadline = 0.0
+        rules = {
+            keyword: partial(self._in_time, rule)
+            for keyword, rule in (draft.VALIDATORS | _OWN_RULES).items()
+        }
+        self._check = validators.extend(draft, rules)(
             # A `$ref` to a schema that names its draft would go back to the library's own class.
             {key: value for key, value in self.schema.items() if key != "$schema"},
             registry=_NO_DOCUMENTS,
@@ -58,9 +73,10 @@ class SchemaArguments:
 
     def parse(self, data: bytes) -> tuple[dict[str, Any], Mapping[str, object]]:
         sent = _read(data)
+        self._deadline = time.thread_time() + _MAX_CHECK_SECONDS
         try:
             problem = next(self._check.iter_errors(sent), None)
-        except (RecursionError, OverflowError):
+        except (RecursionError, OverflowError, TimeoutError):
             raise bad_argument((), "They are too deep or too large to check") from None
         if problem:
             is_short = len(problem.message) <= _LONGEST_PROBLEM
@@ -69,10 +85,16 @@ class SchemaArguments:
         values = deepcopy(self._defaults) | sent
         return values, values
 
+    def _in_time(self, rule: Callable[..., object], *about: object) -> object:
+        if time.thread_time() > self._deadline:
+            raise TimeoutError
+        return rule(*about)
+
 
 def _read(data: bytes) -> dict[str, Any]:
     try:
         sent = from_json(data, allow_inf_nan=False)
+        json.dumps(sent, allow_nan=False)  # 1e999 is read as infinity all the same
     except ValueError:
         sent = None
     if not isinstance(sent, dict):
@@ -96,8 +118,8 @@ def _draft_of(schema: dict[str, Any]) -> Any:
     return draft
 
 
-def _check_references(schema: dict[str, Any], draft: Specification[Any]) -> None:
-    """Raises BadInput unless each reference leads to a part of the schema itself."""
+def _parts(schema: dict[str, Any], draft: Specification[Any]) -> Iterator[dict[str, Any]]:
+    """The schema, and then each one in it. Raises BadInput if a reference leads anywhere else."""
     waiting = [(schema, _NO_DOCUMENTS.resolver_with_root(draft.create_resource(schema)))]
     seen = set()
     while waiting:
@@ -105,6 +127,7 @@ def _check_references(schema: dict[str, Any], draft: Specification[Any]) -> None
         if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
+        yield part
         for each in draft.create_resource(part).subresources():
             waiting.append((each.contents, resolver.in_subresource(each)))
         for reference in (part[key] for key in ("$ref", "$dynamicRef") if key in part):
@@ -115,6 +138,55 @@ def _check_references(schema: dict[str, Any], draft: Specification[Any]) -> None
                 fix = 'Nothing is fetched, so put that under `$defs` and write "#/$defs/name"'
                 raise bad_task(message, fix) from None
             waiting.append((found.contents, found.resolver))
+
+
+def _check_cost(parts: list[dict[str, Any]]) -> None:
+    """Raises BadInput for what the library would check its own way, with no bound on the time."""
+    if any("$schema" in part for part in parts[1:]):
+        raise bad_task("A task's schema has `$schema` only at the top", "Remove the inner one")
+    key_patterns = [pattern for part in parts for pattern in part.get("patternProperties", ())]
+    for pattern in key_patterns + [part["pattern"] for part in parts if "pattern" in part]:
+        _matcher(pattern)
+    for part in parts:
+        if part.get("unevaluatedItems", False) is not False:
+            raise bad_task("`unevaluatedItems` can only be false", "Use `items`")
+        others = part.get("unevaluatedProperties")
+        if others is not None and (others is not False or key_patterns):
+            message = "`unevaluatedProperties` can only be false, and not with `patternProperties`"
+            raise bad_task(message, "Use `additionalProperties`")
+
+
+@lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """Says whether the pattern is found in a text. Raises BadInput."""
+    plain = re.sub(r"\\.", lambda escape: _ASCII.get(escape[0], escape[0]), pattern)
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=plain)).isinstance_python
+    except pydantic_core.SchemaError:
+        message = f"The pattern {pattern[:80]!r} cannot be matched in a bounded time"
+        fix = "Use no look-ahead, look-behind or back-reference, and escape a literal { or ["
+        raise bad_task(message, fix) from None
+
+
+def _pattern(_: object, pattern: str, text: object, __: object) -> Iterator[ValidationError]:
+    if isinstance(text, str) and not _matcher(pattern)(text):
+        yield ValidationError(f"It does not match {pattern!r}")
+
+
+def _pattern_properties(check: Any, parts: Any, value: object, _: object) -> Iterator[object]:
+    if isinstance(value, dict):
+        for pattern, part in parts.items():
+            for key in filter(_matcher(pattern), value):
+                yield from check.descend(value[key], part, path=key)
+
+
+def _additional_properties(check: Any, part: object, value: object, schema: Any) -> Any:
+    """The library's rule, for the keys that no pattern takes."""
+    if isinstance(value, dict):
+        matchers = list(map(_matcher, schema.get("patternProperties", ())))
+        value = {key: value[key] for key in value if not any(takes(key) for takes in matchers)}
+    rule = Draft202012Validator.VALIDATORS["additionalProperties"]
+    return rule(check, part, value, {"properties": schema.get("properties", {})})
 
 
 def _unique_items(_: object, wanted: bool, items: object, __: object) -> Iterator[ValidationError]:
@@ -131,3 +203,11 @@ def _canonical(value: object) -> str:
 
 def _whole_if_possible(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
+
+
+_OWN_RULES = {
+    "pattern": _pattern,
+    "patternProperties": _pattern_properties,
+    "additionalProperties": _additional_properties,
+    "uniqueItems": _unique_items,
+}
