@@ -76,6 +76,7 @@ class Runtime:
         self._fatal: Exception | None = None
         self._awaited: set[asyncio.Future[Any]] = set()
         self._outcome_waiters: set[_Waiter] = set()
+        self._changes: list[tuple[Callable[[], Any], asyncio.Future[Any]]] = []  # not yet stored
         self._shared_context = Context()  # for callbacks that use no context variable
 
     def follow(
@@ -131,6 +132,25 @@ class Runtime:
                 return change()
 
         return await self.retry(attempt, seconds)
+
+    async def store_with_others(self, change: Callable[[], T]) -> T:
+        """`store` a change that is `from_chain`, in one transaction with all that come with it.
+
+        A block can settle hundreds of groups at once, and each commit writes whole pages.
+        """
+        if not self._changes:
+            self.spawn(self._store_changes())
+        result = asyncio.Future[T]()
+        self._changes.append((change, result))
+        return await result
+
+    async def _store_changes(self) -> None:
+        changes = self._changes  # more may join while the store is locked
+        values = await self.store(lambda: [change() for change, _ in changes], from_chain=True)
+        self._changes = []
+        for (_, result), value in zip(changes, values, strict=True):
+            if not result.cancelled():
+                result.set_result(value)
 
     async def read(self, query: Callable[[], T]) -> T:
         """Run `query`, and again while the store is unavailable."""

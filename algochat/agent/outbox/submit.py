@@ -83,7 +83,7 @@ class Submitter:
                 return
             landed = all(isinstance(each, int) for each in outcomes)
             record = partial(self._record, batch, outcomes, fresh)
-            outcome = await runtime.store(record, from_chain=landed)
+            outcome = await (runtime.store_with_others if landed else runtime.store)(record)
         batch.outcome.set_result(outcome)
         for outgoing in batch.sends:
             outgoing.settle(outcome)
