@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
+import msgpack
+
 from algochat.chain.connection import Chain
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.wire.payment import Payment
@@ -38,6 +40,15 @@ class SignedGroup(NamedTuple):
     def of(cls, payments: Sequence[Payment]) -> Self:
         data = b"".join(payment.encode() for payment in payments)
         return cls(payments[0].txid, payments[0].fields["lv"], data)
+
+    def members(self) -> int:
+        """How many transactions it has."""
+        unpacker, count = msgpack.Unpacker(), 0
+        unpacker.feed(self.data)
+        while unpacker.tell() < len(self.data):
+            unpacker.skip()
+            count += 1
+        return count
 
 
 class Records:

@@ -538,7 +538,7 @@ async def test_a_lane_holds_fewer_messages_than_the_reader_waits_for(relay, caro
 
     async def measure(request, forward):
         if request.method == "POST":
-            sizes.append(len(await request.read()))
+            sizes.append(lanes.room_for(SignedGroup("", 0, await request.read())))
         return await forward()
 
     relay.algod = measure

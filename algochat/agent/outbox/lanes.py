@@ -12,13 +12,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from algochat.agent.outbox.groups import SignedBatch
+from algochat.chain.settle import SignedGroup
 
-# A node raises its fee for everyone once two whole blocks, of 5 MiB each, wait in its pool.
-MAX_BYTES_IN_FLIGHT = 9 << 20
-# How far a lane may run ahead of its oldest unsettled batch. It is under `order.MAX_AHEAD` of the
-# shortest messages, and leaves room for other lanes.
-MAX_BYTES_AHEAD = 8 << 20
+# A send takes two blocks, of 5 MiB each, so it takes that much in flight to fill them. But a node
+# raises its fee for everyone once its pool holds more, and groups do not fill a block exactly.
+MAX_BYTES_IN_FLIGHT = (10 << 20) - (512 << 10)
+# How far a lane may run ahead of its oldest unsettled batch. It leaves room for other lanes.
+MAX_BYTES_AHEAD = MAX_BYTES_IN_FLIGHT - (256 << 10)
+_LEAST_BYTES = 500  # for a transaction, so that a lane holds under `order.MAX_AHEAD` messages
+_GENESIS_HASH_BYTES = 37  # with its key. Each transaction has it, and a block has it only once.
 _STUCK_ROUNDS = 8  # for which a batch that cannot be replaced may hold up its lanes
+
+
+def room_for(group: SignedGroup) -> int:
+    """The bytes that a group counts as. A node's pool counts those that it takes in a block."""
+    members = group.members()
+    return max(len(group.data) - members * _GENESIS_HASH_BYTES, members * _LEAST_BYTES)
 
 
 class Capacity:
@@ -79,7 +88,7 @@ class Place:
         self.pooled = asyncio.Event()  # to be set once all of the batch is in the node's pool
         self._lanes = lanes
         self._receivers = list(batch.lanes)
-        self._size = sum(len(group.data) for group in batch.groups)
+        self._size = sum(map(room_for, batch.groups))
         self._turn: list[asyncio.Event] = []
         self._has_left = False
         self._stuck_since: dict[int, int] = {}  # the round, for a group's index

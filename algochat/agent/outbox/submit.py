@@ -15,7 +15,7 @@ from algochat.agent.core.runtime import WORK_DONE, Runtime
 from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.groups import Outcome, SignedBatch, after_spending
 from algochat.agent.outbox.landings import Landings
-from algochat.agent.outbox.lanes import MAX_BYTES_IN_FLIGHT, Capacity, Lanes, Place
+from algochat.agent.outbox.lanes import MAX_BYTES_IN_FLIGHT, Capacity, Lanes, Place, room_for
 from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.table import OutboxTable
 from algochat.chain.settle import Settlement, pause_for_block
@@ -154,7 +154,7 @@ class Submitter:
     @asynccontextmanager
     async def _in_flight(self, batch: SignedBatch, index: int) -> AsyncIterator[None]:
         """Wait for room in the pool. A revocation, which no budget may hold up, needs none."""
-        if size := len(batch.groups[index].data) if batch.budgeted else 0:
+        if size := room_for(batch.groups[index]) if batch.budgeted else 0:
             await self._pool.take(size)
         self._landings.in_flight += 1
         try:
