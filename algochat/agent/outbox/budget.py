@@ -34,6 +34,7 @@ _UNCONFIRMED = (
     " WHERE unsent IS NOT NULL AND NOT refused"
 )
 _IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
+_AMONG = "SELECT txid FROM spending WHERE txid IN (SELECT value FROM json_each(?))"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
 
 
@@ -248,8 +249,11 @@ class Budget:
 
     def recorded(self, txids: Sequence[str]) -> set[str]:
         """Those of the transactions that this store has signed, or has seen on chain."""
-        query = "SELECT txid FROM spending WHERE txid IN (SELECT value FROM json_each(?))"
-        return {txid for (txid,) in self._db.rows(query, json.dumps(txids))}
+        return {txid for (txid,) in self._db.rows(_AMONG, json.dumps(txids))}
+
+    def signed_here(self, txids: Sequence[str]) -> set[str]:
+        """Those of the transactions that this store has signed. Only they were given a fee."""
+        return {txid for (txid,) in self._db.rows(f"{_AMONG} AND fee NOT NULL", json.dumps(txids))}
 
     def seen_in(self, txid: str) -> int | None:
         """The round in which a transaction of ours, or another copy of it, was confirmed."""

@@ -194,6 +194,10 @@ class OutboxTable:
         """Every id under which a message has been signed, given any one of them."""
         return self._budget.copies_of(txid)
 
+    def signed_here(self, payments: Iterable[Payment]) -> set[str]:
+        """The ids of those that this home signed, and did not only see on chain."""
+        return self._budget.signed_here([payment.txid for payment in payments])
+
     def paid_with(self, txid: str, microalgos: int) -> list[Payload]:
         query = "SELECT payload FROM outbox WHERE (txid, amount) = (?, ?)"
         return [self._open(sealed) for (sealed,) in self._db.rows(query, txid, microalgos)]

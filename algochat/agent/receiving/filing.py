@@ -95,7 +95,8 @@ class Filing:
         self._written_to: dict[str, bool] = {}
         self._open_groups: set[tuple[str, object]] = set()
 
-    def take(self, payments: list[Payment]) -> None:
+    def take(self, payments: list[Payment], signed_here: Collection[str] = ()) -> None:
+        """`signed_here` has the ids of those that this home is known to have signed."""
         mail = [p for p in payments if is_mail(p) and not (p.is_stripped and self._leave_out(p))]
         envelopes = self._open_envelopes(list(filter(is_envelope, mail)))
         for payment in mail:
@@ -103,7 +104,7 @@ class Filing:
                 report_kept(payment.sender, payment.amount, payment.txid)
             try:
                 if not is_envelope(payment):
-                    self._take_sealed(payment)
+                    self._take_sealed(payment, signed_here)
                 elif opened := envelopes.get(payment.txid):
                     self._take_classic(opened)
             except BadData as error:
@@ -185,7 +186,7 @@ class Filing:
             rows = notes * _ENVELOPE_ROWS
             self._quota.count(message.sender, -size, notes=-notes, rows=-rows)
 
-    def _take_sealed(self, payment: Payment) -> None:
+    def _take_sealed(self, payment: Payment, signed_here: Collection[str]) -> None:
         sender, quota = payment.sender, self._quota
         if not payment.signature:
             raise BadData("The message is not signed by its sender's own key")
@@ -199,7 +200,7 @@ class Filing:
         header, is_wanted = channel.Header.decode(body), payment.round >= self._first_round
         if not header.sealed_key and (not is_wanted or self._lacks_key(payment, header.id)):
             return
-        frame = self._open(payments, body)
+        frame = self._open(payments, body, signed_here)
         if header.sealed_key and self._quota.is_counted(sender):
             quota.took_key(sender, header.id, self._channels.ids(sender))
         if not is_wanted:

@@ -74,7 +74,7 @@ class Receiver:
             for absorb in self._on_sent:
                 absorb(sent)
         self._on_any(payments)
-        self._new_filing(unchecked).take(payments)
+        self._new_filing(unchecked).take(payments, self._outbox_table.signed_here(sent))
         self._job_mail.file_some()
         if sent:
             self._outbox_table.forget_sent(sent[-1].round)

@@ -1,6 +1,6 @@
 """Keeps the keys of this agent's channels, and opens the messages that are sent in them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 
 from algochat.agent.core.runtime import Runtime
@@ -44,7 +44,7 @@ class Channels:
     def forget(self, peer: str, id_: bytes) -> None:
         self._db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", peer, id_)
 
-    def opener(self) -> Callable[[Sequence[Payment], bytes], Frame]:
+    def opener(self) -> Callable[[Sequence[Payment], bytes, Collection[str]], Frame]:
         """A function that opens messages both ways, and caches keys. It raises BadData."""
         return partial(self._unseal, cache(self._seal))
 
@@ -55,10 +55,17 @@ class Channels:
         return Seal(channel.Header(id_).encode(), self._db.unseal(key))
 
     def _unseal(
-        self, find: Callable[[str, bytes], Seal], payments: Sequence[Payment], body: bytes
+        self,
+        find: Callable[[str, bytes], Seal],
+        payments: Sequence[Payment],
+        body: bytes,
+        signed_here: Collection[str],
     ) -> Frame:
-        """Open a message. Signatures are checked, as the key proves neither txid nor amount."""
-        if not all(payment.is_authentic(self._genesis_hash) for payment in payments):
+        """Open a message. Signatures are checked, as the key proves neither txid nor amount.
+
+        An id is the hash of all that is signed, so one that is `signed_here` is proof enough.
+        """
+        if not all(p.txid in signed_here or p.is_authentic(self._genesis_hash) for p in payments):
             raise BadData("The message is not signed by its sender")
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
         peer = route.receiver if route.sender == self._identity.address else route.sender
