@@ -327,7 +327,7 @@ class Services:
             assets.absorb,
         ]
         self.receiver = Receiver(
-            db.owner,
+            runtime,
             cursors,
             contacts,
             signers,

@@ -1,10 +1,13 @@
 """Reads the agent's own address, and hands what it finds to each layer that it concerns."""
 
+import asyncio
+import time
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from algochat.agent.classic.opening import ClassicOpener
 from algochat.agent.core.cursors import Absorb, Cursors
+from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import Contacts
@@ -12,6 +15,9 @@ from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving.filing import NewFiling, is_mail
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.wire.payment import Payment
+
+MANY_PAYMENTS = 256
+_VERIFY_SECONDS = 3.0  # about a block, so that a busy event loop cannot hold mail up for long
 
 
 class Receiver:
@@ -23,7 +29,7 @@ class Receiver:
 
     def __init__(
         self,
-        address: str,
+        runtime: Runtime,
         cursors: Cursors,
         contacts: Contacts,
         signers: Signers,
@@ -36,7 +42,8 @@ class Receiver:
         on_sent: Sequence[Absorb],
         on_any: Absorb,
     ) -> None:
-        self._address = address
+        self._address = runtime.address
+        self._genesis_hash = runtime.genesis_hash
         self._cursors = cursors
         self._contacts = contacts
         self._signers = signers
@@ -67,7 +74,23 @@ class Receiver:
         """Look for rekeyings of the senders that are heard. Returns those that must wait."""
         sent = {(payment.sender, payment.time) for payment in payments if is_mail(payment)}
         heard = {sender for sender, time in sent if self._contacts.hears(sender, time)}
+        if len(payments) > MANY_PAYMENTS:
+            others = heard - {self._address}
+            await self._verify_ahead([p for p in payments if p.sender in others and is_mail(p)])
         return await self._signers.prepare(heard, payments[-1].round)
+
+    async def _verify_ahead(self, mail: list[Payment]) -> None:
+        """Check signatures a few at a time, so that other work goes on. Each keeps its result.
+
+        Those that are left when the time is up are checked as their messages are opened.
+        """
+        deadline = time.monotonic() + _VERIFY_SECONDS
+        for count, payment in enumerate(mail):
+            payment.is_authentic(self._genesis_hash)
+            if count % 2:
+                await asyncio.sleep(0)
+                if time.monotonic() > deadline:
+                    return
 
     def _absorb(self, payments: list[Payment], unchecked: Collection[str]) -> None:
         if sent := [payment for payment in payments if payment.sender == self._address]:
