@@ -405,7 +405,7 @@ class Services:
 
     def start(self, *, announce: bool) -> None:
         """Start all the other loops. `announce` keeps the keys where other clients look."""
-        self.runtime.follow(self.receiver.read, lambda: [self.runtime.address])
+        self.runtime.follow(self.outbox.trailing.keep_up, lambda: [self.runtime.address])
         self.policies.save()
         self.runtime.spawn(self.server.serve())
         for loop in (

@@ -28,14 +28,18 @@ class Landings(Records):
         self._prices = prices
         self._table = table
         self._read_own = read_own
-        self._ids: dict[int, set[str]] = {}  # of our transactions, in a few recent rounds
+        self._ids: dict[int, set[str]] = {}  # for a few recent rounds
         self.in_flight = 0  # groups
 
+    @property
+    def reads_blocks(self) -> bool:
+        return self.in_flight > _MANY_GROUPS and not self._prices.is_dev_mode
+
     async def find(self, txid: str, offered_at: int) -> int | None:
-        if self.in_flight > _MANY_GROUPS and not self._prices.is_dev_mode:
+        if self.reads_blocks:
             for round_ in range(offered_at + 1, offered_at + USUAL_ROUNDS + 1):
                 await self._follower.wait_past(round_ - 1)
-                if txid in await self._ids_in(round_):
+                if txid in await self.ids_in(round_):
                     return round_
         return None
 
@@ -50,7 +54,8 @@ class Landings(Records):
             await self._read_own(through)
         return self._budget.seen_in(txid)
 
-    async def _ids_in(self, round_: int) -> set[str]:
+    async def ids_in(self, round_: int) -> set[str]:
+        """The ids of a block's transactions to or from this address."""
         if round_ not in self._ids:
             block = await self._follower.block(round_)
             if round_ not in self._ids:  # many have waited for that block together

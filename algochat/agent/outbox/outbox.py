@@ -32,6 +32,7 @@ from algochat.agent.outbox.prices import Prices
 from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.submit import Submitter
 from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.outbox.trailing import Trailing
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.chain.settle import SignedGroup
@@ -96,6 +97,7 @@ class Outbox:
         self.prices = Prices(runtime.chain, budget)
         renewer = Renewer(runtime, budget, self._funds, self.prices, table)
         landings = Landings(runtime, budget, self.prices, table, read_own)
+        self.trailing = Trailing(runtime, cursors, table, landings, read_own)
         self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
         self._store_trouble: StoreUnavailable | None = None  # that is holding up the queue
         self._queued: list[Outgoing] = []

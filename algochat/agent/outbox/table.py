@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime
@@ -197,6 +197,14 @@ class OutboxTable:
     def signed_here(self, payments: Iterable[Payment]) -> set[str]:
         """The ids of those that this home signed, and did not only see on chain."""
         return self._budget.signed_here([payment.txid for payment in payments])
+
+    def are_plain_messages(self, txids: Collection[str]) -> bool:
+        """Whether each is a user's message that this home has sent in a channel, with no money."""
+        query = (
+            "SELECT count(*) FROM outbox WHERE txid IN (SELECT value FROM json_each(?))"
+            f" AND mode = 'channel' AND {IS_USER_KIND} AND NOT amount"
+        )
+        return bool(self._db.value(query, json.dumps(list(txids))) == len(txids))
 
     def paid_with(self, txid: str, microalgos: int) -> list[Payload]:
         query = "SELECT payload FROM outbox WHERE (txid, amount) = (?, ?)"
