@@ -581,6 +581,7 @@ class Agent:
         if grant.holder not in (address, self.address):
             message = "A grant is sent to its holder, or shown by its holder"
             raise BadInput("not_holder", message, "Leave out the other address")
+        await services.cards.check_reads(address, grant)
         return await services.sender.send(
             address, Payload(Kind.NOTICE, Notice(grant=grant.encode()).encode())
         )

@@ -178,3 +178,18 @@ async def test_its_home_starts_with_no_budget_for_the_upgrade(network, old, alic
     options = {"identity": old.identity, "home": tmp_path, "budget": "0.001 ALGO"}
     async with Agent("old", network=network, **options) as agent:
         assert "task/2" not in (await agent.card(old.address)).protocols
+
+
+@pytest.mark.parametrize("scope", ["read:café.md", "read:50% done.md"])
+async def test_it_is_sent_no_grant_that_it_would_drop_in_silence(old, alice, bob, scope):
+    alice.trust(old.address)
+    await asyncio.gather(old(alice), answer(alice))
+    held = bob.grant(alice.address, ["read:docs", scope])
+    before = alice.spending()
+    with raises(BadInput, "bad_scope", "0.2.0"):
+        await alice.ask(old.address, "read", {"path": "docs/a"}, grant=held, timeout=5)
+    with raises(BadInput, "bad_scope", "0.2.0"):
+        await alice.send_grant(alice.grant(old.address, [scope]))
+    assert alice.spending() == before
+    await alice.send_grant(alice.grant(old.address, ["read:docs"]))
+    await alice.send_grant(alice.grant(bob.address, [scope]))

@@ -10,10 +10,12 @@ from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
-from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.delegation.grant import Grant
+from algochat.errors import BadInput, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.wire.announcement import announcements
 from algochat.wire.card import PROTOCOLS, Card, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
+from algochat.wire.request import JOBS_PROTOCOL
 
 
 class Cards:
@@ -57,6 +59,16 @@ class Cards:
             if known.key != card.classic_key:  # the user has kept the key from before this card
                 return None
         return card
+
+    async def check_reads(self, address: str, grant: Grant) -> None:
+        """Raises BadInput if this peer's release would drop the grant without a word."""
+        scopes = (scope for link in grant.links for scope in link.scopes)
+        if newer := next((scope for scope in scopes if "%" in scope or not scope.isascii()), None):
+            card = await self.usable_card(address)
+            if card and JOBS_PROTOCOL not in card.protocols:
+                message = f"The receiver runs release 0.2.0, and cannot read a grant with {newer!r}"
+                fix = "Have it upgraded, or use a grant whose scopes are all ASCII without %"
+                raise BadInput("bad_scope", message, fix)
 
     async def classic_key(self, address: str) -> bytes:
         """The classic key to encrypt to for this address. Raises NoKey."""

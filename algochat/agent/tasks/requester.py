@@ -204,6 +204,8 @@ class Requester:
             grant = self._passed_on(outgoing, grant)
         async with outgoing.preparing():
             await self._clock.try_to_read()
+            if grant:
+                await self._cards.check_reads(outgoing.to, grant)
             arguments = await self._packed(outgoing)
         if not (left := outgoing.limit.left):
             raise _not_sent(outgoing)
