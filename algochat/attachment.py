@@ -127,8 +127,9 @@ def replace_files(value: Any, change: Callable[[File], object]) -> Any:
 
 def _safe_name(given: str) -> str:
     """One part of a path that is no device, option or hidden file. A safe name stays as it is."""
-    name = given[-4096:].replace("\\", "/").rpartition("/")[2]
-    name = unicodedata.normalize("NFC", name)
+    name = given.replace("\\", "/").rpartition("/")[2]
+    # It is cut first, since the time to compose a run of accents grows with its square.
+    name = unicodedata.normalize("NFC", name[:255] + name[255:][-32:])
     name = "".join(c if is_plain(c) and c not in _NOT_ON_WINDOWS else "_" for c in name)
     # Some programs read a wide dot as a dot, so the checks are made on the plainest form.
     while (short := _shorten(name.strip()).rstrip(". ")) != name:

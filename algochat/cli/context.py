@@ -1,6 +1,7 @@
 """What every command is given: the common options, input and output, and the home's agents."""
 
 import sys
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -117,7 +118,10 @@ class Context:  # The common options, and a command's way to the terminal and to
 
         if str(path) == "-":
             return File("", read_bytes(path, "the attached file", MAX_FILE_BYTES))
-        return File.read(path)
+        file = File.read(path)
+        if file.name != unicodedata.normalize("NFC", path.name):
+            self.say(f"{path.name} is sent as {file.name}, a name that is safe to save anywhere.")
+        return file
 
     # Agents
 

@@ -52,6 +52,10 @@ def test_a_name_is_made_safe_whoever_wrote_it(given_name, name):
     assert File(given_name, b"").name == arrived(n=given_name).file.name == name
 
 
+def test_a_name_of_any_length_keeps_its_start_and_its_suffix():
+    assert File(f"a{'b' * 5000}.txt", b"").name == f"a{'b' * 195}.txt"
+
+
 PIECES = [*"./\\: -~\0\u0301\u3000\uff0e\ud800", "..", "con", "x" * 197, "é" * 99]
 
 

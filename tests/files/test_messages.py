@@ -63,6 +63,10 @@ async def test_commands_send_show_and_save_a_file(friend, tmp_path):
     assert (await friend.receive(30)).file == REPORT
     await piped("send", "friend", "--attach", "-", stdin="piped")
     assert (await friend.receive(30)).file == File("file", b"piped")
+    for name, is_renamed in ((".gitignore", True), ("cafe\u0301.md", False)):
+        (tmp_path / name).write_text("text")
+        said = (await piped("send", "friend", "--attach", tmp_path / name)).out
+        assert (f"is sent as {(await friend.receive(30)).file.name}" in said) is is_renamed
 
     sent = await friend.send("me", File("../.profile", b"echo hi"))
     [mail] = (await piped("inbox", "--json")).json["messages"]
@@ -103,6 +107,9 @@ async def test_a_model_sends_and_saves_only_in_the_operators_folders(friend, sta
         assert list(inbox.iterdir()) == []
         assert File.read((await model("save", txid=mail["txid"]))["file"]) == REPORT
         assert list(inbox.iterdir()) == [inbox / REPORT.name]
+        inbox.rename(tmp_path / "moved")
+        assert await model.refused("save", txid=mail["txid"]) == "bad_file"
+        assert not inbox.exists()
     async with served() as model:
         assert await model.refused("save", txid=mail["txid"]) == "usage"
         assert await model.refused("send", to="friend", attach=REPORT.name) == "usage"

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from algochat import BadData, BadInput, File, Identity, Refused, Rule, TaskFailed
+from algochat import BadData, BadInput, Call, File, Identity, Refused, Rule, TaskFailed
 from tests.cli.shell import piped
 from tests.cli.test_mcp import served
 from tests.support import raises
@@ -88,6 +88,19 @@ async def test_names_types_and_sizes_are_checked_on_both_sides(alice, bob):
     assert alice.spending() == before
 
 
+async def test_a_name_that_no_scope_can_hold_is_refused_with_its_cause(alice, bob):
+    bob.trust_root(alice.address)
+
+    @bob.task(scope="write:docs")
+    async def write(file: File, call: Call) -> str:
+        await call.require(f"write:docs/{file.name}")
+        return file.name
+
+    assert await alice.ask(bob.address, "write", {"file": File("e\u0301", b"")}) == "é"
+    with raises(Refused, "bad_scope", "two hex digits"):
+        await alice.ask(bob.address, "write", {"file": File("my%20plan.pdf", b"")})
+
+
 async def test_an_approval_and_a_receipt_are_tied_to_the_bytes(start, alice, bob):
     ada = await start("ada")
     ada.trust(bob.address)
@@ -156,6 +169,13 @@ async def test_a_model_asks_and_works_with_files(worker, tmp_path):
         assert await model.refused("task_finish", **finish, attach=str(config)) == "bad_file"
         await model("task_finish", **finish, attach=PLAN.name)
         assert await job.result() == PLAN
+
+        (tmp_path / "in").rename(tmp_path / "moved")
+        job = await worker.start("me", "read", {"document": PLAN})
+        assert await model.refused("task_next") == "bad_file"
+        assert (await model("task_unfinished"))["tasks"] == []
+        with raises(TaskFailed, "task_failed", "could not be saved"):
+            await job.result()
     async with served() as model:
         assert await model.refused("ask", **call, attach=[f"document={config}"]) == "usage"
         answer = await model("ask", to="worker", task="fill", arguments={"size": 1})

@@ -102,7 +102,11 @@ class Call:
 
     async def require(self, *scopes: str) -> None:
         """Check grant and policy afresh for these scopes. Raises Refused, for the caller to get."""
-        await self._require(parse_scopes(scopes), None)
+        try:
+            parsed = parse_scopes(scopes)
+        except BadInput as error:  # it is usually made from a name that the caller chose
+            raise self.refusal(error.code, error.message, error.fix) from None
+        await self._require(parsed, None)
 
     async def spend(self, amount: str | int) -> None:
         """Charge "2 ALGO", or so many microalgos, to every link that has an amount.

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from algochat.cli import catalog
+from algochat.cli.attachments import check_folder
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config, offers
 from algochat.cli.mcp.deputy import even_while_held, only_callers_jobs, only_passed, only_to_callers
@@ -50,7 +51,10 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("wait", "sender reply_to timeout", vet=even_while_held, **reading)
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True, **reading)
     if files.save:
-        yield allow("save", "txid", fixed={"file": files.save}, vet=even_while_held)
+        # If the folder had gone, the command would take its path for a new file's.
+        yield allow(
+            "save", "txid", fixed={"file": files.save}, vet=lambda *_: check_folder(files.save)
+        )
 
     yield allow("room create", "members", foreign=False)
     yield allow("room list", read_only=True, foreign=False, withhold=_withhold_names)

@@ -82,8 +82,13 @@ async def next_task(*, timeout: float = 30, context: Served) -> Work:
     while refusal := _path_refusal(call, context):
         await call.fail(refusal)
         call = await agent.next_task(max(deadline - time.monotonic(), 0))
+    try:
+        work = Work.of(call, context)
+    except BadInput:  # the model would hold a task whose id it was never told
+        await call.fail("The task's files could not be saved")
+        raise
     context.host.calls[call.id] = call
-    return Work.of(call, context)
+    return work
 
 
 async def unfinished(*, context: Served) -> Unfinished:
