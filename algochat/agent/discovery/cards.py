@@ -43,6 +43,13 @@ class Cards:
         await self._bulletins.read_card(address, through)
         return self._bulletins.card(address)
 
+    async def speaks(self, address: str, protocol: str) -> bool:
+        """Whether its card names a protocol. The chain is read only if the stored one does not."""
+        card = self._bulletins.card(address)
+        if not (card and protocol in card.protocols):
+            card = await self.card(address)
+        return bool(card and protocol in card.protocols)
+
     def has_offered(self, address: str, task: str) -> bool:
         return self._bulletins.has_offered(address, task)
 

@@ -116,8 +116,7 @@ class Reviews:
         query = "SELECT review FROM reviews WHERE request = ? AND withdrawn AND NOT closed"
 
         async def tell(review: Review, approver: str) -> None:
-            card = await self._cards.card(approver)
-            if card and JOBS_PROTOCOL in card.protocols:
+            if await self._cards.speaks(approver, JOBS_PROTOCOL):
                 await self._send(action, approver, Notice(withdrawn=bytes.fromhex(review.id)))
 
         async def try_to_tell(review: Review, approver: str) -> None:

@@ -136,8 +136,8 @@ class Job:
         ended or was cancelled before, this does nothing. Raises BadInput or SendFailed.
         """
         self._require_caller("cancel it")
-        await self._parts.catch_up()
-        await self._parts.steering.cancel(self._row())
+        with self._parts.hurry():  # with no catching up first, which could take blocks
+            await self._parts.steering.cancel(self._row())
         self._look()
 
     async def children(self) -> list["Job"]:

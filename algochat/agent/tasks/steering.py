@@ -43,12 +43,11 @@ class Steering:
         if job["state"] in FINAL or job["cancel_asked"]:
             return
         # A worker that has sent a status reads cancels, even if its card is out of date.
-        if not self._jobs.status(job).started:
-            card = await self._cards.card(job["peer"])
-            if not (card and JOBS_PROTOCOL in card.protocols):
-                message = f"{job['peer']} runs an older release, which cannot cancel a job"
-                fix = "Have its owner upgrade it. Revoking the grant stops a task at its next check"
-                raise BadInput("old_peer", message, fix)
+        has_started = self._jobs.status(job).started
+        if not (has_started or await self._cards.speaks(job["peer"], JOBS_PROTOCOL)):
+            message = f"{job['peer']} runs an older release, which cannot cancel a job"
+            fix = "Have its owner upgrade it. Revoking the grant stops a task at its next check"
+            raise BadInput("old_peer", message, fix)
         await self._tell(job, Notice(cancel=True))
 
     async def reply(self, job: sqlite3.Row, reply: Reply) -> None:
