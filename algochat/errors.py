@@ -118,6 +118,11 @@ class Pending(Timeout):
         self.approvers = tuple(approvers)
 
 
+def stopped(message: str = "The agent has stopped") -> AlgoChatError:
+    fix = "Use it inside `async with`, or `open` it if it is from `algochat.sync`"
+    return AlgoChatError("not_running", message, fix)
+
+
 def forked() -> BadInput:
     message = "The agent was open when this process was forked, so its store is unsafe here"
     fix = "Open it only after the fork, or start processes with `spawn`"

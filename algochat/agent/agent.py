@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 from algochat.address import parse_address
 from algochat.agent import settings
 from algochat.agent.core.event_log import EventStream
-from algochat.agent.core.runtime import ANY_CHANGE, ENTER_IT
+from algochat.agent.core.runtime import ANY_CHANGE
 from algochat.agent.discovery.classic_keys import PeerKey
 from algochat.agent.discovery.directory import Found
 from algochat.agent.grants.action import LOCAL_PREFIX, Action
@@ -51,7 +51,7 @@ from algochat.delegation.issue import Limits
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
-from algochat.errors import AlgoChatError, BadInput, StoreUnavailable
+from algochat.errors import AlgoChatError, BadInput, StoreUnavailable, stopped
 from algochat.events import Event
 from algochat.identity import Identity
 from algochat.store.keystore import Keystore, is_name, parse_name
@@ -947,7 +947,7 @@ class Agent:
     def _services(self) -> Services:
         if self._running is None:
             message = f"{self.name} is not running"
-            raise AlgoChatError("not_running", message, ENTER_IT)
+            raise stopped(message)
         return self._running
 
     @property

@@ -17,7 +17,7 @@ from algochat.chain.diagnosis import Diagnosis, is_web_page, tells_of_quota
 from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.pace import Lane, Pace
 from algochat.chain.route import tls_context
-from algochat.errors import NodeUnavailable
+from algochat.errors import NodeUnavailable, stopped
 
 REQUEST_SECONDS = 20  # of silence
 MAX_RESPONSE_BYTES = 64 << 20  # a full block is 5 MiB, and a page of large notes about 6
@@ -295,6 +295,8 @@ class Service:
 
     async def _send(self, request: _Request) -> tuple[Response, Mapping[str, str]]:
         """Make one attempt. Each byte of the answer wins back some of the time that it has."""
+        if self._session.closed:
+            raise stopped()
         headers, body, data = self._endpoint.headers, request.body, bytearray()
         if body is not None:
             headers = headers | {"Content-Type": "application/x-binary"}

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from algochat.errors import AlgoChatError, BadInput, StoreUnavailable
+from algochat.errors import AlgoChatError, BadInput, StoreUnavailable, stopped
 
 
 def is_busy(error: sqlite3.Error) -> bool:
@@ -21,7 +21,7 @@ def explain(path: Path, error: sqlite3.Error | OSError) -> AlgoChatError:
             "Give the thread `algochat.sync.blocking(agent)`, made on that loop",
         )
     if isinstance(error, sqlite3.ProgrammingError) and "closed" in str(error):
-        return AlgoChatError("not_running", "The agent has stopped", "Use it inside `async with`")
+        return stopped()
     if isinstance(error, sqlite3.Error) and is_busy(error):
         return locked(path)
     if _is_out_of_descriptors():

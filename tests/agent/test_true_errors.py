@@ -352,3 +352,5 @@ async def test_a_room_of_an_agent_that_has_stopped_blames_no_file(network, alice
         room = await bob.create_room([alice.address], invite=False)
     with raises(AlgoChatError, "not_running"):
         _ = room.members
+    with raises(AlgoChatError, "not_running"):
+        await room.history()  # which asks the node first

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from algochat.chain.connection import Chain
 from algochat.chain.watcher import Watch
-from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout
+from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout, stopped
 from algochat.events import Event
 from algochat.identity import Identity
 from algochat.store.database import Database
@@ -25,8 +25,6 @@ from algochat.store.database import Database
 log = logging.getLogger("algochat")
 
 T = TypeVar("T")
-
-ENTER_IT = "Use it inside `async with`, or `open` it if it is from `algochat.sync`"
 
 _WATCH_SECONDS = 0.5
 STORE_SECONDS = 30  # how long a caller's own call waits for a store that is locked or full
@@ -293,7 +291,7 @@ class Runtime:
         self.spawn(run())
 
     async def close(self) -> None:
-        self._stop(AlgoChatError("not_running", "The agent has stopped", ENTER_IT))
+        self._stop(stopped())
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
