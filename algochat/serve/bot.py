@@ -179,7 +179,7 @@ class RoomBot:
         if why := await self._judge(room, post):
             return why
         if (left := self._agent.replies_left(post)) <= 1:
-            if left:
+            if left and not await self._limits.take(room, post.sender):
                 await self._delivery.post(room, post, f"{ALL_IN_THREAD} start a new one.")
             return "is over the limit of replies in one thread"
         why = await self._limits.take(room, post.sender)

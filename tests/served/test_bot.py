@@ -200,6 +200,15 @@ async def test_a_threads_last_reply_says_so_and_the_mind_is_spared(bot, provider
     assert await chat.ask("4") == "You said: 4"
 
 
+async def test_a_threads_last_reply_is_within_the_daily_limits(bot, member, monkeypatch):
+    monkeypatch.setitem(Agent.__init__.__kwdefaults__, "max_replies", 2)
+    chat = await bot(MODEL + "daily_posts = 0")
+    first = await chat.room.post("1")
+    await chat.answers(first)
+    await chat.of(member).ignored(frame("2", reply_to=first))
+    assert len(await chat.bots_posts()) == 1
+
+
 async def test_rooms_leave_half_of_the_budget_for_direct_mail(bot, client, member):
     chat = (await bot(MODEL + 'budget = "0.05 ALGO"')).of(member)
     *_, last = [await chat.room.post("Hi") for _ in range(16)]
