@@ -56,6 +56,11 @@ class MailboxRoom(Room):
         return list(dict.fromkeys([self.owner, *self._mailboxes.known_log(self._origin).members]))
 
     @property
+    def is_member(self) -> bool:
+        """A place in a channel ends with that in its parent, though `members` still lists it."""
+        return self._mailboxes.own_seat(self._origin) is not None
+
+    @property
     def bots(self) -> dict[str, Bot]:
         """The members that were added as bots, and the settings of each."""
         members = self._mailboxes.known_log(self._origin).members

@@ -66,6 +66,11 @@ class Room:
         """The owner, then the others on the newest roster that has been read."""
         return self._rooms.members(self._origin)
 
+    @property
+    def is_member(self) -> bool:
+        """Whether this agent has a place in the room, as it was last read."""
+        return self._runtime.address in self.members
+
     async def post(self, content: Sendable, *, compress: bool = False) -> Receipt:
         """Post to all the members. `compress` is as for `Agent.send`.
 

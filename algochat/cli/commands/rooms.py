@@ -30,9 +30,7 @@ class Roster:  # A room and its members.
     def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
         names, members = context.names(agent), room.members
         named = {member: names[member] for member in members if member in names}
-        roster = cls(
-            room.id, room.owner, members, named, agent.address not in members, None, None, []
-        )
+        roster = cls(room.id, room.owner, members, named, not room.is_member, None, None, [])
         if isinstance(room, algochat.MailboxRoom):
             return replace(roster, name=room.name, parent=room.parent, bots=list(room.bots))
         return roster
