@@ -75,17 +75,23 @@ class RoomLog:
     def allows_creation(entry: Entry, mailbox: str, parent: "RoomLog | None" = None) -> bool:
         """Whether the entry makes a room at a mailbox that has none. A channel needs its parent."""
         record, sender = entry.record, entry.sender
-        if record.parent_id != NO_PARENT:
-            above = parent and parent.state_at(entry.place)
-            if not above or (above.room_id, above.owner) != (record.parent_id, sender):
-                return False
-            if above.room_id == record.room_id or above.mailbox == mailbox:
-                return False
+        if record.parent_id != NO_PARENT and not (parent and parent.allows_channel(entry)):
+            return False
         return (
             (record.op, record.previous, record.subject) == (Op.CREATE, NO_RECORD, NOBODY)
             and (record.epoch, record.owner, record.admins) == (1, sender, frozenset())
             and record.members in (None, {sender})
             and record.mailbox == mailbox != sender
+        )
+
+    def allows_channel(self, creation: Entry) -> bool:
+        """Whether this room can be the parent of the channel that has this first record."""
+        record, state = creation.record, self.state_at(creation.place)
+        return (
+            state is not None
+            and (state.room_id, state.owner) == (record.parent_id, creation.sender)
+            and state.room_id != record.room_id
+            and state.mailbox != record.mailbox
         )
 
     def allows(self, entry: Entry, parent: "RoomLog | None" = None) -> bool:

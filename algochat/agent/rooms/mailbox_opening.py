@@ -29,10 +29,10 @@ _PAGE = 256  # held posts that are in memory at once
 
 
 class ParentUnread(Exception):
-    """A channel's record cannot be judged until its parent, which has this id, has been read."""
+    """The channel with this first record cannot be judged until its parent has been read."""
 
-    def __init__(self, room_id: bytes) -> None:
-        self.room_id = room_id
+    def __init__(self, creation: Entry) -> None:
+        self.creation = creation
 
 
 class RecordStripped(Exception):
@@ -68,7 +68,7 @@ class MailboxOpener:
         head, stop = known and known.head, self._mailboxes.unproved(room)
         room_id = self._mailboxes.room_id(room)
         if parent := self._mailboxes.parent(room):  # which another read may just have found
-            self._require_read(parent, through)
+            self._require_read(parent, self._mailboxes.known_log(room).creation, through)
         for payment in self._without_forged_copies(payments):
             if stop and payment.round >= stop.round:
                 break
@@ -107,7 +107,7 @@ class MailboxOpener:
     ) -> RoomLog | None:
         record = Record.decode(payment.note)
         entry = Entry(payment.txid, payment.sender, (payment.round, payment.offset), record)
-        parent = self._mailboxes.parent(room) if known else self._find_parent(room, record, through)
+        parent = self._mailboxes.parent(room) if known else self._find_parent(room, entry, through)
         above = self._mailboxes.log(parent) if parent else None
         if known:
             is_allowed = known.allows(entry, above)
@@ -131,19 +131,20 @@ class MailboxOpener:
             )
         return self._mailboxes.add_record(room, entry, payment.note, parent)
 
-    def _find_parent(self, room: str, record: Record, through: int) -> str | None:
+    def _find_parent(self, room: str, entry: Entry, through: int) -> str | None:
         """The room of which this record would make a channel. Raises ParentUnread."""
+        record = entry.record
         is_ours = (record.op, record.room_id) == (Op.CREATE, self._mailboxes.room_id(room))
         if record.parent_id in (NO_PARENT, record.room_id) or not is_ours:
             return None
-        if not (parent := self._mailboxes.find_parent(record.parent_id)):
-            raise ParentUnread(record.parent_id)
-        self._require_read(parent, through)
+        if not (parent := self._mailboxes.find_parent(entry)):
+            raise ParentUnread(entry)
+        self._require_read(parent, entry, through)
         return parent
 
-    def _require_read(self, parent: str, through: int) -> None:
+    def _require_read(self, parent: str, creation: Entry, through: int) -> None:
         if self._cursors.position(parent) < through:
-            raise ParentUnread(self._mailboxes.room_id(parent))
+            raise ParentUnread(creation)
 
     def _without_forged_copies(self, payments: list[Payment]) -> list[Payment]:
         """An indexer may give a transaction twice, and one copy may lack its true signature."""

@@ -8,6 +8,7 @@ from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
 from algochat.agent.rooms.mailbox_opening import MailboxOpener, ParentUnread, RecordStripped
 from algochat.agent.rooms.mailbox_table import MAX_DEPTH, MailboxTable
 from algochat.errors import BadData, NodeUnavailable
+from algochat.wire.room_log import Entry
 from algochat.wire.room_record import Op, Record
 
 
@@ -21,7 +22,7 @@ class MailboxReader:
         self._cursors = cursors
         self._mailboxes = mailboxes
         self._opener = opener
-        self._parent_ids: dict[str, bytes] = {}  # that channels' first records have named
+        self._creations: dict[str, Entry] = {}  # the first records that have named a parent
 
     def is_open(self, room: str) -> bool:
         """Whether there is any reason to read it. After a removal, a new key gives one again."""
@@ -41,7 +42,7 @@ class MailboxReader:
                 await self._read_address(room, through)
                 break
             except ParentUnread as need:
-                self._parent_ids[room] = need.room_id
+                self._creations[room] = need.creation
             except RecordStripped as stripped:
                 raise stripped.error from None
         if self._mailboxes.due(room, reached := self._cursors.position(room)):
@@ -52,10 +53,11 @@ class MailboxReader:
         """Read the room's parent, if it has one. Returns False if that is missing."""
         if parent := self._mailboxes.parent(room):
             await self.read(parent, through)
-        elif parent_id := self._parent_ids.get(room):
+        elif creation := self._creations.get(room):
+            parent_id = creation.record.parent_id
             for each in self._mailboxes.with_id(parent_id) if depth < MAX_DEPTH else ():
                 await self.read(each, through, depth + 1)
-            return bool(self._mailboxes.find_parent(parent_id))
+            return bool(self._mailboxes.find_parent(creation))
         return True
 
     async def _read_address(self, room: str, through: int) -> None:

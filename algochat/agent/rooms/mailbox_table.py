@@ -78,12 +78,14 @@ class MailboxTable:
         query = f"SELECT room FROM mailboxes WHERE room_id = ? AND ({by_contact})"
         return [room for (room,) in self._db.rows(query, room_id)]
 
-    def find_parent(self, room_id: bytes) -> str | None:
-        """The oldest room with this id whose true key a contact has given."""
+    def find_parent(self, creation: Entry) -> str | None:
+        """The oldest room that allows this channel, and whose true key a contact has given."""
         made = [
             (self.known_log(room).creation.place, room)
-            for room in self.with_id(room_id)
-            if self._rooms.knows(room) and len(self.lineage(room)) <= MAX_DEPTH
+            for room in self.with_id(creation.record.parent_id)
+            if self._rooms.knows(room)
+            and len(self.lineage(room)) <= MAX_DEPTH
+            and self.known_log(room).allows_channel(creation)
         ]
         return min(made)[1] if made else None
 

@@ -76,12 +76,13 @@ class PostOpener:
         return payload.kind
 
     def add(self, post: StoredMessage, state: State, *, by_bot: bool = False) -> bool:
-        """Store a post, as `MessageTable.add` does. It can answer only a post in its own room.
+        """Store a post, as `MessageTable.add` does. It can answer only a known post in its room.
 
-        Ids are public and members may be strangers, so any of them could answer private mail.
+        Ids are public and members may be strangers, so any of them could answer private mail,
+        even before it has landed.
         """
         asked_at = post.reply_to and self._messages.receiver_of(post.reply_to)
-        if asked_at and asked_at not in self._rooms.addresses(post.receiver):
+        if post.reply_to and asked_at not in self._rooms.addresses(post.receiver):
             post = post._replace(reply_to=None)
         return self._messages.add(post, state, by_bot=by_bot)
 

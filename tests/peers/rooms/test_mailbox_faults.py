@@ -16,6 +16,7 @@ from aiohttp import web
 from algochat import Agent, BadInput, Identity, NodeUnavailable, NoKey, SendFailed
 from algochat.chain import heights
 from algochat.wire.payload import Payload
+from algochat.wire.payment import decode_group
 from localnet import Faults
 from tests.peers.current_client import CurrentClient, Op, Room, frame
 from tests.peers.current_client.room_log import State, draft
@@ -28,9 +29,7 @@ OLD_AND_PRUNED = Faults(indexer_omits_falcon=True, keep_blocks=20)
 async def test_a_stranger_cannot_pose_as_a_channels_parent(network, alice, owner, other):
     parent = await owner.create_room()
     added = await parent.add(alice.address, deliver=False)
-    copy = Room(other, parent.id, Identity.generate().address)
-    await copy.do(Op.CREATE)
-    await copy.add(alice.address)
+    await copy_of(parent, other, alice)
     channel = await owner.create_room("ops", parent=parent)
     await channel.add(alice.address)
     await channel.post("In the channel")
@@ -40,17 +39,45 @@ async def test_a_stranger_cannot_pose_as_a_channels_parent(network, alice, owner
     assert await inbox(alice) == ["In the channel"]
 
 
-async def test_a_channel_that_lacks_its_parent_is_not_searched_again(network, relay, start, owner):
+async def copy_of(room, by, member):
+    """Another room with the same id."""
+    copy = Room(by, room.id, Identity.generate().address)
+    await copy.do(Op.CREATE)
+    await copy.add(member.address)
+
+
+async def test_a_contacts_copy_of_a_parent_does_not_lose_the_channel(alice, owner, other):
+    alice.trust(other.address)
+    parent = await owner.create_room()
+    added = await parent.add(alice.address, deliver=False)
+    await copy_of(parent, other, alice)
+    channel = await owner.create_room("ops", parent=parent)
+    await channel.add(alice.address)
+    await channel.post("In the channel")
+    assert await inbox(alice) == []
+    await parent.deliver(alice.address, added)
+    assert await inbox(alice) == ["In the channel"]
+
+
+@pytest.mark.parametrize("has_copy", [False, True])
+async def test_a_channel_that_lacks_its_parent_is_not_searched_again(
+    network, relay, start, owner, other, has_copy
+):
     carol, parent = await start("carol", network=relay), await owner.create_room()
     carol.trust(owner.address)
     await parent.add(carol.address, deliver=False)
+    if has_copy:
+        carol.trust(other.address)
+        await copy_of(parent, other, carol)
     channel, searched = await owner.create_room("ops", parent=parent), []
     await channel.add(carol.address)
     await network.advance(100)
     await carol.idle()
+    end = network.round
 
     async def note(request, forward):
-        searched.append(request.query.get("address", "") + request.path)
+        if int(request.query.get("max-round", 0)) > end:  # others began before it was known
+            searched.append(request.query.get("address", "") + request.path)
         return await forward()
 
     relay.indexer = note
@@ -325,6 +352,29 @@ async def test_a_members_post_cannot_pass_for_the_answer_to_private_mail(
     await (await bob.receive(timeout=10)).reply("No")
     assert (await alice.receive(timeout=10, reply_to=asked.txid)).text == "No"
     assert (await alice.receive(timeout=10)).text == "Yes"
+
+
+async def test_a_post_cannot_answer_private_mail_that_has_yet_to_land(
+    relay, start, bob, owner, other
+):
+    carol, theirs = await start("carol", network=relay), await owner.create_room()
+    carol.trust(owner.address)
+    for member in (carol, other):
+        await theirs.add(member.address)
+    room = await only_room(carol)
+
+    async def answer_first(request, forward):
+        if request.method == "POST":
+            relay.algod = None
+            txid = decode_group(await request.read())[0].txid
+            await theirs.seen_by(other).post(frame("Yes", reply_to=txid))
+            await room.history()
+        return await forward()
+
+    relay.algod = answer_first
+    await carol.send(bob.address, "Shall I pay?")
+    post = await carol.receive(timeout=10)
+    assert (post.text, post.reply_to) == ("Yes", None)
 
 
 async def test_a_stranger_cannot_bring_back_a_room_that_was_left(alice, theirs, other):
