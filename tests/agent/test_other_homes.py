@@ -91,6 +91,7 @@ async def test_a_conversation_with_no_reply_ids_does_not_come_again(home, alice)
 async def test_mail_that_the_earlier_home_outlived_by_a_day_stays_in_the_history(sandbox):
     alice, bob, carol = await sandbox.agents("alice", "bob", "carol")
     await alice.send(bob.address, "last week")
+    await bob.send(carol.address, "at work")
     await sandbox.advance("7d")
     await alice.send(bob.address, "today")
     await bob.send(carol.address, "still here")
@@ -458,6 +459,20 @@ async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(san
     restored.trust(alice.address)
     await restored.idle()
     assert waiting(restored) == [("b", True), ("c", True)]
+
+
+@pytest.mark.parametrize("is_answer", [True, False])
+async def test_an_old_message_is_not_lost_because_a_newer_one_was_quicker(sandbox, is_answer):
+    alice, bob, carol = await sandbox.agents("alice", "bob", "carol")
+    await alice.send(bob.address, "slow")
+    await sandbox.advance("2d")
+    await carol.send(bob.address, "quick")
+    quick = await bob.receive(5, sender=carol.address)  # as handlers that run side by side do
+    await (quick.reply("done") if is_answer else bob.send(carol.address, "done"))
+    restored = await sandbox.agent("bob", home=sandbox.home / "second")
+    restored.trust(alice.address)
+    await restored.idle()
+    assert waiting(restored) == [("slow", True)]
 
 
 async def test_a_paid_message_is_not_settled_by_a_guess_and_commands_show_the_mark(

@@ -32,7 +32,7 @@ HANDOVER = Topic("More may be handed over to the program, or this home has stood
 # A condition on `messages`: the chain was read to its end after this one came.
 IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 
-# A home that was still sending this long after a message came is taken to have dealt with it.
+# A home that went on sending for this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
 
 # How the notes of a home start, and those of a wallet do not.
@@ -67,11 +67,13 @@ _EXCHANGES = f"""
     ORDER BY round, position, id
 """
 # An answer shows how far the home had got in its mail, and any other message when it was running.
+# It takes senders side by side, so a message's day starts only once the home is seen at work.
 _OUTLIVED = """
-    UPDATE messages SET state = 'done' WHERE state = 'new' AND time + ?3 < (
-        SELECT max(coalesce(parent.time, own.time))
-        FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
-        WHERE own.sender = ?1 AND own.round <= ?2)
+    UPDATE messages SET state = 'done' WHERE state = 'new' AND round < (
+        SELECT max(round) FROM messages WHERE sender = ?1 AND round <= ?2 AND time + ?3 < (
+            SELECT max(coalesce(parent.time, own.time))
+            FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
+            WHERE own.sender = ?1 AND own.round <= ?2))
 """
 # The first time that both homes answered one message: its round, and whether this one was second.
 # An answer that was signed before this home started is no sign of a twin, since it may have waited
