@@ -463,8 +463,7 @@ class Agent:
 
         What is unread, unsent or still needed stays. With `dry_run`, this only counts.
         """
-        seconds = parse_duration(older_than)
-        return await prune(self._services.runtime, INVITED_ADDRESSES, seconds, dry_run=dry_run)
+        return await prune(self._services.runtime, INVITED_ADDRESSES, older_than, dry_run=dry_run)
 
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""

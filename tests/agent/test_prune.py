@@ -70,8 +70,10 @@ async def test_old_mail_goes_and_its_space_is_freed(network, alice, bob):
     with raises(BadInput, "no_message", "pruned"):
         bob.message(file.txid)
     assert (await bob.prune("1d")).messages == 0
-    with raises(BadInput, "bad_duration"):
-        await bob.prune("90")
+    for span in ("90", "-1d", "0d", "3 months", "6m", "6 M"):
+        with raises(BadInput, "bad_duration"):
+            await bob.prune(span)
+    assert (await bob.prune("6min")).messages == 0
 
 
 @pytest.mark.usefixtures("later")

@@ -4,11 +4,13 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
 from algochat import Agent, BadInput, Identity, SendFailed
 from algochat.agent.classic import hybrid_sealing
+from algochat.agent.messages import pruning
 from algochat.agent.receiving import quota
 from algochat.wire import classic, hybrid
 from tests.agent.test_other_homes import serving
@@ -427,3 +429,24 @@ async def test_a_message_with_no_handshake_holds_up_no_other(raven, alice):
         await raven.shake(alice)
         await raven.say(alice, text)
     assert [(await alice.receive(30)).text for _ in range(3)] == list("012")
+
+
+async def test_pruning_keeps_all_of_a_long_text_that_paid(raven, alice, bob, monkeypatch):
+    monkeypatch.setattr(pruning, "time", SimpleNamespace(time=lambda: 2**33))
+    await alice.send(bob.address, "order")
+    outcomes = asyncio.Queue()
+
+    @bob.on_message
+    async def pay(_):
+        sending = bob.send(raven.address, "x" * 9000, pay="1 ALGO")
+        outcomes.put_nowait(*await asyncio.gather(sending, return_exceptions=True))
+        await asyncio.Event().wait()
+
+    for expected in (None, "already_paid"):
+        running = asyncio.create_task(bob.run())
+        outcome = await outcomes.get()
+        running.cancel()
+        await asyncio.wait([running])
+        assert getattr(outcome, "code", None) == expected
+        await bob.history()
+        await bob.prune("1d")

@@ -5,16 +5,18 @@ it if it is read again, keep its sender's order, count replies and tell who was 
 """
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.messages.listing import IS_LISTED
-from algochat.errors import StoreUnavailable
+from algochat.agent.messages.table import IS_ENVELOPE
+from algochat.errors import BadInput, StoreUnavailable
 from algochat.store.notebook import NOTEBOOK_KEYS
-from algochat.units import to_datetime
+from algochat.units import parse_duration, to_datetime
 
 STEP = 250  # rows that one transaction looks at, so that other writers wait only for a moment
 
@@ -32,15 +34,23 @@ class Pruned:
 
 # A program that finds a message unfinished looks for its own answer, so as not to answer twice.
 # A handler that is run again compares its payment with the content of those that were made.
+# A long text may go as several envelopes in one block, of which only the last pays.
 _MAY_GO = f"""
     state = 'done' AND txid NOT IN {NOTEBOOK_KEYS} AND NOT (sender = ?4 AND (amount OR EXISTS (
+        SELECT 1 FROM messages AS last WHERE {IS_ENVELOPE} AND amount AND +round = messages.round
+            AND (sender, receiver, time) = (?4, messages.receiver, messages.time)
+    ) OR EXISTS (
         SELECT 1 FROM messages AS parent WHERE txid = messages.reply_to
             AND (state != 'done' OR txid IN {NOTEBOOK_KEYS}))))
 """
 
 
-async def prune(runtime: Runtime, rooms: str, seconds: int, *, dry_run: bool) -> Pruned:
+async def prune(runtime: Runtime, rooms: str, age: str | timedelta, *, dry_run: bool) -> Pruned:
     """Prune private mail, and the posts at the addresses that the query `rooms` gives."""
+    seconds = parse_duration(age)
+    if re.fullmatch(r"\s*\d+\s*[mM]\s*", str(age)):
+        message = "An m means minutes, which would remove nearly all mail if you meant months"
+        raise BadInput("bad_duration", message, 'Write it like "180d", or "6min"')
     db, before = runtime.db, max(int(time.time()) - seconds, 0)
     is_old = (
         f"id > ?1 AND id <= ?2 AND time < ?3 AND {IS_LISTED}"

@@ -32,7 +32,7 @@ _INSERT = (
     f" VALUES ({', '.join('?' * len(_COLUMNS))},"
     f" iif(?{len(_COLUMNS)} = 'new', {LAST_HEARD} + 1, NULL))"
 )
-_IS_ENVELOPE = "mode IN ('classic', 'psk', 'hybrid')"  # as the index spells it
+IS_ENVELOPE = "mode IN ('classic', 'psk', 'hybrid')"  # as the index spells it
 _FROM_TO = "FROM messages WHERE sender = ?1 AND receiver = ?2"
 
 
@@ -116,14 +116,14 @@ class MessageTable:
 
     def count_envelopes(self, peer: str, time: int, round_: int) -> int:
         """How many envelopes have passed either way with a peer after a block."""
-        query = f"SELECT count(*) {_FROM_TO} AND {_IS_ENVELOPE} AND time >= ?3 AND round > ?4"
+        query = f"SELECT count(*) {_FROM_TO} AND {IS_ENVELOPE} AND time >= ?3 AND round > ?4"
         ways = ((self._me, peer), (peer, self._me))
         return sum(self._db.value(query, *ends, time, round_) for ends in ways)
 
     def last_psk_round(self, peer: str, through: int) -> int | None:
         """The round of the last message under a pre-shared key, in either direction."""
         round_: int | None = self._db.value(
-            f"SELECT max(round) FROM messages WHERE {_IS_ENVELOPE} AND mode = 'psk'"
+            f"SELECT max(round) FROM messages WHERE {IS_ENVELOPE} AND mode = 'psk'"
             " AND (sender, receiver) IN (VALUES (?1, ?2), (?2, ?1)) AND round <= ?3",
             *(self._me, peer, through),
         )
@@ -200,12 +200,12 @@ class MessageTable:
             # hybrid text has its round to itself: in other modes, only a reply's thread is joined.
             thread = self._db.value(
                 f"SELECT iif(mode = 'hybrid' OR thread != txid, thread, NULL) {_FROM_TO}"
-                f" AND {_IS_ENVELOPE} AND (time, round) = (?3, ?4) ORDER BY id DESC LIMIT 1",
+                f" AND {IS_ENVELOPE} AND (time, round) = (?3, ?4) ORDER BY id DESC LIMIT 1",
                 *(self._me, message.receiver, message.time, message.round),
             )
         elif message.mode in ENVELOPE_MODES:
             thread = self._db.value(
-                f"SELECT thread {_FROM_TO} AND {_IS_ENVELOPE} AND time > ?3"
+                f"SELECT thread {_FROM_TO} AND {IS_ENVELOPE} AND time > ?3"
                 " ORDER BY time DESC, id DESC LIMIT 1",
                 *(self._me, message.sender, message.time - CLASSIC_THREAD_SECONDS),
             )
