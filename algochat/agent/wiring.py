@@ -264,7 +264,7 @@ class Services:
             runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up
         )
         self._steering = Steering(runtime, cards, sender, jobs, read_own)
-        trail = Trail(runtime, signers, messages)
+        trail = Trail(runtime, contacts, signers, messages)
         inquirer = Inquirer(runtime, contacts, signers, cards, grants, trail, requester, catch_up)
         self.job_parts = partial(
             JobParts, runtime, messages, jobs, requester, self._steering, inquirer, catch_up

@@ -118,6 +118,9 @@ def forgery(receipt: Decision) -> str | None:
     review = receipt.review
     if not all(review and review.is_answered_by(approval) for approval in receipt.approvals):
         return "holds an approval that its approver did not sign"
+    same = ("genesis_hash", "receiver", "request", "caller", "task")
+    if review and any(getattr(review, field) != getattr(receipt, field) for field in same):
+        return "holds the review of another request"
     return None
 
 

@@ -11,6 +11,8 @@ from algochat.delegation.check import check_chain
 from algochat.delegation.grant import Grant
 from algochat.errors import BadData, Refused
 
+_Action = tuple[object, ...]  # what a receipt says was asked for
+
 
 class Ending(NamedTuple):
     """The latest outcome of a request."""
@@ -35,19 +37,26 @@ class Branch:
 def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
     """Return a tree for each root, and a branch for each caller that had no valid grant."""
     latest: dict[str, Decision] = {}
-    approvers: dict[str, dict[str, None]] = defaultdict(dict)
+    approved: dict[_Action, Decision] = {}
+    approvers: dict[_Action, dict[str, None]] = defaultdict(dict)
     allowed: set[str | None] = set()
     for receipt in receipts:
         if receipt.request:
             latest[receipt.request] = receipt
-            yes = (approval.signer for approval in receipt.approvals if approval.approved)
-            approvers[receipt.request] |= dict.fromkeys(yes)
+            yes = [approval.signer for approval in receipt.approvals if approval.approved]
+            if yes and receipt.review:
+                signed = receipt.model_copy(update={"scopes": receipt.review.scopes})
+                approved[_action(signed)] = signed
+                approvers[_action(signed)] |= dict.fromkeys(yes)
             if receipt.outcome in ("allowed", "pending") and receipt.scopes:
                 allowed.add(receipt.grant or receipt.caller)
-    grants = {text: _verified(text, text in allowed) for text in {r.grant for r in latest.values()}}
+    # An approval of other scopes than its request ended with stands by itself.
+    ended = {_action(receipt): receipt for receipt in latest.values()}
+    shown = [*ended.values(), *(each for key, each in approved.items() if key not in ended)]
+    grants = {text: _verified(text, text in allowed) for text in {r.grant for r in shown}}
     roots: dict[str, Branch] = {}
     others: dict[str, Branch] = {}
-    for request, receipt in latest.items():
+    for receipt in shown:
         caller, grant = receipt.caller or "", grants[receipt.grant]
         if grant and grant.holder == caller:
             branch = roots.setdefault(grant.root, Branch(grant.root))
@@ -57,8 +66,12 @@ def grow(receipts: Iterable[Decision]) -> tuple[list[Branch], list[Branch]]:
             is_root = not receipt.grant and caller in allowed
             branch = (roots if is_root else others).setdefault(caller, Branch(caller))
         what = (receipt.task or "", receipt.scopes, receipt.outcome, receipt.code)
-        branch.endings[Ending(*what, tuple(approvers[request]))] += 1
+        branch.endings[Ending(*what, tuple(approvers[_action(receipt)]))] += 1
     return list(roots.values()), list(others.values())
+
+
+def _action(receipt: Decision) -> _Action:
+    return receipt.request, receipt.caller, receipt.task, receipt.scopes
 
 
 def _verified(text: str | None, was_allowed: bool) -> Grant | None:

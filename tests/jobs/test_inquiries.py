@@ -3,13 +3,16 @@
 import asyncio
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from algochat import BadInput, Call, Identity, Refused, Rule, Timeout
 from algochat.agent.grants import trail
-from algochat.agent.tasks import billing, inquirer
+from algochat.agent.tasks import billing, inquirer, witness
+from algochat.delegation.approval import Quorum, Review
 from algochat.delegation.inquiry import Inquiry, Page
+from algochat.delegation.tree import grow
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import INQUIRE, Answer, Ask
 from tests.support import cli, count_rows, eventually, pay, raises, send_raw, sent_by, stored
@@ -66,6 +69,36 @@ async def inquire(asker, worker, timeout=2, **fields):
     """Ask as a client that makes none of our checks."""
     arguments = {"version": 1, "limit": 10} | fields
     return await asker.ask(worker.address, INQUIRE, arguments, timeout=timeout)
+
+
+def review_of(receipt, approver):
+    same = ("version", "genesis_hash", "receiver", "request", "caller", "task", "scopes")
+    return Review(
+        **{field: getattr(receipt, field) for field in same},
+        via=(),
+        arguments="{}",
+        deadline=1,
+        nonce="0" * 64,
+        quorums=(Quorum(needed=1, approvers=(approver.address,)),),
+    )
+
+
+async def test_an_approval_is_shown_only_beside_what_was_approved(team):
+    allowed, ended = team.worker.audit()
+    review = review_of(allowed, team.ada)
+    yes = review.draft(team.ada.address, approve=True).sign(team.ada.identity)
+    approved = allowed.model_copy(update={"review": review, "approvals": (yes,)})
+
+    def approvers(**lies):
+        [branch], _ = grow([approved, ended.model_copy(update=lies)])
+        while branch.children:
+            [branch] = branch.children.values()
+        return [(ending.task, *ending.scopes, *ending.approvers) for ending in branch.endings]
+
+    true = ("build", "build:web", team.ada.address)
+    assert approvers() == [true]
+    assert approvers(task="deploy") == [("deploy", "build:web"), true]
+    assert approvers(scopes=("build:prod",)) == [("build", "build:prod"), true]
 
 
 def test_the_format_is_as_documented():
@@ -150,6 +183,50 @@ async def test_answers_are_rationed(team, monkeypatch):
         await inquire(team.ada, team.worker, 30)
 
 
+async def test_a_contact_gets_few_refusals_and_cannot_make_itself_a_root(
+    network, alice, bob, monkeypatch
+):
+    monkeypatch.setattr(billing, "MAX_REFUSALS_UNPROVED", 2)
+    made_up = alice.grant(alice.address, ["anything"]).encode()
+    ask = Ask(task=INQUIRE, arguments=b"{}", deadline_ms=2**41, grant=made_up)
+    for _ in range(5):
+        await send_raw(network, alice, bob, Payload(Kind.ASK, ask.encode()))
+    await bob.idle()
+    assert len(bob.audit()) == count_rows(network, bob, "messages", "kind = 'answer'") == 2
+    assert [(await inquire(alice, bob, 30)).get("receipts") for _ in range(2)] == [None, None]
+    with raises(Timeout, "timeout"):
+        await inquire(alice, bob)
+
+
+async def test_a_delegate_who_is_a_contact_has_a_delegates_ration(team, monkeypatch):
+    monkeypatch.setattr(billing, "MAX_REFUSALS_UNPROVED", 1)
+    team.worker.trust(team.coder.address)
+    await inquire(team.coder, team.worker, 30, grant=str(team.narrow))
+    with raises(Refused, "too_many_inquiries"):
+        await inquire(team.coder, team.worker, 30, grant=str(team.narrow))
+    for _ in range(2):  # but the lead works for Ada, though she is only its contact
+        await inquire(team.ada, team.lead, 30)
+
+
+async def test_a_grant_that_ended_long_ago_earns_only_its_root_an_answer(team, monkeypatch):
+    later = SimpleNamespace(now=lambda: team.narrow.links[-1].expires + witness.ENDED_SECONDS)
+    monkeypatch.setattr(witness, "Clock", lambda _: later)
+    assert (await at(team.worker, team.coder, team.narrow, timeout=3)).status == "silent"
+    assert len((await at(team.worker, team.ada, team.narrow)).receipts) == 2
+
+
+async def test_only_an_agent_with_tasks_refunds_a_paid_inquiry(network, team, start):
+    """A refund is outside the budget, and only a node says that the payment was made."""
+    eve = await start("eve")
+    for arguments in (b"{}", Inquiry(version=1, limit=1).encode()):
+        ask = Payload(Kind.ASK, Ask(task=INQUIRE, arguments=arguments, deadline_ms=2**41).encode())
+        for agent in (team.ada, team.worker):
+            await send_raw(network, eve, agent, ask, amount=500_000)
+            await agent.idle()
+    refunds = ("spending", "refund_to NOT NULL")
+    assert [count_rows(network, each, *refunds) for each in (team.ada, team.worker)] == [0, 2]
+
+
 async def test_a_holder_leaves_half_of_the_roots_cap(team, start):
     thrifty = await start("thrifty", contact_budget="0.01 ALGO")
     thrifty.trust_root(team.ada.address)
@@ -210,6 +287,14 @@ async def test_receipts_come_in_pages_up_to_the_limit(team, monkeypatch):
         await team.ada.jobs.reports(limit=1001)
 
 
+async def test_many_inquiries_index_no_faster_than_one(network, team, monkeypatch):
+    """Each turn of the event loop would otherwise take a step for every one of them."""
+    monkeypatch.setattr(trail, "STEP", 1)
+    monkeypatch.setattr(trail, "PAUSE_SECONDS", 3600)
+    await asyncio.gather(*(inquire(team.ada, team.worker) for _ in "ab"), return_exceptions=True)
+    assert stored(network, team.worker, "SELECT receipt FROM trail_cursor") == [1]
+
+
 async def test_a_false_answer_is_found_out(network, team, start):
     liar, bea = await start("liar"), await start("bea")
     await liar.__aexit__()
@@ -222,7 +307,10 @@ async def test_a_false_answer_is_found_out(network, team, start):
     unsigned = team.narrow.with_signature(bytes(64))
     others = bea.grant(team.coder.address, ["build"])
     good = own(number=9)
+    review = review_of(good, team.ada).model_copy(update={"task": "something harmless"})
+    yes = review.draft(team.ada.address, approve=True).sign(team.ada.identity)
     faults = {
+        "another request": own(review=review, approvals=(yes,)),
         "another agent": real,
         "changed after": own().model_copy(update={"outcome": "done"}),
         "signed down": own(grant=str(unsigned)),

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.table import MessageTable
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.delegation.audit import Decision
 from algochat.delegation.check import decode
@@ -27,22 +28,28 @@ from algochat.wire.payload import Kind
 from algochat.wire.request import BUILT_IN, Ask, Notice
 
 STEP = 100  # receipts, and messages, that one transaction takes in
+PAUSE_SECONDS = 0.01  # between those, for the agent's other work and for other processes
 
 
 class Trail:
     """Owns the tables `trail_receipts`, `trail_peers` and `trail_cursor`."""
 
-    def __init__(self, runtime: Runtime, signers: Signers, messages: MessageTable) -> None:
+    def __init__(
+        self, runtime: Runtime, contacts: Contacts, signers: Signers, messages: MessageTable
+    ) -> None:
         self._runtime = runtime
         self._db = runtime.db
+        self._contacts = contacts
         self._signers = signers
         self._messages = messages
+        self._updating = asyncio.Lock()  # or many inquiries would leave no pauses
 
     async def update(self) -> None:
         """Take in all that is new. Call this before the other methods."""
-        while any(await self._runtime.read(lambda: self._unseen(1))):
-            await self._runtime.store(self._take_some, from_chain=True)
-            await asyncio.sleep(0)
+        async with self._updating:
+            while any(await self._runtime.read(lambda: self._unseen(1))):
+                await self._runtime.store(self._take_some, from_chain=True)
+                await asyncio.sleep(PAUSE_SECONDS)
 
     def has_receipts(self, subject: str) -> bool:
         return bool(
@@ -90,12 +97,15 @@ class Trail:
         return self._db.rows(query, receipt, limit), self._messages.sent_about_tasks(message, limit)
 
     def _take_some(self) -> None:
-        db, signers = self._db, self._signers.confirmed()
+        db, contacts, signers = self._db, self._contacts, self._signers.confirmed()
         receipts, messages = self._unseen(STEP)
         for number, sealed in receipts:
             receipt = Decision.decode(db.unseal(sealed))
             if receipt.outcome == "refused":
                 grant = grant_used(receipt, signers)
+                # Anyone can be refused under a root of their own, and so fill pages to ask for.
+                if grant and not (contacts.is_root(grant.root) or self.has_receipts(grant.root)):
+                    continue
             else:  # it passed the checks, under the signers of that time
                 grant = Grant.from_text(receipt.grant) if receipt.grant else None
             rows = ((subject, number) for subject in (subjects_of(grant) if grant else ()))

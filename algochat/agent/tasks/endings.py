@@ -18,7 +18,7 @@ from algochat.agent.tasks.job import ServedJob
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.table import JobTable
 from algochat.errors import AlgoChatError, TaskFailed
-from algochat.wire.request import BUILT_IN, Answer
+from algochat.wire.request import BUILT_IN, INQUIRE, Answer
 
 PATIENCE_SECONDS = 3600  # after its deadline, in which a caller may still wait for an answer
 _RECORDED_GRANT_BYTES = 2048  # of a caller who has proved nothing
@@ -65,6 +65,9 @@ class Endings:
             error = answers.cancelled()
         # Afresh, because the check may have found that the grant was revoked.
         job.sponsor = self._authority.sponsor(job.caller, action.grant)
+        if job.sponsor and action.task == INQUIRE:  # which even an agent with no tasks pays for
+            account = f"refused inquiries of {job.sponsor.account}"
+            job.sponsor = job.sponsor._replace(account=account, proved=False)
         is_owed = job.is_refundable or job.was_reviewed
         if not job.is_in_doubt or action.task in BUILT_IN:
             return self._refuse(job, error, is_owed=is_owed or bool(job.terms))

@@ -20,6 +20,7 @@ from algochat.agent.tasks.responder import Responder
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_list import TaskLister
 from algochat.agent.tasks.witness import Witness
+from algochat.chain.fees import MIN_FEE
 from algochat.delegation.check import decode
 from algochat.errors import AlgoChatError, BadData, Refused
 from algochat.wire.request import INQUIRE, LIST_TASKS, Answer
@@ -105,7 +106,7 @@ class JobHandler:
             action.verified = bool(task and task.scopes)
             if not (task and task.repeatable and job.earlier_starts < MAX_STARTS):
                 raise answers.as_refusal(answers.INTERRUPTED)
-        if action.task == INQUIRE:
+        if action.task == INQUIRE and job.paid < MIN_FEE:  # a payment is refused, and so refunded
             return await self._witness.answer(job)
         if action.task != LIST_TASKS:
             return await self._admission.admit(job)

@@ -49,8 +49,8 @@ STRANGERS_JOBS = f"""(
 # `worker` gives the rules that these queries apply, and `next_for` names their parameters.
 _IS_FOR_WORKER = f"""
     peer NOT IN (SELECT value FROM json_each(:busy)) AND round <= :caught_up AND iif(:own = '[]',
-        task = '{INQUIRE}' OR amount >= {MIN_FEE} AND NOT {{starts}} AND {{due}} <= :now
-            AND EXISTS (SELECT 1 FROM tasks),
+        iif(amount < {MIN_FEE}, task = '{INQUIRE}',
+            NOT {{starts}} AND {{due}} <= :now AND EXISTS (SELECT 1 FROM tasks)),
         task IN (SELECT value FROM json_each(:own)) OR {{due}} <= :now
             OR task NOT IN (SELECT name FROM tasks WHERE {is_current(":clock")}))
 """

@@ -6,6 +6,7 @@ An answer costs fees. So a stranger gets none, and everyone else's are rationed.
 import time
 from functools import partial
 
+from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.grants.authority import Authority, Sponsor
 from algochat.agent.grants.trail import Trail
@@ -17,6 +18,8 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.inquiry import Inquiry, parties_to
 from algochat.errors import Refused
 from algochat.wire.request import Answer
+
+ENDED_SECONDS = 7 * 24 * 3600  # after a grant expires, in which it still earns a stranger answers
 
 
 class Witness:
@@ -63,10 +66,13 @@ class Witness:
         """Whose cap and ration pay. Anyone can make up a grant, so only a used one counts."""
         contacts, trail = self._contacts, self._trail
         has_news = trail.has_receipts(subject) or trail.has_peers(subject)
+        root = grant.root if grant else asker
         if contacts.is_contact_or_root(asker):
-            is_proved = has_news or contacts.is_root(asker)
-            account = f"inquiries by {asker}" if is_proved else f"idle inquiries by {asker}"
+            is_proved = contacts.is_root(asker) or (has_news and asker == root)
+            account = f"inquiries by {asker}" if is_proved else f"other inquiries by {asker}"
             return Sponsor(asker, account, is_proved)
+        if grant and Clock(self._runtime.chain).now() >= grant.links[-1].expires + ENDED_SECONDS:
+            return None
         if grant and has_news and contacts.is_contact_or_root(grant.root):
             return Sponsor(grant.root, f"inquiries through {grant.links[0].holder}", False)
         # This agent has chosen to use the grant, so its root is told where the work went.

@@ -5,8 +5,8 @@ that lock knows that their worker is dead, and frees them.
 
 A worker takes the requests for its own tasks, and for tasks that nobody on this home has declared.
 It leaves the others for their worker until their deadline, and then takes them to refuse them. An
-agent with no tasks takes inquiries. If a task was ever declared on this home, it also takes paid
-requests that are past their deadline, to refund them.
+agent with no tasks takes unpaid inquiries. If a task was ever declared on this home, it also takes
+paid requests that are past their deadline, to refund them.
 
 A request in doubt may be running in another home. If it was paid for, a refund from this one would
 give the work away. So a paid one is left for a while, except in the last seconds that its caller
