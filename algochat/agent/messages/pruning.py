@@ -19,6 +19,7 @@ from algochat.store.notebook import NOTEBOOK_KEYS
 from algochat.units import parse_duration, to_datetime
 
 STEP = 250  # rows that one transaction looks at, so that other writers wait only for a moment
+_PAUSE_SECONDS = 0.01  # between transactions, or another process would never find the lock free
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ async def prune(runtime: Runtime, rooms: str, age: str | timedelta, *, dry_run: 
     size_before, counts = db.size, [(0, 0, 0)]
     for after in range(0, db.value("SELECT max(id) FROM messages") or 0, STEP):
         counts.append(await runtime.store(partial(step, after), STORE_SECONDS))
-        await asyncio.sleep(0)
+        await asyncio.sleep(_PAUSE_SECONDS)
     old, gone, size = map(sum, zip(*counts, strict=True))
     # An earlier call may have been cut off between the two halves of the work.
     if not dry_run and (gone or db.value("PRAGMA freelist_count")):
