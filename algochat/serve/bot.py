@@ -3,6 +3,8 @@
 A post leaves the inbox at once for the `Backlog`, so that a busy room holds up no direct mail. Each
 room's posts then take turns. At its turn a post is judged by the room as it was and as it is, and
 is counted against the limits. Only after that does it reach a mind or a task.
+
+Of several processes on one home, one works through the backlog, and the others only add to it.
 """
 
 import asyncio
@@ -41,6 +43,7 @@ class RoomBot:
         commands: SlashCommands,
         calls: tool_calls.ToolCalls,
         replier: Replier | None,
+        backlog: Backlog,
         reporter: Reporter,
     ) -> None:
         self._agent = agent
@@ -50,12 +53,11 @@ class RoomBot:
         self._reporter = reporter
         self._me = Listener(agent.name, agent.address, {HELP, *commands.tasks})
         self._limits = BotLimits(agent, config)
-        self._backlog = Backlog(agent)
+        self._backlog = backlog
         self._exchanges = Exchanges(agent, config.history)
         self._delivery = Delivery(agent, self._backlog, reporter)
         self._listing = commands.listing(agent.name)
         self._list = CommandList(agent, self._listing, self._limits, self._delivery, reporter)
-        self._left_over = self._backlog.posts()  # by the last run
         self._rooms: dict[str, MailboxRoom] = {}
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by room
         self._waiting = Counter[tuple[str, bool]]()  # by `_queue`
@@ -68,8 +70,9 @@ class RoomBot:
         """Start on what new rooms and new modes call for. This asks no node."""
         rooms = await self._agent.rooms(catch_up=False)
         self._rooms = {room.id: room for room in rooms if isinstance(room, MailboxRoom)}
-        while self._left_over:
-            post = self._left_over.pop(0)
+        if not (self._rooms or self._chores) or not self._backlog.claim():
+            return
+        for post in self._backlog.take_new():  # left by the last run, or by another process
             if room := self._rooms.get(post.room or ""):
                 self._start(room, post, is_left_over=True)
         for (_, id_), chore in self._chores.items():
@@ -87,7 +90,7 @@ class RoomBot:
 
     async def hear(self, post: Message) -> bool:
         """Take a message if it is a post in such a room. This does not wait for the answer."""
-        if post.room and (self._left_over or post.room not in self._rooms):
+        if post.room and post.room not in self._rooms:
             await self.look()
         if not (room := self._rooms.get(post.room or "")):
             return False
@@ -96,8 +99,7 @@ class RoomBot:
         is_full = self._waiting[self._queue(room, post)] >= MAX_WAITING
         if why := self._why_not(room, post) or (is_full and "came while too many were waiting"):
             self._ignore(post, why)
-        else:
-            self._backlog.add(post)
+        elif self._backlog.add(post):
             self._start(room, post, is_left_over=post.redelivered)
         return True
 
@@ -118,7 +120,7 @@ class RoomBot:
         for task in self._in_hand.values():
             task.cancel()
         await self.finish()
-        return [post for post in self._backlog.posts() if post.txid in in_hand]
+        return self._backlog.posts(in_hand)
 
     async def pay_debts(self, posts: list[Message]) -> None:
         """Tell the authors of commands that were cut off. If this is too, the next start does."""

@@ -1,15 +1,19 @@
 """Keeps the posts that a bot has taken from the inbox, and gets each answer to its author."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from algochat import Agent, AlgoChatError, BadInput, MailboxRoom, Message, Receipt, StoreUnavailable
+from algochat.files import make_private_directory
 from algochat.models.conversation import Line
 from algochat.serve.log import Reporter
 from algochat.serve.outages import patiently
 from algochat.serve.reply_limits import NOTICE
 from algochat.serve.slash import Answer, fit
+from algochat.store.lock import Lock
 from algochat.wire.room_post import OVERHEAD_BYTES
 
 POST_BYTES = 4096 - OVERHEAD_BYTES  # a room's key can be delivered only where notes are this long
@@ -21,25 +25,49 @@ class Backlog:
     """The posts in hand, which outlast the process.
 
     Before a task starts, its post is given the answer for a task that was cut off. So the next
-    start finds something to say, and never runs the task again.
+    start finds something to say, and never runs the task again. Only the process that has claimed
+    the backlog takes posts from it.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, home: Path) -> None:
         self._agent = agent
         self._answers = agent.notebook("served/backlog")
+        self._folder = home / "bots"
+        self._lock = Lock(self._folder / f"{agent.address}-{agent.genesis_hash.hex()[:16]}.lock")
+        self._is_claimed = False
+        self._taken: set[str] = set()
 
-    def posts(self) -> list[Message]:
-        """Oldest first, less those of rooms that the agent has left."""
+    def claim(self) -> bool:
+        """Whether it is this process's, as it then stays until `close`."""
+        if not self._is_claimed:
+            make_private_directory(self._folder)
+            self._is_claimed = self._lock.acquire()
+        return self._is_claimed
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def take_new(self) -> list[Message]:
+        """The posts that this process has not taken before."""
+        taken, self._taken = self._taken, set(self._answers)
+        return self.posts(self._taken - taken)
+
+    def posts(self, txids: Iterable[str]) -> list[Message]:
+        """Those that are still here, oldest first, less those of rooms that the agent has left."""
         posts = []
-        for txid in list(self._answers):
+        for txid in filter(self._answers.__contains__, txids):
             try:
                 posts.append(self._agent.message(txid))
             except BadInput:
                 self._answers.pop(txid, None)
         return sorted(posts, key=lambda post: post.round or 0)
 
-    def add(self, post: Message) -> None:
+    def add(self, post: Message) -> bool:
+        """Returns whether this process takes it."""
         self._answers.setdefault(post.txid, b"")
+        if self._is_claimed:
+            self._taken.add(post.txid)
+        return self._is_claimed
 
     def is_waiting(self, post: Message) -> bool:
         return self._answers.get(post.txid) == b""

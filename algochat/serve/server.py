@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from algochat import Agent, AlgoChatError, Identity, Message, StoreUnavailable, events
+from algochat.agent.settings import find_home
 from algochat.cli import Context, blaming, read_config
 from algochat.models.conversation import Talker
 from algochat.serve.bot import RoomBot
+from algochat.serve.bot_answers import Backlog
 from algochat.serve.config import AgentConfig
 from algochat.serve.declared import Declared
 from algochat.serve.health import Heartbeat
@@ -93,7 +95,10 @@ class Server:
                     agent, mind, config, self._declared.owner, forms, names, calls, self._reporter
                 )
             if config.replies:
-                bot = RoomBot(agent, config, self._commands, calls, replier, self._reporter)
+                backlog = Backlog(agent, find_home(context.home))
+                context.resources.callback(backlog.close)
+                commands = self._commands
+                bot = RoomBot(agent, config, commands, calls, replier, backlog, self._reporter)
             text = f"{agent.name} is online as {agent.address}"
             self._reporter.note("ready", text, agent.address)
             self._online = agent

@@ -113,7 +113,7 @@ def bot(provider, served, folder, client, member):
             await chat.helper.stop()
             chat.helper = await served(text, home)
 
-        chat.restart = restart
+        chat.restart, chat.serve_again = restart, lambda: served(text)
         return chat
 
     return bot

@@ -160,3 +160,30 @@ async def test_a_result_is_mailed_once_though_the_agent_stops_just_then(
     await chat.restart()
     await chat.ask("/say again")
     assert len(await client.inbox()) == 1
+
+
+async def test_a_second_process_leaves_the_work_in_hand_and_then_takes_over(bot, pipe, runs):
+    chat = await bot()
+    txid = await chat.room.post("/wait")
+    with await pipe() as writer:
+        second = await chat.serve_again()
+        await asyncio.sleep(1.5 * server.HOME_SECONDS)
+        writer.write("the result")
+    await chat.ask("/say one")
+    assert [text for text in await chat.answers(txid) if "the result" not in text] == []
+    await chat.helper.stop()
+    chat.helper = second
+    assert "two" in await chat.ask("/say two")
+    assert (runs(), len(await chat.bots_posts())) == (1, 3)
+
+
+async def test_two_processes_answer_each_post_once(bot, provider):
+    chat, go = await bot(MODEL), hold(provider)
+    first = await thinking(chat, provider)
+    await chat.serve_again()
+    await asyncio.sleep(1.5 * server.HOME_SECONDS)
+    go.set()
+    assert await chat.answers(first) == ["At last"]
+    for number in range(4):
+        assert await chat.ask(str(number)) == f"You said: {number}"
+    assert len(await chat.bots_posts()) == 5
