@@ -65,6 +65,7 @@ async def rates(net: Network, many: int) -> AsyncIterator[Row]:
             start = time.process_time()
             with stopwatch(ours, count):
                 await asyncio.gather(*(alice.send(bob.address, text) for text in texts))
+            await alice.idle()  # The CPU figure includes reading all of them back.
             cpu.append([(time.process_time() - start) / count * 1e6])
         work, target = f"Messages confirmed, {count:,} queued", 2 if count == QUEUED else None
         yield Row(work, "a second", ours, "plain, never waiting", theirs, target, is_rate=True)

@@ -15,7 +15,8 @@ from tests.support import Relay, count_rows, eventually, indexed, pay
 
 GROUPS = 10  # in each block
 EACH = 16 * GROUPS
-BLOCKS = trailing.TRAILING_ROUNDS + 2
+TRAILING_ROUNDS = 2
+BLOCKS = TRAILING_ROUNDS + 2
 
 
 class Queue:
@@ -55,6 +56,7 @@ async def queue(tmp_path, monkeypatch):
         await bob.receive(timeout=5)
     monkeypatch.setattr(submit, "MAX_BYTES_IN_FLIGHT", EACH * 500)
     monkeypatch.setattr(trailing, "MANY_UNREAD", EACH)
+    monkeypatch.setattr(trailing, "TRAILING_ROUNDS", TRAILING_ROUNDS)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         net = await enter(Localnet(directory=tmp_path, block_time=3600))
@@ -71,7 +73,9 @@ async def queue(tmp_path, monkeypatch):
 async def test_reading_trails_by_a_few_rounds_and_then_catches_up(queue):
     for blocks in range(1, BLOCKS):
         await queue.land_block()
-        assert queue.read_back() == EACH * max(blocks - trailing.TRAILING_ROUNDS, 0)
+        if blocks <= TRAILING_ROUNDS:
+            assert queue.read_back() == 0
+    await eventually(lambda: queue.read_back() == EACH)
     await queue.land_block()
     await queue.net.advance()
     await eventually(lambda: queue.read_back() == len(queue.texts))
@@ -80,7 +84,7 @@ async def test_reading_trails_by_a_few_rounds_and_then_catches_up(queue):
         assert [message.text for message in await agent.history()] == ["open", *queue.texts]
 
 
-async def test_the_history_has_what_is_not_yet_read_back(queue):
+async def test_the_history_does_not_wait_for_the_queue(queue):
     await queue.land_block()
     sent = [message.text for message in await queue.carol.history() if message.status == "sent"]
     assert sent == ["open", *queue.texts[:EACH]]

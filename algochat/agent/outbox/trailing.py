@@ -12,7 +12,10 @@ from algochat.agent.outbox.landings import Landings
 from algochat.agent.outbox.table import OutboxTable
 
 MANY_UNREAD = 1000  # messages. Fewer are read too quickly to hold up a queue.
-TRAILING_ROUNDS = 4  # Mail that comes meanwhile waits while these are read, about a second each.
+# Their blocks stay in the follower's cache. Mail that comes meanwhile waits while they are read,
+# which takes about a second each.
+TRAILING_ROUNDS = 6
+_RECEIPTS_SECONDS = 0.5  # for a full block's senders to be told, before the reading holds them up
 
 
 class Trailing:
@@ -49,6 +52,7 @@ class Trailing:
             if sum(unread.values()) < MANY_UNREAD:
                 break
             if oldest > self._cursors.position(self._address):
+                await asyncio.sleep(_RECEIPTS_SECONDS)
                 await self._read_own(oldest)
             await self._follower.wait_past(through)
             after, through = through, self._follower.round
