@@ -40,13 +40,15 @@ class RunStore:
         self._notebook.pop(run.id, None)
 
     def find(self, id_: str | None, *, finished: bool) -> SavedRun:
-        """The run with this id, or else the newest, preferring one whose state is `finished`."""
+        """The run whose id starts so, or else the newest, preferring one that is as `finished`."""
         runs = [SavedRun.model_validate_json(kept) for kept in self._notebook.values()]
         runs.sort(key=lambda run: ((run.plan is None) == finished, run.started), reverse=True)
-        if found := next((run for run in runs if id_ is None or run.id == id_.lower()), None):
-            return found
+        start = None if id_ is None else id_.strip().lower()
+        found = runs[:1] if start is None else [r for r in runs if start and r.id.startswith(start)]
+        if len(found) == 1:
+            return found[0]
         message = f"This chair has no run of the council {self._council}"
         if runs:
             fix = f"Use one of: {', '.join(run.id for run in runs[:10])}"
-            raise BadInput("no_run", f"{message} with that id", fix)
+            raise BadInput("no_run", f"{message} whose id alone starts so", fix)
         raise BadInput("no_run", message, "Use the agent, home and network that ran it")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -382,7 +381,7 @@ class Agent:
         """
         services = self._services
         address, amount = services.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
-        reply_to = None if reply_to is None else _parse_txid(reply_to)
+        reply_to = None if reply_to is None else services.history.whole_id(reply_to)
         options = Options(compress, classic, timeout=timeout, amount=amount)
         return await services.replies.send(address, content, reply_to, options)
 
@@ -424,7 +423,7 @@ class Agent:
         return await services.inbox.receive(
             timeout,
             None if sender is None else services.contacts.resolve(sender),
-            None if reply_to is None else _parse_txid(reply_to),
+            None if reply_to is None else services.history.whole_id(reply_to),
             lambda: () if room is None else services.room_table.addresses(room.id) or [room.id],
         )
 
@@ -485,11 +484,8 @@ class Agent:
         return self._services.replies.answering(self._services.contacts.resolve(who))
 
     def message(self, txid: str) -> Message:
-        """One message of the history. Raises BadInput."""
-        if found := self._services.history.one(_parse_txid(txid)):
-            return found
-        fix = "Check the id. An old message may have been pruned"
-        raise BadInput("no_message", "This agent has no message with that id", fix)
+        """One message of the history, by its id or the start of it. Raises BadInput."""
+        return self._services.history.one(txid)
 
     @property
     def budget_microalgos(self) -> int | None:
@@ -1040,10 +1036,3 @@ def _amount(given: str | None, variable: str) -> int | None:
 
 def _optional_name(name: str | None) -> str | None:
     return None if name is None else parse_name(name)
-
-
-def _parse_txid(text: str) -> str:
-    if not re.fullmatch("[A-Z2-7]{52}", txid := str(text).strip().upper()):
-        message = "A message's id is 52 letters and digits"
-        raise BadInput("bad_txid", message, "Give the `txid` of a message or a receipt")
-    return txid

@@ -181,8 +181,8 @@ class Grant:
 
 
 def is_id(text: str) -> bool:
-    """Whether the text is a grant's id in hex, or at least its first eight digits."""
-    return bool(re.fullmatch("[0-9a-fA-F]{8,64}", text.strip()))
+    """Whether the text is a grant's id in hex, or the start of one."""
+    return bool(re.fullmatch("[0-9a-fA-F]{1,64}", text.strip()))
 
 
 def _step(id_: bytes, issuer: str, link: Link) -> Step:

@@ -162,7 +162,7 @@ async def test_a_chair_goes_on_without_asking_a_mind_twice(local, network, stage
     spent = await fees(network, local)
     with raises(BadInput, "no_run", match=transcript.outcome.run):
         await local(minds).resume()  # which would pass an old verdict off as a new one
-    assert (await local(minds).resume(transcript.outcome.run)).to_json() == transcript.to_json()
+    assert (await local(minds).resume(transcript.outcome.run[:4])).to_json() == transcript.to_json()
     assert await fees(network, local) == spent
 
 

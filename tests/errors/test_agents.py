@@ -84,7 +84,7 @@ def test_a_bad_value(code, mistake):
     [
         ("self_send", lambda agent: agent.send(agent.address, "hello")),
         ("bad_content", lambda agent: agent.send(STRANGER.address, object())),
-        ("bad_txid", lambda agent: agent.message("short")),
+        ("bad_txid", lambda agent: agent.message("no id")),
         ("no_message", lambda agent: agent.message(TXID)),
         ("no_contact", lambda agent: agent.rename_contact(STRANGER.address, "pat")),
         ("no_request", lambda agent: agent.accept(STRANGER.address)),

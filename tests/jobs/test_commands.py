@@ -9,7 +9,7 @@ from algochat import Call, File, Rule
 from tests.cli.conftest import here, home
 from tests.cli.shell import Piped, Terminal, piped
 from tests.jobs.crew import Nothing, seen
-from tests.support import sent_by
+from tests.support import Relay, sent_by
 
 __all__ = ["here", "home"]
 pytestmark = pytest.mark.usefixtures("here")
@@ -125,6 +125,47 @@ async def test_a_signal_gives_the_id_and_the_price_and_the_job_goes_on(crew, num
         assert (error["request"], error["paid_microalgos"]) == (job.id, 1_005_000)
     crew.gate.open.set()
     assert (await run(f"job wait {job.id}")).json["result"] == "built"
+
+
+async def test_a_request_that_is_not_confirmed_has_its_id_and_can_be_cancelled(crew, network):
+    await crew.lead.__aexit__()
+    submitted, released = asyncio.Event(), asyncio.Event()
+
+    async def hold(request, forward):
+        if request.method == "POST":
+            submitted.set()
+            await released.wait()
+        return await forward()
+
+    async with Relay(network) as relay:
+        relay.algod = hold
+        urls = f"{relay.algod_url},{relay.indexer_url},token={relay.token}"
+        command = Piped(*ask(crew, f"--no-wait --json --network {urls}"))
+        await asyncio.wait_for(submitted.wait(), 30)
+        command.signal(signal.SIGINT)
+        error = (await command.end()).json["error"]
+        assert (error["state"], "not confirmed yet" in error["message"]) == (None, True)
+        cancelled = await run(f"job cancel {error['request']}")
+        released.set()
+    assert (cancelled.status, cancelled.json["job"]["state"]) == (0, "cancelled")
+
+
+async def test_ask_follows_the_job_of_the_grant_that_works(crew):
+    crew.serve(curious)
+    good, spent = (
+        crew.ada.grant(crew.lead.address, ["build"], audience=crew.worker.address, uses=uses)
+        for uses in (5, 1)
+    )
+    await seen(
+        first := await crew.lead.start(crew.worker.address, "build", grant=spent), "question"
+    )
+    await first.cancel()
+    for grant in (good, spent):
+        crew.lead.keep_grant(grant)
+    error = (await run("ask worker build")).json["error"]
+    jobs = await crew.lead.jobs.list(limit=2)
+    assert [job.state for job in jobs] == ["question", "refused"]
+    assert (error["code"], error["request"]) == ("question_open", jobs[0].id)
 
 
 async def test_a_timeout_says_where_the_job_stands_and_what_was_paid(crew):

@@ -10,6 +10,7 @@ from tests.cli.conftest import here, home
 from tests.cli.shell import piped
 from tests.cli.test_mcp import me, served
 from tests.jobs.crew import Gate, Nothing, seen
+from tests.support import spawn
 
 __all__ = ["here", "home", "me"]
 
@@ -94,6 +95,24 @@ async def test_a_hosts_cancel_stops_the_job_of_an_ask_but_not_of_a_wait(worker):
         assert (await model("job_wait", job=job.id))["result"] == "built"
 
 
+async def test_the_job_of_an_open_ask_outlives_the_server(worker):
+    call = offer(worker, (gate := Gate()).work)
+    server = await spawn("algochat", "mcp", "--as", "me")
+    client = {"name": "test", "version": "1"}
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+    for fields in (
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "ask", "arguments": call}},
+    ):
+        server.stdin.write(json.dumps({"jsonrpc": "2.0"} | fields).encode() + b"\n")
+    await gate.reached()
+    server.stdin.close()
+    await server.communicate()
+    [job] = (await piped("job", "list", "--as", "me", "--json")).json["jobs"]
+    assert (job["cancel_asked"], gate.log) == (False, ["started"])
+
+
 async def test_a_held_task_steers_only_its_own_jobs(me, worker, start, tmp_path):
     (config := tmp_path / "mcp.toml").write_text('[tasks.plan]\nscope = "plan"')
     boss, stranger = [await start(name, identity=Identity.generate()) for name in "bs"]
@@ -110,7 +129,7 @@ async def test_a_held_task_steers_only_its_own_jobs(me, worker, start, tmp_path)
         work = await model("task_next", timeout=60)
         assert await model.refused("job_cancel", job=own) == "task_held"
         assert await model.refused("job_answer", job=own, text="y", question="0") == "task_held"
-        part = call | {"task": "part", "grant": work["passed_grant"], "no_wait": True}
+        part = call | {"task": "part", "grant": work["passed_grant"][:3], "no_wait": True}
         child = (await model("ask", **part))["job"]
         assert [c["id"] for c in (await model("job_show", job=work["task_id"]))["children"]] == [
             child
@@ -119,3 +138,26 @@ async def test_a_held_task_steers_only_its_own_jobs(me, worker, start, tmp_path)
         listed = await model("job_list", role="served")
         assert [job["task"] for job in listed["jobs"]] == ["plan", ""]
         assert "ignore" not in json.dumps(await model("job_show", job=listed["jobs"][1]["id"]))
+
+
+async def test_a_model_reports_asks_and_learns_of_a_cancel(me, start, tmp_path):
+    (config := tmp_path / "mcp.toml").write_text('[tasks.plan]\nscope = "plan"')
+    boss = await start("boss", identity=Identity.generate())
+    await piped("trust", "add", boss.address)
+    async with served("--config", config) as model:
+        job = await boss.start(me, "plan")
+        task = {"task_id": (await model("task_next", timeout=60))["task_id"][:4].lower()}
+        assert await model.refused("task_progress", fraction=2, **task) == "usage"
+        assert (await model("task_progress", text="Reading", fraction=0.25, **task))["is_open"]
+        assert (
+            await model.refused("task_question", text="Now?", timeout=0.1, **task) == "unanswered"
+        )
+        asking = asyncio.create_task(model("task_question", text="By when?", **task))
+        assert (await seen(job, "question", text="By when?")).fraction == 0.25
+        await job.answer("Friday")
+        assert (await asking)["answer"] == model.whole["untrusted"]["answer"] == "Friday"
+        await job.cancel()
+        await seen(job, "cancelled")
+        assert not (await model("task_progress", **task))["is_open"]
+        assert await model.refused("task_finish", **task) == "finished"
+        assert (await model("task_unfinished"))["tasks"] == []

@@ -36,6 +36,8 @@ _UNRELEASED_SECONDS = (
     90 * 24 * 3600
 )  # after its deadline, a review goes even if it was not released
 _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a machine sleeps
+# With fewer, a caller could replace the review that a person has read by another with that start.
+_LEAST_ID_DIGITS = 8
 _IS_OPEN = "NOT closed AND NOT withdrawn"
 
 
@@ -156,10 +158,15 @@ class Reviews:
             which = Review.from_text(which)
         if isinstance(which, str):
             start = which.strip().lower()
+            if not is_id(start) or len(start) < _LEAST_ID_DIGITS:
+                message = (
+                    f"A review is named by the first {_LEAST_ID_DIGITS} digits of its id, or more"
+                )
+                raise BadInput("no_review", message, "Copy them from `algochat approve`")
             found = [review for review in self.waiting() if review.id.startswith(start)]
-            if not found and is_id(start):
+            if not found:
                 self._refuse_if_withdrawn(start)
-            if len(found) != 1 or not is_id(start):
+            if len(found) != 1:
                 message = "No one review that is still waiting has that id"
                 raise BadInput("no_review", message, "Copy one from `algochat approve`")
             [which] = found

@@ -145,10 +145,9 @@ class GrantStore:
             return read_grant(which, self._runtime.genesis_hash)
         found = self._select("id >= ?2 AND id < ?2 || 'g'", which.strip().lower())
         if len(found) != 1:
-            message = "No one grant that is stored here has that id"
-            raise BadInput(
-                "no_grant", message, "Give its text, or an id from `algochat grant list`"
-            )
+            message = f"{len(found) or 'No'} grants that are stored here have an id that starts so"
+            fix = "Give its text, or an id from `algochat grant list`. `grant add` stores one"
+            raise BadInput("no_grant", message, fix)
         return found[0]
 
     def _select(self, condition: str, value: object) -> list[Grant]:

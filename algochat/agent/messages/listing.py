@@ -39,12 +39,12 @@ def in_room(db: Database, addresses: Sequence[str], limit: int | None) -> list[s
     return rows[::-1]
 
 
-def find(db: Database, rooms: str, txid: str) -> list[sqlite3.Row]:
-    """One message of `everywhere`, unless it is a stranger's request."""
+def find(db: Database, rooms: str, start: str) -> list[sqlite3.Row]:
+    """Up to two messages of `everywhere` whose ids start so, without strangers' requests."""
     return db.rows(
-        f"SELECT * FROM messages WHERE txid = ? AND state != 'request' AND {IS_LISTED}"
-        f" AND (mode != 'room' OR receiver IN {rooms})",
-        txid,
+        "SELECT * FROM messages WHERE txid >= ?1 AND txid < ?1 || '[' AND state != 'request'"
+        f" AND {IS_LISTED} AND (mode != 'room' OR receiver IN {rooms}) LIMIT 2",
+        start,
     )
 
 

@@ -190,6 +190,12 @@ class OutboxTable:
         rows = self._db.rows(f"SELECT * FROM outbox WHERE txid = ? AND {_IS_LIVE}", txid)
         return rows[0] if rows else None
 
+    def ids_starting_with(self, start: str) -> list[str]:
+        """Up to two ids of the program's messages that have not been read back from the chain."""
+        query = "SELECT txid FROM outbox WHERE txid >= ?1 AND txid < ?1 || '['"
+        rows = self._db.rows(f"{query} AND {_IS_LIVE} AND {IS_USER_KIND} LIMIT 2", start)
+        return [txid for (txid,) in rows]
+
     def txids_of(self, txid: str) -> list[str]:
         """Every id under which a message has been signed, given any one of them."""
         return self._budget.copies_of(txid)

@@ -103,6 +103,8 @@ def tools(config: Config) -> Iterator[Tool]:
         yield allow("task next", "timeout", vet=even_while_held)
         yield allow("task unfinished", read_only=True)
         yield allow("task require", "task_id scopes", foreign=False, vet=even_while_held)
+        yield allow("task progress", "task_id text fraction", foreign=False, vet=even_while_held)
+        yield allow("task question", "task_id text timeout", vet=even_while_held)
         yield allow(
             "task finish",
             f"task_id result error{attach}",

@@ -7,13 +7,14 @@ and is not read-only, is refused while a task is held.
 """
 
 import re
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 from algochat.agent.tasks.deputy import is_deputy
 from algochat.cli.mcp.host import Hosted
 from algochat.errors import AlgoChatError, BadInput, Timeout
 
+T = TypeVar("T")
 Vet = Callable[[dict[str, Any], Hosted], Awaitable[None] | None]
 
 USE_WHAT_WAS_PASSED = (
@@ -24,13 +25,19 @@ _JOB_COMMAND = re.compile(r"`algochat job (\w+)[^`]*`(, or `[^`]*`)?")
 _HELD = "You hold a caller's task, so you cannot"
 
 
+def one_starting_with(start: str, by_id: Mapping[str, T]) -> T | None:
+    """The value whose id starts so, if just one does."""
+    found = [value for id_, value in by_id.items() if start and id_.startswith(start)]
+    return found[0] if len(found) == 1 else None
+
+
 def only_passed(parameter: str, *, required: bool = False) -> Vet:
     """While a task is held, allow in `parameter` only a grant that a caller passed on."""
 
     def vet(arguments: dict[str, Any], context: Hosted) -> None:
         calls = context.host.calls.values()
         passed = {call.passed.id: call.passed for call in calls if call.passed}
-        if grant := passed.get(arguments[parameter]):
+        if grant := one_starting_with((arguments[parameter] or "").lower(), passed):
             arguments[parameter] = str(grant)
         elif calls and (arguments[parameter] or required):
             raise BadInput("no_grant", f"{_HELD} use this agent's own grants", USE_WHAT_WAS_PASSED)

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from algochat.agent.tasks.call import PulledCall
 from algochat.cli.attachments import Attached, keep
 from algochat.cli.context import Context
+from algochat.cli.mcp.deputy import one_starting_with
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.operation import Operation
 from algochat.cli.task_file import check_paths
@@ -63,6 +64,16 @@ class Allowed(_ForModels):  # The scopes that the caller was just found to hold.
 
 
 @dataclass(frozen=True)
+class Standing(_ForModels):  # Whether a task is still wanted.
+    is_open: bool
+
+
+@dataclass(frozen=True)
+class Reply(_ForModels):  # What a task's caller has answered.
+    answer: str
+
+
+@dataclass(frozen=True)
 class Finished(_ForModels):  # A task whose outcome has been sent.
     task_id: str
 
@@ -109,6 +120,34 @@ async def require(task_id: str, scopes: list[str], *, context: Served) -> Allowe
     return Allowed(tuple(scopes))
 
 
+async def progress(
+    task_id: str, text: str = "", *, fraction: float | None = None, context: Served
+) -> Standing:
+    """Tell a task's caller how far the work is, and learn whether it is still wanted.
+
+    If `is_open` is false, the task was cancelled or ran out of time: stop, and call task_finish.
+
+    Args:
+        task_id: From task_next.
+        text: Up to 200 bytes.
+        fraction: From 0 to 1.
+    """
+    call = _taken(task_id, context)
+    await call.progress(text, fraction=fraction)
+    return Standing(call.is_open)
+
+
+async def question(task_id: str, text: str, *, timeout: float = 50, context: Served) -> Reply:
+    """Ask a task's caller something, and wait for the answer, which gives no further right.
+
+    Args:
+        task_id: From task_next.
+        text: Up to 4,000 bytes.
+        timeout: Seconds to wait for the answer.
+    """
+    return Reply(await _taken(task_id, context).question(text, timeout=timeout))
+
+
 async def finish(
     task_id: str,
     *,
@@ -129,15 +168,15 @@ async def finish(
         raise BadInput("usage", "A task ends with one result or an error", "Give one of them")
     call = _taken(task_id, context)
     result = context.attachment(attach) if attach else result
-    del context.host.calls[task_id]
+    del context.host.calls[call.id]
     await (call.finish(result) if error is None else call.fail(error))
-    return Finished(task_id)
+    return Finished(call.id)
 
 
 def _taken(task_id: str, context: Hosted) -> PulledCall:
-    if task_id not in context.host.calls:
-        raise BadInput("no_task", "No open task has that id", "Call task_unfinished to list them")
-    return context.host.calls[task_id]
+    if call := one_starting_with(task_id.strip().upper(), context.host.calls):
+        return call
+    raise BadInput("no_task", "No one open task has that id", "Call task_unfinished to list them")
 
 
 def _path_refusal(call: PulledCall, context: Hosted) -> Refused | str | None:
@@ -157,5 +196,7 @@ OPERATIONS = (
     Operation("task next", next_task),
     Operation("task unfinished", unfinished),
     Operation("task require", require),
+    Operation("task progress", progress),
+    Operation("task question", question),
     Operation("task finish", finish),
 )
