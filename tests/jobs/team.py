@@ -1,7 +1,7 @@
-"""The four programs of `drill.py`: a person, a lead, a builder and a deployer.
+"""The three agents of `drill.py`: a lead, a builder and a deployer.
 
 Run one as `python -m tests.jobs.team NAME FOLDER NETWORK`. It prints a line for each thing that it
-does, and the person takes orders as lines on its input.
+does.
 """
 
 import asyncio
@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from algochat import Agent, Call, File, Rule
-from algochat.events import ReviewOpened, ReviewWithdrawn
+from algochat.events import JobChanged
 
-NAMES = ("ada", "lead", "builder", "deployer")
+NAMES = ("lead", "builder", "deployer")
 STEPS = 20
 
 
@@ -33,12 +33,12 @@ async def noted(what):
 
 def lead(agent):
     @agent.task(scope="release", repeatable=True)
-    async def release(seconds: float, at_once: bool, call: Call) -> str:
+    async def release(seconds: float, at_once: bool, call: Call) -> dict:
         async with noted("release"):
             build = await agent.start("builder", "build", {"seconds": seconds}, grant=call.passed)
             built = File("empty", b"") if at_once else await relay(build, call)
             deploy = await agent.start("deployer", "deploy", {"built": built}, grant=call.passed)
-            return await deploy.result()
+            return {"status": await deploy.result(), "built": built}
 
     async def relay(job, call):
         async for update in job.updates():
@@ -58,7 +58,8 @@ def builder(agent):
                     say("named", name := await call.question("What shall I call it?"))
                 await call.progress(f"Step {step}", fraction=step / STEPS)
                 await asyncio.sleep(seconds / STEPS)
-            return File(name, os.urandom(2048))
+            say("built", (built := File(name, os.urandom(2048))).sha256)
+            return built
 
 
 def deployer(agent):
@@ -70,50 +71,15 @@ def deployer(agent):
         return f"{built.name} is live, with {len(built.data)} bytes"
 
 
-async def person(agent):
-    """Follow any unfinished job, as after a restart, and carry out orders."""
-
-    async def follow(job):
-        async for update in job.updates():
-            say("job", update.state, update.code or update.text)
-        if job.state == "done":
-            say("result", await job.result())
-
-    async def watch(events):
-        async for event in events:
-            if isinstance(event, ReviewOpened | ReviewWithdrawn):
-                say(type(event).__name__)
-
-    async with asyncio.TaskGroup() as group:
-        group.create_task(watch(agent.events()))
-        for job in await agent.jobs.list(unfinished=True):
-            group.create_task(follow(job))
-        while True:
-            match (await asyncio.to_thread(input)).split():
-                case ["start", seconds, *at_once]:
-                    grant = agent.grant(agent.address, ["release", "build", "deploy"])
-                    arguments = {"seconds": float(seconds), "at_once": bool(at_once)}
-                    job = await agent.start(
-                        "lead", "release", arguments, grant=grant, pass_on=["build", "deploy"]
-                    )
-                    group.create_task(follow(job))
-                case ["answer", text]:
-                    await job.answer(text)
-                case ["approve"]:
-                    await agent.approve(*await agent.reviews())
-                case ["cancel"]:
-                    await job.cancel()
-                case ["revoke"]:
-                    await agent.revoke(grant)
-
-
 async def main(name, folder, network):
     agent = Agent(name, home=Path(folder, name), network=network)
-    if name != "ada":
-        {"lead": lead, "builder": builder, "deployer": deployer}[name](agent)
+    {"lead": lead, "builder": builder, "deployer": deployer}[name](agent)
     async with agent:
+        events = agent.events()
         say("ready")
-        await (person(agent) if name == "ada" else agent.run())
+        async for event in events:
+            if isinstance(event, JobChanged) and event.role == "served":
+                say("job", event.state)
 
 
 if __name__ == "__main__":
