@@ -14,7 +14,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from algochat import Identity
+from algochat import Agent, Call, Identity
 from algochat.cli import catalog
 from algochat.cli.schema import Signature
 from tests.cli.shell import Piped, Terminal, piped
@@ -208,12 +208,6 @@ async def delegate(user):
         review = first(r"\b[0-9a-f]{16}", await user(f"{verb} --as ada", answers=unlock))
         await user(f"{verb} {review} --as ada", answers=unlock + answers)
         await user(f"task wait {request} --as alice", status=status)
-    job = first(TXID, await user("ask worker count --no-wait --as bob", '{"path": "notes"}'))[:8]
-    await user(f"job wait {job} --as bob", says="2")
-    await user("job list --as bob", says=job)
-    await user(f"job show {job} --as bob", says="done")
-    await user(f"job answer {job} yes --as bob", status=2, says="not open")
-    await user(f"job cancel {job} --as bob", status=5, says="done")
     await user(f"grant revoke {grant} --as ada", answers=unlock)
     ask = f"audit ask {grant} --worker worker --timeout 10 --as alice"
     await user(ask, says="count", status=6)  # bob is not running
@@ -224,6 +218,23 @@ async def delegate(user):
         await user(f"{line} --as worker", says="count")
     await user("audit export record --as worker")
     await user("audit verify record --receiver worker")
+
+
+async def follow_jobs(user):
+    namer = Agent("namer", home=Path("namer"), network="localnet")
+
+    @namer.task(public=True, free_per_day=100)
+    async def name(call: Call) -> str:
+        return "Called " + await call.question("Which name?")
+
+    async with namer:
+        job = first(TXID, await user(f"ask {namer.address} name --no-wait --as bob"))[:8]
+        await user(f"job wait {job} --non-interactive --as bob", status=6, says="Which name?")
+        await user("job list --as bob", says=job)
+        await user(f"job show {job} --as bob", says="Which name?")
+        await user(f"job answer {job} Pat --as bob")
+        await user(f"job wait {job} --as bob", says="Called Pat")
+        await user(f"job cancel {job} --as bob", status=5, says="done")
 
 
 async def convene(user):
@@ -267,8 +278,9 @@ async def test_every_command(at_terminal, tmp_path, monkeypatch):
     monkeypatch.setenv("ALGOCHAT_LOCALNET_PORTS", "0,0,0")
     user = User(at_terminal)
     try:
-        for part in (get_started, talk, remember, meet, keep_keys, delegate, convene, run_networks):
+        for part in (get_started, talk, remember, meet, keep_keys, delegate, follow_jobs, convene):
             await part(user)
+        await run_networks(user)
     finally:
         for command in user.running:
             command.process.kill()
