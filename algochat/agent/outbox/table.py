@@ -23,6 +23,10 @@ MAX_FAILURES_KEPT = 1000
 
 _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
 _OF_BATCH = "entry IN (SELECT txid FROM outbox WHERE batch = ?)"
+_AS_MESSAGES = (
+    "SELECT *, ?1 AS sender, 0 AS redelivered, NULL AS proof, NULL AS reply_to FROM outbox"
+    f" WHERE payload IS NOT NULL AND txid NOT IN {STORED_TXIDS}"
+)
 
 
 class OutboxTable:
@@ -178,12 +182,13 @@ class OutboxTable:
 
     def unconfirmed(self, receiver: str | None) -> list[sqlite3.Row]:
         """The sends that are not in the history, with the columns of a `messages` row."""
-        return self._db.rows(
-            "SELECT *, ?1 AS sender, 0 AS redelivered, NULL AS proof, NULL AS reply_to FROM outbox"
-            " WHERE payload IS NOT NULL AND receiver = coalesce(?2, receiver)"
-            f" AND txid NOT IN {STORED_TXIDS} ORDER BY rowid",
-            *(self._db.owner, receiver),
-        )
+        query = f"{_AS_MESSAGES} AND receiver = coalesce(?2, receiver) ORDER BY rowid"
+        return self._db.rows(query, self._db.owner, receiver)
+
+    def not_read_back(self, txid: str) -> list[sqlite3.Row]:
+        """As `unconfirmed`, for one private message that a block has."""
+        query = f"{_AS_MESSAGES} AND txid = ?2 AND state = 'sent' AND mode != 'room'"
+        return self._db.rows(query, self._db.owner, txid)
 
     def find(self, txid: str) -> sqlite3.Row | None:
         """A message that is confirmed, or may yet be."""

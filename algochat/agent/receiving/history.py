@@ -40,16 +40,15 @@ class History:
         else:
             rows = listing.everywhere(self._db, INVITED_ADDRESSES, limit)
         messages = list(map(self.to_message, rows))
-        for row in self._outbox_table.unconfirmed(peer):
-            if (payload := self._messages.payload(row)).kind in USER_KINDS:
-                outcome = {"status": row["state"], "reason": row["reason"]}
-                messages.append(replace(self.to_message(row), reply_to=payload.reply_to, **outcome))
+        messages += self._from_outbox(self._outbox_table.unconfirmed(peer))
         return messages[-limit:] if limit else messages
 
     def one(self, given: str) -> Message:
         """The message whose id starts so. Raises BadInput."""
-        if rows := listing.find(self._db, INVITED_ADDRESSES, self.whole_id(given)):
+        if rows := listing.find(self._db, INVITED_ADDRESSES, txid := self.whole_id(given)):
             return self.to_message(rows[0])
+        if sent := self._from_outbox(self._outbox_table.not_read_back(txid)):
+            return sent[0]
         raise _no_message("No message")
 
     def whole_id(self, given: str) -> str:
@@ -69,6 +68,14 @@ class History:
         if row["mode"] == Mode.ROOM:
             return self._poster.to_message(row)
         return to_message(self._db, row, self._replies.reply)
+
+    def _from_outbox(self, rows: list[sqlite3.Row]) -> list[Message]:
+        messages = []
+        for row in rows:
+            if (payload := self._messages.payload(row)).kind in USER_KINDS:
+                outcome = {"status": row["state"], "reason": row["reason"]}
+                messages.append(replace(self.to_message(row), reply_to=payload.reply_to, **outcome))
+        return messages
 
 
 def _no_message(how_many: str) -> BadInput:
