@@ -133,3 +133,35 @@ async def test_a_false_signature_in_a_large_batch_is_not_believed(
     again.trust(peer.address)
     async with again:
         assert [message.text for message in await again.history()] == ["true"]
+
+
+async def test_a_receipts_id_finds_its_message_before_that_is_read_back(queue):
+    await queue.land_block()
+    receipt = await queue.sends[0]
+    early = queue.carol.message(receipt.txid[:20])
+    assert queue.read_back() == 0
+    await queue.carol.history()
+    late = queue.carol.message(receipt.txid)
+    assert (early.text, early.status, early.round) == (late.text, late.status, late.round)
+
+
+async def test_a_sender_who_is_trusted_during_a_read_is_checked_for_a_rekeying(
+    network, relay, alice, bob
+):
+    async def trust_meanwhile(request, forward):
+        if request.path.endswith(alice.address):  # which is being checked
+            carol.trust(bob.address)
+        return await forward()
+
+    async with Agent("carol", network=relay) as carol:
+        pass
+    await alice.send(carol.address, "from a contact")
+    await bob.send(carol.address, "from a key that is given up")
+    await pay(network, bob.identity, bob.address, rekey_to=alice.address)
+    await network.advance(100)  # so that both come in one search
+    await indexed(network)
+    relay.algod = trust_meanwhile
+    async with carol.offline():
+        carol.trust(alice.address)
+        assert [message.sender for message in await carol.requests()] == [bob.address]
+        assert (await carol.receive(5)).sender == alice.address

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from algochat.agent.classic.opening import ClassicOpener
@@ -59,25 +59,28 @@ class Receiver:
         """Read up to a round, or to the end of the chain."""
         if through is None:
             through = await self._homes.end_of_chain()
-        unchecked: set[str] = set()
+        checked: set[str] = set()
 
         async def prepare(payments: list[Payment]) -> None:
-            unchecked.clear()
-            unchecked.update(await self._check_senders(payments))
+            checked.clear()
+            checked.update(await self._check_senders(payments))
             await self._classic.prepare(payments)
 
-        absorb = partial(self._absorb, unchecked=unchecked)
+        absorb = partial(self._absorb, checked=checked)
         await self._cursors.read(self._address, absorb, through, prepare)
         await self._homes.reached(self._address, through)
 
-    async def _check_senders(self, payments: list[Payment]) -> set[str]:
-        """Look for rekeyings of the senders that are heard. Returns those that must wait."""
+    def _heard(self, payments: list[Payment]) -> set[str]:
         sent = {(payment.sender, payment.time) for payment in payments if is_mail(payment)}
-        heard = {sender for sender, time in sent if self._contacts.hears(sender, time)}
+        return {sender for sender, time in sent if self._contacts.hears(sender, time)}
+
+    async def _check_senders(self, payments: list[Payment]) -> set[str]:
+        """Look for rekeyings of the senders that are heard. Returns those that need not wait."""
+        heard = self._heard(payments)
         if len(payments) > MANY_PAYMENTS:
             others = heard - {self._address}
             await self._verify_ahead([p for p in payments if p.sender in others and is_mail(p)])
-        return await self._signers.prepare(heard, payments[-1].round)
+        return heard - await self._signers.prepare(heard, payments[-1].round)
 
     async def _verify_ahead(self, mail: list[Payment]) -> None:
         """Check signatures a few at a time, so that other work goes on. Each keeps its result.
@@ -92,7 +95,8 @@ class Receiver:
                 if time.monotonic() > deadline:
                     return
 
-    def _absorb(self, payments: list[Payment], unchecked: Collection[str]) -> None:
+    def _absorb(self, payments: list[Payment], checked: set[str]) -> None:
+        unchecked = self._heard(payments) - checked  # one may have been trusted during the checks
         if sent := [payment for payment in payments if payment.sender == self._address]:
             for absorb in self._on_sent:
                 absorb(sent)
