@@ -52,6 +52,7 @@ class TaskConfig(TaskTable, SandboxTable):
     env: tuple[Variable, ...] = ()
     max_output_bytes: Annotated[Count, Field(le=MAX_OUTPUT_BYTES)] = 8000  # about two notes
     repeatable: bool = False
+    must_finish: bool = False
     in_rooms: Literal["private", "shared", "hidden"] = "private"
 
     @property

@@ -33,7 +33,7 @@ HOME_SECONDS = 1.0  # between looks for new agents of the same home, and for new
 LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget", "poll"}
 _AMOUNTS = {"budget", "contact_budget"}
-_TASK_OPTIONS = {"scope", "description", "repeatable"}
+_TASK_OPTIONS = {"scope", "description", "repeatable", "must_finish"}
 
 
 class Server:

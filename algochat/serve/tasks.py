@@ -89,6 +89,9 @@ class CommandTask:
         async with self._lock:
             if waited:
                 await call.require(*call.scopes)
+                if call.stop_asked:  # Only a command that has begun must finish.
+                    message = "The caller cancelled the job, so its command never started"
+                    raise call.failure("cancelled", message, "Ask again if it is still wanted")
             await asyncio.to_thread(
                 check_paths, call, config.directory, config.arguments, config.scope
             )
