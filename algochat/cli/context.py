@@ -123,6 +123,10 @@ class Context:  # The common options, and a command's way to the terminal and to
             self.say(f"{path.name} is sent as {file.name}, a name that is safe to save anywhere.")
         return file
 
+    def save_folder(self, given: Path | None) -> Path | None:
+        """Where the files of a result are to be saved, if anywhere."""
+        return given
+
     # Agents
 
     def addresses(self) -> dict[str, str]:

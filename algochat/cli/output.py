@@ -56,9 +56,12 @@ def fields_of_error(error: AlgoChatError, underway: Underway | None = None) -> d
         fields |= {"link": error.link, "needed": error.needed, "held": error.held}
     if isinstance(error, Timeout) and error.request:
         fields["request"] = error.request
-    if underway and underway.job and ("request" in fields or isinstance(error, Stopped)):
-        known = asdict(underway)
-        fields = fields | {"request": known.pop("job")} | known
+    if underway and underway.job:
+        if "request" in fields or isinstance(error, Stopped):
+            known = asdict(underway)
+            fields = fields | {"request": known.pop("job")} | known
+        elif not isinstance(error, Timeout | SendFailed):  # which would mean that it never left
+            fields["request"] = underway.job
     return {"schema_version": SCHEMA_VERSION, "error": fields}
 
 

@@ -102,8 +102,8 @@ async def test_a_question_ends_a_wait_that_nobody_attends(crew):
     shown = (await piped(*words(f"job show {short}"))).out
     assert "build at worker: waits for an answer\n" in shown
     assert "\n            Which name?\n" in shown
-    assert (await run(f"job answer {short} a --question zz")).code == "no_question"
-    assert (await run(f"job answer {short} a --question {error['question'][:4]}")).status == 0
+    assert (await run(f"job answer {short} a --question {'z' * 8}")).code == "no_question"
+    assert (await run(f"job answer {short} a --question {error['question'][:8]}")).status == 0
     assert (await run(f"job answer {short} b")).code == "no_question"
     assert (await run(f"job wait {short}")).json["result"] == "Built a"
 
@@ -237,3 +237,40 @@ async def test_a_wait_can_end_at_an_approval_and_a_later_one_saves_the_file(crew
     assert f"algochat job wait {short} --save ." in (await piped(*words(f"job wait {short}"))).out
     await run(f"job wait {short} --save {tmp_path}")
     assert (tmp_path / "a.txt").read_bytes() == b"built"
+
+
+async def test_files_cannot_be_saved_by_an_ask_that_does_not_wait(crew, tmp_path):
+    refused = await piped(*ask(crew, f"--no-wait --save {tmp_path} --json"))
+    assert (refused.status, await crew.lead.jobs.list()) == (2, [])
+    assert "job wait" in refused.json["error"]["fix"]
+
+
+async def test_a_wait_for_the_wrong_job_fails_as_other_job_commands_do(crew):
+    job = await crew.start()
+    await crew.gate.reached()
+    for id_ in ("A" * 52, "ü", job.id[:8] + "0"):
+        assert (await run(f"job wait {id_}")).code == "no_job"
+    assert (await piped("job", "wait", job.id[:8], "--as", "worker", "--json")).code == "not_caller"
+    assert (await run(f"task wait {'A' * 52}")).code == "no_request"
+
+
+async def test_too_little_of_a_questions_id_answers_nothing(crew):
+    crew.serve(curious)
+    asked = (await seen(job := await crew.start(), "question")).question
+    for start in ("", " ", asked[:1], asked[:7]):
+        assert (await run(f"job answer {job.id} yes --question", start)).status == 2
+    assert (await job.refresh()).question == asked
+
+
+async def test_every_error_of_a_job_that_was_sent_has_its_id(crew, tmp_path):
+    def fail() -> str:
+        raise ValueError
+
+    def make_many() -> list[File]:
+        return [File(f"{number}.txt", b"") for number in range(101)]
+
+    for function, code in ((fail, "task_failed"), (make_many, "too_large")):
+        crew.worker.add_task("build", function=function, scope="build")
+        error = (await piped(*ask(crew, f"--save {tmp_path} --json"))).json["error"]
+        assert (error["code"], error.get("request")) == (code, (await newest(crew.lead)).id)
+    assert "request" not in (await piped(*ask(crew, "--start-within 0 --json"))).json["error"]

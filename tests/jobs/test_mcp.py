@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from algochat import Call, Identity
+from algochat import Call, File, Identity
 from tests.cli.conftest import here, home
 from tests.cli.shell import piped
 from tests.cli.test_mcp import me, served
@@ -51,6 +51,7 @@ async def test_a_model_starts_follows_answers_and_cancels(worker):
         assert (await model("job_show", job=job))["job"]["text"] == "Which name?"
         assert "untrusted" in model.whole
         assert await model.refused("job_answer", job=job, text="unseen") == "usage"
+        assert await model.refused("job_answer", job=job, text="y", question="") == "no_question"
         await model("job_answer", job=job, text="-", question=error["question"])
         assert (await model("job_wait", job=job))["result"] == "Built -"
 
@@ -135,6 +136,7 @@ async def test_a_held_task_steers_only_its_own_jobs(me, worker, start, tmp_path)
             child
         ]
         assert (await model("job_cancel", job=child))["job"]["state"] == "cancelled"
+        await model("task_finish", task_id=work["task_id"])
         listed = await model("job_list", role="served")
         assert [job["task"] for job in listed["jobs"]] == ["plan", ""]
         assert "ignore" not in json.dumps(await model("job_show", job=listed["jobs"][1]["id"]))
@@ -161,3 +163,38 @@ async def test_a_model_reports_asks_and_learns_of_a_cancel(me, start, tmp_path):
         assert not (await model("task_progress", **task))["is_open"]
         assert await model.refused("task_finish", **task) == "finished"
         assert (await model("task_unfinished"))["tasks"] == []
+
+
+async def test_a_held_task_reads_nothing_that_the_agents_own_jobs_gave(me, worker, start, tmp_path):
+    (config := tmp_path / "mcp.toml").write_text('[tasks.plan]\nscope = "plan"')
+    boss = await start("boss", identity=Identity.generate())
+    await piped("trust", "add", boss.address)
+    worker.trust_root(boss.address)
+    worker.add_task("payroll", function=lambda: "salaries", contacts=True)
+    worker.add_task("part", function=lambda: "a part", scope="part")
+    async with served("--config", config) as model:
+        own = (await model("ask", to=worker.address, task="payroll"))["job"]
+        grant = boss.grant(boss.address, ["plan", "part"])
+        await boss.start(me, "plan", grant=grant, pass_on="part")
+        work = await model("task_next", timeout=60)
+        assert await model.refused("job_wait", job=own[:6]) == "task_held"
+        assert await model.refused("task_wait", request=own) == "task_held"
+        assert await model.refused("job_show", job=own) == "task_held"
+        assert await model.refused("job_list") == "task_held"
+        assert "salaries" not in json.dumps([await model("history"), await model("inbox")])
+        assert "job_list" in (await model("job_show", job="A" * 30))["error"]["fix"]
+        part = {"to": worker.address, "task": "part", "grant": work["passed_grant"]}
+        child = (await model("ask", no_wait=True, **part))["job"]
+        assert (await model("job_wait", job=child[:6]))["result"] == "a part"
+        await model("task_finish", task_id=work["task_id"])
+        assert (await model("job_wait", job=own))["result"] == "salaries"
+
+
+async def test_a_model_that_does_not_wait_gets_its_files_later(worker, tmp_path):
+    (tmp_path / "in").mkdir()
+    (config := tmp_path / "mcp.toml").write_text('files.save = "in"')
+    worker.add_task("build", function=lambda: File("a.txt", b"built"), contacts=True)
+    async with served("--config", config) as model:
+        job = (await model("ask", to=worker.address, task="build", no_wait=True))["job"]
+        await model("job_wait", job=job)
+    assert (tmp_path / "in" / "a.txt").read_bytes() == b"built"

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.tasks.handles import Job
 
+_QUESTION_DIGITS = 8  # Only the open question is compared, so fewer could match the next one too.
+
 
 def _names_in(jobs: "list[Job]", context: Context, agent: "Agent") -> dict[str, str]:
     seen = {who for job in jobs for who in (job.peer, *job.latest.approvers)}
@@ -132,13 +134,31 @@ async def wait(
         timeout: The seconds to wait.
         until_approval: End as soon as people have to approve.
     """
+    return await follow(context, job, save, timeout, until_approval=until_approval, as_job=True)
+
+
+async def follow(
+    context: Context,
+    job: str,
+    save: Path | None,
+    timeout: float,
+    *,
+    until_approval: bool = False,
+    as_job: bool = False,
+) -> Answered:
+    """Wait for a result. With `as_job`, a wrong id fails as it does in the other job commands."""
     from algochat.cli.following import Follower
 
-    check_folder(save)
+    check_folder(save := context.save_folder(save))
     agent, timeout = await start_within(context, timeout, "so the task may have run")
     follower = Follower(context, agent, timeout, until_approval=until_approval)
     follower.watch(job)
-    result = await follower.result(agent.wait(job, timeout=timeout), "Waiting for the job")
+    try:
+        result = await follower.result(agent.wait(job, timeout=timeout), "Waiting for the job")
+    except BadInput as error:
+        if not (as_job and error.code == "no_request"):
+            raise
+        result = await (await agent.jobs.get(job)).result(timeout=timeout)
     return Answered.of(result, save, context.underway.job or job.strip().upper())
 
 
@@ -157,8 +177,11 @@ async def answer(
         job: Its id, or the start of it.
         text: The answer, of up to 4,000 bytes, or - for standard input.
         file: A file that holds the answer.
-        question: The question's id, or the start of it. No other question is then answered.
+        question: The question's id, or its first eight digits. No other question is then answered.
     """
+    if question is not None and len(question.strip()) < _QUESTION_DIGITS:
+        message = f"A question is named by the first {_QUESTION_DIGITS} digits of its id, or more"
+        raise BadInput("no_question", message, "Copy them from `algochat job show`")
     agent = await context.start()
     found = await agent.jobs.get(job)
     asked = found.latest.question

@@ -103,10 +103,13 @@ async def ask(
     """
     from algochat.cli.following import Follower
 
+    if no_wait and save:
+        message = "--no-wait ends before there is a result, so --save would save nothing"
+        raise BadInput("usage", message, "Give --save to `algochat job wait` instead")
     given = arguments is not None or file is not None
     values = _parse(context.text(arguments, file, what="the arguments")) if given else {}
     values |= attached(context, attach)
-    check_folder(save)
+    check_folder(save := context.save_folder(save))
     agent, timeout = await timed.start_within(context, timeout, _NOT_ASKED, publish=True)
     request = (context.resolve(agent, to), task, values)
     options: dict[str, Any] = {"grant": grant, "max_price": max_price, "pass_on": pass_on}
@@ -133,7 +136,7 @@ async def wait(
         save: A folder for the files of the result. Nothing is overwritten.
         timeout: The seconds to wait.
     """
-    return await jobs.wait(request, save=save, timeout=timeout, context=context)
+    return await jobs.follow(context, request, save, timeout)
 
 
 async def list_tasks(

@@ -4,7 +4,7 @@ A model may be acting on injected text. So nothing here reveals a key, pays anyt
 changes trust or a budget, approves, issues a root grant, or touches a file outside `[files]`.
 A new command or option reaches no model until it is added here. Another package's reaches none
 until the package lists it and the server's file turns that list on. While the model holds a
-caller's task, it has only the tools that are read-only or have a `vet` (see `deputy.py`).
+caller's task, a tool's `vet` decides, and one with none must be read-only (see `deputy.py`).
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,13 @@ from algochat.cli import catalog
 from algochat.cli.attachments import check_folder
 from algochat.cli.mcp import tasks
 from algochat.cli.mcp.config import Config, offers
-from algochat.cli.mcp.deputy import even_while_held, only_callers_jobs, only_passed, only_to_callers
+from algochat.cli.mcp.deputy import (
+    even_while_held,
+    not_while_held,
+    only_callers_jobs,
+    only_passed,
+    only_to_callers,
+)
 from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.operation import Operation
@@ -73,25 +79,24 @@ def tools(config: Config) -> Iterator[Tool]:
         "task list", "of grant timeout", note=_NO_CARDS, withhold=_withhold_tasks, vet=passed
     )
     asking = f"to task arguments grant timeout pass_on start_within no_wait until_approval{attach}"
-    saving = {"save": files.save}
     yield allow(
         "ask",
         asking,
-        fixed=saving,
         defaults=_BRIEFLY,
         objects=["arguments"],
         note=f"{_LONG_WORK} {attaching}",
         vet=_vet_ask,
         starts_job=True,
     )
-    waiting = {"fixed": saving, "read_only": not files.save, "vet": even_while_held}
-    yield allow("task wait", "request timeout", **waiting)
-    yield allow("job wait", "job timeout until_approval", defaults=_BRIEFLY, **waiting)
-    yield allow("job list", "role unfinished limit before", read_only=True, withhold=_withhold_asks)
-    yield allow("job show", "job", read_only=True, withhold=_withhold_asks)
+    waiting, callers = {"read_only": not files.save}, only_callers_jobs("job")
+    yield allow("task wait", "request timeout", vet=only_callers_jobs("request"), **waiting)
+    yield allow("job wait", "job timeout until_approval", defaults=_BRIEFLY, vet=callers, **waiting)
+    showing = {"read_only": True, "withhold": _withhold_asks}
+    yield allow("job list", "role unfinished limit before", vet=not_while_held, **showing)
+    yield allow("job show", "job", vet=callers, **showing)
     answering = {"text": ..., "question": ...}  # so that none goes to a question that is unseen
-    yield allow("job answer", "job text question", defaults=answering, vet=only_callers_jobs)
-    yield allow("job cancel", "job timeout", vet=only_callers_jobs)
+    yield allow("job answer", "job text question", defaults=answering, vet=callers)
+    yield allow("job cancel", "job timeout", vet=callers)
     yield allow("audit ask", "grant worker timeout")
     yield allow("grant list", read_only=True)
     yield allow("grant inspect", "grant online", defaults={"grant": ...}, read_only=True)

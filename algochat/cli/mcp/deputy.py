@@ -56,13 +56,22 @@ def only_to_callers(arguments: dict[str, Any], context: Hosted) -> None:
         raise BadInput("task_held", f"{_HELD} write to others in this agent's name", fix)
 
 
-async def only_callers_jobs(arguments: dict[str, Any], context: Hosted) -> None:
-    """While a task is held, allow only a job that was started for it, or that its caller serves."""
-    job = await (await context.start()).jobs.get(arguments["job"])
-    arguments["job"], calls = job.id, context.host.calls.values()
-    if calls and not any(job.parent == call.id or job.peer == call.caller for call in calls):
-        fix = "End the task with task_finish first"
-        raise BadInput("task_held", f"{_HELD} answer or cancel this agent's own jobs", fix)
+def only_callers_jobs(parameter: str) -> Vet:
+    """While a task is held, allow only a job that was started for it, or that is with its caller.
+
+    Any other was asked for with rights that are not the caller's, so even its result is withheld.
+    """
+
+    async def vet(arguments: dict[str, Any], context: Hosted) -> None:
+        if not (calls := list(context.host.calls.values())):
+            return
+        job = await context.host.agent.jobs.get(arguments[parameter])
+        arguments[parameter] = job.id
+        if not any(job.parent == call.id or job.peer == call.caller for call in calls):
+            fix = "End the task with task_finish first"
+            raise BadInput("task_held", f"{_HELD} read or steer this agent's other jobs", fix)
+
+    return vet
 
 
 def not_while_held(arguments: dict[str, Any], context: Hosted) -> None:

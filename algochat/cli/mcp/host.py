@@ -84,6 +84,9 @@ class Hosted(Context):
     def attachment(self, path: Path) -> File:
         return self.host.config.files.read(path)
 
+    def save_folder(self, given: Path | None) -> Path | None:
+        return self.host.config.files.save
+
     async def agent(self, name: str | None = None, **options: Any) -> Agent:
         if name in (None, self.name):
             return self.host.agent

@@ -83,12 +83,13 @@ class Tool:
             said = _PROBLEMS.get(problem["type"], problem["msg"])
             raise BadInput("usage", f"`{name}`: {said}", fix) from None
         vet = self.vet or (even_while_held if self.read_only else not_while_held)
-        if vetting := vet(arguments := values.model_dump(by_alias=True), context):
-            await vetting
-        values = self._signature.input.model_validate(
-            {name: value for name, value in arguments.items() if value is not None}
-        )
+        arguments = values.model_dump(by_alias=True)
         try:
+            if vetting := vet(arguments, context):
+                await vetting
+            values = self._signature.input.model_validate(
+                {name: value for name, value in arguments.items() if value is not None}
+            )
             result = fields_of(await self._signature.call(values, self.fixed, context))
         except AlgoChatError as error:
             error.fix = fix_for_a_model(error, arguments, context)
