@@ -155,10 +155,13 @@ class Agent:
         return self
 
     @asynccontextmanager
-    async def offline(self) -> AsyncIterator[Self]:
-        """Open the store and do nothing unasked: no catching up, funding, sending or serving."""
+    async def offline(self, genesis_hash: bytes | None = None) -> AsyncIterator[Self]:
+        """Open the store and do nothing unasked: no catching up, funding, sending or serving.
+
+        The node is asked which network it serves. To read a store with no node, give its hash.
+        """
         async with AsyncExitStack() as stack:
-            self._running = await self._open(stack)
+            self._running = await self._open(stack, genesis_hash)
             stack.callback(setattr, self, "_running", None)
             yield self
 
@@ -963,14 +966,15 @@ class Agent:
         else:
             self._on_entry.append(change)
 
-    async def _open(self, stack: AsyncExitStack) -> Services:
+    async def _open(self, stack: AsyncExitStack, genesis_hash: bytes | None = None) -> Services:
         if self._running:
             message = f"{self.name} is already running"
             raise BadInput("already_running", message, "Enter it only once")
         self._require_key()
         self._claim_phrase(stack)
-        chain = await stack.enter_async_context(connect(settings.find_network(self._network)))
-        if not self._given and not is_local(chain.genesis):
+        network = settings.find_network(self._network)
+        chain = await stack.enter_async_context(connect(network, genesis_hash))
+        if not (self._given or genesis_hash or is_local(chain.genesis)):
             settings.require_passphrase(self._keystore, self.name, chain.genesis.id)
         directory = (
             settings.chosen_home(self._home) or chain.network.state_dir or settings.find_home(None)

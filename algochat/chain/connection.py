@@ -129,16 +129,22 @@ _users: Counter[Hashable] = Counter()
 
 
 @asynccontextmanager
-async def connect(network: Network) -> AsyncIterator[Chain]:
+async def connect(network: Network, genesis_hash: bytes | None = None) -> AsyncIterator[Chain]:
     """Open the network's Chain, or share the one that this event loop has open.
 
-    Raises NodeUnavailable if algod does not answer.
+    Raises NodeUnavailable if algod does not answer. With a `genesis_hash` it is not asked, and the
+    Chain is good only for opening what is stored under that hash.
     """
     async with _shared(network, lambda: Services(network)) as services:
-        params = await services.greet()
+        params = _unasked(genesis_hash) if genesis_hash else await services.greet()
         async with _shared((network, params.genesis), lambda: Chain(services, params)) as chain:
             chain.follower.saw(params.last_round)
             yield chain
+
+
+def _unasked(genesis_hash: bytes) -> Params:
+    unknown: dict[str, Any] = {"consensus_version": "", "fee": 0, "min_fee": 0, "last_round": 0}
+    return Params(genesis_id="unknown", genesis_hash=genesis_hash, **unknown)
 
 
 @asynccontextmanager

@@ -14,7 +14,11 @@ from algochat.errors import BadInput
 if TYPE_CHECKING:  # slow to import, and the localnet's service starts without it
     from algochat.wire.payment import Genesis
 
-TESTNET = ("testnet-v1.0", base64.b64decode("SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI="))
+GENESIS_HASHES = {
+    "mainnet": "wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8=",
+    "testnet": "SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI=",
+}
+TESTNET = ("testnet-v1.0", base64.b64decode(GENESIS_HASHES["testnet"]))
 # The ids that AlgoKit counts as local. We sign the id into every transaction, so a node that
 # claims one of these falsely gets nothing that its real network would accept.
 _LOCAL_IDS = frozenset({"dockernet-v1", "devnet-v1", "sandnet-v1"})

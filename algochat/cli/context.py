@@ -170,6 +170,13 @@ class Context:  # The common options, and a command's way to the terminal and to
         self.household.introduce(agent)
         return agent
 
+    async def open_without_node(self) -> "Agent | None":
+        """As `open`, if the home alone shows which network is meant."""
+        if not (genesis_hash := self.household.stored_network(self.network_name)):
+            return None
+        agent = await self.household.agent(publish=False)
+        return await self.resources.enter_async_context(agent.offline(genesis_hash))
+
     def resolve(self, agent: "Agent", who: str) -> str:
         """Turn the name of one of this home's agents into its address, and never guess."""
         return self.household.resolve(agent, who)

@@ -1,12 +1,13 @@
 """Finds the agent that a command is to act as."""
 
+from base64 import b64decode
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from algochat.agent import settings
-from algochat.chain.network import Network, is_local, means_localnet
+from algochat.chain.network import GENESIS_HASHES, Network, is_local, means_localnet
 from algochat.cli.config import suggest
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.identity import Identity
@@ -87,6 +88,15 @@ class Home:
         from algochat.cli.service import reach
 
         return await reach(self._network)
+
+    def stored_network(self, name: str) -> bytes | None:
+        """The genesis hash of the agent's store for a public network, or else of its only one."""
+        from algochat.store.database import stored_networks
+
+        stored = stored_networks(self.path, self.whoami()[1])
+        if public := GENESIS_HASHES.get(name):
+            stored &= {b64decode(public)}
+        return stored.pop() if len(stored) == 1 else None
 
     async def is_beyond_localnet(self) -> bool:
         """Whether the node says that it is not a localnet. If it does not answer, False."""

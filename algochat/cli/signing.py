@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from algochat.chain.network import GENESIS_HASHES
 from algochat.cli.context import Context
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.text import printable
@@ -16,11 +17,6 @@ if TYPE_CHECKING:
     from algochat.delegation.signed import Draft
 
 T = TypeVar("T")
-
-GENESIS_HASHES = {
-    "mainnet": "wGHE2Pwdvd7S12BL5FaOP20EGYesN73ktiC1qzkkit8=",
-    "testnet": "SGO1GKSzyE7IEPItTxCByw9x8FmnrCDexi9/cOUJOiI=",
-}
 
 
 @dataclass(frozen=True)

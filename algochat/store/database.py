@@ -251,3 +251,9 @@ def _migration(version: int) -> str:
     scripts = files(__package__).joinpath("migrations").iterdir()
     own = [path for path in scripts if re.match(rf"{version}\b", path.name)]
     return "".join(path.read_text() for path in sorted(own, key=lambda path: path.name))
+
+
+def stored_networks(directory: Path, address: str) -> set[bytes]:
+    """The genesis hashes of the networks for which a home has a store of this address."""
+    paths = directory.glob(f"networks/{'[0-9a-f]' * 64}/{address}.db")
+    return {bytes.fromhex(path.parent.name) for path in paths}

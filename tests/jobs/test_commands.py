@@ -274,3 +274,20 @@ async def test_every_error_of_a_job_that_was_sent_has_its_id(crew, tmp_path):
         error = (await piped(*ask(crew, f"--save {tmp_path} --json"))).json["error"]
         assert (error["code"], error.get("request")) == (code, (await newest(crew.lead)).id)
     assert "request" not in (await piped(*ask(crew, "--start-within 0 --json"))).json["error"]
+
+
+async def test_with_no_node_jobs_are_shown_as_they_last_stood(crew, network, home):
+    await seen(job := await crew.start(), "running")
+    async with Relay(network) as relay:
+        down = f"--network {relay.algod_url},{relay.indexer_url}"
+    assert (await run("job list")).json["caught_up"] is True
+    listed = (await run(f"job list {down}")).json
+    assert ([each["id"] for each in listed["jobs"]], listed["caught_up"]) == ([job.id], False)
+    shown = await piped(*words(f"job show {job.id} {down}"))
+    assert (shown.status, "build at worker: running" in shown.out) == (0, True)
+    assert "may be out of date" in shown.out
+    assert (await run(f"job cancel {job.id} {down}")).status == 4
+
+    (other := home / "networks" / ("0" * 64)).mkdir()
+    (other / f"{crew.lead.address}.db").touch()
+    assert (await run(f"job list {down}")).status == 4  # nothing says which network is meant

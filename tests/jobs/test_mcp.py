@@ -10,7 +10,7 @@ from tests.cli.conftest import here, home
 from tests.cli.shell import piped
 from tests.cli.test_mcp import me, served
 from tests.jobs.crew import Gate, Nothing, seen
-from tests.support import spawn
+from tests.support import Relay, spawn
 
 __all__ = ["here", "home", "me"]
 
@@ -198,3 +198,13 @@ async def test_a_model_that_does_not_wait_gets_its_files_later(worker, tmp_path)
         job = (await model("ask", to=worker.address, task="build", no_wait=True))["job"]
         await model("job_wait", job=job)
     assert (tmp_path / "in" / "a.txt").read_bytes() == b"built"
+
+
+async def test_jobs_are_listed_after_the_node_has_gone(worker, network):
+    call, relay = offer(worker, Gate().work), await Relay(network).__aenter__()
+    urls = f"{relay.algod_url},{relay.indexer_url},token={relay.token}"
+    async with served("--network", urls) as model:
+        job = (await model("ask", no_wait=True, **call))["job"]
+        await relay.__aexit__()
+        listed = await model("job_list")
+        assert ([each["id"] for each in listed["jobs"]], listed["caught_up"]) == ([job], False)

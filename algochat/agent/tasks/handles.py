@@ -140,9 +140,10 @@ class Job:
             await self._parts.steering.cancel(self._row())
         self._look()
 
-    async def children(self) -> list["Job"]:
+    async def children(self, *, catch_up: bool = True) -> list["Job"]:
         """The jobs that this agent started while it served this one, oldest first."""
-        await self._parts.catch_up()
+        if catch_up:
+            await self._parts.catch_up()
         return [Job(self._parts, row) for row in self._parts.jobs.started_by(self.id)]
 
     def _require_caller(self, action: str) -> None:
@@ -180,22 +181,26 @@ class Jobs:
         unfinished: bool = False,
         limit: int = 20,
         before: str | None = None,
+        catch_up: bool = True,
     ) -> builtins.list[Job]:
-        """Catch up, and list the newest jobs first. `before` is the id of the last one seen."""
+        """List the newest jobs first, from `before` an id. Without `catch_up`, no node is asked."""
         check_limit(limit)
         if role not in (None, "asked", "served"):
             raise BadInput("usage", 'A role is "asked" or "served"', "Leave it out for both")
-        await self._parts.catch_up()
+        if catch_up:
+            await self._parts.catch_up()
         below = None if before is None else self._find(before)["message"]
         roles = [role] if role else ["asked", "served"]
         rows = self._parts.jobs.newest(roles, limit, below, unfinished=unfinished)
         return [Job(self._parts, row) for row in rows]
 
-    async def get(self, id: str) -> Job:  # noqa: A002
+    async def get(self, id: str, *, catch_up: bool = True) -> Job:  # noqa: A002
         """Catch up, and find the job whose id starts so. Raises BadInput.
 
         If its request is still on its way, this waits a minute for that, and then raises Timeout.
         """
+        if not catch_up:
+            return Job(self._parts, self._find(id))
         await self._parts.catch_up()
         if re.fullmatch("[A-Z2-7]{52}", whole := str(id).strip().upper()):
             with suppress(BadInput):

@@ -1,22 +1,26 @@
 """Commands that list, follow, answer and cancel jobs."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from algochat.cli.attachments import check_folder
 from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.job_views import SHORT_ID, Answered, JobInfo, in_words, tell_question
 from algochat.cli.operation import Exit, Group, Operation
 from algochat.cli.timed import start_within
-from algochat.errors import BadInput
+from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import format_amount
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
     from algochat.agent.tasks.handles import Job
 
+T = TypeVar("T")
+
+_STALE = "The node does not answer, so this is what the home last heard, and may be out of date."
 _QUESTION_DIGITS = 8  # Only the open question is compared, so fewer could match the next one too.
 
 
@@ -29,12 +33,15 @@ def _names_in(jobs: "list[Job]", context: Context, agent: "Agent") -> dict[str, 
 class Listed:  # Jobs, the newest first.
     jobs: list[JobInfo]
     names: dict[str, str]
+    caught_up: bool  # false if the node was down, so that this is what the home last heard
 
     def show(self, context: Context) -> None:
         for job in self.jobs:
             context.say(job.line(self.names))
         if not self.jobs:
             context.say("No jobs.")
+        if not self.caught_up:
+            context.say(_STALE)
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,15 @@ class Shown:  # One job.
     job: JobInfo
     children: list[JobInfo]  # what this agent started while it served the job
     names: dict[str, str]
+    caught_up: bool  # false if the node was down, so that this is what the home last heard
 
     @classmethod
-    def of(cls, context: Context, agent: "Agent", job: "Job", *children: "Job") -> Self:
+    def of(
+        cls, context: Context, agent: "Agent", job: "Job", *children: "Job", caught_up: bool = True
+    ) -> Self:
         names = _names_in([job, *children], context, agent)
-        return cls(JobInfo.of(job, names), [JobInfo.of(each, names) for each in children], names)
+        started = [JobInfo.of(each, names) for each in children]
+        return cls(JobInfo.of(job, names), started, names, caught_up)
 
     def show(self, context: Context) -> None:
         self.job.show(context, self.names)
@@ -55,6 +66,8 @@ class Shown:  # One job.
         if self.job.role == "asked" and self.job.state in ("question", "done"):
             what, verb = ("Answer", "answer") if self.job.question else ("Get its result", "wait")
             context.say((f"{what} with: algochat job {verb} {self.job.id[:SHORT_ID]}", "dim"))
+        if not self.caught_up:
+            context.say(_STALE)
 
 
 @dataclass(frozen=True)
@@ -98,10 +111,15 @@ async def list_jobs(
         limit: The most to list.
         before: Only those older than the job with this id.
     """
-    agent = await context.start()
-    jobs = await agent.jobs.list(role=role, unfinished=unfinished, limit=limit, before=before)
-    names = _names_in(jobs, context, agent)
-    return Listed([JobInfo.of(job, names) for job in jobs], names)
+
+    async def read(agent: "Agent", catch_up: bool) -> Listed:
+        jobs = await agent.jobs.list(
+            role=role, unfinished=unfinished, limit=limit, before=before, catch_up=catch_up
+        )
+        names = _names_in(jobs, context, agent)
+        return Listed([JobInfo.of(job, names) for job in jobs], names, catch_up)
+
+    return await _with_or_without_node(context, read)
 
 
 async def show(job: str, /, *, context: Common) -> Shown:
@@ -110,9 +128,24 @@ async def show(job: str, /, *, context: Common) -> Shown:
     Args:
         job: Its id, or the start of it.
     """
-    agent = await context.start()
-    found = await agent.jobs.get(job)
-    return Shown.of(context, agent, found, *await found.children())
+
+    async def read(agent: "Agent", catch_up: bool) -> Shown:
+        found = await agent.jobs.get(job, catch_up=catch_up)
+        children = await found.children(catch_up=False)
+        return Shown.of(context, agent, found, *children, caught_up=catch_up)
+
+    return await _with_or_without_node(context, read)
+
+
+async def _with_or_without_node(
+    context: Context, read: Callable[["Agent", bool], Awaitable[T]]
+) -> T:
+    try:
+        return await read(await context.start(), True)
+    except NodeUnavailable:
+        if not (agent := await context.open_without_node()):
+            raise
+    return await read(agent, False)
 
 
 async def wait(

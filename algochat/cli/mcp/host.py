@@ -28,18 +28,18 @@ class Host:
         self.calls: dict[str, PulledCall] = {}  # tasks that the model has taken and not finished
         self._file = file
         self._starting = asyncio.Lock()
-        self._started = False
+        self.has_started = False
 
     async def running(self) -> Agent:
         async with self._starting:
-            if not self._started:
+            if not self.has_started:
                 if self._file:
                     async with self.agent.offline():  # before any waiting request is judged
                         config = self.config
                         apply_policy(self.agent, self._file, config.policy, config.default_action)
                         take_back_tasks(self.agent, self._file, config.tasks)
                 await self.context.start(self.agent)
-                self._started = True
+                self.has_started = True
         self.context.household.introduce(self.agent)  # The home may have new agents.
         return self.agent
 
@@ -99,6 +99,9 @@ class Hosted(Context):
 
     async def open(self) -> Agent:
         return await self.host.running()
+
+    async def open_without_node(self) -> Agent | None:
+        return self.host.agent if self.host.has_started else None
 
     @cached_property
     def household(self) -> Home:
