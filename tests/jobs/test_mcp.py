@@ -202,7 +202,7 @@ async def test_a_model_that_does_not_wait_gets_its_files_later(worker, tmp_path)
 
 async def test_jobs_are_listed_after_the_node_has_gone(worker, network):
     call, relay = offer(worker, Gate().work), await Relay(network).__aenter__()
-    urls = f"{relay.algod_url},{relay.indexer_url},token={relay.token}"
+    urls = f"{relay.algod_url},{relay.indexer_url}"
     async with served("--network", urls) as model:
         job = (await model("ask", no_wait=True, **call))["job"]
         await relay.__aexit__()

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Self
 
+from algochat.chain.network import GENESIS_HASHES
 from algochat.cli import terms
 from algochat.cli.commands.messaging import Sent
 from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Exit, Group, Operation
-from algochat.cli.signing import GENESIS_HASHES, Signing, Unsigned, tell_person
+from algochat.cli.signing import Signing, Unsigned, tell_person
 from algochat.delegation.step import Step
 from algochat.errors import BadInput, Refused
 
