@@ -9,7 +9,7 @@ from aiohttp import web
 
 from algochat import Agent
 from algochat.agent.outbox import submit, trailing
-from algochat.agent.receiving import receiver
+from algochat.agent.receiving import quota, receiver
 from localnet import Localnet
 from tests.support import Relay, count_rows, eventually, indexed, pay
 
@@ -165,3 +165,35 @@ async def test_a_sender_who_is_trusted_during_a_read_is_checked_for_a_rekeying(
         carol.trust(alice.address)
         assert [message.sender for message in await carol.requests()] == [bob.address]
         assert (await carol.receive(5)).sender == alice.address
+
+
+async def test_a_sender_who_is_trusted_while_its_old_mail_is_read_again_is_checked(
+    network, relay, alice, bob, monkeypatch
+):
+    async def trust_meanwhile(request, forward):
+        if request.query.get("address") == bob.address and not is_trusted.is_set():
+            carol.trust(bob.address)
+            is_trusted.set()
+        return await forward()
+
+    async def check_slowly(request, forward):
+        if request.path.endswith(bob.address):
+            await asyncio.sleep(0.5)
+        return await forward()
+
+    is_trusted, usual = asyncio.Event(), quota.MAX_FROM_ONE
+    monkeypatch.setattr(quota, "MAX_FROM_ONE", usual._replace(notes=1))
+    async with Agent("carol", network=relay) as carol:
+        for text in ("stored", "left on the chain"):
+            await bob.send(carol.address, text)
+        await carol.idle()
+    monkeypatch.setattr(quota, "MAX_FROM_ONE", usual)
+    await bob.send(carol.address, "behind that")
+    await pay(network, bob.identity, bob.address, rekey_to=alice.address)
+    await network.advance(100)
+    await indexed(network)
+    relay.indexer, relay.algod = trust_meanwhile, check_slowly
+    async with carol:
+        await is_trusted.wait()
+        await eventually(lambda: not count_rows(network, carol, "overflow"))
+        assert len(await carol.requests()) == 3

@@ -132,6 +132,8 @@ class Rereading:
     def _take(self, sender: str, ours: list[Payment], reread: Reread, through: int) -> int | None:
         """File one batch. Returns the next round to read, or None if the read must end."""
         db, me, (first, lane) = self._db, self._runtime.address, reread
+        if lane == "strangers" and sender in self._contacts:
+            return None  # it was trusted meanwhile, and the contacts' lane will check it first
         if overflow.first_round(db, sender) != first:
             return None  # it has been blocked, or more has been left out
         due = overflow.remove(db, sender)
