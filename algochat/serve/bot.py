@@ -31,6 +31,7 @@ from algochat.wire.room_text import RoomText
 
 MAX_WAITING = 100  # strangers' posts in one room, and as many of contacts. Any more are skipped.
 MAX_COMMAND_SECONDS = 3600  # the author of an older command may no longer want it run
+_TOO_MANY = "came while too many were waiting"
 
 
 class RoomBot:
@@ -73,7 +74,14 @@ class RoomBot:
         if not (self._rooms or self._chores) or not self._backlog.claim():
             return
         for post in self._backlog.take_new():  # left by the last run, or by another process
-            if room := self._rooms.get(post.room or ""):
+            if not (room := self._rooms.get(post.room or "")):
+                continue
+            # The last run may have left a full queue, and the post whose turn it was.
+            is_full = self._waiting[self._queue(room, post)] > MAX_WAITING
+            if is_full and self._backlog.is_waiting(post):
+                self._ignore(post, _TOO_MANY)
+                self._backlog.remove(post)
+            else:
                 self._start(room, post, is_left_over=True)
         for (_, id_), chore in self._chores.items():
             if id_ not in self._rooms:  # it has been left
@@ -97,7 +105,7 @@ class RoomBot:
         if post.txid in self._in_hand:
             return True
         is_full = self._waiting[self._queue(room, post)] >= MAX_WAITING
-        if why := self._why_not(room, post) or (is_full and "came while too many were waiting"):
+        if why := self._why_not(room, post) or (is_full and _TOO_MANY):
             self._ignore(post, why)
         elif self._backlog.add(post):
             self._start(room, post, is_left_over=post.redelivered)

@@ -187,3 +187,17 @@ async def test_two_processes_answer_each_post_once(bot, provider):
     for number in range(4):
         assert await chat.ask(str(number)) == f"You said: {number}"
     assert len(await chat.bots_posts()) == 5
+
+
+async def test_posts_that_another_process_took_count_against_the_limit(bot, provider, monkeypatch):
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0)
+    chat, go = await bot(MODEL), hold(provider)
+    await thinking(chat, provider)
+    second, third = [await chat.room.post(text) for text in ("Second", "Third")]
+    await chat.ignored(" ")  # so the others are in the backlog
+    await chat.helper.stop()
+    go.set()
+    monkeypatch.setattr(bot_module, "MAX_WAITING", 1)
+    await chat.restart()
+    assert await chat.answers(second) == ["You said: Second"]
+    assert "too many" in await chat.why_ignored(third)
