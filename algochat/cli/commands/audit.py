@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from algochat.cli import terms
-from algochat.cli.commands.audit_ask import ask
+from algochat.cli.audit_ask import ask
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Exit, Group, Operation
 from algochat.cli.receipt_tree import Node, describe
