@@ -45,7 +45,7 @@ from algochat.chain.network import NetworkLike, is_free, is_local
 from algochat.delegation.approval import Approval, Review
 from algochat.delegation.audit import Decision
 from algochat.delegation.check import revoked_link
-from algochat.delegation.grant import Grant
+from algochat.delegation.grant import Grant, refuse_short_id
 from algochat.delegation.issue import Limits
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.revocation import Revocation
@@ -623,6 +623,7 @@ class Agent:
         if isinstance(grant, Revocation):
             revocation = Revocation.decode(grant.encode(), self.genesis_hash)
         else:
+            refuse_short_id(grant)
             revocation = Revocation.sign(self.identity, self._grants.find(grant))
         notes = [(bulletin(revocation.revoker), revocation.encode())]
         params = await services.outbox.prices.ask()

@@ -26,7 +26,7 @@ from algochat.delegation.signed import (
     unarmor,
 )
 from algochat.delegation.step import Step as Step
-from algochat.errors import BadData
+from algochat.errors import BadData, BadInput
 
 MAX_LINKS = 16
 MAX_SCOPES = 64
@@ -183,6 +183,13 @@ class Grant:
 def is_id(text: str) -> bool:
     """Whether the text is a grant's id in hex, or the start of one."""
     return bool(re.fullmatch("[0-9a-fA-F]{1,64}", text.strip()))
+
+
+def refuse_short_id(which: object) -> None:
+    """For a revocation, which is final. If the grant meant is not stored, another could match."""
+    if isinstance(which, str) and is_id(which) and len(which.strip()) < 8:
+        message = "A grant is revoked by the first 8 digits of its id, or more"
+        raise BadInput("no_grant", message, "Give more of the id, or the grant's text")
 
 
 def _step(id_: bytes, issuer: str, link: Link) -> Step:

@@ -49,3 +49,13 @@ async def test_grants_and_reviews(alice, bob):
     ids = [alice.keep_grant(alice.grant(alice.address, [f"s{n}"])).id for n in range(17)]
     with raises(BadInput, "no_grant", r"\d grants that are stored here"):
         await alice.find_grant(shared_start(ids))
+
+
+async def test_a_short_start_revokes_nothing_since_the_grant_meant_may_not_be_stored(alice):
+    stored = alice.keep_grant(alice.grant(alice.address, ["build"]))
+    refused = await piped("grant", "revoke", stored.id[:1], "--as", "alice", "--json")
+    assert (refused.status, await alice.is_revoked(stored)) == (2, False)
+    with raises(BadInput, "no_grant", "first 8 digits"):
+        await alice.revoke(stored.id[:7])
+    assert (await piped("grant", "revoke", stored.id[:8], "--as", "alice")).status == 0
+    assert await alice.is_revoked(stored)

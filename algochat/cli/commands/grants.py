@@ -277,10 +277,12 @@ async def revoke(
         unsigned: Print the text to be signed elsewhere.
         signature: The signature on that text, in base64.
     """
+    from algochat.delegation.grant import refuse_short_id
     from algochat.delegation.revocation import draft_revocation
 
     signing = Signing(context)
-    found = await signing.grant(context.text(grant, file, what="the grant"))
+    refuse_short_id(text := context.text(grant, file, what="the grant"))
+    found = await signing.grant(text)
     if link is not None and not 0 < link <= len(found.links):
         message = f"The grant's links go from 1 to {len(found.links)}"
         raise BadInput("usage", message, "See them with `algochat grant inspect`")
