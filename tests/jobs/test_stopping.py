@@ -189,9 +189,11 @@ async def test_a_pulled_call_reports_asks_and_is_cancelled(crew):
         await asking
     # The program may still be working on it, so a cancel must not give it the agent's own rights.
     assert (call.is_open, worker.is_deputy) == (False, True)
-    with raises(BadInput, "finished", "cancelled"):
-        await call.finish()
+    # Nor may it end a program's loop with an error.
+    assert await call.finish() is False
     assert not worker.is_deputy
+    with raises(BadInput, "finished"):
+        await call.finish()
 
 
 async def test_a_revocation_stops_every_job_under_it_and_no_other(crew):

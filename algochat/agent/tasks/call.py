@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, TypeVar, Unpack
 
@@ -179,31 +180,32 @@ class PulledCall(Call):
     def is_open(self) -> bool:
         return not self.outcome.done()
 
-    async def finish(self, result: Any = None) -> None:
-        """Send the caller this result."""
-        self._end()
-        self.outcome.set_result(result)
-        await self._answered()
+    async def finish(self, result: Any = None) -> bool:
+        """Send the caller this result. Returns False, and sends none, if the job was stopped."""
+        return await self._end(partial(self.outcome.set_result, result))
 
-    async def fail(self, reason: str | Refused) -> None:
-        """Tell the caller why the work was not done: in words, or with a refusal of `require`."""
-        self._end()
-        if isinstance(reason, str):
-            self.outcome.set_exception(
-                self.failure("task_failed", reason, "Ask again, or for less")
-            )
-        else:
-            self.outcome.set_exception(self._owned(reason))
-        await self._answered()
+    async def fail(self, reason: str | Refused) -> bool:
+        """As `finish`, with why the work was not done: in words, or a refusal of `require`."""
+        error = (
+            self.failure("task_failed", reason, "Ask again, or for less")
+            if isinstance(reason, str)
+            else self._owned(reason)
+        )
+        return await self._end(partial(self.outcome.set_exception, error))
 
-    def _end(self) -> None:
+    async def _end(self, settle: Callable[[], None]) -> bool:
+        is_first = not self.given_back.is_set()
         deputy.close_pulled(self.receiver, self)
         self.given_back.set()
+        # No error, since any caller could then end the program's loop by cancelling.
+        if is_first and self._action.control.stopped_by:
+            return False
         if not self.is_open:
-            reason = self._action.control.stopped_by
             message = "This call was already finished, or ran out of time"
-            message = f"{reason.message}, so this call has ended" if reason else message
             raise BadInput("finished", message, "Take the next one")
+        settle()
+        await self._answered()
+        return True
 
 
 def _confined(root: str | os.PathLike[str], relative: str | os.PathLike[str]) -> Path | None:

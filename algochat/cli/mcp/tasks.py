@@ -169,7 +169,9 @@ async def finish(
     call = _taken(task_id, context)
     result = context.attachment(attach) if attach else result
     del context.host.calls[call.id]
-    await (call.finish(result) if error is None else call.fail(error))
+    if not await (call.finish(result) if error is None else call.fail(error)):
+        message = "The task was cancelled or its grant revoked, so its caller was not sent this"
+        raise BadInput("finished", message, "Take the next one")
     return Finished(call.id)
 
 
