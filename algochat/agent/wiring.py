@@ -248,6 +248,7 @@ class Services:
 
         # tasks
         catalog, jobs = Catalog(db, program.declared), JobTable(runtime)
+        budget.kept_back = jobs.children.cancel_fees
         self.offers = OfferPublisher(runtime, cards, catalog, program.declared)
         self.request_quota = quota = RequestQuota(runtime, messages)
         self.job_mail = JobMail(
@@ -263,7 +264,7 @@ class Services:
         self.client = TaskClient(
             runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up
         )
-        self._steering = Steering(runtime, cards, sender, jobs, read_own)
+        self._steering = Steering(runtime, cards, outbox_table, sender, jobs, read_own)
         trail = Trail(runtime, contacts, signers, messages)
         inquirer = Inquirer(runtime, contacts, signers, cards, grants, trail, requester, catch_up)
         self.job_parts = partial(

@@ -67,6 +67,7 @@ CREATE TABLE children (
     parent TEXT NOT NULL, -- the id of a job, or of a call of `perform`
     worker INTEGER, -- the number of the lock that the parent's process holds, while the parent runs
     time INTEGER NOT NULL,
+    grant_expires INTEGER NOT NULL, -- or 0, if it goes under none
     job TEXT, -- once it has been read from the chain
     cancel_at INTEGER -- when next to try to cancel it
 ) WITHOUT ROWID;

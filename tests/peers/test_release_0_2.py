@@ -37,19 +37,23 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    command = ["git", "archive", COMMIT, "algochat", "localnet"]
+def unpack(commit, folder):
+    """Put the code of a release in the folder."""
+    command = ["git", "archive", commit, "algochat", "localnet"]
     try:
         archive = subprocess.run(
             command, cwd=Path(__file__).parents[2], capture_output=True, check=True
         )
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip("This copy has no history to take release 0.2.0 from")
-    folder = tmp_path_factory.mktemp("release")
+        pytest.skip("This copy has no history to take a release from")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return unpack(COMMIT, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

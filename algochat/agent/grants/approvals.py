@@ -75,10 +75,10 @@ class Reviews:
         self._audit = audit
         self._judged: dict[str, int] = {}  # for each awaited review, how many answers were judged
 
-    @property
-    def idle(self) -> int:
-        """How many actions are doing nothing but wait for people."""
-        return sum(self._count_answers(id_) == weighed for id_, weighed in self._judged.items())
+    def is_idle(self, action: Action) -> bool:
+        """Whether an action has nothing to do but wait for people."""
+        reviews = action.control.reviews
+        return any(self._count_answers(id_) == self._judged.get(id_) for id_ in reviews)
 
     async def obtain(
         self, action: Action, scopes: tuple[str, ...], quorums: tuple[Quorum, ...], seconds: int

@@ -82,6 +82,7 @@ class Control:
         try:
             async with self.stoppable(), limit:
                 self._limit = limit
+                self._pause_or_resume()
                 yield
         finally:
             self._limit, self.has_ended = None, True
@@ -90,17 +91,24 @@ class Control:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Pause the time limit, while the action waits for a person or for its caller."""
-        now, limit = asyncio.get_running_loop().time, self._limit
-        if limit and not limit.expired() and (when := limit.when()) is not None:
-            self._seconds_left = when - now()
-            limit.reschedule(None)
         self._waits += 1
+        self._pause_or_resume()
         try:
             yield
         finally:
             self._waits -= 1
-            if self._limit and not self._waits and self._seconds_left is not None:
-                self._limit.reschedule(now() + self._seconds_left)
+            self._pause_or_resume()
+
+    def _pause_or_resume(self) -> None:
+        if not (limit := self._limit) or limit.expired():
+            return
+        now, when = asyncio.get_running_loop().time(), limit.when()
+        if self._waits and when is not None:
+            self._seconds_left = when - now
+            limit.reschedule(None)
+        elif not self._waits and self._seconds_left is not None:
+            limit.reschedule(now + self._seconds_left)
+            self._seconds_left = None
 
     def _reason(self, needs_grant: bool) -> Halted | None:
         return self.stopped_by or (self.reasons.get(REVOKED) if needs_grant else None)

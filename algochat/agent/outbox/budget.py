@@ -10,7 +10,7 @@ neither a wrong clock nor a node's false time can free the budget.
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -96,6 +96,7 @@ class Budget:
         self._lag = 0.0  # of the chain's time behind the clock, when they were last compared
         self.genesis = runtime.chain.genesis
         self.limits = limits
+        self.kept_back: Callable[[], int] = int  # microalgos that only a job's cancel may use
 
     def spending(self, seconds: float = DAY_SECONDS) -> Spending:
         """All that has left the account, refunds included, in that period by either clock."""
@@ -155,9 +156,8 @@ class Budget:
         """Whether these fees could be reserved, and then they and all on their way once more."""
         if (total := self.limits.total) is None:
             return True
-        return bool(
-            self._db.value("SELECT counted + unsent_fees FROM spending_totals") + 2 * fees <= total
-        )
+        taken = self._db.value("SELECT counted + unsent_fees FROM spending_totals")
+        return bool(taken + self.kept_back() + 2 * fees <= total)
 
     def confirmed_through(self, round_: int) -> int:
         """The part of `committed` that had landed by that round."""
@@ -294,16 +294,18 @@ class Allowance:
         self._budget = budget
         self._limits = budget.limits
         self._spent = 0 if self._limits.total is None else budget.counted()
+        self._kept_back = 0 if self._limits.total is None else budget.kept_back()
         self._sponsored: Counter[str] = Counter()
         self._refunded: Counter[str] | None = None
 
-    def take(self, cost: int, fees: int, sponsor: str | None) -> None:
-        total = self._total()
-        if total is not None and self._spent + cost > total:
+    def take(self, cost: int, fees: int, sponsor: str | None, *, uses_kept: bool = False) -> None:
+        total, kept = self._total(), 0 if uses_kept else self._kept_back
+        if total is not None and self._spent + kept + cost > total:
+            besides = f", with {format_amount(kept)} kept for cancelling jobs" if kept else ""
             raise SendFailed(
                 "over_budget",
                 f"This costs {format_amount(cost)}, and {format_amount(self._spent)} of the daily "
-                f"{format_amount(total)} is spent",
+                f"{format_amount(total)} is spent{besides}",
                 "Raise the budget, or wait: it covers the last 24 hours",
             )
         if sponsor:

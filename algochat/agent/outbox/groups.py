@@ -45,6 +45,7 @@ class Outgoing:
     on_failure: Callable[[], None] | None = None  # called before anyone who waits is told
     alone: bool = False  # whether it must be the only send to its receiver in its round
     budgeted: bool = True
+    uses_kept: bool = False  # whether it may use what the budget keeps back
     sponsor: str | None = None
     lease: bytes = b""  # for the transfer that pays
     refund: Refund | None = None

@@ -346,7 +346,7 @@ class Outbox:
                 if outgoing.refund:
                     payer.take_refund(cost, outgoing.receiver, outgoing.refund)
                 elif outgoing.budgeted:
-                    payer.take(cost, outgoing.fees, outgoing.sponsor)
+                    payer.take(cost, outgoing.fees, outgoing.sponsor, uses_kept=outgoing.uses_kept)
                 balance.check(cost)
             except SendFailed as error:
                 self.refuse(outgoing, error)

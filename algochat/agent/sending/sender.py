@@ -47,6 +47,7 @@ class Options:
     timeout: float | None = None
     amount: int = 0  # microalgos paid with the message
     sponsor: str | None = None  # the peer whose share of the budget pays for this answer
+    uses_kept: bool = False  # so it may use what the budget keeps back for cancelling jobs
     psk_exempt: bool = False  # so it may go by channel where a pre-shared key is the rule
     # Whether the receiver's answers are heard though it is no contact. True gives it a new
     # allowance, False gives it one only if it has none that is running, and None gives it none.
@@ -385,6 +386,7 @@ def _outgoing(
         payload=encoded,
         kind=queued.payload.kind,
         sponsor=options.sponsor,
+        uses_kept=options.uses_kept,
         lease=options.refund.lease if options.refund else options.lease,
         refund=options.refund,
         deadline=queued.deadline,

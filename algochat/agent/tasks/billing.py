@@ -73,9 +73,10 @@ class Billing:
         offer, payer = job.task.offer if job.task else None, job.status_payer
         if job.terms and not job.action.control.has_started:
             return False  # it may yet be refunded in full
-        running = await self._runtime.read(self._jobs.running)
         try:
-            await self._outbox.afford_answer((fees + ANSWER_RESERVE) * max(running, 1), payer)
+            for sponsor in {None, payer}:  # a cap pays only for the answers of its own jobs
+                running = await self._runtime.read(partial(self._jobs.running, sponsor))
+                await self._outbox.afford_answer(fees + ANSWER_RESERVE * max(running, 1), sponsor)
         except SendFailed:
             return False
 

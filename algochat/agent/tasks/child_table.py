@@ -5,10 +5,12 @@ that request until the request is read back from the chain. Once its parent's ru
 *orphan*, and any process on the home cancels it.
 """
 
+import sqlite3
 import time
 
 from algochat.address import digest
 from algochat.agent.core.runtime import Runtime, Topic
+from algochat.chain.fees import MIN_FEE
 from algochat.wire.request import MAX_TIMEOUT_SECONDS, Ask
 
 ORPHANED = Topic("A job is to be cancelled, because the one that started it has ended")
@@ -23,15 +25,17 @@ class ChildTable:
         self._runtime = runtime
         self._db = runtime.db
 
-    def expect(self, request: Ask, parent: str, worker: int) -> Ask:
+    def expect(self, request: Ask, parent: str, worker: int, grant_expires: int) -> Ask:
         """Record a request that is about to be sent. Send the one that this returns."""
         now = int(time.time())
         never_landed = "DELETE FROM children WHERE job IS NULL AND time < ?"
         self._db.run(never_landed, now - MAX_TIMEOUT_SECONDS)
         insert = (
-            "INSERT OR IGNORE INTO children (request, parent, worker, time) VALUES (?, ?, ?, ?)"
+            "INSERT OR IGNORE INTO children (request, parent, worker, time, grant_expires)"
+            " VALUES (?, ?, ?, ?, ?)"
         )
-        while not self._db.run(insert, digest(request.encode()), parent, worker, now):
+        values = (parent, worker, now, grant_expires)
+        while not self._db.run(insert, digest(request.encode()), *values):
             request = request.model_copy(update={"deadline_ms": request.deadline_ms + 1})
         return request
 
@@ -43,10 +47,18 @@ class ChildTable:
             self._runtime.notify(ORPHANED)  # the parent may have ended meanwhile
         return parent
 
-    def of(self, parent: str) -> list[str]:
-        """The unfinished jobs that the parent's present run has started."""
-        query = "SELECT job FROM children WHERE parent = ? AND job NOT NULL AND cancel_at IS NULL"
-        return [job for (job,) in self._db.rows(query, parent)]
+    def waiting(self, parent: str) -> list[sqlite3.Row]:
+        """The jobs of the parent's present run that may be in review, each with `grant_expires`."""
+        query = (
+            "SELECT jobs.*, grant_expires FROM children JOIN jobs ON jobs.id = job"
+            " WHERE children.parent = ? AND cancel_at IS NULL AND state IN ('approval', 'question')"
+        )
+        return self._db.rows(query, parent)
+
+    def cancel_fees(self) -> int:
+        """What it would cost to cancel every child. The budget keeps that back."""
+        query = "SELECT count(*) FROM children WHERE job NOT NULL OR cancel_at IS NULL"
+        return MIN_FEE * int(self._db.value(query))
 
     def forget(self, job: str) -> None:
         self._db.run("DELETE FROM children WHERE job = ?", job)

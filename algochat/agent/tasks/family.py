@@ -59,7 +59,7 @@ class Family:
         ]
         return passing[0] if len(passing) == 1 else None
 
-    async def adopt(self, request: Ask, parent: Action, seconds: float) -> Ask:
+    async def adopt(self, request: Ask, parent: Action, grant: Grant | None, seconds: float) -> Ask:
         """Record a child before it is sent. Send the request that this returns."""
 
         def record() -> Ask:
@@ -68,8 +68,9 @@ class Family:
                     f"The job of {parent.task!r} has ended or was stopped, so it starts no other"
                 )
                 raise BadInput("parent_ended", message, "To outlive it, pass detach=True")
-            return self._jobs.children.expect(request, parent.id, worker)
+            return self._jobs.children.expect(request, parent.id, worker, expires)
 
+        expires = grant.links[-1].expires if grant else 0
         worker = await self._runtime.read(self._worker.number)
         request = await self._runtime.store(record, seconds)
         if parent.id not in self._followed:
@@ -97,7 +98,14 @@ class Family:
         self._followed.remove(parent.id)
 
     def _awaited(self, parent: Action) -> Waiting | None:
-        """Whom the first child that waits for approval is waiting for. It may have died."""
-        rows = filter(None, map(self._jobs.get, self._jobs.children.of(parent.id)))
-        waits = filter(None, (self._jobs.status(row).waiting for row in rows))
-        return next((waiting for waiting in waits if time.time() < waiting.deadline), None)
+        """Whom the first child that waits for approval is waiting for.
+
+        That is only the word of a worker, which may lie or die. So the wait ends at its deadline,
+        or when the child's grant expires. Without a grant there is nothing to approve.
+        """
+        for child in self._jobs.children.waiting(parent.id):
+            if waiting := self._jobs.status(child).waiting:
+                deadline = min(waiting.deadline, child["grant_expires"])
+                if time.time() < deadline:
+                    return waiting.model_copy(update={"deadline": deadline})
+        return None

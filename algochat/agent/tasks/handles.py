@@ -3,6 +3,7 @@
 import builtins
 import re
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.updates import Update, update_of
 from algochat.delegation.grant import Grant
-from algochat.errors import BadInput, Refused
+from algochat.errors import BadInput, Refused, Timeout
 from algochat.events import JobState
 from algochat.text import printable
 from algochat.time_limit import TimeLimit
@@ -65,6 +66,7 @@ class Job:
         self.paid_microalgos: int = row["amount"]
         self.refunded_microalgos = 0
         self.latest: Update = self._take_in(row)
+        self._shown = self.latest.question  # the last that the program can have seen
 
     def __repr__(self) -> str:
         return f"<Job {self.id[:8]} {self.task}: {self.state}>"
@@ -78,16 +80,31 @@ class Job:
         await self._parts.catch_up()
         return self._look()
 
-    async def updates(self) -> AsyncIterator[Update]:
-        """Where it stands now, and after each change, until it ends. The newest change wins."""
-        last = None
+    async def updates(self, *, timeout: float | None = None) -> AsyncIterator[Update]:
+        """Where it stands now, and after each change, until it ends. The newest change wins.
+
+        Raises Timeout if it has not ended within `timeout`. The job goes on.
+        """
+        seconds = None if timeout is None else check_timeout(timeout)
+        last, started = None, time.monotonic()
 
         def changed() -> Update | None:
             return None if self._look() == last else self.latest
 
         while not (last and last.is_final):
-            with self._parts.hurry():
-                last = await self._parts.runtime.until(changed, on=[topic_of(self.id)])
+            try:
+                with self._parts.hurry():
+                    last = await self._parts.runtime.until(
+                        changed,
+                        seconds,
+                        on=[topic_of(self.id)],
+                        started=started,
+                        awaited="end of the job",
+                        fix="Follow it again, or cancel it",
+                    )
+            except Timeout as late:
+                late.request, late.state = self.id, self.state
+                raise
             yield last
 
     async def result(
@@ -114,20 +131,21 @@ class Job:
     async def answer(self, text: str, *, question: str | None = None) -> None:
         """Answer its open question. Raises BadInput if that is not the one with this id.
 
-        With no id it is the one in `latest`, so that no answer goes to a question that is unseen.
+        With no id it is the one that this handle last showed, and never a question that is unseen.
         """
         self._require_caller("answer it")
         if not isinstance(text, str) or len(text.encode(errors="replace")) > MAX_QUESTION_BYTES:
             message = f"An answer is text of up to {MAX_QUESTION_BYTES:,} bytes"
             raise BadInput("bad_content", message, "Shorten it, or write it as text")
-        meant = question or self.latest.question
-        asked = (await self.refresh()).question
-        if asked is None or meant not in (None, asked):
+        meant = question or self._shown
+        await self._parts.catch_up()
+        asked = self._look(is_shown=False).question
+        if asked is None or meant != asked:
             message = f"That question is not open: the job's state is `{self.state}`"
-            raise BadInput("no_question", message, "Look at the job again")
+            raise BadInput("no_question", message, "Look at the job again, with `refresh`")
         reply = Reply(question=bytes.fromhex(asked), text=text.encode(errors="replace").decode())
         await self._parts.steering.reply(self._row(), reply)
-        self._look()
+        self._look(is_shown=False)
 
     async def cancel(self) -> None:
         """Ask its worker to stop it, and return once that is confirmed. It may still finish first.
@@ -156,8 +174,10 @@ class Job:
             return row
         raise BadInput("no_job", "The job has been deleted from this home", "List the jobs again")
 
-    def _look(self) -> Update:
+    def _look(self, *, is_shown: bool = True) -> Update:
         self.latest = self._take_in(self._row())
+        if is_shown:
+            self._shown = self.latest.question
         return self.latest
 
     def _take_in(self, row: sqlite3.Row) -> Update:

@@ -62,9 +62,9 @@ class PullQueue:
         self._calls: set[PulledCall] = set()
 
     @property
-    def idle(self) -> int:
-        """How many requests are the program's to take or to finish."""
-        return sum(call.is_open for call in self._calls)
+    def idle(self) -> set[str]:
+        """The ids of the jobs that are the program's to take or to finish."""
+        return {call.id for call in self._calls if call.is_open}
 
     async def offer(
         self, task: Task, action: Action, admitted: Postponed, deadline: float

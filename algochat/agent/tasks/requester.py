@@ -222,7 +222,7 @@ class Requester:
             trace=span.context,
         )
         if outgoing.parent and outgoing.task not in BUILT_IN:
-            request = await self._family.adopt(request, outgoing.parent, left)
+            request = await self._family.adopt(request, outgoing.parent, grant, left)
         payload = Payload(Kind.ASK, request.encode())
 
         def stored(id_: str) -> None:

@@ -78,8 +78,11 @@ class TaskServer:
         return not (full or self._draining)
 
     def _working(self) -> int:
-        at_work = sum(not job.awaits_reply for job in self._worker.active.values())
-        return at_work - self._reviews.idle - self._pulls.idle
+        pulled = self._pulls.idle
+        return sum(
+            not (job.awaits_reply or job.id in pulled or self._reviews.is_idle(job.action))
+            for job in self._worker.active.values()
+        )
 
     def _at_limit(self) -> list[str]:
         counts = Counter(job.caller for job in self._worker.active.values())

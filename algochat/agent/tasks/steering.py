@@ -6,33 +6,51 @@ import time
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
 from algochat.agent.core.cursors import ReadOwn
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.discovery.cards import Cards
-from algochat.agent.sending.sender import Sender
+from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.sending.sender import PLAIN, Options, Sender
 from algochat.agent.tasks.child_table import ORPHANED
 from algochat.agent.tasks.lifecycle import FINAL
 from algochat.agent.tasks.table import JobTable
-from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, StoreUnavailable, Timeout
+from algochat.errors import (
+    AlgoChatError,
+    BadInput,
+    NodeUnavailable,
+    SendFailed,
+    StoreUnavailable,
+    Timeout,
+)
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import JOBS_PROTOCOL, Notice, Reply
 
 RETRY_SECONDS = 30  # before an orphan's cancel is tried again, by any process
+_CANCEL = Notice(cancel=True)
 
 
 class Steering:
     """Cancels jobs and replies to their questions, for the program and for parents that ended."""
 
     def __init__(
-        self, runtime: Runtime, cards: Cards, sender: Sender, jobs: JobTable, read_own: ReadOwn
+        self,
+        runtime: Runtime,
+        cards: Cards,
+        outbox_table: OutboxTable,
+        sender: Sender,
+        jobs: JobTable,
+        read_own: ReadOwn,
     ) -> None:
         self._runtime = runtime
         self._cards = cards
+        self._outbox_table = outbox_table
         self._sender = sender
         self._jobs = jobs
         self._read_own = read_own
         self._cancelling: set[str] = set()
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()  # to cancel each job
 
     @property
     def busy(self) -> bool:
@@ -40,15 +58,29 @@ class Steering:
 
     async def cancel(self, job: sqlite3.Row) -> None:
         """Ask a job's worker to stop, unless that is needless. Raises BadInput or SendFailed."""
+        async with self._turns.setdefault(job["id"], asyncio.Lock()):
+            if (now := self._jobs.get(job["id"])) and self._needs_cancel(now):
+                await self._check_reads_cancels(now)
+                await self._tell(job, _CANCEL, Options(uses_kept=bool(job["parent"])))
+
+    def _needs_cancel(self, job: sqlite3.Row) -> bool:
+        """Raises SendFailed while an earlier one, from any process on the home, is unsettled."""
         if job["state"] in FINAL or job["cancel_asked"]:
-            return
+            return False
+        for payload, is_sent in self._outbox_table.on_the_way_to(job["peer"]):
+            if (payload.reply_to, payload.body) == (job["id"], _CANCEL.encode()):
+                if is_sent:
+                    return False
+                raise SendFailed("outcome_unknown", "Its cancel is not confirmed yet", "Wait")
+        return True
+
+    async def _check_reads_cancels(self, job: sqlite3.Row) -> None:
         # A worker that has sent a status reads cancels, even if its card is out of date.
         has_started = self._jobs.status(job).started
         if not (has_started or await self._cards.speaks(job["peer"], JOBS_PROTOCOL)):
             message = f"{job['peer']} runs an older release, which cannot cancel a job"
             fix = "Have its owner upgrade it. Revoking the grant stops a task at its next check"
             raise BadInput("old_peer", message, fix)
-        await self._tell(job, Notice(cancel=True))
 
     async def reply(self, job: sqlite3.Row, reply: Reply) -> None:
         await self._tell(job, Notice(reply=reply))
@@ -84,9 +116,9 @@ class Steering:
             self._cancelling.remove(id_)
             self._runtime.notify(WORK_DONE)
 
-    async def _tell(self, job: sqlite3.Row, notice: Notice) -> None:
+    async def _tell(self, job: sqlite3.Row, notice: Notice, options: Options = PLAIN) -> None:
         sent = await self._sender.send(
-            job["peer"], Payload(Kind.NOTICE, notice.encode(), job["id"])
+            job["peer"], Payload(Kind.NOTICE, notice.encode(), job["id"]), options
         )
         with suppress(NodeUnavailable, StoreUnavailable):  # it is sent, and will be read later
             await self._read_own(sent.round)

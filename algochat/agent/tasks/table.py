@@ -183,8 +183,9 @@ class JobTable:
             return
         if (question := status.question) and self.reply(id_, question.id) is not None:
             status = status.model_copy(update={"question": None})
-        elif question:
-            self._db.run("INSERT OR IGNORE INTO questions VALUES (?, ?, NULL)", id_, question.id)
+        elif question:  # which takes the place of any that went unanswered
+            self._db.run("DELETE FROM questions WHERE job = ? AND reply IS NULL", id_)
+            self._db.run("INSERT INTO questions VALUES (?, ?, NULL)", id_, question.id)
         self._db.run("UPDATE jobs SET status = ? WHERE id = ?", self._db.seal(status.encode()), id_)
         for step in lifecycle.steps_to(status):
             self.advance(id_, step)
@@ -266,10 +267,10 @@ class JobTable:
     def has_started(self, id_: str) -> bool:
         return bool(self._db.value("SELECT starts FROM jobs WHERE id = ?", id_))
 
-    def running(self) -> int:
-        """How many tasks on this home have started, and have no answer yet."""
+    def running(self, sponsor: str | None = None) -> int:
+        """How many tasks on this home, or of a contact or root, have started and have no answer."""
         query = "SELECT count(*) FROM jobs WHERE is_taken AND starts AND answer IS NULL"
-        return int(self._db.value(query))
+        return int(self._db.value(f"{query} AND coalesce(?, peer) IN (peer, root)", sponsor))
 
     def answer(self, id_: str, answer: Answer) -> None:
         """End a job, and keep its answer until that has been sent."""

@@ -9,6 +9,9 @@ CREATE INDEX jobs_unfinished ON jobs (role, message)
     WHERE task NOT IN ('algochat.tasks', 'algochat.receipts')
     AND state IN ('sent', 'accepted', 'approval', 'running', 'question');
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
+-- Filing its notices again gives a job that waits for approval its status.
+UPDATE messages SET state = 'unfiled' WHERE state = 'done' AND kind = 'notice'
+    AND reply_to IN (SELECT id FROM jobs WHERE role = 'asked' AND state = 'approval');
 
 -- The questions of jobs that have not ended.
 CREATE TABLE questions (
@@ -24,6 +27,7 @@ CREATE TABLE children (
     parent TEXT NOT NULL, -- the id of a job, or of a call of `perform`
     worker INTEGER, -- the number of the lock that the parent's process holds, while the parent runs
     time INTEGER NOT NULL,
+    grant_expires INTEGER NOT NULL, -- or 0, if it goes under none
     job TEXT, -- once it has been read from the chain
     cancel_at INTEGER -- when next to try to cancel it
 ) WITHOUT ROWID;
