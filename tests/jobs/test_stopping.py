@@ -1,10 +1,11 @@
 """Cancelling a job, and revoking its grant."""
 
 import asyncio
+import threading
 
 import pytest
 
-from algochat import BadInput, Call, Refused, Rule, TaskFailed
+from algochat import Agent, BadInput, Call, Identity, Refused, Rule, TaskFailed
 from algochat.agent.grants import checks
 from algochat.events import ReviewWithdrawn
 from tests.jobs.crew import Nothing, record, restart, seen
@@ -222,3 +223,84 @@ async def test_a_revocation_that_was_read_before_a_job_was_watched_stops_it(crew
     await crew.ada.revoke(crew.grant)
     for job in (watched, fresh):
         await seen(job, "cancelled", code="revoked")
+
+
+@pytest.mark.parametrize("code", ["cancelled", "revoked"])
+async def test_a_review_that_the_caller_carries_is_withdrawn_too(crew, code):
+    no_agent = Identity.generate().address
+    crew.worker.set_policy([Rule(scope="build", action="review", approvers=[no_agent])])
+    job, other = await crew.start(), crew.ada.grant(crew.lead.address, ["build", "test"])
+    await seen(job, "approval")
+    [review] = await crew.lead.reviews()
+    await seen(await crew.lead.start(crew.worker.address, "build", grant=other), "approval")
+    await (job.cancel() if code == "cancelled" else crew.ada.revoke(crew.grant))
+    await seen(job, "cancelled")
+    [left] = await crew.lead.reviews()
+    assert left.id != review.id
+
+
+async def test_a_thread_that_cannot_be_stopped_is_recorded_as_done(crew):
+    go_on = threading.Event()
+
+    @crew.worker.task(name="build", scope="build")
+    def build() -> str:
+        go_on.wait(30)
+        return "built"
+
+    await seen(job := await crew.start(), "running")
+    await job.cancel()
+    await seen(await crew.worker.jobs.get(job.id), cancel_asked=True)
+    await asyncio.sleep(0.2)
+    go_on.set()
+    assert await job.result(timeout=30) == "built"
+    assert record(crew.worker) == [ALLOWED, ("done", "despite_cancel")]
+
+
+@pytest.mark.parametrize("code", ["cancelled", "revoked"])
+async def test_a_repeatable_task_that_is_stopped_while_its_worker_is_away_stays_so(crew, code):
+    crew.serve(crew.gate.work, repeatable=True)
+    await seen(job := await crew.start(), "running")
+    await crew.worker.__aexit__()
+    await (job.cancel() if code == "cancelled" else crew.ada.revoke(crew.grant))
+    await crew.worker.__aenter__()
+    await seen(job, "cancelled", code=code)
+    assert crew.gate.log == ["started", "stopped"]
+    assert record(crew.worker) == [ALLOWED, ("interrupted", code)]
+
+
+@pytest.mark.parametrize("code", ["cancelled", "revoked"])
+async def test_a_job_that_is_approved_and_stopped_while_its_worker_is_away_never_starts(crew, code):
+    require_approval(crew)
+    await seen(job := await crew.start(), "approval")
+    await crew.worker.idle()
+    await crew.worker.__aexit__()
+    await crew.ada.approve(*await crew.ada.reviews())
+    await (job.cancel() if code == "cancelled" else crew.ada.revoke(crew.grant))
+    await crew.worker.__aenter__()
+    await seen(job, code=code)
+    assert (crew.gate.log, record(crew.worker)[-1]) == ([], ("refused", code))
+
+
+async def test_a_restored_worker_does_not_repeat_a_job_that_was_cancelled(network, crew, tmp_path):
+    crew.serve(crew.gate.work, repeatable=True)
+    await seen(job := await crew.start(), "running")
+    await crew.worker.__aexit__()
+    await job.cancel()
+    new = Agent("worker", network=network, identity=crew.worker.identity, home=tmp_path)
+    new.add_task("build", Nothing, crew.gate.work, scope="build", repeatable=True)
+    async with new:
+        new.trust_root(crew.ada.address)
+        with pytest.raises(TaskFailed, match=r"may have started|may be partly done"):
+            await job.result(timeout=30)
+    assert crew.gate.log == ["started", "stopped"]
+
+
+async def test_a_task_that_must_finish_can_spend_nothing_more_once_revoked(crew):
+    crew.serve(crew.gate.work, must_finish=True)
+    await seen(job := await crew.start(), "running")
+    await crew.ada.revoke(crew.grant)
+    with raises(Refused, "revoked"):
+        await crew.gate.call.spend(1)
+    crew.gate.open.set()
+    assert await job.result(timeout=30) == "built"
+    assert record(crew.worker)[-1] == ("done", "despite_revocation")

@@ -211,6 +211,16 @@ class Reviews:
         """Withdraw a review, if this is the receiver that sent it. Call this in a transaction."""
         self._mark_withdrawn("id = ? AND source = ?", review_id.hex(), sender)
 
+    def take_back_all(self, job: str, worker: str) -> None:
+        """Withdraw the reviews of a job that this agent asked for. Call this in a transaction.
+
+        A worker tells only the approvers, and a caller may carry a review to one who has no agent.
+        """
+        query = f"SELECT review FROM reviews WHERE source = ? AND deadline > ? AND {_IS_OPEN}"
+        for (sealed,) in self._db.rows(query, worker, time.time()):
+            if (review := self._load(sealed)).request == job:
+                self.take_back(bytes.fromhex(review.id), worker)
+
     def count(self, approval: Approval) -> None:
         """Take an answer to one of this agent's own reviews. Raises BadData."""
         query = f"SELECT review FROM reviews WHERE id = ? AND request NOT NULL AND {_IS_OPEN}"

@@ -10,14 +10,14 @@ from algochat.agent.core.runtime import log
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.checks import Checks
-from algochat.agent.grants.control import Halted
+from algochat.agent.grants.control import REVOKED, Halted
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
 from algochat.agent.tasks.catalog import Catalog
 from algochat.agent.tasks.job import ServedJob
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.table import JobTable
-from algochat.errors import AlgoChatError, TaskFailed
+from algochat.errors import AlgoChatError, Refused, TaskFailed
 from algochat.wire.request import BUILT_IN, INQUIRE, Answer
 
 PATIENCE_SECONDS = 3600  # after its deadline, in which a caller may still wait for an answer
@@ -56,6 +56,8 @@ class Endings:
         """End a job that was refused, or could not be dealt with."""
         action = job.action
         self._reviews.withdraw(job.id)
+        if job.has_started and isinstance(error, Refused) and error.code == REVOKED:
+            error = Halted(REVOKED, error.message, error.fix, link=error.link)  # before a rerun
         if job.has_started and isinstance(error, Halted):
             return self.conclude(job, answers.failed(error))
         if job.has_started:

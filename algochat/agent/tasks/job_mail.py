@@ -166,6 +166,8 @@ class JobMail:
         if not is_from_caller:
             if is_answer or job["role"] == "asked":  # a worker knows better than its own notices
                 self._jobs.advance_by(job["id"], said)
+            if said.failure and (job["role"], job["state"]) == ("asked", "approval"):
+                self._reviews.take_back_all(job["id"], job["peer"])
         elif isinstance(said, Notice):
             if said.reply:
                 self._jobs.keep_reply(job, said.reply)
