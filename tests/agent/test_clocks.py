@@ -18,7 +18,7 @@ from council import Council, LocalSeat
 from tests.council.minds import Fixed
 from tests.delegation.team import Team, code, send_ask, serve_edits
 from tests.peers.clients import Client
-from tests.support import raises, sent_by
+from tests.support import note_limit, raises, sent_by
 
 pytestmark = pytest.mark.localnet_only("a moved clock")
 
@@ -151,7 +151,8 @@ async def test_the_week_of_talk_with_a_classic_client_goes_by_one_clock(
     await alice.history()
     await asyncio.sleep(0.5)
     await alice.idle()
-    assert len(await sent_by(network, alice)) - before == 2 * renewals
+    notes = 4 if await note_limit(network) > 1024 else 2
+    assert len(await sent_by(network, alice)) - before == notes * renewals
 
 
 async def test_an_honest_council_passes_on_a_chain_that_was_moved_on(network, start):

@@ -183,6 +183,7 @@ def test_a_card_with_public_tasks():
     identity, case = Identity.from_seed(raw(OURS["seed"])), OURS["card"]
     tasks = tuple(Offer(**task) for task in case["tasks"])
     card = make_card(identity, 1, case["name"], case["description"], tuple(case["skills"]), tasks)
+    card = card.model_copy(update={"protocols": ("classic/1", "channel/1", "room/1", "task/1")})
     assert [note.hex() for note in card.notes(1024)] == case["notes"]
     assert Card.decode(pieces.join(CARD_PREFIX, list(map(raw, case["notes"])))) == card
     assert card.listing_note().hex() == case["listing"]
