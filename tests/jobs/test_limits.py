@@ -190,3 +190,19 @@ async def test_following_a_job_that_is_ignored_can_be_limited(crew):
     with pytest.raises(Timeout) as late:
         await anext(updates)
     assert (late.value.request, late.value.state) == (job.id, "sent")
+
+
+async def test_a_child_that_could_not_be_sent_keeps_nothing_back(start, prompt):
+    lead = await start("lead", budget="0.05 ALGO")
+    crew = Crew(await start("ada"), lead, await start("worker"))
+    crew.worker.add_task("sell", Nothing, crew.gate.work, public=True, price="1 ALGO")
+    await crew.worker.idle()
+
+    @lead.task(scope="plan")
+    async def plan() -> None:
+        for _ in range(50):
+            with raises(SendFailed, "over_budget"):
+                await lead.start(crew.worker.address, "sell", max_price="2 ALGO")
+        await lead.send(crew.worker.address, "That is too dear")
+
+    await crew.ada.ask(lead.address, "plan", timeout=30)

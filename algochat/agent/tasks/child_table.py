@@ -63,6 +63,10 @@ class ChildTable:
     def forget(self, job: str) -> None:
         self._db.run("DELETE FROM children WHERE job = ?", job)
 
+    def not_sent(self, request: Ask) -> None:
+        """Keep nothing back for a request that failed, and cancel it if it lands after all."""
+        self._orphan("request = ?", digest(request.encode()))
+
     def parent_ended(self, parent: str) -> None:
         self._orphan("parent = ?", parent)
 

@@ -5,8 +5,8 @@ worked on anywhere, so its children are the requests that go under the grant tha
 """
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 
@@ -15,8 +15,8 @@ from algochat.agent.grants.action import Action, topic_of
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.worker import Worker
 from algochat.delegation.grant import Grant
-from algochat.errors import BadInput, Timeout
-from algochat.wire.request import Ask, Waiting
+from algochat.errors import AlgoChatError, BadInput, Timeout
+from algochat.wire.request import BUILT_IN, Ask, Waiting
 
 _parents = ContextVar[Mapping[str, Action] | None]("parents", default=None)  # by agent's address
 
@@ -59,8 +59,14 @@ class Family:
         ]
         return passing[0] if len(passing) == 1 else None
 
-    async def adopt(self, request: Ask, parent: Action, grant: Grant | None, seconds: float) -> Ask:
-        """Record a child before it is sent. Send the request that this returns."""
+    @asynccontextmanager
+    async def adopting(
+        self, request: Ask, parent: Action | None, grant: Grant | None, seconds: float
+    ) -> AsyncIterator[Ask]:
+        """Record a child before it is sent. In the block, send the request that this gives."""
+        if parent is None or request.task in BUILT_IN:
+            yield request
+            return
 
         def record() -> Ask:
             if parent.control.is_over:
@@ -76,7 +82,13 @@ class Family:
         if parent.id not in self._followed:
             self._followed.add(parent.id)
             self._runtime.spawn(self._follow(parent))
-        return request
+        try:
+            yield request
+        except AlgoChatError as error:
+            if error.code != "outcome_unknown":
+                with suppress(AlgoChatError):  # the parent's end does the same
+                    await self._runtime.store(partial(self._jobs.children.not_sent, request), 1)
+            raise
 
     async def _follow(self, parent: Action) -> None:
         """Show the children's waits on their parent, and give them up as soon as it is over."""

@@ -221,18 +221,17 @@ class Requester:
             version=1 if outgoing.task in BUILT_IN else JOBS_VERSION,
             trace=span.context,
         )
-        if outgoing.parent and outgoing.task not in BUILT_IN:
-            request = await self._family.adopt(request, outgoing.parent, grant, left)
-        payload = Payload(Kind.ASK, request.encode())
 
         def stored(id_: str) -> None:
             if outgoing.on_sent and outgoing.task not in BUILT_IN:
                 outgoing.on_sent(id_, amount)
 
         try:
-            with self._replies.paying(outgoing.to, amount, arguments) as lease:
-                options = Options(timeout=left, amount=amount, lease=lease, on_stored=stored)
-                sent = await self._sender.send(outgoing.to, payload, options)
+            async with self._family.adopting(request, outgoing.parent, grant, left) as request:
+                payload = Payload(Kind.ASK, request.encode())
+                with self._replies.paying(outgoing.to, amount, arguments) as lease:
+                    options = Options(timeout=left, amount=amount, lease=lease, on_stored=stored)
+                    sent = await self._sender.send(outgoing.to, payload, options)
         except SendFailed as error:
             cause = NodeUnavailable("node_unreachable", error.message, error.fix)
             if error.code == "not_sent":
