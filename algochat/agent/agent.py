@@ -279,7 +279,7 @@ class Agent:
         self._change(who, lambda services, address: services.contacts.remove(address))
 
     def block(self, who: str) -> None:
-        """Drop its requests and all that it sends from now on, and refuse to write to it."""
+        """Stop its jobs, drop its requests and all that it sends, and refuse to write to it."""
         self._change(who, lambda services, address: services.trust.block(address))
 
     def unblock(self, who: str) -> None:
@@ -876,7 +876,7 @@ class Agent:
         self._now_or_on_entry(lambda services: services.contacts.trust_root(*root))
 
     def distrust_root(self, address: str) -> None:
-        """End all of its grants here, for work in progress too, at its next `require`."""
+        """End all of its grants here, and stop the work under them as a revocation would."""
         root = parse_address(address)
         self._now_or_on_entry(lambda services: services.contacts.distrust_root(root))
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from algochat.agent.core.clock import Clock
 from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.grants.action import Action
+from algochat.agent.grants.control import REVOKED, Halted
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.delegation.check import Roots, check, check_scopes, decode, was_granted
@@ -118,6 +120,15 @@ class Authority:
             raise _cannot_check(error) from None
         if self._signers.was_rekeyed(caller):
             raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
+
+    def disowned(self, action: Action) -> Halted | None:
+        """Why an action must stop, if its caller is blocked or the root it went by is removed."""
+        root = action.grant.root if action.grant else action.caller
+        if self._contacts.is_blocked(action.caller):
+            return Halted(REVOKED, "The receiver has blocked the caller", "Talk to its owner")
+        if action.verified and not self._contacts.is_root(root):
+            return Halted(REVOKED, f"The receiver no longer trusts {root}", "Talk to its owner")
+        return None
 
     def sponsor(self, caller: str, grant: Grant | None) -> Sponsor | None:
         """Who is charged for answering this caller. A copy of another's grant earns nothing."""

@@ -18,6 +18,7 @@ from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.control import Halted
 from algochat.agent.grants.policies import Policies
 from algochat.agent.grants.revocation_watch import RevocationWatch
+from algochat.agent.peers.contacts import CONTACTS_CHANGED
 from algochat.delegation.approval import Quorum
 from algochat.delegation.policy import DEFAULT_REVIEW_SECONDS
 from algochat.delegation.scope import is_scope
@@ -139,6 +140,8 @@ class Checks:
             message = "The caller is working for someone else, and has no grant from them"
             raise Refused("no_grant", message, "Ask with `call.passed`, or another grant")
         await self._authority.check(action.caller, action.grant, scopes, at_least=action.round)
+        if reason := self._authority.disowned(action):
+            raise reason
         action.verified = True
         action.control.on_change()
         self._policies.reviews(scopes)
@@ -151,13 +154,15 @@ class Checks:
 
     @contextmanager
     def watching(self, action: Action) -> Iterator[None]:
-        """Stop an action if its grant is revoked during this block."""
+        """Stop an action if its grant is revoked, or its caller disowned, during this block."""
         action.control.on_change = partial(self._runtime.notify, topic_of(action.id))
-        watch = self._runtime.spawn(self._stop_if_revoked(action))
+        watches = self._stop_if_revoked(action), self._stop_if_disowned(action)
+        tasks = list(map(self._runtime.spawn, watches))
         try:
             yield
         finally:
-            watch.cancel()
+            for task in tasks:
+                task.cancel()
 
     @asynccontextmanager
     async def attending(self, action: Action) -> AsyncIterator[None]:
@@ -167,6 +172,10 @@ class Checks:
                 yield
         finally:
             await self._reviews.withdraw_soon(action)
+
+    async def _stop_if_disowned(self, action: Action) -> None:
+        reason = partial(self._authority.disowned, action)
+        action.control.stop(await self._runtime.until(reason, on=[CONTACTS_CHANGED]))
 
     async def _stop_if_revoked(self, action: Action) -> None:
         def stop(link: int) -> None:

@@ -13,7 +13,7 @@ from algochat.store.keystore import is_name
 EXPECTED_MESSAGES = 100
 EXPECTED_SECONDS = 24 * 3600
 
-CONTACTS_CHANGED = Topic("A contact has been added or blocked")
+CONTACTS_CHANGED = Topic("A contact has been added or blocked, or a root removed")
 
 # Sets of addresses, for other tables' queries. A contact that is blocked stays in CONTACTS.
 CONTACTS = "(SELECT address FROM contacts)"
@@ -144,6 +144,7 @@ class Contacts:
 
     def distrust_root(self, address: str) -> None:
         self._db.run("DELETE FROM roots WHERE address = ?", address)
+        self._runtime.notify(CONTACTS_CHANGED)
 
     def roots(self) -> dict[str, tuple[str, ...] | None]:
         """Each root, and the scopes that it is limited to, if it is."""
