@@ -235,7 +235,9 @@ CREATE TABLE jobs (
     status BLOB,
     cancel_asked INTEGER NOT NULL DEFAULT 0,
     parent TEXT,
-    status_fees INTEGER NOT NULL DEFAULT 0
+    status_fees INTEGER NOT NULL DEFAULT 0,
+    -- `seen_running` is when another home last said that it was running the job.
+    seen_running INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX jobs_by_parent ON jobs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX jobs_listed ON jobs (role, message)

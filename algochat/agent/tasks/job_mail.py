@@ -166,6 +166,8 @@ class JobMail:
         if not is_from_caller:
             if is_answer or job["role"] == "asked":  # a worker knows better than its own notices
                 self._jobs.advance_by(job["id"], said)
+            elif isinstance(said, Notice) and said.status and said.status.started:
+                self._jobs.see_running(job["id"], int(self._clock.made_by(reply["time"])))
             if said.failure and (job["role"], job["state"]) == ("asked", "approval"):
                 self._reviews.take_back_all(job["id"], job["peer"])
         elif isinstance(said, Notice):

@@ -30,7 +30,7 @@ from algochat.wire.request import BUILT_IN, INQUIRE, Answer, Ask, Notice, Reply,
 
 JOB_WAITING = Topic("A job waits for a worker")
 
-TWIN_SECONDS = 1800  # after a request came, in which another home may still answer it
+TWIN_SECONDS = 1800  # after a request or its last status, in which another home may answer it
 LAST_SECONDS = 10  # before its deadline: time for an answer to be confirmed and read
 
 # Both are spelled as the indexes spell them.
@@ -58,6 +58,8 @@ _IS_LEFT_TO_TWIN = f"""
     amount >= {MIN_FEE} AND round <= :doubt AND :now < min(time, deadline) + {TWIN_SECONDS}
     AND (deadline <= :now OR :now < deadline - {LAST_SECONDS}
         AND task NOT IN (SELECT value FROM json_each(:repeatable)))
+    OR :now < seen_running + {TWIN_SECONDS} AND NOT cancel_asked
+        AND task NOT IN (SELECT value FROM json_each(:repeatable))
 """
 _ORPHAN_DUE = f"iif(answer IS NOT NULL, 0, max(deadline, {latest_deadline('jobs.id')}))"
 _NEXT = f"""
@@ -230,6 +232,11 @@ class JobTable:
         return rows
 
     # Serving
+
+    def see_running(self, id_: str, when: int) -> None:
+        """Record a status in this key's name. If no worker here has the job, another home does."""
+        update = "UPDATE jobs SET seen_running = max(seen_running, ?) WHERE id = ?"
+        self._db.run(f"{update} AND {_IS_UNTAKEN}", when, id_)
 
     def next_for(
         self, tasks: Mapping[str, Task], busy: list[str], now: float, caught_up: int, doubt: int

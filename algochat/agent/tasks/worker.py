@@ -10,7 +10,8 @@ paid requests that are past their deadline, to refund them.
 
 A request in doubt may be running in another home. If it was paid for, a refund from this one would
 give the work away. So a paid one is left for a while, except in the last seconds that its caller
-waits.
+waits. Any job that the other home has said it is running is left for a while after that word,
+unless its caller cancels it.
 """
 
 import asyncio

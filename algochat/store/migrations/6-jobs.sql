@@ -3,6 +3,8 @@ ALTER TABLE jobs ADD COLUMN status BLOB;
 ALTER TABLE jobs ADD COLUMN cancel_asked INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD COLUMN parent TEXT;
 ALTER TABLE jobs ADD COLUMN status_fees INTEGER NOT NULL DEFAULT 0;
+-- `seen_running` is when another home last said that it was running the job.
+ALTER TABLE jobs ADD COLUMN seen_running INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_listed ON jobs (role, message)
     WHERE task NOT IN ('algochat.tasks', 'algochat.receipts');
 CREATE INDEX jobs_unfinished ON jobs (role, message)
