@@ -6,10 +6,12 @@ import signal
 import pytest
 
 from algochat import Call, File, Rule
+from algochat.wire.payload import Kind, Payload
+from algochat.wire.request import Answer, Failure
 from tests.cli.conftest import here, home
 from tests.cli.shell import Piped, Terminal, piped
 from tests.jobs.crew import Nothing, seen
-from tests.support import Relay, sent_by
+from tests.support import Relay, send_raw, sent_by
 
 __all__ = ["here", "home"]
 pytestmark = pytest.mark.usefixtures("here")
@@ -291,3 +293,16 @@ async def test_with_no_node_jobs_are_shown_as_they_last_stood(crew, network, hom
     (other := home / "networks" / ("0" * 64)).mkdir()
     (other / f"{crew.lead.address}.db").touch()
     assert (await run(f"job list {down}")).status == 4  # nothing says which network is meant
+
+
+async def test_a_workers_error_cannot_steer_the_terminal(network, crew):
+    await crew.worker.__aexit__()
+    job = await crew.start()
+    text = f"{HOSTILE}\n\x9b2J\u202e\x07"
+    answer = Answer(failure=Failure(refused=False, code=text, message=text, fix=text))
+    await send_raw(network, crew.worker, crew.lead, Payload(Kind.ANSWER, answer.encode(), job.id))
+    for command in ("wait", "show"):
+        shown = await piped(*words(f"job {command} {job.id}"))
+        assert r"x1b[2J" in (printed := shown.out + shown.err)
+        assert all(line.isprintable() for line in printed.split("\n"))
+        assert "\nerror: pay me" not in printed
