@@ -37,7 +37,7 @@ from algochat.agent.tasks.declaration import TaskOptions, check_name
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.function import Described, Function, make_task
 from algochat.agent.tasks.handles import Job, JobParts, Jobs
-from algochat.agent.tasks.requester import Arguments, OnSent, OutgoingRequest, encode_arguments
+from algochat.agent.tasks.outgoing import Arguments, OnSent, OutgoingRequest, encode_arguments
 from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
 from algochat.chain.dispenser import top_up

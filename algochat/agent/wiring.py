@@ -96,6 +96,7 @@ from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_checks import TaskChecks
 from algochat.agent.tasks.task_list import TaskLister
+from algochat.agent.tasks.waiter import Waiter
 from algochat.agent.tasks.witness import Witness
 from algochat.agent.tasks.worker import Worker
 from algochat.chain.connection import Chain
@@ -258,17 +259,27 @@ class Services:
             runtime, homes, messages, clock, reviews, catalog, jobs, quota
         )
         self.family = family = Family(runtime, jobs, worker)
+        waiter = Waiter(runtime, messages, outbox_table, clock, jobs)
         requester = Requester(
-            runtime, messages, outbox_table, sender, replies, clock, grants, jobs, family, cards
+            runtime, messages, outbox_table, sender, replies, clock, grants, family, cards, waiter
         )
         self.client = TaskClient(
-            runtime, contacts, cards, authority, grants, jobs, self.job_mail, requester, catch_up
+            runtime,
+            contacts,
+            cards,
+            authority,
+            grants,
+            jobs,
+            self.job_mail,
+            requester,
+            waiter,
+            catch_up,
         )
         self._steering = Steering(runtime, cards, outbox_table, sender, jobs, read_own)
         trail = Trail(runtime, contacts, signers, messages)
         inquirer = Inquirer(runtime, contacts, signers, cards, grants, trail, requester, catch_up)
         self.job_parts = partial(
-            JobParts, runtime, messages, jobs, requester, self._steering, inquirer, catch_up
+            JobParts, runtime, messages, jobs, waiter, self._steering, inquirer, catch_up
         )
         billing = Billing(runtime, budget, outbox, jobs)
         task_checks = TaskChecks(contacts, authority, checks, catalog)

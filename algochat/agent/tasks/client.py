@@ -25,8 +25,10 @@ from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.declaration import cost
 from algochat.agent.tasks.deputy import NAME_A_GRANT
 from algochat.agent.tasks.job_mail import JobMail
-from algochat.agent.tasks.requester import OutgoingRequest, Requester, check_timeout
+from algochat.agent.tasks.outgoing import OutgoingRequest, check_timeout
+from algochat.agent.tasks.requester import Requester
 from algochat.agent.tasks.table import JobTable
+from algochat.agent.tasks.waiter import Waiter
 from algochat.delegation.grant import Grant
 from algochat.delegation.scope import Template, uncovered
 from algochat.errors import (
@@ -64,6 +66,7 @@ class TaskClient:
         jobs: JobTable,
         job_mail: JobMail,
         requester: Requester,
+        waiter: Waiter,
         catch_up: CatchUp,
     ) -> None:
         self._runtime = runtime
@@ -75,6 +78,7 @@ class TaskClient:
         self._jobs = jobs
         self._job_mail = job_mail
         self._requester = requester
+        self._waiter = waiter
         self._catch_up = catch_up
 
     async def ask(
@@ -108,10 +112,10 @@ class TaskClient:
                 await self._catch_up()
         except Timeout as late:
             with suppress(BadInput, Timeout):  # the store may have the answer already
-                return await self._requester.wait(request, limit)
+                return await self._waiter.wait(request, limit)
             late.request = request.strip()
             raise
-        return await self._requester.wait(request, limit)
+        return await self._waiter.wait(request, limit)
 
     async def _ask_without_rights(self, outgoing: OutgoingRequest) -> Answer:
         """Ask as a deputy, with no grant. If one is needed, the error says how to name it."""

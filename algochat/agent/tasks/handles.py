@@ -16,10 +16,11 @@ from algochat.agent.grants.action import topic_of
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.tasks.answers import typed_result
 from algochat.agent.tasks.inquirer import Inquirer, Report
-from algochat.agent.tasks.requester import Requester, check_timeout
+from algochat.agent.tasks.outgoing import check_timeout
 from algochat.agent.tasks.steering import Steering
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.updates import Update, update_of
+from algochat.agent.tasks.waiter import Waiter
 from algochat.delegation.grant import Grant
 from algochat.errors import BadInput, Refused, Timeout
 from algochat.events import JobState
@@ -40,7 +41,7 @@ class JobParts:
     runtime: Runtime
     messages: MessageTable
     jobs: JobTable
-    requester: Requester
+    waiter: Waiter
     steering: Steering
     inquirer: Inquirer
     catch_up: CatchUp
@@ -119,7 +120,7 @@ class Job:
         limit = TimeLimit(MAX_TIMEOUT_SECONDS if timeout is None else check_timeout(timeout))
         try:
             with self._parts.hurry():
-                answer = await self._parts.requester.wait(self.id, limit, wait_for_approval)
+                answer = await self._parts.waiter.wait(self.id, limit, wait_for_approval)
         except TimeoutError:
             self._look()
             raise
@@ -224,7 +225,7 @@ class Jobs:
         await self._parts.catch_up()
         if re.fullmatch("[A-Z2-7]{52}", whole := str(id).strip().upper()):
             with suppress(BadInput):
-                await self._parts.requester.confirmed(whole, TimeLimit(_CONFIRM_SECONDS))
+                await self._parts.waiter.confirmed(whole, TimeLimit(_CONFIRM_SECONDS))
         return Job(self._parts, self._find(id))
 
     async def reports(
@@ -249,7 +250,7 @@ class Jobs:
 
     def _find(self, given: str) -> sqlite3.Row:
         start = str(given).strip().upper()
-        if re.fullmatch("[A-Z2-7]{1,52}", start) and (row := self._parts.requester.find(start)):
+        if re.fullmatch("[A-Z2-7]{1,52}", start) and (row := self._parts.waiter.find(start)):
             return row
         message = "This agent has no job whose id starts so"
         raise BadInput("no_job", message, "Give an id from `algochat job list`, or `jobs.list()`")

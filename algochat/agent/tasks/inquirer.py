@@ -17,7 +17,8 @@ from algochat.agent.grants.trail import Trail
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.tasks.answers import result_of
-from algochat.agent.tasks.requester import OutgoingRequest, Requester, check_timeout
+from algochat.agent.tasks.outgoing import OutgoingRequest, check_timeout
+from algochat.agent.tasks.requester import Requester
 from algochat.delegation.audit import Decision
 from algochat.delegation.grant import Grant
 from algochat.delegation.inquiry import MAX_RECEIPTS, Inquiry, Page, fault_in, parties_to
