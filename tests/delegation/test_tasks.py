@@ -570,7 +570,7 @@ async def test_a_repeat_that_is_no_longer_allowed_is_reported_as_interrupted(tea
 
     asking = asyncio.ensure_future(team.lead.ask(team.worker.address, "long", grant=team.wide))
     await eventually(lambda: team.ran)
-    await team.human.revoke(team.wide)
+    team.worker.set_policy([Rule(scope="open-pr", action="block")])
     await team.restart()
     with raises(TaskFailed, "interrupted", match="may be partly done"):
         await asking
