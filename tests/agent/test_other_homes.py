@@ -535,3 +535,37 @@ async def test_a_new_home_waits_for_a_message_that_was_overtaken(home, network, 
         await first
         texts = [(await bob.receive(5)).text for _ in range(3)]
     assert texts == ["opens the channel", "first", "second"]
+
+
+async def test_an_answer_settles_nothing_that_only_overtook_its_message(
+    home, network, start, relay
+):
+    release, held = asyncio.Event(), []
+
+    async def hold_first(request, forward):
+        if request.method == "POST" and not held:
+            held.append(await request.read())
+            return web.json_response({"txId": "taken, and not passed on"})
+        if request.method == "POST" and await request.read() in held:
+            await release.wait()
+        return await forward()
+
+    carol = await start("carol", network=relay)
+    async with home("first") as bob:
+        bob.trust(carol.address)
+        await carol.send(bob.address, "opens the channel")
+        relay.algod = hold_first
+        first = asyncio.create_task(carol.send(bob.address, "first"))
+        await eventually(lambda: held)
+        await carol.send(bob.address, "second")
+        release.set()
+        await network.advance()
+        await first
+        await bob.receive(5)
+        message = await bob.receive(5)
+        await message.reply(f"{message.text} is done")
+        assert message.text == "first"
+    bob = home("second")
+    bob.trust(carol.address)
+    async with bob:
+        assert waiting(bob) == [("second", True)]

@@ -11,9 +11,10 @@ one that is running now. Each shows as a note signed by this key that this store
 """
 
 import json
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from heapq import heappop, heappush
 from typing import Any, NoReturn
 
 from algochat.agent.core.clock import Clock
@@ -296,17 +297,21 @@ def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
     An answer shows that for its message, and for all before it from that sender or room. Any other
     message to there is taken for an answer to the oldest one that was waiting. That is a guess, so
     it never settles a message that paid.
+
+    A message that overtook another is first on the chain, and second in the inbox, whose order is
+    that of the ids. So it is "before" only if it is so in both.
     """
-    waiting: dict[str, deque[tuple[int, int, int]]] = defaultdict(deque)
-    numbers: dict[str, int] = {}  # each message's place in the order
+    waiting: dict[str, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
+    orders: dict[str, tuple[int, int]] = {}  # each message's id, and its number on the chain
     for number, (id_, txid, is_own, reply_to, amount, place) in enumerate(exchanges):
-        numbers[txid], queue = number, waiting[place]
+        orders[txid], queue = (id_, number), waiting[place]
         if not is_own:
-            queue.append((number, id_, amount))
+            heappush(queue, (id_, number, amount))
         elif reply_to is not None:
-            while queue and queue[0][0] <= numbers.get(reply_to, -1):
-                yield queue.popleft()[1]
+            last_id, last_number = orders.get(reply_to, (-1, -1))
+            while queue and queue[0][0] <= last_id and queue[0][1] <= last_number:
+                yield heappop(queue)[0]
         elif queue:
-            _, oldest, paid = queue.popleft()
+            oldest, _, paid = heappop(queue)
             if not paid:
                 yield oldest
