@@ -25,6 +25,7 @@ from tests.peers.current_client.chain import Txn, fee
 from tests.peers.current_client.keys import txid_of
 from tests.peers.current_client.record import ON_REQUEST, Record
 from tests.peers.current_client.room_log import Log, State, apply, draft
+from tests.support import note_limit
 
 ROOT = Path(__file__).parents[2]
 ANSWERS = ROOT.parent / "shared/outside/algochat-1.6"
@@ -252,6 +253,8 @@ def test_the_json_forms():
 
 @pytest.fixture
 async def ann(network):
+    if await note_limit(network) <= 1024:
+        pytest.skip("Hybrid mail needs consensus v42")
     return await CurrentClient.new(network)
 
 
