@@ -569,3 +569,33 @@ async def test_an_answer_settles_nothing_that_only_overtook_its_message(
     bob.trust(carol.address)
     async with bob:
         assert waiting(bob) == [("second", True)]
+
+
+async def test_an_answer_to_a_reply_taken_out_of_turn_settles_nothing_else(home, start):
+    carol = await start("carol")
+    async with home("first") as bob:
+        bob.trust(carol.address)
+        question = await bob.send(carol.address, "question")
+        await carol.send(bob.address, "unread")
+        await carol.send(bob.address, "answer", reply_to=question.txid)
+        answer = await bob.receive(5, reply_to=question.txid)
+        await answer.reply("thanks")
+    bob = home("second")
+    bob.trust(carol.address)
+    async with bob:
+        assert waiting(bob) == [("unread", True)]
+
+
+async def test_a_second_question_settles_nothing_that_the_first_reply_passed(home, start):
+    carol = await start("carol")
+    async with home("first") as bob:
+        bob.trust(carol.address)
+        question = await bob.send(carol.address, "question")
+        await carol.send(bob.address, "unread")
+        await carol.send(bob.address, "answer", reply_to=question.txid)
+        await bob.receive(5, reply_to=question.txid)
+        await bob.send(carol.address, "another question")
+    bob = home("second")
+    bob.trust(carol.address)
+    async with bob:
+        assert ("unread", True) in waiting(bob)

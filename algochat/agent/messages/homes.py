@@ -299,19 +299,26 @@ def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
     it never settles a message that paid.
 
     A message that overtook another is first on the chain, and second in the inbox, whose order is
-    that of the ids. So it is "before" only if it is so in both.
+    that of the ids. So it is "before" only if it is so in both. A reply may have been taken
+    out of turn, by `receive(reply_to=)`, so an answer to one shows nothing about the others, and
+    no guess settles what came before one.
     """
     waiting: dict[str, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
     orders: dict[str, tuple[int, int]] = {}  # each message's id, and its number on the chain
+    last_reply: dict[str, int] = defaultdict(int)  # the id of the newest from each place
     for number, (id_, txid, is_own, reply_to, amount, place) in enumerate(exchanges):
-        orders[txid], queue = (id_, number), waiting[place]
+        queue = waiting[place]
+        if reply_to is None:
+            orders[txid] = (id_, number)
         if not is_own:
             heappush(queue, (id_, number, amount))
+            if reply_to is not None:
+                last_reply[place] = max(last_reply[place], id_)
         elif reply_to is not None:
             last_id, last_number = orders.get(reply_to, (-1, -1))
             while queue and queue[0][0] <= last_id and queue[0][1] <= last_number:
                 yield heappop(queue)[0]
         elif queue:
             oldest, _, paid = heappop(queue)
-            if not paid:
+            if not paid and oldest >= last_reply[place]:
                 yield oldest
