@@ -210,6 +210,7 @@ async def test_dropped_blocks_are_not_asked_for_one_by_one(network, relay, fay):
     assert len(blocks_asked(relay)) <= 40 + 5 + 7  # those kept, one five times, and a search
 
 
+@pytest.mark.quiet_chain
 @pytest.mark.parametrize("lie", [{}, {"note": "bGll"}], ids=["stripped", "invented"])
 async def test_a_lying_indexer_costs_one_block(network, relay, monkeypatch, lie):
     monkeypatch.setattr(reader, "MAX_BLOCKS", 0)  # as on a long chain

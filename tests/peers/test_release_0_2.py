@@ -104,7 +104,7 @@ async def test_its_home_announces_what_is_new_once_after_the_upgrade(network, ol
     for _ in range(2):
         async with Agent("old", network=network, identity=old.identity, home=tmp_path):
             added = [len(txn["note"]) for txn in await sent_by(network, old)][:-before]
-            keys = [1253, 228, 96, 99] if await note_limit(network) > 1024 else []
+            keys = [1253, 228, 96, 99] if await note_limit(network) > 1024 else [228, 99]
             assert added[::-1][: len(keys)] == keys
             assert 1400 < sum(added[::-1][len(keys) :]) < 1500  # its card, which names `task/2`
 
