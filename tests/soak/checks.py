@@ -62,12 +62,12 @@ def unfinished(plan):
 def check_deliveries(name, entries):
     """Each sender's messages come once and in order, but for what `redelivered` may excuse.
 
-    It excuses a repeat of the message in hand at a kill. After the loss of a home, it also excuses
-    one repeat of each message that had no answer.
+    It excuses a repeat of each sender's message in hand at a kill. After the loss of a home, it
+    also excuses one repeat of each message that had no answer.
     """
     seen, answered = {}, set()
     latest, highest = Counter(), Counter()  # the order reached in this home, and in any
-    may_be_in_hand = False
+    may_be_in_hand = False  # of a sender that this home has not yet got anything from
     for entry in entries:
         if entry["event"] in LOSSES:
             latest, answered = Counter(), set(map(tuple, entry["answered"]))
@@ -75,9 +75,8 @@ def check_deliveries(name, entries):
             continue
         key, order = tuple(entry["key"]), entry["order"]
         sender = key[1]
-        if may_be_in_hand:
+        if may_be_in_hand and sender not in latest:
             answered.discard(key)
-            may_be_in_hand = False
         assert key not in answered, f"{name} got {key} after an earlier home had answered it"
         if key in seen:
             assert entry["redelivered"], f"{name} got {key} twice"
