@@ -599,3 +599,61 @@ async def test_a_second_question_settles_nothing_that_the_first_reply_passed(hom
     bob.trust(carol.address)
     async with bob:
         assert ("unread", True) in waiting(bob)
+
+
+@pytest.mark.parametrize("is_answer", [True, False])
+async def test_a_post_settles_nothing_by_other_members(home, start, alice, is_answer):
+    carol = await start("carol")
+    carol.trust(alice.address)
+    async with home("first") as bob:
+        room = await alice.create_room([bob.address, carol.address])
+        await room.post("unread")
+        await (await carol.room(room.id)).post("read")
+        post = await bob.receive(5, sender=carol.address)
+        await (post.reply if is_answer else (await bob.room(room.id)).post)("noted")
+    async with home("second") as bob:
+        await bob.idle()
+        assert waiting(bob) == [("unread", True)] + [("read", True)] * (not is_answer)
+
+
+async def test_a_private_answer_to_a_post_settles_only_its_authors_posts(home, alice):
+    async with home("first") as bob:
+        room = await alice.create_room([bob.address])
+        await alice.send(bob.address, "unread")
+        for text in "ab":
+            await room.post(text)
+            post = await bob.receive(5, room=await bob.room(room.id))
+        await (await bob.room(room.id)).post("see your mail")
+        await bob.send(alice.address, "b is done", reply_to=post.txid)
+    async with home("second") as bob:
+        await bob.idle()
+        assert waiting(bob) == [("unread", True)]
+
+
+async def test_an_answer_to_ones_own_message_settles_nothing(home, alice):
+    async with home("first") as bob:
+        await alice.send(bob.address, "read")
+        await alice.send(bob.address, "unread")
+        await bob.receive(5)
+        sent = await bob.send(alice.address, "noted")
+        await bob.send(alice.address, "to add to that", reply_to=sent.txid)
+    async with home("second") as bob:
+        assert waiting(bob) == [("unread", True)]
+
+
+async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, alice):
+    link = alice.create_psk(home("first").address).uri
+    async with home("first") as bob:
+        bob.add_psk(link)
+        await alice.send(bob.address, "first")
+        alice.remove_psk(bob.address)
+        await alice.send(bob.address, "held")
+        alice.add_psk(link, peer=bob.address)
+        await alice.send(bob.address, "last")
+        read = [await bob.receive(5) for _ in "12"]
+        assert [message.text for message in read] == ["first", "last"]
+        await read[-1].reply("done")
+    bob = home("second")
+    bob.add_psk(link)
+    async with bob:
+        assert [request.text for request in await bob.requests()] == ["held"]

@@ -36,6 +36,8 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 # A home that went on sending for this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
 
+_Line = tuple[str, str]  # a room's address or a peer's, and an author
+
 # How the notes of a home start, and those of a wallet do not.
 _FROM_A_HOME = (
     sealed.PREFIX[:1],
@@ -59,11 +61,12 @@ _ANSWERED = """
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
-# The exchanges from before this home in which the key took part, in the chain's order.
+# The exchanges from before this home in which the key took part, in the chain's order. What lacked
+# the pre-shared key was held, so the mail behind it shows nothing about it.
 _EXCHANGES = f"""
-    SELECT id, txid, sender = ?1 AS is_own, reply_to, amount,
+    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount,
         iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
-    FROM messages WHERE round <= ?2 AND {IS_USER_KIND}
+    FROM messages WHERE round <= ?2 AND {IS_USER_KIND} AND NOT lacks_psk
         AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
     ORDER BY round, position, id
 """
@@ -292,33 +295,35 @@ def _twin_error() -> AlgoChatError:
 
 
 def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
-    """The ids of the messages that an earlier home had got past, given that it went in order.
+    """The ids of the messages that an earlier home had got past.
 
-    An answer shows that for its message, and for all before it from that sender or room. Any other
-    message to there is taken for an answer to the oldest one that was waiting. That is a guess, so
-    it never settles a message that paid.
+    `receive` can pick a sender or a room, so mail is sure to be taken in order only within a
+    *line*: what one author wrote to this key, or in one room. An answer shows that its message was
+    handled, and all before it in its line. Any other direct message is taken for an answer to the
+    oldest that was waiting from its receiver. That is a guess, so it never settles one that paid.
 
     A message that overtook another is first on the chain, and second in the inbox, whose order is
     that of the ids. So it is "before" only if it is so in both. A reply may have been taken
     out of turn, by `receive(reply_to=)`, so an answer to one shows nothing about the others, and
     no guess settles what came before one.
     """
-    waiting: dict[str, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
-    orders: dict[str, tuple[int, int]] = {}  # each message's id, and its number on the chain
-    last_reply: dict[str, int] = defaultdict(int)  # the id of the newest from each place
-    for number, (id_, txid, is_own, reply_to, amount, place) in enumerate(exchanges):
-        queue = waiting[place]
-        if reply_to is None:
-            orders[txid] = (id_, number)
-        if not is_own:
-            heappush(queue, (id_, number, amount))
-            if reply_to is not None:
-                last_reply[place] = max(last_reply[place], id_)
-        elif reply_to is not None:
-            last_id, last_number = orders.get(reply_to, (-1, -1))
+    waiting: dict[_Line, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
+    turns: dict[str, tuple[_Line, int, int]] = {}  # a message's line, id and number on the chain
+    last_reply: dict[_Line, int] = defaultdict(int)  # the id of the newest
+    for number, (id_, txid, author, reply_to, amount, place) in enumerate(exchanges):
+        line = (place, author or place)
+        if author:
+            heappush(waiting[line], (id_, number, amount))
+            if reply_to is None:
+                turns[txid] = (line, id_, number)
+            else:
+                last_reply[line] = max(last_reply[line], id_)
+        elif reply_to in turns:
+            line, last_id, last_number = turns[reply_to]
+            queue = waiting[line]
             while queue and queue[0][0] <= last_id and queue[0][1] <= last_number:
                 yield heappop(queue)[0]
-        elif queue:
-            oldest, _, paid = heappop(queue)
-            if not paid and oldest >= last_reply[place]:
+        elif reply_to is None and waiting[line]:
+            oldest, _, paid = heappop(waiting[line])
+            if not paid and oldest >= last_reply[line]:
                 yield oldest
