@@ -657,3 +657,45 @@ async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, al
     bob.add_psk(link)
     async with bob:
         assert [request.text for request in await bob.requests()] == ["held"]
+        bob.accept(alice.address)
+        await bob.idle()
+        assert waiting(bob) == [("held", True)]
+
+
+@pytest.mark.parametrize("is_answer", [True, False])
+async def test_mail_that_was_held_before_the_pre_shared_key_was_used_comes(home, alice, is_answer):
+    link = alice.create_psk(home("first").address).uri
+    async with home("first") as bob:
+        bob.add_psk(link)
+        alice.remove_psk(bob.address)
+        await alice.send(bob.address, "held")
+        alice.add_psk(link, peer=bob.address)
+        await alice.send(bob.address, "read")
+        message = await bob.receive(5)
+        assert message.text == "read"
+        await (message.reply("done") if is_answer else bob.send(alice.address, "done"))
+    bob = home("second")
+    bob.add_psk(link)
+    async with bob:
+        assert ("held", True) in waiting(bob)
+
+
+async def test_writing_back_for_held_mail_that_was_accepted_settles_no_other(home, alice):
+    link = alice.create_psk(home("first").address).uri
+    async with home("first") as bob:
+        bob.add_psk(link)
+        await alice.send(bob.address, "first")
+        await (await bob.receive(5)).reply("done")
+        alice.remove_psk(bob.address)
+        await alice.send(bob.address, "held")
+        alice.add_psk(link, peer=bob.address)
+        await alice.send(bob.address, "unread")
+        await bob.idle()
+        bob.accept(alice.address)
+        await bob.idle()
+        assert (await bob.receive(5)).text == "held"
+        await bob.send(alice.address, "noted")
+    bob = home("second")
+    bob.add_psk(link)
+    async with bob:
+        assert waiting(bob) == [("unread", True)]

@@ -21,6 +21,7 @@ from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
+from algochat.agent.messages.message import Mode
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
@@ -61,12 +62,11 @@ _ANSWERED = """
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
-# The exchanges from before this home in which the key took part, in the chain's order. What lacked
-# the pre-shared key was held, so the mail behind it shows nothing about it.
+# The exchanges from before this home in which the key took part, in the chain's order.
 _EXCHANGES = f"""
-    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount,
+    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount, mode, lacks_psk,
         iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
-    FROM messages WHERE round <= ?2 AND {IS_USER_KIND} AND NOT lacks_psk
+    FROM messages WHERE round <= ?2 AND {IS_USER_KIND}
         AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
     ORDER BY round, position, id
 """
@@ -306,13 +306,24 @@ def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
     that of the ids. So it is "before" only if it is so in both. A reply may have been taken
     out of turn, by `receive(reply_to=)`, so an answer to one shows nothing about the others, and
     no guess settles what came before one.
+
+    What lacked the pre-shared key was held, and may or may not have been accepted. So it keeps its
+    turn, and is never settled. This home cannot always tell that it was held, so nothing that the
+    key sent under a pre-shared key settles what came without one.
     """
     waiting: dict[_Line, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
     turns: dict[str, tuple[_Line, int, int]] = {}  # a message's line, id and number on the chain
     last_reply: dict[_Line, int] = defaultdict(int)  # the id of the newest
-    for number, (id_, txid, author, reply_to, amount, place) in enumerate(exchanges):
+    held: set[int] = set()
+    without_psk: set[int] = set()
+    for number, (id_, txid, author, reply_to, amount, mode, is_held, place) in enumerate(exchanges):
         line = (place, author or place)
+        spared = without_psk if mode == Mode.PSK else held
         if author:
+            if mode != Mode.PSK:
+                without_psk.add(id_)
+            if is_held:
+                held.add(id_)
             heappush(waiting[line], (id_, number, amount))
             if reply_to is None:
                 turns[txid] = (line, id_, number)
@@ -322,8 +333,9 @@ def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
             line, last_id, last_number = turns[reply_to]
             queue = waiting[line]
             while queue and queue[0][0] <= last_id and queue[0][1] <= last_number:
-                yield heappop(queue)[0]
+                if (oldest := heappop(queue)[0]) not in spared:
+                    yield oldest
         elif reply_to is None and waiting[line]:
             oldest, _, paid = heappop(waiting[line])
-            if not paid and oldest >= last_reply[line]:
+            if not paid and oldest >= last_reply[line] and oldest not in spared:
                 yield oldest
