@@ -11,7 +11,8 @@ from aiohttp import web
 from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
 from algochat.wire.payment import SLACK_ROUNDS
 from localnet import Faults
-from tests.support import cli, eventually, on_chain, pay, raises, raw_client
+from tests.peers.current_client import CurrentClient
+from tests.support import cli, eventually, note_limit, on_chain, pay, raises, raw_client
 
 
 @pytest.fixture
@@ -699,3 +700,21 @@ async def test_writing_back_for_held_mail_that_was_accepted_settles_no_other(hom
     bob.add_psk(link)
     async with bob:
         assert waiting(bob) == [("unread", True)]
+
+
+@pytest.mark.parametrize("is_answer", [True, False])
+async def test_a_long_text_in_pieces_stands_for_one_message_handled(home, network, is_answer):
+    if await note_limit(network) <= 1024:
+        pytest.skip("Hybrid mail needs consensus v42")
+    client, long = await CurrentClient.new(network, allow_unsigned_ek=True), "x" * 10_000
+    async with home("first") as bob:
+        bob.trust(client.address)
+        for text in "abc":
+            await client.send(bob.address, text)
+        message = await bob.receive(5)
+        await (message.reply(long) if is_answer else bob.send(client.address, long))
+    bob = home("second")
+    bob.trust(client.address)
+    async with bob:
+        await bob.idle()
+        assert waiting(bob) == [("b", True), ("c", True)]

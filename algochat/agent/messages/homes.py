@@ -21,7 +21,7 @@ from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
-from algochat.agent.messages.message import Mode
+from algochat.agent.messages.message import ENVELOPE_MODES, Mode
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
@@ -64,7 +64,7 @@ _ANSWERED = """
 """
 # The exchanges from before this home in which the key took part, in the chain's order.
 _EXCHANGES = f"""
-    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount, mode, lacks_psk,
+    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount, mode, lacks_psk, round,
         iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
     FROM messages WHERE round <= ?2 AND {IS_USER_KIND}
         AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
@@ -316,7 +316,13 @@ def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
     last_reply: dict[_Line, int] = defaultdict(int)  # the id of the newest
     held: set[int] = set()
     without_psk: set[int] = set()
-    for number, (id_, txid, author, reply_to, amount, mode, is_held, place) in enumerate(exchanges):
+    last_envelope: dict[str, int] = {}  # the round of the key's newest to each peer
+    for number, exchange in enumerate(exchanges):
+        id_, txid, author, reply_to, amount, mode, is_held, round_, place = exchange
+        if not author and mode in ENVELOPE_MODES:
+            if reply_to is None and last_envelope.get(place) == round_:
+                continue  # the pieces of a long text land in one round, and count as one message
+            last_envelope[place] = round_
         line = (place, author or place)
         spared = without_psk if mode == Mode.PSK else held
         if author:
