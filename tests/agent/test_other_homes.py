@@ -79,14 +79,12 @@ async def test_a_backlog_goes_on_after_the_last_message_that_was_answered(home, 
         assert len(await bob.history()) == 5
 
 
-async def test_a_conversation_with_no_reply_ids_does_not_come_again(home, alice):
+async def test_a_plain_message_to_a_sender_settles_none_of_its_mail(home, alice):
     async with home("first") as bob:
-        for text in "ab":
-            await alice.send(bob.address, text)
-            await bob.receive(5)
-            await bob.send(alice.address, "noted")
+        await alice.send(bob.address, "unread")
+        await bob.send(alice.address, "about something else")
     async with home("second") as bob:
-        assert waiting(bob) == []
+        assert waiting(bob) == [("unread", True)]
 
 
 async def test_mail_that_the_earlier_home_outlived_by_a_day_stays_in_the_history(sandbox):
@@ -440,16 +438,6 @@ async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
     assert await paid(network, bob.address) == 3_000_000
 
 
-async def test_one_message_back_stands_for_one_message_handled(home, alice):
-    async with home("first") as bob:
-        for text in "abc":
-            await alice.send(bob.address, text)
-        await bob.receive(5)
-        await bob.send(alice.address, "a is done")
-    async with home("second") as bob:
-        assert waiting(bob) == [("b", True), ("c", True)]
-
-
 async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(sandbox):
     alice, bob = await sandbox.agents("alice", "bob")
     for text in "abc":
@@ -476,7 +464,7 @@ async def test_an_old_message_is_not_lost_because_a_newer_one_was_quicker(sandbo
     assert waiting(restored) == [("slow", True)]
 
 
-async def test_a_paid_message_is_not_settled_by_a_guess_and_commands_show_the_mark(
+async def test_commands_show_the_mark_on_mail_that_comes_again(
     home, network, alice, tmp_path, monkeypatch
 ):
     async with home("first") as bob:
@@ -624,7 +612,6 @@ async def test_a_private_answer_to_a_post_settles_only_its_authors_posts(home, a
         for text in "ab":
             await room.post(text)
             post = await bob.receive(5, room=await bob.room(room.id))
-        await (await bob.room(room.id)).post("see your mail")
         await bob.send(alice.address, "b is done", reply_to=post.txid)
     async with home("second") as bob:
         await bob.idle()
@@ -633,10 +620,8 @@ async def test_a_private_answer_to_a_post_settles_only_its_authors_posts(home, a
 
 async def test_an_answer_to_ones_own_message_settles_nothing(home, alice):
     async with home("first") as bob:
-        await alice.send(bob.address, "read")
         await alice.send(bob.address, "unread")
-        await bob.receive(5)
-        sent = await bob.send(alice.address, "noted")
+        sent = await bob.send(alice.address, "news")
         await bob.send(alice.address, "to add to that", reply_to=sent.txid)
     async with home("second") as bob:
         assert waiting(bob) == [("unread", True)]
@@ -681,29 +666,7 @@ async def test_mail_that_was_held_before_the_pre_shared_key_was_used_comes(home,
         assert ("held", True) in waiting(bob)
 
 
-async def test_writing_back_for_held_mail_that_was_accepted_settles_no_other(home, alice):
-    link = alice.create_psk(home("first").address).uri
-    async with home("first") as bob:
-        bob.add_psk(link)
-        await alice.send(bob.address, "first")
-        await (await bob.receive(5)).reply("done")
-        alice.remove_psk(bob.address)
-        await alice.send(bob.address, "held")
-        alice.add_psk(link, peer=bob.address)
-        await alice.send(bob.address, "unread")
-        await bob.idle()
-        bob.accept(alice.address)
-        await bob.idle()
-        assert (await bob.receive(5)).text == "held"
-        await bob.send(alice.address, "noted")
-    bob = home("second")
-    bob.add_psk(link)
-    async with bob:
-        assert waiting(bob) == [("unread", True)]
-
-
-@pytest.mark.parametrize("is_answer", [True, False])
-async def test_a_long_text_in_pieces_stands_for_one_message_handled(home, network, is_answer):
+async def test_a_long_answer_in_pieces_settles_only_its_message(home, network):
     if await note_limit(network) <= 1024:
         pytest.skip("Hybrid mail needs consensus v42")
     client, long = await CurrentClient.new(network, allow_unsigned_ek=True), "x" * 10_000
@@ -711,8 +674,7 @@ async def test_a_long_text_in_pieces_stands_for_one_message_handled(home, networ
         bob.trust(client.address)
         for text in "abc":
             await client.send(bob.address, text)
-        message = await bob.receive(5)
-        await (message.reply(long) if is_answer else bob.send(client.address, long))
+        await (await bob.receive(5)).reply(long)
     bob = home("second")
     bob.trust(client.address)
     async with bob:

@@ -1,9 +1,7 @@
 """Who sends what to whom in the soak, and the logs in which each agent says what it did.
 
 A *sender* starts mail, invoices and tasks, and keeps its home. A *responder* only pays invoices
-and runs tasks, and its home is lost again and again. A new home takes a sender's mail as handled
-once the key has written to that sender unprompted. Responders never do, so none of theirs may be
-missed.
+and runs tasks, and its home is lost again and again.
 """
 
 import json

@@ -11,17 +11,14 @@ one that is running now. Each shows as a note signed by this key that this store
 """
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from heapq import heappop, heappush
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
-from algochat.agent.messages.message import ENVELOPE_MODES, Mode
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
@@ -36,8 +33,6 @@ IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
 
 # A home that went on sending for this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
-
-_Line = tuple[str, str]  # a room's address or a peer's, and an author
 
 # How the notes of a home start, and those of a wallet do not.
 _FROM_A_HOME = (
@@ -56,19 +51,28 @@ _SET_ASIDE = Topic("The event of a message waits for doubt to be resolved")
 _ANY_SET_ASIDE = "SELECT 1 FROM heard_in_doubt LIMIT 1"
 _DOUBT = "UPDATE doubt SET round = max(round, ?)"
 
-_ANSWERED = """
+_IS_WAITING = "state IN ('new', 'request', 'deferred')"
+_ANSWERED = f"""
     UPDATE messages SET state = 'done'
-    WHERE state IN ('new', 'request', 'deferred') AND round <= (SELECT round FROM doubt)
+    WHERE {_IS_WAITING} AND round <= (SELECT round FROM doubt)
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
-# The exchanges from before this home in which the key took part, in the chain's order.
-_EXCHANGES = f"""
-    SELECT id, txid, nullif(sender, ?1) AS author, reply_to, amount, mode, lacks_psk, round,
-        iif(sender = ?1 OR mode = 'room', receiver, sender) AS place
-    FROM messages WHERE round <= ?2 AND {IS_USER_KIND}
-        AND place IN (SELECT receiver FROM messages WHERE sender = ?1)
-    ORDER BY round, position, id
+# An earlier home's answer shows that it had got past all before that message in its *line*: what
+# one sender wrote to one address in one mode. Only there is mail sure to be taken in order, since
+# `receive` can pick a sender or a room, and a mode can be held, as when it lacks the pre-shared
+# key. A reply can be picked too, so an answer to one shows nothing. A message that overtook another
+# is first on the chain and second by id, so one is "before" another only if it is so in both.
+_PASSED = f"""
+    UPDATE messages SET state = 'done' WHERE {_IS_WAITING} AND id IN (
+        WITH answered AS (
+            SELECT reply_to FROM messages WHERE sender = ?1 AND round <= ?2 AND {IS_USER_KIND}),
+        mail AS (
+            SELECT id, (round << 20) + position AS on_chain,
+                max((round << 20) + position) FILTER (WHERE reply_to IS NULL AND txid IN answered)
+                    OVER (PARTITION BY sender, receiver, mode ORDER BY id DESC) AS reached
+            FROM messages WHERE sender != ?1 AND round <= ?2 AND {IS_USER_KIND})
+        SELECT id FROM mail WHERE on_chain <= reached)
 """
 # An answer shows how far the home had got in its mail, and any other message when it was running.
 # It takes senders side by side, so a message's day starts only once the home is seen at work.
@@ -251,14 +255,9 @@ class OtherHomes:
         """Put what was handled in the history, and mark the rest of what is in doubt."""
         db, me, birth = self._db, self._runtime.address, self._db.birth_round
         db.run(_ANSWERED, me)
-        is_waiting = "state IN ('new', 'request', 'deferred')"
-        if db.value(
-            f"SELECT 1 FROM messages WHERE {is_waiting} AND NOT redelivered AND round <= ? LIMIT 1",
-            birth,
-        ):
-            handled = _taken_in_order(db.rows(_EXCHANGES, me, birth))
-            mark_done = f"UPDATE messages SET state = 'done' WHERE id = ? AND {is_waiting}"
-            count = sum(db.run(mark_done, id_) for id_ in handled)
+        unsorted = f"{_IS_WAITING} AND NOT redelivered AND round <= ?"
+        if db.value(f"SELECT 1 FROM messages WHERE {unsorted} LIMIT 1", birth):
+            count = db.run(_PASSED, me, birth)
             if count := count + db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS):
                 line = "%d messages that an earlier home had got past are left in the history."
                 log.warning(line, count)
@@ -292,56 +291,3 @@ class OtherHomes:
 def _twin_error() -> AlgoChatError:
     message = "Another home is answering for this key, so this one has stopped taking mail"
     return AlgoChatError("twin", message, "Stop the other home, and start this one again")
-
-
-def _taken_in_order(exchanges: Iterable[Sequence[Any]]) -> Iterator[int]:
-    """The ids of the messages that an earlier home had got past.
-
-    `receive` can pick a sender or a room, so mail is sure to be taken in order only within a
-    *line*: what one author wrote to this key, or in one room. An answer shows that its message was
-    handled, and all before it in its line. Any other direct message is taken for an answer to the
-    oldest that was waiting from its receiver. That is a guess, so it never settles one that paid.
-
-    A message that overtook another is first on the chain, and second in the inbox, whose order is
-    that of the ids. So it is "before" only if it is so in both. A reply may have been taken
-    out of turn, by `receive(reply_to=)`, so an answer to one shows nothing about the others, and
-    no guess settles what came before one.
-
-    What lacked the pre-shared key was held, and may or may not have been accepted. So it keeps its
-    turn, and is never settled. This home cannot always tell that it was held, so nothing that the
-    key sent under a pre-shared key settles what came without one.
-    """
-    waiting: dict[_Line, list[tuple[int, int, int]]] = defaultdict(list)  # heaps, by id
-    turns: dict[str, tuple[_Line, int, int]] = {}  # a message's line, id and number on the chain
-    last_reply: dict[_Line, int] = defaultdict(int)  # the id of the newest
-    held: set[int] = set()
-    without_psk: set[int] = set()
-    last_envelope: dict[str, int] = {}  # the round of the key's newest to each peer
-    for number, exchange in enumerate(exchanges):
-        id_, txid, author, reply_to, amount, mode, is_held, round_, place = exchange
-        if not author and mode in ENVELOPE_MODES:
-            if reply_to is None and last_envelope.get(place) == round_:
-                continue  # the pieces of a long text land in one round, and count as one message
-            last_envelope[place] = round_
-        line = (place, author or place)
-        spared = without_psk if mode == Mode.PSK else held
-        if author:
-            if mode != Mode.PSK:
-                without_psk.add(id_)
-            if is_held:
-                held.add(id_)
-            heappush(waiting[line], (id_, number, amount))
-            if reply_to is None:
-                turns[txid] = (line, id_, number)
-            else:
-                last_reply[line] = max(last_reply[line], id_)
-        elif reply_to in turns:
-            line, last_id, last_number = turns[reply_to]
-            queue = waiting[line]
-            while queue and queue[0][0] <= last_id and queue[0][1] <= last_number:
-                if (oldest := heappop(queue)[0]) not in spared:
-                    yield oldest
-        elif reply_to is None and waiting[line]:
-            oldest, _, paid = heappop(waiting[line])
-            if not paid and oldest >= last_reply[line] and oldest not in spared:
-                yield oldest
