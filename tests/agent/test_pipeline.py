@@ -4,12 +4,14 @@ import asyncio
 import base64
 import itertools
 import time
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
 
 from algochat import Agent, Network, SendFailed
 from algochat.agent.messages import order
+from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.outbox import outbox
 from algochat.agent.receiving import quota
 from algochat.chain import http, pace
@@ -121,6 +123,55 @@ async def test_groups_that_confirm_out_of_order_are_read_in_order(network, relay
     assert await texts_of(bob, 40) == texts
     for agent in (bob, carol):
         assert [message.text for message in await agent.history()] == ["open", *texts]
+
+
+async def test_a_message_that_overtook_is_not_handed_over_first_during_a_read(
+    network, relay, carol, bob, monkeypatch
+):
+    hold_back(relay, 0)
+    with raises(SendFailed, "outcome_unknown"):
+        await carol.send(bob.address, "slow", timeout=0.01)
+    await carol.send(bob.address, "next")
+    await bob.history()
+    events = bob.events()
+    with monkeypatch.context() as patch:  # as when a node fails before a read has ended
+        patch.setattr(OtherHomes, "reached", AsyncMock())
+        relay.algod = None
+        await funded(network)
+        await carol.idle()
+        slow, next_ = (await bob.history())[1:]
+        assert slow.round > next_.round
+        with bob.unread() as messages:
+            assert not messages
+    await bob.idle()
+    assert await texts_of(bob, 2) == ["slow", "next"]
+    heard = [await asyncio.wait_for(anext(events), 5) for _ in "12"]
+    assert [event.txid for event in heard] == [slow.txid, next_.txid]
+
+
+async def test_a_message_whose_wait_ends_stays_behind_one_that_landed_later(
+    network, relay, carol, bob, monkeypatch
+):
+    held = []
+
+    async def hold_two(request, forward):
+        body = await request.read()
+        if request.method == "POST" and len(held) < 2 and body not in held:
+            held.append(body)
+        return web.json_response({"txId": "?"}) if body in held else await forward()
+
+    relay.algod = hold_two
+    for text in ("slow", "stuck"):
+        with raises(SendFailed, "outcome_unknown"):
+            await carol.send(bob.address, text, timeout=0.01)
+    await carol.send(bob.address, "last")
+    await bob.history()
+    async with raw_client(network, await funded(network)) as node:
+        await node.runtime.chain.algod.submit(held[0])
+    await bob.history()
+    monkeypatch.setattr(order, "WAIT_SECONDS", 0)
+    assert await texts_of(bob, 2) == ["slow", "last"]
+    assert [message.text for message in await bob.history()] == ["open", "slow", "last"]
 
 
 async def test_the_wait_for_a_missing_message_ends(network, relay, carol, bob, monkeypatch):

@@ -19,6 +19,7 @@ from algochat.agent.core.clock import Clock
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
+from algochat.agent.messages.listing import IS_LISTED, LISTED_ROUND, PLACE
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
@@ -28,8 +29,8 @@ from algochat.wire.payment import Payment
 
 HANDOVER = Topic("More may be handed over to the program, or this home has stood down")
 
-# A condition on `messages`: the chain was read to its end after this one came.
-IS_CAUGHT_UP = "round <= (SELECT round FROM caught_up WHERE address = receiver)"
+# A condition on `messages`: the chain was read to its end after this one had its turn.
+IS_CAUGHT_UP = f"{LISTED_ROUND} <= (SELECT round FROM caught_up WHERE address = receiver)"
 
 # A home that went on sending for this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
@@ -217,13 +218,13 @@ class OtherHomes:
     def _catch_up(self, address: str, through: int) -> None:
         db, before = self._db, self.caught_up_round(address)
         db.run("REPLACE INTO caught_up VALUES (?, ?)", address, max(before, through))
-        waited = "receiver = ? AND round > ?"
+        is_own, waited = address == self._runtime.address, f"receiver = ? AND {LISTED_ROUND} > ?"
         first = db.value(
-            "SELECT min(+id) FROM messages INDEXED BY messages_unjudged"
-            f" WHERE state = 'new' AND NOT redelivered AND {waited}",
-            *(address, before),
+            f"SELECT min(+id) FROM messages INDEXED BY messages_listed WHERE {PLACE} = ?"
+            f" AND {IS_LISTED} AND state = 'new' AND NOT redelivered AND {waited}",
+            *("" if is_own else address, address, before),
         )
-        if address == self._runtime.address:
+        if is_own:
             db.set_birth_round(through)
             # The other home may have been at work until now, without sending anything more.
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.store.database import Database
 
-# These two are as the indexes spell them. A message's place is its room's address, or else "".
+# These are as the indexes spell them. A message's place is its room's address, or else "".
 IS_LISTED = f"{IS_USER_KIND} AND NOT is_pruned"
 PLACE = "iif(mode = 'room', receiver, '')"
+LISTED_ROUND = "coalesce(listed_round, round)"  # never before that of its sender's last message
 
-NEWEST_FIRST = "ORDER BY coalesce(listed_round, round) DESC, position DESC, id DESC"
+NEWEST_FIRST = f"ORDER BY {LISTED_ROUND} DESC, position DESC, id DESC"
 _ALL = -1  # SQLite's "no limit"
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import msgpack
 
+from algochat.agent.messages.listing import LISTED_ROUND
 from algochat.agent.messages.stored import StoredMessage
 from algochat.agent.messages.table import MessageTable
 from algochat.store.database import Database
@@ -45,7 +46,7 @@ class Order:
             for (writer,) in self._db.rows(query, *stream[:2]):
                 if writer != message.writer:
                     self._next_number(before := (*stream[:2], writer))
-                    yield from self._release(before, 2**32, (0, 0))
+                    yield from self._release(before, 2**32, self._last_place(before))
         if ahead < 0:
             if not self._messages.is_repeat(message):
                 yield message
@@ -59,7 +60,7 @@ class Order:
             )
             self._db.run("INSERT OR IGNORE INTO early VALUES (?, ?, ?, ?, ?, ?, ?)", *stream, *row)
             if ahead > MAX_AHEAD:
-                yield from self._release(stream, message.sequence, (0, 0))
+                yield from self._release(stream, message.sequence, self._last_place(stream))
         else:
             self._due[stream] += 1
             yield message
@@ -70,7 +71,7 @@ class Order:
         """The messages that have waited long enough, given that all up to a round is read."""
         for sender, receiver, writer, last in overdue_streams(self._db, through):
             self._next_number(stream := (sender, receiver, writer))
-            yield from self._release(stream, last, (0, 0))
+            yield from self._release(stream, last, self._last_place(stream))
 
     def save(self) -> None:
         rows = ((*stream, due) for stream, due in self._due.items())
@@ -85,10 +86,18 @@ class Order:
             )
         return self._due[stream]
 
+    def _last_place(self, stream: Stream) -> tuple[int, int]:
+        query = f"SELECT {LISTED_ROUND}, position FROM messages {_OF_STREAM}"
+        rows = self._db.rows(f"{query} ORDER BY sequence DESC LIMIT 1", *stream)
+        return (rows[0][0], rows[0][1]) if rows else (0, 0)
+
     def _release(
         self, stream: Stream, last: int, place: tuple[int, int]
     ) -> Iterator[StoredMessage]:
-        """Yield the waiting messages up to number `last`, and any that follow with no gap."""
+        """Yield the waiting messages up to number `last`, and any that follow with no gap.
+
+        None is listed before `place`, the round and position of the message that they follow.
+        """
         take = (
             f"DELETE FROM early WHERE rowid = (SELECT rowid FROM early {_OF_STREAM}"
             " AND sequence <= ? ORDER BY sequence LIMIT 1) RETURNING message"
