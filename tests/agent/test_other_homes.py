@@ -438,6 +438,22 @@ async def test_a_loop_over_receive_does_not_pay_again_after_a_backup(
     assert await paid(network, bob.address) == 3_000_000
 
 
+async def test_a_loop_that_acknowledges_and_then_pays_does_not_pay_again(home, network, alice):
+    async def settle(bob):
+        invoice = await bob.receive(5)
+        await bob.send(invoice.sender, "got it")
+        await bob.send(invoice.sender, "paid", pay="1 ALGO")
+
+    async with home("first") as bob:
+        await alice.send(bob.address, "invoice")
+        await settle(bob)
+    async with home("second") as bob:
+        with pytest.raises(SendFailed) as error:
+            await settle(bob)
+    assert error.value.code == "already_paid"
+    assert await paid(network, bob.address) == 1_000_000
+
+
 async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(sandbox):
     alice, bob = await sandbox.agents("alice", "bob")
     for text in "abc":
@@ -625,6 +641,37 @@ async def test_an_answer_to_ones_own_message_settles_nothing(home, alice):
         await bob.send(alice.address, "to add to that", reply_to=sent.txid)
     async with home("second") as bob:
         assert waiting(bob) == [("unread", True)]
+
+
+async def test_an_answer_to_a_stranger_settles_no_request_from_before_it_was_asked(home, start):
+    carol = await start("carol")
+    async with home("first") as bob:
+        await carol.send(bob.address, "request")
+        await bob.send(carol.address, "question")
+        await carol.send(bob.address, "let in")
+        await (await bob.receive(5)).reply("thanks")
+    async with home("second") as bob:
+        bob.trust(carol.address)
+        await bob.idle()
+        assert waiting(bob) == [("request", True)]
+
+
+async def test_an_answer_to_held_mail_settles_nothing_before_it(home, alice):
+    link = alice.create_psk(home("first").address).uri
+    async with home("first") as bob:
+        bob.add_psk(link)
+        await alice.send(bob.address, "first")
+        await (await bob.receive(5)).reply("done")
+        alice.remove_psk(bob.address)
+        for text in ("held", "held too"):
+            await alice.send(bob.address, text)
+        await (await bob.requests())[-1].reply("please use the key")
+    bob = home("second")
+    bob.add_psk(link)
+    async with bob:
+        bob.accept(alice.address)
+        await bob.idle()
+        assert waiting(bob) == [("held", True)]
 
 
 async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, alice):

@@ -60,19 +60,28 @@ _ANSWERED = f"""
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
 # An earlier home's answer shows that it had got past all before that message in its *line*: what
-# one sender wrote to one address in one mode. Only there is mail sure to be taken in order, since
-# `receive` can pick a sender or a room, and a mode can be held, as when it lacks the pre-shared
-# key. A reply can be picked too, so an answer to one shows nothing. A message that overtook another
-# is first on the chain and second by id, so one is "before" another only if it is so in both.
+# one sender wrote to one address in one mode, between two messages that the key sent it unprompted.
+# Only there is mail sure to be taken in order: `receive` can pick a sender or a room, a mode can be
+# held for lack of the pre-shared key, and writing to a stranger lets in only what follows.
+# An answer shows nothing if it is to a reply, which can be picked too, or to mail that was held.
+# A message that overtook another is first on the chain and second by id, so one is "before" another
+# only if it is so in both.
 _PASSED = f"""
     UPDATE messages SET state = 'done' WHERE {_IS_WAITING} AND id IN (
         WITH answered AS (
-            SELECT reply_to FROM messages WHERE sender = ?1 AND round <= ?2 AND {IS_USER_KIND}),
+            SELECT reply_to || (mode = 'psk') FROM messages
+            WHERE sender = ?1 AND round <= ?2 AND {IS_USER_KIND}),
+        exchanges AS (
+            SELECT id, sender, receiver, mode, kind, (round << 20) + position AS on_chain,
+                reply_to IS NULL AND txid || (mode = 'psk') IN answered AS is_answered,
+                count(*) FILTER (WHERE sender = ?1 AND reply_to IS NULL) OVER (
+                    PARTITION BY iif(sender = ?1, receiver, sender) ORDER BY round, position
+                ) AS prompts
+            FROM messages WHERE round <= ?2),
         mail AS (
-            SELECT id, (round << 20) + position AS on_chain,
-                max((round << 20) + position) FILTER (WHERE reply_to IS NULL AND txid IN answered)
-                    OVER (PARTITION BY sender, receiver, mode ORDER BY id DESC) AS reached
-            FROM messages WHERE sender != ?1 AND round <= ?2 AND {IS_USER_KIND})
+            SELECT id, on_chain, max(on_chain) FILTER (WHERE is_answered) OVER (
+                PARTITION BY sender, receiver, mode, prompts ORDER BY id DESC) AS reached
+            FROM exchanges WHERE sender != ?1 AND {IS_USER_KIND})
         SELECT id FROM mail WHERE on_chain <= reached)
 """
 # An answer shows how far the home had got in its mail, and any other message when it was running.

@@ -121,7 +121,8 @@ class Replies:
     ) -> Iterator[bytes]:
         """Yield the lease for the block's payment, or b"" if no message is the cause of it.
 
-        After `receive`, payments to that sender get leases until an `is_answer` block has sent.
+        After `receive`, payments to that sender get leases until one has been tried and an
+        `is_answer` block has sent.
         """
         handling = self._current()
         payments = handling.payments if handling else self._received.get(to)
@@ -130,7 +131,7 @@ class Replies:
                 yield self._lease(f"{payments.message} {to} {number}")
         else:
             yield b""
-        if is_answer and payments and self._received.get(to) is payments:
+        if is_answer and payments and payments.is_begun and self._received.get(to) is payments:
             del self._received[to]
 
     def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
