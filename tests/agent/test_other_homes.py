@@ -454,6 +454,17 @@ async def test_a_loop_that_acknowledges_and_then_pays_does_not_pay_again(home, n
     assert await paid(network, bob.address) == 1_000_000
 
 
+async def test_after_an_acknowledgement_other_payments_are_not_refused(home, network, alice):
+    async with home("first") as bob:
+        await alice.send(bob.address, "hello")
+        await bob.send((await bob.receive(5)).sender, "hi")
+        await asyncio.gather(*(bob.send(alice.address, "rent", pay="1 ALGO") for _ in "12"))
+    async with home("second") as bob:
+        await bob.send((await bob.receive(5)).sender, "hi")
+        await bob.send(alice.address, "a gift", pay="1 ALGO")
+    assert await paid(network, bob.address) == 3_000_000
+
+
 async def test_an_old_backlog_is_not_lost_with_a_home_that_had_just_begun_it(sandbox):
     alice, bob = await sandbox.agents("alice", "bob")
     for text in "abc":

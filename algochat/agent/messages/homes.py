@@ -63,7 +63,7 @@ _ANSWERED = f"""
 # one sender wrote to one address in one mode, between two messages that the key sent it unprompted.
 # Only there is mail sure to be taken in order: `receive` can pick a sender or a room, a mode can be
 # held for lack of the pre-shared key, and writing to a stranger lets in only what follows.
-# An answer shows nothing if it is to a reply, which can be picked too, or to mail that was held.
+# An answer to a reply, which can be picked too, or to mail that lacked that key shows nothing.
 # A message that overtook another is first on the chain and second by id, so one is "before" another
 # only if it is so in both.
 _PASSED = f"""

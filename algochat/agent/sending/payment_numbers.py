@@ -18,7 +18,6 @@ class Payments:
     def __init__(self, message: str, is_same: Callable[[str, str, int, bytes], bool]) -> None:
         """`is_same` says whether the payment with an id had this receiver, amount and content."""
         self.message = message
-        self.is_begun = False  # whether any payment has been tried
         self._is_same = is_same
         self._taken: set[tuple[str, int]] = set()  # each receiver and number
         # The number to take again for a retry, by receiver, amount and perhaps content.
@@ -31,7 +30,6 @@ class Payments:
         If an earlier run made another payment under it, this run has gone another way. Its number
         is then not used up, so that no later payment to that receiver can be a repeat either.
         """
-        self.is_begun = True
         retries = (self._retries.pop((to, amount, key), None) for key in (content, None))
         unused = (n for n in count() if (to, n) not in self._taken)
         number = next((n for n in retries if n is not None), None)

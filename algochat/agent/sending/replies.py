@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from algochat.agent.core.runtime import Runtime
@@ -61,6 +62,7 @@ class Replies:
         self._limit = limit
         self._unanswered: dict[str, str] = {}  # each peer or room, and who last spoke there
         self._received: dict[str, Payments] = {}  # by sender, for the last message handed over
+        self._acknowledged: dict[str, str] = {}  # by sender, that message once answered unpaid
         self._counting = asyncio.Lock()  # so that sends which wait for the store keep their order
 
     async def send(
@@ -121,18 +123,27 @@ class Replies:
     ) -> Iterator[bytes]:
         """Yield the lease for the block's payment, or b"" if no message is the cause of it.
 
-        After `receive`, payments to that sender get leases until one has been tried and an
-        `is_answer` block has sent.
+        After `receive`, payments to that sender get leases until an `is_answer` block has sent.
+        If that paid nothing, the next payment may be for the message or for something else. So its
+        lease stops only a repeat of the same amount and content.
         """
         handling = self._current()
         payments = handling.payments if handling else self._received.get(to)
         if amount and payments:
             with payments.number(to, amount, content, only=not handling) as number:
                 yield self._lease(f"{payments.message} {to} {number}")
+        elif amount and not handling and (message := self._acknowledged.pop(to, None)):
+            try:
+                yield self._lease(f"{message} {to} {amount} {sha256(content).hexdigest()}")
+            except BaseException:
+                self._acknowledged.setdefault(to, message)
+                raise
         else:
             yield b""
-        if is_answer and payments and payments.is_begun and self._received.get(to) is payments:
+        if is_answer and payments and self._received.get(to) is payments:
             del self._received[to]
+            if not amount:
+                self._acknowledged[to] = payments.message
 
     def _is_same_payment(self, txid: str, to: str, amount: int, content: bytes) -> bool:
         """Whether the payment with this id had this receiver, amount and content.
