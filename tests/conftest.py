@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 import sys
 from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
@@ -21,6 +22,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in (
         "localnet_only(need): skip under --algochat-network, for this need",
         "quiet_chain: under --algochat-network, run while no other test makes rounds",

@@ -214,8 +214,8 @@ async def test_two_agents_on_one_home_share_the_mail(start, alice, bob):
 async def test_the_phrase_brings_back_history_and_rooms_but_no_old_work(
     start, alice, bob, tmp_path
 ):
-    await alice.send(bob.address, "in")
-    await bob.send(alice.address, "out")
+    question = await alice.send(bob.address, "in")
+    await bob.send(alice.address, "out", reply_to=question.txid)
     await bob.send(alice.address, "classic", classic=True)
     await (await bob.create_room([alice.address])).post("post")
     restored = await start("bob", identity=bob.identity, home=tmp_path / "empty")

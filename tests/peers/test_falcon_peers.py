@@ -275,10 +275,10 @@ async def test_a_paid_request_that_is_refused_is_refunded(network, fay, start):
     ask = request.Ask(task="shout", arguments=b"{}", deadline_ms=int(time.time() + 60) * 1000)
     frame = sealed.Frame(os.urandom(8), 0, 100_000, Payload(Kind.ASK, ask.encode()).encode())
     [note] = seal.seal(route, frame, 4096)
-    await fay.post(shop.address, note, amt=100_000, fee=3100)
     before = await balance(network, fay)
+    await fay.post(shop.address, note, amt=100_000, fee=3100)
     await shop.idle()
-    assert await balance(network, fay) == before + 99_000  # less the fee of the refund
+    assert before - await balance(network, fay) == 3100 + 1000  # its own fee, and the refund's
 
 
 async def test_a_dropped_note_to_someone_else_holds_up_no_mail(network, fay, start, monkeypatch):

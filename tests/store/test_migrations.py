@@ -57,8 +57,8 @@ async def test_a_version_1_home_opens_whole(store, tmp_path):
 
             bob.trust(alice.address)
             assert (await alice.send("bob", "new")).fee_microalgos == 1000  # in the old channel
-            got = [(await bob.receive(5, sender=ALICE.address)) for _ in "123"]
-            assert [m.text for m in got if not m.room] == ["unsettled", "new"]
+            got = [(await bob.receive(5, sender=ALICE.address)) for _ in "1234"]
+            assert [m.content for m in got if not m.room] == [{"a": 1}, "unsettled", "new"]
             await room.remove(["bob"])
             assert [post.text for post in await room.history()] == ["post"]
 
