@@ -667,28 +667,39 @@ async def test_an_answer_to_a_stranger_settles_no_request_from_before_it_was_ask
         assert waiting(bob) == [("request", True)]
 
 
-async def test_an_answer_to_held_mail_settles_nothing_before_it(home, alice):
-    link = alice.create_psk(home("first").address).uri
-    async with home("first") as bob:
-        bob.add_psk(link)
+@pytest.fixture
+def link(home, alice):
+    return alice.create_psk(home("first").address).uri
+
+
+@pytest.fixture
+def psk_home(home, link):
+    """As `home`, with Alice's pre-shared key declared."""
+
+    def make(name):
+        agent = home(name)
+        agent.add_psk(link)
+        return agent
+
+    return make
+
+
+async def test_an_answer_to_held_mail_settles_nothing_before_it(psk_home, alice):
+    async with psk_home("first") as bob:
         await alice.send(bob.address, "first")
         await (await bob.receive(5)).reply("done")
         alice.remove_psk(bob.address)
         for text in ("held", "held too"):
             await alice.send(bob.address, text)
         await (await bob.requests())[-1].reply("please use the key")
-    bob = home("second")
-    bob.add_psk(link)
-    async with bob:
+    async with psk_home("second") as bob:
         bob.accept(alice.address)
         await bob.idle()
         assert waiting(bob) == [("held", True)]
 
 
-async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, alice):
-    link = alice.create_psk(home("first").address).uri
-    async with home("first") as bob:
-        bob.add_psk(link)
+async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(psk_home, alice, link):
+    async with psk_home("first") as bob:
         await alice.send(bob.address, "first")
         alice.remove_psk(bob.address)
         await alice.send(bob.address, "held")
@@ -697,9 +708,7 @@ async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, al
         read = [await bob.receive(5) for _ in "12"]
         assert [message.text for message in read] == ["first", "last"]
         await read[-1].reply("done")
-    bob = home("second")
-    bob.add_psk(link)
-    async with bob:
+    async with psk_home("second") as bob:
         assert [request.text for request in await bob.requests()] == ["held"]
         bob.accept(alice.address)
         await bob.idle()
@@ -707,10 +716,10 @@ async def test_an_answer_settles_nothing_that_lacked_the_pre_shared_key(home, al
 
 
 @pytest.mark.parametrize("is_answer", [True, False])
-async def test_mail_that_was_held_before_the_pre_shared_key_was_used_comes(home, alice, is_answer):
-    link = alice.create_psk(home("first").address).uri
-    async with home("first") as bob:
-        bob.add_psk(link)
+async def test_mail_that_was_held_before_the_pre_shared_key_was_used_comes(
+    psk_home, alice, link, is_answer
+):
+    async with psk_home("first") as bob:
         alice.remove_psk(bob.address)
         await alice.send(bob.address, "held")
         alice.add_psk(link, peer=bob.address)
@@ -718,9 +727,7 @@ async def test_mail_that_was_held_before_the_pre_shared_key_was_used_comes(home,
         message = await bob.receive(5)
         assert message.text == "read"
         await (message.reply("done") if is_answer else bob.send(alice.address, "done"))
-    bob = home("second")
-    bob.add_psk(link)
-    async with bob:
+    async with psk_home("second") as bob:
         assert ("held", True) in waiting(bob)
 
 
