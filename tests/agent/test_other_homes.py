@@ -12,7 +12,7 @@ from algochat import Agent, AlgoChatError, Identity, Network, SendFailed
 from algochat.wire.payment import SLACK_ROUNDS
 from localnet import Faults
 from tests.peers.current_client import CurrentClient
-from tests.support import cli, eventually, note_limit, on_chain, pay, raises, raw_client
+from tests.support import cli, eventually, indexed, note_limit, on_chain, pay, raises, raw_client
 
 
 @pytest.fixture
@@ -244,6 +244,7 @@ async def test_a_new_home_on_a_trailing_node_waits_for_the_answer_it_cannot_see(
         await alice.send(bob.address, "invoice")
         height = network.round
         await (await bob.receive(5)).reply("paid")
+    await indexed(network)  # which is all that can show the node to be behind
 
     async def trailing(request, forward):
         response = await forward()

@@ -49,7 +49,7 @@ async def test_a_key_is_used_at_once_while_the_indexer_lags(network, eve, start,
 
 
 async def test_a_key_that_cannot_be_encrypted_to_costs_nothing(eve, alice):
-    await eve.post(eve.address, bytes(32))
+    await eve.post(eve.address, b"\1" + bytes(31))  # of small order, and kept by an indexer
     spent = alice.spending()
     with raises(NoKey, "no_key", match="nothing can be encrypted to"):
         await alice.send(eve.address, "hello")
