@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from algochat.delegation.revocation import Revocation, draft_revocation
     from algochat.delegation.signed import Draft
     from algochat.identity import Identity
+    from algochat.recovery import RecoveryPhrase
     from algochat.units import format_amount, parse_amount, parse_duration
     from algochat.wire.card import Card, Offer
     from algochat.wire.psk import PskLink
@@ -89,6 +90,7 @@ else:
             "algochat.delegation.revocation": ["Revocation", "draft_revocation"],
             "algochat.delegation.signed": ["Draft"],
             "algochat.identity": ["Identity"],
+            "algochat.recovery": ["RecoveryPhrase"],
             "algochat.units": ["format_amount", "parse_amount", "parse_duration"],
             "algochat.wire.card": ["Card", "Offer"],
             "algochat.wire.psk": ["PskLink"],
@@ -138,6 +140,7 @@ __all__ = [
     "PulledCall",
     "Quorum",
     "Receipt",
+    "RecoveryPhrase",
     "Refused",
     "Report",
     "Review",

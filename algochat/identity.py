@@ -4,8 +4,9 @@ import base64
 import re
 import secrets
 import unicodedata
+from contextlib import suppress
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from cryptography.hazmat.primitives import hashes, hpke
 from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PrivateKey
@@ -18,6 +19,9 @@ from algochat.errors import BadInput
 
 SEED_BYTES = 32
 PHRASE_WORDS = 25
+# A recovery phrase is this word and 25 more, with another checksum than an account's. So no wallet
+# takes it for an account's phrase, even if the first word was dropped as a label.
+RECOVERY_WORD = "recovery"
 _BIP39_WORDS = (12, 15, 18, 21, 24)
 _WORD = r"[^\W\d_]+"
 # Soft hyphens, joiners, direction marks and a terminal's colours.
@@ -30,15 +34,23 @@ def kdf(secret: bytes, salt: bytes, info: bytes, length: int = 32) -> bytes:
     return HKDF(hashes.SHA256(), length, salt, info).derive(secret)
 
 
+class Protection(NamedTuple):
+    """The public keys of a recovery phrase."""
+
+    archive_key: bytes  # hybrid. Each epoch's secret is sealed to it.
+    recovery_key: bytes  # Ed25519
+
+
 class Identity:
     """An Algorand account and its encryption keys. Only the address is ever shown."""
 
-    def __init__(self, seed: bytes) -> None:
+    def __init__(self, seed: bytes, *, protection: Protection | None = None) -> None:
         if not isinstance(seed, bytes) or len(seed) != SEED_BYTES:
             fix = "Pass 32 bytes, or use Identity.from_mnemonic for the 25 words"
             raise BadInput("bad_seed", "A seed is exactly 32 bytes", fix)
         self._signer = SigningKey(seed)
         self.address = encode_address(bytes(self._signer.verify_key))
+        self.protection = protection
 
     @classmethod
     def generate(cls) -> Self:
@@ -114,21 +126,48 @@ class Identity:
         return f"<Identity {self.address}>"
 
 
-def phrase_words(text: str) -> list[str]:
+def phrase_words(text: str, count: int = PHRASE_WORDS) -> list[str]:
     """The words in their order, from a phrase as it comes out of a wallet, a note or a page."""
     text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).lower()
     # Wallets show numbered columns, which are copied row by row.
     numbered = sorted((int(n), word) for n, word in re.findall(rf"(\d\d?)\W{{0,8}}({_WORD})", text))
-    if [number for number, _ in numbered] == list(range(1, PHRASE_WORDS + 1)):
+    if [number for number, _ in numbered] == list(range(1, count + 1)):
         return [word for _, word in numbered]
     # A label, as in "Recovery phrase: ..." or "MNEMONIC=...", is no part of it.
     return re.findall(_WORD, re.sub(r"\A\s*[^\n:=]{1,40}[:=](?=[^:=]*\Z)", "", text))
 
 
-def _read_phrase(text: str) -> bytes:
-    from algosdk import error, mnemonic  # slow to import, and seldom needed
+def recovery_words(text: str) -> list[str]:
+    """The words of a recovery phrase that follow its first, which may have been left out."""
+    words = phrase_words(text, 1 + PHRASE_WORDS)
+    return words[1:] if words[:1] == [RECOVERY_WORD] else phrase_words(text)
 
+
+def is_recovery_phrase(text: str) -> bool:
+    """Whether a text is meant as a recovery phrase, going by its first word or its checksum."""
+    if phrase_words(text, 1 + PHRASE_WORDS)[:1] == [RECOVERY_WORD]:
+        return True
+    with suppress(BadInput):
+        words = recovery_words(text)
+        return len(words) == PHRASE_WORDS and bool(seed_of(with_other_checksum(words)))
+    return False
+
+
+def with_other_checksum(words: list[str]) -> list[str]:
+    """Turn an account's 25 words into those of a recovery phrase, or back."""
+    from algosdk import mnemonic  # slow to import, and seldom needed
+
+    if (index := mnemonic.word_to_index.get(words[-1])) is None:
+        return words
+    return [*words[:-1], mnemonic.index_to_word[index ^ 1024]]
+
+
+def _read_phrase(text: str) -> bytes:
     words = phrase_words(text)
+    if is_recovery_phrase(text):
+        message = "This is a recovery phrase, and not an account's 25 words"
+        fix = "Restore with `algochat init NAME --phrase-file FILE`, or with Agent's `recovery`"
+        raise BadInput("bad_mnemonic", message, fix)
     if len(words) != PHRASE_WORDS:
         fix = "Give the 25 words and nothing else"
         if len(words) in _BIP39_WORDS:
@@ -138,7 +177,14 @@ def _read_phrase(text: str) -> bytes:
             )
         message = f"The phrase has {len(words)} words, and an Algorand account has 25"
         raise BadInput("bad_mnemonic", message, fix)
-    for position, word in enumerate(words, 1):
+    return seed_of(words)
+
+
+def seed_of(words: list[str], first: int = 1) -> bytes:
+    """The seed that 25 words spell. `first` is the first one's position in the whole phrase."""
+    from algosdk import error, mnemonic  # slow to import, and seldom needed
+
+    for position, word in enumerate(words, first):
         if word not in mnemonic.word_to_index:
             message = f"Word {position} of the phrase is not in Algorand's word list"
             raise BadInput("bad_mnemonic", message, "Check its spelling")

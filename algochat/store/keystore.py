@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from algochat.errors import BadInput
 from algochat.files import explained, make_private_directory, write_private
-from algochat.identity import SEED_BYTES, Identity
+from algochat.identity import SEED_BYTES, Identity, Protection
 from algochat.wire.record import Address
 
 Role = Literal["agent", "person"]
@@ -48,14 +48,19 @@ class _Argon2id(_Stored):
 
 
 class Entry(_Stored):
-    """One key file. Version 1 had no `role` or `unlock`, and did not normalize passphrases."""
+    """One key file. Version 1 had no `role` or `unlock`, and did not normalize passphrases.
 
-    version: Literal[1, 2]
+    Only a file with `recovery` is of version 3. That is sealed under the seed, so it can be added
+    with no passphrase, and cannot be swapped for another by someone who lacks the seed.
+    """
+
+    version: Literal[1, 2, 3]
     address: Address
     role: Role = "agent"
     unlock: Unlock = "passphrase"
     argon2id: _Argon2id | None
     seed: bytes = Field(repr=False)
+    recovery: bytes | None = Field(default=None, repr=False, exclude_if=lambda value: not value)
 
     @classmethod
     def seal(
@@ -73,7 +78,12 @@ class Entry(_Stored):
             entry.seed = bytes(
                 entry._box(entry.argon2id, passphrase).encrypt(seed, entry._associated_data)
             )
-        return entry
+        return entry.with_protection(identity) if identity.protection else entry
+
+    def with_protection(self, identity: Identity) -> Self:
+        """A copy that also holds the public keys of the identity's recovery phrase."""
+        sealed = bytes(_recovery_box(identity).encrypt(b"".join(identity.protection or ())))
+        return self.model_copy(update={"version": 3, "recovery": sealed})
 
     @property
     def is_protected(self) -> bool:
@@ -106,6 +116,10 @@ class Entry(_Stored):
             passphrase = unicodedata.normalize("NFC", passphrase)
         secret = passphrase.encode(errors="surrogateescape")
         return Aead(argon2id.kdf(Aead.KEY_SIZE, secret, lock.salt, lock.passes, lock.memory_bytes))
+
+
+def _recovery_box(identity: Identity) -> Aead:
+    return Aead(identity.secret(b"key-file"))
 
 
 def is_name(text: str) -> bool:
@@ -159,6 +173,12 @@ class Keystore:
             raise BadInput("wrong_passphrase", message, fix)
         if len(seed) != SEED_BYTES or (identity := Identity(seed)).address != entry.address:
             raise self._damaged(name)
+        if entry.recovery:
+            try:
+                keys = _recovery_box(identity).decrypt(entry.recovery)
+            except CryptoError:
+                raise self._damaged(name) from None
+            identity.protection = Protection(keys[:-32], keys[-32:])
         return identity
 
     def add(self, name: str, identity: Identity, passphrase: str | None) -> bool:
