@@ -42,15 +42,21 @@ class Protection(NamedTuple):
 
 
 class Identity:
-    """An Algorand account and its encryption keys. Only the address is ever shown."""
+    """An Algorand account and its encryption keys. Only the address is ever shown.
+
+    An account that was rekeyed is signed for by another key. Its address and its encryption keys
+    still come from its own seed.
+    """
 
     def __init__(self, seed: bytes, *, protection: Protection | None = None) -> None:
         if not isinstance(seed, bytes) or len(seed) != SEED_BYTES:
             fix = "Pass 32 bytes, or use Identity.from_mnemonic for the 25 words"
             raise BadInput("bad_seed", "A seed is exactly 32 bytes", fix)
-        self._signer = SigningKey(seed)
-        self.address = encode_address(bytes(self._signer.verify_key))
+        self._key = SigningKey(seed)
+        self.address = encode_address(bytes(self._key.verify_key))
         self.protection = protection
+        self.signers: tuple[Identity, ...] = ()  # other keys that may sign for the account
+        self._signer: Identity | None = None
 
     @classmethod
     def generate(cls) -> Self:
@@ -75,17 +81,38 @@ class Identity:
         """Another identity, always the same for this label, that reveals nothing of this one."""
         return type(self)(self.secret(b"derive:" + unicodedata.normalize("NFC", label).encode()))
 
+    def with_signer(self, key: "Identity") -> Self:
+        """This account, with a key that it was rekeyed to. An agent uses it where that is so."""
+        both = type(self)(self.seed, protection=self.protection)
+        others = (each for each in self.signers if each.address != key.address)
+        both.signers, both.signer = (*others, key), key
+        return both
+
+    @property
+    def signer(self) -> "Identity":
+        """The key that signs its transactions, grants, revocations and approvals."""
+        return self._signer or self
+
+    @signer.setter
+    def signer(self, key: "Identity") -> None:
+        self._signer = None if key.address == self.address else key
+
+    def key_for(self, address: str) -> "Identity | None":
+        """The key with that address, if it is the account's own or one of its signers."""
+        keys = (self, self.signer, *self.signers)
+        return next((key for key in keys if key.address == address), None)
+
     @property
     def seed(self) -> bytes:
-        return bytes(self._signer)
+        return bytes(self._key)
 
     def secret(self, purpose: bytes, length: int = 32) -> bytes:
         """Key material that serves one purpose only."""
         return kdf(self.seed, _SALT, purpose, length)
 
     def sign(self, message: bytes) -> bytes:
-        """Sign `message` as it is. The caller adds the prefix that says what kind it is."""
-        return self._signer.sign(message).signature
+        """Sign with the seed's own key. The caller adds the prefix that says what kind it is."""
+        return self._key.sign(message).signature
 
     @cached_property
     def classic_private_key(self) -> X25519PrivateKey:

@@ -931,7 +931,8 @@ class Agent:
 
     async def _answer(self, which: Review | str, *, approve: bool) -> None:
         review = await self.review(which) if isinstance(which, str) else which
-        await self.deliver(review, review.draft(self.address, approve=approve).sign(self.identity))
+        draft = review.draft(self.identity.signer.address, approve=approve)
+        await self.deliver(review, draft.sign(self.identity))
 
     # Memory
 

@@ -16,7 +16,7 @@ from msgspec.msgpack import Decoder
 
 from algochat.address import encode_address
 from algochat.errors import BadData
-from algochat.wire.payment import Payment, check_window, own_signature
+from algochat.wire.payment import Payment, check_window, signature_of
 
 # The memory that Python takes, beyond the block's own bytes, for each of these.
 _TRANSACTION_BYTES, _ADDRESS_BYTES, _PAYMENT_BYTES = 128, 200, 1800
@@ -156,8 +156,8 @@ class BlockPayments(Mapping[bytes, Sequence[Payment]]):
         if entry.get("hgi"):
             fields["gen"] = body.gen
         swept, asset = entry.get("ca", 0), entry.get("caid", 0)
-        position = self._positions[offset]
-        return Payment(fields, own_signature(entry), body.rnd, position, body.ts, swept, asset)
+        position, (signature, key) = self._positions[offset], signature_of(entry)
+        return Payment(fields, signature, body.rnd, position, body.ts, swept, asset, other_key=key)
 
 
 class Block(NamedTuple):

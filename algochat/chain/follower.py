@@ -49,9 +49,9 @@ class RekeyingLog:
     def has(self, round_: int) -> bool:
         return round_ in self._rounds
 
-    def signers(self, account: str, rounds: range) -> list[str]:
-        """The signers that the account was rekeyed to in `rounds`, which the log must have."""
-        return [r.signer for round_ in rounds for r in self._rounds[round_] if r.account == account]
+    def signers(self, account: str, rounds: range) -> list[tuple[str, int]]:
+        """Each signer that the account was rekeyed to in `rounds`, which the log must have."""
+        return [(r.signer, at) for at in rounds for r in self._rounds[at] if r.account == account]
 
 
 class Follower:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, field, structs
 
-from algochat.address import decode_address
+from algochat.address import decode_address, encode_address
 from algochat.chain.http import Number, Shape
 from algochat.wire.falcon import FalconSignature
 from algochat.wire.payment import Payment
@@ -144,7 +144,7 @@ class Transaction(Shape):
                 config.params and config.params.fields(),
             )
         signed = self.signature or _NO_SIGNATURE
-        signature = b"" if self.auth_addr else signed.sig or signed.falcon()
+        signature = signed.sig or signed.falcon()
         payment = Payment(
             fields,
             signature,
@@ -154,6 +154,7 @@ class Transaction(Shape):
             transfer.close_amount if transfer else 0,
             self.created_asset_index,
             not (signature or self.auth_addr) and signed.is_empty,
+            encode_address(decode_address(self.auth_addr)) if self.auth_addr else None,
         )
         if self.tx_type not in ("pay", "acfg"):
             # These carry no mail. The id only keeps the budget from counting one of them twice.

@@ -119,8 +119,10 @@ class Reader:
             for round_ in islice(reversed(missing), spent):
                 await self._follower.block(round_)
 
-    async def rekeyings(self, address: str, after: int, through: int) -> AsyncIterator[str]:
-        """Each signer that the address was rekeyed to in these rounds, in no set order.
+    async def rekeyings(
+        self, address: str, after: int, through: int
+    ) -> AsyncIterator[tuple[str, int]]:
+        """Each signer that the address was rekeyed to in these rounds, and when, in no set order.
 
         Rounds whose blocks have been followed cost no request.
         """
@@ -128,13 +130,13 @@ class Reader:
         for round_ in self._few_missing(after, through, log.has) or ():
             await self._follower.block(round_)
         unseen = next((r for r in range(through, after, -1) if not log.has(r)), after)
-        for signer in log.signers(address, range(through, unseen, -1)):
-            yield signer
+        for found in log.signers(address, range(through, unseen, -1)):
+            yield found
         through = unseen
         async for page in self._newest_first(Search(address, after, through, rekeys_only=True)):
-            for rekeying in filter(None, map(Rekeying.of, page)):
-                if rekeying.account == address:
-                    yield rekeying.signer
+            for payment in page:
+                if (rekeying := Rekeying.of(payment)) and rekeying.account == address:
+                    yield rekeying.signer, payment.round
 
     async def _newest_first(self, search: Search) -> AsyncIterator[list[Payment]]:
         address, after, unread, _ = search
@@ -249,9 +251,9 @@ def _without_repeats(payments: list[Payment]) -> list[Payment]:
 
     The signature is part of the comparison, so a forged copy cannot displace the real one.
     """
-    first: dict[tuple[str, bytes], Payment] = {}
+    first: dict[tuple[str, bytes, str], Payment] = {}
     for payment in payments:
-        first.setdefault((payment.txid, payment.signature), payment)
+        first.setdefault((payment.txid, payment.signature, payment.signer), payment)
     return list(first.values())
 
 

@@ -21,7 +21,7 @@ class Revocation(NamedTuple):
 
     @staticmethod
     def sign(revoker: Identity, grant: Grant) -> "Revocation":
-        return draft_revocation(revoker.address, grant).sign(revoker)
+        return draft_revocation(revoker.address, grant, signer=revoker.signer.address).sign(revoker)
 
     def encode(self) -> bytes:
         return PREFIX + _LAYOUT.pack(self.link_id, decode_address(self.revoker), self.signature)

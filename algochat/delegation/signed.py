@@ -34,10 +34,10 @@ class Draft(Generic[T]):
     _finish: Callable[[bytes], T] = field(repr=False, compare=False)
 
     def sign(self, identity: Identity) -> T:
-        if identity.address != self.signer:
+        if (key := identity.key_for(self.signer)) is None:
             message = f"This is for {self.signer} to sign, not {identity.address}"
             raise BadInput("wrong_signer", message, "Use that key")
-        return self._finish(sign(identity, self.text))
+        return self._finish(sign(key, self.text))
 
     def with_signature(self, signature: bytes | str) -> T:
         """Take a signature made elsewhere, as bytes or in base64. Raises BadInput if it is wrong.

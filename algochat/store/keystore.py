@@ -50,8 +50,9 @@ class _Argon2id(_Stored):
 class Entry(_Stored):
     """One key file. Version 1 had no `role` or `unlock`, and did not normalize passphrases.
 
-    Only a file with `recovery` is of version 3. That is sealed under the seed, so it can be added
-    with no passphrase, and cannot be swapped for another by someone who lacks the seed.
+    Only a file with `recovery` or signers is of version 3. `recovery` is sealed under the seed,
+    so it can be added with no passphrase, and cannot be swapped for another by someone who lacks
+    the seed. The signers' seeds follow the account's own in `seed`, since a thief may have that.
     """
 
     version: Literal[1, 2, 3]
@@ -70,8 +71,15 @@ class Entry(_Stored):
         role: Role = "agent",
         unlock: Unlock = "passphrase",
     ) -> Self:
-        address, seed = identity.address, identity.seed
-        entry = cls(version=2, address=address, role=role, unlock=unlock, argon2id=None, seed=seed)
+        seed = b"".join(key.seed for key in (identity, *identity.signers))
+        entry = cls(
+            version=3 if identity.signers else 2,
+            address=identity.address,
+            role=role,
+            unlock=unlock,
+            argon2id=None,
+            seed=seed,
+        )
         if passphrase:
             salt = secrets.token_bytes(argon2id.SALTBYTES)
             entry.argon2id = _Argon2id(salt=salt, passes=PASSES, memory_bytes=MEMORY_BYTES)
@@ -98,7 +106,7 @@ class Entry(_Stored):
         return f"{self.address}/{self.argon2id.salt.hex() if self.argon2id else ''}"
 
     def open(self, passphrase: str) -> bytes | None:
-        """The seed, or None if the passphrase is wrong or the file's other fields were edited."""
+        """The seeds, or None if the passphrase is wrong or the file's other fields were edited."""
         if self.argon2id is None:
             return self.seed
         try:
@@ -167,12 +175,15 @@ class Keystore:
         if entry.is_protected and not passphrase:
             message = f"The key of {name} is protected by a passphrase"
             raise BadInput("passphrase_needed", message, "Set ALGOCHAT_PASSPHRASE")
-        if (seed := entry.open(passphrase or "")) is None:
+        if (seeds := entry.open(passphrase or "")) is None:
             message = f"The passphrase does not unlock the key of {name}"
             fix = "Check it, or import the 25 words under another name"
             raise BadInput("wrong_passphrase", message, fix)
-        if len(seed) != SEED_BYTES or (identity := Identity(seed)).address != entry.address:
+        starts = range(0, 0 if len(seeds) % SEED_BYTES else len(seeds), SEED_BYTES)
+        held = [Identity(seeds[start : start + SEED_BYTES]) for start in starts]
+        if not held or (identity := held[0]).address != entry.address:
             raise self._damaged(name)
+        identity.signers = tuple(held[1:])
         if entry.recovery:
             try:
                 keys = _recovery_box(identity).decrypt(entry.recovery)

@@ -589,13 +589,6 @@ CREATE TABLE revocations (
     PRIMARY KEY (link, revoker)
 ) WITHOUT ROWID;
 
--- Every key that was ever confirmed for an account. What it revoked stays revoked.
-CREATE TABLE revokers (
-    signer TEXT NOT NULL,
-    address TEXT NOT NULL,
-    PRIMARY KEY (signer, address)
-) WITHOUT ROWID;
-
 CREATE TABLE room_keys (
     room TEXT NOT NULL,
     epoch INTEGER NOT NULL,
@@ -674,6 +667,16 @@ CREATE TABLE signers (
     address TEXT PRIMARY KEY,
     signer TEXT, -- that the user confirmed
     round INTEGER NOT NULL -- up to which every rekeying is known or was confirmed
+) WITHOUT ROWID;
+
+-- Every key that is known to sign for an account, or to have done so. What it revoked stays
+-- revoked. An account's own key is here only once it has ended.
+CREATE TABLE signing_keys (
+    address TEXT NOT NULL,
+    key TEXT NOT NULL,
+    last_round INTEGER, -- in which its transactions count, if it has been replaced as stolen
+    by_user INTEGER NOT NULL, -- whether the user confirmed it
+    PRIMARY KEY (address, key)
 ) WITHOUT ROWID;
 
 -- Every payment that left the account, or is about to.

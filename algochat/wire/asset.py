@@ -78,4 +78,4 @@ def sign_configuration(
     if transfers:
         transaction.assign_group_id(group)
     signables = (member.bytes_to_sign() for member in group)
-    return [Payment(unpack(data.removeprefix(b"TX")), identity.sign(data)) for data in signables]
+    return [Payment(unpack(data.removeprefix(b"TX")), b"").sign(identity) for data in signables]

@@ -28,7 +28,7 @@ SLACK_ROUNDS = 10
 
 _ZERO_ADDRESS = bytes(32)
 # MessagePack: a map of two with its first key, and its second key.
-_SIGNED_HEAD, _FALCON_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\x82\xa5pqsig", b"\xa3txn"
+_SIGNED_HEAD, _TXN_KEY = b"\x82\xa3sig", b"\xa3txn"
 
 
 class Genesis(NamedTuple):
@@ -58,7 +58,7 @@ class Payment:
     """
 
     fields: Mapping[str, Any]
-    signature: bytes  # Ed25519's or a FalconSignature; empty unless by the sender's own key
+    signature: bytes  # Ed25519's or a FalconSignature; empty if it is of another kind
     round: int = 0
     offset: int = 0  # its position in the block, where inner transactions count too
     time: int = 0
@@ -67,11 +67,13 @@ class Payment:
     # An indexer that is older than Falcon accounts gave it no signature, and no block made up for
     # that. So it is not authentic, though it may well be honest.
     is_stripped: bool = False
+    other_key: str | None = None  # that it claims to be signed by, as its sender was rekeyed
 
     def __post_init__(self) -> None:
         get = self.fields.get
         self.kind: str = get("type", "pay")
         self.sender = encode_address(self.fields["snd"])
+        self.signer = self.other_key or self.sender
         self.receiver = encode_address(get("rcv", _ZERO_ADDRESS))
         self.note: bytes = get("note", b"")
         self.amount: int = get("amt", 0)
@@ -85,7 +87,8 @@ class Payment:
             ):
                 swept, asset = signed.get("ca", 0), signed.get("caid", 0)
                 if _is_amount(swept) and isinstance(asset, int) and 0 <= asset < 2**63:
-                    return cls(fields, own_signature(signed), round_, offset, time, swept, asset)
+                    signature, key = signature_of(signed)
+                    return cls(fields, signature, round_, offset, time, swept, asset, other_key=key)
         raise BadData("The transaction is not well formed")
 
     @classmethod
@@ -94,9 +97,22 @@ class Payment:
 
     def encode(self) -> bytes:
         """The signed transaction, as algod takes it."""
+        if not (self.other_key or self.is_falcon):
+            return _SIGNED_HEAD + msgpack.packb(self.signature) + _TXN_KEY + self._packed
+        signed: dict[str, object] = {"sgnr": self.other_key and decode_address(self.other_key)}
         if isinstance(self.signature, FalconSignature):
-            return _FALCON_HEAD + msgpack.packb(self.signature.pqsig()) + _TXN_KEY + self._packed
-        return _SIGNED_HEAD + msgpack.packb(self.signature) + _TXN_KEY + self._packed
+            signed["pqsig"] = self.signature.pqsig()
+        else:
+            signed["sig"] = self.signature
+        # One byte holds the place of `txn`, which sorts last.
+        return _pack(signed | {"txn": True})[:-1] + self._packed
+
+    def sign(self, identity: Identity) -> Self:
+        """Sign it with the key that signs for the identity's account."""
+        self.signer = (key := identity.signer).address
+        self.other_key = None if self.signer == self.sender else self.signer
+        self.signature = key.sign(b"TX" + self._packed)
+        return self
 
     @cached_property
     def txid(self) -> str:
@@ -104,6 +120,10 @@ class Payment:
 
     def is_authentic(self, genesis_hash: bytes) -> bool:
         """Whether the sender's own key signed this, for that network."""
+        return not self.other_key and self.is_signed(genesis_hash)
+
+    def is_signed(self, genesis_hash: bytes) -> bool:
+        """Whether `signer` signed this. Only a node says that it may sign for the sender."""
         return self.fields.get("gh") == genesis_hash and self._is_signed
 
     @property
@@ -146,21 +166,22 @@ class Payment:
     def _is_signed(self) -> bool:
         """Checked only once, since the agents of a process share the payments of a block."""
         if isinstance(self.signature, FalconSignature):
-            return self.signature.verify(self.fields["snd"], b"TX" + self._packed)
-        return verify(self.sender, b"TX" + self._packed, self.signature)
+            return self.signature.verify(decode_address(self.signer), b"TX" + self._packed)
+        return verify(self.signer, b"TX" + self._packed, self.signature)
 
     @cached_property
     def _packed(self) -> bytes:
         return _pack(self.fields)
 
 
-def own_signature(signed: Mapping[str, Any]) -> bytes:
-    """A decoded transaction's signature, or nothing unless it claims the sender's own key."""
-    if "sgnr" in signed:
-        return b""
-    if isinstance(signature := signed.get("sig"), bytes):
-        return signature
-    return FalconSignature.parse(signed.get("pqsig")) or b""
+def signature_of(signed: Mapping[str, Any]) -> tuple[bytes, str | None]:
+    """A decoded transaction's signature, and the other key that it names as its signer, if any."""
+    key = signed.get("sgnr")
+    if "sgnr" in signed and not (isinstance(key, bytes) and len(key) == 32):
+        return b"", None
+    if not isinstance(signature := signed.get("sig"), bytes):
+        signature = FalconSignature.parse(signed.get("pqsig")) or b""
+    return signature, encode_address(key) if key else None
 
 
 def window(round_: int, rounds: int = MAX_VALIDITY_ROUNDS) -> tuple[int, int]:
@@ -198,26 +219,38 @@ def sign_group(
     last_valid: int | None = None,
 ) -> list[Payment]:
     """Sign up to MAX_GROUP transfers so that they land together or not at all."""
+    members = payment_fields(identity.address, transfers, genesis, first_valid, last_valid)
+    return [payment.sign(identity) for payment in grouped(members)]
+
+
+def payment_fields(
+    sender: str,
+    transfers: Sequence[Transfer],
+    genesis: Genesis,
+    first_valid: int,
+    last_valid: int | None = None,
+) -> list[dict[str, Any]]:
     shared = {
         "type": "pay",
-        "snd": decode_address(identity.address),
+        "snd": decode_address(sender),
         "gen": genesis.id,
         "gh": genesis.hash,
         "fv": first_valid,
         "lv": last_valid or first_valid + MAX_VALIDITY_ROUNDS,
     }
-    members = [
+    return [
         shared | {"rcv": decode_address(to), "note": note, "fee": fee, "amt": amount, "lx": lease}
         for to, note, fee, amount, lease in transfers
     ]
+
+
+def grouped(members: Sequence[dict[str, Any]]) -> list[Payment]:
+    """Transactions that land together or not at all, and are yet to be signed."""
     if len(members) > 1:
         ids = [digest(b"TX" + _pack(member)) for member in members]
         group = digest(b"TG" + msgpack.packb({"txlist": ids}))
         members = [member | {"grp": group} for member in members]
-    payments = [Payment(member, b"") for member in members]
-    for payment in payments:
-        payment.signature = identity.sign(b"TX" + payment._packed)
-    return payments
+    return [Payment(member, b"") for member in members]
 
 
 def _pack(fields: Mapping[str, Any]) -> bytes:

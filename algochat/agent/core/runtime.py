@@ -15,6 +15,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from algochat.agent.core.signing_keys import SigningKeys
 from algochat.chain.connection import Chain
 from algochat.chain.watcher import Watch
 from algochat.errors import AlgoChatError, NodeUnavailable, StoreUnavailable, Timeout, stopped
@@ -66,6 +67,8 @@ class Runtime:
         self.chain = chain
         self.genesis_hash = chain.genesis.hash
         self.db = db
+        self.signing_keys = SigningKeys(db, self.genesis_hash)
+        self.is_authentic = self.signing_keys.is_authentic
         self._poll_seconds = poll_seconds
         self._tasks: set[asyncio.Task[Any]] = set()
         self._waiters: dict[Subject, set[asyncio.Event]] = {}  # by topic

@@ -82,7 +82,11 @@ class Directory:
 
     def _absorb(self, payments: list[Payment]) -> None:
         for payment in payments:
-            if payment.signature and (note := payment.note).startswith(LISTING_PREFIX):
+            if (
+                payment.signature
+                and not payment.other_key
+                and (note := payment.note).startswith(LISTING_PREFIX)
+            ):
                 with suppress(BadData):
                     self._add_listing(payment, Listing.decode(note.removeprefix(LISTING_PREFIX)))
 

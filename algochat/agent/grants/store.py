@@ -48,6 +48,7 @@ class GrantStore:
             resolve(holder),
             scopes,
             genesis_hash=runtime.genesis_hash,
+            signer=runtime.identity.signer.address,
             parent=None if parent is None else self.find(parent),
             **limits,
         ).sign(runtime.identity)

@@ -52,7 +52,7 @@ class _Slow(NamedTuple):
 
 
 class Signers:
-    """Searches the chain for rekeyings. It owns `signers`, `rekeyed` and `revokers`."""
+    """Searches the chain for rekeyings. It owns `signers` and `rekeyed`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors) -> None:
         self._cursors = cursors
@@ -150,13 +150,12 @@ class Signers:
             message = f"The node says that {actual} signs for {address}, not {signer}"
             raise BadInput("wrong_signer", message, "Check the signer with the account's owner")
         self._trust(address, signer, through)
-        insert = "INSERT OR IGNORE INTO revokers VALUES (?, ?)"
-        await self._runtime.store(lambda: self._db.run(insert, signer, address))
+        add = partial(self._runtime.signing_keys.add, address, signer, by_user=True)
+        await self._runtime.store(add)
 
     def past_and_present(self) -> set[tuple[str, str]]:
         """Pairs of a key and an account that it was ever confirmed to sign for."""
-        past = {(key, who) for key, who in self._db.rows("SELECT signer, address FROM revokers")}
-        return past | {(key, who) for who, key in self.confirmed().items()}
+        return self._runtime.signing_keys.others()
 
     def reinstate(self, address: str) -> None:
         """Trust the account's own key again. Only rounds that were really read are forgiven."""
@@ -238,7 +237,7 @@ class Signers:
             if skip and not strict and time.monotonic() < skip.until:
                 after = max(after, skip.through)
             try:
-                async for signer in self._chain.reader.rekeyings(address, after, through):
+                async for signer, _ in self._chain.reader.rekeyings(address, after, through):
                     await self._note_signer(address, signer)
             except NodeUnavailable as error:
                 if strict or not (after or error.code == "history_gap"):

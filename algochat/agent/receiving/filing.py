@@ -188,7 +188,7 @@ class Filing:
 
     def _take_sealed(self, payment: Payment, signed_here: Collection[str]) -> None:
         sender, quota = payment.sender, self._quota
-        if not payment.signature:
+        if not payment.signature or payment.other_key:
             raise BadData("The message is not signed by its sender's own key")
         on_kept = quota.took_piece if self._quota.is_counted(sender) else None
         if not (whole := assemble(self._db, self._read_at, payment, on_kept)):
