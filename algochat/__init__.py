@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from algochat.agent.discovery.classic_keys import PeerKey
     from algochat.agent.discovery.directory import Found
     from algochat.agent.grants.policies import HomePolicy
+    from algochat.agent.keys.handle import Keys, KeyStatus
     from algochat.agent.memory.entry import Change, Cost, Entry
     from algochat.agent.memory.library import Library
     from algochat.agent.memory.memory import ContactMemory, Memory
@@ -69,6 +70,7 @@ else:
             "algochat.agent.memory.entry": ["Change", "Cost", "Entry"],
             "algochat.agent.memory.library": ["Library"],
             "algochat.agent.memory.memory": ["ContactMemory", "Memory"],
+            "algochat.agent.keys.handle": ["Keys", "KeyStatus"],
             "algochat.agent.messages.message": ["Message", "Receipt"],
             "algochat.agent.messages.pruning": ["Pruned"],
             "algochat.agent.outbox.budget": ["Spending"],
@@ -123,6 +125,8 @@ __all__ = [
     "Identity",
     "Job",
     "Jobs",
+    "KeyStatus",
+    "Keys",
     "Library",
     "MailboxRoom",
     "Memory",

@@ -20,6 +20,7 @@ from algochat.agent.grants.action import LOCAL_PREFIX, Action
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.policies import HomePolicy
 from algochat.agent.grants.store import GrantStore
+from algochat.agent.keys.handle import Keys
 from algochat.agent.memory.memory import Memory
 from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
@@ -53,6 +54,7 @@ from algochat.delegation.scope import parse_scopes
 from algochat.errors import AlgoChatError, BadInput, StoreUnavailable, stopped
 from algochat.events import Event
 from algochat.identity import Identity
+from algochat.recovery import RecoveryPhrase
 from algochat.store.keystore import Keystore, is_name, parse_name
 from algochat.store.notebook import Notebook
 from algochat.time_limit import TimeLimit
@@ -76,7 +78,8 @@ class Agent:
     Entering catches up on mail, takes money from the dispenser on a localnet, and with `publish`
     posts the agent's card if it is new or has changed. Without `skills` or `description`, what is
     published stays. `poll`, such as "30s", makes an idle agent look for mail less often than once
-    a block. With `create=False`, a name that has no key raises BadInput, and none is made. What
+    a block. With `create=False`, a name that has no key raises BadInput, and none is made. With
+    `recovery`, a protected identity is restored; with no other key, it is the phrase's own. What
     else is left out comes from ALGOCHAT_* variables.
     """
 
@@ -97,6 +100,7 @@ class Agent:
         publish: bool = True,
         poll: str | timedelta | None = None,
         create: bool = True,
+        recovery: RecoveryPhrase | None = None,
     ) -> None:
         self.name = parse_name(name)
         self._network = network
@@ -104,6 +108,8 @@ class Agent:
         self._keystore = Keystore(settings.find_home(home))
         self._given = identity or settings.identity_from_environment()
         self._from_phrase = identity is None and self._given is not None
+        if recovery and not (self._given or self._keystore.entry(self.name)):
+            self._given = recovery.identity()
         self._create = create
         self._require_key()
         self._skills = parse_skills(skills) or None
@@ -111,7 +117,7 @@ class Agent:
         limits = SpendingLimits.of(
             _amount(budget, "BUDGET"), _amount(contact_budget, "CONTACT_BUDGET")
         )
-        self._program = Program(limits, max_replies, settings.poll_seconds(poll))
+        self._program = Program(limits, max_replies, settings.poll_seconds(poll), recovery)
         self._publish = publish
         self._handler: Handler | None = None
         self._own_code = deputy.OwnCode()
@@ -141,11 +147,17 @@ class Agent:
         self._own_code.mark()
         async with AsyncExitStack() as stack:
             services = await self._open(stack)
+            program, upkeep = self._program, services.key_upkeep
+            await upkeep.before_reading(program.recovery, take_over=program.take_over)
             services.start_filing()
             await services.catch_up()
             await top_up(services.runtime.chain, self.address)
             await services.outbox.resume()
+            await upkeep.after_reading()
+            program.recovery, program.take_over = None, False
+            self._note_protection(services)
             if self._publish:
+                await services.rotation.keep_current()  # so that no peer writes to the seed
                 await services.offers.publish(
                     self.name, self._description, self._skills, rename=False
                 )
@@ -289,7 +301,26 @@ class Agent:
         """Each blocked address, and its name here if it has one."""
         return self._services.contacts.blocked()
 
-    # Classic keys and pre-shared keys
+    # Forward secrecy, classic keys and pre-shared keys
+
+    @property
+    def keys(self) -> Keys:
+        """Protects the identity with a recovery phrase, and rotates its keys."""
+        services = self._services
+
+        async def on_protected() -> None:
+            self._note_protection(services)
+            if self._publish:
+                await services.offers.publish(self.name, None, None, rename=False)
+
+        return services.keys(on_protected)
+
+    def _note_protection(self, services: Services) -> None:
+        """Put a new phrase's public keys in the key file, so that they hold on every network."""
+        if (protection := services.epochs.protection) != self.identity.protection:
+            self.identity.protection = protection
+            if not self._given:
+                self._keystore.protect(self.name, self.identity)
 
     @property
     def fingerprint(self) -> str:

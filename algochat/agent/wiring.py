@@ -26,6 +26,8 @@ from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.directory import Directory
 from algochat.agent.discovery.kem_keys import KemKeys
 from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.epochs.rotation import Rotation
+from algochat.agent.epochs.table import Epochs
 from algochat.agent.grants.approvals import Reviews
 from algochat.agent.grants.audit import AuditLog
 from algochat.agent.grants.authority import Authority
@@ -33,6 +35,8 @@ from algochat.agent.grants.checks import Checks
 from algochat.agent.grants.policies import Policies, ProgramPolicy
 from algochat.agent.grants.store import GrantStore
 from algochat.agent.grants.trail import Trail
+from algochat.agent.keys.handle import Keys
+from algochat.agent.keys.upkeep import KeyUpkeep
 from algochat.agent.memory.assets import Assets
 from algochat.agent.memory.library import Libraries
 from algochat.agent.memory.memory import Memory
@@ -60,6 +64,7 @@ from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.receiving.trust import KeyTrust, Trust
 from algochat.agent.receiving.upkeep import Upkeep
 from algochat.agent.rooms.hearing import Hearing
+from algochat.agent.rooms.key_maker import KeyMaker
 from algochat.agent.rooms.mailbox_counters import PostCounters
 from algochat.agent.rooms.mailbox_opening import MailboxOpener
 from algochat.agent.rooms.mailbox_posting import MailboxPoster
@@ -69,6 +74,7 @@ from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.membership import Membership
 from algochat.agent.rooms.opening import PostOpener
 from algochat.agent.rooms.posting import Poster
+from algochat.agent.rooms.ratchets import Ratchets
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.table import RoomTable
@@ -101,6 +107,7 @@ from algochat.agent.tasks.witness import Witness
 from algochat.agent.tasks.worker import Worker
 from algochat.chain.connection import Chain
 from algochat.identity import Identity
+from algochat.recovery import RecoveryPhrase
 from algochat.store.database import Database
 
 
@@ -111,6 +118,8 @@ class Program:
     limits: SpendingLimits
     max_replies: int
     poll_seconds: int | None = None
+    recovery: RecoveryPhrase | None = None  # for the next entry only
+    take_over: bool = False  # whether that entry passes the epochs that it cannot open
     declared: Declared = field(default_factory=Declared)
     policy: ProgramPolicy = field(init=False)
 
@@ -167,6 +176,10 @@ class Services:
         self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox, read_own)
         self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
 
+        # epochs
+        self.epochs = epochs = Epochs(runtime)
+        self.rotation = rotation = Rotation(runtime, epochs, outbox, read_own)
+
         # classic
         held, sessions = HeldEnvelopes(runtime), Sessions(runtime)
         self.psk = psk = PreSharedKeys(runtime, messages, held)
@@ -179,19 +192,19 @@ class Services:
         )
 
         # sending
-        self.channels = channels = Channels(runtime)
+        self.channels = channels = Channels(runtime, cursors, bulletins, epochs)
         self.sender = sender = Sender(
-            runtime, contacts, signers, cards, psk, sealer, hybrid, channels, outbox
+            runtime, contacts, signers, cards, psk, sealer, hybrid, channels, rotation, outbox
         )
         self.replies = replies = Replies(
             runtime, messages, budget, outbox_table, sender, program.max_replies
         )
 
         # rooms
-        self.room_table = rooms = RoomTable(runtime)
+        self.room_table = rooms = RoomTable(runtime, epochs, Ratchets(runtime, cursors, epochs))
         mailboxes, counters = MailboxTable(runtime, contacts, rooms), PostCounters(db)
         hearing = Hearing(runtime, signers, posts, rooms, mailboxes)
-        post_opener = PostOpener(runtime, contacts, signers, messages, rooms)
+        post_opener = PostOpener(runtime, contacts, signers, messages, epochs, rooms)
         mailbox_opener = MailboxOpener(runtime, cursors, rooms, mailboxes, counters, post_opener)
         mailbox_reader = MailboxReader(runtime, cursors, mailboxes, mailbox_opener)
         self.room_reader = reader = RoomReader(
@@ -207,8 +220,9 @@ class Services:
             hearing,
             read_own,
         )
+        room_keys = KeyMaker(runtime, outbox, cards, epochs, rotation, channels, rooms, posts)
         self.membership = membership = Membership(
-            runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing
+            runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing, room_keys
         )
         mailbox_poster = MailboxPoster(
             runtime, outbox_table, sender, mailboxes, counters, mailbox_opener, reader
@@ -329,11 +343,22 @@ class Services:
             quota = new_quota(unchecked)
             sorter = new_sorter(quota, is_rereading=bool(reread))
             return Filing(
-                db, contacts, messages, opener, sessions, channels, rooms, quota, sorter, reread
+                db,
+                contacts,
+                messages,
+                opener,
+                sessions,
+                epochs,
+                channels,
+                rooms,
+                quota,
+                sorter,
+                reread,
             )
 
         # Another home shows by what the budget has no record of, so `homes` must look first.
         on_sent: list[Absorb] = [
+            epochs.observe,
             partial(homes.observe, recorded=budget.recorded),
             budget.observe,
             assets.absorb,
@@ -384,6 +409,7 @@ class Services:
             requests,
             known_keys,
             held,
+            channels,
             hearing,
             self.job_mail,
             self.key_trust,
@@ -395,6 +421,12 @@ class Services:
         self.handlers = Handlers(
             runtime, homes, unread, outbox, replies, rooms, self.history, self.inbox
         )
+
+        # keys
+        self.key_upkeep = KeyUpkeep(
+            runtime, cursors, bulletins, epochs, rotation, channels, sender, rooms, catch_up
+        )
+        self.keys = partial(Keys, runtime, epochs, rotation, channels, self.key_upkeep)
 
     @property
     def busy(self) -> bool:
@@ -429,6 +461,7 @@ class Services:
             self.entries.keep_swept,
             self._upkeep.keep_up,
             self._upkeep.watch_node,
+            self.key_upkeep.keep_up,
             self.homes.keep_publishing,
             self.handlers.watch_lock,
             self.peer_checks.watch,

@@ -110,16 +110,21 @@ class Database:
         """The bytes of its file, once the log has been written into that."""
         return int(self.value("PRAGMA page_count") * self.value("PRAGMA page_size"))
 
-    async def shrink(self) -> None:
-        """Rewrite the file without its unused space. Meanwhile others can read, but not write."""
+    async def shrink(self, *, rewrite: bool) -> None:
+        """Empty the log, after rewriting the file without its unused space if asked to.
 
-        def rewrite() -> None:
+        Only then is what was deleted gone from both. Meanwhile others can read, but not write.
+        """
+
+        def run() -> bool:
             with closing(sqlite3.connect(self._path, _BLOCKING_SECONDS)) as sql:
-                sql.execute("VACUUM")
-                sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                if rewrite:
+                    sql.execute("VACUUM")
+                return not sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
         try:
-            await asyncio.to_thread(rewrite)
+            if not await asyncio.to_thread(run):  # a reader holds the old pages in place
+                raise locked(self._path)
         except sqlite3.Error as error:
             raise explain(self._path, error) from error
 
@@ -130,7 +135,11 @@ class Database:
 
     def lock(self, name: str) -> Lock:
         """A named lock among the processes that share this store. The caller releases it."""
-        return Lock(self._path.with_suffix(f".{name}.lock"))
+        return Lock(self.beside(f".{name}.lock"))
+
+    def beside(self, suffix: str) -> Path:
+        """The path of a file or folder that belongs with this store."""
+        return self._path.with_suffix(suffix)
 
     def run(self, statement: str, *values: object) -> int:
         """Run a statement, and return the number of rows that it changed."""

@@ -91,7 +91,8 @@ class Entry(_Stored):
     def with_protection(self, identity: Identity) -> Self:
         """A copy that also holds the public keys of the identity's recovery phrase."""
         sealed = bytes(_recovery_box(identity).encrypt(b"".join(identity.protection or ())))
-        return self.model_copy(update={"version": 3, "recovery": sealed})
+        version = 1 if self.version == 1 else 3  # that one's seed is sealed in another way
+        return self.model_copy(update={"version": version, "recovery": sealed})
 
     @property
     def is_protected(self) -> bool:
@@ -195,6 +196,11 @@ class Keystore:
     def add(self, name: str, identity: Identity, passphrase: str | None) -> bool:
         """Store an agent's seed, unless the name is taken."""
         return self.write(name, Entry.seal(identity, passphrase))
+
+    def protect(self, name: str, identity: Identity) -> None:
+        """Add the identity's `protection` to its file. This needs no passphrase."""
+        if entry := self.entry(name):
+            self.write(name, entry.with_protection(identity), reseal=True)
 
     def write(self, name: str, entry: Entry, *, reseal: bool = False) -> bool:
         """Write a key file, and return False if the name is taken.

@@ -5,10 +5,15 @@ made with flock(2) would not do in its place: on Linux it does not exclude a pro
 one.
 """
 
+import asyncio
 import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from algochat.store.problems import explain, is_busy
+
+_POLL_SECONDS = 0.1
 
 
 class Lock:
@@ -37,6 +42,16 @@ class Lock:
                 return False
             raise explain(self._path, error) from error
         return True
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Wait for the lock, and hold it for a block."""
+        while not self.acquire():  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            self.release()
 
     def release(self) -> None:
         """Release the lock and close its file, since a process may have hundreds of agents."""

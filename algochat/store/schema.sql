@@ -58,8 +58,12 @@ CREATE TABLE channels (
     peer TEXT NOT NULL,
     id BLOB NOT NULL,
     key BLOB NOT NULL, -- sealed
+    -- A channel is between two epochs. Its key is sealed under ours, and goes when that does.
+    own_epoch INTEGER NOT NULL DEFAULT 0,
+    peer_epoch INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (peer, id)
 );
+CREATE INDEX channels_by_epochs ON channels (peer, peer_epoch, own_epoch);
 
 -- The requests that tasks have made, from before each is sent until it ends or is cancelled.
 CREATE TABLE children (
@@ -136,6 +140,23 @@ CREATE TABLE early (
     message BLOB NOT NULL, -- sealed
     PRIMARY KEY (sender, receiver, writer, sequence)
 );
+
+-- This account's epochs. Their secrets are not here: each is a file beside the database.
+CREATE TABLE epochs (
+    number INTEGER PRIMARY KEY,
+    note BLOB NOT NULL,
+    recovery_key BLOB,
+    archive_key BLOB, -- sealed
+    is_confirmed INTEGER NOT NULL,
+    is_held INTEGER NOT NULL, -- whether its secret is kept
+    reason TEXT NOT NULL, -- daily, asked or restored
+    made INTEGER NOT NULL, -- when this home got it. All times here are by this machine's clock.
+    used INTEGER, -- when mail first went under it
+    replaced INTEGER, -- when this home saw a later one, and in which round
+    replaced_round INTEGER
+);
+CREATE INDEX epochs_by_phrase ON epochs (recovery_key);
+CREATE INDEX epochs_held ON epochs (number) WHERE is_held;
 
 -- The newest events, for every process on the home to follow.
 CREATE TABLE events (
@@ -309,6 +330,8 @@ CREATE INDEX mailboxes_by_id ON mailboxes (room_id);
 CREATE TABLE members (
     room TEXT NOT NULL,
     address TEXT NOT NULL,
+    -- The step of the roster that added it at this address.
+    step INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (room, address)
 ) WITHOUT ROWID;
 CREATE INDEX members_by_address ON members (address);
@@ -389,6 +412,8 @@ CREATE TABLE messages (
     -- Whether its content has been removed. The rest of the row stays, so it is never taken in
     -- again.
     is_pruned INTEGER NOT NULL DEFAULT 0,
+    -- Whether all who can read it are protected.
+    forward_secret INTEGER NOT NULL DEFAULT 0,
     UNIQUE (sender, receiver, writer, sequence)
 );
 CREATE TRIGGER mentions_pruned AFTER UPDATE OF payload ON messages WHEN new.payload = x''
@@ -454,7 +479,8 @@ CREATE TABLE outbox (
     -- The ids that it had before it was signed again, as JSON.
     earlier_txids TEXT NOT NULL DEFAULT '[]',
     -- In a channel, the writer whose order the receiver restores.
-    writer BLOB
+    writer BLOB,
+    forward_secret INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX outbox_by_batch ON outbox (batch);
 CREATE INDEX outbox_sent ON outbox (round) WHERE round IS NOT NULL;
@@ -487,6 +513,13 @@ CREATE TABLE overflow (
 ) WITHOUT ROWID;
 CREATE INDEX overflow_by_due ON overflow (due) WHERE due IS NOT NULL;
 CREATE INDEX overflow_by_round ON overflow (round);
+
+-- The newest epoch of each protected account.
+CREATE TABLE peer_epochs (
+    address TEXT PRIMARY KEY,
+    number INTEGER NOT NULL,
+    note BLOB NOT NULL
+);
 
 -- The peers whose mail waits for a check of their key or their account.
 CREATE TABLE peers_to_check (
@@ -555,6 +588,17 @@ CREATE TABLE questions (
     PRIMARY KEY (job, id)
 ) WITHOUT ROWID;
 
+-- The ratchet at each address of a room, sealed under one of this account's epochs. The first row
+-- stays when its epoch is deleted, so that the recovery phrase can open the room again.
+CREATE TABLE ratchets (
+    address TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    key BLOB NOT NULL,
+    PRIMARY KEY (address, epoch)
+) WITHOUT ROWID;
+CREATE INDEX ratchets_by_epoch ON ratchets (epoch);
+
 -- The signed record of this agent's decisions. Each receipt names the one before.
 CREATE TABLE receipts (
     number INTEGER PRIMARY KEY,
@@ -619,7 +663,9 @@ CREATE TABLE rooms (
     epoch INTEGER NOT NULL DEFAULT 0,
     closed INTEGER NOT NULL DEFAULT 0,
     -- Whether an earlier home posted there.
-    posted INTEGER NOT NULL DEFAULT 0
+    posted INTEGER NOT NULL DEFAULT 0,
+    -- Whether it was joined by a ticket, and has not been left.
+    by_ticket INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX rooms_by_origin ON rooms (origin, epoch);
 CREATE INDEX rooms_by_owner ON rooms (owner);
@@ -629,6 +675,23 @@ CREATE TABLE roots (
     address TEXT PRIMARY KEY,
     scopes TEXT
 ) WITHOUT ROWID;
+
+-- Each roster at an address that has a ratchet: where it landed, and the step that it began.
+CREATE TABLE roster_steps (
+    address TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    forward_secret INTEGER NOT NULL, -- its owner's word that all who have the key are protected
+    PRIMARY KEY (address, step)
+) WITHOUT ROWID;
+
+-- The peers with mail that names a deleted epoch, from this round on.
+CREATE TABLE sealed_mail (
+    peer TEXT NOT NULL UNIQUE,
+    round INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    is_told INTEGER NOT NULL -- whether it has been sent this agent's present key since
+);
 
 -- What another home has sent lately with this key.
 CREATE TABLE sent_elsewhere (
@@ -807,5 +870,7 @@ CREATE TABLE vouched (
     origin TEXT NOT NULL,
     address TEXT NOT NULL,
     is_invitee INTEGER NOT NULL, -- it is to get an invitation, and not a ticket
+    -- Whether it is to be given the keys of earlier posts. Before version 7 everyone was.
+    with_history INTEGER NOT NULL DEFAULT 1,
     PRIMARY KEY (origin, address)
 ) WITHOUT ROWID;

@@ -17,7 +17,7 @@ from algochat.text import printable
 from algochat.units import format_amount
 from algochat.wire import pieces
 from algochat.wire.announcement import fingerprint
-from algochat.wire.channel import HYBRID_KEY_BYTES
+from algochat.wire.handover import HYBRID_KEY_BYTES
 from algochat.wire.record import Address, Count, Record
 
 # These follow ARC-2, Algorand's convention for notes: a name, a colon, and `b` for bytes.
@@ -37,7 +37,7 @@ MAX_SCHEMA_BYTES = 4096
 # leaves 13 notes, and each holds 996 bytes of the card under the smallest limit on notes.
 MAX_CARD_BYTES = 12_000
 
-PROTOCOLS = ("classic/1", "channel/1", "room/1", "task/1", "task/2")
+PROTOCOLS = ("classic/1", "channel/1", "channel/2", "room/1", "room/2", "task/1", "task/2")
 _A2A_MODES = ("text/plain", "application/json")
 
 

@@ -1,30 +1,27 @@
 """Channels: one key for two agents, handed over once with post-quantum HPKE.
 
-    opening  'O' id(16) sealed key(1168)
-    later    'C' id(16)
+    opening         'O' id(16) sealed key(1168)
+    between epochs  'P' id(16) opener's epoch(8) receiver's epoch(8) sealed key(1168)
+    later           'C' id(16)
 
-Those are the headers of a channel's first message and of the later ones. The agent that opens a
-channel derives its key from its own seed, so each end can read its history with just its 25 words.
+Those are the headers of a channel's first message and of the later ones. The opener derives the key
+from its own epoch and seals it to the receiver's, so each end can read its history with its own
+secrets alone. 'O' is for two ends at epoch 0, whose secrets are their seeds.
 """
 
+import struct
 from typing import NamedTuple, Self
-
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric.mlkem import MLKEM768PublicKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from algochat.errors import BadData
 from algochat.identity import Identity
+from algochat.wire import handover
 from algochat.wire.sealed import Route, Seal
 
+EPOCHS_PROTOCOL = "channel/2"  # on the card of an agent that reads 'P'
 ID_BYTES = 16
-HYBRID_KEY_BYTES = 1184 + 32
-_OPENING, _LATER = b"O", b"C"
-_SEALED_KEY_BYTES = 1120 + 32 + 16
+_OPENING, _BETWEEN_EPOCHS, _LATER = b"O", b"P", b"C"
+_EPOCHS = struct.Struct(">QQ")
 LATER_HEADER_BYTES = len(_LATER) + ID_BYTES
-OPENING_HEADER_BYTES = LATER_HEADER_BYTES + _SEALED_KEY_BYTES
-_SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
 
 
 class Header(NamedTuple):
@@ -32,8 +29,11 @@ class Header(NamedTuple):
 
     id: bytes
     sealed_key: bytes = b""  # present when the message opens the channel
+    epochs: tuple[int, int] = (0, 0)  # in an opening: the opener's, and the receiver's
 
     def encode(self) -> bytes:
+        if any(self.epochs):
+            return _BETWEEN_EPOCHS + self.id + _EPOCHS.pack(*self.epochs) + self.sealed_key
         return (_OPENING if self.sealed_key else _LATER) + self.id + self.sealed_key
 
     @classmethod
@@ -41,36 +41,42 @@ class Header(NamedTuple):
         kind, id_, rest = body[:1], body[1 : 1 + ID_BYTES], body[1 + ID_BYTES :]
         if kind == _LATER and rest:
             return cls(id_)
-        if kind == _OPENING and len(rest) > _SEALED_KEY_BYTES:
-            return cls(id_, rest[:_SEALED_KEY_BYTES])
+        if kind == _OPENING and len(rest) > handover.SEALED_BYTES:
+            return cls(id_, rest[: handover.SEALED_BYTES])
+        if kind == _BETWEEN_EPOCHS and len(rest) > (end := _EPOCHS.size + handover.SEALED_BYTES):
+            opener, receiver = _EPOCHS.unpack_from(rest)
+            if opener or receiver:
+                return cls(id_, rest[_EPOCHS.size : end], (opener, receiver))
         raise BadData("The sealed message does not belong to a channel")
 
 
-def offer(opener: Identity, route: Route, id_: bytes, hybrid_key: bytes) -> Seal:
-    """The seal for the first message of a new channel, whose `id_` must be random."""
-    context = _context(route, id_)
+def opening_header_bytes(epochs: tuple[int, int]) -> int:
+    return len(Header(bytes(ID_BYTES), bytes(handover.SEALED_BYTES), epochs).encode())
+
+
+def offer(
+    opener: Identity, route: Route, id_: bytes, hybrid_key: bytes, epochs: tuple[int, int] = (0, 0)
+) -> Seal:
+    """The seal for the first message of a new channel, whose `id_` must be random.
+
+    `opener` and `hybrid_key` are the keys of the two `epochs`.
+    """
+    context = _context(route, id_, epochs)
     key = opener.secret(context)
-    try:
-        public = hpke.MLKEM768X25519PublicKey(
-            MLKEM768PublicKey.from_public_bytes(hybrid_key[:-32]),
-            X25519PublicKey.from_public_bytes(hybrid_key[-32:]),
-        )
-        sealed_key = _SUITE.encrypt(key, public, context)
-    except ValueError:
-        raise BadData("The card's key is not one that can be encrypted to") from None
-    return Seal(Header(id_, sealed_key).encode(), key)
+    return Seal(Header(id_, handover.seal(key, hybrid_key, context), epochs).encode(), key)
 
 
-def accept(reader: Identity, route: Route, header: Header) -> bytes:
-    """The key of the channel that `header` opens, for either end. Raises BadData."""
-    context = _context(route, header.id)
-    if route.sender == reader.address:
+def accept(reader: Identity, route: Route, header: Header, *, is_opener: bool = False) -> bytes:
+    """The key of the channel that `header` opens, given one end's epoch. Raises BadData."""
+    context = _context(route, header.id, header.epochs)
+    if is_opener:
         return reader.secret(context)
-    try:
-        return _SUITE.decrypt(header.sealed_key, reader.hybrid_private_key, context)
-    except (InvalidTag, ValueError):
-        raise BadData("The channel was not opened to this key") from None
+    if key := handover.unseal(header.sealed_key, reader, context):
+        return key
+    raise BadData("The channel was not opened to this key")
 
 
-def _context(route: Route, id_: bytes) -> bytes:
+def _context(route: Route, id_: bytes, epochs: tuple[int, int]) -> bytes:
+    if any(epochs):
+        return b"algochat/channel/2" + route.encode() + id_ + _EPOCHS.pack(*epochs)
     return b"algochat/channel/1" + route.encode() + id_

@@ -1,7 +1,9 @@
 """Cuts a body across notes: `prefix id(8) index(2) count(2) data`."""
 
 import struct
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from algochat.errors import BadData
@@ -51,3 +53,15 @@ def join(prefix: bytes, notes: Sequence[bytes]) -> bytes:
     ):
         raise BadData("The pieces are not those of one whole body")
     return b"".join(piece.data for piece in pieces)
+
+
+def bodies(prefix: bytes, notes: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Each body that is whole within one round, and that round, given the round of each note."""
+    parts: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
+    for round_, note in notes:
+        with suppress(BadData):
+            piece = parse(prefix, note)
+            parts[round_, piece.id][piece.number] = note
+    for (round_, _), found in parts.items():
+        with suppress(BadData):
+            yield round_, join(prefix, [found[number] for number in sorted(found)])

@@ -2,6 +2,9 @@
 
 Any member could seal under any other's name, so a post's author is proved by the signatures of its
 transactions and by nothing else.
+
+A ticket's `key` is lasting: it gives the address, and seals rosters and the library. In a *stepped*
+room, members' posts are sealed under a ratchet beside it.
 """
 
 from collections.abc import Sequence
@@ -15,7 +18,8 @@ from algochat.wire import sealed
 from algochat.wire.payload import Content, Payload
 from algochat.wire.payment import Payment
 from algochat.wire.places import room_address
-from algochat.wire.record import Address, Record
+from algochat.wire.ratchet import MAX_STEP, STEP_HEADER, Ratchet, step_of
+from algochat.wire.record import Address, Count, Record
 
 MAX_MEMBERS = 1000
 MAX_EPOCHS = 1000  # keys that one room may go through, each with an address of its own
@@ -39,6 +43,8 @@ class Ticket(Record):
     genesis_hash: bytes = Field(min_length=32, max_length=32)
     owner: Address
     key: Key = Field(repr=False)
+    # In a stepped room: the key of the first posts that this ticket opens.
+    ratchet: Ratchet | None = Field(default=None, repr=False, exclude_if=lambda value: not value)
 
     @property
     def address(self) -> str:
@@ -57,7 +63,14 @@ class Ticket(Record):
                 raise BadData("The post's transactions are not all from one member to the room")
             if not payment.is_authentic(self.genesis_hash):
                 raise BadData("The post is not signed by its sender")
-        return self.seal.unseal(route, body)
+        if (step := step_of(body)) is None:
+            return self.seal.unseal(route, body)
+        if not self.ratchet:
+            raise BadData("The ticket opens the room's library, and none of its posts")
+        return self.ratchet.at(route.receiver, step).seal(route.receiver).unseal(route, body)
+
+    def with_ratchet(self, ratchet: Ratchet | None) -> Self:
+        return self.model_copy(update={"ratchet": ratchet})
 
     def open(self, proof: Sequence[bytes]) -> Post:
         """Read a post from its signed transactions, with no node. Raises BadData."""
@@ -66,38 +79,60 @@ class Ticket(Record):
         return Post(payments[0].sender, content)
 
 
-def make_ticket(owner: Identity, genesis_hash: bytes, nonce: bytes) -> Ticket:
-    """Derive a room's key from the nonce of its first post, so the owner's seed can recover it."""
-    key = owner.secret(b"algochat/room/1" + genesis_hash + nonce)
-    return Ticket(genesis_hash=genesis_hash, owner=owner.address, key=key)
+def is_post(body: bytes) -> bool:
+    return body.startswith((ROOM_HEADER, STEP_HEADER))
+
+
+def make_ticket(owner: str, keys: Identity, genesis_hash: bytes, nonce: bytes) -> Ticket:
+    """Derive a room's keys from an epoch of its owner's and a nonce, so that they can be recovered.
+
+    The ratchet is of use only if the room's rosters say that it is stepped.
+    """
+    key, first = (keys.secret(b"algochat/room/%d" % n + genesis_hash + nonce) for n in (1, 2))
+    return Ticket(
+        genesis_hash=genesis_hash, owner=owner, key=key, ratchet=Ratchet(step=0, key=first)
+    )
 
 
 class Invitation(Ticket):
     """A ticket, with the keys that the room had before it, oldest first."""
 
     earlier: tuple[Key, ...] = Field(default=(), max_length=MAX_EPOCHS, repr=False)
+    # The ratchet that goes with each of those, up to the last that has one.
+    ratchets: tuple[Ratchet | None, ...] = Field(default=(), max_length=MAX_EPOCHS, repr=False)
     # True if the receiver is a member already. `earlier` then starts at the last key that it had.
     moved: bool = False
 
     @classmethod
     def to(cls, tickets: Sequence[Ticket], *, moved: bool = False) -> Self:
-        earlier = tuple(ticket.key for ticket in tickets[:-1])
-        return cls(**dict(tickets[-1]), earlier=earlier, moved=moved)
+        *earlier, last = tickets
+        ratchets = [ticket.ratchet for ticket in earlier]
+        while ratchets and not ratchets[-1]:
+            ratchets.pop()
+        keys = tuple(ticket.key for ticket in earlier)
+        return cls(**dict(last), earlier=keys, ratchets=tuple(ratchets), moved=moved)
 
     @property
     def tickets(self) -> list[Ticket]:
-        keys = dict.fromkeys((*self.earlier, self.key))
-        return [Ticket(genesis_hash=self.genesis_hash, owner=self.owner, key=key) for key in keys]
+        ratchets = dict(zip(self.earlier, self.ratchets, strict=False)) | {self.key: self.ratchet}
+        return [
+            Ticket(genesis_hash=self.genesis_hash, owner=self.owner, key=k, ratchet=ratchets.get(k))
+            for k in dict.fromkeys((*self.earlier, self.key))
+        ]
+
+    def without_ratchets(self) -> Self:
+        return self.model_copy(update={"ratchet": None, "ratchets": ()})
 
 
 class Move(Record):
     """Ends the use of a room's address. The `members` go on under a new key and address.
 
-    The owner derives the new key from `nonce`.
+    The owner derives the new key from `nonce` and its own `epoch`.
     """
 
     nonce: bytes = Field(min_length=sealed.NONCE_BYTES, max_length=sealed.NONCE_BYTES)
     members: tuple[Address, ...] = Field(max_length=MAX_MEMBERS)
+    epoch: Count = 0
 
 
 class Roster(Record):
@@ -105,3 +140,5 @@ class Roster(Record):
 
     members: tuple[Address, ...] = Field(max_length=MAX_MEMBERS)
     move: Move | None = None
+    step: int | None = Field(default=None, ge=0, le=MAX_STEP)  # that it begins, in a stepped room
+    forward_secret: bool = False  # whether all who have been given the ratchet are protected

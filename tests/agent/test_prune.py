@@ -193,7 +193,7 @@ async def test_a_second_call_frees_what_the_first_could_not(network, alice, bob,
         patch.setattr(
             sqlite3, "connect", lambda path, *_: connect(f"{path.as_uri()}?mode=ro", uri=True)
         )
-        with raises(StoreUnavailable, "store_unwritable", "The old mail is gone"):
+        with raises(StoreUnavailable, "store_unwritable", "still on the disk"):
             await bob.prune("1d")
     again = await bob.prune("1d")
     assert again.messages == 0

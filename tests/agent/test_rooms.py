@@ -96,10 +96,10 @@ async def said(room):
     return [post.text for post in await room.history()]
 
 
-async def test_a_new_member_reads_the_past_and_hears_only_what_follows(alice, bob, carol):
+async def test_a_new_member_may_be_shown_the_past_and_hears_only_what_follows(alice, bob, carol):
     room = await alice.create_room([bob.address])
     await room.post("before")
-    await room.invite([carol.address])
+    await room.invite([carol.address], history=True)
     await room.post("after")
     assert (await carol.receive(timeout=5)).text == "after"
     hers = await carol.room(room.id[:6].lower())
@@ -171,11 +171,11 @@ async def test_moved_rooms_come_back_to_newcomers_and_new_homes(start, alice, bo
     for text in "ab":
         await his.post(text)
         await room.remove([carol.address])
-        await room.invite([carol.address])
+        await room.invite([carol.address], history=True)
     await his.post("c")
     dave = await start("dave")
     dave.trust(alice.address)
-    await room.invite([dave.address])
+    await room.invite([dave.address], history=True)
     homes = [await start(a.name, identity=a.identity, home=tmp_path) for a in (alice, bob)]
     for agent in (carol, dave, *homes):
         [found] = await agent.rooms()

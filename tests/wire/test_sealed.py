@@ -60,7 +60,8 @@ def test_a_note_opens_only_on_its_own_route(route):
 def test_both_ends_and_nobody_else_get_a_channels_key():
     seal = channel.offer(ALICE, ROUTE, b"i" * 16, BOB.hybrid_key)
     header = channel.Header.decode(sealed.join(seal.seal(ROUTE, frame(), 4096)))
-    assert channel.accept(ALICE, ROUTE, header) == channel.accept(BOB, ROUTE, header) == seal.key
+    opener = channel.accept(ALICE, ROUTE, header, is_opener=True)
+    assert opener == channel.accept(BOB, ROUTE, header) == seal.key
     for reader, route in [(EVE, ROUTE), (BOB, ROUTE._replace(sender=EVE.address))]:
         with pytest.raises(BadData) as caught:
             channel.accept(reader, route, header)

@@ -25,6 +25,10 @@ def check_sealing(case, seal, route):
     assert seal.unseal(route, sealed.join(notes)) == frame
 
 
+def lasting_ticket(nonce):
+    return make_ticket(ALICE.address, ALICE, GENESIS, nonce).with_ratchet(None)
+
+
 def test_keys_and_places():
     assert V["alice"] == {
         "seed": ALICE.seed.hex(),
@@ -49,7 +53,7 @@ def test_channel():
     case, route = V["channel"], sealed.Route(GENESIS, ALICE.address, BOB.address)
     header = channel.Header.decode(sealed.join(list(map(raw, case["opening"]["notes"]))))
     key = channel.accept(BOB, route, header)
-    assert key == channel.accept(ALICE, route, header) == raw(case["key"])
+    assert key == channel.accept(ALICE, route, header, is_opener=True) == raw(case["key"])
     check_sealing(case["opening"], sealed.Seal(header.encode(), key), route)
     back = sealed.Route(GENESIS, BOB.address, ALICE.address)
     check_sealing(case["answer"], sealed.Seal(channel.Header(header.id).encode(), key), back)
@@ -57,7 +61,7 @@ def test_channel():
 
 def test_room():
     case = V["room"]
-    ticket = make_ticket(ALICE, GENESIS, raw(case["first_nonce"]))
+    ticket = lasting_ticket(raw(case["first_nonce"]))
     assert (ticket.address, ticket.encode().hex()) == (case["address"], case["ticket"])
     check_sealing(case["post"], ticket.seal, sealed.Route(GENESIS, BOB.address, ticket.address))
 
@@ -71,7 +75,7 @@ def test_grant_and_revocation():
 
 
 def payloads():
-    first, second = (make_ticket(ALICE, GENESIS, bytes([n]) * 24) for n in (10, 11))
+    first, second = (lasting_ticket(bytes([n]) * 24) for n in (10, 11))
     move = Move(nonce=bytes([11]) * 24, members=(BOB.address,))
     return {
         "roster": Payload(Kind.ROSTER, Roster(members=(BOB.address,)).encode()),

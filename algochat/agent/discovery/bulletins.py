@@ -1,6 +1,6 @@
-"""Reads an account's bulletin for its card and its revocations. Anyone can post junk there."""
+"""Reads an account's bulletin for its card, epochs and revocations. Anyone can post junk there."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -12,12 +12,13 @@ from algochat.errors import BadData, NodeUnavailable
 from algochat.wire import pieces
 from algochat.wire.announcement import ANNOUNCED, SeenKey
 from algochat.wire.card import CARD_PREFIX, Card
+from algochat.wire.epoch import EpochNote, epochs_in
 from algochat.wire.payment import Payment
 from algochat.wire.places import bulletin
 
 
 class Bulletins:
-    """Reads bulletins, and keeps what they hold in `cards`, `offered` and `revocations`."""
+    """Keeps what bulletins hold in `cards`, `offered`, `peer_epochs` and `revocations`."""
 
     def __init__(self, runtime: Runtime, cursors: Cursors, known_keys: KnownKeys) -> None:
         self._runtime = runtime
@@ -36,23 +37,35 @@ class Bulletins:
         """Read enough to know the newest card. One that is newer than a gap in history will do."""
         if through is None:
             through = await self._runtime.chain.latest_round()
+        await self._read_or_find(owner, through, self._take_cards)
+
+    async def read_epoch(self, owner: str, through: int) -> None:
+        """As `read_card`, for the newest epoch."""
+        await self._read_or_find(owner, through, self._take_epochs)
+
+    async def _read_or_find(
+        self, owner: str, through: int, take: Callable[[str, list[Payment]], bool]
+    ) -> None:
+        """Read it all or, if history has a gap, back to the first round that `take` can use.
+
+        Then the cursor stays put, as the gap may hold revocations.
+        """
         try:
             await self.read(owner, through)
         except NodeUnavailable as error:
             if error.code != "history_gap":
                 raise
-            await self._read_back_to_a_card(owner, through)
-
-    async def _read_back_to_a_card(self, owner: str, through: int) -> None:
-        """Find the newest card. The cursor stays put, as the gap may hold revocations."""
-        notes: list[Payment] = []  # of one round
-        async for payment in self._runtime.chain.reader.newest_first(bulletin(owner), through):
-            if payment.sender == owner:
-                notes = [payment, *(note for note in notes if note.round == payment.round)]
-                if cards := self._cards(owner, notes):
+            notes: list[Payment] = []  # of one round
+            async for payment in self._runtime.chain.reader.newest_first(bulletin(owner), through):
+                if self._is_by(owner, payment):
+                    notes = [payment, *(note for note in notes if note.round == payment.round)]
                     with self._db.transaction():
-                        self.keep(*cards[-1])
-                    return
+                        if take(owner, notes):
+                            return
+
+    def epoch(self, owner: str) -> EpochNote | None:
+        data = self._db.value("SELECT note FROM peer_epochs WHERE address = ?", owner)
+        return EpochNote.decode(data) if data else None
 
     def card(self, owner: str) -> Card | None:
         data = self._db.value("SELECT card FROM cards WHERE address = ?", owner)
@@ -95,21 +108,28 @@ class Bulletins:
                     link_id, revoker, _ = revocation.Revocation.decode(payment.note, genesis_hash)
                     if revoker == owner:
                         self.keep_revocation(link_id, owner)
-        for card, round_ in self._cards(owner, payments):
-            self.keep(card, round_)
+        own = [payment for payment in payments if self._is_by(owner, payment)]
+        self._take_cards(owner, own)
+        self._take_epochs(owner, own)
 
-    def _cards(self, owner: str, payments: list[Payment]) -> list[tuple[Card, int]]:
-        """Each of the owner's cards that is whole in these payments, and its round."""
-        parts: dict[tuple[int, bytes], dict[int, bytes]] = defaultdict(dict)  # by round and id
-        for payment in payments:
-            if payment.sender == owner and payment.is_authentic(self._runtime.genesis_hash):
-                with suppress(BadData):
-                    piece = pieces.parse(CARD_PREFIX, payment.note)
-                    parts[payment.round, piece.id][piece.number] = payment.note
-        cards = []
-        for (round_, _), notes in parts.items():
+    def _is_by(self, owner: str, payment: Payment) -> bool:
+        return payment.sender == owner and payment.is_authentic(self._runtime.genesis_hash)
+
+    def _take_cards(self, owner: str, own: list[Payment]) -> bool:
+        """Keep the cards that are whole in these payments, and say if there was one."""
+        has_any = False
+        for round_, body in pieces.bodies(CARD_PREFIX, ((p.round, p.note) for p in own)):
             with suppress(BadData):
-                card = Card.decode(pieces.join(CARD_PREFIX, [notes[n] for n in sorted(notes)]))
-                if card.address == owner:
-                    cards.append((card, round_))
-        return cards
+                if (card := Card.decode(body)).address == owner:
+                    self.keep(card, round_)
+                    has_any = True
+        return has_any
+
+    def _take_epochs(self, owner: str, own: list[Payment]) -> bool:
+        notes = list(epochs_in(own))
+        self._db.run_many(
+            "INSERT INTO peer_epochs VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET (number, note) = (?2, ?3) WHERE ?2 > number",
+            ((owner, note.number, note.encode()) for note in notes),
+        )
+        return bool(notes)

@@ -56,6 +56,7 @@ class Message:
     reply_to: str | None
     amount_microalgos: int
     redelivered: bool  # a handler that did not finish, or another home, may have acted on it
+    forward_secret: bool = False  # all who can read it are protected, so its keys get deleted
     mentions: tuple[str, ...] = ()  # the members that a post in a MailboxRoom mentions
     proof: tuple[bytes, ...] = field(repr=False)  # of a post, for `Ticket.open`
     _payload: bytes = field(repr=False)

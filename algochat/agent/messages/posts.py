@@ -44,8 +44,15 @@ class Posts:
         query = "SELECT round, position FROM messages WHERE txid = ? AND +receiver = ?"
         return next(map(tuple, self._db.rows(query, txid, address)), None)
 
-    def has_roster(self, address: str) -> bool:
-        query = "SELECT 1 FROM messages WHERE mode = 'room' AND receiver = ? AND kind = 'roster'"
+    def first_roster(self, address: str) -> tuple[int, int] | None:
+        """The round and the time at which an address came into use."""
+        query = "SELECT round, time FROM messages WHERE mode = 'room' AND receiver = ?"
+        rows = self._db.rows(f"{query} AND kind = 'roster' ORDER BY id LIMIT 1", address)
+        return next(map(tuple, rows), None)
+
+    def has_posts(self, address: str) -> bool:
+        """Whether a member has posted there, even if that has been pruned."""
+        query = f"SELECT 1 FROM messages WHERE mode = 'room' AND receiver = ? AND {IS_USER_KIND}"
         return bool(self._db.value(f"{query} LIMIT 1", address))
 
     def entries(self, address: str, after: int, limit: int) -> list[sqlite3.Row]:

@@ -77,15 +77,15 @@ async def prune(runtime: Runtime, rooms: str, age: str | timedelta, *, dry_run: 
         counts.append(await runtime.store(partial(step, after), STORE_SECONDS))
         await asyncio.sleep(_PAUSE_SECONDS)
     old, gone, size = map(sum, zip(*counts, strict=True))
-    # An earlier call may have been cut off between the two halves of the work.
-    if not dry_run and (gone or db.value("PRAGMA freelist_count")):
-        await _shrink(runtime)
+    if not dry_run:
+        # An earlier call may have been cut off between the two halves of the work.
+        await _shrink(runtime, rewrite=bool(gone or db.value("PRAGMA freelist_count")))
     return Pruned(to_datetime(before), gone, size, old - gone, max(size_before - db.size, 0))
 
 
-async def _shrink(runtime: Runtime) -> None:
+async def _shrink(runtime: Runtime, *, rewrite: bool) -> None:
     try:
-        await runtime.retry(runtime.db.shrink, STORE_SECONDS)
+        await runtime.retry(partial(runtime.db.shrink, rewrite=rewrite), STORE_SECONDS)
     except StoreUnavailable as error:
-        message = f"The old mail is gone, but its space was not given back. {error.message}"
+        message = f"The old mail is out of the history, but still on the disk. {error.message}"
         raise StoreUnavailable(error.code, message, f"{error.fix}. Then prune again") from error

@@ -39,6 +39,7 @@ class Opened(NamedTuple):
     payments: list[Payment]
     payload: Payload
     frame: Frame
+    forward_secret: bool = False
 
 
 class StoredMessage(NamedTuple):
@@ -59,10 +60,11 @@ class StoredMessage(NamedTuple):
     proof: bytes | None
     listed_round: int | None
     payload: bytes
+    forward_secret: bool = False
 
     @classmethod
     def of(cls, opened: Opened) -> Self:
-        mode, payments, payload, frame = opened
+        mode, payments, payload, frame, forward_secret = opened
         first, last = payments[0], payments[-1]
         return cls(
             first.txid,
@@ -80,6 +82,7 @@ class StoredMessage(NamedTuple):
             msgpack.packb([p.encode() for p in payments]) if mode is Mode.ROOM else None,
             None,
             frame.payload,
+            forward_secret,
         )
 
 

@@ -56,9 +56,8 @@ class MessageTable:
         sealed, thread = self._db.seal(message.payload), self._thread_for(message, by_bot)
         if state in (State.UNFILED, State.HELD):
             self._runtime.notify(UNFILED_MAIL, reply_topic(message.reply_to or ""))
-        return bool(
-            self._db.run(_INSERT, *message[:-1], sealed, thread, int(lacks_psk), state.value)
-        )
+        row = (*message[:-2], sealed, int(message.forward_secret), thread, int(lacks_psk))
+        return bool(self._db.run(_INSERT, *row, state.value))
 
     def publish_heard(self, added: Iterable[StoredMessage]) -> None:
         """Call this with the private messages that a transaction has added as `new`."""
@@ -234,6 +233,7 @@ def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = 
         reply_to=row["reply_to"],
         amount_microalgos=row["amount"],
         redelivered=bool(row["redelivered"]),
+        forward_secret=bool(row["forward_secret"]),
         proof=unpack(row["proof"]) if row["proof"] else (),
         _payload=db.unseal(row["payload"]),
         _reply=reply,

@@ -26,6 +26,7 @@ from algochat.wire.payment import (
 )
 
 Outcome = int | SendFailed  # the round in which it was confirmed, or why it never will be
+NO_LAST_ROUND = 2**62
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -49,6 +50,8 @@ class Outgoing:
     sponsor: str | None = None
     lease: bytes = b""  # for the transfer that pays
     refund: Refund | None = None
+    last_round: int = NO_LAST_ROUND  # after which its readers may have deleted its key
+    forward_secret: bool = False
     txid: str = ""
     signed_as: tuple[str, ...] = ()  # every id that it has had, since signing again can change it
     row: int | None = None  # its place in the stored outbox
@@ -122,6 +125,10 @@ class SignedBatch:
     offered: int = 0  # how many of the groups this process has begun to submit
     outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
 
+    def latest_expiry(self, round_: int) -> int:
+        """What `expires` would be if the batch were first offered in this round."""
+        return _expiry(self.sends, round_)
+
     def pays_in(self, index: int) -> bool:
         return self.pays and index == len(self.groups) - 1
 
@@ -191,10 +198,11 @@ def sign(
     Each group is valid for `rounds` more, but one that pays is valid for as long as can be.
     """
     members = [(outgoing, transfer) for outgoing in sends for transfer in _leased(outgoing)]
-    groups, charges = [], []
+    groups, charges, expires = [], [], _expiry(sends, round_)
     for start in range(0, len(members), MAX_GROUP):
         these = members[start : start + MAX_GROUP]
-        valid = window(round_) if these[-1][1].amount else window(round_, rounds)
+        start_round, end = window(round_) if these[-1][1].amount else window(round_, rounds)
+        valid = start_round, min(end, expires)
         payments = sign_group(identity, [transfer for _, transfer in these], genesis, *valid)
         groups.append(SignedGroup.of(payments))
         charges.append(list[Charge]())
@@ -209,7 +217,7 @@ def sign(
     return SignedBatch(
         name=first.txid,
         groups=groups,
-        expires=window(round_)[1],
+        expires=expires,
         lanes={outgoing.receiver: outgoing.writer for outgoing in sends},
         pays=bool(first.amount),
         repeatable=first.repeatable,
@@ -218,6 +226,10 @@ def sign(
         sends=sends,
         charges=charges,
     )
+
+
+def _expiry(sends: Sequence[Outgoing], round_: int) -> int:
+    return min([window(round_)[1], *(outgoing.last_round for outgoing in sends)])
 
 
 def _leased(outgoing: Outgoing) -> list[Transfer]:

@@ -336,10 +336,13 @@ class Outbox:
         self, sends: Sequence[Outgoing], undo: ExitStack
     ) -> tuple[list[Outgoing], dict[Outgoing, SendFailed]]:
         allowance, balance = Allowance(self._budget), self._funds.balance()
-        admitted, refused = list[Outgoing](), {}
+        admitted, refused, round_ = list[Outgoing](), {}, self._runtime.chain.follower.round
         for outgoing in sends:
             cost = outgoing.cost
             try:
+                if outgoing.last_round <= round_:
+                    message = "The message waited so long that its key may have been deleted"
+                    raise SendFailed("expired", message, "Send it again")
                 self.check_lease(outgoing.lease, admitted)
                 # An error of the budget comes first, but a send that is refused takes none of it.
                 payer = allowance if balance.covers(cost) else Allowance(self._budget)

@@ -85,7 +85,7 @@ class Renewer:
         transfers = repriced([payment.transfer for payment in old], tariff)
         rise = sum(transfer.fee for transfer in transfers) - sum(payment.fee for payment in old)
         is_first_offer = not shown and index == 0
-        expires = window(self._follower.round)[1] if is_first_offer else batch.expires
+        expires = batch.latest_expiry(self._follower.round) if is_first_offer else batch.expires
         if shown and not new_window and not (rise > 0 and self._may_reprice(old)):
             return
         valid = self._window(batch, old, expires, shown=shown, expired=shown and new_window)

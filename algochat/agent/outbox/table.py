@@ -255,13 +255,13 @@ class OutboxTable:
         # Two identical public notes in one round are one transaction, and so one row.
         self._db.run_many(
             "INSERT OR IGNORE INTO outbox (rowid, txid, receiver, mode, payload, amount, kind,"
-            " writer, earlier_txids, time, state, batch, reason)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " writer, forward_secret, earlier_txids, time, state, batch, reason)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 (
                     *(each.row, each.txid, each.receiver, each.mode),
                     None if each.payload is None else seal(each.payload),
-                    *(each.amount, each.kind, each.writer),
+                    *(each.amount, each.kind, each.writer, int(each.forward_secret)),
                     json.dumps([txid for txid in each.signed_as if txid != each.txid]),
                     *(now, state, batch, reason),
                 )

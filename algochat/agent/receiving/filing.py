@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from algochat.agent.classic.opening import ClassicOpener, is_envelope
 from algochat.agent.classic.sessions import Sessions
 from algochat.agent.core.runtime import log
+from algochat.agent.epochs.table import Epochs, KeyDeleted
 from algochat.agent.messages import order
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.pieces import assemble
@@ -25,6 +26,7 @@ from algochat.agent.messages.stored import (
 )
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.receiving import sealed_mail
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.rooms.table import RoomTable
@@ -34,9 +36,9 @@ from algochat.chain.stripped import unverifiable
 from algochat.errors import BadData
 from algochat.store.database import Database
 from algochat.wire import channel, hybrid, sealed
-from algochat.wire.payload import MAX_BODY_BYTES, Payload, is_compressed
+from algochat.wire.payload import MAX_BODY_BYTES, Kind, Payload, is_compressed
 from algochat.wire.payment import Payment
-from algochat.wire.room import ROOM_HEADER
+from algochat.wire.room import is_post
 
 _ENVELOPE_ROWS = 2  # one for the envelope, and one for what is noted about its key
 
@@ -71,6 +73,7 @@ class Filing:
         messages: MessageTable,
         classic: ClassicOpener,
         sessions: Sessions,
+        epochs: Epochs,
         channels: Channels,
         rooms: RoomTable,
         quota: StrangerQuota,
@@ -83,6 +86,7 @@ class Filing:
         self._messages = messages
         self._classic = classic
         self._sessions = sessions
+        self._epochs = epochs
         self._channels = channels
         self._rooms = rooms
         self._quota = quota
@@ -93,6 +97,7 @@ class Filing:
         self._open = channels.opener()
         self._is_blocked = cache(contacts.is_blocked)
         self._written_to: dict[str, bool] = {}
+        self._used: set[int] = {0}  # epochs that need not be marked so
         self._open_groups: set[tuple[str, object]] = set()
 
     def take(self, payments: list[Payment], signed_here: Collection[str] = ()) -> None:
@@ -194,21 +199,34 @@ class Filing:
         if not (whole := assemble(self._db, self._read_at, payment, on_kept)):
             return
         payments, body = whole
-        if body.startswith(ROOM_HEADER) and sender == self._me:
+        if is_post(body) and sender == self._me:
             self._rooms.recover(payments, body)
             return  # our own post, which is read at the room's address
         header, is_wanted = channel.Header.decode(body), payment.round >= self._first_round
         if not header.sealed_key and (not is_wanted or self._lacks_key(payment, header.id)):
             return
-        frame = self._open(payments, body, signed_here)
+        try:
+            frame, ends = self._open(payments, body, signed_here)
+        except KeyDeleted:
+            frame = None
+            if is_wanted and not self._is_blocked(sender):
+                sealed_mail.add(self._db, self._peer_of(payment), payments[0].round)
         if header.sealed_key and self._quota.is_counted(sender):
             quota.took_key(sender, header.id, self._channels.ids(sender))
-        if not is_wanted:
+        if not (frame and is_wanted):
             return
+        # A stranger's mail is no use of an epoch, since that would make this agent pay to rotate.
+        if ends.own not in self._used and (not quota.is_counted(sender) or quota.is_known(sender)):
+            self._used.add(ends.own)
+            self._epochs.mark_used(ends.own, payment.time)
         if not (in_order := self._is_put_in_order(sender)):
             order.skip_to(self._db, sender, frame.writer, frame.sequence)
         if not self._is_blocked(sender) and (payload := self._decode(payment, frame.payload)):
-            message = StoredMessage.of(Opened(Mode.CHANNEL, payments, payload, frame))
+            message = StoredMessage.of(Opened(Mode.CHANNEL, payments, payload, frame, all(ends)))
+            if payload.kind is Kind.INVITE:
+                message = message._replace(
+                    payload=self._rooms.for_keeping(payload, ends.own).encode()
+                )
             is_heard = self._file_sealed(message, in_order) is State.NEW
             if is_compressed(frame.payload) and self._quota.is_counted(sender) and not is_heard:
                 quota.count(sender, 0, notes=0, unpacked=payload.unpacked_bytes)

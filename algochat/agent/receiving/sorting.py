@@ -115,14 +115,14 @@ class Sorter:
             return self._judge_delivery(message)
         if not self._make_room(message):  # before it is read, so that a bad one counts too
             return None, False
-        invitation = Invitation.decode(Payload.decode(message.payload).body)
+        invitation = Invitation.decode(body := Payload.decode(message.payload).body)
         if self._quota.is_counted(sender):
             self._quota.count(sender, 0, notes=0, rows=1 + len(invitation.earlier))
         self._rooms.check(sender, invitation)
         lacks_psk = sender != self._me and self._lacks_psk(message)
         if lacks_psk and not self._rooms.is_next_key(invitation):
             return State.HELD, True
-        self._rooms.accept(invitation)
+        self._rooms.accept(body)
         return State.DONE, False
 
     def _judge_delivery(self, message: StoredMessage) -> _Judgement:

@@ -3,6 +3,7 @@
 Each change is one transaction, over the tables of several layers.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -17,11 +18,11 @@ from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.rooms.hearing import Hearing
 from algochat.agent.rooms.mailbox_table import MailboxTable
 from algochat.agent.rooms.table import RoomTable
+from algochat.agent.sending.channels import Channels
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.errors import BadInput
 from algochat.store.database import Database
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.room import Invitation
 
 
 class KeyTrust:
@@ -69,7 +70,7 @@ class KeyTrust:
                 if row["mode"] == Mode.HYBRID:
                     self._mailboxes.receive(address, row["round"], body)
                 else:
-                    self._rooms.accept(Invitation.decode(body))
+                    self._rooms.accept(body)
 
     def waiting(self) -> dict[str, int]:
         """How many messages from each address wait for a key, or came without the shared one."""
@@ -87,6 +88,7 @@ class Trust:
         requests: MessageRequests,
         known_keys: KnownKeys,
         held: HeldEnvelopes,
+        channels: Channels,
         hearing: Hearing,
         job_mail: JobMail,
         keys: KeyTrust,
@@ -97,6 +99,7 @@ class Trust:
         self._requests = requests
         self._known_keys = known_keys
         self._held = held
+        self._channels = channels
         self._hearing = hearing
         self._job_mail = job_mail
         self._keys = keys
@@ -108,6 +111,7 @@ class Trust:
             self._contacts.add(address, name)
             if is_new and address in self._contacts:
                 self._new_quota().welcome(address)
+                self._channels.mark_used(address, int(time.time()))
             self._hear_if_checked(address)
             if (  # nobody checks a stranger's key or account, so that is still to be done
                 self._known_keys.is_unpinned(address)

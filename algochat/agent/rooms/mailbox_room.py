@@ -108,7 +108,7 @@ class MailboxRoom(Room):
     def ticket(self) -> Ticket:
         raise run_by_others("ticket")
 
-    async def invite(self, members: Iterable[str]) -> None:
+    async def invite(self, members: Iterable[str], *, history: bool = False) -> None:
         raise run_by_others("way to add members from here")
 
     async def remove(self, members: Iterable[str]) -> None:

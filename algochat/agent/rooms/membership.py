@@ -1,4 +1,4 @@
-"""What a room's owner does: make it, invite and remove.
+"""What a room's owner does: make it, invite, remove, and move it to a fresh key.
 
 Each takes several sends. What is left to do is worked out from the chain. So if one is cut short,
 the same call finishes it, from any home, and so does the owner's next post.
@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
@@ -18,23 +18,15 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.rooms.hearing import Hearing
 from algochat.agent.rooms.invitations import SentInvitations
+from algochat.agent.rooms.key_maker import KeyMaker
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import RoomTable
-from algochat.agent.sending.sender import PLAIN, Options, Sender
+from algochat.agent.sending.sender import Options, Sender
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire.payload import Kind, Payload
-from algochat.wire.room import (
-    MAX_EPOCHS,
-    MAX_MEMBERS,
-    Invitation,
-    Move,
-    Roster,
-    Ticket,
-    make_ticket,
-)
+from algochat.wire.room import MAX_EPOCHS, MAX_MEMBERS, Invitation, Move, Roster, Ticket
 from algochat.wire.sealed import NONCE_BYTES
 
-_LOCK_POLL_SECONDS = 0.1
 _RETRY_SECONDS = 60  # before a post tries again to reach a member that has no key
 
 
@@ -52,6 +44,7 @@ class Membership:
         posts: Posts,
         reader: RoomReader,
         hearing: Hearing,
+        keys: KeyMaker,
     ) -> None:
         self._runtime = runtime
         self._cursors = cursors
@@ -62,6 +55,7 @@ class Membership:
         self._posts = posts
         self._reader = reader
         self._hearing = hearing
+        self._keys = keys
         self._invitations = SentInvitations(runtime.db, posts)
         self._change_lock = asyncio.Lock()
         self._sent_in = 0  # the round of the last send, which a lagging node may not report yet
@@ -78,13 +72,18 @@ class Membership:
         if invite:
             await self._check_reachable(members)
         nonce = secrets.token_bytes(NONCE_BYTES)
-        ticket = make_ticket(self._runtime.identity, self._runtime.genesis_hash, nonce)
+        ticket, epoch = await self._keys.first_ticket(nonce)
         before = await self._runtime.chain.latest_round()
-        landed = await self._post_with(ticket, Roster(members=tuple(members)), Options(nonce=nonce))
+        roster = Roster(members=tuple(members))
+        if invite:  # a ticket that is handed over may go to any release
+            roster = await self._keys.first_roster(members, is_protected=bool(epoch))
+        ticket = ticket if roster.step is not None else ticket.with_ratchet(None)
+        landed = await self._post_with(ticket, roster, Options(nonce=nonce))
 
         def keep() -> None:
-            self._rooms.keep([ticket], invited=invite)
-            self._rooms.vouch(ticket.address, members, invite=invite)
+            self._rooms.keep([ticket], invited=invite, epoch=epoch)
+            self._rooms.ratchets.take_roster(ticket.address, roster, landed)
+            self._rooms.vouch(ticket.address, members, invite=invite, history=False)
             # The address is new, so it has no earlier history, which an indexer might lack.
             start = min(before, landed - 1)
             self._cursors.advance(ticket.address, start)
@@ -104,29 +103,40 @@ class Membership:
             await self._reader.read(room)
         return room
 
-    async def invite(self, room: str, members: Sequence[str]) -> None:
+    async def invite(self, room: str, members: Sequence[str], *, history: bool) -> None:
         async with self._changing(room):
             await self._check_reachable(members)
-            vouch = partial(self._rooms.vouch, self._rooms.id_of(room), members, invite=True)
+            present = await self._open(room, members)
+            if joining := [member for member in members if member not in present]:
+                _check_size([*present, *joining])
+                if await self._keys.must_move_for(room, joining, history=history):
+                    self._check_may_move(room)
+                    await self._move(room, present)
+            origin = self._rooms.id_of(room)
+            vouch = partial(self._rooms.vouch, origin, members, invite=True, history=history)
             await self._runtime.store(vouch, STORE_SECONDS)
-            await self._hearing.release(self._rooms.id_of(room))
-            while not set(members) <= set(present := await self._open(room)):
-                _check_size(everyone := tuple(dict.fromkeys([*present, *members])))
-                await self._post(room, Roster(members=everyone))
-            await self._tell(dict.fromkeys(members, self._invitation(room, None)))
+            await self._hearing.release(origin)
+            while not set(members) <= set(present := await self._open(room, members)):
+                everyone = tuple(dict.fromkeys([*present, *members]))
+                await self._post(room, await self._keys.next_roster(room, everyone))
+            await self._tell(self._invitations_for(room, dict.fromkeys(members)))
             await self._send_keys(room)
 
     async def remove(self, room: str, members: Sequence[str]) -> None:
         """Move the room. The old address closes first, so an interruption leaks nothing."""
         async with self._changing(room):
             while set(members) & set(present := await self._open(room)):
-                if len(self._rooms.addresses(room)) >= MAX_EPOCHS:
-                    message = f"A room can have {MAX_EPOCHS:,} addresses, and this one has"
-                    raise BadInput("too_large", message, "Make a new room")
-                staying = tuple(address for address in present if address not in members)
-                move = Move(nonce=secrets.token_bytes(NONCE_BYTES), members=staying)
-                await self._post(room, Roster(members=(), move=move))
+                await self._move(room, [address for address in present if address not in members])
             await self._send_keys(room)
+
+    async def heal(self, room: str) -> None:
+        """Move a room of this agent's own if that is due, so that a stolen key reads no more."""
+        if self._is_key_sender(room) and self._keys.is_due_to_heal(room):
+            async with self._changing(room):
+                present = await self._open(room)
+                if self.can_move(room, ()) and await self._keys.may_heal(room):
+                    await self._move(room, present)
+                    await self._send_keys(room)
 
     def can_move(self, room: str, leaving: Sequence[str]) -> bool:
         """Whether this agent owns the room, and would send the next key to all who stay."""
@@ -135,7 +145,7 @@ class Membership:
         staying = [member for member in self._rooms.members(room)[1:] if member not in leaving]
         owed = self._invitations.owed(self._rooms.addresses(room), staying)
         untold = {member for member, known in owed.items() if known is None}
-        return untold <= self._rooms.invitees(self._rooms.id_of(room))
+        return untold <= self._rooms.invitees(self._rooms.id_of(room)).keys()
 
     async def remove_rekeyed(self, room: str, members: Sequence[str]) -> None:
         if present := sorted(set(members) & set(self._rooms.members(room))):
@@ -158,14 +168,22 @@ class Membership:
         if self._rooms.owner(room) != self._runtime.address:
             message = "Only a room's owner can change its members"
             raise BadInput("not_owner", message, f"Ask {self._rooms.owner(room)}")
-        async with self._change_lock:
-            lock = self._runtime.db.lock("rooms")
-            while not lock.acquire():  # noqa: ASYNC110
-                await asyncio.sleep(_LOCK_POLL_SECONDS)
-            try:
-                yield
-            finally:
-                lock.release()
+        async with self._change_lock, self._runtime.db.lock("rooms").held():
+            yield
+
+    def _check_may_move(self, room: str) -> None:
+        if not self.can_move(room, ()):
+            message = "The room's key opens all of its posts, and its members hold it by ticket"
+            fix = "Let the newcomers read them with history=True or --history, or make a new room"
+            raise BadInput("shared_history", message, fix)
+
+    async def _move(self, room: str, staying: Sequence[str]) -> None:
+        if len(self._rooms.addresses(room)) >= MAX_EPOCHS:
+            message = f"A room can have {MAX_EPOCHS:,} addresses, and this one has"
+            raise BadInput("too_large", message, "Make a new room")
+        nonce, epoch = secrets.token_bytes(NONCE_BYTES), await self._keys.fresh_epoch()
+        move = Move(nonce=nonce, members=tuple(staying), epoch=epoch)
+        await self._post(room, Roster(members=(), move=move))
 
     def _is_key_sender(self, room: str) -> bool:
         is_own = self._rooms.owner(room) == self._runtime.address
@@ -174,14 +192,20 @@ class Membership:
     def _is_unopened(self, room: str) -> bool:
         """Whether the room has moved to an address that has no roster yet."""
         address = self._rooms.address(room)
-        return self._rooms.is_successor(address) and not self._posts.has_roster(address)
+        return self._rooms.is_successor(address) and not self._posts.first_roster(address)
 
-    async def _open(self, room: str) -> list[str]:
+    async def _open(self, room: str, joining: Sequence[str] = ()) -> list[str]:
         """Catch up, post the roster if a move lacks it, and return the members."""
         await self._reader.read(room, max(await self._runtime.chain.latest_round(), self._sent_in))
         if self._is_unopened(room):
-            previous = self._rooms.addresses(room)[-2]
-            await self._post(room, Roster(members=tuple(self._rooms.roster(previous))))
+            *_, previous, address = self._rooms.addresses(room)
+            roster = Roster(members=tuple(self._rooms.roster(previous)))
+            if self._is_key_sender(room):
+                is_protected = not self._rooms.ratchets.is_under_seed(address)
+                roster = await self._keys.first_roster(
+                    roster.members, joining, is_protected=is_protected
+                )
+            await self._post(room, roster)
             await self._reader.read(room, self._sent_in)
         return self._rooms.members(room)[1:]
 
@@ -206,20 +230,27 @@ class Membership:
     async def _send_keys(self, room: str) -> None:
         await self._open(room)
         if owed := self._owed(room):
-            invitations = {known: self._invitation(room, known) for known in set(owed.values())}
-            await self._tell({m: invitations[known] for m, known in owed.items()}, may_skip=True)
+            await self._tell(self._invitations_for(room, owed), may_skip=True)
 
-    def _invitation(self, room: str, known: int | None) -> Invitation:
-        """An invitation with every key from index `known` on, or all keys for a newcomer."""
-        tickets = [self._rooms.ticket(address) for address in self._rooms.addresses(room)[known:]]
-        return Invitation.to(tickets, moved=known is not None)
+    def _invitations_for(self, room: str, known: Mapping[str, int | None]) -> dict[str, Invitation]:
+        """An invitation for each member, given the index of the last address that it knows."""
+        invitation = cache(partial(self._keys.invitation, room))
+        with_history = self._rooms.invitees(self._rooms.id_of(room))
+
+        def invitation_for(member: str) -> Invitation:
+            joined = self._rooms.joined(room, member)
+            if (last := known[member]) is not None and last >= joined[0]:
+                return invitation((last + 1, 0), last)
+            return invitation((0, 0) if with_history.get(member) else joined, None)
+
+        return {member: invitation_for(member) for member in known}
 
     async def _check_reachable(self, members: Sequence[str]) -> None:
         for address in members:
             await self._sender.check_reachable(address)
 
     async def _post(self, room: str, roster: Roster) -> None:
-        await self._post_with(self._rooms.ticket(self._rooms.address(room)), roster, PLAIN)
+        await self._post_with(self._rooms.ticket(self._rooms.address(room)), roster, Options())
 
     async def _post_with(self, ticket: Ticket, roster: Roster, options: Options) -> int:
         payload = Payload(Kind.ROSTER, roster.encode())
@@ -231,8 +262,9 @@ class Membership:
 
         async def tell(member: str) -> None:
             payload = Payload(Kind.INVITE, invitations[member].encode())
+            kept = Payload(Kind.INVITE, invitations[member].without_ratchets().encode())
             try:
-                receipt = await self._sender.send(member, payload)
+                receipt = await self._sender.send(member, payload, Options(kept=kept))
             except NoKey as error:
                 if not may_skip:
                     raise

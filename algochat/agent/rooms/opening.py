@@ -1,8 +1,10 @@
 """Turns what comes to a room's address into stored posts, by rules that all members share."""
 
+from contextlib import suppress
 from functools import cache
 
 from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.epochs.table import Epochs
 from algochat.agent.messages.message import Mode
 from algochat.agent.messages.pieces import assemble
 from algochat.agent.messages.stored import USER_KINDS, Opened, State, StoredMessage, report_skipped
@@ -13,6 +15,7 @@ from algochat.agent.rooms.table import RoomTable
 from algochat.errors import BadData
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
+from algochat.wire.ratchet import step_of
 from algochat.wire.room import Roster, Ticket, make_ticket
 
 NEW_POSTS = Topic("Posts have been stored")
@@ -27,6 +30,7 @@ class PostOpener:
         contacts: Contacts,
         signers: Signers,
         messages: MessageTable,
+        epochs: Epochs,
         rooms: RoomTable,
     ) -> None:
         self._runtime = runtime
@@ -34,13 +38,16 @@ class PostOpener:
         self._contacts = contacts
         self._signers = signers
         self._messages = messages
+        self._epochs = epochs
         self._rooms = rooms
+        self._ratchets = rooms.ratchets
 
     def absorb(self, address: str, payments: list[Payment], *, everyone: bool) -> None:
         """Store the posts among these payments. `everyone` ignores the roster and any move."""
         ticket = self._rooms.ticket(address)
         posters, is_audible = self._allowed_to_post(ticket), self._rooms.is_audible(address)
         may_be_heard = cache(self.may_be_heard)  # which cannot change during the transaction
+        times = []  # of the posts that are stored
         for payment in payments:
             if everyone or payment.sender in posters:
                 try:
@@ -50,6 +57,9 @@ class PostOpener:
                     report_skipped(payment, error)
                 else:
                     posters = self._allowed_to_post(ticket) if kind is Kind.ROSTER else posters
+                    times += [payment.time] if kind else []
+        if times and self._ratchets.is_stepped(address):
+            self._epochs.mark_used(self._epochs.number, times[0])
         self._runtime.notify(NEW_POSTS)
 
     def _allowed_to_post(self, ticket: Ticket) -> set[str]:
@@ -61,14 +71,23 @@ class PostOpener:
         """Take in one note. If it completes a post, store that and return its kind."""
         if not (whole := assemble(self._runtime.db, ticket.address, payment)):
             return None
-        payments, _ = whole
+        payments, body = whole
+        is_secret = False
+        if (step := step_of(body)) is not None:
+            reached = self._ratchets.step_in(payment.receiver, payment.round)
+            if reached is not None and step > reached:
+                raise BadData("The post is under a step that the room has not reached")
+            if not (ratchet := self._ratchets.at(payment.receiver, step)):
+                return None  # it is from before this agent joined
+            ticket = ticket.with_ratchet(ratchet)
+            is_secret = self._ratchets.is_forward_secret(payment.receiver, step)
         frame, sender = ticket.unseal(payments), payment.sender
         payload = Payload.decode(frame.payload)
-        post = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame))
+        post = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame, is_secret))
         if self._messages.is_repeat(post):
             return None
         if payload.kind is Kind.ROSTER and sender == ticket.owner:
-            self._take_roster(ticket, Roster.decode(payload.body))
+            self._take_roster(ticket, Roster.decode(payload.body), payment.round)
         elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
             return None
         is_news = is_heard and payload.kind in USER_KINDS
@@ -93,10 +112,14 @@ class PostOpener:
             or self._contacts.is_blocked(sender)
         )
 
-    def _take_roster(self, ticket: Ticket, roster: Roster) -> None:
-        move = roster.move
+    def _take_roster(self, ticket: Ticket, roster: Roster, round_: int) -> None:
+        move, address = roster.move, ticket.address
+        self._ratchets.take_roster(address, roster, round_)
         members = move.members if move else roster.members
-        self._rooms.set_roster(ticket.address, members, closing=bool(move))
+        self._rooms.set_roster(address, members, roster.step or 0, closing=bool(move))
         if move and ticket.owner == self._me:
-            successor = make_ticket(self._runtime.identity, ticket.genesis_hash, move.nonce)
-            self._rooms.keep([ticket, successor], invited=False)
+            with suppress(BadData):  # a thief has moved the room, under an epoch of its own
+                keys = self._epochs.keys(move.epoch)
+                successor = make_ticket(self._me, keys, ticket.genesis_hash, move.nonce)
+                tickets = [ticket.with_ratchet(None), successor]
+                self._rooms.keep(tickets, invited=False, epoch=move.epoch)

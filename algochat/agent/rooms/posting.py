@@ -7,6 +7,7 @@ from functools import partial
 
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.messages.message import Message, Receipt
+from algochat.agent.messages.stored import USER_KINDS
 from algochat.agent.messages.table import to_message
 from algochat.agent.outbox.outbox import SEND_SECONDS
 from algochat.agent.outbox.table import OutboxTable
@@ -17,8 +18,9 @@ from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.agent.rooms.turns import Turn
 from algochat.agent.sending.replies import Replies
-from algochat.agent.sending.sender import Options, Sender
+from algochat.agent.sending.sender import Options, Sealing, Sender
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
+from algochat.wire.epoch import LANDING_ROUNDS
 from algochat.wire.payload import Payload
 
 
@@ -74,6 +76,18 @@ class Poster:
         if rekeyed := sorted((members - {me}) & self._signers.all().keys()):
             raise _Rekeyed(self._rooms.owner(room), rekeyed)
 
+    def sealing(self, address: str, round_: int) -> Sealing | None:
+        """What a member's post is sealed with in that round, if the room is stepped."""
+        ratchets = self._rooms.ratchets
+        if (step := ratchets.step_in(address, round_)) is None:
+            return None
+        if not (ratchet := ratchets.at(address, step)):
+            message = "This agent lacks the key that the room's posts are sealed with"
+            fix = f"Ask {self._rooms.owner(address)} to invite it again"
+            raise NoKey("no_key", message, fix)
+        is_secret = ratchets.is_forward_secret(address, step)
+        return Sealing(ratchet.seal(address), round_ + LANDING_ROUNDS, is_secret)
+
     async def _post(self, room: str, payload: Payload, options: Options) -> Receipt:
         origin = self._rooms.id_of(room)
         turn = self._last_turns[origin] = Turn(self._last_turns.get(origin))
@@ -90,10 +104,11 @@ class Poster:
     ) -> Receipt | None:
         """Post once. Returns None if the room has moved, so that it must be posted again."""
         await self._membership.finish_move(room)
+        await self._membership.heal(room)
         address = await turn.wait(partial(self._rooms.address, room))
         try:
-            ticket, check = self._rooms.ticket(address), _Check(self, room, address)
-            receipt = await self._sender.post(ticket, payload, options, check)
+            check = _Check(self, room, address, is_lasting=payload.kind not in USER_KINDS)
+            receipt = await self._sender.post(self._rooms.ticket(address), payload, options, check)
         except _Rekeyed as error:
             if not self._membership.can_move(room, error.members):
                 raise
@@ -138,9 +153,11 @@ class _Check:
     poster: Poster
     room: str
     address: str
+    is_lasting: bool  # as the library's entries are, which every newcomer reads
 
-    async def __call__(self, through: int) -> None:
+    async def __call__(self, through: int) -> Sealing | None:
         await self.poster.check(self.room, self.address, through)
+        return None if self.is_lasting else self.poster.sealing(self.address, through)
 
 
 class _Rekeyed(NoKey):

@@ -58,7 +58,12 @@ class RoomReader:
         if ticket.genesis_hash != self._runtime.genesis_hash:
             message = "The ticket is for a room on another network"
             raise BadInput("wrong_network", message, "Start the agent on that network")
-        keep = partial(self._rooms.keep, [ticket], invited=False)
+
+        def keep() -> str:
+            origin = self._rooms.keep([ticket], invited=False)
+            self._rooms.set_by_ticket(origin, True)
+            return origin
+
         origin = await self._runtime.store(keep, STORE_SECONDS)
         await self.read(ticket.address, everyone=everyone)
         self.follow(origin, by_ticket=True)
@@ -74,6 +79,7 @@ class RoomReader:
 
     def leave(self, room: str) -> None:
         self._rooms.set_invited(room, False)
+        self._rooms.set_by_ticket(room, False)
         self._by_ticket.difference_update(self._rooms.addresses(room))
         self.refresh()
 

@@ -59,7 +59,8 @@ class Room:
 
     @property
     def ticket(self) -> Ticket:
-        return self._rooms.ticket(self.address)
+        """It opens the posts at the room's present address, as far back as this home can."""
+        return self._rooms.whole_ticket(self.address)
 
     @property
     def members(self) -> list[str]:
@@ -103,9 +104,14 @@ class Room:
 
         return _PostStream(self._runtime, next_post, prompt)
 
-    async def invite(self, members: Iterable[str]) -> None:
-        """Add members, who can read all that was ever posted. Only the owner can."""
-        await self._membership.invite(self._origin, self._membership.resolve(members))
+    async def invite(self, members: Iterable[str], *, history: bool = False) -> None:
+        """Add members. Only the owner can.
+
+        They read the library and what is posted from now on. With `history` they also read the
+        earlier posts, but not those whose keys a protected owner has deleted.
+        """
+        addresses = self._membership.resolve(members)
+        await self._membership.invite(self._origin, addresses, history=history)
 
     async def remove(self, members: Iterable[str]) -> None:
         """Move the others to a key that these members do not have. Only the owner can."""

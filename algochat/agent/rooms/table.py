@@ -5,17 +5,22 @@ the first address that it had. A parameter called `room` may be any of its addre
 """
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from algochat.agent.core.cursors import READ_ADDRESSES
 from algochat.agent.core.runtime import Runtime, Topic
+from algochat.agent.epochs.table import Epochs, KeyDeleted
 from algochat.agent.peers.contacts import BLOCKED, CONTACTS
 from algochat.agent.peers.signers import REKEYED
+from algochat.agent.rooms.ratchets import Ratchets
 from algochat.errors import BadData
 from algochat.wire import sealed
-from algochat.wire.payload import Payload
+from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
+from algochat.wire.ratchet import MAX_STEP
+from algochat.wire.record import Count
 from algochat.wire.room import ROOM_HEADER, Invitation, Roster, Ticket, make_ticket
 
 ROOMS_CHANGED = Topic("A room has been made, joined, left or moved")
@@ -23,6 +28,15 @@ ROOMS_CHANGED = Topic("A room has been made, joined, left or moved")
 # For other tables' queries. Posts in any other room are read through its Room alone.
 INVITED_ADDRESSES = "(SELECT address FROM rooms WHERE invited)"
 CONTACTS_ADDRESSES = f"(SELECT address FROM rooms WHERE owner IN {CONTACTS})"
+
+_EPOCHS_TRIED = 3  # for a room's first post, since others may have landed while it was on its way
+
+
+class _Kept(Invitation):
+    """An invitation as the store keeps it: its ratchets are only in a copy under an epoch."""
+
+    epoch: Count = 0
+    whole: bytes = b""
 
 
 class RoomTable:
@@ -32,19 +46,28 @@ class RoomTable:
     and invited others. Only such a room's posts can reach the inbox.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, epochs: Epochs, ratchets: Ratchets) -> None:
         self._runtime = runtime
         self._db = runtime.db
+        self._epochs = epochs
+        self.ratchets = ratchets
 
-    def keep(self, tickets: list[Ticket], *, invited: bool) -> str:
-        """Store a room's successive tickets, and return its id: the first address that it had."""
-        first, *later = tickets
-        origin, epoch, invited = self._db.rows(
+    def keep(self, tickets: list[Ticket], *, invited: bool, epoch: int | None = None) -> str:
+        """Store a room's successive tickets, and return its id: the first address that it had.
+
+        Their ratchets are sealed under `epoch`, or else under the present one.
+        """
+        for ticket in tickets:
+            if ticket.ratchet:
+                under = self._epochs.number if epoch is None else epoch
+                self.ratchets.keep(ticket.address, ticket.ratchet, under)
+        first, *later = (ticket.with_ratchet(None) for ticket in tickets)
+        origin, moves, invited = self._db.rows(
             "INSERT INTO rooms (address, origin, owner, ticket, invited) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET owner = owner RETURNING origin, epoch, invited",
             *(first.address, first.address, first.owner, self._db.seal(first.encode()), invited),
         )[0]
-        for number, ticket in enumerate(later, epoch + 1):
+        for number, ticket in enumerate(later, moves + 1):
             self._db.run(
                 "INSERT INTO rooms (address, origin, epoch, owner, ticket, invited)"
                 " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
@@ -66,7 +89,15 @@ class RoomTable:
     def knows(self, address: str) -> bool:
         return bool(self._column("1", address))
 
+    def whole_ticket(self, address: str, *, from_step: int = 0) -> Ticket:
+        """The ticket, and in a stepped room the oldest ratchet that is held, from that step on."""
+        ratchet = self.ratchets.oldest(address, from_step=from_step)
+        return self.ticket(address).with_ratchet(
+            ratchet if self.ratchets.is_stepped(address) else None
+        )
+
     def ticket(self, address: str) -> Ticket:
+        """The lasting key alone."""
         query = "SELECT ticket FROM rooms WHERE address = ?"
         return Ticket.decode(self._db.unseal(self._db.value(query, address)))
 
@@ -142,7 +173,14 @@ class RoomTable:
         )
 
     def drop_invitations(self, owner: str) -> None:
-        self._db.run("DELETE FROM rooms WHERE owner = ? AND invited AND NOT posted", owner)
+        delete = "DELETE FROM rooms WHERE owner = ? AND invited AND NOT posted RETURNING address"
+        self.ratchets.forget(self._list(delete, owner))
+
+    def carry_over(self, epochs: Sequence[int]) -> None:
+        """Before these epochs are deleted, keep the ratchets at which posts may yet be read."""
+        for address in self.ratchets.under(epochs):
+            if self._column("(invited OR by_ticket) AND NOT closed", address):
+                self.ratchets.carry_over(address)
 
     def set_invited(self, room: str, invited: bool) -> None:
         self._db.run(
@@ -151,6 +189,10 @@ class RoomTable:
             *(invited, room),
         )
         self._runtime.notify(ROOMS_CHANGED)
+
+    def set_by_ticket(self, room: str, by_ticket: bool) -> None:
+        origin = "(SELECT origin FROM rooms WHERE address = ?)"
+        self._db.run(f"UPDATE rooms SET by_ticket = ? WHERE origin = {origin}", by_ticket, room)
 
     # Members
 
@@ -163,22 +205,39 @@ class RoomTable:
         """The owner, then the others on the newest roster that has been read."""
         return [self.owner(room), *self.roster(self.address(room))]
 
-    def set_roster(self, address: str, members: Iterable[str], *, closing: bool) -> None:
-        self._db.run("DELETE FROM members WHERE room = ?", address)
-        self._db.run_many("INSERT INTO members VALUES (?, ?)", ((address, m) for m in set(members)))
+    def set_roster(
+        self, address: str, members: Iterable[str], step: int = 0, *, closing: bool
+    ) -> None:
+        db, listed = self._db, json.dumps(list(members))
+        others = "address NOT IN (SELECT value FROM json_each(?))"
+        db.run(f"DELETE FROM members WHERE room = ? AND {others}", address, listed)
+        insert = "INSERT OR IGNORE INTO members SELECT ?, value, ? FROM json_each(?)"
+        db.run(insert, address, step, listed)
         if closing:
-            self._db.run("UPDATE rooms SET closed = 1 WHERE address = ?", address)
+            db.run("UPDATE rooms SET closed = 1 WHERE address = ?", address)
 
-    def vouch(self, origin: str, members: Iterable[str], *, invite: bool) -> None:
-        """Note that this home has put these members in a room of its own."""
-        rows = ((origin, member, invite) for member in members)
-        self._db.run_many("INSERT OR REPLACE INTO vouched VALUES (?, ?, ?)", rows)
-
-    def invitees(self, origin: str) -> set[str]:
-        """The members that this home has set out to invite."""
-        return set(
-            self._list("SELECT address FROM vouched WHERE origin = ? AND is_invitee", origin)
+    def joined(self, room: str, member: str) -> tuple[int, int]:
+        """Since when a member has been in the room: the index of the address, and the step."""
+        query, addresses = (
+            "SELECT step FROM members WHERE (room, address) = (?, ?)",
+            self.addresses(room),
         )
+        joined = len(addresses) - 1, MAX_STEP
+        for index in reversed(range(len(addresses))):
+            if (step := self._db.value(query, addresses[index], member)) is None:
+                break
+            joined = index, step
+        return joined
+
+    def vouch(self, origin: str, members: Iterable[str], *, invite: bool, history: bool) -> None:
+        """Note that this home has put these members in a room of its own."""
+        rows = ((origin, member, invite, history) for member in members)
+        self._db.run_many("INSERT OR REPLACE INTO vouched VALUES (?, ?, ?, ?)", rows)
+
+    def invitees(self, origin: str) -> dict[str, bool]:
+        """The members that this home has set out to invite, and whether with the history."""
+        query = "SELECT address, with_history FROM vouched WHERE origin = ? AND is_invitee"
+        return {member: bool(history) for member, history in self._db.rows(query, origin)}
 
     def heard_among(self, origin: str, authors: Collection[str]) -> set[str]:
         """The authors whose posts in this room may reach the inbox. `hearing` gives the rule."""
@@ -202,9 +261,23 @@ class RoomTable:
         """Whether the invitation only brings a new key for a room that is known already."""
         return invitation.moved and self.knows(invitation.tickets[0].address)
 
-    def accept(self, invitation: Invitation) -> None:
-        """Take an invitation that has passed `check`, our own included."""
-        room = self.keep(invitation.tickets, invited=True)
+    def for_keeping(self, payload: Payload, epoch: int) -> Payload:
+        """An invitation in the form that may be stored. Raises BadData."""
+        invitation = Invitation.decode(payload.body)
+        kept = _Kept(**dict(invitation.without_ratchets()))
+        if invitation.ratchet or invitation.ratchets:
+            whole = self._epochs.wrap(epoch, invitation.encode())
+            kept = kept.model_copy(update={"epoch": epoch, "whole": whole})
+        return Payload(Kind.INVITE, kept.encode())
+
+    def accept(self, stored: bytes) -> None:
+        """Take the body of a stored invitation that has passed `check`, our own included."""
+        kept = _Kept.decode(stored)
+        invitation: Invitation = kept
+        with suppress(KeyDeleted):
+            if kept.whole:
+                invitation = Invitation.decode(self._epochs.unwrap(kept.epoch, kept.whole))
+        room = self.keep(invitation.tickets, invited=True, epoch=kept.epoch)
         if not invitation.moved:  # a new key alone does not rejoin a room that we have left
             self.set_invited(room, True)
 
@@ -213,15 +286,18 @@ class RoomTable:
         runtime, room = self._runtime, payments[0].receiver
         if payments[0].round > self._db.birth_round:
             return
-        if self._db.run("UPDATE rooms SET posted = 1 WHERE address = ?", room):
+        is_known = self._db.run("UPDATE rooms SET posted = 1 WHERE address = ?", room)
+        if is_known or not body.startswith(ROOM_HEADER):
             return
         # A room of ours with no members has no invitation to bring it back.
         nonce = body[len(ROOM_HEADER) :][: sealed.NONCE_BYTES]
-        ticket = make_ticket(runtime.identity, runtime.genesis_hash, nonce)
-        if ticket.address == room:
-            roster = Roster.decode(Payload.decode(ticket.unseal(payments).payload).body)
-            if not roster.members:
-                self.keep([ticket], invited=True)
+        for epoch in self._epochs.before(payments[0].round, _EPOCHS_TRIED):
+            keys = self._epochs.keys(epoch)
+            ticket = make_ticket(runtime.address, keys, runtime.genesis_hash, nonce)
+            if ticket.address == room:
+                roster = Roster.decode(Payload.decode(ticket.unseal(payments).payload).body)
+                if not roster.members:
+                    self.keep([ticket], invited=True, epoch=epoch)
 
     def _column(self, expression: str, address: str) -> Any:
         return self._db.value(f"SELECT {expression} FROM rooms WHERE address = ?", address)

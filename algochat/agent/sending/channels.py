@@ -1,66 +1,160 @@
-"""Keeps the keys of this agent's channels, and opens the messages that are sent in them."""
+"""Keeps the keys of this agent's channels, and opens the messages that are sent in them.
+
+A channel is between one epoch of each end. It is written in, both ways, until either has a newer.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
+from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime
-from algochat.errors import BadData
+from algochat.agent.discovery.bulletins import Bulletins
+from algochat.agent.epochs.table import Epochs, KeyDeleted
+from algochat.agent.peers.contacts import CONTACTS
+from algochat.errors import BadData, NodeUnavailable, NoKey
 from algochat.wire import channel
+from algochat.wire.card import Card
 from algochat.wire.payment import Payment
+from algochat.wire.places import bulletin
 from algochat.wire.sealed import Frame, Route, Seal
+
+# About a day. Where neither end is protected, that is how often a writer looks if the other now is.
+LOOK_AGAIN_ROUNDS = 30_000
+
+
+class Ends(NamedTuple):
+    """The epochs that a channel is between."""
+
+    own: int
+    peer: int
+
+
+Open = Callable[[Sequence[Payment], bytes, Collection[str]], tuple[Frame, Ends]]
 
 
 class Channels:
     """Finds the key to seal or open a peer's mail with. It owns the `channels` table."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._identity = runtime.identity
+    def __init__(
+        self, runtime: Runtime, cursors: Cursors, bulletins: Bulletins, epochs: Epochs
+    ) -> None:
+        self._address = runtime.address
         self._genesis_hash = runtime.genesis_hash
         self._db = runtime.db
-        self._first: dict[str, Seal] = {}
+        self._cursors = cursors
+        self._bulletins = bulletins
+        self._epochs = epochs
+        self._in_use: dict[str, tuple[Ends, Seal]] = {}
 
-    def seal_for(self, peer: str) -> Seal | None:
-        """The first channel that either side opened, if one is confirmed."""
-        if peer not in self._first:
-            query = "SELECT id FROM channels WHERE peer = ? ORDER BY rowid LIMIT 1"
-            if (id_ := self._db.value(query, peer)) is None:
-                return None
-            self._first[peer] = self._seal(peer, id_)
-        return self._first[peer]
+    def ends(self, peer: str) -> Ends:
+        """The epochs to write between, going by what has been read.
 
-    def keep(self, peer: str, id_: bytes, key: bytes) -> None:
+        A peer's opening shows its epoch as well as its note does, so a node cannot hide that.
+        """
+        own, note = self._epochs.number, self._bulletins.epoch(peer)
+        shown = self._db.value("SELECT max(peer_epoch) FROM channels WHERE peer = ?", peer)
+        theirs = max(note.number if note else 0, shown or 0)
+        return Ends(own if own and (theirs or self._reads_epochs(peer)) else 0, theirs)
+
+    def is_protected(self, peer: str) -> bool:
+        return bool(self.ends(peer).peer)
+
+    async def look_up(self, peer: str, round_: int) -> Ends:
+        """`ends`, as of that round. Raises NodeUnavailable only if the peer is protected."""
+        ends = self.ends(peer)
+        is_stale = round_ - self._cursors.position(bulletin(peer)) > LOOK_AGAIN_ROUNDS
+        if not (ends.peer or self._epochs.number or (is_stale and self.has_any(peer))):
+            return ends
+        try:
+            await self._bulletins.read_epoch(peer, round_)
+        except NodeUnavailable:
+            if self.is_protected(peer):
+                raise
+        return self.ends(peer)
+
+    def seal_for(self, peer: str, ends: Ends) -> Seal | None:
+        """The first channel between these epochs that either side opened, if one is confirmed."""
+        if (known := self._in_use.get(peer)) and known[0] == ends:
+            return known[1]
+        query = (
+            "SELECT id FROM channels WHERE (peer, own_epoch, peer_epoch) = (?, ?, ?) AND key != x''"
+            " ORDER BY rowid LIMIT 1"
+        )
+        if (id_ := self._db.value(query, peer, *ends)) is None:
+            return None
+        self._in_use[peer] = ends, self._find(peer, id_)[0]
+        return self._in_use[peer][1]
+
+    def offer(self, card: Card, id_: bytes, ends: Ends) -> Seal:
+        """The seal that opens a channel. Raises NoKey if the peer's key is hidden."""
+        note = self._bulletins.epoch(card.address)
+        if (note.number if note else 0) != ends.peer:
+            message = f"{card.address} has a newer key than the node shows"
+            raise NoKey("key_hidden", message, "Try again, or use another node")
+        route = Route(self._genesis_hash, self._address, card.address)
+        key = note.hybrid_key if note else card.hybrid_key
+        return channel.offer(self._epochs.keys(ends.own), route, id_, key, (ends.own, ends.peer))
+
+    def keep(self, peer: str, id_: bytes, ends: Ends, key: bytes | None) -> None:
+        """Store a channel. With no `key`, that only says which epochs its messages need."""
         self._db.run(
-            "INSERT OR IGNORE INTO channels VALUES (?, ?, ?)", peer, id_, self._db.seal(key)
+            "INSERT INTO channels VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            " SET (key, own_epoch, peer_epoch) = (?3, ?4, ?5) WHERE key = x''",
+            *(peer, id_, self._epochs.wrap(ends.own, key) if key else b"", *ends),
         )
 
     def has(self, peer: str, id_: bytes) -> bool:
         return bool(self._db.value("SELECT 1 FROM channels WHERE (peer, id) = (?, ?)", peer, id_))
+
+    def has_any(self, peer: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM channels WHERE peer = ?", peer))
 
     def ids(self, peer: str) -> list[bytes]:
         """The ids of the channels with a peer, oldest first."""
         rows = self._db.rows("SELECT id FROM channels WHERE peer = ? ORDER BY rowid", peer)
         return [id_ for (id_,) in rows]
 
+    def contacts(self) -> list[str]:
+        """The contacts with which there is a channel."""
+        rows = self._db.rows(f"SELECT DISTINCT peer FROM channels WHERE peer IN {CONTACTS}")
+        return [peer for (peer,) in rows]
+
+    def mark_used(self, peer: str, timestamp: int) -> None:
+        """Count what a peer has sent as a use of this agent's epoch, since it is now a contact."""
+        if own := self._db.value("SELECT max(own_epoch) FROM channels WHERE peer = ?", peer):
+            self._epochs.mark_used(own, timestamp)
+
     def forget(self, peer: str, id_: bytes) -> None:
         self._db.run("DELETE FROM channels WHERE (peer, id) = (?, ?)", peer, id_)
 
-    def opener(self) -> Callable[[Sequence[Payment], bytes, Collection[str]], Frame]:
+    def opener(self) -> Open:
         """A function that opens messages both ways, and caches keys. It raises BadData."""
-        return partial(self._unseal, cache(self._seal))
+        return partial(self._unseal, cache(self._find))
 
-    def _seal(self, peer: str, id_: bytes) -> Seal:
-        key = self._db.value("SELECT key FROM channels WHERE peer = ? AND id = ?", peer, id_)
-        if key is None:
+    def _reads_epochs(self, peer: str) -> bool:
+        """Whether its card says so, or ever did when a channel was opened."""
+        if self._db.value("SELECT 1 FROM channels WHERE peer = ? AND own_epoch", peer):
+            return True
+        card = self._bulletins.card(peer)
+        return bool(card and channel.EPOCHS_PROTOCOL in card.protocols)
+
+    def _find(self, peer: str, id_: bytes) -> tuple[Seal, Ends]:
+        query = "SELECT key, own_epoch, peer_epoch FROM channels WHERE (peer, id) = (?, ?)"
+        if not (rows := self._db.rows(query, peer, id_)):
             raise BadData("The message is in a channel that was never opened")
-        return Seal(channel.Header(id_).encode(), self._db.unseal(key))
+        [(key, own, theirs)] = rows
+        if not key:
+            raise KeyDeleted
+        return Seal(channel.Header(id_).encode(), self._epochs.unwrap(own, key)), Ends(own, theirs)
 
     def _unseal(
         self,
-        find: Callable[[str, bytes], Seal],
+        find: Callable[[str, bytes], tuple[Seal, Ends]],
         payments: Sequence[Payment],
         body: bytes,
         signed_here: Collection[str],
-    ) -> Frame:
+    ) -> tuple[Frame, Ends]:
         """Open a message. Signatures are checked, as the key proves neither txid nor amount.
 
         An id is the hash of all that is signed, so one that is `signed_here` is proof enough.
@@ -68,11 +162,19 @@ class Channels:
         if not all(p.txid in signed_here or p.is_authentic(self._genesis_hash) for p in payments):
             raise BadData("The message is not signed by its sender")
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
-        peer = route.receiver if route.sender == self._identity.address else route.sender
-        header = channel.Header.decode(body)
+        is_own = route.sender == self._address
+        peer, header = route.receiver if is_own else route.sender, channel.Header.decode(body)
         if not header.sealed_key:
-            return find(peer, header.id).unseal(route, body)
-        key = channel.accept(self._identity, route, header)
+            seal, ends = find(peer, header.id)
+            return seal.unseal(route, body), ends
+        if max(header.epochs) > payments[0].round:
+            raise BadData("The message names a key that is newer than itself")
+        ends = Ends(*(header.epochs if is_own else header.epochs[::-1]))
+        try:
+            key = channel.accept(self._epochs.keys(ends.own), route, header, is_opener=is_own)
+        except KeyDeleted:
+            self.keep(peer, header.id, ends, None)
+            raise
         frame = Seal(header.encode(), key).unseal(route, body)
-        self.keep(peer, header.id, key)
-        return frame
+        self.keep(peer, header.id, ends, key)
+        return frame, ends

@@ -10,26 +10,29 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from algochat.agent.classic.hybrid_sealing import HybridSealer, Plan
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.classic.sealing import ClassicSealer
 from algochat.agent.core.runtime import STORE_SECONDS, WORK_DONE, Runtime
 from algochat.agent.discovery.cards import Cards
+from algochat.agent.epochs.rotation import Rotation
 from algochat.agent.messages.message import Mode, Receipt
 from algochat.agent.outbox.budget import Refund
 from algochat.agent.outbox.funds import check_payable
-from algochat.agent.outbox.groups import Outgoing
+from algochat.agent.outbox.groups import NO_LAST_ROUND, Outgoing
 from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
-from algochat.agent.sending.channels import Channels
+from algochat.agent.sending.channels import Channels, Ends
 from algochat.agent.sending.collector import collect_less_during
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire import channel
 from algochat.wire.card import Card
+from algochat.wire.epoch import LANDING_ROUNDS
 from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
 from algochat.wire.sealed import WRITER_BYTES, Frame, Route, Seal
@@ -57,11 +60,21 @@ class Options:
     lease: bytes = b""
     refund: Refund | None = None  # the payment that `amount` returns. It sets the lease.
     on_stored: Callable[[str], None] | None = None  # given its id, once it goes on whoever waits
+    kept: Payload | None = None  # what the outbox keeps, if the payload holds short-lived keys
+
+
+class Sealing(NamedTuple):
+    """The key to seal with, as it was found in some round."""
+
+    seal: Seal
+    last_round: int = NO_LAST_ROUND  # in which the message may land, if the key is short-lived
+    forward_secret: bool = False
 
 
 PLAIN = Options()
-# Called with the latest round before a room's posts are sealed. It may refuse them by raising.
-Check = Callable[[int], Awaitable[None]]
+# Called with the latest round before a room's posts are sealed. It may refuse them by raising, or
+# give the sealing that they must have.
+Check = Callable[[int], Awaitable[Sealing | None]]
 Notes = Callable[[Params], Awaitable[list[bytes]]]  # seals a post that is in another format
 
 
@@ -72,7 +85,7 @@ class _Queued:
     payload: Payload
     encoded: bytes
     options: Options
-    room: tuple[Seal | Notes, Check | None] | None = None
+    room: tuple[Sealing | Notes, Check | None] | None = None
     handshake: Receipt | None = None  # that was posted for its sake
     called: float = field(default_factory=time.monotonic)
     stored: asyncio.Future[Outgoing] = field(default_factory=asyncio.Future)
@@ -109,6 +122,7 @@ class Sender:
         classic: ClassicSealer,
         hybrid: HybridSealer,
         channels: Channels,
+        rotation: Rotation,
         outbox: Outbox,
     ) -> None:
         self._runtime = runtime
@@ -119,6 +133,7 @@ class Sender:
         self._classic = classic
         self._hybrid = hybrid
         self._channels = channels
+        self._rotation = rotation
         self._outbox = outbox
         self._queues: dict[str, list[_Queued]] = {}
         self._drains: dict[str, asyncio.Task[None]] = {}
@@ -144,10 +159,15 @@ class Sender:
     async def post(
         self, ticket: Ticket, payload: Payload, options: Options = PLAIN, check: Check | None = None
     ) -> Receipt:
-        return await self.post_at(ticket.address, ticket.seal, payload, options, check)
+        return await self.post_at(ticket.address, Sealing(ticket.seal), payload, options, check)
 
     async def post_at(
-        self, to: str, seal: Seal | Notes, payload: Payload, options: Options, check: Check | None
+        self,
+        to: str,
+        seal: Sealing | Notes,
+        payload: Payload,
+        options: Options,
+        check: Check | None,
     ) -> Receipt:
         queued = _Queued(payload, payload.encode(), options, (seal, check))
         return await self._outbox.receipt(self._enqueue(to, queued), options.timeout)
@@ -156,7 +176,7 @@ class Sender:
         """Raises NoKey unless the address can be sent more than classic text."""
         self._psk.refuse_if_required(address)
         await self._check_signer(address)
-        if not self._channels.seal_for(address) and not await self._cards.usable_card(address):
+        if not self._channels.has_any(address) and not await self._cards.usable_card(address):
             await self._refuse_classic_peer(address)
 
     async def price(self, to: str | None, payload: Payload, options: Options) -> int:
@@ -164,13 +184,13 @@ class Sender:
         header = channel.LATER_HEADER_BYTES
         tariff = (await self._outbox.prices.ask()).tariff
         classic = to and self._is_classic(to, payload, options)
-        if to and (classic or not self._channels.seal_for(to)):
+        if to and (classic or not self._channels.seal_for(to, self._channels.ends(to))):
             way = await self._find_way(to, payload, options, tariff, classic=bool(classic))
             if isinstance(way, Plan):
                 return sum(map(tariff.fee, way.note_sizes))
             if not way or classic:
                 return sum(map(tariff.fee, await self._classic.note_sizes(to, payload)))
-            header = channel.OPENING_HEADER_BYTES
+            header = channel.opening_header_bytes(self._channels.ends(to))
         seal = Seal(bytes(header), b"")
         return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
 
@@ -187,14 +207,14 @@ class Sender:
         queue = self._queues[to]
         while waiting := queue[:BATCH]:
             try:
-                params = await self._prepare(to, waiting)
+                params, ends = await self._prepare(to, waiting)
             except AlgoChatError as error:
                 for queued in waiting:
                     _fail(queued, error)
             for queued in waiting:
                 try:
                     if not queued.stored.done():  # it has failed, or its caller has given up
-                        await self._seal(to, queued, params)
+                        await self._seal(to, queued, params, ends)
                 except AlgoChatError as error:
                     _fail(queued, error)
             del queue[: len(waiting)]
@@ -203,17 +223,22 @@ class Sender:
         del self._queues[to], self._drains[to]
         self._runtime.notify(WORK_DONE)
 
-    async def _prepare(self, to: str, waiting: list[_Queued]) -> Params:
+    async def _prepare(self, to: str, waiting: list[_Queued]) -> tuple[Params, Ends]:
+        await self._rotation.keep_current()
         params = await self._outbox.prices.ask()
-        for check in {queued.room[1] for queued in waiting if queued.room}:
-            if check:
-                await check(params.last_round)
-        if waiting := [queued for queued in waiting if not queued.room]:
-            only_answers = all(queued.payload.kind is Kind.ANSWER for queued in waiting)
-            await self._check_signer(to, answering=only_answers)
-            if renewals := {queued.options.expect for queued in waiting} - {None}:
-                await self._expect(to, renew=True in renewals, until=waiting[0].deadline)
-        return params
+        checks = {queued.room[1] for queued in waiting if queued.room}
+        sealings = {check: await check(params.last_round) for check in checks if check}
+        for queued in waiting:
+            if queued.room and (check := queued.room[1]):
+                queued.room = sealings[check] or queued.room[0], check
+        if not (waiting := [queued for queued in waiting if not queued.room]):
+            return params, Ends(0, 0)
+        only_answers = all(queued.payload.kind is Kind.ANSWER for queued in waiting)
+        await self._check_signer(to, answering=only_answers)
+        ends = await self._channels.look_up(to, params.last_round)
+        if renewals := {queued.options.expect for queued in waiting} - {None}:
+            await self._expect(to, renew=True in renewals, until=waiting[0].deadline)
+        return params, ends
 
     async def _expect(self, to: str, *, renew: bool, until: float) -> None:
         if to not in self._contacts:
@@ -221,10 +246,10 @@ class Sender:
             expect = partial(self._contacts.expect, to, renew=renew)
             await self._runtime.store(expect, until - time.monotonic())
 
-    async def _seal(self, to: str, queued: _Queued, params: Params) -> None:
+    async def _seal(self, to: str, queued: _Queued, params: Params, ends: Ends) -> None:
         options, tariff = queued.options, params.tariff
         if queued.room:
-            if isinstance(form := queued.room[0], Seal):
+            if isinstance(form := queued.room[0], Sealing):
                 await self._queue_sealed(to, queued, tariff, form, Mode.ROOM)
             else:
                 self._queue(to, queued, tariff, await form(params), Mode.ROOM, queued.encoded)
@@ -235,8 +260,8 @@ class Sender:
         if options.amount:
             await check_payable(self._runtime, to, options.amount)
         classic = self._is_classic(to, queued.payload, options)
-        if not classic and (seal := self._channels.seal_for(to)):
-            await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
+        if not classic and (seal := self._channels.seal_for(to, ends)):
+            await self._queue_sealed(to, queued, tariff, _sealing(seal, ends, params), Mode.CHANNEL)
             return
         way = await self._find_way(
             to, queued.payload, options, tariff, classic=classic, through=params.last_round
@@ -244,7 +269,7 @@ class Sender:
         if isinstance(way, Plan):
             await self._queue_hybrid(to, queued, tariff, way)
         elif way and not classic:
-            await self._open_channel(way, queued, tariff)
+            await self._open_channel(way, queued, params)
         else:
             mode, notes = await self._classic.seal(to, queued.payload, tariff, options.amount)
             # Classic clients reverse a round's messages, and join all its parts into one.
@@ -291,11 +316,16 @@ class Sender:
         # Other clients would show a second copy, which a group that is shared may get.
         self._queue(to, queued, tariff, notes, Mode.HYBRID, queued.encoded, alone=True)
 
-    async def _open_channel(self, card: Card, queued: _Queued, tariff: Tariff) -> None:
+    async def _open_channel(self, card: Card, queued: _Queued, params: Params) -> None:
         """Send the message that carries a new key, and make later messages wait for it."""
         to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
-        seal = channel.offer(self._runtime.identity, self._route(to), id_, card.hybrid_key)
-        outgoing = await self._queue_sealed(to, queued, tariff, seal, Mode.CHANNEL)
+        ends = await self._channels.look_up(to, params.last_round)  # its card may be news
+        known = self._channels.seal_for(to, ends)
+        seal = known or self._channels.offer(card, id_, ends)
+        sealing = _sealing(seal, ends, params)
+        outgoing = await self._queue_sealed(to, queued, params.tariff, sealing, Mode.CHANNEL)
+        if known:
+            return
         behind = self._queues[to][self._queues[to].index(queued) + 1 :]
         await self._runtime.wait_for_outcome(
             outgoing.outcome, queued.options.timeout or SEND_SECONDS
@@ -306,16 +336,20 @@ class Sender:
                 if time.monotonic() >= other.deadline:
                     _fail(other, SendFailed("not_sent", message, "Send it again later"))
         elif isinstance(outgoing.outcome.result(), int):
-            keep = partial(self._channels.keep, to, id_, seal.key)
+            keep = partial(self._channels.keep, to, id_, ends, seal.key)
             await self._runtime.store(keep, SEND_SECONDS)  # or else the next opens another
 
     async def _queue_sealed(
-        self, to: str, queued: _Queued, tariff: Tariff, seal: Seal, mode: Mode
+        self, to: str, queued: _Queued, tariff: Tariff, sealing: Sealing, mode: Mode
     ) -> Outgoing:
+        seal = sealing.seal
         encoded = await _smallest(seal, tariff, queued.encoded, queued.options)
         blanks = map(bytes, seal.note_sizes(len(encoded), tariff.note_limit))
         write = partial(self._write, seal, encoded, queued.options.nonce)
-        return self._queue(to, queued, tariff, blanks, mode, encoded, write=write)
+        outgoing = _outgoing(to, queued, tariff, blanks, mode, encoded)
+        outgoing.write, outgoing.last_round, outgoing.forward_secret = write, *sealing[1:]
+        self._outbox.queue(outgoing)
+        return outgoing
 
     def _write(
         self, seal: Seal, encoded: bytes, nonce: bytes | None, outgoing: Outgoing
@@ -341,13 +375,11 @@ class Sender:
         mode: Mode,
         encoded: bytes,
         *,
-        write: Callable[[Outgoing], Callable[[], None]] | None = None,
         alone: bool = False,
-    ) -> Outgoing:
+    ) -> None:
         outgoing = _outgoing(to, queued, tariff, notes, mode, encoded)
-        outgoing.write, outgoing.alone = write, alone
+        outgoing.alone = alone
         self._outbox.queue(outgoing)
-        return outgoing
 
     def _is_classic(self, to: str, payload: Payload, options: Options) -> bool:
         return options.classic or (payload.kind is Kind.TEXT and self._psk.is_required(to))
@@ -383,7 +415,7 @@ def _outgoing(
         transfers=priced([(to, note) for note in notes], tariff, options.amount),
         tariff=tariff,
         mode=mode,
-        payload=encoded,
+        payload=options.kept.encode() if options.kept else encoded,
         kind=queued.payload.kind,
         sponsor=options.sponsor,
         uses_kept=options.uses_kept,
@@ -391,6 +423,12 @@ def _outgoing(
         refund=options.refund,
         deadline=queued.deadline,
         stored=queued.stored,
+    )
+
+
+def _sealing(seal: Seal, ends: Ends, params: Params) -> Sealing:
+    return (
+        Sealing(seal, params.last_round + LANDING_ROUNDS, all(ends)) if any(ends) else Sealing(seal)
     )
 
 
