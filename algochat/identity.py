@@ -199,8 +199,8 @@ def _read_phrase(text: str) -> bytes:
         fix = "Give the 25 words and nothing else"
         if len(words) in _BIP39_WORDS:
             fix = (
-                "Check for missing words; a BIP-39 wallet phrase has 12 to 24 and is another "
-                "format, so export the account's own 25 words from the wallet"
+                "Check for missing words. A wallet's HD account has a BIP-39 phrase of 12 to 24 "
+                "words and no 25 to export, so make a new key here and fund it from the wallet"
             )
         message = f"The phrase has {len(words)} words, and an Algorand account has 25"
         raise BadInput("bad_mnemonic", message, fix)

@@ -58,7 +58,7 @@ def test_a_phrase_reads_as_people_paste_it(text):
 @pytest.mark.parametrize(
     ("words", "says"),
     [
-        (WORDS[:24], "24 words.*BIP-39"),
+        (WORDS[:24], "24 words.*BIP-39.*no 25 to export"),
         (["Phrase:", *WORDS[:23]], "23 words"),
         (["Phrase:", *WORDS[:24]], "24 words.*BIP-39"),
         ([], " 0 words"),

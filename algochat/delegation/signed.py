@@ -18,7 +18,7 @@ from algochat.identity import Identity
 
 VERSION = 1
 SIGNATURE_BYTES = 64
-# Wallets put this before any bytes that they sign, so the text can never pass for a transaction.
+# Algorand's SDKs put this before any bytes that they sign, so a text cannot pass for a transaction.
 _PREFIX = b"MX"
 
 T = TypeVar("T")
@@ -42,14 +42,16 @@ class Draft(Generic[T]):
     def with_signature(self, signature: bytes | str) -> T:
         """Take a signature made elsewhere, as bytes or in base64. Raises BadInput if it is wrong.
 
-        It is what a wallet's "sign data" or py-algorand-sdk's `util.sign_bytes` gives for `text`.
+        It is what py-algorand-sdk's `util.sign_bytes` or Pera's older `signData` gives for `text`.
+        ARC-60, which other wallets offer as "sign data", signs other bytes and does not count.
         """
         raw = signature if isinstance(signature, bytes) else from_base64(signature)
         if not is_signed(self.signer, self.text, raw):
             raise BadInput(
                 "bad_signature",
                 f"That is not the signature of {self.signer} on this text",
-                "Sign the exact text, with no final newline, and give the signature in base64",
+                'Sign "MX" and the exact text, with no final newline, as `util.sign_bytes` does, '
+                "and give the signature in base64. A wallet's ARC-60 signature does not count",
             )
         return self._finish(raw)
 

@@ -62,7 +62,7 @@ def test_a_quorum_needs_as_many_people(terms):
         grant(HUMAN, LEAD, "edit:auth", **terms)
 
 
-def test_a_wallet_can_show_and_sign_a_grant():
+def test_algorands_sdk_can_sign_a_grant():
     draft = draft_grant(HUMAN.address, LEAD.address, ["edit:auth"], genesis_hash=NET, now=NOW)
     assert "\nScope: edit:auth\nExpires: 2027-01-15T09:00:00Z\n" in draft.text
     key = mnemonic.to_private_key(HUMAN.mnemonic())
