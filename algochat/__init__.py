@@ -23,6 +23,7 @@ from algochat.text import printable
 
 # The rest load on first use, so that `algochat --help` imports no network or cryptography code.
 if TYPE_CHECKING:
+    from algochat.agent.account.account import Account, Balance, Paid
     from algochat.agent.agent import Agent
     from algochat.agent.discovery.classic_keys import PeerKey
     from algochat.agent.discovery.directory import Found
@@ -63,6 +64,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "algochat.agent.account.account": ["Account", "Balance", "Paid"],
             "algochat.agent.agent": ["Agent"],
             "algochat.agent.discovery.classic_keys": ["PeerKey"],
             "algochat.agent.discovery.directory": ["Found"],
@@ -103,11 +105,13 @@ else:
     )
 
 __all__ = [
+    "Account",
     "Agent",
     "AlgoChatError",
     "Approval",
     "BadData",
     "BadInput",
+    "Balance",
     "Bot",
     "BotMode",
     "Call",
@@ -136,6 +140,7 @@ __all__ = [
     "NoKey",
     "NodeUnavailable",
     "Offer",
+    "Paid",
     "PeerKey",
     "Pending",
     "Policy",

@@ -76,8 +76,17 @@ class ReviewWithdrawn(Event):
     receiver: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class FundsLow(Event):
+    """What the account can spend has fallen under the amount that `account.warn_below` sets."""
+
+    spendable_microalgos: int
+    threshold_microalgos: int
+
+
 __all__ = [
     "Event",
+    "FundsLow",
     "JobChanged",
     "JobState",
     "MessageHeard",

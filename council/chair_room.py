@@ -46,6 +46,8 @@ class ChairRoom:
         """Wait for every seat or the deadline, and close the stage or say why the run must stop."""
         proceedings = self.proceedings
         head, seconds = proceedings.head, proceedings.brief.stage_seconds
+        if proceedings.can_be_stopped and not proceedings.caps.can_pay_for_turns():
+            return "its cap on fees leaves too little for another stage"
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._read(lambda: not proceedings.awaited or proceedings.head != head)

@@ -23,6 +23,7 @@ from algochat import (
     Grant,
     Refused,
     Room,
+    SendFailed,
     format_amount,
     verify_grant,
 )
@@ -73,6 +74,7 @@ class ChairRun:
             agent.address: (agent, seat.mind) for agent, seat in agents if agent.address in seated
         }
         self._minds = {address: mind.label for address, (_, mind) in self._local.items()}
+        self._unfunded: list[Agent] = []  # the local seats for which the chair pays
         history = sum(len(earlier.model_dump_json()) for earlier in terms.history)
         characters = len(terms.question) + len(plan.material) + history
         self._docket = Docket(terms.options, len(seated), characters, plan.material)
@@ -88,6 +90,7 @@ class ChairRun:
         async with AsyncExitStack() as stack:
             await self._check_grant()
             await self._check_minds(stack, self._summariser)
+            await self._pay_for_seats(stack)
             await self._check_money()
             self._warn_of_expiry()
             spent = self._chair.spending().microalgos
@@ -105,6 +108,7 @@ class ChairRun:
                 raise BadInput("bad_council", message, "Put it back, or start a new run")
         async with AsyncExitStack() as stack:
             await self._check_minds(stack, None)  # a summary is not worth losing a run for
+            await self._pay_for_seats(stack)
             spent = self._chair.spending().microalgos
             room = await self._chair.join_room(run.ticket)
             return await self._hold(stack, run, ChairRoom(room, watch, progress), spent)
@@ -147,18 +151,44 @@ class ChairRun:
         agent.trust_root(Grant.from_text(grant).root if grant else self._chair.address)
         await stack.enter_async_context(agent)
 
+    async def _pay_for_seats(self, stack: AsyncExitStack) -> None:
+        """Have the chair pay, for this run, for each local seat that could not afford it."""
+        if agents := [agent for agent, _ in self._local.values()]:
+            needed = (await self.quote()).seat_microalgos
+            balances = await asyncio.gather(*(agent.account.balance() for agent in agents))
+            for agent, balance in zip(agents, balances, strict=True):
+                if balance.spendable_microalgos < needed:
+                    self._unfunded.append(agent)
+                    stack.enter_context(self._chair.account.paying_for(agent.account))
+
+    async def _price_pooling(self, price: Quote) -> int:
+        """What the chair pays for each seat that has no funds. Raises SendFailed if it cannot."""
+        try:
+            return await self._chair.account.price_for_others(price.seat_microalgos, price.stages)
+        except SendFailed as error:
+            if error.code != "cannot_pool":
+                raise
+            names = ", ".join(agent.name for agent in self._unfunded)
+            addresses = ", ".join(agent.address for agent in self._unfunded)
+            each = format_amount(price.seat_microalgos)
+            message = f"The chair cannot pay for {names}. {error.message}"
+            fix = f"Wait for that to pass, or give each of these {each} to spend: {addresses}"
+            raise SendFailed("cannot_pool", message, fix) from None
+
     async def _check_money(self) -> None:
         price, cap = await self.quote(), self._terms.max_microalgos
+        pooled = len(self._unfunded) * await self._price_pooling(price) if self._unfunded else 0
         # Caps keeps a margin for each of the last two closes, and rounds the seats' shares down.
         least = price.least_microalgos + 3 * ID_MICROALGOS * price.seats
+        if pooled:  # Each such post takes one more fee, and the seats' shares are equal.
+            least += price.seats * len(agenda(0)) * await self._chair.price(b"")
         if cap is not None and cap < least:
             needed = format_amount(least)
             message = f"The cap on fees is {format_amount(cap)}, and it must be at least {needed}"
             raise BadInput("over_cap", message, "Raise max_fees, or use fewer seats")
-        await self._chair.afford(price.chair_microalgos)
-        await all_or_none(
-            {agent.name: agent.afford(price.seat_microalgos) for agent, _ in self._local.values()}
-        )
+        await self._chair.afford(price.chair_microalgos + pooled)
+        funded = (agent for agent, _ in self._local.values() if agent not in self._unfunded)
+        await all_or_none({agent.name: agent.afford(price.seat_microalgos) for agent in funded})
 
     # In the room
 
@@ -236,7 +266,7 @@ class ChairRun:
         saved = SavedSeatRun(
             ticket=room.ticket, council=self._terms.name, grant=self._plan.grant, name=agent.name
         )
-        seat_run = SeatRun(agent, mind, saved, log.info)
+        seat_run = SeatRun(agent, mind, saved, log.info, is_paid_for=agent in self._unfunded)
         stack.push_async_callback(seat_run.stop)
         return seat_run
 

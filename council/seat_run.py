@@ -6,16 +6,17 @@ takes up the run from the room, and neither asks its mind twice nor loses the sa
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
-from algochat import Agent, AlgoChatError, BadData, BadInput, Room, Ticket
+from algochat import Agent, AlgoChatError, BadData, BadInput, Room, SendFailed, Ticket
 from algochat.models.meter import Meter
 from council.mind import Mind, view_of
-from council.retry import deliver, retry
+from council.retry import PAUSE_SECONDS, deliver, retry
 from council.rules.posts import (
     MAX_TURN_BYTES,
     Ballot,
@@ -57,11 +58,20 @@ def unfinished(agent: Agent) -> Iterator[SavedSeatRun]:
 class SeatRun:
     """A task that takes a seat's turns. It starts when made, and drops a turn that is too late."""
 
-    def __init__(self, agent: Agent, mind: Mind, saved: SavedSeatRun, report: Report) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        mind: Mind,
+        saved: SavedSeatRun,
+        report: Report,
+        *,
+        is_paid_for: bool = False,
+    ) -> None:
         self._agent = agent
         self._mind = mind
         self._saved = saved
         self._report = report
+        self._is_paid_for = is_paid_for  # by the chair
         self._room = saved.ticket.address
         self._notebook = agent.notebook(_NOTEBOOK)
         self._proceedings = Proceedings(self._room, saved.ticket.owner)
@@ -109,7 +119,10 @@ class SeatRun:
                 if (stage := proceedings.stage) is None:
                     return
                 self._check_brief()
-                if self._agent.address in proceedings.awaited:
+                is_stopping = (
+                    proceedings.can_be_stopped and not proceedings.caps.can_pay_for_turns()
+                )
+                if self._agent.address in proceedings.awaited and not is_stopping:
                     turn = asyncio.create_task(self._take_turn(room, stage, head))
                 wait = proceedings.brief.stage_seconds + RESUME_SECONDS
                 time_limit.reschedule(asyncio.get_running_loop().time() + wait)
@@ -135,13 +148,28 @@ class SeatRun:
             # Once the grant has ended, the seat spends neither tokens nor fees on the run.
             await retry(lambda: self._agent.check_grant(saved.ticket.owner, saved.grant, scopes))
             turn = await self._within_cap(stage, await self._compose(stage, after))
-            await deliver(room, encode(turn))
+            await self._post(room, turn)
         except AlgoChatError as error:
             log.warning(self._line(f"missed {stage.name}: {error}"))
         else:
             if not stage.revealed:
                 self._unreported.clear()
             self._report(self._line(f"{stage.name}: {turn.excuse or 'posted'}"))
+
+    async def _post(self, room: Room, turn: Turn) -> None:
+        """Post, and go on trying while congestion keeps the chair from paying."""
+        has_warned = False
+        while True:
+            try:
+                return await deliver(room, encode(turn))
+            except SendFailed as error:
+                if error.code != "cannot_pool":
+                    raise
+                if not has_warned:
+                    has_warned = True
+                    waits = f"waits, as its chair cannot pay for it. {error}"
+                    log.warning(self._line(f"{waits} ({self._agent.address})"))
+            await asyncio.sleep(PAUSE_SECONDS)
 
     async def _compose(self, stage: Stage, after: str) -> Turn:
         key = stage.seals or stage.name
@@ -202,6 +230,9 @@ class SeatRun:
         if allowance is None or not self._proceedings.can_be_stopped:
             return turn
         price = await retry(lambda: self._agent.price(encode(priced), compress=False))
+        if self._is_paid_for:  # Each 15 notes take one more fee, and so does a seal.
+            least = await retry(lambda: self._agent.price(b""))
+            price += least * (math.ceil(price / (15 * least)) + (priced is not turn))
         if price <= allowance:
             return turn
         excuse = "its turn costs more than the cap on fees has left for it"

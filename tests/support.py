@@ -250,6 +250,11 @@ class Relay:
         return str(server.make_url(""))
 
 
+async def unreachable_for_posts(request, forward):
+    """A Relay's hook under which no submission reaches the node."""
+    return web.Response(status=503) if request.method == "POST" else await forward()
+
+
 def refuse_posts(chosen, status=400):
     """A Relay's hook that refuses the submissions whose numbers, from 0, are `chosen`."""
     numbers = itertools.count()

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 
 from algochat.address import parse_address
 from algochat.agent import settings
+from algochat.agent.account.account import Account
 from algochat.agent.core.event_log import EventStream
 from algochat.agent.core.runtime import ANY_CHANGE
 from algochat.agent.discovery.classic_keys import PeerKey
@@ -533,6 +534,11 @@ class Agent:
     @property
     def address(self) -> str:
         return self.identity.address
+
+    @property
+    def account(self) -> Account:
+        """The agent's money: its balance, and payments to any address."""
+        return self._services.account
 
     def spending(self, period: str | timedelta = "24h") -> Spending:
         """What has left the account lately, from any home or wallet."""

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
+from algochat.agent.account.account import Account
+from algochat.agent.account.low_funds import LowFunds
 from algochat.agent.classic.held import HeldEnvelopes
 from algochat.agent.classic.hybrid_sealing import HybridSealer
 from algochat.agent.classic.opening import ClassicOpener
@@ -252,6 +254,10 @@ class Services:
         libraries = Libraries(runtime, posts, rooms, reader, poster, entries, revisions)
         self.memory = Memory(runtime, contacts, entries, assets, libraries, catch_up)
 
+        # account
+        self._low_funds = low = LowFunds(runtime, budget, outbox.funds)
+        self.account = Account(runtime, contacts, budget, outbox_table, outbox, replies, low)
+
         # grants
         clock = Clock(runtime.chain)
         self.authority = authority = Authority(runtime, contacts, signers, bulletins, clock)
@@ -374,7 +380,7 @@ class Services:
             self.job_mail,
             new_filing,
             on_sent=on_sent,
-            on_any=announcer.observe,
+            on_any=[announcer.observe, low.observe],
         )
         self._checker = PeerChecker(
             runtime,
@@ -459,6 +465,7 @@ class Services:
             self.offers.keep_current,
             self.offers.let_tasks_lapse,
             self.entries.keep_swept,
+            self._low_funds.watch,
             self._upkeep.keep_up,
             self._upkeep.watch_node,
             self.key_upkeep.keep_up,

@@ -52,6 +52,9 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Network and money": {
         "localnet": ("network", "Run a free Algorand network on this machine"),
         "fund": ("funding", "Get money to pay fees with"),
+        "balance": ("money", "Print what the agent can spend"),
+        "pay": ("money", "Pay any address"),
+        "sweep": ("money", "Pay out all that the agent can spend"),
         "cost": ("cost", "Price something, or report what was spent"),
     },
     "For programs and shells": {

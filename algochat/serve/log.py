@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from algochat import AlgoChatError, events
+from algochat import AlgoChatError, events, format_amount
 from algochat.cli import Context
 
 MAX_UNTAKEN_JOBS = 10_000  # Beyond this the oldest is forgotten, and so its ending is logged.
@@ -89,6 +89,9 @@ class Reporter:
             case events.ReviewOpened() if event.receiver == own:
                 text = f"Task {event.task} for {event.caller} waits for the review {event.review}"
                 self.note("agent", text, event.caller)
+            case events.FundsLow():
+                text = f"Only {format_amount(event.spendable_microalgos)} is left to spend"
+                self.note("agent", f"{text}. Fund {own}", level="warning")
 
     @contextmanager
     def diagnostics(self) -> Iterator[None]:

@@ -314,6 +314,13 @@ CREATE TABLE loads (
     PRIMARY KEY (sender, pool)
 ) WITHOUT ROWID;
 
+-- Whether the spendable balance was under the threshold, in the round in which it last crossed it.
+CREATE TABLE low_funds (
+    threshold INTEGER NOT NULL, -- microalgos. At first it is enough for 100 short messages.
+    is_low INTEGER NOT NULL,
+    round INTEGER NOT NULL
+);
+
 -- Each AlgoChat 1.6 room that a key delivery has named. `room` is the id under which `rooms`,
 -- `cursors`, `messages` and the other tables of such rooms know it.
 CREATE TABLE mailboxes (
@@ -763,7 +770,9 @@ CREATE TABLE spending (
     -- For a group that was signed again at a higher fee, the id of its first version.
     original TEXT,
     -- A payment is made once under each lease.
-    lease BLOB
+    lease BLOB,
+    -- What it paid its receiver, if it was signed elsewhere and so has no `fee`.
+    amount INTEGER
 ) WITHOUT ROWID;
 CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
     UPDATE spending_totals SET

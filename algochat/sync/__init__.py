@@ -9,7 +9,11 @@ from algochat.agent.tasks.function import BlockingCall as Call
 from algochat.sync.agent import Agent, blocking
 from algochat.threads.handle import Handle
 
-__all__ = ["Agent", "Call", "Job", "Message", "Room", "blocking"]
+__all__ = ["Account", "Agent", "Call", "Job", "Message", "Room", "blocking"]
+
+
+class Account(Handle, of=algochat.Account):
+    """`algochat.Account`, whose methods need no `await`."""
 
 
 class Job(Handle, of=algochat.Job):

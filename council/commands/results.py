@@ -43,6 +43,8 @@ class Priced(Quote):  # the result of cost
             f"{self.speech_bytes:,} bytes, with every seat on time.",
             f"The chair pays {format_amount(self.chair_microalgos)}, and each seat "
             f"{format_amount(self.seat_microalgos)}.",
+            "The chair also pays for any local seat that has no funds, which adds one least fee "
+            "to each of its posts.",
             f"Seats that are brief and agree at once take {format_amount(self.least_microalgos)}.",
         ):
             context.say(line, indent=2)

@@ -1,15 +1,24 @@
 """Shares a run's caps on tokens and fees among its seats, and says when one stops it.
 
 It reads only the posts, so the chair, every seat and a verifier all come to the same figures.
+
+A post that the chair paid for has no fee of its own. `reached` decides which posts count, so it
+goes by the signed fees, as every release does. All the rest goes by what each post cost.
 """
 
 import math
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Protocol
 
 from council.rules.posts import Ballot, Brief, Cap
 from council.rules.stages import Entry, Stage, StageResult
 
 ID_MICROALGOS = 10  # an upper bound on what one post's id adds to the fee of a close
+
+Fee = Callable[[Entry], int]
+_SIGNED: Fee = attrgetter("fee_microalgos")
+_COST: Fee = attrgetter("cost_microalgos")
 
 
 class RunState(Protocol):
@@ -59,9 +68,12 @@ class Caps:
 
     def fee_allowance(self) -> int | None:
         """What each seat may pay in the open stage, keeping enough for a close and a result."""
+        return self._allowance(_COST)
+
+    def _allowance(self, fee: Fee) -> int | None:
         if (cap := self._run.brief.max_microalgos) is None:
             return None
-        left = cap - self._run.microalgos - self._closing_fees()
+        left = cap - self._run.microalgos - self._closing_fees(fee)
         return left // max(len(self._run.expected), 1)
 
     def reveal_allowance(self) -> int | None:
@@ -69,6 +81,11 @@ class Caps:
         if (allowance := self.fee_allowance()) is None:
             return None
         return allowance - self._least_fee() - math.ceil(self._close_fee() / len(self._run.labels))
+
+    def can_pay_for_turns(self) -> bool:
+        """Whether each seat's share covers an excuse. It costs two fees if the chair pays."""
+        allowance, is_pooled = self.fee_allowance(), not self._least_fee(_SIGNED)
+        return allowance is None or not is_pooled or allowance >= 2 * self._least_fee()
 
     def can_pay_for_close(self) -> bool:
         """Whether the cap still covers a close and a result, after void closes and late turns."""
@@ -88,26 +105,25 @@ class Caps:
         """
         if (stage := self._run.stage) is None:
             return None
-        tokens, fee = self.token_allowance(), self.fee_allowance()
+        tokens, fee = self.token_allowance(), self._allowance(_SIGNED)
         spent = self.short_of("tokens") or not (tokens or stage.revealed)
-        if fee is not None and (self.short_of("fees") or fee < self._least_fee()):
+        if fee is not None and (self.short_of("fees") or fee < self._least_fee(_SIGNED)):
             return "fees"
         if tokens is not None and spent and stage.name != "openings":
             return "tokens"
         return None
 
-    def _closing_fees(self) -> int:
+    def _closing_fees(self, fee: Fee = _COST) -> int:
         """The fees of a close and a result. On an open question, the result repeats an answer."""
-        result = self._least_fee()
+        result = self._least_fee(fee)
         if self._run.stage and self._run.stage.form is Ballot and not self._run.brief.options:
             posts = (entry for entry in self._run.record if entry.sender != self._run.chair)
-            result = max((entry.fee_microalgos for entry in posts), default=result)
-        return self._close_fee() + result
+            result = max(map(fee, posts), default=result)
+        return self._close_fee(fee) + result
 
-    def _close_fee(self) -> int:
-        return max(self._least_fee(), self._highest_close_fee) + ID_MICROALGOS * len(
-            self._run.labels
-        )
+    def _close_fee(self, fee: Fee = _COST) -> int:
+        ids = ID_MICROALGOS * len(self._run.labels)
+        return max(self._least_fee(fee), self._highest_close_fee) + ids
 
-    def _least_fee(self) -> int:
-        return min(entry.fee_microalgos for entry in self._run.record)
+    def _least_fee(self, fee: Fee = _COST) -> int:
+        return min(map(fee, self._run.record))

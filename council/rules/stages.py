@@ -1,5 +1,6 @@
 """The plan of a run, its stages, and what is recorded of each."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -68,6 +69,25 @@ class Entry:
     def fee_microalgos(self) -> int:
         return fee_of(self.proof)
 
+    @cached_property
+    def cost_microalgos(self) -> int:
+        return cost_of(self.proof)
+
 
 def fee_of(proof: Sequence[bytes]) -> int:
     return sum(msgpack.unpackb(signed)["txn"].get("fee", 0) for signed in proof)
+
+
+def cost_of(proof: Sequence[bytes]) -> int:
+    """The fees of a post, whoever paid them.
+
+    Notes with no fee were paid for by one more transaction in their group, which no proof has. That
+    is possible only while there is no congestion, so it paid the usual fees: 1,000 microalgos for
+    each transaction, and one for each ten bytes of a note past 1,024.
+    """
+    if fee := fee_of(proof):
+        return fee
+    notes = [msgpack.unpackb(signed)["txn"] for signed in proof]
+    groups = len({note.get("grp") for note in notes})
+    excess = (max(len(note.get("note", b"")) - 1024, 0) for note in notes)
+    return 1000 * (len(notes) + groups) + sum(math.ceil(size / 10) for size in excess)

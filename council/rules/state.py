@@ -40,7 +40,7 @@ from council.rules.posts import (
     post_id,
     sha256,
 )
-from council.rules.stages import Entry, Said, Stage, StageResult, agenda, fee_of
+from council.rules.stages import Entry, Said, Stage, StageResult, agenda, cost_of
 from council.rules.tally import Tally, Voter, tally
 
 _MALFORMED = "posted something malformed"
@@ -197,7 +197,7 @@ class Proceedings:
         """
         if self.result:
             return
-        self.caps.count_post(fee_of(proof))
+        self.caps.count_post(cost_of(proof))
         if sender == self.chair and isinstance(content, str) and self._brief is None:
             self.material, self.record = content, [Entry(sender, content, proof)]
         elif sender == self.chair and isinstance(content, bytes):

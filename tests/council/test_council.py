@@ -5,11 +5,9 @@ import pytest
 from aiohttp import web
 
 from algochat import (
-    Agent,
     AlgoChatError,
     BadData,
     BadInput,
-    Identity,
     Refused,
     Rule,
     SendFailed,
@@ -18,8 +16,7 @@ from algochat import (
 from council import Council, LocalSeat, Position, Remark, RemoteSeat, RuleMind, verify
 from council.members import find_members
 from council.rules.posts import Brief
-from localnet import Localnet
-from tests.council.minds import OPTIONS, Fixed, Held, panel, seated
+from tests.council.minds import OPTIONS, Fixed, Held, panel
 from tests.support import eventually, note_limit, raises, sent_by
 
 
@@ -335,15 +332,3 @@ async def test_a_seat_of_an_earlier_release_is_named(convene, monkeypatch):
     monkeypatch.setattr("council.seat.VERSION", 1)
     with raises(Refused, "seat_refused", match="ann: .*release"):
         await (await convene({"ann": Fixed("yes")})).decide("?")
-
-
-async def test_local_seats_with_no_funds_are_named_before_any_fee():
-    async with Localnet(real_money=True) as net:
-        await net.fund((identity := Identity.generate()).address, 1_000_000)
-        options = {"network": net, "identity": identity, "budget": "1 ALGO", "publish": False}
-        async with Agent("chair", **options) as chair:
-            with raises(
-                SendFailed, "seat_refused", match="ann, ben, cat: .* 0 ALGO.* ann: .* ben: "
-            ):
-                await Council(chair, seated(panel()), name="test").decide("?")
-            assert chair.spending().transactions == 0

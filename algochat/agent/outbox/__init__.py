@@ -5,5 +5,5 @@ signed and stored together, and it has *settled* once it is confirmed or never c
 *window* is the rounds in which it is valid, and it has been *shown* once a node may have its bytes.
 A *sponsor* is the peer that a send answers, whose share of the budget pays for it. A *lease* is a
 tag on a transaction: Algorand refuses a second one with the same tag, so a payment cannot land
-twice.
+twice. A *payer* is another agent that pays a send's fees.
 """

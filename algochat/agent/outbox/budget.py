@@ -152,6 +152,14 @@ class Budget:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
         return int(self._db.value(_UNCONFIRMED))
 
+    def confirmed(self) -> int:
+        """The part of `committed` that has landed."""
+        return int(self._db.value(f"SELECT committed - ({_UNCONFIRMED}) FROM spending_totals"))
+
+    def last_round(self) -> int:
+        """The last round in which anything is known to have left the account."""
+        return self._db.value("SELECT max(round) FROM spending WHERE round IS NOT NULL") or 0
+
     def has_room_for_copies(self, fees: int) -> bool:
         """Whether these fees could be reserved, and then they and all on their way once more."""
         if (total := self.limits.total) is None:
@@ -174,6 +182,23 @@ class Budget:
             " ON CONFLICT DO UPDATE SET refused = 0, unsent = excluded.unsent WHERE round IS NULL",
             ((*charge, *times, group_txid) for charge in charges),
         )
+
+    def hand_over(self, charge: Charge) -> None:
+        """Count a transaction that another agent will submit, as if a node had refused it.
+
+        It then uses the budget at once, and is spent once it is seen on chain.
+        """
+        self._db.run(
+            "INSERT OR IGNORE INTO spending (txid, microalgos, fee, time, clock, refused)"
+            " VALUES (?, ?, ?, ?, ?, 1)",
+            *(*charge[:3], int(self._chain_time()), int(time.time())),
+        )
+
+    def amount_of(self, txid: str) -> int | None:
+        """What a transaction paid its receiver, if that is known."""
+        query = "SELECT coalesce(amount, microalgos - fee) FROM spending WHERE txid = ?"
+        amount: int | None = self._db.value(query, txid)
+        return amount
 
     def charge(self, txid: str) -> Charge:
         """What a transaction that was signed here was reserved at."""
@@ -230,13 +255,16 @@ class Budget:
         now = int(time.time())
         refunds = {_group(p): p.receiver for p in payments if p.lease.startswith(_REFUND_MARK)}
         self._db.run_many(
-            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to, lease)"
-            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''))"
+            "INSERT INTO spending (txid, time, clock, microalgos, round, refund_to, lease, amount)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''), ?)"
             " ON CONFLICT DO UPDATE SET unsent = NULL, refused = 0,"
             " counted = 1, round = excluded.round, time = excluded.time,"
             " microalgos = max(microalgos, excluded.microalgos)",
             (
-                (p.txid, p.time, min(p.time, now), p.cost, p.round, refunds.get(_group(p)), p.lease)
+                (
+                    *(p.txid, p.time, min(p.time, now), p.cost, p.round),
+                    *(refunds.get(_group(p)), p.lease, p.amount),
+                )
                 for p in payments
             ),
         )

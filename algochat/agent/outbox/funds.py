@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from algochat.agent.core.cursors import ReadOwn
-from algochat.agent.core.runtime import Runtime
+from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.outbox.budget import Budget
 from algochat.chain.algod import Account
 from algochat.chain.network import funding_hint
@@ -13,8 +13,10 @@ from algochat.units import format_amount
 MIN_BALANCE = 100_000  # of an account that holds anything at all
 _KEPT_ROUNDS = 100  # how long a balance from the node is used before it is read again
 
+BALANCE_READ = Topic("The node has given the account's balance")
 
-class Balance:
+
+class Estimate:
     """What the account has left. It is right only inside the transaction that stores the sends.
 
     With no word from the node it refuses nothing, and the node judges each group as it comes.
@@ -27,6 +29,9 @@ class Balance:
 
     def covers(self, cost: int) -> bool:
         return not self._account or cost + self._owed <= self._account.spendable
+
+    def surely_covers(self, cost: int) -> bool:
+        return bool(self._account) and self.covers(cost)
 
     def check(self, cost: int) -> None:
         if (account := self._account) and not self.covers(cost):
@@ -50,6 +55,7 @@ class Funds:
     """
 
     def __init__(self, runtime: Runtime, budget: Budget, read_own: ReadOwn) -> None:
+        self._runtime = runtime
         self._chain = runtime.chain
         self._address = runtime.address
         self._budget = budget
@@ -57,15 +63,34 @@ class Funds:
         self._account: Account | None = None
         self._deducted = 0  # how much of `Budget.committed` the node's figure allows for
 
-    def balance(self) -> Balance:
+    @property
+    def account(self) -> Account | None:
+        """The node's last figure."""
+        return self._account
+
+    def left_after_confirmed(self) -> int | None:
+        """What that figure leaves to spend, less the sends that have been confirmed since."""
+        since = self._budget.confirmed() - self._deducted
+        return self._account.spendable - since if self._account else None
+
+    async def read(self) -> tuple[int, int]:
+        """What can be spent after the sends on their way, and what is locked. It asks the node."""
+        account = await self._chain.account(self._address, self._budget.last_round())
+        if self._budget.unconfirmed():  # the balance may show some of those sends already
+            await self._read_own(account.round)
+        self._keep(account)
+        owed = self._budget.committed() - self._deducted
+        return max(account.spendable - owed, 0), min(account.amount, account.min_balance)
+
+    def estimate(self) -> Estimate:
         destination = self._address + funding_hint(self._chain.network, self._chain.genesis)
-        return Balance(destination, self._account, self._budget.committed() - self._deducted)
+        return Estimate(destination, self._account, self._budget.committed() - self._deducted)
 
     async def refresh(self, cost: int, *, force: bool = False) -> None:
         """Read the balance if needed. `force` always reads it, and raises NodeUnavailable."""
         known = self._account
         is_recent = known and abs(self._chain.follower.round - known.round) < _KEPT_ROUNDS
-        if is_recent and not force and self.balance().covers(cost):
+        if is_recent and not force and self.estimate().covers(cost):
             return
         try:
             account = await self._chain.account(self._address)
@@ -75,7 +100,7 @@ class Funds:
                 raise
             return
         self._keep(account)
-        if not self.balance().covers(cost) and self._budget.unconfirmed():
+        if not self.estimate().covers(cost) and self._budget.unconfirmed():
             with suppress(NodeUnavailable):  # the balance may show some of those sends already
                 await self._read_own(account.round)
             self._keep(account)
@@ -83,13 +108,14 @@ class Funds:
     def _keep(self, account: Account) -> None:
         self._deducted = self._budget.confirmed_through(account.round)
         self._account = account
+        self._runtime.notify(BALANCE_READ)
 
     async def explain(self, cost: int) -> SendFailed:
         """The error for a refusal that the estimate did not foresee."""
         try:
             with suppress(NodeUnavailable, StoreUnavailable):
                 await self.refresh(cost, force=True)
-                self.balance().check(cost)
+                self.estimate().check(cost)
         except SendFailed as error:
             return error
         message = "The account cannot pay for this and the sends before it"

@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from algochat.agent.messages.message import Mode
 from algochat.agent.outbox.budget import Charge, Refund
+from algochat.agent.outbox.payer import POOLED_NOTES, Payer
 from algochat.chain.fees import Tariff
 from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
@@ -52,6 +53,7 @@ class Outgoing:
     refund: Refund | None = None
     last_round: int = NO_LAST_ROUND  # after which its readers may have deleted its key
     forward_secret: bool = False
+    payer: Payer | None = None  # of its fees, if that is another agent
     txid: str = ""
     signed_as: tuple[str, ...] = ()  # every id that it has had, since signing again can change it
     row: int | None = None  # its place in the stored outbox
@@ -68,7 +70,7 @@ class Outgoing:
 
     @property
     def amount(self) -> int:
-        return self.transfers[-1].amount
+        return sum(transfer.amount for transfer in self.transfers)
 
     @property
     def cost(self) -> int:
@@ -76,13 +78,13 @@ class Outgoing:
 
     @property
     def shares_groups(self) -> bool:
-        return not (self.amount or self.alone or self.mode is Mode.PUBLIC)
+        return not (self.amount or self.alone or self.payer or self.mode is Mode.PUBLIC)
 
     @property
     def repeatable(self) -> bool:
         """Whether no harm comes of a second copy: a reader drops it, or a lease keeps it out."""
         if len(self.transfers) > MAX_GROUP:
-            return True
+            return not self.payer
         return self.shares_groups or bool(self.amount and not self.refund)
 
     def signed(self, txid: str) -> None:
@@ -154,7 +156,9 @@ class SignedBatch:
             ]
 
     def _payments(self) -> Iterator[tuple[Outgoing, list[Payment]]]:
-        payments = (payment for group in self.groups for payment in decode_group(group.data))
+        groups = (decode_group(group.data) for group in self.groups)
+        # A group may end with a payer's transaction, which belongs to no send.
+        payments = (each for group in groups for each in group if each.sender == group[0].sender)
         for outgoing in self.sends:
             yield outgoing, list(islice(payments, len(outgoing.transfers)))
 
@@ -199,21 +203,27 @@ def sign(
     """
     members = [(outgoing, transfer) for outgoing in sends for transfer in _leased(outgoing)]
     groups, charges, expires = [], [], _expiry(sends, round_)
-    for start in range(0, len(members), MAX_GROUP):
-        these = members[start : start + MAX_GROUP]
-        start_round, end = window(round_) if these[-1][1].amount else window(round_, rounds)
+    first = sends[0]
+    size = POOLED_NOTES if first.payer else MAX_GROUP
+    for start in range(0, len(members), size):
+        these = members[start : start + size]
+        transfers = [transfer for _, transfer in these]
+        is_long = these[-1][1].amount or first.payer
+        start_round, end = window(round_) if is_long else window(round_, rounds)
         valid = start_round, min(end, expires)
-        payments = sign_group(identity, [transfer for _, transfer in these], genesis, *valid)
+        if first.payer:
+            payments = first.payer.sign(identity, transfers, first.tariff, valid)
+        else:
+            payments = sign_group(identity, transfers, genesis, *valid)
         groups.append(SignedGroup.of(payments))
         charges.append(list[Charge]())
-        for index, ((outgoing, _), payment) in enumerate(zip(these, payments, strict=True), start):
+        for index, ((outgoing, _), payment) in enumerate(zip(these, payments, strict=False), start):
             if index == 0 or members[index - 1][0] is not outgoing:
                 outgoing.signed(payment.txid)
             sponsor, payer = (
                 (None, outgoing.receiver) if outgoing.refund else (outgoing.sponsor, None)
             )
             charges[-1].append(Charge.of(payment, sponsor, payer))
-    first = sends[0]
     return SignedBatch(
         name=first.txid,
         groups=groups,

@@ -9,15 +9,15 @@ import asyncio
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 
 from algochat.agent.core.cursors import Cursors, ReadOwn
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
-from algochat.agent.messages.message import Receipt
+from algochat.agent.messages.message import Mode, Receipt
 from algochat.agent.outbox.budget import Allowance, Budget, Charge
-from algochat.agent.outbox.funds import Funds
+from algochat.agent.outbox.funds import Estimate, Funds
 from algochat.agent.outbox.groups import (
     Outcome,
     Outgoing,
@@ -28,6 +28,7 @@ from algochat.agent.outbox.groups import (
     snapshot,
 )
 from algochat.agent.outbox.landings import Landings
+from algochat.agent.outbox.payer import Payer, cannot_pool
 from algochat.agent.outbox.prices import Prices
 from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.submit import Submitter
@@ -93,14 +94,15 @@ class Outbox:
         self._db = runtime.db
         self._budget = budget
         self._table = table
-        self._funds = Funds(runtime, budget, read_own)
+        self.funds = Funds(runtime, budget, read_own)
         self.prices = Prices(runtime.chain, budget)
-        renewer = Renewer(runtime, budget, self._funds, self.prices, table)
+        renewer = Renewer(runtime, budget, self.funds, self.prices, table)
         landings = Landings(runtime, budget, self.prices, table, read_own)
         self.trailing = Trailing(runtime, cursors, table, landings, read_own)
         self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
         self._store_trouble: StoreUnavailable | None = None  # that is holding up the queue
         self._queued: list[Outgoing] = []
+        self.payer: Payer | None = None  # for the posts to rooms that this account cannot afford
 
     @property
     def busy(self) -> bool:
@@ -230,7 +232,9 @@ class Outbox:
         else:
             timeout -= time.monotonic() - started
         if (round_ := await self._wait(outgoing.outcome, timeout)) is None:
-            raise await self._failure(outgoing.outcome, outgoing.txid, outgoing.cost)
+            raise await self._failure(
+                outgoing.outcome, outgoing.txid, outgoing.cost, outgoing.payer
+            )
         return Receipt(outgoing.txid, round_, outgoing.fees, count, outgoing.mode)
 
     async def _stored_within(self, stored: asyncio.Future[Outgoing], seconds: float) -> Outgoing:
@@ -255,13 +259,18 @@ class Outbox:
                 outcome.add_done_callback(_log_failure)
         return round_ if outcome.done() and isinstance(round_ := outcome.result(), int) else None
 
-    async def _failure(self, outcome: asyncio.Future[Outcome], txid: str, cost: int) -> SendFailed:
+    async def _failure(
+        self, outcome: asyncio.Future[Outcome], txid: str, cost: int, payer: Payer | None = None
+    ) -> SendFailed:
         """What to tell the caller of a send that is not confirmed."""
         if outcome.done() and isinstance(error := outcome.result(), SendFailed):
+            spent = error.spent_microalgos
+            if payer and error.code == "congested":
+                return after_spending(cannot_pool(), spent)
             if error.code != "cannot_pay":
                 return error
-            spent = error.spent_microalgos
-            return after_spending(await self._funds.explain(cost - spent), spent)
+            funds = payer.funds if payer else self.funds
+            return after_spending(await funds.explain(cost - spent), spent)
         unknown = SendFailed(
             "outcome_unknown",
             f"Transaction {txid} is not confirmed yet. It may cost {format_amount(cost)}",
@@ -272,11 +281,11 @@ class Outbox:
 
     async def _refresh(self, cost: int, *, force: bool = False) -> None:
         await self._budget.forget_old()
-        await self._funds.refresh(cost, force=force)
+        await self.funds.refresh(cost, force=force)
 
     def _check(self, cost: int, *, needed: int | None = None, sponsor: str | None = None) -> None:
         Allowance(self._budget).take(cost, cost, sponsor)
-        self._funds.balance().check(cost if needed is None else needed)
+        self.funds.estimate().check(cost if needed is None else needed)
 
     async def _flush(self) -> None:
         queued = self._queued
@@ -310,12 +319,14 @@ class Outbox:
         except NodeUnavailable as error:  # long sends could run out of money halfway
             for outgoing in long:
                 _give_up(outgoing, error)
+        if payer := self.payer:
+            await payer.refresh(sum(outgoing.fees for outgoing in sends))
         for outgoing in sends:
             if outgoing.stored.done():  # its caller has given up, or has been given an error
                 _give_up(outgoing)
         wanted = [outgoing for outgoing in sends if not outgoing.stored.done()]
-        with self._transaction(wanted) as undo:
-            admitted, refused = self._admit(wanted, undo)
+        with self._transaction(wanted) as undo, payer.transaction() if payer else nullcontext():
+            admitted, refused = self._admit(wanted, undo, payer)
             batches = [self._sign(shared) for shared in pack(admitted)]
         self._after_commit(refused)
         for batch in batches:
@@ -333,34 +344,42 @@ class Outbox:
             undo.pop_all()
 
     def _admit(
-        self, sends: Sequence[Outgoing], undo: ExitStack
+        self, sends: Sequence[Outgoing], undo: ExitStack, payer: Payer | None = None
     ) -> tuple[list[Outgoing], dict[Outgoing, SendFailed]]:
-        allowance, balance = Allowance(self._budget), self._funds.balance()
+        allowance, balance = Allowance(self._budget), self.funds.estimate()
         admitted, refused, round_ = list[Outgoing](), {}, self._runtime.chain.follower.round
         for outgoing in sends:
-            cost = outgoing.cost
             try:
                 if outgoing.last_round <= round_:
                     message = "The message waited so long that its key may have been deleted"
                     raise SendFailed("expired", message, "Send it again")
                 self.check_lease(outgoing.lease, admitted)
-                # An error of the budget comes first, but a send that is refused takes none of it.
-                payer = allowance if balance.covers(cost) else Allowance(self._budget)
-                if outgoing.refund:
-                    payer.take_refund(cost, outgoing.receiver, outgoing.refund)
-                elif outgoing.budgeted:
-                    payer.take(cost, outgoing.fees, outgoing.sponsor, uses_kept=outgoing.uses_kept)
-                balance.check(cost)
+                is_post = outgoing.mode is Mode.ROOM and not outgoing.amount
+                if payer and is_post and not balance.surely_covers(outgoing.cost):
+                    payer.admit(outgoing.transfers, outgoing.tariff)
+                    outgoing.payer = payer
+                else:
+                    self._charge(outgoing, allowance, balance)
             except SendFailed as error:
                 self.refuse(outgoing, error)
                 refused[outgoing] = error
             else:
-                balance.take(cost)
                 if write := outgoing.write:
                     outgoing.write = None
                     undo.callback(write(outgoing))
                 admitted.append(outgoing)
         return admitted, refused
+
+    def _charge(self, outgoing: Outgoing, allowance: Allowance, balance: Estimate) -> None:
+        # An error of the budget comes first, but a send that is refused takes none of it.
+        if not balance.covers(cost := outgoing.cost):
+            allowance = Allowance(self._budget)
+        if outgoing.refund:
+            allowance.take_refund(cost, outgoing.receiver, outgoing.refund)
+        elif outgoing.budgeted:
+            allowance.take(cost, outgoing.fees, outgoing.sponsor, uses_kept=outgoing.uses_kept)
+        balance.check(cost)
+        balance.take(cost)
 
     def _sign(self, sends: Sequence[Outgoing]) -> SignedBatch:
         runtime, round_ = self._runtime, self._runtime.chain.follower.round

@@ -62,6 +62,8 @@ class Renewer:
         if not new_window and not shown and tariff == batch.tariff:
             return
         old = decode_group(group.data)
+        if old[-1].sender != old[0].sender:  # another agent pays for it, and signed only this copy
+            return
         await self._funds.refresh(sum(payment.fee for payment in old))
 
         def replace() -> None:
@@ -93,7 +95,7 @@ class Renewer:
         if valid[1] <= self._follower.round or budget.recorded([new[0].txid]):
             return
         if rise > 0:
-            self._funds.balance().check(rise)
+            self._funds.estimate().check(rise)
         is_refund = bool(charges[0].refund_to)
         if is_refund and rise > 0:  # the payer's money covers only the first fee
             raise SendFailed("fee_too_high", "Fees rose after the refund was priced", "Wait")

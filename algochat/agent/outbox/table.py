@@ -17,7 +17,7 @@ from algochat.chain.settle import SignedGroup
 from algochat.errors import SendFailed
 from algochat.events import SendSettled
 from algochat.wire.payload import Payload
-from algochat.wire.payment import Payment
+from algochat.wire.payment import Payment, decode_group
 
 MAX_FAILURES_KEPT = 1000
 
@@ -177,6 +177,12 @@ class OutboxTable:
     def is_sending(self, receiver: str) -> bool:
         query = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending'"
         return bool(self._db.value(query, receiver))
+
+    def being_paid(self) -> set[str]:
+        """The receivers of the payments that are on their way."""
+        query = "SELECT data FROM outbox JOIN outbox_groups ON entry = outbox.txid WHERE amount"
+        groups = (decode_group(data) for (data,) in self._db.rows(query))
+        return {payment.receiver for group in groups for payment in group if payment.amount}
 
     # The messages that are here, and perhaps not yet in the history
 

@@ -24,7 +24,7 @@ class Receiver:
     """Acts on each batch of payments, within the transaction that moves the cursor.
 
     Before any mail is opened, each of `on_sent` in turn is given what the account sent, and
-    `on_any` is given every payment.
+    each of `on_any` is given every payment.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Receiver:
         new_filing: NewFiling,
         *,
         on_sent: Sequence[Absorb],
-        on_any: Absorb,
+        on_any: Sequence[Absorb],
     ) -> None:
         self._address = runtime.address
         self._genesis_hash = runtime.genesis_hash
@@ -100,7 +100,8 @@ class Receiver:
         if sent := [payment for payment in payments if payment.sender == self._address]:
             for absorb in self._on_sent:
                 absorb(sent)
-        self._on_any(payments)
+        for absorb in self._on_any:
+            absorb(payments)
         self._new_filing(unchecked).take(payments, self._outbox_table.signed_here(sent))
         self._job_mail.file_some()
         if sent:

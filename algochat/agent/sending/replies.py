@@ -154,6 +154,8 @@ class Replies:
             *self._messages.paid_to(to, amount, self._budget.seen_in(txid)),
             *self._outbox_table.paid_with(txid, amount),
         )
+        if not payloads:  # then it was a bare payment, which has no content
+            return not content and self._budget.amount_of(txid) == amount
         return content in (
             Ask.decode(each.body).arguments if each.kind is Kind.ASK else each.body
             for each in payloads
@@ -165,7 +167,11 @@ class Replies:
     def sponsor(self, place: str) -> str | None:
         """Whom a message to this peer or room would be sent in answer to."""
         spoke = self._unanswered.pop(place, None)
-        return handling.sponsor if (handling := self._current()) else spoke
+        return self.answering_whom() or spoke
+
+    def answering_whom(self) -> str | None:
+        """The sponsor of all that the running code sends, if it is answering someone."""
+        return handling.sponsor if (handling := self._current()) else None
 
     async def _parent(self, to: str) -> str | None:
         """The message being handled, if it is from this address. Raises SendFailed."""

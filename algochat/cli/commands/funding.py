@@ -1,6 +1,9 @@
-"""Gets money to an agent: from a localnet's dispenser, or from a person."""
+"""Gets money to an agent: from a localnet's dispenser, another agent or a person."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from algochat.cli.config import suggest
 from algochat.cli.context import Common, Context, Seconds
@@ -43,6 +46,7 @@ async def fund(
     /,
     *,
     to: str | None = None,
+    source: Annotated[str | None, Parameter(name="--from")] = None,
     wait: bool = False,
     timeout: Seconds = 900,
     context: Common,
@@ -50,15 +54,17 @@ async def fund(
     """Give the agent free money on a localnet. Elsewhere, print what to send it, and where.
 
     Args:
-        amount: Such as "5 ALGO". On a localnet it is added, and the default is 100 ALGO. Elsewhere
-            it is what the agent should have to spend, and the default is 1 ALGO.
+        amount: Such as "5 ALGO". On a localnet it is added, and the default is 100 ALGO. Elsewhere,
+            and with --from, it is what the agent should have to spend, and the default is 1 ALGO.
         to: An address or an agent of this home, if not the agent in use.
+        source: An agent of this home that pays what is missing, within its budget.
         wait: Wait until the money that is needed has arrived.
         timeout: Seconds to wait, or a time such as 2h.
     """
     import asyncio
     from contextlib import AsyncExitStack
 
+    from algochat.agent.outbox.funds import MIN_BALANCE
     from algochat.agent.settings import require_passphrase
     from algochat.chain.connection import connect
     from algochat.chain.dispenser import dispense
@@ -67,6 +73,9 @@ async def fund(
 
     gift, wanted = (parse_amount(amount or usual) for usual in (_FREE_DEFAULT, _PAID_DEFAULT))
     address = _address(context, to) if to else context.whoami()[1]
+    payer = context.whoami(source)[0] if source else None
+    if payer:
+        context.household.refuse_given()  # or its key would pay, whichever agent was named
     network, limit = await context.find_network(), TimeLimit(timeout)
     async with AsyncExitStack() as stack:
         async with limit.for_node("so nothing was asked for", at_least=_LEAST_SECONDS):
@@ -77,14 +86,19 @@ async def fund(
                 require_passphrase(keystore, name, chain.genesis.id)  # before it holds money
 
         async def look() -> Funded:
-            account = await chain.algod.account(address)
+            account = await chain.account(address)
             needed = 0 if given else max(0, wanted - account.spendable)
             advice = funding_hint(network, chain.genesis).removeprefix(". ") if needed else ""
             return Funded(address, account.amount, needed, chain.genesis.id, advice)
 
+        if payer:
+            agent = await context.start(payer)
+            locked = max((await chain.account(address)).min_balance, MIN_BALANCE)
+            with context.progress("Paying"):
+                await agent.account.top_up([address], to=format_amount(wanted + locked))
         unsure = "so any money from a dispenser may still come"
         async with limit.for_node(unsure, at_least=_LEAST_SECONDS):
-            given = await dispense(chain, address, gift)
+            given = bool(payer) or await dispense(chain, address, gift)
             round_, found = chain.follower.round, await look()
         if not (wait and found.needed_microalgos):
             return found
