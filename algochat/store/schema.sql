@@ -61,6 +61,8 @@ CREATE TABLE channels (
     -- A channel is between two epochs. Its key is sealed under ours, and goes when that does.
     own_epoch INTEGER NOT NULL DEFAULT 0,
     peer_epoch INTEGER NOT NULL DEFAULT 0,
+    -- The hybrid key that its opener sent, for want of a card.
+    peer_key BLOB,
     PRIMARY KEY (peer, id)
 );
 CREATE INDEX channels_by_epochs ON channels (peer, peer_epoch, own_epoch);

@@ -2,11 +2,13 @@
 
     opening         'O' id(16) sealed key(1168)
     between epochs  'P' id(16) opener's epoch(8) receiver's epoch(8) sealed key(1168)
+    with no card    'Q' the same, then the opener's hybrid key(1216)
     later           'C' id(16)
 
 Those are the headers of a channel's first message and of the later ones. The opener derives the key
 from its own epoch and seals it to the receiver's, so each end can read its history with its own
-secrets alone. 'O' is for two ends at epoch 0, whose secrets are their seeds.
+secrets alone. 'O' is for two ends at epoch 0, whose secrets are their seeds. 'Q' is for an
+opener that has published no key, to which the receiver could otherwise open no later channel.
 """
 
 import struct
@@ -19,7 +21,7 @@ from algochat.wire.sealed import Route, Seal
 
 EPOCHS_PROTOCOL = "channel/2"  # on the card of an agent that reads 'P'
 ID_BYTES = 16
-_OPENING, _BETWEEN_EPOCHS, _LATER = b"O", b"P", b"C"
+_OPENING, _BETWEEN_EPOCHS, _WITH_KEY, _LATER = b"O", b"P", b"Q", b"C"
 _EPOCHS = struct.Struct(">QQ")
 LATER_HEADER_BYTES = len(_LATER) + ID_BYTES
 
@@ -30,10 +32,12 @@ class Header(NamedTuple):
     id: bytes
     sealed_key: bytes = b""  # present when the message opens the channel
     epochs: tuple[int, int] = (0, 0)  # in an opening: the opener's, and the receiver's
+    opener_key: bytes = b""
 
     def encode(self) -> bytes:
         if any(self.epochs):
-            return _BETWEEN_EPOCHS + self.id + _EPOCHS.pack(*self.epochs) + self.sealed_key
+            kind = _WITH_KEY if self.opener_key else _BETWEEN_EPOCHS
+            return kind + self.id + _EPOCHS.pack(*self.epochs) + self.sealed_key + self.opener_key
         return (_OPENING if self.sealed_key else _LATER) + self.id + self.sealed_key
 
     @classmethod
@@ -43,27 +47,32 @@ class Header(NamedTuple):
             return cls(id_)
         if kind == _OPENING and len(rest) > handover.SEALED_BYTES:
             return cls(id_, rest[: handover.SEALED_BYTES])
-        if kind == _BETWEEN_EPOCHS and len(rest) > (end := _EPOCHS.size + handover.SEALED_BYTES):
+        middle = _EPOCHS.size + handover.SEALED_BYTES
+        end = middle + handover.HYBRID_KEY_BYTES * (kind == _WITH_KEY)
+        if kind in (_BETWEEN_EPOCHS, _WITH_KEY) and len(rest) > end:
             opener, receiver = _EPOCHS.unpack_from(rest)
             if opener or receiver:
-                return cls(id_, rest[_EPOCHS.size : end], (opener, receiver))
+                return cls(id_, rest[_EPOCHS.size : middle], (opener, receiver), rest[middle:end])
         raise BadData("The sealed message does not belong to a channel")
 
 
-def opening_header_bytes(epochs: tuple[int, int]) -> int:
-    return len(Header(bytes(ID_BYTES), bytes(handover.SEALED_BYTES), epochs).encode())
-
-
 def offer(
-    opener: Identity, route: Route, id_: bytes, hybrid_key: bytes, epochs: tuple[int, int] = (0, 0)
+    opener: Identity,
+    route: Route,
+    id_: bytes,
+    hybrid_key: bytes,
+    epochs: tuple[int, int] = (0, 0),
+    *,
+    with_key: bool = False,
 ) -> Seal:
     """The seal for the first message of a new channel, whose `id_` must be random.
 
     `opener` and `hybrid_key` are the keys of the two `epochs`.
     """
     context = _context(route, id_, epochs)
-    key = opener.secret(context)
-    return Seal(Header(id_, handover.seal(key, hybrid_key, context), epochs).encode(), key)
+    key, opener_key = opener.secret(context), opener.hybrid_key if with_key else b""
+    header = Header(id_, handover.seal(key, hybrid_key, context), epochs, opener_key)
+    return Seal(header.encode(), key)
 
 
 def accept(reader: Identity, route: Route, header: Header, *, is_opener: bool = False) -> bytes:

@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 
+import pytest
+
 from algochat import Agent, BadInput, RecoveryPhrase, SendFailed
 from algochat.agent.keys import upkeep
 from algochat.store.keystore import Keystore
@@ -95,6 +97,18 @@ async def test_protecting_moves_contacts_over_at_once(world):
     assert await fees_paid(world.net, bob) == fees
     with raises(BadInput, "protected"):
         await bob.keys.protect(RecoveryPhrase.generate())
+
+
+@pytest.mark.parametrize("protected", [True, False])
+async def test_a_peer_with_no_card_can_still_be_answered_days_later(world, protected):
+    shop = await world.start("shop")
+    client = await world.start("client", protected=protected, publish=False)
+    await client.send(shop.address, "Order")
+    await shop.receive(10)
+    for _ in range(2):
+        [shop] = await world.next_day("shop")
+        await shop.send(client.address, {"not": "text, so only a channel will do"})
+        assert (await client.receive(10)).forward_secret == protected
 
 
 async def test_a_stored_key_stays_protected_on_another_network(world, network):

@@ -14,7 +14,6 @@ from algochat.agent.epochs.table import Epochs, KeyDeleted
 from algochat.agent.peers.contacts import CONTACTS
 from algochat.errors import BadData, NodeUnavailable, NoKey
 from algochat.wire import channel
-from algochat.wire.card import Card
 from algochat.wire.payment import Payment
 from algochat.wire.places import bulletin
 from algochat.wire.sealed import Frame, Route, Seal
@@ -86,22 +85,28 @@ class Channels:
         self._in_use[peer] = ends, self._find(peer, id_)[0]
         return self._in_use[peer][1]
 
-    def offer(self, card: Card, id_: bytes, ends: Ends) -> Seal:
-        """The seal that opens a channel. Raises NoKey if the peer's key is hidden."""
-        note = self._bulletins.epoch(card.address)
-        if (note.number if note else 0) != ends.peer:
-            message = f"{card.address} has a newer key than the node shows"
-            raise NoKey("key_hidden", message, "Try again, or use another node")
-        route = Route(self._genesis_hash, self._address, card.address)
-        key = note.hybrid_key if note else card.hybrid_key
-        return channel.offer(self._epochs.keys(ends.own), route, id_, key, (ends.own, ends.peer))
+    def can_open_without_card(self, peer: str) -> bool:
+        return not self._bulletins.card(peer) and bool(self._hybrid_key(peer))
 
-    def keep(self, peer: str, id_: bytes, ends: Ends, key: bytes | None) -> None:
+    def offer(self, peer: str, id_: bytes, ends: Ends) -> Seal:
+        """The seal that opens a channel. Raises NoKey if the peer's key is hidden."""
+        note = self._bulletins.epoch(peer)
+        if (note.number if note else 0) != ends.peer:
+            message = f"{peer} has a newer key than the node shows"
+            raise NoKey("key_hidden", message, "Try again, or use another node")
+        keys, route = self._epochs.keys(ends.own), Route(self._genesis_hash, self._address, peer)
+        with_key = bool(ends.peer) and not (ends.own or self._bulletins.card(self._address))
+        hybrid_key, epochs = self._hybrid_key(peer), (ends.own, ends.peer)
+        return channel.offer(keys, route, id_, hybrid_key, epochs, with_key=with_key)
+
+    def keep(
+        self, peer: str, id_: bytes, ends: Ends, key: bytes | None, peer_key: bytes = b""
+    ) -> None:
         """Store a channel. With no `key`, that only says which epochs its messages need."""
         self._db.run(
-            "INSERT INTO channels VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
+            "INSERT INTO channels VALUES (?, ?, ?, ?, ?, nullif(?, x'')) ON CONFLICT DO UPDATE"
             " SET (key, own_epoch, peer_epoch) = (?3, ?4, ?5) WHERE key = x''",
-            *(peer, id_, self._epochs.wrap(ends.own, key) if key else b"", *ends),
+            *(peer, id_, self._epochs.wrap(ends.own, key) if key else b"", *ends, peer_key),
         )
 
     def has(self, peer: str, id_: bytes) -> bool:
@@ -131,6 +136,12 @@ class Channels:
     def opener(self) -> Open:
         """A function that opens messages both ways, and caches keys. It raises BadData."""
         return partial(self._unseal, cache(self._find))
+
+    def _hybrid_key(self, peer: str) -> bytes:
+        if published := self._bulletins.epoch(peer) or self._bulletins.card(peer):
+            return published.hybrid_key
+        query = "SELECT peer_key FROM channels WHERE peer = ? AND peer_key NOT NULL LIMIT 1"
+        return self._db.value(query, peer) or b""
 
     def _reads_epochs(self, peer: str) -> bool:
         """Whether its card says so, or ever did when a channel was opened."""
@@ -170,11 +181,12 @@ class Channels:
         if max(header.epochs) > payments[0].round:
             raise BadData("The message names a key that is newer than itself")
         ends = Ends(*(header.epochs if is_own else header.epochs[::-1]))
+        peer_key = b"" if is_own else header.opener_key
         try:
             key = channel.accept(self._epochs.keys(ends.own), route, header, is_opener=is_own)
         except KeyDeleted:
-            self.keep(peer, header.id, ends, None)
+            self.keep(peer, header.id, ends, None, peer_key)
             raise
         frame = Seal(header.encode(), key).unseal(route, body)
-        self.keep(peer, header.id, ends, key)
+        self.keep(peer, header.id, ends, key, peer_key)
         return frame, ends

@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from algochat.agent.classic.hybrid_sealing import HybridSealer, Plan
 from algochat.agent.classic.psk import PreSharedKeys
@@ -31,7 +31,6 @@ from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire import channel
-from algochat.wire.card import Card
 from algochat.wire.epoch import LANDING_ROUNDS
 from algochat.wire.payload import Kind, Payload, compress
 from algochat.wire.room import Ticket
@@ -190,7 +189,8 @@ class Sender:
                 return sum(map(tariff.fee, way.note_sizes))
             if not way or classic:
                 return sum(map(tariff.fee, await self._classic.note_sizes(to, payload)))
-            header = channel.opening_header_bytes(self._channels.ends(to))
+            opening = self._channels.offer(to, bytes(channel.ID_BYTES), self._channels.ends(to))
+            header = len(opening.header)
         seal = Seal(bytes(header), b"")
         return _fees(seal, tariff, await _smallest(seal, tariff, payload.encode(), options))
 
@@ -269,7 +269,7 @@ class Sender:
         if isinstance(way, Plan):
             await self._queue_hybrid(to, queued, tariff, way)
         elif way and not classic:
-            await self._open_channel(way, queued, params)
+            await self._open_channel(to, queued, params)
         else:
             mode, notes = await self._classic.seal(to, queued.payload, tariff, options.amount)
             # Classic clients reverse a round's messages, and join all its parts into one.
@@ -285,18 +285,21 @@ class Sender:
         *,
         classic: bool,
         through: int | None = None,
-    ) -> Card | Plan | None:
-        """The best way to a peer that has no channel: its card, hybrid mail, or None for classic.
+    ) -> Literal[Mode.CHANNEL] | Plan | None:
+        """The best way to a peer that has no channel: a new one, hybrid mail, or None for classic.
 
         Nothing is looked up while a session is in use.
         """
         may_be_hybrid = payload.kind is Kind.TEXT and not classic
-        if may_be_hybrid and (plan := self._hybrid.in_session(to, payload, tariff)):
+        plan = self._hybrid.in_session(to, payload, tariff) if may_be_hybrid else None
+        if plan and not self._channels.has_any(to):
             return plan
-        if not (card := await self._cards.usable_card(to, through)) or classic:
+        card = await self._cards.usable_card(to, through)
+        takes_channels = card or self._channels.can_open_without_card(to)
+        if not takes_channels or classic:
             await self._check_text(to, payload, options)
-        if card or not may_be_hybrid:
-            return card
+        if takes_channels or not may_be_hybrid:
+            return Mode.CHANNEL if takes_channels else None
         return await self._hybrid.plan(to, payload, tariff)
 
     async def _queue_hybrid(self, to: str, queued: _Queued, tariff: Tariff, plan: Plan) -> None:
@@ -316,12 +319,12 @@ class Sender:
         # Other clients would show a second copy, which a group that is shared may get.
         self._queue(to, queued, tariff, notes, Mode.HYBRID, queued.encoded, alone=True)
 
-    async def _open_channel(self, card: Card, queued: _Queued, params: Params) -> None:
+    async def _open_channel(self, to: str, queued: _Queued, params: Params) -> None:
         """Send the message that carries a new key, and make later messages wait for it."""
-        to, id_ = card.address, secrets.token_bytes(channel.ID_BYTES)
+        id_ = secrets.token_bytes(channel.ID_BYTES)
         ends = await self._channels.look_up(to, params.last_round)  # its card may be news
         known = self._channels.seal_for(to, ends)
-        seal = known or self._channels.offer(card, id_, ends)
+        seal = known or self._channels.offer(to, id_, ends)
         sealing = _sealing(seal, ends, params)
         outgoing = await self._queue_sealed(to, queued, params.tariff, sealing, Mode.CHANNEL)
         if known:

@@ -26,6 +26,8 @@ CREATE TABLE peer_epochs (
 -- A channel is between two epochs. Its key is sealed under ours, and goes when that does.
 ALTER TABLE channels ADD COLUMN own_epoch INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE channels ADD COLUMN peer_epoch INTEGER NOT NULL DEFAULT 0;
+-- The hybrid key that its opener sent, for want of a card.
+ALTER TABLE channels ADD COLUMN peer_key BLOB;
 CREATE INDEX channels_by_epochs ON channels (peer, peer_epoch, own_epoch);
 
 -- Whether all who can read it are protected.
