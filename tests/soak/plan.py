@@ -1,7 +1,7 @@
 """Who sends what to whom in the soak, and the logs in which each agent says what it did.
 
 A *sender* starts mail, invoices and tasks, and keeps its home. A *responder* only pays invoices
-and runs tasks, and its home is lost again and again.
+and runs tasks, and its home is lost again and again. Two agents in three are protected.
 """
 
 import json
@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from algochat import Agent, Identity
+from algochat import Agent, Identity, RecoveryPhrase
 
 
 class Item(NamedTuple):
@@ -61,21 +61,25 @@ class Plan:
             for number, (kind, size) in enumerate(zip(kinds, sizes, strict=True))
         ]
 
-    def identity(self, number):
+    def phrase(self, number):
         """The keys follow from the run's folder, so each run on one chain has new accounts."""
-        seed = random.Random(str(self.folder)).randbytes(32)
-        return Identity.from_seed(seed).derive(str(number))
+        return RecoveryPhrase(random.Random(f"{self.folder} {number}").randbytes(32))
+
+    def identity(self, number):
+        protected = self.phrase(number).identity()
+        return protected if number % 3 else Identity(protected.seed)
 
     def home(self, number):
         return self.folder / ("home" if number < self.senders else f"home-{number}")
 
-    def agent(self, number, network, *, publish=False):
+    def agent(self, number, network, *, publish=False, recovery=None):
         return Agent(
             "soak",
             network=network,
             identity=self.identity(number),
             home=self.home(number),
             publish=publish,
+            recovery=recovery,
             contact_budget="1000 ALGO",
         )
 

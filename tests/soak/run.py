@@ -1,6 +1,7 @@
 """Sends mail, invoices and tasks through every fault, while agents and the node are killed.
 
-Some agents also lose their homes: each starts again from its key alone, or from an older copy.
+Some agents also lose their homes: each starts again from its key or its recovery phrase, or from
+an older copy. Those that are protected rotate their keys every few seconds.
 The seed fixes the messages, the faults and whom to kill. When each blow lands is up to the machine.
 On a network that is given, the only faults are the kills and what the restart command does.
 """
@@ -25,7 +26,7 @@ from tests.support import spawn
 
 # What is done to a responder's home at a kill. Every other responder begins with the last.
 HOME_STEPS = ("restore", "copy", "backup")
-COUNTED = ("already paid", "ran", "interrupted")
+COUNTED = ("already paid", "ran", "interrupted", "rotated")
 # Three of MainNet's blocks. Each process then lives for several sends, which take two blocks each.
 SECONDS_BETWEEN_KILLS_ON_A_GIVEN_NETWORK = 8
 
@@ -180,6 +181,7 @@ class Soak:
             await wait_for_indexer(network)
             for number, agent in enumerate(agents):
                 history = await agent.history()
+                assert not agent.keys.sealed(), f"{number} has mail that it cannot open"
                 fees += checks.check_ledger(self.plan, number, network, agent, history)
         return fees
 

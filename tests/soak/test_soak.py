@@ -12,7 +12,7 @@ async def test_nothing_is_lost_doubled_or_reordered(tmp_path):
     soak = Soak(tmp_path, seed=1, agents=4, messages=600, processes=2)
     summary = await soak.run(seconds_between_kills=1.5, max_seconds=300, kills=6)
     assert summary["agent kills"] + summary["node kills"] > 2
-    assert all(summary[name] for name in ("invoice", "task", "restore", "backup"))
+    assert all(summary[name] for name in ("invoice", "task", "restore", "backup", "rotated"))
 
 
 async def test_one_seed_runs_twice_on_a_given_chain_and_calls_the_restart_command(tmp_path):

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from algochat import Call, NodeUnavailable, Refused, SendFailed, TaskFailed
+from algochat import BadInput, Call, NodeUnavailable, Refused, SendFailed, TaskFailed
 from tests.soak.plan import Plan
 
 LONGER_THAN_A_LIFE = 3600  # seconds
+SECONDS_BETWEEN_ROTATIONS = 3
 
 
 class Job(BaseModel):
@@ -28,25 +29,43 @@ def content(kind, number, size=0):
 
 class Worker:
     def __init__(self, plan, number, network):
-        self.plan, self.number = plan, number
-        self.agent = plan.agent(number, network)
-        for address in plan.addresses:
+        self.plan, self.number, self.network = plan, number, network
+        self.progress = asyncio.Event()  # set by mail, so that rotations end when that does
+
+    async def start(self, recovery=None):
+        self.agent = self.plan.agent(self.number, self.network, recovery=recovery)
+        for address in self.plan.addresses:
             self.agent.trust(address)
         self.agent.on_message(self.handle)
         self.agent.add_task("job", Job, self.do_job, contacts=True)
-
-    async def run(self):
         while True:
             with suppress(NodeUnavailable):
-                await self.agent.__aenter__()
-                break
+                return await self.agent.__aenter__()
             await asyncio.sleep(0.2)
+
+    async def run(self):
+        try:
+            await self.start()
+        except BadInput as error:
+            if error.code != "recovery_needed" or self.number < self.plan.senders:
+                raise
+            await self.start(self.plan.phrase(self.number))
         async with asyncio.TaskGroup() as group:
             group.create_task(self.agent.run())
+            if self.agent.keys.status().protected:
+                group.create_task(self.keep_rotating())
             if self.number < self.plan.senders:
                 await self.send_all(group)
             else:
                 await self.catch_up()
+
+    async def keep_rotating(self):
+        while await self.progress.wait():
+            with suppress(SendFailed, NodeUnavailable):
+                await self.agent.keys.rotate()
+                self.plan.record(self.number, "rotated")
+            await asyncio.sleep(SECONDS_BETWEEN_ROTATIONS)
+            self.progress.clear()
 
     async def catch_up(self):
         while True:
@@ -57,6 +76,7 @@ class Worker:
             await asyncio.sleep(0.2)
 
     async def handle(self, message):
+        self.progress.set()
         kind, number, order, _ = message.content
         sender = self.plan.addresses.index(message.sender)
         details = {"order": order, "redelivered": message.redelivered}

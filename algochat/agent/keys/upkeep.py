@@ -71,11 +71,10 @@ class KeyUpkeep:
 
     async def after_reading(self) -> None:
         """Do what is due now, since this run may be short."""
-        epochs = self._epochs
-        is_taking_over = epochs.takes_over  # then the caller has an epoch of its own to post
-        epochs.forget_phrase()
-        if epochs.number and not is_taking_over:
-            await self._runtime.store(epochs.erase, STORE_SECONDS)
+        if self._epochs.takes_over:  # then the caller has an epoch of its own to post
+            self._epochs.forget_phrase()
+        elif self._epochs.number:
+            await self._runtime.store(self._epochs.erase, STORE_SECONDS)
             await self._do_what_is_due()
 
     async def keep_up(self) -> NoReturn:
@@ -103,6 +102,8 @@ class KeyUpkeep:
         runtime = self._runtime
         with suppress(SendFailed):  # with no epoch to write under, each send says so
             await self._rotation.keep_current()
+        if not self._rotation.is_due():  # until then, the last home's next epoch may still land
+            self._epochs.forget_phrase()
         if self._expired(runtime.chain.follower.round):
             await self._catch_up()
             await runtime.store(self._give_up_expired, STORE_SECONDS)
