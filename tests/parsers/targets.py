@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 from pydantic_core import to_json
 
-from algochat import AlgoChatError, BotMode, File, Identity, Network, PskLink
+from algochat import AlgoChatError, BotMode, File, Identity, Network, PskLink, RecoveryPhrase
 from algochat.address import digest, parse_address
 from algochat.agent.tasks.answers import result_of
 from algochat.chain import algod, blocks, http, indexer
@@ -25,6 +25,7 @@ from algochat.units import parse_amount, parse_duration
 from algochat.wire import (
     channel,
     classic,
+    epoch,
     hybrid,
     memory,
     multipart,
@@ -54,6 +55,7 @@ TESTS = Path(__file__).parents[1]
 KNOWN, COUNCIL = (
     json.loads((TESTS / f"vectors/{n}.json").read_text()) for n in ("protocol", "council")
 )
+SECRECY = json.loads((TESTS / "vectors/secrecy.json").read_text())
 MAILBOX = json.loads((TESTS / "vectors/mailbox_room.json").read_text())
 ALICE, BOB = (Identity.from_seed(bytes.fromhex(KNOWN[name]["seed"])) for name in ("alice", "bob"))
 HASH = bytes.fromhex(KNOWN["genesis_hash"])
@@ -255,6 +257,19 @@ TARGETS = {
     "kem key": (lambda data: kem_key_shown_by(to_self(data)), announcements(ALICE, 4096)[0]),
     "piece": (lambda data: sealed.join([data]), known("channel", "answer", "notes", 0)),
     "opening": (opening, sealed.join([known("channel", "opening", "notes", n) for n in (0, 1)])),
+    "opening with a key": (
+        channel.Header.decode,
+        sealed.join([bytes.fromhex(SECRECY["opening_with_key"]["notes"][0])]),
+    ),
+    "epoch": (
+        lambda data: epoch.EpochNote.decode(data).open(BOB, HASH, ALICE.address),
+        pieces.join(epoch.PREFIX, list(map(bytes.fromhex, SECRECY["epoch"]["notes"]))),
+    ),
+    "stepped invitation": (
+        lambda data: Invitation.decode(data).tickets,
+        bytes.fromhex(SECRECY["room"]["invitation"]),
+    ),
+    "recovery phrase": (text(RecoveryPhrase.parse), SECRECY["recovery"]["phrase"].encode()),
     "payload": (Payload.decode, Payload.of({"a": [1]}, "ID").encode()),
     "file": (Payload.decode, Payload.of(File("café.md", b"# Menu")).encode()),
     "file name": (text(lambda name: File(name, b"")), "../CON.é.txt".encode()),

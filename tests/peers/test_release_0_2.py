@@ -37,9 +37,9 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
-def unpack(commit, folder):
+def unpack(commit, folder, *more):
     """Put the code of a release in the folder."""
-    command = ["git", "archive", commit, "algochat", "localnet"]
+    command = ["git", "archive", commit, "algochat", "localnet", *more]
     try:
         archive = subprocess.run(
             command, cwd=Path(__file__).parents[2], capture_output=True, check=True
