@@ -3,6 +3,8 @@ from algosdk import error, mnemonic
 
 from algochat import BadInput, Identity, RecoveryPhrase
 from algochat.store.keystore import Keystore
+from council.reviewers import credentials
+from council.reviewers.parse import parse_diff
 from tests.support import raises
 
 PHRASE = RecoveryPhrase(bytes(range(32)))
@@ -58,3 +60,10 @@ def test_a_key_file_keeps_the_public_keys_and_refuses_another_files(tmp_path):
     keystore.write("ours", swapped, reseal=True)
     with raises(BadInput, "bad_keystore"):
         keystore.load("ours", None)
+
+
+def test_a_reviewer_finds_one_that_is_committed():
+    [change] = parse_diff(
+        f'--- a/app.py\n+++ b/app.py\n@@ -0,0 +1 @@\n+WORDS = "{PHRASE.text()}"\n'
+    ).files
+    assert [hit.line for hit in credentials.private_keys(change)] == [1]

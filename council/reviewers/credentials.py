@@ -8,12 +8,14 @@ import base64
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 from algosdk import mnemonic
 from algosdk.error import WrongChecksumError
 from nacl.signing import SigningKey
 
+from algochat import RecoveryPhrase
 from council.reviewers.change import FileChange, Hit
 
 _TOKENS = {
@@ -168,8 +170,6 @@ def _is_mnemonic(words: list[str]) -> bool:
     # The 24th word holds only the seed's last three bits, which rules out most runs cheaply.
     if mnemonic.word_to_index[words[23]] >= 8 or len(set(words)) < _MIN_DISTINCT_WORDS:
         return False
-    try:
-        mnemonic.to_master_derivation_key(" ".join(words))
-    except WrongChecksumError:
-        return False
-    return True
+    with suppress(WrongChecksumError):
+        return bool(mnemonic.to_master_derivation_key(" ".join(words)))
+    return RecoveryPhrase.is_one(" ".join(words))
