@@ -2,13 +2,14 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator
 from functools import partial
 from itertools import cycle
 
 from algosdk import encoding
 
-from algochat import Agent, Identity, Network
+from algochat import Agent, Identity, Network, RecoveryPhrase
 from algochat.chain.settle import SignedGroup
 from algochat.wire import channel, classic, hybrid, multipart
 from algochat.wire.payload import Payload
@@ -34,6 +35,8 @@ async def measure(setup: Setup) -> AsyncIterator[Finding]:
             yield LeftOut("Time for each confirmed message", NEEDS_INSTANT_BLOCKS)
         else:
             async for row in throughput(net, 500 if setup.quick else 5000):
+                yield row
+            async for row in secrecy(net, 200 if setup.quick else 2000):
                 yield row
     for consensus in FEE_TARGETS:
         if consensus not in versions:
@@ -140,3 +143,25 @@ async def throughput(net: Network, count: int) -> AsyncIterator[Row]:
     yield Row(work, "µs", queued, "plain", plain, at_least=5)
     yield Row(work, "µs", queued, "ts-algochat", ts, at_least=5)
     yield Row("The same, one at a time", "µs", single, "plain", plain)
+
+
+async def secrecy(net: Network, count: int) -> AsyncIterator[Row]:
+    """What protection adds to all of a sender's work, from the call until it has read back."""
+    queued, single = ({True: list[float](), False: list[float]()} for _ in range(2))
+    for run, is_protected in enumerate([True, False] * 7):
+        texts = [prose(200, run * count + n) for n in range(count)]
+        make = RecoveryPhrase.generate().identity if is_protected else lambda _: Identity.generate()
+        async with Agent("bob", network=net, identity=make(0)) as bob:
+            pass
+        async with Agent("alice", network=net, identity=make(1)) as alice:
+            await alice.send(bob.address, "Opens the channel")
+            for samples, batches in ((queued, [texts]), (single, [[t] for t in texts[::20]])):
+                began = time.process_time()
+                for batch in batches:
+                    await asyncio.gather(*(alice.send(bob.address, text) for text in batch))
+                await alice.idle()
+                seconds = time.process_time() - began
+                samples[is_protected].append(seconds * 1e6 / sum(map(len, batches)))
+    work = f"CPU for each forward-secret message, {count:,} queued"
+    yield Row(work, "µs", queued[True], "unprotected", queued[False], at_most=1.1)
+    yield Row("The same, one at a time", "µs", single[True], "unprotected", single[False])
