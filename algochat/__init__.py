@@ -25,6 +25,7 @@ from algochat.text import printable
 if TYPE_CHECKING:
     from algochat.agent.account.account import Account, Balance, Paid
     from algochat.agent.agent import Agent
+    from algochat.agent.backup import Backup, Backups
     from algochat.agent.discovery.classic_keys import PeerKey
     from algochat.agent.discovery.directory import Found
     from algochat.agent.grants.policies import HomePolicy
@@ -66,6 +67,7 @@ else:
         {
             "algochat.agent.account.account": ["Account", "Balance", "Paid"],
             "algochat.agent.agent": ["Agent"],
+            "algochat.agent.backup": ["Backup", "Backups"],
             "algochat.agent.discovery.classic_keys": ["PeerKey"],
             "algochat.agent.discovery.directory": ["Found"],
             "algochat.agent.grants.policies": ["HomePolicy"],
@@ -109,6 +111,8 @@ __all__ = [
     "Agent",
     "AlgoChatError",
     "Approval",
+    "Backup",
+    "Backups",
     "BadData",
     "BadInput",
     "Balance",

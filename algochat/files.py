@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from algochat import terminal
 from algochat.errors import BadInput
@@ -22,12 +23,19 @@ def make_private_directory(path: Path) -> None:
 
 def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
     """Write all of a file or none. Without `replace`, raises FileExistsError if there is one."""
+    with private_file(path, replace=replace) as file:
+        file.write(data)
+
+
+@contextmanager
+def private_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
+    """As `write_private`, for what is written piece by piece. It appears when the block ends."""
     import tempfile  # slow to import, and `--help` needs this module
 
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(descriptor)
         (os.replace if replace else os.link)(draft, path)

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from algochat.keyboard import PosixKeyboard, WindowsKeyboard
 
 _PASTE_SECONDS = 0.2  # a pause this long is the end of what was pasted
+_CLEAR = "\x1b[H\x1b[J"  # and not "2J", for which some terminals save the screen as scrollback
+_SECOND_SCREEN, _FIRST_SCREEN = f"\x1b[?1049h{_CLEAR}", f"{_CLEAR}\x1b[?1049l"
 
 # The command line sets both of these. `forbidden` is True under --non-interactive.
 # `pause_spinner` gives a context manager that hides the spinner while a question is on the screen.
@@ -70,6 +72,22 @@ def ask_hidden_lines(question: str, *, fix: str, enough: Callable[[str], bool]) 
         finally:
             _tell("")
         return text
+
+
+@contextmanager
+def showing_secret(lines: Iterable[str]) -> Iterator[None]:
+    """Show lines until the block ends, on the terminal's second screen, which has no scrollback."""
+    has_screen = os.environ.get("TERM", "dumb") != "dumb" or "WT_SESSION" in os.environ
+    with pause_spinner.get(nullcontext)():
+        try:
+            print(_SECOND_SCREEN * has_screen, end="", file=sys.stderr)
+            for line in lines:
+                _tell(line)
+            yield
+        finally:
+            print(_FIRST_SCREEN * has_screen, end="", file=sys.stderr, flush=True)
+            if not has_screen:
+                _tell("This terminal cannot hide that again, so clear its scrollback.")
 
 
 async def ask_meanwhile(question: str) -> str:

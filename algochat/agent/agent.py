@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 from algochat.address import parse_address
 from algochat.agent import settings
 from algochat.agent.account.account import Account
+from algochat.agent.backup import Backups, Place
 from algochat.agent.core.event_log import EventStream
 from algochat.agent.core.runtime import ANY_CHANGE
 from algochat.agent.discovery.classic_keys import PeerKey
@@ -320,8 +321,7 @@ class Agent:
         """Put a new phrase's public keys in the key file, so that they hold on every network."""
         if (protection := services.epochs.protection) != self.identity.protection:
             self.identity.protection = protection
-            if not self._given:
-                self._keystore.protect(self.name, self.identity)
+            self._keystore.protect(self.name, self.identity)
 
     @property
     def fingerprint(self) -> str:
@@ -978,6 +978,18 @@ class Agent:
         """What this agent remembers: in its store, on chain and in its rooms' libraries."""
         return self._services.memory
 
+    # Backups
+
+    @property
+    def backups(self) -> Backups:
+        """Saves this agent's home to one encrypted file, or makes the home from such a file."""
+        place = Place(self.name, self._home, self._network, self._keystore, self._given)
+
+        def enter_with(phrase: RecoveryPhrase) -> None:
+            self._program.recovery = phrase
+
+        return Backups(place, lambda: (self._services.runtime, self._services.epochs), enter_with)
+
     # Opening, and reaching what is open
 
     @property
@@ -1015,9 +1027,7 @@ class Agent:
         chain = await stack.enter_async_context(connect(network, genesis_hash))
         if not (self._given or genesis_hash or is_local(chain.genesis)):
             settings.require_passphrase(self._keystore, self.name, chain.genesis.id)
-        directory = (
-            settings.chosen_home(self._home) or chain.network.state_dir or settings.find_home(None)
-        )
+        directory = settings.find_store(self._home, chain.network)
         opening = open_services(self.identity, chain, directory, self._program)
         services = await stack.enter_async_context(opening)
         while self._on_entry:  # once each, or a restart would undo a later change

@@ -53,19 +53,24 @@ def find_home(home: str | os.PathLike[str] | None) -> Path:
     return found
 
 
+def find_store(home: str | os.PathLike[str] | None, network: Network) -> Path:
+    """The folder for an agent's state. A localnet may have its own, which goes when it does."""
+    return chosen_home(home) or network.state_dir or find_home(None)
+
+
 def identity_from_environment() -> Identity | None:
     phrase, path = variable("MNEMONIC"), variable("MNEMONIC_FILE")
     if phrase and path:
         message = "Both ALGOCHAT_MNEMONIC and ALGOCHAT_MNEMONIC_FILE are set"
         raise BadInput("bad_settings", message, "Unset one of them")
     if path:
-        return read_phrase_file(expand(path))
+        return Identity.from_mnemonic(read_phrase_text(expand(path)))
     return Identity.from_mnemonic(phrase) if phrase else None
 
 
-def read_phrase_file(path: Path) -> Identity:
+def read_phrase_text(path: Path) -> str:
     own_files.secrets.add(path.absolute())
-    return Identity.from_mnemonic(read_text(path, "the phrase file", _MAX_PHRASE_FILE_BYTES))
+    return read_text(path, "the phrase file", _MAX_PHRASE_FILE_BYTES)
 
 
 def require_key(keystore: Keystore, name: str) -> None:

@@ -50,6 +50,7 @@ from algochat.agent.messages.requests import MessageRequests
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.messages.unread import Unread
 from algochat.agent.outbox.budget import Budget, SpendingLimits
+from algochat.agent.outbox.copies import adopt_copies
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import Contacts
@@ -366,6 +367,7 @@ class Services:
         on_sent: list[Absorb] = [
             epochs.observe,
             partial(homes.observe, recorded=budget.recorded),
+            partial(adopt_copies, outbox_table, budget, runtime.signing_keys),
             budget.observe,
             assets.absorb,
         ]

@@ -196,6 +196,13 @@ def means_localnet(network: str | NetworkLike | None) -> bool:
     return isinstance(network, str) and _bare(network).lower() == "localnet"
 
 
+def name_of(genesis_hash: bytes) -> str:
+    """What to call a network of which only the hash is known."""
+    text = base64.b64encode(genesis_hash).decode()
+    names = {known: name for name, known in GENESIS_HASHES.items()}
+    return names.get(text, f"the network {text[:8]}")
+
+
 def is_local(genesis: "Genesis") -> bool:
     return genesis.id in _LOCAL_IDS
 

@@ -159,7 +159,12 @@ class Context:  # The common options, and a command's way to the terminal and to
         if agent is None or isinstance(agent, str):
             agent = await self.household.agent(agent, publish=publish)
         with self.progress(f"Starting {agent.name}"):
-            await self.resources.enter_async_context(agent)
+            try:
+                await self.resources.enter_async_context(agent)
+            except BadInput as error:
+                if error.code != "recovery_needed" or not await self.household.recover(agent):
+                    raise
+                await self.resources.enter_async_context(agent)
         self.household.introduce(agent)
         return agent
 

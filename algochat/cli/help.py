@@ -15,6 +15,8 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "init": ("accounts", "Make an agent, or a person's key"),
         "whoami": ("accounts", "Print the agent's name and address"),
         "identity": ("identity", "List, import, export, derive and protect keys"),
+        "backup": ("backups", "Write the agent to one encrypted file"),
+        "restore": ("backups", "Bring an agent back from a backup"),
         "doctor": ("doctor", "Find what is wrong, and how to put it right"),
     },
     "Meet": {

@@ -6,6 +6,7 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from algochat import terminal
 from algochat.agent import settings
 from algochat.chain.network import GENESIS_HASHES, Network, is_local, means_localnet
 from algochat.cli.config import suggest
@@ -15,6 +16,7 @@ from algochat.store.keystore import Keystore, is_name, parse_name
 
 if TYPE_CHECKING:
     from algochat.agent.agent import Agent
+    from algochat.recovery import RecoveryPhrase
 
 _UNSET = "Unset ALGOCHAT_MNEMONIC and ALGOCHAT_MNEMONIC_FILE"
 
@@ -28,6 +30,7 @@ class Home:
         self.keystore = Keystore(self.path)
         # The key whose phrase is in the environment. It is read once, since it may be in a pipe.
         self.given = settings.identity_from_environment()
+        self.recovery: RecoveryPhrase | None = None  # one that the command was given
         self._addresses: dict[str, str] | None = None
 
     def acting_as(self, name: str | None) -> Self:
@@ -119,6 +122,21 @@ class Home:
         options["network"] = options.get("network") or await self.find_network()
         options["home"] = options.get("home") or self._home
         return Agent(name, **options)
+
+    async def recover(self, agent: "Agent") -> bool:
+        """Bring back a protected agent's keys with its phrase. False if nobody can give that."""
+        from algochat.cli import phrases
+
+        if not (phrase := self.recovery):
+            if not terminal.is_attended():
+                return False
+            terminal.warn(f"{agent.name} is protected, and this home lacks the key to its mail.")
+            terminal.warn("If no other home of yours has used it: algochat identity recover")
+            phrase = phrases.read_recovery(None)
+        async with await self.agent(
+            agent.name, identity=agent.identity, recovery=phrase, publish=False
+        ):
+            return True
 
     def introduce(self, agent: "Agent") -> None:
         """Make contacts of the home's other agents, so that they hear each other."""

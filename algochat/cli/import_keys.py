@@ -2,25 +2,17 @@
 
 from pathlib import Path
 
-from algochat import terminal
-from algochat.agent import passphrases, settings
+from algochat.agent import passphrases
+from algochat.cli import phrases
 from algochat.cli.home import Home
 from algochat.errors import BadInput
-from algochat.identity import PHRASE_WORDS, Identity, phrase_words
+from algochat.identity import Identity
 from algochat.store.keystore import Role, Unlock
 
 
 def read_phrase(file: Path | None) -> Identity:
     """Read the 25 words from the file or from standard input. Typed words are not shown."""
-    if (file and str(file) != "-") or not terminal.is_input():
-        return settings.read_phrase_file(file or Path("-"))
-    return Identity.from_mnemonic(
-        terminal.ask_hidden_lines(
-            "The 25 words (they are not shown; an empty line ends them early):",
-            fix="Pass --phrase-file, or give the words through a pipe",
-            enough=lambda text: len(phrase_words(text)) >= PHRASE_WORDS,
-        )
-    )
+    return Identity.from_mnemonic(phrases.read_text(file, phrases.WORDS))
 
 
 def key_kind(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unlock]:

@@ -48,7 +48,7 @@ class Database:
         if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
             message = f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 is needed"
             raise BadInput("old_sqlite", message, "Use a newer build of Python")
-        self._path = directory / "networks" / genesis_hash.hex() / f"{identity.address}.db"
+        self._path = database_path(directory, identity.address, genesis_hash)
         self._refuse_if_inherited()
         self.owner = identity.address
         self._box = Aead(identity.secret(b"storage"))
@@ -86,6 +86,10 @@ class Database:
                 if error.code != "store_busy" or time.monotonic() > deadline:
                     raise
             await asyncio.sleep(_ATTEMPT_SECONDS * 5)
+
+    @property
+    def path(self) -> Path:
+        return self._path
 
     @property
     def birth_round(self) -> int:
@@ -248,18 +252,23 @@ class Database:
                 message = f"{self._path} was written by a newer release"
                 raise BadInput("bad_store", message, "Upgrade algochat")
             for step in range(version + 1, VERSION + 1):
-                for statement in _migration(step).split(";\n"):
+                for statement in migration(step):
                     self.run(statement)
                 self.run(f"PRAGMA user_version = {step}")
             if version == 0:
                 self.run("INSERT INTO birth VALUES (?, ?)", UNBORN, int(time.time() * 1000))
 
 
-def _migration(version: int) -> str:
-    """The SQL that leads to `version` from the one before: a file for each topic."""
+def migration(version: int) -> list[str]:
+    """The statements that lead to `version` from the one before: a file for each topic."""
     scripts = files(__package__).joinpath("migrations").iterdir()
     own = [path for path in scripts if re.match(rf"{version}\b", path.name)]
-    return "".join(path.read_text() for path in sorted(own, key=lambda path: path.name))
+    text = "".join(path.read_text() for path in sorted(own, key=lambda path: path.name))
+    return text.split(";\n")
+
+
+def database_path(directory: Path, address: str, genesis_hash: bytes) -> Path:
+    return directory / "networks" / genesis_hash.hex() / f"{address}.db"
 
 
 def stored_networks(directory: Path, address: str) -> set[bytes]:

@@ -171,8 +171,10 @@ class Keystore:
                 raise self._damaged(name) from None
 
     def load(self, name: str, passphrase: str | None) -> Identity | None:
-        if (entry := self.entry(name)) is None:
-            return None
+        entry = self.entry(name)
+        return self.open(name, entry, passphrase) if entry else None
+
+    def open(self, name: str, entry: Entry, passphrase: str | None) -> Identity:
         if entry.is_protected and not passphrase:
             message = f"The key of {name} is protected by a passphrase"
             raise BadInput("passphrase_needed", message, "Set ALGOCHAT_PASSPHRASE")
@@ -198,8 +200,8 @@ class Keystore:
         return self.write(name, Entry.seal(identity, passphrase))
 
     def protect(self, name: str, identity: Identity) -> None:
-        """Add the identity's `protection` to its file. This needs no passphrase."""
-        if entry := self.entry(name):
+        """Add the identity's `protection` to its file, if it has one. This needs no passphrase."""
+        if (entry := self.entry(name)) and entry.address == identity.address:
             self.write(name, entry.with_protection(identity), reseal=True)
 
     def write(self, name: str, entry: Entry, *, reseal: bool = False) -> bool:

@@ -128,7 +128,12 @@ CREATE TABLE disposable (
 -- Another home of this key may have been at work up to this round, so what came by then is in
 -- doubt.
 CREATE TABLE doubt (
-    round INTEGER NOT NULL
+    round INTEGER NOT NULL,
+    -- The home that wrote the backup which this one was restored from may have gone on after this
+    -- round.
+    backed_up INTEGER NOT NULL DEFAULT 0,
+    -- Where this home first caught up with the chain after that restore, if there was one.
+    restored INTEGER
 );
 
 -- Messages that overtook an earlier one from their writer, and wait for it.

@@ -177,6 +177,9 @@ async def keep_keys(user):
     await user(line, answers=NEW_PASSPHRASE, **sealed)
     address = Identity.from_mnemonic(Path("words").read_text()).address
     await user("identity list --home third", says=address)
+    await user("backup saved --as scout --home elsewhere", answers=unlock, **sealed)
+    line = "restore saved --phrase-file words --home fourth"
+    await user(line, says=address, answers=NEW_PASSPHRASE, **sealed)
 
 
 async def delegate(user):

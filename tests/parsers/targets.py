@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 
 import msgpack
@@ -14,6 +15,7 @@ from algochat.agent.tasks.answers import result_of
 from algochat.chain import algod, blocks, http, indexer
 from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.pace import Pace
+from algochat.cli import phrases
 from algochat.delegation.approval import Approval, Quorum, Review
 from algochat.delegation.audit import Decision
 from algochat.delegation.check import check_chain
@@ -21,6 +23,7 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.inquiry import Inquiry, Page, fault_in, parties_to
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
+from algochat.store import backup_file
 from algochat.units import parse_amount, parse_duration
 from algochat.wire import (
     channel,
@@ -214,6 +217,10 @@ def record(value):
     return type(value).decode, value.encode()
 
 
+def backup(data):
+    return list(backup_file.SealedFile(BytesIO(data)).values(ALICE))
+
+
 TARGETS = {
     "address": (text(parse_address), ALICE.address.encode()),
     "amount": (text(parse_amount), b"1.5 ALGO"),
@@ -351,6 +358,8 @@ TARGETS = {
     "turn": in_place_of(2),
     "result": in_place_of(len(POSTS.record) - 1),
     "diff": (text(parse_diff), (TESTS / "council/diffs/git.diff").read_bytes()),
+    "backup": (backup, b"".join(backup_file.seal([{"version": 7}, [1, b"row"]], ALICE))),
+    "phrases": (text(phrases.parse), f"{ALICE.mnemonic()}\n{RecoveryPhrase(HASH).text()}".encode()),
     "faults": (text(Faults.parse), b"mainnet-like,lost-replies=0.5"),
     "group": (lambda data: decode_group(data, CONSENSUS["v42"]), PAYMENT.encode()),
 }

@@ -7,10 +7,13 @@ one that is running now. Each shows as a note signed by this key that this store
   may lie a few rounds further on.
 - What has come by the end of a read that showed another home is *in doubt*. If the chain shows
   that it was handled, it goes to the history. Otherwise it is marked `redelivered`.
+- A home made from a backup need not wait for such a note, since the old home may have read mail
+  and sent nothing. All that waits at its first catching up is in doubt.
 - When two running homes answer the same message, the second *stands down*: it takes no more mail.
 """
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -31,6 +34,14 @@ HANDOVER = Topic("More may be handed over to the program, or this home has stood
 
 # A condition on `messages`: the chain was read to its end after this one had its turn.
 IS_CAUGHT_UP = f"{LISTED_ROUND} <= (SELECT round FROM caught_up WHERE address = receiver)"
+
+# What a restore does to a backup's rows, unless the old home is known not to have run since.
+AFTER_A_RESTORE = (
+    f"UPDATE doubt SET round = max(round, 1), restored = {UNBORN},"
+    " backed_up = (SELECT coalesce(max(round), 0) FROM messages)",
+    "DELETE FROM caught_up",
+    "UPDATE messages SET state = 'new' WHERE state = 'handling'",
+)
 
 # A home that went on sending for this long after a message came is taken to have dealt with it.
 HANDLED_AFTER_SECONDS = 24 * 3600
@@ -59,6 +70,7 @@ _ANSWERED = f"""
         AND EXISTS (SELECT 1 FROM messages AS own
             WHERE own.reply_to = messages.txid AND own.sender = ? AND own.kind != 'notice')
 """
+# In the next two, the earlier home's work is what the key sent after round ?3 and up to round ?2.
 # An earlier home's answer shows that it had got past all before that message in its *line*: what
 # one sender wrote to one address in one mode, between two messages that the key sent it unprompted.
 # Only there is mail sure to be taken in order: `receive` can pick a sender or a room, a mode can be
@@ -70,7 +82,7 @@ _PASSED = f"""
     UPDATE messages SET state = 'done' WHERE {_IS_WAITING} AND id IN (
         WITH answered AS (
             SELECT reply_to || (mode = 'psk') FROM messages
-            WHERE sender = ?1 AND round <= ?2 AND {IS_USER_KIND}),
+            WHERE sender = ?1 AND round > ?3 AND round <= ?2 AND {IS_USER_KIND}),
         exchanges AS (
             SELECT id, sender, receiver, mode, kind, (round << 20) + position AS on_chain,
                 reply_to IS NULL AND txid || (mode = 'psk') IN answered AS is_answered,
@@ -88,7 +100,8 @@ _PASSED = f"""
 # It takes senders side by side, so a message's day starts only once the home is seen at work.
 _OUTLIVED = """
     UPDATE messages SET state = 'done' WHERE state = 'new' AND round < (
-        SELECT max(round) FROM messages WHERE sender = ?1 AND round <= ?2 AND time + ?3 < (
+        SELECT max(round) FROM messages
+        WHERE sender = ?1 AND round > ?3 AND round <= ?2 AND time + ?4 < (
             SELECT max(coalesce(parent.time, own.time))
             FROM messages AS own LEFT JOIN messages AS parent ON parent.txid = own.reply_to
             WHERE own.sender = ?1 AND own.round <= ?2))
@@ -235,6 +248,8 @@ class OtherHomes:
         )
         if is_own:
             db.set_birth_round(through)
+            if db.run("UPDATE doubt SET restored = ? WHERE restored = ?", through, UNBORN):
+                db.set_birth_ms(int(time.time() * 1000))  # as in `observe`
             # The other home may have been at work until now, without sending anything more.
             if db.run(f"{_DOUBT} WHERE round > ?", through, before):
                 self._resolve_doubt()
@@ -263,12 +278,15 @@ class OtherHomes:
 
     def _resolve_doubt(self) -> None:
         """Put what was handled in the history, and mark the rest of what is in doubt."""
-        db, me, birth = self._db, self._runtime.address, self._db.birth_round
+        db, me = self._db, self._runtime.address
+        [(after, birth)] = db.rows(
+            "SELECT backed_up, coalesce(restored, ?) FROM doubt", db.birth_round
+        )
         db.run(_ANSWERED, me)
         unsorted = f"{_IS_WAITING} AND NOT redelivered AND round <= ?"
         if db.value(f"SELECT 1 FROM messages WHERE {unsorted} LIMIT 1", birth):
-            count = db.run(_PASSED, me, birth)
-            if count := count + db.run(_OUTLIVED, me, birth, HANDLED_AFTER_SECONDS):
+            count = db.run(_PASSED, me, birth, after)
+            if count := count + db.run(_OUTLIVED, me, birth, after, HANDLED_AFTER_SECONDS):
                 line = "%d messages that an earlier home had got past are left in the history."
                 log.warning(line, count)
         db.run(f"UPDATE messages SET redelivered = 1 WHERE {_UNJUDGED} AND {IS_CAUGHT_UP}")

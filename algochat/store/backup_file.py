@@ -1,0 +1,136 @@
+"""The encrypted file that holds a backup (docs/protocol.md, "A backup").
+
+    header  "algochat-backup\\n" version(1) opener(1) sealed key(1168) stream header(24) check(16)
+    body    MessagePack values, in a libsodium secretstream of 64 KiB chunks
+
+The stream's key is sealed to a public key, so a home can write a backup that it cannot open. The
+header names no account and no network. Its check only tells damage from a wrong phrase.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgpack
+from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
+
+from algochat.errors import BadInput
+from algochat.identity import Identity
+from algochat.recovery import RecoveryPhrase
+from algochat.wire import handover
+
+VERSION = 1
+CHUNK_BYTES = 1 << 16
+
+_MAGIC = b"algochat-backup\n"
+_BY_WORDS, _BY_RECOVERY = b"W", b"R"
+_PREFIX_BYTES = len(_MAGIC) + 2
+_CHECK_BYTES = 16
+_STREAM_HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
+_HEADER_BYTES = _PREFIX_BYTES + handover.SEALED_BYTES + _STREAM_HEADER_BYTES + _CHECK_BYTES
+_SEALED_CHUNK_BYTES = CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
+_MORE = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
+_LAST = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
+_LARGEST_ROW_BYTES = 1 << 30  # SQLite's own limit is a little lower
+
+
+def seal(values: Iterable[object], identity: Identity) -> Iterator[bytes]:
+    """The file's bytes, piece by piece. A protected identity's seed does not open them."""
+    opener, public_key = _BY_WORDS, identity.hybrid_key
+    if identity.protection:
+        opener, public_key = _BY_RECOVERY, identity.protection.archive_key
+    prefix, key = _MAGIC + bytes([VERSION]) + opener, secrets.token_bytes(32)
+    stream = sodium.crypto_secretstream_xchacha20poly1305_state()
+    header = prefix + handover.seal(key, public_key, prefix)
+    header += sodium.crypto_secretstream_xchacha20poly1305_init_push(stream, key)
+    yield header + _check(header)
+    packer, waiting = msgpack.Packer(), bytearray()
+    for value in values:
+        waiting += packer.pack(value)
+        while len(waiting) >= CHUNK_BYTES:
+            chunk = bytes(waiting[:CHUNK_BYTES])
+            del waiting[:CHUNK_BYTES]
+            yield sodium.crypto_secretstream_xchacha20poly1305_push(stream, chunk, tag=_MORE)
+    yield sodium.crypto_secretstream_xchacha20poly1305_push(stream, bytes(waiting), tag=_LAST)
+
+
+class SealedFile:
+    """A backup that is open for reading. Making one checks the header, and raises BadInput."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        header = file.read(_HEADER_BYTES)
+        if not header.startswith(_MAGIC):
+            fix = "Give a file that `algochat backup` wrote"
+            raise BadInput("bad_backup", "The file is not an AlgoChat backup", fix)
+        if header[len(_MAGIC) : len(_MAGIC) + 1] > bytes([VERSION]):
+            raise from_newer_release()
+        if len(header) < _HEADER_BYTES:
+            raise damaged("is cut short")
+        if _check(header[:-_CHECK_BYTES]) != header[-_CHECK_BYTES:]:
+            raise damaged()
+        self._prefix = header[:_PREFIX_BYTES]
+        self._sealed_key = header[_PREFIX_BYTES:][: handover.SEALED_BYTES]
+        self._stream_header = header[:-_CHECK_BYTES][-_STREAM_HEADER_BYTES:]
+        self.needs_recovery_phrase = self._prefix.endswith(_BY_RECOVERY)
+
+    def values(self, secret: Identity | RecoveryPhrase) -> Iterator[Any]:
+        """What it holds. Raises BadInput, at the latest when the end is reached."""
+        unpacker = msgpack.Unpacker(max_buffer_size=_LARGEST_ROW_BYTES)
+        for chunk in self.chunks(secret):
+            try:
+                unpacker.feed(chunk)
+                yield from unpacker
+            except (ValueError, msgpack.UnpackException):
+                raise damaged() from None
+
+    def chunks(self, secret: Identity | RecoveryPhrase) -> Iterator[bytes]:
+        """Its plaintext. Each chunk is authentic, and the file is whole only if this ends."""
+        stream, tag = sodium.crypto_secretstream_xchacha20poly1305_state(), _MORE
+        key = self._key(secret)
+        sodium.crypto_secretstream_xchacha20poly1305_init_pull(stream, self._stream_header, key)
+        self._file.seek(_HEADER_BYTES)
+        while tag != _LAST:  # the last chunk is short, so anything after it would be read with it
+            sealed = self._file.read(_SEALED_CHUNK_BYTES)
+            try:
+                chunk, tag = sodium.crypto_secretstream_xchacha20poly1305_pull(stream, sealed)
+            except (CryptoError, RuntimeError):
+                is_last = len(sealed) < _SEALED_CHUNK_BYTES
+                raise damaged("is cut short or damaged" if is_last else "is damaged") from None
+            yield chunk
+
+    def _key(self, secret: Identity | RecoveryPhrase) -> bytes:
+        if isinstance(secret, RecoveryPhrase) != self.needs_recovery_phrase:
+            message = "The backup is of a protected identity, so the 25 words do not open it"
+            fix = 'Give the recovery phrase, which starts with the word "recovery"'
+            if not self.needs_recovery_phrase:
+                message = "The backup was made by an identity that had no recovery phrase"
+                fix = "Give the account's own 25 words"
+            raise BadInput("wrong_phrase", message, fix)
+        reader = secret.archive if isinstance(secret, RecoveryPhrase) else secret
+        if not (key := handover.unseal(self._sealed_key, reader, self._prefix)):
+            fix = "Give the phrase that its identity had when the backup was made"
+            raise BadInput("wrong_phrase", "The phrase does not open this backup", fix)
+        return key
+
+
+def is_one(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def damaged(how: str = "is damaged") -> BadInput:
+    return BadInput("bad_backup", f"The backup {how}", "Use another copy of it, or an older backup")
+
+
+def from_newer_release() -> BadInput:
+    return BadInput("bad_backup", "The backup was written by a newer release", "Upgrade algochat")
+
+
+def _check(header: bytes) -> bytes:
+    return hashlib.sha256(header).digest()[:_CHECK_BYTES]
