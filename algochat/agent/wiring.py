@@ -223,7 +223,9 @@ class Services:
             hearing,
             read_own,
         )
-        room_keys = KeyMaker(runtime, outbox, cards, epochs, rotation, channels, rooms, posts)
+        room_keys = KeyMaker(
+            runtime, contacts, outbox, cards, epochs, rotation, channels, rooms, posts
+        )
         self.membership = membership = Membership(
             runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing, room_keys
         )

@@ -707,6 +707,21 @@ CREATE TABLE sealed_mail (
     is_told INTEGER NOT NULL -- whether it has been sent this agent's present key since
 );
 
+-- Members' posts under a step whose key is not held, in case it comes later.
+CREATE TABLE sealed_posts (
+    txid TEXT PRIMARY KEY,
+    address TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    is_missed INTEGER NOT NULL, -- whether it was meant for this agent, and not from before its time
+    is_heard INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    payments BLOB NOT NULL
+);
+CREATE INDEX sealed_posts_by_step ON sealed_posts (address, step);
+CREATE INDEX sealed_posts_missed ON sealed_posts (address) WHERE is_missed;
+
 -- What another home has sent lately with this key.
 CREATE TABLE sent_elsewhere (
     txid TEXT PRIMARY KEY,

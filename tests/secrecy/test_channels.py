@@ -197,6 +197,8 @@ async def test_a_new_phrase_replaces_the_old_from_then_on(world):
     bob = await world.start("bob", home=world.home("b"), recovery=new)
     assert await texts(bob) == ["After", "Re: After"]
     assert bob.keys.sealed() == {alice.address: 2}
+    bob = await world.start("bob", home=world.home("b"), recovery=world.phrases["bob"])
+    assert (len(await texts(bob)), bob.keys.sealed()) == (4, {})
     await bob.keys.rotate()
     await world.start("bob", home=world.home("c"), recovery=new)
 
@@ -239,3 +241,16 @@ async def test_short_notes_take_three_fees_for_a_rotation():
             assert (await bob.keys.rotate()).fee_microalgos == 3000
             assert len(epoch.note_sizes(1024)) == 3
             assert await exchange(alice, bob, "Hello") == {True}
+
+
+async def test_a_job_is_answered_across_rotations(world):
+    alice, bob = await world.start("alice"), await world.start("bob")
+
+    @alice.task(public=True)
+    async def slow() -> str:
+        """Rotates."""
+        await alice.keys.rotate()
+        await bob.keys.rotate()
+        return "done"
+
+    assert await bob.ask(alice.address, "slow", timeout=20) == "done"

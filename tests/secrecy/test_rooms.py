@@ -164,3 +164,62 @@ async def test_a_step_that_is_far_ahead_is_skipped_without_the_work(world, caplo
     assert await said(bob) == ["Near"]
     assert "has not reached" in caplog.text
     assert "too many steps ahead" in caplog.text
+
+
+async def test_an_invitation_held_for_a_psk_can_be_accepted_a_day_later(world):
+    alice, bob = await start_all(world, "alice", "bob")
+    bob.create_psk(alice.address)
+    await world.net.advance(1)
+    await (await alice.create_room([bob.address])).post("Monday")
+    await bob.idle()
+    alice, bob = await world.next_day("alice", "bob")
+    assert bob.held() == {alice.address: 1}
+    bob.accept(alice.address)
+    await (await alice.rooms())[0].post("Tuesday")
+    assert await said(bob) == ["Monday", "Tuesday"]
+
+
+async def test_history_can_be_given_afterwards(world):
+    alice, bob, carol = await start_all(world, "alice", "bob", "carol")
+    room = await alice.create_room([bob.address])
+    await room.post("First")
+    await room.invite([carol.address])
+    assert await said(carol) == []
+    await room.invite([carol.address], history=True)
+    assert await said(carol) == ["First"]
+
+
+async def test_forward_secret_posts_are_not_shared_with_an_unprotected_newcomer(world):
+    alice, bob = await start_all(world, "alice", "bob")
+    carol = await world.start("carol", protected=False)
+    room = await alice.create_room([bob.address])
+    await room.post("Among the protected")
+    with raises(BadInput, "shared_history", "forward secret"):
+        await room.invite([carol.address], history=True)
+    assert carol.address not in room.members
+
+
+async def test_no_weekly_move_cuts_off_a_member_that_the_owner_has_blocked(world):
+    alice, bob, carol = await start_all(world, "alice", "bob", "carol")
+    await alice.create_room([bob.address, carol.address])
+    alice.block(bob.address)
+    await world.passes(8 * DAY)
+    await (await alice.rooms())[0].post("Next week")
+    await (await carol.rooms())[0].post("By carol")
+    assert bob.address in (await carol.rooms())[0].members
+    assert await said(bob) == ["Next week", "By carol"]
+
+
+async def test_posts_that_came_while_a_room_was_not_followed_are_opened_by_the_phrase(world):
+    alice, bob = await start_all(world, "alice", "bob")
+    room = await alice.create_room([bob.address])
+    assert await said(bob) == []
+    bob.remove_contact(alice.address)
+    await world.stop("bob")
+    await room.post("Unheard")
+    await world.start("bob", trusting=False)
+    [bob] = await world.next_day("bob")
+    bob.trust(alice.address)
+    assert (await said(bob), bob.keys.sealed()) == ([], {room.address: 1})
+    bob = await world.start("bob", recovery=world.phrases["bob"])
+    assert ((await bob.receive(10)).text, bob.keys.sealed()) == ("Unheard", {})

@@ -130,3 +130,13 @@ async def test_a_room_that_was_left_is_forgotten(world):
     alice, bob = await world.next_day("alice", "bob")
     await (await alice.rooms())[0].post("Tuesday")
     assert await stolen(world, "bob") == set()
+
+
+async def test_a_room_that_is_no_longer_followed_still_forgets(world):
+    alice, bob = await two_in_a_room(world)
+    await talk(alice, bob, "Monday")
+    await world.passes(10)
+    await bob.prune("1s")
+    bob.remove_contact(alice.address)
+    await world.next_day("alice", "bob")
+    assert await stolen(world, "bob") == set()

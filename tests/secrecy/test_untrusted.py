@@ -1,16 +1,22 @@
 """A node that hides a rotation or gives false rounds, and mail that is late or was left unread."""
 
 import asyncio
+import json
 
+import pytest
 from aiohttp import web
 
 from algochat import BadInput, Identity, NodeUnavailable, NoKey, RecoveryPhrase, SendFailed
 from algochat.agent.keys import upkeep
 from algochat.agent.receiving import quota
-from algochat.wire import epoch
+from algochat.wire import channel, epoch, pieces
+from algochat.wire.payload import Payload
 from algochat.wire.places import bulletin
+from algochat.wire.sealed import Frame, Route
+from localnet import Faults
 from tests.secrecy.conftest import DAY
 from tests.secrecy.test_channels import exchange
+from tests.secrecy.test_rooms import said, start_all
 from tests.support import Relay, eventually, pay, raises, sent_by
 
 
@@ -132,3 +138,96 @@ async def test_a_strangers_overflow_keeps_no_key_alive_and_the_phrase_opens_it(w
     await eventually(lambda: bob.keys.sealed() == {stranger.address: 2})
     bob = await world.start("bob", recovery=world.phrases["bob"])
     assert [(await bob.receive(10)).text for _ in range(4)] == ["0", "1", "2", "3"]
+
+
+def behind(rounds):
+    """One node behind a load balancer is a block or two late."""
+
+    async def hook(request, forward):
+        answer = await forward()
+        if not request.path.endswith("/transactions/params"):
+            return answer
+        params = json.loads(answer.body)
+        params["last-round"] -= rounds
+        return web.json_response(params)
+
+    return hook
+
+
+async def test_a_node_that_trails_the_first_roster_shows_no_post_to_a_newcomer(world):
+    async with Relay(world.net) as relay:
+        alice = await world.start("alice", network=relay)
+        bob, carol = await start_all(world, "bob", "carol")
+        room = await alice.create_room([bob.address])
+        relay.algod = behind(2)
+        await room.post("Before carol")
+        relay.algod = None
+        await room.invite([carol.address])
+        seen = await said(carol)
+        await world.stop("alice")
+    assert seen == []
+
+
+async def test_a_node_that_trails_a_roster_hides_no_later_post_from_a_newcomer(world):
+    async with Relay(world.net) as relay:
+        alice = await world.start("alice", network=relay)
+        bob, carol = await start_all(world, "bob", "carol")
+        room = await alice.create_room([bob.address])
+        await room.invite([carol.address])
+        relay.algod = behind(2)
+        await room.post("Welcome, carol")
+        relay.algod = None
+        seen = await said(carol)
+        await world.stop("alice")
+    assert seen == ["Welcome, carol"]
+
+
+@pytest.mark.parametrize("ahead", [0, 2])
+async def test_a_channel_that_a_thief_opens_with_no_note_stops_the_home(world, ahead):
+    alice, bob = await start_all(world, "alice", "bob")
+    await world.net.advance(2)
+    [note] = [
+        t["note"] for t in await sent_by(world.net, alice) if t["note"].startswith(epoch.PREFIX)
+    ]
+    hers = epoch.EpochNote.decode(pieces.join(epoch.PREFIX, [note]))
+    route = Route(bob.genesis_hash, bob.address, alice.address)
+    epochs = (bob.keys.status().epoch + ahead, hers.number)
+    seal = channel.offer(Identity.generate(), route, bytes(16), hers.hybrid_key, epochs)
+    notes = seal.seal(route, Frame(bytes(8), 0, 0, Payload.of("Hi").encode()), 4096)
+    await pay(world.net, Identity(world.seeds["bob"]), alice.address, *notes)
+    with raises(BadInput, "recovery_needed", "stolen"):
+        await bob.receive(10)
+
+
+async def post_invalid_epoch(world, name):
+    agent = world.running[name]
+    await world.stop(name)
+    await world.net.advance(2)
+    note = epoch.EpochNote(world.net.round, b"\xff" * 1216, bytes(1168))
+    await pay(world.net, Identity(world.seeds[name]), bulletin(agent.address), *note.notes(4096))
+
+
+async def test_a_members_invalid_epoch_does_not_stop_the_owner_posting(world):
+    alice, bob, carol = await start_all(world, "alice", "bob", "carol")
+    room = await alice.create_room([bob.address, carol.address])
+    await post_invalid_epoch(world, "bob")
+    await world.passes(8 * DAY)
+    await room.post("Next week")
+    assert (len(room.addresses), await said(carol)) == (2, ["Next week"])
+    with raises(NoKey, "no_key", bob.address):
+        await alice.send(bob.address, "Hello")
+
+
+async def test_an_idle_contact_can_be_written_to_through_a_pruned_indexer(world):
+    await world.net.fund(Identity.generate().address, 100_000)
+    await world.net.advance(4000)
+    alice, bob = await start_all(world, "alice", "bob")
+    await exchange(alice, bob, "Monday")
+    world.net.faults = Faults(keep_blocks=1000, indexer_keeps_rounds=4000)
+    for _ in range(10):  # both run often enough to miss nothing of their own
+        await world.stop("alice", "bob")
+        await world.net.fund(Identity.generate().address, 100_000)  # others use the chain too
+        await world.net.advance(1000)
+        alice, bob = await start_all(world, "alice", "bob")
+    await alice.send(bob.address, "Later")
+    assert (await bob.receive(10)).text == "Later"

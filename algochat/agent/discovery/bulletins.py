@@ -7,6 +7,7 @@ from functools import partial
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.known_keys import KnownKeys
+from algochat.agent.peers.contacts import CONTACTS
 from algochat.delegation import revocation
 from algochat.errors import BadData, NodeUnavailable
 from algochat.wire import pieces
@@ -66,6 +67,10 @@ class Bulletins:
     def epoch(self, owner: str) -> EpochNote | None:
         data = self._db.value("SELECT note FROM peer_epochs WHERE address = ?", owner)
         return EpochNote.decode(data) if data else None
+
+    def protected_contacts(self) -> list[str]:
+        rows = self._db.rows(f"SELECT address FROM peer_epochs WHERE address IN {CONTACTS}")
+        return [address for (address,) in rows]
 
     def card(self, owner: str) -> Card | None:
         data = self._db.value("SELECT card FROM cards WHERE address = ?", owner)

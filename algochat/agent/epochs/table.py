@@ -117,6 +117,11 @@ class Epochs:
         if newest and not (newest["is_held"] or self.takes_over):
             raise _recovery_needed()
 
+    def stop_unless_restoring(self) -> None:
+        """Call this on finding the account's mail under a key that this home never had."""
+        if not (self._phrase or self.takes_over):
+            raise _recovery_needed()
+
     # What follows is called in a transaction
 
     def add(self, number: int, protection: Protection, reason: Reason) -> EpochNote:
@@ -157,18 +162,29 @@ class Epochs:
 
         They are kept for as long as if they had only just been replaced.
         """
-        self._phrase, held = phrase, self.held()
+        self._phrase, newest = phrase, self.number
         for number, data in self._db.rows("SELECT number, note FROM epochs"):
-            if number in held and self._files.read(number):
+            if self.holds(number):
                 continue
             if keys := self._open(EpochNote.decode(data)):
                 self._files.write(number, keys)
             self._db.run(
-                "UPDATE epochs SET is_held = ?, reason = 'restored',"
-                " replaced = iif(number < ?, ?, NULL), replaced_round = coalesce(replaced_round, 0)"
-                " WHERE number = ?",
-                *(bool(keys), self.number, int(time.time()), number),
+                "UPDATE epochs SET is_held = ?1, reason = iif(number = ?2, 'restored', reason),"
+                " replaced = iif(number < ?2, ?3, NULL),"
+                " replaced_round = coalesce(replaced_round, 0) WHERE number = ?4",
+                *(bool(keys), newest, int(time.time()), number),
             )
+
+    def opens_an_old_one(self, phrase: RecoveryPhrase) -> bool:
+        runtime, rows = self._runtime, self._db.rows("SELECT note FROM epochs ORDER BY number")
+        notes = (EpochNote.decode(data) for (data,) in rows)
+        return any(
+            note.open(phrase.archive, runtime.genesis_hash, runtime.address) for note in notes
+        )
+
+    def holds(self, number: int) -> bool:
+        is_held = self._db.value("SELECT is_held FROM epochs WHERE number = ?", number)
+        return bool(is_held and self._files.read(number))
 
     def forget_phrase(self) -> None:
         self._phrase, self.takes_over = None, False
@@ -198,8 +214,8 @@ class Epochs:
         if not (protection and keys and keys.hybrid_key == note.hybrid_key):
             keys = self._open(note)
             protection = self._phrase.protection if self._phrase and keys else None
-        if not (keys or self._phrase or self.takes_over):
-            raise _recovery_needed()
+        if not keys:
+            self.stop_unless_restoring()
         self._keep(note, keys, protection, "restored")
 
     def _keep(
@@ -226,7 +242,7 @@ class Epochs:
 def _recovery_needed() -> BadInput:
     return BadInput(
         "recovery_needed",
-        "This identity is protected, and this home lacks the key that its mail is now sealed to",
+        "This identity's mail is now sealed to a key that this home lacks",
         "Restore it with its recovery phrase: `algochat init NAME --phrase-file FILE`, or Agent's "
         "`recovery`. If no other home of yours has used it, its key was stolen: run "
         "`algochat identity recover`",

@@ -10,6 +10,7 @@ from algochat.agent.epochs.table import Epochs
 from algochat.agent.keys.upkeep import KeyUpkeep
 from algochat.agent.messages.message import Receipt
 from algochat.agent.receiving import sealed_mail
+from algochat.agent.rooms import sealed_posts
 from algochat.agent.sending.channels import Channels
 from algochat.errors import AlgoChatError, BadInput
 from algochat.recovery import RecoveryPhrase
@@ -84,13 +85,13 @@ class Keys:
     async def rotate(self) -> Receipt:
         """Replace the present key now, so that a copy of this home reads nothing new.
 
-        Each room that this agent owns moves to a new key at its next post there.
+        Each room of this agent's that can heal moves to a new key at its next post there.
         """
         return await self._rotation.rotate()
 
     def sealed(self) -> dict[str, int]:
-        """How many messages with each address are under deleted keys. The phrase opens them."""
-        return sealed_mail.counts(self._runtime.db)
+        """How many messages of each peer or room are under deleted keys, which the phrase opens."""
+        return sealed_mail.counts(self._runtime.db) | sealed_posts.missed(self._runtime.db)
 
     def __repr__(self) -> str:
         return f"<Keys {self._runtime.address}>"

@@ -21,10 +21,12 @@ from algochat.agent.receiving import overflow, sealed_mail
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.sending.channels import Channels
 from algochat.agent.sending.sender import Options, Sender
-from algochat.errors import AlgoChatError, BadInput, SendFailed
+from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, SendFailed
 from algochat.recovery import RecoveryPhrase
 from algochat.wire.epoch import LANDING_ROUNDS
 from algochat.wire.payload import Kind, Payload
+from algochat.wire.payment import MAX_VALIDITY_ROUNDS
+from algochat.wire.places import bulletin
 from algochat.wire.ratchet import STEP_ROUNDS
 from algochat.wire.request import Notice
 
@@ -36,7 +38,7 @@ CHECK_SECONDS = 10
 
 
 class KeyUpkeep:
-    """Keeps a protected identity's epochs in order. For any other identity it does nothing."""
+    """Keeps a protected identity's epochs in order, and keeps up with its contacts'."""
 
     def __init__(
         self,
@@ -59,6 +61,7 @@ class KeyUpkeep:
         self._sender = sender
         self._rooms = rooms
         self._catch_up = catch_up
+        self._looked_at = 0  # the round of the last `_keep_contacts_in_sight`
 
     async def before_reading(self, phrase: RecoveryPhrase | None, *, take_over: bool) -> None:
         """Bring back what the phrase opens. Raises BadInput if mail could not then be read."""
@@ -76,12 +79,14 @@ class KeyUpkeep:
         elif self._epochs.number:
             await self._runtime.store(self._epochs.erase, STORE_SECONDS)
             await self._do_what_is_due()
+        await self._keep_contacts_in_sight()
 
     async def keep_up(self) -> NoReturn:
         while True:
             await asyncio.sleep(CHECK_SECONDS)
             if self._epochs.number:
                 await self._do_what_is_due()
+            await self._keep_contacts_in_sight()
 
     async def greet(self, peers: Iterable[str]) -> None:
         """Open a channel to each peer that has none to the present epoch, so that it moves over."""
@@ -105,8 +110,9 @@ class KeyUpkeep:
         if not self._rotation.is_due():  # until then, the last home's next epoch may still land
             self._epochs.forget_phrase()
         if self._expired(runtime.chain.follower.round):
+            read_through = await runtime.chain.latest_round()
             await self._catch_up()
-            await runtime.store(self._give_up_expired, STORE_SECONDS)
+            await runtime.store(partial(self._give_up_expired, read_through), STORE_SECONDS)
             await runtime.store(self._epochs.erase, STORE_SECONDS)
         self._epochs.drop_cache()  # another process may have deleted some
         self._rooms.ratchets.drop_cache()
@@ -114,16 +120,38 @@ class KeyUpkeep:
             await runtime.store(partial(sealed_mail.mark_told, runtime.db, peer), STORE_SECONDS)
         await self.greet(untold)
 
+    async def _keep_contacts_in_sight(self) -> None:
+        """Read protected contacts' bulletins before an indexer that drops old rounds has done so.
+
+        A rotation in those rounds could not be ruled out, so the contact could not be written to.
+        """
+        chain, bulletins = self._runtime.chain, self._bulletins
+        if (now := chain.follower.round) < self._looked_at + MAX_VALIDITY_ROUNDS:
+            return
+        self._looked_at = now
+        read = {
+            who: self._cursors.position(bulletin(who)) for who in bulletins.protected_contacts()
+        }
+        if min(read.values(), default=now) + MAX_VALIDITY_ROUNDS > now:
+            return
+        first = 1
+        with suppress(NodeUnavailable):
+            first = await chain.reader.first_round()
+        for contact, round_ in read.items():
+            if first > 1 and round_ <= (first + now) // 2:  # in the older half of what is kept
+                with suppress(NodeUnavailable):
+                    await bulletins.read(contact, now)
+
     def _expired(self, read_through: int) -> list[int]:
         # A stranger's unread mail does not count, or anyone could keep a key alive.
         kept = KEPT_FOR_CONTACTS_SECONDS if overflow.contacts(self._runtime.db) else KEPT_SECONDS
         return self._epochs.replaced_before(time.time() - kept, read_through - KEPT_ROUNDS)
 
-    def _give_up_expired(self) -> None:
+    def _give_up_expired(self, read_through: int) -> None:
         """This commit waits for the disk, and so makes all that the keys have opened durable."""
-        read_through = self._cursors.position(self._runtime.address)
+        read_through = min(read_through, self._cursors.position(self._runtime.address))
         if expired := self._expired(read_through):
-            self._rooms.carry_over(expired)
+            self._rooms.carry_over(expired, read_through)
             self._epochs.give_up(expired)
             self._rooms.ratchets.trim()
 
@@ -134,6 +162,8 @@ class KeyUpkeep:
             message = f"{me} has never been protected on this network, so it needs no such phrase"
             fix = "Check the network. If the account was protected later, give its 25 words too"
             raise BadInput("wrong_phrase", message, fix)
+        if self._epochs.holds(newest.number) and self._epochs.opens_an_old_one(phrase):
+            return  # it may have been replaced, and still opens the mail of its time
         if not newest.open(phrase.archive, runtime.genesis_hash, me):
             message = f"The recovery phrase does not open the newest key of {me}"
             fix = "Give its newest phrase. If its key was stolen, run `algochat identity recover`"

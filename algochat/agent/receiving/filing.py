@@ -30,7 +30,7 @@ from algochat.agent.receiving import sealed_mail
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.rooms.table import RoomTable
-from algochat.agent.sending.channels import Channels
+from algochat.agent.sending.channels import Channels, ForeignOpening
 from algochat.chain.fees import MIN_FEE
 from algochat.chain.stripped import unverifiable
 from algochat.errors import BadData
@@ -207,6 +207,10 @@ class Filing:
             return
         try:
             frame, ends = self._open(payments, body, signed_here)
+        except ForeignOpening:  # whose receiver would now write to a thief
+            if not self._reread:
+                self._epochs.stop_unless_restoring()
+            raise
         except KeyDeleted:
             frame = None
             if is_wanted and not self._is_blocked(sender):

@@ -121,6 +121,7 @@ class Sorter:
         self._rooms.check(sender, invitation)
         lacks_psk = sender != self._me and self._lacks_psk(message)
         if lacks_psk and not self._rooms.is_next_key(invitation):
+            self._rooms.hold(body)
             return State.HELD, True
         self._rooms.accept(body)
         return State.DONE, False

@@ -12,9 +12,10 @@ from algochat.agent.epochs.rotation import DAY_SECONDS, Rotation
 from algochat.agent.epochs.table import Epochs
 from algochat.agent.messages.posts import Posts
 from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.peers.contacts import Contacts
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.sending.channels import Channels
-from algochat.errors import NodeUnavailable, SendFailed
+from algochat.errors import BadInput, NodeUnavailable, SendFailed
 from algochat.wire.ratchet import MAX_STEP, ROSTER_STEPS, STEPS_PROTOCOL
 from algochat.wire.room import MAX_EPOCHS, Invitation, Roster, Ticket, make_ticket
 
@@ -30,6 +31,7 @@ class KeyMaker:
     def __init__(
         self,
         runtime: Runtime,
+        contacts: Contacts,
         outbox: Outbox,
         cards: Cards,
         epochs: Epochs,
@@ -39,6 +41,7 @@ class KeyMaker:
         posts: Posts,
     ) -> None:
         self._runtime = runtime
+        self._contacts = contacts
         self._outbox = outbox
         self._cards = cards
         self._epochs = epochs
@@ -72,12 +75,24 @@ class KeyMaker:
     async def next_roster(self, room: str, members: Sequence[str]) -> Roster:
         """A roster that adds members. The room must have been read just now."""
         address, present = self._rooms.address(room), self._rooms.members(room)
-        if (step := self._ratchets.step_in(address, self._runtime.chain.follower.round)) is None:
+        if (
+            step := self._ratchets.step_to_write(address, self._runtime.chain.follower.round)
+        ) is None:
             return Roster(members=tuple(members))
         joining = [member for member in members if member not in present]
         is_secret = self._ratchets.is_forward_secret(address, MAX_STEP)
         is_secret = is_secret and await self._are_protected(joining)
         return Roster(members=tuple(members), step=step + ROSTER_STEPS, forward_secret=is_secret)
+
+    async def check_may_share_history(self, room: str, members: Sequence[str]) -> None:
+        """Raises BadInput if that would put posts that are forward secret under a seed."""
+        is_secret = any(map(self._ratchets.was_forward_secret, self._rooms.addresses(room)))
+        if is_secret and not await self._are_protected(members):
+            message = (
+                "The room's earlier posts are forward secret, and not every invitee is protected"
+            )
+            fix = "Have them run `algochat identity protect`, or invite them without the history"
+            raise BadInput("shared_history", message, fix)
 
     async def must_move_for(self, room: str, joining: Sequence[str], *, history: bool) -> bool:
         """Whether newcomers could not read the present address, or would read too much of it."""
@@ -126,13 +141,19 @@ class KeyMaker:
         self._put_off[self._rooms.address(room)] = time.time()
         if not await self._all_read_steps(members):  # then some member's seed opens every key
             return False
+        line = "Room %s keeps its old key: %s"
+        if blocked := next(filter(self._contacts.is_blocked, members), None):
+            log.warning(
+                line, self._rooms.id_of(room), f"{blocked} is blocked. Remove or unblock it"
+            )
+            return False
         tariff = (await self._outbox.prices.ask()).tariff
         sizes = [_ROSTER_BYTES_EACH * (len(members) + 4)] * 2 + [_INVITATION_BYTES] * len(members)
         notes = sum(-(-size // tariff.note_limit) for size in sizes)
         try:
             await self._outbox.afford(notes * tariff.fee(min(tariff.note_limit, max(sizes))))
         except SendFailed as error:
-            log.warning("Room %s keeps its old key: %s", self._rooms.id_of(room), error.message)
+            log.warning(line, self._rooms.id_of(room), error.message)
             return False
         return True
 

@@ -107,6 +107,8 @@ class Membership:
         async with self._changing(room):
             await self._check_reachable(members)
             present = await self._open(room, members)
+            if history:
+                await self._keys.check_may_share_history(room, members)
             if joining := [member for member in members if member not in present]:
                 _check_size([*present, *joining])
                 if await self._keys.must_move_for(room, joining, history=history):

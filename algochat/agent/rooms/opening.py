@@ -11,8 +11,10 @@ from algochat.agent.messages.stored import USER_KINDS, Opened, State, StoredMess
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms import sealed_posts
 from algochat.agent.rooms.table import RoomTable
 from algochat.errors import BadData
+from algochat.wire import sealed
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.payment import Payment
 from algochat.wire.ratchet import step_of
@@ -62,6 +64,23 @@ class PostOpener:
             self._epochs.mark_used(self._epochs.number, times[0])
         self._runtime.notify(NEW_POSTS)
 
+    def has_key_for_sealed(self, address: str) -> bool:
+        """Whether a key has come for some of the posts that could not be opened."""
+        last = sealed_posts.last_step(self._runtime.db, address)
+        oldest = None if last is None else self._ratchets.oldest(address)
+        return bool(oldest and last is not None and oldest.step <= last)
+
+    def open_sealed(self, address: str) -> None:
+        """Open some of those. Call this in a transaction."""
+        if oldest := self._ratchets.oldest(address):
+            ticket = self._rooms.ticket(address)
+            for payments, is_heard in sealed_posts.take(self._runtime.db, address, oldest.step):
+                try:
+                    self._open(ticket, payments, sealed.join([p.note for p in payments]), is_heard)
+                except BadData as error:
+                    report_skipped(payments[0], error)
+            self._runtime.notify(NEW_POSTS)
+
     def _allowed_to_post(self, ticket: Ticket) -> set[str]:
         if self._rooms.is_closed(ticket.address):
             return set()
@@ -71,14 +90,23 @@ class PostOpener:
         """Take in one note. If it completes a post, store that and return its kind."""
         if not (whole := assemble(self._runtime.db, ticket.address, payment)):
             return None
-        payments, body = whole
-        is_secret = False
+        return self._open(ticket, *whole, is_heard)
+
+    def _open(
+        self, ticket: Ticket, payments: list[Payment], body: bytes, is_heard: bool
+    ) -> Kind | None:
+        payment, is_secret = payments[-1], False
         if (step := step_of(body)) is not None:
             reached = self._ratchets.step_in(payment.receiver, payment.round)
             if reached is not None and step > reached:
                 raise BadData("The post is under a step that the room has not reached")
             if not (ratchet := self._ratchets.at(payment.receiver, step)):
-                return None  # it is from before this agent joined
+                joined = self._rooms.step_joined(payment.receiver, self._me)
+                is_missed = ticket.owner == self._me or (joined is not None and step >= joined)
+                sealed_posts.add(
+                    self._runtime.db, payments, step, missed=is_missed, heard=is_heard and is_missed
+                )
+                return None
             ticket = ticket.with_ratchet(ratchet)
             is_secret = self._ratchets.is_forward_secret(payment.receiver, step)
         frame, sender = ticket.unseal(payments), payment.sender
@@ -86,7 +114,7 @@ class PostOpener:
         post = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame, is_secret))
         if self._messages.is_repeat(post):
             return None
-        if payload.kind is Kind.ROSTER and sender == ticket.owner:
+        if payload.kind is Kind.ROSTER and sender == ticket.owner and step is None:
             self._take_roster(ticket, Roster.decode(payload.body), payment.round)
         elif payload.kind not in (*USER_KINDS, Kind.ENTRY):
             return None

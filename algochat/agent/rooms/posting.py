@@ -79,7 +79,7 @@ class Poster:
     def sealing(self, address: str, round_: int) -> Sealing | None:
         """What a member's post is sealed with in that round, if the room is stepped."""
         ratchets = self._rooms.ratchets
-        if (step := ratchets.step_in(address, round_)) is None:
+        if (step := ratchets.step_to_write(address, round_)) is None:
             return None
         if not (ratchet := ratchets.at(address, step)):
             message = "This agent lacks the key that the room's posts are sealed with"

@@ -66,7 +66,7 @@ class Ratchets:
     # Where a room has got to
 
     def step_in(self, address: str, round_: int) -> int | None:
-        """The step to post under in that round, or None if the address was not stepped by then."""
+        """The step that the address was at in that round, or None if it was not yet stepped."""
         step: int | None = self._db.value(
             "SELECT max(step + (?2 - round) / ?3) FROM roster_steps"
             " WHERE address = ?1 AND round <= ?2",
@@ -74,12 +74,21 @@ class Ratchets:
         )
         return step
 
+    def step_to_write(self, address: str, round_: int) -> int | None:
+        """As `step_in`, but never before the newest roster, which a node's round may trail."""
+        newest = self._db.value("SELECT max(round) FROM roster_steps WHERE address = ?", address)
+        return self.step_in(address, max(round_, newest or 0))
+
     def is_stepped(self, address: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM roster_steps WHERE address = ?", address))
 
     def is_forward_secret(self, address: str, step: int) -> bool:
         query = "SELECT forward_secret FROM roster_steps WHERE address = ? AND step <= ?"
         return bool(self._db.value(f"{query} ORDER BY step DESC LIMIT 1", address, step))
+
+    def was_forward_secret(self, address: str) -> bool:
+        query = "SELECT 1 FROM roster_steps WHERE address = ? AND forward_secret"
+        return bool(self._db.value(query, address))
 
     def take_roster(self, address: str, roster: Roster, round_: int) -> None:
         """Raises BadData for a step that would have every reader work to no purpose."""
@@ -98,9 +107,14 @@ class Ratchets:
         query = "SELECT address FROM ratchets WHERE epoch = ?"
         return {address for epoch in epochs for (address,) in self._db.rows(query, epoch)}
 
-    def carry_over(self, address: str) -> None:
-        """Seal under the present epoch what is needed for the posts that have not been read."""
-        step = self.step_in(address, self._cursors.position(address) - LANDING_ROUNDS) or 0
+    def carry_over(self, address: str, read_through: int) -> None:
+        """Seal under the present epoch what is needed for the posts that can still come.
+
+        The rooms that are followed have been read through that round. One that was never read
+        keeps its key whole, since its invitation may yet be accepted.
+        """
+        was_read = self._cursors.position(address)
+        step = (was_read and self.step_in(address, read_through - LANDING_ROUNDS)) or 0
         try:
             ratchet = self.oldest(address, from_step=step)
         except BadData:  # its owner gave a key that is of no use

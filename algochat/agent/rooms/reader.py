@@ -145,6 +145,11 @@ class RoomReader:
             for address in unread:
                 if is_open := everyone or not self._rooms.is_closed(address):
                     await self._read_address(address, through, everyone)
+                while self._opener.has_key_for_sealed(address):
+                    await self._runtime.store(
+                        partial(self._opener.open_sealed, address), STORE_SECONDS
+                    )
+                    self._released.pop(address, None)
                 cursor = self._cursors.stored(address)
                 if has_news := self._released.get(address) != cursor:
                     await self._hearing.release(self._rooms.id_of(room))

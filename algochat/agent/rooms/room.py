@@ -59,7 +59,10 @@ class Room:
 
     @property
     def ticket(self) -> Ticket:
-        """It opens the posts at the room's present address, as far back as this home can."""
+        """It opens the posts at the room's present address, as far back as this home can.
+
+        A move ends it, and the room of a protected owner moves each week.
+        """
         return self._rooms.whole_ticket(self.address)
 
     @property

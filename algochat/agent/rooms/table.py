@@ -57,10 +57,7 @@ class RoomTable:
 
         Their ratchets are sealed under `epoch`, or else under the present one.
         """
-        for ticket in tickets:
-            if ticket.ratchet:
-                under = self._epochs.number if epoch is None else epoch
-                self.ratchets.keep(ticket.address, ticket.ratchet, under)
+        self._keep_ratchets(tickets, self._epochs.number if epoch is None else epoch)
         first, *later = (ticket.with_ratchet(None) for ticket in tickets)
         origin, moves, invited = self._db.rows(
             "INSERT INTO rooms (address, origin, owner, ticket, invited) VALUES (?, ?, ?, ?, ?)"
@@ -176,11 +173,11 @@ class RoomTable:
         delete = "DELETE FROM rooms WHERE owner = ? AND invited AND NOT posted RETURNING address"
         self.ratchets.forget(self._list(delete, owner))
 
-    def carry_over(self, epochs: Sequence[int]) -> None:
+    def carry_over(self, epochs: Sequence[int], read_through: int) -> None:
         """Before these epochs are deleted, keep the ratchets at which posts may yet be read."""
         for address in self.ratchets.under(epochs):
-            if self._column("(invited OR by_ticket) AND NOT closed", address):
-                self.ratchets.carry_over(address)
+            if not self._column("closed OR NOT (invited OR by_ticket)", address):
+                self.ratchets.carry_over(address, read_through)
 
     def set_invited(self, room: str, invited: bool) -> None:
         self._db.run(
@@ -216,15 +213,17 @@ class RoomTable:
         if closing:
             db.run("UPDATE rooms SET closed = 1 WHERE address = ?", address)
 
+    def step_joined(self, address: str, member: str) -> int | None:
+        query = "SELECT step FROM members WHERE (room, address) = (?, ?)"
+        step: int | None = self._db.value(query, address, member)
+        return step
+
     def joined(self, room: str, member: str) -> tuple[int, int]:
         """Since when a member has been in the room: the index of the address, and the step."""
-        query, addresses = (
-            "SELECT step FROM members WHERE (room, address) = (?, ?)",
-            self.addresses(room),
-        )
+        addresses = self.addresses(room)
         joined = len(addresses) - 1, MAX_STEP
         for index in reversed(range(len(addresses))):
-            if (step := self._db.value(query, addresses[index], member)) is None:
+            if (step := self.step_joined(addresses[index], member)) is None:
                 break
             joined = index, step
         return joined
@@ -272,14 +271,27 @@ class RoomTable:
 
     def accept(self, stored: bytes) -> None:
         """Take the body of a stored invitation that has passed `check`, our own included."""
-        kept = _Kept.decode(stored)
-        invitation: Invitation = kept
-        with suppress(KeyDeleted):
-            if kept.whole:
-                invitation = Invitation.decode(self._epochs.unwrap(kept.epoch, kept.whole))
-        room = self.keep(invitation.tickets, invited=True, epoch=kept.epoch)
+        invitation, epoch = self._whole(stored)
+        room = self.keep(invitation.tickets, invited=True, epoch=epoch)
         if not invitation.moved:  # a new key alone does not rejoin a room that we have left
             self.set_invited(room, True)
+
+    def hold(self, stored: bytes) -> None:
+        """Keep the ratchets of an invitation that must wait, since its epoch may not last."""
+        invitation, epoch = self._whole(stored)
+        self._keep_ratchets(invitation.tickets, epoch)
+
+    def _whole(self, stored: bytes) -> tuple[Invitation, int]:
+        kept = _Kept.decode(stored)
+        with suppress(KeyDeleted):
+            if kept.whole:
+                return Invitation.decode(self._epochs.unwrap(kept.epoch, kept.whole)), kept.epoch
+        return kept, kept.epoch
+
+    def _keep_ratchets(self, tickets: list[Ticket], epoch: int) -> None:
+        for ticket in tickets:
+            if ticket.ratchet:
+                self.ratchets.keep(ticket.address, ticket.ratchet, epoch)
 
     def recover(self, payments: list[Payment], body: bytes) -> None:
         """Recover what a post by an earlier home shows: a room that it used, or made alone."""

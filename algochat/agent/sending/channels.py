@@ -29,6 +29,15 @@ class Ends(NamedTuple):
     peer: int
 
 
+class ForeignOpening(BadData):
+    """The account's key has opened a channel that none of its epochs gives."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "It opens a channel in this account's name, under a key that is not its own"
+        )
+
+
 Open = Callable[[Sequence[Payment], bytes, Collection[str]], tuple[Frame, Ends]]
 
 
@@ -97,7 +106,11 @@ class Channels:
         keys, route = self._epochs.keys(ends.own), Route(self._genesis_hash, self._address, peer)
         with_key = bool(ends.peer) and not (ends.own or self._bulletins.card(self._address))
         hybrid_key, epochs = self._hybrid_key(peer), (ends.own, ends.peer)
-        return channel.offer(keys, route, id_, hybrid_key, epochs, with_key=with_key)
+        try:
+            return channel.offer(keys, route, id_, hybrid_key, epochs, with_key=with_key)
+        except BadData:
+            message = f"The key that {peer} has published cannot be encrypted to"
+            raise NoKey("no_key", message, "Ask its owner to publish another") from None
 
     def keep(
         self, peer: str, id_: bytes, ends: Ends, key: bytes | None, peer_key: bytes = b""
@@ -184,9 +197,11 @@ class Channels:
         peer_key = b"" if is_own else header.opener_key
         try:
             key = channel.accept(self._epochs.keys(ends.own), route, header, is_opener=is_own)
+            frame = Seal(header.encode(), key).unseal(route, body)
         except KeyDeleted:
             self.keep(peer, header.id, ends, None, peer_key)
             raise
-        frame = Seal(header.encode(), key).unseal(route, body)
+        except BadData as error:
+            raise ForeignOpening if is_own and self._epochs.number else error from None
         self.keep(peer, header.id, ends, key, peer_key)
         return frame, ends

@@ -24,3 +24,18 @@ ALTER TABLE members ADD COLUMN step INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE vouched ADD COLUMN with_history INTEGER NOT NULL DEFAULT 1;
 -- Whether it was joined by a ticket, and has not been left.
 ALTER TABLE rooms ADD COLUMN by_ticket INTEGER NOT NULL DEFAULT 0;
+
+-- Members' posts under a step whose key is not held, in case it comes later.
+CREATE TABLE sealed_posts (
+    txid TEXT PRIMARY KEY,
+    address TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    is_missed INTEGER NOT NULL, -- whether it was meant for this agent, and not from before its time
+    is_heard INTEGER NOT NULL,
+    round INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    time INTEGER NOT NULL,
+    payments BLOB NOT NULL
+);
+CREATE INDEX sealed_posts_by_step ON sealed_posts (address, step);
+CREATE INDEX sealed_posts_missed ON sealed_posts (address) WHERE is_missed;
