@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from algochat.agent.account.account import Account, Balance, Paid
     from algochat.agent.agent import Agent
     from algochat.agent.backup import Backup, Backups
+    from algochat.agent.custody.recovering import Recovery, recover
     from algochat.agent.discovery.classic_keys import PeerKey
     from algochat.agent.discovery.directory import Found
     from algochat.agent.grants.policies import HomePolicy
@@ -80,6 +81,7 @@ else:
             "algochat.agent.outbox.budget": ["Spending"],
             "algochat.agent.rooms.mailbox_room": ["MailboxRoom"],
             "algochat.agent.rooms.room": ["Room"],
+            "algochat.agent.custody.recovering": ["Recovery", "recover"],
             "algochat.agent.standalone": ["read_room", "revoked_before"],
             "algochat.agent.tasks.call": ["Call", "PulledCall"],
             "algochat.agent.tasks.handles": ["Job", "Jobs"],
@@ -153,6 +155,7 @@ __all__ = [
     "PulledCall",
     "Quorum",
     "Receipt",
+    "Recovery",
     "RecoveryPhrase",
     "Refused",
     "Report",
@@ -176,6 +179,7 @@ __all__ = [
     "parse_duration",
     "printable",
     "read_room",
+    "recover",
     "revoked_before",
     "verify_grant",
     "verify_receipts",

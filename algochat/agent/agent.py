@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mutable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
 
 from algochat.address import parse_address
-from algochat.agent import settings
+from algochat.agent import passphrases, settings
 from algochat.agent.account.account import Account
 from algochat.agent.backup import Backups, Place
 from algochat.agent.core.event_log import EventStream
@@ -28,6 +28,7 @@ from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
 from algochat.agent.messages.pruning import Pruned, prune
 from algochat.agent.outbox.budget import Spending, SpendingLimits
+from algochat.agent.peers.lineage import Lineage
 from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
 from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.table import INVITED_ADDRESSES
@@ -53,7 +54,7 @@ from algochat.delegation.issue import Limits
 from algochat.delegation.policy import Policy, Rule
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
-from algochat.errors import AlgoChatError, BadInput, StoreUnavailable, stopped
+from algochat.errors import AlgoChatError, BadInput, NoKey, StoreUnavailable, stopped
 from algochat.events import Event
 from algochat.identity import Identity
 from algochat.recovery import RecoveryPhrase
@@ -110,7 +111,8 @@ class Agent:
         self._keystore = Keystore(settings.find_home(home))
         self._given = identity or settings.identity_from_environment()
         self._from_phrase = identity is None and self._given is not None
-        if recovery and not (self._given or self._keystore.entry(self.name)):
+        self._is_phrases_own = bool(recovery) and not (self._given or self._keystore.entry(name))
+        if recovery and self._is_phrases_own:
             self._given = recovery.identity()
         self._create = create
         self._require_key()
@@ -150,6 +152,7 @@ class Agent:
         async with AsyncExitStack() as stack:
             services = await self._open(stack)
             program, upkeep = self._program, services.key_upkeep
+            await services.own_signer.refresh()
             await upkeep.before_reading(program.recovery, take_over=program.take_over)
             services.start_filing()
             await services.catch_up()
@@ -418,7 +421,14 @@ class Agent:
         address, amount = services.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
         reply_to = None if reply_to is None else services.history.whole_id(reply_to)
         options = Options(compress, classic, timeout=timeout, amount=amount)
-        return await services.replies.send(address, content, reply_to, options)
+        try:
+            return await services.replies.send(address, content, reply_to, options)
+        except (
+            NoKey
+        ) as error:  # a name follows its contact, which has just been found to have moved
+            if error.code != "moved" or (new := services.contacts.resolve(to)) == address:
+                raise
+        return await services.replies.send(new, content, reply_to, options)
 
     async def price(
         self,
@@ -922,18 +932,18 @@ class Agent:
         return self._services.contacts.roots()
 
     async def confirm_signer(self, address: str, signer: str) -> None:
-        """Let `signer` grant, revoke and approve for a rekeyed account. Raises BadInput.
+        """Let `signer` write, grant, revoke and approve for a rekeyed account. Raises BadInput.
 
         Learn it from the account's owner: whoever steals a key can rekey its account too.
         """
-        await self._services.signers.confirm(parse_address(address), parse_address(signer))
+        await self._services.evidence.confirm_signer(parse_address(address), parse_address(signer))
 
     def reinstate(self, address: str) -> None:
         """Confirm that an account which was rekeyed is safely back under its own key."""
-        self._services.signers.reinstate(parse_address(address))
+        self._services.evidence.reinstate(parse_address(address))
 
     def signers(self) -> dict[str, str | None]:
-        """Each account seen to be rekeyed, with its confirmed signer, or None if suspended."""
+        """Each account seen to be rekeyed, with its signer, or None if suspended."""
         return self._services.signers.all()
 
     async def reviews(self) -> list[Review]:
@@ -1028,11 +1038,28 @@ class Agent:
         if not (self._given or genesis_hash or is_local(chain.genesis)):
             settings.require_passphrase(self._keystore, self.name, chain.genesis.id)
         directory = settings.find_store(self._home, chain.network)
+        if (phrase := self._program.recovery) and not genesis_hash:
+            self._take_up(await Lineage.read(chain, phrase))
+        self._program.find_key = partial(settings.key_of_home, self._keystore, self.address)
         opening = open_services(self.identity, chain, directory, self._program)
         services = await stack.enter_async_context(opening)
         while self._on_entry:  # once each, or a restart would undo a later change
             self._on_entry.pop(0)(services)
         return services
+
+    def _take_up(self, lineage: Lineage) -> None:
+        """At a restore, go on with the key and the address that the last recovery made."""
+        current = lineage.current(None if self._is_phrases_own else self.identity)
+        if (identity := self.identity).address == current.address:
+            is_news = not identity.key_for(current.signer.address)
+            identity.signers, identity.protection = current.signers, current.protection
+            if is_news and not self._given:
+                passphrases.reseal(self._keystore, self.name, identity)
+        elif self._is_phrases_own:
+            self.identity = self._given = current
+        else:
+            message = f"{self.address} has moved to {current.address}"
+            raise BadInput("moved", message, "Run `algochat identity recover` here, to go on there")
 
     def _request(
         self,

@@ -61,6 +61,13 @@ def unlock(keystore: Keystore, name: str) -> Identity | None:
     raise failure
 
 
+def without_asking(entry: Entry) -> str | None:
+    """A key's passphrase, if the environment or the keyring may give it."""
+    if entry.unlock == "keyring":
+        return keyring.get(entry.keyring_name)
+    return from_environment() if entry.unlock == "passphrase" else None
+
+
 def choose(name: str, how: Unlock, why: str) -> str:
     """A passphrase for sealing a key, from the environment or a prompt.
 
@@ -115,6 +122,15 @@ def store(
         with suppress(BadInput):  # a passphrase left in the keyring opens no file
             keyring.delete(stale.keyring_name)
     return written
+
+
+def reseal(keystore: Keystore, name: str, identity: Identity) -> None:
+    """Store a key again, as it has a new signer. That takes a passphrase, if it has one."""
+    if entry := keystore.entry(name):
+        why = f"The key of {name} has a new signer, which is stored under its passphrase"
+        known = without_asking(entry) if entry.is_protected else None
+        passphrase = known or (choose(name, entry.unlock, why) if entry.is_protected else None)
+        store(keystore, name, identity, passphrase, entry.role, entry.unlock)
 
 
 def _passphrases(name: str, entry: Entry) -> Iterator[str | None]:

@@ -1,6 +1,7 @@
 """Fills in what an Agent was not told, from ALGOCHAT_* variables and the keystore."""
 
 import os
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -88,6 +89,20 @@ def stored_identity(keystore: Keystore, name: str) -> Identity:
         if keystore.add(name, identity := Identity.generate(), passphrases.from_environment()):
             break
     return identity
+
+
+def key_of_home(keystore: Keystore, account: str, address: str) -> Identity | None:
+    """The key with this address, if it is an agent's, or a signer in the account's own file.
+
+    Nobody is asked for a passphrase, since this may be called while an agent runs.
+    """
+    for name, entry in keystore.entries().items():
+        if entry.address == account or (entry.address == address and entry.role == "agent"):
+            with suppress(BadInput):
+                stored = keystore.load(name, passphrases.without_asking(entry))
+                if key := stored and stored.key_for(address):
+                    return key
+    return None
 
 
 def require_passphrase(keystore: Keystore, name: str, network_id: str) -> None:

@@ -1,7 +1,8 @@
 """Builds the objects of a running agent, from the lowest layer up, and starts their loops.
 
 Each constructor is given the objects that it uses, and only `Agent` is given them all. A lower
-layer can call upward only to have the chain read, through `read_own`, `catch_up` and `_check_peer`.
+layer can call upward only to have the chain read, through `read_own`, `catch_up`, `_check_peer` and
+`_read_bulletin`, and to have a contact follow what was read there, through `_move_contact`.
 """
 
 from collections.abc import AsyncIterator, Collection
@@ -26,6 +27,7 @@ from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.directory import Directory
+from algochat.agent.discovery.evidence import Evidence
 from algochat.agent.discovery.kem_keys import KemKeys
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.epochs.rotation import Rotation
@@ -54,7 +56,9 @@ from algochat.agent.outbox.copies import adopt_copies
 from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.own_signer import FindKey, OwnSigner
 from algochat.agent.peers.signers import Signers
+from algochat.agent.peers.successions import Successions
 from algochat.agent.receiving.filing import Filing, Reread
 from algochat.agent.receiving.handlers import Handlers
 from algochat.agent.receiving.history import History
@@ -66,6 +70,7 @@ from algochat.agent.receiving.rereading import Rereading
 from algochat.agent.receiving.sorting import Sorter
 from algochat.agent.receiving.trust import KeyTrust, Trust
 from algochat.agent.receiving.upkeep import Upkeep
+from algochat.agent.rooms.exposure import Exposure
 from algochat.agent.rooms.hearing import Hearing
 from algochat.agent.rooms.key_maker import KeyMaker
 from algochat.agent.rooms.mailbox_counters import PostCounters
@@ -123,6 +128,7 @@ class Program:
     poll_seconds: int | None = None
     recovery: RecoveryPhrase | None = None  # for the next entry only
     take_over: bool = False  # whether that entry passes the epochs that it cannot open
+    find_key: FindKey = lambda address: None
     declared: Declared = field(default_factory=Declared)
     policy: ProgramPolicy = field(init=False)
 
@@ -157,7 +163,9 @@ class Services:
 
         # peers
         self.contacts = contacts = Contacts(runtime)
-        self.signers = signers = Signers(runtime, cursors)
+        self.signers = signers = Signers(runtime, cursors, self._read_bulletin)
+        successions = Successions(runtime, signers, self._move_contact)
+        self.own_signer = OwnSigner(runtime, signers, program.find_key)
 
         # messages
         self.homes = homes = OtherHomes(runtime, cursors)
@@ -172,12 +180,13 @@ class Services:
 
         # discovery
         known_keys = KnownKeys(runtime, requests)
-        self.bulletins = bulletins = Bulletins(runtime, cursors, known_keys)
+        self.bulletins = bulletins = Bulletins(runtime, cursors, signers, successions, known_keys)
+        self.evidence = evidence = Evidence(runtime, contacts, signers, successions, bulletins)
         self.directory = Directory(runtime, cursors, bulletins)
         kem_keys = KemKeys(runtime, messages)
         self.classic_keys = keys = ClassicKeys(runtime, known_keys, bulletins, kem_keys)
         self.announcer = announcer = Announcer(runtime, contacts, bulletins, outbox, read_own)
-        self.cards = cards = Cards(runtime, bulletins, known_keys, keys, announcer, outbox)
+        self.cards = cards = Cards(runtime, signers, bulletins, known_keys, keys, announcer, outbox)
 
         # epochs
         self.epochs = epochs = Epochs(runtime)
@@ -226,8 +235,19 @@ class Services:
         room_keys = KeyMaker(
             runtime, contacts, outbox, cards, epochs, rotation, channels, rooms, posts
         )
+        exposure = Exposure(runtime, signers, cards, posts, rooms)
         self.membership = membership = Membership(
-            runtime, cursors, contacts, signers, sender, rooms, posts, reader, hearing, room_keys
+            runtime,
+            cursors,
+            contacts,
+            signers,
+            sender,
+            rooms,
+            posts,
+            reader,
+            hearing,
+            room_keys,
+            exposure,
         )
         mailbox_poster = MailboxPoster(
             runtime, outbox_table, sender, mailboxes, counters, mailbox_opener, reader
@@ -259,7 +279,9 @@ class Services:
 
         # account
         self._low_funds = low = LowFunds(runtime, budget, outbox.funds)
-        self.account = Account(runtime, contacts, budget, outbox_table, outbox, replies, low)
+        self.account = Account(
+            runtime, contacts, signers, budget, outbox_table, outbox, replies, low
+        )
 
         # grants
         clock = Clock(runtime.chain)
@@ -354,6 +376,7 @@ class Services:
             return Filing(
                 db,
                 contacts,
+                signers,
                 messages,
                 opener,
                 sessions,
@@ -385,6 +408,7 @@ class Services:
             new_filing,
             on_sent=on_sent,
             on_any=[announcer.observe, low.observe],
+            before=[self.own_signer.observe, evidence.take_hints],
         )
         self._checker = PeerChecker(
             runtime,
@@ -436,7 +460,7 @@ class Services:
         self.key_upkeep = KeyUpkeep(
             runtime, cursors, bulletins, epochs, rotation, channels, sender, rooms, catch_up
         )
-        self.keys = partial(Keys, runtime, epochs, rotation, channels, self.key_upkeep)
+        self.keys = partial(Keys, runtime, epochs, rotation, channels, self.key_upkeep, evidence)
 
     @property
     def busy(self) -> bool:
@@ -481,6 +505,12 @@ class Services:
             self.runtime.keep_running(loop)
         if announce:
             self.runtime.keep_running(self.announcer.keep)
+
+    async def _read_bulletin(self, address: str, through: int) -> None:
+        await self.bulletins.read(address, through)
+
+    def _move_contact(self, old: str, new: str) -> None:
+        self.trust.move(old, new)
 
     async def _check_peer(self, address: str) -> None:
         await self._checker.check(address)

@@ -214,8 +214,8 @@ def _refused(reason: str) -> SendFailed:
     if "overspend" in reason or "below min" in reason:
         return SendFailed("cannot_pay", "The account cannot pay", "Fund it, and send again")
     if "should have been authorized by" in reason:
-        message = "This agent's account has been rekeyed, so its own key can no longer send from it"
-        fix = "Rekey it back to its own address with the key that now signs, or use a new identity"
+        message = "This agent's account has been rekeyed, to a key that this home does not hold"
+        fix = "If the key is yours, `algochat identity import` it. If not, run `identity recover`"
         return SendFailed("rekeyed", message, fix)
     if "below threshold" in reason:
         message = "The network became congested, and the fee was no longer enough"

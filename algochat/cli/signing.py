@@ -3,6 +3,7 @@
 import sys
 from base64 import b64decode
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -64,6 +65,20 @@ class Signing:
         message = f"{who} is not an address, a contact or an agent of this home"
         raise BadInput("bad_address", message, "Give the whole address")
 
+    async def signer(self, account: str, given: str | None) -> str:
+        """The key that is to sign for an account: the one that was named, or the agent's signer."""
+        if given:
+            return await self.address(given)
+        context = self._context
+        if not self._agent:  # only the network says which of a recovered key file's keys signs
+            with suppress(BadInput):
+                name, address = context.whoami()
+                entry = context.household.keystore.entry(name)
+                if address == account and entry and entry.has_signers:
+                    await self.agent()
+        is_own = self._agent and self._agent.address == account
+        return self._agent.identity.signer.address if self._agent and is_own else account
+
     async def grant(self, text: str) -> "Grant":
         """Parse a grant's text form, or find a stored grant by its id."""
         from algochat.delegation.grant import Grant, is_id
@@ -104,6 +119,11 @@ class Signing:
         context = self._context
         if signature is not None:
             return draft.with_signature(signature)
+        if (
+            self._agent
+            and (key := self._agent.identity).address != key.signer.address == draft.signer
+        ):
+            return draft.sign(key)
         if (given := context.household.given) and given.address == draft.signer:
             return draft.sign(given)
         own = (name for name, address in context.addresses().items() if address == draft.signer)

@@ -99,6 +99,11 @@ class Entry(_Stored):
         return self.argon2id is not None
 
     @property
+    def has_signers(self) -> bool:
+        sealing = Aead.NONCE_SIZE + Aead.MACBYTES if self.argon2id else 0
+        return len(self.seed) > SEED_BYTES + sealing
+
+    @property
     def keyring_name(self) -> str:
         """The name of its passphrase in the system keyring.
 
@@ -218,6 +223,12 @@ class Keystore:
                 write_private(self._path(name), data, replace=reseal)
                 return True
         return False
+
+    def set_aside(self, name: str, new_name: str) -> None:
+        """Give a key another name, so that its own is free."""
+        with explained(f"write to {self._directory}", _HOME_FIX):
+            self._path(name).replace(self._path(new_name))
+        self.unlocked.pop(name, None)
 
     def _path(self, name: str) -> Path:
         return self._directory / f"{parse_name(name)}.json"

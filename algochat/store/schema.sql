@@ -119,6 +119,13 @@ CREATE TABLE deliveries (
 CREATE INDEX deliveries_by_room ON deliveries (room);
 CREATE INDEX deliveries_by_sender ON deliveries (sender);
 
+-- The accounts that are no longer in use.
+CREATE TABLE departed (
+    address TEXT PRIMARY KEY,
+    round INTEGER NOT NULL,
+    successor TEXT -- its new address, unless it has retired
+) WITHOUT ROWID;
+
 -- Strangers' requests, answers and notices that earned nothing, and are kept while there is room.
 CREATE TABLE disposable (
     message INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
@@ -135,6 +142,14 @@ CREATE TABLE doubt (
     -- Where this home first caught up with the chain after that restore, if there was one.
     restored INTEGER
 );
+
+-- The rounds in which an account may have been in a thief's hands, by its recovery key's word.
+CREATE TABLE doubted_rounds (
+    address TEXT NOT NULL,
+    first_round INTEGER NOT NULL,
+    last_round INTEGER NOT NULL, -- that of the succession
+    PRIMARY KEY (address, last_round)
+) WITHOUT ROWID;
 
 -- Messages that overtook an earlier one from their writer, and wait for it.
 CREATE TABLE early (
@@ -622,6 +637,14 @@ CREATE TABLE receipts (
     birth_ms INTEGER
 );
 
+-- The recovery keys that each account's cards have shown.
+CREATE TABLE recovery_keys (
+    address TEXT NOT NULL,
+    key TEXT NOT NULL,
+    standing TEXT NOT NULL, -- first, confirmed, late or dismissed. The first two count.
+    PRIMARY KEY (address, key)
+) WITHOUT ROWID;
+
 -- The accounts that are known to have been rekeyed.
 CREATE TABLE rekeyed (
     address TEXT PRIMARY KEY
@@ -844,6 +867,16 @@ CREATE TABLE streams (
     due INTEGER NOT NULL,
     PRIMARY KEY (sender, receiver, writer)
 ) WITHOUT ROWID;
+
+-- What those keys have signed, whether or not it counts.
+CREATE TABLE successions (
+    address TEXT NOT NULL,
+    key TEXT NOT NULL,
+    note BLOB NOT NULL UNIQUE,
+    round INTEGER NOT NULL, -- in which it was first posted
+    is_followed INTEGER NOT NULL
+);
+CREATE INDEX successions_by_address ON successions (address);
 
 -- What each receiver last said of its tasks, for choosing a grant.
 CREATE TABLE task_lists (

@@ -37,7 +37,17 @@ MAX_SCHEMA_BYTES = 4096
 # leaves 13 notes, and each holds 996 bytes of the card under the smallest limit on notes.
 MAX_CARD_BYTES = 12_000
 
-PROTOCOLS = ("classic/1", "channel/1", "channel/2", "room/1", "room/2", "task/1", "task/2")
+SIGNERS_PROTOCOL = "signer/1"  # it reads what an account's other signer sends
+PROTOCOLS = (
+    "classic/1",
+    "channel/1",
+    "channel/2",
+    "room/1",
+    "room/2",
+    "task/1",
+    "task/2",
+    SIGNERS_PROTOCOL,
+)
 _A2A_MODES = ("text/plain", "application/json")
 
 
@@ -106,6 +116,10 @@ class Card(Listing):
     hybrid_key: bytes = Field(min_length=HYBRID_KEY_BYTES, max_length=HYBRID_KEY_BYTES, repr=False)
     protocols: tuple[str, ...] = Field(max_length=64, repr=False)
     tasks: tuple[Offer, ...] = Field(default=(), max_length=MAX_OFFERS)
+    recovery_key: bytes | None = Field(default=None, min_length=32, max_length=32, repr=False)
+    signer: Address | None = None  # the key that posted it, if the account was rekeyed
+    endorsement: bytes = Field(default=b"", max_length=64, repr=False)  # of `signer`
+    retired: bool = False  # the account is closed, and this card is its last
 
     def to_a2a(self) -> dict[str, Any]:
         """The card as the JSON of an Agent2Agent agent card."""

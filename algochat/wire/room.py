@@ -7,7 +7,7 @@ A ticket's `key` is lasting: it gives the address, and seals rosters and the lib
 room, members' posts are sealed under a ratchet beside it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
@@ -54,14 +54,21 @@ class Ticket(Record):
     def seal(self) -> sealed.Seal:
         return sealed.Seal(ROOM_HEADER, self.key)
 
-    def unseal(self, payments: Sequence[Payment]) -> sealed.Frame:
-        """Open the post that these payments carry, checking every signature. Raises BadData."""
+    def unseal(
+        self, payments: Sequence[Payment], accepts: Callable[[Payment], bool] | None = None
+    ) -> sealed.Frame:
+        """Open the post that these payments carry, checking every signature. Raises BadData.
+
+        `accepts` says whether a payment's key signs for its sender. Without it only its own does.
+        """
         body = sealed.join([payment.note for payment in payments])
         route = sealed.Route(self.genesis_hash, payments[0].sender, self.address)
         for payment in payments:
             if (payment.sender, payment.receiver) != route[1:]:
                 raise BadData("The post's transactions are not all from one member to the room")
-            if not payment.is_authentic(self.genesis_hash):
+            if not accepts and payment.other_key:
+                raise BadData("The post's signer is not its sender, which only the chain can check")
+            if not (payment.is_signed(self.genesis_hash) and (not accepts or accepts(payment))):
                 raise BadData("The post is not signed by its sender")
         if (step := step_of(body)) is None:
             return self.seal.unseal(route, body)

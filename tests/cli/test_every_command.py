@@ -14,7 +14,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from algochat import Agent, Call, Identity
+from algochat import Agent, Call, Identity, RecoveryPhrase
 from algochat.cli import catalog
 from algochat.cli.schema import Signature
 from tests.cli.shell import Piped, Terminal, piped
@@ -177,6 +177,14 @@ async def keep_keys(user):
     await user(line, answers=NEW_PASSPHRASE, **sealed)
     address = Identity.from_mnemonic(Path("words").read_text()).address
     await user("identity list --home third", says=address)
+
+    phrase = RecoveryPhrase.generate()
+    Path("phrase").write_text(phrase.text())
+    async with Agent("robbed", identity=phrase.identity(), home="fourth") as robbed:
+        fingerprint = robbed.keys.status().fingerprint
+    await user("identity recover robbed --phrase-file phrase --yes --home fourth", says="robbed")
+    await user(f"trust recovery {robbed.address} --as bob", fingerprint, says=robbed.address)
+    await user(f"identity retire --to {address} --yes --home fourth", says=address)
     await user("backup saved --as scout --home elsewhere", answers=unlock, **sealed)
     line = "restore saved --phrase-file words --home fourth"
     await user(line, says=address, answers=NEW_PASSPHRASE, **sealed)

@@ -23,6 +23,7 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.inquiry import Inquiry, Page, fault_in, parties_to
 from algochat.delegation.revocation import Revocation
 from algochat.delegation.scope import parse_scopes
+from algochat.delegation.succession import Succession
 from algochat.store import backup_file
 from algochat.units import parse_amount, parse_duration
 from algochat.wire import (
@@ -340,6 +341,12 @@ TARGETS = {
     "grant": (lambda data: check_chain(Grant.decode(data, HASH)), GRANT.encode()),
     "grant text": (text(Grant.from_text), str(GRANT).encode()),
     "revocation": (lambda data: Revocation.decode(data, HASH), known("grant", "revocation")),
+    "succession": (
+        lambda data: Succession.decode(data, HASH),
+        Succession(ALICE.address, 1, False, BOB.address, 1, ALICE.address)
+        .signed(HASH, ALICE, BOB)
+        .encode(),
+    ),
     "review": (lambda data: Review.decode(data).id, REVIEW.encode()),
     "approval": (Approval.decode, REVIEW.draft(ALICE.address, approve=True).sign(ALICE).encode()),
     "receipt": (

@@ -8,6 +8,7 @@ from aiohttp import web
 from algochat import Identity, NoKey
 from algochat.agent.peers import signers
 from algochat.chain import http, reader
+from algochat.wire.places import bulletin
 from localnet import Faults
 from tests.support import indexed, pay, raw_client
 
@@ -92,12 +93,19 @@ async def test_a_slow_history_holds_up_only_its_own_sender(
 
 async def test_followed_blocks_show_it_with_no_request(network, relay, alice, start):
     bob = await start("bob", network=relay)
+    searched = set()
+
+    async def record(request, forward):
+        searched.add(request.query.get("address"))
+        return await forward()
+
     async with raw_client(relay, bob.identity) as client:
         check = client.signers
         await network.advance(10)
         await bob.idle()
         await check.prepare([alice.address], network.round)
         relay.paths.clear()
+        relay.indexer = record
         for number in range(100):  # more than the blocks that are kept
             await (rekey_and_undo(network, alice) if number == 3 else network.advance())
             await bob.idle()
@@ -105,7 +113,8 @@ async def test_followed_blocks_show_it_with_no_request(network, relay, alice, st
         assert check.was_rekeyed(alice.address)
     blocks = [path for path in relay.paths if path.startswith("/v2/blocks")]
     assert len(blocks) == len(set(blocks))
-    assert not [p for p in relay.paths if p == "/v2/transactions" or p.startswith("/v2/accounts")]
+    assert not [path for path in relay.paths if path.startswith("/v2/accounts")]
+    assert searched - {None} == {bulletin(alice.address)}  # which might have explained it
 
 
 async def test_rounds_skipped_in_an_outage_are_read_later(

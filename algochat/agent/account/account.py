@@ -20,6 +20,7 @@ from algochat.agent.outbox.outbox import SEND_SECONDS, Outbox
 from algochat.agent.outbox.payer import Payer, pooled_cost
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.replies import Replies
 from algochat.chain.fees import Tariff
 from algochat.errors import BadInput, SendFailed
@@ -57,6 +58,7 @@ class Account:
         self,
         runtime: Runtime,
         contacts: Contacts,
+        signers: Signers,
         budget: Budget,
         table: OutboxTable,
         outbox: Outbox,
@@ -65,6 +67,7 @@ class Account:
     ) -> None:
         self._runtime = runtime
         self._contacts = contacts
+        self._signers = signers
         self._budget = budget
         self._table = table
         self._outbox = outbox
@@ -153,6 +156,7 @@ class Account:
             message = "An agent cannot pay itself: other clients look for its keys in such payments"
             raise BadInput("self_send", message, "Give another address")
         self._contacts.refuse_if_blocked(address)
+        self._signers.refuse_if_gone(address)
         return address
 
     def _receivers(self, addresses: Iterable[str]) -> list[str]:

@@ -118,8 +118,8 @@ class ClassicOpener:
         me, is_incoming = self._runtime.identity, payment.sender == peer
         is_hybrid = payment.note.startswith(hybrid.PREFIXES)
         envelope = (hybrid if is_hybrid else classic).Envelope.decode(payment.note)
-        if not payment.is_authentic(self._runtime.genesis_hash):
-            raise BadData("The message is not signed by its sender's own key")
+        if not self._runtime.is_authentic(payment):
+            raise BadData("The message is not signed by its sender")
         if (envelope.sender_key == me.classic_key) == is_incoming:
             raise BadData(_NOT_THE_SENDERS)
         if not (unsealed := self._unseal(peer, payment, envelope)):

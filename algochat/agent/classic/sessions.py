@@ -25,13 +25,13 @@ class Sessions:
 
     def __init__(self, runtime: Runtime) -> None:
         self._identity = runtime.identity
-        self._genesis_hash = runtime.genesis_hash
+        self._is_authentic = runtime.is_authentic
         self._db = runtime.db
 
     def take(self, handshake: Payment) -> bytes | None:
         """Keep a handshake's session. Returns its id if it is new. Raises BadData."""
-        if not handshake.is_authentic(self._genesis_hash):
-            raise BadData("The handshake is not signed by its sender's own key")
+        if not self._is_authentic(handshake):
+            raise BadData("The handshake is not signed by its sender")
         peer, is_own = self._ends(handshake)
         session = hybrid.accept(self._identity, handshake.note, is_own=is_own)
         if is_own:  # `keep_sent` did not know its place or its block's time

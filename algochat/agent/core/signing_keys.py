@@ -40,17 +40,20 @@ class SigningKeys:
         update = "UPDATE signing_keys SET last_round = coalesce(last_round, ?) WHERE address = ?"
         self._db.run(update, last_round, address)
 
-    def has_ended(self, address: str, key: str) -> bool:
-        return self._value("last_round", address, key) is not None
+    def ended(self, address: str) -> list[str]:
+        query = "SELECT key FROM signing_keys WHERE address = ? AND last_round NOT NULL"
+        return [key for (key,) in self._db.rows(query, address)]
+
+    def replaced_in(self, address: str) -> int:
+        """The last round in which one of the account's keys ended, or -1."""
+        query = "SELECT coalesce(max(last_round), -1) FROM signing_keys WHERE address = ?"
+        return int(self._db.value(query, address))
 
     def is_by_user(self, address: str, key: str) -> bool:
-        return bool(self._value("by_user", address, key))
+        query = "SELECT by_user FROM signing_keys WHERE (address, key) = (?, ?)"
+        return bool(self._db.value(query, address, key))
 
     def others(self) -> set[tuple[str, str]]:
         """Pairs of a key and another account that it signs for, or once did."""
         rows = self._db.rows("SELECT key, address FROM signing_keys WHERE key != address")
         return {(key, address) for key, address in rows}
-
-    def _value(self, column: str, address: str, key: str) -> object:
-        query = f"SELECT {column} FROM signing_keys WHERE (address, key) = (?, ?)"
-        return self._db.value(query, address, key)

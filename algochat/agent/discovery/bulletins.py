@@ -1,14 +1,18 @@
 """Reads an account's bulletin for its card, epochs and revocations. Anyone can post junk there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 
 from algochat.agent.core.cursors import Cursors
-from algochat.agent.core.runtime import Runtime
+from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.peers.contacts import CONTACTS
-from algochat.delegation import revocation
+from algochat.agent.peers.signers import Signers
+from algochat.agent.peers.successions import Successions
+from algochat.delegation import revocation, succession
 from algochat.errors import BadData, NodeUnavailable
 from algochat.wire import pieces
 from algochat.wire.announcement import ANNOUNCED, SeenKey
@@ -21,7 +25,16 @@ from algochat.wire.places import bulletin
 class Bulletins:
     """Keeps what bulletins hold in `cards`, `offered`, `peer_epochs` and `revocations`."""
 
-    def __init__(self, runtime: Runtime, cursors: Cursors, known_keys: KnownKeys) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        cursors: Cursors,
+        signers: Signers,
+        successions: Successions,
+        known_keys: KnownKeys,
+    ) -> None:
+        self._signers = signers
+        self._successions = successions
         self._runtime = runtime
         self._db = runtime.db
         self._cursors = cursors
@@ -33,6 +46,15 @@ class Bulletins:
         await self._cursors.read(
             bulletin(owner), absorb, through, checked=lambda payment: payment.sender == owner
         )
+
+    async def read_again(self, owner: str) -> None:
+        """Take in what its other signers have posted, now that there may be evidence for them."""
+        runtime, place = self._runtime, bulletin(owner)
+        async for batch in runtime.chain.reader.oldest_first(
+            place, 0, self._cursors.position(place)
+        ):
+            if skipped := [p for p in batch.payments if p.other_key or p.sender != owner]:
+                await runtime.store(partial(self._absorb, owner, skipped), STORE_SECONDS)
 
     async def read_card(self, owner: str, through: int | None = None) -> None:
         """Read enough to know the newest card. One that is newer than a gap in history will do."""
@@ -90,25 +112,38 @@ class Bulletins:
         self._db.run("INSERT OR IGNORE INTO revocations VALUES (?, ?)", link_id, revoker)
 
     def keep(self, card: Card, round_: int) -> None:
-        """Store a card and its key, unless it is out of date. Call this in a transaction."""
-        for each in filter(None, (self.card(card.address), card)):
+        """Store a card and its key, unless it is out of date. Call this in a transaction.
+
+        The present signer's card comes before any other, whatever serial a thief has used.
+        """
+        old, expected = self.card(card.address), self._signers.expected(card.address)
+
+        def rank(each: Card) -> tuple[bool, int]:
+            return (each.signer or each.address) == expected, each.serial
+
+        for each in filter(None, (old, card)):
             offers = ((card.address, offer.name) for offer in each.tasks)
             self._db.run_many("INSERT OR IGNORE INTO offered VALUES (?, ?)", offers)
-        if self._db.run(
-            "INSERT INTO cards VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
-            " SET serial = excluded.serial, card = excluded.card WHERE excluded.serial >= serial",
-            card.address,
-            card.serial,
-            card.encode(),
-        ):
+        if not old or rank(card) >= rank(old):
+            row = card.address, card.serial, card.encode()
+            self._db.run("REPLACE INTO cards VALUES (?, ?, ?)", *row)
             self._known_keys.observe(
                 card.address, SeenKey(ANNOUNCED, card.classic_key, True), round_
             )
 
     def _absorb(self, owner: str, payments: list[Payment]) -> None:
+        """Go round by round, as each may change whose signature counts in the next."""
+        for _, of_round in groupby(payments, attrgetter("round")):
+            self._absorb_round(owner, list(of_round))
+
+    def _absorb_round(self, owner: str, payments: list[Payment]) -> None:
         genesis_hash = self._runtime.genesis_hash
+        if not self._db.value("SELECT 1 FROM cards WHERE address = ?", owner):
+            self._take_first_card(owner, payments)
         for payment in payments:
-            if payment.note.startswith(revocation.PREFIX):
+            if payment.note.startswith(succession.PREFIX):
+                self._successions.take(owner, payment)
+            elif payment.note.startswith(revocation.PREFIX):
                 with suppress(BadData):
                     link_id, revoker, _ = revocation.Revocation.decode(payment.note, genesis_hash)
                     if revoker == owner:
@@ -118,17 +153,35 @@ class Bulletins:
         self._take_epochs(owner, own)
 
     def _is_by(self, owner: str, payment: Payment) -> bool:
-        return payment.sender == owner and payment.is_authentic(self._runtime.genesis_hash)
+        return payment.sender == owner and self._runtime.is_authentic(payment)
+
+    def _take_first_card(self, owner: str, payments: list[Payment]) -> None:
+        """Let an account's first card name its signer and its recovery key.
+
+        If this home knew the account before it had a card, a thief may be posting that.
+        """
+        genesis_hash, known = self._runtime.genesis_hash, self._known_keys.get(owner)
+        if known and known.shown_round < payments[0].round:
+            return
+        signed = [p for p in payments if p.sender == owner and p.is_signed(genesis_hash)]
+        for card, round_ in _cards(owner, signed):
+            if card.signer:
+                if not succession.is_endorsed(owner, card.signer, card.endorsement, genesis_hash):
+                    continue
+                self._signers.replace(owner, card.signer, round_, by_user=False)
+            if card.recovery_key:
+                self._successions.note_key(owner, card.recovery_key, is_first=True)
+            return
 
     def _take_cards(self, owner: str, own: list[Payment]) -> bool:
         """Keep the cards that are whole in these payments, and say if there was one."""
-        has_any = False
-        for round_, body in pieces.bodies(CARD_PREFIX, ((p.round, p.note) for p in own)):
-            with suppress(BadData):
-                if (card := Card.decode(body)).address == owner:
-                    self.keep(card, round_)
-                    has_any = True
-        return has_any
+        for card, round_ in (cards := list(_cards(owner, own))):
+            self.keep(card, round_)
+            if card.recovery_key:
+                self._successions.note_key(owner, card.recovery_key, is_first=False)
+            if card.retired and (card.signer or owner) == self._signers.expected(owner):
+                self._signers.depart(owner, round_, None)
+        return bool(cards)
 
     def _take_epochs(self, owner: str, own: list[Payment]) -> bool:
         notes = list(epochs_in(own))
@@ -138,3 +191,13 @@ class Bulletins:
             ((owner, note.number, note.encode()) for note in notes),
         )
         return bool(notes)
+
+
+def _cards(owner: str, signed: list[Payment]) -> Iterator[tuple[Card, int]]:
+    """Each whole card of the owner's that names the key that posted it, and its round."""
+    for key in dict.fromkeys(payment.other_key for payment in signed):
+        notes = ((payment.round, payment.note) for payment in signed if payment.other_key == key)
+        for round_, body in pieces.bodies(CARD_PREFIX, notes):
+            with suppress(BadData):
+                if ((card := Card.decode(body)).address, card.signer) == (owner, key):
+                    yield card, round_

@@ -10,10 +10,13 @@ from algochat.agent.discovery.classic_keys import ClassicKeys
 from algochat.agent.discovery.known_keys import KnownKeys
 from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.peers.own_signer import refuse_if_departed
+from algochat.agent.peers.signers import Signers
 from algochat.delegation.grant import Grant
-from algochat.errors import BadInput, NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.delegation.succession import endorse
+from algochat.errors import BadInput, NodeUnavailable, NoKey, SendFailed, StoreUnavailable
 from algochat.wire.announcement import announcements
-from algochat.wire.card import PROTOCOLS, Card, Offer, make_card
+from algochat.wire.card import PROTOCOLS, SIGNERS_PROTOCOL, Card, Offer, make_card
 from algochat.wire.places import DIRECTORY, bulletin
 from algochat.wire.request import JOBS_PROTOCOL
 
@@ -24,6 +27,7 @@ class Cards:
     def __init__(
         self,
         runtime: Runtime,
+        signers: Signers,
         bulletins: Bulletins,
         known_keys: KnownKeys,
         classic_keys: ClassicKeys,
@@ -31,6 +35,7 @@ class Cards:
         outbox: Outbox,
     ) -> None:
         self._runtime = runtime
+        self._signers = signers
         self._bulletins = bulletins
         self._known_keys = known_keys
         self._classic_keys = classic_keys
@@ -77,6 +82,43 @@ class Cards:
                 fix = "Have it upgraded, or use a grant whose scopes are all ASCII without %"
                 raise BadInput("bad_scope", message, fix)
 
+    async def check_signers(self, address: str) -> None:
+        """Raises NoKey if either side has another signer, and mail would be lost or leak by that.
+
+        An owner who rekeys may be giving up the seed, so only the signer's own card says otherwise.
+        """
+        if (signer := self._signers.expected(address)) != address:
+            card = self._bulletins.card(address)
+            if not (card and card.signer == signer):
+                card = await self.card(address)
+            if not (card and card.signer == signer):
+                message = f"{address} has been rekeyed, and its new signer has published no card"
+                fix = "Have its owner finish its recovery, or run its agent with that signer"
+                raise NoKey("rekeyed", message, fix)
+        await self.check_reads_signer(address)
+
+    async def check_reads_signer(self, address: str) -> None:
+        """Raises NoKey if this agent has another signer, whose mail that peer would drop."""
+        is_unread = self._signer() and not await self.speaks(address, SIGNERS_PROTOCOL)
+        if is_unread and self._bulletins.card(address):
+            message = f"{address} runs a release that reads nothing from a rekeyed account"
+            raise NoKey("old_release", message, "Have it upgraded")
+
+    def stamp(self, card: Card) -> Card:
+        """This agent's card, with the keys that speak for its account."""
+        identity, signer = self._runtime.identity, self._signer()
+        is_first = signer and not self._bulletins.card(identity.address)
+        stamps = {
+            "recovery_key": identity.protection and identity.protection.recovery_key,
+            "signer": signer,
+            "endorsement": endorse(identity, self._runtime.genesis_hash) if is_first else b"",
+        }
+        return card.model_copy(update=stamps)
+
+    def _signer(self) -> str | None:
+        signer = self._runtime.identity.signer.address
+        return None if signer == self._runtime.address else signer
+
     async def classic_key(self, address: str) -> bytes:
         """The classic key to encrypt to for this address. Raises NoKey."""
         return await self._classic_keys.for_sending(address)
@@ -94,6 +136,7 @@ class Cards:
         identity = self._runtime.identity
         async with self._publishing:
             old, lowest_serial = await self._own_card()
+            refuse_if_departed(self._signers, identity.address)
             base = old or self._bulletins.card(identity.address)
             base = base or make_card(identity, 0, name, "", ())
             content = (
@@ -102,16 +145,22 @@ class Cards:
                 base.tasks if tasks is None else tasks,
             )
             same = old and content == (old.description, old.skills, old.tasks)
-            serial = max(base.serial + 1, lowest_serial)
+            serial, now = max(base.serial + 1, lowest_serial), self.stamp(base)
+            if now.signer != base.signer:  # then a thief may have used the serials up
+                serial = min(serial, self._runtime.chain.follower.round + 1)
             if not same or (rename and name != base.name):
                 card = make_card(identity, serial, name, *content)
                 return await self._post(card, with_listing=bool(card.skills or base.skills))
-            if base.protocols != PROTOCOLS:  # an upgrade, which must not stop a poor agent's start
+            has_new_keys = now.signer != base.signer or now.recovery_key not in (
+                None,
+                base.recovery_key,
+            )
+            if base.protocols != PROTOCOLS or has_new_keys:  # neither may stop a poor agent's start
                 try:
                     card = make_card(identity, serial, base.name, *content)
                     return await self._post(card, with_listing=bool(card.skills))
                 except SendFailed as error:
-                    log.warning("This agent's card shows an older release: %s", error.message)
+                    log.warning("This agent's card is out of date: %s", error.message)
             await self._announcer.complete()
             return None
 
@@ -129,7 +178,7 @@ class Cards:
         return None, await self._runtime.chain.latest_round() + 1
 
     async def _post(self, card: Card, *, with_listing: bool) -> Receipt:
-        params = await self._outbox.prices.ask()
+        card, params = self.stamp(card), await self._outbox.prices.ask()
         limit = params.tariff.note_limit
         notes = [(card.address, note) for note in announcements(self._runtime.identity, limit)]
         notes += [(bulletin(card.address), note) for note in card.notes(limit)]

@@ -169,7 +169,7 @@ class ClassicKeys:
         async for payment in self._runtime.chain.reader.newest_first(address, through, after=after):
             seen = key_shown_by(payment) if payment.sender == address else None
             stronger = seen and (best is None or seen.strength > best.strength)
-            if stronger and payment.is_authentic(self._runtime.genesis_hash):
+            if stronger and self._runtime.is_authentic(payment):
                 best, round_ = seen, payment.round
             if best and best.strength >= IN_HEADER:
                 further += 1
@@ -193,6 +193,6 @@ class ClassicKeys:
         async for batch in reader.oldest_first(address, 0, through, lambda p: p.sender == address):
             for payment in batch.payments:
                 seen = key_shown_by(payment) if payment.sender == address else None
-                if seen and seen.key == key and payment.is_authentic(self._runtime.genesis_hash):
+                if seen and seen.key == key and self._runtime.is_authentic(payment):
                     return payment.round, payment.offset
         return None

@@ -82,11 +82,7 @@ class Directory:
 
     def _absorb(self, payments: list[Payment]) -> None:
         for payment in payments:
-            if (
-                payment.signature
-                and not payment.other_key
-                and (note := payment.note).startswith(LISTING_PREFIX)
-            ):
+            if payment.signature and (note := payment.note).startswith(LISTING_PREFIX):
                 with suppress(BadData):
                     self._add_listing(payment, Listing.decode(note.removeprefix(LISTING_PREFIX)))
 
@@ -94,7 +90,7 @@ class Directory:
         """Index a listing. Only a replacement's signature is checked, as the card decides."""
         address = payment.sender
         if old := self._db.value("SELECT id FROM listings WHERE address = ?", address):
-            if not payment.is_authentic(self._runtime.genesis_hash):
+            if not payment.is_signed(self._runtime.genesis_hash):
                 return
             self._db.run("DELETE FROM listing_terms WHERE rowid = ?", old)
         self._db.run("REPLACE INTO listings (address) VALUES (?)", address)

@@ -85,6 +85,6 @@ class KemKeys:
             if (
                 payment.sender == address
                 and (is_handshake(payment.note) or kem_key_shown_by(payment))
-                and payment.is_authentic(self._runtime.genesis_hash)
+                and self._runtime.is_authentic(payment)
             ):
                 yield payment

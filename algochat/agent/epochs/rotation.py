@@ -12,6 +12,7 @@ from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.epochs.table import Epochs, Reason
 from algochat.agent.messages.message import Receipt
 from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.peers import doubts
 from algochat.chain.algod import Params
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.identity import Protection
@@ -37,11 +38,14 @@ class Rotation:
     def is_required(self) -> bool:
         """Whether the identity is protected, and has no epoch that it can write under."""
         newest = self._epochs.newest()
-        return not newest["is_held"] if newest else bool(self._runtime.identity.protection)
+        if not newest:
+            return bool(self._runtime.identity.protection)
+        stolen_through = doubts.stolen_through(self._runtime.db, self._runtime.address)
+        return not newest["is_held"] or newest["number"] <= stolen_through
 
     def is_due(self, *, fresh: bool = False) -> bool:
         """With `fresh`, even an unused epoch is due unless it was made today."""
-        if not (newest := self._epochs.newest()):
+        if not (newest := self._epochs.newest()) or self.is_required():
             return self.is_required()
         protection, today = self._epochs.protection, int(time.time()) // DAY_SECONDS
         is_used_up = newest["used"] is not None and newest["used"] // DAY_SECONDS < today

@@ -143,7 +143,7 @@ class Epochs:
         if not (posted := [p for p in sent if p.note.startswith(epoch.PREFIX)]):
             return
         place = bulletin(runtime.address)
-        own = [p for p in posted if p.receiver == place and p.is_authentic(runtime.genesis_hash)]
+        own = [p for p in posted if p.receiver == place and runtime.is_authentic(p)]
         for note in epoch.epochs_in(own):
             if note.number <= self.number:  # peers go by the highest, and by the first of equals
                 continue

@@ -336,7 +336,9 @@ class Reviews:
 
     async def _keys(self, review: Review, round_: int) -> dict[str, str]:
         through = await self._runtime.chain.now(round_)
-        return await self._authority.keys(review.approvers, through)
+        keys = await self._authority.keys(review.approvers, through)
+        # As with a root, only the user's word lets an approver's new signer count.
+        return {who: key for who, key in keys.items() if self._signers.is_by_user(who)}
 
     async def _close(self, review: Review) -> None:
         update = "UPDATE reviews SET closed = 1 WHERE id = ?"

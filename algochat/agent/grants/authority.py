@@ -15,6 +15,7 @@ from algochat.agent.peers.signers import Signers
 from algochat.delegation.check import Roots, check, check_scopes, decode, was_granted
 from algochat.delegation.grant import Grant, Link
 from algochat.delegation.hidden import reveal
+from algochat.delegation.signed import is_signed
 from algochat.errors import BadData, NodeUnavailable, Refused
 from algochat.units import format_amount
 from algochat.wire.request import Ask
@@ -64,9 +65,9 @@ class Authority:
         at_least: int = 0,
     ) -> None:
         """Raises Refused unless the caller may do this, as of round `at_least` or later."""
-        self.check_known(caller, grant, needed, roots)  # a plain refusal needs no call to the node
         accounts = [*grant.issuers, caller] if grant else [caller]
         try:
+            await self._check_early(caller, grant, needed, roots, at_least)
             through = await self._runtime.chain.now(at_least)
             keys, *_ = await asyncio.gather(
                 self.keys(accounts, through),
@@ -75,16 +76,36 @@ class Authority:
             )
         except NodeUnavailable as error:
             raise _cannot_check(error) from None
+        root = accounts[0] if grant or roots is None else None
         for number, account in enumerate(accounts, 1):
-            # A caller's channel comes from its own key, so no other signer can stand in for that.
-            if account not in keys or (account == caller != keys[account]):
+            # A root may have no card, and then its thief can post the first, with a recovery key.
+            if account not in keys or (account == root and not self._signers.is_by_user(root)):
                 raise Refused(
                     "rekeyed",
                     f"{account} has been rekeyed, so its own key no longer speaks for it",
                     "Have the receiver's owner confirm its signer with `algochat trust signer`",
                     link=min(number, len(grant.links)) if grant else None,
                 )
+        self._refuse_if_doubted(caller, at_least)
         self.check_known(caller, grant, needed, roots)
+
+    async def _check_early(
+        self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None, at: int
+    ) -> None:
+        """A plain refusal needs no call to the node. Only an unknown signature may be news."""
+        try:
+            self.check_known(caller, grant, needed, roots)
+        except Refused as refusal:
+            if not (grant and refusal.code == "bad_signature" and refusal.link):
+                raise
+            through = await self._runtime.chain.follower.recent_round()
+            await self._signers.look(grant.issuers[refusal.link - 1], max(through, at))
+            self.check_known(caller, grant, needed, roots)
+
+    def _refuse_if_doubted(self, caller: str, round_: int) -> None:
+        if self._signers.is_doubted(caller, round_):
+            message = f"The key of {caller} may have been in a thief's hands when it asked"
+            raise Refused("rekeyed", message, "Ask again")
 
     def check_known(
         self, caller: str, grant: Grant | None, needed: Sequence[str], roots: Roots | None = None
@@ -120,6 +141,7 @@ class Authority:
             raise _cannot_check(error) from None
         if self._signers.was_rekeyed(caller):
             raise Refused("rekeyed", f"{caller} has been rekeyed", "Ask from another account")
+        self._refuse_if_doubted(caller, round_)
 
     def disowned(self, action: Action) -> Halted | None:
         """Why an action must stop, if its caller is blocked or the root it went by is removed."""
@@ -175,10 +197,21 @@ class Authority:
 
     def revocations(self, grant: Grant) -> set[tuple[bytes, str]]:
         """Pairs of link id and revoker. A signer, present or past, revokes for its account."""
-        if not (pairs := self._bulletins.revocations(grant.ids)):
-            return pairs
-        revokers = self._signers.past_and_present()
-        return pairs | {(id_, who) for id_, by in pairs for key, who in revokers if key == by}
+        if pairs := self._bulletins.revocations(grant.ids):
+            revokers = self._signers.past_and_present()
+            pairs |= {(id_, who) for id_, by in pairs for key, who in revokers if key == by}
+        return pairs | self._signed_by_ended_keys(grant)
+
+    def _signed_by_ended_keys(self, grant: Grant) -> set[tuple[bytes, str]]:
+        """A key's links end with it, as if revoked. A suspension alone may yet be lifted."""
+        keys, signers = self._runtime.signing_keys, self._signers
+        return {
+            (grant.ids[index], issuer)
+            for index, issuer in enumerate(grant.issuers)
+            for key in keys.ended(issuer)
+            if signers.departure(issuer) or not signers.was_rekeyed(issuer)
+            if is_signed(key, grant.texts[index], grant.links[index].signature)
+        }
 
     def check_counts(self, grant: Grant | None, uses: int, microalgos: int) -> None:
         """Refuse unless every counted link has this much left."""

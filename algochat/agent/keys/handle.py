@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from algochat.agent.core.runtime import Runtime, log
+from algochat.agent.discovery.evidence import Evidence
 from algochat.agent.epochs.rotation import Rotation
 from algochat.agent.epochs.table import Epochs
 from algochat.agent.keys.upkeep import KeyUpkeep
@@ -40,6 +41,7 @@ class Keys:
         rotation: Rotation,
         channels: Channels,
         upkeep: KeyUpkeep,
+        evidence: Evidence,
         on_protected: Callable[[], Awaitable[None]],
     ) -> None:
         self._runtime = runtime
@@ -47,6 +49,7 @@ class Keys:
         self._rotation = rotation
         self._channels = channels
         self._upkeep = upkeep
+        self._evidence = evidence
         self._on_protected = on_protected
 
     def status(self) -> KeyStatus:
@@ -92,6 +95,17 @@ class Keys:
     def sealed(self) -> dict[str, int]:
         """How many messages of each peer or room are under deleted keys, which the phrase opens."""
         return sealed_mail.counts(self._runtime.db) | sealed_posts.missed(self._runtime.db)
+
+    async def confirm_recovery_key(self, who: str, fingerprint: str) -> None:
+        """Let the recovery key with this fingerprint say who controls that account.
+
+        Learn it from the account's owner: a thief can put a key on the card too. Raises BadInput.
+        """
+        await self._evidence.confirm_recovery_key(who, fingerprint)
+
+    def departed(self) -> dict[str, str | None]:
+        """Each account that is known to have moved, with its new address, or None if it retired."""
+        return self._evidence.departed()
 
     def __repr__(self) -> str:
         return f"<Keys {self._runtime.address}>"

@@ -15,8 +15,9 @@ from algochat.agent.memory.entry import Change, Cost, Entry
 from algochat.agent.memory.revisions import Revisions
 from algochat.agent.memory.table import EntryTable, space_of
 from algochat.agent.outbox.outbox import Outbox
+from algochat.agent.peers import doubts
 from algochat.chain.algod import Params
-from algochat.errors import BadData, NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.errors import BadData, BadInput, NodeUnavailable, SendFailed, StoreUnavailable
 from algochat.units import to_datetime
 from algochat.wire import asset
 from algochat.wire.asset import Configuration, Create, Destroy, Update
@@ -70,12 +71,19 @@ class Assets:
 
     async def put(self, entry: Entry) -> Change:
         """Make the entry's asset, or update it."""
+        if doubts.stolen_through(self._runtime.db, self._runtime.address):
+            message = "Memory on chain is sealed under this account's seed, which was stolen"
+            raise BadInput("stolen_key", message, "Keep it in the home, or in a room's library")
         sent = await self._write(entry, entry.text)
         return replace(sent, entry=self._table.get(self._slot(entry.contact, entry.key)) or entry)
 
     async def remove(self, entry: Entry) -> Change:
         """Destroy the entry's asset."""
         return await self._write(entry, None)
+
+    def entries(self) -> list[Entry]:
+        """Every entry that has an asset."""
+        return list(filter(None, map(self._table.get, self._revisions.slots_on_chain())))
 
     async def read_missed(self, latest: int) -> None:
         """Take in what another home wrote while this one ran a release that had no memory."""
@@ -92,11 +100,11 @@ class Assets:
         rests = defaultdict(list)
         for txn in sent:
             is_rest = txn.kind == "pay" and txn.note.startswith(MORE) and txn.fields.get("grp")
-            if is_rest and txn.is_authentic(self._runtime.genesis_hash):
+            if is_rest and self._runtime.is_authentic(txn):
                 rests[txn.fields["grp"]].append(txn.note)
         changes: dict[bytes, Entry | None] = {}
         for txn in sent:
-            if txn.kind != "acfg" or not txn.is_authentic(self._runtime.genesis_hash):
+            if txn.kind != "acfg" or not self._runtime.is_authentic(txn):
                 continue
             if starts_entry(txn.note):
                 try:

@@ -27,6 +27,10 @@ class Revisions:
         query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?)"
         self._db.run(query, slot, serial, asset)
 
+    def slots_on_chain(self) -> list[bytes]:
+        query = "SELECT slot FROM memory_revisions WHERE asset NOT NULL"
+        return [slot for (slot,) in self._db.rows(query)]
+
     def slot_of(self, asset: int) -> bytes | None:
         query = "SELECT slot FROM memory_revisions WHERE asset = ?"
         slot: bytes | None = self._db.value(query, asset)

@@ -24,6 +24,7 @@ from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime, Topic, log
 from algochat.agent.messages.listing import IS_LISTED, LISTED_ROUND, PLACE
 from algochat.agent.messages.stored import IS_USER_KIND
+from algochat.delegation import succession
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.events import MessageHeard
 from algochat.store.database import UNBORN
@@ -122,6 +123,10 @@ _BOTH_ANSWERED = """
 """
 
 
+def _is_from_a_home(note: bytes) -> bool:
+    return note.startswith(_FROM_A_HOME) and not note.startswith(succession.PREFIX)
+
+
 class OtherHomes:
     """Decides what the program may get, and publishes `MessageHeard` when it may.
 
@@ -205,8 +210,8 @@ class OtherHomes:
         """
         db, runtime = self._db, self._runtime
         known = recorded([payment.txid for payment in own])
-        foreign = [p for p in own if p.txid not in known and p.note.startswith(_FROM_A_HOME)]
-        last = next((p for p in reversed(foreign) if p.is_authentic(runtime.genesis_hash)), None)
+        foreign = [p for p in own if p.txid not in known and _is_from_a_home(p.note)]
+        last = next((p for p in reversed(foreign) if runtime.is_authentic(p)), None)
         if last is None:
             return
         db.run(_DOUBT, last.round)

@@ -57,6 +57,7 @@ class Message:
     amount_microalgos: int
     redelivered: bool  # a handler that did not finish, or another home, may have acted on it
     forward_secret: bool = False  # all who can read it are protected, so its keys get deleted
+    doubted: bool = False  # its sender's recovery key has said that a thief may have sent it
     mentions: tuple[str, ...] = ()  # the members that a post in a MailboxRoom mentions
     proof: tuple[bytes, ...] = field(repr=False)  # of a post, for `Ticket.open`
     _payload: bytes = field(repr=False)

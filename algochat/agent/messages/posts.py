@@ -8,6 +8,7 @@ from typing import NamedTuple
 from algochat.agent.messages import listing
 from algochat.agent.messages.stored import IS_USER_KIND
 from algochat.agent.messages.table import MessageTable
+from algochat.agent.peers.doubts import doubted
 from algochat.store.database import Database
 
 _IN_ROOM = f"mode = 'room' AND receiver = ? AND {listing.IS_LISTED}"
@@ -50,6 +51,11 @@ class Posts:
         rows = self._db.rows(f"{query} AND kind = 'roster' ORDER BY id LIMIT 1", address)
         return next(map(tuple, rows), None)
 
+    def last_roster_round(self, address: str) -> int | None:
+        query = "SELECT max(round) FROM messages WHERE mode = 'room' AND receiver = ?"
+        round_: int | None = self._db.value(f"{query} AND kind = 'roster'", address)
+        return round_
+
     def has_posts(self, address: str) -> bool:
         """Whether a member has posted there, even if that has been pruned."""
         query = f"SELECT 1 FROM messages WHERE mode = 'room' AND receiver = ? AND {IS_USER_KIND}"
@@ -80,7 +86,10 @@ class Posts:
     def release(self, addresses: Collection[str], authors: Collection[str], before: int) -> None:
         """Deliver these authors' posts with row ids below `before`. Call this in a transaction."""
         due = f"{_IS_DEFERRED} AND sender IN (SELECT value FROM json_each(?2)) AND id < ?3"
-        self._messages.hear(due, json.dumps(list(addresses)), json.dumps(list(authors)), before)
+        values = json.dumps(list(addresses)), json.dumps(list(authors)), before
+        unheard = f"UPDATE messages SET state = 'done' WHERE {due} AND {doubted('sender', 'round')}"
+        self._db.run(unheard, *values)
+        self._messages.hear(due, *values)
 
     def silence(self, addresses: Collection[str]) -> None:
         """Put the posts that are waiting in the history."""

@@ -6,6 +6,7 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.listing import NEWEST_FIRST
 from algochat.agent.messages.table import UNFILED_MAIL, MessageTable, reply_topic
 from algochat.agent.peers.contacts import CONTACTS, Contacts
+from algochat.agent.peers.doubts import doubted
 from algochat.agent.peers.signers import REKEYED, checked_through
 
 # The plus sign keeps SQLite on the sender's index, since strangers may have very many requests.
@@ -57,7 +58,7 @@ class MessageRequests:
         )
         return [sender for (sender,) in rows]
 
-    def hear(self, sender: str, *, stop_at_classic: bool) -> None:
+    def hear(self, sender: str, *, stop_at_classic: bool, even_doubted: bool = False) -> None:
         """If the sender is now a contact, deliver what it sent as a stranger.
 
         Call this once it has been checked for a rekeying. If its classic key has yet to be looked
@@ -68,6 +69,7 @@ class MessageRequests:
             first = f"SELECT min(id) FROM messages WHERE {theirs} AND {_UNDER_CLASSIC_KEY}"
             stop = self._db.value(first, sender) if stop_at_classic else None
             due = f"{theirs} AND (?2 IS NULL OR id < ?2) AND sender NOT IN {REKEYED}"
+            due += "" if even_doubted else f" AND NOT {doubted('sender', 'round')}"
             self._messages.hear(due, sender, stop)
 
     def drop_classic(self, sender: str) -> int:

@@ -12,6 +12,7 @@ from algochat.agent.core.runtime import Runtime, Topic
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.messages.message import ENVELOPE_MODES, Message, Mode, Reply, Status
 from algochat.agent.messages.stored import IS_USER_KIND, USER_KINDS, State, StoredMessage
+from algochat.agent.peers.doubts import is_doubted
 from algochat.store.database import Database
 from algochat.units import to_datetime
 from algochat.wire.payload import Kind, Payload
@@ -234,6 +235,7 @@ def to_message(db: Database, row: sqlite3.Row, reply: Reply, room: str | None = 
         amount_microalgos=row["amount"],
         redelivered=bool(row["redelivered"]),
         forward_secret=bool(row["forward_secret"]),
+        doubted=is_doubted(db, row["sender"], row["round"]),
         proof=unpack(row["proof"]) if row["proof"] else (),
         _payload=db.unseal(row["payload"]),
         _reply=reply,

@@ -95,7 +95,7 @@ class Outbox:
         self._budget = budget
         self._table = table
         self.funds = Funds(runtime, budget, read_own)
-        self.prices = Prices(runtime.chain, budget)
+        self.prices = Prices(runtime.chain, runtime.identity, budget)
         renewer = Renewer(runtime, budget, self.funds, self.prices, table)
         landings = Landings(runtime, budget, self.prices, table, read_own)
         self.trailing = Trailing(runtime, cursors, table, landings, read_own)

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec import structs
+
 from algochat.agent.outbox.budget import Budget
 from algochat.chain.algod import Params
 from algochat.chain.connection import Chain
@@ -19,7 +21,8 @@ WINDOW_ROUNDS = 8
 class Prices:
     """Asks the node for its fees, and remembers the last answer."""
 
-    def __init__(self, chain: Chain, budget: Budget) -> None:
+    def __init__(self, chain: Chain, identity: Identity, budget: Budget) -> None:
+        self._identity = identity
         self._chain = chain
         self._budget = budget
         self._last: Tariff | None = None
@@ -35,6 +38,9 @@ class Prices:
             with suppress(NodeUnavailable):
                 await chain.algod.submit(_probe(params))
             params = await chain.follower.params()
+        if params.fee and self._identity.signer is not self._identity:
+            # Naming a signer takes 39 bytes, which is under an eighth of the smallest payment.
+            params = structs.replace(params, fee=params.fee - (-params.fee // 8))
         self._last = params.tariff
         return params
 

@@ -76,8 +76,11 @@ class Contacts:
 
     def remove(self, address: str) -> None:
         with self._db.transaction():
-            self._db.run("DELETE FROM contacts WHERE address = ?", address)
-            self._db.run("DELETE FROM expected WHERE address = ?", address)
+            self.unlist(address)
+
+    def unlist(self, address: str) -> None:
+        self._db.run("DELETE FROM contacts WHERE address = ?", address)
+        self._db.run("DELETE FROM expected WHERE address = ?", address)
 
     # Blocks
 

@@ -26,6 +26,7 @@ from algochat.agent.messages.stored import (
 )
 from algochat.agent.messages.table import MessageTable
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving import sealed_mail
 from algochat.agent.receiving.quota import StrangerQuota
 from algochat.agent.receiving.sorting import Sorter
@@ -70,6 +71,7 @@ class Filing:
         self,
         db: Database,
         contacts: Contacts,
+        signers: Signers,
         messages: MessageTable,
         classic: ClassicOpener,
         sessions: Sessions,
@@ -83,6 +85,7 @@ class Filing:
         self._db = db
         self._me = db.owner
         self._contacts = contacts
+        self._signers = signers
         self._messages = messages
         self._classic = classic
         self._sessions = sessions
@@ -95,6 +98,7 @@ class Filing:
         self._first_round, self._read_at = reread or (0, self._me)
         self._order = order.Order(db, messages)
         self._open = channels.opener()
+        self._has_ended_key = cache(signers.has_ended_key)
         self._is_blocked = cache(contacts.is_blocked)
         self._written_to: dict[str, bool] = {}
         self._used: set[int] = {0}  # epochs that need not be marked so
@@ -103,6 +107,7 @@ class Filing:
     def take(self, payments: list[Payment], signed_here: Collection[str] = ()) -> None:
         """`signed_here` has the ids of those that this home is known to have signed."""
         mail = [p for p in payments if is_mail(p) and not (p.is_stripped and self._leave_out(p))]
+        mail = list(filter(self._has_known_key, mail))
         envelopes = self._open_envelopes(list(filter(is_envelope, mail)))
         for payment in mail:
             if payment.amount > MIN_FEE and self._is_blocked(payment.sender):
@@ -166,6 +171,22 @@ class Filing:
         self._quota.leave_out(sender, stripped.round, read_again=False)
         return True
 
+    def _has_known_key(self, payment: Payment) -> bool:
+        """Whether its key signs for its sender. If not, it is read again after a look."""
+        sender = payment.sender
+        if not (payment.other_key or self._has_ended_key(sender)) or self._signers.accepts(payment):
+            return True
+        if self._is_blocked(sender) or payment.round < self._first_round:
+            return False
+        if sender == self._me or (self._reread and not self._signers.awaits_evidence(payment)):
+            report_skipped(payment, BadData("Its key is not one that signs for its sender"))
+            return False
+        if self._reread:
+            line = "Mail from %s is left on the chain until you confirm its signer with `%s`."
+            log.warning(line, sender, "algochat trust signer")
+        self._quota.leave_out(sender, payment.round, read_again=not self._reread)
+        return False
+
     def _admits(self, envelope: Payment) -> bool:
         """Whether to open an envelope. The parts of a long text go in or out together."""
         sender, group = envelope.sender, envelope.fields.get("grp")
@@ -193,7 +214,7 @@ class Filing:
 
     def _take_sealed(self, payment: Payment, signed_here: Collection[str]) -> None:
         sender, quota = payment.sender, self._quota
-        if not payment.signature or payment.other_key:
+        if not payment.signature:
             raise BadData("The message is not signed by its sender's own key")
         on_kept = quota.took_piece if self._quota.is_counted(sender) else None
         if not (whole := assemble(self._db, self._read_at, payment, on_kept)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from algochat.agent.classic.opening import ClassicOpener
-from algochat.agent.core.cursors import Absorb, Cursors
+from algochat.agent.core.cursors import Absorb, Cursors, Prepare
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages.homes import OtherHomes
 from algochat.agent.outbox.table import OutboxTable
@@ -24,7 +24,7 @@ class Receiver:
     """Acts on each batch of payments, within the transaction that moves the cursor.
 
     Before any mail is opened, each of `on_sent` in turn is given what the account sent, and
-    each of `on_any` is given every payment.
+    each of `on_any` is given every payment. Those `before` see them first, and may read the chain.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class Receiver:
         *,
         on_sent: Sequence[Absorb],
         on_any: Sequence[Absorb],
+        before: Sequence[Prepare],
     ) -> None:
         self._address = runtime.address
         self._genesis_hash = runtime.genesis_hash
@@ -54,6 +55,7 @@ class Receiver:
         self._new_filing = new_filing
         self._on_sent = on_sent
         self._on_any = on_any
+        self._before = before
 
     async def read(self, through: int | None = None) -> None:
         """Read up to a round, or to the end of the chain."""
@@ -62,6 +64,8 @@ class Receiver:
         checked: set[str] = set()
 
         async def prepare(payments: list[Payment]) -> None:
+            for look in self._before:
+                await look(payments)
             checked.clear()
             checked.update(await self._check_senders(payments))
             await self._classic.prepare(payments)
@@ -77,6 +81,9 @@ class Receiver:
     async def _check_senders(self, payments: list[Payment]) -> set[str]:
         """Look for rekeyings of the senders that are heard. Returns those that need not wait."""
         heard = self._heard(payments)
+        new_keys = {p.sender for p in payments if p.other_key and not self._signers.accepts(p)}
+        for sender in heard & new_keys:
+            await self._signers.look(sender, payments[-1].round)
         if len(payments) > MANY_PAYMENTS:
             others = heard - {self._address}
             await self._verify_ahead([p for p in payments if p.sender in others and is_mail(p)])
@@ -89,7 +96,7 @@ class Receiver:
         """
         deadline = time.monotonic() + _VERIFY_SECONDS
         for count, payment in enumerate(mail):
-            payment.is_authentic(self._genesis_hash)
+            payment.is_signed(self._genesis_hash)
             if count % 2:
                 await asyncio.sleep(0)
                 if time.monotonic() > deadline:

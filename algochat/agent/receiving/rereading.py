@@ -47,6 +47,7 @@ class Rereading:
         self._classic = classic
         self._new_filing = new_filing
         self._next_tries: dict[str, float] = {}  # of contacts whose mail lies in a gap
+        self._unsigned: set[str] = set()  # senders whose mail waits for evidence of its signer
         self._turn = asyncio.Lock()
         self._background: asyncio.Task[None] | None = None
 
@@ -57,7 +58,8 @@ class Rereading:
                 del self._next_tries[sender]
                 self._runtime.report((self, sender), None)
             for sender in senders:
-                if time.monotonic() >= self._next_tries.get(sender, 0):
+                must_wait = sender in self._unsigned and self._signers.was_rekeyed(sender)
+                if not must_wait and time.monotonic() >= self._next_tries.get(sender, 0):
                     await self._read(sender, "contacts")
 
     def start_next_stranger(self) -> None:
@@ -123,9 +125,13 @@ class Rereading:
                 ours = list(filter(is_ours, batch.payments))
                 if not ours and batch.through < through:
                     continue
+                await self._signers.meet(theirs := [p for p in ours if p.sender == sender])
                 await self._classic.prepare(ours)
                 take = partial(self._take, sender, ours, Reread(first, lane), batch.through)
                 if (reached := await runtime.store(take, STORE_SECONDS)) is None:
+                    if any(map(self._signers.awaits_evidence, theirs)):
+                        self._unsigned.add(sender)
+                        await self._postpone(sender, None)
                     return
                 first = reached
 

@@ -55,6 +55,7 @@ class Sorter:
         self._is_rereading = is_rereading
         self._heard: list[StoredMessage] = []
         self._is_rekeyed = cache(signers.was_rekeyed)
+        self._is_doubted = cache(signers.is_doubted)
         self._may_need_psk = cache(psk.may_be_required)
         self._deliver_requests_once = cache(self._deliver_requests)
 
@@ -99,11 +100,12 @@ class Sorter:
         is_admitted = message.mode in ENVELOPE_MODES  # the quota was applied before it was opened
         if not is_admitted and self._quota.must_wait(sender, message.round):
             return None, False
-        if not (lacks_psk or self._is_rekeyed(sender)) and self._is_heard(message):
+        is_suspect = self._is_rekeyed(sender) or self._is_doubted(sender, message.round)
+        if not (lacks_psk or is_suspect) and self._is_heard(message):
             self._deliver_requests_once(sender)  # which a new contact sent before this
             return State.NEW, False
         if self._is_rekeyed(sender) and not self._quota.is_counted(sender):
-            line = "%s has been rekeyed, so its mail waits for `reinstate` and `accept`."
+            line = "%s has been rekeyed, so its mail waits for `trust signer` and `accept`."
             log.warning(line, sender)
         if not (is_admitted or self._make_room(message)):
             return None, False

@@ -107,19 +107,34 @@ class Trust:
 
     def add(self, address: str, name: str | None) -> None:
         with self._db.transaction():
-            is_new = address not in self._contacts
-            self._contacts.add(address, name)
-            if is_new and address in self._contacts:
-                self._new_quota().welcome(address)
-                self._channels.mark_used(address, int(time.time()))
-            self._hear_if_checked(address)
-            if (  # nobody checks a stranger's key or account, so that is still to be done
-                self._known_keys.is_unpinned(address)
-                or (is_new and self._held.has_any(address))
-                or self._requests.any_from(address)
-                or self._hearing.rooms_waiting_for(address)
-            ):
-                self._held.ask_for_check(address)
+            self._add(address, name)
+
+    def move(self, old: str, new: str) -> None:
+        """Give an account's new address its name, and its block. Call this in a transaction."""
+        contacts = self._contacts
+        if self._db.owner in (old, new):
+            return
+        if contacts.is_blocked(old):
+            contacts.block(new)
+        if contacts.is_listed(old):
+            name = contacts.name_of(new) or contacts.name_of(old)
+            contacts.unlist(old)
+            self._add(new, name)
+
+    def _add(self, address: str, name: str | None) -> None:
+        is_new = address not in self._contacts
+        self._contacts.add(address, name)
+        if is_new and address in self._contacts:
+            self._new_quota().welcome(address)
+            self._channels.mark_used(address, int(time.time()))
+        self._hear_if_checked(address)
+        if (  # nobody checks a stranger's key or account, so that is still to be done
+            self._known_keys.is_unpinned(address)
+            or (is_new and self._held.has_any(address))
+            or self._requests.any_from(address)
+            or self._hearing.rooms_waiting_for(address)
+        ):
+            self._held.ask_for_check(address)
 
     def accept(self, address: str, name: str | None) -> None:
         self._contacts.refuse_if_blocked(address)
@@ -129,7 +144,7 @@ class Trust:
         self.add(address, name)
         with self._db.transaction():
             self._keys.excuse_psk(address)
-            self._hear_if_checked(address)
+            self._hear_if_checked(address, even_doubted=True)
 
     def rename(self, address: str, name: str) -> None:
         if not self._contacts.is_listed(address):
@@ -150,6 +165,7 @@ class Trust:
             if not self._contacts.is_listed(address):
                 self._known_keys.forget(address)
 
-    def _hear_if_checked(self, address: str) -> None:
+    def _hear_if_checked(self, address: str, *, even_doubted: bool = False) -> None:
         if self._requests.are_checked(address):
-            self._requests.hear(address, stop_at_classic=self._known_keys.is_unpinned(address))
+            is_unpinned = self._known_keys.is_unpinned(address)
+            self._requests.hear(address, stop_at_classic=is_unpinned, even_doubted=even_doubted)

@@ -16,6 +16,7 @@ from algochat.agent.core.runtime import STORE_SECONDS, Runtime, log
 from algochat.agent.messages.posts import Posts
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
+from algochat.agent.rooms.exposure import Exposure
 from algochat.agent.rooms.hearing import Hearing
 from algochat.agent.rooms.invitations import SentInvitations
 from algochat.agent.rooms.key_maker import KeyMaker
@@ -45,6 +46,7 @@ class Membership:
         reader: RoomReader,
         hearing: Hearing,
         keys: KeyMaker,
+        exposure: Exposure,
     ) -> None:
         self._runtime = runtime
         self._cursors = cursors
@@ -56,6 +58,7 @@ class Membership:
         self._reader = reader
         self._hearing = hearing
         self._keys = keys
+        self.exposure = exposure
         self._invitations = SentInvitations(runtime.db, posts)
         self._change_lock = asyncio.Lock()
         self._sent_in = 0  # the round of the last send, which a lagging node may not report yet
@@ -69,6 +72,7 @@ class Membership:
     async def create(self, members: Sequence[str], *, invite: bool) -> str:
         """Make a room, invite its members if asked to, and return its id."""
         _check_size(members)
+        await self.exposure.check_signer((), by_invitation=invite)
         if invite:
             await self._check_reachable(members)
         nonce = secrets.token_bytes(NONCE_BYTES)
@@ -111,7 +115,8 @@ class Membership:
                 await self._keys.check_may_share_history(room, members)
             if joining := [member for member in members if member not in present]:
                 _check_size([*present, *joining])
-                if await self._keys.must_move_for(room, joining, history=history):
+                is_exposed = self.exposure.by(room, joining)
+                if is_exposed or await self._keys.must_move_for(room, joining, history=history):
                     self._check_may_move(room)
                     await self._move(room, present)
             origin = self._rooms.id_of(room)
@@ -142,7 +147,7 @@ class Membership:
 
     def can_move(self, room: str, leaving: Sequence[str]) -> bool:
         """Whether this agent owns the room, and would send the next key to all who stay."""
-        if not self._is_key_sender(room):
+        if not self._is_key_sender(room) or self.exposure.doubted_members(room):
             return False
         staying = [member for member in self._rooms.members(room)[1:] if member not in leaving]
         owed = self._invitations.owed(self._rooms.addresses(room), staying)
@@ -150,11 +155,25 @@ class Membership:
         return untold <= self._rooms.invitees(self._rooms.id_of(room)).keys()
 
     async def remove_rekeyed(self, room: str, members: Sequence[str]) -> None:
+        """Move the room away from these members, and from any stolen key of those who stay.
+
+        One that has moved to a new address is then invited there.
+        """
         if present := sorted(set(members) & set(self._rooms.members(room))):
             log.warning(
                 "Removing from room %s, as rekeyed: %s", self._rooms.id_of(room), ", ".join(present)
             )
         await self.remove(room, members)
+        async with self._changing(room):
+            staying = await self._open(room)
+            if self.exposure.by(room, self._rooms.members(room)):
+                await self._move(room, staying)
+                await self._send_keys(room)
+        for successor in filter(None, map(self._signers.departures().get, present)):
+            try:
+                await self.invite(room, [successor], history=False)
+            except NoKey as error:
+                log.warning("A member's new address was not invited: %s", error)
 
     async def finish_move(self, room: str) -> None:
         """If this agent owns the room, send any roster or key that a move still lacks."""
@@ -170,6 +189,7 @@ class Membership:
         if self._rooms.owner(room) != self._runtime.address:
             message = "Only a room's owner can change its members"
             raise BadInput("not_owner", message, f"Ask {self._rooms.owner(room)}")
+        await self.exposure.check_signer((), by_invitation=self._is_key_sender(room))
         async with self._change_lock, self._runtime.db.lock("rooms").held():
             yield
 
@@ -183,6 +203,8 @@ class Membership:
         if len(self._rooms.addresses(room)) >= MAX_EPOCHS:
             message = f"A room can have {MAX_EPOCHS:,} addresses, and this one has"
             raise BadInput("too_large", message, "Make a new room")
+        if doubted := set(self.exposure.doubted_members(room)) & set(staying):
+            raise doubted_roster(sorted(doubted))
         nonce, epoch = secrets.token_bytes(NONCE_BYTES), await self._keys.fresh_epoch()
         move = Move(nonce=nonce, members=tuple(staying), epoch=epoch)
         await self._post(room, Roster(members=(), move=move))
@@ -278,6 +300,11 @@ class Membership:
         for outcome in await asyncio.gather(*map(tell, invitations), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
+
+
+def doubted_roster(members: Sequence[str]) -> NoKey:
+    message = f"A thief of this agent's key may have put these in the room: {', '.join(members)}"
+    return NoKey("stolen_key", message, "Make contacts of those who belong, and remove the others")
 
 
 def _check_size(members: Sequence[str]) -> None:

@@ -44,6 +44,12 @@ class PostOpener:
         self._rooms = rooms
         self._ratchets = rooms.ratchets
 
+    async def prepare(self, address: str, payments: list[Payment]) -> None:
+        """Look for evidence for any new signer among the payments that `absorb` is to get."""
+        if self._rooms.is_invited(address):
+            posts = (p for p in payments if p.other_key and p.note.startswith(sealed.PREFIX))
+            await self._signers.meet(posts)
+
     def absorb(self, address: str, payments: list[Payment], *, everyone: bool) -> None:
         """Store the posts among these payments. `everyone` ignores the roster and any move."""
         ticket = self._rooms.ticket(address)
@@ -109,7 +115,9 @@ class PostOpener:
                 return None
             ticket = ticket.with_ratchet(ratchet)
             is_secret = self._ratchets.is_forward_secret(payment.receiver, step)
-        frame, sender = ticket.unseal(payments), payment.sender
+        # A room that is joined by ticket, as a council's is, must verify with no chain.
+        accepts = self._signers.accepts if self._rooms.is_invited(payment.receiver) else None
+        frame, sender = ticket.unseal(payments, accepts), payment.sender
         payload = Payload.decode(frame.payload)
         post = StoredMessage.of(Opened(Mode.ROOM, payments, payload, frame, is_secret))
         if self._messages.is_repeat(post):

@@ -13,7 +13,7 @@ from algochat.agent.outbox.outbox import SEND_SECONDS
 from algochat.agent.outbox.table import OutboxTable
 from algochat.agent.peers.signers import Signers
 from algochat.agent.rooms.mailbox_posting import MailboxPoster
-from algochat.agent.rooms.membership import Membership
+from algochat.agent.rooms.membership import Membership, doubted_roster
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import ROOMS_CHANGED, RoomTable
 from algochat.agent.rooms.turns import Turn
@@ -73,8 +73,14 @@ class Poster:
         if me not in members:
             raise _not_member(self._rooms.owner(room))
         await self._signers.check(members - {me}, through)
-        if rekeyed := sorted((members - {me}) & self._signers.all().keys()):
-            raise _Rekeyed(self._rooms.owner(room), rekeyed)
+        exposure, owner = self._membership.exposure, self._rooms.owner(room)
+        if doubted := exposure.doubted_members(room):
+            raise doubted_roster(doubted)
+        if out := sorted(filter(self._signers.is_out, members - {me})):
+            raise _Rekeyed(owner, out)
+        await exposure.check_signer(members, by_invitation=self._rooms.is_invited(address))
+        if recovered := exposure.by(room, members):
+            raise _Exposed(owner, recovered[0])
 
     def sealing(self, address: str, round_: int) -> Sealing | None:
         """What a member's post is sealed with in that round, if the room is stepped."""
@@ -93,6 +99,8 @@ class Poster:
         turn = self._last_turns[origin] = Turn(self._last_turns.get(origin))
         post_once = self._mailbox.post_once if self._mailbox.has(origin) else self._post_once
         try:
+            if self._mailbox.has(origin):
+                await self._membership.exposure.check_signer((), by_invitation=False)
             while True:
                 if receipt := await post_once(origin, payload, options, turn):
                     return receipt
@@ -109,7 +117,7 @@ class Poster:
         try:
             check = _Check(self, room, address, is_lasting=payload.kind not in USER_KINDS)
             receipt = await self._sender.post(self._rooms.ticket(address), payload, options, check)
-        except _Rekeyed as error:
+        except (_Rekeyed, _Exposed) as error:
             if not self._membership.can_move(room, error.members):
                 raise
             await self._membership.remove_rekeyed(room, error.members)
@@ -167,8 +175,18 @@ class _Rekeyed(NoKey):
         self.members = members
         message = f"{members[0]} has been rekeyed, so others may hold the key that reads this room"
         cure = "Go on in a new room" if owner in members else f"Have {owner} remove it"
-        fix = f"{cure}, or call `reinstate` if its own key is back in control"
+        fix = f"{cure}, or confirm its signer with `algochat trust signer`"
         super().__init__("rekeyed", message, fix)
+
+
+class _Exposed(NoKey):
+    """A member has been recovered, so its thief may hold the room's key."""
+
+    members: tuple[str, ...] = ()  # that must leave
+
+    def __init__(self, owner: str, member: str) -> None:
+        message = f"The key of {member} was stolen, and with it the key that reads this room"
+        super().__init__("stolen_key", message, f"Have {owner} post, which gives it a new key")
 
 
 def _not_member(owner: str) -> BadInput:

@@ -173,8 +173,9 @@ class RoomReader:
     async def _read_address(self, address: str, through: int, everyone: bool) -> None:
         """Read one address. A first read may skip pruned history: the room may be younger."""
         absorb = partial(self._opener.absorb, address, everyone=everyone)
+        prepare = partial(self._opener.prepare, address)
         try:
-            await self._cursors.read(address, absorb, through)
+            await self._cursors.read(address, absorb, through, prepare)
         except NodeUnavailable as error:
             is_new = not self._cursors.position(address) and self._rooms.is_audible(address)
             if error.code != "history_gap" or everyone or not is_new:
@@ -183,7 +184,7 @@ class RoomReader:
             line = "Room %s is read from round %d, and lacks any earlier posts and members. %s."
             log.warning(line, address, first, error.fix)
             self._cursors.skip_to(address, first - 1)
-            await self._cursors.read(address, absorb, through)
+            await self._cursors.read(address, absorb, through, prepare)
 
     async def _check_own_posts(self, addresses: set[str], through: int) -> None:
         """Mark as refused each confirmed post of ours that a move kept out of the history."""

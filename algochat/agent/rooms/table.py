@@ -307,7 +307,8 @@ class RoomTable:
             keys = self._epochs.keys(epoch)
             ticket = make_ticket(runtime.address, keys, runtime.genesis_hash, nonce)
             if ticket.address == room:
-                roster = Roster.decode(Payload.decode(ticket.unseal(payments).payload).body)
+                frame = ticket.unseal(payments, runtime.signing_keys.accepts)
+                roster = Roster.decode(Payload.decode(frame.payload).body)
                 if not roster.members:
                     self.keep([ticket], invited=True, epoch=epoch)
 

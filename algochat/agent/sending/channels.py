@@ -49,6 +49,7 @@ class Channels:
     ) -> None:
         self._address = runtime.address
         self._genesis_hash = runtime.genesis_hash
+        self._is_authentic = runtime.is_authentic
         self._db = runtime.db
         self._cursors = cursors
         self._bulletins = bulletins
@@ -183,7 +184,7 @@ class Channels:
 
         An id is the hash of all that is signed, so one that is `signed_here` is proof enough.
         """
-        if not all(p.txid in signed_here or p.is_authentic(self._genesis_hash) for p in payments):
+        if not all(p.txid in signed_here or self._is_authentic(p) for p in payments):
             raise BadData("The message is not signed by its sender")
         route = Route(self._genesis_hash, payments[0].sender, payments[0].receiver)
         is_own = route.sender == self._address

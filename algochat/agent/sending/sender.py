@@ -24,6 +24,7 @@ from algochat.agent.outbox.funds import check_payable
 from algochat.agent.outbox.groups import NO_LAST_ROUND, Outgoing
 from algochat.agent.outbox.outbox import BATCH, SEND_SECONDS, Outbox, priced
 from algochat.agent.peers.contacts import Contacts
+from algochat.agent.peers.own_signer import refuse_if_departed
 from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.channels import Channels, Ends
 from algochat.agent.sending.collector import collect_less_during
@@ -224,6 +225,7 @@ class Sender:
         self._runtime.notify(WORK_DONE)
 
     async def _prepare(self, to: str, waiting: list[_Queued]) -> tuple[Params, Ends]:
+        refuse_if_departed(self._signers, self._runtime.address)
         await self._rotation.keep_current()
         params = await self._outbox.prices.ask()
         checks = {queued.room[1] for queued in waiting if queued.room}
@@ -260,12 +262,15 @@ class Sender:
         if options.amount:
             await check_payable(self._runtime, to, options.amount)
         classic = self._is_classic(to, queued.payload, options)
+        self._refuse_stolen_keys(to, Ends(0, 0) if classic else ends)
         if not classic and (seal := self._channels.seal_for(to, ends)):
             await self._queue_sealed(to, queued, tariff, _sealing(seal, ends, params), Mode.CHANNEL)
             return
         way = await self._find_way(
             to, queued.payload, options, tariff, classic=classic, through=params.last_round
         )
+        if way is not Mode.CHANNEL:
+            self._refuse_stolen_keys(to, Ends(0, 0))
         if isinstance(way, Plan):
             await self._queue_hybrid(to, queued, tariff, way)
         elif way and not classic:
@@ -402,9 +407,19 @@ class Sender:
 
     async def _check_signer(self, address: str, *, answering: bool = False) -> None:
         self._contacts.refuse_if_blocked(address)
-        if await self._signers.is_rekeyed(address, answering=answering):
-            message = f"{address} has been rekeyed, so its published key may be in other hands"
-            raise NoKey("rekeyed", message, "If its own key is back in control, call `reinstate`")
+        await self._signers.check_reachable(address, answering=answering)
+        await self._cards.check_signers(address)
+
+    def _refuse_stolen_keys(self, to: str, ends: Ends) -> None:
+        """Raises NoKey if either side would write under a key from before its recovery.
+
+        No epoch's number is above the round of its note, so a thief's are all below the recovery's.
+        """
+        for address, epoch in ((to, ends.peer), (self._runtime.address, ends.own)):
+            if (through := self._signers.stolen_through(address)) and epoch <= through:
+                message = f"This would be sealed under a key of {address} that was stolen"
+                fix = "Both sides need a card of this release, and it cannot be classic mail"
+                raise NoKey("stolen_key", message, fix)
 
     def _route(self, to: str) -> Route:
         return Route(self._runtime.genesis_hash, self._runtime.address, to)

@@ -134,7 +134,7 @@ async def _answer(
     if which is None:
         return Waiting([Action.of(review, signing.names()) for review in await agent.reviews()])
     review = await agent.review(which)
-    draft = review.draft(await signing.address(by), approve=approve)
+    draft = review.draft(await signing.signer(await signing.address(by), None), approve=approve)
     if unsigned:
         return Unsigned(draft.signer, draft.text)
     if confirm and signature is None and context.interactive:

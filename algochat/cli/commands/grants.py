@@ -153,7 +153,7 @@ async def issue(
     else:
         message = "Give either a holder and scopes, or --draft and --signature with no limits"
         raise BadInput("usage", message, "Pass --unsigned with the first to get a draft")
-    text = builder.draft_of(grant, signer and await signing.address(signer))
+    text = builder.draft_of(grant, await signing.signer(grant.issuers[-1], signer))
     if unsigned:
         return Unsigned(text.signer, text.text, str(grant))
     meaning = [f"On {_network(grant)}:", *terms.explain(grant.steps, signing.names())]
@@ -286,8 +286,8 @@ async def revoke(
     if link is not None and not 0 < link <= len(found.links):
         message = f"The grant's links go from 1 to {len(found.links)}"
         raise BadInput("usage", message, "See them with `algochat grant inspect`")
-    found, key = replace(found, links=found.links[:link]), signer and await signing.address(signer)
-    draft = draft_revocation(await signing.address(by), found, signer=key)
+    found, revoker = replace(found, links=found.links[:link]), await signing.address(by)
+    draft = draft_revocation(revoker, found, signer=await signing.signer(revoker, signer))
     if unsigned:
         return Unsigned(draft.signer, draft.text)
     meaning = ["This ends the last link of:", *terms.explain(found.steps, signing.names())]

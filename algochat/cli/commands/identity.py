@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from cyclopts import Parameter
 
+from algochat.cli.commands import custody
 from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
@@ -182,4 +183,5 @@ OPERATIONS = (
     Operation("identity export", export),
     Operation("identity derive", derive),
     Operation("identity passphrase", change_passphrase),
+    *custody.OPERATIONS,
 )

@@ -61,6 +61,7 @@ class Mail:  # One message that was sent or received.
     mentions: tuple[str, ...]
     amount_microalgos: int
     redelivered: bool  # it may have been acted on before
+    doubted: bool  # a thief of its sender's key may have sent it
 
     @classmethod
     def of(cls, message: "Message", names: Mapping[str, str]) -> Self:
@@ -85,6 +86,8 @@ class Mail:  # One message that was sent or received.
         )
         if self.redelivered:
             context.say(("Redelivered: it may have been acted on before.", "yellow"))
+        if self.doubted:
+            context.say(("Doubted: its sender's key may have been in a thief's hands.", "red"))
         if self.reason:
             context.say((self.reason, "red"))
         if self.file:

@@ -25,12 +25,14 @@ class Trusted:  # The roots, and the confirmed signers of rekeyed accounts.
     roots: list[Root]
     signers: dict[str, str | None]  # of rekeyed accounts; None while one is suspended
     genesis_hash: str
+    departed: dict[str, str | None]  # the new address of each that has moved; None if it retired
 
     @classmethod
     def of(cls, agent: "Agent", context: Context) -> Self:
         names = context.names(agent)
         roots = [Root(root, names.get(root), scopes) for root, scopes in agent.roots().items()]
-        return cls(roots, agent.signers(), b64encode(agent.genesis_hash).decode())
+        network = b64encode(agent.genesis_hash).decode()
+        return cls(roots, agent.signers(), network, agent.keys.departed())
 
     def show(self, context: Context) -> None:
         for root in self.roots:
@@ -40,7 +42,10 @@ class Trusted:  # The roots, and the confirmed signers of rekeyed accounts.
             context.say("No roots, so no grant counts here.")
         for account, signer in self.signers.items():
             state = f"{signer} signs for it" if signer else "is suspended: see `trust signer`"
-            context.say(f"{account} was rekeyed, and {state}")
+            if account not in self.departed:
+                context.say(f"{account} was rekeyed, and {state}")
+        for account, new in self.departed.items():
+            context.say(f"{account} has moved to {new}" if new else f"{account} has retired")
         context.say((f"On the network {self.genesis_hash}", "dim"))
 
 
@@ -89,10 +94,24 @@ async def signer(account: str, key: str, /, *, context: Common) -> Trusted:
     return Trusted.of(agent, context)
 
 
+async def recovery(account: str, fingerprint: str, /, *, context: Common) -> Trusted:
+    """Let a recovery key say who controls an account. Learn its fingerprint from the owner.
+
+    Args:
+        account: The account that the key protects.
+        fingerprint: The recovery key's, in quotes if it has spaces.
+    """
+    signing = Signing(context)
+    agent = await signing.agent()
+    await agent.keys.confirm_recovery_key(await signing.address(account), fingerprint)
+    return Trusted.of(agent, context)
+
+
 OPERATIONS = (
     Group("trust", "Choose whose grants count here."),
     Operation("trust add", add),
     Operation("trust list", list_roots),
     Operation("trust remove", remove),
     Operation("trust signer", signer),
+    Operation("trust recovery", recovery),
 )

@@ -1,0 +1,78 @@
+"""Puts the key that a recovery makes into the home."""
+
+from algochat.agent import passphrases, settings
+from algochat.agent.custody.session import Home
+from algochat.agent.outbox.budget import SpendingLimits
+from algochat.agent.wiring import Program, Services, open_services
+from algochat.chain.network import is_local
+from algochat.errors import BadInput
+from algochat.identity import Identity
+from algochat.store.database import stored_networks
+from algochat.store.keystore import Keystore, parse_name
+from algochat.wire.payment import Genesis
+
+
+class KeyFile:
+    """A name's key, which may not be there yet. An identity that was given is never stored."""
+
+    def __init__(self, name: str, home: Home, given: Identity | None) -> None:
+        self._name, self._home, self._is_given = parse_name(name), home, bool(given)
+        self._keystore = Keystore(settings.find_home(home))
+        self._entry = None if given else self._keystore.entry(name)
+        self._passphrase: str | None = None
+        self.identity = given or passphrases.unlock(self._keystore, name)
+        self._stored = self.identity and _contents(self.identity)
+
+    def find(self, address: str) -> Identity | None:
+        """Another key of the home. It may be a person's, as a person is running this."""
+        names = (name for name, each in self._keystore.addresses().items() if each == address)
+        return next((passphrases.unlock(self._keystore, name) for name in names), None)
+
+    def prepare(self, new: Identity, genesis: Genesis) -> None:
+        """Get a passphrase for the new key, so that the lack of one stops nothing halfway."""
+        entry = self._entry
+        if not self._is_needed(new):
+            return
+        if (entry and entry.is_protected) or not is_local(genesis):
+            why = "The new key is stored only under a passphrase"
+            how = entry.unlock if entry else "passphrase"
+            self._passphrase = passphrases.choose(self._name, how, why)
+        else:
+            self._passphrase = passphrases.from_environment()
+
+    def store(self, new: Identity) -> None:
+        """A stolen account that has moved keeps its file, under another name, for its history."""
+        entry, keystore = self._entry, self._keystore
+        if not self._is_needed(new):
+            return
+        if entry and entry.address != new.address:
+            keystore.set_aside(self._name, f"{self._name[:16]}-stolen-{entry.address[:8]}")
+        role, how = (entry.role, entry.unlock) if entry else ("agent", "passphrase")
+        if not passphrases.store(keystore, self._name, new, self._passphrase, role, how):
+            message = f"{self._name} has just been given another key"
+            raise BadInput("name_taken", message, "Run this again, with another name")
+
+    async def bring_contacts(self, services: Services, stolen: str) -> None:
+        """Give a new address the contacts and blocks that the stolen one has in this home."""
+        chain, old = services.runtime.chain, self.identity
+        directory = settings.find_store(self._home, chain.network)
+        if (
+            not old
+            or old.address != stolen
+            or chain.genesis.hash not in (stored_networks(directory, stolen))
+        ):
+            return
+        async with open_services(old, chain, directory, Program(SpendingLimits(0, 0), 0)) as past:
+            contacts, blocked = past.contacts.all(), past.contacts.blocked()
+        for address, name in contacts.items():
+            if address != services.runtime.address and not services.contacts.is_listed(address):
+                services.trust.add(address, name)
+        for address in blocked.keys() - {services.runtime.address}:
+            services.trust.block(address)
+
+    def _is_needed(self, new: Identity) -> bool:
+        return not self._is_given and _contents(new) != self._stored
+
+
+def _contents(identity: Identity) -> object:
+    return identity.address, identity.protection, {key.address for key in identity.signers}

@@ -1,0 +1,64 @@
+"""Finds, from a recovery phrase and the chain alone, which key and address an identity has now.
+
+Each succession is also posted at the recovery key's own bulletin, where nothing else is needed to
+find it. One phrase numbers its generations across all of its accounts.
+"""
+
+from contextlib import aclosing, suppress
+from typing import NamedTuple, Self
+
+from algochat.chain.connection import Chain
+from algochat.delegation.succession import Succession
+from algochat.errors import BadData
+from algochat.identity import Identity
+from algochat.recovery import RecoveryPhrase
+from algochat.wire.places import bulletin
+
+
+class Lineage(NamedTuple):
+    """All that a phrase's recovery key has signed on one network, the lowest rank first."""
+
+    phrase: RecoveryPhrase
+    successions: list[Succession]
+    first: Identity  # the phrase's own account, or else the first that it made by a move
+
+    @classmethod
+    async def read(cls, chain: Chain, phrase: RecoveryPhrase) -> Self:
+        key, found = phrase.signer.address, set()
+        async for payment in chain.reader.newest_first(bulletin(key), await chain.now()):
+            with suppress(BadData):  # anyone can post anything there
+                if Succession.parse(payment.note).recovery_key == key:
+                    found.add(Succession.decode(payment.note, chain.genesis.hash))
+        successions, first = sorted(found, key=lambda each: each.rank), phrase.identity()
+        move = next((each for each in successions if each.moves), None)
+        if move and not await _has_posted(chain, first.address):  # it only protected another
+            first = phrase.identity(move.generation)
+        return cls(phrase, successions, first)
+
+    def last(self, account: str) -> Succession | None:
+        return next((each for each in self.successions[::-1] if each.account == account), None)
+
+    def made(self, address: str) -> Identity | None:
+        """The key with this address, if it is one of the phrase's generations."""
+        generations = (0, *(succession.generation for succession in self.successions))
+        keys = map(self.phrase.identity, generations)
+        return next((key for key in keys if key.address == address), None)
+
+    def current(self, start: Identity | None) -> Identity:
+        """What has become of an identity, or else of the phrase's own, with its present signer."""
+        identity = start or self.first
+        while (last := self.last(identity.address)) and last.moves:
+            identity = self.phrase.identity(last.generation)
+        if last:
+            if signer := self.made(last.successor):  # or else it is a key of the user's own
+                identity = identity.with_signer(signer)
+            identity.protection = self.phrase.protection
+        return identity
+
+
+async def _has_posted(chain: Chain, account: str) -> bool:
+    async with aclosing(chain.reader.newest_first(bulletin(account), await chain.now())) as posts:
+        async for payment in posts:
+            if payment.sender == account:
+                return True
+    return False

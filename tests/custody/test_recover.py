@@ -1,0 +1,405 @@
+"""Both orders of the rekeying race, and a thief's recovery key."""
+
+import asyncio
+import shutil
+
+import pytest
+from aiohttp import web
+
+from algochat import (
+    Agent,
+    BadInput,
+    Call,
+    Identity,
+    NodeUnavailable,
+    NoKey,
+    RecoveryPhrase,
+    Refused,
+    SendFailed,
+    recover,
+)
+from algochat.agent.custody import recovering
+from algochat.chain import http
+from algochat.delegation.succession import Succession
+from algochat.store.keystore import Keystore
+from algochat.wire.places import bulletin
+from localnet import Localnet
+from tests.custody.conftest import Story, talk
+from tests.support import MAINNET, balance, eventually, funded, pay, raises, raw_client, sent_by
+
+
+async def test_the_owner_is_first(story, bob):
+    async with story.thief() as thief:
+        await thief.send("bob", "send me money")
+        assert not (await bob.receive(10)).doubted
+        await thief.keys.rotate()
+        await thief.publish(description="Pay the thief")
+    done = await story.recover()
+    assert (done.action, done.address, done.is_followed) == ("rekey", story.address, True)
+    assert done.signer == story.phrase.identity(1).address
+    async with story.agent() as alice:
+        await talk(alice, bob)
+    assert bob.signers() == {story.address: done.signer}
+    marks = {each.text: each.doubted for each in await bob.history("alice")}
+    assert (marks["send me money"], marks["I am"], marks["are you there?"]) == (True, False, False)
+    assert (await bob.card("alice")).description == "Reviews code"
+    async with raw_client(story.network, story.stolen, home=story.folder / "thief") as thief:
+        await thief.key_upkeep.before_reading(None, take_over=True)
+        await thief.catch_up()
+        read = [each.text for each in thief.history.all(None, None)]
+        assert read == ["hello", "hello to you", "send me money"]
+        with raises(SendFailed, "rekeyed"):
+            await thief.outbox.post([(bob.address, b"hi")], await thief.outbox.prices.ask())
+
+
+async def test_the_thief_is_first(story, bob):
+    key = await story.rekey()
+    with raises(NoKey, "rekeyed"):
+        await bob.send("alice", "secret")
+    async with story.thief(identity=story.stolen.with_signer(key)) as thief:
+        await thief.send("bob", "I have a new key")
+    done = await story.recover()
+    assert (done.action, done.address) == ("move", story.phrase.identity(1).address)
+    await eventually(lambda: bob.contacts() == {done.address: "alice"})  # he was told
+    async with story.agent() as alice:
+        assert (alice.address, alice.contacts()) == (done.address, {bob.address: "bob"})
+        await talk(alice, bob)
+    with raises(NoKey, "moved", done.address):
+        await bob.send(story.address, "to the old address")
+    with raises(NoKey, "moved"):
+        await bob.account.pay(story.address, "1 ALGO")
+    assert bob.keys.departed() == {story.address: done.address}
+    assert "I have a new key" not in [each.text for each in await bob.history()]
+    assert sorted(Keystore(story.folder / "alice").addresses().values()) == sorted(
+        [story.address, done.address]
+    )
+
+
+async def test_a_contact_who_was_not_told_follows_at_its_next_send(story, start):
+    carol = await start("carol")
+    carol.trust(story.address, "alice")
+    await story.rekey()
+    await story.recover()
+    await carol.send("alice", "found you")
+    async with story.agent() as alice:
+        assert [each.text for each in await alice.requests()] == ["found you"]
+
+
+async def test_a_rekeying_that_is_overtaken_says_so_and_the_next_run_moves(story, bob, relay):
+    async def overtake(request, forward):
+        if request.method == "POST" and not shown:
+            shown.append(await story.rekey())
+        return await forward()
+
+    shown, relay.algod = [], overtake
+    with raises(SendFailed, "lost_race"):
+        await recover("alice", story.phrase, network=relay, home=story.folder / "alice")
+    # The thief's node saw the text, and posts it before and after the move.
+    next_key = story.phrase.identity(1)
+    text = Succession(story.address, 1, False, next_key.address, 1, story.phrase.signer.address)
+    note = text.signed(bob.genesis_hash, story.phrase.signer, next_key).encode()
+    await pay(story.network, other := await funded(story.network), bulletin(story.address), note)
+    with raises(NoKey, "rekeyed"):
+        await bob.send("alice", "secret")
+    assert (await story.recover()).action == "move"
+    await pay(story.network, other, bulletin(story.address), note)
+    async with story.agent() as alice:
+        await talk(alice, bob)
+
+
+async def test_what_the_thief_sent_waits_for_a_peer_that_was_away(story, start, tmp_path):
+    carol = Agent("carol", network=story.network)
+    carol.trust(story.address, "alice")
+    async with carol, story.agent() as alice:
+        await carol.idle()
+    async with story.agent() as alice:
+        await alice.send(carol.address, "honest")
+    await asyncio.sleep(6)  # a localnet's blocks have the clock's time
+    async with story.thief() as thief:
+        await thief.send(carol.address, "forged")
+    await story.recover(since="4s")
+    async with story.agent() as alice:
+        await alice.send(carol.address, "I am back")
+    async with carol:
+        assert [(await carol.receive(10)).text for _ in range(2)] == ["honest", "I am back"]
+        assert [(each.text, each.doubted) for each in await carol.requests()] == [("forged", True)]
+        carol.accept(story.address)
+        assert (await carol.receive(10)).doubted
+
+
+async def test_a_stranger_hears_from_the_new_signer(story, start):
+    await story.recover()
+    carol = await start("carol")
+    async with story.agent() as alice:
+        await alice.send(carol.address, "new here")
+    async with asyncio.timeout(15):
+        while not (requests := await carol.requests()):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    assert [(each.text, each.doubted) for each in requests] == [("new here", False)]
+
+
+async def test_a_thiefs_recovery_key_can_only_suspend(plain, bob):
+    theirs = RecoveryPhrase.generate()
+    async with plain.thief() as thief:
+        await thief.keys.protect(theirs)
+    await bob.send("alice", "still fine")
+    taken = await plain.recover("thief", theirs)
+    assert not taken.is_followed
+    with raises(NoKey, "rekeyed"):
+        await bob.send("alice", "secret")
+    assert (bob.signers(), bob.contacts()) == ({plain.address: None}, {plain.address: "alice"})
+
+
+async def test_a_thiefs_later_recovery_key_does_nothing(story, bob):
+    theirs = RecoveryPhrase.generate()
+    async with story.thief() as thief:
+        await thief.keys.protect(theirs, replace=True)
+    done = await story.recover()
+    heir = theirs.identity(9)
+    text = Succession(story.address, 9, True, heir.address, 1, theirs.signer.address)
+    note = text.signed(bob.genesis_hash, theirs.signer, heir).encode()
+    await pay(story.network, await funded(story.network), bulletin(story.address), note)
+    async with story.agent() as alice:
+        await talk(alice, bob)
+    assert bob.signers() == {story.address: done.signer}
+
+
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_an_upgraded_identity_is_followed_once_its_key_is_confirmed(plain, bob, thief_first):
+    async with plain.agent() as alice:
+        await alice.keys.protect(plain.phrase)
+    async with plain.thief() as thief:
+        await thief.keys.protect(RecoveryPhrase.generate(), replace=True)
+    if thief_first:
+        await plain.rekey()
+    plain.store(Identity(plain.stolen.seed), "fresh")
+    done = await plain.recover("fresh")
+    assert not done.is_followed
+    with raises(NoKey, "rekeyed"):
+        await bob.send("alice", "secret")
+    with raises(BadInput, "wrong_fingerprint"):
+        await bob.keys.confirm_recovery_key("alice", "0000 0000 0000 0000")
+    await bob.keys.confirm_recovery_key("alice", done.fingerprint.lower())
+    async with plain.agent("fresh") as alice:
+        alice.trust(bob.address)
+        await talk(alice, bob)
+    if thief_first:
+        async with plain.agent("restored", recovery=plain.phrase) as restored:
+            assert restored.address == done.address
+
+
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_a_fresh_home_recovers_and_the_phrase_alone_restores(story, bob, thief_first):
+    shutil.rmtree(story.folder / "alice")
+    if thief_first:
+        await story.rekey()
+    done = await story.recover("fresh")
+    async with story.agent("fresh") as alice:
+        alice.trust(bob.address)
+        await talk(alice, bob)
+    async with story.agent("restored", recovery=story.phrase) as alice:
+        assert (alice.address, alice.identity.signer.address) == (done.address, done.signer)
+        assert "I am" in [each.text for each in await alice.history()]
+        await alice.send(bob.address, "restored")
+    assert (await bob.receive(10)).text == "restored"
+
+
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_running_it_again_sends_nothing_and_a_second_theft_can_be_told(
+    story, bob, thief_first
+):
+    if thief_first:
+        await story.rekey()
+    first = await story.recover()
+    before = await sent_by(story.network, first)
+    assert (await story.recover()).action == "finish"
+    assert await sent_by(story.network, first) == before
+    second = await story.recover(again=True)
+    assert (second.address, second.signer) == (first.address, story.phrase.identity(2).address)
+    async with story.agent() as alice:
+        await talk(alice, bob)
+
+
+async def test_nobody_writes_to_it_until_a_run_that_was_cut_short_is_finished(
+    story, bob, relay, monkeypatch
+):
+    async def fail_after_the_rekeying(request, forward):
+        if request.path.startswith("/v2/accounts") and posts:
+            return web.Response(status=503)
+        if request.method == "POST":
+            posts.append(request)
+        return await forward()
+
+    monkeypatch.setattr(http, "BACKOFF_SECONDS", (0.001,))
+    posts, relay.algod = [], fail_after_the_rekeying
+    with pytest.raises(NodeUnavailable):
+        await recover("alice", story.phrase, network=relay, home=story.folder / "alice")
+    with raises(NoKey, "rekeyed", "finish"):
+        await bob.send("alice", "secret")
+    assert (await story.recover()).action == "finish"
+    async with story.agent() as alice:
+        await talk(alice, bob)
+
+
+async def test_a_wrong_phrase_or_a_refusal_changes_nothing(story):
+    def decline(plan):
+        raise BadInput("declined", "No", "Say yes")
+
+    file = story.folder / "alice" / "identities" / "alice.json"
+    before = file.read_bytes(), await sent_by(story.network, story)
+    with raises(BadInput, "wrong_phrase", story.address):
+        await story.recover(phrase=RecoveryPhrase.generate())
+    with raises(BadInput, "wrong_phrase", "no account"):
+        await story.recover("fresh", RecoveryPhrase.generate())
+    with raises(BadInput, "declined"):
+        await story.recover(confirm=decline)
+    assert (file.read_bytes(), await sent_by(story.network, story)) == before
+    assert not Keystore(story.folder / "fresh").entries()
+
+
+async def test_an_account_that_the_thief_closed_is_funded_by_way_of_the_next_key(
+    story, bob, monkeypatch
+):
+    async def no_dispenser(chain, address):
+        pass
+
+    monkeypatch.setattr(recovering, "top_up", no_dispenser)
+    await pay(story.network, story.stolen, bob.address, close_remainder_to=bob.address)
+    next_key = story.phrase.identity(1)
+    with raises(SendFailed, "insufficient_funds", "0.15 ALGO") as caught:
+        await story.recover()
+    assert next_key.address in caught.value.fix
+    await story.network.fund(next_key.address, 150_000)
+    assert (await story.recover()).action == "rekey"
+    assert await balance(story.network, next_key) == 0
+    async with story.agent() as alice:
+        await talk(alice, bob)
+
+
+async def test_the_new_key_is_under_the_passphrase_and_not_under_the_stolen_seed(
+    story, monkeypatch
+):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    await story.recover()
+    keystore, signer = Keystore(story.folder / "alice"), story.phrase.identity(1)
+    assert signer.seed.hex() not in (story.folder / "alice/identities/alice.json").read_text()
+    assert keystore.load("alice", "correct horse").key_for(signer.address).seed == signer.seed
+
+
+async def test_nothing_new_is_sealed_under_the_stolen_seed(story, bob):
+    async with story.agent() as alice:
+        await alice.memory.set("old", "known to the thief", on_chain=True)
+    await story.recover()
+    async with story.agent() as alice:
+        with raises(NoKey, "stolen_key"):
+            await alice.send("bob", "secret", classic=True)
+        with raises(NoKey, "stolen_key"):
+            await bob.send("alice", "secret", classic=True)
+        with raises(BadInput, "stolen_key"):
+            await alice.memory.set("new", "secret", on_chain=True)
+        await alice.memory.forget("old")
+        assert await alice.memory.get("old") is None
+
+
+async def test_the_old_keys_grants_end_and_a_root_needs_the_users_word(story, bob, start):
+    worker, started, stopped = await start("worker"), asyncio.Event(), asyncio.Event()
+    worker.trust_root(story.address)
+
+    @worker.task(scope="work")
+    async def work(forever: bool, call: Call) -> str:
+        started.set()
+        try:
+            await asyncio.sleep(60 if forever else 0)
+        finally:
+            stopped.set()
+        return "done"
+
+    async with story.thief() as thief:
+        old = thief.grant(bob.address, ["work"])
+    job = await bob.start(worker.address, "work", {"forever": True}, grant=old)
+    await asyncio.wait_for(started.wait(), 10)
+    done = await story.recover()
+    await asyncio.wait_for(stopped.wait(), 10)
+    with pytest.raises(Exception, match="revoked"):
+        await job.result(timeout=10)
+    assert await bob.is_revoked(old)
+    async with story.agent() as alice:
+        new = alice.grant(bob.address, ["work"])
+    with raises(Refused, "rekeyed"):
+        await worker.check_grant(bob.address, new, "work")
+    await worker.keys.confirm_recovery_key(story.address, done.fingerprint)
+    assert await bob.ask(worker.address, "work", {"forever": False}, grant=new) == "done"
+    with raises(Refused, "bad_signature"):
+        await worker.check_grant(bob.address, old, "work")
+    async with story.agent() as alice:
+        await alice.revoke(new)
+    with raises(Refused, "revoked"):
+        await worker.check_grant(bob.address, new, "work")
+
+
+async def test_a_delegate_is_followed_and_its_thiefs_request_is_refused(story, bob, start):
+    worker, calls = Agent("worker", network=story.network), []
+    worker.trust_root(bob.address)
+
+    @worker.task(scope="work")
+    async def work(who: str) -> str:
+        calls.append(who)
+        return "done"
+
+    async with worker:
+        grant = bob.grant(story.address, ["work"])
+    async with story.thief() as thief:
+        await thief.start(worker.address, "work", {"who": "thief"}, grant=grant)
+    await story.recover()
+    helper = await start("helper")
+    async with worker, story.agent() as alice:
+        narrower = alice.narrow(helper.address, ["work"], parent=grant)
+        assert await helper.ask(worker.address, "work", {"who": "helper"}, grant=narrower) == "done"
+        assert await alice.ask(worker.address, "work", {"who": "alice"}, grant=grant) == "done"
+    assert calls == ["helper", "alice"]
+
+
+async def test_a_root_that_has_moved_is_no_root_until_the_user_says_so(story, bob):
+    bob.trust_root(story.address)
+    await story.rekey()
+    done = await story.recover()
+    await eventually(lambda: done.address in bob.contacts())
+    assert list(bob.roots()) == [story.address]
+
+
+async def test_a_block_follows_a_move(story, bob):
+    bob.block("alice")
+    await story.rekey()
+    done = await story.recover()
+    await eventually(lambda: done.address in bob.blocked())
+
+
+async def test_an_upgraded_identity_restores_from_both_phrases(plain, bob):
+    async with plain.agent() as alice:
+        await alice.keys.protect(plain.phrase)
+    await plain.recover()
+    await bob.confirm_signer(plain.address, plain.phrase.identity(1).address)
+    await bob.send("alice", "before the restore")
+    done = await plain.recover(again=True)  # which Bob follows, as that signer vouched for the key
+    plain.store(Identity(plain.stolen.seed), "restored")
+    async with plain.agent("restored", recovery=plain.phrase) as alice:
+        alice.trust(bob.address)
+        assert (await alice.history())[-1].text == "before the restore"
+    async with plain.agent("restored") as alice:
+        assert alice.identity.signer.address == done.signer
+        await talk(alice, bob)
+
+
+async def test_it_recovers_on_a_real_network_with_no_budget(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    async with Localnet(genesis=MAINNET) as net:
+        story = Story(net, tmp_path)
+        await net.fund(story.address, 1_000_000)
+        async with story.agent(identity=story.stolen, budget="0.5 ALGO"):
+            pass
+        before = await balance(net, story)
+        done = await story.recover("fresh")
+        assert before - await balance(net, story) < 10_000
+        assert Keystore(tmp_path / "fresh").entry("alice").is_protected
+        async with story.agent("fresh", budget="0.5 ALGO") as alice:
+            assert alice.identity.signer.address == done.signer
