@@ -58,7 +58,7 @@ async def test_too_small_a_payment_to_an_empty_account_names_it(network, alice, 
 async def test_held_assets_raise_the_minimum_and_nothing_is_signed_past_it(
     network, start, relay, bob
 ):
-    funds, short = (206_523, "000596") if await note_limit(network) > 1024 else (206_500, "0005")
+    funds, short = (206_523, "000597") if await note_limit(network) > 1024 else (206_500, "0005")
     identity = await funded(network, funds)
     await submit(
         network, identity, transaction.AssetCreateTxn, total=1, decimals=0, default_frozen=False

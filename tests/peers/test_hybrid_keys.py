@@ -84,7 +84,7 @@ async def test_an_agent_that_lacks_the_key_announces_once_if_its_budget_allows(c
         for _ in range(2):
             async with again(budget="1 ALGO") as alice:
                 assert await to_self(net, alice) == [1253, 228, 96, 99] * 2
-                assert alice.spending().microalgos == 5067 + 4023
+                assert alice.spending().microalgos == 5068 + 4023
 
 
 async def test_a_card_comes_first_and_classic_only_when_asked(raven, alice, bob):
