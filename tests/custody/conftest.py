@@ -1,12 +1,17 @@
 """Alice is protected, Bob is her contact, and a thief has a copy of her home."""
 
+import base64
+import json
 import shutil
 
 import pytest
+from aiohttp import web
+from msgspec import convert
 
 from algochat import Agent, Identity, RecoveryPhrase, recover
+from algochat.chain.indexed import Transaction
 from algochat.store import keystore
-from tests.support import pay
+from tests.support import indexed, pay
 
 
 class Story:
@@ -90,3 +95,22 @@ async def talk(alice, bob, name="alice"):
     answer = await bob.receive(10)
     assert (answer.text, answer.sender, answer.doubted) == ("I am", alice.address, False)
     return answer
+
+
+async def show_as_signed_by(identity, sent, network, relay):
+    """Have the relay's indexer give a send another signature. Returns the rows that it changes."""
+
+    async def forge(request, forward):
+        body = json.loads((await forward()).body)
+        for txn in body.get("transactions", []):
+            if (txn["sender"], txn["confirmed-round"]) == (identity.address, sent.round):
+                payment = convert(txn, Transaction).payment().sign(identity)
+                signature = {"sig": base64.b64encode(payment.signature).decode()}
+                txn |= {"auth-addr": payment.other_key, "signature": signature}
+                changed.append(txn)
+        return web.json_response(body)
+
+    await network.advance(10)  # so that no block is asked for
+    await indexed(network)
+    changed, relay.indexer = [], forge
+    return changed

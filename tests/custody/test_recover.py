@@ -23,8 +23,8 @@ from algochat.chain import http
 from algochat.delegation.succession import Succession
 from algochat.store.keystore import Keystore
 from algochat.wire.places import bulletin
-from localnet import Localnet
-from tests.custody.conftest import Story, talk
+from localnet import Faults, Localnet
+from tests.custody.conftest import Story, show_as_signed_by, talk
 from tests.support import MAINNET, balance, eventually, funded, pay, raises, raw_client, sent_by
 
 
@@ -403,3 +403,59 @@ async def test_it_recovers_on_a_real_network_with_no_budget(tmp_path, monkeypatc
         assert Keystore(tmp_path / "fresh").entry("alice").is_protected
         async with story.agent("fresh", budget="0.5 ALGO") as alice:
             assert alice.identity.signer.address == done.signer
+
+
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_it_holds_with_an_indexer_that_lags_and_a_node_that_trails(story, bob, thief_first):
+    story.network.faults = Faults(indexer_lag_rounds=8, trailing_node=0.3, filters_off=True)
+    if thief_first:
+        await story.rekey()
+    done = await story.recover()
+    assert (await story.recover()).action == "finish"
+    async with story.agent() as alice:
+        assert alice.identity.signer.address == done.signer
+        await talk(alice, bob)
+
+
+async def test_a_node_cannot_bring_the_stolen_key_back(story, relay):
+    """The node shows a message of the new signer's as signed by the old key, which it has."""
+    carol = Agent("carol", network=relay)
+    carol.trust(story.address)
+    async with carol:
+        pass
+    await story.recover()
+    async with story.agent() as alice:
+        sent = await alice.send(carol.address, "re-signed by the node")
+    changed = await show_as_signed_by(story.stolen, sent, story.network, relay)
+    async with carol:
+        await carol.idle()
+        assert changed
+        assert (await carol.history(), await carol.requests()) == ([], [])
+
+
+async def test_a_recovered_approver_counts_once_the_user_has_confirmed_it(story, bob, start):
+    worker = await start("worker")
+    worker.trust_root(bob.address)
+    await story.recover()
+
+    @worker.task(scope="work")
+    async def work() -> str:
+        return "done"
+
+    async with story.agent() as alice:
+        alice.trust(worker.address)
+        grant = bob.grant(bob.address, ["work"], approvers=[alice.address])
+        job = await bob.start(worker.address, "work", grant=grant)
+        async with asyncio.timeout(10):
+            while not (reviews := await alice.reviews()):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        await alice.approve(reviews[0])
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(job.result(), 2)
+        await worker.confirm_signer(alice.address, alice.identity.signer.address)
+        second = await bob.start(worker.address, "work", grant=grant)
+        async with asyncio.timeout(10):
+            while not (new := [r for r in await alice.reviews() if r.request == second.id]):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        await alice.approve(new[0])
+        assert await second.result(timeout=10) == "done"

@@ -1,20 +1,16 @@
 """An account that was rekeyed to a key that its owner holds."""
 
 import base64
-import json
 
 import msgpack
 import pytest
-from aiohttp import web
 from algosdk import encoding
-from msgspec import convert
 
 from algochat import Agent, BadInput, Identity, NoKey, SendFailed
-from algochat.chain.indexed import Transaction
 from algochat.store.keystore import Entry, Keystore
 from algochat.wire.payment import Genesis, Payment, Transfer, sign_group
 from localnet import Faults
-from tests.custody.conftest import talk
+from tests.custody.conftest import show_as_signed_by, talk
 from tests.support import eventually, funded, indexed, raises, sdk_sign
 
 
@@ -119,7 +115,7 @@ async def test_a_first_card_does_not_lift_the_suspension_of_a_known_account(blan
             await bob.send("alice", "secret")
 
 
-async def test_a_node_cannot_name_a_signer(network, relay, plain, tmp_path):
+async def test_a_node_cannot_name_a_signer(network, relay, plain):
     """The node shows Alice's real message as signed by its own key."""
     forger, carol = Identity.generate(), Agent("carol", network=relay)
     carol.trust(plain.address)
@@ -127,20 +123,7 @@ async def test_a_node_cannot_name_a_signer(network, relay, plain, tmp_path):
         pass
     async with plain.agent() as alice:
         forged = await alice.send(carol.address, "re-signed by the node")
-    await network.advance(10)
-    await indexed(network)
-
-    async def forge(request, forward):
-        body = json.loads((await forward()).body)
-        for txn in body.get("transactions", []):
-            if txn["sender"] == plain.address and txn["confirmed-round"] == forged.round:
-                payment = convert(txn, Transaction).payment().sign(plain.stolen.with_signer(forger))
-                signature = {"sig": base64.b64encode(payment.signature).decode()}
-                txn |= {"auth-addr": forger.address, "signature": signature}
-                changed.append(txn)
-        return web.json_response(body)
-
-    changed, relay.indexer = [], forge
+    changed = await show_as_signed_by(plain.stolen.with_signer(forger), forged, network, relay)
     async with carol:
         await carol.idle()
         assert changed
