@@ -172,6 +172,9 @@ def recovery_words(text: str) -> list[str]:
 
 def is_recovery_phrase(text: str) -> bool:
     """Whether a text is meant as a recovery phrase, going by its first word or its checksum."""
+    with suppress(BadInput):  # a wallet may head its numbered words "Recovery phrase"
+        if len(words := phrase_words(text)) == PHRASE_WORDS and seed_of(words):
+            return False
     if phrase_words(text, 1 + PHRASE_WORDS)[:1] == [RECOVERY_WORD]:
         return True
     with suppress(BadInput):

@@ -232,6 +232,7 @@ class Agent:
         self, *, skills: Iterable[str] | None = None, description: str | None = None
     ) -> Receipt | None:
         """Change the card, if this changes it. `skills=[]` takes the agent out of the directory."""
+        await self._services.rotation.keep_current()  # as on entering
         return await self._services.offers.publish(
             self.name,
             None if description is None else parse_description(description),

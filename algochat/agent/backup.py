@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
 
@@ -216,11 +217,16 @@ def _plan_key(
             raise BadInput("name_taken", message, "Give it the backup's key, or none")
         return lambda: None
     taken = BadInput("name_taken", f"{name} already has another key", "Choose another name")
+    how: Unlock = "prompt" if entry.unlock == "prompt" else "passphrase"
     if stored := keystore.entry(name):
         if stored.address != identity.address:
             raise taken
-        return lambda: None
-    how: Unlock = "prompt" if entry.unlock == "prompt" else "passphrase"
+        held = passphrases.unlock(keystore, name) if identity.signers else None
+        missing = [key for key in identity.signers if held and not held.key_for(key.address)]
+        if not (held and missing):
+            return lambda: None
+        identity = reduce(Identity.with_signer, missing, held)
+        entry, how, is_throwaway = stored, stored.unlock, not stored.is_protected
     if is_throwaway:
         passphrase = passphrases.from_environment()
     else:

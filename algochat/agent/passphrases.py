@@ -21,6 +21,10 @@ _ATTEMPTS = 3
 _SHORTEST_FOR_A_PERSON = 8  # characters: whoever can read the file can try guesses at it
 _MAX_PASSPHRASE_BYTES = 4096
 _SET_ONE = "Set ALGOCHAT_PASSPHRASE or ALGOCHAT_PASSPHRASE_FILE, or run this at a terminal"
+_WAS_A_THROWAWAY = (
+    "{name} was a throwaway, so its key has lain on this disk unsealed, and its 25 words open all "
+    "of its mail. For forward secrecy, run `algochat identity protect --as {name}`."
+)
 
 
 def from_environment() -> str | None:
@@ -118,6 +122,9 @@ def store(
     written = keystore.write(name, new, reseal=old is not None)
     if written:
         keystore.unlocked[name] = identity
+    was_throwaway = old and not (old.is_protected or old.recovery)
+    if written and passphrase and was_throwaway and terminal.is_attended():
+        terminal.warn(_WAS_A_THROWAWAY.format(name=name))
     if (stale := old if written else new) and stale.unlock == "keyring":
         with suppress(BadInput):  # a passphrase left in the keyring opens no file
             keyring.delete(stale.keyring_name)

@@ -1,6 +1,7 @@
 """Reads the chain with no identity, home or money, as someone who checks what others did."""
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +10,7 @@ from algochat.agent import settings
 from algochat.agent.core.clock import Clock
 from algochat.agent.messages.message import Message
 from algochat.agent.outbox.budget import SpendingLimits
-from algochat.agent.wiring import Program, open_services
+from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
 from algochat.chain.network import NetworkLike
 from algochat.delegation.check import revoked_link
@@ -26,14 +27,27 @@ async def read_room(ticket: Ticket, network: str | NetworkLike | None = None) ->
 
     It needs no identity, home or money. Raises BadInput on another network.
     """
+    async with _as_nobody(network) as services:
+        await services.room_reader.join(ticket, everyone=True)
+        return list(map(services.history.to_message, services.posts.at([ticket.address])))
+
+
+async def newest_epoch(address: str, network: str | NetworkLike | None = None) -> int:
+    """The number of an account's newest epoch, or 0 if it has never been protected there."""
+    async with _as_nobody(network) as services:
+        await services.bulletins.read_epoch(address, await services.runtime.chain.latest_round())
+        return note.number if (note := services.bulletins.epoch(address)) else 0
+
+
+@asynccontextmanager
+async def _as_nobody(network: str | NetworkLike | None) -> AsyncIterator[Services]:
     program = Program(SpendingLimits(0, 0), max_replies=0)
     with TemporaryDirectory() as home:
         async with (
             connect(settings.find_network(network)) as chain,
             open_services(Identity.generate(), chain, Path(home), program) as services,
         ):
-            await services.room_reader.join(ticket, everyone=True)
-            return list(map(services.history.to_message, services.posts.at([ticket.address])))
+            yield services
 
 
 async def was_moved_on(timestamp: datetime, network: str | NetworkLike | None = None) -> bool:

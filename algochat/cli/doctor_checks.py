@@ -5,6 +5,7 @@ import shlex
 import sys
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -13,6 +14,8 @@ import _algochat_install as installed
 from algochat.agent import settings
 from algochat.agent.agent import Agent
 from algochat.agent.core.clock import SKEW_SECONDS, Clock
+from algochat.agent.keys.outside import KeysAtRest
+from algochat.agent.standalone import newest_epoch
 from algochat.chain.connection import Chain, connect
 from algochat.chain.cost import daily_cost
 from algochat.chain.indexer import Search
@@ -21,13 +24,15 @@ from algochat.cli.context import Context
 from algochat.cli.operation import Check, Status
 from algochat.errors import AlgoChatError, NodeUnavailable
 from algochat.identity import Identity
+from algochat.store.database import database_path
 from algochat.units import format_amount, parse_amount
+from algochat.wire.epoch import note_sizes
 from algochat.wire.places import DIRECTORY
 
 _USUAL_LAG_ROUNDS = 10  # about half a minute on a public network
 _LOW_MICROALGOS = 10_000  # ten short messages
 _SPARE_MEBIBYTES = 4  # what SQLite's log takes before it is folded into the store
-_ON_CHAIN = ("genesis", "clock", "indexer", "cost", "funds", "published")
+_ON_CHAIN = ("genesis", "clock", "indexer", "cost", "funds", "published", "secrecy")
 _SET_CLOCK = {"darwin": "sudo sntp -sS time.apple.com", "win32": "w32tm /resync"}.get(
     sys.platform, "sudo timedatectl set-ntp true"
 )
@@ -58,10 +63,14 @@ class DoctorChecks:
                     if not is_local(chain.genesis) and (check := self._protection(name)):
                         yield check
                 if indexer.status == "fail":
-                    yield Check("published", "skip", "It needs the indexer")
+                    for name in ("published", "secrecy"):
+                        yield Check(name, "skip", "It needs the indexer")
                 else:
                     async for check in self._published(chain):
                         yield check
+                    for name, address in self._agents.items():
+                        async for check in self._secrecy(chain, name, address):
+                            yield check
         except AlgoChatError as error:
             yield self._no_node(error)
             for name in _ON_CHAIN:
@@ -236,6 +245,53 @@ class DoctorChecks:
                         detail = f"{name} has no card here, so nobody can write to it"
                         status: Status = "warn" if self._is_person(name) else "fail"
                         yield Check("published", status, detail, self._command("init", name))
+
+    async def _secrecy(self, chain: Chain, name: str, address: str) -> AsyncIterator[Check]:
+        home, context = self._context.household, self._context
+        folder = settings.find_store(context.home, chain.network)
+        keys = KeysAtRest.of(database_path(folder, address, chain.genesis.hash))
+        entry = None if home.given else home.keystore.entry(name)
+        try:
+            epoch = max(keys.epoch, await newest_epoch(address, chain.network))
+        except AlgoChatError as error:
+            yield Check("secrecy", "skip", str(error))
+            return
+        if not (epoch or (entry and entry.recovery)):
+            detail = f"{name} has no recovery phrase, so its 25 words open all of its mail"
+            if entry and entry.is_protected and not is_local(chain.genesis):
+                yield Check(
+                    "secrecy", "warn", detail, self._command("identity", "protect", "--as", name)
+                )
+            else:
+                yield Check("secrecy", "ok", detail)
+        elif epoch and not keys.has_secret(epoch):
+            detail = f"{name} is protected, and this home lacks its key. Give its recovery phrase"
+            yield Check(
+                "secrecy", "fail", detail, self._command("init", name, "--phrase-file", "-")
+            )
+        elif keys.is_due:
+            yield await self._rotation(chain, name, address, keys.spent_microalgos)
+        else:
+            yield Check("secrecy", "ok", f"{name} is protected by a recovery phrase")
+        if keys.sealed:
+            detail = f"{name} has mail under erased keys ({keys.sealed:,}). Its phrase opens that"
+            yield Check("sealed", "warn", detail, self._command("identity", "unseal", "--as", name))
+
+    async def _rotation(self, chain: Chain, name: str, address: str, spent: int) -> Check:
+        """Check that a rotation which is due can be paid for."""
+        tariff = (await chain.algod.params()).tariff
+        fee = sum(map(tariff.fee, note_sizes(tariff.note_limit)))
+        detail = f"{name} is protected, and its key is due to be replaced for {format_amount(fee)}"
+        if (await chain.algod.account(address)).spendable < fee:
+            fix = (await self._funds(chain, name, address)).fix or self._command("doctor")
+            return Check("secrecy", "fail", f"{detail}, which it lacks", fix)
+        budget = None if is_free(chain.genesis) else 0
+        with suppress(AlgoChatError):
+            budget = parse_amount(settings.variable("BUDGET") or "")
+        if budget is not None and spent + fee > budget:
+            fix = f'export ALGOCHAT_BUDGET="{format_amount(spent + fee + _LOW_MICROALGOS)}"'
+            return Check("secrecy", "fail", f"{detail}, which is over today's budget", fix)
+        return Check("secrecy", "ok", f"{detail} when it next runs")
 
     def _is_person(self, name: str) -> bool:
         entry = self._context.household.keystore.entry(name)

@@ -1,18 +1,26 @@
 """Puts keys into the home, for `init` and `identity`."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 from algochat.agent import passphrases
-from algochat.cli import phrases
 from algochat.cli.home import Home
+from algochat.cli.phrases import Phrases
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.keystore import Role, Unlock
 
 
-def read_phrase(file: Path | None) -> Identity:
-    """Read the 25 words from the file or from standard input. Typed words are not shown."""
-    return Identity.from_mnemonic(phrases.read_text(file, phrases.WORDS))
+def key_from(given: Phrases) -> Identity:
+    """The account of the 25 words, or else of the recovery phrase.
+
+    Only the chain shows that a recovery phrase protects an older account, so that is not stored.
+    """
+    if given.recovery:
+        own = given.recovery.identity()
+        if not given.words or given.words.address == own.address:
+            return own
+    assert given.words
+    return given.words
 
 
 def key_kind(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Unlock]:
@@ -29,11 +37,18 @@ def key_kind(*, person: bool, unattended: bool, keyring: bool) -> tuple[Role, Un
 
 
 def store_key(
-    home: Home, name: str, identity: Identity | None, role: Role, how: Unlock, *, protect: bool
+    home: Home,
+    name: str,
+    identity: Identity | None,
+    role: Role,
+    how: Unlock,
+    *,
+    seal: bool,
+    make: Callable[[], Identity] | None = None,
 ) -> None:
-    """Store `identity`, or a new key. Doing it again changes nothing.
+    """Store `identity`, or a new key, which `make` may supply. Doing it again changes nothing.
 
-    Without `protect`, the key may be a throwaway: one with no passphrase, for localnets only.
+    Without `seal`, the key may be a throwaway: one with no passphrase, for localnets only.
     """
     if entry := home.keystore.entry(name):
         if identity and identity.address != entry.address:
@@ -43,21 +58,23 @@ def store_key(
         if (role, how) != ("agent", "passphrase") and how != entry.unlock:
             message = f"The key of {name} exists, and is unlocked in another way"
             raise BadInput("name_taken", message, f"Run `algochat identity passphrase --as {name}`")
-        if entry.is_protected or not protect:
+        if entry.is_protected or not seal:
             return
         role, identity = entry.role, passphrases.unlock(home.keystore, name)
     if how == "prompt" and identity:
         _refuse_less_protected_copy(home, identity)
-    if protect or how != "passphrase":
+    if seal or how != "passphrase":
         passphrase: str | None = passphrases.choose(
             name, how, "This key is stored only under a passphrase"
         )
     else:
         passphrase = passphrases.from_environment()
+    if make and not identity:
+        identity = make()
     if not passphrases.store(
         home.keystore, name, identity or Identity.generate(), passphrase, role, how
     ):
-        store_key(home, name, identity, role, how, protect=protect)  # another process came first
+        store_key(home, name, identity, role, how, seal=seal)  # another process came first
 
 
 def _refuse_less_protected_copy(home: Home, identity: Identity) -> None:

@@ -3,7 +3,6 @@
 No phrase goes to standard output or to a log, and no error quotes a word of one.
 """
 
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,17 +56,21 @@ def read_recovery(file: Path | None) -> RecoveryPhrase:
 
 def parse(text: str) -> Phrases:
     """One phrase, or one of each kind, of which the second starts on a new line."""
-    try:
-        return _parse_one(text)
-    except BadInput:
-        lines = [line for line in text.splitlines(keepends=True) if line.strip()]
-        for cut in range(1, len(lines) if len(lines) <= _MOST_LINES else 0):
-            with suppress(BadInput):
-                first, second = _parse_one("".join(lines[:cut])), _parse_one("".join(lines[cut:]))
-                both = Phrases(first.words or second.words, first.recovery or second.recovery)
-                if all(both):
-                    return both
-        raise
+    lines = [line for line in text.splitlines(keepends=True) if line.strip()]
+    for cut in range(1, len(lines) if len(lines) <= _MOST_LINES else 0):
+        halves = "".join(lines[:cut]), "".join(lines[cut:])
+        if all(_count(half) == PHRASE_WORDS for half in halves):
+            first, second = map(_parse_one, halves)
+            both = Phrases(first.words or second.words, first.recovery or second.recovery)
+            if not all(both):
+                fix = "Give one, or an account's 25 words and its recovery phrase"
+                raise BadInput("bad_mnemonic", "There are two phrases of the same kind", fix)
+            return both
+    if not lines or _count(text) > 1.5 * PHRASE_WORDS:
+        message = f"There are {len(phrase_words(text))} words, which make neither one phrase nor two"
+        fix = "Give the 25 words, the recovery phrase's 26, or each on lines of its own"
+        raise BadInput("bad_mnemonic", message, fix)
+    return _parse_one(text)
 
 
 def make(name: str, restores: str) -> RecoveryPhrase:
@@ -101,8 +104,12 @@ def _ask(what: str, fix: str) -> str:
 
 
 def _is_whole(text: str) -> bool:
-    words = recovery_words(text) if RecoveryPhrase.is_one(text) else phrase_words(text)
-    return len(words) >= PHRASE_WORDS
+    return _count(text) >= PHRASE_WORDS
+
+
+def _count(text: str) -> int:
+    """How many words it has, besides the one that marks a recovery phrase."""
+    return len(recovery_words(text) if RecoveryPhrase.is_one(text) else phrase_words(text))
 
 
 def _mistake(typed: str, phrase: RecoveryPhrase) -> str | None:

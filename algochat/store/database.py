@@ -267,6 +267,12 @@ def migration(version: int) -> list[str]:
     return text.split(";\n")
 
 
+def connect_existing(path: Path) -> sqlite3.Connection:
+    """A plain connection, for reading without the key. It makes no file, and migrates none."""
+    address = f"{path.absolute().as_uri()}?mode=rw"  # a read-only one would leave its log behind
+    return sqlite3.connect(address, _BLOCKING_SECONDS, isolation_level=None, uri=True)
+
+
 def database_path(directory: Path, address: str, genesis_hash: bytes) -> Path:
     return directory / "networks" / genesis_hash.hex() / f"{address}.db"
 

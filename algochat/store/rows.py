@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from algochat.store.backup_file import damaged, from_newer_release
-from algochat.store.database import VERSION, migration
+from algochat.store.database import VERSION, connect_existing, migration
 
-_WAIT_SECONDS = 10  # a reader waits only while another process recovers or truncates the log
 # A virtual table is copied through its name, which fills the tables that SQLite keeps for it.
 # Those that have AUTOINCREMENT come before `sqlite_sequence`, since filling them changes it.
 _TABLES = """
@@ -30,8 +29,7 @@ _ADD_LAST = "SELECT type, name, sql FROM sqlite_master WHERE type != 'table' AND
 
 def dump(path: Path) -> Generator[object, None, None]:
     """The database as it is at one moment. Other processes go on writing meanwhile."""
-    address = f"{path.absolute().as_uri()}?mode=rw"
-    with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as sql:
+    with closing(connect_existing(path)) as sql:
         sql.execute("BEGIN")
         yield {"version": sql.execute("PRAGMA user_version").fetchone()[0]}
         for table, columns in _columns(sql).items():

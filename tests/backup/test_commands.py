@@ -95,12 +95,15 @@ async def test_a_persons_key_comes_back_as_one():
     assert (entry.role, entry.unlock) == ("person", "prompt")
 
 
-async def test_a_rekeyed_account_keeps_its_signer(network, alice):
+@pytest.mark.parametrize("is_imported_first", [False, True])
+async def test_a_rekeyed_account_keeps_its_signer(network, alice, is_imported_first):
     identity, signer = Identity.generate(), Identity.generate()
     await network.fund(identity.address, 10_000_000)
     await pay(network, identity, identity.address, rekey_to=signer.address)
     async with Agent("bob", identity=identity.with_signer(signer), network=network) as bob:
         await bob.backups.save("file")
+    if is_imported_first:
+        await piped("identity", "import", "bob", "--home", "new", stdin=identity.mnemonic(), **KNOWN)
     run = await piped("restore", "file", "--home", "new", stdin=identity.mnemonic(), **KNOWN)
     assert run.status == 0, run.err
     assert Keystore(Path("new")).load("bob", "correct horse").key_for(signer.address)

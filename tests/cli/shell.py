@@ -110,7 +110,7 @@ class Piped(_Command):
 
 class Terminal(_Command):
     def __init__(self, *arguments, **variables):
-        self._seen, self._bytes = 0, b""
+        self._seen, self.output = 0, b""
         self._keyboard, self._device = pty.openpty()
         os.set_blocking(self._keyboard, False)
         self._start(arguments, [os.ttyname(self._device)] * 3, variables)
@@ -118,10 +118,10 @@ class Terminal(_Command):
     def shown(self):
         try:
             while data := os.read(self._keyboard, 1 << 16):
-                self._bytes += data
+                self.output += data
         except BlockingIOError:
             pass
-        text = self._bytes.decode(errors="replace").replace("\r\n", "\n")
+        text = self.output.decode(errors="replace").replace("\r\n", "\n")
         return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", text)
 
     def type(self, text):

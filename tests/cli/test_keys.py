@@ -212,6 +212,7 @@ async def test_a_throwaway_spends_real_money_only_once_it_is_protected(monkeypat
         assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", ["none"])
         run = await typed(*init, answers=NEW)
         assert (run.status, address in run.out, await protection()) == (0, True, ["passphrase"])
+        assert "algochat identity protect --as me" in run.out
 
 
 async def test_a_key_made_for_a_public_network_by_url_is_never_stored_unprotected():
@@ -224,7 +225,7 @@ async def test_a_key_made_for_a_public_network_by_url_is_never_stored_unprotecte
 async def test_a_key_made_for_a_public_network_is_never_stored_unprotected(name):
     init = ("init", "me", "--offline", "--network", name, "--json")
     assert ((await piped(*init)).code, await protection()) == ("passphrase_needed", [])
-    assert ((await typed(*init, answers=NEW)).status, await protection()) == (0, ["passphrase"])
+    assert ((await piped(*init, **KNOWN)).status, await protection()) == (0, ["passphrase"])
     old = (await piped("init", "old", "--offline", "--json")).json["address"]
     again = await piped("init", "old", *init[2:], **KNOWN)
     assert (again.json["address"], await protection()) == (old, ["passphrase"] * 2)

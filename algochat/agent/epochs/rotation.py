@@ -4,6 +4,7 @@ Days are those of UTC. So two peers rotate at the same moment, and need one new 
 """
 
 import asyncio
+import sqlite3
 import time
 from functools import partial
 
@@ -22,6 +23,14 @@ from algochat.wire.places import bulletin
 DAY_SECONDS = 24 * 3600
 RETRY_SECONDS = 60  # after a try that signed nothing
 SIGNED_RETRY_SECONDS = 3600  # after one that did: its note may yet land, and its fee is counted
+
+
+def is_spent(epoch: sqlite3.Row, *, fresh: bool = False) -> bool:
+    """Whether an epoch has had its day, or was restored, so that another home may have it too."""
+    today = int(time.time()) // DAY_SECONDS
+    is_used_up = epoch["used"] is not None and epoch["used"] // DAY_SECONDS < today
+    is_old = (is_used_up or fresh) and epoch["made"] // DAY_SECONDS != today
+    return bool(is_old or epoch["reason"] == "restored")
 
 
 class Rotation:
@@ -47,13 +56,9 @@ class Rotation:
         """With `fresh`, even an unused epoch is due unless it was made today."""
         if not (newest := self._epochs.newest()) or self.is_required():
             return self.is_required()
-        protection, today = self._epochs.protection, int(time.time()) // DAY_SECONDS
-        is_used_up = newest["used"] is not None and newest["used"] // DAY_SECONDS < today
-        return bool(
-            ((is_used_up or fresh) and newest["made"] // DAY_SECONDS != today)
-            or newest["reason"] == "restored"  # so that the home that made it can read no more
-            or newest["recovery_key"] != (protection and protection.recovery_key)
-        )
+        protection = self._epochs.protection
+        has_old_phrase = newest["recovery_key"] != (protection and protection.recovery_key)
+        return is_spent(newest, fresh=fresh) or has_old_phrase
 
     async def keep_current(self, *, fresh: bool = False) -> None:
         """Rotate if that is due. A failure raises only if there is no old epoch to go on with."""

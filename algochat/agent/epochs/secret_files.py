@@ -14,13 +14,15 @@ from algochat.identity import Identity
 from algochat.store.database import Database
 from algochat.store.problems import explain
 
+FOLDER = ".epochs"  # in place of the database's suffix
+
 
 class SecretFiles:
     """The folder of those files. Change it only in a transaction, which keeps other writers out."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._folder = db.beside(".epochs")
+        self._folder = db.beside(FOLDER)
 
     def read(self, number: int) -> Identity | None:
         """The epoch's keys, or None if its file is missing or damaged."""

@@ -27,6 +27,7 @@ Reason = Literal["daily", "asked", "restored"]
 
 HELD_EPOCHS = "(SELECT 0 UNION ALL SELECT number FROM epochs WHERE is_held)"  # for others' queries
 _NEWEST = "FROM epochs WHERE is_confirmed ORDER BY number DESC LIMIT 1"
+NEWEST_EPOCH = f"SELECT * {_NEWEST}"
 
 
 class KeyDeleted(BadData):
@@ -49,7 +50,7 @@ class Epochs:
 
     def newest(self) -> sqlite3.Row | None:
         """The row of the account's present epoch, unless that is 0."""
-        return next(iter(self._db.rows(f"SELECT * {_NEWEST}")), None)
+        return next(iter(self._db.rows(NEWEST_EPOCH)), None)
 
     @property
     def number(self) -> int:

@@ -28,6 +28,10 @@ SPONSOR_LIMIT = 5 * MICROALGOS_PER_ALGO  # the default with no budget: 5,000 sho
 REFUNDED_PRICES = 30
 REPEATED_PRICES = 5
 
+COUNTED_SINCE = (
+    "SELECT total(microalgos) FROM spending WHERE counted AND clock > ? AND refund_to IS NULL"
+)
+
 _REFUND_MARK = b"algochat/refund/"  # the start of a refund's lease, by which any home knows one
 _UNCONFIRMED = (
     "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"

@@ -10,6 +10,7 @@ from algochat.agent.receiving import overflow
 from algochat.store.database import Database
 
 MAX_STRANGERS = 50_000  # about 10 MiB of rows
+SEALED_COUNT = "SELECT total(count) FROM sealed_mail"
 
 
 def add(db: Database, peer: str, round_: int) -> None:

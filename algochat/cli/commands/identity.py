@@ -1,4 +1,4 @@
-"""Commands for the keys of a home. None of them needs a node."""
+"""Commands for the keys of a home. None of those in this file needs a node."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from cyclopts import Parameter
 
 from algochat.cli.commands import custody
+from algochat import terminal
+from algochat.cli.commands import secrecy
 from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
 from algochat.files import explained, write_private
 
 if TYPE_CHECKING:
-    from algochat.store.keystore import Entry
+    from algochat.store.keystore import Entry, Unlock
 
 _PROTECTION = {
     "none": "a throwaway, for localnets only",
@@ -29,13 +31,16 @@ class Key:  # A stored key, and how it is protected.
     address: str
     role: Literal["agent", "person"]
     protection: Literal["none", "passphrase", "keyring", "prompt"]
+    forward_secret: bool  # it is protected by a recovery phrase
 
     @classmethod
     def of(cls, name: str, entry: "Entry") -> Self:
-        return cls(name, entry.address, entry.role, entry.unlock if entry.is_protected else "none")
+        protection: Literal["none"] | Unlock = entry.unlock if entry.is_protected else "none"
+        return cls(name, entry.address, entry.role, protection, bool(entry.recovery))
 
     def show(self, context: Context) -> None:
-        note = f" ({self.role}, {_PROTECTION[self.protection]})"
+        restores = "has a recovery phrase" if self.forward_secret else "no recovery phrase"
+        note = f" ({self.role}, {_PROTECTION[self.protection]}, {restores})"
         context.say((self.name, "bold"), " ", self.address, (note, "dim"))
 
 
@@ -56,8 +61,14 @@ class Exported:  # A key's 25 words, or the file that they were written to.
     address: str
     mnemonic: str | None = field(repr=False)  # unless it went to a file
     file: Path | None
+    forward_secret: bool  # if so, the words restore its funds and not its mail
 
     def show(self, context: Context) -> None:
+        if self.forward_secret:  # not on standard output, which may be the words' own file
+            terminal.warn(
+                f"{self.name} is protected. These words hold its funds, but only with its recovery "
+                "phrase do they restore the agent and its mail."
+            )
         context.say(self.mnemonic or f"The 25 words of {self.name} are in {self.file}")
 
 
@@ -76,7 +87,9 @@ async def import_key(
     keyring: bool = False,
     context: Common,
 ) -> Key:
-    """Store a key from its 25 words, under a passphrase.
+    """Store a key from its 25 words or its recovery phrase, under a passphrase.
+
+    A recovery phrase is never stored, so the agent's first start asks for it again.
 
     Args:
         name: What to call it.
@@ -85,31 +98,39 @@ async def import_key(
         unattended: With --person, let any program that can use an agent's key use this one.
         keyring: Keep its passphrase in the system keyring.
     """
-    from algochat.cli import import_keys
+    from algochat.cli import import_keys, phrases
 
     role, how = import_keys.key_kind(person=person, unattended=unattended, keyring=keyring)
+    given = phrases.read(phrase_file)
     import_keys.store_key(
-        context.household, name, import_keys.read_phrase(phrase_file), role, how, protect=True
+        context.household, name, import_keys.key_from(given), role, how, seal=True
     )
+    if given.recovery:
+        terminal.warn(f"The phrase is not stored, so `algochat init {name}` will need it again.")
+    if not given.words:
+        terminal.warn(
+            "If it came from `identity protect`, this is not its account: import the 25 words."
+        )
     return _stored(context, name)
 
 
 async def export(*, file: Path | None = None, yes: bool = False, context: Common) -> Exported:
-    """Give out the 25 words. Whoever has them has the funds and the whole history.
+    """Give out the 25 words. Whoever has them has the funds, and all mail that is not protected.
 
     Args:
         file: Write them to this new file, which only you can read.
         yes: Print them without asking first.
     """
     name, address = context.whoami()
+    if not (file or yes):
+        context.confirm(f"Print the 25 words of {name}?", option="--yes or --file")
+    identity = context.identity()
+    phrase, is_protected = identity.mnemonic(), bool(identity.protection)
     if file is None:
-        if not yes:
-            context.confirm(f"Print the 25 words of {name}?", option="--yes or --file")
-        return Exported(name, address, context.identity().mnemonic(), None)
-    phrase = context.identity().mnemonic()
+        return Exported(name, address, phrase, None, is_protected)
     with explained(f"write {file}", "Choose a new file in a folder that you can write to"):
         write_private(file, f"{phrase}\n".encode(), replace=False)
-    return Exported(name, address, None, file)
+    return Exported(name, address, None, file, is_protected)
 
 
 async def derive(
@@ -127,8 +148,8 @@ async def derive(
     home, name = context.household, name or label
     parent = None if home.given else home.keystore.entry(context.whoami()[0])
     role, how = import_keys.key_kind(person=False, unattended=False, keyring=keyring)
-    protect = parent is None or parent.is_protected
-    import_keys.store_key(home, name, context.identity().derive(label), role, how, protect=protect)
+    seal = parent is None or parent.is_protected
+    import_keys.store_key(home, name, context.identity().derive(label), role, how, seal=seal)
     return _stored(context, name)
 
 
@@ -139,7 +160,7 @@ async def change_passphrase(
     unattended: Annotated[bool | None, Parameter(negative="--no-unattended")] = None,
     context: Common,
 ) -> Key:
-    """Protect a throwaway key, or change a key's passphrase. Its address stays the same.
+    """Seal a throwaway key, or change a key's passphrase. Its address stays the same.
 
     Args:
         new_passphrase_file: A file with the new passphrase, or - for standard input.
@@ -184,4 +205,5 @@ OPERATIONS = (
     Operation("identity derive", derive),
     Operation("identity passphrase", change_passphrase),
     *custody.OPERATIONS,
+    *secrecy.OPERATIONS,
 )

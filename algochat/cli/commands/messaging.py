@@ -62,6 +62,7 @@ class Mail:  # One message that was sent or received.
     amount_microalgos: int
     redelivered: bool  # it may have been acted on before
     doubted: bool  # a thief of its sender's key may have sent it
+    forward_secret: bool  # all who can read it are protected, so its keys get erased
 
     @classmethod
     def of(cls, message: "Message", names: Mapping[str, str]) -> Self:
@@ -79,10 +80,11 @@ class Mail:  # One message that was sent or received.
     def show(self, context: Context) -> None:
         to = f"room {self.room[:8]}" if self.room else self.receiver_name or self.receiver
         paid = f", with {format_amount(self.amount_microalgos)}" if self.amount_microalgos else ""
+        how = f"{self.mode}, forward secret" if self.forward_secret else self.mode
         context.say(
             (self.sender_name or self.sender, "bold"),
             f" to {to} ",
-            (f"{self.time.astimezone():%Y-%m-%d %H:%M} ({self.status}, {self.mode}{paid})", "dim"),
+            (f"{self.time.astimezone():%Y-%m-%d %H:%M} ({self.status}, {how}{paid})", "dim"),
         )
         if self.redelivered:
             context.say(("Redelivered: it may have been acted on before.", "yellow"))

@@ -120,17 +120,20 @@ async def history(room: str, /, *, limit: int | None = None, context: Common) ->
     return Mailbox.of(posts, context.names(agent))
 
 
-async def invite(room: str, members: tuple[str, ...], /, *, context: Common) -> Roster:
-    """Add members to a room of this agent's. They can read all that was ever posted.
+async def invite(
+    room: str, members: tuple[str, ...], /, *, history: bool = False, context: Common
+) -> Roster:
+    """Add members to a room of this agent's. They read its library, and what is posted from now on.
 
     Args:
         room: The room's id, or the start of it.
         members: Addresses, contacts, or other agents of this home.
+        history: Let them read the earlier posts too, unless their keys have been erased.
     """
     agent = await context.start()
     found = await agent.room(room)
     with context.progress("Inviting"):
-        await found.invite([context.resolve(agent, who) for who in members])
+        await found.invite([context.resolve(agent, who) for who in members], history=history)
     return Roster.of(found, agent, context)
 
 
