@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,6 +23,8 @@ from algochat.agent import passphrases, settings
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.epochs.table import Epochs
 from algochat.agent.messages.homes import AFTER_A_RESTORE
+from algochat.agent.outbox.budget import SpendingLimits
+from algochat.agent.wiring import Program, open_services
 from algochat.chain.connection import connect
 from algochat.chain.network import NetworkLike, is_local, name_of
 from algochat.errors import BadInput
@@ -182,7 +184,15 @@ async def restore(
             contents = islice(sealed.values(secret), 1, None)
             await _in_thread(rows.load(draft, contents, () if moved else AFTER_A_RESTORE))
             keep_key()
-        return manifest.describe(identity, os.fstat(file.fileno()).st_size)
+        size_bytes = os.fstat(file.fileno()).st_size
+    if isinstance(secret, RecoveryPhrase):
+        # An entry takes only the newest phrase, and this one may have been replaced since.
+        async with (
+            connect(node.network, genesis.hash) as unasked,
+            open_services(identity, unasked, directory, Program(SpendingLimits(0, 0), 0)) as parts,
+        ):
+            await parts.runtime.store(partial(parts.epochs.restore, secret))
+    return manifest.describe(identity, size_bytes)
 
 
 def _read_manifest(

@@ -67,7 +67,9 @@ def parse(text: str) -> Phrases:
                 raise BadInput("bad_mnemonic", "There are two phrases of the same kind", fix)
             return both
     if not lines or _count(text) > 1.5 * PHRASE_WORDS:
-        message = f"There are {len(phrase_words(text))} words, which make neither one phrase nor two"
+        message = (
+            f"There are {len(phrase_words(text))} words, which make neither one phrase nor two"
+        )
         fix = "Give the 25 words, the recovery phrase's 26, or each on lines of its own"
         raise BadInput("bad_mnemonic", message, fix)
     return _parse_one(text)

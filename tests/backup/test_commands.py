@@ -103,7 +103,9 @@ async def test_a_rekeyed_account_keeps_its_signer(network, alice, is_imported_fi
     async with Agent("bob", identity=identity.with_signer(signer), network=network) as bob:
         await bob.backups.save("file")
     if is_imported_first:
-        await piped("identity", "import", "bob", "--home", "new", stdin=identity.mnemonic(), **KNOWN)
+        await piped(
+            "identity", "import", "bob", "--home", "new", stdin=identity.mnemonic(), **KNOWN
+        )
     run = await piped("restore", "file", "--home", "new", stdin=identity.mnemonic(), **KNOWN)
     assert run.status == 0, run.err
     assert Keystore(Path("new")).load("bob", "correct horse").key_for(signer.address)

@@ -175,9 +175,12 @@ async def test_protect_at_a_terminal_and_replace(pat):
     assert (again.code, Path("unused").exists()) == ("protected", False)
     run, second = await with_new_phrase("identity", "protect", "--replace", **KNOWN)
     unseal = ("identity", "unseal", "--json")
-    assert (await piped(*unseal, stdin=first.text(), **KNOWN)).code == "wrong_phrase"
+    assert (
+        await piped(*unseal, stdin=RecoveryPhrase.generate().text(), **KNOWN)
+    ).code == "wrong_phrase"
     assert (await piped(*unseal, stdin=export.out, **KNOWN)).code == "wrong_phrase"
-    assert (await piped(*unseal, stdin=second.text(), **KNOWN)).json["opened"] == 0
+    for phrase in (first, second):
+        assert (await piped(*unseal, stdin=phrase.text(), **KNOWN)).json["opened"] == 0
 
 
 async def test_a_protection_that_fails_changes_nothing_and_can_be_finished(network):
@@ -251,13 +254,19 @@ async def test_a_backup_and_the_recovery_phrase_are_enough(upgraded):
     assert (await faults())["secrecy"]["status"] == "fail"  # the old home is locked out
 
 
-async def test_a_backup_from_before_the_phrase_was_replaced_takes_both(upgraded):
+async def test_a_backup_from_before_the_phrase_was_replaced_takes_both(upgraded, pat):
     await piped("backup", "file")
+    await piped("identity", "rotate")
+    await pat.send(upgraded, "between")
     await piped("identity", "protect", "--replace", "--file", "newer")
     run = await piped("restore", "file", "--home", "new", "--phrase-file", "phrase", "--json")
     assert "--phrase-file" in run.json["note"]
     assert (await piped("init", "me", "--home", "new", "--phrase-file", "newer")).status == 0
     assert await history("--home", "new") == BOTH
+    run = await piped("identity", "unseal", "--home", "new", "--phrase-file", "phrase", "--json")
+    assert (run.json["opened"], run.json["queued"]) == (0, {pat.address: 1})
+    assert "between" in (await piped("wait", "--timeout", "20", "--home", "new")).out
+    assert await history("--home", "new") == [*BOTH, ("between", True)]
     await piped("backup", "again", "--home", "new")
     run = await piped("restore", "again", "--home", "third", "--phrase-file", "newer", "--json")
     assert run.json["note"] is None

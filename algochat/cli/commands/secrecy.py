@@ -1,5 +1,6 @@
 """Commands for an identity's forward secrecy (docs/secrecy.md). All of them need a node."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -46,10 +47,16 @@ class Protected(Rotated):  # An identity that now has a recovery phrase.
 @dataclass(frozen=True)
 class Unsealed:  # The mail that was under erased keys.
     opened: int
-    still_sealed: dict[str, int]  # by address, since it is under an earlier phrase
+    queued: dict[str, int]  # by address: mail of those who are not contacts is fetched slowly
+    still_sealed: dict[str, int]  # since it is under another phrase
 
     def show(self, context: Context) -> None:
         context.say(f"Opened {self.opened:,} sealed messages. See `algochat inbox`.")
+        if queued := sum(self.queued.values()):
+            context.say(
+                f"{queued:,} more are with others than contacts, and come while the agent runs. "
+                "Run `algochat listen` within two hours, before the keys are erased again."
+            )
         if left := sum(self.still_sealed.values()):
             context.say(f"This phrase does not open {left:,} more.")
 
@@ -117,12 +124,14 @@ async def unseal(*, phrase_file: File = None, context: Common) -> Unsealed:
 
     context.whoami()
     context.household.recovery = phrase = phrases.read_recovery(phrase_file)
-    before = sum((await context.open()).keys.sealed().values())
+    before = (await context.open()).keys.sealed()
     agent = await context.start(await context.agent(recovery=phrase, publish=False))
     with context.progress("Reading"):
         await agent.idle()
-    left = agent.keys.sealed()
-    return Unsealed(max(before - sum(left.values()), 0), left)
+    left, contacts = agent.keys.sealed(), agent.contacts()
+    gone = Counter(before) - Counter(left)
+    queued = {peer: count for peer, count in gone.items() if peer not in contacts}
+    return Unsealed(gone.total() - sum(queued.values()), queued, left)
 
 
 OPERATIONS = (
