@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from algochat.cli.commands import custody
 from algochat import terminal
-from algochat.cli.commands import secrecy
+from algochat.cli import secrecy
 from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput

@@ -1,4 +1,4 @@
-"""Commands for an identity's forward secrecy (docs/secrecy.md). All of them need a node."""
+"""The `identity` commands for forward secrecy (docs/secrecy.md). All of them need a node."""
 
 from collections import Counter
 from dataclasses import dataclass
