@@ -282,7 +282,7 @@ async def test_import_takes_a_recovery_phrase_and_does_not_keep_it(home):
 async def test_doctor_fails_while_a_rotation_is_due_and_cannot_be_paid(
     upgraded, network, home, pat
 ):
-    assert await faults() == {}
+    assert await history() == BOTH  # a key counts as used once its mail is read back
     [store] = home.glob("networks/*/*.db")
     with closing(sqlite3.connect(store)) as sql, sql:
         sql.execute("UPDATE epochs SET made = made - 86400, used = used - 86400")
