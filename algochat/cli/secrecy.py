@@ -46,16 +46,16 @@ class Protected(Rotated):  # An identity that now has a recovery phrase.
 
 @dataclass(frozen=True)
 class Unsealed:  # The mail that was under erased keys.
-    opened: int
-    queued: dict[str, int]  # by address: mail of those who are not contacts is fetched slowly
-    still_sealed: dict[str, int]  # since it is under another phrase
+    unsealed: int  # that of contacts and rooms is here, and others' comes while the agent runs
+    still_sealed: dict[str, int]  # by address, since it is under another phrase
 
     def show(self, context: Context) -> None:
-        context.say(f"Opened {self.opened:,} sealed messages. See `algochat inbox`.")
-        if queued := sum(self.queued.values()):
+        context.say(f"Unsealed {self.unsealed:,} messages.")
+        if self.unsealed:
             context.say(
-                f"{queued:,} more are with others than contacts, and come while the agent runs. "
-                "Run `algochat listen` within two hours, before the keys are erased again."
+                "Those of contacts and rooms are here now. For any others, run `algochat listen` "
+                "within two hours, before the keys are erased again.",
+                indent=2,
             )
         if left := sum(self.still_sealed.values()):
             context.say(f"This phrase does not open {left:,} more.")
@@ -128,10 +128,8 @@ async def unseal(*, phrase_file: File = None, context: Common) -> Unsealed:
     agent = await context.start(await context.agent(recovery=phrase, publish=False))
     with context.progress("Reading"):
         await agent.idle()
-    left, contacts = agent.keys.sealed(), agent.contacts()
-    gone = Counter(before) - Counter(left)
-    queued = {peer: count for peer, count in gone.items() if peer not in contacts}
-    return Unsealed(gone.total() - sum(queued.values()), queued, left)
+    left = agent.keys.sealed()
+    return Unsealed((Counter(before) - Counter(left)).total(), left)
 
 
 OPERATIONS = (

@@ -180,7 +180,7 @@ async def test_protect_at_a_terminal_and_replace(pat):
     ).code == "wrong_phrase"
     assert (await piped(*unseal, stdin=export.out, **KNOWN)).code == "wrong_phrase"
     for phrase in (first, second):
-        assert (await piped(*unseal, stdin=phrase.text(), **KNOWN)).json["opened"] == 0
+        assert (await piped(*unseal, stdin=phrase.text(), **KNOWN)).json["unsealed"] == 0
 
 
 async def test_a_protection_that_fails_changes_nothing_and_can_be_finished(network):
@@ -264,7 +264,7 @@ async def test_a_backup_from_before_the_phrase_was_replaced_takes_both(upgraded,
     assert (await piped("init", "me", "--home", "new", "--phrase-file", "newer")).status == 0
     assert await history("--home", "new") == BOTH
     run = await piped("identity", "unseal", "--home", "new", "--phrase-file", "phrase", "--json")
-    assert (run.json["opened"], run.json["queued"]) == (0, {pat.address: 1})
+    assert run.json["unsealed"] == 1
     assert "between" in (await piped("wait", "--timeout", "20", "--home", "new")).out
     assert await history("--home", "new") == [*BOTH, ("between", True)]
     await piped("backup", "again", "--home", "new")
@@ -313,7 +313,7 @@ async def test_doctor_mentions_sealed_mail_and_the_phrase_opens_it(upgraded, sta
         await eventually(me.keys.sealed)
     assert "unseal" in (await faults())["sealed"]["fix"]
     run = await piped("identity", "unseal", "--phrase-file", "phrase", "--json")
-    assert (run.json["opened"], run.json["still_sealed"], await faults()) == (1, {}, {})
+    assert (run.json["unsealed"], run.json["still_sealed"], await faults()) == (1, {}, {})
     assert "left on the chain" in (await piped("inbox")).out
 
 

@@ -11,6 +11,7 @@ from algochat.agent.epochs.secret_files import FOLDER
 from algochat.agent.epochs.table import NEWEST_EPOCH
 from algochat.agent.outbox.budget import COUNTED_SINCE
 from algochat.agent.receiving.sealed_mail import SEALED_COUNT
+from algochat.agent.rooms.sealed_posts import MISSED_COUNT
 from algochat.store.database import connect_existing
 
 
@@ -28,7 +29,7 @@ class KeysAtRest(NamedTuple):
         with suppress(sqlite3.Error), closing(connect_existing(store)) as sql:
             sql.row_factory = sqlite3.Row
             if newest := sql.execute(NEWEST_EPOCH).fetchone():
-                [sealed] = sql.execute(SEALED_COUNT).fetchone()
+                [sealed] = sql.execute(f"SELECT ({SEALED_COUNT}) + ({MISSED_COUNT})").fetchone()
                 [spent] = sql.execute(COUNTED_SINCE, [time.time() - DAY_SECONDS]).fetchone()
                 return cls(store, newest["number"], is_spent(newest), int(sealed), int(spent))
         return cls(store)

@@ -13,6 +13,7 @@ from algochat.store.database import Database
 from algochat.wire.payment import Payment
 from algochat.wire.record import unpack
 
+MISSED_COUNT = "SELECT count(*) FROM sealed_posts WHERE is_missed"
 _OPENED_AT_ONCE = 500
 
 
