@@ -1054,7 +1054,7 @@ class Agent:
         if (identity := self.identity).address == current.address:
             is_news = not identity.key_for(current.signer.address)
             identity.signers, identity.protection = current.signers, current.protection
-            if is_news and not self._given:
+            if is_news and not self._from_phrase:
                 passphrases.reseal(self._keystore, self.name, identity)
         elif self._is_phrases_own:
             self.identity = self._given = current

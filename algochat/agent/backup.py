@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial, reduce
@@ -44,13 +43,14 @@ Steps = Generator[None, None, None]
 
 @dataclass(frozen=True)
 class Backup:
-    """What a backup is of. If the identity is `protected`, only its recovery phrase opens it."""
+    """What a backup is of. Its recovery phrase opens it, or else the 25 words of its signer."""
 
     name: str
     address: str
     network: str
     made: datetime
     protected: bool
+    signer: str | None  # the key that its account was rekeyed to
     size_bytes: int
 
 
@@ -68,7 +68,8 @@ class _Manifest(BaseModel):
     def describe(self, identity: Identity, size_bytes: int) -> Backup:
         network, made = name_of(self.genesis_hash), to_datetime(self.time)
         protected = identity.protection is not None
-        return Backup(self.name, identity.address, network, made, protected, size_bytes)
+        signer = next((key.address for key in identity.signers), None)
+        return Backup(self.name, identity.address, network, made, protected, signer, size_bytes)
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,7 @@ class Backups:
         The file appears whole or not at all. With `replace`, it may replace an older backup.
         """
         (runtime, epochs), path, name = self._running(), expand(file), self._place.name or ""
-        identity, entry = copy(runtime.identity), self._place.keystore.entry(name)
-        identity.protection = epochs.protection  # which another process may have just changed
+        identity, entry = _keys_to_keep(runtime.identity, epochs), self._place.keystore.entry(name)
         if entry and entry.address != identity.address:
             entry = None
         terms = (entry.role, entry.unlock) if entry else ()
@@ -141,8 +141,8 @@ class Backups:
     ) -> Backup:
         """Make this agent's home from a backup, before it is first entered. Raises BadInput.
 
-        `phrase` is the recovery phrase, or the `Identity` of one that had none. Pass `moved` only
-        if the old home has not run since the backup: nothing is then taken to be in doubt.
+        `phrase` is the recovery phrase, or else the `Identity` that signs for the account. Pass
+        `moved` only if the old home has not run since the backup: nothing is then in doubt.
         """
         if not isinstance(phrase, RecoveryPhrase | Identity):
             fix = "Pass RecoveryPhrase.parse(text), or Identity.from_mnemonic(text)"
@@ -195,6 +195,13 @@ async def restore(
     return manifest.describe(identity, size_bytes)
 
 
+def _keys_to_keep(running: Identity, epochs: Epochs) -> Identity:
+    """The account's key and its signer on this network, which may be another key of the home."""
+    identity = Identity(running.seed, protection=epochs.protection)
+    is_rekeyed = running.signer.address != running.address
+    return identity.with_signer(Identity(running.signer.seed)) if is_rekeyed else identity
+
+
 def _read_manifest(
     sealed: backup_file.SealedFile, secret: RecoveryPhrase | Identity, keystore: Keystore
 ) -> tuple[_Manifest, Entry, Identity]:
@@ -210,7 +217,7 @@ def _read_manifest(
     if isinstance(secret, RecoveryPhrase):
         is_own = identity.protection == secret.protection
     else:
-        is_own = identity.seed == secret.seed
+        is_own = identity.key_for(secret.address) is not None
     if not is_own:
         raise backup_file.damaged("was not written by the identity whose phrase opens it")
     return manifest, entry, identity

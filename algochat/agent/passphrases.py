@@ -133,7 +133,7 @@ def store(
 
 def reseal(keystore: Keystore, name: str, identity: Identity) -> None:
     """Store a key again, as it has a new signer. That takes a passphrase, if it has one."""
-    if entry := keystore.entry(name):
+    if (entry := keystore.entry(name)) and entry.address == identity.address:
         why = f"The key of {name} has a new signer, which is stored under its passphrase"
         known = without_asking(entry) if entry.is_protected else None
         passphrase = known or (choose(name, entry.unlock, why) if entry.is_protected else None)

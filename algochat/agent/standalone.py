@@ -10,6 +10,7 @@ from algochat.agent import settings
 from algochat.agent.core.clock import Clock
 from algochat.agent.messages.message import Message
 from algochat.agent.outbox.budget import SpendingLimits
+from algochat.agent.peers.lineage import Lineage
 from algochat.agent.wiring import Program, Services, open_services
 from algochat.chain.connection import connect
 from algochat.chain.network import NetworkLike
@@ -18,6 +19,7 @@ from algochat.delegation.grant import Grant
 from algochat.delegation.revocation import Revocation
 from algochat.errors import BadData
 from algochat.identity import Identity
+from algochat.recovery import RecoveryPhrase
 from algochat.wire.places import bulletin
 from algochat.wire.room import Ticket
 
@@ -37,6 +39,12 @@ async def newest_epoch(address: str, network: str | NetworkLike | None = None) -
     async with _as_nobody(network) as services:
         await services.bulletins.read_epoch(address, await services.runtime.chain.latest_round())
         return note.number if (note := services.bulletins.epoch(address)) else 0
+
+
+async def account_of(phrase: RecoveryPhrase, network: str | NetworkLike | None = None) -> Identity:
+    """The phrase's own account, with the address and the signer that any recovery has left it."""
+    async with connect(settings.find_network(network)) as chain:
+        return (await Lineage.read(chain, phrase)).current(None)
 
 
 @asynccontextmanager

@@ -198,9 +198,10 @@ class DoctorChecks:
     async def _funds(self, chain: Chain, name: str, address: str) -> Check:
         account = await chain.algod.account(address)
         detail = f"{name} can spend {format_amount(max(account.spendable, 0))}"
-        if account.auth_addr:
-            detail = f"{name} is rekeyed to {account.auth_addr}, so its own key cannot sign"
-            return Check("funds", "fail", detail, self._command("init", f"{name[:30]}-2"))
+        if (signer := account.auth_addr) and not self._has_signer(chain, name, signer):
+            detail = f"{name} is rekeyed to {signer}. Import that key, unless it is a thief's"
+            fix = self._command("identity", "import", f"{name[:25]}-signer")
+            return Check("funds", "fail", detail, fix)
         if account.spendable >= _LOW_MICROALGOS:
             return Check("funds", "ok", detail)
         if is_local(chain.genesis):
@@ -212,6 +213,18 @@ class DoctorChecks:
             fix = self._command("whoami", "--as", name)
         cannot_pay = account.spendable <= 0 and not self._is_person(name)
         return Check("funds", "fail" if cannot_pay else "warn", detail, fix)
+
+    def _has_signer(self, chain: Chain, name: str, signer: str) -> bool:
+        """A key file does not show which signers it holds, so this goes by the store's last one."""
+        home = self._context.household
+        entry = None if home.given else home.keystore.entry(name)
+        return signer in home.addresses.values() or bool(
+            entry and entry.has_signers and self._at_rest(chain, entry.address).signer == signer
+        )
+
+    def _at_rest(self, chain: Chain, address: str) -> KeysAtRest:
+        folder = settings.find_store(self._context.home, chain.network)
+        return KeysAtRest.of(database_path(folder, address, chain.genesis.hash))
 
     def _protection(self, name: str) -> Check | None:
         home = self._context.household
@@ -247,9 +260,7 @@ class DoctorChecks:
                         yield Check("published", status, detail, self._command("init", name))
 
     async def _secrecy(self, chain: Chain, name: str, address: str) -> AsyncIterator[Check]:
-        home, context = self._context.household, self._context
-        folder = settings.find_store(context.home, chain.network)
-        keys = KeysAtRest.of(database_path(folder, address, chain.genesis.hash))
+        home, keys = self._context.household, self._at_rest(chain, address)
         entry = None if home.given else home.keystore.entry(name)
         try:
             epoch = max(keys.epoch, await newest_epoch(address, chain.network))

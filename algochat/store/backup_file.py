@@ -26,7 +26,12 @@ VERSION = 1
 CHUNK_BYTES = 1 << 16
 
 _MAGIC = b"algochat-backup\n"
-_BY_WORDS, _BY_RECOVERY = b"W", b"R"
+_BY_WORDS, _BY_SIGNER, _BY_RECOVERY = b"W", b"S", b"R"
+_WHAT_OPENS = {
+    _BY_WORDS: "the 25 words of its account, which had no recovery phrase",
+    _BY_SIGNER: "the 25 words of the key that its account was rekeyed to",
+    _BY_RECOVERY: "the recovery phrase that its identity had then",
+}
 _PREFIX_BYTES = len(_MAGIC) + 2
 _CHECK_BYTES = 16
 _STREAM_HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
@@ -38,8 +43,12 @@ _LARGEST_ROW_BYTES = 1 << 30  # SQLite's own limit is a little lower
 
 
 def seal(values: Iterable[object], identity: Identity) -> Iterator[bytes]:
-    """The file's bytes, piece by piece. A protected identity's seed does not open them."""
-    opener, public_key = _BY_WORDS, identity.hybrid_key
+    """The file's bytes, piece by piece.
+
+    The account's own seed opens them only if it is neither protected nor replaced as the signer.
+    """
+    opener = _BY_WORDS if identity.signer.address == identity.address else _BY_SIGNER
+    public_key = identity.signer.hybrid_key
     if identity.protection:
         opener, public_key = _BY_RECOVERY, identity.protection.archive_key
     prefix, key = _MAGIC + bytes([VERSION]) + opener, secrets.token_bytes(32)
@@ -73,6 +82,8 @@ class SealedFile:
         if _check(header[:-_CHECK_BYTES]) != header[-_CHECK_BYTES:]:
             raise damaged()
         self._prefix = header[:_PREFIX_BYTES]
+        if self._prefix[-1:] not in _WHAT_OPENS:
+            raise from_newer_release()
         self._sealed_key = header[_PREFIX_BYTES:][: handover.SEALED_BYTES]
         self._stream_header = header[:-_CHECK_BYTES][-_STREAM_HEADER_BYTES:]
         self.needs_recovery_phrase = self._prefix.endswith(_BY_RECOVERY)
@@ -103,16 +114,9 @@ class SealedFile:
             yield chunk
 
     def _key(self, secret: Identity | RecoveryPhrase) -> bytes:
-        if isinstance(secret, RecoveryPhrase) != self.needs_recovery_phrase:
-            message = "The backup is of a protected identity, so the 25 words do not open it"
-            fix = 'Give the recovery phrase, which starts with the word "recovery"'
-            if not self.needs_recovery_phrase:
-                message = "The backup was made by an identity that had no recovery phrase"
-                fix = "Give the account's own 25 words"
-            raise BadInput("wrong_phrase", message, fix)
         reader = secret.archive if isinstance(secret, RecoveryPhrase) else secret
         if not (key := handover.unseal(self._sealed_key, reader, self._prefix)):
-            fix = "Give the phrase that its identity had when the backup was made"
+            fix = f"Give {_WHAT_OPENS[self._prefix[-1:]]}"
             raise BadInput("wrong_phrase", "The phrase does not open this backup", fix)
         return key
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from algochat import Agent, Identity
+from algochat import Identity, RecoveryPhrase
 from algochat.store.keystore import Keystore
 from localnet import Faults
 from tests.cli.shell import Piped, Terminal, piped, typed
@@ -96,16 +96,35 @@ async def test_a_persons_key_comes_back_as_one():
 
 
 @pytest.mark.parametrize("is_imported_first", [False, True])
-async def test_a_rekeyed_account_keeps_its_signer(network, alice, is_imported_first):
-    identity, signer = Identity.generate(), Identity.generate()
-    await network.fund(identity.address, 10_000_000)
+async def test_a_rekeyed_account_keeps_its_signer_which_alone_opens_it(network, is_imported_first):
+    await made(**KNOWN)
+    identity, signer = Identity.from_mnemonic(Path("words").read_text()), Identity.generate()
+    await piped("identity", "import", "cold", stdin=signer.mnemonic(), **KNOWN)
     await pay(network, identity, identity.address, rekey_to=signer.address)
-    async with Agent("bob", identity=identity.with_signer(signer), network=network) as bob:
-        await bob.backups.save("file")
+    assert (await piped("publish", "--description", "Old", "--as", "bob", **KNOWN)).status == 0
+    assert signer.address in (await piped("backup", "file", "--as", "bob", **KNOWN)).out
+    assert (await piped("doctor", "--as", "bob")).status == 0
+    new = KNOWN | {"ALGOCHAT_HOME": "new"}
     if is_imported_first:
-        await piped(
-            "identity", "import", "bob", "--home", "new", stdin=identity.mnemonic(), **KNOWN
-        )
-    run = await piped("restore", "file", "--home", "new", stdin=identity.mnemonic(), **KNOWN)
-    assert run.status == 0, run.err
-    assert Keystore(Path("new")).load("bob", "correct horse").key_for(signer.address)
+        await piped("identity", "import", "bob", "--phrase-file", "words", **new)
+    assert "rekeyed to" in (await piped("restore", "file", "--phrase-file", "words", **new)).err
+    assert (await piped("restore", "file", stdin=signer.mnemonic(), **new)).status == 0
+    assert (await piped("publish", "--description", "New", **new)).status == 0
+
+
+@pytest.mark.parametrize("backup_is", ["before", "after"])
+async def test_an_identity_that_was_recovered_from_a_theft(backup_is):
+    Path("phrase").write_text(RecoveryPhrase.generate().text())
+    phrase = ("--phrase-file", "phrase")
+    steps = [("backup", "file"), ("identity", "recover", *phrase, "--yes")]
+    for line in [
+        ("init", "bob", *phrase),
+        *(steps if backup_is == "before" else reversed(steps)),
+        ("restore", "file", *phrase, "--home", "new"),
+        ("publish", "--description", "New", "--home", "new"),
+        ("doctor", "--home", "new"),
+        ("init", "bob", *phrase, "--home", "third"),
+        ("publish", "--description", "Newer", "--home", "third"),
+    ]:
+        run = await piped(*line, **KNOWN)
+        assert run.status == 0, (line, run.err)

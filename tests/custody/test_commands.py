@@ -12,6 +12,7 @@ from tests.support import balance, raises, sent_by
 def settings(network, tmp_path, monkeypatch):
     urls = ",".join([network.algod_url, network.indexer_url, network.kmd_url])
     monkeypatch.setenv("ALGOCHAT_NETWORK", f"{urls},token={network.token}")
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
     monkeypatch.chdir(tmp_path)
 
 

@@ -139,11 +139,11 @@ def test_nothing_else_can_sign_a_rekeying_or_a_closing():
         if isinstance(node, ast.ImportFrom) and "custody" in (node.module or "")
     }
     outside = {path for path in importers if "agent/custody/" not in path}
-    assert outside == {"algochat/__init__.py", "algochat/cli/commands/custody.py"}
+    assert outside == {"algochat/__init__.py", "algochat/cli/custody.py"}
 
 
 def test_no_model_is_given_either_command():
     for path, nodes in sources():
         named = {node.value for node in nodes if isinstance(node, ast.Constant)}
         if named & {"identity recover", "identity retire"}:
-            assert path == "algochat/cli/commands/custody.py"  # and not in a list of tools
+            assert path == "algochat/cli/custody.py"  # and not in a list of tools

@@ -45,7 +45,7 @@ async def test_the_file_and_the_recovery_phrase_bring_back_all(world, file, born
     await (await alice.room(room)).post("Unread post")
     history = [message.txid for message in await bob.history()]
 
-    with raises(BadInput, "wrong_phrase", "25 words do not open"):
+    with raises(BadInput, "wrong_phrase", "Give the recovery phrase"):
         await restore(world, file, Identity(world.seeds["bob"]))
     with raises(BadInput, "wrong_phrase", "does not open"):
         await restore(world, file, RecoveryPhrase.generate())

@@ -26,6 +26,8 @@ from algochat.agent.peers import doubts
 from algochat.errors import BadInput, NodeUnavailable, NoKey, StoreUnavailable
 from algochat.wire.payment import Payment
 
+SIGNER_OF = "SELECT signer FROM signers WHERE address = ?"
+
 RETRY_SECONDS = 60  # between tries at history that could not be read
 PREPARE_SECONDS = 5  # how long other mail waits for the check of one sender
 CATCH_UP_SECONDS = 30  # how long a caller who asked to catch up waits for that check
@@ -192,7 +194,7 @@ class Signers:
 
     def expected(self, address: str) -> str:
         """The key that signs for the account, unless it is suspended."""
-        return self._db.value("SELECT signer FROM signers WHERE address = ?", address) or address
+        return self._db.value(SIGNER_OF, address) or address
 
     def has_ended_key(self, address: str) -> bool:
         return bool(self._keys.ended(address))

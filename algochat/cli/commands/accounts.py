@@ -1,6 +1,5 @@
 """Commands that make an agent, and say which one is in use."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -11,6 +10,7 @@ from algochat.errors import NodeUnavailable, SendFailed
 
 if TYPE_CHECKING:
     from algochat.identity import Identity
+    from algochat.recovery import RecoveryPhrase
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ async def init(
         if not (is_new or offline):
             identity = None  # the phrase is for the key that is here
         elif not offline:
-            await _check_own_account(context, recovery.identity().address)
+            identity = await _own_account(context, recovery)
     if identity or person or keyring or not home.given:
         home.refuse_given()
         # The printed address may be sent real money, so seal the key even when offline.
@@ -119,18 +119,20 @@ async def init(
     return Made(name, address, published=True, forward_secret=agent.keys.status().protected)
 
 
-async def _check_own_account(context: Context, address: str) -> None:
+async def _own_account(context: Context, phrase: "RecoveryPhrase") -> "Identity":
     """Any recovery phrase makes an account, even one that was made to protect an older one."""
-    from algochat.agent.standalone import newest_epoch
+    from algochat.agent.standalone import account_of, newest_epoch
 
-    with suppress(NodeUnavailable):
-        if not await newest_epoch(address, await context.find_network()):
-            terminal.warn(
-                f"The phrase's own account, {address}, is new to this network. If the phrase came "
-                "from `identity protect`, give the identity's 25 words as well."
-            )
-            if context.interactive:
-                context.confirm("Go on with the new account?", option="--non-interactive")
+    network = await context.find_network()
+    identity = await account_of(phrase, network)
+    if not await newest_epoch(identity.address, network):
+        terminal.warn(
+            f"The phrase's own account, {identity.address}, is new to this network. If the phrase "
+            "came from `identity protect`, give the identity's 25 words as well."
+        )
+        if context.interactive:
+            context.confirm("Go on with the new account?", option="--non-interactive")
+    return identity
 
 
 async def whoami(*, context: Common) -> Account:

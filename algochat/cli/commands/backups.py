@@ -23,6 +23,7 @@ class BackupFile:  # A backup, and what it is of.
     network: str
     made: datetime
     protected: bool  # so only the recovery phrase opens it, and otherwise the 25 words do
+    signer: str | None  # the key that its account was rekeyed to, whose words then count
     size_bytes: int
 
     def show(self, context: Context) -> None:
@@ -31,6 +32,8 @@ class BackupFile:  # A backup, and what it is of.
         )
         if self.protected:
             context.say("Only the recovery phrase opens it.", indent=2)
+        elif self.signer:
+            context.say(f"Only the 25 words of its signer, {self.signer}, open it.", indent=2)
         else:
             export = f"algochat identity export --as {self.name}"
             context.say(f"Only the 25 words open it, so keep them elsewhere: {export}", indent=2)

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from cyclopts import Parameter
 
-from algochat.cli.commands import custody
 from algochat import terminal
-from algochat.cli import secrecy
+from algochat.cli import custody, secrecy
 from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
