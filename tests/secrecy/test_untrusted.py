@@ -14,6 +14,7 @@ from algochat.wire.payload import Payload
 from algochat.wire.places import bulletin
 from algochat.wire.sealed import Frame, Route
 from localnet import Faults
+from tests.peers.clients import hiding as hiding_notes
 from tests.secrecy.conftest import DAY
 from tests.secrecy.test_channels import exchange
 from tests.secrecy.test_rooms import said, start_all
@@ -55,6 +56,17 @@ async def test_mail_under_a_hidden_rotation_is_counted_and_the_phrase_opens_it(w
 
     bob = await world.start("bob", recovery=world.phrases["bob"])
     assert ((await bob.receive(10)).text, bob.keys.sealed()) == ("To the old key", {})
+
+
+async def test_a_node_that_hides_every_epoch_gets_no_mail_sealed_to_the_seed(world):
+    bob = await world.start("bob")
+    await world.net.advance(1100)
+    async with Relay(world.net) as relay:
+        relay.indexer = hiding_notes(epoch.PREFIX)
+        alice = await world.start("alice", protected=False, network=relay)
+        with raises(NoKey, "key_hidden"):
+            await alice.send(bob.address, "Hello")
+        await world.stop("alice")
 
 
 async def test_nothing_is_signed_while_a_protected_peers_bulletin_cannot_be_read(world):

@@ -15,7 +15,7 @@ from algochat.agent.outbox.outbox import Outbox
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.sending.channels import Channels
-from algochat.errors import BadInput, NodeUnavailable, SendFailed
+from algochat.errors import BadInput, NodeUnavailable, NoKey, SendFailed
 from algochat.wire.ratchet import MAX_STEP, ROSTER_STEPS, STEPS_PROTOCOL
 from algochat.wire.room import MAX_EPOCHS, Invitation, Roster, Ticket, make_ticket
 
@@ -169,6 +169,6 @@ class KeyMaker:
             for member in members:
                 if not (await self._channels.look_up(member, round_)).peer:
                     return False
-        except NodeUnavailable:
+        except (NodeUnavailable, NoKey):
             return False
         return True

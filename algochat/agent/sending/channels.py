@@ -67,20 +67,26 @@ class Channels:
         return Ends(own if own and (theirs or self._reads_epochs(peer)) else 0, theirs)
 
     def is_protected(self, peer: str) -> bool:
-        return bool(self.ends(peer).peer)
+        """Whether it has shown an epoch, or has a card that says that it has one."""
+        card = self._bulletins.card(peer)
+        return bool(self.ends(peer).peer or (card and card.recovery_key))
 
     async def look_up(self, peer: str, round_: int) -> Ends:
-        """`ends`, as of that round. Raises NodeUnavailable only if the peer is protected."""
+        """`ends`, as of that round. If a protected peer's cannot be found, this raises."""
         ends = self.ends(peer)
         is_stale = round_ - self._cursors.position(bulletin(peer)) > LOOK_AGAIN_ROUNDS
-        if not (ends.peer or self._epochs.number or (is_stale and self.has_any(peer))):
+        if not (
+            self._epochs.number or self.is_protected(peer) or (is_stale and self.has_any(peer))
+        ):
             return ends
         try:
             await self._bulletins.read_epoch(peer, round_)
         except NodeUnavailable:
             if self.is_protected(peer):
                 raise
-        return self.ends(peer)
+        if not (ends := self.ends(peer)).peer and self.is_protected(peer):
+            raise _key_hidden(peer)
+        return ends
 
     def seal_for(self, peer: str, ends: Ends) -> Seal | None:
         """The first channel between these epochs that either side opened, if one is confirmed."""
@@ -102,8 +108,7 @@ class Channels:
         """The seal that opens a channel. Raises NoKey if the peer's key is hidden."""
         note = self._bulletins.epoch(peer)
         if (note.number if note else 0) != ends.peer:
-            message = f"{peer} has a newer key than the node shows"
-            raise NoKey("key_hidden", message, "Try again, or use another node")
+            raise _key_hidden(peer)
         keys, route = self._epochs.keys(ends.own), Route(self._genesis_hash, self._address, peer)
         with_key = bool(ends.peer) and not (ends.own or self._bulletins.card(self._address))
         hybrid_key, epochs = self._hybrid_key(peer), (ends.own, ends.peer)
@@ -206,3 +211,8 @@ class Channels:
             raise ForeignOpening if is_own and self._epochs.number else error from None
         self.keep(peer, header.id, ends, key, peer_key)
         return frame, ends
+
+
+def _key_hidden(peer: str) -> NoKey:
+    message = f"{peer} has a newer key than the node shows"
+    return NoKey("key_hidden", message, "Try again, or use another node")
