@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import os
+import resource
 from io import BytesIO
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from algochat import Agent, BadInput, Identity, RecoveryPhrase, StoreUnavailable
 from algochat.store import backup_file, keystore, rows
 from algochat.store.backup_file import CHUNK_BYTES, SealedFile
 from localnet import Localnet
+from tests.store.test_passing_faults import limited
 from tests.support import raises
 
 HEADER_BYTES, SEALED_CHUNK_BYTES = 1226, CHUNK_BYTES + 17
@@ -188,3 +190,13 @@ async def test_work_that_is_cancelled_leaves_nothing(move, old, saved, monkeypat
     assert (task.cancelled(), move.file.read_bytes()) == (True, saved)
     assert [path.name for path in move.folder.glob("*bob*")] == ["bob.backup"]
     assert [p for p in move.folder.glob("new/networks/*/*") if p.suffix != ".lock"] == []
+
+
+async def test_a_full_disk_is_named_and_leaves_nothing(move, old, saved):
+    with limited(resource.RLIMIT_FSIZE, 2 * CHUNK_BYTES):
+        with raises(BadInput, "bad_file", "too large"):
+            await old.backups.save(move.file, replace=True)
+        with raises(StoreUnavailable, "store_unwritable"):
+            await move.bob("new", identity=None).backups.restore(move.file, move.identity)
+    assert [path.read_bytes() for path in move.folder.glob("*bob*")] == [saved]
+    assert {p.suffix for p in (move.folder / "new").rglob("*") if p.is_file()} == {".lock"}

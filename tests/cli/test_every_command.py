@@ -188,7 +188,7 @@ async def keep_keys(user):
     await user("backup saved --as scout --home elsewhere", answers=unlock, **sealed)
     line = "restore saved --phrase-file words --home fourth"
     await user(line, says=address, answers=NEW_PASSPHRASE, **sealed)
-    for line in ("protect --file phrase", "rotate", "unseal --phrase-file phrase"):
+    for line in ("protect --file hers", "rotate", "unseal --phrase-file hers"):
         await user(f"identity {line} --as carol --home elsewhere")
 
 

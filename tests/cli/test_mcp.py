@@ -115,6 +115,7 @@ async def test_a_model_talks_and_hears_no_stranger(me, start, skill):
         backlog = list(map(str, range(23)))
         await asyncio.gather(*(friend.send(me, text) for text in backlog))
         assert texts(await model("history")) == backlog[3:]
+        assert (await model("history"))["messages"][0]["forward_secret"] is False
         assert await model.refused("inbox", limit=0) == "bad_limit"
         assert [texts(await model("inbox", limit=None)) for _ in "12"] == [
             backlog[:20],
