@@ -24,7 +24,7 @@ from algochat.delegation.succession import Succession
 from algochat.store.keystore import Keystore
 from algochat.wire.places import bulletin
 from localnet import Faults, Localnet
-from tests.custody.conftest import Story, show_as_signed_by, talk
+from tests.custody.conftest import Story, introduce, show_as_signed_by, talk
 from tests.support import MAINNET, balance, eventually, funded, pay, raises, raw_client, sent_by
 
 
@@ -406,15 +406,20 @@ async def test_it_recovers_on_a_real_network_with_no_budget(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("thief_first", [False, True])
-async def test_it_holds_with_an_indexer_that_lags_and_a_node_that_trails(story, bob, thief_first):
-    story.network.faults = Faults(indexer_lag_rounds=8, trailing_node=0.3, filters_off=True)
-    if thief_first:
-        await story.rekey()
-    done = await story.recover()
-    assert (await story.recover()).action == "finish"
-    async with story.agent() as alice:
-        assert alice.identity.signer.address == done.signer
-        await talk(alice, bob)
+async def test_it_holds_with_an_indexer_that_lags_and_a_node_that_trails(tmp_path, thief_first):
+    async with Localnet(block_time=0.2) as net, Agent("bob", network=net) as bob:
+        story = Story(net, tmp_path)
+        story.store(story.stolen)
+        await introduce(story, bob)
+        if thief_first:
+            await story.rekey()
+            await net.advance(5)
+        net.faults = Faults(indexer_lag_rounds=8, trailing_node=0.3, filters_off=True)
+        done = await story.recover()
+        assert (await story.recover()).action == "finish"
+        async with story.agent() as alice:
+            assert alice.identity.signer.address == done.signer
+            await talk(alice, bob)
 
 
 async def test_a_node_cannot_bring_the_stolen_key_back(story, relay):
