@@ -182,7 +182,7 @@ class Settlement:
                 self._rounds_to_wait *= 2
                 self._on_stuck(chain.follower.round)
                 break
-            await chain.follower.wait_past(asked_at)
+            await pause_for_block(chain, asked_at)  # a node that trails may have missed the last
             asked_at = chain.follower.round
         return None
 

@@ -6,6 +6,7 @@ A call that waited for the node instead would fail here with the HTTP client's `
 import asyncio
 
 import pytest
+from aiohttp import web
 from pydantic import BaseModel
 
 from algochat import Identity, NodeUnavailable, Timeout
@@ -121,3 +122,20 @@ async def test_a_commands_timeout_covers_the_start(
     with raises(Timeout, "timeout") as late:
         await command(*arguments, timeout=0.2, context=context)
     assert isinstance(late.value.__cause__, NodeUnavailable)
+
+
+@pytest.mark.localnet_only("a chain that makes no block unasked")
+async def test_a_send_is_confirmed_though_a_trailing_node_says_pending_at_the_last_block(
+    start, relay, bob
+):
+    alice, answers = await start("sender", network=relay), []
+
+    async def trailing(request, forward):
+        if "/pending/" in request.path and len(answers) < 2:
+            answers.append(await forward())
+            return web.json_response({"pool-error": ""})
+        return await forward()
+
+    relay.algod = trailing
+    assert (await alice.send(bob.address, "Hello", timeout=20)).round
+    assert len(answers) == 2
