@@ -153,13 +153,13 @@ class Agent:
             services = await self._open(stack)
             program, upkeep = self._program, services.key_upkeep
             await services.own_signer.refresh()
-            await upkeep.before_reading(program.recovery, take_over=program.take_over)
+            await upkeep.before_reading(program.recovery)
             services.start_filing()
             await services.catch_up()
             await top_up(services.runtime.chain, self.address)
             await services.outbox.resume()
             await upkeep.after_reading()
-            program.recovery, program.take_over = None, False
+            program.recovery = None
             self._note_protection(services)
             if self._publish:
                 await services.rotation.keep_current()  # so that no peer writes to the seed

@@ -127,7 +127,6 @@ class Program:
     max_replies: int
     poll_seconds: int | None = None
     recovery: RecoveryPhrase | None = None  # for the next entry only
-    take_over: bool = False  # whether that entry passes the epochs that it cannot open
     find_key: FindKey = lambda address: None
     declared: Declared = field(default_factory=Declared)
     policy: ProgramPolicy = field(init=False)

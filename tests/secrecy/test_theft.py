@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from algochat import StoreUnavailable
+from algochat import Agent, StoreUnavailable
 from algochat.agent.messages import pruning
 from tests.secrecy.conftest import DAY
 from tests.secrecy.thief import Thief, copy_of
@@ -140,3 +140,17 @@ async def test_a_room_that_is_no_longer_followed_still_forgets(world):
     bob.remove_contact(alice.address)
     await world.next_day("alice", "bob")
     assert await stolen(world, "bob") == set()
+
+
+async def test_restoring_a_backup_brings_back_no_key_that_was_erased_before_it(world, tmp_path):
+    alice, bob = await two_in_a_room(world)
+    await talk(alice, bob, "Monday")
+    alice, bob = await world.next_day("alice", "bob")
+    await bob.prune("1h")
+    await bob.backups.save(tmp_path / "bob.backup")
+    await world.stop("bob")
+    new = Agent("bob", network=world.net, home=world.home("new"), identity=bob.identity)
+    await new.backups.restore(tmp_path / "bob.backup", world.phrases["bob"], moved=True)
+    async with new:
+        tuesday = await talk(alice, new, "Tuesday")
+    assert await stolen(world, "bob", copy_of(world.home("new"))) == tuesday

@@ -158,14 +158,18 @@ class Epochs:
                 *(int(time.time()), max(runtime.chain.follower.round, own[-1].round), note.number),
             )
 
-    def restore(self, phrase: RecoveryPhrase) -> None:
-        """Bring back the secrets that the phrase opens, and those of the notes that are read next.
+    def restore(self, phrase: RecoveryPhrase, *, has_sealed_mail: bool = False) -> None:
+        """Bring back the secrets that are needed, and those of the notes that are read next.
 
-        They are kept for as long as if they had only just been replaced.
+        A backup needs the ones that were held when it was made. Those that were erased come back
+        only for sealed mail, and never with a backup. All are kept as if just replaced.
         """
         self._phrase, newest = phrase, self.number
-        for number, data in self._db.rows("SELECT number, note FROM epochs"):
-            if self.holds(number):
+        missing = {number for number in self.held() if not self.holds(number)}
+        is_backup = missing or self.last_made("restored") == newest
+        wants_erased = has_sealed_mail and not is_backup
+        for number, data, is_held in self._db.rows("SELECT number, note, is_held FROM epochs"):
+            if not (number in missing if is_held else wants_erased or number == newest):
                 continue
             if keys := self._open(EpochNote.decode(data)):
                 self._files.write(number, keys)

@@ -18,6 +18,7 @@ from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.epochs.rotation import Rotation
 from algochat.agent.epochs.table import Epochs
 from algochat.agent.receiving import overflow, sealed_mail
+from algochat.agent.rooms import sealed_posts
 from algochat.agent.rooms.table import RoomTable
 from algochat.agent.sending.channels import Channels
 from algochat.agent.sending.sender import Options, Sender
@@ -63,8 +64,13 @@ class KeyUpkeep:
         self._catch_up = catch_up
         self._looked_at = 0  # the round of the last `_keep_contacts_in_sight`
 
-    async def before_reading(self, phrase: RecoveryPhrase | None, *, take_over: bool) -> None:
-        """Bring back what the phrase opens. Raises BadInput if mail could not then be read."""
+    async def before_reading(
+        self, phrase: RecoveryPhrase | None, *, take_over: bool = False
+    ) -> None:
+        """Bring back what the phrase opens. Raises BadInput if mail could not then be read.
+
+        With `take_over`, the read goes on past a thief's epochs, and the caller posts a newer one.
+        """
         self._epochs.takes_over = take_over
         if phrase:
             if not take_over:
@@ -74,9 +80,7 @@ class KeyUpkeep:
 
     async def after_reading(self) -> None:
         """Do what is due now, since this run may be short."""
-        if self._epochs.takes_over:  # then the caller has an epoch of its own to post
-            self._epochs.forget_phrase()
-        elif self._epochs.number:
+        if self._epochs.number:
             await self._runtime.store(self._epochs.erase, STORE_SECONDS)
             await self._do_what_is_due()
         await self._keep_contacts_in_sight()
@@ -170,5 +174,7 @@ class KeyUpkeep:
             raise BadInput("wrong_phrase", message, fix)
 
     def _restore(self, phrase: RecoveryPhrase) -> None:
-        self._epochs.restore(phrase)
-        sealed_mail.read_again(self._runtime.db)
+        db = self._runtime.db
+        has_sealed_mail = bool(sealed_mail.counts(db) or sealed_posts.missed(db))
+        self._epochs.restore(phrase, has_sealed_mail=has_sealed_mail)
+        sealed_mail.read_again(db)
