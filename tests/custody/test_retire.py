@@ -10,7 +10,7 @@ from algosdk.v2client.algod import AlgodClient
 
 import algochat
 import council
-from algochat import Agent, BadInput, Identity, NoKey, SendFailed
+from algochat import Agent, BadInput, Identity, NoKey, RecoveryPhrase, SendFailed
 from algochat.agent.custody.retiring import retire
 from algochat.store.keystore import Keystore
 from tests.custody.conftest import talk
@@ -147,3 +147,24 @@ def test_no_model_is_given_either_command():
         named = {node.value for node in nodes if isinstance(node, ast.Constant)}
         if named & {"identity recover", "identity retire"}:
             assert path == "algochat/cli/custody.py"  # and not in a list of tools
+
+
+async def test_a_thiefs_own_epoch_does_not_prevent_it(plain, bob):
+    async with plain.thief() as thief:
+        await thief.keys.protect(RecoveryPhrase.generate())
+    await retired(plain, bob)
+    assert await balance(plain.network, plain) == 0
+
+
+async def test_it_closes_to_no_address_that_would_lose_the_money(story, tmp_path):
+    await story.rekey()
+    await story.recover()
+    async with Agent("carol", network=story.network, home=tmp_path / "carol") as carol:
+        pass
+    before = await balance(story.network, carol)
+    place = {"network": story.network, "home": tmp_path / "carol", "confirm": lambda _: None}
+    with raises(NoKey, "moved"):
+        await retire(carol.identity, story.address, **place)
+    with raises(BadInput, "bad_address", "zero"):
+        await retire(carol.identity, "A" * 52 + "Y5HFKQ", **place)
+    assert await balance(story.network, carol) == before

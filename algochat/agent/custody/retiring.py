@@ -8,7 +8,7 @@ send, and so comes to read the last card.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from algochat.address import parse_address
+from algochat.address import decode_address, parse_address
 from algochat.agent import settings
 from algochat.agent.custody.session import Home, opened
 from algochat.agent.custody.signing import Step, send
@@ -47,6 +47,10 @@ async def retire(
     me = identity.address
     if (to := parse_address(to)) == me:
         raise BadInput("bad_address", "An account cannot close to itself", "Give another address")
+    if not any(decode_address(to)):  # which a transaction would leave out, and so not close
+        raise BadInput(
+            "bad_address", "That is the zero address, which nobody holds", "Give another"
+        )
     async with (
         connect(settings.find_network(network)) as chain,
         opened(identity, chain, home) as services,
@@ -67,6 +71,8 @@ async def retire(
         if (lack := fees + (0 if is_retired else MIN_BALANCE) - account.amount) > 0:
             message = f"The account needs {format_amount(lack)} more, to withdraw its card"
             raise SendFailed("insufficient_funds", message, f"Send at least that to {me}")
+        await services.signers.look(to, account.round)
+        services.signers.refuse_if_gone(to)
         await check_payable(services.runtime, to, account.amount - fees)
         confirm(Retirement(me, to, account.amount, len(entries)))
         await services.outbox.resume()

@@ -23,13 +23,16 @@ _UNLIMITED = SpendingLimits(2**60, 0)
 async def opened(
     identity: Identity, chain: Chain, home: Home, phrase: RecoveryPhrase | None = None
 ) -> AsyncIterator[Services]:
-    """The identity's layers, once it has caught up. They do nothing unasked."""
+    """The identity's layers, once it has caught up. They do nothing unasked.
+
+    A thief's epochs do not stop the read, or a thief could prevent what these commands are for.
+    """
     find_key = partial(settings.key_of_home, Keystore(settings.find_home(home)), identity.address)
     program = Program(_UNLIMITED, max_replies=0, find_key=find_key)
     directory = settings.find_store(home, chain.network)
     async with open_services(identity, chain, directory, program) as services:
         await services.own_signer.refresh()
-        await services.key_upkeep.before_reading(phrase, take_over=bool(phrase))
+        await services.key_upkeep.before_reading(phrase, take_over=True)
         services.start_filing()
         await services.catch_up()
         yield services
