@@ -401,7 +401,9 @@ CREATE TABLE memory_pages (
 CREATE TABLE memory_revisions (
     slot BLOB PRIMARY KEY,
     serial INTEGER NOT NULL,
-    asset INTEGER
+    asset INTEGER,
+    -- For a revision on chain that this home did not sign, its round. A thief may have written it.
+    foreign_round INTEGER
 ) WITHOUT ROWID;
 CREATE INDEX memory_by_asset ON memory_revisions (asset) WHERE asset IS NOT NULL;
 

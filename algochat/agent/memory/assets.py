@@ -85,6 +85,14 @@ class Assets:
         """Every entry that has an asset."""
         return list(filter(None, map(self._table.get, self._revisions.slots_on_chain())))
 
+    def without_doubted(self, entries: list[Entry]) -> list[Entry]:
+        doubted = self._revisions.doubted_assets() if any(e.asset_id for e in entries) else ()
+        return [entry for entry in entries if entry.asset_id not in doubted]
+
+    def doubted(self) -> list[Entry]:
+        doubted = self._revisions.doubted_assets()
+        return [entry for entry in self.entries() if entry.asset_id in doubted]
+
     async def read_missed(self, latest: int) -> None:
         """Take in what another home wrote while this one ran a release that had no memory."""
         db, me = self._runtime.db, self._runtime.address
@@ -129,7 +137,8 @@ class Assets:
             return
         if not (asset_id := _asset_id(txn)):
             raise BadData("The node does not say which asset was made")
-        self._revisions.record(slot, revision.serial, asset_id)
+        foreign_round = None if self._outbox.has_signed(txn) else txn.round
+        self._revisions.record(slot, revision.serial, asset_id, foreign_round)
         old = changes[slot] if slot in changes else self._table.get(slot)
         changes[slot] = Entry(
             revision.key,

@@ -68,11 +68,15 @@ class _Space:
 
     async def entry(self, key: str) -> Entry | None:
         """The entry under `key`, if there is one."""
-        return self._table.get(self._slot(parse_key(key)))
+        return self._trusted(self._slot(parse_key(key)))
 
     async def list(self, prefix: str = "", *, limit: int | None = None, after: str = "") -> Entries:
         """The entries whose keys start with `prefix`, in key order, from the key past `after`."""
-        return self._table.starting(self._visible, prefix, limit, after)
+        found = self._table.starting(self._visible, prefix, limit, after)
+        trusted = self._assets.without_doubted(found)
+        if limit and len(trusted) < len(found):  # fill the page, or it would look like the last
+            trusted += await self.list(prefix, limit=len(found) - len(trusted), after=found[-1].key)
+        return trusted
 
     async def search(self, words: str, *, limit: int | None = 10) -> Entries:
         """The entries that have any of the words, here or in a library, the best first."""
@@ -80,7 +84,7 @@ class _Space:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self._catch_up()
         spaces = [*self._visible, *self._libraries.spaces_for(self._contact)]
-        return self._table.search(spaces, words, limit)
+        return self._assets.without_doubted(self._table.search(spaces, words, limit))
 
     async def promote(self, key: str, *, on_chain: bool = False) -> Change:
         """Make an entry long-term and, if asked, put it on chain."""
@@ -146,9 +150,13 @@ class _Space:
         return entry
 
     def _existing(self, key: str) -> Entry:
-        if entry := self._table.get(self._slot(key)):
+        if entry := self._trusted(self._slot(key)):
             return entry
         raise no_entry(key)
+
+    def _trusted(self, slot: bytes) -> Entry | None:
+        entry = self._table.get(slot)
+        return entry if entry and self._assets.without_doubted([entry]) else None
 
     def _slot(self, key: str) -> bytes:
         return self._table.slot(self._space, key)
@@ -164,7 +172,7 @@ class ContactMemory(_Space):
 
     async def entry(self, key: str) -> Entry | None:
         """The contact's entry under `key`, or else the owner's, if that is shared."""
-        owners = self._table.get(self._table.slot(OWN, parse_key(key)))
+        owners = self._trusted(self._table.slot(OWN, parse_key(key)))
         return await super().entry(key) or (owners if owners and owners.shared else None)
 
     async def forget(self, key: str, *, on_chain: bool = False) -> Change | None:
@@ -220,6 +228,10 @@ class Memory(_Space):
     async def unshare(self, key: str) -> Entry:
         """Keep an entry to the owner again."""
         return await self._store(lambda: self._mark(self._existing(parse_key(key)), shared=False))
+
+    def doubted(self) -> Entries:
+        """The entries on chain that a thief may have written. No other call gives them."""
+        return self._assets.doubted()
 
     def for_contact(self, contact: str) -> ContactMemory:
         """The memory of a conversation with this contact, address or room id."""

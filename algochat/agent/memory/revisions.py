@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from algochat.agent.peers import doubts
 from algochat.store.database import Database
 
 
@@ -23,9 +24,19 @@ class Revisions:
         rows = self._db.rows(query, slot)
         return Seen(*rows[0]) if rows else Seen()
 
-    def record(self, slot: bytes, serial: int, asset: int | None = None) -> None:
-        query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?)"
-        self._db.run(query, slot, serial, asset)
+    def record(
+        self, slot: bytes, serial: int, asset: int | None = None, foreign_round: int | None = None
+    ) -> None:
+        query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?, ?)"
+        self._db.run(query, slot, serial, asset, foreign_round)
+
+    def doubted_assets(self) -> set[int]:
+        """Those that were last written elsewhere, while a thief may have had the account's key."""
+        db = self._db
+        if not doubts.stolen_through(db, db.owner):
+            return set()
+        query = f"SELECT asset FROM memory_revisions WHERE {doubts.doubted('?', 'foreign_round')}"
+        return {asset for (asset,) in db.rows(query, db.owner)}
 
     def slots_on_chain(self) -> list[bytes]:
         query = "SELECT slot FROM memory_revisions WHERE asset NOT NULL"

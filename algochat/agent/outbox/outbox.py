@@ -118,6 +118,9 @@ class Outbox:
         _signed.set(signed := Signed())
         return signed
 
+    def has_signed(self, payment: Payment) -> bool:
+        return bool(self._table.signed_here([payment]))
+
     def txids_of(self, txid: str) -> list[str]:
         return self._table.txids_of(txid)
 

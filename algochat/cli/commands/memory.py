@@ -186,6 +186,7 @@ async def list_(
     after: str = "",
     room: str | None = None,
     contact: str | None = None,
+    doubted: bool = False,
     context: Common,
 ) -> Listed:
     """List entries in the order of their keys.
@@ -196,8 +197,11 @@ async def list_(
         after: Go on from past this key.
         room: List this room's library.
         contact: List what the conversation with this contact can recall.
+        doubted: List only what a thief may have written on chain, which is otherwise withheld.
     """
     agent = await context.start()
+    if doubted:
+        return Listed(Recalled.of(agent.memory.doubted(), context.names(agent)).entries, None)
     place = await _place(context, agent, room, contact)
     entries = await place.list(prefix, limit=limit, after=after)
     is_more = entries and await place.list(prefix, limit=1, after=entries[-1].key)
