@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from algochat.agent.messages.message import Message, Receipt
     from algochat.agent.messages.pruning import Pruned
     from algochat.agent.outbox.budget import Spending
+    from algochat.agent.outbox.table import StoredPayment
     from algochat.agent.rooms.mailbox_room import MailboxRoom
     from algochat.agent.rooms.room import Room
     from algochat.agent.standalone import read_room, revoked_before
@@ -67,6 +68,7 @@ else:
         __name__,
         {
             "algochat.agent.account.account": ["Account", "Balance", "Paid"],
+            "algochat.agent.outbox.table": ["StoredPayment"],
             "algochat.agent.agent": ["Agent"],
             "algochat.agent.backup": ["Backup", "Backups"],
             "algochat.agent.discovery.classic_keys": ["PeerKey"],
@@ -167,6 +169,7 @@ __all__ = [
     "Spending",
     "Step",
     "StoreUnavailable",
+    "StoredPayment",
     "TaskFailed",
     "TaskInfo",
     "Ticket",

@@ -38,7 +38,7 @@ def private_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, path)
+        (os.replace if replace else _put_new)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
     # Sync the folder where that is possible, so that the file's name survives a power cut too.
@@ -50,13 +50,21 @@ def private_file(path: Path, *, replace: bool) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
+def _put_new(draft: str, path: Path) -> None:
+    try:
+        os.link(draft, path)
+    except OSError:  # FAT has no hard links. Taking the name fails too if there is such a file.
+        path.touch(mode=0o600, exist_ok=False)
+        Path(draft).replace(path)
+
+
 @contextmanager
 def explained(action: str, fix: str) -> Iterator[None]:
     """Turn an OSError into a BadInput that says "Cannot `action`", with this `fix`."""
     try:
         yield
     except OSError as error:
-        raise BadInput("bad_file", f"Cannot {action}: {error.strerror}", fix) from None
+        raise BadInput("bad_file", f"Cannot {action}: {error.strerror or error}", fix) from None
 
 
 def read_bytes(path: Path, what: str, limit: int) -> bytes:

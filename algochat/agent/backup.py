@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial, reduce
@@ -23,6 +23,7 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.epochs.table import Epochs
 from algochat.agent.messages.homes import AFTER_A_RESTORE
 from algochat.agent.outbox.budget import SpendingLimits
+from algochat.agent.outbox.table import WATCH_PAYMENTS
 from algochat.agent.wiring import Program, open_services
 from algochat.chain.connection import connect
 from algochat.chain.network import NetworkLike, is_local, name_of
@@ -99,9 +100,10 @@ class Backups:
     async def save(self, file: str | os.PathLike[str], *, replace: bool = False) -> Backup:
         """Write the key and all that the home holds for this network, while the agent runs.
 
-        The file appears whole or not at all. With `replace`, it may replace an older backup.
+        The file appears whole or not at all. With `replace`, it may replace an older backup of
+        this agent on this network.
         """
-        (runtime, epochs), path, name = self._running(), expand(file), self._place.name or ""
+        (runtime, epochs), path, name = self._running(), _as_file(file), self._place.name or ""
         identity, entry = _keys_to_keep(runtime.identity, epochs), self._place.keystore.entry(name)
         if entry and entry.address != identity.address:
             entry = None
@@ -122,10 +124,10 @@ class Backups:
                 _of_database(runtime.db.path, sqlite3.Error),
                 closing(rows.dump(runtime.db.path)) as contents,
             ):
-                _refuse_to_overwrite(path, replace=replace)
+                _refuse_to_overwrite(path, identity, runtime.genesis_hash, replace=replace)
                 with private_file(path, replace=replace) as out:
-                    pieces = backup_file.seal(chain([manifest.model_dump()], contents), identity)
-                    for piece in pieces:
+                    values = chain([manifest.model_dump()], contents)
+                    for piece in backup_file.seal(values, identity, runtime.genesis_hash):
                         size_bytes += out.write(piece)
                         yield
 
@@ -147,7 +149,7 @@ class Backups:
         if not isinstance(phrase, RecoveryPhrase | Identity):
             fix = "Pass RecoveryPhrase.parse(text), or Identity.from_mnemonic(text)"
             raise BadInput("bad_mnemonic", "That is not a RecoveryPhrase or an Identity", fix)
-        backup = await restore(expand(file), lambda _: phrase, self._place, moved=moved)
+        backup = await restore(Path(file), lambda _: phrase, self._place, moved=moved)
         if isinstance(phrase, RecoveryPhrase):
             self._enter_with(phrase)
         return backup
@@ -165,7 +167,7 @@ async def restore(
     `phrase_for` is told whether the file needs a recovery phrase.
     """
     with _reading():
-        file = path.open("rb")
+        file = _as_file(path).open("rb")
     with file:
         with _reading():
             sealed = backup_file.SealedFile(file)
@@ -182,7 +184,8 @@ async def restore(
         keep_key = _plan_key(place, manifest.name, entry, identity, is_throwaway=is_throwaway)
         with _of_database(store, sqlite3.Error, OSError), _draft_of(store) as draft:
             contents = islice(sealed.values(secret), 1, None)
-            await _in_thread(rows.load(draft, contents, () if moved else AFTER_A_RESTORE))
+            doubts = () if moved else (*AFTER_A_RESTORE, WATCH_PAYMENTS)
+            await _in_thread(rows.load(draft, contents, doubts))
             keep_key()
         size_bytes = os.fstat(file.fileno()).st_size
     if isinstance(secret, RecoveryPhrase):
@@ -293,13 +296,26 @@ def _refuse_existing(store: Path) -> None:
         )
 
 
-def _refuse_to_overwrite(path: Path, *, replace: bool) -> None:
+def _as_file(file: str | os.PathLike[str]) -> Path:
+    """A stream will not do: a backup appears only when whole, and a restore reads it twice."""
+    path = expand(file)
+    with suppress(OSError):  # which using the path will explain
+        if str(path) == "-" or path.is_fifo() or path.is_char_device():
+            message = "A backup is a file, and cannot go through a pipe or a terminal"
+            raise BadInput("bad_file", message, "Give the path of a file")
+    return path
+
+
+def _refuse_to_overwrite(
+    path: Path, identity: Identity, genesis_hash: bytes, *, replace: bool
+) -> None:
     if not os.path.lexists(path):
         return
     if not replace:
         raise BadInput("bad_file", f"{path} exists", "Choose a new name, or pass --replace")
-    if not backup_file.is_one(path):
-        raise BadInput("bad_file", f"{path} is not a backup, so it stays", "Choose a new name")
+    if not backup_file.is_of(path, identity, genesis_hash):
+        message = f"{path} is not a backup of this agent on this network, so it stays"
+        raise BadInput("bad_file", message, "Choose a new name")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sys
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,8 @@ from cyclopts import Parameter, Token
 
 from algochat import terminal
 from algochat.cli.screen import Screen, Segment
-from algochat.cli.underway import Underway
-from algochat.errors import BadInput
+from algochat.cli.underway import Underway, in_words
+from algochat.errors import AlgoChatError, BadInput
 from algochat.files import read_bytes, read_text
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Context:  # The common options, and a command's way to the terminal and to
 
     @cached_property
     def underway(self) -> Underway:
-        """The job that a timeout or a signal would leave going."""
+        """The job and the payments that a timeout or a signal would leave going."""
         return Underway()
 
     # Output
@@ -165,8 +165,14 @@ class Context:  # The common options, and a command's way to the terminal and to
                 if error.code != "recovery_needed" or not await self.household.recover(agent):
                     raise
                 await self.resources.enter_async_context(agent)
+        self.resources.callback(self._note_payments, agent)  # just before the agent stops
         self.household.introduce(agent)
         return agent
+
+    def _note_payments(self, agent: "Agent") -> None:
+        with suppress(AlgoChatError):  # the store has failed, or the command has stopped the agent
+            stored = agent.account.unsettled()
+            self.underway.payments += [in_words(p) for p in stored if p.status == "sending"]
 
     async def open(self) -> "Agent":
         """As `start`, for a command that needs only the store: nothing is fetched or sent."""

@@ -38,6 +38,9 @@ class Stopped(AlgoChatError):
             fate = "goes on" if underway.state else "is on its way, and is not confirmed yet"
             message += f", and job {job} {fate}. {what_was_paid(underway.paid_microalgos)}"
             fix = f"Do not ask again, but use `algochat job wait {job}`, or `algochat job cancel`"
+        elif underway and underway.payments:
+            message += f". This is not confirmed yet, and may be: {'; '.join(underway.payments)}"
+            fix = "Do not pay again: the agent settles it at its next start, and `balance` shows it"
         super().__init__(status.name.lower(), message, fix)
         self.status = status
 
@@ -59,6 +62,7 @@ def fields_of_error(error: AlgoChatError, underway: Underway | None = None) -> d
     if underway and underway.job:
         if "request" in fields or isinstance(error, Stopped):
             known = asdict(underway)
+            del known["payments"]
             fields = fields | {"request": known.pop("job")} | known
         elif not isinstance(error, Timeout | SendFailed):  # which would mean that it never left
             fields["request"] = underway.job

@@ -1,10 +1,12 @@
 """The encrypted file that holds a backup (docs/protocol.md, "A backup").
 
-    header  "algochat-backup\\n" version(1) opener(1) sealed key(1168) stream header(24) check(16)
+    header  "algochat-backup\\n" version(1) opener(1) sealed key(1168) stream header(24)
+            salt(16) owner(16) check(16)
     body    MessagePack values, in a libsodium secretstream of 64 KiB chunks
 
 The stream's key is sealed to a public key, so a home can write a backup that it cannot open. The
-header names no account and no network. Its check only tells damage from a wrong phrase.
+header names no account and no network, though the account's seed can tell its own by `owner`. The
+check only tells damage from a wrong phrase.
 """
 
 import hashlib
@@ -33,16 +35,17 @@ _WHAT_OPENS = {
     _BY_RECOVERY: "the recovery phrase that its identity had then",
 }
 _PREFIX_BYTES = len(_MAGIC) + 2
-_CHECK_BYTES = 16
+_SALT_BYTES = _OWNER_BYTES = _CHECK_BYTES = 16
 _STREAM_HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
-_HEADER_BYTES = _PREFIX_BYTES + handover.SEALED_BYTES + _STREAM_HEADER_BYTES + _CHECK_BYTES
+_SALT_AT = _PREFIX_BYTES + handover.SEALED_BYTES + _STREAM_HEADER_BYTES
+_HEADER_BYTES = _SALT_AT + _SALT_BYTES + _OWNER_BYTES + _CHECK_BYTES
 _SEALED_CHUNK_BYTES = CHUNK_BYTES + sodium.crypto_secretstream_xchacha20poly1305_ABYTES
 _MORE = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
 _LAST = sodium.crypto_secretstream_xchacha20poly1305_TAG_FINAL
 _LARGEST_ROW_BYTES = 1 << 30  # SQLite's own limit is a little lower
 
 
-def seal(values: Iterable[object], identity: Identity) -> Iterator[bytes]:
+def seal(values: Iterable[object], identity: Identity, genesis_hash: bytes) -> Iterator[bytes]:
     """The file's bytes, piece by piece.
 
     The account's own seed opens them only if it is neither protected nor replaced as the signer.
@@ -55,6 +58,7 @@ def seal(values: Iterable[object], identity: Identity) -> Iterator[bytes]:
     stream = sodium.crypto_secretstream_xchacha20poly1305_state()
     header = prefix + handover.seal(key, public_key, prefix)
     header += sodium.crypto_secretstream_xchacha20poly1305_init_push(stream, key)
+    header += _salted_owner(identity, genesis_hash, secrets.token_bytes(_SALT_BYTES))
     yield header + _check(header)
     packer, waiting = msgpack.Packer(), bytearray()
     for value in values:
@@ -85,7 +89,7 @@ class SealedFile:
         if self._prefix[-1:] not in _WHAT_OPENS:
             raise from_newer_release()
         self._sealed_key = header[_PREFIX_BYTES:][: handover.SEALED_BYTES]
-        self._stream_header = header[:-_CHECK_BYTES][-_STREAM_HEADER_BYTES:]
+        self._stream_header = header[:_SALT_AT][-_STREAM_HEADER_BYTES:]
         self.needs_recovery_phrase = self._prefix.endswith(_BY_RECOVERY)
 
     def values(self, secret: Identity | RecoveryPhrase) -> Iterator[Any]:
@@ -121,11 +125,14 @@ class SealedFile:
         return key
 
 
-def is_one(path: Path) -> bool:
+def is_of(path: Path, identity: Identity, genesis_hash: bytes) -> bool:
+    """Whether the file is a backup of this account on this network."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+        header = file.read(_HEADER_BYTES)
+    found = header[_SALT_AT:-_CHECK_BYTES]
+    return found == _salted_owner(identity, genesis_hash, found[:_SALT_BYTES])
 
 
 def damaged(how: str = "is damaged") -> BadInput:
@@ -134,6 +141,10 @@ def damaged(how: str = "is damaged") -> BadInput:
 
 def from_newer_release() -> BadInput:
     return BadInput("bad_backup", "The backup was written by a newer release", "Upgrade algochat")
+
+
+def _salted_owner(identity: Identity, genesis_hash: bytes, salt: bytes) -> bytes:
+    return salt + identity.secret(b"algochat/backup-owner/1 " + genesis_hash + salt, _OWNER_BYTES)
 
 
 def _check(header: bytes) -> bytes:

@@ -530,7 +530,9 @@ CREATE TABLE outbox_groups (
     -- Whether no harm comes if two copies of it land.
     repeatable INTEGER NOT NULL DEFAULT 0,
     -- Whether a further copy must fit in the budget. A revocation need not.
-    budgeted INTEGER NOT NULL DEFAULT 1
+    budgeted INTEGER NOT NULL DEFAULT 1,
+    -- Whether it pays and came with a backup, so that it is only looked for and never submitted.
+    watched INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX outbox_groups_by_entry ON outbox_groups (entry);
 

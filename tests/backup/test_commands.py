@@ -1,5 +1,6 @@
 """`backup` and `restore`, as a person and as a script run them."""
 
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -128,3 +129,12 @@ async def test_an_identity_that_was_recovered_from_a_theft(backup_is):
     ]:
         run = await piped(*line, **KNOWN)
         assert run.status == 0, (line, run.err)
+
+
+async def test_a_pipe_is_refused_with_the_reason():
+    await made()
+    os.mkfifo("pipe")
+    for words in (("backup", "-"), ("backup", "pipe"), ("restore", "-"), ("restore", "pipe")):
+        run = await piped(*words, stdin="")
+        assert (run.status, "cannot go through a pipe" in run.err) == (2, True), run.err
+    assert not Path("-").exists()

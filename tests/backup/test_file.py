@@ -1,6 +1,7 @@
 """What opens a backup, and that a bad one changes nothing."""
 
 import asyncio
+import errno
 import hashlib
 import json
 import os
@@ -14,13 +15,14 @@ from cryptography.hazmat.primitives import hpke
 from nacl import bindings as sodium
 
 from algochat import Agent, BadInput, Identity, RecoveryPhrase, StoreUnavailable
+from algochat.files import write_private
 from algochat.store import backup_file, keystore, rows
 from algochat.store.backup_file import CHUNK_BYTES, SealedFile
 from localnet import Localnet
 from tests.store.test_passing_faults import limited
 from tests.support import raises
 
-HEADER_BYTES, SEALED_CHUNK_BYTES = 1226, CHUNK_BYTES + 17
+HEADER_BYTES, SEALED_CHUNK_BYTES = 1258, CHUNK_BYTES + 17
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def flipped(data, at):
 def rewrite(move, change):
     values = list(SealedFile(BytesIO(move.file.read_bytes())).values(move.identity))
     change(values)
-    move.file.write_bytes(b"".join(backup_file.seal(values, move.identity)))
+    move.file.write_bytes(b"".join(backup_file.seal(values, move.identity, bytes(32))))
 
 
 async def test_the_file_shows_nothing_and_nothing_else_is_left(move, old, alice, saved):
@@ -72,7 +74,7 @@ async def test_any_damage_is_found_before_anything_is_written(move, saved):
         *((saved[:size], "cut short") for size in (16, 600, HEADER_BYTES, first, third, -1)),
         *(
             (flipped(saved, at), "damaged")
-            for at in (16, 17, 600, 1200, 1220, first, len(saved) - 1)
+            for at in (16, 17, 600, 1200, 1220, 1230, 1250, first, len(saved) - 1)
         ),
         (saved[:first] + saved[second:third] + saved[first:second] + saved[third:], "damaged"),
         (saved + b"\n", "damaged"),
@@ -102,7 +104,7 @@ async def test_a_whole_file_with_the_wrong_contents(move, saved, change, why):
 async def test_another_agents_backup_does_not_pass_for_ours(move, alice):
     await alice.backups.save(move.file)
     values = list(SealedFile(BytesIO(move.file.read_bytes())).values(alice.identity))
-    move.file.write_bytes(b"".join(backup_file.seal(values, move.identity)))
+    move.file.write_bytes(b"".join(backup_file.seal(values, move.identity, bytes(32))))
     await refused(move, "bad_backup", "not written by")
 
 
@@ -113,13 +115,16 @@ def test_the_known_answer_opens_with_our_code_and_by_the_protocol_alone(opener):
     secret = Identity.from_mnemonic(phrase) if opener == "words" else RecoveryPhrase.parse(phrase)
     assert list(SealedFile(BytesIO(data)).values(secret)) == [vector["value"]]
     assert data[:18] == b"algochat-backup\n\x01" + opener[0].upper().encode()
-    assert data[1210:1226] == hashlib.sha256(data[:1210]).digest()[:16]
+    assert data[1242:1258] == hashlib.sha256(data[:1242]).digest()[:16]
+    owner = secret if opener == "words" else secret.identity()
+    purpose = b"algochat/backup-owner/1 " + bytes.fromhex(vector["genesis_hash"]) + data[1210:1226]
+    assert data[1226:1242] == owner.secret(purpose, 16)
     suite = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.CHACHA20_POLY1305)
     reader = secret if opener == "words" else secret.archive
     key = suite.decrypt(data[18:1186], reader.hybrid_private_key, data[:18])
     stream = sodium.crypto_secretstream_xchacha20poly1305_state()
     sodium.crypto_secretstream_xchacha20poly1305_init_pull(stream, data[1186:1210], key)
-    chunk, tag = sodium.crypto_secretstream_xchacha20poly1305_pull(stream, data[1226:])
+    chunk, tag = sodium.crypto_secretstream_xchacha20poly1305_pull(stream, data[1258:])
     assert (msgpack.unpackb(chunk), tag) == (vector["value"], 3)
 
 
@@ -200,3 +205,25 @@ async def test_a_full_disk_is_named_and_leaves_nothing(move, old, saved):
             await move.bob("new", identity=None).backups.restore(move.file, move.identity)
     assert [path.read_bytes() for path in move.folder.glob("*bob*")] == [saved]
     assert {p.suffix for p in (move.folder / "new").rglob("*") if p.is_file()} == {".lock"}
+
+
+async def test_replace_spares_a_backup_of_another_agent_or_network(move, old, alice, saved):
+    async with Localnet() as other, move.bob("elsewhere", network=other) as twin:
+        for agent in (alice, twin):
+            with raises(BadInput, "bad_file", "not a backup of this agent on this network"):
+                await agent.backups.save(move.file, replace=True)
+    assert move.file.read_bytes() == saved
+    await old.backups.save(move.file, replace=True)
+    assert move.file.read_bytes()[1226:1242] != saved[1226:1242]  # so two cannot be linked
+
+
+async def test_a_backup_is_written_where_there_are_no_hard_links(move, old, monkeypatch):
+    def as_on_fat(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", as_on_fat)
+    await old.backups.save(move.file)
+    with pytest.raises(FileExistsError):
+        write_private(move.file, b"other", replace=False)
+    assert [path.name for path in move.folder.glob("*bob*")] == ["bob.backup"]
+    assert (await move.restored()).address == old.address

@@ -5,12 +5,13 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from aiohttp import web
 
-from algochat import Agent, Identity, Refused, Rule, TaskFailed, verify_receipts
+from algochat import Agent, Identity, Refused, Rule, SendFailed, TaskFailed, verify_receipts
 from algochat.store.database import VERSION
 from algochat.sync import Agent as BlockingAgent
 from localnet import Faults, Localnet
-from tests.support import eventually, raises, sent_by
+from tests.support import balance, eventually, raises, sent_by
 
 
 def waiting(agent):
@@ -243,3 +244,55 @@ async def test_the_key_comes_back_too_and_the_blocking_api_has_it_all(network, t
     address = await asyncio.to_thread(go)
     async with Agent("bob", home=tmp_path / "new", create=False, **options) as bob:
         assert (bob.address, await bob.memory.get("plan")) == (address, "Friday")
+
+
+class TestAPaymentInTheBackup:
+    """The old home was told that it had failed, just after the backup."""
+
+    @pytest.fixture
+    async def payee(self, move, relay):
+        payee = Identity.generate()
+
+        async def save_and_refuse(request, forward):
+            if request.method != "POST":
+                return await forward()
+            await old.backups.save(move.file)
+            return web.json_response({"message": "TransactionPool.Remember: no"}, status=400)
+
+        async with move.bob("old", network=relay) as old:
+            relay.algod = save_and_refuse
+            with raises(SendFailed, "node_refused"):
+                await old.account.pay(payee.address, "1 ALGO", once="rent")
+        return payee
+
+    async def test_it_is_reported_and_not_made_again(self, move, network, payee, caplog):
+        async with move.bob("old") as old:
+            await old.account.pay(payee.address, "1 ALGO")
+        async with asyncio.timeout(10), await move.restored() as new:
+            await new.idle()
+            assert [(p.receiver, p.status) for p in new.account.unsettled()] == [
+                (payee.address, "watched")
+            ]
+            assert f"1 ALGO to {payee.address}" in caplog.text
+            await network.advance(1100)
+            await eventually(lambda: "was never made, and has expired" in caplog.text)
+            assert [p.status for p in new.account.unsettled()] == ["failed"]
+        async with new:
+            assert new.account.unsettled() == []
+        assert await balance(network, payee) == 1_000_000
+
+    async def test_it_does_not_pass_for_paid(self, move, network, payee):
+        async with asyncio.timeout(10), await move.restored() as new:
+            await new.account.pay(payee.address, "1 ALGO", once="rent")
+        assert await balance(network, payee) == 1_000_000
+
+    @pytest.mark.parametrize("by", ["a home that was moved", "a twin"])
+    async def test_it_counts_once_it_has_landed(self, move, network, payee, by):
+        async with await move.restored(moved=by != "a twin") as new:
+            if by == "a twin":
+                async with await move.restored("twin", moved=True):
+                    await new.idle()
+            assert [p.status for p in new.account.unsettled()] == ["sent"]
+            with raises(SendFailed, "already_paid"):
+                await new.account.pay(payee.address, "1 ALGO", once="rent")
+        assert await balance(network, payee) == 1_000_000

@@ -256,3 +256,25 @@ def test_the_blocking_api_has_the_account():
         assert alice.account.pay(other, "1 ALGO").receiver == other
         assert alice.account.top_up([other], to="3 ALGO") == {other: 2_000_000}
         assert alice.account.sweep(other).microalgos == before - 3_003_000
+
+
+async def test_a_sweep_in_a_handler_that_runs_again_is_already_paid(network, holding):
+    asker, identity, outcomes = await holding(), await funded(network), asyncio.Queue()
+    agent = Agent("worker", network=network, identity=identity, budget="999 ALGO")
+    agent.trust(asker.address)
+
+    @agent.on_message
+    async def _(message):
+        try:
+            outcomes.put_nowait((await agent.account.sweep(asker.address)).receiver)
+        except SendFailed as error:
+            outcomes.put_nowait(error.code)
+        await asyncio.Event().wait()  # it is stopped before it ends
+
+    async with agent:
+        await asker.send(agent.address, "give it back")
+    for expected in (asker.address, "already_paid"):
+        running = asyncio.create_task(agent.run())
+        assert await asyncio.wait_for(outcomes.get(), 20) == expected
+        running.cancel()
+        await asyncio.wait([running])

@@ -1,10 +1,12 @@
 """`balance`, `pay`, `sweep` and `fund --from`, where money is real."""
 
+import signal
+
 import pytest
 
 from algochat import Identity
-from tests.cli.shell import piped, typed
-from tests.support import balance
+from tests.cli.shell import Piped, piped, typed
+from tests.support import balance, eventually, unreachable_for_posts
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +57,52 @@ async def test_a_wrong_name_pays_nothing():
     ]:
         assert (await piped(*words, "--json")).json["error"]["code"] == code
     assert await spendable("rich") == 9_900_000
+
+
+async def interrupted(relay, *words):
+    """Run a command as `rich`, and press Ctrl-C while the node takes no submission."""
+    relay.algod, network = unreachable_for_posts, f"{relay.algod_url},{relay.indexer_url}"
+    command = Piped(*words, "--as", "rich", ALGOCHAT_NETWORK=network)
+    await eventually(lambda: "/v2/transactions" in relay.paths)
+    command.signal(signal.SIGINT)
+    return await command.end()
+
+
+@pytest.mark.parametrize(
+    ("words", "microalgos"),
+    [
+        (("pay", "child", "1 ALGO"), 1_000_000),
+        (("sweep", "child", "--yes"), 9_899_000),
+        (("fund", "--from", "rich", "--to", "child"), 1_100_000),
+    ],
+)
+async def test_a_payment_that_was_interrupted_is_shown_and_not_made_twice(relay, words, microalgos):
+    child = (await piped("whoami", "--as", "child", "--json")).json["address"]
+    first = await interrupted(relay, *words)
+    assert (first.status, child in first.err, "Do not pay again" in first.err) == (130, True, True)
+    assert child in (await piped("balance", "--as", "rich")).out
+    [stored] = (await piped("balance", "--as", "rich", "--json")).json["on_its_way"]
+    assert (stored["microalgos"], stored["txid"] in first.err) == (microalgos, True)
+
+    error = (await piped(*words, "--as", "rich", "--json")).json["error"]
+    assert error["code"] == "earlier_payment"
+    assert f"{stored['txid']}, has now been made" in error["message"]
+    assert await spendable("child") == microalgos - 100_000
+    assert (await piped(*words, "--as", "rich")).status == 0
+
+
+async def test_an_interrupted_payment_holds_up_no_other_receiver(network, relay):
+    await interrupted(relay, "pay", "child", "1 ALGO")
+    other = Identity.generate()
+    assert (await piped("pay", other.address, "2 ALGO", "--as", "rich")).status == 0
+    assert (await balance(network, other), await spendable("child")) == (2_000_000, 900_000)
+
+
+async def test_a_payment_that_has_expired_is_forgotten_and_can_be_made_again(network, relay):
+    await interrupted(relay, "pay", "child", "8 ALGO")
+    assert await spendable("rich") == 1_899_000
+    await network.advance(rounds=1100)
+    held = (await piped("balance", "--as", "rich", "--json")).json
+    assert (held["spendable_microalgos"], held["on_its_way"]) == (9_900_000, [])
+    assert (await piped("pay", "child", "8 ALGO", "--as", "rich")).status == 0
+    assert await spendable("child") == 7_900_000

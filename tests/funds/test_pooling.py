@@ -144,3 +144,46 @@ async def test_a_seat_waits_out_congestion_and_says_so(network, holding, caplog,
     await eventually(lambda: "chair cannot pay for it. The network is congested" in caplog.text)
     network.faults = Faults()
     assert (await running).outcome.verdict == "yes"
+
+
+async def test_pooled_fees_keep_to_the_share_of_the_contact_that_is_answered(network, holding):
+    asker, empty = await holding(), await holding(identity=Identity.generate())
+    payer, refusals = await holding(contact_budget="0.005 ALGO", publish=True), asyncio.Queue()
+    payer.trust(asker.address)
+    room = await empty.join_room((await payer.create_room([empty.address], invite=False)).ticket)
+    before = await fees_paid(network, payer)
+
+    @payer.on_message
+    async def _(message):
+        with payer.account.paying_for(empty.account), raises(SendFailed, "sponsor_limit") as caught:
+            for _ in range(5):
+                await room.post("hello")
+        refusals.put_nowait(caught.value)
+
+    running = asyncio.create_task(payer.run())
+    await asker.send(payer.address, "go")
+    assert asker.address in (await asyncio.wait_for(refusals.get(), 20)).message
+    running.cancel()
+    assert await fees_paid(network, payer) - before == 4000
+
+
+@pytest.mark.parametrize("when", ["before the post", "while its balance is read"])
+async def test_a_payer_that_stops_leaves_the_other_agent_running(network, relay, holding, when):
+    payer, empty = await holding(), await holding(identity=Identity.generate())
+    room = await empty.join_room((await payer.create_room([empty.address], invite=False)).ticket)
+    await network.advance(rounds=200)  # so that the balance it knows is old
+    await payer.idle()
+
+    async def stop_payer(request, forward):
+        if payer.address in request.path:
+            await payer.__aexit__()
+        return await forward()
+
+    with payer.account.paying_for(empty.account):
+        if when == "before the post":
+            await payer.__aexit__()
+        relay.algod = stop_payer
+        with raises(SendFailed, "insufficient_funds"):
+            await room.post("unpaid")
+        await network.fund(empty.address, 1_000_000)
+        await room.post("on my own")

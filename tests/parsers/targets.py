@@ -365,7 +365,7 @@ TARGETS = {
     "turn": in_place_of(2),
     "result": in_place_of(len(POSTS.record) - 1),
     "diff": (text(parse_diff), (TESTS / "council/diffs/git.diff").read_bytes()),
-    "backup": (backup, b"".join(backup_file.seal([{"version": 7}, [1, b"row"]], ALICE))),
+    "backup": (backup, b"".join(backup_file.seal([{"version": 7}, [1, b"row"]], ALICE, bytes(32)))),
     "phrases": (text(phrases.parse), f"{ALICE.mnemonic()}\n{RecoveryPhrase(HASH).text()}".encode()),
     "faults": (text(Faults.parse), b"mainnet-like,lost-replies=0.5"),
     "group": (lambda data: decode_group(data, CONSENSUS["v42"]), PAYMENT.encode()),

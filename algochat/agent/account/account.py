@@ -18,7 +18,7 @@ from algochat.agent.outbox.funds import MIN_BALANCE, check_payable
 from algochat.agent.outbox.groups import Outgoing, after_spending
 from algochat.agent.outbox.outbox import SEND_SECONDS, Outbox
 from algochat.agent.outbox.payer import Payer, pooled_cost
-from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.outbox.table import OutboxTable, StoredPayment
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.sending.replies import Replies
@@ -79,6 +79,13 @@ class Account:
         """Ask the node what the account can spend, and what it must keep."""
         return Balance(*await self._outbox.funds.read())
 
+    def unsettled(self) -> list[StoredPayment]:
+        """The payments that have no outcome, or had none when the agent started, as they stand.
+
+        The node is not asked. A script that was cut short can look here before it pays again.
+        """
+        return self._outbox.payments()
+
     async def pay(self, to: str, amount: str, *, once: str | None = None) -> Paid:
         """Pay an amount such as "1 ALGO", within the budget, and wait until it is confirmed.
 
@@ -94,11 +101,16 @@ class Account:
     async def sweep(self, to: str) -> Paid | None:
         """Pay all that is spendable, within the budget. None if that would not cover the fee.
 
-        The account stays open, and keeps what is locked.
+        The account stays open, and keeps what is locked. In a handler that runs again, it raises
+        `already_paid`.
         """
         address, tariff = self._receiver(to), await self._tariff()
         microalgos = (await self.balance()).spendable_microalgos - tariff.fee(0)
-        return await self._pay(address, microalgos, tariff, None) if microalgos > 0 else None
+        if microalgos > 0:
+            return await self._pay(address, microalgos, tariff, None)
+        with self._lease(address, 1, None) as lease:  # an earlier run may be why nothing is left
+            self._outbox.check_lease(lease)
+        return None
 
     async def top_up(self, addresses: Iterable[str], *, to: str) -> dict[str, int]:
         """Pay each address what it lacks of holding `to`, and return the microalgos each was paid.
@@ -130,7 +142,8 @@ class Account:
     def paying_for(self, other: "Account") -> Iterator[None]:
         """In a `with` block, pay for the posts to rooms that another running agent cannot afford.
 
-        That comes from this agent's budget, and costs one more fee for each group of notes. Under
+        That comes from this agent's budget, and costs one more fee for each group of notes. In a
+        handler, it counts against the share of the contact that is being answered. Under
         congestion it is not possible, and the post raises `cannot_pool`.
         """
         mine, theirs = self._runtime, other._runtime
@@ -149,7 +162,9 @@ class Account:
         return pooled_cost(fees, posts, await self._tariff())
 
     def _payer(self) -> Payer:
-        return Payer(self._runtime, self._budget, self._outbox.funds)
+        return Payer(
+            self._runtime, self._budget, self._outbox.funds, self._replies.answering_whom()
+        )
 
     def _receiver(self, who: str) -> str:
         if (address := self._contacts.resolve(who)) == self._runtime.address:
@@ -213,12 +228,15 @@ class Account:
         self._outbox.queue(outgoing)
         return outgoing
 
+    def _is_paying(self, receivers: set[str]) -> bool:
+        return any(payment.receiver in receivers for payment in self._table.payments())
+
     @asynccontextmanager
     async def _turn_to_top_up(self, receivers: list[str]) -> AsyncIterator[None]:
         """Wait until their balances show all that this home has paid them, from any process."""
         lock, deadline = self._runtime.db.lock("topping-up"), time.monotonic() + SEND_SECONDS
         try:
-            while not (lock.acquire() and self._table.being_paid().isdisjoint(receivers)):
+            while not (lock.acquire() and not self._is_paying(set(receivers))):
                 lock.release()
                 if time.monotonic() > deadline:
                     message = "An earlier payment is not confirmed yet, so nothing was topped up"

@@ -169,6 +169,10 @@ class Runtime:
             self._warn(trouble)
 
     @property
+    def is_running(self) -> bool:
+        return self._fatal is None
+
+    @property
     def troubles(self) -> list[AlgoChatError]:
         return list(self._troubles.values())
 

@@ -156,6 +156,11 @@ class Budget:
         """What the processes on this home have stored, and not yet seen confirmed or refused."""
         return int(self._db.value(_UNCONFIRMED))
 
+    def expired(self, round_: int) -> int:
+        """The part of `unconfirmed` that cannot land after that round."""
+        over = "SELECT txid FROM outbox_groups WHERE max(expires, last_valid) <= ?"
+        return int(self._db.value(f"{_UNCONFIRMED} AND unsent IN ({over})", round_))
+
     def confirmed(self) -> int:
         """The part of `committed` that has landed."""
         return int(self._db.value(f"SELECT committed - ({_UNCONFIRMED}) FROM spending_totals"))
@@ -193,9 +198,9 @@ class Budget:
         It then uses the budget at once, and is spent once it is seen on chain.
         """
         self._db.run(
-            "INSERT OR IGNORE INTO spending (txid, microalgos, fee, time, clock, refused)"
-            " VALUES (?, ?, ?, ?, ?, 1)",
-            *(*charge[:3], int(self._chain_time()), int(time.time())),
+            "INSERT OR IGNORE INTO spending (txid, microalgos, fee, sponsor, time, clock, refused)"
+            " VALUES (?, ?, ?, ?, ?, ?, 1)",
+            *(*charge[:4], int(self._chain_time()), int(time.time())),
         )
 
     def amount_of(self, txid: str) -> int | None:
@@ -274,8 +279,14 @@ class Budget:
         )
 
     def paid_with(self, lease: bytes) -> str | None:
-        """The payment that has this lease, if it is confirmed or on its way, from any home."""
-        query = "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
+        """The payment that has this lease, if it is confirmed or on its way, from any home.
+
+        One that is only watched is not on its way. Should it land, its lease keeps a second out.
+        """
+        query = (
+            "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
+            " AND NOT EXISTS (SELECT 1 FROM outbox_groups WHERE txid = unsent AND watched)"
+        )
         txid: str | None = self._db.value(query, lease)
         return txid
 

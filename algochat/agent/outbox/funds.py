@@ -79,7 +79,7 @@ class Funds:
         if self._budget.unconfirmed():  # the balance may show some of those sends already
             await self._read_own(account.round)
         self._keep(account)
-        owed = self._budget.committed() - self._deducted
+        owed = self._budget.committed() - self._deducted - self._budget.expired(account.round)
         return max(account.spendable - owed, 0), min(account.amount, account.min_balance)
 
     def estimate(self) -> Estimate:

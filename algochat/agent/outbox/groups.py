@@ -120,6 +120,7 @@ class SignedBatch:
     pays: bool = False  # if so, its last group does
     repeatable: bool = False
     budgeted: bool = True
+    is_watched: bool = False  # if so, it is never submitted. See `table.WATCH_PAYMENTS`.
     is_resumed: bool = False  # whether another run stored it. Then it has none of the next three.
     tariff: Tariff | None = None  # at which it was first priced
     sends: Sequence[Outgoing] = ()

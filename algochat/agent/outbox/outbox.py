@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 
 from algochat.agent.core.cursors import Cursors, ReadOwn
@@ -32,7 +33,7 @@ from algochat.agent.outbox.payer import Payer, cannot_pool
 from algochat.agent.outbox.prices import Prices
 from algochat.agent.outbox.renewal import Renewer
 from algochat.agent.outbox.submit import Submitter
-from algochat.agent.outbox.table import OutboxTable
+from algochat.agent.outbox.table import OutboxTable, StoredPayment
 from algochat.agent.outbox.trailing import Trailing
 from algochat.chain.algod import Params
 from algochat.chain.fees import Tariff
@@ -94,6 +95,7 @@ class Outbox:
         self._db = runtime.db
         self._budget = budget
         self._table = table
+        self._cursors = cursors
         self.funds = Funds(runtime, budget, read_own)
         self.prices = Prices(runtime.chain, runtime.identity, budget)
         renewer = Renewer(runtime, budget, self.funds, self.prices, table)
@@ -102,6 +104,7 @@ class Outbox:
         self._submitter = Submitter(runtime, cursors, budget, table, landings, renewer, self._split)
         self._store_trouble: StoreUnavailable | None = None  # that is holding up the queue
         self._queued: list[Outgoing] = []
+        self._resumed: list[StoredPayment] = []
         self.payer: Payer | None = None  # for the posts to rooms that this account cannot afford
 
     @property
@@ -124,17 +127,40 @@ class Outbox:
     def txids_of(self, txid: str) -> list[str]:
         return self._table.txids_of(txid)
 
+    def payments(self) -> list[StoredPayment]:
+        """The payments that have no outcome, or had none at `resume`, each as it stands now."""
+        stored = {payment.txid: payment for payment in self._table.payments()}
+        read_through = self._cursors.position(self._runtime.address)
+        found: dict[str, StoredPayment] = {}  # each once, however often it was signed
+        for payment in (*self._resumed, *stored.values()):
+            copies = self.txids_of(payment.txid)
+            now = next((stored[txid] for txid in copies if txid in stored), None)
+            if self._budget.seen_in(payment.txid):
+                now = replace(payment, txid=copies[0], status="sent")
+            elif not now or now.last_round <= read_through:
+                now = replace(payment, status="failed")
+            found[min(copies)] = now
+        return list(found.values())
+
     async def resume(self) -> None:
         """Submit what earlier runs left unsettled. Wait a little, as this run may be short."""
         with suppress(StoreUnavailable):
             await self._budget.forget_old()
-        outcomes = []
+        outcomes, self._resumed = [], self._table.payments()
         if batches := self._table.unsettled():
             await self.prices.learn_mode()
         for batch in batches:
-            self._submitter.start(batch)
             batch.outcome.add_done_callback(_log_failure)
-            outcomes.append(batch.outcome)
+            if batch.is_watched:
+                self._runtime.spawn(self._submitter.watch(batch))
+            else:
+                self._submitter.start(batch)
+            if not (batch.is_watched and self._submitter.may_land(batch)):
+                outcomes.append(batch.outcome)
+        for payment in self.payments():
+            if payment.status == "watched":
+                line = "The backup held a payment of %s to %s, in %s. This home will not submit it."
+                log.warning(line, format_amount(payment.microalgos), payment.receiver, payment.txid)
         if outcomes and (left := (await asyncio.wait(outcomes, timeout=RESUME_SECONDS))[1]):
             log.warning("%d earlier sends are not confirmed yet. Still trying.", len(left))
 
@@ -272,8 +298,7 @@ class Outbox:
                 return after_spending(cannot_pool(), spent)
             if error.code != "cannot_pay":
                 return error
-            funds = payer.funds if payer else self.funds
-            return after_spending(await funds.explain(cost - spent), spent)
+            return after_spending(await (payer or self.funds).explain(cost - spent), spent)
         unknown = SendFailed(
             "outcome_unknown",
             f"Transaction {txid} is not confirmed yet. It may cost {format_amount(cost)}",
@@ -322,8 +347,9 @@ class Outbox:
         except NodeUnavailable as error:  # long sends could run out of money halfway
             for outgoing in long:
                 _give_up(outgoing, error)
-        if payer := self.payer:
-            await payer.refresh(sum(outgoing.fees for outgoing in sends))
+        payer = self.payer
+        if payer and not await payer.is_ready(sum(outgoing.fees for outgoing in sends)):
+            payer = None
         for outgoing in sends:
             if outgoing.stored.done():  # its caller has given up, or has been given an error
                 _give_up(outgoing)

@@ -41,20 +41,42 @@ def cannot_pool() -> SendFailed:
 class Payer:
     """The paying agent, as the other agent's outbox uses it."""
 
-    def __init__(self, runtime: Runtime, budget: Budget, funds: Funds) -> None:
+    def __init__(self, runtime: Runtime, budget: Budget, funds: Funds, sponsor: str | None) -> None:
         self._runtime = runtime
         self._budget = budget
-        self.funds = funds
+        self._funds = funds
+        self._sponsor = sponsor  # whom the payer is answering
 
-    async def refresh(self, cost: int) -> None:
-        await self._budget.forget_old()
-        await self.funds.refresh(cost)
+    async def is_ready(self, cost: int) -> bool:
+        """Refresh its balance if need be. False if it has stopped, and so pays for nothing."""
+        with self._unless_stopped():
+            if self._runtime.is_running:
+                await self._budget.forget_old()
+                await self._funds.refresh(cost)
+        return self._runtime.is_running
+
+    async def explain(self, cost: int) -> SendFailed:
+        """As `Funds.explain`."""
+        with self._unless_stopped():
+            if self._runtime.is_running:
+                return await self._funds.explain(cost)
+        message = "The agent that was to pay the fees could not, and has stopped"
+        return SendFailed("insufficient_funds", message, "Fund either account, and send again")
+
+    @contextmanager
+    def _unless_stopped(self) -> Iterator[None]:
+        """If it stops during the block, its store and its node may fail in any way."""
+        try:
+            yield
+        except Exception:
+            if self._runtime.is_running:
+                raise
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """`admit` and `sign` in this. It must commit before the group is stored."""
         with self._runtime.db.without_waiting(), self._runtime.db.transaction():
-            self._allowance, self._left = Allowance(self._budget), self.funds.estimate()
+            self._allowance, self._left = Allowance(self._budget), self._funds.estimate()
             yield
 
     def admit(self, transfers: Sequence[Transfer], tariff: Tariff) -> None:
@@ -62,7 +84,7 @@ class Payer:
         groups = -(-len(transfers) // POOLED_NOTES)
         cost = pooled_cost(sum(transfer.fee for transfer in transfers), groups, tariff)
         self._left.check(cost)
-        self._allowance.take(cost, cost, None)
+        self._allowance.take(cost, cost, self._sponsor)
         self._left.take(cost)
 
     def sign(
@@ -76,5 +98,5 @@ class Payer:
             payment_fields(other.address, free, genesis, *valid)
             + payment_fields(me.address, [Transfer(other.address, b"", fee)], genesis, *valid)
         )
-        self._budget.hand_over(Charge.of(mine))
+        self._budget.hand_over(Charge.of(mine, self._sponsor))
         return [*(payment.sign(other) for payment in theirs), mine.sign(me)]

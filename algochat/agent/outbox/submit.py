@@ -26,6 +26,7 @@ from algochat.wire.payment import decode_group
 Split = Callable[[SignedBatch], Coroutine[Any, Any, list[SignedBatch] | None]]
 
 _ONE_SEND_MAY_CAUSE = ("node_refused", "cannot_pay", "sponsor_limit")
+_WATCH_SECONDS = 1.0  # between looks in the store for a batch that is only watched
 
 
 class Submitter:
@@ -63,6 +64,27 @@ class Submitter:
 
         self.under_way += 1
         self._runtime.spawn(run())
+
+    def may_land(self, batch: SignedBatch) -> bool:
+        """Whether its last group is not known to have landed, and still can."""
+        self._table.reload(batch)
+        last = batch.groups[-1]
+        is_open = self._runtime.chain.follower.round < last.last_valid
+        return is_open and self._table.is_wanted(last.txid)
+
+    async def watch(self, batch: SignedBatch) -> None:
+        """Settle a batch without submitting it. It holds up no other, and is not `under_way`."""
+        runtime, outcomes = self._runtime, list[Outcome]()
+        while await runtime.read(partial(self.may_land, batch)):  # noqa: ASYNC110
+            await asyncio.sleep(_WATCH_SECONDS)
+        message = "A payment that came with the backup was never made, and has expired"
+        expired = SendFailed("expired", message, "Make it again if it is still owed")
+        for group in batch.groups:
+            landed = partial(self._landings.landed, group.txid, runtime.chain.follower.round)
+            round_ = await runtime.retry(landed)
+            outcomes.append(round_ or expired)
+        outcome = await runtime.store(partial(self._record, batch, outcomes, False))
+        batch.outcome.set_result(outcome or expired)
 
     async def _in_turn(self, batch: SignedBatch, place: Place) -> None:
         await place.wait_for_turn()

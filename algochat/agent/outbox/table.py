@@ -4,6 +4,8 @@ import json
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from algochat.agent.core.event_log import publish_rows
 from algochat.agent.core.runtime import Runtime
@@ -21,12 +23,33 @@ from algochat.wire.payment import Payment, decode_group
 
 MAX_FAILURES_KEPT = 1000
 
+# For a restore whose old home may have gone on. That home may have called a payment failed, and
+# its user made it again. A refund has one lease in every home, so it may still be submitted.
+WATCH_PAYMENTS = (
+    "UPDATE outbox_groups SET watched = 1 WHERE entry IN (SELECT txid FROM outbox WHERE amount)"
+    " AND txid NOT IN (SELECT unsent FROM spending WHERE unsent NOT NULL AND refund_to NOT NULL)"
+)
+
 _IS_LIVE = "state IN ('sending', 'sent') AND payload IS NOT NULL"
 _OF_BATCH = "entry IN (SELECT txid FROM outbox WHERE batch = ?)"
 _AS_MESSAGES = (
     "SELECT *, ?1 AS sender, 0 AS redelivered, NULL AS proof, NULL AS reply_to FROM outbox"
     f" WHERE payload IS NOT NULL AND txid NOT IN {STORED_TXIDS}"
 )
+
+
+@dataclass(frozen=True)
+class StoredPayment:
+    """A payment that the home has signed, alone or with a message.
+
+    One that is `watched` came with a backup. It may yet land, but this home never submits it.
+    """
+
+    txid: str
+    receiver: str
+    microalgos: int
+    last_round: int  # in which it can land
+    status: Literal["sending", "watched", "sent", "failed"]
 
 
 class OutboxTable:
@@ -51,7 +74,7 @@ class OutboxTable:
             )
         for group, charges in zip(batch.groups, batch.charges, strict=True):
             self._db.run(
-                "INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?, 0, ?, ?, ?)",
+                "INSERT OR IGNORE INTO outbox_groups VALUES (?, ?, ?, ?, 0, ?, ?, ?, 0)",
                 *(batch.name, *group, batch.expires, batch.repeatable, batch.budgeted),
             )
             self._budget.reserve(group.txid, charges)
@@ -148,12 +171,12 @@ class OutboxTable:
     def reload(self, batch: SignedBatch) -> None:
         """Bring a batch up to date with the store, unless it has settled."""
         rows = self._db.rows(
-            "SELECT txid, last_valid, data, expires, repeatable, budgeted FROM outbox_groups"
-            f" WHERE {_OF_BATCH} ORDER BY rowid",
+            "SELECT txid, last_valid, data, expires, repeatable, budgeted, watched"
+            f" FROM outbox_groups WHERE {_OF_BATCH} ORDER BY rowid",
             batch.name,
         )
         if rows:
-            batch.expires = rows[0]["expires"]
+            batch.expires, batch.is_watched = rows[0]["expires"], bool(rows[0]["watched"])
             batch.repeatable, batch.budgeted = (
                 bool(rows[-1]["repeatable"]),
                 bool(rows[0]["budgeted"]),
@@ -178,11 +201,19 @@ class OutboxTable:
         query = "SELECT 1 FROM outbox WHERE receiver = ? AND state = 'sending'"
         return bool(self._db.value(query, receiver))
 
-    def being_paid(self) -> set[str]:
-        """The receivers of the payments that are on their way."""
-        query = "SELECT data FROM outbox JOIN outbox_groups ON entry = outbox.txid WHERE amount"
-        groups = (decode_group(data) for (data,) in self._db.rows(query))
-        return {payment.receiver for group in groups for payment in group if payment.amount}
+    def payments(self) -> list[StoredPayment]:
+        """Those that have no outcome yet, oldest first."""
+        rows = self._db.rows(
+            "SELECT data, last_valid, iif(watched, 'watched', 'sending')"
+            " FROM outbox JOIN outbox_groups ON entry = outbox.txid WHERE amount"
+            " ORDER BY outbox_groups.rowid"
+        )
+        return [
+            StoredPayment(each.txid, each.receiver, each.amount, last_valid, status)
+            for data, last_valid, status in rows
+            for each in decode_group(data)
+            if each.amount
+        ]
 
     # The messages that are here, and perhaps not yet in the history
 

@@ -54,7 +54,7 @@ async def backup(file: Path, /, *, replace: bool = False, context: Common) -> Ba
 
     Args:
         file: A new file, which only the agent's phrase opens.
-        replace: Replace an older backup of that name, once the new one is whole.
+        replace: Replace an older backup of this agent and network, once the new one is whole.
     """
     try:
         agent = await context.open()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from algochat.cli.commands.money import refuse_if_unsettled
 from algochat.cli.config import suggest
 from algochat.cli.context import Common, Context, Seconds
 from algochat.cli.operation import Exit, Operation
@@ -93,6 +94,7 @@ async def fund(
 
         if payer:
             agent = await context.start(payer)
+            refuse_if_unsettled(agent, address)
             locked = max((await chain.account(address)).min_balance, MIN_BALANCE)
             with context.progress("Paying"):
                 await agent.account.top_up([address], to=format_amount(wanted + locked))

@@ -1,10 +1,30 @@
 """Commands that show an agent's balance, and pay from it. No model is offered any of them."""
 
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from algochat.cli.context import Common, Context
 from algochat.cli.operation import Operation
+from algochat.cli.underway import in_words
+from algochat.errors import SendFailed
 from algochat.units import format_amount, parse_amount
+
+if TYPE_CHECKING:
+    from algochat.agent.agent import Agent
+
+
+@dataclass(frozen=True)
+class OnItsWay:  # A payment that is not confirmed yet, and still may be.
+    txid: str
+    receiver: str
+    microalgos: int
+    last_round: int  # in which it can land
+    watched: bool  # it came with a backup, so this home never submits it
+
+    def show(self, context: Context) -> None:
+        how = "From the backup, and only watched" if self.watched else "On its way"
+        context.say(f"{how}: ", (format_amount(self.microalgos), "bold"), f" to {self.receiver}")
+        context.say(f"{self.txid} can land until round {self.last_round}.", indent=2)
 
 
 @dataclass(frozen=True)
@@ -12,10 +32,13 @@ class Holding:  # What an account holds.
     address: str
     spendable_microalgos: int
     locked_microalgos: int
+    on_its_way: list[OnItsWay]  # which is not counted as spendable
 
     def show(self, context: Context) -> None:
         locked = f" to spend, and {format_amount(self.locked_microalgos)} locked"
         context.say((format_amount(self.spendable_microalgos), "bold"), locked)
+        for payment in self.on_its_way:
+            payment.show(context)
 
 
 @dataclass(frozen=True)
@@ -35,10 +58,30 @@ class PaidOut:  # A payment. A sweep that found nothing to move has no `txid`.
         context.say(self.txid, indent=2)
 
 
+def refuse_if_unsettled(agent: "Agent", address: str) -> None:
+    """A command cannot tell a second payment from a second try at one that was cut short."""
+    for earlier in agent.account.unsettled():
+        if earlier.receiver != address or earlier.status == "failed":
+            continue
+        if earlier.status == "sent":
+            fate, fix = "has now been made", "Run this again only if you mean to pay once more"
+        else:
+            fate = f"is not confirmed, and can land until round {earlier.last_round}"
+            fix = "Do not pay again until `algochat balance` no longer lists it"
+        message = f"Nothing new was paid: an earlier payment of {in_words(earlier)}, {fate}"
+        raise SendFailed("earlier_payment", message, fix)
+
+
 async def balance(*, context: Common) -> Holding:
-    """Print what the agent can spend, and what the ledger makes it keep."""
+    """Print what the agent can spend, what it must keep, and the payments on their way."""
     agent = await context.open()
-    return Holding(agent.address, **asdict(await agent.account.balance()))
+    held = await agent.account.balance()
+    on_its_way = [
+        OnItsWay(p.txid, p.receiver, p.microalgos, p.last_round, p.status == "watched")
+        for p in agent.account.unsettled()
+        if p.status in ("sending", "watched")
+    ]
+    return Holding(agent.address, **asdict(held), on_its_way=on_its_way)
 
 
 async def pay(to: str, amount: str, /, *, once: str | None = None, context: Common) -> PaidOut:
@@ -51,8 +94,10 @@ async def pay(to: str, amount: str, /, *, once: str | None = None, context: Comm
     """
     parse_amount(amount)  # before anything is started
     agent = await context.start()
+    address = agent.resolve(context.resolve(agent, to))
+    refuse_if_unsettled(agent, address)
     with context.progress("Paying"):
-        paid = await agent.account.pay(context.resolve(agent, to), amount, once=once)
+        paid = await agent.account.pay(address, amount, once=once)
     return PaidOut(**asdict(paid))
 
 
@@ -65,6 +110,7 @@ async def sweep(to: str, /, *, yes: bool = False, context: Common) -> PaidOut:
     """
     agent = await context.start()
     address = agent.resolve(context.resolve(agent, to))
+    refuse_if_unsettled(agent, address)
     if not yes and (spendable := (await agent.account.balance()).spendable_microalgos):
         context.confirm(f"Pay all of {agent.name}'s {format_amount(spendable)} to {address}?")
     elif not yes:
