@@ -241,6 +241,7 @@ class Services:
             contacts,
             signers,
             sender,
+            replies,
             rooms,
             posts,
             reader,

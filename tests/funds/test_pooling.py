@@ -148,13 +148,14 @@ async def test_a_seat_waits_out_congestion_and_says_so(network, holding, caplog,
 
 async def test_pooled_fees_keep_to_the_share_of_the_contact_that_is_answered(network, holding):
     asker, empty = await holding(), await holding(identity=Identity.generate())
-    payer, refusals = await holding(contact_budget="0.005 ALGO", publish=True), asyncio.Queue()
+    payer, refusals = await holding(contact_budget="0.006 ALGO", publish=True), asyncio.Queue()
     payer.trust(asker.address)
-    room = await empty.join_room((await payer.create_room([empty.address], invite=False)).ticket)
     before = await fees_paid(network, payer)
 
     @payer.on_message
     async def _(message):
+        made = await payer.create_room([empty.address], invite=False)
+        room = await empty.join_room(made.ticket)
         with payer.account.paying_for(empty.account), raises(SendFailed, "sponsor_limit") as caught:
             for _ in range(5):
                 await room.post("hello")
@@ -164,7 +165,7 @@ async def test_pooled_fees_keep_to_the_share_of_the_contact_that_is_answered(net
     await asker.send(payer.address, "go")
     assert asker.address in (await asyncio.wait_for(refusals.get(), 20)).message
     running.cancel()
-    assert await fees_paid(network, payer) - before == 4000
+    assert await fees_paid(network, payer) - before == 1000 + 2 * 2000
 
 
 @pytest.mark.parametrize("when", ["before the post", "while its balance is read"])

@@ -22,6 +22,7 @@ from algochat.agent.rooms.invitations import SentInvitations
 from algochat.agent.rooms.key_maker import KeyMaker
 from algochat.agent.rooms.reader import RoomReader
 from algochat.agent.rooms.table import RoomTable
+from algochat.agent.sending.replies import Replies
 from algochat.agent.sending.sender import Options, Sender
 from algochat.errors import AlgoChatError, BadInput, NoKey, SendFailed
 from algochat.wire.payload import Kind, Payload
@@ -41,6 +42,7 @@ class Membership:
         contacts: Contacts,
         signers: Signers,
         sender: Sender,
+        replies: Replies,
         rooms: RoomTable,
         posts: Posts,
         reader: RoomReader,
@@ -53,6 +55,7 @@ class Membership:
         self._contacts = contacts
         self._signers = signers
         self._sender = sender
+        self._replies = replies
         self._rooms = rooms
         self._posts = posts
         self._reader = reader
@@ -82,7 +85,8 @@ class Membership:
         if invite:  # a ticket that is handed over may go to any release
             roster = await self._keys.first_roster(members, is_protected=bool(epoch))
         ticket = ticket if roster.step is not None else ticket.with_ratchet(None)
-        landed = await self._post_with(ticket, roster, Options(nonce=nonce))
+        options = Options(nonce=nonce, sponsor=self._replies.answering_whom())
+        landed = await self._post_with(ticket, roster, options)
 
         def keep() -> None:
             self._rooms.keep([ticket], invited=invite, epoch=epoch)
