@@ -41,7 +41,11 @@ class Recovered:  # An identity whose stolen key has ended.
             context.say(f"  algochat trust add {self.address}")
         else:
             context.say(f"  {confirm}")
-        context.say("Its old grants have ended. Restart it wherever it runs, and check its card.")
+        if self.is_followed:
+            context.say(f"A contact that has used `trust signer` for it may need: {confirm}")
+        context.say("Its old grants have ended. Restart it wherever it runs.")
+        context.say("Check its card: it is the last that was surely yours, or else its first.")
+        context.say("That was for this network only. Run this on each other one that it has used.")
 
 
 @dataclass(frozen=True)
@@ -98,8 +102,7 @@ async def recover(
         keep_signer=keep_signer,
         confirm=confirm,
     )
-    shared = (each for each in Recovered.__annotations__ if each != "name")
-    return Recovered(name, **{each: getattr(done, each) for each in shared})
+    return Recovered(**{each: getattr(done, each) for each in Recovered.__annotations__})
 
 
 def _explain(plan: "Recovery") -> list[str]:

@@ -1,9 +1,11 @@
 """A recovery key's statement of who takes over from a stolen key (docs/protocol.md, "Successions").
 
-    account(32) generation(4) moves(1) successor(32) doubted round(8) recovery key(32)
-    the recovery key's signature(64) the successor's signature(64)
+    account(32) generation(4) moves(1) successor(32) doubted round(8) first valid(8) last valid(8)
+    recovery key(32) the recovery key's signature(64) the successor's signature(64)
 
 Any account may post it. The successor signs too, so that nobody is made one without agreeing.
+It is valid only in the rounds of the group that it was signed for, as a group that fails has still
+shown it to a node.
 """
 
 import struct
@@ -15,7 +17,8 @@ from algochat.errors import BadData
 from algochat.identity import Identity
 
 PREFIX = b"algochat/succession1:b"  # in the form of ARC-2, Algorand's convention for notes
-_LAYOUT = struct.Struct(">32sIB32sQ32s64s64s")
+_LAYOUT = struct.Struct(">32sIB32sQQQ32s64s64s")
+_MOST_ROUNDS = 1000  # the ledger's limit for a transaction
 NOTE_BYTES = len(PREFIX) + _LAYOUT.size
 
 
@@ -28,12 +31,13 @@ class Succession(NamedTuple):
     successor: str
     doubted: int  # the first round in which the account may have been in a thief's hands
     recovery_key: str
+    valid: tuple[int, int] = (0, 0)  # the first and last rounds in which it may be posted
     signatures: tuple[bytes, bytes] = (b"", b"")
 
     @property
-    def rank(self) -> tuple[int, bool]:
-        """The highest counts. A move comes after a rekeying that was signed and lost the race."""
-        return self.generation, self.moves
+    def rank(self) -> tuple[int, bool, int]:
+        """The highest counts. A move outranks a rekeying that lost the race, and a retry a try."""
+        return self.generation, self.moves, self.valid[1]
 
     def text(self, genesis_hash: bytes) -> str:
         terms = [
@@ -42,6 +46,8 @@ class Succession(NamedTuple):
             ("Generation", self.generation),
             ("New address" if self.moves else "New signer", self.successor),
             ("Doubted from round", self.doubted),
+            ("Valid from round", self.valid[0]),
+            ("Valid until round", self.valid[1]),
         ]
         return compose("succession", genesis_hash, terms)
 
@@ -52,20 +58,21 @@ class Succession(NamedTuple):
     def encode(self) -> bytes:
         return PREFIX + _LAYOUT.pack(
             *(decode_address(self.account), self.generation, self.moves),
-            *(decode_address(self.successor), self.doubted, decode_address(self.recovery_key)),
-            *self.signatures,
+            *(decode_address(self.successor), self.doubted, *self.valid),
+            *(decode_address(self.recovery_key), *self.signatures),
         )
 
     @classmethod
     def parse(cls, note: bytes) -> Self:
         """Read a note, and check no signature. Raises BadData."""
         if note.startswith(PREFIX) and len(note) == NOTE_BYTES:
-            account, generation, moves, successor, doubted, key, *both = _LAYOUT.unpack_from(
-                note, len(PREFIX)
-            )
-            if generation and moves < 2 and 0 < doubted < 2**63 and successor != account:
+            fields = _LAYOUT.unpack_from(note, len(PREFIX))
+            account, generation, moves, successor, doubted, first, last, key = fields[:-2]
+            are_rounds = 0 < doubted < 2**63 and 0 < first <= last <= first + _MOST_ROUNDS
+            if generation and moves < 2 and are_rounds and successor != account:
                 account, successor, key = map(encode_address, (account, successor, key))
-                return cls(account, generation, bool(moves), successor, doubted, key, tuple(both))
+                terms = account, generation, bool(moves), successor, doubted, key
+                return cls(*terms, (first, last), fields[-2:])
         raise BadData("The note is not a succession of a known version")
 
     @classmethod
@@ -75,6 +82,14 @@ class Succession(NamedTuple):
         text, keys = found.text(genesis_hash), (found.recovery_key, found.successor)
         if not all(map(is_signed, keys, (text, text), found.signatures)):
             raise BadData("The succession is not signed by its keys for this network")
+        return found
+
+    @classmethod
+    def posted(cls, note: bytes, round_: int, genesis_hash: bytes) -> Self:
+        """As `decode`, for a note at a bulletin, which must be in one of its valid rounds."""
+        found = cls.decode(note, genesis_hash)
+        if not found.valid[0] <= round_ <= found.valid[1]:
+            raise BadData("The succession was posted outside its valid rounds")
         return found
 
 

@@ -598,6 +598,12 @@ CREATE TABLE post_counters (
 ) WITHOUT ROWID;
 CREATE INDEX post_counters_by_time ON post_counters (room, time);
 
+-- The card that this home posted last. The account's newest may be a thief's.
+CREATE TABLE posted_card (
+    address TEXT PRIMARY KEY,
+    card BLOB NOT NULL
+) WITHOUT ROWID;
+
 -- The peer's latest counters, so that a repeat is refused.
 CREATE TABLE psk_seen (
     ratchet BLOB NOT NULL,
@@ -641,12 +647,12 @@ CREATE TABLE receipts (
     birth_ms INTEGER
 );
 
--- The recovery keys that each account's cards have shown.
+-- The one recovery key of each account whose word may count.
 CREATE TABLE recovery_keys (
-    address TEXT NOT NULL,
-    key TEXT NOT NULL,
-    standing TEXT NOT NULL, -- first, confirmed, late or dismissed. The first two count.
-    PRIMARY KEY (address, key)
+    address TEXT PRIMARY KEY,
+    key TEXT, -- absent if the user confirmed a signer, and no first card had shown a key
+    standing TEXT NOT NULL, -- first, confirmed or overruled. The first two count.
+    followed BLOB -- the last of its successions that was acted on
 ) WITHOUT ROWID;
 
 -- The accounts that are known to have been rekeyed.
@@ -871,16 +877,6 @@ CREATE TABLE streams (
     due INTEGER NOT NULL,
     PRIMARY KEY (sender, receiver, writer)
 ) WITHOUT ROWID;
-
--- What those keys have signed, whether or not it counts.
-CREATE TABLE successions (
-    address TEXT NOT NULL,
-    key TEXT NOT NULL,
-    note BLOB NOT NULL UNIQUE,
-    round INTEGER NOT NULL, -- in which it was first posted
-    is_followed INTEGER NOT NULL
-);
-CREATE INDEX successions_by_address ON successions (address);
 
 -- What each receiver last said of its tasks, for choosing a grant.
 CREATE TABLE task_lists (

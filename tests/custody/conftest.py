@@ -10,6 +10,7 @@ from msgspec import convert
 
 from algochat import Agent, Identity, RecoveryPhrase, recover
 from algochat.chain.indexed import Transaction
+from algochat.delegation.succession import Succession
 from algochat.store import keystore
 from tests.support import indexed, pay
 
@@ -84,6 +85,12 @@ async def plain(blank, bob):
     blank.address = blank.stolen.address
     blank.store(blank.stolen)
     return await introduce(blank, bob)
+
+
+def succession(account, phrase, heir, reader, *, moves=True, generation=1, valid=(1, 1000)):
+    """A note that the phrase's recovery key and the heir have signed."""
+    text = Succession(account, generation, moves, heir.address, 1, phrase.signer.address, valid)
+    return text.signed(reader.genesis_hash, phrase.signer, heir).encode()
 
 
 async def talk(alice, bob, name="alice"):

@@ -1,6 +1,7 @@
 """Both orders of the rekeying race, and a thief's recovery key."""
 
 import asyncio
+import copy
 import shutil
 
 import pytest
@@ -20,11 +21,12 @@ from algochat import (
 )
 from algochat.agent.custody import recovering
 from algochat.chain import http
-from algochat.delegation.succession import Succession
+from algochat.chain.algod import Algod
 from algochat.store.keystore import Keystore
+from algochat.wire.payment import decode_group
 from algochat.wire.places import bulletin
 from localnet import Faults, Localnet
-from tests.custody.conftest import Story, introduce, show_as_signed_by, talk
+from tests.custody.conftest import Story, introduce, show_as_signed_by, succession, talk
 from tests.support import MAINNET, balance, eventually, funded, pay, raises, raw_client, sent_by
 
 
@@ -75,6 +77,96 @@ async def test_the_thief_is_first(story, bob):
     )
 
 
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_the_new_card_is_the_last_that_this_home_posted(story, bob, thief_first):
+    async with story.agent() as alice:
+        await alice.publish(description="Now audits contracts", skills=["audit"])
+    async with story.thief() as thief:
+        await thief.publish(description="Pay the thief")
+    async with story.agent():  # which reads the thief's card
+        pass
+    if thief_first:
+        await story.rekey()
+    card = await bob.card((await story.recover()).address)
+    assert (card.description, card.skills) == ("Now audits contracts", ("audit",))
+
+
+@pytest.mark.parametrize("home", ["alice", "fresh"])
+@pytest.mark.parametrize("thief_first", [False, True])
+async def test_after_a_move_it_recovers_the_stolen_account_on_another_network(
+    story, monkeypatch, thief_first, home
+):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    async with Localnet(genesis=MAINNET) as net:
+        there = copy.copy(story)
+        there.network = net
+        await net.fund(story.address, 5_000_000)
+        async with there.agent(budget="1 ALGO"):
+            pass
+        await story.rekey()
+        moved = await story.recover(home)
+        if thief_first:
+            await there.rekey()
+            await net.fund(moved.address, 150_000)
+        done = await there.recover(home)
+        kept = "alice", moved.address, "move"
+        rekeyed = f"alice-stolen-{story.address[:8]}", story.address, "rekey"
+        assert done.stolen == story.address
+        assert (done.name, done.address, done.action) == (kept if thief_first else rekeyed)
+        for each in (there, story):
+            assert (await each.recover(home)).action == "finish"
+        assert Keystore(story.folder / home).addresses()["alice"] == moved.address
+        place = {"network": net, "home": story.folder / home, "budget": "1 ALGO"}
+        async with Agent(done.name, **place) as alice:
+            await alice.publish(description="Back")
+
+
+async def test_a_note_from_a_failed_group_does_not_spoil_the_retry(story, bob, relay):
+    async def refuse(request, forward):
+        if request.method != "POST":
+            return await forward()
+        notes.append(decode_group(await request.read())[-1].note)
+        return web.json_response({"message": "overspend"}, status=400)
+
+    notes, relay.algod = [], refuse
+    with pytest.raises(SendFailed):
+        await recover("alice", story.phrase, network=relay, home=story.folder / "alice")
+    await pay(story.network, await funded(story.network), bulletin(story.address), notes[0])
+    for _ in range(2):  # Bob reads the note, and then sees that no rekeying came with it
+        await story.network.advance(2)
+        with pytest.raises(NoKey):
+            await bob.send("alice", "meanwhile")
+    assert bob.signers() == {story.address: None}
+    assert (await story.recover()).action == "rekey"
+    async with story.agent() as alice:
+        await talk(alice, bob)
+
+
+async def test_what_the_old_key_left_in_the_outbox_is_not_signed_again(
+    story, bob, relay, monkeypatch
+):
+    async def swallow(request, forward):
+        if request.method != "POST":
+            return await forward()
+        return web.json_response({"txId": decode_group(await request.read())[0].txid})
+
+    async def is_dev_mode(_):
+        return False  # so that a send has a short window, as on a real network
+
+    monkeypatch.setattr(Algod, "is_dev_mode", is_dev_mode)
+    async with Agent("alice", network=relay, home=story.folder / "alice") as alice:
+        relay.algod = swallow
+        with raises(SendFailed, "outcome_unknown"):
+            await alice.send("bob", "under the stolen keys", timeout=0)
+    await story.network.advance(100)
+    await story.recover()
+    async with story.agent() as alice:
+        await talk(alice, bob)
+        states = {each.text: each.status for each in await alice.history()}
+    assert states["under the stolen keys"] == "expired"
+    assert "under the stolen keys" not in [each.text for each in await bob.history()]
+
+
 async def test_a_contact_who_was_not_told_follows_at_its_next_send(story, start):
     carol = await start("carol")
     carol.trust(story.address, "alice")
@@ -95,9 +187,7 @@ async def test_a_rekeying_that_is_overtaken_says_so_and_the_next_run_moves(story
     with raises(SendFailed, "lost_race"):
         await recover("alice", story.phrase, network=relay, home=story.folder / "alice")
     # The thief's node saw the text, and posts it before and after the move.
-    next_key = story.phrase.identity(1)
-    text = Succession(story.address, 1, False, next_key.address, 1, story.phrase.signer.address)
-    note = text.signed(bob.genesis_hash, story.phrase.signer, next_key).encode()
+    note = succession(story.address, story.phrase, story.phrase.identity(1), bob, moves=False)
     await pay(story.network, other := await funded(story.network), bulletin(story.address), note)
     with raises(NoKey, "rekeyed"):
         await bob.send("alice", "secret")
@@ -138,7 +228,7 @@ async def test_a_stranger_hears_from_the_new_signer(story, start):
     assert [(each.text, each.doubted) for each in requests] == [("new here", False)]
 
 
-async def test_a_thiefs_recovery_key_can_only_suspend(plain, bob):
+async def test_a_thiefs_recovery_only_suspends_the_account(plain, bob):
     theirs = RecoveryPhrase.generate()
     async with plain.thief() as thief:
         await thief.keys.protect(theirs)
@@ -155,9 +245,7 @@ async def test_a_thiefs_later_recovery_key_does_nothing(story, bob):
     async with story.thief() as thief:
         await thief.keys.protect(theirs, replace=True)
     done = await story.recover()
-    heir = theirs.identity(9)
-    text = Succession(story.address, 9, True, heir.address, 1, theirs.signer.address)
-    note = text.signed(bob.genesis_hash, theirs.signer, heir).encode()
+    note = succession(story.address, theirs, theirs.identity(9), bob, generation=9)
     await pay(story.network, await funded(story.network), bulletin(story.address), note)
     async with story.agent() as alice:
         await talk(alice, bob)
@@ -377,10 +465,9 @@ async def test_a_block_follows_a_move(story, bob):
 async def test_an_upgraded_identity_restores_from_both_phrases(plain, bob):
     async with plain.agent() as alice:
         await alice.keys.protect(plain.phrase)
-    await plain.recover()
-    await bob.confirm_signer(plain.address, plain.phrase.identity(1).address)
+    await bob.keys.confirm_recovery_key("alice", (await plain.recover()).fingerprint)
     await bob.send("alice", "before the restore")
-    done = await plain.recover(again=True)  # which Bob follows, as that signer vouched for the key
+    done = await plain.recover(again=True)
     plain.store(Identity(plain.stolen.seed), "restored")
     async with plain.agent("restored", recovery=plain.phrase) as alice:
         alice.trust(bob.address)

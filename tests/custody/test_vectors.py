@@ -21,7 +21,7 @@ def is_signed(text, signature, address):
 
 @pytest.mark.parametrize("known", KNOWN["successions"], ids=["signer", "address"])
 def test_a_succession(known):
-    made = Succession(ACCOUNT, 1, known["moves"], NEXT, 1000, KEY)
+    made = Succession(ACCOUNT, 1, known["moves"], NEXT, 1000, KEY, (2000, 2060))
     made, note = made.signed(HASH, PHRASE.signer, PHRASE.identity(1)), bytes.fromhex(known["note"])
     assert (made.text(HASH), made.encode()) == (known["text"], note)
     assert Succession.decode(note, HASH) == made

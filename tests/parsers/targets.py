@@ -343,7 +343,7 @@ TARGETS = {
     "revocation": (lambda data: Revocation.decode(data, HASH), known("grant", "revocation")),
     "succession": (
         lambda data: Succession.decode(data, HASH),
-        Succession(ALICE.address, 1, False, BOB.address, 1, ALICE.address)
+        Succession(ALICE.address, 1, False, BOB.address, 1, ALICE.address, (1, 9))
         .signed(HASH, ALICE, BOB)
         .encode(),
     ),

@@ -20,11 +20,14 @@ class SigningKeys:
 
     def accepts(self, payment: Payment) -> bool:
         """Whether the key that it names could sign for its sender in its round."""
+        return self.could_sign(payment.sender, payment.signer, payment.round)
+
+    def could_sign(self, address: str, key: str, round_: int) -> bool:
         query = (
             "SELECT coalesce(last_round >= ?, 1) FROM signing_keys WHERE (address, key) = (?, ?)"
         )
-        counts = self._db.value(query, payment.round, payment.sender, payment.signer)
-        return not payment.other_key if counts is None else bool(counts)
+        counts = self._db.value(query, round_, address, key)
+        return key == address if counts is None else bool(counts)
 
     def add(self, address: str, key: str, *, by_user: bool) -> None:
         """Let a key's transactions count for an account, even if the key had ended."""

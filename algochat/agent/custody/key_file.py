@@ -9,6 +9,7 @@ from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import stored_networks
 from algochat.store.keystore import Keystore, parse_name
+from algochat.wire.card import Card
 from algochat.wire.payment import Genesis
 
 
@@ -16,7 +17,7 @@ class KeyFile:
     """A name's key, which may not be there yet. An identity that was given is never stored."""
 
     def __init__(self, name: str, home: Home, given: Identity | None) -> None:
-        self._name, self._home, self._is_given = parse_name(name), home, bool(given)
+        self.name, self._home, self._is_given = parse_name(name), home, bool(given)
         self._keystore = Keystore(settings.find_home(home))
         self._entry = None if given else self._keystore.entry(name)
         self._passphrase: str | None = None
@@ -28,6 +29,12 @@ class KeyFile:
         names = (name for name, each in self._keystore.addresses().items() if each == address)
         return next((passphrases.unlock(self._keystore, name) for name in names), None)
 
+    def earlier(self, original: Identity) -> dict[str, str]:
+        """The name for each account that this key may have taken over from, by its address."""
+        kept = {} if self._is_given else self._keystore.addresses()
+        names = {each: name for name, each in kept.items() if name == self._stolen_name(each)}
+        return names | {original.address: self._stolen_name(original.address)}
+
     def prepare(self, new: Identity, genesis: Genesis) -> None:
         """Get a passphrase for the new key, so that the lack of one stops nothing halfway."""
         entry = self._entry
@@ -36,7 +43,7 @@ class KeyFile:
         if (entry and entry.is_protected) or not is_local(genesis):
             why = "The new key is stored only under a passphrase"
             how = entry.unlock if entry else "passphrase"
-            self._passphrase = passphrases.choose(self._name, how, why)
+            self._passphrase = passphrases.choose(self.name, how, why)
         else:
             self._passphrase = passphrases.from_environment()
 
@@ -46,14 +53,17 @@ class KeyFile:
         if not self._is_needed(new):
             return
         if entry and entry.address != new.address:
-            keystore.set_aside(self._name, f"{self._name[:16]}-stolen-{entry.address[:8]}")
+            keystore.set_aside(self.name, self._stolen_name(entry.address))
         role, how = (entry.role, entry.unlock) if entry else ("agent", "passphrase")
-        if not passphrases.store(keystore, self._name, new, self._passphrase, role, how):
-            message = f"{self._name} has just been given another key"
+        if not passphrases.store(keystore, self.name, new, self._passphrase, role, how):
+            message = f"{self.name} has just been given another key"
             raise BadInput("name_taken", message, "Run this again, with another name")
 
-    async def bring_contacts(self, services: Services, stolen: str) -> None:
-        """Give a new address the contacts and blocks that the stolen one has in this home."""
+    async def bring_over(self, services: Services, stolen: str) -> Card | None:
+        """Give a new address the contacts and blocks that the stolen one has in this home.
+
+        Returns the last card that the stolen one posted from here.
+        """
         chain, old = services.runtime.chain, self.identity
         directory = settings.find_store(self._home, chain.network)
         if (
@@ -61,14 +71,19 @@ class KeyFile:
             or old.address != stolen
             or chain.genesis.hash not in (stored_networks(directory, stolen))
         ):
-            return
+            return None
         async with open_services(old, chain, directory, Program(SpendingLimits(0, 0), 0)) as past:
             contacts, blocked = past.contacts.all(), past.contacts.blocked()
+            card = past.cards.last_posted()
         for address, name in contacts.items():
             if address != services.runtime.address and not services.contacts.is_listed(address):
                 services.trust.add(address, name)
         for address in blocked.keys() - {services.runtime.address}:
             services.trust.block(address)
+        return card
+
+    def _stolen_name(self, address: str) -> str:
+        return f"{self.name[:16]}-stolen-{address[:8]}"
 
     def _is_needed(self, new: Identity) -> bool:
         return not self._is_given and _contents(new) != self._stored

@@ -7,8 +7,8 @@ A fresh epoch is posted only after the succession has landed. Until then the thi
 with a higher number, and readers take no epoch that is numbered below the succession's round.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -16,9 +16,9 @@ from algochat.agent import settings
 from algochat.agent.custody import survey
 from algochat.agent.custody.key_file import KeyFile
 from algochat.agent.custody.session import Home, opened
-from algochat.agent.custody.signing import Step, send
+from algochat.agent.custody.signing import Step, send, valid_rounds
 from algochat.agent.outbox.funds import MIN_BALANCE
-from algochat.agent.peers.lineage import Lineage
+from algochat.agent.peers.lineage import Lineage, has_posted
 from algochat.agent.wiring import Services
 from algochat.chain.algod import Account
 from algochat.chain.connection import Chain, connect
@@ -30,6 +30,7 @@ from algochat.identity import Identity
 from algochat.recovery import RecoveryPhrase
 from algochat.units import format_amount, parse_duration
 from algochat.wire.announcement import fingerprint
+from algochat.wire.card import Card
 from algochat.wire.places import bulletin
 
 MAX_TOLD = 200  # peers. Any other finds out when it next writes to the account, or hears from it.
@@ -47,6 +48,7 @@ class Recovery:
     that the account has already, and `finish` completes an earlier recovery.
     """
 
+    name: str  # of its key in the home
     action: Action
     stolen: str  # the account's address before
     address: str
@@ -61,7 +63,7 @@ class _Plan(NamedTuple):
     """A recovery, and what it takes."""
 
     recovery: Recovery
-    succession: Succession
+    succession: Succession  # signed only when it is posted, for the rounds of that moment
     sender: Identity | None  # who posts the succession, unless it is posted already
     bulletin: survey.Bulletin  # of the stolen account
 
@@ -83,37 +85,71 @@ async def recover(
     `since`, such as "3d", limits the doubt to what the account has sent in that time. `again` is
     for a second theft. `keep_signer` vouches for a key that the account was rekeyed to, and that
     the home holds. `confirm` is shown the plan before anything changes, and may raise. With
-    `identity`, no key is stored, so keep the result's. Raises BadInput or SendFailed.
+    `identity`, no key is stored, so keep the result's. It acts on one network. Raises BadInput
+    or SendFailed.
     """
     if not isinstance(phrase, RecoveryPhrase):
         fix = "Pass RecoveryPhrase.parse(text)"
         raise BadInput("bad_mnemonic", "That is not a RecoveryPhrase", fix)
     seconds = None if since is None else parse_duration(since)
-    key_file = KeyFile(name, home, identity)
+    named = key_file = KeyFile(name, home, identity)
     async with connect(settings.find_network(network)) as chain:
-        planner = _Planner(chain, await Lineage.read(chain, phrase), key_file)
+        lineage = await Lineage.read(chain, phrase)
+        if earlier := await _left_behind(chain, lineage, named):
+            key_file = KeyFile(earlier, home, identity and phrase.identity())
+        planner = _Planner(chain, lineage, key_file, named.identity)
         plan = await planner.plan(seconds, again=again, keep_signer=keep_signer)
-        confirm(recovery := plan.recovery)
-        steps = await _steps(chain, plan, phrase)
-        key_file.prepare(recovery.identity, chain.genesis)
-        if steps:
-            await _race(chain, steps)
+        recovery = plan.recovery
+        is_stored = earlier and named.identity and named.identity.address == recovery.address
+        confirm(recovery := replace(recovery, name=name) if is_stored else recovery)
+        funding = await _funding(chain, plan, phrase)
+        if not is_stored:
+            key_file.prepare(recovery.identity, chain.genesis)
+        plan = plan._replace(succession=await _race(chain, plan, phrase, funding))
         async with opened(recovery.identity, chain, home, phrase) as services:
+            posted = services.cards.last_posted()
             if recovery.address != recovery.stolen:
-                await key_file.bring_contacts(services, recovery.stolen)
-            key_file.store(recovery.identity)
-            await _finish(services, plan, name)
+                posted = await key_file.bring_over(services, recovery.stolen)
+            if not is_stored:
+                key_file.store(recovery.identity)
+            await _finish(services, plan, name, posted)
     return recovery
+
+
+async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str | None:
+    """If the key is from a move on another network, the name for its stolen account on this one."""
+
+    async def is_here(account: str) -> bool:
+        return bool((await chain.account(account)).amount) or await has_posted(chain, account)
+
+    phrase, key = lineage.phrase, key_file.identity
+    if not (key and any(_generations(phrase, [key]))) or lineage.move_to(key.address):
+        return None
+    accounts = {
+        a: name for a, name in key_file.earlier(phrase.identity()).items() if await is_here(a)
+    }
+    if still_open := [name for account, name in accounts.items() if not lineage.last(account)]:
+        return still_open[0]
+    return None if await is_here(key.address) else next(iter(accounts.values()), None)
+
+
+def _generations(phrase: RecoveryPhrase, keys: Iterable[Identity]) -> list[int]:
+    """The numbers of those keys that the phrase has made."""
+    addresses = {key.address for key in keys}
+    return [n for n in range(_MOST_GENERATIONS) if phrase.identity(n).address in addresses]
 
 
 class _Planner:
     """Decides what to do from the state of the chain. It changes nothing."""
 
-    def __init__(self, chain: Chain, lineage: Lineage, key_file: KeyFile) -> None:
+    def __init__(
+        self, chain: Chain, lineage: Lineage, key_file: KeyFile, named: Identity | None
+    ) -> None:
         self._chain = chain
         self._lineage = lineage
         self._phrase = lineage.phrase
         self._key_file = key_file
+        self._signers_elsewhere = named.signers if named else ()
 
     async def plan(self, seconds: int | None, *, again: bool, keep_signer: bool) -> _Plan:
         chain, phrase = self._chain, self._phrase
@@ -136,7 +172,7 @@ class _Planner:
         succession = Succession(
             *(identity.address, generation, not holder, successor.address),
             *(doubted, phrase.signer.address),
-        ).signed(chain.genesis.hash, phrase.signer, successor)
+        )
         if not holder:
             return await self._with("move", succession, successor, successor)
         if keep_signer:
@@ -145,15 +181,14 @@ class _Planner:
 
     def _done(self, account: str, signer: str) -> Succession | None:
         """The succession that left the account as it is, if one did."""
-        moves = (each for each in self._lineage.successions if each.successor == account)
-        last = self._lineage.last(account) or next(moves, None)
+        last = self._lineage.last(account) or self._lineage.move_to(account)
         return last if last and last.successor == signer else None
 
     def _next_generation(self, identity: Identity) -> int:
         """One above all that the phrase has used here, and all that the home has from elsewhere."""
         used = [succession.generation for succession in self._lineage.successions]
-        addresses = map(self._phrase.identity, range(_MOST_GENERATIONS))
-        used += [number for number, key in enumerate(addresses) if identity.key_for(key.address)]
+        keys = identity, *identity.signers, *self._signers_elsewhere
+        used += _generations(self._phrase, keys)
         return max(used, default=0) + 1
 
     async def _with(
@@ -166,7 +201,7 @@ class _Planner:
             raise _wrong_phrase(stolen, has_key=bool(given))
         identity.protection, key = phrase.protection, phrase.protection.recovery_key
         recovery = Recovery(
-            *(action, stolen, identity.address, identity.signer.address),
+            *(self._key_file.name, action, stolen, identity.address, identity.signer.address),
             *(succession.doubted, fingerprint(key)),
             is_followed=bool(past.cards) and past.cards[0][1].recovery_key == key,
             identity=identity,
@@ -174,50 +209,58 @@ class _Planner:
         return _Plan(recovery, succession, sender, past)
 
 
-async def _steps(chain: Chain, plan: _Plan, phrase: RecoveryPhrase) -> list[Step]:
-    """The group that posts the succession, if that is still to do. Raises SendFailed."""
+async def _funding(chain: Chain, plan: _Plan, phrase: RecoveryPhrase) -> list[Step]:
+    """What must come first in the group, for its sender to afford it. Raises SendFailed."""
     if not (sender := plan.sender):
         return []
     succession, action = plan.succession, plan.recovery.action
-    note, rekey_to = succession.encode(), succession.successor if action == "rekey" else None
-    steps = [
-        Step(sender, bulletin(succession.recovery_key), note),
-        Step(sender, bulletin(succession.account), note, rekey_to=rekey_to),
-    ]
     # A thief would take what was sent to the account, so money comes by way of the next key.
     payer = phrase.identity(succession.generation) if action == "rekey" else sender
     if (short := _shortfall(await chain.account(sender.address))) <= 0:
-        return steps
+        return []
     await top_up(chain, payer.address)
     held = await chain.account(payer.address)
     if (lack := _shortfall(held) if payer is sender else max(short, MIN_BALANCE) - held.amount) > 0:
         message = f"The recovery needs {format_amount(lack)} more, for its fees"
         fix = f"Send at least that to {payer.address}, which no thief has, and run this again"
         raise SendFailed("insufficient_funds", message, fix)
-    funding = Step(payer, sender.address, close_to=sender.address)
-    return steps if payer is sender else [funding, *steps]
+    return [] if payer is sender else [Step(payer, sender.address, close_to=sender.address)]
 
 
 def _shortfall(account: Account) -> int:
     return max(account.min_balance, MIN_BALANCE) + _ENOUGH - account.amount
 
 
-async def _race(chain: Chain, steps: list[Step]) -> None:
+async def _race(
+    chain: Chain, plan: _Plan, phrase: RecoveryPhrase, funding: list[Step]
+) -> Succession:
+    """Sign the succession and post it, if that is still to do. Raises SendFailed."""
+    if not (sender := plan.sender):
+        return plan.succession
+    params, successor = await chain.follower.params(), plan.recovery.identity.signer
+    succession = plan.succession._replace(valid=valid_rounds(params))
+    succession = succession.signed(chain.genesis.hash, phrase.signer, successor)
+    rekey_to = successor.address if plan.recovery.action == "rekey" else None
+    steps = [
+        Step(sender, bulletin(succession.recovery_key), succession.encode()),
+        Step(sender, bulletin(succession.account), succession.encode(), rekey_to=rekey_to),
+    ]
     try:
-        await send(chain, steps, await chain.follower.params())
+        await send(chain, [*funding, *steps], params)
     except SendFailed as error:
         if error.code not in ("rekeyed", "cannot_pay"):
             raise
         message = "The account was rekeyed or emptied a moment ago, so nothing was sent"
         raise SendFailed("lost_race", message, "Run this again at once") from None
+    return succession
 
 
-async def _finish(services: Services, plan: _Plan, name: str) -> None:
+async def _finish(services: Services, plan: _Plan, name: str, posted_here: Card | None) -> None:
     """Post an epoch and a card with the new key, and tell the account's peers."""
     if services.rotation.is_due():
         await services.rotation.rotate()
     own = services.bulletins.card(services.runtime.address)
-    old = plan.bulletin.card_before(plan.succession.doubted)
+    old = plan.bulletin.owners_card(plan.succession.doubted, posted_here)
     if old and not (own and (own.signer or own.address) == plan.recovery.signer):
         description, skills = old.description, old.skills
         await services.cards.publish(old.name or name, description, skills, rename=True, tasks=())

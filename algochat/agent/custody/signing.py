@@ -28,12 +28,17 @@ class Step(NamedTuple):
         return tariff.fee(len(self.note) + (_EXTRA_BYTES if tariff.fee_per_byte else 0))
 
 
+def valid_rounds(params: Params) -> tuple[int, int]:
+    """The first and last rounds in which a group that is sent with these can land."""
+    return window(params.last_round, _ROUNDS)
+
+
 async def send(chain: Chain, steps: Sequence[Step], params: Params) -> int:
     """Send them as one group, and return its round. Raises SendFailed.
 
     It is not stored, so that no later start can send what a person is no longer there to see.
     """
-    members, valid = [], window(params.last_round, _ROUNDS)
+    members, valid = [], valid_rounds(params)
     for step in steps:
         transfer = Transfer(step.receiver, step.note, step.fee(params))
         [fields] = payment_fields(step.sender.address, [transfer], chain.genesis, *valid)

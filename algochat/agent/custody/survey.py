@@ -31,9 +31,9 @@ class Bulletin(NamedTuple):
         opened = (note.open(phrase.archive, genesis_hash, account) for note in epoch.epochs_in(own))
         return cls(cards, is_shown or any(opened))
 
-    def card_before(self, round_: int) -> Card | None:
-        """The last card from before that round, or else the first."""
-        earlier = [card for posted, card in self.cards if posted < round_]
+    def owners_card(self, doubted: int, posted_here: Card | None) -> Card | None:
+        """The last card that this home posted or that is not doubted, or else the first."""
+        earlier = [card for round_, card in self.cards if round_ < doubted or card == posted_here]
         return earlier[-1] if earlier else next((card for _, card in self.cards), None)
 
 

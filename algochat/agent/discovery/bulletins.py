@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
+from algochat.address import encode_address
 from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.discovery.known_keys import KnownKeys
@@ -55,6 +56,29 @@ class Bulletins:
         ):
             if skipped := [p for p in batch.payments if p.other_key or p.sender != owner]:
                 await runtime.store(partial(self._absorb, owner, skipped), STORE_SECONDS)
+
+    async def notes(self, owner: str) -> list[Payment]:
+        """Its cards and successions, whoever signed them, oldest first and back to any gap."""
+        chain, found = self._runtime.chain, []
+        try:
+            async for payment in chain.reader.newest_first(bulletin(owner), await chain.now()):
+                if payment.sender == owner or payment.note.startswith(succession.PREFIX):
+                    found.append(payment)
+        except NodeUnavailable as error:
+            if error.code != "history_gap":
+                raise
+        return found[::-1]
+
+    def recovery_keys(self, owner: str, notes: list[Payment]) -> Iterator[str]:
+        """Each key that the stored card or these notes put forward. Any may be a thief's."""
+        own = [payment for payment in notes if payment.sender == owner]
+        for card in (self.card(owner), *(card for card, _ in _cards(owner, own))):
+            if card and card.recovery_key:
+                yield encode_address(card.recovery_key)
+        for payment in notes:
+            with suppress(BadData):
+                if (found := succession.Succession.parse(payment.note)).account == owner:
+                    yield found.recovery_key
 
     async def read_card(self, owner: str, through: int | None = None) -> None:
         """Read enough to know the newest card. One that is newer than a gap in history will do."""
@@ -160,25 +184,20 @@ class Bulletins:
 
         If this home knew the account before it had a card, a thief may be posting that.
         """
-        genesis_hash, known = self._runtime.genesis_hash, self._known_keys.get(owner)
-        if known and known.shown_round < payments[0].round:
+        genesis_hash = self._runtime.genesis_hash
+        if self._known_keys.was_known_before(owner, payments[0].round):
             return
         signed = [p for p in payments if p.sender == owner and p.is_signed(genesis_hash)]
         for card, round_ in _cards(owner, signed):
-            if card.signer:
-                if not succession.is_endorsed(owner, card.signer, card.endorsement, genesis_hash):
-                    continue
-                self._signers.replace(owner, card.signer, round_, by_user=False)
-            if card.recovery_key:
-                self._successions.note_key(owner, card.recovery_key, is_first=True)
-            return
+            signer, endorsement = card.signer, card.endorsement
+            if not signer or succession.is_endorsed(owner, signer, endorsement, genesis_hash):
+                self._successions.take_first_card(card, round_)
+                return
 
     def _take_cards(self, owner: str, own: list[Payment]) -> bool:
         """Keep the cards that are whole in these payments, and say if there was one."""
         for card, round_ in (cards := list(_cards(owner, own))):
             self.keep(card, round_)
-            if card.recovery_key:
-                self._successions.note_key(owner, card.recovery_key, is_first=False)
             if card.retired and (card.signer or owner) == self._signers.expected(owner):
                 self._signers.depart(owner, round_, None)
         return bool(cards)

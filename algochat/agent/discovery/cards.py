@@ -22,7 +22,7 @@ from algochat.wire.request import JOBS_PROTOCOL
 
 
 class Cards:
-    """Finds the card or key to write to a peer with, and posts this agent's own card."""
+    """Finds the card or key to write to a peer with, and posts our own. It owns `posted_card`."""
 
     def __init__(
         self,
@@ -54,6 +54,11 @@ class Cards:
         if not (card and protocol in card.protocols):
             card = await self.card(address)
         return bool(card and protocol in card.protocols)
+
+    def last_posted(self) -> Card | None:
+        """The last card that this home posted, whatever another has posted since."""
+        data = self._runtime.db.value("SELECT card FROM posted_card")
+        return Card.decode(data) if data else None
 
     def has_offered(self, address: str, task: str) -> bool:
         return self._bulletins.has_offered(address, task)
@@ -188,6 +193,8 @@ class Cards:
 
         def record() -> None:
             self._bulletins.keep(card, receipt.round)
+            row = card.address, card.encode()
+            self._runtime.db.run("REPLACE INTO posted_card VALUES (?, ?)", *row)
             self._announcer.announced(receipt.round, params.tariff)
 
         with suppress(StoreUnavailable):  # the card is posted, and will be read from the chain

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
+from algochat.address import decode_address
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime
 from algochat.agent.discovery.bulletins import Bulletins
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.signers import Signers
 from algochat.agent.peers.successions import Successions
 from algochat.delegation.succession import PREFIX, Succession
-from algochat.errors import BadData, NodeUnavailable
+from algochat.errors import BadData, BadInput, NodeUnavailable
+from algochat.wire.announcement import fingerprint
 from algochat.wire.payment import Payment
 
 
@@ -44,17 +45,30 @@ class Evidence:
         await self._runtime.store(confirm, STORE_SECONDS)
         if signer != address:
             await self._read_again(address)
-            await self._runtime.store(confirm, STORE_SECONDS)  # over any late key that was found
 
     def reinstate(self, address: str) -> None:
         with self._runtime.db.transaction():
             self._successions.confirm_signer(address, address)
             self._signers.reinstate(address)
 
-    async def confirm_recovery_key(self, who: str, fingerprint: str) -> None:
-        address = self._contacts.resolve(who)
+    async def confirm_recovery_key(self, who: str, given: str) -> None:
+        """Let the key with this fingerprint count, and follow what it has said. Raises BadInput."""
+        address, wanted = self._contacts.resolve(who), "".join(given.split()).upper()
         await self._bulletins.read_card(address)
-        confirm = partial(self._successions.confirm_key, address, fingerprint)
+        notes = await self._bulletins.notes(address)
+        for key in (self._successions.key(address), *self._bulletins.recovery_keys(address, notes)):
+            if key and fingerprint(decode_address(key)).replace(" ", "") == wanted:
+                break
+        else:
+            message = f"{address} has shown no recovery key with that fingerprint"
+            fix = "Ask its owner for the fingerprint that `algochat doctor` shows there"
+            raise BadInput("wrong_fingerprint", message, fix)
+
+        def confirm() -> None:
+            self._successions.confirm_key(address, key)
+            for payment in notes:
+                self._successions.take(address, payment)
+
         await self._runtime.store(confirm, STORE_SECONDS)
         await self._read_again(address)
 

@@ -39,6 +39,7 @@ class Known(NamedTuple):
         return bool(self.has_card) or self.read_through is not None
 
 
+_UNDATED = 1 << 62  # the round of a claim that release 0.1.0 stored
 _COLUMNS = ", ".join(Known._fields)
 _VALUES = "VALUES (?, ?, ?, ?, ?, ?, ?)"
 
@@ -143,6 +144,11 @@ class KnownKeys:
         return [
             k for (k,) in self._db.rows("SELECT key FROM key_claims WHERE address = ?", address)
         ]
+
+    def was_known_before(self, address: str, round_: int) -> bool:
+        """Whether this home has seen the address show any key in an earlier round."""
+        query = "SELECT 1 FROM key_claims WHERE address = ? AND (round < ? OR round = ?)"
+        return bool(self._db.value(query, address, round_, _UNDATED))
 
     def claimants(self, key: bytes) -> list[str]:
         return [a for (a,) in self._db.rows("SELECT address FROM key_claims WHERE key = ?", key)]

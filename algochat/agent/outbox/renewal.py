@@ -39,6 +39,11 @@ class Renewer:
         self._prices = prices
         self._table = table
 
+    def has_same_signer(self, batch: SignedBatch, index: int) -> bool:
+        """What an earlier signer left is not signed again, as it may be under stolen keys."""
+        first = decode_group(batch.groups[index].data)[0]
+        return first.signer == self._runtime.identity.signer.address
+
     async def before_offer(self, batch: SignedBatch, index: int) -> None:
         """Renew a group that no node has seen, if its window or its fee went stale as it waited."""
         rounds = self._prices.window_rounds(pays=batch.pays_in(index), budgeted=batch.budgeted)
@@ -67,7 +72,8 @@ class Renewer:
         await self._funds.refresh(sum(payment.fee for payment in old))
 
         def replace() -> None:
-            if self._table.is_wanted(group.txid) and (shown or self._table.is_fresh(batch)):
+            is_wanted = self._table.is_wanted(group.txid) and self.has_same_signer(batch, index)
+            if is_wanted and (shown or self._table.is_fresh(batch)):
                 self._replace(batch, index, old, tariff, shown=shown, new_window=new_window)
 
         await self._runtime.store(replace)

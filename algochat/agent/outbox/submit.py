@@ -208,6 +208,8 @@ class Submitter:
         may_renew = has_time if is_expired else error.code == "congested" and batch.repeatable
         if not may_renew or not self._table.is_wanted(old.txid):
             raise error
+        if not self._renewer.has_same_signer(batch, index):
+            raise error
         try:
             await self._renewer.after_failure(batch, index, expired=is_expired)
         except SendFailed as obstacle:

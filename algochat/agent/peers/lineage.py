@@ -28,15 +28,19 @@ class Lineage(NamedTuple):
         async for payment in chain.reader.newest_first(bulletin(key), await chain.now()):
             with suppress(BadData):  # anyone can post anything there
                 if Succession.parse(payment.note).recovery_key == key:
-                    found.add(Succession.decode(payment.note, chain.genesis.hash))
+                    found.add(Succession.posted(payment.note, payment.round, chain.genesis.hash))
         successions, first = sorted(found, key=lambda each: each.rank), phrase.identity()
         move = next((each for each in successions if each.moves), None)
-        if move and not await _has_posted(chain, first.address):  # it only protected another
+        if move and not await has_posted(chain, first.address):  # it only protected another
             first = phrase.identity(move.generation)
         return cls(phrase, successions, first)
 
     def last(self, account: str) -> Succession | None:
         return next((each for each in self.successions[::-1] if each.account == account), None)
+
+    def move_to(self, account: str) -> Succession | None:
+        moves = (each for each in self.successions[::-1] if each.moves)
+        return next((each for each in moves if each.successor == account), None)
 
     def made(self, address: str) -> Identity | None:
         """The key with this address, if it is one of the phrase's generations."""
@@ -56,7 +60,7 @@ class Lineage(NamedTuple):
         return identity
 
 
-async def _has_posted(chain: Chain, account: str) -> bool:
+async def has_posted(chain: Chain, account: str) -> bool:
     async with aclosing(chain.reader.newest_first(bulletin(account), await chain.now())) as posts:
         async for payment in posts:
             if payment.sender == account:

@@ -104,7 +104,7 @@ class Signers:
         self.refuse_if_gone(address)
         if self.was_rekeyed(address):
             message = f"{address} has been rekeyed, so its published key may be in other hands"
-            fix = "Ask its owner who signs for it, and confirm that with `algochat trust signer`"
+            fix = "Ask its owner, and confirm with `algochat trust signer` or `trust recovery`"
             raise NoKey("rekeyed", message, fix)
 
     def refuse_if_gone(self, address: str) -> None:

@@ -110,11 +110,14 @@ class Trust:
             self._add(address, name)
 
     def move(self, old: str, new: str) -> None:
-        """Give an account's new address its name, and its block. Call this in a transaction."""
+        """Give an account's new address its name, and its block. Call this in a transaction.
+
+        A block never passes to a contact or a root, whose stolen key may have agreed to the move.
+        """
         contacts = self._contacts
         if self._db.owner in (old, new):
             return
-        if contacts.is_blocked(old):
+        if contacts.is_blocked(old) and not contacts.is_contact_or_root(new):
             contacts.block(new)
         if contacts.is_listed(old):
             name = contacts.name_of(new) or contacts.name_of(old)

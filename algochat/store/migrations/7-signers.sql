@@ -13,23 +13,19 @@ INSERT OR IGNORE INTO signing_keys
     UNION SELECT address, signer, NULL, 1 FROM signers WHERE signer IS NOT NULL;
 DROP TABLE revokers;
 
--- The recovery keys that each account's cards have shown.
+-- The one recovery key of each account whose word may count.
 CREATE TABLE recovery_keys (
-    address TEXT NOT NULL,
-    key TEXT NOT NULL,
-    standing TEXT NOT NULL, -- first, confirmed, late or dismissed. The first two count.
-    PRIMARY KEY (address, key)
+    address TEXT PRIMARY KEY,
+    key TEXT, -- absent if the user confirmed a signer, and no first card had shown a key
+    standing TEXT NOT NULL, -- first, confirmed or overruled. The first two count.
+    followed BLOB -- the last of its successions that was acted on
 ) WITHOUT ROWID;
 
--- What those keys have signed, whether or not it counts.
-CREATE TABLE successions (
-    address TEXT NOT NULL,
-    key TEXT NOT NULL,
-    note BLOB NOT NULL UNIQUE,
-    round INTEGER NOT NULL, -- in which it was first posted
-    is_followed INTEGER NOT NULL
-);
-CREATE INDEX successions_by_address ON successions (address);
+-- The card that this home posted last. The account's newest may be a thief's.
+CREATE TABLE posted_card (
+    address TEXT PRIMARY KEY,
+    card BLOB NOT NULL
+) WITHOUT ROWID;
 
 -- The rounds in which an account may have been in a thief's hands, by its recovery key's word.
 CREATE TABLE doubted_rounds (
