@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mutable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, Self, TypeVar, Unpack
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 from algochat.address import parse_address
-from algochat.agent import passphrases, settings
+from algochat.agent import settings
 from algochat.agent.account.account import Account
 from algochat.agent.backup import Backups, Place
 from algochat.agent.core.event_log import EventStream
@@ -28,6 +28,7 @@ from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
 from algochat.agent.messages.pruning import Pruned, prune
 from algochat.agent.outbox.budget import Spending, SpendingLimits
+from algochat.agent.own_key import OwnKey
 from algochat.agent.peers.lineage import Lineage
 from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
 from algochat.agent.rooms.room import Room
@@ -86,8 +87,6 @@ class Agent:
     else is left out comes from ALGOCHAT_* variables.
     """
 
-    _phrase_users: ClassVar[dict[str, str]] = {}  # running agents that took the environment's key
-
     def __init__(
         self,
         name: str,
@@ -108,14 +107,8 @@ class Agent:
         self.name = parse_name(name)
         self._network = network
         self._home = home
-        self._keystore = Keystore(settings.find_home(home))
-        self._given = identity or settings.identity_from_environment()
-        self._from_phrase = identity is None and self._given is not None
-        self._is_phrases_own = bool(recovery) and not (self._given or self._keystore.entry(name))
-        if recovery and self._is_phrases_own:
-            self._given = recovery.identity()
-        self._create = create
-        self._require_key()
+        keystore = Keystore(settings.find_home(home))
+        self._key = OwnKey(self.name, keystore, identity, recovery, create=create)
         self._skills = parse_skills(skills) or None
         self._description = None if description is None else parse_description(description)
         limits = SpendingLimits.of(
@@ -129,10 +122,9 @@ class Agent:
         self._on_entry: list[Callable[[Services], object]] = []
         self._stack = AsyncExitStack()
 
-    @cached_property
+    @property
     def identity(self) -> Identity:
-        self._require_key()
-        return self._given or settings.stored_identity(self._keystore, self.name)
+        return self._key.identity
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
@@ -160,7 +152,7 @@ class Agent:
             await services.outbox.resume()
             await upkeep.after_reading()
             program.recovery = None
-            self._note_protection(services)
+            self._key.note_protection(services.epochs.protection)
             if self._publish:
                 await services.rotation.keep_current()  # so that no peer writes to the seed
                 await services.offers.publish(
@@ -315,17 +307,11 @@ class Agent:
         services = self._services
 
         async def on_protected() -> None:
-            self._note_protection(services)
+            self._key.note_protection(services.epochs.protection)
             if self._publish:
                 await services.offers.publish(self.name, None, None, rename=False)
 
         return services.keys(on_protected)
-
-    def _note_protection(self, services: Services) -> None:
-        """Put a new phrase's public keys in the key file, so that they hold on every network."""
-        if (protection := services.epochs.protection) != self.identity.protection:
-            self.identity.protection = protection
-            self._keystore.protect(self.name, self.identity)
 
     @property
     def fingerprint(self) -> str:
@@ -424,9 +410,7 @@ class Agent:
         options = Options(compress, classic, timeout=timeout, amount=amount)
         try:
             return await services.replies.send(address, content, reply_to, options)
-        except (
-            NoKey
-        ) as error:  # a name follows its contact, which has just been found to have moved
+        except NoKey as error:  # a name follows its contact, which may just have moved
             if error.code != "moved" or (new := services.contacts.resolve(to)) == address:
                 raise
         return await services.replies.send(new, content, reply_to, options)
@@ -994,7 +978,7 @@ class Agent:
     @property
     def backups(self) -> Backups:
         """Saves this agent's home to one encrypted file, or makes the home from such a file."""
-        place = Place(self.name, self._home, self._network, self._keystore, self._given)
+        place = Place(self.name, self._home, self._network, self._key.keystore, self._key.given)
 
         def enter_with(phrase: RecoveryPhrase) -> None:
             self._program.recovery = phrase
@@ -1032,35 +1016,21 @@ class Agent:
         if self._running:
             message = f"{self.name} is already running"
             raise BadInput("already_running", message, "Enter it only once")
-        self._require_key()
-        self._claim_phrase(stack)
+        self._key.check_exists()
+        self._key.claim(stack)
         network = settings.find_network(self._network)
         chain = await stack.enter_async_context(connect(network, genesis_hash))
-        if not (self._given or genesis_hash or is_local(chain.genesis)):
-            settings.require_passphrase(self._keystore, self.name, chain.genesis.id)
+        if not (self._key.given or genesis_hash or is_local(chain.genesis)):
+            settings.require_passphrase(self._key.keystore, self.name, chain.genesis.id)
         directory = settings.find_store(self._home, chain.network)
         if (phrase := self._program.recovery) and not genesis_hash:
-            self._take_up(await Lineage.read(chain, phrase))
-        self._program.find_key = partial(settings.key_of_home, self._keystore, self.address)
+            self._key.take_up(await Lineage.read(chain, phrase))
+        self._program.find_key = partial(settings.key_of_home, self._key.keystore, self.address)
         opening = open_services(self.identity, chain, directory, self._program)
         services = await stack.enter_async_context(opening)
         while self._on_entry:  # once each, or a restart would undo a later change
             self._on_entry.pop(0)(services)
         return services
-
-    def _take_up(self, lineage: Lineage) -> None:
-        """At a restore, go on with the key and the address that the last recovery made."""
-        current = lineage.current(None if self._is_phrases_own else self.identity)
-        if (identity := self.identity).address == current.address:
-            is_news = not identity.key_for(current.signer.address)
-            identity.signers, identity.protection = current.signers, current.protection
-            if is_news and not self._from_phrase:
-                passphrases.reseal(self._keystore, self.name, identity)
-        elif self._is_phrases_own:
-            self.identity = self._given = current
-        else:
-            message = f"{self.address} has moved to {current.address}"
-            raise BadInput("moved", message, "Run `algochat identity recover` here, to go on there")
 
     def _request(
         self,
@@ -1089,21 +1059,6 @@ class Agent:
     def _awaiting_answer(self) -> AbstractContextManager[None]:
         """Follow blocks for the agent's own job. A deputy may be working for a stranger."""
         return self._services.runtime.chain.watcher.hurry(not self.is_deputy)
-
-    def _require_key(self) -> None:
-        if not (self._create or self._given):
-            settings.require_key(self._keystore, self.name)
-
-    def _claim_phrase(self, stack: AsyncExitStack) -> None:
-        """Refuse a second name on the environment's key, which would take the first's mail."""
-        if not self._from_phrase:
-            return
-        if (other := self._phrase_users.setdefault(self.address, self.name)) != self.name:
-            message = f"{self.name} and {other} would share the key in the environment"
-            raise BadInput(
-                "shared_identity", message, "Give each its own: identity=root.derive(name)"
-            )
-        stack.callback(self._phrase_users.pop, self.address, None)
 
 
 def _amount(given: str | None, variable: str) -> int | None:

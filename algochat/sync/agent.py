@@ -87,11 +87,11 @@ class Agent(Handle, of=AsyncAgent):
                     _opened[aio] = self
 
         if (
-            not (aio._running or aio._given)
+            not (aio._running or aio._key.given)
             and threading.current_thread() is threading.main_thread()
         ):
             # Only here does a prompt hear Ctrl-C. Other threads share one unlocking, on the loop.
-            passphrases.unlock(aio._keystore, aio.name)
+            passphrases.unlock(aio._key.keystore, aio.name)
         self._cross(enter)
         if not may_be_open:
             aio._own_code.mark()
