@@ -35,7 +35,8 @@ MAX_OFFERS = 32
 MAX_SCHEMA_BYTES = 4096
 # A card is published in one group of 16 transactions, with two announcements and a listing. That
 # leaves 13 notes, and each holds 996 bytes of the card under the smallest limit on notes.
-MAX_CARD_BYTES = 12_000
+# What is left over is for the keys that speak for the account, which are added when it is posted.
+MAX_CARD_BYTES = 12_100
 
 SIGNERS_PROTOCOL = "signer/1"  # it reads what an account's other signer sends
 PROTOCOLS = (

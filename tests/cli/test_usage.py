@@ -57,7 +57,7 @@ async def test_an_option_is_never_sent_as_the_text():
 async def test_a_guess_is_answered_with_the_right_spelling():
     for line, message, fix in [
         ("sned bob hi", "Unknown command `sned`", "`send`"),
-        ("trust bob", "Unknown command `trust bob`", "add, list, remove, signer"),
+        ("trust bob", "Unknown command `trust bob`", "add, list, recovery, remove, signer"),
         (f"trust {'A' * 58}", "`trust ...`", "add"),
         ("send --to bob hi", "Unknown option: --to", "Give TO as an argument"),
         ("send bob --text hi", "Unknown option: --text", "Give TEXT as an argument"),

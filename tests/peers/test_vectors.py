@@ -200,5 +200,5 @@ def test_the_fullest_card_fits_one_group_of_small_notes():
         return make_card(SENDER, 1, "a", "", ("a",), tasks)
 
     assert len(card(10).notes(1024)) <= 13
-    with raises(BadInput, "too_large", match="12,000"):
+    with raises(BadInput, "too_large", match="12,100"):
         card(11)
