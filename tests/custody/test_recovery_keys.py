@@ -9,7 +9,8 @@ from algochat import Agent, Identity, NoKey, RecoveryPhrase
 from algochat.wire.card import make_card
 from algochat.wire.places import bulletin
 from tests.custody.conftest import succession, talk
-from tests.support import funded, indexed, pay, raises
+from tests.given_network import skip_for
+from tests.support import funded, indexed, note_limit, pay, raises
 
 
 @pytest.fixture
@@ -23,6 +24,7 @@ def say(network, bob):
     """Post a succession from some other account, and have Bob read it."""
 
     async def say(account, phrase, heir, **terms):
+        terms.setdefault("valid", (network.round, network.round + 1000))
         note, other = succession(account, phrase, heir, bob, **terms), await funded(network)
         await pay(network, other, bulletin(account), note)
         await pay(network, other, bob.address, note)
@@ -32,6 +34,8 @@ def say(network, bob):
 
 
 async def post_card(network, key, phrase, signer=None):
+    if await note_limit(network) < 4096:
+        skip_for("a card in one note")
     fields = {"recovery_key": phrase.protection.recovery_key, "signer": signer and signer.address}
     [note] = make_card(key, 1, "alice", "", ()).model_copy(update=fields).notes(4096)
     await pay(network, key, bulletin(key.address), note, signer=signer)
@@ -115,7 +119,7 @@ async def test_a_key_that_is_on_no_card_can_be_confirmed(blank, bob, thief_first
 
 async def test_a_succession_counts_only_in_its_valid_rounds(story, bob, say):
     heir = story.phrase.identity(1)
-    for valid in ((1, 2), (900, 950)):
+    for valid in ((1, 2), (story.network.round + 900, story.network.round + 950)):
         await say(story.address, story.phrase, heir, valid=valid)
         assert bob.contacts() == {story.address: "alice"}
     await say(story.address, story.phrase, heir)
