@@ -31,6 +31,7 @@ from algochat.agent.outbox.budget import Spending, SpendingLimits
 from algochat.agent.own_key import OwnKey
 from algochat.agent.peers.lineage import Lineage
 from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
+from algochat.agent.rooms import sealed_posts
 from algochat.agent.rooms.room import Room
 from algochat.agent.rooms.table import INVITED_ADDRESSES
 from algochat.agent.sending.sender import Options
@@ -492,7 +493,9 @@ class Agent:
 
         What is unread, unsent or still needed stays. With `dry_run`, this only counts.
         """
-        return await prune(self._services.runtime, INVITED_ADDRESSES, older_than, dry_run=dry_run)
+        runtime = self._services.runtime
+        sealed = partial(sealed_posts.prune, runtime.db)
+        return await prune(runtime, INVITED_ADDRESSES, older_than, sealed, dry_run=dry_run)
 
     async def requests(self) -> list[Message]:
         """Catch up, and list strangers' messages, which wait until their sender is trusted."""

@@ -1,5 +1,6 @@
 """A protected identity's backup does not undo its forward secrecy."""
 
+import asyncio
 from io import BytesIO
 
 import pytest
@@ -8,7 +9,7 @@ from algochat import Agent, BadInput, Identity, RecoveryPhrase
 from algochat.store.backup_file import SealedFile
 from tests.secrecy.test_channels import exchange
 from tests.secrecy.thief import Thief, copy_of
-from tests.support import raises
+from tests.support import Relay, balance, eventually, raises, unreachable_for_posts
 
 
 @pytest.fixture
@@ -72,3 +73,31 @@ async def test_even_its_plaintext_has_no_key_to_the_chain_and_no_pruned_mail(wor
     texts = " ".join(await thief.read(world.net, bob.genesis_hash))
     assert ("Kept" in texts, "Pruned" in texts, "Later" in texts) == (True, False, False)
     assert len(thief.epochs) == 1  # the seed
+
+
+async def test_once_holds_when_a_backups_payment_lands_late_from_the_old_home(world):
+    payee = Identity.generate()
+
+    async def pay_and_stop_before_it_is_taken(agent, stored):
+        relay.algod = unreachable_for_posts
+        paying = asyncio.create_task(agent.account.pay(payee.address, "1 ALGO", once="rent"))
+        await eventually(lambda: len(agent.account.unsettled()) == stored)
+        paying.cancel()
+
+    async with Relay(world.net) as relay:
+        bob = await world.start("bob", protected=False, network=relay)
+        await pay_and_stop_before_it_is_taken(bob, 1)
+        await bob.backups.save(file := world.folder / "bob.backup")
+        await world.stop("bob")
+        new = Agent("bob", network=relay, home=world.home("new"))
+        await new.backups.restore(file, bob.identity)
+        await world.net.advance(600)
+        async with new:
+            await pay_and_stop_before_it_is_taken(new, 2)
+        relay.algod = None
+        await world.start("bob")  # which submits its own copy
+        await world.stop("bob")
+        await world.net.advance(500)  # so that one's lease has lapsed
+        async with new:
+            await new.idle()
+    assert await balance(world.net, payee) == 1_000_000

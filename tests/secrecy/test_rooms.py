@@ -1,8 +1,10 @@
 """Rooms whose key steps forward: newcomers, absent members, moves and restores."""
 
+import secrets
+
 import pytest
 
-from algochat import BadInput, Ticket
+from algochat import BadInput, SendFailed, Ticket
 from algochat.agent.sending.sender import Options, Sealing
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.ratchet import MAX_STEP, STEP_ROUNDS, Ratchet
@@ -223,3 +225,24 @@ async def test_posts_that_came_while_a_room_was_not_followed_are_opened_by_the_p
     assert (await said(bob), bob.keys.sealed()) == ([], {room.address: 1})
     bob = await world.start("bob", recovery=world.phrases["bob"])
     assert ((await bob.receive(10)).text, bob.keys.sealed()) == ("Unheard", {})
+
+
+async def test_pruning_removes_the_posts_that_a_newcomer_could_not_open(world):
+    alice, bob, carol = await start_all(world, "alice", "bob", "carol")
+    room = await alice.create_room([bob.address])
+    await room.post(secrets.token_bytes(200_000))
+    await room.invite([carol.address])
+    assert await said(carol) == []
+    await world.passes(3600)
+    assert (await carol.prune("5min")).freed_bytes > 200_000
+
+
+async def test_a_handlers_invitations_keep_to_the_contacts_share(world):
+    asker, *others = await start_all(world, "asker", "b", "c", "d", protected=False)
+    host = await world.start("host", protected=False, contact_budget="0.005 ALGO")
+    before = await fees_paid(world.net, host)
+    with host.on_behalf_of(asker.address):
+        await host.create_room([other.address for other in others])
+        with raises(SendFailed, "sponsor_limit"):
+            await host.create_room([other.address for other in others])
+    assert await fees_paid(world.net, host) - before <= 5000

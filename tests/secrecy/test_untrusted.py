@@ -210,6 +210,10 @@ async def test_a_channel_that_a_thief_opens_with_no_note_stops_the_home(world, a
     with raises(BadInput, "recovery_needed", "stolen"):
         await bob.receive(10)
 
+    assert (await alice.receive(10)).text == "Hi"
+    bob = await world.start("bob", recovery=world.phrases["bob"])  # which must end that channel
+    assert await exchange(alice, bob, "For bob alone") == {True}
+
 
 async def post_invalid_epoch(world, name):
     agent = world.running[name]

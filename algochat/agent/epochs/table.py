@@ -13,7 +13,7 @@ from typing import Literal
 
 from nacl.secret import Aead
 
-from algochat.agent.core.runtime import Runtime
+from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.epochs.secret_files import SecretFiles
 from algochat.errors import BadData, BadInput
 from algochat.identity import SEED_BYTES, Identity, Protection
@@ -118,12 +118,18 @@ class Epochs:
         if newest and not (newest["is_held"] or self.takes_over):
             raise _recovery_needed()
 
-    def stop_unless_restoring(self) -> None:
+    def _stop_unless_restoring(self) -> None:
         """Call this on finding the account's mail under a key that this home never had."""
         if not (self._phrase or self.takes_over):
             raise _recovery_needed()
 
     # What follows is called in a transaction
+
+    def pass_foreign_opening(self) -> None:
+        """Go on past a thief's channel only to rotate, since its receiver is writing in it."""
+        self._stop_unless_restoring()
+        log.warning("Someone else has written as this account. Run `algochat identity recover`.")
+        self._db.run("UPDATE epochs SET reason = 'restored' WHERE number = ?", self.number)
 
     def add(self, number: int, protection: Protection, reason: Reason) -> EpochNote:
         """Make an epoch and keep its secret. One that failed in the same round is used again."""
@@ -220,7 +226,7 @@ class Epochs:
             keys = self._open(note)
             protection = self._phrase.protection if self._phrase and keys else None
         if not keys:
-            self.stop_unless_restoring()
+            self._stop_unless_restoring()
         self._keep(note, keys, protection, "restored")
 
     def _keep(

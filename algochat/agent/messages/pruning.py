@@ -7,6 +7,7 @@ it if it is read again, keep its sender's order, count replies and tell who was 
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -46,8 +47,18 @@ _MAY_GO = f"""
 """
 
 
-async def prune(runtime: Runtime, rooms: str, age: str | timedelta, *, dry_run: bool) -> Pruned:
-    """Prune private mail, and the posts at the addresses that the query `rooms` gives."""
+async def prune(
+    runtime: Runtime,
+    rooms: str,
+    age: str | timedelta,
+    others: Callable[[int], None],
+    *,
+    dry_run: bool,
+) -> Pruned:
+    """Prune private mail, and the posts at the addresses that the query `rooms` gives.
+
+    `others` removes what other tables hold from before a Unix time.
+    """
     seconds = parse_duration(age)
     if re.fullmatch(r"\s*\d+\s*[mM]\s*", str(age)):
         message = "An m means minutes, which would remove nearly all mail if you meant months"
@@ -78,6 +89,7 @@ async def prune(runtime: Runtime, rooms: str, age: str | timedelta, *, dry_run: 
         await asyncio.sleep(_PAUSE_SECONDS)
     old, gone, size = map(sum, zip(*counts, strict=True))
     if not dry_run:
+        await runtime.store(partial(others, before), STORE_SECONDS)
         # An earlier call may have been cut off between the two halves of the work.
         await _shrink(runtime, rewrite=bool(gone or db.value("PRAGMA freelist_count")))
     return Pruned(to_datetime(before), gone, size, old - gone, max(size_before - db.size, 0))

@@ -281,7 +281,7 @@ class Budget:
     def paid_with(self, lease: bytes) -> str | None:
         """The payment that has this lease, if it is confirmed or on its way, from any home.
 
-        One that is only watched is not on its way. Should it land, its lease keeps a second out.
+        One that is only watched is not on its way. See `watched_until`.
         """
         query = (
             "SELECT txid FROM spending WHERE lease = ? AND NOT refused"
@@ -289,6 +289,14 @@ class Budget:
         )
         txid: str | None = self._db.value(query, lease)
         return txid
+
+    def watched_until(self, lease: bytes) -> int | None:
+        """The last round in which a watched payment holds this lease, and so keeps a second out."""
+        query = (
+            "SELECT min(last_valid) FROM spending JOIN outbox_groups ON outbox_groups.txid = unsent"
+        )
+        round_: int | None = self._db.value(f"{query} WHERE lease = ? AND watched", lease)
+        return round_
 
     def recorded(self, txids: Sequence[str]) -> set[str]:
         """Those of the transactions that this store has signed, or has seen on chain."""

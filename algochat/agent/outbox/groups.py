@@ -51,7 +51,7 @@ class Outgoing:
     sponsor: str | None = None
     lease: bytes = b""  # for the transfer that pays
     refund: Refund | None = None
-    last_round: int = NO_LAST_ROUND  # after which its readers may have deleted its key
+    last_round: int = NO_LAST_ROUND  # after which its key may be erased, or its lease be no guard
     forward_secret: bool = False
     payer: Payer | None = None  # of its fees, if that is another agent
     txid: str = ""

@@ -379,8 +379,10 @@ class Outbox:
         admitted, refused, round_ = list[Outgoing](), {}, self._runtime.chain.follower.round
         for outgoing in sends:
             try:
+                if outgoing.lease and (until := self._budget.watched_until(outgoing.lease)):
+                    outgoing.last_round = min(outgoing.last_round, until)
                 if outgoing.last_round <= round_:
-                    message = "The message waited so long that its key may have been deleted"
+                    message = "The last round in which the message could safely land has passed"
                     raise SendFailed("expired", message, "Send it again")
                 self.check_lease(outgoing.lease, admitted)
                 is_post = outgoing.mode is Mode.ROOM and not outgoing.amount

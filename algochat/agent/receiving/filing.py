@@ -230,7 +230,7 @@ class Filing:
             frame, ends = self._open(payments, body, signed_here)
         except ForeignOpening:  # whose receiver would now write to a thief
             if not self._reread:
-                self._epochs.stop_unless_restoring()
+                self._epochs.pass_foreign_opening()
             raise
         except KeyDeleted:
             frame = None

@@ -129,7 +129,8 @@ class Membership:
             await self._hearing.release(origin)
             while not set(members) <= set(present := await self._open(room, members)):
                 everyone = tuple(dict.fromkeys([*present, *members]))
-                await self._post(room, await self._keys.next_roster(room, everyone))
+                roster = await self._keys.next_roster(room, everyone)
+                await self._post(room, roster, self._replies.answering_whom())
             await self._tell(self._invitations_for(room, dict.fromkeys(members)))
             await self._send_keys(room)
 
@@ -277,8 +278,10 @@ class Membership:
         for address in members:
             await self._sender.check_reachable(address)
 
-    async def _post(self, room: str, roster: Roster) -> None:
-        await self._post_with(self._rooms.ticket(self._rooms.address(room)), roster, Options())
+    async def _post(self, room: str, roster: Roster, sponsor: str | None = None) -> None:
+        await self._post_with(
+            self._rooms.ticket(self._rooms.address(room)), roster, Options(sponsor=sponsor)
+        )
 
     async def _post_with(self, ticket: Ticket, roster: Roster, options: Options) -> int:
         payload = Payload(Kind.ROSTER, roster.encode())
@@ -286,13 +289,19 @@ class Membership:
         return self._sent_in
 
     async def _tell(self, invitations: Mapping[str, Invitation], *, may_skip: bool = False) -> None:
-        """Send the invitations. With `may_skip`, an unreachable member is left for later."""
+        """Send the invitations. With `may_skip`, an unreachable member is left for later.
+
+        Those are the keys of a move, which no contact's share of the budget may hold up.
+        """
+        sponsor = None if may_skip else self._replies.answering_whom()
 
         async def tell(member: str) -> None:
             payload = Payload(Kind.INVITE, invitations[member].encode())
             kept = Payload(Kind.INVITE, invitations[member].without_ratchets().encode())
             try:
-                receipt = await self._sender.send(member, payload, Options(kept=kept))
+                receipt = await self._sender.send(
+                    member, payload, Options(sponsor=sponsor, kept=kept)
+                )
             except NoKey as error:
                 if not may_skip:
                     raise

@@ -46,6 +46,10 @@ def take(db: Database, address: str, from_step: int) -> Iterator[tuple[list[Paym
         yield [Payment.from_signed(unpack(data), *place) for data in unpack(packed)], is_heard
 
 
+def prune(db: Database, before: int) -> None:
+    db.run("DELETE FROM sealed_posts WHERE time < ? AND NOT is_missed", before)
+
+
 def missed(db: Database) -> dict[str, int]:
     """How many at each address were meant for this agent."""
     query = "SELECT address, count(*) FROM sealed_posts WHERE is_missed GROUP BY address"
