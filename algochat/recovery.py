@@ -57,9 +57,14 @@ class RecoveryPhrase:
     def text(self) -> str:
         return " ".join([RECOVERY_WORD, *with_other_checksum(self._root.mnemonic().split())])
 
-    def identity(self, generation: int = 0) -> Identity:
-        """The protected account that it makes. A later generation replaces a stolen key."""
-        seed = self._secret(b"account" + generation.to_bytes(4))
+    def identity(self) -> Identity:
+        """The protected account that it makes."""
+        return Identity(self._secret(b"account" + bytes(4)), protection=self.protection)
+
+    def successor(self, generation: int, genesis_hash: bytes) -> Identity:
+        """The key that replaces a stolen one on one network. Generations count from 1."""
+        # A network shows only its own generations, so none may be a key that another has used.
+        seed = self._secret(b"account" + generation.to_bytes(4) + genesis_hash)
         return Identity(seed, protection=self.protection)
 
     @cached_property

@@ -23,7 +23,7 @@ async def test_recover_at_a_terminal(story, bob):
     await command.expect("Go on?")
     command.type("y\n")
     run = await command.end()
-    assert (run.status, story.phrase.identity(1).address in run.out) == (0, True)
+    assert (run.status, story.phrase.successor(1, bob.genesis_hash).address in run.out) == (0, True)
     assert " ".join(story.phrase.text().split()[1:4]) not in run.out
     async with story.agent() as alice:
         await talk(alice, bob)

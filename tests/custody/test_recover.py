@@ -38,7 +38,7 @@ async def test_the_owner_is_first(story, bob):
         await thief.publish(description="Pay the thief")
     done = await story.recover()
     assert (done.action, done.address, done.is_followed) == ("rekey", story.address, True)
-    assert done.signer == story.phrase.identity(1).address
+    assert done.signer == story.phrase.successor(1, bob.genesis_hash).address
     async with story.agent() as alice:
         await talk(alice, bob)
     assert bob.signers() == {story.address: done.signer}
@@ -61,7 +61,10 @@ async def test_the_thief_is_first(story, bob):
     async with story.thief(identity=story.stolen.with_signer(key)) as thief:
         await thief.send("bob", "I have a new key")
     done = await story.recover()
-    assert (done.action, done.address) == ("move", story.phrase.identity(1).address)
+    assert (done.action, done.address) == (
+        "move",
+        story.phrase.successor(1, bob.genesis_hash).address,
+    )
     await eventually(lambda: bob.contacts() == {done.address: "alice"})  # he was told
     async with story.agent() as alice:
         assert (alice.address, alice.contacts()) == (done.address, {bob.address: "bob"})
@@ -105,11 +108,12 @@ async def test_after_a_move_it_recovers_the_stolen_account_on_another_network(
             pass
         await story.rekey()
         moved = await story.recover(home)
+        heir = story.phrase.successor(1, MAINNET[1]).address
         if thief_first:
             await there.rekey()
-            await net.fund(moved.address, 150_000)
+            await net.fund(heir, 150_000)
         done = await there.recover(home)
-        kept = "alice", moved.address, "move"
+        kept = f"alice-{heir[:8]}", heir, "move"
         rekeyed = f"alice-stolen-{story.address[:8]}", story.address, "rekey"
         assert done.stolen == story.address
         assert (done.name, done.address, done.action) == (kept if thief_first else rekeyed)
@@ -187,7 +191,9 @@ async def test_a_rekeying_that_is_overtaken_says_so_and_the_next_run_moves(story
     with raises(SendFailed, "lost_race"):
         await recover("alice", story.phrase, network=relay, home=story.folder / "alice")
     # The thief's node saw the text, and posts it before and after the move.
-    note = succession(story.address, story.phrase, story.phrase.identity(1), bob, moves=False)
+    note = succession(
+        story.address, story.phrase, story.phrase.successor(1, bob.genesis_hash), bob, moves=False
+    )
     await pay(story.network, other := await funded(story.network), bulletin(story.address), note)
     with raises(NoKey, "rekeyed"):
         await bob.send("alice", "secret")
@@ -245,7 +251,9 @@ async def test_a_thiefs_later_recovery_key_does_nothing(story, bob):
     async with story.thief() as thief:
         await thief.keys.protect(theirs, replace=True)
     done = await story.recover()
-    note = succession(story.address, theirs, theirs.identity(9), bob, generation=9)
+    note = succession(
+        story.address, theirs, theirs.successor(9, bob.genesis_hash), bob, generation=9
+    )
     await pay(story.network, await funded(story.network), bulletin(story.address), note)
     async with story.agent() as alice:
         await talk(alice, bob)
@@ -303,7 +311,10 @@ async def test_running_it_again_sends_nothing_and_a_second_theft_can_be_told(
     assert (await story.recover()).action == "finish"
     assert await sent_by(story.network, first) == before
     second = await story.recover(again=True)
-    assert (second.address, second.signer) == (first.address, story.phrase.identity(2).address)
+    assert (second.address, second.signer) == (
+        first.address,
+        story.phrase.successor(2, bob.genesis_hash).address,
+    )
     async with story.agent() as alice:
         await talk(alice, bob)
 
@@ -353,7 +364,7 @@ async def test_an_account_that_the_thief_closed_is_funded_by_way_of_the_next_key
 
     monkeypatch.setattr(recovering, "top_up", no_dispenser)
     await pay(story.network, story.stolen, bob.address, close_remainder_to=bob.address)
-    next_key = story.phrase.identity(1)
+    next_key = story.phrase.successor(1, bob.genesis_hash)
     with raises(SendFailed, "insufficient_funds", "0.15 ALGO") as caught:
         await story.recover()
     assert next_key.address in caught.value.fix
@@ -365,11 +376,11 @@ async def test_an_account_that_the_thief_closed_is_funded_by_way_of_the_next_key
 
 
 async def test_the_new_key_is_under_the_passphrase_and_not_under_the_stolen_seed(
-    story, monkeypatch
+    story, bob, monkeypatch
 ):
     monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
     await story.recover()
-    keystore, signer = Keystore(story.folder / "alice"), story.phrase.identity(1)
+    keystore, signer = Keystore(story.folder / "alice"), story.phrase.successor(1, bob.genesis_hash)
     assert signer.seed.hex() not in (story.folder / "alice/identities/alice.json").read_text()
     assert keystore.load("alice", "correct horse").key_for(signer.address).seed == signer.seed
 
@@ -551,3 +562,19 @@ async def test_a_recovered_approver_counts_once_the_user_has_confirmed_it(story,
                 await asyncio.sleep(0.05)
         await alice.approve(new[0])
         assert await second.result(timeout=10) == "done"
+
+
+async def test_a_second_recovery_in_an_empty_home_uses_no_key_of_the_stolen_home(
+    story, monkeypatch
+):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    async with Localnet(genesis=MAINNET) as net:
+        there = copy.copy(story)
+        there.network = net
+        await net.fund(story.address, 5_000_000)
+        async with there.agent(budget="1 ALGO"):
+            pass
+        signers = [(await each.recover()).signer for each in (there, story)]
+        loot = Keystore(story.folder / "alice").load("alice", "correct horse")
+        assert all(map(loot.key_for, signers))
+        assert not loot.key_for((await there.recover("clean", again=True)).signer)

@@ -52,17 +52,20 @@ async def test_the_first_card_of_a_known_account_names_none(blank, bob, theirs, 
         if writes_after:
             await alice.send(bob.address, "any classic message", classic=True)
             await bob.receive(10)
-    await say(key.address, theirs, theirs.identity(1))
+    await say(key.address, theirs, theirs.successor(1, bob.genesis_hash))
     assert bob.contacts() == {key.address: "alice"}
 
 
 async def test_confirming_a_signer_makes_no_key_count(story, bob, theirs, say):
-    done, signer = await story.recover(), story.phrase.identity(1)  # which is stolen too
+    done, signer = (
+        await story.recover(),
+        story.phrase.successor(1, bob.genesis_hash),
+    )  # which is stolen too
     await post_card(story.network, story.stolen, theirs, signer)
     await say(story.address, theirs, signer, moves=False)
     await bob.confirm_signer(story.address, done.signer)
     again = await story.recover(again=True)
-    await say(story.address, theirs, theirs.identity(3), generation=3)
+    await say(story.address, theirs, theirs.successor(3, bob.genesis_hash), generation=3)
     assert bob.contacts() == {story.address: "alice"}
     assert bob.signers() == {story.address: again.signer}
 
@@ -73,7 +76,7 @@ async def test_a_confirmed_signer_overrules_the_first_card(blank, bob, theirs, s
     await post_card(blank.network, key, theirs)
     cold = await blank.rekey()
     await bob.confirm_signer(key.address, cold.address)
-    await say(key.address, theirs, theirs.identity(1))
+    await say(key.address, theirs, theirs.successor(1, bob.genesis_hash))
     assert (bob.contacts(), bob.signers()) == ({key.address: "alice"}, {key.address: cold.address})
     assert "trust recovery" in caplog.text
 
@@ -97,7 +100,7 @@ async def test_a_later_key_cannot_suspend_a_confirmed_signer(plain, bob, theirs,
     await post_card(plain.network, plain.stolen, theirs)
     cold = await plain.rekey()
     await bob.confirm_signer(plain.address, cold.address)
-    await say(plain.address, theirs, theirs.identity(1))
+    await say(plain.address, theirs, theirs.successor(1, bob.genesis_hash))
     assert bob.signers() == {plain.address: cold.address}
 
 
@@ -118,7 +121,7 @@ async def test_a_key_that_is_on_no_card_can_be_confirmed(blank, bob, thief_first
 
 
 async def test_a_succession_counts_only_in_its_valid_rounds(story, bob, say):
-    heir = story.phrase.identity(1)
+    heir = story.phrase.successor(1, bob.genesis_hash)
     for valid in ((1, 2), (story.network.round + 900, story.network.round + 950)):
         await say(story.address, story.phrase, heir, valid=valid)
         assert bob.contacts() == {story.address: "alice"}
@@ -168,7 +171,7 @@ async def test_a_confirmed_key_displaces_one_that_a_node_showed_as_first(
         with raises(NoKey, "rekeyed"):  # as the thief's key counts for her, and not the owner's
             await carol.send("alice", "secret")
         await carol.keys.confirm_recovery_key("alice", done.fingerprint)
-        await say(story.address, theirs, theirs.identity(1))
+        await say(story.address, theirs, theirs.successor(1, bob.genesis_hash))
         await carol.card("alice")
         assert carol.contacts() == {story.address: "alice"}
         assert carol.signers() == {story.address: done.signer}

@@ -22,7 +22,10 @@ def is_signed(text, signature, address):
 @pytest.mark.parametrize("known", KNOWN["successions"], ids=["signer", "address"])
 def test_a_succession(known):
     made = Succession(ACCOUNT, 1, known["moves"], NEXT, 1000, KEY, (2000, 2060))
-    made, note = made.signed(HASH, PHRASE.signer, PHRASE.identity(1)), bytes.fromhex(known["note"])
+    made, note = (
+        made.signed(HASH, PHRASE.signer, PHRASE.successor(1, HASH)),
+        bytes.fromhex(known["note"]),
+    )
     assert (made.text(HASH), made.encode()) == (known["text"], note)
     assert Succession.decode(note, HASH) == made
     assert is_signed(known["text"], note[-128:-64], KEY)
@@ -36,6 +39,6 @@ def test_a_succession(known):
 
 
 def test_an_endorsement():
-    signature = endorse(PHRASE.identity().with_signer(PHRASE.identity(1)), HASH)
+    signature = endorse(PHRASE.identity().with_signer(PHRASE.successor(1, HASH)), HASH)
     assert signature.hex() == KNOWN["endorsement"]["signature"]
     assert is_signed(KNOWN["endorsement"]["text"], signature, ACCOUNT)

@@ -31,15 +31,15 @@ def check_sealing(case, seal, route):
 
 
 def test_the_phrase_and_its_keys():
-    case = V["recovery"]
+    case, genesis = V["recovery"], raw(V["genesis_hash"])
     derived = {
         purpose: Identity(hkdf(raw(case["seed"]), b"algochat/recovery/1", purpose))
-        for purpose in (b"account\0\0\0\0", b"account\0\0\0\1", b"recovery", b"archive")
+        for purpose in (b"account\0\0\0\0", b"account\0\0\0\1" + genesis, b"recovery", b"archive")
     }
     first, second, recovery, archive = derived.values()
     assert RecoveryPhrase(raw(case["seed"])).text() == case["phrase"]
     assert ALICE.address == first.address == case["account"]
-    assert PHRASE.identity(1).address == second.address == case["next_generation"]
+    assert PHRASE.successor(1, genesis).address == second.address == case["next_generation"]
     assert PHRASE.protection == (archive.hybrid_key, decode_address(recovery.address))
     assert PHRASE.protection == (raw(case["archive_key"]), raw(case["recovery_key"]))
 

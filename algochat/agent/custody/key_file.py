@@ -20,6 +20,7 @@ class KeyFile:
         self.name, self._home, self._is_given = parse_name(name), home, bool(given)
         self._keystore = Keystore(settings.find_home(home))
         self._entry = None if given else self._keystore.entry(name)
+        self._model = self._entry  # whose role and kind of lock a new key gets
         self._passphrase: str | None = None
         self.identity = given or passphrases.unlock(self._keystore, name)
         self._stored = self.identity and _contents(self.identity)
@@ -32,12 +33,19 @@ class KeyFile:
     def earlier(self, original: Identity) -> dict[str, str]:
         """The name for each account that this key may have taken over from, by its address."""
         kept = {} if self._is_given else self._keystore.addresses()
-        names = {each: name for name, each in kept.items() if name == self._stolen_name(each)}
-        return names | {original.address: self._stolen_name(original.address)}
+        names = {each: name for name, each in kept.items() if name == self.stolen_name(each)}
+        return names | {original.address: self.stolen_name(original.address)}
+
+    def beside(self, new: Identity) -> "KeyFile":
+        """The file for the address that the same identity has moved to on another network."""
+        name = f"{self.name[:16]}-{new.address[:8]}"
+        other = KeyFile(name, self._home, new if self._is_given else None)
+        other._model = other._model or self._model
+        return other
 
     def prepare(self, new: Identity, genesis: Genesis) -> None:
         """Get a passphrase for the new key, so that the lack of one stops nothing halfway."""
-        entry = self._entry
+        entry = self._model
         if not self._is_needed(new):
             return
         if (entry and entry.is_protected) or not is_local(genesis):
@@ -49,12 +57,12 @@ class KeyFile:
 
     def store(self, new: Identity) -> None:
         """A stolen account that has moved keeps its file, under another name, for its history."""
-        entry, keystore = self._entry, self._keystore
+        entry, model, keystore = self._entry, self._model, self._keystore
         if not self._is_needed(new):
             return
         if entry and entry.address != new.address:
-            keystore.set_aside(self.name, self._stolen_name(entry.address))
-        role, how = (entry.role, entry.unlock) if entry else ("agent", "passphrase")
+            keystore.set_aside(self.name, self.stolen_name(entry.address))
+        role, how = (model.role, model.unlock) if model else ("agent", "passphrase")
         if not passphrases.store(keystore, self.name, new, self._passphrase, role, how):
             message = f"{self.name} has just been given another key"
             raise BadInput("name_taken", message, "Run this again, with another name")
@@ -82,7 +90,7 @@ class KeyFile:
             services.trust.block(address)
         return card
 
-    def _stolen_name(self, address: str) -> str:
+    def stolen_name(self, address: str) -> str:
         return f"{self.name[:16]}-stolen-{address[:8]}"
 
     def _is_needed(self, new: Identity) -> bool:

@@ -7,7 +7,7 @@ A fresh epoch is posted only after the succession has landed. Until then the thi
 with a higher number, and readers take no epoch that is numbered below the succession's round.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Literal, NamedTuple
@@ -97,21 +97,20 @@ async def recover(
         lineage = await Lineage.read(chain, phrase)
         if earlier := await _left_behind(chain, lineage, named):
             key_file = KeyFile(earlier, home, identity and phrase.identity())
-        planner = _Planner(chain, lineage, key_file, named.identity)
+        planner = _Planner(chain, lineage, key_file)
         plan = await planner.plan(seconds, again=again, keep_signer=keep_signer)
-        recovery = plan.recovery
-        is_stored = earlier and named.identity and named.identity.address == recovery.address
-        confirm(recovery := replace(recovery, name=name) if is_stored else recovery)
+        recovery, new_file = plan.recovery, key_file
+        if earlier and earlier != named.stolen_name(recovery.address):  # it moves here too
+            new_file = named.beside(recovery.identity)
+        confirm(recovery := replace(recovery, name=new_file.name))
         funding = await _funding(chain, plan, phrase)
-        if not is_stored:
-            key_file.prepare(recovery.identity, chain.genesis)
+        new_file.prepare(recovery.identity, chain.genesis)
         plan = plan._replace(succession=await _race(chain, plan, phrase, funding))
         async with opened(recovery.identity, chain, home, phrase) as services:
             posted = services.cards.last_posted()
             if recovery.address != recovery.stolen:
                 posted = await key_file.bring_over(services, recovery.stolen)
-            if not is_stored:
-                key_file.store(recovery.identity)
+            new_file.store(recovery.identity)
             await _finish(services, plan, name, posted)
     return recovery
 
@@ -123,7 +122,7 @@ async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str
         return bool((await chain.account(account)).amount) or await has_posted(chain, account)
 
     phrase, key = lineage.phrase, key_file.identity
-    if not (key and any(_generations(phrase, [key]))) or lineage.move_to(key.address):
+    if not key or key.protection != phrase.protection or lineage.made(key.address):
         return None
     accounts = {
         a: name for a, name in key_file.earlier(phrase.identity()).items() if await is_here(a)
@@ -133,23 +132,14 @@ async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str
     return None if await is_here(key.address) else next(iter(accounts.values()), None)
 
 
-def _generations(phrase: RecoveryPhrase, keys: Iterable[Identity]) -> list[int]:
-    """The numbers of those keys that the phrase has made."""
-    addresses = {key.address for key in keys}
-    return [n for n in range(_MOST_GENERATIONS) if phrase.identity(n).address in addresses]
-
-
 class _Planner:
     """Decides what to do from the state of the chain. It changes nothing."""
 
-    def __init__(
-        self, chain: Chain, lineage: Lineage, key_file: KeyFile, named: Identity | None
-    ) -> None:
+    def __init__(self, chain: Chain, lineage: Lineage, key_file: KeyFile) -> None:
         self._chain = chain
         self._lineage = lineage
         self._phrase = lineage.phrase
         self._key_file = key_file
-        self._signers_elsewhere = named.signers if named else ()
 
     async def plan(self, seconds: int | None, *, again: bool, keep_signer: bool) -> _Plan:
         chain, phrase = self._chain, self._phrase
@@ -168,7 +158,7 @@ class _Planner:
         else:
             doubted = await chain.now() + 1 if keep_signer else 1
         generation = self._next_generation(identity)
-        successor = holder if holder and keep_signer else phrase.identity(generation)
+        successor = holder if holder and keep_signer else self._lineage.key(generation)
         succession = Succession(
             *(identity.address, generation, not holder, successor.address),
             *(doubted, phrase.signer.address),
@@ -185,10 +175,10 @@ class _Planner:
         return last if last and last.successor == signer else None
 
     def _next_generation(self, identity: Identity) -> int:
-        """One above all that the phrase has used here, and all that the home has from elsewhere."""
+        """One above all that the phrase has used here, even any that only the home knows of."""
         used = [succession.generation for succession in self._lineage.successions]
-        keys = identity, *identity.signers, *self._signers_elsewhere
-        used += _generations(self._phrase, keys)
+        key = self._lineage.key
+        used += [n for n in range(1, _MOST_GENERATIONS) if identity.key_for(key(n).address)]
         return max(used, default=0) + 1
 
     async def _with(
@@ -215,7 +205,8 @@ async def _funding(chain: Chain, plan: _Plan, phrase: RecoveryPhrase) -> list[St
         return []
     succession, action = plan.succession, plan.recovery.action
     # A thief would take what was sent to the account, so money comes by way of the next key.
-    payer = phrase.identity(succession.generation) if action == "rekey" else sender
+    next_key = phrase.successor(succession.generation, chain.genesis.hash)
+    payer = next_key if action == "rekey" else sender
     if (short := _shortfall(await chain.account(sender.address))) <= 0:
         return []
     await top_up(chain, payer.address)

@@ -1,7 +1,7 @@
 """Finds, from a recovery phrase and the chain alone, which key and address an identity has now.
 
 Each succession is also posted at the recovery key's own bulletin, where nothing else is needed to
-find it. One phrase numbers its generations across all of its accounts.
+find it. One phrase numbers its generations across all of its accounts on a network.
 """
 
 from contextlib import aclosing, suppress
@@ -19,6 +19,7 @@ class Lineage(NamedTuple):
     """All that a phrase's recovery key has signed on one network, the lowest rank first."""
 
     phrase: RecoveryPhrase
+    genesis_hash: bytes
     successions: list[Succession]
     first: Identity  # the phrase's own account, or else the first that it made by a move
 
@@ -32,8 +33,11 @@ class Lineage(NamedTuple):
         successions, first = sorted(found, key=lambda each: each.rank), phrase.identity()
         move = next((each for each in successions if each.moves), None)
         if move and not await has_posted(chain, first.address):  # it only protected another
-            first = phrase.identity(move.generation)
-        return cls(phrase, successions, first)
+            first = phrase.successor(move.generation, chain.genesis.hash)
+        return cls(phrase, chain.genesis.hash, successions, first)
+
+    def key(self, generation: int) -> Identity:
+        return self.phrase.successor(generation, self.genesis_hash)
 
     def last(self, account: str) -> Succession | None:
         return next((each for each in self.successions[::-1] if each.account == account), None)
@@ -44,15 +48,14 @@ class Lineage(NamedTuple):
 
     def made(self, address: str) -> Identity | None:
         """The key with this address, if it is one of the phrase's generations."""
-        generations = (0, *(succession.generation for succession in self.successions))
-        keys = map(self.phrase.identity, generations)
+        keys = self.phrase.identity(), *(self.key(each.generation) for each in self.successions)
         return next((key for key in keys if key.address == address), None)
 
     def current(self, start: Identity | None) -> Identity:
         """What has become of an identity, or else of the phrase's own, with its present signer."""
         identity = start or self.first
         while (last := self.last(identity.address)) and last.moves:
-            identity = self.phrase.identity(last.generation)
+            identity = self.key(last.generation)
         if last:
             if signer := self.made(last.successor):  # or else it is a key of the user's own
                 identity = identity.with_signer(signer)
