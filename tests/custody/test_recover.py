@@ -578,3 +578,18 @@ async def test_a_second_recovery_in_an_empty_home_uses_no_key_of_the_stolen_home
         loot = Keystore(story.folder / "alice").load("alice", "correct horse")
         assert all(map(loot.key_for, signers))
         assert not loot.key_for((await there.recover("clean", again=True)).signer)
+
+
+async def test_a_payment_to_the_old_address_does_not_divert_a_recovery(story, monkeypatch, caplog):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    await story.rekey()
+    moved = await story.recover()
+    async with Localnet(genesis=MAINNET) as net:  # where only the new address was ever used
+        story.network = net
+        await net.fund(moved.address, 5_000_000)
+        async with story.agent(budget="1 ALGO"):
+            pass
+        await net.fund(story.address, 1_000_000)
+        done = await story.recover(again=True)
+        assert (done.stolen, done.action) == (moved.address, "rekey")
+        assert f"{story.address} is not recovered" in caplog.text

@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from algochat.agent import settings
+from algochat.agent.core.runtime import log
 from algochat.agent.custody import survey
 from algochat.agent.custody.key_file import KeyFile
 from algochat.agent.custody.session import Home, opened
@@ -127,8 +128,14 @@ async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str
     accounts = {
         a: name for a, name in key_file.earlier(phrase.identity()).items() if await is_here(a)
     }
-    if still_open := [name for account, name in accounts.items() if not lineage.last(account)]:
-        return still_open[0]
+    still_open = [account for account in accounts if not lineage.last(account)]
+    if await has_posted(chain, key.address):  # it is in use here, whoever has paid the others
+        for account in still_open:
+            advice = "The earlier account %s is not recovered here. Run this for %s too."
+            log.warning(advice, account, accounts[account])
+        return None
+    if still_open:
+        return accounts[still_open[0]]
     return None if await is_here(key.address) else next(iter(accounts.values()), None)
 
 
