@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from algochat import terminal
 from algochat.cli.context import Common, Context, File
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput, NodeUnavailable, SendFailed
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from algochat.recovery import RecoveryPhrase
 
 _BOTH = "A restore now needs this phrase, and also the 25 words or a backup."
+_NOT_REVOKED = (
+    "This does not revoke the old phrase. If `init` made that one, it still gives the account and "
+    "its recovery, and a restore needs it. Keep it. If it has leaked, make a new identity instead, "
+    "and run `algochat identity retire` for this one."
+)
+_OLD_TOO = "Keep the old phrase too: a restore needs this one, and all that it needed before."
 _LEAST_FEE_MICROALGOS = 1140  # of a rotation
 
 
@@ -38,9 +45,11 @@ class Rotated:  # A protected identity, and its present key.
 
 @dataclass(frozen=True)
 class Protected(Rotated):  # An identity that now has a recovery phrase.
+    replaced: bool = False  # it had another, which must be kept
+
     def show(self, context: Context) -> None:
         context.say(f"{self.name} is protected. Its recovery key is {self.fingerprint}.")
-        context.say(_BOTH, indent=2)
+        context.say(_OLD_TOO if self.replaced else _BOTH, indent=2)
         context.say("Earlier mail and backups stay open to what opened them before.", indent=2)
 
 
@@ -69,7 +78,7 @@ async def protect(
     Args:
         file: Do not show the phrase, but write it to this new file. Move that off the machine.
         phrase_file: Use the recovery phrase in this file, as after a try that failed.
-        replace: Change the phrase of an identity that has one.
+        replace: Change the phrase for new mail. The old one is not revoked, and must be kept.
     """
     from algochat.cli import phrases
 
@@ -81,12 +90,16 @@ async def protect(
     phrase = phrases.read_recovery(phrase_file) if phrase_file else None
     idle = await context.open()
     agent = await context.start(publish=bool(await idle.card(idle.address)))  # to update a card
+    had_one = agent.keys.status().protected
+    if replaces := had_one and replace:
+        terminal.warn(_NOT_REVOKED)
     if not phrase:  # so that nobody writes a phrase down in vain
-        if agent.keys.status().protected and not replace:
+        if had_one and not replace:
             message = f"{agent.name} is already protected"
             raise BadInput("protected", message, "To change its phrase, pass --replace")
         await agent.afford(_LEAST_FEE_MICROALGOS)
-        phrase = _written_to(file) if file else phrases.make(agent.name, _BOTH)
+        restores = _NOT_REVOKED if replaces else _BOTH
+        phrase = _written_to(file) if file else phrases.make(agent.name, restores)
     try:
         with context.progress("Protecting"):
             await agent.keys.protect(phrase, replace=replace)
@@ -94,7 +107,7 @@ async def protect(
         again = f"algochat identity protect --phrase-file {file or phrase_file or '-'}"
         fix = f"Keep the phrase, which may yet take effect. {error.fix}, then run `{again}`"
         raise type(error)(error.code, error.message, fix) from None
-    return Protected.of(agent)
+    return Protected(**vars(Rotated.of(agent)), replaced=replaces)
 
 
 def _written_to(file: Path) -> "RecoveryPhrase":

@@ -352,3 +352,17 @@ def test_a_wallets_heading_does_not_make_its_words_a_recovery_phrase():
     key = Identity.generate()
     numbered = "\n".join(f"{n}. {word}" for n, word in enumerate(key.mnemonic().split(), 1))
     assert phrases.parse(f"Recovery Phrase\n{numbered}").words.address == key.address
+
+
+async def test_replacing_an_accounts_own_phrase_says_that_it_still_counts():
+    first = RecoveryPhrase.generate()
+    init = ("init", "me", "--json", "--phrase-file", "-")
+    await piped(*init, stdin=first.text(), **KNOWN)
+    run, newest = await with_new_phrase("identity", "protect", "--replace", **KNOWN)
+    before = " ".join(run.out.split("The new phrase")[0].split())
+    assert all(fact in before for fact in ("does not revoke", "Keep it", "identity retire"))
+    assert (run.status, "25 words" in run.out) == (0, False)
+    there = KNOWN | {"ALGOCHAT_HOME": "new"}
+    assert (await piped(*init, stdin=first.text(), **there)).code == "wrong_phrase"
+    run = await piped(*init, stdin=newest.text(), **there)
+    assert (run.json["address"], run.json["published"]) == (first.identity().address, True)
