@@ -9,6 +9,10 @@ from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.keystore import Role, Unlock
 
+MAYBE_NOT_ITS_ACCOUNT = (
+    "If the phrase came from `identity protect`, this is not its account: give the 25 words."
+)
+
 
 def key_from(given: Phrases) -> Identity:
     """The account of the 25 words, or else of the recovery phrase.

@@ -366,3 +366,12 @@ async def test_replacing_an_accounts_own_phrase_says_that_it_still_counts():
     assert (await piped(*init, stdin=first.text(), **there)).code == "wrong_phrase"
     run = await piped(*init, stdin=newest.text(), **there)
     assert (run.json["address"], run.json["published"]) == (first.identity().address, True)
+
+
+async def test_an_offline_restore_warns_that_the_account_may_be_another():
+    Path("phrase").write_text(RecoveryPhrase.generate().text())
+    init = (*OFFLINE, "--phrase-file", "phrase")
+    run = await typed(*init, answers=[("own account?", "n")], **KNOWN)
+    assert (run.status, await keys()) == (2, {})
+    run = await piped(*init, **KNOWN)
+    assert (run.status, "25 words" in run.err) == (0, True)

@@ -82,6 +82,9 @@ async def init(
             identity = None  # the phrase is for the key that is here
         elif not offline:
             identity = await _own_account(context, recovery)
+        elif is_new:
+            terminal.warn(import_keys.MAYBE_NOT_ITS_ACCOUNT)
+            _ask_to_go_on(context, "Go on with the phrase's own account?")
     if identity or person or keyring or not home.given:
         home.refuse_given()
         # The printed address may be sent real money, so seal the key even when offline.
@@ -130,9 +133,13 @@ async def _own_account(context: Context, phrase: "RecoveryPhrase") -> "Identity"
             f"The phrase's own account, {identity.address}, is new to this network. If the phrase "
             "came from `identity protect`, give the identity's 25 words as well."
         )
-        if context.interactive:
-            context.confirm("Go on with the new account?", option="--non-interactive")
+        _ask_to_go_on(context, "Go on with the new account?")
     return identity
+
+
+def _ask_to_go_on(context: Context, question: str) -> None:
+    if context.interactive:
+        context.confirm(question, option="--non-interactive")
 
 
 async def whoami(*, context: Common) -> Account:

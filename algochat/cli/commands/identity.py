@@ -107,9 +107,7 @@ async def import_key(
     if given.recovery:
         terminal.warn(f"The phrase is not stored, so `algochat init {name}` will need it again.")
     if not given.words:
-        terminal.warn(
-            "If it came from `identity protect`, this is not its account: import the 25 words."
-        )
+        terminal.warn(import_keys.MAYBE_NOT_ITS_ACCOUNT)
     return _stored(context, name)
 
 
