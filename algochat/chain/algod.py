@@ -72,6 +72,8 @@ class Asset(Shape):
 
     creator: str
     name: str = ""
+    unit_name: str = ""
+    total: int = 0
 
 
 class AssetAnswer(Shape):

@@ -1,7 +1,12 @@
 """What a thief has written in an identity's memory on chain."""
 
-from algochat import Network
-from tests.support import cli
+import pytest
+
+from algochat import Network, NodeUnavailable
+from algochat.agent.custody.retiring import retire
+from algochat.agent.memory import assets
+from algochat.wire.memory import Revision, Vault
+from tests.support import balance, cli, raises
 
 
 async def test_it_is_withheld_after_a_recovery_and_the_homes_own_entries_are_not(story):
@@ -23,3 +28,37 @@ async def test_it_is_withheld_after_a_recovery_and_the_homes_own_entries_are_not
         await memory.forget("payee")
         await memory.set("payee", "Bob")
         assert (await memory.get("payee"), memory.doubted()) == ("Bob", [])
+
+
+@pytest.mark.parametrize("odd", ["serial", "name"])
+@pytest.mark.parametrize("then", ["forget", "retire"])
+async def test_a_thiefs_odd_entry_can_be_removed(story, bob, monkeypatch, odd, then):
+    async with story.thief() as thief:
+        with monkeypatch.context() as patch:
+            if odd == "serial":
+                last = {"serial": 2**63 - 1}
+                patch.setattr(assets, "Revision", lambda **fields: Revision(**fields | last))
+            else:
+                patch.setattr(Vault, "asset_name", lambda *_: "another name")
+            await thief.memory.set("key", "The thief's", on_chain=True)
+    if then == "retire":
+        place = {"network": story.network, "home": story.folder / "alice"}
+        await retire(story.stolen, bob.address, **place, confirm=lambda _: None)
+        assert await balance(story.network, story) == 0
+        return
+    await story.recover()
+    async with story.agent() as alice:
+        assert (await alice.memory.forget("key")).txid
+        assert alice.memory.doubted() == []
+
+
+async def test_an_asset_that_is_not_of_memory_is_never_destroyed(story, monkeypatch):
+    async with story.thief() as thief:
+        with monkeypatch.context() as patch:
+            patch.setattr(Vault, "asset_name", lambda *_: "A painting")
+            patch.setattr(assets, "_UNIT", "ART")
+            await thief.memory.set("key", "The thief's", on_chain=True)
+    await story.recover()
+    async with story.agent() as alice:
+        with raises(NodeUnavailable, "wrong_asset"):
+            await alice.memory.forget("key")

@@ -27,6 +27,7 @@ from algochat.wire.payment import ASSET_LOCK, Payment, Transfer, window
 _READ_BACK = Topic("Entries have been read from the chain")
 _UNIT = "MEMORY"
 _OVER_A_PAYMENT_BYTES = 128  # what an asset's transaction adds: its lease and parameters
+_LAST_SERIAL = 2**63 - 1  # that a revision can have
 _ATTEMPTS = 3  # while other processes write the same key
 _RIVAL_SECONDS = 15  # for the other's write to be confirmed: a few blocks
 READ_BACK_SECONDS = 30
@@ -45,6 +46,10 @@ class _Plan(NamedTuple):
         assets = {Create: 1, Update: 0, Destroy: -1}[type(self.configuration.action)]
         fees = self.configuration.fee + sum(transfer.fee for transfer in self.transfers)
         return Cost(fees, assets * ASSET_LOCK)
+
+    def without_note(self) -> "_Plan":
+        """A deletion as a wallet makes it, which says nothing about any entry."""
+        return self._replace(configuration=self.configuration._replace(note=b"", lease=b""))
 
 
 class Assets:
@@ -121,7 +126,7 @@ class Assets:
                     log.warning("Skipped the memory in %s: %s.", txn.txid, error.message)
             elif not txn.fields.get("apar") and (slot := self._revisions.slot_of(_asset_id(txn))):
                 self._revisions.record(slot, self._revisions.last(slot).serial)
-                changes[slot] = None  # its owner destroyed the asset with a wallet
+                changes[slot] = None  # its owner destroyed the asset with no note, as a wallet does
         self._table.write(changes)
         if changes:
             self._runtime.notify(_READ_BACK)
@@ -172,7 +177,12 @@ class Assets:
         last, old = self._revisions.last(slot), self._table.get(slot)
         if text == (old.text if old and last.asset else None):
             return None
-        revision = Revision(key=key, serial=last.serial + 1, text=text, contact=contact)
+        is_used_up = last.serial == _LAST_SERIAL  # which only a thief's write brings about
+        if is_used_up and text is not None:
+            message = "Another holder of this account's seed has used up the key's revisions"
+            raise BadInput("bad_key", message, "Forget the entry, and use another key")
+        serial = min(last.serial + 1, _LAST_SERIAL)
+        revision = Revision(key=key, serial=serial, text=text, contact=contact)
         action: Create | Update | Destroy = Create(self._vault.asset_name(revision), _UNIT)
         if last.asset:
             action = Destroy(last.asset) if text is None else Update(last.asset)
@@ -182,11 +192,12 @@ class Assets:
         transfers = [
             Transfer(self._vault.overflow_address, note, tariff.fee(len(note))) for note in rest
         ]
-        return _Plan(revision, configuration, transfers, params)
+        plan = _Plan(revision, configuration, transfers, params)
+        return plan.without_note() if is_used_up else plan
 
     async def _send(self, slot: bytes, plan: _Plan) -> str:
         runtime = self._runtime
-        await self._check_asset(plan)
+        plan = await self._check_asset(plan)
         group = asset.sign_configuration(
             runtime.identity,
             plan.configuration,
@@ -201,7 +212,9 @@ class Assets:
             message = f"{txid} is in round {round_}, and could not be read back. {error.message}"
             fix = "Do not write it again. Read the entry when that has passed"
             raise SendFailed("outcome_unknown", message, fix) from error
-        if self._revisions.last(slot).serial < plan.revision.serial:
+        last = self._revisions.last(slot)
+        is_behind = last.serial < plan.revision.serial
+        if is_behind if plan.configuration.note else last.asset:
             message = f"The node says that {txid} is in round {round_}, and does not show it"
             raise SendFailed("outcome_unknown", message, "Read the entry through another node")
         return txid
@@ -217,16 +230,25 @@ class Assets:
         except TimeoutError:
             return False
 
-    async def _check_asset(self, plan: _Plan) -> None:
-        """Check that the asset is this entry's. A node reported its id, and could have lied."""
+    async def _check_asset(self, plan: _Plan) -> _Plan:
+        """Check that the asset is this entry's. A node reported its id, and could have lied.
+
+        A thief may have named it otherwise. Such an asset can still be destroyed, if it is plainly
+        one of memory and is no other entry's.
+        """
         if isinstance(action := plan.configuration.action, Create):
-            return
+            return plan
         found = await self._runtime.chain.algod.asset(action.asset_id)
-        ours = (self._runtime.address, self._vault.asset_name(plan.revision))
-        if found is None or (found.creator, found.name) != ours:
-            message = f"The node does not know asset {action.asset_id} as this entry's"
-            fix = "Try again, or restore the agent into an empty home through another node"
-            raise NodeUnavailable("wrong_asset", message, fix)
+        if found and found.creator == self._runtime.address:
+            if found.name == self._vault.asset_name(plan.revision):
+                return plan
+            is_memory = (found.unit_name, found.total) == (_UNIT, 1)
+            is_its_alone = self._revisions.count_with(action.asset_id) == 1
+            if isinstance(action, Destroy) and is_memory and is_its_alone:
+                return plan.without_note()
+        message = f"The node does not know asset {action.asset_id} as this entry's"
+        fix = "Try again, or restore the agent into an empty home through another node"
+        raise NodeUnavailable("wrong_asset", message, fix)
 
     def _slot(self, contact: str | None, key: str) -> bytes:
         return self._table.slot(space_of(contact), key)
