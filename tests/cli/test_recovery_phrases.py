@@ -375,3 +375,10 @@ async def test_an_offline_restore_warns_that_the_account_may_be_another():
     assert (run.status, await keys()) == (2, {})
     run = await piped(*init, **KNOWN)
     assert (run.status, "25 words" in run.err) == (0, True)
+
+
+async def test_export_after_a_recovery_says_that_the_words_do_not_spend(upgraded):
+    await piped("identity", "recover", "me", "--phrase-file", "phrase", "--yes")
+    run = await piped("identity", "export", "--yes")
+    assert Identity.from_mnemonic(run.out).address == upgraded
+    assert ("stolen words" in run.err, "hold its funds" in run.err) == (True, False)

@@ -61,9 +61,16 @@ class Exported:  # A key's 25 words, or the file that they were written to.
     mnemonic: str | None = field(repr=False)  # unless it went to a file
     file: Path | None
     forward_secret: bool  # if so, the words restore its funds and not its mail
+    recovered: bool  # if so, they are the stolen ones, and the recovery phrase has the funds
 
     def show(self, context: Context) -> None:
-        if self.forward_secret:  # not on standard output, which may be the words' own file
+        # No warning goes to standard output, which may be the words' own file.
+        if self.recovered:
+            terminal.warn(
+                f"These are the stolen words of {self.name}. Where it was recovered they cannot "
+                "spend its funds: the key for those comes from its recovery phrase."
+            )
+        elif self.forward_secret:
             terminal.warn(
                 f"{self.name} is protected. These words hold its funds, but only with its recovery "
                 "phrase do they restore the agent and its mail."
@@ -123,11 +130,12 @@ async def export(*, file: Path | None = None, yes: bool = False, context: Common
         context.confirm(f"Print the 25 words of {name}?", option="--yes or --file")
     identity = context.identity()
     phrase, is_protected = identity.mnemonic(), bool(identity.protection)
+    is_recovered = bool(identity.signers) or "-stolen-" in name  # rekeyed, or left by a move
     if file is None:
-        return Exported(name, address, phrase, None, is_protected)
+        return Exported(name, address, phrase, None, is_protected, is_recovered)
     with explained(f"write {file}", "Choose a new file in a folder that you can write to"):
         write_private(file, f"{phrase}\n".encode(), replace=False)
-    return Exported(name, address, None, file, is_protected)
+    return Exported(name, address, None, file, is_protected, is_recovered)
 
 
 async def derive(
