@@ -167,7 +167,13 @@ def phrase_words(text: str, count: int = PHRASE_WORDS) -> list[str]:
 def recovery_words(text: str) -> list[str]:
     """The words of a recovery phrase that follow its first, which may have been left out."""
     words = phrase_words(text, 1 + PHRASE_WORDS)
-    return words[1:] if words[:1] == [RECOVERY_WORD] else phrase_words(text)
+    return words[1:] if _is_marked(words) else phrase_words(text)
+
+
+def _is_marked(words: list[str]) -> bool:
+    """The marker's first four letters also stand for "record", so they count only among 26."""
+    is_whole = len(words) == 1 + PHRASE_WORDS
+    return words[:1] == [RECOVERY_WORD] or (is_whole and words[0] == RECOVERY_WORD[:4])
 
 
 def is_recovery_phrase(text: str) -> bool:
@@ -175,7 +181,7 @@ def is_recovery_phrase(text: str) -> bool:
     with suppress(BadInput):  # a wallet may head its numbered words "Recovery phrase"
         if len(words := phrase_words(text)) == PHRASE_WORDS and seed_of(words):
             return False
-    if phrase_words(text, 1 + PHRASE_WORDS)[:1] == [RECOVERY_WORD]:
+    if _is_marked(phrase_words(text, 1 + PHRASE_WORDS)):
         return True
     with suppress(BadInput):
         words = recovery_words(text)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from algochat import terminal
 from algochat.agent import settings
 from algochat.errors import BadInput
-from algochat.identity import PHRASE_WORDS, Identity, phrase_words, recovery_words
+from algochat.identity import PHRASE_WORDS, RECOVERY_WORD, Identity, phrase_words, recovery_words
 from algochat.recovery import RecoveryPhrase
 
 WORDS, RECOVERY, EITHER = (
@@ -106,6 +106,12 @@ def _ask(what: str, fix: str) -> str:
 
 
 def _is_whole(text: str) -> bool:
+    words = phrase_words(text)
+    if len(words) == PHRASE_WORDS and words[0] == RECOVERY_WORD[:4]:
+        try:
+            _parse_one(text)
+        except BadInput:  # so the first word is the marker, and the last is still to come
+            return False
     return _count(text) >= PHRASE_WORDS
 
 

@@ -1,5 +1,6 @@
 """Making, showing and taking a recovery phrase, at a real terminal and in scripts."""
 
+import asyncio
 import re
 import shutil
 import sqlite3
@@ -382,3 +383,21 @@ async def test_export_after_a_recovery_says_that_the_words_do_not_spend(upgraded
     run = await piped("identity", "export", "--yes")
     assert Identity.from_mnemonic(run.out).address == upgraded
     assert ("stolen words" in run.err, "hold its funds" in run.err) == (True, False)
+
+
+@pytest.mark.parametrize("gap", [" ", "\n"])
+async def test_four_letters_will_do_for_the_first_word_too(gap):
+    terminal = Terminal(*OFFLINE, **KNOWN)
+    words = await copy_down(terminal)
+    short = [word[:4] for word in words]
+    terminal.type(gap.join(short[:-1]) + gap)
+    await asyncio.sleep(0.6)  # as a person types, and not a paste
+    terminal.type(short[-1] + "\n")
+    assert ((await terminal.end()).status, terminal.left_for_the_shell) == (0, b"")
+    assert phrases.parse(gap.join(short)).recovery.text() == " ".join(words)
+
+
+def test_an_accounts_words_may_start_with_the_same_four_letters():
+    key = Identity((1438).to_bytes(32, "little"))
+    short = [word[:4] for word in key.mnemonic().split()]
+    assert (short[0], phrases.parse(" ".join(short)).words.address) == ("reco", key.address)
