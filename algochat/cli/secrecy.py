@@ -1,5 +1,6 @@
 """The `identity` commands for forward secrecy (docs/secrecy.md). All of them need a node."""
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
@@ -100,13 +101,18 @@ async def protect(
         await agent.afford(_LEAST_FEE_MICROALGOS)
         restores = _NOT_REVOKED if replaces else _BOTH
         phrase = _written_to(file) if file else phrases.make(agent.name, restores)
+    option = " --replace" if replace else ""
+    again = f"algochat identity protect{option} --phrase-file {file or phrase_file or '-'}"
+    keep = "Keep the phrase, which may yet take effect."
     try:
         with context.progress("Protecting"):
             await agent.keys.protect(phrase, replace=replace)
     except (NodeUnavailable, SendFailed) as error:
-        again = f"algochat identity protect --phrase-file {file or phrase_file or '-'}"
-        fix = f"Keep the phrase, which may yet take effect. {error.fix}, then run `{again}`"
+        fix = f"{keep} {error.fix}, then run `{again}`"
         raise type(error)(error.code, error.message, fix) from None
+    except asyncio.CancelledError:
+        terminal.warn(f"{keep} To finish, run `{again}`.")
+        raise
     return Protected(**vars(Rotated.of(agent)), replaced=replaces)
 
 

@@ -401,3 +401,33 @@ def test_an_accounts_words_may_start_with_the_same_four_letters():
     key = Identity((1438).to_bytes(32, "little"))
     short = [word[:4] for word in key.mnemonic().split()]
     assert (short[0], phrases.parse(" ".join(short)).words.address) == ("reco", key.address)
+
+
+async def test_the_advice_after_a_failed_replace_works(upgraded, network):
+    async with Relay(network) as relay:
+        relay.algod = refuse_posts(lambda _: True)
+        there = ("--network", f"{relay.algod_url},{relay.indexer_url}")
+        run = await piped("identity", "protect", "--replace", "--file", "new", "--json", *there)
+    [advice] = re.findall(r"`algochat (identity protect.*?)`", run.json["error"]["fix"])
+    assert (await piped(*advice.split())).status == 0
+
+
+async def test_an_interrupted_protection_says_to_keep_the_phrase(network):
+    async def hold(request, forward):
+        response = await forward()
+        if request.method == "POST":
+            terminal.type("\x03")
+            await asyncio.sleep(2)
+        return response
+
+    address = (await piped("init", "me", "--json")).json["address"]
+    async with Relay(network) as relay:
+        there = ("--network", f"{relay.algod_url},{relay.indexer_url}")
+        terminal = Terminal("identity", "protect", *there)
+        words = await copy_down(terminal)
+        relay.algod = hold
+        terminal.type(" ".join(words) + "\n")
+        run = await terminal.end()
+    assert (run.status, "Keep the phrase" in run.out) == (130, True)
+    again = await piped("identity", "protect", "--phrase-file", "-", stdin=" ".join(words))
+    assert (again.status, await keys()) == (0, {address: True})
