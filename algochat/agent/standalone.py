@@ -41,10 +41,12 @@ async def newest_epoch(address: str, network: str | NetworkLike | None = None) -
         return note.number if (note := services.bulletins.epoch(address)) else 0
 
 
-async def account_of(phrase: RecoveryPhrase, network: str | NetworkLike | None = None) -> Identity:
-    """The phrase's own account, with the address and the signer that any recovery has left it."""
+async def account_of(
+    phrase: RecoveryPhrase, network: str | NetworkLike | None = None, start: Identity | None = None
+) -> Identity:
+    """`start`, or the phrase's own account, with the address and signer that recoveries left it."""
     async with connect(settings.find_network(network)) as chain:
-        return (await Lineage.read(chain, phrase)).current(None)
+        return (await Lineage.read(chain, phrase)).current(start)
 
 
 @asynccontextmanager

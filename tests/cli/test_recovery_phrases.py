@@ -431,3 +431,16 @@ async def test_an_interrupted_protection_says_to_keep_the_phrase(network):
     assert (run.status, "Keep the phrase" in run.out) == (130, True)
     again = await piped("identity", "protect", "--phrase-file", "-", stdin=" ".join(words))
     assert (again.status, await keys()) == (0, {address: True})
+
+
+@pytest.mark.parametrize("moves", [False, True])
+async def test_both_phrases_follow_a_recovery(upgraded, network, pat, moves):
+    words = Path("words").read_text()
+    if moves:
+        await pay(network, Identity.from_mnemonic(words), pat.address, rekey_to=pat.address)
+    done = await piped("identity", "recover", "me", "--phrase-file", "phrase", "--yes", "--json")
+    assert (done.json["address"] != upgraded) == moves
+    init = ("init", "me", "--phrase-file", "-", "--home", "new", "--json")
+    for _ in range(2):
+        run = await piped(*init, stdin=words + Path("phrase").read_text(), **KNOWN)
+        assert (run.status, run.json["address"]) == (0, done.json["address"])

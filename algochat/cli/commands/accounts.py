@@ -85,6 +85,12 @@ async def init(
         elif is_new:
             terminal.warn(import_keys.MAYBE_NOT_ITS_ACCOUNT)
             _ask_to_go_on(context, "Go on with the phrase's own account?")
+    elif recovery and identity and not offline:
+        from algochat.agent.standalone import account_of
+
+        entry = home.keystore.entry(name)
+        if not (entry and entry.address == identity.address):  # it may have moved
+            identity = await account_of(recovery, await context.find_network(), identity)
     if identity or person or keyring or not home.given:
         home.refuse_given()
         # The printed address may be sent real money, so seal the key even when offline.
