@@ -62,3 +62,13 @@ async def test_an_asset_that_is_not_of_memory_is_never_destroyed(story, monkeypa
     async with story.agent() as alice:
         with raises(NodeUnavailable, "wrong_asset"):
             await alice.memory.forget("key")
+
+
+async def test_withheld_entries_do_not_crowd_out_a_search(story):
+    async with story.agent() as alice:
+        await alice.memory.set("real", "The payee is Bob, and some more words")
+    async with story.thief() as thief:
+        await thief.memory.set("payee", "payee payee", on_chain=True)
+    await story.recover()
+    async with story.agent() as alice:
+        assert [entry.key for entry in await alice.memory.search("payee", limit=1)] == ["real"]

@@ -91,11 +91,15 @@ class Assets:
         return list(filter(None, map(self._table.get, self._revisions.slots_on_chain())))
 
     def without_doubted(self, entries: list[Entry]) -> list[Entry]:
-        doubted = self._revisions.doubted_assets() if any(e.asset_id for e in entries) else ()
+        doubted = set(self.doubted_ids() if any(e.asset_id for e in entries) else ())
         return [entry for entry in entries if entry.asset_id not in doubted]
 
+    def doubted_ids(self) -> list[int]:
+        """The asset of each doubted entry."""
+        return self._revisions.doubted_assets()
+
     def doubted(self) -> list[Entry]:
-        doubted = self._revisions.doubted_assets()
+        doubted = set(self.doubted_ids())
         return [entry for entry in self.entries() if entry.asset_id in doubted]
 
     async def read_missed(self, latest: int) -> None:

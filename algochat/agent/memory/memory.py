@@ -84,7 +84,7 @@ class _Space:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await self._catch_up()
         spaces = [*self._visible, *self._libraries.spaces_for(self._contact)]
-        return self._assets.without_doubted(self._table.search(spaces, words, limit))
+        return self._table.search(spaces, words, limit, self._assets.doubted_ids())
 
     async def promote(self, key: str, *, on_chain: bool = False) -> Change:
         """Make an entry long-term and, if asked, put it on chain."""

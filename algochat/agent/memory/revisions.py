@@ -30,13 +30,13 @@ class Revisions:
         query = "INSERT OR REPLACE INTO memory_revisions VALUES (?, ?, ?, ?)"
         self._db.run(query, slot, serial, asset, foreign_round)
 
-    def doubted_assets(self) -> set[int]:
+    def doubted_assets(self) -> list[int]:
         """Those that were last written elsewhere, while a thief may have had the account's key."""
         db = self._db
         if not doubts.stolen_through(db, db.owner):
-            return set()
+            return []
         query = f"SELECT asset FROM memory_revisions WHERE {doubts.doubted('?', 'foreign_round')}"
-        return {asset for (asset,) in db.rows(query, db.owner)}
+        return [asset for (asset,) in db.rows(query, db.owner) if asset]
 
     def slots_on_chain(self) -> list[bytes]:
         query = "SELECT slot FROM memory_revisions WHERE asset NOT NULL"

@@ -12,7 +12,7 @@ import heapq
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from itertools import islice
@@ -102,15 +102,22 @@ class EntryTable:
                 found.append(entry)
         return found
 
-    def search(self, spaces: Sequence[str], query: str, limit: int | None) -> list[Entry]:
-        """The entries that have any of the words, by BM25, and the latest first among equals."""
+    def search(
+        self, spaces: Sequence[str], query: str, limit: int | None, withheld: Collection[int] = ()
+    ) -> list[Entry]:
+        """The entries that have any of the words, by BM25, and the latest first among equals.
+
+        Those in the `withheld` assets are left out, and do not count towards the limit.
+        """
         wanted = _parse_query(query)
         _check_limit(limit)
         with self._snapshot():
             scores = _scores([self._matches(spaces, word) for word in wanted])
             most = len(scores) if limit is None else limit + self._count_expired()
+            most += len(withheld)
             ranked = heapq.nlargest(most, zip(scores.values(), scores, strict=True))
-            return list(islice(self._load(id_ for _, id_ in ranked), limit))
+            found = self._load(id_ for _, id_ in ranked)
+            return list(islice((each for each in found if each.asset_id not in withheld), limit))
 
     def write(self, changes: Mapping[bytes, Entry | None]) -> None:
         """Put each entry in its slot, or empty the slot. Call this in a transaction."""
