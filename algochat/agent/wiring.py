@@ -429,6 +429,7 @@ class Services:
             cursors,
             signers,
             homes,
+            outbox.prices,
             reader,
             hearing,
             self.receiver,

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import time
+from contextlib import AsyncExitStack
 from unittest.mock import AsyncMock
 
 import pytest
@@ -27,6 +28,7 @@ from tests.support import (
     refuse_posts,
     sent_by,
     stored,
+    unreachable_for_posts,
 )
 
 
@@ -185,6 +187,31 @@ async def test_the_wait_for_a_missing_message_ends(network, relay, carol, bob, m
     relay.algod = None
     await funded(network)
     assert await texts_of(bob, 1) == ["slow"]  # late, and not lost
+
+
+async def test_a_chain_that_stalls_does_not_end_the_wait_for_a_missing_message(monkeypatch):
+    monkeypatch.setattr(order, "WAIT_SECONDS", 0)
+
+    async def confirmed(send):
+        sending = asyncio.create_task(send)
+        while not (await asyncio.wait([sending], timeout=0.05))[0]:
+            await net.advance()
+
+    async with Localnet(block_time=3600) as net, Relay(net) as relay:
+        carol, bob = Agent("carol", network=relay), Agent("bob", network=net)
+        async with AsyncExitStack() as stack:
+            for agent in (carol, bob):
+                await confirmed(stack.enter_async_context(agent))
+            await confirmed(carol.send(bob.address, "open"))
+            bob.trust(carol.address)
+            hold_back(relay, 0)
+            with raises(SendFailed, "outcome_unknown"):
+                await carol.send(bob.address, "slow", timeout=0.01)
+            await confirmed(carol.send(bob.address, "next"))
+            assert [message.text for message in await bob.history()] == ["open"]
+            relay.algod = unreachable_for_posts
+            await net.advance(order.WAIT_ROUNDS)
+            assert [message.text for message in await bob.history()] == ["open", "next"]
 
 
 async def test_a_full_pool_is_waited_out(network, carol, bob):

@@ -17,7 +17,9 @@ from algochat.store.database import Database
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS
 from algochat.wire.record import unpack
 
-WAIT_SECONDS = 45.0  # some fifteen MainNet blocks: time for a sender to replace a stuck group
+# A message waits until both have passed. A sender replaces a stuck group by rounds, and these are
+# enough to do so twice. The seconds are for a chain that makes rounds only on demand.
+WAIT_SECONDS, WAIT_ROUNDS = 45.0, 30
 MAX_AHEAD = 20_000  # numbers; a sender has fewer messages than this in flight to one receiver
 
 # For other tables' queries: the receivers for which a message of the sender `?` is waiting.
@@ -67,9 +69,9 @@ class Order:
             if self._any_early:
                 yield from self._release(stream, 0, (message.round, message.position))
 
-    def overdue(self, through: int) -> Iterator[StoredMessage]:
+    def overdue(self, through: int, rounds: int) -> Iterator[StoredMessage]:
         """The messages that have waited long enough, given that all up to a round is read."""
-        for sender, receiver, writer, last in overdue_streams(self._db, through):
+        for sender, receiver, writer, last in overdue_streams(self._db, through, rounds):
             self._next_number(stream := (sender, receiver, writer))
             yield from self._release(stream, last, self._last_place(stream))
 
@@ -109,13 +111,15 @@ class Order:
             yield message._replace(listed_round=place[0], position=place[1])
 
 
-def overdue_streams(db: Database, through: int) -> list[tuple[str, str, bytes, int]]:
-    """Each stream that has waited long enough, and the last number in it that has."""
+def overdue_streams(
+    db: Database, through: int, rounds: int = 0
+) -> list[tuple[str, str, bytes, int]]:
+    """Each stream that has waited its time and so many rounds, and its last number that has."""
     too_old = through - MAX_VALIDITY_ROUNDS
     rows = db.rows(
-        "SELECT sender, receiver, writer, max(sequence) FROM early WHERE since <= ? OR round <= ?"
-        " GROUP BY sender, receiver, writer",
-        *(time.time() - WAIT_SECONDS, too_old),
+        "SELECT sender, receiver, writer, max(sequence) FROM early"
+        " WHERE (since <= ? AND round <= ?) OR round <= ? GROUP BY sender, receiver, writer",
+        *(time.time() - WAIT_SECONDS, through - rounds, too_old),
     )
     return [tuple(row) for row in rows]
 

@@ -14,7 +14,7 @@ from algochat.identity import Identity
 from algochat.wire.payment import MAX_VALIDITY_ROUNDS, Transfer, sign_group, window
 
 # A send takes two blocks. This leaves time to spare, and still lets a stuck message be replaced
-# before the reader stops waiting for it (`order.WAIT_SECONDS`).
+# before the reader stops waiting for it (`order.WAIT_ROUNDS`).
 WINDOW_ROUNDS = 8
 
 

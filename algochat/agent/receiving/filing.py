@@ -133,8 +133,8 @@ class Filing:
             self._take_classic(opened)
         self._save()
 
-    def release_overdue(self, through: int) -> None:
-        for message in self._order.overdue(through):
+    def release_overdue(self, through: int, rounds: int) -> None:
+        for message in self._order.overdue(through, rounds):
             self._file(message)
         self._save()
 

@@ -12,6 +12,7 @@ from algochat.agent.core.cursors import Cursors
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.messages import order
 from algochat.agent.messages.homes import OtherHomes
+from algochat.agent.outbox.prices import Prices
 from algochat.agent.peers.signers import Signers
 from algochat.agent.receiving.filing import NewFiling
 from algochat.agent.receiving.peer_checks import CheckSchedule
@@ -34,6 +35,7 @@ class Upkeep:
         cursors: Cursors,
         signers: Signers,
         homes: OtherHomes,
+        prices: Prices,
         rooms: RoomReader,
         hearing: Hearing,
         receiver: Receiver,
@@ -45,6 +47,7 @@ class Upkeep:
         self._cursors = cursors
         self._signers = signers
         self._homes = homes
+        self._prices = prices
         self._rooms = rooms
         self._hearing = hearing
         self._receiver = receiver
@@ -95,7 +98,9 @@ class Upkeep:
         runtime = self._runtime
         position = partial(self._cursors.position, runtime.address)
         if order.overdue_streams(runtime.db, position()):
+            await self._prices.learn_mode()
+            rounds = 0 if self._prices.is_dev_mode else order.WAIT_ROUNDS
             # With a slow poll, what they wait for may be on the chain and not yet read.
             await self._receiver.read(await runtime.chain.follower.recent_round())
-            await runtime.store(lambda: self._new_filing().release_overdue(position()))
+            await runtime.store(lambda: self._new_filing().release_overdue(position(), rounds))
         await self._rereading.read_contacts()
