@@ -16,7 +16,8 @@ from algochat import BadInput, Call, NodeUnavailable, Refused, SendFailed, TaskF
 from tests.soak.plan import Plan
 
 LONGER_THAN_A_LIFE = 3600  # seconds
-SECONDS_BETWEEN_ROTATIONS = 3
+# Both must pass. A new channel takes two rounds, so rotating in each would leave no time for mail.
+SECONDS_BETWEEN_ROTATIONS, ROUNDS_BETWEEN_ROTATIONS = 3, 10
 
 
 class Job(BaseModel):
@@ -76,7 +77,8 @@ class Worker:
             await asyncio.sleep(0.2)
 
     async def handle(self, message):
-        self.progress.set()
+        if message.round > self.agent.keys.status().epoch + ROUNDS_BETWEEN_ROTATIONS:
+            self.progress.set()
         kind, number, order, _ = message.content
         sender = self.plan.addresses.index(message.sender)
         details = {"order": order, "redelivered": message.redelivered}
