@@ -5,6 +5,7 @@ import pytest
 from algochat import Network, NodeUnavailable
 from algochat.agent.custody.retiring import retire
 from algochat.agent.memory import assets
+from algochat.wire.asset import Destroy
 from algochat.wire.memory import Revision, Vault
 from tests.support import balance, cli, raises
 
@@ -72,3 +73,24 @@ async def test_withheld_entries_do_not_crowd_out_a_search(story):
     await story.recover()
     async with story.agent() as alice:
         assert [entry.key for entry in await alice.memory.search("payee", limit=1)] == ["real"]
+
+
+async def test_a_destruction_deletes_the_entry_though_its_note_has_text(story, bob, monkeypatch):
+    async with story.thief() as thief:
+        await thief.memory.set("key", "one", on_chain=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(assets, "Update", Destroy)
+            await thief.memory.set("key", "two", on_chain=True)
+        assert await thief.memory.get("key") is None
+    place = {"network": story.network, "home": story.folder / "alice"}
+    await retire(story.stolen, bob.address, **place, confirm=lambda _: None)
+    assert await balance(story.network, story) == 0
+
+
+async def test_swapped_ids_do_not_have_another_entrys_asset_destroyed(story, monkeypatch):
+    async with story.agent() as alice:
+        x, y = [(await alice.memory.set(key, key, on_chain=True)).entry.asset_id for key in "xy"]
+    monkeypatch.setattr(assets, "_asset_id", lambda txn: {x: y, y: x}[txn.created_asset])
+    async with story.agent("restored", recovery=story.phrase) as alice:
+        with raises(NodeUnavailable, "wrong_asset", f"asset {y}"):
+            await alice.memory.forget("x")

@@ -19,6 +19,7 @@ from algochat import (
     SendFailed,
     recover,
 )
+from algochat.agent import passphrases
 from algochat.agent.custody import recovering
 from algochat.chain import http
 from algochat.chain.algod import Algod
@@ -27,7 +28,17 @@ from algochat.wire.payment import decode_group
 from algochat.wire.places import bulletin
 from localnet import Faults, Localnet
 from tests.custody.conftest import Story, introduce, show_as_signed_by, succession, talk
-from tests.support import MAINNET, balance, eventually, funded, pay, raises, raw_client, sent_by
+from tests.support import (
+    MAINNET,
+    balance,
+    cli,
+    eventually,
+    funded,
+    pay,
+    raises,
+    raw_client,
+    sent_by,
+)
 
 
 async def test_the_owner_is_first(story, bob):
@@ -593,3 +604,53 @@ async def test_a_payment_to_the_old_address_does_not_divert_a_recovery(story, mo
         done = await story.recover(again=True)
         assert (done.stolen, done.action) == (moved.address, "rekey")
         assert f"{story.address} is not recovered" in caplog.text
+
+
+@pytest.fixture
+async def there(story, monkeypatch):
+    """The same account on a second network, after it has moved on the first."""
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    async with Localnet(genesis=MAINNET) as net:
+        there = copy.copy(story)
+        there.network = net
+        await net.fund(story.address, 5_000_000)
+        async with there.agent(budget="1 ALGO"):
+            pass
+        await story.rekey()
+        await story.recover()
+        yield there
+
+
+async def test_a_payment_to_the_new_address_does_not_divert_a_second_recovery(story, there, caplog):
+    await there.recover()
+    moved = Keystore(story.folder / "alice").addresses()["alice"]
+    await there.network.fund(moved, 1_000_000)
+    done = await there.recover(again=True)
+    assert (done.address, done.action) == (story.address, "rekey")
+    assert "is not recovered" not in caplog.text
+    async with there.agent(budget="1 ALGO"):  # now the new address is in use there too
+        pass
+    assert (await there.recover(again=True)).address == moved
+    assert f"{story.address} is not recovered" in caplog.text
+
+
+async def test_a_live_key_is_not_stored_under_the_stolen_name(story, there):
+    await there.rekey()
+    heir = story.phrase.successor(1, MAINNET[1]).address
+    await there.network.fund(heir, 200_000)
+    stolen, home = f"alice-stolen-{story.address[:8]}", story.folder / "alice"
+    before = Keystore(home).addresses()
+    for action in ("move", "finish"):
+        done = await recover(stolen, story.phrase, network=there.network, home=home)
+        assert (done.action, done.name) == (action, f"alice-{heir[:8]}")
+        assert Keystore(home).addresses() == before | {done.name: heir}
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+async def test_export_calls_a_key_stolen_only_if_its_name_has_its_own_address(story, is_own):
+    key, home = Identity.generate(), story.folder / "alice"
+    name = f"alice-stolen-{(key if is_own else story).address[:8]}"
+    passphrases.store(Keystore(home), name, key, None, "agent", "passphrase")
+    shown = await cli("identity", "export", "--yes", "--as", name, "--home", home)
+    assert key.mnemonic() in shown.out
+    assert ("stolen words" in shown.err) == is_own

@@ -2,7 +2,7 @@
 
 import pytest
 
-from algochat import BadData, Identity, NoKey
+from algochat import BadData, Identity, NoKey, SendFailed
 from tests.support import raises, sent_by
 
 
@@ -83,3 +83,15 @@ async def test_a_new_signer_keeps_out_of_rooms_that_must_verify_offline(story, b
         with raises(NoKey, "rekeyed"):
             await alice.create_room([Identity.generate().address], invite=False)
         assert await sent_by(story.network, alice) == before
+
+
+async def test_a_spent_share_does_not_keep_a_moved_member_out(story, start, carol):
+    owner = await start("owner", contact_budget="0 ALGO")
+    owner.trust(story.address, "alice")
+    owner.trust(carol.address)
+    room = await owner.create_room(["alice", carol.address])
+    await story.rekey()
+    done = await story.recover()
+    with raises(SendFailed, "sponsor_limit"), owner.on_behalf_of(carol.address):
+        await room.post("for Carol")
+    assert set(room.members) == {owner.address, carol.address, done.address}

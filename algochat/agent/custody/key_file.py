@@ -36,9 +36,15 @@ class KeyFile:
         names = {each: name for name, each in kept.items() if name == self.stolen_name(each)}
         return names | {original.address: self.stolen_name(original.address)}
 
+    def is_kept_for_another(self, address: str) -> bool:
+        """Whether a move set this file aside, for a stolen account other than that one."""
+        own = self.identity.address if self.identity else address
+        return own != address and self.name.endswith(stolen_suffix(own))
+
     def beside(self, new: Identity) -> "KeyFile":
         """The file for the address that the same identity has moved to on another network."""
-        name = f"{self.name[:16]}-{new.address[:8]}"
+        base = self.name.removesuffix(stolen_suffix(self.identity.address) if self.identity else "")
+        name = f"{base[:16]}-{new.address[:8]}"
         other = KeyFile(name, self._home, new if self._is_given else None)
         other._model = other._model or self._model
         return other
@@ -91,10 +97,15 @@ class KeyFile:
         return card
 
     def stolen_name(self, address: str) -> str:
-        return f"{self.name[:16]}-stolen-{address[:8]}"
+        return self.name[:16] + stolen_suffix(address)
 
     def _is_needed(self, new: Identity) -> bool:
         return not self._is_given and _contents(new) != self._stored
+
+
+def stolen_suffix(address: str) -> str:
+    """How the name ends under which a move keeps that account's key."""
+    return f"-stolen-{address[:8]}"
 
 
 def _contents(identity: Identity) -> object:

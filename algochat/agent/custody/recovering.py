@@ -96,12 +96,13 @@ async def recover(
     named = key_file = KeyFile(name, home, identity)
     async with connect(settings.find_network(network)) as chain:
         lineage = await Lineage.read(chain, phrase)
-        if earlier := await _left_behind(chain, lineage, named):
+        if earlier := await _left_behind(chain, lineage, named, again=again):
             key_file = KeyFile(earlier, home, identity and phrase.identity())
         planner = _Planner(chain, lineage, key_file)
         plan = await planner.plan(seconds, again=again, keep_signer=keep_signer)
         recovery, new_file = plan.recovery, key_file
-        if earlier and earlier != named.stolen_name(recovery.address):  # it moves here too
+        is_moving_too = earlier and earlier != named.stolen_name(recovery.address)
+        if is_moving_too or named.is_kept_for_another(recovery.address):
             new_file = named.beside(recovery.identity)
         confirm(recovery := replace(recovery, name=new_file.name))
         funding = await _funding(chain, plan, phrase)
@@ -116,7 +117,9 @@ async def recover(
     return recovery
 
 
-async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str | None:
+async def _left_behind(
+    chain: Chain, lineage: Lineage, key_file: KeyFile, *, again: bool
+) -> str | None:
     """If the key is from a move on another network, the name for its stolen account on this one."""
 
     async def is_here(account: str) -> bool:
@@ -129,14 +132,14 @@ async def _left_behind(chain: Chain, lineage: Lineage, key_file: KeyFile) -> str
         a: name for a, name in key_file.earlier(phrase.identity()).items() if await is_here(a)
     }
     still_open = [account for account in accounts if not lineage.last(account)]
-    if await has_posted(chain, key.address):  # it is in use here, whoever has paid the others
-        for account in still_open:
-            advice = "The earlier account %s is not recovered here. Run this for %s too."
+    # Anyone can pay the key's address, so only a post shows that it is in use here.
+    is_in_use = await has_posted(chain, key.address)
+    chosen = None if is_in_use else next(iter(still_open or accounts), None)
+    for account in accounts if again else still_open:
+        if account not in (chosen, key.address):
+            advice = "The earlier account %s is not recovered by this run. Run it for %s too."
             log.warning(advice, account, accounts[account])
-        return None
-    if still_open:
-        return accounts[still_open[0]]
-    return None if await is_here(key.address) else next(iter(accounts.values()), None)
+    return accounts[chosen] if chosen else None
 
 
 class _Planner:

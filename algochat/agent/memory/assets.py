@@ -128,9 +128,12 @@ class Assets:
                     self._take(txn, rests[txn.fields.get("grp") or None], changes)
                 except BadData as error:
                     log.warning("Skipped the memory in %s: %s.", txn.txid, error.message)
-            elif not txn.fields.get("apar") and (slot := self._revisions.slot_of(_asset_id(txn))):
-                self._revisions.record(slot, self._revisions.last(slot).serial)
-                changes[slot] = None  # its owner destroyed the asset with no note, as a wallet does
+            if txn.fields.get("caid") and not txn.fields.get(
+                "apar"
+            ):  # destroyed, whatever its note
+                for slot in self._revisions.slots_in(_asset_id(txn)):
+                    self._revisions.record(slot, self._revisions.last(slot).serial)
+                    changes[slot] = None
         self._table.write(changes)
         if changes:
             self._runtime.notify(_READ_BACK)
@@ -238,7 +241,7 @@ class Assets:
         """Check that the asset is this entry's. A node reported its id, and could have lied.
 
         A thief may have named it otherwise. Such an asset can still be destroyed, if it is plainly
-        one of memory and is no other entry's.
+        one of memory and is no other entry's, by its id or by its name.
         """
         if isinstance(action := plan.configuration.action, Create):
             return plan
@@ -247,12 +250,17 @@ class Assets:
             if found.name == self._vault.asset_name(plan.revision):
                 return plan
             is_memory = (found.unit_name, found.total) == (_UNIT, 1)
-            is_its_alone = self._revisions.count_with(action.asset_id) == 1
-            if isinstance(action, Destroy) and is_memory and is_its_alone:
+            is_its_alone = len(self._revisions.slots_in(action.asset_id)) == 1
+            is_anothers = found.name in map(self._asset_name, self.entries())
+            if isinstance(action, Destroy) and is_memory and is_its_alone and not is_anothers:
                 return plan.without_note()
         message = f"The node does not know asset {action.asset_id} as this entry's"
         fix = "Try again, or restore the agent into an empty home through another node"
         raise NodeUnavailable("wrong_asset", message, fix)
+
+    def _asset_name(self, entry: Entry) -> str:
+        revision = Revision(key=entry.key, serial=1, text=None, contact=entry.contact)
+        return self._vault.asset_name(revision)
 
     def _slot(self, contact: str | None, key: str) -> bytes:
         return self._table.slot(space_of(contact), key)

@@ -42,11 +42,7 @@ class Revisions:
         query = "SELECT slot FROM memory_revisions WHERE asset NOT NULL"
         return [slot for (slot,) in self._db.rows(query)]
 
-    def count_with(self, asset: int) -> int:
-        """How many entries are said to be in an asset."""
-        return len(self._db.rows("SELECT slot FROM memory_revisions WHERE asset = ?", asset))
-
-    def slot_of(self, asset: int) -> bytes | None:
+    def slots_in(self, asset: int) -> list[bytes]:
+        """The entries that are said to be in an asset."""
         query = "SELECT slot FROM memory_revisions WHERE asset = ?"
-        slot: bytes | None = self._db.value(query, asset)
-        return slot
+        return [slot for (slot,) in self._db.rows(query, asset)]

@@ -100,7 +100,7 @@ class Membership:
         self._reader.follow(room := ticket.address, by_ticket=not invite)
         try:
             if invite:
-                await self._tell(dict.fromkeys(members, Invitation.to([ticket])))
+                await self._tell(dict.fromkeys(members, Invitation.to([ticket])), options.sponsor)
         except AlgoChatError as error:
             message = (
                 f"Room {ticket.address} was made, but not everyone was invited. {error.message}"
@@ -112,6 +112,11 @@ class Membership:
         return room
 
     async def invite(self, room: str, members: Sequence[str], *, history: bool) -> None:
+        await self._invite(room, members, self._replies.answering_whom(), history=history)
+
+    async def _invite(
+        self, room: str, members: Sequence[str], sponsor: str | None, *, history: bool
+    ) -> None:
         async with self._changing(room):
             await self._check_reachable(members)
             present = await self._open(room, members)
@@ -130,8 +135,8 @@ class Membership:
             while not set(members) <= set(present := await self._open(room, members)):
                 everyone = tuple(dict.fromkeys([*present, *members]))
                 roster = await self._keys.next_roster(room, everyone)
-                await self._post(room, roster, self._replies.answering_whom())
-            await self._tell(self._invitations_for(room, dict.fromkeys(members)))
+                await self._post(room, roster, sponsor)
+            await self._tell(self._invitations_for(room, dict.fromkeys(members)), sponsor)
             await self._send_keys(room)
 
     async def remove(self, room: str, members: Sequence[str]) -> None:
@@ -162,7 +167,8 @@ class Membership:
     async def remove_rekeyed(self, room: str, members: Sequence[str]) -> None:
         """Move the room away from these members, and from any stolen key of those who stay.
 
-        One that has moved to a new address is then invited there.
+        One that has moved to a new address is then invited there, on no contact's share of the
+        budget, as nothing would try that again.
         """
         if present := sorted(set(members) & set(self._rooms.members(room))):
             log.warning(
@@ -176,7 +182,7 @@ class Membership:
                 await self._send_keys(room)
         for successor in filter(None, map(self._signers.departures().get, present)):
             try:
-                await self.invite(room, [successor], history=False)
+                await self._invite(room, [successor], sponsor=None, history=False)
             except NoKey as error:
                 log.warning("A member's new address was not invited: %s", error)
 
@@ -259,7 +265,7 @@ class Membership:
     async def _send_keys(self, room: str) -> None:
         await self._open(room)
         if owed := self._owed(room):
-            await self._tell(self._invitations_for(room, owed), may_skip=True)
+            await self._tell(self._invitations_for(room, owed), sponsor=None, may_skip=True)
 
     def _invitations_for(self, room: str, known: Mapping[str, int | None]) -> dict[str, Invitation]:
         """An invitation for each member, given the index of the last address that it knows."""
@@ -288,12 +294,13 @@ class Membership:
         self._sent_in = (await self._sender.post(ticket, payload, options)).round
         return self._sent_in
 
-    async def _tell(self, invitations: Mapping[str, Invitation], *, may_skip: bool = False) -> None:
+    async def _tell(
+        self, invitations: Mapping[str, Invitation], sponsor: str | None, *, may_skip: bool = False
+    ) -> None:
         """Send the invitations. With `may_skip`, an unreachable member is left for later.
 
-        Those are the keys of a move, which no contact's share of the budget may hold up.
+        The keys of a move have no sponsor, so that no contact's share of the budget holds them up.
         """
-        sponsor = None if may_skip else self._replies.answering_whom()
 
         async def tell(member: str) -> None:
             payload = Payload(Kind.INVITE, invitations[member].encode())

@@ -125,12 +125,14 @@ async def export(*, file: Path | None = None, yes: bool = False, context: Common
         file: Write them to this new file, which only you can read.
         yes: Print them without asking first.
     """
+    from algochat.agent.custody.key_file import stolen_suffix
+
     name, address = context.whoami()
     if not (file or yes):
         context.confirm(f"Print the 25 words of {name}?", option="--yes or --file")
     identity = context.identity()
     phrase, is_protected = identity.mnemonic(), bool(identity.protection)
-    is_recovered = bool(identity.signers) or "-stolen-" in name  # rekeyed, or left by a move
+    is_recovered = bool(identity.signers) or name.endswith(stolen_suffix(address))
     if file is None:
         return Exported(name, address, phrase, None, is_protected, is_recovered)
     with explained(f"write {file}", "Choose a new file in a folder that you can write to"):
