@@ -150,10 +150,13 @@ async def secrecy(net: Network, count: int) -> AsyncIterator[Row]:
     queued, single = ({True: list[float](), False: list[float]()} for _ in range(2))
     for run, is_protected in enumerate([True, False] * 7):
         texts = [prose(200, run * count + n) for n in range(count)]
-        make = RecoveryPhrase.generate().identity if is_protected else lambda _: Identity.generate()
-        async with Agent("bob", network=net, identity=make(0)) as bob:
+        keys = [
+            RecoveryPhrase.generate().identity() if is_protected else Identity.generate()
+            for _ in "ab"
+        ]
+        async with Agent("bob", network=net, identity=keys[0]) as bob:
             pass
-        async with Agent("alice", network=net, identity=make(1)) as alice:
+        async with Agent("alice", network=net, identity=keys[1]) as alice:
             await alice.send(bob.address, "Opens the channel")
             for samples, batches in ((queued, [texts]), (single, [[t] for t in texts[::20]])):
                 began = time.process_time()

@@ -128,9 +128,7 @@ class Assets:
                     self._take(txn, rests[txn.fields.get("grp") or None], changes)
                 except BadData as error:
                     log.warning("Skipped the memory in %s: %s.", txn.txid, error.message)
-            if txn.fields.get("caid") and not txn.fields.get(
-                "apar"
-            ):  # destroyed, whatever its note
+            if txn.fields.get("caid") and not txn.fields.get("apar"):  # destroyed, whatever it says
                 for slot in self._revisions.slots_in(_asset_id(txn)):
                     self._revisions.record(slot, self._revisions.last(slot).serial)
                     changes[slot] = None
