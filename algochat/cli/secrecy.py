@@ -1,6 +1,5 @@
 """The `identity` commands for forward secrecy (docs/secrecy.md). All of them need a node."""
 
-import asyncio
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
@@ -81,6 +80,8 @@ async def protect(
         phrase_file: Use the recovery phrase in this file, as after a try that failed.
         replace: Change the phrase for new mail. The old one is not revoked, and must be kept.
     """
+    import asyncio
+
     from algochat.cli import phrases
 
     if file and phrase_file:

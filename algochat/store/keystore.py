@@ -140,6 +140,11 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and len(text.encode()) <= 64
 
 
+def stolen_suffix(address: str) -> str:
+    """How the name ends under which a move keeps that account's key."""
+    return f"-stolen-{address[:8]}"
+
+
 def parse_name(name: str) -> str:
     if not is_name(name):
         message = "A name is up to 32 letters, digits, dots, hyphens and underscores"

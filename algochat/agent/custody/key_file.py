@@ -8,7 +8,7 @@ from algochat.chain.network import is_local
 from algochat.errors import BadInput
 from algochat.identity import Identity
 from algochat.store.database import stored_networks
-from algochat.store.keystore import Keystore, parse_name
+from algochat.store.keystore import Keystore, parse_name, stolen_suffix
 from algochat.wire.card import Card
 from algochat.wire.payment import Genesis
 
@@ -101,11 +101,6 @@ class KeyFile:
 
     def _is_needed(self, new: Identity) -> bool:
         return not self._is_given and _contents(new) != self._stored
-
-
-def stolen_suffix(address: str) -> str:
-    """How the name ends under which a move keeps that account's key."""
-    return f"-stolen-{address[:8]}"
 
 
 def _contents(identity: Identity) -> object:

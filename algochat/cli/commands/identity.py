@@ -125,7 +125,7 @@ async def export(*, file: Path | None = None, yes: bool = False, context: Common
         file: Write them to this new file, which only you can read.
         yes: Print them without asking first.
     """
-    from algochat.agent.custody.key_file import stolen_suffix
+    from algochat.store.keystore import stolen_suffix
 
     name, address = context.whoami()
     if not (file or yes):
