@@ -8,6 +8,9 @@ from pydantic import BaseModel, ValidationError
 
 from algochat.errors import BadInput
 
+# A tool's arguments. With a JSON Schema, its function gets them as a dict, and checks them itself.
+Form = type[BaseModel] | Mapping[str, Any]
+
 
 class Line(NamedTuple):
     """One earlier message of a conversation."""
@@ -21,10 +24,17 @@ class Tool:
     """Something that a mind may do for the contact. Awaiting it gives JSON, or an AlgoChatError."""
 
     description: str
-    arguments: type[BaseModel]
+    arguments: Form
     run: Callable[[Any], Awaitable[object]]
 
+    @property
+    def schema(self) -> dict[str, Any]:
+        form = self.arguments
+        return dict(form) if isinstance(form, Mapping) else form.model_json_schema()
+
     async def __call__(self, /, **arguments: object) -> object:
+        if isinstance(self.arguments, Mapping):
+            return await self.run(arguments)
         try:
             parsed = self.arguments.model_validate(arguments)
         except ValidationError as error:

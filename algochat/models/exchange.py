@@ -75,7 +75,7 @@ async def talk(ask: Ask, instructions: str, conversation: Conversation, cut: Cut
         ToolDefinition(
             name=name,
             description=tool.description,
-            parameters_json_schema=tool.arguments.model_json_schema(),
+            parameters_json_schema=tool.schema,
         )
         for name, tool in conversation.tools.items()
     ]

@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
-
-from pydantic import BaseModel
+from typing import NamedTuple
 
 from algochat import Agent, AlgoChatError, Message, Receipt, Refused, TaskFailed
-from algochat.models.conversation import Conversation, Line, Talker, Tool
+from algochat.models.conversation import Conversation, Form, Line, Talker, Tool
 from algochat.models.meter import Meter
 from algochat.models.prompt import to_json
 from algochat.serve import tools
@@ -22,6 +21,14 @@ DAILY_NOTICES = 10  # to the owner, on one contact's account
 _BACKLOG = 400  # later messages and their replies, which are read past to find one's context
 
 
+class Offered(NamedTuple):
+    """One of the agent's own tasks, which the mind may run for a contact."""
+
+    description: str | None
+    arguments: Form
+    repeatable: bool
+
+
 class Replier:
     """Has the mind answer each contact's message, with its tools and within the daily limits."""
 
@@ -31,7 +38,7 @@ class Replier:
         mind: Talker,
         config: AgentConfig,
         owner: str | None,
-        tasks: Mapping[str, type[BaseModel]],
+        tasks: Mapping[str, Offered],
         names: Callable[[], Mapping[str, str]],
         tool_calls: ToolCalls,
         reporter: Reporter,
@@ -144,11 +151,10 @@ class Replier:
         if "owner" in config.tools and self._owner not in (None, contact):
             offered |= tools.owner_tool(lambda text: self._tell_owner(contact, text))
         if "tasks" in config.tools:
-            for name, arguments in self._tasks.items():
-                task = config.tasks[name]
+            for name, task in self._tasks.items():
                 if task.repeatable or not message.redelivered:  # or it may have run already
                     run = partial(self._tool_calls.run, message, name)
-                    offered[name] = Tool(task.description or f"Run {name}.", arguments, run)
+                    offered[name] = Tool(task.description or f"Run {name}.", task.arguments, run)
         who = self._name(contact)
         return {
             name: tools.logged(name, tool, contact, who, self._reporter)

@@ -19,7 +19,7 @@ from algochat.serve.declared import Declared
 from algochat.serve.health import Heartbeat
 from algochat.serve.log import Reporter
 from algochat.serve.outages import is_node_down, is_outage, patiently
-from algochat.serve.replies import Replier
+from algochat.serve.replies import Offered, Replier
 from algochat.serve.slash import SlashCommands
 from algochat.serve.strangers import Strangers
 from algochat.serve.tasks import CommandTask
@@ -89,7 +89,10 @@ class Server:
                 await patiently(partial(agent.publish, skills=()), self._should_wait)
             replier, bot, calls = None, None, ToolCalls(agent, self._reporter)
             if config.replies and isinstance(mind, Talker):
-                forms = {name: task.arguments for name, task in self._tasks.items()}
+                forms = {
+                    name: Offered(table.description, self._tasks[name].arguments, table.repeatable)
+                    for name, table in config.tasks.items()
+                }
                 names = partial(context.names, agent)
                 replier = Replier(
                     agent, mind, config, self._declared.owner, forms, names, calls, self._reporter

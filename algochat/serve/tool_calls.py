@@ -39,7 +39,9 @@ class ToolCalls:
         finally:
             self._open -= Counter([caller])  # which also drops a count of zero
 
-    async def run(self, message: Message, task: str, arguments: BaseModel) -> object:
+    async def run(
+        self, message: Message, task: str, arguments: BaseModel | Mapping[str, Any]
+    ) -> object:
         """`perform`, for a mind. A slow task's result is sent in a message of its own."""
         work = asyncio.create_task(self.perform(message.sender, task, arguments))
         try:
