@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from algochat.agent.memory.memory import ContactMemory, Memory
     from algochat.agent.messages.message import Message, Receipt
     from algochat.agent.messages.pruning import Pruned
+    from algochat.agent.outbox.allowance import Allowance
     from algochat.agent.outbox.budget import Spending
     from algochat.agent.outbox.table import StoredPayment
     from algochat.agent.rooms.mailbox_room import MailboxRoom
@@ -68,6 +69,7 @@ else:
         __name__,
         {
             "algochat.agent.account.account": ["Account", "Balance", "Paid"],
+            "algochat.agent.outbox.allowance": ["Allowance"],
             "algochat.agent.outbox.table": ["StoredPayment"],
             "algochat.agent.agent": ["Agent"],
             "algochat.agent.backup": ["Backup", "Backups"],
@@ -114,6 +116,7 @@ __all__ = [
     "Account",
     "Agent",
     "AlgoChatError",
+    "Allowance",
     "Approval",
     "Backup",
     "Backups",

@@ -27,6 +27,7 @@ from algochat.agent.memory.memory import Memory
 from algochat.agent.messages.homes import HANDOVER
 from algochat.agent.messages.message import Message, Receipt
 from algochat.agent.messages.pruning import Pruned, prune
+from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.outbox.budget import Spending, SpendingLimits
 from algochat.agent.own_key import OwnKey
 from algochat.agent.peers.lineage import Lineage
@@ -69,7 +70,7 @@ from algochat.wire.card import Card, parse_description, parse_skills
 from algochat.wire.payload import Kind, Payload, Sendable
 from algochat.wire.places import bulletin
 from algochat.wire.psk import PskLink
-from algochat.wire.request import Notice, TaskInfo
+from algochat.wire.request import LIST_TASKS, Notice, TaskInfo
 from algochat.wire.room import Ticket
 from algochat.wire.search import Query
 
@@ -684,6 +685,8 @@ class Agent:
         timeout: float = 60,
         returns: Any = None,
         max_price: str | None = None,
+        allowance: Allowance | str | None = None,
+        on_behalf_of: str | None = None,
         pass_on: str | Iterable[str] = (),
         wait_for_approval: bool = True,
         start_within: float | None = None,
@@ -695,13 +698,11 @@ class Agent:
         `timeout` is for both, and the task must start within it unless `start_within` says
         otherwise. Raises Refused, TaskFailed, Timeout, or Pending while people are being asked.
         """
-        outgoing, named = self._request(
-            to, task, arguments, grant, timeout, pass_on, start_within, detach
-        )
-        outgoing = replace(outgoing, wait_for_approval=wait_for_approval, on_sent=on_sent)
-        most = None if max_price is None else parse_amount(max_price)
+        outgoing, named = self._request(to, task, arguments, grant, timeout, on_behalf_of, detach)
+        outgoing = outgoing.on_terms(max_price, allowance, pass_on, start_within, on_sent)
+        outgoing = replace(outgoing, wait_for_approval=wait_for_approval)
         with self._awaiting_answer():
-            return typed_result(await self._services.client.ask(outgoing, named, most), returns)
+            return typed_result(await self._services.client.ask(outgoing, named), returns)
 
     async def start(
         self,
@@ -712,6 +713,8 @@ class Agent:
         grant: Grant | str | None = None,
         timeout: float = 60,
         max_price: str | None = None,
+        allowance: Allowance | str | None = None,
+        on_behalf_of: str | None = None,
         pass_on: str | Iterable[str] = (),
         start_within: float = 3600,
         detach: bool = False,
@@ -719,18 +722,16 @@ class Agent:
     ) -> Job:
         """Ask for a task, and return its job once the request is confirmed, within `timeout`.
 
-        With no `grant`, a held one is picked, unless the agent `is_deputy`. Nothing is paid beyond
-        `max_price`. `pass_on` gives the receiver these scopes of the grant, to ask others with.
+        With no `grant`, a held one is picked, unless the agent `is_deputy`. `on_behalf_of` a peer,
+        only one that the peer gave is picked. A price is paid only within `max_price` or an
+        `allowance`. `pass_on` gives the receiver these scopes of the grant, to ask others with.
         A job that a task starts is cancelled when that task ends, unless it is to `detach`.
         `on_sent` gets the job's id and the microalgos that it pays, once nothing can take it back.
         """
-        outgoing, named = self._request(
-            to, task, arguments, grant, timeout, pass_on, start_within, detach
-        )
-        outgoing = replace(outgoing, on_sent=on_sent)
-        most = None if max_price is None else parse_amount(max_price)
+        outgoing, named = self._request(to, task, arguments, grant, timeout, on_behalf_of, detach)
+        outgoing = outgoing.on_terms(max_price, allowance, pass_on, start_within, on_sent)
         with self._awaiting_answer():
-            return Job(self._job_parts(), await self._services.client.start(outgoing, named, most))
+            return Job(self._job_parts(), await self._services.client.start(outgoing, named))
 
     @property
     def jobs(self) -> Jobs:
@@ -743,12 +744,16 @@ class Agent:
             return typed_result(await self._services.client.wait(request, timeout), returns)
 
     async def tasks(
-        self, of: str, *, grant: Grant | str | None = None, timeout: float = 60
+        self,
+        of: str,
+        *,
+        grant: Grant | str | None = None,
+        timeout: float = 60,
+        on_behalf_of: str | None = None,
     ) -> list[TaskInfo]:
         """An agent's tasks, with their scopes and schemas. A stranger sees only the public ones."""
-        services = self._services
-        shown = None if grant is None else self._grants.find(grant)
-        return await services.client.tasks(self.resolve(of), shown, timeout, deputy=self.is_deputy)
+        asking = self._request(of, LIST_TASKS, None, grant, timeout, on_behalf_of, detach=True)
+        return await self._services.client.tasks(*asking)
 
     # Serving tasks, and checking callers
 
@@ -1042,16 +1047,14 @@ class Agent:
         arguments: Arguments | None,
         grant: Grant | str | None,
         timeout: float,
-        pass_on: str | Iterable[str],
-        start_within: float | None,
+        on_behalf_of: str | None,
         detach: bool,
     ) -> tuple[OutgoingRequest, Grant | None]:
         named = None if grant is None else self._grants.find(grant)
         outgoing = OutgoingRequest(
             *(self.resolve(to), task, encode_arguments(arguments), TimeLimit(timeout)),
-            pass_on=parse_scopes(pass_on) if pass_on else (),
-            deputy=self.is_deputy,
-            start_within=start_within,
+            deputy=self.is_deputy or on_behalf_of is not None,
+            on_behalf_of=None if on_behalf_of is None else self.resolve(on_behalf_of),
             parent=None if detach else self._services.family.parent_for(named),
         )
         return outgoing, named

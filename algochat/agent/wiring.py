@@ -312,6 +312,7 @@ class Services:
             runtime,
             contacts,
             cards,
+            budget,
             authority,
             grants,
             jobs,

@@ -1,4 +1,4 @@
--- An agent's database at version 7. It is made by the files in migrations/, and this copy
+-- An agent's database at version 8. It is made by the files in migrations/, and this copy
 -- is only for reading: `python -m tests.schema` writes it. docs/architecture.md gives each table's
 -- owner. A column that is "sealed" is encrypted under the agent's storage key.
 
@@ -827,13 +827,16 @@ CREATE TABLE spending (
     -- A payment is made once under each lease.
     lease BLOB,
     -- What it paid its receiver, if it was signed elsewhere and so has no `fee`.
-    amount INTEGER
+    amount INTEGER,
+    -- The name of the allowance that its price counts against.
+    allowance TEXT
 ) WITHOUT ROWID;
 CREATE TRIGGER spending_added AFTER INSERT ON spending BEGIN
     UPDATE spending_totals SET
         counted = counted + new.microalgos * (new.counted AND new.refund_to IS NULL),
         committed = committed + new.microalgos * (NOT new.refused),
         unsent_fees = unsent_fees + coalesce(new.fee, 0) * (new.unsent IS NOT NULL); END;
+CREATE INDEX spending_by_allowance ON spending (allowance) WHERE counted AND allowance IS NOT NULL;
 CREATE INDEX spending_by_lease ON spending (lease) WHERE lease IS NOT NULL;
 CREATE INDEX spending_by_round ON spending (round, microalgos) WHERE round IS NOT NULL;
 CREATE INDEX spending_by_sponsor ON spending (sponsor, fee) WHERE counted AND sponsor IS NOT NULL;

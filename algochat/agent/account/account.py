@@ -13,6 +13,7 @@ from itertools import islice
 
 from algochat.agent.account.low_funds import LowFunds
 from algochat.agent.core.runtime import Runtime
+from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.funds import MIN_BALANCE, check_payable
 from algochat.agent.outbox.groups import Outgoing, after_spending
@@ -78,6 +79,10 @@ class Account:
     async def balance(self) -> Balance:
         """Ask the node what the account can spend, and what it must keep."""
         return Balance(*await self._outbox.funds.read())
+
+    def allowance_left(self, allowance: Allowance | str) -> int:
+        """The microalgos that can still be paid from an allowance. The node is not asked."""
+        return self._budget.left_of(Allowance.of(allowance))
 
     def unsettled(self) -> list[StoredPayment]:
         """The payments that have no outcome, or had none when the agent started, as they stand.

@@ -94,13 +94,19 @@ class GrantStore:
         held = self._select("holder = ?1 AND expires > ?2", time.time())
         return [grant for grant in held if self.allows(grant, scopes, at)]
 
-    def for_receiver(self, receiver: str) -> list[Grant]:
-        """The grants usable there, or else lately ended ones, whose refusal is explained."""
-        return self.usable(at=receiver) or [
-            grant
-            for grant in self._select("holder = ?1 AND expires > ?2", time.time() - _KEPT_SECONDS)
-            if grant.audience in (None, receiver)
-        ]
+    def for_receiver(self, receiver: str, issuer: str | None = None) -> list[Grant]:
+        """The grants usable there, or else lately ended ones, whose refusal is explained.
+
+        With an `issuer`, only those that it gave this agent count.
+        """
+
+        def counts(grant: Grant) -> bool:
+            return grant.audience in (None, receiver) and issuer in (None, grant.issuers[-1])
+
+        if usable := list(filter(counts, self.usable(at=receiver))):
+            return usable
+        ended = self._select("holder = ?1 AND expires > ?2", time.time() - _KEPT_SECONDS)
+        return list(filter(counts, ended))
 
     def sent(self) -> list[Grant]:
         """The stored grants, still in force, whose last link this agent issued."""

@@ -1,7 +1,8 @@
 """Counts what leaves the account, and keeps it within the daily budget.
 
 What an agent spends by itself, in answer to someone, is also counted for that *sponsor*, so that
-no one contact or root can use the budget up.
+no one contact or root can use the budget up. A price that is paid from an *allowance* is also
+counted for that.
 
 A spend counts until the chain's time and this machine's clock both show that a day has passed. So
 neither a wrong clock nor a node's false time can free the budget.
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 from algochat.address import digest
 from algochat.agent.core.runtime import Runtime
+from algochat.agent.outbox.allowance import Allowance
 from algochat.chain.network import is_free
 from algochat.errors import NodeUnavailable, SendFailed
 from algochat.units import MICROALGOS_PER_ALGO, format_amount
@@ -37,6 +39,7 @@ _UNCONFIRMED = (
     "SELECT total(microalgos) FROM spending INDEXED BY spending_unsent"
     " WHERE unsent IS NOT NULL AND NOT refused"
 )
+_PAID_FROM = "SELECT total(microalgos - fee) FROM spending WHERE counted AND allowance = ?1"
 _IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
 _AMONG = "SELECT txid FROM spending WHERE txid IN (SELECT value FROM json_each(?))"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
@@ -81,13 +84,19 @@ class Charge(NamedTuple):
     fee: int
     sponsor: str | None = None
     refund_to: str | None = None
+    allowance: str | None = None  # its name
     lease: bytes = b""
 
     @classmethod
     def of(
-        cls, payment: Payment, sponsor: str | None = None, refund_to: str | None = None
+        cls,
+        payment: Payment,
+        sponsor: str | None = None,
+        refund_to: str | None = None,
+        allowance: str | None = None,
     ) -> "Charge":
-        return cls(payment.txid, payment.cost, payment.fee, sponsor, refund_to, payment.lease)
+        txid, lease = payment.txid, payment.lease
+        return cls(txid, payment.cost, payment.fee, sponsor, refund_to, allowance, lease)
 
 
 class Budget:
@@ -112,7 +121,7 @@ class Budget:
         return Spending(count, int(total))
 
     async def forget_old(self) -> None:
-        """Stop counting what is a day old. Call this before making an Allowance.
+        """Stop counting what is a day old. Call this before making a Headroom.
 
         A time that is a day ahead is as old as one a day behind, so that a clock which was once
         wrong does not hold the budget for ever.
@@ -144,6 +153,15 @@ class Budget:
     def sponsored(self, sponsor: str) -> int:
         query = "SELECT total(fee) FROM spending WHERE counted AND sponsor = ?"
         return int(self._db.value(query, sponsor))
+
+    def paid_from(self, allowance: Allowance) -> int:
+        return int(self._db.value(_PAID_FROM, allowance.name))
+
+    def left_of(self, allowance: Allowance) -> int:
+        """What a send would find left, once `forget_old` had run."""
+        recent = f"{_PAID_FROM} AND (time > ?2 - ?4 OR abs(clock - ?3) < ?4)"
+        paid = self._db.value(recent, allowance.name, self._chain_time(), time.time(), DAY_SECONDS)
+        return max(allowance.microalgos - int(paid), 0)
 
     def refunded(self) -> Counter[str]:
         query = "SELECT refund_to, microalgos FROM spending WHERE counted AND refund_to IS NOT NULL"
@@ -186,8 +204,8 @@ class Budget:
         times = (int(self._chain_time()), int(time.time()))
         self._db.run_many(
             "INSERT INTO spending"
-            " (txid, microalgos, fee, sponsor, refund_to, lease, time, clock, unsent)"
-            " VALUES (?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?)"
+            " (txid, microalgos, fee, sponsor, refund_to, allowance, lease, time, clock, unsent)"
+            " VALUES (?, ?, ?, ?, ?, ?, nullif(?, x''), ?, ?, ?)"
             " ON CONFLICT DO UPDATE SET refused = 0, unsent = excluded.unsent WHERE round IS NULL",
             ((*charge, *times, group_txid) for charge in charges),
         )
@@ -211,7 +229,7 @@ class Budget:
 
     def charge(self, txid: str) -> Charge:
         """What a transaction that was signed here was reserved at."""
-        columns = "txid, microalgos, coalesce(fee, microalgos), sponsor, refund_to"
+        columns = "txid, microalgos, coalesce(fee, microalgos), sponsor, refund_to, allowance"
         return Charge(*self._db.rows(f"SELECT {columns} FROM spending WHERE txid = ?", txid)[0])
 
     def withdraw(self, group_txid: str, *, shown: bool) -> None:
@@ -238,7 +256,10 @@ class Budget:
         charges = (self.charge(payment.txid) for payment in old)
         self.reserve(
             new[0].txid,
-            [Charge.of(p, c.sponsor, c.refund_to) for p, c in zip(new, charges, strict=True)],
+            [
+                Charge.of(payment, was.sponsor, was.refund_to, was.allowance)
+                for payment, was in zip(new, charges, strict=True)
+            ],
         )
         self.link_copies((a.txid, b.txid) for a, b in zip(old, new, strict=True))
         self._db.run(
@@ -334,7 +355,7 @@ def _group(payment: Payment) -> str:
     return str(payment.fields.get("grp", payment.txid))
 
 
-class Allowance:
+class Headroom:
     """What may still be spent. It is right only inside the transaction that reserves the costs.
 
     What a node refused still counts: it has the signed bytes, and could post them anyway.
@@ -348,6 +369,7 @@ class Allowance:
         self._kept_back = 0 if self._limits.total is None else budget.kept_back()
         self._sponsored: Counter[str] = Counter()
         self._refunded: Counter[str] | None = None
+        self._prices: Counter[str] = Counter()  # taken here, for each allowance
 
     def take(self, cost: int, fees: int, sponsor: str | None, *, uses_kept: bool = False) -> None:
         total, kept = self._total(), 0 if uses_kept else self._kept_back
@@ -362,6 +384,19 @@ class Allowance:
         if sponsor:
             self._take_for(sponsor, fees)
         self._spent += cost
+
+    def take_price(self, price: int, fees: int, sponsor: str | None, allowance: Allowance) -> None:
+        """`take`, for a payment whose price must also fit an allowance."""
+        paid = self._budget.paid_from(allowance) + self._prices[allowance.name]
+        if paid + price > allowance.microalgos:
+            raise SendFailed(
+                "over_allowance",
+                f"The price is {format_amount(price)}, and {format_amount(paid)} of the daily "
+                f"allowance of {format_amount(allowance.microalgos)} is spent, so nothing was sent",
+                "Wait, since it covers the last 24 hours, or have the operator raise `allowance`",
+            )
+        self.take(price + fees, fees, sponsor)
+        self._prices[allowance.name] += price
 
     def take_refund(self, cost: int, payer: str, refund: Refund) -> None:
         """Allow for a refund. It is the payer's own money, so the budget is not charged.

@@ -8,6 +8,7 @@ from itertools import islice
 from operator import attrgetter
 
 from algochat.agent.messages.message import Mode
+from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.outbox.budget import Charge, Refund
 from algochat.agent.outbox.payer import POOLED_NOTES, Payer
 from algochat.chain.fees import Tariff
@@ -49,6 +50,7 @@ class Outgoing:
     budgeted: bool = True
     uses_kept: bool = False  # whether it may use what the budget keeps back
     sponsor: str | None = None
+    allowance: Allowance | None = None  # that its amount must fit
     lease: bytes = b""  # for the transfer that pays
     refund: Refund | None = None
     last_round: int = NO_LAST_ROUND  # after which its key may be erased, or its lease be no guard
@@ -224,7 +226,8 @@ def sign(
             sponsor, payer = (
                 (None, outgoing.receiver) if outgoing.refund else (outgoing.sponsor, None)
             )
-            charges[-1].append(Charge.of(payment, sponsor, payer))
+            allowance = outgoing.allowance.name if outgoing.allowance else None
+            charges[-1].append(Charge.of(payment, sponsor, payer, allowance))
     return SignedBatch(
         name=first.txid,
         groups=groups,

@@ -17,7 +17,7 @@ from functools import partial
 from algochat.agent.core.cursors import Cursors, ReadOwn
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.messages.message import Mode, Receipt
-from algochat.agent.outbox.budget import Allowance, Budget, Charge
+from algochat.agent.outbox.budget import Budget, Charge, Headroom
 from algochat.agent.outbox.funds import Estimate, Funds
 from algochat.agent.outbox.groups import (
     Outcome,
@@ -312,7 +312,7 @@ class Outbox:
         await self.funds.refresh(cost, force=force)
 
     def _check(self, cost: int, *, needed: int | None = None, sponsor: str | None = None) -> None:
-        Allowance(self._budget).take(cost, cost, sponsor)
+        Headroom(self._budget).take(cost, cost, sponsor)
         self.funds.estimate().check(cost if needed is None else needed)
 
     async def _flush(self) -> None:
@@ -375,7 +375,7 @@ class Outbox:
     def _admit(
         self, sends: Sequence[Outgoing], undo: ExitStack, payer: Payer | None = None
     ) -> tuple[list[Outgoing], dict[Outgoing, SendFailed]]:
-        allowance, balance = Allowance(self._budget), self.funds.estimate()
+        headroom, balance = Headroom(self._budget), self.funds.estimate()
         admitted, refused, round_ = list[Outgoing](), {}, self._runtime.chain.follower.round
         for outgoing in sends:
             try:
@@ -390,7 +390,7 @@ class Outbox:
                     payer.admit(outgoing.transfers, outgoing.tariff)
                     outgoing.payer = payer
                 else:
-                    self._charge(outgoing, allowance, balance)
+                    self._charge(outgoing, headroom, balance)
             except SendFailed as error:
                 self.refuse(outgoing, error)
                 refused[outgoing] = error
@@ -401,14 +401,18 @@ class Outbox:
                 admitted.append(outgoing)
         return admitted, refused
 
-    def _charge(self, outgoing: Outgoing, allowance: Allowance, balance: Estimate) -> None:
+    def _charge(self, outgoing: Outgoing, headroom: Headroom, balance: Estimate) -> None:
         # An error of the budget comes first, but a send that is refused takes none of it.
         if not balance.covers(cost := outgoing.cost):
-            allowance = Allowance(self._budget)
+            headroom = Headroom(self._budget)
         if outgoing.refund:
-            allowance.take_refund(cost, outgoing.receiver, outgoing.refund)
+            headroom.take_refund(cost, outgoing.receiver, outgoing.refund)
+        elif outgoing.allowance and outgoing.amount:
+            headroom.take_price(
+                outgoing.amount, outgoing.fees, outgoing.sponsor, outgoing.allowance
+            )
         elif outgoing.budgeted:
-            allowance.take(cost, outgoing.fees, outgoing.sponsor, uses_kept=outgoing.uses_kept)
+            headroom.take(cost, outgoing.fees, outgoing.sponsor, uses_kept=outgoing.uses_kept)
         balance.check(cost)
         balance.take(cost)
 

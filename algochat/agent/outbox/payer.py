@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.outbox.budget import Allowance, Budget, Charge
+from algochat.agent.outbox.budget import Budget, Charge, Headroom
 from algochat.agent.outbox.funds import Funds
 from algochat.chain.fees import Tariff
 from algochat.errors import SendFailed
@@ -76,7 +76,7 @@ class Payer:
     def transaction(self) -> Iterator[None]:
         """`admit` and `sign` in this. It must commit before the group is stored."""
         with self._runtime.db.without_waiting(), self._runtime.db.transaction():
-            self._allowance, self._left = Allowance(self._budget), self._funds.estimate()
+            self._headroom, self._left = Headroom(self._budget), self._funds.estimate()
             yield
 
     def admit(self, transfers: Sequence[Transfer], tariff: Tariff) -> None:
@@ -84,7 +84,7 @@ class Payer:
         groups = -(-len(transfers) // POOLED_NOTES)
         cost = pooled_cost(sum(transfer.fee for transfer in transfers), groups, tariff)
         self._left.check(cost)
-        self._allowance.take(cost, cost, self._sponsor)
+        self._headroom.take(cost, cost, self._sponsor)
         self._left.take(cost)
 
     def sign(

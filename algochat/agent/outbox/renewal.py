@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import suppress
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.outbox.budget import Allowance, Budget, Charge
+from algochat.agent.outbox.budget import Budget, Charge, Headroom
 from algochat.agent.outbox.funds import Funds
 from algochat.agent.outbox.groups import SignedBatch, repriced
 from algochat.agent.outbox.prices import Prices
@@ -114,13 +114,13 @@ class Renewer:
         self, old: list[Charge], new: list[Payment], *, shown: bool, has_risen: bool
     ) -> None:
         """A lost copy is not its sponsor's doing, so only a rise has to fit in that share."""
-        allowance = Allowance(self._budget)
+        headroom = Headroom(self._budget)
         added = Counter[str | None]()
         for charge, payment in zip(old, new, strict=True):
             freed = 0 if shown else charge.fee
             added[charge.sponsor if has_risen else None] += payment.fee - freed
         for sponsor, fees in added.items():
-            allowance.take(fees, fees, sponsor)
+            headroom.take(fees, fees, sponsor)
 
     def _may_reprice(self, group: list[Payment]) -> bool:
         could_pay_twice = group[-1].amount and not group[-1].lease

@@ -19,6 +19,7 @@ from algochat.agent.core.runtime import STORE_SECONDS, WORK_DONE, Runtime
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.epochs.rotation import Rotation
 from algochat.agent.messages.message import Mode, Receipt
+from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.outbox.budget import Refund
 from algochat.agent.outbox.funds import check_payable
 from algochat.agent.outbox.groups import NO_LAST_ROUND, Outgoing
@@ -50,6 +51,7 @@ class Options:
     timeout: float | None = None
     amount: int = 0  # microalgos paid with the message
     sponsor: str | None = None  # the peer whose share of the budget pays for this answer
+    allowance: Allowance | None = None  # that `amount` must fit
     uses_kept: bool = False  # so it may use what the budget keeps back for cancelling jobs
     psk_exempt: bool = False  # so it may go by channel where a pre-shared key is the rule
     # Whether the receiver's answers are heard though it is no contact. True gives it a new
@@ -436,6 +438,7 @@ def _outgoing(
         payload=options.kept.encode() if options.kept else encoded,
         kind=queued.payload.kind,
         sponsor=options.sponsor,
+        allowance=options.allowance,
         uses_kept=options.uses_kept,
         lease=options.refund.lease if options.refund else options.lease,
         refund=options.refund,

@@ -20,6 +20,7 @@ from algochat.agent.core.runtime import Runtime
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.store import GrantStore
+from algochat.agent.outbox.budget import Budget
 from algochat.agent.peers.contacts import Contacts
 from algochat.agent.tasks.answers import result_of
 from algochat.agent.tasks.declaration import cost
@@ -61,6 +62,7 @@ class TaskClient:
         runtime: Runtime,
         contacts: Contacts,
         cards: Cards,
+        budget: Budget,
         authority: Authority,
         grants: GrantStore,
         jobs: JobTable,
@@ -73,6 +75,7 @@ class TaskClient:
         self._db = runtime.db
         self._contacts = contacts
         self._cards = cards
+        self._budget = budget
         self._authority = authority
         self._grants = grants
         self._jobs = jobs
@@ -81,27 +84,23 @@ class TaskClient:
         self._waiter = waiter
         self._catch_up = catch_up
 
-    async def ask(
-        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
-    ) -> Answer:
+    async def ask(self, outgoing: OutgoingRequest, grant: Grant | None) -> Answer:
         """Pay for a public task, or else use the grant given, or else pick a held one."""
-        amount = await self._payment(outgoing, grant, max_price or 0)
+        amount = await self._payment(outgoing, grant)
         if amount is not None or grant:
             return await self._requester.exchange(outgoing, grant, amount=amount or 0)
-        if outgoing.deputy:
-            return await self._ask_without_rights(outgoing)
-        return await self._ask_with_held_grant(outgoing)
+        if outgoing.may_pick_grant:
+            return await self._ask_with_held_grant(outgoing)
+        return await self._ask_without_rights(outgoing)
 
-    async def start(
-        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int | None
-    ) -> sqlite3.Row:
+    async def start(self, outgoing: OutgoingRequest, grant: Grant | None) -> sqlite3.Row:
         """As `ask`, but return the job once it is confirmed. So only one grant is tried."""
-        amount = await self._payment(outgoing, grant, max_price or 0)
+        amount = await self._payment(outgoing, grant)
         if amount is None and not grant:
-            if outgoing.deputy:
-                self._refuse_if_known_to_need_grant(outgoing)
-            else:
+            if outgoing.may_pick_grant:
                 grant = await self._best_held_grant(outgoing)
+            else:
+                self._refuse_if_known_to_need_grant(outgoing)
         return await self._requester.start(outgoing, grant, amount or 0)
 
     async def wait(self, request: str, timeout: float) -> Answer:
@@ -132,11 +131,10 @@ class TaskClient:
             raise Refused("no_grant", f"{outgoing.task} needs a grant", NAME_A_GRANT)
         return answer
 
-    async def _payment(
-        self, outgoing: OutgoingRequest, grant: Grant | None, max_price: int
-    ) -> int | None:
+    async def _payment(self, outgoing: OutgoingRequest, grant: Grant | None) -> int | None:
         """What to pay, if the task is public. Raises BadInput if it costs too much, or Refused."""
-        if grant and not max_price:
+        max_price, allowance = outgoing.max_price, outgoing.allowance
+        if grant and not (max_price or allowance):
             return None
         card = await self._card(outgoing)
         offer = next((o for o in (card.tasks if card else ()) if o.name == outgoing.task), None)
@@ -146,8 +144,10 @@ class TaskClient:
                 fix = "Find another agent. To ask as a contact or with a grant, give no price"
                 raise Refused("offer_withdrawn", message, fix)
             return None
-        if cost(offer) <= max_price:
-            return cost(offer)
+        if allowance and offer.free_per_day and cost(offer) > self._budget.left_of(allowance):
+            return 0
+        if (allowance and max_price is None) or cost(offer) <= (max_price or 0):
+            return cost(offer)  # The outbox holds it to the allowance, as it signs.
         if offer.free_per_day:
             return 0
         price = format_amount(cost(offer))
@@ -182,13 +182,10 @@ class TaskClient:
         failed = list(map(self._requester.grant_of, refused))
         return min(grants, key=lambda grant: (not self._grants.allows(grant), grant.id in failed))
 
-    async def tasks(
-        self, to: str, grant: Grant | None, timeout: float, *, deputy: bool
-    ) -> list[TaskInfo]:
+    async def tasks(self, outgoing: OutgoingRequest, grant: Grant | None) -> list[TaskInfo]:
         """The receiver's list of tasks, or only those on its card if we are strangers."""
-        outgoing = OutgoingRequest(to, LIST_TASKS, b"{}", TimeLimit(timeout), deputy=deputy)
-        held = [grant] if grant else [] if outgoing.deputy else await self._held(outgoing)
-        unknown = not held and not self._contacts.is_contact_or_root(to)
+        held = [grant] if grant else await self._held(outgoing) if outgoing.may_pick_grant else []
+        unknown = not held and not self._contacts.is_contact_or_root(outgoing.to)
         if unknown and (card := await self._card(outgoing)) and card.tasks:
             return list(map(_info_of, card.tasks))
         if grant:
@@ -231,19 +228,19 @@ class TaskClient:
         self, outgoing: OutgoingRequest, held: list[Grant], task_list: TaskList
     ) -> Sequence[Grant | None]:
         """The grants to try, best first. If none will do, one whose refusal will say why."""
-        me = self._runtime.address
         task = next((task for task in task_list.tasks if task.name == outgoing.task), None)
         needed = (*(_needs(task, outgoing.arguments) if task else ()), *outgoing.pass_on)
         roots = {
             r for r, limit in task_list.roots.items() if not (limit and uncovered(limit, needed))
         }
-        if not outgoing.pass_on and (me in roots or (task and not task.scopes)):
+        is_root = self._runtime.address in roots and not outgoing.deputy
+        if not outgoing.pass_on and (is_root or (task and not task.scopes)):
             return [None]
         trusted = [grant for grant in held if grant.root in task_list.roots]
         covering = [
             grant for grant in trusted if grant.root in roots and self._grants.allows(grant, needed)
         ]
-        if me in roots and not covering:
+        if is_root and not covering:
             return [None]
         return sorted(covering, key=_preference) or trusted[:1] or [None]
 
@@ -255,7 +252,7 @@ class TaskClient:
         async with outgoing.preparing():
             await self._catch_up()  # a grant that was confirmed a moment ago counts
         self._job_mail.file_notices()
-        held = self._grants.for_receiver(outgoing.to)
+        held = self._grants.for_receiver(outgoing.to, issuer=outgoing.on_behalf_of)
         if outgoing.pass_on:  # the receiver is shown none that could not be passed on to it
             return [
                 g for g in held if g.links[-1].hops and self._grants.allows(g, outgoing.pass_on)

@@ -1,17 +1,20 @@
 """A request as its caller put it, and the checks that need no node."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from algochat.agent.grants.action import Action
+from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.tasks.declaration import check_name
+from algochat.delegation.scope import parse_scopes
 from algochat.errors import BadInput
 from algochat.time_limit import TimeLimit
+from algochat.units import parse_amount
 from algochat.wire.payload import MAX_BODY_BYTES
 from algochat.wire.request import (
     MAX_TIMEOUT_SECONDS,
@@ -37,6 +40,9 @@ class OutgoingRequest:
     start_within: float | None = None  # seconds, if not those of `limit`
     parent: Action | None = None  # whose end cancels it
     on_sent: OnSent | None = None
+    max_price: int | None = None  # microalgos
+    allowance: Allowance | None = None
+    on_behalf_of: str | None = None  # whose grants a deputy may pick, and whose share pays the fees
 
     def __post_init__(self) -> None:
         check_name(self.task)
@@ -46,6 +52,28 @@ class OutgoingRequest:
         check_timeout(self.limit.seconds)
         if self.start_within is not None:
             check_timeout(self.start_within)
+
+    def on_terms(
+        self,
+        max_price: str | None,
+        allowance: Allowance | str | None,
+        pass_on: str | Iterable[str],
+        start_within: float | None,
+        on_sent: OnSent | None,
+    ) -> Self:
+        """This request with the options that `ask` and `start` share. Raises BadInput."""
+        return replace(
+            self,
+            max_price=None if max_price is None else parse_amount(max_price),
+            allowance=None if allowance is None else Allowance.of(allowance),
+            pass_on=parse_scopes(pass_on) if pass_on else (),
+            start_within=start_within,
+            on_sent=on_sent,
+        )
+
+    @property
+    def may_pick_grant(self) -> bool:
+        return not self.deputy or self.on_behalf_of is not None
 
     @property
     def start_limit(self) -> TimeLimit:

@@ -143,7 +143,14 @@ class Requester:
             async with self._family.adopting(request, outgoing.parent, grant, left) as request:
                 payload = Payload(Kind.ASK, request.encode())
                 with self._replies.paying(outgoing.to, amount, arguments) as lease:
-                    options = Options(timeout=left, amount=amount, lease=lease, on_stored=stored)
+                    options = Options(
+                        timeout=left,
+                        amount=amount,
+                        sponsor=outgoing.on_behalf_of,
+                        allowance=outgoing.allowance,
+                        lease=lease,
+                        on_stored=stored,
+                    )
                     sent = await self._sender.send(outgoing.to, payload, options)
         except SendFailed as error:
             cause = NodeUnavailable("node_unreachable", error.message, error.fix)
