@@ -55,7 +55,7 @@ class Declared:
         self._remove(agent, "roots", self._roots, agent.roots(), agent.distrust_root)
         self._remove(agent, "keys", self._links, agent.contacts(), agent.remove_psk)
         self._remove(agent, "contacts", self._contacts, agent.contacts(), agent.remove_contact)
-        take_back_tasks(agent, self._file, self._config.tasks)
+        take_back_tasks(agent, self._file, self._config.task_keys)
 
     def apply(self, agent: Agent) -> None:
         for address, name in self._contacts.items():

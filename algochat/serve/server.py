@@ -1,9 +1,8 @@
 """Starts the agent that a file describes, and stops it."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ from algochat.serve.outages import is_node_down, is_outage, patiently
 from algochat.serve.replies import Offered, Replier
 from algochat.serve.slash import SlashCommands
 from algochat.serve.strangers import Strangers
-from algochat.serve.tasks import CommandTask
+from algochat.serve.task_kinds import make_tasks
 from algochat.serve.tool_calls import ToolCalls
 from algochat.units import parse_amount
 from council.mind import Mind, check_mind
@@ -33,7 +32,6 @@ HOME_SECONDS = 1.0  # between looks for new agents of the same home, and for new
 LAST_REPLIES_SECONDS = 1.5  # to say what was cut off. The outbox sends the rest at the next start.
 _AGENT_OPTIONS = {"skills", "description", "budget", "contact_budget", "poll"}
 _AMOUNTS = {"budget", "contact_budget"}
-_TASK_OPTIONS = {"scope", "description", "repeatable", "must_finish"}
 
 
 class Server:
@@ -44,31 +42,48 @@ class Server:
         self._config = config = read_config(file, AgentConfig)
         self._options = config.model_dump(include=_AGENT_OPTIONS)
         self._declared = Declared(config, file, context.addresses(), reporter)
-        self._tasks = self._make_tasks()
-        trial = self._trial_agent()
-        self._declared.apply(trial)
-        self._add_tasks(trial)
+        self._tasks = make_tasks(config, file, reporter)
+        self._trial = self._trial_agent()
+        self._declared.apply(self._trial)
+        self._add_tasks(self._trial)
         with blaming(file, config.kind or ""):
             self._mind = config.build(file.parent) if config.has_mind else None
         for name, task in self._tasks.items():  # now that every script is known
-            with blaming(file, f"tasks.{name}"):
+            with blaming(file, config.task_keys[name]):
                 task.require_sandbox()
-        self._commands = SlashCommands(config.tasks)
         self._online: Agent | None = None
         self._why_offline = "The agent is starting"
 
     async def check(self) -> None:
-        """Try the mind, which costs no fee."""
-        await check_mind(self._mind)
-        for name in self._commands.left_out:
-            text = f"The task {name} has no slash command: its name is too long, or is taken"
-            self._reporter.note("agent", text, level="warning")
-        self._reporter.note("checked", f"{self._file} is in order")
+        """Try the mind and the tasks, which costs no fee."""
+        async with self._closing_tasks():
+            await self._check()
 
     async def run(self) -> None:
         """Bring the agent online, and serve until cancelled."""
-        async with Heartbeat(self._file, self._context).beating(self._trouble):
+        heartbeat = Heartbeat(self._file, self._context)
+        async with heartbeat.beating(self._trouble), self._closing_tasks():
             await self._run()
+
+    @asynccontextmanager
+    async def _closing_tasks(self) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await asyncio.gather(*(task.close() for task in self._tasks.values()))
+
+    async def _check(self) -> SlashCommands:
+        await check_mind(self._mind)
+        for name, task in self._tasks.items():
+            with blaming(self._file, self._config.task_keys[name]):
+                await task.check()
+        self._add_tasks(self._trial)
+        commands = SlashCommands(self._tasks)
+        for name in commands.left_out:
+            text = f"The task {name} has no slash command: its name is too long, or is taken"
+            self._reporter.note("agent", text, level="warning")
+        self._reporter.note("checked", f"{self._file} is in order")
+        return commands
 
     def _trouble(self) -> str:
         if not self._online:
@@ -79,7 +94,7 @@ class Server:
         config, context, mind = self._config, self._context, self._mind
         if not config.person:
             context.household.refuse_person(config.name or context.whoami()[0])
-        await self.check()
+        commands = await self._check()
         agent = await context.agent(config.name, **self._options)
         self._add_tasks(agent)  # first, since the policy is stored with their names
         await patiently(partial(self._declare, agent), self._should_wait)
@@ -90,8 +105,9 @@ class Server:
             replier, bot, calls = None, None, ToolCalls(agent, self._reporter)
             if config.replies and isinstance(mind, Talker):
                 forms = {
-                    name: Offered(table.description, self._tasks[name].arguments, table.repeatable)
-                    for name, table in config.tasks.items()
+                    name: Offered(task.description, task.arguments, task.table.repeatable)
+                    for name, task in self._tasks.items()
+                    if not task.table.price  # which only a request can pay
                 }
                 names = partial(context.names, agent)
                 replier = Replier(
@@ -100,7 +116,6 @@ class Server:
             if config.replies:
                 backlog = Backlog(agent, find_home(context.home))
                 context.resources.callback(backlog.close)
-                commands = self._commands
                 bot = RoomBot(agent, config, commands, calls, replier, backlog, self._reporter)
             text = f"{agent.name} is online as {agent.address}"
             self._reporter.note("ready", text, agent.address)
@@ -203,18 +218,8 @@ class Server:
         return agent
 
     def _add_tasks(self, agent: Agent) -> None:
+        """Until they are checked, this leaves out those that have yet to learn their arguments."""
         for name, task in self._tasks.items():
-            options = self._config.tasks[name].model_dump(include=_TASK_OPTIONS)
-            with blaming(self._file, f"tasks.{name}"):
-                agent.add_task(name, task.arguments, task.run, **options)
-
-    def _make_tasks(self) -> dict[str, CommandTask]:
-        config = self._config
-        locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
-        tasks = {}
-        for name, table in config.tasks.items():
-            with blaming(self._file, f"tasks.{name}"):
-                tasks[name] = CommandTask(
-                    table, locks[table.directory], self._reporter, sandbox=config.sandbox
-                )
-        return tasks
+            if hasattr(task, "arguments"):
+                with blaming(self._file, self._config.task_keys[name]):
+                    task.declare(agent, name)

@@ -5,13 +5,14 @@ file shares it. Of a failure or a refusal, whose words name paths, scopes and pe
 is posted.
 """
 
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from algochat import AlgoChatError, TaskFailed
-from algochat.serve.arguments import Kind
-from algochat.serve.config import TaskConfig
+from algochat.serve.task import ServedTask
 from algochat.wire import room_bot, room_text
 from algochat.wire.room_bot import HELP, Command
 
@@ -19,6 +20,7 @@ CUT = " [cut short]"
 _BY_PEOPLE = ("denied", "not_approved")  # refusals that the caller has waited for
 _ADVICE = {
     "no_grant": "Being in this room gives no rights: you need a grant.",
+    "not_contact": "Only this agent's contacts may run it.",
     "busy": "Wait for the results of your other commands.",
     "stale": "Try again.",
 }
@@ -39,13 +41,14 @@ class SlashCommands:
     one that is in lower case already has a command, so the order of the file decides nothing.
     """
 
-    def __init__(self, tasks: Mapping[str, TaskConfig]) -> None:
-        self._configs = tasks
+    def __init__(self, tasks: Mapping[str, ServedTask[Any]]) -> None:
+        self._served = tasks
+        self._required = {name: _required(task.schema) for name, task in tasks.items()}
         self.tasks: dict[str, str] = {}  # by command
         self.left_out: list[str] = []
         lowered = [name.lower() for name in tasks]
         for name, command in zip(tasks, lowered, strict=True):
-            if tasks[name].in_rooms == "hidden":
+            if not tasks[name].table.has_slash_command:
                 continue
             is_clear = name == command or lowered.count(command) == 1
             if is_clear and command != HELP and room_bot.is_command_name(command):
@@ -56,30 +59,27 @@ class SlashCommands:
     def listing(self, bot: str) -> str:
         descriptions = {HELP: "List these commands."}
         for command, task in self.tasks.items():
-            config = self._configs[task]
-            usage = self._usage(command) if config.arguments else ""
-            descriptions[command] = f"{config.description or f'Run {task}.'} {usage}"
+            usage = self._usage(command) if self._required[task] else ""
+            descriptions[command] = f"{self._served[task].description or f'Run {task}.'} {usage}"
         return room_bot.command_list(bot, descriptions)
 
-    def arguments(self, command: Command) -> dict[str, str | int] | Answer:
+    def arguments(self, command: Command) -> dict[str, Any] | Answer:
         """The task's arguments, which it has yet to check, or else how to call it."""
-        kinds = self._config(command.name).arguments
-        if (values := room_bot.split_arguments(command.arguments, len(kinds))) is None:
+        required = self._required[self.tasks[command.name]]
+        if (words := room_bot.split_arguments(command.arguments, len(required))) is None:
             return Answer(self._usage(command.name))
-        return {
-            name: int(value) if kind == "number" and re.fullmatch("[0-9]{1,30}", value) else value
-            for (name, kind), value in zip(kinds.items(), values, strict=True)
-        }
+        pairs = zip(required.items(), words, strict=True)
+        return {name: _value(word, about) for (name, about), word in pairs}
 
-    def done(self, command: str, result: Mapping[str, Any]) -> Answer:
-        """The answer for the result of a `CommandTask`."""
-        text = f"/{command} is done."
-        if "output" not in result:
+    def done(self, command: str, result: Any) -> Answer:
+        task, text = self._served[self.tasks[command]], f"/{command} is done."
+        if not (words := task.in_words(result)):
             return Answer(f"{text} Its output is not text, and cannot be shown.", is_owed=True)
-        if not (output := result["output"].strip("\n")):
+        output, is_end = words
+        if not (output := output.strip("\n")):
             return Answer(text, is_owed=True)
-        whole = f"{text} Its output {'ends' if result['cut'] else 'is'}:\n{output}"
-        if self._config(command).in_rooms == "shared":
+        whole = f"{text} Its output {'ends' if is_end else 'is'}:\n{output}"
+        if task.table.in_rooms == "shared":
             return Answer(whole, is_owed=True)
         return Answer(text, whole, is_owed=True)
 
@@ -93,11 +93,8 @@ class SlashCommands:
         return refusal(command, error.code)
 
     def _usage(self, command: str) -> str:
-        holes = (_hole(*argument) for argument in self._config(command).arguments.items())
+        holes = (_hole(*argument) for argument in self._required[self.tasks[command]].items())
         return " ".join([f"Usage: /{command}", *holes])
-
-    def _config(self, command: str) -> TaskConfig:
-        return self._configs[self.tasks[command]]
 
 
 def refusal(command: str, code: str) -> Answer:
@@ -118,5 +115,25 @@ def fit(text: str, reply_to: str | None, capacity: int) -> str:
     return room_text.fitting(text, reply_to, capacity - len(CUT)) + CUT
 
 
-def _hole(name: str, kind: Kind) -> str:
-    return f"<{'|'.join(kind) if isinstance(kind, tuple) else name}>"
+def _required(schema: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The schema of each argument that must be given, in order."""
+    return {
+        name: about if isinstance(about, dict) else {}
+        for name, about in schema.get("properties", {}).items()
+        if name in schema.get("required", ())
+    }
+
+
+def _value(word: str, about: Mapping[str, Any]) -> object:
+    """A word is text, unless the argument's type is another of JSON's."""
+    with suppress(ValueError):
+        if about.get("type") == "integer":
+            return int(word)
+        if about.get("type") in ("number", "boolean", "array", "object"):
+            return from_json(word, allow_inf_nan=False)
+    return word
+
+
+def _hole(name: str, about: Mapping[str, Any]) -> str:
+    choices = about.get("enum", [about["const"]] if "const" in about else [name])
+    return f"<{'|'.join(map(str, choices))}>"

@@ -22,13 +22,22 @@ ROOT = Path(__file__).parents[2]
 ADDRESS = Identity.from_seed(bytes(32)).address
 RULES = 'rules = "security"\n'
 TASK = '[tasks.t]\nscope = "t"\narguments = { x = "text" }\n'
+LS = '[tasks.t]\ncommand = ["ls"]\n'
 DIFF = "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-get(url)\n+get(url, verify=False)\n"
 MISTAKES = {  # by code: a file, and what the error must name
     "bad_config": [
         ("", "nothing to do"),
         (f'{RULES}ownr = "a"', "Change it to `owner`"),
         (f'{RULES}policy = [{{ scope = "t", action = "review" }}]', "approvers"),
-        ('[tasks.t]\ncommand = ["ls"]', "`tasks.t.scope` is missing"),
+        ('[tasks.t]\ncommand = ["ls"]', "`tasks.t`: Nothing says who may ask"),
+        ('[tasks.t]\nscope = "t"', "Nothing says what.*command, function"),
+        (f'{TASK}comand = ["ls"]', "Change it to `command`"),
+        (f'{LS}function = "a:b"', "different tasks"),
+        (f'{TASK}function = "a:b"', "Only a task with `command` has `arguments`"),
+        (f'{LS}scope = "t"\nprice = "1 ALGO"', "`public = true` in place of `scope`"),
+        (f'{LS}scope = "t"\npublic = true', "`scope` and `public` each say"),
+        (f'{LS}public = true\nprice = "1"', "`tasks.t.price`.*ALGO"),
+        (f'{LS}public = true\nprice = "1 ALGO"\nin_rooms = "shared"', "a post cannot pay"),
         ('[tasks.recall]\ncommand = ["ls"]\nscope = "t"', "cannot be a task's"),
         (TASK.replace("text", "string") + 'command = ["ls"]', 'such as "text"'),
         (f'{TASK}command = "ls {{x}}"', "Give a list"),
@@ -38,6 +47,10 @@ MISTAKES = {  # by code: a file, and what the error must name
         (f'{TASK}command = ["ls", "--{{x}}"]', "choose an option"),
         (f'{TASK}command = ["env", "bash", "-lc", "echo {{x}}"]', "run as code"),
         (f'{TASK}command = ["ls"]\ncheck = ["sh", "-c", "-u", "test {{x}}"]', "run as code"),
+    ],
+    "bad_task": [
+        ('[tasks.t]\nscope = "t"\nfunction = "none.py:f"', "`tasks.t`: Cannot load"),
+        ('[tasks.t]\nscope = "t"\nfunction = "json:dumps"', "`tasks.t`.*cannot be checked"),
     ],
     "bad_amount": [(f'{RULES}budget = "2"', "`budget`.*ALGO")],
     "bad_name": [(f'{RULES}name = "my agent"', "`name`")],

@@ -3,23 +3,27 @@
 import asyncio
 import re
 from base64 import b64encode
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from algochat import AlgoChatError, BadInput, Call
-from algochat.agent.tasks.answers import INTERRUPTED
 from algochat.cli import check_paths
 from algochat.models import process
 from algochat.sandbox.advice import why_read_only
 from algochat.sandbox.layout import Access
 from algochat.sandbox.system import require_sandbox
 from algochat.serve.arguments import fill, model_of, with_choices
-from algochat.serve.config import TaskConfig
 from algochat.serve.log import Reporter
+from algochat.serve.task import ServedTask
+from algochat.serve.task_tables import CommandTable
 
 _LAST_CHARACTERS = 1000  # of a failed command's output, which go into its error
+_KEYS_BYTES = 64  # that a result takes beside its output
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,23 @@ class DoneWithBytes:
     checked: bool
 
 
-class CommandTask:
+class CommandTask(ServedTask[CommandTable]):
     """A task that runs a command. Tasks with the same directory share a lock.
 
     So none can plant a link after another's paths were checked, or spoil another's check.
     """
 
+    result = Done | DoneWithBytes
+
     def __init__(
-        self, config: TaskConfig, lock: asyncio.Lock, reporter: Reporter, *, sandbox: bool
+        self, config: CommandTable, lock: asyncio.Lock, reporter: Reporter, *, sandbox: bool
     ) -> None:
-        self._config = config
+        super().__init__(config)
+        self.timeout = None  # Each command is timed, and the wait for its turn is not.
+        if config.public and not config.max_result_bytes:
+            self.max_result_bytes = config.max_output_bytes + _KEYS_BYTES
         self._lock = lock
         self._reporter = reporter
-        self._runs: set[asyncio.Timeout] = set()
         access = Access(**config.sandbox_options(sandbox))
         checks = with_choices(config.check, config.arguments) if config.check else []
         commands = [*with_choices(config.command, config.arguments), *checks]
@@ -58,30 +66,15 @@ class CommandTask:
         self.arguments = model_of(config.arguments, config.commands)
 
     def require_sandbox(self) -> None:
-        layout = require_sandbox(self._config.directory, self._access)
+        layout = require_sandbox(self.table.directory, self._access)
         if layout and (warning := why_read_only(layout)):
             self._reporter.note("sandbox", warning, level="warning")
 
-    def interrupt(self) -> None:
-        """Fail the runs that the next start will not repeat, so that their callers hear now."""
-        while self._runs and not self._config.repeatable:
-            self._runs.pop().reschedule(0)
+    def in_words(self, result: Any) -> tuple[str, bool] | None:
+        return (result["output"], result["cut"]) if "output" in result else None
 
     async def run(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
-        try:
-            async with asyncio.timeout(None) as run:
-                self._runs.add(run)
-                try:
-                    return await self._take_turn(args, call)
-                finally:
-                    self._runs.discard(run)
-        except TimeoutError:
-            if not run.expired():
-                raise
-            raise call.failure(INTERRUPTED.code, INTERRUPTED.message, INTERRUPTED.fix) from None
-
-    async def _take_turn(self, args: BaseModel, call: Call) -> Done | DoneWithBytes:
-        config, values = self._config, dict(args)
+        config, values = self.table, dict(args)
         if waited := self._lock.locked():
             self._reporter.note(
                 "queued", f"Task {call.task} for {call.caller} waits its turn", call.caller
@@ -98,16 +91,30 @@ class CommandTask:
             done = await self._run(config.command, values, call, "command_failed", "The command")
             if config.check:
                 await self._run(config.check, values, call, "check_failed", "The check")
-        output = done.out[max(len(done.out) - config.max_output_bytes, 0) :]
-        cut = done.cut or len(output) < len(done.out)
-        if (text := _as_text(output, cut=cut)) is None:
-            return DoneWithBytes(b64encode(output).decode(), cut, bool(config.check))
-        return Done(text, cut, bool(config.check))
+        return self._result(done)
+
+    def _result(self, done: process.Finished) -> Done | DoneWithBytes:
+        """As much of the output's end as fits. JSON and base64 make it longer than it was."""
+        checked, first = bool(self.table.check), max(len(done.out) - self.table.max_output_bytes, 0)
+        is_text = _as_text(done.out[first:], cut=done.cut or first > 0) is not None
+
+        def from_byte(start: int) -> Done | DoneWithBytes:
+            output, cut = done.out[start:], done.cut or start > 0
+            if is_text:
+                return Done(_as_text(output, cut=cut) or "", cut, checked)
+            return DoneWithBytes(b64encode(output).decode(), cut, checked)
+
+        def fits(start: int) -> bool:
+            return len(to_json(from_byte(start))) <= self.max_result_bytes
+
+        if not fits(first):
+            first = bisect_left(range(len(done.out)), True, first, key=fits)
+        return from_byte(first)
 
     async def _run(
         self, command: Sequence[str], values: dict[str, str], call: Call, code: str, what: str
     ) -> process.Finished:
-        config = self._config
+        config = self.table
         piped = [values[name] for name, kind in config.arguments.items() if kind == "stdin"]
         try:
             done = await process.run(
