@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from algochat.delegation.revocation import Revocation, draft_revocation
     from algochat.delegation.signed import Draft
     from algochat.identity import Identity
+    from algochat.models.peer_tools import PeerTool, PeerTools, peer_tools
     from algochat.recovery import RecoveryPhrase
     from algochat.units import format_amount, parse_amount, parse_duration
     from algochat.wire.card import Card, Offer
@@ -102,6 +103,7 @@ else:
             "algochat.delegation.revocation": ["Revocation", "draft_revocation"],
             "algochat.delegation.signed": ["Draft"],
             "algochat.identity": ["Identity"],
+            "algochat.models.peer_tools": ["PeerTool", "PeerTools", "peer_tools"],
             "algochat.recovery": ["RecoveryPhrase"],
             "algochat.units": ["format_amount", "parse_amount", "parse_duration"],
             "algochat.wire.card": ["Card", "Offer"],
@@ -153,6 +155,8 @@ __all__ = [
     "Offer",
     "Paid",
     "PeerKey",
+    "PeerTool",
+    "PeerTools",
     "Pending",
     "Policy",
     "Pruned",
@@ -183,6 +187,7 @@ __all__ = [
     "format_amount",
     "parse_amount",
     "parse_duration",
+    "peer_tools",
     "printable",
     "read_room",
     "recover",

@@ -125,6 +125,17 @@ def replace_files(value: Any, change: Callable[[File], object]) -> Any:
     return change(value) if isinstance(value, File) else value
 
 
+def take_out_files(value: Any) -> tuple[Any, list[File]]:
+    """The value with `{"file": its name}` in place of each `File` in it, and those files."""
+    files = []
+
+    def take_out(file: File) -> object:
+        files.append(file)
+        return {"file": file.name}
+
+    return replace_files(value, take_out), files
+
+
 def _safe_name(given: str) -> str:
     """One part of a path that is no device, option or hidden file. A safe name stays as it is."""
     name = given.replace("\\", "/").rpartition("/")[2]

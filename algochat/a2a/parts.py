@@ -12,7 +12,7 @@ from a2a.types import Part
 from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.struct_pb2 import Value
 
-from algochat.attachment import File, received, replace_files
+from algochat.attachment import File, received, take_out_files
 from algochat.errors import BadData
 
 JSON = "application/json"
@@ -64,13 +64,8 @@ def to_parts(value: Any) -> list[Part]:
         return [Part(text=value)]
     if isinstance(value, File):
         return [Part(raw=value.data, filename=value.name, media_type=value.media_type)]
-    files: list[Part] = []
-
-    def take_out(file: File) -> object:
-        files.extend(to_parts(file))
-        return {"file": file.name}
-
-    return [_json_part(replace_files(value, take_out)), *files]
+    rest, files = take_out_files(value)
+    return [_json_part(rest), *(part for file in files for part in to_parts(file))]
 
 
 def _json_part(value: Any) -> Part:

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from typing import NamedTuple
+from uuid import uuid4
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -107,7 +108,7 @@ class Responses(Chat):
         return Request(
             body["model"],
             request.headers["Authorization"].removeprefix("Bearer "),
-            body["instructions"],
+            body.get("instructions", ""),
             [
                 ("tool", item["output"])
                 if "output" in item
@@ -117,15 +118,15 @@ class Responses(Chat):
             ],
             body.get("text", {}).get("format", {}).get("schema"),
             [tool["name"] for tool in body.get("tools", ())],
-            body["max_output_tokens"],
+            body.get("max_output_tokens"),
         )
 
     def write(self, model, answer):
         content = [{"type": "output_text", "text": answer, "annotations": []}]
         item = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
         if isinstance(answer, Use):
-            item = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": answer.name}
-            item["arguments"] = json.dumps(answer.arguments)
+            item = {"type": "function_call", "id": "fc_1", "name": answer.name}
+            item |= {"call_id": f"call_{uuid4().hex}", "arguments": json.dumps(answer.arguments)}
         usage = {"input_tokens": READ, "output_tokens": WRITTEN, "total_tokens": 100}
         head = {"id": "resp_1", "object": "response", "created_at": 1, "status": "completed"}
         return head | {"model": model, "output": [item], "usage": usage}
