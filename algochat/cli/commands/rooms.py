@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
-import algochat
 from algochat.cli.commands.messaging import Mailbox, Sent, is_whole_file, read_content
 from algochat.cli.context import Common, Context, File, Text
 from algochat.cli.operation import Group, Operation
@@ -28,10 +27,12 @@ class Roster:  # A room and its members.
 
     @classmethod
     def of(cls, room: "Room", agent: "Agent", context: Context) -> Self:
+        from algochat.agent.rooms.mailbox_room import MailboxRoom
+
         names, members = context.names(agent), room.members
         named = {member: names[member] for member in members if member in names}
         roster = cls(room.id, room.owner, members, named, not room.is_member, None, None, [])
-        if isinstance(room, algochat.MailboxRoom):
+        if isinstance(room, MailboxRoom):
             return replace(roster, name=room.name, parent=room.parent, bots=list(room.bots))
         return roster
 
@@ -157,9 +158,11 @@ async def leave(room: str, /, *, context: Common) -> Left:
     Args:
         room: The room's id, or the start of it.
     """
+    from algochat.agent.rooms.mailbox_room import MailboxRoom
+
     agent = await context.start()
     found = await agent.room(room)
-    if found.owner == agent.address and not isinstance(found, algochat.MailboxRoom):
+    if found.owner == agent.address and not isinstance(found, MailboxRoom):
         message = "Nobody could invite a room's owner back"
         raise BadInput("own_room", message, "To end the room, remove its members")
     found.leave()
