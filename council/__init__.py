@@ -13,12 +13,14 @@ from algochat.lazy import lazy_exports
 
 # Names load on first use, because `algochat --help` imports this package for its commands.
 if TYPE_CHECKING:
+    from algochat.a2a.remote_endpoint import A2AEndpoint
     from algochat.models.conversation import Conversation
     from algochat.models.endpoint import Endpoint
     from algochat.models.meter import Meter
     from council.chair import Council
     from council.members import LocalSeat, RemoteSeat
     from council.mind import Docket, Mind, View
+    from council.minds.a2a import A2AMind
     from council.minds.command import CommandMind
     from council.minds.config import MindConfig
     from council.minds.function import FunctionMind
@@ -36,12 +38,14 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "algochat.a2a.remote_endpoint": ["A2AEndpoint"],
             "algochat.models.conversation": ["Conversation"],
             "algochat.models.endpoint": ["Endpoint"],
             "algochat.models.meter": ["Meter"],
             "council.chair": ["Council"],
             "council.members": ["LocalSeat", "RemoteSeat"],
             "council.mind": ["Docket", "Mind", "View"],
+            "council.minds.a2a": ["A2AMind"],
             "council.minds.command": ["CommandMind"],
             "council.minds.config": ["MindConfig"],
             "council.minds.function": ["FunctionMind"],
@@ -59,6 +63,8 @@ else:
     )
 
 __all__ = [
+    "A2AEndpoint",
+    "A2AMind",
     "Ballot",
     "CommandMind",
     "Conversation",

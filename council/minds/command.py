@@ -16,11 +16,10 @@ from algochat.models.prompt import Prompt, estimate_tokens, recent, require_room
 from algochat.sandbox.layout import Access
 from algochat.sandbox.system import require_sandbox
 from council.mind import Docket
-from council.minds.prompted import PromptedMind
+from council.minds.prompted import ROOM_TOKENS, PromptedMind
 
 log = logging.getLogger("council")
 
-ROOM_TOKENS = 128_000  # what a coding agent reads at once, beside its own instructions
 _LOGGED_CHARACTERS = 500
 
 
@@ -65,7 +64,7 @@ class CommandMind(PromptedMind):
         if docket:
             require_room("The material", self._tokens_for(docket), ROOM_TOKENS, self._name)
         if not self._tried:
-            await self._run(self._text(self._trial()))
+            await self._run(self._in_words(self._trial(), self._name))
             self._tried = True
 
     async def reply(self, conversation: Conversation) -> str:
@@ -79,16 +78,12 @@ class CommandMind(PromptedMind):
         return (await self._run(f"{instructions} {task}\n\n{to_json(record)}\n")).strip()
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
-        output = await self._run(self._text(prompt))
+        output = await self._run(self._in_words(prompt, self._name))
         try:
             return prompt.read(output)
         except ValueError as error:
             message = f"What {self._name} printed is no answer: {error}"
             raise AlgoChatError("command_failed", message, "Have it print one object") from None
-
-    def _text(self, prompt: Prompt) -> str:
-        record = prompt.record(ROOM_TOKENS, self._name)
-        return f"{prompt.instructions}\n\n{prompt.schema_request}\n\nThe record:\n{record}\n"
 
     async def _run(self, text: str) -> str:
         """Run the command. If it fails, its output is only logged, since errors go to the room."""

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from algochat import BadInput
+from algochat.a2a.remote_endpoint import A2AEndpoint
 from algochat.cli import File, listed
 from algochat.models.endpoint import DEFAULT_SECONDS, Endpoint
 from algochat.tables import Arguments, Seconds, Table, Variable
 from council.mind import Mind
 
-KINDS = ("model", "command", "function", "rules", "person")
+KINDS = ("model", "command", "a2a", "function", "rules", "person")
 
 
 def _files(value: object) -> object:
@@ -49,6 +50,7 @@ class MindConfig(SandboxTable):
 
     model: Annotated[tuple[Endpoint, ...], BeforeValidator(listed), Field(max_length=10)] = ()
     command: Arguments | None = None
+    a2a: A2AEndpoint | None = None
     function: str | None = None
     rules: str | None = None
     person: bool = False
@@ -92,6 +94,10 @@ class MindConfig(SandboxTable):
                 seconds=self.mind_seconds,
                 **self.sandbox_options(sandbox),
             )
+        if self.a2a:
+            from council.minds.a2a import A2AMind
+
+            return A2AMind(self.a2a, persona=self.persona, seconds=self.mind_seconds)
         if self.function:
             from council.minds.function import load_mind
 
