@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from algochat import BadInput
 from algochat.agent.receiving.handlers import CONCURRENCY, MAX_CONCURRENCY
 from algochat.cli.task_file import TaskFile
+from algochat.serve.mcp_tables import McpTable
 from algochat.serve.task_tables import AnyTable, Count, TaskName
 from algochat.tables import File, Table, Words
 from council.minds.config import MindConfig
@@ -46,15 +47,22 @@ class AgentConfig(TaskFile, MindConfig):
     contacts: dict[str, Contact] = Field(default_factory=dict)
     roots: dict[str, Words] = Field(default_factory=dict)
     tasks: Mapping[TaskName, AnyTable] = {}  # type: ignore[assignment]
+    mcp: Mapping[str, McpTable] = {}
 
     @property
     def task_keys(self) -> dict[str, str]:
         """Each task's name, and where in the file it is declared."""
-        return {name: f"tasks.{name}" for name in self.tasks}
+        keys = {name: f"tasks.{name}" for name in self.tasks}
+        for server, table in self.mcp.items():
+            for name in table.tools:
+                if keys.setdefault(name, key := f"mcp.{server}.tools.{name}") != key:
+                    fix = f'Give the tool another key, and write `tool = "{name}"` in its table'
+                    raise BadInput("bad_task", f"`{keys[name]}` and `{key}` have one name", fix)
+        return keys
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
-        if not self.has_mind and not self.task_keys:
+        if not self.task_keys and not self.has_mind:
             fix = 'Give it a mind, such as model = "ollama:qwen3", or a table [tasks.NAME]'
             raise BadInput("bad_config", "This agent would have nothing to do", fix)
         return self

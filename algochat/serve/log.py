@@ -16,7 +16,7 @@ from algochat import AlgoChatError, events, format_amount
 from algochat.cli import Context
 
 MAX_UNTAKEN_JOBS = 10_000  # Beyond this the oldest is forgotten, and so its ending is logged.
-_LOGGERS = ("algochat", "council")
+_LOGGERS = ("algochat", "council", "mcp")
 _LAST_EVENTS_SECONDS = 0.05  # to read what was stored just before the agent stopped
 
 
@@ -117,5 +117,6 @@ class _Diagnostics(logging.Handler):
         text = record.getMessage()
         if record.exc_info and (error := record.exc_info[1]):
             text += f": {type(error).__name__}: {error}"
-        source = "council" if record.name.startswith("council") else "agent"
+        library = record.name.partition(".")[0]
+        source = "agent" if library == "algochat" else library
         self._reporter.note(source, text, level=record.levelname.lower())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -56,21 +56,20 @@ class Server:
 
     async def check(self) -> None:
         """Try the mind and the tasks, which costs no fee."""
-        async with self._closing_tasks():
+        try:
             await self._check()
+        finally:
+            await self._close_tasks()
 
     async def run(self) -> None:
         """Bring the agent online, and serve until cancelled."""
-        heartbeat = Heartbeat(self._file, self._context)
-        async with heartbeat.beating(self._trouble), self._closing_tasks():
+        # They close after the agent, or a job that is to be repeated would fail instead.
+        self._context.resources.push_async_callback(self._close_tasks)
+        async with Heartbeat(self._file, self._context).beating(self._trouble):
             await self._run()
 
-    @asynccontextmanager
-    async def _closing_tasks(self) -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            await asyncio.gather(*(task.close() for task in self._tasks.values()))
+    async def _close_tasks(self) -> None:
+        await asyncio.gather(*(task.close() for task in self._tasks.values()))
 
     async def _check(self) -> SlashCommands:
         await check_mind(self._mind)

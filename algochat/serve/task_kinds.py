@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import defaultdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from algochat import BadInput
 from algochat.cli import blaming
 from algochat.serve.command_task import CommandTask
 from algochat.serve.config import AgentConfig
 from algochat.serve.function_task import FunctionTask
 from algochat.serve.log import Reporter
+from algochat.serve.mcp_tables import McpTable
 from algochat.serve.task import ServedTask
 from algochat.serve.task_tables import CommandTable, FunctionTable
 
@@ -26,4 +29,20 @@ def make_tasks(config: AgentConfig, file: Path, reporter: Reporter) -> dict[str,
                     tasks[name] = CommandTask(table, lock, reporter, sandbox=config.sandbox)
                 case FunctionTable():
                     tasks[name] = FunctionTask(table, file.parent)
+    for name, server in config.mcp.items():
+        with blaming(file, f"mcp.{name}"):
+            tasks |= _mcp_tasks(name, server, reporter, sandbox=config.sandbox)
     return tasks
+
+
+def _mcp_tasks(
+    name: str, table: McpTable, reporter: Reporter, *, sandbox: bool
+) -> dict[str, ServedTask[Any]]:
+    if not find_spec("mcp"):
+        fix = 'Install the extra: pip install ".[mcp]" in a clone of the project'
+        raise BadInput("no_mcp", "An MCP server's tools need mcp, which is not installed", fix)
+    from algochat.serve.mcp.server import McpServer
+    from algochat.serve.mcp.task import McpTask
+
+    server = McpServer(name, table, reporter, sandbox=sandbox)
+    return {task: McpTask(task, tool, server) for task, tool in table.tools.items()}
