@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,7 @@ from starlette.responses import RedirectResponse, Response
 
 TOKEN = "a-token-for-the-tests"
 server = MCPServer("things", log_level="CRITICAL")
-state = {"pid": os.urandom(8).hex(), "waiting": 0, "cancelled": 0}
+state = {"run": os.urandom(8).hex(), "waiting": 0, "cancelled": 0}
 
 
 class Point(BaseModel):
@@ -87,6 +88,11 @@ def a_name() -> Elicit[Name]:
 @server.tool()
 def make(given: Annotated[Name, Resolve(a_name)]) -> str:
     return given.name * given.copies
+
+
+@server.tool()
+async def freeze() -> None:
+    time.sleep(600)  # noqa: ASYNC251
 
 
 @server.tool()

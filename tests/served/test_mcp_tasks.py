@@ -223,6 +223,17 @@ async def test_a_stop_interrupts_a_job_or_leaves_it_to_be_repeated(serving, alic
     assert (await twice.result(timeout=60))["data"]["waiting"] == 0
 
 
+async def test_a_server_that_hangs_is_replaced_once_for_many_jobs(serving, monkeypatch):
+    monkeypatch.setattr(connection, "PROBE_SECONDS", 0.3)
+    helper = await serving(STDIO, TOOLS + 'tools.freeze = { scope = "use", seconds = 0.3 }')
+    before = (await helper.ask("status"))["data"]["run"]
+    with raises(TaskFailed, "task_timeout"):
+        await helper.ask("freeze")
+    results = await asyncio.gather(*(helper.ask("status") for _ in range(30)))
+    [after] = {result["data"]["run"] for result in results}
+    assert after != before
+
+
 async def test_a_model_calls_a_tool_for_its_contact(serving, provider, alice):
     top = f'model = "openai-chat:scripted"\ncontacts.alice = "{alice.address}"'
     helper = await serving(STDIO, top=top)
