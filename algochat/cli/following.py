@@ -7,14 +7,17 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
 from algochat import terminal
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.handles import Job
 from algochat.agent.tasks.updates import Update, what_was_paid
+from algochat.cli.attachments import check_folder
 from algochat.cli.context import Context
-from algochat.cli.job_views import SHORT_ID, in_words, quoted, tell_question
+from algochat.cli.job_views import SHORT_ID, Answered, in_words, quoted, tell_question
+from algochat.cli.timed import start_within
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable, StoreUnavailable, Timeout
 
 _RETRY_SECONDS = 1  # before the job is looked for again, while the node or the store is in trouble
@@ -127,6 +130,29 @@ class Follower:
             terminal.warn(str(error))
             return error.code in ("no_question", "outcome_unknown")
         return True
+
+
+async def follow(
+    context: Context,
+    job: str,
+    save: Path | None,
+    timeout: float,
+    *,
+    until_approval: bool = False,
+    as_job: bool = False,
+) -> Answered:
+    """Wait for a result. With `as_job`, a wrong id fails as it does in the other job commands."""
+    check_folder(save := context.save_folder(save))
+    agent, timeout = await start_within(context, timeout, "so the task may have run")
+    follower = Follower(context, agent, timeout, until_approval=until_approval)
+    follower.watch(job)
+    try:
+        result = await follower.result(agent.wait(job, timeout=timeout), "Waiting for the job")
+    except BadInput as error:
+        if not (as_job and error.code == "no_request"):
+            raise
+        result = await (await agent.jobs.get(job)).result(timeout=timeout)
+    return Answered.of(result, save, context.underway.job or job.strip().upper())
 
 
 def _unanswered(job: Job, update: Update) -> Timeout:

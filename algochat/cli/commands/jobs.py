@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
-from algochat.cli.attachments import check_folder
 from algochat.cli.context import Common, Context, File, Seconds, Text
 from algochat.cli.job_views import SHORT_ID, Answered, JobInfo, in_words, tell_question
 from algochat.cli.operation import Exit, Group, Operation
-from algochat.cli.timed import start_within
 from algochat.errors import BadInput, NodeUnavailable
 from algochat.units import format_amount
 
@@ -167,32 +165,9 @@ async def wait(
         timeout: The seconds to wait.
         until_approval: End as soon as people have to approve.
     """
+    from algochat.cli.following import follow
+
     return await follow(context, job, save, timeout, until_approval=until_approval, as_job=True)
-
-
-async def follow(
-    context: Context,
-    job: str,
-    save: Path | None,
-    timeout: float,
-    *,
-    until_approval: bool = False,
-    as_job: bool = False,
-) -> Answered:
-    """Wait for a result. With `as_job`, a wrong id fails as it does in the other job commands."""
-    from algochat.cli.following import Follower
-
-    check_folder(save := context.save_folder(save))
-    agent, timeout = await start_within(context, timeout, "so the task may have run")
-    follower = Follower(context, agent, timeout, until_approval=until_approval)
-    follower.watch(job)
-    try:
-        result = await follower.result(agent.wait(job, timeout=timeout), "Waiting for the job")
-    except BadInput as error:
-        if not (as_job and error.code == "no_request"):
-            raise
-        result = await (await agent.jobs.get(job)).result(timeout=timeout)
-    return Answered.of(result, save, context.underway.job or job.strip().upper())
 
 
 async def answer(

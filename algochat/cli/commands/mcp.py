@@ -4,13 +4,13 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from algochat import terminal
 from algochat.cli.config import read_config
-from algochat.cli.context import Common, Context
+from algochat.cli.context import Common, Context, SecondsOrNone
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput
 from algochat.files import expand
@@ -62,7 +62,12 @@ class Setup:  # The command and variables with which an MCP host starts the serv
 
 
 async def mcp(
-    *, config: Path | None = None, setup: bool = False, context: Common
+    *,
+    config: Path | None = None,
+    allowance: str | None = None,
+    host_timeout: SecondsOrNone = None,
+    setup: bool = False,
+    context: Common,
 ) -> AsyncIterator[Setup]:
     """Serve the agent to a model as MCP tools, on standard input and output.
 
@@ -70,6 +75,8 @@ async def mcp(
 
     Args:
         config: A TOML file with the tasks that the model may take, their policy, and a council.
+        allowance: The most that the model may pay for tasks in any 24 hours, such as "1 ALGO".
+        host_timeout: The seconds after which the host gives up on a call, if not 60.
         setup: Only print how to add it to a host.
     """
     from importlib.util import find_spec
@@ -77,17 +84,25 @@ async def mcp(
     from algochat.agent.agent import Agent
     from algochat.cli.mcp.config import Config, config_model
     from algochat.identity import Identity
+    from algochat.units import parse_amount
 
     if not find_spec("mcp"):
         fix = 'Install the extra: pip install ".[mcp]" in a clone of the project'
         raise BadInput("no_mcp", "Serving MCP needs mcp, which is not installed", fix)
     chosen = read_config(config, config_model()) if config else Config()
+    if allowance is not None:
+        parse_amount(allowance)
+    if host_timeout is not None and not 1 <= host_timeout <= 24 * 3600:
+        raise BadInput("bad_timeout", "--host-timeout is from 1 second to a day", "Correct it")
+    given = {"allowance": allowance, "host_timeout": host_timeout}
+    flags = {key: value for key, value in given.items() if value is not None}
+    chosen = chosen.model_copy(update=flags)
     name, _ = context.whoami()
     context.household.refuse_person(name)
     if setup or terminal.is_input():
         if config:  # a host seldom shows why a server would not start
             chosen.add_tasks(Agent(name, identity=Identity.generate(), home=context.home), config)
-        yield _setup(context, name, config)
+        yield _setup(context, name, config, flags)
         return
     if sys.stdin is None:
         message = "The server reads requests from standard input, which is closed"
@@ -102,12 +117,13 @@ async def mcp(
     await McpServer(Host(context, agent, chosen, config), tools(chosen)).run()
 
 
-def _setup(context: Context, name: str, config: Path | None) -> Setup:
+def _setup(context: Context, name: str, config: Path | None, flags: Mapping[str, object]) -> Setup:
     """Spell out all but the secrets, since a host has its own folder, PATH and variables."""
     from algochat.chain.network import without_secrets
 
     arguments = ["mcp", f"--as={name}", f"--home={context.household.path.absolute()}"]
     arguments += [f"--config={config.absolute()}"] if config else []
+    arguments += [f"--{key.replace('_', '-')}={value}" for key, value in flags.items()]
     settings = {key: os.environ.get(key) for key in _COPIED_VARIABLES} | {_NETWORK: context.network}
     secrets = [key for key in _SECRET_VARIABLES if os.environ.get(key)]
     for key in _URL_VARIABLES:

@@ -2,29 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from algochat.cli import timed
+from algochat.cli.asking import Started, parse_arguments
 from algochat.cli.attachments import attached, check_folder
-from algochat.cli.commands import jobs
 from algochat.cli.context import Common, Context, File, Seconds, SecondsOrNone, Text
-from algochat.cli.job_views import SHORT_ID, Answered
+from algochat.cli.job_views import Answered
 from algochat.cli.operation import Group, Operation
 from algochat.errors import BadInput
 from algochat.units import format_amount
 
 _NOT_ASKED = "so the request was not sent, and nothing was paid for it"
-
-
-@dataclass(frozen=True)
-class Started:  # A job whose request is confirmed, and that nobody waits for.
-    job: str  # its id
-    paid_microalgos: int
-
-    def show(self, context: Context) -> None:
-        paid = f", for {format_amount(self.paid_microalgos)}" if self.paid_microalgos else ""
-        context.say(f"Sent as job {self.job}{paid}")
-        context.say((f"Follow it with: algochat job wait {self.job[:SHORT_ID]}", "dim"))
 
 
 @dataclass(frozen=True)
@@ -79,6 +70,7 @@ async def ask(
     start_within: SecondsOrNone = None,
     no_wait: bool = False,
     until_approval: bool = False,
+    allowance: Annotated[Any, Parameter(parse=False)] = None,  # the MCP server's Allowance
     context: Common,
 ) -> Answered | Started:
     """Have another agent run a task as a job, follow it, and give its result.
@@ -107,12 +99,13 @@ async def ask(
         message = "--no-wait ends before there is a result, so --save would save nothing"
         raise BadInput("usage", message, "Give --save to `algochat job wait` instead")
     given = arguments is not None or file is not None
-    values = _parse(context.text(arguments, file, what="the arguments")) if given else {}
+    values = parse_arguments(context.text(arguments, file, what="the arguments")) if given else {}
     values |= attached(context, attach)
     check_folder(save := context.save_folder(save))
     agent, timeout = await timed.start_within(context, timeout, _NOT_ASKED, publish=True)
     request = (context.resolve(agent, to), task, values)
     options: dict[str, Any] = {"grant": grant, "max_price": max_price, "pass_on": pass_on}
+    options |= {"allowance": allowance}
     options |= {} if start_within is None else {"start_within": start_within}
     if no_wait:
         with context.progress(f"Asking for {task}"):
@@ -136,7 +129,9 @@ async def wait(
         save: A folder for the files of the result. Nothing is overwritten.
         timeout: The seconds to wait.
     """
-    return await jobs.follow(context, request, save, timeout)
+    from algochat.cli.following import follow
+
+    return await follow(context, request, save, timeout)
 
 
 async def list_tasks(
@@ -153,19 +148,6 @@ async def list_tasks(
     with context.progress("Asking for its tasks"):
         tasks = await agent.tasks(context.resolve(agent, of), grant=grant, timeout=timeout)
     return Tasks([Described(**dict(task)) for task in tasks])
-
-
-def _parse(text: str) -> dict[str, Any]:
-    from pydantic_core import from_json
-
-    fix = """Write an object in straight quotes, such as '{"path": "auth/login.py"}'"""
-    try:
-        values = from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        raise BadInput("bad_arguments", f"The arguments are not JSON: {error}", fix) from None
-    if not isinstance(values, dict):
-        raise BadInput("bad_arguments", "The arguments are not a JSON object", fix)
-    return values
 
 
 OPERATIONS = (

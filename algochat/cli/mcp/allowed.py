@@ -1,7 +1,8 @@
 """All that a model may do: each operation by name, and each of its parameters by name.
 
-A model may be acting on injected text. So nothing here reveals a key, pays anything but fees,
-changes trust or a budget, approves, issues a root grant, or touches a file outside `[files]`.
+A model may be acting on injected text. So nothing here reveals a key, changes trust or a budget,
+approves, issues a root grant, touches a file outside `[files]`, or pays anything but fees and the
+prices that fit the operator's allowance (see `hiring.py`).
 A new command or option reaches no model until it is added here. Another package's reaches none
 until the package lists it and the server's file turns that list on. While the model holds a
 caller's task, a tool's `vet` decides, and one with none must be read-only (see `deputy.py`).
@@ -12,7 +13,7 @@ from typing import Any
 
 from algochat.cli import catalog
 from algochat.cli.attachments import check_folder
-from algochat.cli.mcp import tasks
+from algochat.cli.mcp import hiring, tasks
 from algochat.cli.mcp.config import Config, offers
 from algochat.cli.mcp.deputy import (
     even_while_held,
@@ -25,12 +26,13 @@ from algochat.cli.mcp.host import Hosted
 from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput
+from algochat.wire.request import MAX_TIMEOUT_SECONDS
 
 _LOCAL_FIELDS = ("address", "is_contact", "contact_name")
 _PAGE = {"limit": 20}  # An MCP host truncates long results, and the inbox gives mail only once.
-_BRIEFLY = {"timeout": 50}  # Many hosts cancel a call after a minute.
+_AN_OBJECT = 'The task\'s arguments, as a JSON object such as {"path": "a.py"}.'
 _LONG_WORK = (
-    "Cancelling this call cancels the job, so for long work pass `no_wait`, and use job_wait."
+    "Cancelling this call cancels an unpaid job, so for long work pass `no_wait`, and use job_wait."
 )
 _NO_CARDS = "What a stranger's card says is withheld, until a person makes it a contact."
 
@@ -41,10 +43,19 @@ def tools(config: Config) -> Iterator[Tool]:
     def allow(command: str, parameters: str = "", **traits: Any) -> Tool:
         return Tool(declared[command], parameters.split(), **traits)
 
+    def waiting(command: str, parameters: str, **traits: Any) -> Tool:
+        seconds = config.wait_seconds
+        most = f"The seconds to wait. This call waits {seconds:g} at most."
+        traits["described"] = {"timeout": most} | traits.get("described", {})
+        return allow(command, parameters, waits=True, defaults={"timeout": seconds}, **traits)
+
+    purse = hiring.Purse(config.allowance) if config.allowance else None
+    offered = {"note": hiring.OFFERS, "around": purse.showing} if purse else {"note": _NO_CARDS}
+
     yield allow("whoami", read_only=True, foreign=False)
     yield allow("contact list", read_only=True, foreign=False)
     yield allow(
-        "find", "words skill name limit", read_only=True, note=_NO_CARDS, withhold=_withhold_cards
+        "find", "words skill name limit", read_only=True, withhold=_withhold_cards, **offered
     )
 
     files = config.files
@@ -53,8 +64,9 @@ def tools(config: Config) -> Iterator[Tool]:
     writing = {"defaults": {} if attach else {"text": ...}, "foreign": False, "note": attaching}
     reading = {"withhold": _withhold_bytes}
     yield allow("send", f"to text reply_to{attach}", vet=only_to_callers, **writing)
-    yield allow("inbox", "limit", defaults=_PAGE, vet=even_while_held, **reading)
-    yield allow("wait", "sender reply_to timeout", vet=even_while_held, **reading)
+    taking = {"takes": True, "vet": even_while_held}
+    yield allow("inbox", "limit", defaults=_PAGE, waits=True, **taking, **reading)
+    yield waiting("wait", "sender reply_to timeout", **taking, **reading)
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True, **reading)
     if files.save:
         # If the folder had gone, the command would take its path for a new file's.
@@ -67,30 +79,32 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("room post", f"room text{attach}", **writing)
     yield allow("room history", "room limit", defaults=_PAGE, read_only=True, **reading)
 
-    yield allow("memory set", "key text term room", defaults={"text": ...}, foreign=False)
+    setting = {"foreign": False, "repeatable": True}
+    yield allow("memory set", "key text term room", defaults={"text": ...}, **setting)
     yield allow("memory get", "key room", read_only=True)
     yield allow("memory list", "prefix limit after room", read_only=True)
     yield allow("memory search", "words limit room", read_only=True)
-    yield allow("memory promote", "key", foreign=False)
-    yield allow("memory forget", "key room")
+    yield allow("memory promote", "key", **setting)
+    yield allow("memory forget", "key room", repeatable=True)
 
     passed = only_passed("grant")
-    yield allow(
-        "task list", "of grant timeout", note=_NO_CARDS, withhold=_withhold_tasks, vet=passed
-    )
+    yield waiting("task list", "of grant timeout", withhold=_withhold_tasks, vet=passed, **offered)
     asking = f"to task arguments grant timeout pass_on start_within no_wait until_approval{attach}"
-    yield allow(
+    yield waiting(
         "ask",
-        asking,
-        defaults=_BRIEFLY,
+        f"{asking} max_price" if purse else asking,
         objects=["arguments"],
+        described={"arguments": _AN_OBJECT, "max_price": hiring.MAX_PRICE},
+        off={} if purse else {"max_price": hiring.NO_ALLOWANCE},
         note=f"{_LONG_WORK} {attaching}",
         vet=_vet_ask,
+        around=purse.ask if purse else hiring.ask_without_paying,
         starts_job=True,
     )
-    waiting, callers = {"read_only": not files.save}, only_callers_jobs("job")
-    yield allow("task wait", "request timeout", vet=only_callers_jobs("request"), **waiting)
-    yield allow("job wait", "job timeout until_approval", defaults=_BRIEFLY, vet=callers, **waiting)
+    following = {"read_only": not files.save} | ({"around": purse.follow} if purse else {})
+    callers = only_callers_jobs("job")
+    yield waiting("task wait", "request timeout", vet=only_callers_jobs("request"), **following)
+    yield waiting("job wait", "job timeout until_approval", vet=callers, **following)
     showing = {"read_only": True, "withhold": _withhold_asks}
     yield allow("job list", "role unfinished limit before", vet=not_while_held, **showing)
     yield allow("job show", "job", vet=callers, **showing)
@@ -105,14 +119,17 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("grant narrow", narrowing, vet=only_passed("parent", required=True))
 
     if config.tasks:
-        yield allow("task next", "timeout", vet=even_while_held)
+        yield waiting("task next", "timeout", **taking)
         yield allow("task unfinished", read_only=True)
-        yield allow("task require", "task_id scopes", foreign=False, vet=even_while_held)
-        yield allow("task progress", "task_id text fraction", foreign=False, vet=even_while_held)
+        checking = {"foreign": False, "repeatable": True, "vet": even_while_held}
+        yield allow("task require", "task_id scopes", **checking)
+        yield allow("task progress", "task_id text fraction", **checking)
         yield allow("task question", "task_id text timeout", vet=even_while_held)
         yield allow(
             "task finish",
-            f"task_id result error{attach}",
+            f"task_id result result_json error{attach}",
+            objects=["result_json"],
+            verbatim=["result", "error"],
             foreign=False,
             note=attaching,
             vet=even_while_held,
@@ -137,6 +154,12 @@ def _vet_ask(arguments: Fields, context: Hosted) -> None:
 
     With no grant, a request is a message in this agent's name, like one from `send`.
     """
+    hiring.vet(arguments, context)
+    timeout, config = arguments["timeout"], context.host.config
+    if timeout > config.wait_seconds and arguments["start_within"] is None:
+        # The wait is about to be cut short, and the job's time to start must not be.
+        least = hiring.START_SECONDS if arguments["no_wait"] or arguments.get("max_price") else 0
+        arguments["start_within"] = min(max(timeout, least), MAX_TIMEOUT_SECONDS)
     only_passed("grant", required=bool(arguments["pass_on"]))(arguments, context)
     if arguments["pass_on"] and not arguments["grant"]:
         message = "`pass_on` takes its scopes from a grant that this agent holds"
@@ -159,10 +182,13 @@ def _withhold_bytes(result: Fields, *_: object) -> None:
             mail["base64"] = None
 
 
-def _withhold_cards(result: Fields, *_: object) -> None:
-    """Blank what strangers wrote on their cards, since it could be an injected instruction."""
+def _withhold_cards(result: Fields, arguments: Fields, context: Hosted) -> None:
+    """Blank what strangers wrote on their cards, since it could be an injected instruction.
+
+    A model that may hire has to read the cards of those who offer tasks.
+    """
     for card in result["agents"]:
-        if not card["is_contact"]:
+        if not (card["is_contact"] or (context.host.config.allowance and card["tasks"])):
             card |= {key: type(value)() for key, value in card.items() if key not in _LOCAL_FIELDS}
 
 
@@ -173,7 +199,9 @@ def _withhold_names(result: Fields, *_: object) -> None:
 
 
 def _withhold_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:
-    """Drop a stranger's public tasks, since their text comes from its card."""
+    """Drop a stranger's public tasks, whose text comes from its card, unless the model may hire."""
+    if context.host.config.allowance:
+        return
     agent = context.host.agent
     if agent.resolve(context.resolve(agent, arguments["of"])) not in agent.contacts():
         result["tasks"] = [task for task in result["tasks"] if not task["public"]]

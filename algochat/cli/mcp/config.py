@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, create_model
+from pydantic import AfterValidator, Field, create_model
 
 from algochat import attachment
 from algochat.agent.agent import Agent
@@ -17,15 +17,34 @@ from algochat.cli.operation import McpTools
 from algochat.cli.task_file import TaskFile
 from algochat.errors import BadInput
 from algochat.own_files import own_files
-from algochat.tables import File
+from algochat.tables import File, Seconds
+from algochat.units import parse_amount
 
 _TYPES = {"text": str, "path": str, "number": int, "file": attachment.File}
+
+
+def _amount(text: str) -> str:
+    parse_amount(text)
+    return text
 
 
 class Config(TaskFile):
     """The server's file. `config_model` adds a key for each package that offers tools."""
 
     files: Folders = Folders()
+    allowance: Annotated[str, AfterValidator(_amount)] | None = None  # for prices, in any 24 hours
+    # After this long the host gives up on a call. A minute is the default of most.
+    host_timeout: Annotated[Seconds, Field(ge=1)] = 60
+
+    @property
+    def answer_seconds(self) -> float:
+        """Every call is answered within this, which leaves time for a busy machine."""
+        return self.host_timeout * 5 / 6
+
+    @property
+    def wait_seconds(self) -> float:
+        """The longest `timeout`, which leaves a tool the time to say why nothing came."""
+        return self.host_timeout * 3 / 4
 
     def add_tasks(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from algochat.cli.context import MAX_TEXT_BYTES, Context
 from algochat.cli.home import Home
 from algochat.cli.mcp.config import Config
 from algochat.cli.task_file import apply_policy, take_back_tasks
+from algochat.cli.underway import Underway
 from algochat.errors import BadInput
 
 
@@ -56,12 +57,29 @@ class Host:
         )
 
 
+@dataclass
+class Watched(Underway):
+    """Tells of a call's job as soon as its request can no longer be taken back."""
+
+    def __post_init__(self) -> None:
+        self.on_sent: Callable[[str, int], None] = lambda job, paid_microalgos: None
+
+    def sent(self, job: str, paid_microalgos: int) -> None:
+        super().sent(job, paid_microalgos)
+        self.on_sent(job, paid_microalgos)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Hosted(Context):
     """The context of one tool call."""
 
     host: Host
     report: Callable[[str], None]
+    remarks: dict[str, Any] = field(default_factory=dict)  # our own, beside a result or an error
+
+    @cached_property
+    def underway(self) -> Watched:
+        return Watched()
 
     @contextmanager
     def progress(self, text: str) -> Iterator[Callable[[str], None]]:

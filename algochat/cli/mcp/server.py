@@ -5,9 +5,11 @@ import itertools
 import json
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from functools import partial
 from importlib.metadata import version
 from threading import Thread
 from typing import Any
@@ -19,10 +21,11 @@ from mcp.server.stdio import stdio_server
 
 from algochat.cli.config import suggest
 from algochat.cli.mcp.host import Host
-from algochat.cli.mcp.tool import Tool
+from algochat.cli.mcp.runs import Outcome, Report, Runs
+from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.output import explain, fields_of_error
 from algochat.cli.underway import Underway
-from algochat.errors import AlgoChatError, BadInput
+from algochat.errors import AlgoChatError, BadInput, Timeout
 
 log = logging.getLogger("algochat")
 
@@ -34,6 +37,15 @@ _INSTRUCTIONS = (
     "task_next has been allowed by a person, and only within its scopes: call task_require before "
     "you do anything more."
 )
+_REPEATED = "This is the outcome of the same call, which you made earlier. Nothing was done twice."
+_MISSED = "These calls took mail or a task that never reached you. Make each again to get it."
+# Hosts send these without looking whether a server has any, and some take an error for a crash.
+_UNASKED: dict[str, types.Result] = {
+    "resources/list": types.ListResourcesResult(resources=[]),
+    "resources/templates/list": types.ListResourceTemplatesResult(resource_templates=[]),
+    "prompts/list": types.ListPromptsResult(prompts=[]),
+    "logging/setLevel": types.EmptyResult(),
+}
 
 
 class McpServer:
@@ -42,8 +54,9 @@ class McpServer:
     def __init__(self, host: Host, tools: Iterable[Tool]) -> None:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
+        self._runs = Runs()
         self._background: set[asyncio.Future[None]] = set()
-        self._input_ended = asyncio.Event()
+        self._is_ending = asyncio.Event()
 
     async def run(self) -> None:
         """Serve until the host closes standard input."""
@@ -54,12 +67,21 @@ class McpServer:
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
+        options = server.create_initialization_options()  # now, so that they name only tools
+        for method, result in _UNASKED.items():
+            server.add_request_handler(method, types.RequestParams, partial(_give, result))
+        server.add_notification_handler(
+            "notifications/cancelled", types.CancelledNotificationParams, self._cancelled
+        )
         self._spawn(self._come_online())
-        lines = _requests(self._input_ended)
+        lines = _requests(self._is_ending)
         try:
             async with stdio_server(stdin=lines) as (requests, replies):  # type: ignore[arg-type]
-                await server.run(requests, replies, server.create_initialization_options())
+                with redirect_stdout(sys.stderr):  # or a buffered `print` would come out at exit
+                    await server.run(requests, replies, options)
         finally:
+            self._is_ending.set()
+            await self._runs.stop()
             for task in self._background:
                 task.cancel()
             await asyncio.gather(*self._background, return_exceptions=True)
@@ -78,22 +100,54 @@ class McpServer:
         self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if (tool := self._tools.get(params.name)) is None:
-            error = BadInput("usage", "There is no such tool", suggest(params.name, self._tools))
-            return _result(fields_of_error(error), failed=True)
+            unknown = BadInput("usage", "There is no such tool", suggest(params.name, self._tools))
+            return self._result(fields_of_error(unknown), failed=True)
+        try:
+            arguments = tool.read(params.arguments or {})
+        except BadInput as error:
+            return self._result(tool.mark(fields_of_error(error)), failed=True)
         steps = itertools.count(1)
-        context = self._host.for_call(
-            lambda text: self._spawn(request.session.report_progress(next(steps), message=text))
+
+        def report(text: str) -> None:
+            self._spawn(request.session.report_progress(next(steps), message=text))
+
+        key, seconds = tool.key(arguments, self._host), self._host.config.answer_seconds
+        run = self._runs.join(key, tool, arguments, partial(self._work, tool, arguments))
+        remarks = {"repeated": _REPEATED} if run.requests > 1 else {}
+        if outcome := await self._runs.wait(run, str(request.request_id), seconds, report):
+            return self._result(outcome.fields | remarks, failed=outcome.failed)
+        late = Timeout(
+            "still_running",
+            f"{tool.name} has not ended in {seconds:.0f} seconds, and goes on",
+            f"Call {tool.name} again with the same arguments. That waits for this very call, and "
+            "does nothing twice",
         )
+        return self._result(tool.mark(fields_of_error(late)), failed=True)
+
+    async def _work(self, tool: Tool, arguments: Fields, report: Report) -> Outcome:
+        context = self._host.for_call(report)
         try:
             async with context.resources:
-                return _result(await tool.call(params.arguments or {}, context))
+                fields, failed = await tool.call(arguments, context), False
         except asyncio.CancelledError:
-            if tool.starts_job and not self._input_ended.is_set():  # A job outlives the server.
+            # A job outlives the server. One that is paid for goes on, or the money would be lost.
+            is_wanted = self._is_ending.is_set() or context.underway.paid_microalgos
+            if tool.starts_job and not is_wanted:
                 self._spawn(self._cancel(context.underway))
             raise
         except Exception as failure:  # noqa: BLE001  one bad call must not end the server
-            fields = fields_of_error(explain(failure), context.underway)
-            return _result(tool.mark(fields), failed=True)
+            fields, failed = tool.mark(fields_of_error(explain(failure), context.underway)), True
+        return Outcome(fields | context.remarks, failed)
+
+    async def _cancelled(self, _: object, params: types.CancelledNotificationParams) -> None:
+        self._runs.cancelled(str(params.request_id))
+
+    def _result(self, fields: Fields, *, failed: bool) -> types.CallToolResult:
+        """The same JSON twice, since some hosts show a model the text, and some the structure."""
+        if calls := self._runs.missed():
+            fields = fields | {"missed": {"notice": _MISSED, "calls": calls}}
+        text = types.TextContent(type="text", text=json.dumps(fields, ensure_ascii=False))
+        return types.CallToolResult(content=[text], structured_content=fields, is_error=failed)
 
     async def _cancel(self, underway: Underway) -> None:
         try:
@@ -108,9 +162,8 @@ class McpServer:
         task.add_done_callback(self._background.discard)
 
 
-def _result(fields: dict[str, Any], *, failed: bool = False) -> types.CallToolResult:
-    text = types.TextContent(type="text", text=json.dumps(fields, ensure_ascii=False))
-    return types.CallToolResult(content=[text], structured_content=fields, is_error=failed)
+async def _give(result: types.Result, *_: object) -> types.Result:
+    return result
 
 
 async def _requests(ended: asyncio.Event) -> AsyncIterator[str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from cyclopts import Parameter
 
 from algochat.agent.tasks.call import PulledCall
+from algochat.cli.asking import parse_json
 from algochat.cli.attachments import Attached, keep
 from algochat.cli.context import Context
 from algochat.cli.mcp.deputy import one_starting_with
@@ -137,7 +138,7 @@ async def progress(
     return Standing(call.is_open)
 
 
-async def question(task_id: str, text: str, *, timeout: float = 50, context: Served) -> Reply:
+async def question(task_id: str, text: str, *, timeout: float = 600, context: Served) -> Reply:
     """Ask a task's caller something, and wait for the answer, which gives no further right.
 
     Args:
@@ -152,6 +153,7 @@ async def finish(
     task_id: str,
     *,
     result: Any = None,
+    result_json: str | None = None,
     attach: Path | None = None,
     error: str | None = None,
     context: Served,
@@ -160,15 +162,20 @@ async def finish(
 
     Args:
         task_id: From task_next.
-        result: Any JSON.
-        attach: A file to send as the result, instead of JSON.
+        result: The result as text, which is sent just as it is.
+        result_json: The result as JSON, such as {"lines": 3}, instead of text.
+        attach: A file to send as the result, instead of text.
         error: Why it was not done, instead of a result.
     """
-    if sum(each is not None for each in (result, attach, error)) > 1:
+    if sum(each not in (None, "") for each in (result, result_json, attach, error)) > 1:
         raise BadInput("usage", "A task ends with one result or an error", "Give one of them")
     call = _taken(task_id, context)
+    if result_json:
+        result = parse_json(result_json, "`result_json` is", "Correct it, or give text as `result`")
     result = context.attachment(attach) if attach else result
     del context.host.calls[call.id]
+    if error == "" and (result is not None or result_json):  # filled in beside a result
+        error = None
     if not await (call.finish(result) if error is None else call.fail(error)):
         message = "The task was cancelled or its grant revoked, so its caller was not sent this"
         raise BadInput("finished", message, "Take the next one")
