@@ -13,7 +13,9 @@ import time
 from collections.abc import Awaitable, Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 
-from algochat import Agent, Allowance, Job
+from algochat.agent.agent import Agent
+from algochat.agent.outbox.allowance import Allowance
+from algochat.agent.tasks.handles import Job
 from algochat.attachment import replace_files
 from algochat.cli.asking import Started, parse_arguments
 from algochat.cli.attachments import attached
