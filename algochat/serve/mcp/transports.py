@@ -125,7 +125,6 @@ class _Pipes:
         try:
             await asyncio.wait([noting], timeout=_EXIT_SECONDS)
         finally:
-            noting.cancel()
             with suppress(OSError):
                 if hasattr(os, "killpg"):
                     os.killpg(self._process.pid, signal.SIGKILL)
@@ -135,7 +134,9 @@ class _Pipes:
             async with asyncio.timeout(_EXIT_SECONDS):
                 while await self._output.read(1 << 16):  # or its pipe would stay open
                     pass
+                await noting
                 await self._process.wait()
+        noting.cancel()
 
     def _keep(self, data: bytes) -> None:
         self.printed = (self.printed + data)[-_LAST_BYTES:]
