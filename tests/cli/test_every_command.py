@@ -254,6 +254,13 @@ async def follow_jobs(user):
         await user(f"job cancel {job} --as bob", status=5, says="done")
 
 
+async def serve_a2a(user):
+    gateway = user.start("a2a serve alice --port 0 --as bob")
+    await gateway.expect("token")
+    gateway.signal(signal.SIGTERM)
+    await user.finish(gateway, says="http://127.0.0.1:")
+
+
 async def convene(user):
     def git(line):
         return subprocess.check_output(["git", *line.split()], text=True)
@@ -297,6 +304,7 @@ async def test_every_command(at_terminal, tmp_path, monkeypatch):
     try:
         for part in (get_started, talk, remember, meet, keep_keys, delegate, follow_jobs, convene):
             await part(user)
+        await serve_a2a(user)
         await run_networks(user)
     finally:
         for command in user.running:

@@ -1,0 +1,7 @@
+"""A local A2A endpoint, through which a client calls one AlgoChat agent: the *peer*.
+
+A request passes through `guard.py` and the SDK's routes to `handler.py`. `messages.py` reads what
+it asks for, `tasks.py` does that, and `views.py` writes the answer. Start with `tasks.py`.
+
+A2A's *task* is a job or a message of ours, and its *skill* is what we call a task.
+"""

@@ -1,0 +1,77 @@
+"""Writes where a task stands in A2A's terms. It does no I/O."""
+
+from typing import Any
+
+from a2a.types import Artifact, Message, Part, Role, Task, TaskStatus
+from msgspec.structs import asdict
+from pydantic_core import to_json
+
+from algochat.a2a.gateway.records import digest
+from algochat.a2a.gateway.tasks import Standing
+from algochat.a2a.parts import JSON, to_parts
+
+MAX_DEPTH = 24  # Protobuf nests up to 100 messages, and each level of JSON takes three.
+
+
+def task_of(standing: Standing, *, with_result: bool = True) -> Task:
+    record = standing.record
+    task = Task(id=record.id, context_id=record.context, status=status_of(standing))
+    if record.sent:
+        task.metadata["message" if record.skill is None else "job"] = record.sent
+    if with_result and record.state == "COMPLETED":
+        task.artifacts.append(artifact_of(standing))
+    return task
+
+
+def artifact_of(standing: Standing) -> Artifact:
+    result = standing.result
+    if _is_deeper(result, MAX_DEPTH):
+        parts = [Part(text=to_json(result).decode(), media_type=JSON)]
+    else:
+        parts = to_parts(result)
+    return Artifact(artifact_id="result", name="result", parts=parts)
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not depth or any(_is_deeper(item, depth - 1) for item in items)
+
+
+def status_of(standing: Standing) -> TaskStatus:
+    record = standing.record
+    status = TaskStatus(state=f"TASK_STATE_{record.state}")
+    status.timestamp.FromMilliseconds(round(record.changed * 1000))
+    text, facts = _news(standing)
+    if text:
+        message = Message(
+            message_id=digest(f"{record.id} {text} {facts}".encode()),
+            task_id=record.id,
+            context_id=record.context,
+            role=Role.ROLE_AGENT,
+            parts=[Part(text=text)],
+        )
+        message.metadata.update(facts)
+        status.message.CopyFrom(message)
+    return status
+
+
+def _news(standing: Standing) -> tuple[str, dict[str, Any]]:
+    """A status's words for a person or a model, and its facts for a program."""
+    update = standing.update
+    if standing.problem:
+        return str(standing.problem), asdict(standing.problem)
+    if not update or standing.is_final:
+        return "", {}
+    if standing.question:
+        return update.text or "It asks for an answer.", {"question": standing.question}
+    if update.cancel_asked:
+        must_finish = ", and its task must finish" if update.finishing else ""
+        return f"The agent has been asked to stop the job{must_finish}.", {"cancelAsked": True}
+    if update.state == "approval":
+        text = f"It waits for approval by {', '.join(update.approvers) or 'a person'}"
+        return f"{text}, with `algochat approve`.", {"approvers": list(update.approvers)}
+    if update.fraction is not None:
+        return update.text or f"{update.fraction:.0%}", {"fraction": update.fraction}
+    return ("" if update.question else update.text), {}
