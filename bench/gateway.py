@@ -1,16 +1,17 @@
 """The time that the A2A gateway adds to a job.
 
-The caller and its worker are in this process. Through the gateway, the caller is
-`algochat a2a serve` in a process of its own, and the A2A SDK's client is here in its place.
+The worker has a process of its own, and so has `algochat a2a serve`. This process calls the worker
+in turn with an agent, and through the gateway with the A2A SDK's client.
 """
 
 import asyncio
 import json
 import os
 import statistics
+import sys
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import httpx
 from a2a.client import Client, ClientConfig, create_client
 from a2a.types import Message, Role, SendMessageRequest, TaskState
 
-from algochat import Agent, File, Network
+from algochat import Agent, File
 from algochat.a2a.parts import to_parts
 from bench.files import weigh
 from bench.harness import ALGOCHAT, Finding, LeftOut, Remark, Row, fresh, stopwatch
@@ -27,7 +28,7 @@ from bench.networks import NEEDS_INSTANT_BLOCKS, Setup
 TARGET_MS = 10
 WORK = {  # each one's size in bytes, how many jobs run at once, and how many samples are taken
     "A small job": (100, 1, 200),
-    "A job with a 1 MiB file": ((1 << 20) - 1000, 1, 5),  # which leaves room for the request
+    "A job with a 1 MiB file": ((1 << 20) - 1000, 1, 15),  # which leaves room for the request
     "100 small jobs at once": (100, 100, 5),
 }
 
@@ -37,17 +38,21 @@ async def measure(setup: Setup) -> AsyncIterator[Finding]:
         yield LeftOut("the gateway", NEEDS_INSTANT_BLOCKS)
         return
     added = []
-    async with setup.network() as net, fresh(net) as worker, fresh(net) as caller:
-        async with Agent("gateway", network=net) as served:
+    async with setup.network() as net, fresh(net) as caller, AsyncExitStack() as stack:
+        urls = f"{net.algod_url},{net.indexer_url},{net.kmd_url}"
+        async with (
+            Agent("gateway", network=urls) as served,
+            Agent("worker", network=urls) as worker,
+        ):
             worker.trust(served.address)
-        worker.trust(caller.address)
-        worker.task(contacts=True)(weigh)
+            worker.trust(caller.address)
+        await stack.enter_async_context(running(sys.executable, "-m", __name__, urls))
 
         async def direct(arguments: dict[str, Any]) -> None:
             job = await caller.start(worker.address, "weigh", arguments)
             await job.result(timeout=600)
 
-        async with gateway(net, worker.address) as client:
+        async with gateway(urls, worker.address) as client:
 
             async def through(arguments: dict[str, Any]) -> None:
                 parts = to_parts({"task": "weigh", "arguments": arguments})
@@ -85,22 +90,39 @@ async def in_turn(
 
 
 @asynccontextmanager
-async def gateway(net: Network, worker: str) -> AsyncIterator[Client]:
-    urls = f"{net.algod_url},{net.indexer_url},{net.kmd_url}"
+async def gateway(urls: str, worker: str) -> AsyncIterator[Client]:
     command = ("a2a", "serve", worker, "--port", "0", "--as", "gateway", "--network", urls)
-    process = await asyncio.create_subprocess_exec(
-        ALGOCHAT, *command, "--json", stdout=asyncio.subprocess.PIPE
-    )
-    try:
-        assert process.stdout
-        ready = json.loads(await process.stdout.readline())
-        log = asyncio.create_task(process.stdout.read())  # or a full pipe would stop it
+    async with running(ALGOCHAT, *command, "--json") as first_line:
+        ready = json.loads(first_line)
         token = await asyncio.to_thread(Path(ready["token_file"]).read_text)
         headers = {"Authorization": f"Bearer {token.strip()}"}
         async with httpx.AsyncClient(headers=headers, timeout=600, trust_env=False) as http:
             config = ClientConfig(streaming=False, httpx_client=http)
             yield await create_client(ready["url"], config)
+
+
+@asynccontextmanager
+async def running(*command: str | Path) -> AsyncIterator[bytes]:
+    """Run a program for a block, which gets its first line."""
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        assert process.stdout
+        first_line = await process.stdout.readline()
+        rest = asyncio.create_task(process.stdout.read())  # or a full pipe would stop it
+        yield first_line
     finally:
         process.terminate()
         await process.wait()
-    await log
+    await rest
+
+
+async def serve(urls: str) -> None:
+    worker = Agent("worker", network=urls)
+    worker.task(contacts=True)(weigh)
+    async with worker:
+        print("ready", flush=True)
+        await worker.run()
+
+
+if __name__ == "__main__":
+    asyncio.run(serve(sys.argv[1]))

@@ -76,14 +76,14 @@ def test_no_page_names_a_command_that_is_gone():
     commands = {op.command for op in operations()}
     groups = {command.split()[0] for command in commands}
     for first, second in re.findall(
-        r"(?:^|`|\| )algochat ([a-z-]+)(?: ([a-z][a-z-]*))?", MANUAL, re.M
+        r"(?:^|`|\| )algochat ([a-z0-9-]+)(?: ([a-z][a-z-]*))?", MANUAL, re.M
     ):
         assert first in groups or first.startswith("-")
         assert first in commands or not second or f"{first} {second}" in commands or first[0] == "-"
 
 
 def test_every_command_is_in_the_manual():
-    named = set(re.findall(r"(?=(?:`|algochat )([a-z-]+(?: [a-z-]+)?))", MANUAL))
+    named = set(re.findall(r"(?=(?:`|algochat )([a-z0-9-]+(?: [a-z-]+)?))", MANUAL))
     named |= {words.split()[0] for words in named}
     assert [op.command for op in operations() if op.command not in named] == []
 

@@ -317,5 +317,5 @@ def test_the_manual_lists_every_command_and_no_other():
     page = (ROOT / "docs/command-line.md").read_text()
     table = page[page.index("\n## Commands") : page.index("\n## Common options")]
     cells = (row.split("|")[1] for row in table.splitlines() if row.startswith("| `"))
-    listed = {name for cell in cells for name in re.findall(r"`([a-z-]+(?: [a-z-]+)?)", cell)}
+    listed = {name for cell in cells for name in re.findall(r"`([a-z0-9-]+(?: [a-z-]+)?)", cell)}
     assert listed == OPERATIONS.keys()

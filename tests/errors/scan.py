@@ -128,7 +128,8 @@ class Source:
                 yield "Decision", keyword
         for table in self._all(ast.Dict):  # the details of a receipt
             for key, value in zip(table.keys, table.values, strict=True):
-                if is_text(key) and key.value == "code":
+                is_number = ast.unparse(value).startswith("int(")  # such as a status of HTTP
+                if is_text(key) and key.value == "code" and not is_number:
                     yield "Decision", value
 
     def _comparands(self):

@@ -94,4 +94,4 @@ def _too_large() -> Response:
 
 
 def _error(status: HTTPStatus, message: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"error": {"code": status.value, "message": message}}, status, headers)
+    return JSONResponse({"error": {"code": int(status), "message": message}}, status, headers)
