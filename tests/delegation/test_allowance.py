@@ -77,3 +77,13 @@ async def test_it_is_free_again_when_both_clocks_show_a_day(network, shop, alice
 def test_an_allowance_needs_a_unit_and_a_name(amount, name):
     with pytest.raises(BadInput):
         Allowance(amount, name)
+
+
+async def test_a_request_that_does_not_fit_is_not_reported_as_sent(shop, alice):
+    sent = []
+    with raises(SendFailed, "over_allowance"):
+        await alice.start(
+            shop.address, "double", allowance="0.1 ALGO", on_sent=lambda *job: sent.append(job)
+        )
+    await alice.idle()
+    assert sent == []

@@ -467,7 +467,10 @@ async def _smallest(seal: Seal, tariff: Tariff, encoded: bytes, options: Options
 
 
 def _tell_stored(listener: Callable[[str], None], stored: asyncio.Future[Outgoing]) -> None:
-    if not stored.cancelled() and not stored.exception():
+    if stored.cancelled() or stored.exception():
+        return
+    outcome = stored.result().outcome  # One that the budget refused is stored too, as history.
+    if not (outcome.done() and isinstance(outcome.result(), SendFailed)):
         listener(stored.result().txid)
 
 
