@@ -317,3 +317,21 @@ async def test_what_strangers_leave_in_the_store_is_bounded(
     assert rows("jobs") == rows("messages", "kind = 'ask'")
     assert rows("jobs", "is_taken") == 0
     assert (shop.spending(), shop.grants()) == (spent, [])
+
+
+async def _down():
+    return False
+
+
+async def _broken():
+    raise ConnectionError("http://secret")
+
+
+@pytest.mark.parametrize("ready", [_down, _broken])
+async def test_a_task_that_is_not_ready_gives_the_payment_back(shop, alice, ready):
+    shop.add_task("shout", Text, shout, public=True, price="0.1 ALGO", ready=ready)
+    await shop.idle()
+    job = await alice.start(shop.address, "shout", {"text": "hi"}, max_price="1 ALGO")
+    with raises(TaskFailed, "not_ready", match="is down or too slow.*payment comes back"):
+        await job.result()
+    assert (job.state, job.refunded_microalgos > 100_000) == ("failed", True)

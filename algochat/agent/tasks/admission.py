@@ -3,24 +3,28 @@
 It must be paid for or free, in time, and answerable, and no other home may have started it.
 """
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from algochat.agent.classic.psk import PreSharedKeys
 from algochat.agent.core.clock import Clock
+from algochat.agent.core.runtime import log
 from algochat.agent.grants.approvals import Verdict
 from algochat.agent.grants.checks import Checks
 from algochat.agent.tasks import answers
 from algochat.agent.tasks.billing import Billing
-from algochat.agent.tasks.job import ServedJob, check_deadline
+from algochat.agent.tasks.job import ServedJob, Terms, check_deadline
 from algochat.agent.tasks.job_mail import JobMail
 from algochat.agent.tasks.pull_queue import PullQueue
 from algochat.agent.tasks.runner import Runner
 from algochat.agent.tasks.table import JobTable
 from algochat.agent.tasks.task_checks import TaskChecks
-from algochat.errors import Refused
+from algochat.errors import Refused, TaskFailed
 from algochat.wire.request import Answer
+
+READY_SECONDS = 30  # for a task to say that it can do a job that is paid for
 
 Work = Callable[[], Awaitable[Answer]]
 
@@ -71,6 +75,8 @@ class Admission:
             nonlocal deadline
             refuse_if_cancelled()
             await self._task_checks.examine(action, task)
+            if task.ready and job.terms is Terms.PAID:
+                await _require_ready(task.ready)
             if not task.scopes:  # a check of a grant has read the chain's time already
                 await self._clock.try_to_read()
             # What was in time once stays so: from then on a review has its own deadline.
@@ -98,6 +104,18 @@ class Admission:
             until = postponed.verdict.review.deadline if postponed.verdict else deadline
             return partial(self._pulls.offer, task, action, postponed, until)
         return partial(self._runner.run, task, action)
+
+
+async def _require_ready(ready: Callable[[], Awaitable[bool]]) -> None:
+    """Fail a job before it starts, and so with a refund, if what its task needs is down."""
+    try:
+        async with asyncio.timeout(READY_SECONDS):
+            if await ready():
+                return
+    except Exception as error:  # noqa: BLE001  it is the program's, and may hold secrets
+        log.warning("A task is not ready: %r", error)
+    message = "The service behind the task is down or too slow, so it was not started"
+    raise TaskFailed("not_ready", message, "Ask again later")
 
 
 def _refuse_if_in_doubt(job: ServedJob) -> None:

@@ -30,6 +30,7 @@ class TaskOptions(TypedDict, total=False):
     price: str | None
     free_per_day: int | None
     max_result_bytes: int | None
+    ready: Callable[[], Awaitable[bool]] | None
     spends: str | None
     repeatable: bool
     must_finish: bool
@@ -79,6 +80,7 @@ class Task:
         self.timeout = options.get("timeout")
         if self.timeout is not None and not self.timeout > 0:
             raise bad_task("A task's timeout is above zero", "Give it in seconds, or leave it out")
+        self.ready = options.get("ready")
         self.description = options.get("description", "")
         self._set_terms(options)
 

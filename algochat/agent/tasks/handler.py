@@ -22,7 +22,7 @@ from algochat.agent.tasks.task_list import TaskLister
 from algochat.agent.tasks.witness import Witness
 from algochat.chain.fees import MIN_FEE
 from algochat.delegation.check import decode
-from algochat.errors import AlgoChatError, BadData, Refused
+from algochat.errors import AlgoChatError, BadData, Refused, TaskFailed
 from algochat.wire.request import INQUIRE, LIST_TASKS, Answer
 
 MAX_STARTS = 3  # of a task that is safe to repeat, in case it is what kills its worker
@@ -78,7 +78,7 @@ class JobHandler:
             if not callable(decided):
                 return decided
             answer = await decided()
-        except (Refused, BadData) as refusal:
+        except (Refused, BadData, TaskFailed) as refusal:
             error: AlgoChatError = refusal
         except Exception:
             log.exception("The request for %r could not be dealt with", job.action.task)
