@@ -17,9 +17,10 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_core import to_jsonable_python
 
+from algochat.attachment import replace_files
 from algochat.errors import AlgoChatError
 from algochat.models.conversation import Conversation, Tool
-from algochat.models.prompt import Cut, Prompt, estimate_tokens, recent, to_json
+from algochat.models.prompt import Cut, Prompt, estimate_tokens, recent, shown, to_json
 from algochat.models.provider import Client, Rejected
 
 log = logging.getLogger("council")  # where the other warnings about models go
@@ -126,7 +127,9 @@ async def _use(tools: Mapping[str, Tool], call: ToolCallPart) -> object:
     if (tool := tools.get(call.tool_name)) is None:
         return {"error": f"There is no such tool. Use one of: {', '.join(tools)}."}
     try:
-        return {"result": to_jsonable_python(await tool(**call.args_as_dict()))}
+        return {
+            "result": to_jsonable_python(replace_files(await tool(**call.args_as_dict()), shown))
+        }
     except AlgoChatError as error:
         return {"error": str(error)}
 

@@ -19,15 +19,15 @@ from algochat.agent.agent import Agent
 from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.tasks.handles import Job
 from algochat.agent.tasks.outgoing import encode_arguments
-from algochat.attachment import File, replace_files
+from algochat.attachment import replace_files
 from algochat.delegation.grant import Grant
 from algochat.errors import AlgoChatError, BadInput, Timeout
 from algochat.models.conversation import first_problem
 from algochat.models.peer_tasks import PeerTask
+from algochat.models.prompt import shown
 from algochat.units import format_amount
 
 MAX_RESULT = 50_000  # characters of a result that a model is given
-MAX_FILE_TEXT = 16_384  # bytes of a file whose text it is given
 MAX_REMEMBERED = 1000  # jobs that have not been seen to end
 _REPEAT_SECONDS = 600  # after it is told to wait, the same call is taken for a mistake
 _SHORT_ID = 12
@@ -207,7 +207,7 @@ def _read_follow(arguments: Mapping[str, Any]) -> Follow:
 
 async def _ending(job: Job) -> Outcome:
     try:
-        result = replace_files(await job.result(), _shown)
+        result = replace_files(await job.result(), shown)
     except AlgoChatError as error:
         ending = failure(job.state, error)
     else:
@@ -216,12 +216,3 @@ async def _ending(job: Job) -> Outcome:
             ending = {"state": "done", "result_start": text[:MAX_RESULT], "characters": len(text)}
     paid = job.paid_microalgos - job.refunded_microalgos
     return ending | ({"paid": format_amount(paid)} if paid > 0 else {})
-
-
-def _shown(file: File) -> dict[str, object]:
-    """A file without its bytes, which would only fill the model's window."""
-    shown = {"file": file.name, "media_type": file.media_type, "size_bytes": len(file.data)}
-    with suppress(UnicodeDecodeError):
-        if len(file.data) <= MAX_FILE_TEXT and b"\0" not in file.data:
-            shown["text"] = file.data.decode()
-    return shown

@@ -8,17 +8,20 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from algochat.attachment import File
 from algochat.errors import BadInput
 from algochat.models.conversation import Conversation, Line, first_problem
 
 Cut = Callable[[str], str]
 
 _LINE_TOKENS = 8  # what a chat template puts round each message
+_MAX_FILE_TEXT = 16_384  # bytes of a file whose text a model is given
 _MAX_CANDIDATES = 1000  # places in an answer where an object may start
 # About one match for each token of a small vocabulary. It errs high on prose and code.
 _TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,6}| {2,8}| ?[^ ]| ")
@@ -32,6 +35,15 @@ def estimate_tokens(text: str) -> int:
 
 def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def shown(file: File) -> dict[str, object]:
+    """A file without its bytes, which would only fill the model's window."""
+    about = {"file": file.name, "media_type": file.media_type, "size_bytes": len(file.data)}
+    with suppress(UnicodeDecodeError):
+        if len(file.data) <= _MAX_FILE_TEXT and b"\0" not in file.data:
+            about["text"] = file.data.decode()
+    return about
 
 
 def require_room(what: str, tokens: int, room: int, reader: str) -> None:

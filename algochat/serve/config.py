@@ -9,6 +9,7 @@ from algochat import BadInput
 from algochat.agent.receiving.handlers import CONCURRENCY, MAX_CONCURRENCY
 from algochat.cli.task_file import TaskFile
 from algochat.serve.mcp_tables import McpTable
+from algochat.serve.peers import Peer, PeerName
 from algochat.serve.task_tables import AnyTable, Count, TaskName
 from algochat.tables import File, Table, Words
 from council.minds.config import MindConfig
@@ -45,6 +46,8 @@ class AgentConfig(TaskFile, MindConfig):
     daily_posts: Count = 400
     tools: tuple[Toolkit, ...] = ("memory", "owner", "tasks")
     contacts: dict[str, Contact] = Field(default_factory=dict)
+    peers: dict[PeerName, Peer] = Field(default_factory=dict)
+    allowance: str | None = None
     roots: dict[str, Words] = Field(default_factory=dict)
     tasks: Mapping[TaskName, AnyTable] = {}  # type: ignore[assignment]
     mcp: Mapping[str, McpTable] = {}
@@ -65,4 +68,14 @@ class AgentConfig(TaskFile, MindConfig):
         if not self.task_keys and not self.has_mind:
             fix = 'Give it a mind, such as model = "ollama:qwen3", or a table [tasks.NAME]'
             raise BadInput("bad_config", "This agent would have nothing to do", fix)
+        return self
+
+    @model_validator(mode="after")
+    def _can_call_peers(self) -> Self:
+        if self.peers and not (self.model or self.function):
+            fix = "Remove it, or give the agent a `model` or a `function`"
+            raise BadInput("bad_config", "This agent has no mind that could call `[peers]`", fix)
+        if self.allowance is not None and not self.peers:
+            fix = "Name the agents that it may hire in `[peers]`"
+            raise BadInput("bad_config", "The `allowance` could pay nobody", fix)
         return self

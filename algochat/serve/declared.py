@@ -7,10 +7,12 @@ back what has gone from it. What was added some other way stays.
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from algochat import Agent, BadInput, Policy
+from algochat import Agent, Allowance, BadInput, Policy
+from algochat.address import parse_address
 from algochat.cli import apply_policy, blaming, own_files, read_text, suggest, take_back_tasks
 from algochat.serve.config import AgentConfig
 from algochat.serve.log import Reporter
+from algochat.serve.peers import Peer
 
 _EVERYTHING = ("all",)
 _MAX_LINK_BYTES = 4096
@@ -44,6 +46,14 @@ class Declared:
             self._contacts.setdefault(self.owner, None)
         with blaming(file, "roots"):
             self._roots = {self._address(who): held for who, held in config.roots.items()}
+        self.peers: dict[str, Peer] = {}
+        for name, peer in config.peers.items():
+            with blaming(file, f"peers.{name}"):
+                address = parse_address(self._address(peer.address))
+                self.peers[name] = peer.model_copy(update={"address": address})
+        with blaming(file, "allowance"):
+            amount = config.allowance
+            self.allowance = None if amount is None else Allowance(amount, "served")
         with blaming(file, "policy"):
             self._policy = [
                 rule.model_copy(update={"approvers": tuple(map(self._address, rule.approvers))})

@@ -14,6 +14,7 @@ from algochat.serve.config import AgentConfig
 from algochat.serve.daily import DailyCounts
 from algochat.serve.log import Reporter
 from algochat.serve.outages import patiently
+from algochat.serve.peer_calls import PeerCalls
 from algochat.serve.reply_limits import NOTICE, ReplyLimits
 from algochat.serve.tool_calls import ToolCalls
 
@@ -41,6 +42,7 @@ class Replier:
         tasks: Mapping[str, Offered],
         names: Callable[[], Mapping[str, str]],
         tool_calls: ToolCalls,
+        peer_calls: PeerCalls,
         reporter: Reporter,
     ) -> None:
         self._agent = agent
@@ -53,8 +55,11 @@ class Replier:
         self._failing = False
         self._thinking = asyncio.Semaphore(config.concurrency)  # which rooms' posts share
         self._tool_calls = tool_calls
+        self._peer_calls = peer_calls
         self._limits = ReplyLimits(agent, config.daily_messages)
         self._notices = DailyCounts(agent, "notices")
+        if keep_in := getattr(mind, "keep_in", None):  # as an A2A server's contexts are kept
+            keep_in(agent.notebook("served/mind"))
 
     async def answer(self, message: Message) -> None:
         sender, who = message.sender, self._name(message.sender)
@@ -73,14 +78,17 @@ class Replier:
         if why := await patiently(partial(self._limits.take, message)):
             self._reporter.note("ignored", f"{who} {why}", sender, "warning")
             return
-        conversation = Conversation(
-            _text_of(message), sender, self._context(past, message), self._tools(message)
-        )
-        with Meter().running() as meter:
-            text = await self.ask_mind(conversation)
-        if text and (receipt := await patiently(partial(self._reply, message, text))):
-            cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
-            self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
+        async with self._peer_calls.lend(message) as loan:
+            offered = self._tools(message, loan.tools)
+            conversation = Conversation(
+                _text_of(message), sender, self._context(past, message), offered
+            )
+            with Meter().running() as meter:
+                text = await self.ask_mind(conversation)
+            if text and (receipt := await patiently(partial(self._reply, message, text))):
+                loan.was_answered = not text.startswith(NOTICE)
+                cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
+                self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
 
     async def _reply(self, message: Message, text: str) -> Receipt | None:
         if why := await self._limits.afford(message, text):
@@ -94,11 +102,11 @@ class Replier:
 
         In a room, the notice has none of the error's own words.
         """
-        in_room = conversation.room is not None
+        in_room, cause = conversation.room is not None, ""
         try:
             async with self._thinking:
                 text = await self._mind.reply(conversation)
-        except (Refused, TaskFailed) as error:  # A function mind ran the contact's task.
+        except (Refused, TaskFailed) as error:  # The contact's task, here or at an A2A server
             return f"{NOTICE}{'I could not answer that.' if in_room else error}"
         except AlgoChatError as error:
             self._reporter.note("failed", str(error), conversation.sender, "warning")
@@ -106,6 +114,8 @@ class Replier:
                 why = "That is too long for me" if in_room else error.message
                 return f"{NOTICE}{why}. Send it in parts."
             why = str(error)
+            if error.code.startswith("remote_") and not in_room:  # whose words anyone may read
+                cause = f"{error.message}. "
         except Exception as error:  # noqa: BLE001  a function mind's error may hold a secret
             text = f"The mind failed: {type(error).__name__}: {error}"
             self._reporter.note("failed", text, conversation.sender, "error")
@@ -123,7 +133,7 @@ class Replier:
                 self._reporter.note(
                     "failed", f"The owner was not told: {error}", self._owner, "warning"
                 )
-        return f"{NOTICE}I could not answer that. Please try again later."
+        return f"{NOTICE}I could not answer that. {cause}Please try again later."
 
     def _context(self, past: list[Message], message: Message) -> tuple[Line, ...]:
         """All that came before the message, with each of our replies after what it answers."""
@@ -143,9 +153,9 @@ class Replier:
         ]
         return tuple(lines[max(len(lines) - self._config.history, 0) :])
 
-    def _tools(self, message: Message) -> dict[str, Tool]:
+    def _tools(self, message: Message, of_peers: Mapping[str, Tool]) -> dict[str, Tool]:
         agent, config, contact = self._agent, self._config, message.sender
-        offered: dict[str, Tool] = {}
+        offered = dict(of_peers)
         if "memory" in config.tools:
             offered |= tools.memory_tools(agent.memory.for_contact(contact))
         if "owner" in config.tools and self._owner not in (None, contact):

@@ -18,6 +18,7 @@ from algochat.serve.declared import Declared
 from algochat.serve.health import Heartbeat
 from algochat.serve.log import Reporter
 from algochat.serve.outages import is_node_down, is_outage, patiently
+from algochat.serve.peer_calls import PeerCalls
 from algochat.serve.replies import Offered, Replier
 from algochat.serve.slash import SlashCommands
 from algochat.serve.strangers import Strangers
@@ -90,7 +91,7 @@ class Server:
         return next((error.message for error in self._online.troubles() if is_outage(error)), "")
 
     async def _run(self) -> None:
-        config, context, mind = self._config, self._context, self._mind
+        config, context, mind, declared = self._config, self._context, self._mind, self._declared
         if not config.person:
             context.household.refuse_person(config.name or context.whoami()[0])
         commands = await self._check()
@@ -101,17 +102,9 @@ class Server:
         async with self._seat(agent, mind) if mind else nullcontext():
             if "skills" in config.model_fields_set and not config.skills:
                 await patiently(partial(agent.publish, skills=()), self._should_wait)
-            replier, bot, calls = None, None, ToolCalls(agent, self._reporter)
-            if config.replies and isinstance(mind, Talker):
-                forms = {
-                    name: Offered(task.description, task.arguments, task.table.repeatable)
-                    for name, task in self._tasks.items()
-                    if not task.table.price  # which only a request can pay
-                }
-                names = partial(context.names, agent)
-                replier = Replier(
-                    agent, mind, config, self._declared.owner, forms, names, calls, self._reporter
-                )
+            calls = ToolCalls(agent, self._reporter)
+            peer_calls = PeerCalls(agent, declared.peers, declared.allowance, self._reporter)
+            replier, bot = self._replier(agent, mind, calls, peer_calls), None
             if config.replies:
                 backlog = Backlog(agent, find_home(context.home))
                 context.resources.callback(backlog.close)
@@ -120,10 +113,25 @@ class Server:
             self._reporter.note("ready", text, agent.address)
             self._online = agent
             try:
-                async with self._reporter.following(stream, agent.address):
+                async with self._reporter.following(stream, agent.address), peer_calls.running():
                     await self._serve(agent, replier, bot, calls)
             finally:
                 self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
+
+    def _replier(
+        self, agent: Agent, mind: object, calls: ToolCalls, peer_calls: PeerCalls
+    ) -> Replier | None:
+        if not (self._config.replies and isinstance(mind, Talker)):
+            return None
+        tasks = {
+            name: Offered(task.description, task.arguments, task.table.repeatable)
+            for name, task in self._tasks.items()
+            if not task.table.price  # which only a request can pay
+        }
+        owner, names = self._declared.owner, partial(self._context.names, agent)
+        return Replier(
+            agent, mind, self._config, owner, tasks, names, calls, peer_calls, self._reporter
+        )
 
     async def _declare(self, agent: Agent) -> None:
         async with agent.offline():  # so that what has arrived is judged by today's file

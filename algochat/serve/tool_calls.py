@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from algochat import Agent, AlgoChatError, Message
+from algochat.attachment import take_out_files
 from algochat.models.prompt import to_json
 from algochat.serve.log import Reporter
 from algochat.serve.outages import patiently
@@ -68,7 +69,7 @@ class ToolCalls:
 
     async def _report(self, message: Message, task: str, work: asyncio.Task[object]) -> None:
         try:
-            outcome = f"is done: {to_json(await work)}"
+            outcome = f"is done: {to_json(take_out_files(await work)[0])}"
         except AlgoChatError as error:
             outcome = f"was not done: {error}"
         except asyncio.CancelledError:

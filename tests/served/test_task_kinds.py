@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from algochat import File, Refused, TaskFailed
-from algochat.serve import server
+from algochat.serve import server, tool_calls
+from tests.minds.providers import Use
 from tests.support import raises
 
 FUNCTIONS = """
@@ -21,6 +22,10 @@ def shout(file: File, call: sync.Call) -> File:
 async def hang(call: Call) -> None:
     await call.progress("begun")
     await asyncio.sleep(600)
+
+async def draw() -> File:
+    await asyncio.sleep(0.05)
+    return File("art.png", bytes(100))
 
 async def reply(talk):
     return " ".join(sorted(talk.tools))
@@ -118,3 +123,19 @@ async def test_a_mind_is_offered_no_priced_task(served, alice):
         tasks.sold = {{ function = "chores:add", public = true, price = "1 ALGO" }}
     """)
     assert await helper.reply_to(alice, "What can you do?") == "free"
+
+
+@pytest.mark.parametrize("wait", [20, 0])
+async def test_a_model_and_its_contact_get_a_file_by_name(
+    served, provider, alice, monkeypatch, wait
+):
+    monkeypatch.setattr(tool_calls, "WAIT_SECONDS", wait)
+    helper = await served(f"""
+        model = "openai-chat:scripted"
+        contacts.alice = "{alice.address}"
+        tasks.draw = {{ function = "chores:draw", contacts = true }}
+    """)
+    provider.script(Use("draw", {}), "Drawn.")
+    await helper.reply_to(alice, "Draw")
+    told = provider.requests[-1].turns[-1][1] if wait else (await alice.receive(30)).text
+    assert ('"file": "art.png"' in told, "base64" in told) == (True, False)
