@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from algochat.a2a.remote_endpoint import A2AEndpoint
 from algochat.a2a.remote_errors import malformed
 from algochat.a2a.remote_exchange import Exchange, RemoteResult
-from algochat.a2a.remote_server import RemoteServer
+from algochat.a2a.remote_server import RemoteServer, log
 from algochat.agent.tasks.answers import cut
 from algochat.agent.tasks.call import Call
 from algochat.attachment import File
-from algochat.errors import AlgoChatError
+from algochat.errors import AlgoChatError, BadInput
 from algochat.models.endpoint import DEFAULT_SECONDS
 from algochat.wire.request import MAX_QUESTION_BYTES
 
@@ -58,6 +58,15 @@ class RemoteTask:
     async def check(self) -> None:
         """Fetch the server's card, and try the token. Raises BadInput."""
         await self._server.check()
+
+    async def is_ready(self) -> bool:
+        """Whether the server answers now. Pass it as a priced task's `ready`."""
+        try:
+            await self._server.check()
+        except BadInput as error:
+            log.warning("%s", error.message)
+            return False
+        return True
 
     async def run(self, args: RemoteArguments, call: Call) -> RemoteResult:
         about = {"sender": call.caller, "job": call.id, "task": call.task}

@@ -17,7 +17,7 @@ from algochat.sandbox.advice import advise
 from algochat.sandbox.layout import Access, lay_out
 
 MAX_OUTPUT_BYTES = 256 * 1024  # kept of each stream, from its end, where programs say how it went
-_INHERITED = (
+INHERITED = (
     *("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"),
     # Windows has these instead, and many of its programs cannot start without them.
     *("COMSPEC", "PATHEXT", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
@@ -115,7 +115,7 @@ async def _run(
             _Capture,
             *arguments,
             cwd=directory,
-            env={key: os.environ[key] for key in (*_INHERITED, *env) if key in os.environ},
+            env={key: os.environ[key] for key in (*INHERITED, *env) if key in os.environ},
             start_new_session=True,
             preexec_fn=before_exec,
         )

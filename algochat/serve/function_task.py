@@ -5,10 +5,10 @@ from typing import Any
 
 from algochat import BadInput, Call
 from algochat.agent.tasks.arguments import ModelArguments
-from algochat.agent.tasks.function import _Signature
+from algochat.agent.tasks.function import Signature
 from algochat.serve.task import ServedTask
 from algochat.serve.task_tables import FunctionTable
-from council.minds.function import _import
+from council.minds.function import import_source
 
 
 class FunctionTask(ServedTask[FunctionTable]):
@@ -21,15 +21,15 @@ class FunctionTask(ServedTask[FunctionTable]):
             fix = 'Write "file.py:name" or "package.module:name"'
             raise BadInput("bad_task", f"{table.function} does not name a function", fix)
         try:
-            function = getattr(_import(source, directory), name)
+            function = getattr(import_source(source, directory), name)
         except (Exception, SystemExit) as error:  # noqa: BLE001  it is the user's own code
             message = f"Cannot load {table.function}: {type(error).__name__}: {error}"
             raise BadInput("bad_task", message, "Correct the name, or the file") from None
         if not callable(function) or isinstance(function, type):
             raise BadInput("bad_task", f"{table.function} is no function", "Name a function")
-        self._signature = signature = _Signature(name, function, None)
+        self._signature = signature = Signature(name, function, None)
         assert isinstance(signature.arguments, ModelArguments)
-        self.arguments, self.result = signature.arguments._model, signature.result
+        self.arguments, self.result = signature.arguments.model, signature.result
         if "seconds" in table.model_fields_set and not (signature.is_async or signature.call):
             message = f"{name} runs in a thread and takes no Call, so `seconds` could not stop it"
             fix = "Add `call: algochat.sync.Call`, and use `call.check()` between steps"

@@ -5,7 +5,6 @@ tables, and `make_tasks` in task_kinds.py gives each its class.
 """
 
 import asyncio
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
@@ -14,8 +13,8 @@ from algochat import Agent, Call
 from algochat.agent.tasks.answers import INTERRUPTED
 from algochat.agent.tasks.arguments import schema_of
 from algochat.agent.tasks.declaration import DEFAULT_PUBLIC_RESULT_BYTES, TaskOptions
-from algochat.attachment import replace_files
 from algochat.models.conversation import Form
+from algochat.serve.results import as_text
 from algochat.serve.task_tables import Terms
 from algochat.wire.payload import MAX_BODY_BYTES
 
@@ -31,11 +30,11 @@ class ServedTask(ABC, Generic[T]):
     arguments: Form
     result: Any = Any  # the type that callers are told to expect
 
-    def __init__(self, table: T) -> None:
+    def __init__(self, table: T, *, public_result_bytes: int = DEFAULT_PUBLIC_RESULT_BYTES) -> None:
         self.table = table
         self.description = table.description
         self.timeout: float | None = table.seconds  # None if `run` keeps the time itself
-        usual = DEFAULT_PUBLIC_RESULT_BYTES if table.public else MAX_RESULT_BYTES
+        usual = public_result_bytes if table.public else MAX_RESULT_BYTES
         self.max_result_bytes = min(table.max_result_bytes or usual, MAX_RESULT_BYTES)
         self._runs: set[asyncio.Timeout] = set()
 
@@ -49,15 +48,16 @@ class ServedTask(ABC, Generic[T]):
     async def check(self) -> None:
         """Try what the task relies on, before any fee is paid. Raises AlgoChatError."""
 
+    async def is_ready(self) -> bool:
+        """Whether what it relies on is up. If not, a job that is paid for is refunded."""
+        return True
+
     async def close(self) -> None:
         """End whatever `check` or `run` left open."""
 
     def in_words(self, result: Any) -> tuple[str, bool] | None:
         """A result for a person to read, and whether that is only its end. None if it is bytes."""
-        plain = replace_files(result, lambda file: {"file": file.name})
-        if plain is None or isinstance(plain, str):
-            return plain or "", False
-        return json.dumps(plain, ensure_ascii=False), False
+        return as_text(result), False
 
     @property
     def schema(self) -> Mapping[str, Any]:
@@ -78,6 +78,7 @@ class ServedTask(ABC, Generic[T]):
             price=table.price,
             free_per_day=table.free_per_day,
             max_result_bytes=self.max_result_bytes,
+            ready=self.is_ready,
             description=self.description,
             timeout=self.timeout,
             repeatable=table.repeatable,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from algochat import BadInput
+from algochat.a2a.extra import require_a2a
 from algochat.cli import blaming
 from algochat.serve.command_task import CommandTask
 from algochat.serve.config import AgentConfig
@@ -14,7 +15,7 @@ from algochat.serve.function_task import FunctionTask
 from algochat.serve.log import Reporter
 from algochat.serve.mcp_tables import McpTable
 from algochat.serve.task import ServedTask
-from algochat.serve.task_tables import CommandTable, FunctionTable
+from algochat.serve.task_tables import A2ATable, CommandTable, FunctionTable
 
 
 def make_tasks(config: AgentConfig, file: Path, reporter: Reporter) -> dict[str, ServedTask[Any]]:
@@ -29,6 +30,11 @@ def make_tasks(config: AgentConfig, file: Path, reporter: Reporter) -> dict[str,
                     tasks[name] = CommandTask(table, lock, reporter, sandbox=config.sandbox)
                 case FunctionTable():
                     tasks[name] = FunctionTask(table, file.parent)
+                case A2ATable():
+                    require_a2a()
+                    from algochat.serve.a2a_task import A2ATask
+
+                    tasks[name] = A2ATask(table)
     for name, server in config.mcp.items():
         with blaming(file, f"mcp.{name}"):
             tasks |= _mcp_tasks(name, server, reporter, sandbox=config.sandbox)

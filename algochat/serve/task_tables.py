@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from algochat import BadInput
+from algochat.a2a.remote_endpoint import A2AEndpoint
 from algochat.cli import suggest
 from algochat.cli.task_file import TaskTable
 from algochat.models.process import MAX_OUTPUT_BYTES, require_program
@@ -16,7 +17,7 @@ from algochat.units import parse_amount
 from algochat.wire.payload import MAX_BODY_BYTES
 from council.minds.config import SandboxTable
 
-BUILT_IN = ("recall", "remember", "forget", "tell_owner")  # the names of tools that are no tasks
+BUILT_IN = ("recall", "remember", "forget", "tell_owner", "peer_job")  # tools that are no tasks
 MIN_RESULT_BYTES = 256  # which leaves room for a result's keys, and something in them
 
 Count = Annotated[int, Field(ge=0, strict=True)]
@@ -119,8 +120,18 @@ class FunctionTable(Terms):
     function: str
 
 
+class A2ATable(Terms):
+    """A task that an A2A server does."""
+
+    a2a: A2AEndpoint
+
+
 # Each kind of `[tasks.NAME]`, under the key that chooses it.
-TABLES: dict[str, type[Terms]] = {"command": CommandTable, "function": FunctionTable}
+TABLES: dict[str, type[Terms]] = {
+    "command": CommandTable,
+    "function": FunctionTable,
+    "a2a": A2ATable,
+}
 
 
 def _of_its_kind(value: object, info: ValidationInfo) -> Terms:

@@ -5,7 +5,8 @@ import json
 from collections.abc import MutableMapping
 from typing import Any
 
-from algochat import AlgoChatError, BadInput
+from algochat import AlgoChatError
+from algochat.a2a.extra import require_a2a
 from algochat.a2a.remote_endpoint import A2AEndpoint
 from algochat.models.conversation import Conversation
 from algochat.models.endpoint import DEFAULT_SECONDS
@@ -31,12 +32,9 @@ class A2AMind(PromptedMind):
         self, server: str | A2AEndpoint, *, persona: str = "", seconds: float = DEFAULT_SECONDS
     ) -> None:
         super().__init__(persona)
-        try:
-            from algochat.a2a.remote_server import RemoteServer
-        except ImportError:
-            message = "A2A needs a2a-sdk, which is not installed"
-            fix = 'Install the extra: pip install ".[a2a]" in a clone of the project'
-            raise BadInput("no_a2a", message, fix) from None
+        require_a2a()
+        from algochat.a2a.remote_server import RemoteServer
+
         self._server, self._seconds = RemoteServer(server), seconds
         self._contexts = _Contexts({})
         self._tried = False

@@ -89,7 +89,7 @@ def load_mind(reference: str, directory: Path, seconds: float = DEFAULT_SECONDS)
         fix = 'Write "file.py:name" or "package.module:name"'
         raise BadInput("bad_mind", f"{reference} does not name a function", fix)
     try:
-        found = getattr(_import(source, directory), name)
+        found = getattr(import_source(source, directory), name)
         found = found() if inspect.isclass(found) else found
     except Exception as error:  # noqa: BLE001  it is the user's own code
         message = f"Cannot load {reference}: {type(error).__name__}: {error}"
@@ -101,7 +101,7 @@ def load_mind(reference: str, directory: Path, seconds: float = DEFAULT_SECONDS)
     return FunctionMind(found, seconds=seconds)
 
 
-def _import(source: str, directory: Path) -> object:
+def import_source(source: str, directory: Path) -> object:
     """A file is imported from its folder, so that it can import its neighbours."""
     path = (directory / source).resolve() if source.endswith(".py") else None
     folder = str(path.parent if path else directory.resolve())

@@ -235,7 +235,7 @@ def test_a_token_is_not_sent_in_clear_beyond_loopback(monkeypatch):
 
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "algochat.a2a.remote_server", None)
+    monkeypatch.setitem(sys.modules, "a2a", None)
     with pytest.raises(BadInput, match=r"\[a2a\]") as raised:
         A2AMind("http://127.0.0.1:9999")
     assert raised.value.code == "no_a2a"

@@ -185,11 +185,23 @@ async def test_a_scope_bounds_the_tool(serving, alice, carol, folder, tmp_path, 
 async def test_a_long_result_is_cut_and_a_huge_one_is_not_read(serving, http, carol, way):
     helper = await serving(STDIO if way == "stdio" else await http("json"))
     bought = await carol.ask(helper.address, "sold", {"times": 10**5}, max_price="0.1 ALGO")
-    assert (bought["cut"], 2000 < len(bought["text"]) < 2048) == (True, True)
+    assert (bought["cut"], 7900 < len(bought["text"]) < 8000) == (True, True)
     with raises(TaskFailed, "mcp_failed"):
         await helper.ask("say", times=5 << 20)
     assert "over 8,388,608 bytes" in (await helper.until("mcp")).text
     assert (await helper.ask("say", times=1))["text"] == '"'
+
+
+async def test_a_buyer_is_refunded_while_the_server_is_down(serving, http, carol):
+    helper = await serving(await http())
+    http.process.kill()
+    await http.process.wait()
+    job = await carol.start(helper.address, "sold", {"times": 1}, max_price="0.1 ALGO")
+    with raises(TaskFailed, "not_ready"):
+        await job.result(timeout=60)
+    assert job.refunded_microalgos > 25_000
+    await http()
+    assert (await carol.ask(helper.address, "sold", {"times": 1}, max_price="0.1 ALGO"))["text"]
 
 
 async def test_a_question_that_could_be_anothers_is_declined(serving, alice, monkeypatch):

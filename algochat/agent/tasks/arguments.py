@@ -42,13 +42,13 @@ class ModelArguments:
     """Arguments that a pydantic model describes."""
 
     def __init__(self, model: type[BaseModel]) -> None:
-        self._model = model
+        self.model = model
         self._bare_model = lru_cache(maxsize=1)(self._make_bare_model)
         self.names = model.model_fields.keys()
 
     @property
     def schema(self) -> dict[str, Any]:
-        return schema_of(self._model)
+        return schema_of(self.model)
 
     def require(self, name: str) -> None:
         """Every field is required or has a default."""
@@ -57,20 +57,20 @@ class ModelArguments:
         return values_of(_validate(self._bare_model(texts, amount), data))
 
     def parse(self, data: bytes) -> tuple[BaseModel, Mapping[str, object]]:
-        arguments = _validate(self._model, data)
+        arguments = _validate(self.model, data)
         return arguments, values_of(arguments)
 
     def _make_bare_model(self, texts: frozenset[str], amount: str | None) -> type[BaseModel]:
         """Only these fields, under the same names and defaults."""
         fields: dict[str, Any] = {}
         for name in filter(None, {amount, *texts}):
-            info = self._model.model_fields[name]
+            info = self.model.model_fields[name]
             default = {"default": info.default}
             if info.default_factory and not info.default_factory_takes_validated_data:
                 default = {"default_factory": info.default_factory}
             field = Field(validation_alias=info.validation_alias, **default)
             fields[name] = Annotated[int if name == amount else str | int | bool, field]
-        config = self._model.model_config
+        config = self.model.model_config
         by_name = bool(config.get("validate_by_name") or config.get("populate_by_name"))
         naming = ConfigDict(
             strict=True,

@@ -60,7 +60,7 @@ def make_task(
         return Task(name, arguments, None, Any, options)
     if function is None or not callable(function):
         raise bad_task(f"The task {name} has no function to call", "Pass the function itself")
-    signature = _Signature(name, function, arguments)
+    signature = Signature(name, function, arguments)
     if options.get("timeout") and not (signature.is_async or signature.call):
         raise bad_task(
             f"{name} runs in a thread and takes no Call, so its timeout could not stop it",
@@ -69,7 +69,7 @@ def make_task(
     return Task(name, signature.arguments, signature.run, signature.result, options)
 
 
-class _Signature:
+class Signature:
     """What each of a function's parameters is for."""
 
     def __init__(self, name: str, function: Function, arguments: Arguments | None) -> None:

@@ -67,6 +67,10 @@ class Connection:
             _asking.reset(token)
             self._calls.remove(call)
 
+    def doubt(self) -> None:
+        """Have the next `is_usable` see that the server still answers."""
+        self._is_in_doubt = True
+
     def end(self, why: str) -> None:
         if not self._ending.is_set():
             self.why_ended = why

@@ -24,6 +24,7 @@ from algochat.serve.mcp.connection import Connection, Opener, described
 from algochat.serve.mcp.transports import over_http, over_stdio
 from algochat.serve.mcp_tables import McpTable
 
+_READY_SECONDS = 20  # which is within what the agent allows
 _MAX_PAGES = 100  # of its list of tools
 _SHORTEST_SECRET = 8  # A shorter value of a variable is a setting, such as "true".
 
@@ -79,6 +80,18 @@ class McpServer:
                 raise BadInput("mcp_failed", message, fix) from None
             self._tools = tools
         return self._tools
+
+    async def is_ready(self) -> bool:
+        """Whether it answers now. One that has died is started again first."""
+        session = await self._connected()
+        try:
+            async with asyncio.timeout(_READY_SECONDS):
+                await (await session.client()).list_tools()
+        except Exception as error:  # noqa: BLE001  as above
+            self._warn(f"is not ready: {session.why_ended or described(error)}")
+            session.doubt()
+            return False
+        return True
 
     async def call(self, tool: str, arguments: dict[str, Any], call: Call) -> types.CallToolResult:
         """Raises TaskFailed, for the caller to get."""

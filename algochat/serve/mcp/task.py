@@ -9,10 +9,11 @@ from pydantic_core import from_json
 from algochat import BadInput, Call
 from algochat.agent.tasks.answers import cut
 from algochat.cli import check_paths, suggest
-from algochat.serve.mcp.results import ToolResult, read_result, text_of
+from algochat.serve.mcp.results import read_result, text_of
 from algochat.serve.mcp.schemas import holes_of, task_schema
 from algochat.serve.mcp.server import McpServer
 from algochat.serve.mcp_tables import ToolTable
+from algochat.serve.results import PUBLIC_RESULT_BYTES, Output, output_as_text
 from algochat.serve.task import ServedTask
 
 _DESCRIPTION_BYTES = _ERROR_BYTES = 1000
@@ -21,10 +22,10 @@ _DESCRIPTION_BYTES = _ERROR_BYTES = 1000
 class McpTask(ServedTask[ToolTable]):
     """It learns its arguments, and its description unless the file has one, from the server."""
 
-    result = ToolResult
+    result = Output
 
     def __init__(self, name: str, table: ToolTable, server: McpServer) -> None:
-        super().__init__(table)
+        super().__init__(table, public_result_bytes=PUBLIC_RESULT_BYTES)
         self._server, self._tool, self._holes = server, table.tool or name, holes_of(table.scope)
 
     def require_sandbox(self) -> None:
@@ -39,15 +40,16 @@ class McpTask(ServedTask[ToolTable]):
         said = " ".join((tool.description or tool.title or "").split())
         self.description = self.table.description or cut(said, _DESCRIPTION_BYTES)
 
+    async def is_ready(self) -> bool:
+        return await self._server.is_ready()
+
     async def close(self) -> None:
         await self._server.close()
 
     def in_words(self, result: Any) -> tuple[str, bool] | None:
-        parts = map(super().in_words, [result["data"], *result["files"], *result["links"]])
-        lines = [result["text"], *(part[0] for part in parts if part)]
-        return "\n".join(filter(None, lines)) + (" [cut short]" if result["cut"] else ""), False
+        return output_as_text(result), False
 
-    async def run(self, args: dict[str, Any], call: Call) -> ToolResult:
+    async def run(self, args: dict[str, Any], call: Call) -> Output:
         if self._holes:
             await asyncio.to_thread(self._check_names, args, call)
         result = await self._server.call(self._tool, self._to_send(args), call)

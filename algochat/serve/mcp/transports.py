@@ -17,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from algochat.models.process import _INHERITED
+from algochat.models.process import INHERITED
 from algochat.sandbox import system
 from algochat.sandbox.advice import advise
 from algochat.sandbox.layout import Access, lay_out
@@ -50,7 +50,7 @@ async def over_stdio(
             stderr=asyncio.subprocess.PIPE,
             limit=MAX_MESSAGE_BYTES,
             cwd=table.directory,
-            env={key: os.environ[key] for key in (*_INHERITED, *table.env) if key in os.environ},
+            env={key: os.environ[key] for key in (*INHERITED, *table.env) if key in os.environ},
             start_new_session=True,
             preexec_fn=system.before_exec if layout else None,
         )
