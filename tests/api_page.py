@@ -11,6 +11,7 @@ PACKAGES = (
     "algochat",
     "algochat.events",
     "algochat.sync",
+    "algochat.a2a",
     "algochat.testing",
     "algochat.cli",
     "council",

@@ -5,6 +5,7 @@ A part may hold a URL. It stays a `Link`, and nothing here fetches it.
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from algochat.attachment import File, received, take_out_files
 from algochat.errors import BadData
 
 JSON = "application/json"
+MAX_DEPTH = 24  # Protobuf nests up to 100 messages, and each level of JSON takes three.
 _EXACT = 2**53  # A2A holds each number as a double, which has no room for every larger integer.
 
 
@@ -69,13 +71,20 @@ def to_parts(value: Any) -> list[Part]:
 
 
 def _json_part(value: Any) -> Part:
-    try:
-        data = ParseDict(value, Value())
-        if _to_json(data) == value:
+    with suppress(ParseError, OverflowError, BadData):
+        if (
+            not _is_deeper(value, MAX_DEPTH)
+            and _to_json(data := ParseDict(value, Value())) == value
+        ):
             return Part(data=data, media_type=JSON)
-    except (ParseError, OverflowError, BadData):
-        pass
     return Part(text=json.dumps(value), media_type=JSON)
+
+
+def _is_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not depth or any(_is_deeper(item, depth - 1) for item in items)
 
 
 def _to_json(value: Value) -> Any:

@@ -28,3 +28,9 @@ def test_a_remote_name_is_made_safe_and_a_url_stays_a_link():
     content = read_parts([Part(raw=b"x", filename="../../.bashrc"), Part(url="http://x/a")])
     assert [file.name for file in content.files] == ["_.bashrc"]
     assert content.links == [Link("http://x/a", "", "")]
+
+
+@pytest.mark.parametrize("depth", [25, 40, 150])
+def test_json_that_is_too_deep_for_a_data_part_goes_as_text(depth):
+    text = '{"a": ' * depth + "1" + "}" * depth
+    assert [part.text for part in to_parts(json.loads(text))] == [text]

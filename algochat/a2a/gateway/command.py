@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from algochat.a2a.extra import require_a2a
 from algochat.cli import Common, Context, Group, Operation, own_files
 from algochat.cli.context import Seconds
 from algochat.errors import BadInput
@@ -60,9 +60,7 @@ async def serve(
         timeout: How long a job may take in all.
         max_open: How many tasks may be unfinished at once.
     """
-    if not all(map(find_spec, ("a2a", "uvicorn", "sse_starlette"))):
-        fix = 'Install the extra: pip install ".[a2a]" in a clone of the project'
-        raise BadInput("no_a2a", "Serving A2A needs a2a-sdk, which is not installed", fix)
+    require_a2a("uvicorn", "sse_starlette")
     import asyncio
 
     from algochat.a2a import Gateway

@@ -4,13 +4,10 @@ from typing import Any
 
 from a2a.types import Artifact, Message, Part, Role, Task, TaskStatus
 from msgspec.structs import asdict
-from pydantic_core import to_json
 
 from algochat.a2a.gateway.records import digest
 from algochat.a2a.gateway.tasks import Standing
-from algochat.a2a.parts import JSON, to_parts
-
-MAX_DEPTH = 24  # Protobuf nests up to 100 messages, and each level of JSON takes three.
+from algochat.a2a.parts import to_parts
 
 
 def task_of(standing: Standing, *, with_result: bool = True) -> Task:
@@ -24,19 +21,7 @@ def task_of(standing: Standing, *, with_result: bool = True) -> Task:
 
 
 def artifact_of(standing: Standing) -> Artifact:
-    result = standing.result
-    if _is_deeper(result, MAX_DEPTH):
-        parts = [Part(text=to_json(result).decode(), media_type=JSON)]
-    else:
-        parts = to_parts(result)
-    return Artifact(artifact_id="result", name="result", parts=parts)
-
-
-def _is_deeper(value: Any, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return not depth or any(_is_deeper(item, depth - 1) for item in items)
+    return Artifact(artifact_id="result", name="result", parts=to_parts(standing.result))
 
 
 def status_of(standing: Standing) -> TaskStatus:
