@@ -6,7 +6,8 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from algochat import Identity
+from algochat import Identity, StoreUnavailable
+from algochat.cli.mcp import hiring
 from algochat.units import format_amount
 from tests.cli.shell import piped
 from tests.cli.test_mcp import me, served
@@ -42,8 +43,10 @@ def order(poet, topic="rain", **rest):
     return {"to": poet.address, "task": "poem", "arguments": {"topic": topic}} | rest
 
 
-async def test_with_no_allowance_a_model_is_offered_no_way_to_pay(poet):
-    async with served() as model:
+@pytest.mark.parametrize("options", [(), ("--allowance", "0 ALGO")])
+async def test_with_no_allowance_a_model_is_offered_no_way_to_pay(poet, skill, options):
+    async with served(*options) as model:
+        assert PITCH not in json.dumps(await model("find", skill=skill))
         assert "max_price" not in (await model.client.list_tools()).model_dump_json()
         for call in (order(poet), order(poet, max_price="1 ALGO")):
             assert (
@@ -107,6 +110,16 @@ async def test_a_paid_job_outlives_a_cancel_and_a_restart_and_is_paid_for_once(p
         third = (await model("ask", no_wait=True, **epic))["job"]
         await model("job_cancel", job=third)
         assert len({job, second, third, (await model("ask", no_wait=True, **epic))["job"]}) == 4
+
+
+async def test_only_a_job_that_is_known_to_be_missing_is_bought_again(poet, monkeypatch):
+    async def busy(*_):
+        raise StoreUnavailable("store_busy", "The store is busy", "Wait")
+
+    assert await hiring.standing_job(poet, "A" * 52) is None
+    monkeypatch.setattr(type(poet.jobs), "get", busy)
+    with pytest.raises(StoreUnavailable):
+        await hiring.standing_job(poet, "A" * 52)
 
 
 async def test_a_caller_cannot_have_the_allowance_spent_on_its_own_task(me, poet, tmp_path):

@@ -307,14 +307,14 @@ async def test_every_wait_ends_in_time_with_a_way_to_go_on(me, friend, config):
         async with asyncio.timeout(40):
             for tool in ("wait", "task_next"):
                 assert (await host.until_it_ends(tool, timeout=1e9))["error"]["code"] == "timeout"
-            late = (await host.until_it_ends("ask", to="friend", task="build", timeout=1e9))[
-                "error"
-            ]
+            asked = await host.until_it_ends("ask", to="friend", task="build", timeout=4)
+            late = asked["error"]
             assert "job_wait" in late["fix"]
             assert (await host("job_wait", job=late["request"], timeout=3600))["error"]
-        [job] = await friend.jobs.list()
-        assert (job.start_by - job.time).days >= 29  # The wait was cut, and not the time to start.
         gate.open.set()
+        await host.until_it_ends("ask", to="friend", task="build", timeout=1e9)
+        job = (await friend.jobs.list())[0]
+        assert (job.start_by - job.time).days >= 29  # The wait was cut, and not the time to start.
         ended = await host.until_it_ends("job_wait", "timeout", job=late["request"])
         assert ended["result"] == "built"
 
@@ -342,8 +342,10 @@ async def test_a_node_that_stalls_holds_up_no_answer_and_nothing_is_sent_twice(f
         for _ in "12":
             late = await host("send", to="friend", text="Once")
             assert late["error"]["code"] == "still_running"
-        host.start("tools/call", name="send", arguments={"to": "friend", "text": "Once"})
-        host.cancel()
+        for _ in range(20):  # Each call comes straight after the cancel of the one before.
+            host.start("tools/call", name="send", arguments={"to": "friend", "text": "Once"})
+            await asyncio.sleep(0.02)
+            host.cancel()
         back.set()
         first = await host.until_it_ends("send", to="friend", text="Once")
         assert "Nothing was done twice" in first["repeated"]
@@ -389,3 +391,68 @@ async def test_a_cancel_that_crosses_the_answer_loses_no_mail_and_no_task(me, fr
         host.cancel()
         await piped("trust", "remove", friend.address)
         assert "error" in await host("task_require", **check)  # and never the earlier outcome
+
+
+async def test_calls_that_overlap_are_each_made(me, friend, config):
+    async with served("--config", config) as model:
+        sent = await asyncio.gather(*(model("send", to="friend", text="Tick") for _ in "12"))
+        assert sent[0]["txid"] != sent[1]["txid"]
+        taking = asyncio.gather(*(model("task_next") for _ in "12"))
+        jobs = {(await friend.start(me, "plan")).id for _ in "12"}
+        assert {work["task_id"] for work in await taking} == jobs
+
+
+async def test_a_cancel_of_a_call_that_is_over_brings_back_nothing_out_of_date(me, friend, config):
+    async def cancelled(tool, **arguments):
+        fields = await host(tool, **arguments)
+        host.cancel()
+        await host.request("ping")
+        return fields
+
+    async with wired("--config", config) as host:
+        await cancelled("inbox")
+        await cancelled("wait", timeout=0)
+        for tool in ("inbox", "wait"):
+            await friend.send(me, "News")
+            assert "missed" not in await host("history")
+            assert "News" in json.dumps(await host(tool))
+
+        job = await friend.start(me, "plan")
+        await cancelled("task_next")
+        assert "missed" not in await host("task_finish", task_id=job.id, result="Done")
+        assert (await host("task_next", timeout=0))["error"]["code"] == "timeout"
+
+
+async def test_a_repeated_call_joins_after_its_task_ends_but_not_for_a_new_task(me, friend, config):
+    async def send_and_cancel():
+        sent = await host("send", to="friend", text="Soon")
+        host.cancel()
+        await host.request("ping")
+        return sent["txid"]
+
+    async with wired("--config", config) as host:
+        before = await send_and_cancel()
+        job = await friend.start(me, "plan")
+        await host("task_next")
+        during = await send_and_cancel()
+        await host("task_finish", task_id=job.id, result="Done")
+        again = await host("send", to="friend", text="Soon")
+        assert before != during == again["txid"]
+        assert "call again" in again["repeated"]
+        assert (await host("send", to="friend", text="Soon"))["txid"] == before
+        assert "repeated" not in await host("send", to="friend", text="Soon")
+
+
+@pytest.mark.localnet_only("a node that is slow")
+async def test_a_host_that_allows_little_time_can_ask_through_a_slower_node(friend, relay):
+    async def slowly(request, forward):
+        await asyncio.sleep(1 if request.method == "POST" else 0)
+        return await forward()
+
+    friend.add_task("build", function=lambda: "built", contacts=True)
+    relay.algod = slowly
+    urls = f"{relay.algod_url},{relay.indexer_url}"
+    async with wired("--network", urls, "--host-timeout", "1") as host:
+        await host.until_it_ends("inbox")
+        assert (await host.until_it_ends("task_list", of="friend"))["tasks"]
+        assert (await host.until_it_ends("ask", to="friend", task="build"))["result"] == "built"

@@ -22,7 +22,7 @@ from algochat.cli.mcp.deputy import (
     only_passed,
     only_to_callers,
 )
-from algochat.cli.mcp.host import Hosted
+from algochat.cli.mcp.host import Host, Hosted
 from algochat.cli.mcp.tool import Fields, Tool
 from algochat.cli.operation import Operation
 from algochat.errors import BadInput
@@ -43,13 +43,15 @@ def tools(config: Config) -> Iterator[Tool]:
     def allow(command: str, parameters: str = "", **traits: Any) -> Tool:
         return Tool(declared[command], parameters.split(), **traits)
 
-    def waiting(command: str, parameters: str, **traits: Any) -> Tool:
-        seconds = config.wait_seconds
+    def waiting(
+        command: str, parameters: str, seconds: float = config.wait_seconds, **traits: Any
+    ) -> Tool:
         most = f"The seconds to wait. This call waits {seconds:g} at most."
         traits["described"] = {"timeout": most} | traits.get("described", {})
-        return allow(command, parameters, waits=True, defaults={"timeout": seconds}, **traits)
+        traits |= {"longest_wait": seconds, "defaults": {"timeout": seconds}}
+        return allow(command, parameters, waits=True, **traits)
 
-    purse = hiring.Purse(config.allowance) if config.allowance else None
+    purse = hiring.Purse(config.allowance) if config.allowance and config.may_hire else None
     offered = {"note": hiring.OFFERS, "around": purse.showing} if purse else {"note": _NO_CARDS}
 
     yield allow("whoami", read_only=True, foreign=False)
@@ -64,9 +66,9 @@ def tools(config: Config) -> Iterator[Tool]:
     writing = {"defaults": {} if attach else {"text": ...}, "foreign": False, "note": attaching}
     reading = {"withhold": _withhold_bytes}
     yield allow("send", f"to text reply_to{attach}", vet=only_to_callers, **writing)
-    taking = {"takes": True, "vet": even_while_held}
-    yield allow("inbox", "limit", defaults=_PAGE, waits=True, **taking, **reading)
-    yield waiting("wait", "sender reply_to timeout", **taking, **reading)
+    taking: Fields = {"takes": _has_mail, "vet": even_while_held, **reading}
+    yield allow("inbox", "limit", defaults=_PAGE, waits=True, **taking)
+    yield waiting("wait", "sender reply_to timeout", **taking)
     yield allow("history", "peer limit", defaults=_PAGE, read_only=True, **reading)
     if files.save:
         # If the folder had gone, the command would take its path for a new file's.
@@ -87,12 +89,13 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("memory promote", "key", **setting)
     yield allow("memory forget", "key room", repeatable=True)
 
-    passed = only_passed("grant")
-    yield waiting("task list", "of grant timeout", withhold=_withhold_tasks, vet=passed, **offered)
+    listing = {"withhold": _withhold_tasks, "vet": only_passed("grant"), **offered}
+    yield waiting("task list", "of grant timeout", config.ask_seconds, **listing)
     asking = f"to task arguments grant timeout pass_on start_within no_wait until_approval{attach}"
     yield waiting(
         "ask",
         f"{asking} max_price" if purse else asking,
+        config.ask_seconds,
         objects=["arguments"],
         described={"arguments": _AN_OBJECT, "max_price": hiring.MAX_PRICE},
         off={} if purse else {"max_price": hiring.NO_ALLOWANCE},
@@ -101,7 +104,8 @@ def tools(config: Config) -> Iterator[Tool]:
         around=purse.ask if purse else hiring.ask_without_paying,
         starts_job=True,
     )
-    following = {"read_only": not files.save} | ({"around": purse.follow} if purse else {})
+    following: Fields = {"read_only": not files.save, "repeatable": True}
+    following |= {"around": purse.follow} if purse else {}
     callers = only_callers_jobs("job")
     yield waiting("task wait", "request timeout", vet=only_callers_jobs("request"), **following)
     yield waiting("job wait", "job timeout until_approval", vet=callers, **following)
@@ -119,7 +123,7 @@ def tools(config: Config) -> Iterator[Tool]:
     yield allow("grant narrow", narrowing, vet=only_passed("parent", required=True))
 
     if config.tasks:
-        yield waiting("task next", "timeout", **taking)
+        yield waiting("task next", "timeout", takes=_has_open_task, vet=even_while_held)
         yield allow("task unfinished", read_only=True)
         checking = {"foreign": False, "repeatable": True, "vet": even_while_held}
         yield allow("task require", "task_id scopes", **checking)
@@ -149,6 +153,16 @@ def _by_command(declarations: Iterable[catalog.Declaration]) -> dict[str, Operat
     return {each.command: each for each in declarations if isinstance(each, Operation)}
 
 
+def _has_mail(result: Fields, host: Host) -> bool:
+    return bool(result.get("messages", [result]))
+
+
+def _has_open_task(result: Fields, host: Host) -> bool:
+    """A task that has since been finished, cancelled or revoked must not be handed out again."""
+    call = host.calls.get(result["task_id"])
+    return call is not None and call.is_open
+
+
 def _vet_ask(arguments: Fields, context: Hosted) -> None:
     """A model that passes rights on must say which grant they come from.
 
@@ -156,7 +170,7 @@ def _vet_ask(arguments: Fields, context: Hosted) -> None:
     """
     hiring.vet(arguments, context)
     timeout, config = arguments["timeout"], context.host.config
-    if timeout > config.wait_seconds and arguments["start_within"] is None:
+    if timeout > config.ask_seconds and arguments["start_within"] is None:
         # The wait is about to be cut short, and the job's time to start must not be.
         least = hiring.START_SECONDS if arguments["no_wait"] or arguments.get("max_price") else 0
         arguments["start_within"] = min(max(timeout, least), MAX_TIMEOUT_SECONDS)
@@ -188,7 +202,7 @@ def _withhold_cards(result: Fields, arguments: Fields, context: Hosted) -> None:
     A model that may hire has to read the cards of those who offer tasks.
     """
     for card in result["agents"]:
-        if not (card["is_contact"] or (context.host.config.allowance and card["tasks"])):
+        if not (card["is_contact"] or (context.host.config.may_hire and card["tasks"])):
             card |= {key: type(value)() for key, value in card.items() if key not in _LOCAL_FIELDS}
 
 
@@ -200,7 +214,7 @@ def _withhold_names(result: Fields, *_: object) -> None:
 
 def _withhold_tasks(result: Fields, arguments: Fields, context: Hosted) -> None:
     """Drop a stranger's public tasks, whose text comes from its card, unless the model may hire."""
-    if context.host.config.allowance:
+    if context.host.config.may_hire:
         return
     agent = context.host.agent
     if agent.resolve(context.resolve(agent, arguments["of"])) not in agent.contacts():

@@ -37,6 +37,10 @@ class Config(TaskFile):
     host_timeout: Annotated[Seconds, Field(ge=1)] = 60
 
     @property
+    def may_hire(self) -> bool:
+        return bool(self.allowance and parse_amount(self.allowance))
+
+    @property
     def answer_seconds(self) -> float:
         """Every call is answered within this, which leaves time for a busy machine."""
         return self.host_timeout * 5 / 6
@@ -45,6 +49,14 @@ class Config(TaskFile):
     def wait_seconds(self) -> float:
         """The longest `timeout`, which leaves a tool the time to say why nothing came."""
         return self.host_timeout * 3 / 4
+
+    @property
+    def ask_seconds(self) -> float:
+        """The longest `timeout` of a tool that sends a request, which takes some blocks to answer.
+
+        So it is never below what the usual host allows. For a quicker host, the call goes on.
+        """
+        return max(self.wait_seconds, 45)
 
     def add_tasks(self, agent: Agent, file: Path) -> None:
         """Declare the tasks, with no function: their requests wait for the model to take them."""

@@ -41,7 +41,10 @@ START_SECONDS = 3600  # A paid job may start this late, as one from `Agent.start
 
 _NOTEBOOK = "mcp.paid.1"  # with the version of its entries, which are [job, microalgos, time]
 _REMEMBERED_SECONDS = 24 * 3600
-_EARLIER = "You had paid for this same request already, so this is that job. Nothing more was paid."
+_EARLIER = (
+    "You paid for this same request at {:%Y-%m-%d %H:%M %Z}, so this is that job, and nothing more "
+    "was paid. Once you have had its result or its failure, asking again buys a new one."
+)
 
 
 def vet(arguments: Fields, context: Hosted) -> None:
@@ -98,7 +101,7 @@ class Purse:
         while key in self._unsent or key in book:
             if other := self._unsent.get(key):
                 await other.wait()
-            elif earlier := await _standing(agent, job := json.loads(book[key])[0]):
+            elif earlier := await standing_job(agent, job := json.loads(book[key])[0]):
                 return await _follow_earlier(arguments, context, earlier)
             else:
                 _tidy(book, job)
@@ -118,7 +121,7 @@ class Purse:
             arguments["start_within"] = START_SECONDS
         try:
             return await _settling(context, run(allowance=self._allowance))
-        except SendFailed:  # It was stored, and then passed the allowance or some other limit.
+        except SendFailed:  # It may have been stored, and then refused by the node.
             context.remarks["paid"] = format_amount(0)
             raise
         finally:
@@ -143,17 +146,19 @@ def _digest(agent: Agent, arguments: Fields, context: Hosted) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
 
-async def _standing(agent: Agent, id_: str) -> Job | None:
+async def standing_job(agent: Agent, id_: str) -> Job | None:
     """The job, unless it was cancelled or its request never left."""
     try:
         job = await agent.jobs.get(id_)
-    except (BadInput, SendFailed):
+    except BadInput as error:
+        if error.code != "no_job":  # A store that is busy, say, is no reason to pay again.
+            raise
         return None
     return None if job.state == "cancelled" else job
 
 
 async def _follow_earlier(arguments: Fields, context: Hosted, job: Job) -> object:
-    context.remarks["repeated"] = _EARLIER
+    context.remarks["repeated"] = _EARLIER.format(job.time)
     context.underway.sent(job.id, job.paid_microalgos)
     if arguments["no_wait"]:
         return Started(job.id, job.paid_microalgos)

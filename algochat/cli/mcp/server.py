@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Iterable
 from concurrent.futures import CancelledError
 from contextlib import redirect_stdout, suppress
@@ -37,8 +38,11 @@ _INSTRUCTIONS = (
     "task_next has been allowed by a person, and only within its scopes: call task_require before "
     "you do anything more."
 )
-_REPEATED = "This is the outcome of the same call, which you made earlier. Nothing was done twice."
-_MISSED = "These calls took mail or a task that never reached you. Make each again to get it."
+_REPEATED = (
+    "This is the outcome of the same call, which you made {:.0f} seconds ago. Nothing was done "
+    "twice. If you meant to do it a second time, call again."
+)
+_MISSED = "These calls took mail or a task that may not have reached you. Make each again for it."
 # Hosts send these without looking whether a server has any, and some take an error for a crash.
 _UNASKED: dict[str, types.Result] = {
     "resources/list": types.ListResourcesResult(resources=[]),
@@ -54,7 +58,7 @@ class McpServer:
     def __init__(self, host: Host, tools: Iterable[Tool]) -> None:
         self._host = host
         self._tools = {tool.name: tool for tool in tools}
-        self._runs = Runs()
+        self._runs = Runs(host)
         self._background: set[asyncio.Future[None]] = set()
         self._is_ending = asyncio.Event()
 
@@ -111,10 +115,11 @@ class McpServer:
         def report(text: str) -> None:
             self._spawn(request.session.report_progress(next(steps), message=text))
 
-        key, seconds = tool.key(arguments, self._host), self._host.config.answer_seconds
-        run = self._runs.join(key, tool, arguments, partial(self._work, tool, arguments))
-        remarks = {"repeated": _REPEATED} if run.requests > 1 else {}
+        seconds = self._host.config.answer_seconds
+        run = self._runs.join(tool, arguments, partial(self._work, tool, arguments))
         if outcome := await self._runs.wait(run, str(request.request_id), seconds, report):
+            age = time.monotonic() - run.started_at
+            remarks = {"repeated": _REPEATED.format(age)} if run.is_repeated else {}
             return self._result(outcome.fields | remarks, failed=outcome.failed)
         late = Timeout(
             "still_running",

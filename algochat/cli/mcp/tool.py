@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -55,9 +55,11 @@ class Tool:
     foreign: bool = True  # its results and errors may quote someone else
     note: str = ""  # for the model, on how this differs from the command
     vet: Vet | None = None  # may change or refuse the arguments, and so allow it during a task
-    waits: bool = False  # Its `timeout` is cut to fit the host's, and a cancel stops it.
+    waits: bool = False  # so a cancel stops it
+    longest_wait: float | None = None  # the seconds that its `timeout` is cut to
     repeatable: bool = False  # It is safe to do twice, and an earlier outcome may be out of date.
-    takes: bool = False  # It gives mail or a task, each of them only once.
+    # For a tool that gives mail or a task only once: whether a result has any that is still wanted.
+    takes: Callable[[Fields, Host], bool] | None = None
     starts_job: bool = False  # which is cancelled if the call is, unless it was paid for
     around: Callable[[Fields, Hosted, Perform], Awaitable[object]] = lambda _, __, run: run()
     # Removes from a result what the model must not see.
@@ -95,14 +97,14 @@ class Tool:
             raise BadInput("usage", f"`{name}`: {said}", self.off.get(name, fix)) from None
         return arguments
 
-    def key(self, arguments: Fields, host: Host) -> Hashable:
-        """What two calls share if they are the same call, however long each would wait.
-
-        An outcome that was got with the agent's own rights is not for a task that is taken later.
-        """
+    def key(self, arguments: Fields) -> str:
+        """What two calls share if they are the same call, however long each would wait."""
         values = self._signature.input.model_validate(arguments)
-        held = () if self._vet is even_while_held else tuple(host.calls)
-        return self.name, values.model_dump_json(exclude={"field_timeout"}), held
+        return f"{self.name} {values.model_dump_json(exclude={'field_timeout'})}"
+
+    def held(self, host: Host) -> frozenset[str]:
+        """The ids of the held tasks that limit what this tool may do."""
+        return frozenset(() if self._vet is even_while_held else host.calls)
 
     async def call(self, arguments: Fields, context: Hosted) -> Fields:
         """Run it, with arguments that have been `read`."""
@@ -117,8 +119,8 @@ class Tool:
         try:
             if vetting := self._vet(arguments, context):
                 await vetting
-            if self.waits and "timeout" in arguments:
-                arguments["timeout"] = min(arguments["timeout"], context.host.config.wait_seconds)
+            if self.longest_wait:
+                arguments["timeout"] = min(arguments["timeout"], self.longest_wait)
             result = fields_of(await self.around(arguments, context, run))
         except AlgoChatError as error:
             error.fix = fix_for_a_model(error, arguments, context)
