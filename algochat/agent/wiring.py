@@ -321,7 +321,7 @@ class Services:
             waiter,
             catch_up,
         )
-        self._steering = Steering(runtime, cards, outbox_table, sender, jobs, read_own)
+        self._steering = Steering(runtime, cards, budget, outbox_table, sender, jobs, read_own)
         trail = Trail(runtime, contacts, signers, messages)
         inquirer = Inquirer(runtime, contacts, signers, cards, grants, trail, requester, catch_up)
         self.job_parts = partial(

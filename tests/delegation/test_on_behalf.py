@@ -2,8 +2,9 @@
 
 import pytest
 
-from algochat import SendFailed
+from algochat import Call, SendFailed
 from tests.delegation.team import code, serve_edits
+from tests.jobs.crew import seen
 from tests.support import raises
 
 EDIT = {"path": "auth/login.py"}
@@ -48,3 +49,20 @@ async def test_the_fees_come_out_of_that_peers_share(start, cast):
     thrifty = await start("thrifty", contact_budget="0.0001 ALGO")
     with raises(SendFailed, "sponsor_limit"):
         await thrifty.start(worker.address, "edit", EDIT, on_behalf_of=guest.address)
+
+
+async def test_so_do_the_fees_of_an_answer_and_a_cancel(start, cast):
+    _, _, worker, guest = cast
+    thrifty = await start("thrifty", contact_budget="0.0015 ALGO")
+
+    @worker.task(public=True)
+    async def curious(call: Call) -> str:
+        return await call.question("Why?")
+
+    await worker.idle()
+    job = await thrifty.start(worker.address, "curious", on_behalf_of=guest.address)
+    await seen(job, "question")
+    with raises(SendFailed, "sponsor_limit"):
+        await job.answer("Because.")
+    with raises(SendFailed, "sponsor_limit"):
+        await job.cancel()

@@ -154,6 +154,10 @@ class Budget:
         query = "SELECT total(fee) FROM spending WHERE counted AND sponsor = ?"
         return int(self._db.value(query, sponsor))
 
+    def sponsor_of(self, txid: str) -> str | None:
+        sponsor: str | None = self._db.value("SELECT sponsor FROM spending WHERE txid = ?", txid)
+        return sponsor
+
     def paid_from(self, allowance: Allowance) -> int:
         return int(self._db.value(_PAID_FROM, allowance.name))
 

@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 from algochat.agent.core.cursors import ReadOwn
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.discovery.cards import Cards
+from algochat.agent.outbox.budget import Budget
 from algochat.agent.outbox.table import OutboxTable
-from algochat.agent.sending.sender import PLAIN, Options, Sender
+from algochat.agent.sending.sender import Options, Sender
 from algochat.agent.tasks.child_table import ORPHANED
 from algochat.agent.tasks.lifecycle import FINAL
 from algochat.agent.tasks.table import JobTable
@@ -38,6 +39,7 @@ class Steering:
         self,
         runtime: Runtime,
         cards: Cards,
+        budget: Budget,
         outbox_table: OutboxTable,
         sender: Sender,
         jobs: JobTable,
@@ -45,6 +47,7 @@ class Steering:
     ) -> None:
         self._runtime = runtime
         self._cards = cards
+        self._budget = budget
         self._outbox_table = outbox_table
         self._sender = sender
         self._jobs = jobs
@@ -61,7 +64,7 @@ class Steering:
         async with self._turns.setdefault(job["id"], asyncio.Lock()):
             if (now := self._jobs.get(job["id"])) and self._needs_cancel(now):
                 await self._check_reads_cancels(now)
-                await self._tell(job, _CANCEL, Options(uses_kept=bool(job["parent"])))
+                await self._tell(job, _CANCEL, uses_kept=bool(job["parent"]))
 
     def _needs_cancel(self, job: sqlite3.Row) -> bool:
         """Raises SendFailed while an earlier one, from any process on the home, is unsettled."""
@@ -116,7 +119,10 @@ class Steering:
             self._cancelling.remove(id_)
             self._runtime.notify(WORK_DONE)
 
-    async def _tell(self, job: sqlite3.Row, notice: Notice, options: Options = PLAIN) -> None:
+    async def _tell(self, job: sqlite3.Row, notice: Notice, *, uses_kept: bool = False) -> None:
+        """Whoever's share paid for the request pays for this, unless its fee was kept back."""
+        sponsor = None if uses_kept else self._budget.sponsor_of(job["id"])
+        options = Options(sponsor=sponsor, uses_kept=uses_kept)
         sent = await self._sender.send(
             job["peer"], Payload(Kind.NOTICE, notice.encode(), job["id"]), options
         )
