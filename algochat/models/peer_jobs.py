@@ -5,6 +5,7 @@ goes on with `follow`, so that it never has to ask and pay again. It can follow 
 were started here, and can answer only a question that it was shown.
 """
 
+import asyncio
 import hashlib
 import json
 import time
@@ -21,7 +22,7 @@ from algochat.agent.tasks.handles import Job
 from algochat.agent.tasks.outgoing import encode_arguments
 from algochat.attachment import replace_files
 from algochat.delegation.grant import Grant
-from algochat.errors import AlgoChatError, BadInput, Timeout
+from algochat.errors import AlgoChatError, BadInput, SendFailed, Timeout
 from algochat.models.conversation import first_problem
 from algochat.models.peer_tasks import PeerTask
 from algochat.models.prompt import shown
@@ -29,7 +30,7 @@ from algochat.units import format_amount
 
 MAX_RESULT = 50_000  # characters of a result that a model is given
 MAX_REMEMBERED = 1000  # jobs that have not been seen to end
-_REPEAT_SECONDS = 600  # after it is told to wait, the same call is taken for a mistake
+_REPEAT_SECONDS = 600  # after a call is left unfinished, the same again is taken for a mistake
 _SHORT_ID = 12
 _BRIEF_QUESTION = 100  # characters
 _BRIEF_SECONDS = 0.001
@@ -53,7 +54,7 @@ class Started:
     call: str  # a digest of the tool's name and arguments
     question: str | None = None  # the id of the last one that was shown
     asks: str = ""  # its text, until it is answered
-    told_to_wait: float = 0  # when
+    left_at: float = 0  # when a call last ended, or was cut off, with the job unfinished
 
 
 class PeerJobs:
@@ -86,21 +87,37 @@ class PeerJobs:
         arguments: Mapping[str, Any],
         on_sent: Callable[[str], None] | None = None,
     ) -> Outcome:
-        began, sent = time.monotonic(), list[str]()
         try:
             task.check(encoded := encode_arguments(arguments))
             call = json.dumps([task.name, json.loads(encoded)], sort_keys=True)
             started = Started(task.name, hashlib.sha256(call.encode()).hexdigest())
             self._refuse_repeat(started)
+        except AlgoChatError as error:
+            return failure("not_sent", error)
+        try:
+            return await self._start(task, arguments, started, on_sent)
+        except asyncio.CancelledError:  # as by a framework's timeout, after which it may retry
+            started.left_at = time.time()
+            raise
 
-            def remember(id_: str, _: int) -> None:
-                sent.append(id_)
-                self.started[id_] = started
-                if len(self.started) > MAX_REMEMBERED:
-                    self.forget(next(iter(self.started)))
-                if on_sent:
-                    on_sent(id_)
+    async def _start(
+        self,
+        task: PeerTask,
+        arguments: Mapping[str, Any],
+        started: Started,
+        on_sent: Callable[[str], None] | None,
+    ) -> Outcome:
+        began, sent = time.monotonic(), list[str]()
 
+        def remember(id_: str, _: int) -> None:
+            sent.append(id_)
+            self.started[id_] = started
+            if len(self.started) > MAX_REMEMBERED:
+                self.forget(next(iter(self.started)))
+            if on_sent:
+                on_sent(id_)
+
+        try:
             job = await self._agent.start(
                 *(task.peer, task.task, arguments),
                 grant=self._grant,
@@ -111,7 +128,7 @@ class PeerJobs:
                 on_sent=remember,
             )
         except AlgoChatError as error:
-            if sent and isinstance(error, Timeout) and error.request:
+            if sent and not _was_given_up(error):
                 return self._unfinished(sent[0], {"state": "sending"})
             for id_ in sent:
                 self.forget(id_)
@@ -174,14 +191,14 @@ class PeerJobs:
 
     def _unfinished(self, id_: str, outcome: Outcome) -> Outcome:
         if started := self.started.get(id_):
-            started.told_to_wait = time.time()
+            started.left_at = time.time()
         how = "with its `answer`" if "question" in outcome else "to wait longer or to cancel it"
         advice = f"The job goes on, so do not ask again. Call {self._follow_name} {how}."
         return {"job": id_[:_SHORT_ID], **outcome, "next": f"{advice} {self._advice}".strip()}
 
     def _refuse_repeat(self, new: Started) -> None:
         for id_, old in self.started.items():
-            if old.call == new.call and time.time() < old.told_to_wait + _REPEAT_SECONDS:
+            if old.call == new.call and time.time() < old.left_at + _REPEAT_SECONDS:
                 message = f"That very call is under way, as the job {id_[:_SHORT_ID]}"
                 raise AlgoChatError("busy", message, f"Call {self._follow_name} with that id")
 
@@ -196,6 +213,11 @@ class PeerJobs:
 
 def failure(state: str, error: AlgoChatError) -> Outcome:
     return {"state": state, "error": {k: getattr(error, k) for k in ("code", "message", "fix")}}
+
+
+def _was_given_up(error: AlgoChatError) -> bool:
+    """Whether a request that was stored will not be sent. After any other error, it still may."""
+    return not error.request if isinstance(error, Timeout) else isinstance(error, SendFailed)
 
 
 def _read_follow(arguments: Mapping[str, Any]) -> Follow:

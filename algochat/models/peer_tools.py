@@ -1,5 +1,6 @@
 """`peer_tools`: another agent's tasks as tools, for a model in any framework."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -11,12 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from algochat.agent.agent import Agent
 from algochat.agent.outbox.allowance import Allowance
+from algochat.agent.tasks.client import info_of
 from algochat.agent.tasks.outgoing import check_timeout
 from algochat.delegation.grant import Grant
 from algochat.errors import BadInput
 from algochat.models.peer_jobs import Follow, PeerJobs, failure
 from algochat.models.peer_tasks import as_prefix, describe
 from algochat.text import printable
+from algochat.wire.request import TaskInfo
 
 if TYPE_CHECKING:
     from pydantic_ai import FunctionToolset
@@ -86,9 +89,13 @@ async def peer_tools(
     limit = None if allowance is None else Allowance.of(allowance)
     jobs = PeerJobs(agent, f"{prefix}_job", wait=check_timeout(wait), allowance=limit, grant=grant)
     wanted = None if tasks is None else {tasks} if isinstance(tasks, str) else set(tasks)
-    listed = await agent.tasks(address, grant=grant)
+    listed = await public_tasks(agent, address) if wanted else []
+    if wanted is None or not wanted <= {task.name for task in listed}:
+        listed = await agent.tasks(address, grant=grant)
     chosen = [task for task in listed if wanted is None or task.name in wanted]
-    described, left_out = describe(address, prefix, chosen, can_pay=limit is not None)
+    described, left_out = await asyncio.to_thread(
+        describe, address, prefix, chosen, can_pay=limit is not None
+    )
     if missing := sorted((wanted or set()) - {each.task for each in described}):
         why = left_out.get(missing[0], "it is not among those that the peer shows this agent")
         message = f"The task {missing[0]} cannot be a tool: {why}"
@@ -98,3 +105,9 @@ async def peer_tools(
     tools = [PeerTool(t.name, t.description, t.schema, partial(jobs.call, t)) for t in described]
     follow = PeerTool(f"{prefix}_job", FOLLOW, Follow.model_json_schema(), jobs.follow)
     return PeerTools([*tools, follow] if tools else [])
+
+
+async def public_tasks(agent: Agent, peer: str) -> list[TaskInfo]:
+    """Those on its card, for which the peer is not asked."""
+    card = await agent.card(peer)
+    return list(map(info_of, card.tasks if card else ()))

@@ -12,13 +12,15 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import msgspec
 
 from algochat import Agent, AlgoChatError, Allowance, File, Job, Message, SendFailed, Timeout
 from algochat.attachment import take_out_files
 from algochat.models.conversation import Tool
-from algochat.models.peer_jobs import Follow, PeerJobs, Started
+from algochat.models.peer_jobs import Follow, Outcome, PeerJobs, Started, failure
+from algochat.models.peer_tasks import PeerTask
 from algochat.models.peer_tools import FOLLOW
 from algochat.models.prompt import to_json
 from algochat.serve.log import Reporter
@@ -65,6 +67,7 @@ class PeerCalls:
         self._allowance = allowance
         self._reporter = reporter
         self._book = agent.notebook("served/peer jobs/1")
+        self._kept = agent.notebook("served/peer messages/1")  # `prune` spares a notebook's keys
         self._owed = {id_: msgspec.json.decode(v, type=Owed) for id_, v in self._book.items()}
         self._jobs: dict[str, PeerJobs] = {}  # by contact
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # to speak to each contact
@@ -91,9 +94,8 @@ class PeerCalls:
         tasks = [] if message.redelivered else await self._tasks.for_contact(contact)
         jobs = self._jobs_of(contact)
         async with self._turns[contact]:
-            for task in tasks if len(jobs.started) < MAX_OWED else ():
-                owe = partial(self._owe, Owed(contact, message.txid, task.name))
-                run = partial(jobs.call, task, on_sent=owe)
+            for task in tasks:
+                run = partial(self._call, task, Owed(contact, message.txid, task.name))
                 loan.tools[task.name] = Tool(task.description, task.schema, run)
             if tasks or jobs.started:
                 description = f"{FOLLOW} Unfinished jobs: {to_json(jobs.unfinished())}"
@@ -106,6 +108,13 @@ class PeerCalls:
                     if loan.was_answered and id_ not in jobs.started and id_ not in unseen:
                         self._answered.add(id_)
                     self._watch(id_)
+
+    async def _call(self, task: PeerTask, owed: Owed, arguments: Mapping[str, Any]) -> Outcome:
+        jobs = self._jobs_of(owed.contact)
+        if len(jobs.started) >= MAX_OWED:
+            text = f"{MAX_OWED} jobs for this contact are unfinished"
+            return failure("not_sent", AlgoChatError("busy", text, "Wait, or cancel one"))
+        return await jobs.call(task, arguments, partial(self._owe, owed))
 
     def _jobs_of(self, contact: str) -> PeerJobs:
         if contact not in self._jobs:
@@ -124,6 +133,7 @@ class PeerCalls:
     def _owe(self, owed: Owed, id_: str) -> None:
         self._owed[id_] = owed
         self._book[id_] = msgspec.json.encode(owed)
+        self._kept[owed.message] = b""
 
     def _watch(self, id_: str) -> None:
         if id_ not in self._watching:
@@ -143,6 +153,8 @@ class PeerCalls:
         self._jobs_of(owed.contact).forget(id_)
         self._answered.discard(id_)
         del self._owed[id_], self._watching[id_]
+        if all(other.message != owed.message for other in self._owed.values()):
+            self._kept.pop(owed.message, None)
         self._book.pop(id_, None)
 
     async def _wait_for_end(self, id_: str, job: Job, owed: Owed) -> None:

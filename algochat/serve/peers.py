@@ -1,7 +1,8 @@
 """The other agents that a served mind may call, and which of their tasks it has for each contact.
 
 Only a peer knows its tasks, and it shows them to those with a right there. So its list is asked for
-on the contact's behalf, and is shared among the contacts whose grants have the same roots.
+on the contact's behalf, and is shared among the contacts whose grants have the same roots. A
+peer that knows no right of ours never answers, so the tasks on its card are used until it does.
 """
 
 import asyncio
@@ -12,8 +13,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, model_validator
 
-from algochat import Agent, AlgoChatError, BadInput
+from algochat import Agent, AlgoChatError, BadInput, TaskInfo
 from algochat.models.peer_tasks import MAX_PREFIX, PeerTask, as_prefix, describe
+from algochat.models.peer_tools import public_tasks
 from algochat.serve.log import Reporter
 from algochat.tables import Table, Words
 
@@ -45,7 +47,8 @@ class Peer(Table):
 
 @dataclass
 class _Listing:
-    tasks: list[PeerTask] | None = None
+    tasks: list[PeerTask] = field(default_factory=list)
+    is_known: bool = False  # so a reply does not wait for it
     asked: float = -FRESH_SECONDS  # when, by `time.monotonic`
     asking: asyncio.Task[None] | None = field(default=None, repr=False)
 
@@ -75,13 +78,13 @@ class PeerTasks:
                 listing.asked = time.monotonic()
                 listing.asking = asyncio.create_task(self._fetch(listing, name, contact))
         for listing in listings:
-            if listing.tasks is None and listing.asking:
+            if not listing.is_known and listing.asking:
                 left = listing.asked + WAIT_SECONDS - time.monotonic()
                 _, waiting = await asyncio.wait([listing.asking], timeout=max(left, 0))
                 if waiting and left > 0:
                     text = "A peer has not listed its tasks: it is away, or knows no right of ours"
                     self._reporter.note("peer", text, contact, "warning")
-        return [task for listing in listings for task in listing.tasks or ()]
+        return [task for listing in listings for task in listing.tasks]
 
     async def close(self) -> None:
         asking = [listing.asking for listing in self._listings.values() if listing.asking]
@@ -96,6 +99,8 @@ class PeerTasks:
             self._reporter.note("peer", text, peer.address, "warning")
 
         try:
+            if not listing.is_known:
+                await self._take(listing, name, await public_tasks(self._agent, peer.address))
             listed = await self._agent.tasks(
                 peer.address, timeout=FRESH_SECONDS, on_behalf_of=contact
             )
@@ -103,9 +108,18 @@ class PeerTasks:
             listing.asked = -FRESH_SECONDS
             warn(f"The tasks of {name} are not known: {error}")
             return
-        chosen = [task for task in listed if peer.tasks is None or task.name in peer.tasks]
-        listing.tasks, left_out = describe(peer.address, name, chosen, can_pay=self._can_pay)
+        left_out = await self._take(listing, name, listed)
+        listing.is_known = True
         unlisted = set(peer.tasks or ()) - {task.name for task in listed}
         left_out |= dict.fromkeys(unlisted, "the peer does not list it for this contact")
         for task, why in list(left_out.items())[:10]:
             warn(f"The task {task[:100]} of {name} has no tool: {why}")
+
+    async def _take(self, listing: _Listing, name: str, listed: list[TaskInfo]) -> dict[str, str]:
+        """Make tools of the tasks that the file allows. Returns why each other one has none."""
+        peer = self._peers[name]
+        chosen = [task for task in listed if peer.tasks is None or task.name in peer.tasks]
+        listing.tasks, left_out = await asyncio.to_thread(
+            describe, peer.address, name, chosen, can_pay=self._can_pay
+        )
+        return left_out

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from algochat import BadInput, Call, File
+from algochat import Agent, BadInput, Call, File
 from algochat.serve import peer_calls, peers
 from tests.minds.providers import Fail, Use
 
@@ -162,3 +162,48 @@ async def test_a_peer_that_is_away_holds_up_one_reply_and_is_used_once_it_is_bac
 async def test_a_mistake_in_the_file_is_named(served, provider, text, said):
     with pytest.raises(BadInput, match=said):
         await served(text)
+
+
+async def test_a_grant_for_elsewhere_does_not_hide_a_shops_tasks(
+    serve, provider, carol, monkeypatch
+):
+    monkeypatch.setattr(peers, "WAIT_SECONDS", 1)
+    helper = await serve('allowance = "1 ALGO"')
+    await carol.send_grant(carol.grant(helper.address, ["edit"]))
+    await helper.reply_to(carol, "Hi")
+    assert provider.requests[-1].tools == ["b__draw", "peer_job"]
+
+
+async def test_one_message_cannot_pass_the_limit_of_unfinished_jobs(
+    serve, provider, carol, impatient, monkeypatch
+):
+    monkeypatch.setattr(peer_calls, "MAX_OWED", 1)
+    helper = await serve('allowance = "1 ALGO"')
+    provider.script(*(Use("b__draw", {"slow": True, "ask": ask}) for ask in (False, True)), "Soon.")
+    await helper.reply_to(carol, "Draw two")
+    assert returned(provider)["error"]["code"] == "busy"
+
+
+async def test_a_peers_many_tools_leave_room_for_the_message(
+    serve, provider, carol, builder, monkeypatch
+):
+    monkeypatch.setattr("algochat.models.provider.UNKNOWN_WINDOW", 3000)
+    helper = await serve()
+    builder.trust_root(carol.address)
+    await carol.send_grant(carol.grant(helper.address, ["build"]))
+    builder.add_task("wordy", {"description": "word " * 3000}, lambda _: None, scope="build")
+    assert await helper.reply_to(carol, "Hi") == "You said: Hi"
+    assert provider.requests[-1].tools == ["b__build", "peer_job"]
+
+
+async def test_a_result_outlasts_the_pruning_of_its_conversation(
+    serve, provider, carol, builder, impatient, tmp_path, urls
+):
+    helper = await serve('allowance = "1 ALGO"')
+    provider.script(Use("b__draw", {"slow": True}), "It is coming.")
+    await helper.reply_to(carol, "Draw")
+    await asyncio.sleep(2)
+    async with Agent("helper", home=tmp_path / "home", network=urls) as same:
+        await same.prune("1s")
+    builder.go.set()
+    assert (await carol.receive(10)).text.startswith("The task b__draw is done")

@@ -41,7 +41,7 @@ async def test_over_http(framework, model, alice, builder, monkeypatch):
     check(builder, names["answer"], returned)
 
 
-async def test_langchain(alice, builder, monkeypatch):
+async def run_langchain(agent, script, monkeypatch):
     from langchain_core.language_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -56,9 +56,23 @@ async def test_langchain(alice, builder, monkeypatch):
 
     calls = [
         AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": str(number)}])
-        for number, (name, arguments) in enumerate(SCRIPT)
+        for number, (name, arguments) in enumerate(script)
     ]
-    names = await run_example("LangChain", alice, Scripted(messages=iter([*calls, "It is built."])))
+    model = Scripted(messages=iter([*calls, "It is built."]))
+    return await run_example("LangChain", agent, model), offered
+
+
+async def test_langchain(alice, builder, monkeypatch):
+    names, offered = await run_langchain(alice, SCRIPT, monkeypatch)
     assert offered["builder__build"]["parameters"]["required"] == ["target"]
     returned = [said.content for said in names["run"]["messages"] if said.type == "tool"]
     check(builder, names["answer"], returned)
+
+
+@pytest.mark.parametrize("name", ["config", "run_manager", "self"])
+async def test_langchain_takes_no_argument_for_its_own(name, alice, builder, monkeypatch):
+    builder.trust(alice.address)
+    schema = {"properties": {name: {"type": "string"}}}
+    builder.add_task("echo", schema, lambda arguments: arguments, contacts=True)
+    names, _ = await run_langchain(alice, [Use("builder__echo", {name: "mine"})], monkeypatch)
+    assert json.loads(names["run"]["messages"][-2].content)["result"] == {name: "mine"}

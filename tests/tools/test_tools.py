@@ -111,3 +111,29 @@ async def test_a_long_result_says_that_it_is_cut(alice, shop):
     outcome = await tool.call(text="x" * 60_000)
     assert (len(outcome["result_start"]), outcome["characters"]) == (50_000, 60_002)
     assert "result" not in outcome
+
+
+async def test_a_call_that_was_cut_off_is_not_paid_for_again(start, alice):
+    shop, running, go = await start("shop"), asyncio.Event(), asyncio.Event()
+
+    @shop.task(public=True, price="0.1 ALGO")
+    async def slow() -> None:
+        running.set()
+        await go.wait()
+
+    await shop.idle()
+    tool, _ = await peer_tools(alice, shop.address, allowance="1 ALGO")
+    call = asyncio.create_task(tool.call())
+    await running.wait()
+    call.cancel()  # as a framework's timeout does, before it has the model try again
+    await asyncio.wait([call])
+    go.set()
+    assert (await tool.call())["error"]["code"] == "busy"
+    assert len(await alice.jobs.list()) == 1
+
+
+async def test_a_grant_for_elsewhere_does_not_hide_a_strangers_public_tasks(alice, builder, shop):
+    assert [task.name for task in await alice.tasks(shop.address, timeout=1)] == ["echo"]
+    spent = alice.spending()
+    assert await peer_tools(alice, shop.address, tasks=["echo"], allowance="1 ALGO")
+    assert alice.spending() == spent

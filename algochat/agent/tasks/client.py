@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from algochat.agent.core.cursors import CatchUp
-from algochat.agent.core.runtime import Runtime
+from algochat.agent.core.runtime import Runtime, log
 from algochat.agent.discovery.cards import Cards
 from algochat.agent.grants.authority import Authority
 from algochat.agent.grants.store import GrantStore
@@ -183,14 +183,25 @@ class TaskClient:
         return min(grants, key=lambda grant: (not self._grants.allows(grant), grant.id in failed))
 
     async def tasks(self, outgoing: OutgoingRequest, grant: Grant | None) -> list[TaskInfo]:
-        """The receiver's list of tasks, or only those on its card if we are strangers."""
+        """The receiver's list of tasks, or those on its card if it gives us none.
+
+        A receiver ignores a caller that has no right there. Being its contact here, or holding a
+        grant, does not show that we have one.
+        """
         held = [grant] if grant else await self._held(outgoing) if outgoing.may_pick_grant else []
-        unknown = not held and not self._contacts.is_contact_or_root(outgoing.to)
-        if unknown and (card := await self._card(outgoing)) and card.tasks:
-            return list(map(_info_of, card.tasks))
         if grant:
             return list((await self._fetch_menu(outgoing, held, grant)).tasks)
-        return list((await self._fetch_for_held(outgoing, held))[1].tasks)
+        card = await self._card(outgoing)
+        public = list(map(info_of, card.tasks if card else ()))
+        if public and not held and not self._contacts.is_contact_or_root(outgoing.to):
+            return public
+        try:
+            return list((await self._fetch_for_held(outgoing, held))[1].tasks)
+        except Timeout as error:
+            if not public:
+                raise
+            log.warning("Only the public tasks of %s are known: %s", outgoing.to, error.message)
+            return public
 
     def _refuse_if_known_to_need_grant(self, outgoing: OutgoingRequest) -> None:
         task_list = self._stored_menu(outgoing.to, self._grants.for_receiver(outgoing.to))
@@ -333,7 +344,8 @@ def _roots_hash(held: Sequence[Grant]) -> bytes:
     return hashlib.sha256(" ".join(sorted({grant.root for grant in held})).encode()).digest()
 
 
-def _info_of(offer: Offer) -> TaskInfo:
+def info_of(offer: Offer) -> TaskInfo:
+    """A task on a card, as a list of tasks gives it."""
     task = TaskInfo(
         name=offer.name,
         description=offer.description,
