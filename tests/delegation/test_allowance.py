@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from algochat import Allowance, BadInput, SendFailed
+from localnet import Faults
 from tests.support import raises, store_of
 
 COST = 105_000  # the price, and the reply's fees
@@ -87,3 +88,20 @@ async def test_a_request_that_does_not_fit_is_not_reported_as_sent(shop, alice):
         )
     await alice.idle()
     assert sent == []
+
+
+@pytest.mark.localnet_only("injected faults")
+async def test_a_payment_that_is_signed_again_counts_once(network, shop, alice):
+    await alice.ask(shop.address, "double", {"n": 1}, allowance=THREE)
+    network.faults = Faults(pool_full=1)
+    stored = asyncio.Event()
+    ask = alice.ask(
+        shop.address, "double", {"n": 2}, allowance=THREE, on_sent=lambda *_: stored.set()
+    )
+    asking = asyncio.create_task(ask)
+    await stored.wait()
+    network.faults = Faults(fee_per_byte=3)
+    assert await asking == 4
+    with closing(sqlite3.connect(store_of(network, alice))) as db:
+        [(copies,)] = db.execute("SELECT count(*) FROM spending WHERE allowance = 'model'")
+    assert (copies, alice.account.allowance_left(THREE)) == (3, COST)
