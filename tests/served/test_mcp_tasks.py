@@ -16,6 +16,7 @@ from algochat.cli import Context
 from algochat.serve import server
 from algochat.serve.log import Reporter
 from algochat.serve.mcp import connection
+from algochat.serve.mcp.server import McpServer
 from algochat.serve.mcp_tables import McpTable
 from algochat.serve.server import Server
 from tests.minds.providers import Use
@@ -138,6 +139,16 @@ async def test_a_job_reaches_its_tool(serving, http, alice, monkeypatch, way, is
         assert "A last word" in "".join(event.text for event in helper.events)
     both = await asyncio.gather(helper.ask("status"), helper.ask("status"))
     assert (both[0] == both[1], both[0]["data"]["waiting"]) == (True, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Others take both spellings for one name")
+async def test_a_link_is_not_reached_by_another_spelling_of_its_accents(serving, folder):
+    helper = await serving(STDIO)
+    (folder / "docs/cafe\u0301").symlink_to(folder)
+    (folder / "docs/th\u00e9").write_text("tea")
+    assert (await helper.ask("read_file", path="docs/th\u00e9"))["text"] == "tea"
+    with raises(Refused, "bad_scope", match="another form of Unicode"):
+        await helper.ask("read_file", path="docs/caf\u00e9/secret")
 
 
 async def test_a_scope_bounds_the_tool(serving, alice, carol, folder, tmp_path, monkeypatch):
@@ -277,6 +288,16 @@ async def test_a_tool_is_a_slash_command(bot):
 async def test_a_mistake_is_found_by_the_check(folder, text, says):
     with pytest.raises(BadInput, match=rf"agent\.toml: .*{says}"):
         await check(folder, text)
+
+
+async def test_a_tool_that_no_job_could_run_fails_the_check(folder, monkeypatch):
+    async def tools(self):
+        execution = mcp.types.ToolExecution(task_support="required")
+        return {"t": mcp.types.Tool(name="t", input_schema={"type": "object"}, execution=execution)}
+
+    monkeypatch.setattr(McpServer, "tools", tools)
+    with raises(BadInput, "bad_task", match="only as one of MCP's own tasks"):
+        await check(folder, f'{STDIO}tools.t = "t"')
 
 
 async def test_a_silent_server_fails_the_check(folder, monkeypatch):

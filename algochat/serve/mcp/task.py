@@ -1,7 +1,10 @@
 """Calls one tool of an MCP server as a task."""
 
 import asyncio
+import os
+import unicodedata
 from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic_core import from_json
@@ -36,6 +39,9 @@ class McpTask(ServedTask[ToolTable]):
         if not (tool := tools.get(self._tool)):
             message = f"The server has no tool called {self._tool}"
             raise BadInput("bad_task", message, cut(suggest(self._tool, tools), _ERROR_BYTES))
+        if tool.execution and tool.execution.task_support == "required":
+            message = f"{self._tool} runs only as one of MCP's own tasks, which are not supported"
+            raise BadInput("bad_task", message, "Leave the tool out")
         self.arguments = task_schema(tool.input_schema, self._holes, self.table.unscoped)
         said = " ".join((tool.description or tool.title or "").split())
         self.description = self.table.description or cut(said, _DESCRIPTION_BYTES)
@@ -72,6 +78,9 @@ class McpTask(ServedTask[ToolTable]):
                 raise call.refusal("bad_scope", message, "Give the name itself")
         for folder in self._server.folders if texts else ():
             check_paths(call, folder, dict.fromkeys(texts, "path"), ())
+            for name in (name for name, text in texts.items() if _has_twin(folder, text)):
+                message = f"`{name}` is stored with its accents in another form of Unicode"
+                raise call.refusal("bad_scope", message, "Have its owner rename it in the form NFC")
 
     def _to_send(self, args: dict[str, Any]) -> dict[str, Any]:
         """Leave out a null that only stands for no value, and whatever the schema does not list.
@@ -85,6 +94,22 @@ class McpTask(ServedTask[ToolTable]):
             for name, value in args.items()
             if (is_open or name in listed) and not (value is None and _is_null(listed.get(name)))
         }
+
+
+def _has_twin(folder: Path, name: str) -> bool:
+    """Whether a path is missing, but would be found if its accents were encoded another way.
+
+    A scope's names are in NFC, and only that spelling is checked for links. A server may fall back
+    on another, as the reference file server does.
+    """
+    for part in PurePath(name).parts:
+        if not os.path.lexists(folder / part):
+            with suppress(OSError):
+                stored = (unicodedata.normalize("NFC", entry.name) for entry in folder.iterdir())
+                return part in stored
+            break
+        folder /= part
+    return False
 
 
 def _is_null(about: object) -> bool:
