@@ -10,6 +10,8 @@ from algochat.serve.task import ServedTask
 from algochat.serve.task_tables import FunctionTable
 from council.minds.function import import_source
 
+_SHORT_RESULTS = (None, type(None), bool, int, float)
+
 
 class FunctionTask(ServedTask[FunctionTable]):
     """Its function is read as `agent.task` reads one. Raises BadInput."""
@@ -30,6 +32,10 @@ class FunctionTask(ServedTask[FunctionTable]):
         self._signature = signature = Signature(name, function, None)
         assert isinstance(signature.arguments, ModelArguments)
         self.arguments, self.result = signature.arguments.model, signature.result
+        if table.price and not table.max_result_bytes and self.result not in _SHORT_RESULTS:
+            message = f"{name} has a price, and a buyer would pay for a result too long to send"
+            fix = "Set `max_result_bytes` to the size of its longest result, as JSON"
+            raise BadInput("bad_task", message, fix)
         if "seconds" in table.model_fields_set and not (signature.is_async or signature.call):
             message = f"{name} runs in a thread and takes no Call, so `seconds` could not stop it"
             fix = "Add `call: algochat.sync.Call`, and use `call.check()` between steps"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from algochat import File, Refused, TaskFailed
+from algochat import BadInput, File, Refused, TaskFailed
 from algochat.serve import server, tool_calls
 from tests.minds.providers import Use
 from tests.support import raises
@@ -86,6 +86,16 @@ async def test_a_buyer_gets_as_much_output_as_was_paid_for(served, carol, byte):
     done = await carol.ask(helper.address, "t", max_price="0.1 ALGO")
     kept = {"a": 8000, r"\\1": 1337, r"\\377": 8016}[byte]
     assert (done["cut"], len(done.get("output") or done["output_base64"])) == (True, kept)
+
+
+async def test_a_function_is_not_sold_until_the_file_says_how_long_its_result_can_be(served, carol):
+    table = f'[tasks.draw]\n{PRICED}function = "chores:draw"\n'
+    with raises(BadInput, "bad_task", match="Set `max_result_bytes`"):
+        await served(table)
+    helper = await served(f"{table}max_result_bytes = 1000")
+    assert await carol.ask(helper.address, "draw", max_price="0.1 ALGO") == File(
+        "art.png", bytes(100)
+    )
 
 
 async def test_an_offer_leaves_the_card_with_its_task(served, carol):
