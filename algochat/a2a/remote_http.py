@@ -1,6 +1,7 @@
 """The HTTP that is under the A2A SDK's client. It holds an untrusted server to our limits."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 
 import httpx
@@ -12,8 +13,12 @@ from algochat.chain.route import proxy_for, tls_context
 
 MAX_ANSWER_BYTES = 4 << 20  # of one answer or event. A job's whole result is at most 1 MiB.
 MAX_STREAM_BYTES = 32 << 20  # about 100,000 events, for a server that sends each word alone
+# In one answer or event. The SDK parses each value in Python, which holds up all other work. About
+# 190,000 numbers already fill the limit on output.
+MAX_VALUES = 200_000
 CONNECT_SECONDS = 10
 _IDLE_SECONDS = 4  # uvicorn and Node close an idle connection after 5
+_STRING = re.compile(rb'"(?:[^"\\\r\n]++|\\[^\r\n])*+(["\\]?)')  # which a line's end breaks off
 
 
 class GuardedTransport(httpx.AsyncBaseTransport):
@@ -74,17 +79,37 @@ class _Bounded(httpx.AsyncByteStream):
         self._has_events = has_events
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        total = in_answer = 0
+        total = in_answer = values = 0
+        counter = _ValueCounter()
         async for chunk in self._stream:
             total += len(chunk)
             in_answer += len(chunk)
             for size, most in ((in_answer, MAX_ANSWER_BYTES), (total, MAX_STREAM_BYTES)):
                 if size > most:
                     raise malformed(f"sent over {most:,} bytes in one answer")
+            if (values := values + counter.count(chunk)) > MAX_VALUES:
+                raise malformed(f"sent over {MAX_VALUES:,} JSON values in one answer")
             if self._has_events and (b"\n\n" in chunk or b"\r\n\r\n" in chunk):
-                in_answer = 0
+                in_answer = values = 0
             yield chunk
             await asyncio.sleep(0)  # A server that never pauses must not hold up other work.
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+class _ValueCounter:
+    """Counts the values in JSON that comes in chunks, by the marks that are outside its strings."""
+
+    def __init__(self) -> None:
+        self._open = b""  # the quote of a string that the last chunk left open, and any backslash
+
+    def count(self, chunk: bytes) -> int:
+        data, self._open = self._open + chunk, b""
+
+        def drop(string: re.Match[bytes]) -> bytes:
+            if string.end() == len(data) and string[1] != b'"':
+                self._open = b'"' + string[1]
+            return b""
+
+        return sum(map(_STRING.sub(drop, data).count, b",[{"))
