@@ -46,13 +46,13 @@ class RemoteServer:
         self._client: Client | None = None
         self.streams = False
 
-    async def connect(self) -> Client:
+    async def connect(self, *, afresh: bool = False) -> Client:
         """Fetch the card, unless it is known. Raises whatever `explain` takes."""
         if self._loop is not (loop := asyncio.get_running_loop()):  # A connection has one loop.
             login = login_for(AgentCard(), self._token, self._header)
             self._transport = GuardedTransport(self._url, login)
             self._http, self._loop, self._client = self._transport.client(), loop, None
-        if not self._client:
+        if afresh or not self._client:
             card = await self._fetch_card()
             for interface in card.supported_interfaces:
                 interface.url = at_origin(interface.url, self._url)
@@ -66,16 +66,22 @@ class RemoteServer:
         return self._client
 
     async def check(self) -> None:
-        """Fetch the card and try the token. Raises BadInput, whose words are for the operator."""
-        self._client = None
+        """Fetch the card and try the token. Raises BadInput, whose words are for the operator.
+
+        Its cause is a ConnectionError if the server is down.
+        """
         try:
             async with asyncio.timeout(CHECK_SECONDS):
-                await self._try_token(await self.connect())
+                await self._try_token(await self.connect(afresh=True))
         except Exception as error:  # noqa: BLE001  the SDK's parsers raise many classes
             is_late = isinstance(error, TimeoutError)
             problem = too_slow(CHECK_SECONDS) if is_late else explain(error)
             fix = _FIXES.get(problem.code, "Give the URL of an A2A server, or of its card")
-            raise BadInput("bad_remote", self._described(problem, error), fix) from None
+            down = None
+            if problem.code in ("remote_unreachable", "remote_timeout"):
+                down = ConnectionError()
+                down.__cause__ = error
+            raise BadInput("bad_remote", self._described(problem, error), fix) from down
 
     async def aclose(self) -> None:
         if self._loop is asyncio.get_running_loop():

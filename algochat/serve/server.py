@@ -1,7 +1,7 @@
 """Starts the agent that a file describes, and stops it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from algochat.serve.config import AgentConfig
 from algochat.serve.declared import Declared
 from algochat.serve.health import Heartbeat
 from algochat.serve.log import Reporter
-from algochat.serve.outages import is_node_down, is_outage, patiently
+from algochat.serve.outages import is_node_down, is_outage, is_server_down, patiently
 from algochat.serve.peer_calls import PeerCalls
 from algochat.serve.replies import Offered, Replier
 from algochat.serve.slash import SlashCommands
@@ -58,7 +58,7 @@ class Server:
     async def check(self) -> None:
         """Try the mind and the tasks, which costs no fee."""
         try:
-            await self._check()
+            await self._check(waits=False)
         finally:
             await self._close_tasks()
 
@@ -72,11 +72,16 @@ class Server:
     async def _close_tasks(self) -> None:
         await asyncio.gather(*(task.close() for task in self._tasks.values()))
 
-    async def _check(self) -> SlashCommands:
-        await check_mind(self._mind)
+    async def _check(self, *, waits: bool) -> SlashCommands:
+        """`waits` is for an MCP or A2A server that is down."""
+
+        async def attempt(check: Callable[[], Awaitable[None]]) -> None:
+            await (patiently(check, self._should_wait) if waits else check())
+
+        await attempt(partial(check_mind, self._mind))
         for name, task in self._tasks.items():
             with blaming(self._file, self._config.task_keys[name]):
-                await task.check()
+                await attempt(task.check)
         self._add_tasks(self._trial)
         commands = SlashCommands(self._tasks)
         for name in commands.left_out:
@@ -94,7 +99,7 @@ class Server:
         config, context, mind, declared = self._config, self._context, self._mind, self._declared
         if not config.person:
             context.household.refuse_person(config.name or context.whoami()[0])
-        commands = await self._check()
+        commands = await self._check(waits=True)
         agent = await context.agent(config.name, **self._options)
         self._add_tasks(agent)  # first, since the policy is stored with their names
         await patiently(partial(self._declare, agent), self._should_wait)
@@ -146,10 +151,11 @@ class Server:
 
     def _should_wait(self, error: AlgoChatError) -> bool:
         """Whether to try the start again. Each new reason is logged."""
-        if is_node_down(error) and error.message != self._why_offline:
+        is_down = is_node_down(error) or is_server_down(error)
+        if is_down and error.message != self._why_offline:
             self._why_offline = error.message
             self._reporter.note("waiting", f"{error} Still trying.", level="warning")
-        return is_node_down(error)
+        return is_down
 
     def _seat(self, agent: Agent, mind: Mind) -> Seat:
         seat = Seat(agent, mind)

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from algochat import File, TaskFailed
-from algochat.a2a import remote, remote_http
+from algochat.a2a import remote, remote_http, remote_server
 from algochat.a2a.remote import A2AEndpoint, RemoteResult, RemoteTask
 from tests.a2a.servers import TOKEN, TRACE, scripted_server, sdk_server
 
@@ -273,3 +273,24 @@ async def test_a_malformed_answer_fails_the_job_and_says_so(hire, monkeypatch):
             failed = await failure(hire(url)("hello"))
         assert failed.code == code
         assert words in failed.message
+
+
+async def test_too_many_values_are_refused_unparsed_but_commas_in_a_text_are_no_values(hire):
+    async def answer(request):
+        return {"message": {"parts": [part]}}
+
+    async with scripted_server(answer) as url:
+        part = {"data": [0] * 1_000_000}
+        assert "over 200,000 JSON values" in (await failure(hire(url)("hello"))).message
+        part = {"text": '\\"' * 50_001 + "," * 300_000}
+        assert (await result(hire(url)("hello"))).text == part["text"]
+
+
+async def test_a_failed_look_at_the_card_does_not_fail_other_jobs(alice, bob, monkeypatch):
+    async with sdk_server() as server:
+        shout = RemoteTask(server.url)
+        bob.add_task("shout", shout.arguments, shout.run, contacts=True)
+        await shout.check()
+        monkeypatch.setattr(remote_server, "card_urls", lambda url: [f"{url}/gone"])
+        assert not await shout.is_ready()
+        assert (await alice.ask(bob.address, "shout", {"text": "hi"}))["text"] == "HI"

@@ -68,11 +68,11 @@ async def served(folder, tmp_path, urls):
     """Serves an agent called helper from this text, and waits until it is ready."""
     async with AsyncExitStack() as stack:
 
-        async def served(text, home="home"):
+        async def served(text, home="home", until="ready"):
             (folder / "agent.toml").write_text(f'name = "helper"\n{text}')
             running = Served(folder / "agent.toml", Context(home=tmp_path / home, network=urls))
             stack.push_async_callback(running.stop)
-            running.address = (await running.until("ready")).address
+            running.address = (await running.until(until)).address
             return running
 
         yield served

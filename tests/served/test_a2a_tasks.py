@@ -1,6 +1,9 @@
 """An A2A server that is made with its own SDK, as a served agent's task."""
 
-from algochat import File, TaskFailed
+import pytest
+
+from algochat import BadInput, File, TaskFailed
+from algochat.serve import outages
 from tests.a2a.servers import sdk_server
 from tests.support import raises
 
@@ -35,3 +38,21 @@ async def test_a_buyer_is_refunded_while_it_is_down(served, carol):
     async with sdk_server(port=server.port):
         result = await carol.ask(helper.address, "shout", {"text": "hi"}, max_price="0.2 ALGO")
     assert result["text"] == "HI"
+
+
+@pytest.mark.parametrize("key", ["a2a", "tasks.shout.contacts = true\ntasks.shout.a2a"])
+async def test_the_start_waits_for_a_server_that_is_not_up_yet(served, monkeypatch, key):
+    monkeypatch.setattr(outages, "PAUSE_SECONDS", 0.05)
+    async with sdk_server() as server:
+        pass
+    helper = await served(f'{key} = "{server.url}"', until="waiting")
+    async with sdk_server(port=server.port):
+        await helper.until("ready")
+
+
+async def test_the_start_does_not_wait_for_what_will_not_mend(served):
+    async with sdk_server(admits=lambda scope: False) as server:
+        with raises(BadInput, "bad_remote", match="HTTP 401"):
+            await served(selling(server))
+        with raises(BadInput, "bad_remote", match="SSL"):
+            await served(selling(server).replace("http:", "https:"))

@@ -13,7 +13,7 @@ import pytest
 from algochat import AlgoChatError, BadInput, File, Refused, TaskFailed
 from algochat.agent.tasks import reporter
 from algochat.cli import Context
-from algochat.serve import server
+from algochat.serve import outages, server
 from algochat.serve.log import Reporter
 from algochat.serve.mcp import connection
 from algochat.serve.mcp.server import McpServer
@@ -213,6 +213,23 @@ async def test_a_buyer_is_refunded_while_the_server_is_down(serving, http, carol
     assert job.refunded_microalgos > 25_000
     await http()
     assert (await carol.ask(helper.address, "sold", {"times": 1}, max_price="0.1 ALGO"))["text"]
+
+
+async def test_the_start_waits_for_a_server_that_is_not_up_yet(served, http, monkeypatch):
+    monkeypatch.setattr(outages, "PAUSE_SECONDS", 0.05)
+    text = f'[mcp.things]\n{await http()}tools.say = "use"'
+    with raises(BadInput, "mcp_failed", match="SSL"):
+        await served(text.replace("http:", "https:"))
+    http.process.kill()
+    await http.process.wait()
+    helper = await served(text, until="waiting")
+    await http()
+    await helper.until("ready")
+    assert "mcp" not in [event.event for event in helper.events]
+
+    monkeypatch.setenv("THINGS_TOKEN", "wrong")
+    with raises(BadInput, "mcp_failed", match="401"):
+        await served(text, "other")
 
 
 async def test_a_question_that_could_be_anothers_is_declined(serving, alice, monkeypatch):

@@ -25,6 +25,7 @@ class Connection:
 
     def __init__(self, opener: Opener) -> None:
         self.why_ended = ""  # for the log
+        self._failure: Exception | None = None
         self._client: Client | None = None
         self._settled, self._ending = asyncio.Event(), asyncio.Event()
         self._calls: list[Call] = []
@@ -37,7 +38,7 @@ class Connection:
         """Raises ConnectionError if the server did not start, or has ended."""
         await self._settled.wait()
         if self._ending.is_set() or not self._client:
-            raise ConnectionError(self.why_ended)
+            raise ConnectionError(self.why_ended) from self._failure
         return self._client
 
     async def is_usable(self) -> bool:
@@ -98,6 +99,7 @@ class Connection:
                 await self._ending.wait()
                 limit.reschedule(asyncio.get_running_loop().time() + PROBE_SECONDS)
         except Exception as error:  # noqa: BLE001  the library passes on those of every layer
+            self._failure = error
             self.end(described(error))
         finally:
             self._ending.set()

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx2
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -23,6 +24,7 @@ from algochat.serve.mcp import connection
 from algochat.serve.mcp.connection import Connection, Opener, described
 from algochat.serve.mcp.transports import over_http, over_stdio
 from algochat.serve.mcp_tables import McpTable
+from algochat.serve.outages import causes
 
 _READY_SECONDS = 20  # which is within what the agent allows
 _MAX_PAGES = 100  # of its list of tools
@@ -60,7 +62,10 @@ class McpServer:
         require_sandbox(self._table.directory, self._access)
 
     async def tools(self) -> dict[str, types.Tool]:
-        """Its tools as they were when it was first asked. Raises BadInput."""
+        """Its tools as they were when it was first asked.
+
+        Raises BadInput, whose cause is a ConnectionError if its `url` is down.
+        """
         if self._tools is None:
             session = await self._connected()
             try:
@@ -77,7 +82,8 @@ class McpServer:
                 why = self._without_secrets(session.why_ended or described(error)).rstrip(".")
                 fix = f"Check the server, and its `{'url' if self._table.url else 'command'}`"
                 message = f"The MCP server {self._name} did not list its tools: {why}"
-                raise BadInput("mcp_failed", message, fix) from None
+                is_down = any(isinstance(each, httpx2.TransportError) for each in causes(error))
+                raise BadInput("mcp_failed", message, fix) from (error if is_down else None)
             self._tools = tools
         return self._tools
 
@@ -133,7 +139,8 @@ class McpServer:
             if old and (self._is_closed or await old.is_usable()):
                 return old
             if old:
-                self._warn(f"is tried again. {old.why_ended}")
+                if self._tools is not None:  # A start that waits for it has said so, once.
+                    self._warn(f"is tried again. {old.why_ended}")
                 await old.close()
             self._connection = Connection(self._opener)
             return self._connection

@@ -166,10 +166,13 @@ async def over_http(table: McpTable, token: str) -> AsyncIterator[Any]:
 
 
 async def _check_response(response: httpx2.Response) -> None:
+    """Either error fails only its own request. A TransportError means that the server is down."""
+    if response.status_code in (502, 503, 504):  # as a proxy answers for it
+        raise httpx2.TransportError(f"It answered {response.status_code}")
     if response.status_code in (401, 403):
-        raise httpx2.ReadError(f"It answered {response.status_code}, so check `token_env`")
+        raise httpx2.RequestError(f"It answered {response.status_code}, so check `token_env`")
     if response.headers.get("content-encoding", "identity") != "identity":
-        raise httpx2.ReadError("It compressed its answer, though it was asked not to")
+        raise httpx2.RequestError("It compressed its answer, though it was asked not to")
     # The library bounds each event of a stream.
     if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
         assert isinstance(response.stream, httpx2.AsyncByteStream)
@@ -184,7 +187,7 @@ class _Bounded(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise httpx2.ReadError(_TOO_LONG)
+                raise httpx2.RequestError(_TOO_LONG)
             yield chunk
 
     async def aclose(self) -> None:
