@@ -18,9 +18,9 @@ from a2a.types import (
 from a2a.utils import errors
 from aiohttp import web
 
-from algochat import BadInput, Call, File
+from algochat import BadInput, Call, File, Job, TaskFailed
 from algochat.a2a import Gateway
-from algochat.a2a.gateway import card, guard, handler, tasks
+from algochat.a2a.gateway import card, delivery, guard, handler, tasks
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Answer
 from tests.a2a.callers import TRANSPORTS, Work, call, calling, code, request, result, said, state
@@ -44,9 +44,11 @@ async def connect(alice, bob, work, monkeypatch):
     async with AsyncExitStack() as stack:
 
         async def connect(agent=alice, way=(), **options):
+            await stack.aclose()  # the one before
             gateway = await stack.enter_async_context(Gateway(agent, bob.address, **options))
             return await stack.enter_async_context(calling(gateway.url, gateway.token, *way))
 
+        connect.stop = stack.aclose
         yield connect
 
 
@@ -235,7 +237,7 @@ async def test_refusals_failures_and_odd_results(caller, bob):
         *('{"a":' * n + "1" + "}" * n for n in (24, 31, 45, 150)),
     ):
         value = result(await caller.send(call("parse", text=text)))
-        assert value in (json.loads(text), text)
+        assert value in (json.loads(text), json.dumps(json.loads(text)))
 
 
 async def test_a_malformed_result_is_a_failed_task(caller, alice, bob, network):
@@ -246,21 +248,101 @@ async def test_a_malformed_result_is_a_failed_task(caller, alice, bob, network):
     assert code(await caller.until(task, "FAILED")) == "bad_data"
 
 
-async def test_an_agent_that_is_away_or_slow_gives_a_failed_task(connect, bob, work, monkeypatch):
-    monkeypatch.setattr(tasks, "GRACE_SECONDS", 0.2)
-    caller = await connect(start_within=1, timeout=2)
-    slow = await caller.send(call("build"))
-    assert (state(slow), code(slow)) == ("FAILED", "timeout")
-    assert "did not finish" in said(slow)
-    assert state(await caller.client.cancel_task(CancelTaskRequest(id=slow.id))) == "CANCELED"
+async def test_an_overdue_job_is_cancelled_and_its_task_stays_failed(connect, alice, bob, work):
+    @bob.task(contacts=True, must_finish=True)
+    async def stubborn() -> str:
+        await work.go.wait()
+        return "late"
 
+    async def ending(task):
+        job = await alice.jobs.get(task.metadata["job"])
+        async for update in job.updates(timeout=30):
+            if update.finishing:
+                work.go.set()
+        return job.state
+
+    caller = await connect(timeout=2)
+    made = [await caller.send(call(name), wait=False) for name in ("build", "stubborn")]
+    assert [await ending(task) for task in made] == ["cancelled", "done"]  # with no client looking
+    caller = await connect()
+    for task in [await caller.get(task) for task in made]:
+        assert (state(task), code(task), len(task.artifacts)) == ("FAILED", "timeout", 0)
+        assert f"algochat job show {task.metadata['job']}" in said(task)
+        with pytest.raises(errors.TaskNotCancelableError):
+            await caller.client.cancel_task(CancelTaskRequest(id=task.id))
+
+
+async def test_a_cancel_that_is_owed_outlasts_a_restart(connect, alice, monkeypatch):
+    caller = await connect(timeout=2)
+    task = await caller.until(await caller.send(call("build"), wait=False), "WORKING")
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "cancel", lambda _: asyncio.Future())  # as if it died just then
+        await caller.until(task, "FAILED")
+    await connect()
+    with raises(TaskFailed, "cancelled"):
+        await (await alice.jobs.get(task.metadata["job"])).result(timeout=30)
+
+
+async def test_answers_that_came_while_it_was_stopped_are_not_overdue(connect, alice, bob, work):
+    @bob.task(contacts=True)
+    async def slow() -> str:
+        await work.go.wait()
+        return "in time"
+
+    caller = await connect(timeout=2)
+    made = [await caller.send(part, wait=False) for part in (call("slow"), "Hello")]
+    await connect.stop()
+    await alice.__aexit__()
+    work.go.set()
+    await (await bob.receive(30)).reply("in time")
+    await asyncio.sleep(2)
+    await alice.__aenter__()
+    caller = await connect()
+    assert [result(await caller.until(task, "COMPLETED")) for task in made] == ["in time"] * 2
+
+
+async def test_a_task_whose_reply_was_pruned_stays_completed(caller, alice, bob):
+    task = await caller.send("Hello", wait=False)
+    await (await bob.receive(30)).reply("Hi")
+    await caller.until(task, "COMPLETED")
+    async with asyncio.timeout(30):
+        while (task := await caller.get(task)).artifacts:
+            await asyncio.sleep(0.2)
+            await alice.prune("1s")
+    assert (state(task), code(task)) == ("COMPLETED", "no_job")
+
+
+async def test_a_second_gateway_on_the_same_tasks_is_refused(caller, alice, bob):
+    with raises(BadInput, "already_running"):
+        await Gateway(alice, bob.address).__aenter__()
+
+
+async def test_rest_answers_with_the_type_that_the_client_knows(caller):
+    for kind in ("application/json", "application/a2a+json"):
+        for path in ("/tasks", "/tasks/unknown"):
+            response = await caller.http.get(path, headers={"Accept": kind, "A2A-Version": "1.0"})
+            assert response.headers["content-type"] == kind
+
+
+async def test_the_card_says_when_it_may_lack_private_tasks(connect, alice, bob):
+    await bob.publish()
+    alice.remove_contact(bob.address)
+    caller = await connect()
+    assert "make it a contact" in caller.card.description
+    assert result(await caller.send(call("add", a=1, b=2))) == 3
+
+
+async def test_an_agent_that_is_away_gives_a_failed_task(connect, bob, monkeypatch):
+    monkeypatch.setattr(delivery, "GRACE_SECONDS", 0.2)
+    caller = await connect(start_within=1)
     await bob.__aexit__()
     job, chat = await asyncio.gather(caller.send(call("add", a=1, b=1)), caller.send("Hello?"))
     assert [(state(task), code(task)) for task in (job, chat)] == [("FAILED", "timeout")] * 2
     assert "did not take up" in said(job)
 
 
-async def test_a_node_that_is_down_gives_a_failed_task(connect, start, relay, bob):
+async def test_a_node_that_is_down_gives_a_failed_task(connect, start, relay, bob, monkeypatch):
+    monkeypatch.setattr(delivery, "CATCH_UP_SECONDS", 0.5)
     carol = await start("carol", network=relay)
     bob.trust(carol.address)
     caller = await connect(carol, timeout=1)
@@ -313,7 +395,7 @@ async def test_only_its_own_tasks_are_listed_and_found(caller, alice, bob, conne
     assert list((await listed(status_timestamp_after=refused.status.timestamp)).tasks) == [refused]
 
     monkeypatch.setattr(tasks, "KEEP_SECONDS", -(10**6))
-    await connect()
+    caller = await connect()
     assert not (await listed()).tasks
 
 
@@ -344,4 +426,4 @@ async def test_the_guard(caller, alice, bob):
     assert (await http.post("/", headers=plain)).json()["error"]["code"] == -32005
     assert (await http.post("/message:send", headers=plain)).status_code == 415
     with raises(BadInput, "port_taken"):
-        await Gateway(alice, bob.address, port=http.base_url.port).__aenter__()
+        await Gateway(bob, alice.address, port=http.base_url.port).__aenter__()

@@ -27,8 +27,8 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from algochat import Agent, AlgoChatError, Found, Grant, TaskInfo, format_amount
+from algochat.a2a.gateway.log import log
 from algochat.a2a.gateway.messages import FORM
-from algochat.a2a.gateway.tasks import log
 from algochat.attachment import MARK
 from algochat.wire.card import Offer
 
@@ -36,6 +36,10 @@ FRESH_SECONDS = 300  # between two requests for the list, and how long each wait
 WAIT_SECONDS = 3  # for news, before the card goes without. Clients often give up after five.
 _EXAMPLE_VALUES = 50  # A peer's schema may refer to itself.
 _MODES = ("text/plain", "application/json", "*/*")
+_ONLY_PUBLIC = (
+    "Any private tasks can be called too. To have them listed, make it a contact of the gateway's"
+    " agent."
+)
 _STORED = TypeAdapter(list[TaskInfo])
 _SIMPLEST = {"integer": 1, "number": 1, "boolean": True, "null": None}
 _MESSAGE = AgentSkill(
@@ -72,7 +76,9 @@ class Cards:
         await self._read_card()
         await asyncio.wait([asking], timeout=self._asked + WAIT_SECONDS - time.monotonic())
         if stored := self._lists.get(self._key):
-            return self._card(_STORED.validate_json(stored), "")
+            tasks = _STORED.validate_json(stored)
+            is_whole = self._peer in self._agent.contacts() or not all(t.public for t in tasks)
+            return self._card(tasks, "" if is_whole else _ONLY_PUBLIC)
         return self._card(self._offered(), "It has not listed its tasks, and may have others.")
 
     def ask_for_list(self) -> asyncio.Task[None]:

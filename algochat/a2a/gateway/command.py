@@ -6,16 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from algochat.a2a.extra import require_a2a
 from algochat.cli import Common, Context, Group, Operation, own_files
 from algochat.cli.context import Seconds
-from algochat.errors import BadInput
 from algochat.files import expand, explained, make_private_directory, read_text, write_private
-
-if TYPE_CHECKING:
-    from algochat import Agent
 
 _MAX_TOKEN_FILE_BYTES = 4096
 
@@ -69,10 +64,10 @@ async def serve(
     context.household.refuse_person(context.whoami()[0])
     agent = await context.start()
     peer = agent.resolve(context.resolve(agent, who))
-    files = _claim(context, agent, peer)
     token = None if token_file else os.environ.get("ALGOCHAT_A2A_TOKEN")
     if not token:
-        token_file = expand(token_file) if token_file else _own_token(files)
+        folder = context.household.path.absolute() / "a2a" / f"{agent.name}-{peer[:8]}"
+        token_file = expand(token_file) if token_file else _own_token(folder)
         own_files.secrets.add(token_file)
         token = read_text(token_file, "the token's file", _MAX_TOKEN_FILE_BYTES)
     gateway = Gateway(
@@ -104,27 +99,13 @@ async def serve(
                 running.cancel()
 
 
-def _claim(context: Context, agent: "Agent", peer: str) -> Path:
-    """Keep a second gateway off the same tasks, and return the folder for this one's files."""
-    from algochat.store.lock import Lock
-
-    folder = context.household.path.absolute() / "a2a" / f"{agent.name}-{peer[:8]}"
-    with explained(f"make {folder}", "Check the home's permissions"):
-        make_private_directory(folder)
-    lock = Lock(folder / f"{agent.genesis_hash.hex()[:8]}.lock")
-    if not lock.acquire():
-        message = f"{agent.name} already has a gateway to {peer}"
-        raise BadInput("already_running", message, "Use that one, or act as another agent")
-    context.resources.callback(lock.release)
-    return folder
-
-
 def _own_token(folder: Path) -> Path:
     """The file with the gateway's token, which is made the first time."""
     import secrets
 
     path = folder / "token"
     with explained(f"write {path}", "Give a token with --token-file"), suppress(FileExistsError):
+        make_private_directory(folder)
         write_private(path, f"{secrets.token_urlsafe(32)}\n".encode(), replace=False)
     return path
 

@@ -29,7 +29,8 @@ from algochat import AlgoChatError
 from algochat.a2a.gateway.card import Cards
 from algochat.a2a.gateway.messages import read_answer, read_request
 from algochat.a2a.gateway.records import Problem, Record, digest
-from algochat.a2a.gateway.tasks import Standing, Tasks
+from algochat.a2a.gateway.standing import Standing
+from algochat.a2a.gateway.tasks import Tasks
 from algochat.a2a.gateway.views import artifact_of, status_of, task_of
 
 MAX_ID_CHARACTERS = 256
@@ -52,6 +53,7 @@ class Handler(RequestHandler):
 
     def __init__(self, tasks: Tasks, cards: Cards) -> None:
         self._tasks = tasks
+        self._look, self._show = tasks.standings.look, tasks.standings.show
         self._cards = cards
         self._unfinished: set[asyncio.Task[None]] = set()
 
@@ -63,19 +65,19 @@ class Handler(RequestHandler):
             id_ = await self._accept(params)
             if params.configuration.return_immediately:
                 await self._tasks.sent(id_, _SENDING_SECONDS)
-                return task_of(self._tasks.show(await self._tasks.look(id_)))
-            standing = await self._tasks.look(id_)
+                return task_of(self._show(await self._look(id_)))
+            standing = await self._look(id_)
             async with aclosing(self._tasks.changes(standing)) as changes:
                 while not (standing.is_final or standing.record.state in _INTERRUPTED):
                     standing = await anext(changes)
-            return task_of(self._tasks.show(standing))
+            return task_of(self._show(standing))
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _as_a2a_errors():
-            standing = await self._tasks.look(await self._accept(params))
+            standing = await self._look(await self._accept(params))
             async with aclosing(self._stream(standing, past_questions=False)) as events:
                 async for event in events:
                     yield event
@@ -85,7 +87,7 @@ class Handler(RequestHandler):
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
         with _as_a2a_errors():
-            if (standing := await self._tasks.look(params.id)).is_final:
+            if (standing := await self._look(params.id)).is_final:
                 raise errors.UnsupportedOperationError("The task has ended. Get it instead.")
             async with aclosing(self._stream(standing, past_questions=True)) as events:
                 async for event in events:
@@ -95,18 +97,18 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
         with _as_a2a_errors():
-            return task_of(self._tasks.show(await self._tasks.look(params.id)))
+            return task_of(self._show(await self._look(params.id)))
 
     @validate_request_params
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
         with _as_a2a_errors():
-            record = (await self._tasks.look(params.id)).record
-            if record.is_settled and record.state != "CANCELED":
+            record = (await self._look(params.id)).record
+            if record.is_final and record.state != "CANCELED":
                 raise errors.TaskNotCancelableError(f"The task's state is {record.state}.")
             await self._whoever_waits(self._tasks.cancel(params.id))
-            return task_of(await self._tasks.settled(params.id, CANCEL_SECONDS))
+            return task_of(await self._tasks.ended(params.id, CANCEL_SECONDS))
 
     @validate_request_params
     async def on_list_tasks(
@@ -127,7 +129,7 @@ class Handler(RequestHandler):
                     (heapq.heappushpop if len(newest) > size else heapq.heappush)(newest, place)
             page = heapq.nlargest(size, newest)
             for _, id_ in page:
-                standing = self._tasks.show(await self._tasks.look(id_))
+                standing = self._show(await self._look(id_))
                 response.tasks.append(task_of(standing, with_result=params.include_artifacts))
         if len(newest) > size:
             response.next_page_token = encode_list_tasks_cursor(ListTasksCursor(*page[-1]))
@@ -175,11 +177,11 @@ class Handler(RequestHandler):
     async def _stream(self, standing: Standing, *, past_questions: bool) -> AsyncGenerator[Event]:
         """The task, and then its changes. An approval is given elsewhere, so it ends no stream."""
         id_, context = standing.record.id, standing.record.context
-        yield task_of(self._tasks.show(standing))
+        yield task_of(self._show(standing))
         async with aclosing(self._tasks.changes(standing)) as changes:
             while not standing.is_final and (past_questions or not standing.question):
-                before, standing = standing, self._tasks.show(await anext(changes))
-                if standing.record.state == "COMPLETED":
+                before, standing = standing, self._show(await anext(changes))
+                if standing.has_result:
                     yield a2a.TaskArtifactUpdateEvent(
                         task_id=id_,
                         context_id=context,
@@ -196,8 +198,8 @@ class Handler(RequestHandler):
             if number % _RECORDS_AT_ONCE == 0:
                 await asyncio.sleep(0)
             if params.context_id in ("", record.context):
-                if not record.is_settled:
-                    record = (await self._tasks.look(record.id)).record
+                if not record.is_final:
+                    record = (await self._look(record.id)).record
                 if state in (0, record.state) and round(record.changed * 1000) >= since:
                     yield record
 

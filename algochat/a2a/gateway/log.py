@@ -16,6 +16,8 @@ _LEVELS = {
 }
 _MAX_CHARACTERS = 500
 
+log = logging.getLogger("algochat.a2a")
+
 Lines = asyncio.Queue[tuple[str, str] | None]  # each one's level and text
 
 

@@ -25,7 +25,6 @@ State = Literal[
     "CANCELED",
     "REJECTED",
 ]
-FINAL: frozenset[State] = frozenset(("COMPLETED", "FAILED", "CANCELED", "REJECTED"))
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -56,13 +55,17 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     sent: str | None = None  # the id of the job or the message, once it is in the outbox
     state: State = "SUBMITTED"  # as last seen
     changed: float  # when that state was first seen
-    is_settled: bool = False  # the state can never change again
     problem: Problem | None = None  # that the gateway ended it with. A job has its own.
+    owes_cancel: bool = False  # it ran out of time, and its job has not been told to stop yet
     reply: str | None = None  # the id of the peer's reply to a message
     shown: str | None = None  # the first question that a client was shown and has not answered
     answered: str | None = None  # the last question that was answered
     # The question that each of the client's answers was for, or "" once it is delivered.
     answers: dict[str, str] = {}
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in ("COMPLETED", "FAILED", "CANCELED", "REJECTED")
 
 
 class Records:
@@ -114,12 +117,17 @@ class Records:
             self.add(new)
         return new
 
+    def link(self, id_: str, sent: str) -> None:
+        """Note what was sent. If the disk fails, this process at least goes on knowing it."""
+        self._unwritten[id_] = msgspec.structs.replace(self[id_], sent=sent)
+        self._write(id_)
+
     def flush(self) -> None:
         for id_ in list(self._unwritten):
             self._write(id_)
 
     def _write(self, id_: str) -> None:
-        if record := self._unwritten.pop(id_, None):
+        if record := self._unwritten.get(id_):
             with suppress(AlgoChatError):
                 self.add(record)
 

@@ -11,18 +11,23 @@ from typing import NoReturn, Self
 import uvicorn
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
 from google.protobuf.json_format import MessageToDict
 from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from algochat import Agent, Allowance, BadInput, Grant, StoreUnavailable
 from algochat.a2a.gateway.card import Cards
+from algochat.a2a.gateway.delivery import Terms
 from algochat.a2a.gateway.guard import CARD_PATHS, Guard
 from algochat.a2a.gateway.handler import Handler
-from algochat.a2a.gateway.tasks import Tasks, Terms
+from algochat.a2a.gateway.tasks import Tasks
 from algochat.agent.tasks.outgoing import check_timeout
+from algochat.store.lock import Lock
 from algochat.units import check_limit
 
 _TOKEN = re.compile(r"[!-~]{16,512}")
@@ -75,12 +80,13 @@ class Gateway:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
+            stack.callback(_claim(self._agent, self._peer).release)
             listener = stack.enter_context(_listen(self._port))
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             tasks = Tasks(self._agent, self._peer, self._terms)
             cards = Cards(self._agent, self._peer, self._terms.grant, self.url)
             stack.push_async_callback(cards.close)
-            server = _Server(Guard(_application(tasks, cards), self.token))
+            server = _Server(Guard(_with_known_type(_application(tasks, cards)), self.token))
             stack.push_async_callback(server.stop, asyncio.create_task(server.serve([listener])))
             stack.push_async_callback(tasks.close)  # first, so that no request is left waiting
             tasks.resume()
@@ -132,6 +138,36 @@ def _application(tasks: Tasks, cards: Cards) -> Starlette:
             *create_rest_routes(handler, enable_v0_3_compat=True),
         ]
     )
+
+
+def _with_known_type(app: ASGIApp) -> ASGIApp:
+    """Give REST's JSON the type that the client knows.
+
+    A2A 1.0.0 has `application/json`, and 1.0.1 prefers a type of its own. The SDK uses only that.
+    """
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def relabel(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                if headers.get("content-type") == A2A_JSON_MEDIA_TYPE:
+                    headers["content-type"] = "application/json"
+            await send(message)
+
+        asked = Headers(scope=scope)
+        named = asked.get("accept", "") + asked.get("content-type", "")
+        await app(scope, receive, send if A2A_JSON_MEDIA_TYPE in named else relabel)
+
+    return serve
+
+
+def _claim(agent: Agent, peer: str) -> Lock:
+    """Keep a second gateway off the same tasks, which it would take for interrupted ones."""
+    lock = agent._services.runtime.db.lock(f"a2a-{peer[:16]}")
+    if not lock.acquire():
+        message = f"{agent.name} already has a gateway to {peer}"
+        raise BadInput("already_running", message, "Use that one, or act as another agent")
+    return lock
 
 
 def _listen(port: int) -> socket.socket:

@@ -6,7 +6,7 @@ from a2a.types import Artifact, Message, Part, Role, Task, TaskStatus
 from msgspec.structs import asdict
 
 from algochat.a2a.gateway.records import digest
-from algochat.a2a.gateway.tasks import Standing
+from algochat.a2a.gateway.standing import Standing
 from algochat.a2a.parts import to_parts
 
 
@@ -15,7 +15,7 @@ def task_of(standing: Standing, *, with_result: bool = True) -> Task:
     task = Task(id=record.id, context_id=record.context, status=status_of(standing))
     if record.sent:
         task.metadata["message" if record.skill is None else "job"] = record.sent
-    if with_result and record.state == "COMPLETED":
+    if with_result and standing.has_result:
         task.artifacts.append(artifact_of(standing))
     return task
 
