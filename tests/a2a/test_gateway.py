@@ -31,6 +31,10 @@ __all__ = ["prompt"]
 CARD = "/.well-known/agent-card.json"
 
 
+async def down(request, forward):
+    return web.Response(status=503)
+
+
 @pytest.fixture
 def work(alice, bob, prompt):
     alice.trust(bob.address)
@@ -48,7 +52,6 @@ async def connect(alice, bob, work, monkeypatch):
             gateway = await stack.enter_async_context(Gateway(agent, bob.address, **options))
             return await stack.enter_async_context(calling(gateway.url, gateway.token, *way))
 
-        connect.stop = stack.aclose
         yield connect
 
 
@@ -283,21 +286,22 @@ async def test_a_cancel_that_is_owed_outlasts_a_restart(connect, alice, monkeypa
         await (await alice.jobs.get(task.metadata["job"])).result(timeout=30)
 
 
-async def test_answers_that_came_while_it_was_stopped_are_not_overdue(connect, alice, bob, work):
+async def test_answers_that_are_still_unread_are_not_overdue(connect, start, relay, bob, work):
     @bob.task(contacts=True)
     async def slow() -> str:
         await work.go.wait()
         return "in time"
 
-    caller = await connect(timeout=2)
+    carol = await start("carol", network=relay)
+    bob.trust(carol.address)
+    caller = await connect(carol, timeout=2)
     made = [await caller.send(part, wait=False) for part in (call("slow"), "Hello")]
-    await connect.stop()
-    await alice.__aexit__()
+    relay.algod = relay.indexer = down
     work.go.set()
     await (await bob.receive(30)).reply("in time")
-    await asyncio.sleep(2)
-    await alice.__aenter__()
-    caller = await connect()
+    await asyncio.sleep(2.5)
+    assert not {state(await caller.get(task)) for task in made} - {"SUBMITTED", "WORKING"}
+    relay.algod = relay.indexer = None
     assert [result(await caller.until(task, "COMPLETED")) for task in made] == ["in time"] * 2
 
 
@@ -346,9 +350,6 @@ async def test_a_node_that_is_down_gives_a_failed_task(connect, start, relay, bo
     carol = await start("carol", network=relay)
     bob.trust(carol.address)
     caller = await connect(carol, timeout=1)
-
-    async def down(request, forward):
-        return web.Response(status=503)
 
     for hook in (unreachable_for_posts, down):
         relay.algod = relay.indexer = hook
