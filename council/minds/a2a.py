@@ -33,7 +33,7 @@ class A2AMind(PromptedMind):
     ) -> None:
         super().__init__(persona)
         require_a2a()
-        from algochat.a2a.remote_server import RemoteServer
+        from algochat.a2a.remote import RemoteServer
 
         self._server, self._seconds = RemoteServer(server), seconds
         self._contexts = _Contexts({})
@@ -54,7 +54,7 @@ class A2AMind(PromptedMind):
             self._tried = True
 
     async def reply(self, conversation: Conversation) -> str:
-        from algochat.a2a.remote_exchange import Exchange, as_text
+        from algochat.a2a.remote import Exchange, as_text
 
         about = {"sender": conversation.sender}
         about |= {"room": conversation.room} if conversation.room else {}
@@ -74,7 +74,7 @@ class A2AMind(PromptedMind):
         await self._server.aclose()
 
     async def _fill(self, prompt: Prompt) -> dict[str, Any]:
-        from algochat.a2a.remote_exchange import Exchange, as_text
+        from algochat.a2a.remote import Exchange, as_text
 
         meter, text = Meter.current(), self._in_words(prompt, _NAME)
         meter.allow(tokens := estimate_tokens(text))

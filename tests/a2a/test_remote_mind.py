@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from algochat import AlgoChatError, BadInput
-from algochat.a2a.remote_card import at_origin
+from algochat.a2a.remote.card import at_origin
 from algochat.cli import Context
 from algochat.serve.command import serve
 from council import A2AEndpoint, A2AMind, Conversation, Council, LocalSeat, MindConfig

@@ -9,7 +9,6 @@ import pytest
 from aiohttp import web
 
 from algochat import File, TaskFailed
-from algochat.a2a import remote, remote_http, remote_server
 from algochat.a2a.remote import A2AEndpoint, RemoteResult, RemoteTask
 from tests.a2a.servers import TOKEN, TRACE, scripted_server, sdk_server
 
@@ -169,7 +168,7 @@ async def test_a_cancel_that_comes_before_the_tasks_id_still_reaches_the_server(
 
 
 async def test_a_server_cannot_ask_for_ever(hire, monkeypatch):
-    monkeypatch.setattr(remote, "MAX_QUESTIONS", 1)
+    monkeypatch.setattr("algochat.a2a.remote.task.MAX_QUESTIONS", 1)
     async with sdk_server() as server:
         await until(job := await hire(server.url)("nag"), lambda now: now.state == "question")
         await job.answer("Nothing")
@@ -237,7 +236,7 @@ async def test_no_url_that_a_server_gives_is_fetched(hire):
 
 
 async def test_a_malformed_answer_fails_the_job_and_says_so(hire, monkeypatch):
-    monkeypatch.setattr(remote_http, "MAX_STREAM_BYTES", 5 << 20)
+    monkeypatch.setattr("algochat.a2a.remote.http.MAX_STREAM_BYTES", 5 << 20)
 
     def endless(chunk):
         async def answer(request):
@@ -291,6 +290,6 @@ async def test_a_failed_look_at_the_card_does_not_fail_other_jobs(alice, bob, mo
         shout = RemoteTask(server.url)
         bob.add_task("shout", shout.arguments, shout.run, contacts=True)
         await shout.check()
-        monkeypatch.setattr(remote_server, "card_urls", lambda url: [f"{url}/gone"])
+        monkeypatch.setattr("algochat.a2a.remote.server.card_urls", lambda url: [f"{url}/gone"])
         assert not await shout.is_ready()
         assert (await alice.ask(bob.address, "shout", {"text": "hi"}))["text"] == "HI"

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from a2a.types import Part, Role, StreamResponse, Task, TaskState, TaskStatus
 
-from algochat.a2a.remote_errors import malformed
+from algochat.a2a.remote.errors import malformed
 
 MAX_ID_CHARACTERS = 1000
 _BUSY = (

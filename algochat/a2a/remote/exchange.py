@@ -20,11 +20,17 @@ from a2a.types import (
 )
 from pydantic import BaseModel
 
-from algochat.a2a import remote_errors as errors
 from algochat.a2a.parts import Content, Link, read_parts, to_parts
-from algochat.a2a.remote_errors import ASK_OWNER, malformed
-from algochat.a2a.remote_server import RemoteServer
-from algochat.a2a.remote_state import RemoteState
+from algochat.a2a.remote.errors import (
+    ASK_OWNER,
+    explain,
+    is_cut_off,
+    malformed,
+    may_be_bad_id,
+    too_slow,
+)
+from algochat.a2a.remote.server import RemoteServer
+from algochat.a2a.remote.state import RemoteState
 from algochat.attachment import File
 from algochat.errors import BadData, TaskFailed
 
@@ -84,7 +90,7 @@ class Exchange:
             await asyncio.wait([work], timeout=self._seconds_left)
             self._seconds_left -= clock() - started
             if not work.done():
-                raise self._server.report(errors.too_slow(self._seconds))
+                raise self._server.report(too_slow(self._seconds))
             return work.result()
         except BaseException:
             await self._abandon(work)
@@ -125,7 +131,7 @@ class Exchange:
             result = self._outcome()
         except Exception as error:  # noqa: BLE001  the SDK's parsers raise many classes
             self._server.forget_card()
-            raise self._server.report(errors.explain(error), error) from None
+            raise self._server.report(explain(error), error) from None
         if isinstance(result, TaskFailed):
             raise self._server.report(result, _words(self.state.message))
         return result
@@ -137,9 +143,9 @@ class Exchange:
             try:
                 return await self._send(client, parts)
             except Exception as error:
-                if state.events and errors.is_cut_off(error):
+                if state.events and is_cut_off(error):
                     return None  # The task goes on without its stream, and can be polled.
-                if state.events or not (may_restart and errors.may_be_bad_id(error)):
+                if state.events or not (may_restart and may_be_bad_id(error)):
                     raise
                 if state.task:
                     state.task = ""
@@ -185,7 +191,7 @@ class Exchange:
                 task = await client.get_task(GetTaskRequest(id=self.state.task, history_length=1))
             except Exception as error:
                 missed += 1
-                if missed == _MISSED_POLLS or errors.explain(error).code != "remote_unreachable":
+                if missed == _MISSED_POLLS or explain(error).code != "remote_unreachable":
                     raise
             else:
                 missed = 0

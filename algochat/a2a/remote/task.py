@@ -1,25 +1,19 @@
-"""An existing A2A server as one of an agent's tasks.
-
-`remote_exchange.py` follows one task at the server, and `remote_server.py` keeps its card and its
-connections. The mind in `council/minds/a2a.py` is built on the same two.
-"""
+"""An existing A2A server as one of an agent's tasks."""
 
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from algochat.a2a.remote.errors import malformed
+from algochat.a2a.remote.exchange import Exchange, RemoteResult
+from algochat.a2a.remote.server import RemoteServer, log
 from algochat.a2a.remote_endpoint import A2AEndpoint
-from algochat.a2a.remote_errors import malformed
-from algochat.a2a.remote_exchange import Exchange, RemoteResult
-from algochat.a2a.remote_server import RemoteServer, log
 from algochat.agent.tasks.answers import cut
 from algochat.agent.tasks.call import Call
 from algochat.attachment import File
 from algochat.errors import AlgoChatError, BadInput
 from algochat.models.endpoint import DEFAULT_SECONDS
 from algochat.wire.request import MAX_QUESTION_BYTES
-
-__all__ = ["A2AEndpoint", "RemoteArguments", "RemoteResult", "RemoteTask"]
 
 MAX_QUESTIONS = 10  # in one job. Each costs the agent a fee, and may hold the job for an hour.
 

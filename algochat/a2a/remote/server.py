@@ -10,10 +10,10 @@ from a2a.client import Client, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
 from a2a.types import AgentCard, GetTaskRequest
 
-from algochat.a2a.remote_card import at_origin, card_urls, login_for
+from algochat.a2a.remote.card import at_origin, card_urls, login_for
+from algochat.a2a.remote.errors import explain, http_status, malformed, too_slow
+from algochat.a2a.remote.http import GuardedTransport
 from algochat.a2a.remote_endpoint import A2AEndpoint, checked_url
-from algochat.a2a.remote_errors import explain, http_status, malformed, too_slow
-from algochat.a2a.remote_http import GuardedTransport
 from algochat.chain.endpoint import is_loopback, origin
 from algochat.errors import AlgoChatError, BadInput
 from algochat.text import printable

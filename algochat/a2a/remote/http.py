@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 
 import httpx
 
-from algochat.a2a.remote_card import Login
-from algochat.a2a.remote_errors import malformed
+from algochat.a2a.remote.card import Login
+from algochat.a2a.remote.errors import malformed
 from algochat.chain.endpoint import Endpoint, Role
 from algochat.chain.route import proxy_for, tls_context
 
