@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ValidationError
 
+from algochat.attachment import File
 from algochat.errors import BadInput
 
 # A tool's arguments. With a JSON Schema, its function gets them as a dict, and checks them itself.
@@ -51,6 +52,7 @@ class Conversation:
     history: tuple[Line, ...] = ()  # oldest first
     tools: Mapping[str, Tool] = field(default_factory=dict)
     room: str | None = None  # for a post, the room's id. Every member reads the answer.
+    files: list[File] | None = None  # A mind adds those that are to follow its reply, if any can.
 
 
 @runtime_checkable

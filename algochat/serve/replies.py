@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from algochat import Agent, AlgoChatError, Message, Receipt, Refused, TaskFailed
+from algochat import Agent, AlgoChatError, BadInput, File, Message, Receipt, Refused, TaskFailed
 from algochat.models.conversation import Conversation, Form, Line, Talker, Tool
 from algochat.models.meter import Meter
 from algochat.models.prompt import to_json
@@ -80,8 +80,9 @@ class Replier:
             return
         async with self._peer_calls.lend(message) as loan:
             offered = self._tools(message, loan.tools)
+            files: list[File] = []
             conversation = Conversation(
-                _text_of(message), sender, self._context(past, message), offered
+                _text_of(message), sender, self._context(past, message), offered, files=files
             )
             with Meter().running() as meter:
                 text = await self.ask_mind(conversation)
@@ -89,8 +90,25 @@ class Replier:
                 loan.was_answered = not text.startswith(NOTICE)
                 cost = f"{receipt.fee_microalgos} microalgos and {meter.tokens} tokens"
                 self._reporter.note("replied", f"{receipt.txid} to {who}, for {cost}", sender)
+            await self._send_files(message, files)
 
-    async def _reply(self, message: Message, text: str) -> Receipt | None:
+    async def _send_files(self, message: Message, files: list[File]) -> None:
+        """Each is a reply of its own. The thread's last reply is kept for a notice."""
+        for file in files:
+            if self._agent.replies_left(message) <= 1:
+                await self._limits.take(message)  # which says how to start a new thread
+                return
+            try:
+                receipt = await patiently(partial(self._reply, message, file))
+            except BadInput as error:  # such as a file that is too large for a message
+                notice = f"{NOTICE}I could not send the file {file.name}. {error.message}."
+                receipt = await patiently(partial(self._reply, message, notice))
+            if not receipt:
+                return
+            text = f"{receipt.txid} with a file, for {receipt.fee_microalgos} microalgos"
+            self._reporter.note("replied", text, message.sender)
+
+    async def _reply(self, message: Message, text: str | File) -> Receipt | None:
         if why := await self._limits.afford(message, text):
             sender = message.sender
             self._reporter.note("failed", f"{self._name(sender)} {why}", sender, "warning")

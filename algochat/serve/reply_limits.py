@@ -6,7 +6,7 @@ always kept back. So even a bot that answers every notice cannot make more be sp
 
 from contextlib import suppress
 
-from algochat import Agent, Message, SendFailed
+from algochat import Agent, File, Message, SendFailed
 from algochat.serve.daily import DailyCounts
 
 # Our messages with this prefix are kept from the mind. A notice to the owner may quote another
@@ -39,7 +39,7 @@ class ReplyLimits:
             await self._tell(message, ALL_FOR_TODAY)
         return "is over `daily_messages`" if over > 0 else None
 
-    async def afford(self, message: Message, answer: str) -> str | None:
+    async def afford(self, message: Message, answer: str | File) -> str | None:
         """Check that the answer can be paid for, and a notice after it."""
         agent, sender = self._agent, message.sender
         fees = await agent.price(answer, sender) + await agent.price(_TOO_DEAR)

@@ -15,6 +15,7 @@ from algochat.models.prompt import Prompt, estimate_tokens, require_room
 from council.mind import Docket
 from council.minds.prompted import ROOM_TOKENS, PromptedMind
 
+MAX_FILES = 10  # of one answer, that are sent. The reply names the rest.
 _NAME = "the A2A server"
 _VERSION = 1  # of what is stored for a conversation
 
@@ -67,6 +68,9 @@ class A2AMind(PromptedMind):
         finally:
             if state.events:  # Otherwise the server has not heard, and nothing has changed.
                 self._contexts.put(speaker, state.context, state.task if state.is_asking else "")
+        if conversation.files is not None:
+            conversation.files.extend(result.files[:MAX_FILES])
+            del result.files[:MAX_FILES]
         return as_text(result) or (exchange.question() if state.is_asking else "")
 
     async def aclose(self) -> None:

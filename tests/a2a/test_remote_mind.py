@@ -3,13 +3,14 @@
 import asyncio
 import json
 import logging
+import os
 import sys
 from base64 import b64encode
 
 import pytest
 from aiohttp import web
 
-from algochat import AlgoChatError, BadInput
+from algochat import AlgoChatError, BadInput, File
 from algochat.a2a.remote.card import at_origin
 from algochat.cli import Context
 from algochat.serve.command import serve
@@ -100,6 +101,18 @@ async def test_a_reply_shows_data_and_links_and_names_files_and_no_cookie_is_kep
         mind = A2AMind(url)
         shown = 'Hi\n\n{"n": 1}\n\nhttps://a.example/b\n\n[The file c.png is left out.]'
         assert [await say(mind, "hello"), await say(mind, "hello", "BOB")] == [shown] * 2
+
+
+async def test_a_contact_is_sent_the_files_or_told_why_not(served, alice):  # noqa: F811
+    async def answer(request):
+        huge = {"raw": b64encode(os.urandom(1_500_000)).decode(), "filename": "huge.bin"}
+        return {"message": {"parts": [{"text": "Hi"}, huge, {"raw": "AA==", "filename": "c.png"}]}}
+
+    async with scripted_server(answer) as url:
+        helper = await served(f'a2a = "{url}"\ncontacts.a = "{alice.address}"')
+        assert await helper.reply_to(alice, "Draw") == "Hi"
+        assert "could not send the file huge.bin" in (await alice.receive(30)).text
+        assert (await alice.receive(30)).file == File("c.png", b"\0")
 
 
 async def test_it_sits_on_a_council_with_a_new_context_for_each_turn(alice):
