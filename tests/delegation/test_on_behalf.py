@@ -51,7 +51,7 @@ async def test_the_fees_come_out_of_that_peers_share(start, cast):
         await thrifty.start(worker.address, "edit", EDIT, on_behalf_of=guest.address)
 
 
-async def test_so_do_the_fees_of_an_answer_and_a_cancel(start, cast):
+async def test_a_spent_share_stops_an_answer_but_never_a_cancel(start, cast):
     _, _, worker, guest = cast
     thrifty = await start("thrifty", contact_budget="0.0015 ALGO")
 
@@ -64,5 +64,5 @@ async def test_so_do_the_fees_of_an_answer_and_a_cancel(start, cast):
     await seen(job, "question")
     with raises(SendFailed, "sponsor_limit"):
         await job.answer("Because.")
-    with raises(SendFailed, "sponsor_limit"):
-        await job.cancel()
+    await job.cancel()
+    await seen(job, "cancelled")

@@ -64,7 +64,17 @@ class Steering:
         async with self._turns.setdefault(job["id"], asyncio.Lock()):
             if (now := self._jobs.get(job["id"])) and self._needs_cancel(now):
                 await self._check_reads_cancels(now)
-                await self._tell(job, _CANCEL, uses_kept=bool(job["parent"]))
+                await self._send_cancel(job)
+
+    async def _send_cancel(self, job: sqlite3.Row) -> None:
+        """A share that is used up does not stop it, or nobody could. Each job has only one."""
+        if not job["parent"] and (sponsor := self._budget.sponsor_of(job["id"])):
+            try:
+                return await self._tell(job, _CANCEL, Options(sponsor=sponsor))
+            except SendFailed as error:
+                if error.code != "sponsor_limit":
+                    raise
+        return await self._tell(job, _CANCEL, Options(uses_kept=bool(job["parent"])))
 
     def _needs_cancel(self, job: sqlite3.Row) -> bool:
         """Raises SendFailed while an earlier one, from any process on the home, is unsettled."""
@@ -86,7 +96,9 @@ class Steering:
             raise BadInput("old_peer", message, fix)
 
     async def reply(self, job: sqlite3.Row, reply: Reply) -> None:
-        await self._tell(job, Notice(reply=reply))
+        """Whoever's share paid for the request pays for this."""
+        options = Options(sponsor=self._budget.sponsor_of(job["id"]))
+        await self._tell(job, Notice(reply=reply), options)
 
     async def cancel_orphans(self) -> NoReturn:
         runtime, children = self._runtime, self._jobs.children
@@ -119,10 +131,7 @@ class Steering:
             self._cancelling.remove(id_)
             self._runtime.notify(WORK_DONE)
 
-    async def _tell(self, job: sqlite3.Row, notice: Notice, *, uses_kept: bool = False) -> None:
-        """Whoever's share paid for the request pays for this, unless its fee was kept back."""
-        sponsor = None if uses_kept else self._budget.sponsor_of(job["id"])
-        options = Options(sponsor=sponsor, uses_kept=uses_kept)
+    async def _tell(self, job: sqlite3.Row, notice: Notice, options: Options) -> None:
         sent = await self._sender.send(
             job["peer"], Payload(Kind.NOTICE, notice.encode(), job["id"]), options
         )
