@@ -46,6 +46,7 @@ from algochat.wire.card import Card, Offer
 from algochat.wire.request import LIST_TASKS, MAX_SHOWN_GRANTS, Answer, TaskInfo, TaskList
 
 TASK_LIST_SECONDS = 3600
+_KEPT_SECONDS = 30 * 24 * 3600  # for a list, which shows that its receiver answers this agent
 MAX_TRIES = 4  # grants for one request, since each refusal costs both sides a fee
 _IF_OLD = "If it runs 0.2.0, name the grant with `grant=`, or have its owner upgrade it"
 _SPENT = ("used_up", "uncountable")
@@ -186,7 +187,8 @@ class TaskClient:
         """The receiver's list of tasks, or those on its card if it gives us none.
 
         A receiver ignores a caller that has no right there. Being its contact here, or holding a
-        grant, does not show that we have one.
+        grant, does not show that we have one. But if it has given a list before, or the node is at
+        fault, silence is a Timeout: the card would pass for a list that had lost its private tasks.
         """
         held = [grant] if grant else await self._held(outgoing) if outgoing.may_pick_grant else []
         if grant:
@@ -198,7 +200,7 @@ class TaskClient:
         try:
             return list((await self._fetch_for_held(outgoing, held))[1].tasks)
         except Timeout as error:
-            if not public:
+            if not public or error.__cause__ or self._has_listed(outgoing.to):
                 raise
             log.warning("Only the public tasks of %s are known: %s", outgoing.to, error.message)
             return public
@@ -276,6 +278,10 @@ class TaskClient:
             async with outgoing.preparing():
                 await asyncio.gather(*map(self._authority.read_revocations, grants))
 
+    def _has_listed(self, receiver: str) -> bool:
+        query = "SELECT 1 FROM task_lists WHERE receiver = ? AND time > ?"
+        return bool(self._db.value(query, receiver, time.time() - _KEPT_SECONDS))
+
     def _stored_menu(self, receiver: str, held: Sequence[Grant]) -> TaskList | None:
         query = "SELECT task_list FROM task_lists WHERE receiver = ? AND shown = ? AND time > ?"
         sealed = self._db.value(query, receiver, _roots_hash(held), time.time() - TASK_LIST_SECONDS)
@@ -320,7 +326,7 @@ class TaskClient:
             raise BadData("The list of tasks is malformed", fix="Tell its owner") from None
         row = (outgoing.to, _roots_hash(held), int(time.time()), self._db.seal(answer.result))
         with suppress(StoreUnavailable), self._db.without_waiting(), self._db.transaction():
-            self._db.run("DELETE FROM task_lists WHERE time < ?", time.time() - TASK_LIST_SECONDS)
+            self._db.run("DELETE FROM task_lists WHERE time < ?", time.time() - _KEPT_SECONDS)
             self._db.run("INSERT OR REPLACE INTO task_lists VALUES (?, ?, ?, ?)", *row)
         return task_list
 
