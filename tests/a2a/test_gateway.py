@@ -103,6 +103,17 @@ async def test_the_card_of_an_agent_that_is_away(connect, bob):
     assert "add" in [skill.id for skill in (await connect()).card.skills]
 
 
+async def test_private_tasks_stay_on_the_card_while_a_seller_is_away(connect, bob, monkeypatch):
+    await bob.publish()
+    first = await connect()
+    while "Adds two numbers" not in (await first.http.get(CARD)).text:  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    await bob.__aexit__()
+    monkeypatch.setattr(card, "FRESH_SECONDS", 1)
+    monkeypatch.setattr(card, "WAIT_SECONDS", 3)
+    assert "add" in [skill.id for skill in (await connect()).card.skills]
+
+
 async def test_a_schema_that_refers_to_itself_still_gives_a_card(connect, bob):
     fields = {name: {"$ref": "#/$defs/tree"} for name in "abc"}
     tree = {"type": "object", "properties": fields, "required": list(fields)}
@@ -303,6 +314,46 @@ async def test_answers_that_are_still_unread_are_not_overdue(connect, start, rel
     assert not {state(await caller.get(task)) for task in made} - {"SUBMITTED", "WORKING"}
     relay.algod = relay.indexer = None
     assert [result(await caller.until(task, "COMPLETED")) for task in made] == ["in time"] * 2
+
+
+async def test_a_paid_job_is_not_cancelled_for_its_silence(connect, alice, bob, work, monkeypatch):
+    @bob.task(public=True, price="0.005 ALGO")  # which is too little to pay for a status
+    async def cheap() -> str:
+        await work.go.wait()
+        return "worth it"
+
+    await bob.idle()
+    monkeypatch.setattr(delivery, "GRACE_SECONDS", 0)
+    task = await (await connect(start_within=2, allowance="1 ALGO")).send(call("cheap"))
+    assert (state(task), code(task)) == ("FAILED", "timeout")
+    await asyncio.sleep(1)
+    work.go.set()
+    assert await alice.wait(task.metadata["job"], timeout=30) == "worth it"
+    assert f"algochat job wait {task.metadata['job']}" in said(task)
+
+
+async def test_a_job_that_started_unseen_outlasts_an_outage(
+    connect, start, relay, bob, work, monkeypatch
+):
+    @bob.task(contacts=True)
+    async def slow() -> str:
+        await work.go.wait()
+        return "in time"
+
+    for name in ("GRACE_SECONDS", "CATCH_UP_SECONDS", "RETRY_SECONDS"):
+        monkeypatch.setattr(delivery, name, 0.2)
+    carol = await start("carol", network=relay)
+    bob.trust(carol.address)
+    caller = await connect(carol, start_within=3)
+    await bob.__aexit__()
+    task = await caller.send(call("slow"), wait=False)
+    await carol.jobs.get(task.metadata["job"])
+    relay.algod = relay.indexer = down
+    await bob.__aenter__()
+    await asyncio.sleep(4)
+    work.go.set()
+    relay.algod = relay.indexer = None
+    assert result(await caller.until(task, "COMPLETED")) == "in time"
 
 
 async def test_a_task_whose_reply_was_pruned_stays_completed(caller, alice, bob):

@@ -2,6 +2,7 @@
 
 A task that runs out of time fails for good. So the gateway first reads the chain, where an answer
 may be waiting, and afterwards cancels the job, since the client may well ask for the work again.
+A paid job is spared until its whole time is up, since a cancel gets no price back once it runs.
 """
 
 import asyncio
@@ -107,16 +108,21 @@ class Delivery:
             return
         if not record.is_final:
             await (self._listen(record) if record.skill is None else self._time(record))
-        if self._records[id_].owes_cancel:
-            await self._cancel(record.sent)
+        if (record := self._records[id_]).owes_cancel and record.sent:
+            await self._cancel(record.sent, even_if_paid=record.changed >= record.end_by)
             self._records.update(id_, owes_cancel=False)
 
-    async def _cancel(self, job_id: str) -> None:
-        """Raises only what is worth trying again."""
+    async def _cancel(self, job_id: str, *, even_if_paid: bool) -> None:
+        """Raises only what is worth trying again.
+
+        A job that seems not to have started may be running, at a price too low to pay for a status.
+        One that has not started is refunded, with or without a cancel.
+        """
         job = None
         try:
             job = await self._agent.jobs.get(job_id)
-            await job.cancel()
+            if even_if_paid or not job.paid_microalgos:
+                await job.cancel()
         except (BadInput, SendFailed) as error:
             never_went_out = not job and not isinstance(error, StoreUnavailable)
             if not (never_went_out or error.code == "old_peer"):
@@ -125,24 +131,32 @@ class Delivery:
     async def _time(self, record: Record) -> None:
         """Fail a job that has not started, or has not ended, in time."""
         id_, standings = record.id, self._standings
-        for deadline in (min(record.start_by + GRACE_SECONDS, record.end_by), record.end_by):
+        deadline = record.start_by + GRACE_SECONDS
+        while True:
+            deadline = min(deadline, record.end_by)
             while id_ in standings.open and (left := deadline - time.time()) > 0:
                 await asyncio.wait([standings.open[id_]], timeout=min(left, _CLOCK_SECONDS))
             if id_ not in standings.open:
                 return
-            await self._catch_up()
+            has_read = await self._catch_up()
             update = (await standings.look(id_)).update
+            is_late = time.time() >= record.end_by
             if not update:
                 message, fix = "The node did not confirm the request", "Check the node"
-            elif update.state == "sent":
-                message = f"{self._peer} did not take up the job in time"
-                fix = "Check that it is online and trusts this agent, or raise --start-within"
-            elif time.time() >= record.end_by:
+            elif update.state == "sent" and (has_read or is_late):
+                message = f"{self._peer} did not take up the job in time, or did not say so"
+                fix = (
+                    "Check that it is online and trusts this agent, or raise --start-within. "
+                    f"`algochat job wait {record.sent}` gives any result that still comes"
+                )
+            elif is_late:
                 message = f"{self._peer} did not finish the job in time, and is asked to stop"
                 fix = f"`algochat job show {record.sent}` says how it ends. Raise --timeout"
-            else:
+            else:  # It has started, or news that it has may be waiting on the chain.
+                deadline = time.time() + RETRY_SECONDS if update.state == "sent" else record.end_by
                 continue
             standings.note(id_, "FAILED", problem=self._overdue(message, fix), owes_cancel=True)
+            return
 
     async def _listen(self, record: Record) -> None:
         """End a plain message's task with its reply. No other mail is taken from the inbox.
@@ -180,15 +194,16 @@ class Delivery:
             return next(replies, None)
         return None
 
-    async def _catch_up(self) -> None:
-        """Read what came while the gateway was stopped or the node was down, if the node allows."""
+    async def _catch_up(self) -> bool:
+        """Read what came while the gateway was stopped or the node was down. False if it cannot."""
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 while True:
                     with suppress(AlgoChatError):
                         await self._agent.jobs.list(limit=1, catch_up=True)
-                        return
+                        return True
                     await asyncio.sleep(1)
+        return False
 
     def _overdue(self, message: str, fix: str) -> Problem:
         if troubles := self._agent.troubles():
