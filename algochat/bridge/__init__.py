@@ -1,0 +1,3 @@
+"""Makes a chat channel an agent's front door."""
+
+HELP: dict[str, dict[str, str]] = {}

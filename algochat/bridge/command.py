@@ -1,0 +1,3 @@
+"""The `bridge` command."""
+
+OPERATIONS = ()
