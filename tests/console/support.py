@@ -1,0 +1,55 @@
+"""What the console's tests share."""
+
+from playwright.async_api import expect
+
+PASSPHRASE = "correct horse battery"
+HOSTILE = '<img src=x onerror=alert(1)></div><script>alert(2)</script>\u202egnp.exe\u200b"&amp;'
+SHOWN = HOSTILE.replace("\u202e", "‹U+202E›").replace("\u200b", "‹U+200B›")  # as the page has it
+
+
+class Client:
+    """Calls the console as its page does."""
+
+    def __init__(self, session, console):
+        self.session, self.console, self.headers = session, console, {}
+
+    async def post(self, path, body=None, headers=None):
+        """The status and the JSON."""
+        url, headers = self.console.url + path, self.headers | (headers or {})
+        async with self.session.post(url, json=body or {}, headers=headers) as response:
+            return response.status, await response.json()
+
+    async def enter(self):
+        _, answer = await self.post("/enter", {"code": self.console.link.partition("=")[2]})
+        self.headers["Authorization"] = f"Bearer {answer['token']}"
+        state = {}
+        while not state or any(agent["state"] == "opening" for agent in state["agents"]):
+            _, state = await self.post("/state", {"seen": state.get("version")})
+
+    async def unlock(self, name="ada", passphrase=PASSPHRASE):
+        status, answer = await self.post("/unlock", {"name": name, "passphrase": passphrase})
+        assert status == 200, answer
+        self.headers["X-Unlocked"] = f"{self.headers.get('X-Unlocked', '')} {answer['secret']}"
+
+    async def call(self, operation, acting_as=None, /, **parameters):
+        """The operation's JSON, which has `error` if it failed."""
+        query = f"?as={acting_as}" if acting_as else ""
+        return (await self.post(f"/api/{operation}{query}", parameters))[1]
+
+
+async def confirm(page, label, passphrase=None):
+    """Press a button of the open dialog, and wait for that to close."""
+    dialog = page.get_by_role("dialog")
+    if passphrase:
+        await dialog.get_by_label("Passphrase").fill(passphrase)
+    await dialog.get_by_role("button", name=label).click()
+    await expect(dialog).to_have_count(0)
+
+
+async def unlock(page, name="ada"):
+    await page.locator("#side").get_by_role("button", name=f"Unlock {name}").click()
+    await confirm(page, "Unlock", PASSPHRASE)
+
+
+async def act_as(page, name):
+    await page.get_by_label("Acting as").select_option(name)
