@@ -69,6 +69,15 @@ class ReviewOpened(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReviewDecided(Event):
+    """One of this agent's own reviews has been approved or denied, or has run out of time."""
+
+    review: str
+    receiver: str  # this agent
+    outcome: Literal["approved", "denied", "expired"]
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReviewWithdrawn(Event):
     """A review needs no answer any more: its job has ended, or its grant was revoked."""
 
@@ -90,6 +99,7 @@ __all__ = [
     "JobChanged",
     "JobState",
     "MessageHeard",
+    "ReviewDecided",
     "ReviewOpened",
     "ReviewWithdrawn",
     "SendSettled",
