@@ -398,18 +398,20 @@ class Agent:
         classic: bool = False,
         compress: bool = False,
         timeout: float | None = None,
+        on_behalf_of: str | None = None,
     ) -> Receipt:
         """Send text, bytes or JSON to an address or a contact, and wait until it is confirmed.
 
         `reply_to` is a message's `txid`, and `pay` an amount with its unit, such as "0.5 ALGO".
         `compress` lowers the fee of long content. The fee is public, so never use it where a
-        secret is mixed with text that others choose.
-        Raises NoKey, SendFailed or NodeUnavailable.
+        secret is mixed with text that others choose. `on_behalf_of` a peer, the fee counts against
+        that peer's `contact_budget`. Raises NoKey, SendFailed or NodeUnavailable.
         """
         services = self._services
         address, amount = services.contacts.resolve(to), 0 if pay is None else parse_amount(pay)
         reply_to = None if reply_to is None else services.history.whole_id(reply_to)
-        options = Options(compress, classic, timeout=timeout, amount=amount)
+        sponsor = None if on_behalf_of is None else services.contacts.resolve(on_behalf_of)
+        options = Options(compress, classic, timeout=timeout, amount=amount, sponsor=sponsor)
         try:
             return await services.replies.send(address, content, reply_to, options)
         except NoKey as error:  # a name follows its contact, which may just have moved

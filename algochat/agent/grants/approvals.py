@@ -5,7 +5,7 @@ import secrets
 import time
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from algochat.agent.core.event_log import publish
 from algochat.agent.core.runtime import STORE_SECONDS, Runtime, Topic, log
@@ -22,7 +22,7 @@ from algochat.agent.sending.sender import Options, Sender
 from algochat.delegation.approval import TEXT_PREFIX, Approval, Quorum, Review
 from algochat.delegation.grant import is_id
 from algochat.errors import AlgoChatError, BadData, BadInput, NodeUnavailable, Timeout
-from algochat.events import ReviewOpened, ReviewWithdrawn
+from algochat.events import ReviewDecided, ReviewOpened, ReviewWithdrawn
 from algochat.text import printable
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import JOBS_PROTOCOL, MAX_TASK_NAME, Notice, Waiting
@@ -39,6 +39,11 @@ _LOOK_SECONDS = 2  # between looks at the wall clock, which goes on while a mach
 # With fewer, a caller could replace the review that a person has read by another with that start.
 _LEAST_ID_DIGITS = 8
 _IS_OPEN = "NOT closed AND NOT withdrawn"
+_OUTCOMES: dict[bool | None, Literal["approved", "denied", "expired"]] = {
+    True: "approved",
+    False: "denied",
+    None: "expired",
+}
 
 
 class Verdict(NamedTuple):
@@ -104,7 +109,7 @@ class Reviews:
         finally:
             control.reviews.discard(review.id)
             self._judged.pop(review.id, None)
-        await self._close(review)
+        await self._runtime.store(partial(self._decide, verdict))
         if action.listener:
             await action.listener.decided(approved=bool(verdict.approved))
         return verdict
@@ -339,6 +344,12 @@ class Reviews:
         keys = await self._authority.keys(review.approvers, through)
         # As with a root, only the user's word lets an approver's new signer count.
         return {who: key for who, key in keys.items() if self._signers.is_by_user(who)}
+
+    def _decide(self, verdict: Verdict) -> None:
+        review, outcome = verdict.review, _OUTCOMES[verdict.approved]
+        if self._db.run("UPDATE reviews SET closed = 1 WHERE id = ? AND NOT closed", review.id):
+            event = ReviewDecided(review=review.id, receiver=review.receiver, outcome=outcome)
+            publish(self._runtime, event)
 
     async def _close(self, review: Review) -> None:
         update = "UPDATE reviews SET closed = 1 WHERE id = ?"

@@ -72,7 +72,8 @@ class Replies:
         parent = await self._parent(to)
         payload = Payload.of(content, reply_to or parent)
         with self.paying(to, options.amount, payload.body, is_answer=True) as lease:
-            options = replace(options, sponsor=self.sponsor(to), expect=not parent, lease=lease)
+            sponsor = options.sponsor or self.sponsor(to)
+            options = replace(options, sponsor=sponsor, expect=not parent, lease=lease)
             return await self._sender.send(to, payload, options)
 
     async def reply(
