@@ -29,14 +29,14 @@ class Serving:  # Where the console is. It is given again each time that its lin
 
 
 async def console(
-    *, port: int = 8723, origin: str | None = None, browser: bool = True, context: Common
+    *, port: int = 0, origin: str | None = None, browser: bool = True, context: Common
 ) -> AsyncIterator[Serving]:
     """Open a web page on which to see, approve and stop what this home's agents do.
 
     It listens only on 127.0.0.1, until SIGTERM or Ctrl-C. Opening it spends nothing.
 
     Args:
-        port: The port on 127.0.0.1, or 0 for any free one.
+        port: The port on 127.0.0.1, which a tunnel needs to know. Else any free one.
         origin: The https address of a tunnel to that port, such as https://box.example.ts.net.
         browser: At a terminal, open the page in the browser.
     """

@@ -84,10 +84,14 @@ class Console:
         self._guard = Guard(origin)
         self._routes = screens.routes()
         self._files = {
-            f"/static/{path.relative_to(_STATIC).as_posix()}": path
+            f"/static/{path.relative_to(_STATIC).as_posix()}": (
+                _TYPES[path.suffix],
+                path.read_bytes(),
+            )
             for path in _STATIC.rglob("*")
             if path.suffix in _TYPES
-        } | {"/": _STATIC / "index.html"}
+        }
+        self._files["/"] = self._files["/static/index.html"]
         self._chain: Fields | None = None  # which network it is, once a node has said
         self._fault: AlgoChatError | None = None  # that keeps the home's keys from being listed
         self._is_closing = False
@@ -151,7 +155,7 @@ class Console:
             message = (
                 f"The console cannot listen on port {self.port}: {os.strerror(error.errno or 0)}"
             )
-            fix = "Use the console that may be there already, or pass --port 0"
+            fix = "Use the console that may be there already, or choose another"
             raise BadInput("port_taken", message, fix) from None
         self.port = runner.addresses[0][1]
 
@@ -174,7 +178,7 @@ class Console:
         try:
             self._guard.check_source(request)
             if request.method in ("GET", "HEAD") and (file := self._files.get(request.path)):
-                kind, body = _TYPES[file.suffix], file.read_bytes()
+                kind, body = file
                 return web.Response(body=body, content_type=kind, charset="utf-8", headers=HEADERS)
             return web.json_response(await self._answer(request), headers=HEADERS)
         except Exception as failure:

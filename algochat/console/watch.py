@@ -1,12 +1,27 @@
-"""Keeps an open store up to date with the chain, and does nothing that costs a fee."""
+"""Keeps an open store up to date with the chain, and does nothing that costs a fee.
+
+An agent that is entered also serves, refunds, cancels orphans, rotates its keys and resumes its
+sends. One that is `offline` reads nothing. A watch is in between, so it can stand beside any other
+process on the home. This is the console's only module that reaches below `Agent`.
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
 
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.job import read_ask
 from algochat.chain.dispenser import top_up
 from algochat.delegation.approval import Review
-from algochat.delegation.check import revoked_link
+from algochat.delegation.check import check_chain, revoked_link
 from algochat.delegation.grant import Grant
-from algochat.errors import AlgoChatError
+from algochat.errors import AlgoChatError, Refused
+
+REVOCATION_SECONDS = 15  # between looks at the issuers' bulletins
+_MAX_ISSUERS = 32  # chains of issuers in one look
+_KEPT_GRANTS = 512  # of jobs, so that their signatures are not checked at each drawing
 
 
 class Watch:
@@ -14,13 +29,16 @@ class Watch:
 
     def __init__(self, agent: Agent) -> None:
         self._services = agent._services
-        self._may_send = False
+        self._has_resumed = False
+        self._next_look = 0.0
+        self.grant_of = lru_cache(_KEPT_GRANTS)(self._grant_of)
 
     async def start(self) -> None:
+        """Catch up, and follow the chain until the agent is closed."""
         services = self._services
         runtime = services.runtime
-        await services.key_upkeep.before_reading(None)
         await services.own_signer.refresh()
+        await services.key_upkeep.before_reading(None)
         services.start_filing()
         await services.catch_up()
         runtime.follow(services.outbox.trailing.keep_up, lambda: [runtime.address])
@@ -33,33 +51,62 @@ class Watch:
             runtime.keep_running(loop)
 
     async def prepare_to_send(self) -> None:
+        """Do the rest of what any command does before it sends. This may cost fees."""
         services = self._services
         await top_up(services.runtime.chain, services.runtime.address)
-        if not self._may_send:
-            self._may_send = True
+        if not self._has_resumed:
+            self._has_resumed = True
             await services.outbox.resume()
         await services.key_upkeep.after_reading()
 
     async def failure(self) -> None:
+        """Wait until the agent cannot go on, and raise the reason."""
         await self._services.runtime.until(lambda: None, on=[])
 
     def revision(self) -> int:
+        """A number that grows whenever any process changes the store."""
         db = self._services.runtime.db
-        return int(db.value("SELECT total_changes()") + db.value("PRAGMA data_version"))
+        with db.without_waiting():
+            return int(db.value("SELECT total_changes()") + db.value("PRAGMA data_version"))
 
     def reviews(self) -> list[Review]:
-        self._services.job_mail.file_notices()
+        """As `Agent.reviews`, and no node is asked."""
         return self._services.reviews.waiting()
 
+    def has_closed(self, review: Review) -> bool:
+        """Whether this agent knows that a review which it does not list needs no answer."""
+        services = self._services
+        is_own = review.receiver == services.runtime.address
+        return is_own and services.reviews.was_opened(review.request)
+
     def is_revoked(self, grant: Grant) -> bool:
+        """As `Agent.is_revoked`, going by what has been read."""
         return revoked_link(grant, self._services.authority.revocations(grant)) is not None
 
-    def grant_of(self, job: str, caller: str) -> Grant | None:
+    def look_for_revocations(self, grants: Iterable[Grant]) -> None:
+        """Read their issuers' bulletins in the background, unless that was done just now."""
+        distinct = list(islice({grant.issuers: grant for grant in grants}.values(), _MAX_ISSUERS))
+
+        async def look() -> None:
+            for grant in distinct:
+                with suppress(AlgoChatError):
+                    await self._services.authority.read_revocations(grant)
+
+        if distinct and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + REVOCATION_SECONDS
+            self._services.runtime.spawn(look())
+
+    def _grant_of(self, job: str, caller: str) -> Grant | None:
+        """The grant in a job's request, if it is the caller's, and each link is sound."""
         services = self._services
         messages, authority = services.worker._messages, services.authority
-        try:
-            row = messages.find(job, caller)
-            shown = authority.grants_in(read_ask(messages, row), caller) if row else []
-        except AlgoChatError:
-            return None
-        return next((grant for grant in shown if authority.was_granted(grant, caller)), None)
+        row = messages.find(job, caller)
+        shown = authority.grants_in(read_ask(messages, row), caller) if row else []
+        for grant in shown:
+            # One that is passed on to the worker has a further link, which is not the job's.
+            own = grant if grant.holder == caller else grant.parent
+            with suppress(Refused):
+                if own and own.holder == caller:
+                    check_chain(own, services.signers.confirmed())
+                    return own
+        return None

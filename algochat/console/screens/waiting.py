@@ -6,6 +6,7 @@ does a caller who is to carry it, so most can be shown while the person's key is
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from algochat.agent.agent import Agent
@@ -42,13 +43,14 @@ async def waiting(*, context: InConsole) -> Reviews:
     addresses, found = context.addresses(), []
     residents = context.everyone()
     names = {each.name: context.names(each.agent) for each in residents}
-    known = {each.name: {*each.agent.contacts(), *addresses.values()} for each in residents}
+    known = {each.name: {*each.agent.contacts(), *each.agent.roots()} for each in residents}
     answers = {key for each in residents for key in each.agent.notebook(_ANSWERS)}
-    for review, holders in _held(residents).values():
+    for review, holders in (await _held(residents)).values():
         answered = [who for who in review.approvers if f"{review.id} {who}" in answers]
         left = set(review.approvers) - set(answered)
         if ask := [name for name, address in addresses.items() if address in left]:
-            is_stranger = not any(review.receiver in known[each.name] for each in holders)
+            friends = set(addresses.values()).union(*(known[each.name] for each in holders))
+            is_stranger = review.receiver not in friends
             found.append((is_stranger, review, ask, answered, holders[0].name))
     found.sort(key=lambda each: (each[0], each[1].deadline, each[1].id))
     shown = [
@@ -69,7 +71,7 @@ async def answer(review: str, *, by: str, approve: bool, context: InConsole) -> 
     if not re.fullmatch("[0-9a-f]{64}", review):
         raise BadInput("no_review", "A review is named here by its whole id", "Give all 64 digits")
     key = context.identity(by)
-    if not (held := _held(context.everyone()).get(review)):
+    if not (held := (await _held(context.everyone())).get(review)):
         message = "The review is not waiting any more"
         raise BadInput("no_review", message, "It was answered or withdrawn, or its time is up")
     found, holders = held
@@ -85,19 +87,30 @@ async def answer(review: str, *, by: str, approve: bool, context: InConsole) -> 
     return Answer(review, approve, signed.signer)
 
 
-def _held(residents: list[Resident]) -> dict[str, tuple[Review, list[Resident]]]:
+async def _held(residents: list[Resident]) -> dict[str, tuple[Review, list[Resident]]]:
     """By id, each open review with those who hold it, the one best placed to deliver first."""
     held: dict[str, tuple[Review, list[Resident]]] = {}
     for resident in residents:
         for review in resident.watch.reviews() if resident.watch else ():
             held.setdefault(review.id, (review, []))[1].append(resident)
-    here = {resident.identity.address for resident in residents}
     for id_, (review, holders) in list(held.items()):
         # The receiver needs no message, and so no fee.
         holders.sort(key=lambda each: each.identity.address != review.receiver)
-        if review.receiver in here and holders[0].identity.address != review.receiver:
-            del held[id_]  # The receiver has closed it, and tells nobody of that.
+        if holders[0].identity.address != review.receiver and await _is_over(review, residents):
+            del held[id_]
     return held
+
+
+async def _is_over(review: Review, residents: list[Resident]) -> bool:
+    """A receiver tells nobody that a review was decided, but it or the caller may be here."""
+    for resident in residents:
+        if resident.watch and resident.identity.address in (review.receiver, review.caller):
+            if resident.watch.has_closed(review):
+                return True
+            with suppress(BadInput):
+                if (await resident.agent.jobs.get(review.request, catch_up=False)).latest.is_final:
+                    return True
+    return False
 
 
 async def _carrier(context: Visit, review: Review, holders: list[Resident], by: str) -> Agent:

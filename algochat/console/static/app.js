@@ -107,9 +107,10 @@ async function redraw() {
         patch(main, view);
         shown.drawn?.(main, shown);
       }
-      shown.failure = null;
+      Object.assign(shown, { failure: null, wasDrawn: true });
     } catch (error) {
       shown.failure = error; // What is on the screen stays, with any text that was typed into it.
+      if (shown === page && !shown.wasDrawn) patch(main, null); // It may be a locked key's.
       if (!(error instanceof api.Failure)) reportError(error);
     }
     await counting;
@@ -223,7 +224,7 @@ async function listen() {
 addEventListener("keys", () => {
   listening.abort(); // That request has the secrets from before.
   listening = new AbortController();
-  if (home.version) currentPage();
+  if (cutOff) patch(main, null); // It cannot be drawn again without what the key had opened.
   redraw();
 });
 addEventListener("redraw", redraw);

@@ -34,9 +34,9 @@ function action({ action: review, answered, from_stranger }, { whole }) {
     from_stranger &&
       h(".notice.warn", h("", h("strong", "A stranger sent this. "),
         "All of it is their word, even who asked. Approve only what you expected.")),
-    h("pre.code", { "aria-label": "Arguments" }, laidOut(review.arguments)),
     facts(
-      ["Task", h("code", review.task)],
+      whole && ["Task", h("code", review.task)],
+      ["Arguments", h("pre.code", laidOut(review.arguments))],
       ["Run by", name(review.receiver)],
       ["Asked by", name(review.caller)],
       ["Through", review.via.length ? joined([...review.via, review.caller], " → ") : "No grant"],
@@ -79,7 +79,7 @@ function card(page, item, isOpen) {
   ];
   const tone = { Approved: "good", Denied: "bad" }[item.outcome];
   return h("article.card.stack.review", { key: id, "data-review": id, class: !isOpen && "over" },
-    h("h2", who(caller, names), " asks to run ", h("bdi.task", task)),
+    h("h2", who(caller, names), " asks to run ", h("code.task", task)),
     action(item, { whole: false }),
     h(".row.end.answers", h("span.address.muted.grow", { title: id }, id.slice(0, 16)),
       isOpen ? item.ask.map(buttons) : badge(item.outcome ?? "No longer waiting", tone)));
