@@ -47,7 +47,7 @@ async def confirm(page, label, passphrase=None):
 
 
 async def unlock(page, name="ada"):
-    await page.locator("#side").get_by_role("button", name=f"Unlock {name}").click()
+    await page.get_by_role("button", name=f"Unlock {name}").first.click()
     await confirm(page, "Unlock", PASSPHRASE)
 
 
