@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from algochat import NodeUnavailable, Room, Timeout
+from council.record import Recorder
 from council.retry import deliver
 from council.rules.posts import Announcement, encode, post_id
 from council.rules.state import Proceedings
@@ -25,13 +26,14 @@ class ChairRoom:
     def __init__(self, room: Room, watch: Watch | None, progress: Watch | None) -> None:
         self.proceedings = Proceedings(room.address, room.owner)
         self.room = room
+        self.recorder: Recorder | None = None  # of a run that is being held
         self._posts = room.posts(prompt=True)
         self._watch = watch
         self._progress = progress
 
     async def catch_up(self) -> None:
-        for _ in await self.room.history():
-            await self._read_one()
+        for left in reversed(range(len(await self.room.history()))):
+            await self._read_one(is_backlog=left > 0)
 
     async def post_material(self, material: str) -> None:
         await self._post(material, lambda: True, compress=True)
@@ -76,10 +78,12 @@ class ChairRoom:
         while not done():
             await self._read_one()
 
-    async def _read_one(self) -> None:
+    async def _read_one(self, *, is_backlog: bool = False) -> None:
         proceedings, post = self.proceedings, await anext(self._posts)
         closed = len(proceedings.minutes)
         proceedings.apply(post.sender, post.content, post.proof, post.time)
+        if self.recorder:
+            self.recorder.note(post, is_backlog=is_backlog)
         if self._watch and len(proceedings.minutes) > closed:
             self._watch(proceedings)
         if self._progress and proceedings.brief_id:

@@ -31,6 +31,7 @@ from algochat.models.meter import Meter
 from council.chair_room import ChairRoom, Watch
 from council.members import LocalSeat, all_or_none, local_agent
 from council.mind import Docket, Mind, check_mind
+from council.record import Recorder
 from council.retry import retry
 from council.rules.caps import ID_MICROALGOS
 from council.rules.outcome import Outcome, conclude
@@ -197,6 +198,7 @@ class ChairRun:
     ) -> Transcript:
         room, proceedings = chair_room.room, chair_room.proceedings
         stack.callback(room.leave)
+        chair_room.recorder = stack.enter_context(Recorder(self._chair, room.ticket, proceedings))
         await chair_room.catch_up()
         if not proceedings.brief_id:
             brief = await self._invite_all(run, spent)
@@ -266,7 +268,8 @@ class ChairRun:
         saved = SavedSeatRun(
             ticket=room.ticket, council=self._terms.name, grant=self._plan.grant, name=agent.name
         )
-        seat_run = SeatRun(agent, mind, saved, log.info, is_paid_for=agent in self._unfunded)
+        is_paid_for = agent in self._unfunded
+        seat_run = SeatRun(agent, mind, saved, log.info, is_local=True, is_paid_for=is_paid_for)
         stack.push_async_callback(seat_run.stop)
         return seat_run
 

@@ -10,12 +10,14 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
 from pydantic import Field
 
 from algochat import Agent, AlgoChatError, BadData, BadInput, Room, SendFailed, Ticket
 from algochat.models.meter import Meter
 from council.mind import Mind, view_of
+from council.record import Recorder
 from council.retry import PAUSE_SECONDS, deliver, retry
 from council.rules.posts import (
     MAX_TURN_BYTES,
@@ -65,6 +67,7 @@ class SeatRun:
         saved: SavedSeatRun,
         report: Report,
         *,
+        is_local: bool = False,
         is_paid_for: bool = False,
     ) -> None:
         self._agent = agent
@@ -75,6 +78,8 @@ class SeatRun:
         self._room = saved.ticket.address
         self._notebook = agent.notebook(_NOTEBOOK)
         self._proceedings = Proceedings(self._room, saved.ticket.owner)
+        # A local seat shares the home of its chair, whose record is enough.
+        self._recorder = None if is_local else Recorder(agent, saved.ticket, self._proceedings)
         self._unreported: list[Meter] = []
         self._save(until=max(self._stored().until, saved.until or time.time() + BRIEF_SECONDS))
         self.task = asyncio.create_task(self._sit())
@@ -92,7 +97,8 @@ class SeatRun:
             async with asyncio.timeout(self._stored().until - time.time()) as time_limit:
                 room = await retry(lambda: self._agent.join_room(self._saved.ticket))
                 try:
-                    await self._follow(room, time_limit)
+                    with self._recorder or nullcontext():
+                        await self._follow(room, time_limit)
                 finally:
                     room.leave()
             self._report(self._line("the run is over"))
@@ -111,13 +117,18 @@ class SeatRun:
         try:
             async for post in room.posts(prompt=True):
                 proceedings.apply(post.sender, post.content, post.proof, post.time)
-                if (read := read + 1) < backlog or proceedings.head == head:
+                is_backlog = (read := read + 1) < backlog
+                if self._recorder:
+                    self._recorder.note(post, is_backlog=is_backlog)
+                if is_backlog or proceedings.head == head:
                     continue
                 head = proceedings.head
                 if turn:
                     turn.cancel()
-                if (stage := proceedings.stage) is None:
+                if proceedings.result:
                     return
+                if (stage := proceedings.stage) is None:
+                    continue  # to the chair's result, which completes the record
                 self._check_brief()
                 is_stopping = (
                     proceedings.can_be_stopped and not proceedings.caps.can_pay_for_turns()

@@ -1,14 +1,14 @@
 """The commands that this package adds to `algochat`, listed in `OPERATIONS` below.
 
-`running.py` has the chair's, and `checking.py` those for a transcript. Each imports what it needs
-when it runs, to keep start-up fast.
+`running.py` has the chair's, `looking.py` those for a home's record of runs, and `checking.py`
+those for a transcript. Each imports what it needs when it runs, to keep start-up fast.
 """
 
 from pathlib import Path
 from typing import Annotated
 
 from algochat.cli import Common, Group, Input, Operation, Result
-from council.commands import checking, running
+from council.commands import checking, looking, running
 from council.commands.mcp import MCP_TOOLS
 
 
@@ -38,13 +38,16 @@ async def demo(
     return await perform(await make_plan(question, diff, model, transcript), context)
 
 
-_RESULTS = "council.commands.results"
+_RESULTS, _RUNS = "council.commands.results", "council.commands.runs"
 OPERATIONS = (
     Operation("demo", demo, result="council.demo.result:DemoResult"),
     Group("council", "Put a question to several agents, and check what they decided."),
     Operation("council run", running.run, result=f"{_RESULTS}:Decided"),
     Operation("council resume", running.resume, result=f"{_RESULTS}:Decided"),
     Operation("council follow-up", running.follow_up, result=f"{_RESULTS}:Decided"),
+    Operation("council list", looking.list_runs, result=f"{_RUNS}:Runs"),
+    Operation("council show", looking.show, result=f"{_RUNS}:Shown"),
+    Operation("council forget", looking.forget, result=f"{_RUNS}:Forgotten"),
     Operation("cost council", running.cost, result=f"{_RESULTS}:Priced"),
     Operation("council verify", checking.verify, result=f"{_RESULTS}:Verified"),
     Operation("council report", checking.report, result=f"{_RESULTS}:Reported"),

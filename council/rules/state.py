@@ -58,6 +58,7 @@ class Proceedings:
         self.material = ""
         self.head = ""  # the id of the chair's last post that counts
         self.brief_id = ""
+        self.agenda: list[Stage] = []  # every stage, less the discussion that agreement cut
         self.minutes: list[StageResult] = []
         self.result: Result | None = None
         self.record: list[Entry] = []  # the posts that count, which make the transcript
@@ -70,7 +71,6 @@ class Proceedings:
         self.caps = Caps(self)
         self._room = room
         self._brief: Brief | None = None
-        self._agenda: list[Stage] = []
         self._heads: set[str] = set()
         self._opened: datetime | None = None
         self._turns: dict[str, dict[str, Entry]] = {}  # in the open stage, by seat and post id
@@ -86,12 +86,12 @@ class Proceedings:
         """The stage that is open. None before the brief, and once the run is over or stopped."""
         if self.result or self.capped:
             return None
-        return next(iter(self._agenda[len(self.minutes) :]), None)
+        return next(iter(self.agenda[len(self.minutes) :]), None)
 
     @property
     def can_be_stopped(self) -> bool:
         """Whether the chair may call the run off. It may not once it can see the ballots."""
-        return self.stage not in (None, self._agenda[-1])
+        return self.stage not in (None, self.agenda[-1])
 
     @property
     def expected(self) -> list[str]:
@@ -252,7 +252,7 @@ class Proceedings:
             raise chair_fault("posted a brief for another room or other material")
         if self.chair in names or len(set(names.values())) < len(brief.seats):
             raise chair_fault("listed itself as a seat, or a seat twice")
-        self._brief, self.brief_id, self._agenda = brief, id_, agenda(brief.rounds)
+        self._brief, self.brief_id, self.agenda = brief, id_, agenda(brief.rounds)
         self.names = names
         self.labels = {s: ascii_uppercase[n % 26] * (n // 26 + 1) for n, s in enumerate(names)}
 
@@ -289,10 +289,10 @@ class Proceedings:
                 minutes.absent[seat] = _MALFORMED
         self.minutes.append(minutes)
         self.record += named
-        done, rest = self._agenda[: len(self.minutes)], self._agenda[len(self.minutes) :]
+        done, rest = self.agenda[: len(self.minutes)], self.agenda[len(self.minutes) :]
         if self.brief.version > 1 and rest and rest[0].is_discussion and self._all_agree(minutes):
             self.agreed_in = stage.name
-            self._agenda = done + [later for later in rest if not later.is_discussion]
+            self.agenda = done + [later for later in rest if not later.is_discussion]
 
     def _record_turn(self, minutes: StageResult, seat: str, turns: list[str]) -> None:
         stage = minutes.stage

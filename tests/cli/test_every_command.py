@@ -282,7 +282,10 @@ async def convene(user):
     await user("council attest run.json", says="--check")
     held = (await piped("council", "verify", "run.json", "--json")).json["outcome"]["run"]
     await user(f"council resume --run {held} --as alice", says="proceed")
+    await user("council list --as alice", says=held)
+    await user(f"council show {held} --as alice", says="proceed")
     await user("council follow-up council.toml Still? --as alice", says="proceed")
+    await user(f"council forget {held} --as alice", says=held)
     await user("demo")
 
 
