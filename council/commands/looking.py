@@ -56,7 +56,7 @@ async def show(
 
 
 async def forget(run: str, /, *, context: Common) -> Result:
-    """Remove a run, with its debate and its material, from this agent's record.
+    """Remove a run from those that this agent lists. The room's posts stay in its store.
 
     Args:
         run: Its id, or the start of that.
