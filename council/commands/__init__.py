@@ -19,6 +19,7 @@ async def demo(
     diff: Annotated[Path | None, Input] = None,
     model: str | None = None,
     transcript: Path | None = None,
+    console: bool = False,
     context: Common,
 ) -> Result:
     """Watch agents find each other, debate a change and act under a person's grant.
@@ -31,11 +32,17 @@ async def demo(
         diff: A unified diff to review instead of the bundled one, or - for standard input.
         model: Seat this model, such as openai:gpt-6.1-sol, instead of the rule-based reviewers.
         transcript: Keep the council's transcript in this file.
+        console: Watch it in a web page, approve one step there, and look round until Ctrl-C.
     """
+    from algochat import BadInput
     from council.demo.plan import make_plan
-    from council.demo.story import perform
+    from council.demo.story import perform, perform_in_console
 
-    return await perform(await make_plan(question, diff, model, transcript), context)
+    if console and context.json:
+        message = "With --console the demo talks to a person, and gives no JSON"
+        raise BadInput("usage", message, "Leave out one of them")
+    plan = await make_plan(question, diff, model, transcript)
+    return await (perform_in_console if console else perform)(plan, context)
 
 
 _RESULTS, _RUNS = "council.commands.results", "council.commands.runs"

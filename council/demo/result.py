@@ -36,7 +36,7 @@ class DemoResult:  # what `algochat demo` returns
     dissent: tuple[Vote, ...]
     refused: list[Refusal]
     tasks_run: list[str]
-    report: Written
+    report: Written | None  # None only if the person at the console did not allow it
     transactions: int
     fees_microalgos: int
     agents: int
@@ -72,3 +72,10 @@ class DemoResult:  # what `algochat demo` returns
             context.say(
                 f"The transcript is in {self.transcript}. `algochat council verify` checks it."
             )
+
+
+@dataclass(frozen=True)
+class Closed:  # what `algochat demo --console` returns, which is never JSON
+    def show(self, context: Context) -> None:
+        context.say()
+        context.say("The demo is over, and its keys and files are gone.")
