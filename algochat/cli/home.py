@@ -87,11 +87,6 @@ class Home:
         name, _ = self.whoami(name)
         return self.given or settings.stored_identity(self.keystore, name)
 
-    @property
-    def network_name(self) -> str:
-        """What the network was called, which proves nothing. `Network.of` drops quotes too."""
-        return (self._network or "").strip().strip("\"'").strip().lower()
-
     async def find_network(self) -> Network:
         from algochat.cli.service import reach
 

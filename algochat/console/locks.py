@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from algochat.cli.home import Home
 from algochat.console.guard import is_same_secret
+from algochat.console.home import ServedHome
 from algochat.console.residents import MakeAgent, Resident
 from algochat.errors import BadInput
 
@@ -66,7 +66,7 @@ class Unlocked:
 class Locks:
     """Checks passphrases, one at a time, and forgets each key when its time is up."""
 
-    def __init__(self, home: Home, make: MakeAgent) -> None:
+    def __init__(self, home: ServedHome, make: MakeAgent) -> None:
         self._home = home
         self._make = make
         self._unlocked: dict[asyncio.Task[None], Unlocked] = {}

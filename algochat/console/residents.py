@@ -10,8 +10,8 @@ from contextlib import suppress
 from algochat.agent import passphrases
 from algochat.agent.agent import Agent
 from algochat.chain.connection import connect
-from algochat.cli.home import Home
 from algochat.cli.output import explain
+from algochat.console.home import ServedHome
 from algochat.console.watch import Watch
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable
 from algochat.identity import Identity
@@ -31,7 +31,7 @@ def needs_typing(entry: Entry) -> bool:
 class Resident:
     """One agent of the home, from when its key is opened until `close`."""
 
-    def __init__(self, home: Home, name: str, identity: Identity, make: MakeAgent) -> None:
+    def __init__(self, home: ServedHome, name: str, identity: Identity, make: MakeAgent) -> None:
         self.name = name
         self.identity = identity
         self.agent = make(name, identity)
@@ -121,7 +121,7 @@ class Resident:
 class Residents:
     """The agents whose keys open with nothing typed, which every browser with a token may use."""
 
-    def __init__(self, home: Home, make: MakeAgent) -> None:
+    def __init__(self, home: ServedHome, make: MakeAgent) -> None:
         self.open: dict[str, Resident] = {}
         self.entries: dict[str, Entry] = {}
         self._home = home

@@ -26,9 +26,10 @@ from algochat.cli.output import explain, fields_of_error
 from algochat.cli.service import reach
 from algochat.console import screens, state
 from algochat.console.guard import HEADERS, MAX_BODY_BYTES, Guard
+from algochat.console.home import ServedHome
 from algochat.console.locks import Locks, Unlocked
 from algochat.console.residents import RETRY_SECONDS, Resident, Residents
-from algochat.console.visit import ServedHome, Visit
+from algochat.console.visit import Visit
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable
 from algochat.identity import Identity
 

@@ -10,29 +10,12 @@ from cyclopts import Parameter
 
 from algochat.agent.agent import Agent
 from algochat.attachment import File
-from algochat.chain.network import Network
 from algochat.cli.context import MAX_TEXT_BYTES, Context
 from algochat.cli.home import Home
+from algochat.console.home import ServedHome, locked
 from algochat.console.residents import Resident
 from algochat.errors import BadInput
 from algochat.identity import Identity
-
-
-class ServedHome(Home):
-    """A home whose network has been found, and whose keys never open by being asked for."""
-
-    def __init__(self, home: Path | None, network_name: str | None, network: Network) -> None:
-        super().__init__(home, None, network_name)
-        self._found = network
-
-    async def find_network(self) -> Network:
-        return self._found
-
-    def identity(self, name: str | None = None) -> Identity:
-        raise _locked(self.whoami(name)[0])
-
-    async def agent(self, name: str | None = None, **options: Any) -> Agent:
-        raise _locked(self.whoami(name)[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +33,7 @@ class Visit(Context):
         """Raises BadInput with the code `locked` unless its key is open for this page."""
         name, _ = self.whoami(name)
         if name not in self.residents:
-            raise _locked(name)
+            raise locked(name)
         return self.residents[name]
 
     def everyone(self) -> list[Resident]:
@@ -102,7 +85,3 @@ class Visit(Context):
 
 # The type of `context` for an operation that only the console lists.
 InConsole = Annotated[Visit, Parameter(parse=False)]
-
-
-def _locked(name: str) -> BadInput:
-    return BadInput("locked", f"The key of {name} is locked", "Unlock it with its passphrase")

@@ -239,3 +239,9 @@ async def test_it_shows_what_is_stored_until_the_node_is_back(
     await client.unlock()
     await client.call("review_answer", review=review.id, by="ada", approve=True)
     assert await job.result(timeout=30) == "pushed"
+
+    relay.algod = relay.indexer = down  # and now while it follows the chain
+    await member(client, "worker", "stale")
+    assert (await client.call("work_tree"))["links"]
+    relay.algod = relay.indexer = None
+    await member(client, "worker", "open")

@@ -3,7 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from algochat import Refused
+from algochat import Identity, Refused
+from algochat.store.keystore import Entry, Keystore
 from tests.console.support import HOSTILE, PASSPHRASE, confirm, unlock
 
 
@@ -77,3 +78,25 @@ async def test_a_review_from_another_home_shows_only_while_unlocked(ada, start, 
     await expect(page.get_by_role("dialog")).to_contain_text(worker.address)
     await confirm(page, "Approve as ada")
     assert await job.result(timeout=30) == "pushed main"
+
+
+async def test_a_caller_carries_the_answers_of_people_with_no_agent(
+    ada, resident, start, home, serve, connect
+):
+    people = {name: Identity.generate() for name in ("bea", "cy")}
+    for name, identity in people.items():
+        Keystore(home).write(name, Entry.seal(identity, PASSPHRASE, "person", "prompt"))
+    lead, worker = await resident("lead"), await start("worker")
+    offer_push(worker, ada)
+    job = await ask_to_push(ada, lead, worker, [each.address for each in people.values()], 2)
+    async for update in job.updates(timeout=30):
+        if update.state == "approval" and await lead.reviews():
+            break
+    client = await connect(await serve())
+    for name, left in (("bea", ["bea", "cy"]), ("cy", ["cy"])):
+        [asked] = (await client.call("review_list"))["reviews"]
+        assert (asked["ask"], asked["holder"]) == (left, "lead")
+        await client.unlock(name)
+        await client.call("review_answer", review=asked["action"]["id"], by=name, approve=True)
+    assert await job.result(timeout=30) == "pushed main"
+    assert (await client.call("review_list"))["count"] == 0

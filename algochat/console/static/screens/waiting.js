@@ -9,6 +9,7 @@ export const wholeHome = true;
 // number, and hide all but one value of a repeated key.
 const TOKENS = /"(?:[^"\\]|\\.)*"|\[\]|\{\}|[{}[\],] ?|[^"{}[\],]+|./gs;
 const MAX_INDENT = 8;
+const DEADLINE = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
 
 /** The same text, with line breaks between its values, and nothing beyond ASCII left to mislead. */
 function laidOut(json) {
@@ -18,9 +19,11 @@ function laidOut(json) {
   return json.replace(/[^ -~]/g, escaped).replace(TOKENS, (token) => {
     const mark = token.trimEnd();
     if (mark === "{" || mark === "[") depth += 1;
-    else if (mark === "}" || mark === "]") return (depth -= 1), line() + mark;
-    else if (mark !== ",") return token;
-    return mark + line();
+    if (mark === "}" || mark === "]") {
+      depth -= 1;
+      return line() + mark;
+    }
+    return ["{", "[", ","].includes(mark) ? mark + line() : token;
   });
 }
 
@@ -43,7 +46,7 @@ function action({ action: review, answered, from_stranger }, { whole }) {
       review.scopes.length > 0 && ["Needs", h(".row.tight", review.scopes.map((each) => h("code", each)))],
       ["Approvers", review.quorums.map(quorum)],
       answered.length > 0 && ["Approved by", joined(answered, ", ")],
-      ["Deadline", when(review.deadline), h("span.muted", ` · ${new Date(review.deadline).toLocaleString()}`)],
+      ["Deadline", when(review.deadline), h("span.muted", ` · ${new Date(review.deadline).toLocaleString([], DEADLINE)}`)],
       whole && ["Review", h("span.address", review.id)],
     ),
   ];
