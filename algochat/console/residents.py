@@ -45,7 +45,7 @@ class Resident:
     @property
     def trouble(self) -> AlgoChatError | None:
         """Why what it shows may be out of date."""
-        return next(iter(self.agent.troubles()), None) if self.is_current else self._fault
+        return self.watch.trouble if self.watch and self.is_current else self._fault
 
     async def stored(self) -> Agent:
         """The agent, with its store open. Raises what keeps that shut."""
@@ -95,7 +95,7 @@ class Resident:
                 await self.watch.start()
                 self.is_current, self._fault = True, None
                 self._tried.set()
-                await self.watch.failure()
+                await self.watch.keep_checking(RETRY_SECONDS)
         finally:
             self.watch, self.is_current = None, False
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from typing import NoReturn
 
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.job import read_ask
@@ -17,7 +18,7 @@ from algochat.chain.dispenser import top_up
 from algochat.delegation.approval import Review
 from algochat.delegation.check import check_chain, revoked_link
 from algochat.delegation.grant import Grant
-from algochat.errors import AlgoChatError, Refused
+from algochat.errors import AlgoChatError, NodeUnavailable, Refused, StoreUnavailable, Timeout
 
 REVOCATION_SECONDS = 15  # between looks at the issuers' bulletins
 _MAX_ISSUERS = 32  # chains of issuers in one look
@@ -30,6 +31,7 @@ class Watch:
     def __init__(self, agent: Agent) -> None:
         self._services = agent._services
         self._has_resumed = False
+        self._past: list[NodeUnavailable] = []
         self._next_look = 0.0
         self.grant_of = lru_cache(_KEPT_GRANTS)(self._grant_of)
 
@@ -59,9 +61,28 @@ class Watch:
             await services.outbox.resume()
         await services.key_upkeep.after_reading()
 
-    async def failure(self) -> None:
-        """Wait until the agent cannot go on, and raise the reason."""
-        await self._services.runtime.until(lambda: None, on=[])
+    @property
+    def trouble(self) -> AlgoChatError | None:
+        """Why the store may be out of date."""
+        return next(
+            (each for each in self._services.runtime.troubles if each not in self._past), None
+        )
+
+    async def keep_checking(self, seconds: float) -> NoReturn:
+        """Raise the reason if the agent cannot go on. Until then, see whether an outage is over.
+
+        A reader clears its own trouble only at the next block, and an idle localnet makes none.
+        """
+        runtime = self._services.runtime
+        while True:
+            with suppress(Timeout):
+                await runtime.until(lambda: None, seconds, on=[])
+            if isinstance(self.trouble, NodeUnavailable):
+                outages = [each for each in runtime.troubles if isinstance(each, NodeUnavailable)]
+                with suppress(NodeUnavailable, StoreUnavailable):
+                    await runtime.chain.now()
+                    await self._services.catch_up()
+                    self._past = outages
 
     def revision(self) -> int:
         """A number that grows whenever any process changes the store."""

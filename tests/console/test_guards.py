@@ -49,7 +49,7 @@ async def test_a_link_works_once_and_all_else_needs_its_token(serve, connect):
     client = await connect(console)
     outsider = Client(client.session, console)
     for given in (used, "", "é", "\ud800"):
-        assert (await outsider.post("/enter", {"code": given}))[0] == 401
+        assert code((await outsider.post("/enter", {"code": given}))[1]) == "link_needed"
     for path in ("/state", "/unlock", "/lock", "/api/review_list", "/api/nothing"):
         for header in ({}, {"Authorization": "Bearer "}, {"Authorization": f"Bearer {used}"}):
             assert (await outsider.post(path, headers=header))[0] == 401
@@ -72,6 +72,7 @@ async def test_only_its_own_host_and_origin_are_served(serve, connect):
         (403, {"Origin": "null"}),
     ]:
         assert (await client.post("/state", headers=headers))[0] == status, headers
+    assert code((await client.post("/enter", headers={"Origin": "null"}))[1]) == "wrong_origin"
     links = await anext(client.console.links())
     assert links[1].startswith(f"https://{tunnel}/#link=")
 
@@ -175,7 +176,8 @@ async def test_wrong_passphrases_are_rationed_even_all_at_once(ada, serve, conne
     codes = [code(answer) for _, answer in await asyncio.gather(*tries)]
     assert codes.count("wrong_passphrase") == locks.FREE_TRIES
     assert codes.count("too_many_tries") == 10 - locks.FREE_TRIES
-    assert (await client.post("/unlock", {"name": "ada", "passphrase": PASSPHRASE}))[0] == 429
+    status, answer = await client.post("/unlock", {"name": "ada", "passphrase": PASSPHRASE})
+    assert (status, code(answer)) == (429, "too_many_tries")
 
 
 async def test_the_environment_opens_agents_and_never_a_person(home, serve, connect, monkeypatch):
