@@ -261,6 +261,13 @@ async def serve_a2a(user):
     await user.finish(gateway, says="http://127.0.0.1:")
 
 
+async def open_console(user):
+    console = user.start("console --no-browser")
+    await console.expect("link")
+    console.signal(signal.SIGTERM)
+    await user.finish(console, says="http://127.0.0.1:")
+
+
 async def convene(user):
     def git(line):
         return subprocess.check_output(["git", *line.split()], text=True)
@@ -308,6 +315,7 @@ async def test_every_command(at_terminal, tmp_path, monkeypatch):
         for part in (get_started, talk, remember, meet, keep_keys, delegate, follow_jobs, convene):
             await part(user)
         await serve_a2a(user)
+        await open_console(user)
         await run_networks(user)
     finally:
         for command in user.running:

@@ -78,6 +78,7 @@ class Reviews:
         self._sender = sender
         self._authority = authority
         self._audit = audit
+        self._waiting: dict[str, Review] = {}  # by id, as `waiting` last found them
         self._judged: dict[str, int] = {}  # for each awaited review, how many answers were judged
 
     def is_idle(self, action: Action) -> bool:
@@ -154,8 +155,15 @@ class Reviews:
         self._db.run("UPDATE reviews SET request = NULL WHERE request = ?", action)
 
     def waiting(self) -> list[Review]:
-        query = f"SELECT review FROM reviews WHERE deadline > ? AND {_IS_OPEN} ORDER BY rowid"
-        return [self._load(sealed) for (sealed,) in self._db.rows(query, time.time())]
+        """Each is decoded once, since strangers can send a thousand and a page asks often."""
+        query = f"SELECT id FROM reviews WHERE deadline > ? AND {_IS_OPEN} ORDER BY rowid"
+        known, self._waiting = self._waiting, {}
+        for (id_,) in self._db.rows(query, time.time()):
+            if id_ in known:
+                self._waiting[id_] = known[id_]
+            elif sealed := self._db.value("SELECT review FROM reviews WHERE id = ?", id_):
+                self._waiting[id_] = self._load(sealed)
+        return list(self._waiting.values())
 
     def find(self, which: Review | str) -> Review:
         """Find a review by its text or the start of its id. Raises BadInput or BadData."""
