@@ -43,7 +43,7 @@ function actAs(name) {
 /** The screen keeps its `page` until the person leaves it, or its agent is changed or locked. */
 function currentPage() {
   const [, wanted, ...path] = location.hash.split("/");
-  const name = screens().includes(wanted) ? wanted : "waiting";
+  const name = home.screens.includes(wanted) ? wanted : "waiting";
   const me = chosenAgent();
   const id = JSON.stringify([name, me?.name]);
   const open = home.agents.filter((agent) => agent.state !== "locked").map((agent) => agent.name);
