@@ -118,7 +118,8 @@ class Poster:
             if pause:
                 changed.clear()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await changed.wait()
         del self._queues[place], self._changed[place]
 
     async def _deliver(self, place: int, key: str) -> float:

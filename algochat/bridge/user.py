@@ -92,7 +92,8 @@ class User:
             deadline = await patiently(self._work)
             with suppress(TimeoutError):
                 seconds = min(deadline - time.time(), MINUTE) if deadline else MINUTE
-                await asyncio.wait_for(self._has_work.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self._has_work.wait()
 
     async def _work(self) -> float | None:
         for address in self._known().keys() - self.agent.contacts().keys() - {self.agent.address}:

@@ -88,7 +88,8 @@ class Discord:
     async def say(self, author, text, channel=CHANNEL, *, reply_to=None, files=(), **more):
         message = self._make(channel, user(author, bot=more.pop("bot", False)), text, files, **more)
         if reply_to:
-            message |= {"type": 19, "message_reference": {"message_id": reply_to["id"]}}
+            reference = {"message_id": reply_to["id"], "channel_id": reply_to["channel_id"]}
+            message |= {"type": 19, "message_reference": reference}
         await self._dispatch("MESSAGE_CREATE", message)
         return message
 

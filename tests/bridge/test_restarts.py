@@ -142,6 +142,6 @@ async def test_the_node_goes_away_and_comes_back(site, discord, helper, relay):
     await discord.sees(thread, "The network is not answering")
     await bridge.logs("Still trying")
     relay.algod = relay.indexer = None
-    await (await helper.receive(40)).reply("back")
-    await discord.sees(thread, "back")
+    await (await helper.receive(40)).reply("hello to you")
+    await discord.sees(thread, "hello to you")
     assert len(discord.posts(thread)) == len(await helper.history()) == 2
