@@ -65,8 +65,8 @@ class Site:
     def write(self, settings="", users=USERS, agent="helper"):
         self.file.write_text(f'agent = "{agent}"\nchannel = {CHANNEL}\n{settings}\n{users}')
 
-    def run(self, operation, *arguments, **options):
-        context = Context(home=self.home, network=self.urls)
+    def run(self, operation, *arguments, acting_as=None, **options):
+        context = Context(home=self.home, network=self.urls, name=acting_as)
         running = Running(operation, context, *arguments, **options)
         self._stack.push_async_callback(running.stop)
         return running

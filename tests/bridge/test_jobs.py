@@ -2,7 +2,7 @@
 
 import asyncio
 
-from algochat import Call, File, TaskFailed
+from algochat import Call, File
 from tests.bridge.discord_mock import ADA, BOB, direct, shown
 
 
@@ -52,7 +52,7 @@ async def test_only_its_user_cancels_a_job_and_never_by_a_guess(site, discord, h
 
     @helper.task(contacts=True)
     async def fail() -> None:
-        raise TaskFailed("task_failed", "It broke", "Mend it")
+        raise RuntimeError
 
     await site.bridge()
     place = direct(ADA)
@@ -68,6 +68,6 @@ async def test_only_its_user_cancels_a_job_and_never_by_a_guess(site, discord, h
     assert (first.state, second.latest.is_final) == ("cancelled", False)
 
     await discord.say(ADA, "!run fail", place)
-    await discord.sees(place, "It broke")
+    await discord.sees(place, "The task 'fail' failed")
     await discord.say(ADA, "!run nothing", place)
     await discord.sees(place, "no such task")

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 import simcord
-from discord import Client
+from discord import ApplicationFlags, Client
+from discord.http import Route
 
 from algochat import File
 from algochat.bridge.link import Link, Press, Rejected
@@ -15,9 +16,12 @@ async def test_the_link(monkeypatch):
     async def stay(_):
         await asyncio.Event().wait()
 
+    monkeypatch.setattr(Route, "BASE", "")  # simcord takes bare paths, and opens no connection.
     clients, init = [], Client.__init__
     monkeypatch.setattr(Client, "__init__", lambda *a, **k: clients.append(a[0]) or init(*a, **k))
     monkeypatch.setattr(Client, "connect", stay)  # simcord hands the client its events itself.
+    flags = ApplicationFlags(gateway_message_content=True)  # which simcord does not report
+    monkeypatch.setattr(Client, "application_flags", flags)
     link, heard, presses = Link("token", 0, users := set()), [], []
     listening = asyncio.create_task(link.listen(list, heard.append, list, presses.append))
     async with simcord.run(clients[0]) as env:

@@ -2,6 +2,7 @@
 
 from algochat import File
 from algochat.bridge import poster
+from algochat.notify.command import notify
 from algochat.serve.command import serve
 from tests.bridge.discord_mock import (
     ADA,
@@ -11,6 +12,7 @@ from tests.bridge.discord_mock import (
     MENTION,
     ROLE,
     SUPPRESS_EMBEDS,
+    buttons,
     direct,
     shown,
 )
@@ -44,6 +46,8 @@ async def test_a_served_agent_of_the_same_home_needs_no_setting_up(site, discord
     assert "so helper hears them" in await site.once(check=True)
     await site.run(serve, folder / "agent.toml").logs("is online")
     await site.bridge()
+    (folder / "notify.toml").write_text('[[notify]]\nto = "discord-ada"')
+    await site.run(notify, folder / "notify.toml", acting_as="helper").logs("Following")
 
     thread = await discord.ask(ADA, "one")
     await discord.sees(thread, "one, after 0 lines")
@@ -57,9 +61,11 @@ async def test_a_served_agent_of_the_same_home_needs_no_setting_up(site, discord
     await discord.sees(thread, "**Refused**")
     await discord.say(ADA, "!run count payroll", thread)
     card = await discord.sees(direct(BOB), '"path": "payroll"')
-    await discord.press(BOB, card, card["components"][0]["components"][0]["custom_id"])
+    told = await discord.sees(direct(ADA), "algochat console")  # She is told, and has no say.
+    await discord.press(BOB, card, buttons(card)["Approve"])
     await discord.sees(thread, "2 ./payroll")
-    assert (discord.posts(CHANNEL), discord.posts(direct(ADA))) == ([], [])
+    await discord.sees(direct(ADA), "has ended")
+    assert (discord.posts(CHANNEL), discord.posts(direct(ADA))) == ([], [told])
 
 
 async def test_only_listed_people_who_address_the_bot_are_heard(site, discord, helper):
