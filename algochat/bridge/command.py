@@ -71,7 +71,7 @@ async def discord(
 
 @contextmanager
 def _logging_to(note: Callable[[str, str], None]) -> Iterator[None]:
-    class Handler(logging.Handler):
+    class Noting(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             error = record.exc_info[1] if record.exc_info else None  # whose words may hold a URL
             source = "Discord: " if record.name.startswith("discord") else ""
@@ -84,7 +84,7 @@ def _logging_to(note: Callable[[str, str], None]) -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(level)
             if "." not in name:
-                logger.addHandler(handler := Handler())
+                logger.addHandler(handler := Noting())
                 stack.callback(logger.removeHandler, handler)
         yield
 

@@ -28,6 +28,7 @@ PERMISSIONS = {  # by the names that Discord's settings give them
 }
 _EPOCH_MS = 1420070400000  # of Discord's ids, which start with the time of their making
 _THREAD_EXISTS, _THREAD_ARCHIVED = 160004, 50083  # Discord's error codes
+_WRONG_TOKEN = 4004  # a code with which Discord closes a connection
 _SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
 _BUTTONS = {"Approve": discord.ButtonStyle.success, "Deny": discord.ButtonStyle.danger}
 
@@ -82,9 +83,10 @@ def _asking() -> Iterator[None]:
     except discord.PrivilegedIntentsRequired:
         raise _no_intent() from None
     except (discord.LoginFailure, discord.ConnectionClosed) as error:
-        if (code := getattr(error, "code", 4004)) == 4004:
+        if (code := getattr(error, "code", _WRONG_TOKEN)) == _WRONG_TOKEN:
             raise _bad_token() from None
-        cause = f"it closed the connection with {code}"
+        message = f"Discord has closed the bot's connection for good, with the code {code}"
+        raise BadInput("bad_bot", message, "Give the bridge a bot of its own") from None
     except discord.HTTPException as error:
         if error.status == 401:
             raise _bad_token() from None
@@ -95,8 +97,12 @@ def _asking() -> Iterator[None]:
         cause = type(error).__name__
     else:
         return
+    raise _unreachable(cause)
+
+
+def _unreachable(cause: object) -> AlgoChatError:
     fix = "Check this machine's connection, and Discord's status"
-    raise AlgoChatError("discord_unreachable", f"Discord cannot be reached: {cause}", fix)
+    return AlgoChatError("discord_unreachable", f"Discord cannot be reached: {cause}", fix)
 
 
 def _bad_token() -> BadInput:
@@ -131,15 +137,19 @@ class Link:
         try:
             with _asking():
                 await client.login(self._token)
-        except AlgoChatError:
+        except (AlgoChatError, Rejected) as error:
             await client.http.close()  # since the next try opens another session
             client.http.clear()
             client.http.connector = discord.utils.MISSING
-            raise
+            raise (_unreachable(error) if isinstance(error, Rejected) else error) from None
         assert client.user
         self._id, flags = client.user.id, client.application_flags
         if not (flags.gateway_message_content or flags.gateway_message_content_limited):
             raise _no_intent()
+        return await self._check_channel()
+
+    async def _check_channel(self) -> str:
+        client = self._client
         try:
             with _asking():
                 found = await client.fetch_channel(self.channel)
@@ -227,8 +237,12 @@ class Link:
     async def missed(self, after: int) -> tuple[list[Heard], int]:
         """What listed users have said since an id, oldest first, and the newest id read."""
         found, newest = [], after
-        with _asking():
-            sources = [source async for source in self._sources(after)]
+        try:
+            with _asking():
+                sources = [source async for source in self._sources(after)]
+        except Rejected as error:
+            await self._check_channel()  # which says what the bot has lost the right to do
+            raise _unreachable(error) from None
         for source in sources:
             try:
                 with _asking():

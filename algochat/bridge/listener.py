@@ -61,13 +61,8 @@ class Listener:
         started = time.time()
         listed = min(user.since for user in self._users.values())
         cursor = (self._cursor.get("time") or 0) - _OVERLAP_SECONDS
-        try:
-            missed, newest = await self._link.missed(
-                id_at(max(cursor, listed, started - KEEP_SECONDS))
-            )
-        except Rejected:
-            await self._link.check()  # which says what the bot has lost the right to do
-            raise
+        after = max(cursor, listed, started - KEEP_SECONDS)
+        missed, newest = await self._link.missed(id_at(after))
         for heard in missed:
             if time_of(heard.id) >= self._users[heard.user].since:
                 await self._take(heard)

@@ -49,7 +49,7 @@ def is_outage(error: AlgoChatError) -> bool:
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     """Try until there is no outage. Each new cause is logged."""
-    last = ""
+    last = None
     while True:
         try:
             return await attempt()

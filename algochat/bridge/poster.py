@@ -102,7 +102,7 @@ class Poster:
             self._queues[place] = {}
             self._spawn(self._work(place))
         self._queues[place][key] = bool(waiting.post.card)
-        if waiting.after is not None:
+        if waiting.after is not None and not self.posted.get(key):
             self._tried[place] = key
         self._changed[place].set()
 

@@ -133,7 +133,8 @@ def review_card(review: Review, names: Mapping[str, str], status: str, *, button
     """The whole action, in the card or else in its attachment, and never a part of it."""
 
     def who(address: str) -> str:
-        return f"{_exact(names[address])} ({address[:8]})" if address in names else address
+        name = names.get(address, "")
+        return address if address.startswith(name) else f"{_exact(name)} ({address[:8]})"
 
     deadline = datetime.fromtimestamp(review.deadline, UTC)
     action = "\n".join(

@@ -15,7 +15,7 @@ from aiohttp.test_utils import TestServer
 
 TOKEN = "MTAwMDAwMDAwMDAwMDAwMDAx.not-a.real_token"
 BOT, GUILD, CHANNEL, ROLE, ADA, BOB, EVE = (10**17 + n for n in range(1, 8))
-# View Channel, Send Messages, Embed Links, Attach Files, Read Message History, and the two for threads
+# View Channel, Send Messages, Embed Links, Attach Files, Read Message History, and two for threads
 PERMISSIONS = sum(1 << bit for bit in (10, 11, 14, 15, 16, 35, 38))
 MESSAGE_CONTENT, SUPPRESS_EMBEDS = 1 << 19, 1 << 2
 MENTION = f"<@{BOT}>"
@@ -54,6 +54,7 @@ class Discord:
         self.threads, self.files, self.nonces, self.callbacks = {}, {}, {}, {}
         self.flags, self.permissions, self.closed_users = MESSAGE_CONTENT, PERMISSIONS, set()
         self.is_down, self.refusals, self.edits = False, 0, 0
+        self.gateway_faults = 0  # how many of the next connections are refused
         self.bucket = None  # so many posts in so many seconds, for each channel
         self.after_post = None  # awaited once a message is made, before the bot is told
         self._sockets, self._last_id, self._windows = [], 0, {}
@@ -111,10 +112,10 @@ class Discord:
         await self._dispatch("INTERACTION_CREATE", event)
         return id_
 
-    async def disconnect(self):
+    async def disconnect(self, code=4000):
         sockets, self._sockets = self._sockets, []
         for socket in sockets:
-            await socket.close(code=4000)
+            await socket.close(code=code)
 
     def archive(self, thread):
         now = datetime.now(UTC).isoformat()
@@ -270,6 +271,9 @@ class Discord:
 
     async def _gateway(self, request):
         """No session can be resumed, so a bot that comes back is told nothing of what it missed."""
+        if self.gateway_faults:
+            self.gateway_faults -= 1
+            return web.Response(status=502)
         await (socket := web.WebSocketResponse()).prepare(request)
         await socket.send_json({"op": 10, "d": {"heartbeat_interval": 41250}})
         async for frame in socket:

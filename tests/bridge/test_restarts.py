@@ -109,7 +109,7 @@ async def test_discord_goes_away_and_comes_back(site, discord, helper):
     discord.is_down = True
     bridge = site.run(command, site.file)
     await bridge.logs("Discord cannot be reached: it answered 503")
-    discord.is_down = False
+    discord.is_down, discord.gateway_faults = False, 1
     await bridge.logs("Connected to Discord")
 
     async def lose_the_answer(_):

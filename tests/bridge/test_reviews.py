@@ -29,8 +29,14 @@ async def push(site, helper):
 
 def made_up(receiver, approver, task="deploy", seconds=600):
     return Review(
-        version=1, genesis_hash=receiver.genesis_hash, receiver=receiver.address,
-        request="r", caller=receiver.address, via=(), task=task, arguments="{}",
+        version=1,
+        genesis_hash=receiver.genesis_hash,
+        receiver=receiver.address,
+        request="r",
+        caller=receiver.address,
+        via=(),
+        task=task,
+        arguments="{}",
         scopes=("deploy",),
         quorums=(Quorum(needed=1, approvers=(approver,)),),
         deadline=int(time.time()) + seconds,

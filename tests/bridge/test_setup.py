@@ -73,6 +73,14 @@ async def test_check_says_what_another_home_needs_and_spends_nothing(site, netwo
         await site.once(check=True)
 
 
+@pytest.mark.parametrize(("code", "says"), [(4004, "token"), (4014, "Intent"), (4011, "4011")])
+async def test_a_bot_that_discord_turns_out_ends_the_bridge(site, discord, helper, code, says):
+    bridge = await site.bridge()
+    await discord.disconnect(code)
+    with raises(BadInput, "bad_bot", says):
+        await bridge.task
+
+
 async def test_one_process_at_a_time(site, helper):
     await site.bridge()
     with raises(BadInput, "already_running"):

@@ -16,8 +16,15 @@ PIECES = st.sampled_from(["```", "```py\n", "`", "\n", " ", "word", "\U0001f600"
 
 def card(arguments, task="push"):
     review = Review(
-        version=1, genesis_hash=bytes(32), receiver=ADDRESS, caller=ADDRESS,
-        request="r", via=(), task=task, arguments=arguments, scopes=("push",),
+        version=1,
+        genesis_hash=bytes(32),
+        receiver=ADDRESS,
+        caller=ADDRESS,
+        request="r",
+        via=(),
+        task=task,
+        arguments=arguments,
+        scopes=("push",),
         quorums=(Quorum(needed=1, approvers=(ADDRESS,)),),
         deadline=0,
         nonce="0" * 64,
