@@ -263,7 +263,8 @@ class Link:
             if thread.archive_timestamp.timestamp() < time_of(after):
                 break
             threads.append(thread)
-        for thread in threads:
+        threads += await channel.guild.active_threads()  # A message may have just woken one.
+        for thread in {thread.id: thread for thread in threads}.values():
             if thread.parent_id == channel.id and (thread.last_message_id or 0) > after:
                 yield thread
         for user in self._users:

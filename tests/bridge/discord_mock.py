@@ -55,6 +55,7 @@ class Discord:
         self.flags, self.permissions, self.closed_users = MESSAGE_CONTENT, PERMISSIONS, set()
         self.is_down, self.refusals, self.edits = False, 0, 0
         self.gateway_faults = 0  # how many of the next connections are refused
+        self.after_listing = None  # called once the active threads have been listed
         self.bucket = None  # so many posts in so many seconds, for each channel
         self.after_post = None  # awaited once a message is made, before the bot is told
         self._sockets, self._last_id, self._windows = [], 0, {}
@@ -178,6 +179,8 @@ class Discord:
             },
             f"channels/{CHANNEL}/threads/archived/public": {"threads": archived[::-1]},
         }.get(request.match_info["path"])
+        if request.path.endswith("/active") and self.after_listing:
+            self.after_listing()
         return answer(found) if found else refuse(404, 10003, "Unknown Channel")
 
     async def _history(self, request):

@@ -105,6 +105,20 @@ async def test_a_kill_in_the_middle_of_a_send_a_post_or_a_job(
     assert TOKEN.encode() not in out
 
 
+async def test_a_thread_that_wakes_while_threads_are_listed_is_read(site, discord, helper):
+    bridge = await site.bridge()
+    thread = await discord.ask(ADA, "first")
+    await helper.receive(20)
+    await bridge.stop()
+    await discord.say(ADA, "missed", thread)
+    discord.archive(thread)
+    discord.after_listing = lambda: discord.threads[thread]["thread_metadata"].update(
+        archived=False
+    )
+    await site.bridge()
+    assert (await helper.receive(20)).text == "missed"
+
+
 async def test_discord_goes_away_and_comes_back(site, discord, helper):
     discord.is_down = True
     bridge = site.run(command, site.file)
