@@ -12,6 +12,8 @@ PACKAGES = (
     "algochat.events",
     "algochat.sync",
     "algochat.a2a",
+    "algochat.console",
+    "algochat.notify",
     "algochat.testing",
     "algochat.cli",
     "council",

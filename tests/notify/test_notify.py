@@ -9,12 +9,12 @@ import standardwebhooks
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from algochat import Identity, Rule
+from algochat import BadInput, Identity, Rule
 from algochat.notify import Notifier, Notify, notifier
 from algochat.notify.review_notice import ReviewNotice
 from tests.cli.shell import Piped, piped
 from tests.served.conftest import folder, served, urls  # noqa: F401
-from tests.support import eventually
+from tests.support import eventually, raises
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 PATH = "/hook/key-in-the-url/"
@@ -222,3 +222,8 @@ async def test_a_mistake_is_named(alice, monkeypatch, keys, secret, said):
     usual = {"url": "http://127.0.0.1:9/", "secret_env": "HOOK_SECRET"}
     with pytest.raises(ValueError, match=said):
         Notifier(alice, [Notify(**usual | keys)])
+
+
+async def test_one_place_is_named_once(alice, bob):
+    with raises(BadInput, "bad_notify", match="same place"):
+        Notifier(alice, [Notify(to=bob.address), Notify(to=bob.address)])
