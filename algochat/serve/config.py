@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from algochat import BadInput
 from algochat.agent.receiving.handlers import CONCURRENCY, MAX_CONCURRENCY
 from algochat.cli.task_file import TaskFile
+from algochat.notify.table import Targets
 from algochat.serve.mcp_tables import McpTable
 from algochat.serve.peers import Peer, PeerName
 from algochat.serve.task_tables import AnyTable, Count, TaskName
@@ -48,6 +49,7 @@ class AgentConfig(TaskFile, MindConfig):
     contacts: dict[str, Contact] = Field(default_factory=dict)
     peers: dict[PeerName, Peer] = Field(default_factory=dict)
     allowance: str | None = None
+    notify: Targets = ()
     roots: dict[str, Words] = Field(default_factory=dict)
     tasks: Mapping[TaskName, AnyTable] = {}  # type: ignore[assignment]
     mcp: Mapping[str, McpTable] = {}

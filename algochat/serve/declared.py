@@ -54,6 +54,8 @@ class Declared:
         with blaming(file, "allowance"):
             amount = config.allowance
             self.allowance = None if amount is None else Allowance(amount, "served")
+        with blaming(file, "notify"):
+            self.notify = [table.resolved(self._address) for table in config.notify]
         with blaming(file, "policy"):
             self._policy = [
                 rule.model_copy(update={"approvers": tuple(map(self._address, rule.approvers))})

@@ -11,6 +11,7 @@ from algochat import Agent, AlgoChatError, Identity, Message, StoreUnavailable, 
 from algochat.agent.settings import find_home
 from algochat.cli import Context, blaming, read_config
 from algochat.models.conversation import Talker
+from algochat.notify import Notifier
 from algochat.serve.bot import RoomBot
 from algochat.serve.bot_answers import Backlog
 from algochat.serve.config import AgentConfig
@@ -46,6 +47,8 @@ class Server:
         self._tasks = make_tasks(config, file, reporter)
         self._trial = self._trial_agent()
         self._declared.apply(self._trial)
+        with blaming(file, "notify"):
+            self._notifier(self._trial)
         self._add_tasks(self._trial)
         with blaming(file, config.kind or ""):
             self._mind = config.build(file.parent) if config.has_mind else None
@@ -118,10 +121,18 @@ class Server:
             self._reporter.note("ready", text, agent.address)
             self._online = agent
             try:
-                async with self._reporter.following(stream, agent.address), peer_calls.running():
+                async with (
+                    self._reporter.following(stream, agent.address),
+                    peer_calls.running(),
+                    self._notifier(agent),
+                ):
                     await self._serve(agent, replier, bot, calls)
             finally:
                 self._reporter.note("stopped", f"{agent.name} is offline", agent.address)
+
+    def _notifier(self, agent: Agent) -> Notifier:
+        told = partial(self._reporter.note, "notified")
+        return Notifier(agent, self._declared.notify, on_told=told)
 
     def _replier(
         self, agent: Agent, mind: object, calls: ToolCalls, peer_calls: PeerCalls
