@@ -268,6 +268,16 @@ async def open_console(user):
     await user.finish(console, says="http://127.0.0.1:")
 
 
+async def reach_people(user):
+    Path("bridge.toml").write_text(f'agent = "alice"\nchannel = {10**17}\nusers.ada = {10**17 + 1}')
+    await user("bridge discord bridge.toml --sweep", says="gave back")  # which asks Discord nothing
+    Path("notify.toml").write_text('[[notify]]\nto = "alice"')
+    notifying = user.start("notify notify.toml --as bob")
+    await notifying.expect("Following")
+    notifying.signal(signal.SIGTERM)
+    await user.finish(notifying, says="Following")
+
+
 async def convene(user):
     def git(line):
         return subprocess.check_output(["git", *line.split()], text=True)
@@ -316,6 +326,7 @@ async def test_every_command(at_terminal, tmp_path, monkeypatch):
             await part(user)
         await serve_a2a(user)
         await open_console(user)
+        await reach_people(user)
         await run_networks(user)
     finally:
         for command in user.running:
