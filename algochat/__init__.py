@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from algochat.agent.outbox.allowance import Allowance
     from algochat.agent.outbox.budget import Spending
     from algochat.agent.outbox.table import StoredPayment
+    from algochat.agent.receiving.conversations import Conversations
     from algochat.agent.rooms.mailbox_room import MailboxRoom
     from algochat.agent.rooms.room import Room
     from algochat.agent.standalone import read_room, revoked_before
@@ -84,6 +85,7 @@ else:
             "algochat.agent.messages.message": ["Message", "Receipt"],
             "algochat.agent.messages.pruning": ["Pruned"],
             "algochat.agent.outbox.budget": ["Spending"],
+            "algochat.agent.receiving.conversations": ["Conversations"],
             "algochat.agent.rooms.mailbox_room": ["MailboxRoom"],
             "algochat.agent.rooms.room": ["Room"],
             "algochat.agent.custody.recovering": ["Recovery", "recover"],
@@ -131,6 +133,7 @@ __all__ = [
     "Card",
     "Change",
     "ContactMemory",
+    "Conversations",
     "Cost",
     "Decision",
     "Draft",

@@ -31,6 +31,7 @@ from algochat.agent.outbox.allowance import Allowance
 from algochat.agent.outbox.budget import Spending, SpendingLimits
 from algochat.agent.own_key import OwnKey
 from algochat.agent.peers.lineage import Lineage
+from algochat.agent.receiving.conversations import Conversations
 from algochat.agent.receiving.handlers import CONCURRENCY, Handler, check_concurrency
 from algochat.agent.rooms import sealed_posts
 from algochat.agent.rooms.room import Room
@@ -490,6 +491,11 @@ class Agent:
         check_limit(limit)
         await services.catch_up()
         return services.history.all(address, limit)
+
+    @property
+    def conversations(self) -> Conversations:
+        """The stored mail by peer and by room, a page at a time. No node is asked."""
+        return self._services.conversations
 
     async def prune(self, older_than: str | timedelta, *, dry_run: bool = False) -> Pruned:
         """Remove mail that is older than a span such as "90d" from this home, and free its space.

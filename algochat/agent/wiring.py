@@ -59,6 +59,7 @@ from algochat.agent.peers.contacts import Contacts
 from algochat.agent.peers.own_signer import FindKey, OwnSigner
 from algochat.agent.peers.signers import Signers
 from algochat.agent.peers.successions import Successions
+from algochat.agent.receiving.conversations import Conversations
 from algochat.agent.receiving.filing import Filing, Reread
 from algochat.agent.receiving.handlers import Handlers
 from algochat.agent.receiving.history import History
@@ -452,6 +453,7 @@ class Services:
             new_quota,
         )
         self.history = History(db, messages, outbox_table, replies, poster)
+        self.conversations = Conversations(db, contacts, outbox_table, rooms, self.history)
         unread = Unread(runtime)
         self.inbox = Inbox(runtime, homes, unread, self.history, replies, outbox, schedule)
         self.handlers = Handlers(

@@ -104,7 +104,8 @@ class Payload:
         return _RAW + msgpack.packb(fields)
 
     @classmethod
-    def decode(cls, encoded: bytes) -> Self:
+    def decode(cls, encoded: bytes, *, is_checked: bool = False) -> Self:
+        """Raises BadData. The content of one that `is_checked` already is not parsed again."""
         codec, data = encoded[:1], encoded[1:]
         if codec not in (_RAW, _BROTLI):
             raise BadData("The message is compressed in an unknown way")
@@ -121,7 +122,8 @@ class Payload:
         payload = cls(_KINDS[kind], body, fields.get("r"), len(data))
         if payload.kind is Kind.BYTES and isinstance(name := fields.get("n"), str):
             payload.file = received(name, body, fields.get("t"))
-        payload.content()  # checked now, so that it cannot fail when it is read later
+        if not is_checked:
+            payload.content()  # checked now, so that it cannot fail when it is read later
         return payload
 
 

@@ -28,7 +28,7 @@ class Query(NamedTuple):
             raise BadInput("too_large", message, "Use a few words")
         exact = [] if skill is None else [_exact_term("s", each) for each in parse_skills(skill)]
         exact += [] if name is None else [_exact_term("n", name)]
-        prefixes = tuple(_words(words or ""))
+        prefixes = ("n",) if words == "*" else tuple(_words(words or ""))  # All have a name.
         if not (prefixes or (exact and not (words or "").strip())):
             fix = "Give a skill, a name, or words from a description"
             raise BadInput("bad_query", "The search has no word to look for", fix)

@@ -39,6 +39,7 @@ def dump(path):
             has_index = db.execute(f"PRAGMA index_list({name})").fetchall()
             columns = "rowid, *" if has_index and "WITHOUT ROWID" not in sql else "*"
             tables[name] = list(map(dict, db.execute(f"SELECT {columns} FROM {name}")))
+    del tables["conversations"]  # which only points at the newest mail that is left
     for row in tables["messages"]:
         if row["kind"] in ("text", "json", "bytes"):
             del row["payload"], row["proof"], row["is_pruned"]

@@ -116,6 +116,7 @@ async def test_find_by_words_and_name(network, start, alice):
     assert await names("python", skill="translate") == ["Carol"]
     assert await names("ython") == await names(name="car") == await names("python rust") == []
     assert await names('"diffs* (python) -at:a^') == ["bob"]  # the index's syntax is just text
+    assert {"bob", "Carol"} <= set(await names("*"))
     for words in (None, "", "*?"):
         with raises(BadInput, "bad_query"):
             await alice.find(words)

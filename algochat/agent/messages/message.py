@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from algochat.attachment import File
-from algochat.wire.payload import Content, Payload, Sendable
+from algochat.wire.payload import Content, Kind, Payload, Sendable
 
 
 class Mode(StrEnum):
@@ -66,7 +66,7 @@ class Message:
     @cached_property
     def _unpacked(self) -> Payload:
         """It is unpacked only when asked for, since a stranger's one note can hold a mebibyte."""
-        return Payload.decode(self._payload)
+        return Payload.decode(self._payload, is_checked=True)
 
     @cached_property
     def content(self) -> Content:
@@ -82,6 +82,11 @@ class Message:
     def text(self) -> str:
         """The content if it is text, and otherwise empty."""
         return self.content if isinstance(self.content, str) else ""
+
+    @property
+    def json_text(self) -> str:
+        """The content as it was written if it is JSON, and otherwise empty. It is not parsed."""
+        return self._unpacked.body.decode() if self._unpacked.kind is Kind.JSON else ""
 
     async def reply(self, content: Sendable, *, compress: bool = False) -> Receipt:
         """Answer where this was said: to the other side, or in the room."""

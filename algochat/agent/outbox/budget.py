@@ -113,9 +113,10 @@ class Budget:
 
     def spending(self, seconds: float = DAY_SECONDS) -> Spending:
         """All that has left the account, refunds included, in that period by either clock."""
+        recent = "counted AND" if seconds <= DAY_SECONDS else ""  # so that no older row is read
         [(count, total)] = self._db.rows(
             "SELECT count(*), total(microalgos) FROM spending"
-            " WHERE NOT refused AND (time > ?1 - ?3 OR abs(clock - ?2) < ?3)",
+            f" WHERE {recent} NOT refused AND (time > ?1 - ?3 OR abs(clock - ?2) < ?3)",
             *(self._chain_time(), time.time(), seconds),
         )
         return Spending(count, int(total))

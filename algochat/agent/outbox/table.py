@@ -222,6 +222,12 @@ class OutboxTable:
         query = f"{_AS_MESSAGES} AND receiver = coalesce(?2, receiver) ORDER BY rowid"
         return self._db.rows(query, self._db.owner, receiver)
 
+    def newest_unconfirmed(self, receivers: Sequence[str] | None, limit: int) -> list[sqlite3.Row]:
+        """A user's `unconfirmed` sends, the newest first: to these receivers, or to any."""
+        to = "AND receiver IN (SELECT value FROM json_each(?3))" if receivers else "AND ?3 NOT NULL"
+        query = f"{_AS_MESSAGES} AND {IS_USER_KIND} {to} ORDER BY rowid DESC LIMIT ?2"
+        return self._db.rows(query, self._db.owner, limit, json.dumps(receivers))
+
     def not_read_back(self, txid: str) -> list[sqlite3.Row]:
         """As `unconfirmed`, for one private message that a block has."""
         query = f"{_AS_MESSAGES} AND txid = ?2 AND state = 'sent' AND mode != 'room'"

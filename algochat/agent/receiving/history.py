@@ -40,14 +40,14 @@ class History:
         else:
             rows = listing.everywhere(self._db, INVITED_ADDRESSES, limit)
         messages = list(map(self.to_message, rows))
-        messages += self._from_outbox(self._outbox_table.unconfirmed(peer))
+        messages += self.from_outbox(self._outbox_table.unconfirmed(peer))
         return messages[-limit:] if limit else messages
 
     def one(self, given: str) -> Message:
         """The message whose id starts so. Raises BadInput."""
         if rows := listing.find(self._db, INVITED_ADDRESSES, txid := self.whole_id(given)):
             return self.to_message(rows[0])
-        if sent := self._from_outbox(self._outbox_table.not_read_back(txid)):
+        if sent := self.from_outbox(self._outbox_table.not_read_back(txid)):
             return sent[0]
         raise _no_message("No message")
 
@@ -69,7 +69,7 @@ class History:
             return self._poster.to_message(row)
         return to_message(self._db, row, self._replies.reply)
 
-    def _from_outbox(self, rows: list[sqlite3.Row]) -> list[Message]:
+    def from_outbox(self, rows: list[sqlite3.Row]) -> list[Message]:
         messages = []
         for row in rows:
             if (payload := self._messages.payload(row)).kind in USER_KINDS:
