@@ -157,10 +157,12 @@ async def _greet(chair: Agent, reviewer: Agent, plan: Plan, context: Context) ->
 
 async def _pass_grant_on(chair: Agent, delegate: Agent, grant: Grant, context: Context) -> Grant:
     delegate.trust(chair.address)
-    await chair.send(
+    sent = await chair.send(
         delegate.address, str(chair.grant(delegate.address, [f"write:{REPORT}"], parent=grant))
     )
-    narrow = Grant.from_text((await delegate.receive(timeout=30)).text)
+    while (message := await delegate.receive(timeout=30)).txid != sent.txid:
+        continue  # The user has written to it from the console.
+    narrow = Grant.from_text(message.text)
     context.say(f"The delegate holds {', '.join(narrow.scopes)}", indent=2)
     return narrow
 

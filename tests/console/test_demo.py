@@ -62,3 +62,18 @@ async def test_it_leaves_nothing_if_it_is_stopped_before_anyone_looks(demo, stop
 
 async def test_it_gives_no_json():
     assert (await piped("demo", "--console", "--json")).code == "usage"
+
+
+async def test_revoking_the_grant_midway_stops_the_story_and_not_the_console(demo, visit):
+    await demo.expect("Your passphrase is demo-")
+    link, url = re.search(r"((http://127\S+)/#link=\S+)", demo.shown()).groups()
+    page = await visit(SimpleNamespace(link=link, url=url), "work")
+    await demo.expect("4. The council debates")
+    await page.get_by_role("button", name="Revoke").first.click()
+    await confirm(page, "Revoke", re.search(r"demo-\d{6}", demo.shown())[0])
+    await demo.expect("Tasks that the worker started: none")
+    await demo.expect("until Ctrl-C")
+    await page.get_by_role("link", name="Councils").click()
+    await expect(page.locator(".verdict")).to_contain_text("its grant has ended")
+    demo.signal(signal.SIGINT)
+    assert (await demo.end()).status == 0
