@@ -78,7 +78,14 @@ async def test_pages_miss_nothing_and_show_no_arguments(
     assert "hunter2" not in str(seen)
 
 
-async def test_another_networks_blocks_are_not_shown(serve, connect):
+async def test_another_networks_blocks_are_not_shown(serve, connect, visit, look):
     async with Localnet(real_money=True) as other:
-        client = await connect(await serve(network=other))
+        console, asked = await serve(network=other), []
+        page = await visit(console, "waiting")
+        page.on("request", lambda request: asked.append(request.url))
+        await page.goto(f"{console.url}/#/chain")
+        await expect(page.get_by_text("This is only for a localnet")).to_be_visible()
+        assert not [url for url in asked if "chain_recent" in url]
+        await look(page, "chain-elsewhere")
+        client = await connect(console)
         assert "Only a localnet" in (await client.call("chain_recent"))["error"]["message"]
