@@ -78,7 +78,7 @@ async def test_pages_miss_nothing_and_show_no_arguments(
     assert "hunter2" not in str(seen)
 
 
-async def test_another_networks_blocks_are_not_shown(serve, connect, visit, look):
+async def test_another_networks_blocks_are_not_shown(ada, serve, connect, visit, look):
     async with Localnet(real_money=True) as other:
         console, asked = await serve(network=other), []
         page = await visit(console, "waiting")
