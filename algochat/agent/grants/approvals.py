@@ -137,7 +137,7 @@ class Reviews:
         for (sealed,) in await self._runtime.read(partial(self._db.rows, query, action.id)):
             review = self._load(sealed)
             await asyncio.gather(*(try_to_tell(review, who) for who in self._others(review)))
-            await self._close(review)
+            await self.close(review)
 
     async def withdraw_soon(self, action: Action) -> None:
         """`withdraw`, and tell the approvers in the background."""
@@ -205,8 +205,18 @@ class Reviews:
             return
         notice = Notice(approval=approval.encode())
         await self._sender.send(review.receiver, Payload(Kind.NOTICE, notice.encode()))
-        if approval.signer == me or not approval.approved:
-            await self._close(review)
+        is_own = approval.signer in (me, self._runtime.identity.signer.address)
+        if is_own or not approval.approved:
+            await self.close(review)
+
+    async def close(self, review: Review) -> None:
+        """Stop listing a review that needs nothing more from this agent."""
+        update = "UPDATE reviews SET closed = 1 WHERE id = ? AND NOT closed"
+        await self._runtime.store(partial(self._db.run, update, review.id))
+
+    def is_closed(self, review: Review) -> bool:
+        query = f"SELECT 1 FROM reviews WHERE id = ? AND NOT ({_IS_OPEN})"
+        return bool(self._db.value(query, review.id))
 
     def keep(self, review: Review, sender: str) -> None:
         """Store what a receiver has sent. Call this in a transaction. Raises BadData."""
@@ -358,10 +368,6 @@ class Reviews:
         if self._db.run("UPDATE reviews SET closed = 1 WHERE id = ? AND NOT closed", review.id):
             event = ReviewDecided(review=review.id, receiver=review.receiver, outcome=outcome)
             publish(self._runtime, event)
-
-    async def _close(self, review: Review) -> None:
-        update = "UPDATE reviews SET closed = 1 WHERE id = ?"
-        await self._runtime.store(partial(self._db.run, update, review.id))
 
     def _count_answers(self, review_id: str) -> int:
         return int(self._db.value("SELECT count(*) FROM approvals WHERE review = ?", review_id))
