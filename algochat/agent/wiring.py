@@ -169,7 +169,7 @@ class Services:
 
         # messages
         self.homes = homes = OtherHomes(runtime, cursors)
-        messages = MessageTable(runtime, homes)
+        self.messages = messages = MessageTable(runtime, homes)
         self.requests = requests = MessageRequests(runtime, contacts, messages)
         self.posts = posts = Posts(db, messages)
 
@@ -485,9 +485,20 @@ class Services:
         self.runtime.keep_running(self.job_mail.follow)
         self.runtime.keep_running(self.request_quota.keep_trimmed)
 
+    def start_reading(self) -> None:
+        """Start the loops that follow the chain. They spend nothing, and take no mail or task."""
+        self.runtime.follow(self.outbox.trailing.keep_up, lambda: [self.runtime.address])
+        for loop in (
+            self._upkeep.keep_up,
+            self._upkeep.watch_node,
+            self.peer_checks.watch,
+            self.room_reader.accept_invitations,
+        ):
+            self.runtime.keep_running(loop)
+
     def start(self, *, announce: bool) -> None:
         """Start all the other loops. `announce` keeps the keys where other clients look."""
-        self.runtime.follow(self.outbox.trailing.keep_up, lambda: [self.runtime.address])
+        self.start_reading()
         self.policies.save()
         self.runtime.spawn(self.server.serve())
         for loop in (
@@ -498,13 +509,9 @@ class Services:
             self.offers.let_tasks_lapse,
             self.entries.keep_swept,
             self._low_funds.watch,
-            self._upkeep.keep_up,
-            self._upkeep.watch_node,
             self.key_upkeep.keep_up,
             self.homes.keep_publishing,
             self.handlers.watch_lock,
-            self.peer_checks.watch,
-            self.room_reader.accept_invitations,
         ):
             self.runtime.keep_running(loop)
         if announce:

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 from algochat.agent import passphrases
 from algochat.agent.agent import Agent
+from algochat.agent.watch import Watch
 from algochat.chain.connection import connect
+from algochat.chain.network import is_local
 from algochat.cli.output import explain
 from algochat.console.home import ServedHome
-from algochat.console.watch import Watch
 from algochat.errors import AlgoChatError, BadInput, NodeUnavailable
 from algochat.identity import Identity
 from algochat.store.keystore import Entry
@@ -39,6 +40,7 @@ class Resident:
         self.is_current = False  # whether it has caught up with the chain, and follows it
         self._fault: AlgoChatError | None = None
         self._home = home
+        self._introduced: set[str] = set()  # the home's addresses, when this store last met them
         self._tried = asyncio.Event()
         self._keeping = asyncio.create_task(self._keep_open())
 
@@ -53,7 +55,7 @@ class Resident:
             await asyncio.wait_for(self._tried.wait(), _OPEN_SECONDS)
         if not self.watch:
             raise self._why_not()
-        self._home.introduce(self.agent)  # The home may have new agents.
+        self._introduce()
         return self.agent
 
     async def current(self, *, to_send: bool) -> Agent:
@@ -69,6 +71,12 @@ class Resident:
         self._keeping.cancel()
         await asyncio.wait([self._keeping])
 
+    def _introduce(self) -> None:
+        """Only when the home has new agents, since each write makes the page draw again."""
+        if (addresses := set(self._home.addresses.values())) != self._introduced:
+            self._home.introduce(self.agent)
+            self._introduced = addresses
+
     def _why_not(self) -> AlgoChatError:
         message = f"{self.name} is still catching up with the chain"
         return (self._fault or NodeUnavailable("node_behind", message, "Wait")).with_traceback(None)
@@ -78,6 +86,7 @@ class Resident:
             try:
                 try:
                     await self._follow()
+                    continue
                 except NodeUnavailable as error:
                     self._fault = error
                     await self._show_what_is_stored()
@@ -88,14 +97,22 @@ class Resident:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self) -> None:
+        genesis = await self._home.genesis()
+        entry = self._home.keystore.entry(self.name)
+        if entry and not entry.is_protected and not is_local(genesis):
+            message = f"The key of {self.name} has no passphrase, and {genesis.id} is no localnet"
+            fix = f"Give it one with `algochat identity passphrase --as {self.name}`"
+            raise BadInput("passphrase_needed", message, fix)
         try:
             async with self.agent.offline():
-                self.watch = Watch(self.agent)
-                self._home.introduce(self.agent)
+                self.watch, self._introduced = Watch(self.agent), set()
+                self._introduce()
                 await self.watch.start()
                 self.is_current, self._fault = True, None
                 self._tried.set()
-                await self.watch.keep_checking(RETRY_SECONDS)
+                # After a localnet's reset, the agent is opened again on the new chain's store.
+                while not self._home.was_reset(self.agent.genesis_hash):
+                    await self.watch.check(RETRY_SECONDS)
         finally:
             self.watch, self.is_current = None, False
 

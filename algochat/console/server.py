@@ -20,7 +20,6 @@ from aiohttp import web
 from algochat import terminal
 from algochat.agent import settings
 from algochat.agent.agent import Agent
-from algochat.chain.connection import connect
 from algochat.chain.network import NetworkLike, is_local
 from algochat.cli.output import explain, fields_of_error
 from algochat.cli.service import reach
@@ -93,7 +92,6 @@ class Console:
             if path.suffix in _TYPES
         }
         self._files["/"] = self._files["/static/index.html"]
-        self._chain: Fields | None = None  # which network it is, once a node has said
         self._fault: AlgoChatError | None = None  # that keeps the home's keys from being listed
         self._is_closing = False
         self._stack = AsyncExitStack()
@@ -161,12 +159,11 @@ class Console:
         self.port = runner.addresses[0][1]
 
     async def _keep_looking(self) -> None:
-        """Notice new keys in the home, and learn which network this is."""
+        """Notice new keys in the home, which network this is, and a localnet's reset."""
         while True:
-            if self._chain is None:
+            if not (genesis := self._home.last_genesis) or is_local(genesis):
                 with suppress(AlgoChatError):
-                    async with connect(await self._home.find_network()) as chain:
-                        self._chain = {"id": chain.genesis.id, "local": is_local(chain.genesis)}
+                    await self._home.genesis()
             await asyncio.sleep(RETRY_SECONDS)
             try:
                 await self._residents.look()
@@ -236,13 +233,13 @@ class Console:
         """What the frame shows, as soon as that is not what the page has `seen`."""
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
-            held = self._held_by(request)
+            held, genesis = self._held_by(request), self._home.last_genesis
             until = {name: unlocked.until for name, unlocked in held.items()}
             members = state.members(self._residents.entries, self._open_with(held), until)
             fields = {
                 "agents": list(map(asdict, members)),
                 "first": self._first,
-                "network": self._chain,
+                "network": genesis and {"id": genesis.id, "local": is_local(genesis)},
                 "screens": [n for n in screens.NAMES if f"/static/screens/{n}.js" in self._files],
                 "trouble": self._fault and fields_of_error(self._fault)["error"],
             }

@@ -1,5 +1,7 @@
 """What the console's tests share."""
 
+import asyncio
+
 from playwright.async_api import expect
 
 PASSPHRASE = "correct horse battery"
@@ -53,3 +55,34 @@ async def unlock(page, name="ada"):
 
 async def act_as(page, name):
     await page.get_by_label("Acting as").select_option(name)
+
+
+def code(answer):
+    return answer.get("error", {}).get("code")
+
+
+async def member(client, name, state=None):
+    """What the frame is told of an agent: now, or once it is in that state."""
+    seen = None
+    async with asyncio.timeout(30):
+        while True:
+            _, answer = await client.post("/state", {"seen": seen})
+            for found in answer["agents"]:
+                if found["name"] == name and state in (None, found["state"]):
+                    return found
+            seen = answer["version"]
+
+
+def offer_push(worker, ada):
+    worker.trust_root(ada.address)
+
+    @worker.task(scope="push:{branch}")
+    async def push(branch: str, message: str = "", number: int = 0) -> str:
+        return f"pushed {branch}"
+
+
+async def ask_to_push(ada, lead, worker, approvers=None, quorum=None, **arguments):
+    async with ada.offline():
+        approvers = approvers or [ada.address]
+        grant = ada.grant(lead.address, ["push:main"], approvers=approvers, quorum=quorum)
+    return await lead.start(worker.address, "push", {"branch": "main"} | arguments, grant=grant)

@@ -5,27 +5,12 @@ import time
 
 import pytest
 from aiohttp import web
+from playwright.async_api import expect
 
 from algochat import Agent, BadInput, Identity
 from algochat.console import Console, guard, locks, residents, screens
 from algochat.store.keystore import Entry, Keystore
-from tests.console.support import PASSPHRASE, Client
-
-
-def code(answer):
-    return answer.get("error", {}).get("code")
-
-
-async def member(client, name, state=None):
-    """What the frame is told of an agent: now, or once it is in that state."""
-    seen = None
-    async with asyncio.timeout(30):
-        while True:
-            _, answer = await client.post("/state", {"seen": seen})
-            for found in answer["agents"]:
-                if found["name"] == name and state in (None, found["state"]):
-                    return found
-            seen = answer["version"]
+from tests.console.support import PASSPHRASE, Client, ask_to_push, code, member, offer_push, unlock
 
 
 @pytest.fixture
@@ -155,6 +140,50 @@ async def test_a_key_is_open_only_to_the_page_that_unlocked_it(waiting, serve, c
     assert (await person.call("review_list"))["count"] == 0  # though ada's own copy is still open
     await person.post("/lock")
     assert code(await person.call("audit_ask", "ada")) == "locked"
+
+
+async def test_no_route_gives_another_client_what_a_person_has_unlocked(
+    ada, resident, start, serve, visit, connect
+):
+    lead, friend, worker = await resident("lead"), await start("friend"), await start("worker")
+    offer_push(worker, ada)
+    async with ada:
+        ada.trust(friend.address, "confidant")
+    await friend.send(ada.address, "for her eyes")
+    await ask_to_push(ada, friend, worker, message="for her eyes")
+    console = await serve()
+    page = await visit(console)
+    await unlock(page)
+    await expect(page.locator("article")).to_contain_text("for her eyes")
+
+    other = await connect(console)
+    other.headers["Authorization"] = f"Bearer {await page.evaluate('localStorage.token')}"
+    answers = [await other.post("/state")]
+    for name, route in screens.routes().items():
+        for acting_as in ("ada", "ADA", ada.address, "lead", None):
+            answers.append(await other.call(name, acting_as))
+            if route.acts and acting_as != "lead":
+                assert code(answers[-1]), name
+            assert code(answers[-1]) != "internal_error", name
+    assert "for her eyes" not in str(answers)
+    assert "confidant" not in str(answers)
+    assert (await other.call("review_list", lead.name))["count"] == 0
+    assert (await other.call("work_tree", "ada"))["links"] == []
+
+
+async def test_a_request_that_ends_after_the_lock_is_refused(ada, serve, connect):
+    client = await connect(await serve())
+    await client.unlock()
+
+    async def body():
+        yield b'{"holder": "ada", '
+        await client.post("/lock")
+        yield b'"scopes": ["x"]}'
+
+    url = f"{client.console.url}/api/grant_issue?as=ada"
+    headers = client.headers | {"Content-Type": "application/json"}
+    async with client.session.post(url, data=body(), headers=headers) as response:
+        assert code(await response.json()) == "locked"
 
 
 async def test_a_key_locks_itself_and_its_agent_stops(ada, serve, connect, monkeypatch):

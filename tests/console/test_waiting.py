@@ -5,22 +5,7 @@ from playwright.async_api import expect
 
 from algochat import Identity, Refused
 from algochat.store.keystore import Entry, Keystore
-from tests.console.support import HOSTILE, PASSPHRASE, confirm, unlock
-
-
-def offer_push(worker, ada):
-    worker.trust_root(ada.address)
-
-    @worker.task(scope="push:{branch}")
-    async def push(branch: str, message: str = "", number: int = 0) -> str:
-        return f"pushed {branch}"
-
-
-async def ask_to_push(ada, lead, worker, approvers=None, quorum=None, **arguments):
-    async with ada.offline():
-        approvers = approvers or [ada.address]
-        grant = ada.grant(lead.address, ["push:main"], approvers=approvers, quorum=quorum)
-    return await lead.start(worker.address, "push", {"branch": "main"} | arguments, grant=grant)
+from tests.console.support import HOSTILE, PASSPHRASE, ask_to_push, confirm, offer_push, unlock
 
 
 async def test_a_person_approves_and_denies_what_is_shown(ada, resident, serve, visit, look):

@@ -6,8 +6,12 @@ does a caller who is to carry it, so most can be shown while the person's key is
 
 import re
 import time
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
+from operator import itemgetter
 
 from algochat.agent.agent import Agent
 from algochat.cli.commands.approvals import Action, Answer
@@ -33,31 +37,45 @@ class Asked:  # A review, and who in this home has yet to answer it.
 
 
 @dataclass(frozen=True)
-class Reviews(View):  # The nearest deadline is first, and strangers' come last.
-    reviews: list[Asked]
-    count: int  # of all, since only the first are given
+class Reviews(View):
+    reviews: list[Asked]  # the first of them
+    ids: list[str]  # of all that wait
+    count: int
 
 
-async def waiting(*, context: InConsole) -> Reviews:
-    """List the reviews that wait for a key of this home. No node is asked."""
-    addresses, found = context.addresses(), []
-    residents = context.everyone()
+async def waiting(*, only: list[str] | None = None, context: InConsole) -> Reviews:
+    """List the reviews that wait for a key of this home. No node is asked.
+
+    Args:
+        only: Describe just the reviews with these ids.
+    """
+    addresses, residents = context.addresses(), context.everyone()
     names = {each.name: context.names(each.agent) for each in residents}
-    known = {each.name: {*each.agent.contacts(), *each.agent.roots()} for each in residents}
+    known = {
+        each.name: {*addresses.values(), *each.agent.contacts(), *each.agent.roots()}
+        for each in residents
+    }
     answers = {key for each in residents for key in each.agent.notebook(_ANSWERS)}
-    for review, holders in (await _held(residents)).values():
+    held = sorted(
+        (await _held(residents)).values(), key=lambda each: (each[0].deadline, each[0].id)
+    )
+    found, turns = [], Counter[str]()
+    for review, holders in held:
         answered = [who for who in review.approvers if f"{review.id} {who}" in answers]
         left = set(review.approvers) - set(answered)
         if ask := [name for name, address in addresses.items() if address in left]:
-            friends = set(addresses.values()).union(*(known[each.name] for each in holders))
-            is_stranger = review.receiver not in friends
-            found.append((is_stranger, review, ask, answered, holders[0].name))
-    found.sort(key=lambda each: (each[0], each[1].deadline, each[1].id))
-    shown = [
-        Asked(Action.of(review, names[holder]), ask, answered, holder, is_stranger)
-        for is_stranger, review, ask, answered, holder in found[:MAX_SHOWN]
-    ]
-    return Reviews(shown, len(found))
+            is_stranger = not any(review.receiver in known[each.name] for each in holders)
+            # Each sender's first comes before anyone's second, so a flood delays only its own.
+            turns[sender := review.receiver if is_stranger else review.caller] += 1
+            found.append(((is_stranger, turns[sender]), review, ask, answered, holders[0].name))
+    found.sort(key=itemgetter(0))
+    wanted = None if only is None else set(only)
+    described = (
+        Asked(replace(Action.of(review, names[holder]), review=""), ask, answered, holder, stranger)
+        for (stranger, _), review, ask, answered, holder in found
+        if wanted is None or review.id in wanted
+    )
+    return Reviews(list(islice(described, MAX_SHOWN)), [each[1].id for each in found], len(found))
 
 
 async def answer(review: str, *, by: str, approve: bool, context: InConsole) -> Answer:
@@ -84,6 +102,7 @@ async def answer(review: str, *, by: str, approve: bool, context: InConsole) -> 
         # One denial ends a review, so nobody else here need answer.
         for who in [key.address] if approve else found.approvers:
             answers[f"{review} {who}"] = str(found.deadline).encode()
+    await _close(found, (each for each in holders if each.name == by or not approve))
     return Answer(review, approve, signed.signer)
 
 
@@ -93,24 +112,33 @@ async def _held(residents: list[Resident]) -> dict[str, tuple[Review, list[Resid
     for resident in residents:
         for review in resident.watch.reviews() if resident.watch else ():
             held.setdefault(review.id, (review, []))[1].append(resident)
+    by_address = {each.identity.address: each for each in residents}
     for id_, (review, holders) in list(held.items()):
         # The receiver needs no message, and so no fee.
         holders.sort(key=lambda each: each.identity.address != review.receiver)
-        if holders[0].identity.address != review.receiver and await _is_over(review, residents):
+        receiver, caller = by_address.get(review.receiver), by_address.get(review.caller)
+        if receiver in holders:
+            continue
+        # A receiver tells nobody that a review was decided, but it or the caller may be here.
+        if receiver and receiver.watch and receiver.watch.has_closed(review):
+            await _close(review, holders)
+            del held[id_]
+        elif caller and await _has_ended(review, caller):
             del held[id_]
     return held
 
 
-async def _is_over(review: Review, residents: list[Resident]) -> bool:
-    """A receiver tells nobody that a review was decided, but it or the caller may be here."""
-    for resident in residents:
-        if resident.watch and resident.identity.address in (review.receiver, review.caller):
-            if resident.watch.has_closed(review):
-                return True
-            with suppress(BadInput):
-                if (await resident.agent.jobs.get(review.request, catch_up=False)).latest.is_final:
-                    return True
+async def _has_ended(review: Review, caller: Resident) -> bool:
+    with suppress(BadInput):
+        return (await caller.agent.jobs.get(review.request, catch_up=False)).latest.is_final
     return False
+
+
+async def _close(review: Review, holders: Iterable[Resident]) -> None:
+    """So that `algochat approve` does not list it either."""
+    for holder in holders:
+        if holder.watch and holder.identity.address != review.receiver:
+            await holder.watch.close_review(review)
 
 
 async def _carrier(context: Visit, review: Review, holders: list[Resident], by: str) -> Agent:
@@ -121,6 +149,6 @@ async def _carrier(context: Visit, review: Review, holders: list[Resident], by: 
 
 
 ROUTES = (
-    Route(Operation("review list", waiting)),
+    Route(Operation("review list", waiting), ["only"]),
     Route(Operation("review answer", answer), ["review", "by", "approve"], acts=True),
 )

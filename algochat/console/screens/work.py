@@ -11,12 +11,14 @@ from operator import attrgetter
 from typing import Literal
 
 from algochat.agent.tasks.handles import Job
+from algochat.cli.commands.messaging import Sent
 from algochat.cli.job_views import JobInfo
 from algochat.cli.operation import Operation
 from algochat.console.residents import Resident
 from algochat.console.route import Route, View
 from algochat.console.visit import InConsole
 from algochat.delegation.grant import Grant
+from algochat.delegation.revocation import draft_revocation
 from algochat.delegation.step import Step
 
 # Of each agent
@@ -84,6 +86,19 @@ async def tree(*, context: InConsole) -> Work:
     return Work(links.roots(), loose, _contacts(residents), has_more)
 
 
+async def revoke(grant: str, *, by: str, context: InConsole) -> Sent:
+    """End a grant. The agent in use posts that, and pays the fee.
+
+    Args:
+        grant: Its text.
+        by: The name of the key that revokes. After a rekeying, its present signer signs.
+    """
+    key = context.identity(by)
+    draft = draft_revocation(key.address, Grant.from_text(grant), signer=key.signer.address)
+    revocation = draft.sign(key)
+    return Sent.of(await (await context.start()).revoke(revocation))
+
+
 def _job_node(sides: list[tuple[Job, Resident]]) -> JobNode:
     """If both sides are here, the worker knows the state, and the caller what it can answer."""
     by_role = {job.role: (job, resident.identity.address) for job, resident in sides}
@@ -147,6 +162,6 @@ ROUTES = (
     Route("job cancel", ["job"], {"timeout": 0}, acts=True),  # The tree shows how it ends.
     Route("job answer", ["job", "text", "question"], acts=True),
     Route("grant issue", ["holder", "scopes", *_LIMITS, "send"], acts=True),
-    Route("grant revoke", ["grant", "by"], acts=True),
+    Route(Operation("grant revoke", revoke), ["grant", "by"], acts=True),
     Route("audit ask", acts=True),
 )

@@ -100,7 +100,7 @@ async function redraw() {
   while (isDue) {
     isDue = false;
     const [shown, hash, started] = [currentPage(), location.hash, performance.now()];
-    const counting = api.call("review_list").then((list) => (waiting = list.count), () => {});
+    const counting = api.call("review_list", { only: [] }).then((list) => (waiting = list.count), () => {});
     try {
       const view = await viewOf(shown);
       if (shown === page && hash === location.hash) {

@@ -7,16 +7,24 @@ export const wholeHome = true;
 
 // JSON's strings and punctuation. The arguments are never parsed, since that would round a long
 // number, and hide all but one value of a repeated key.
-const TOKENS = /"(?:[^"\\]|\\.)*"|\[\]|\{\}|[{}[\],] ?|[^"{}[\],]+|./gs;
+// A string may lack its end, or each quote in it would be searched to the end again.
+const TOKENS = /"(?:[^"\\]|\\.)*"?|\[\]|\{\}|[{}[\],] ?|[^"{}[\],]+/gs;
 const MAX_INDENT = 8;
+const CARD = { characters: 600, lines: 14, task: 80 }; // The dialog has no such limits.
 const DEADLINE = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
 
-/** The same text, with line breaks between its values, and nothing beyond ASCII left to mislead. */
+const digits = (number) => number.toLocaleString("en");
+
+/** The text with nothing that could pass for another letter, or push the rest out of sight. */
+const plain = (text) =>
+  text.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+    .replace(/ {40,}/g, (spaces) => `‹${digits(spaces.length)} spaces›`);
+
+/** The same text, with line breaks between its values. */
 function laidOut(json) {
   let depth = 0;
   const line = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, MAX_INDENT)))}`;
-  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return json.replace(/[^ -~]/g, escaped).replace(TOKENS, (token) => {
+  return plain(json).replace(TOKENS, (token) => {
     const mark = token.trimEnd();
     if (mark === "{" || mark === "[") depth += 1;
     if (mark === "}" || mark === "]") {
@@ -25,6 +33,15 @@ function laidOut(json) {
     }
     return ["{", "[", ","].includes(mark) ? mark + line() : token;
   });
+}
+
+/** All of the arguments, or as much as fits a card. */
+function shownArguments(json, whole) {
+  const text = laidOut(json);
+  const start = text.slice(0, CARD.characters).split("\n").slice(0, CARD.lines).join("\n");
+  if (whole || start === text) return h("pre.code", text);
+  return [h("pre.code", `${start}…`),
+    h(".notice.warn", "This is only the start. Approve and Deny show all of it first.")];
 }
 
 function action({ action: review, answered, from_stranger }, { whole }) {
@@ -38,12 +55,12 @@ function action({ action: review, answered, from_stranger }, { whole }) {
       h(".notice.warn", h("", h("strong", "A stranger sent this. "),
         "All of it is their word, even who asked. Approve only what you expected.")),
     facts(
-      whole && ["Task", h("code", review.task)],
-      ["Arguments", h("pre.code", laidOut(review.arguments))],
+      whole && ["Task", h("code", plain(review.task))],
+      ["Arguments", shownArguments(review.arguments, whole)],
       ["Run by", name(review.receiver)],
       ["Asked by", name(review.caller)],
       ["Through", review.via.length ? joined([...review.via, review.caller], " → ") : "No grant"],
-      review.scopes.length > 0 && ["Needs", h(".row.tight", review.scopes.map((each) => h("code", each)))],
+      review.scopes.length > 0 && ["Needs", h(".row.tight", review.scopes.map((each) => h("code", plain(each))))],
       ["Approvers", review.quorums.map(quorum)],
       answered.length > 0 && ["Approved by", joined(answered, ", ")],
       ["Deadline", when(review.deadline), h("span.muted", ` · ${new Date(review.deadline).toLocaleString([], DEADLINE)}`)],
@@ -53,13 +70,15 @@ function action({ action: review, answered, from_stranger }, { whole }) {
 }
 
 function answer(page, item, by, approve) {
-  const { id, receiver } = item.action;
+  const { id, receiver, arguments: json } = item.action;
   const isHere = home.agents.some((agent) => agent.address === receiver && agent.state !== "locked");
   const verb = approve ? "Approve" : "Deny";
   return dialog({
     title: `${verb} this action?`,
     body: [
       action(item, { whole: true }),
+      json.length > CARD.characters &&
+        h(".notice.warn", `The arguments have ${digits(json.length)} characters, and you sign all of them.`),
       h("p.muted", approve ? "It allows this one request, and cannot be taken back. " :
         "One denial ends it, whatever others say. ", !isHere && "Sending it costs a message's fee."),
     ],
@@ -68,7 +87,7 @@ function answer(page, item, by, approve) {
     signer: by,
     act: async () => {
       await page.call("review_answer", { review: id, by, approve });
-      page.state.seen?.set(id, { ...item, outcome: approve ? "Approved" : "Denied" });
+      page.state.seen?.set(id, { ...item, ask: item.ask.filter((name) => name !== by), outcome: approve ? "Approved" : "Denied" });
     },
   });
 }
@@ -82,32 +101,42 @@ function card(page, item, isOpen) {
   ];
   const tone = { Approved: "good", Denied: "bad" }[item.outcome];
   return h("article.card.stack.review", { key: id, "data-review": id, class: !isOpen && "over" },
-    h("h2", who(caller, names), " asks to run ", h("code.task", task)),
+    h("h2", item.from_stranger && receiver !== caller && [who(receiver, names), " says that "],
+      who(caller, names), " asks to run ",
+      h("code.task", plain(task.slice(0, CARD.task)), task.length > CARD.task && "…")),
     action(item, { whole: false }),
     h(".row.end.answers", h("span.address.muted.grow", { title: id }, id.slice(0, 16)),
       isOpen ? item.ask.map(buttons) : badge(item.outcome ?? "No longer waiting", tone)));
 }
 
 export async function view(page) {
-  const { reviews, count } = await page.call("review_list");
+  const { reviews, ids } = await page.call("review_list");
   // A card keeps its place once it is shown, even when it is over, and new ones go at the end. So
-  // nothing moves under the pointer.
+  // little moves under the pointer. Strangers' have a list of their own, so that they bury no other.
   const seen = (page.state.seen ??= new Map());
-  const open = new Set(reviews.map((item) => item.action.id));
-  for (const item of reviews) seen.set(item.action.id, item);
+  const open = new Set(ids);
+  const keep = (items) => items.forEach((item) => seen.set(item.action.id, item));
+  keep(reviews);
+  const unseen = ids.filter((id) => !seen.has(id));
+  const showMore = async () => keep((await page.call("review_list", { only: unseen })).reviews);
+  const cards = (ofStrangers) =>
+    h(".stack", { key: `list ${ofStrangers}` },
+      [...seen].filter(([, item]) => item.from_stranger === ofStrangers)
+        .map(([id, item]) => card(page, item, open.has(id))));
   const over = [...seen.keys()].filter((id) => !open.has(id));
   const clear = () => over.forEach((id) => seen.delete(id));
   if (over.length > 100) clear(); // A tab that is left open must not grow for ever.
   const locked = home.agents.filter((agent) => agent.person && agent.state === "locked");
   return [
     heading("Waiting for you", "Nothing here runs until it is approved. Silence is a no."),
-    h(".stack", { key: "list" },
-      [...seen].map(([id, item]) => card(page, item, open.has(id)))),
+    cards(false),
+    cards(true),
     seen.size === 0 &&
       empty("Nothing is waiting", "When a grant or a policy asks for your approval, the exact action appears here."),
     h(".row.center", { key: "more" },
-      count > reviews.length && h("p.muted", `${count - reviews.length} more will appear as these are answered.`),
-      over.length > 0 && button("Clear those that are over", clear, "small")),
+      unseen.length > 0 &&
+        [h("p.muted", `${digits(unseen.length)} not shown yet.`), button("Show more", showMore, "small", { key: "show" })],
+      over.length > 0 && button("Clear those that are over", clear, "small", { key: "clear" })),
     locked.map(({ name }) =>
       h("p.muted.footnote", { key: name }, `Reviews from agents in other homes are sealed under the key of ${name}. `,
         button("Unlock to see them", () => askToUnlock(name), "quiet small"))),

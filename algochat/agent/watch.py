@@ -2,7 +2,7 @@
 
 An agent that is entered also serves, refunds, cancels orphans, rotates its keys and resumes its
 sends. One that is `offline` reads nothing. A watch is in between, so it can stand beside any other
-process on the home. This is the console's only module that reaches below `Agent`.
+process on the home.
 """
 
 import time
@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import NoReturn
 
 from algochat.agent.agent import Agent
 from algochat.agent.tasks.job import read_ask
@@ -18,7 +17,15 @@ from algochat.chain.dispenser import top_up
 from algochat.delegation.approval import Review
 from algochat.delegation.check import check_chain, revoked_link
 from algochat.delegation.grant import Grant
-from algochat.errors import AlgoChatError, NodeUnavailable, Refused, StoreUnavailable, Timeout
+from algochat.errors import (
+    AlgoChatError,
+    BadData,
+    NodeUnavailable,
+    Refused,
+    StoreUnavailable,
+    Timeout,
+)
+from algochat.wire.payload import Payload
 
 REVOCATION_SECONDS = 15  # between looks at the issuers' bulletins
 _MAX_ISSUERS = 32  # chains of issuers in one look
@@ -38,19 +45,11 @@ class Watch:
     async def start(self) -> None:
         """Catch up, and follow the chain until the agent is closed."""
         services = self._services
-        runtime = services.runtime
         await services.own_signer.refresh()
         await services.key_upkeep.before_reading(None)
         services.start_filing()
         await services.catch_up()
-        runtime.follow(services.outbox.trailing.keep_up, lambda: [runtime.address])
-        for loop in (
-            services._upkeep.keep_up,
-            services._upkeep.watch_node,
-            services.peer_checks.watch,
-            services.room_reader.accept_invitations,
-        ):
-            runtime.keep_running(loop)
+        services.start_reading()
 
     async def prepare_to_send(self) -> None:
         """Do the rest of what any command does before it sends. This may cost fees."""
@@ -68,21 +67,20 @@ class Watch:
             (each for each in self._services.runtime.troubles if each not in self._past), None
         )
 
-    async def keep_checking(self, seconds: float) -> NoReturn:
-        """Raise the reason if the agent cannot go on. Until then, see whether an outage is over.
+    async def check(self, seconds: float) -> None:
+        """Wait, and then see whether an outage is over. Raises whatever has stopped the agent.
 
         A reader clears its own trouble only at the next block, and an idle localnet makes none.
         """
         runtime = self._services.runtime
-        while True:
-            with suppress(Timeout):
-                await runtime.until(lambda: None, seconds, on=[])
-            if isinstance(self.trouble, NodeUnavailable):
-                outages = [each for each in runtime.troubles if isinstance(each, NodeUnavailable)]
-                with suppress(NodeUnavailable, StoreUnavailable):
-                    await runtime.chain.now()
-                    await self._services.catch_up()
-                    self._past = outages
+        with suppress(Timeout):
+            await runtime.until(lambda: None, seconds, on=[])
+        if isinstance(self.trouble, NodeUnavailable):
+            outages = [each for each in runtime.troubles if isinstance(each, NodeUnavailable)]
+            with suppress(NodeUnavailable, StoreUnavailable):
+                await runtime.chain.now()
+                await self._services.catch_up()
+                self._past = outages
 
     def revision(self) -> int:
         """A number that grows whenever any process changes the store."""
@@ -95,10 +93,20 @@ class Watch:
         return self._services.reviews.waiting()
 
     def has_closed(self, review: Review) -> bool:
-        """Whether this agent knows that a review which it does not list needs no answer."""
-        services = self._services
-        is_own = review.receiver == services.runtime.address
-        return is_own and services.reviews.was_opened(review.request)
+        """Whether this agent's copy of the review needs no answer any more."""
+        return self._services.reviews.is_closed(review)
+
+    async def close_review(self, review: Review) -> None:
+        """Stop listing a review that another agent has decided, or has carried the answer to."""
+        await self._services.reviews.close(review)
+
+    def payload(self, txid: str, sender: str) -> Payload | None:
+        """What a stored message of any kind holds, unless it was pruned or is damaged."""
+        messages = self._services.messages
+        if (row := messages.find(txid, sender)) and not row["is_pruned"]:
+            with suppress(BadData):
+                return messages.payload(row)
+        return None
 
     def is_revoked(self, grant: Grant) -> bool:
         """As `Agent.is_revoked`, going by what has been read."""
@@ -120,7 +128,7 @@ class Watch:
     def _grant_of(self, job: str, caller: str) -> Grant | None:
         """The grant in a job's request, if it is the caller's, and each link is sound."""
         services = self._services
-        messages, authority = services.worker._messages, services.authority
+        messages, authority = services.messages, services.authority
         row = messages.find(job, caller)
         shown = authority.grants_in(read_ask(messages, row), caller) if row else []
         for grant in shown:
