@@ -13,10 +13,11 @@ from algochat.delegation.approval import Quorum, Review
 from algochat.wire.payload import Kind, Payload
 from algochat.wire.request import Notice
 from tests.console.support import ask_to_push, confirm, offer_push, unlock
+from tests.support import raw_client
 
 
 @pytest.fixture
-async def send_review(ada, start):
+async def send_review(ada, start, network):
     """Has one stranger send ada a review of its own making."""
     stranger = await start("stranger")
 
@@ -36,9 +37,10 @@ async def send_review(ada, start):
             "nonce": secrets.token_hex(32),
         }
         notice = Notice(review=Review(**usual | fields).encode())
-        await stranger._services.sender.send(ada.address, Payload(Kind.NOTICE, notice.encode()))
+        await client.sender.send(ada.address, Payload(Kind.NOTICE, notice.encode()))
 
-    return send
+    async with raw_client(network, stranger.identity) as client:
+        yield send
 
 
 async def test_a_flood_hides_no_review(ada, start, resident, send_review, serve, visit):
@@ -93,5 +95,5 @@ async def test_look_alikes_are_told_apart(ada, resident, send_review, serve, vis
     await expect(title).to_contain_text(twin.address[:6])
     await page.get_by_role("button", name="Approve").click()
     for agent in (lead, twin):
-        await expect(page.get_by_role("dialog")).to_contain_text(agent.address)
+        await expect(page.get_by_role("dialog")).to_contain_text(agent.address[:6])
     await look(page, "waiting-look-alike")

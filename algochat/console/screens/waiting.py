@@ -56,11 +56,9 @@ async def waiting(*, only: list[str] | None = None, context: InConsole) -> Revie
         for each in residents
     }
     answers = {key for each in residents for key in each.agent.notebook(_ANSWERS)}
-    held = sorted(
-        (await _held(residents)).values(), key=lambda each: (each[0].deadline, each[0].id)
-    )
+    held = (await _held(residents)).values()
     found, turns = [], Counter[str]()
-    for review, holders in held:
+    for review, holders in sorted(held, key=lambda each: (each[0].deadline, each[0].id)):
         answered = [who for who in review.approvers if f"{review.id} {who}" in answers]
         left = set(review.approvers) - set(answered)
         if ask := [name for name, address in addresses.items() if address in left]:

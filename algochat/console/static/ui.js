@@ -14,16 +14,16 @@ export const badge = (text, tone = null) => h("span.badge", { class: tone }, tex
 
 /**
  * An address, by the name that this home has for it. `names` may hold only names that the user
- * gave to contacts, and never the name on a card. With `whole`, all of the address is shown.
+ * gave to contacts, and never the name on a card. `whole` shows each address, and others' in full.
  */
 export function who(address, names = {}, { whole = false } = {}) {
   const own = home.agents.find((agent) => agent.address === address);
-  const shown = h("span.address", whole ? address : short(address));
   if (own) {
     // Any agent with a shell can make a key, and letters beyond ASCII can copy another's name.
     return h("bdi.who", { title: address, class: own.person && "person" }, own.name,
-      (whole || /[^ -~]/.test(own.name)) && [" ", shown]);
+      (whole || /[^ -~]/.test(own.name)) && [" ", h("span.address", short(address))]);
   }
+  const shown = h("span.address", whole ? address : short(address));
   const name = names[address];
   if (!name || home.agents.some((agent) => agent.name === name)) {
     return h("span.who.other", { title: address }, shown, !(address in names) && STRANGER());

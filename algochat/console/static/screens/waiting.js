@@ -24,7 +24,7 @@ const plain = (text) =>
 function laidOut(json) {
   let depth = 0;
   const line = () => `\n${"  ".repeat(Math.max(0, Math.min(depth, MAX_INDENT)))}`;
-  return plain(json).replace(TOKENS, (token) => {
+  return json.replace(TOKENS, (token) => {
     const mark = token.trimEnd();
     if (mark === "{" || mark === "[") depth += 1;
     if (mark === "}" || mark === "]") {
@@ -37,7 +37,7 @@ function laidOut(json) {
 
 /** All of the arguments, or as much as fits a card. */
 function shownArguments(json, whole) {
-  const text = laidOut(json);
+  const text = laidOut(plain(json).slice(0, whole ? Infinity : 2 * CARD.characters));
   const start = text.slice(0, CARD.characters).split("\n").slice(0, CARD.lines).join("\n");
   if (whole || start === text) return h("pre.code", text);
   return [h("pre.code", `${start}…`),
