@@ -9,8 +9,8 @@ import standardwebhooks
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from algochat import BadInput, Identity, Rule
-from algochat.notify import Notifier, Notify, notifier
+from algochat import BadInput, Identity, Rule, StoreUnavailable
+from algochat.notify import Notifier, Notify, notifier, webhook
 from algochat.notify.review_notice import ReviewNotice
 from tests.cli.shell import Piped, piped
 from tests.served.conftest import folder, served, urls  # noqa: F401
@@ -23,10 +23,13 @@ PATH = "/hook/key-in-the-url/"
 class Hook:
     def __init__(self):
         self.heard, self.statuses, self.ids = asyncio.Queue(), [], []
+        self.fails_at = None  # a type of event
 
     async def handle(self, request):
         body = standardwebhooks.Webhook(SECRET).verify(await request.read(), dict(request.headers))
         self.ids.append(request.headers["webhook-id"])
+        if body["type"] == self.fails_at:
+            return web.Response(status=500)
         if self.statuses:
             return web.Response(status=self.statuses.pop(0), headers={"Location": "/elsewhere"})
         self.heard.put_nowait(body)
@@ -82,7 +85,7 @@ async def test_a_review_is_told_with_no_content_and_no_key_unlocked(hook, worker
         ids = {"review": review.id, "receiver": worker.address, "caller": alice.address}
         assert (opened["type"], opened["data"]) == ("review.opened", ids)
         await answer(worker, ada, review.id, approve=True)
-        decided, done = await hook.next(), await hook.next()
+        done, decided = sorted([await hook.next(), await hook.next()], key=lambda n: n["type"])
     assert (decided["type"], decided["data"]["outcome"]) == ("review.decided", "approved")
     assert (done["type"], done["data"]["job"], "task" in done["data"]) == (
         "job.done",
@@ -119,6 +122,55 @@ async def test_an_outage_and_a_restart_lose_and_reorder_nothing(hook, worker, al
         if heard[0] == sent[1]:  # the stop came before its answer was read
             heard = [heard[1], (await hook.next())["data"]["txid"]]
     assert heard == later
+
+
+async def test_a_review_does_not_wait_behind_other_events(hook, worker, alice):
+    hook.fails_at = "message.heard"
+    async with Notifier(worker, [hook.table(events=["review.opened", "message.heard"])]):
+        await alice.send(worker.address, "which the webhook chokes on")
+        await eventually(lambda: hook.ids)
+        await worker.push()
+        assert (await hook.next())["type"] == "review.opened"
+        hook.fails_at = None
+        assert (await hook.next())["type"] == "message.heard"
+
+
+@pytest.mark.parametrize("method", ["events", "review", "contacts"])
+async def test_a_store_that_is_busy_for_a_moment_loses_nothing(hook, worker, method):
+    def busy_once(*_, **__):
+        delattr(worker, method)
+        raise StoreUnavailable("store_busy", "The home is locked", "Try again")
+
+    await worker.push()
+    await worker.idle()
+    setattr(worker, method, busy_once)
+    async with Notifier(worker, [hook.table()]):
+        assert (await hook.next())["type"] == "review.opened"
+    assert method not in vars(worker)
+
+
+async def test_an_unforeseen_error_costs_one_event_and_shows_no_url(
+    hook, worker, alice, monkeypatch, caplog
+):
+    def fail_once():
+        monkeypatch.setattr(webhook, "tls_context", usual)
+        raise ValueError(hook.url)
+
+    usual = webhook.tls_context
+    monkeypatch.setattr(webhook, "tls_context", fail_once)
+    async with Notifier(worker, [hook.table(events="message.heard")]):
+        sent = [(await alice.send(worker.address, text)).txid for text in "ab"]
+        assert (await hook.next())["data"]["txid"] == sent[1]
+    assert ("ValueError" in caplog.text, "key-in-the-url" in caplog.text) == (True, False)
+
+
+async def test_a_review_that_still_waits_is_never_given_up(hook, worker, monkeypatch):
+    monkeypatch.setattr(notifier, "GIVE_UP_SECONDS", 0)
+    monkeypatch.setattr(notifier, "LAST_PAUSE_SECONDS", 0.01)
+    hook.statuses = [503] * 5
+    async with Notifier(worker, [hook.table()]):
+        await worker.push()
+        assert (await hook.next())["type"] == "review.opened"
 
 
 async def test_a_new_place_hears_only_of_the_reviews_that_still_wait(hook, worker, ada):
