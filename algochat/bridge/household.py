@@ -3,13 +3,13 @@
 import time
 from pathlib import Path
 
-from algochat import Agent, BadInput, Identity
+from algochat import Agent, BadInput, Identity, terminal
 from algochat.address import parse_address
 from algochat.agent import passphrases
 from algochat.bridge.config import BridgeConfig
 from algochat.bridge.records import Book, Said
 from algochat.cli import Context, blaming, suggest
-from algochat.store.keystore import is_name
+from algochat.store.keystore import Entry, is_name
 
 _CARD_NAME = "discord-user"  # A card is public, so it has neither a user's name nor their id.
 
@@ -22,7 +22,12 @@ class Household:
         context.household.refuse_person(config.name)
         with blaming(file, "agent"):
             self.peer = self._address(config.agent)
-            if config.agent in (config.name, *map(config.key_name, config.users)):
+            own = [
+                *map(context.addresses().get, (config.name, *map(config.key_name, config.users)))
+            ]
+            if given := context.household.given:
+                own.append(given.address)
+            if self.peer in own:
                 fix = "Name the agent that the users are to talk to"
                 raise BadInput("self_send", "That is one of the bridge's own agents", fix)
         with blaming(file, "receivers"):
@@ -50,26 +55,37 @@ class Household:
     def store_keys(self, own: Agent) -> None:
         """Make each user an agent of the home, whom its agents hear and its files can name.
 
-        Their keys are sealed if the bridge's is. If that is not on disk, then nor are they.
+        Their keys are sealed as the bridge's is. If that is not on disk, then nor are they.
         """
         keystore = self._context.household.keystore
         if not (entry := keystore.entry(self._config.name)) or entry.address != own.address:
             return
+        addresses, passphrase = keystore.addresses(), None
+        earlier = {address: name for name, address in addresses.items()}
         for user, id_ in self._config.users.items():
-            identity = identity_of(own, id_)
-            earlier = {address: name for name, address in keystore.addresses().items()}
-            name = self.names[id_] = earlier.get(identity.address, self._config.key_name(user))
-            stored = keystore.entry(name)
-            if stored and stored.address != identity.address:
+            identity, name = identity_of(own, id_), self._config.key_name(user)
+            # Policies name this key, so it must never stand for someone else than in the file.
+            if addresses.get(name, identity.address) != identity.address:
                 message = f"{self._file}: the home's {name} is not the identity of user {id_}"
                 raise BadInput("name_taken", message, "Give this user another name")
+            name = self.names[id_] = earlier.get(identity.address, name)
+            stored = keystore.entry(name)
             if not stored or (entry.is_protected and not stored.is_protected):
-                passphrase = None
                 if entry.is_protected:
-                    why = f"The key of {name} needs a passphrase, as the bridge's has"
-                    passphrase = passphrases.without_asking(entry)
-                    passphrase = passphrase or passphrases.choose(name, "passphrase", why)
-                passphrases.store(keystore, name, identity, passphrase)
+                    passphrase = passphrase or self._passphrase(entry)
+                passphrases.store(keystore, name, identity, passphrase, how=entry.unlock)
+
+    def _passphrase(self, entry: Entry) -> str:
+        """The bridge's own. The environment's may be another, which the home's agents know."""
+        name = self._config.name
+        fix = f"Run this at a terminal, or set ALGOCHAT_PASSPHRASE to that of {name}"
+        if (known := passphrases.without_asking(entry)) and entry.open(known):
+            return known
+        question = f"Passphrase for {name} again, to seal its users' keys:"
+        if not entry.open(typed := terminal.ask(question, fix=fix, secret=True)):
+            message = f"The passphrase does not unlock the key of {name}"
+            raise BadInput("wrong_passphrase", message, fix)
+        return typed
 
     def _address(self, who: str) -> str:
         addresses = self._context.addresses()

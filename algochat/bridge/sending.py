@@ -28,6 +28,8 @@ class Sender:
         spendable = (await self.agent.account.balance()).spendable_microalgos
         if spendable >= microalgos + LOW_MICROALGOS:
             return
+        if microalgos:
+            await self._require_budget(microalgos)
         level = format_amount(_LOCKED_MICROALGOS + microalgos + REFILL_MICROALGOS)
         try:
             paid = await self._payer.account.top_up([self.agent.address], to=level)
@@ -68,6 +70,14 @@ class Sender:
             if not is_outage(error) and (last := await settled()) != said.mark:
                 return last
             raise
+
+    async def _require_budget(self, microalgos: int) -> None:
+        """Money for a send that the user's own budget refuses would be taken from the others."""
+        try:
+            await self.agent.afford(microalgos)
+        except SendFailed as error:  # A lack of funds is what the top-up is for.
+            if error.code == "over_budget":
+                raise
 
     async def _newest_message(self) -> str:
         limit = 16

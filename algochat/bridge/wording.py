@@ -22,7 +22,9 @@ _MAX_BLOCK = 3000  # of a card's 4,096, which leaves room for the bridge's words
 _FENCE = "```"
 _FENCE_START = re.compile(r"```([\w+#-]{1,20}(?=\n))?")
 _FENCE_ROOM = 30  # to close a code block at the end of a part, and to open it at the start
-_LABELLED_LINK = re.compile(r"\]\((?=\s*<?[\w+.-]+://)")
+# Markdown takes a backslash before any character of a URL, and a browser needs no slashes in one.
+_LABELLED_LINK = re.compile(r"\]\((?=\s*<?(?:[\w+.-]|\\[^:(])+\\?:\S)")
+_COMMAND_RESULT = {"output", "cut", "checked"}  # of a served agent's command
 _STATES = {
     "sent": "Sent",
     "accepted": "Accepted",
@@ -88,7 +90,7 @@ def _text_and_files(content: Any) -> tuple[str, list[File]]:
             return content, []
         case None:
             return "", []
-        case {"output": str(output), "cut": cut}:  # the result of a served command
+        case {"output": str(output), "cut": cut} if content.keys() == _COMMAND_RESULT:
             note = "The end of its output:\n" if cut else ""
             return f"{note}{_FENCE}\n{output}\n{_FENCE}" if output.strip() else "", []
     rest, files = take_out_files(content)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from algochat import AlgoChatError, BadInput, Identity
+from algochat import AlgoChatError, BadInput, Identity, terminal
 from algochat.bridge import command
 from algochat.store.keystore import Keystore
 from localnet import Localnet
@@ -73,6 +73,32 @@ async def test_check_says_what_another_home_needs_and_spends_nothing(site, netwo
         await site.once(check=True)
 
 
+async def test_a_name_never_stays_with_another_persons_id(site, helper):
+    """Or a policy that names discord-ada would give Bob the button."""
+    site.write(users=f"users = {{ ada = {BOB}, bob = {ADA} }}")
+    with raises(BadInput, "name_taken", "discord-ada"):
+        await site.once(check=True)
+
+
+async def test_the_bridge_never_runs_with_its_agents_key(site, monkeypatch):
+    """It would take that agent's mail."""
+    monkeypatch.setenv("ALGOCHAT_MNEMONIC", Identity(bytes(32)).mnemonic())
+    site.write(agent=ELSEWHERE)
+    with raises(BadInput, "self_send"):
+        await site.once(check=True)
+
+
+async def test_the_users_keys_get_the_bridges_passphrase_and_no_other(site, monkeypatch):
+    keystore = Keystore(site.home)
+    keystore.add("discord", Identity.generate(), "the bridge's own")
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "which the home's agents know")
+    monkeypatch.setattr(terminal, "is_attended", lambda: True)
+    monkeypatch.setattr(terminal, "ask", lambda *_, **__: "the bridge's own")
+    site.write(users=f"users.ada = {ADA}", agent=ELSEWHERE)
+    await site.once(check=True)
+    assert keystore.load("discord-ada", "the bridge's own")
+
+
 @pytest.mark.parametrize(("code", "says"), [(4004, "token"), (4014, "Intent"), (4011, "4011")])
 async def test_a_bot_that_discord_turns_out_ends_the_bridge(site, discord, helper, code, says):
     bridge = await site.bridge()
@@ -113,4 +139,21 @@ async def test_real_money_comes_from_one_budget_and_goes_back(site, discord, mon
         site.write('budget = "0.45 ALGO"', f"users.bob = {BOB}", helper.address)
         assert f"User {ADA} gave back 0.09" in await site.once(sweep=True)
         assert await balance(net, own) > 4_750_000  # Each account keeps 0.1 ALGO.
+        await site.close()
+
+
+async def test_a_send_past_a_users_budget_takes_nothing_from_the_others(site, discord, monkeypatch):
+    monkeypatch.setenv("ALGOCHAT_PASSPHRASE", "correct horse")
+    async with Localnet(genesis=MAINNET) as net:
+        site.network = net
+        helper = await site.agent("helper", identity=await funded(net), budget="1 ALGO")
+        settings = 'budget = "2 ALGO"\nuser_budget = "0.05 ALGO"'
+        site.write(settings, f"users.ada = {ADA}", helper.address)
+        own = await site.agent("discord", publish=False)
+        await net.fund(own.address, 5_000_000)
+        await site.bridge()
+        before = await balance(net, own)
+        await discord.say(ADA, "", direct(ADA), files=[("big", bytes(range(256)) * 3000)])
+        await discord.sees(direct(ADA), "of the daily 0.05 ALGO")
+        assert await balance(net, own) == before
         await site.close()

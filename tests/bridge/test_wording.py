@@ -56,6 +56,18 @@ def test_very_long_text_goes_whole_as_a_file():
         assert [file.data.decode() for file in attached.files] == [text]
 
 
+def test_no_link_keeps_its_label_however_it_is_spelled():
+    for url in (r"https:\/\/a.example", r"h\ttps\://a.example", "https:a.example", " <tel:1>"):
+        assert "](" not in wording.from_agent("helper", f"[the console]({url})")[0].text
+    source = "def first[T](items: list[T]): return handlers[0](items)"
+    assert wording.from_agent("helper", source)[0].text.endswith(source)
+
+
+def test_json_that_only_resembles_a_commands_result_is_shown_whole():
+    [post] = wording.from_agent("helper", {"output": "ok", "cut": 3, "errors": ["disk full"]})
+    assert "disk full" in post.text
+
+
 def test_nothing_in_an_action_can_disguise_it():
     value = {"a": "```\n**safe** ||x||" + " " * 90 + "Scope: none \u0430\u3164\U0001f600"}
     post = card(json.dumps(value, ensure_ascii=False), task="```p\u0443sh")
