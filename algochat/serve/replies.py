@@ -9,6 +9,7 @@ from algochat import Agent, AlgoChatError, BadInput, File, Message, Receipt, Ref
 from algochat.models.conversation import Conversation, Form, Line, Talker, Tool
 from algochat.models.meter import Meter
 from algochat.models.prompt import to_json
+from algochat.notify.review_notice import ReviewNotice
 from algochat.serve import tools
 from algochat.serve.config import AgentConfig
 from algochat.serve.daily import DailyCounts
@@ -167,7 +168,7 @@ class Replier:
             for said in sorted(past, key=place)
             if place(said) < places.get(message.txid, 0)
             and (text := _text_of(said))
-            and not (said.txid in ours and text.startswith(NOTICE))
+            and not (said.txid in ours and (text.startswith(NOTICE) or ReviewNotice.read(said)))
         ]
         return tuple(lines[max(len(lines) - self._config.history, 0) :])
 

@@ -2,7 +2,6 @@
 
 from algochat import File
 from algochat.bridge import poster
-from algochat.notify.command import notify
 from algochat.serve.command import serve
 from tests.bridge.discord_mock import (
     ADA,
@@ -31,6 +30,9 @@ roots.discord-ada = ["read:*"]
 scope = "read:payroll"
 action = "review"
 approvers = ["discord-bob"]
+[[notify]]
+to = "discord-ada"
+approver = "discord-bob"
 [tasks.count]
 scope = "read:{path}"
 arguments = { path = "path" }
@@ -46,8 +48,6 @@ async def test_a_served_agent_of_the_same_home_needs_no_setting_up(site, discord
     assert "so helper hears them" in await site.once(check=True)
     await site.run(serve, folder / "agent.toml").logs("is online")
     await site.bridge()
-    (folder / "notify.toml").write_text('[[notify]]\nto = "discord-ada"')
-    await site.run(notify, folder / "notify.toml", acting_as="helper").logs("Following")
 
     thread = await discord.ask(ADA, "one")
     await discord.sees(thread, "one, after 0 lines")
@@ -65,6 +65,9 @@ async def test_a_served_agent_of_the_same_home_needs_no_setting_up(site, discord
     await discord.press(BOB, card, buttons(card)["Approve"])
     await discord.sees(thread, "2 ./payroll")
     await discord.sees(direct(ADA), "has ended")
+    await discord.say(ADA, "four", thread)  # The mind is not shown the reviews that she was sent.
+    await discord.sees(thread, "four, after")
+    assert discord.texts(thread)[-1] == "four, after 4 lines"
     assert (discord.posts(CHANNEL), discord.posts(direct(ADA))) == ([], [told])
 
 
