@@ -25,7 +25,7 @@ from algochat.store.lock import Lock
 from algochat.store.problems import damaged, explain, is_busy, locked
 
 T = TypeVar("T")
-VERSION = 8
+VERSION = 9
 UNBORN = 2**62  # the birth round of a home that has not yet read the chain to its end
 
 _ATTEMPT_SECONDS = 0.02  # how long SQLite itself waits for a lock

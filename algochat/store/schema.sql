@@ -1,4 +1,4 @@
--- An agent's database at version 8. It is made by the files in migrations/, and this copy
+-- An agent's database at version 9. It is made by the files in migrations/, and this copy
 -- is only for reading: `python -m tests.schema` writes it. docs/architecture.md gives each table's
 -- owner. A column that is "sealed" is encrypted under the agent's storage key.
 

@@ -65,7 +65,7 @@ async def test_the_list_follows_accepting_blocking_and_pruning(bob, start, netwo
     kept = stored(network, bob, "SELECT * FROM conversations")
     with closing(sqlite3.connect(store_of(network, bob))) as db, db:
         db.execute("UPDATE messages SET time = time - 86400 * 100")
-        [fill] = [each for each in migration(8) if "REPLACE INTO conversations" in each]
+        [fill] = [each for each in migration(9) if "REPLACE INTO conversations" in each]
         db.execute(fill)  # as an upgrade would
     assert stored(network, bob, "SELECT * FROM conversations") == kept
     await bob.prune("90d")  # which leaves what is unread
@@ -84,3 +84,16 @@ async def test_a_failed_send_is_outgoing(bob, start):
     assert (failed.status, len(failed.text)) == ("refused", 100_000)
     assert await poor.conversations.outgoing() == [failed]
     assert await poor.conversations.outgoing(poor.address) == []
+
+
+async def test_a_home_from_before_the_list_gains_it(bob, start, network):
+    carol = await start("carol")
+    await carol.send(bob.address, "a request")
+    await bob.requests()
+    await bob.__aexit__()
+    with closing(sqlite3.connect(store_of(network, bob))) as db:
+        for trigger in ("added", "heard", "pruned", "deleted"):
+            db.execute(f"DROP TRIGGER conversations_{trigger}")
+        db.executescript("DROP TABLE conversations; PRAGMA user_version = 8")
+    async with bob:
+        assert await texts(bob.conversations.requests()) == ["a request"]
