@@ -1,18 +1,23 @@
 """The screen "Agents and money", in Chromium."""
 
+import re
+
+import pytest
 from playwright.async_api import expect
 
-from algochat import Agent, format_amount
+from algochat import Agent, SendFailed, format_amount
 from tests.console.support import HOSTILE, SHOWN, confirm, unlock
+from tests.support import refuse_posts
 
 
 async def test_balances_and_spending_follow_the_chain(
     ada, resident, serve, visit, look, monkeypatch
 ):
-    lead = await resident("lead")
+    lead = await resident("lead", budget="3 ALGO")
     page = await visit(await serve(), "agents")
     person, agent = page.locator(".purse").nth(0), page.locator(".purse").nth(1)
-    await expect(agent).to_contain_text("No budget")
+    await expect(agent).to_contain_text("spent in 24 h")
+    await expect(agent).not_to_contain_text("budget")  # `lead` has one, which the home cannot know
     await expect(person).to_contain_text("999.8")  # which is public
     await expect(person).to_contain_text("Its spending is sealed")
     await expect(page.get_by_text("No other agent is listed")).to_be_visible()
@@ -24,7 +29,7 @@ async def test_balances_and_spending_follow_the_chain(
     await expect(agent).to_contain_text(format_amount(balance.spendable_microalgos))
     monkeypatch.setenv("ALGOCHAT_BUDGET", "5 ALGO")
     await unlock(page)
-    await expect(person).to_contain_text("left of 5 ALGO")
+    await expect(person).to_contain_text(re.compile(r"console's budget: \S+ ALGO left of 5 ALGO"))
 
 
 async def test_a_card_is_a_strangers_word(
@@ -68,3 +73,16 @@ async def test_a_card_is_a_strangers_word(
     await card.get_by_role("link", name="Write").click()
     await expect(page.get_by_role("heading", name="translator")).to_be_visible()
     await expect(page.get_by_role("textbox", name="Message")).to_be_visible()
+
+
+async def test_what_is_left_counts_a_refused_payment_as_the_budget_does(
+    ada, resident, relay, serve, connect, monkeypatch
+):
+    lead = await resident("lead", network=relay)
+    relay.algod = refuse_posts(lambda _: True)
+    with pytest.raises(SendFailed):
+        await lead.account.pay(ada.address, "0.5 ALGO")
+    monkeypatch.setenv("ALGOCHAT_BUDGET", "1 ALGO")
+    purses = (await (await connect(await serve())).call("home_money"))["agents"]
+    [spent] = [each["spent"] for each in purses if each["name"] == "lead"]
+    assert spent["left_microalgos"] == 1_000_000 - spent["microalgos"] - 501_000

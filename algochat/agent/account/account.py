@@ -80,6 +80,10 @@ class Account:
         """Ask the node what the account can spend, and what it must keep."""
         return Balance(*await self._outbox.funds.read())
 
+    def budget_left(self) -> int | None:
+        """The microalgos that the daily budget still allows, or None if there is no budget."""
+        return self._budget.left()
+
     def allowance_left(self, allowance: Allowance | str) -> int:
         """The microalgos that can still be paid from an allowance. The node is not asked."""
         return self._budget.left_of(Allowance.of(allowance))

@@ -168,6 +168,17 @@ class Budget:
         paid = self._db.value(recent, allowance.name, self._chain_time(), time.time(), DAY_SECONDS)
         return max(allowance.microalgos - int(paid), 0)
 
+    def left(self) -> int | None:
+        """What a send would find left of the budget, once `forget_old` had run."""
+        if self.limits.total is None:
+            return None
+        spent = self._db.value(
+            "SELECT total(microalgos) FROM spending WHERE counted AND refund_to IS NULL"
+            " AND (time > ?1 - ?3 OR abs(clock - ?2) < ?3)",
+            *(self._chain_time(), time.time(), DAY_SECONDS),
+        )
+        return max(self.limits.total - int(spent) - self.kept_back(), 0)
+
     def refunded(self) -> Counter[str]:
         query = "SELECT refund_to, microalgos FROM spending WHERE counted AND refund_to IS NOT NULL"
         refunded = Counter[str]()

@@ -13,10 +13,11 @@ _NODE_SECONDS = 5  # After that, the spending is shown without the balances.
 
 
 @dataclass(frozen=True)
-class Spent:  # In the last 24 hours, by any program or wallet with the key.
-    microalgos: int
+class Spent:
+    microalgos: int  # in the last 24 hours, by any program or wallet with the key
     transactions: int
-    budget_microalgos: int | None  # the console's own. Another program may have another.
+    budget_microalgos: int | None  # the console's own. A home does not know other programs'.
+    left_microalgos: int | None  # of that budget, which counts refused sends and not refunds
     real_money: bool
 
 
@@ -41,9 +42,8 @@ async def money(*, context: InConsole) -> Money:
     for resident in context.everyone():
         agent = resident.agent
         transactions, microalgos = agent.spending()
-        spent[agent.name] = Spent(
-            microalgos, transactions, agent.budget_microalgos, agent.real_money
-        )
+        budget, left = agent.budget_microalgos, agent.account.budget_left()
+        spent[agent.name] = Spent(microalgos, transactions, budget, left, agent.real_money)
     return Money([Purse(n, a, balances.get(a), spent.get(n)) for n, a in addresses.items()])
 
 

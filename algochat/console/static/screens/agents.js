@@ -37,17 +37,15 @@ function spending(name, spent) {
       h(".row", h("small.muted.grow", "Its spending is sealed."), button("Unlock", () => askToUnlock(name), "small")) :
       h("small.muted", "Its spending cannot be read just now.");
   }
-  const { microalgos, transactions, budget_microalgos: budget, real_money } = spent;
+  const { microalgos, transactions, budget_microalgos: budget, left_microalgos: left, real_money } = spent;
   const total = h("small", { title: count(transactions, "transaction") }, h("b", algo(microalgos)), " spent in 24 h");
-  if (budget === null) {
-    return [total, h("small.muted", badge("No budget", real_money && "warn"), " ",
-      real_money ? "It cannot spend from here." : "Money is free here.")];
-  }
-  const tone = microalgos >= budget ? "bad" : microalgos >= budget * 0.8 && "warn";
+  // The budget binds only the console, so no word here may say what the agent itself can spend.
+  if (budget === null) return [total, real_money && h("small.muted", "The console has no budget, so it cannot send.")];
   return [
     total,
-    h("progress", { class: tone, value: budget ? microalgos : 1, max: budget || 1, "aria-label": `Budget of ${name}` }),
-    h("small.muted", microalgos >= budget ? badge("Used up", "bad") : `${algo(budget - microalgos)} left`, ` of ${algo(budget)}`),
+    h("small.muted", `The console's budget: ${algo(left)} left of ${algo(budget)}`),
+    h("progress", { class: left === 0 ? "bad" : left <= budget * 0.2 && "warn", value: budget ? budget - left : 1,
+      max: budget || 1, "aria-label": `The console's budget for ${name}` }),
   ];
 }
 
@@ -65,8 +63,8 @@ function money(page) {
   return h("section.stack", { key: "money", "aria-label": "This home" },
     error ? problem(error) : value ? h(".purses", value.agents.toSorted((a, b) => place(a) - place(b)).map(purse)) :
       h("p.muted", "Asking the node…"),
-    h("small.muted", "The budget is the console's ", h("code", "ALGOCHAT_BUDGET"),
-      ". A program on this home may have its own."));
+    h("small.muted", "A served agent or other program keeps to its own budget, which is not shown here. ",
+      "The console's ", h("code", "ALGOCHAT_BUDGET"), " limits only what you send from this page."));
 }
 
 // The directory
@@ -151,7 +149,7 @@ function directory(page) {
 }
 
 export const view = (page) => [
-  heading("Agents and money", "What each key of this home can spend, and who else is on the network."),
+  heading("Agents and money", "Each key's balance and spending, and who else is on the network."),
   money(page),
   directory(page),
 ];
