@@ -142,6 +142,40 @@ async def test_no_text_is_lost_or_sent_twice(resident, start, relay, serve, visi
     assert await texts(lead, bob) == ["through a reload", "with no answer", "at the second try"]
 
 
+async def test_a_draft_keeps_its_sender_its_receiver_and_its_text(resident, start, serve, visit):
+    lead, worker = await resident("lead"), await resident("worker")
+    bob, carol = await start("bob"), await start("carol")
+    lead.trust(bob.address, "friend")
+    lead.trust(carol.address)
+    await carol.send(lead.address, "You: I agree")
+    page = await visit(await serve(acting_as="lead"), "mail/with/friend")
+    box, lines = box_of(page), page.locator(".lines a")
+    await box.fill("for bob")
+    lead.rename_contact("friend", "bob")
+    lead.rename_contact(carol.address, "friend")
+    await expect(lines).to_contain_text("friend")
+    await expect(lines.locator(".badge")).to_have_count(0)
+    await expect(page.locator(".thread h2")).to_contain_text("bob")
+
+    await lines.click()
+    await expect(box).to_have_value("")
+    await page.goto(page.url.replace(carol.address, bob.address))
+    await expect(box).to_have_value("for bob")
+    await act_as(page, "worker")
+    await expect(box).to_have_value("")
+    await act_as(page, "lead")
+    await expect(box).to_have_value("for bob")
+    await box.evaluate(
+        """box => {
+            box.form.requestSubmit();
+            box.value += ", and a key just after Enter";
+            box.dispatchEvent(new Event("input"));
+        }"""
+    )
+    await expect(lines.first.locator(".badge")).to_have_text("You")
+    assert (await texts(lead, bob), await worker.history()) == (["for bob"], [])
+
+
 async def test_a_room_pages_back_and_takes_a_reply(resident, start, serve, visit, look):
     lead, worker, eve = await resident("lead"), await resident("worker"), await start("eve")
     worker.trust(lead.address)

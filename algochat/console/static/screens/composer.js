@@ -60,6 +60,8 @@ export function composer(page, place, draft) {
   const isSending = Boolean(draft.press);
   askPrice(page, place, draft);
   const oninput = ({ target }) => {
+    // The box is read-only from the next drawing. What is typed before that must not join the send.
+    if (draft.press) return void (target.value = draft.text);
     draft.text = target.value;
     draft.save();
     askPrice(page, place, draft);

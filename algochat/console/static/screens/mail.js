@@ -36,7 +36,7 @@ function line(page, item, names, openPath) {
   return h("a", { key: pathOf(item), href: pathOf(item), "aria-current": pathOf(item) === openPath && "true" },
     h(".top", h("span.clip.grow", room ? roomTitle(page, room, names) : who(peer, names)),
       newest && h("small.muted", when(newest.time))),
-    h(".clip.muted", isOwn && [stateOf(newest) || "You:", " "], newest ? h("bdi", gist(newest)) : "No posts yet"));
+    h(".clip.muted", isOwn && [stateOf(newest) || badge("You"), " "], newest ? h("bdi", gist(newest)) : "No posts yet"));
 }
 
 async function list(page, openPath) {
@@ -182,12 +182,12 @@ function inOrder({ messages, thread, earlier }) {
 
 /** Read the newest page, and keep those before it that the person has paged back to. */
 async function update(page, open) {
-  const thread = await page.call("mail_thread", open.asked);
+  const thread = await page.call("mail_thread", open.place);
   const first = open.messages.findIndex((each) => each.txid === thread.messages[0]?.txid);
   const isAtEnd = document.querySelector(".scroll")?.scrollTop > -5;
   const keeps = first > 0 && thread.earlier && !(isAtEnd && first > MAX_KEPT);
   const kept = keeps ? open.messages.slice(0, first) : [];
-  open.place = thread.room ? { room: thread.room.id } : { peer: thread.peer };
+  if (thread.peer) open.place = { peer: thread.peer }; // A name could pass to another address.
   open.draft ??= await openDraft(`${page.me.address} ${pathOf(thread)}`, thread.draft_key);
   Object.assign(open, {
     thread,
@@ -208,7 +208,7 @@ async function conversation(page, [kind, id]) {
   const key = `${kind} ${id}`;
   if (page.state.open?.key !== key) {
     await page.state.open?.draft?.save();
-    page.state.open = { key, asked: kind === "room" ? { room: id } : { peer: id }, messages: [], wholes: new Map() };
+    page.state.open = { key, place: kind === "room" ? { room: id } : { peer: id }, messages: [], wholes: new Map() };
   }
   const { open } = page.state;
   try {
