@@ -5,6 +5,7 @@ import os
 from playwright.async_api import expect
 
 from algochat.console.screens import chain
+from algochat.wire import payload
 from localnet import Localnet
 from tests.console.support import HOSTILE, SHOWN, unlock
 from tests.support import on_chain
@@ -76,6 +77,19 @@ async def test_pages_miss_nothing_and_show_no_arguments(
     assert opened.count({"what": "A message of 30,000 bytes", "text": ""}) == long.transactions > 4
     assert {"what": "A request for a task", "text": "login"} in opened
     assert "hunter2" not in str(seen)
+
+
+async def test_a_strangers_json_is_shown_without_being_parsed(
+    resident, start, serve, connect, monkeypatch
+):
+    """One note can unpack to a mebibyte, and parsing that would stall the console at each look."""
+    lead, eve = await resident("lead"), await start("eve")
+    await eve.send(lead.address, [[]] * 1000, compress=True)
+    await lead.requests()
+    client = await connect(await serve())
+    monkeypatch.setattr(payload, "from_json", None)
+    newest = (await client.call("chain_recent"))["transactions"][0]
+    assert newest["opened"]["text"].startswith("[[],[],")
 
 
 async def test_another_networks_blocks_are_not_shown(ada, serve, connect, visit, look):

@@ -96,8 +96,8 @@ class MessageTable:
         return receiver
 
     def payload(self, row: sqlite3.Row) -> Payload:
-        """Unseal and decode a row's payload. Raises BadData."""
-        return Payload.decode(self._db.unseal(row["payload"]))
+        """Unseal and decode a row's payload, which was checked as it came. Raises BadData."""
+        return Payload.decode(self._db.unseal(row["payload"]), is_checked=True)
 
     # What this key has had to do with a peer
 
