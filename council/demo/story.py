@@ -88,6 +88,9 @@ async def _tell(
     found = {card.address for card in await chair.find(run, skill=SKILL)}
     seats = [reviewer.address for reviewer in reviewers if reviewer.address in found]
     greetings = await _together(_greet(chair, seat, plan, context) for seat in reviewers)
+    # Others would find them after their keys are gone. On its own network, a console shows them.
+    if not (audience and net.is_own):
+        await _together(reviewer.publish(skills=[]) for reviewer in reviewers)
 
     _heading(context, "3. The person grants the chair limited scopes")
     grant = person.grant(
@@ -145,11 +148,9 @@ async def _tell(
 
 
 async def _greet(chair: Agent, reviewer: Agent, plan: Plan, context: Context) -> Receipt:
-    """The reviewer also leaves the directory, where others would find it after its key is gone."""
     receipt = await chair.send(reviewer.address, "Can you sit on a council?")
     message = await reviewer.receive(timeout=30, sender=chair.address)
-    answer = message.reply(f"Yes, as {plan.minds[reviewer.name].label}")
-    await _together([answer, reviewer.publish(skills=[])])
+    await message.reply(f"Yes, as {plan.minds[reviewer.name].label}")
     reply = await chair.receive(timeout=30, sender=reviewer.address)
     context.say(f'to {reviewer.name}: "{message.text}" ', (f'"{reply.text}"', "italic"), indent=2)
     return receipt
