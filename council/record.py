@@ -69,9 +69,12 @@ class Records:
     def posts(self, key: str) -> MutableMapping[str, bytes]:
         return self._agent.notebook(f"{_HEADINGS}.{key}")
 
+    def heading(self, key: str) -> Heading | None:
+        stored = self.headings.get(key)
+        return Heading.model_validate_json(stored) if stored else None
+
     def newest(self, limit: int) -> list[Heading]:
-        stored = map(self.headings.get, list(self.headings)[: -limit - 1 : -1])
-        return [Heading.model_validate_json(each) for each in stored if each]
+        return list(filter(None, map(self.heading, list(self.headings)[: -limit - 1 : -1])))
 
     def find(self, run: str | None) -> str:
         """The key of the run whose id or room starts so, or else of the newest."""
@@ -145,9 +148,9 @@ class Recorder:
         if not self._stored:
             for old in [key for key in records.headings if key != self._key][: 1 - MAX_RUNS]:
                 records.forget(old)
-        if (before := records.headings.get(self._key)) is None:
+        if (before := records.heading(self._key)) is None:
             self._stored = 0  # it is new, or someone has removed it while it ran
-        elif Heading.model_validate_json(before).posts > len(entries):
+        elif before.posts > len(entries):
             return  # another process on the home has read further
         posts = records.posts(self._key)
         for entry in entries[self._stored :]:

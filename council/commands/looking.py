@@ -56,13 +56,17 @@ async def show(
 
 
 async def forget(run: str, /, *, context: Common) -> Result:
-    """Remove a run from those that this agent lists. The room's posts stay in its store.
+    """Take a run off this agent's list. The room's key and its posts stay in the home.
 
     Args:
         run: Its id, or the start of that.
     """
+    from algochat import BadInput
     from council.commands.runs import Forgotten
     from council.record import Records
 
     records = Records(await context.open_without_node() or await context.open())
-    return Forgotten(records.forget(records.find(run)))
+    heading = records.heading(key := records.find(run))
+    if heading and heading.state == "running":  # Its next post would bring the record back.
+        raise BadInput("usage", "The run is still going on", "Forget it once it is over")
+    return Forgotten(records.forget(key))

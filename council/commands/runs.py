@@ -152,11 +152,11 @@ class Shown:  # A run as far as it has come.
 
 
 @dataclass(frozen=True)
-class Forgotten:  # A run that the home has no record of any more.
+class Forgotten:  # A run that is no longer listed.
     run: str
 
     def show(self, context: Context) -> None:
-        context.say(f"The record of the run {self.run} is removed.")
+        context.say(f"The run {self.run} is off the list. Its key and posts stay in the home.")
 
 
 def _flaw(transcript: Transcript) -> str | None:

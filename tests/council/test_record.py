@@ -86,6 +86,10 @@ async def test_a_run_that_is_cut_off_says_so_until_it_is_resumed(local, look):
     run = asyncio.create_task(council.decide("Ship?", options=OPTIONS))
     await slow.reached.wait()
     await shown_when(look, local.chair, lambda shown: shown["brief"]["stage"] == "review")
+    [listed] = (await look(local.chair, "list"))["runs"]
+    assert (
+        "still going on" in (await look(local.chair, "forget", listed["run"]))["error"]["message"]
+    )
     run.cancel()
     await asyncio.wait([run])
     assert "cut off in review" in (await look(local.chair, "list", json=False)).out
