@@ -4,20 +4,17 @@ One call reads a bounded number of blocks. Nothing is decrypted here: a note is 
 that this page may use has it in its store.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from algochat.agent.agent import Agent
 from algochat.chain.connection import connect
 from algochat.chain.network import is_local
 from algochat.cli.operation import Operation
 from algochat.console.route import Route, View
 from algochat.console.screens.chain_notes import Opened, describe, outline
 from algochat.console.visit import InConsole, Visit
-from algochat.errors import BadData, BadInput
+from algochat.errors import BadInput
 from algochat.units import to_datetime
-from algochat.wire.payload import Payload
 from algochat.wire.payment import Payment
 
 MAX_TRANSACTIONS = 30
@@ -96,7 +93,7 @@ def _transaction(payment: Payment, firsts: dict[object, Payment], context: Visit
     copies = {
         resident.name: payload
         for resident in context.everyone()
-        if (payload := _stored(resident.agent, txid, payment.sender))
+        if resident.watch and (payload := resident.watch.payload(txid, payment.sender))
     }
     return Transaction(
         txid=payment.txid,
@@ -116,14 +113,6 @@ def _transaction(payment: Payment, firsts: dict[object, Payment], context: Visit
         opened_by=list(copies),
         opened=next(map(describe, copies.values()), None),
     )
-
-
-def _stored(agent: Agent, txid: str, sender: str) -> Payload | None:
-    messages = agent._services.worker._messages
-    row = messages.find(txid, sender)
-    with suppress(BadData):
-        return messages.payload(row) if row and not row["is_pruned"] else None
-    return None
 
 
 ROUTES = (Route(Operation("chain recent", recent), ["before_round", "before_offset"]),)
