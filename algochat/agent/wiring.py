@@ -500,6 +500,7 @@ class Services:
         """Start all the other loops. `announce` keeps the keys where other clients look."""
         self.start_reading()
         self.policies.save()
+        self.budget.note_total()
         self.runtime.spawn(self.server.serve())
         for loop in (
             self.worker.watch_others,

@@ -17,7 +17,7 @@ async def test_balances_and_spending_follow_the_chain(
     page = await visit(await serve(), "agents")
     person, agent = page.locator(".purse").nth(0), page.locator(".purse").nth(1)
     await expect(agent).to_contain_text("spent in 24 h")
-    await expect(agent).not_to_contain_text("budget")  # `lead` has one, which the home cannot know
+    await expect(agent).to_contain_text(re.compile(r"last ran with: 2\.99\d+ ALGO left of 3 ALGO"))
     await expect(person).to_contain_text("999.8")  # which is public
     await expect(person).to_contain_text("Its spending is sealed")
     await expect(page.get_by_text("No other agent is listed")).to_be_visible()
@@ -25,6 +25,7 @@ async def test_balances_and_spending_follow_the_chain(
 
     await lead.account.pay(ada.address, "2 ALGO")
     await expect(agent).to_contain_text(f"{format_amount(lead.spending().microalgos)} spent")
+    await expect(agent).to_contain_text(f"{format_amount(lead.account.budget_left())} left of 3")
     balance = await lead.account.balance()
     await expect(agent).to_contain_text(format_amount(balance.spendable_microalgos))
     monkeypatch.setenv("ALGOCHAT_BUDGET", "5 ALGO")

@@ -82,7 +82,16 @@ class Account:
 
     def budget_left(self) -> int | None:
         """The microalgos that the daily budget still allows, or None if there is no budget."""
-        return self._budget.left()
+        total = self._budget.limits.total
+        return None if total is None else self._budget.left(total)
+
+    def last_budget(self) -> tuple[int, int] | None:
+        """The budget that a process on this home last started with, and what is left of it.
+
+        Both are in microalgos. It limits nothing: each process keeps to its own.
+        """
+        total = self._budget.last_total()
+        return None if total is None else (total, self._budget.left(total))
 
     def allowance_left(self, allowance: Allowance | str) -> int:
         """The microalgos that can still be paid from an allowance. The node is not asked."""

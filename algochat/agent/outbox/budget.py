@@ -19,7 +19,8 @@ from algochat.address import digest
 from algochat.agent.core.runtime import Runtime
 from algochat.agent.outbox.allowance import Allowance
 from algochat.chain.network import is_free
-from algochat.errors import NodeUnavailable, SendFailed
+from algochat.errors import NodeUnavailable, SendFailed, StoreUnavailable
+from algochat.store.notebook import Notebook
 from algochat.units import MICROALGOS_PER_ALGO, format_amount
 from algochat.wire.payment import Payment
 
@@ -42,6 +43,7 @@ _UNCONFIRMED = (
 _PAID_FROM = "SELECT total(microalgos - fee) FROM spending WHERE counted AND allowance = ?1"
 _IS_COPY = "txid = ?1 OR original = (SELECT original FROM spending WHERE txid = ?1)"
 _AMONG = "SELECT txid FROM spending WHERE txid IN (SELECT value FROM json_each(?))"
+_NOTEBOOK = "algochat/budget/1"
 _OVERDUE_SECONDS = 60  # so that a busy agent asks for the chain's time only once a minute
 
 
@@ -168,16 +170,24 @@ class Budget:
         paid = self._db.value(recent, allowance.name, self._chain_time(), time.time(), DAY_SECONDS)
         return max(allowance.microalgos - int(paid), 0)
 
-    def left(self) -> int | None:
-        """What a send would find left of the budget, once `forget_old` had run."""
-        if self.limits.total is None:
-            return None
+    def left(self, total: int) -> int:
+        """What a send would find left of such a budget, once `forget_old` had run."""
         spent = self._db.value(
             "SELECT total(microalgos) FROM spending WHERE counted AND refund_to IS NULL"
             " AND (time > ?1 - ?3 OR abs(clock - ?2) < ?3)",
             *(self._chain_time(), time.time(), DAY_SECONDS),
         )
-        return max(self.limits.total - int(spent) - self.kept_back(), 0)
+        return max(total - int(spent) - self.kept_back(), 0)
+
+    def last_total(self) -> int | None:
+        """The budget of the last process that started with one. It is only ever shown."""
+        stored = Notebook(self._db, _NOTEBOOK).get("total")
+        return None if stored is None else int(stored)
+
+    def note_total(self) -> None:
+        with suppress(StoreUnavailable), self._db.without_waiting():
+            if self.limits.total not in (None, self.last_total()):
+                Notebook(self._db, _NOTEBOOK)["total"] = str(self.limits.total).encode()
 
     def refunded(self) -> Counter[str]:
         query = "SELECT refund_to, microalgos FROM spending WHERE counted AND refund_to IS NOT NULL"

@@ -16,8 +16,9 @@ _NODE_SECONDS = 5  # After that, the spending is shown without the balances.
 class Spent:
     microalgos: int  # in the last 24 hours, by any program or wallet with the key
     transactions: int
-    budget_microalgos: int | None  # the console's own. A home does not know other programs'.
+    budget_microalgos: int | None  # the console's own
     left_microalgos: int | None  # of that budget, which counts refused sends and not refunds
+    last_budget: tuple[int, int] | None  # that the agent last ran with, and what is left of that
     real_money: bool
 
 
@@ -43,7 +44,8 @@ async def money(*, context: InConsole) -> Money:
         agent = resident.agent
         transactions, microalgos = agent.spending()
         budget, left = agent.budget_microalgos, agent.account.budget_left()
-        spent[agent.name] = Spent(microalgos, transactions, budget, left, agent.real_money)
+        last = agent.account.last_budget()
+        spent[agent.name] = Spent(microalgos, transactions, budget, left, last, agent.real_money)
     return Money([Purse(n, a, balances.get(a), spent.get(n)) for n, a in addresses.items()])
 
 

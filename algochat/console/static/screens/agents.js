@@ -39,13 +39,16 @@ function spending(name, spent) {
   }
   const { microalgos, transactions, budget_microalgos: budget, left_microalgos: left, real_money } = spent;
   const total = h("small", { title: count(transactions, "transaction") }, h("b", algo(microalgos)), " spent in 24 h");
-  // The budget binds only the console, so no word here may say what the agent itself can spend.
-  if (budget === null) return [total, real_money && h("small.muted", "The console has no budget, so it cannot send.")];
+  const meter = (title, whole, rest) => [
+    h("small.muted", `${title}: ${algo(rest)} left of ${algo(whole)}`),
+    h("progress", { class: rest === 0 ? "bad" : rest <= whole * 0.2 && "warn", value: whole ? whole - rest : 1,
+      max: whole || 1, "aria-label": `${title}, for ${name}` }),
+  ];
   return [
     total,
-    h("small.muted", `The console's budget: ${algo(left)} left of ${algo(budget)}`),
-    h("progress", { class: left === 0 ? "bad" : left <= budget * 0.2 && "warn", value: budget ? budget - left : 1,
-      max: budget || 1, "aria-label": `The console's budget for ${name}` }),
+    ...(spent.last_budget ? meter("The budget that it last ran with", ...spent.last_budget) : []),
+    ...(budget === null ? [real_money && h("small.muted", "The console has no budget, so it cannot send.")] :
+      meter("The console's budget", budget, left)),
   ];
 }
 
@@ -63,7 +66,7 @@ function money(page) {
   return h("section.stack", { key: "money", "aria-label": "This home" },
     error ? problem(error) : value ? h(".purses", value.agents.toSorted((a, b) => place(a) - place(b)).map(purse)) :
       h("p.muted", "Asking the node…"),
-    h("small.muted", "A served agent or other program keeps to its own budget, which is not shown here. ",
+    h("small.muted", "Each program keeps to its own budget. ",
       "The console's ", h("code", "ALGOCHAT_BUDGET"), " limits only what you send from this page."));
 }
 
