@@ -98,7 +98,7 @@ class Locks:
                 raise BadInput(error.code, error.message, "Type it again") from None
             raise
         self._misses.pop(name, None)
-        unlocked = Unlocked(Resident(self._home, name, identity, self._make))
+        unlocked = Unlocked(Resident(self._home, name, entry, identity, self._make))
         closing = asyncio.create_task(unlocked.close_when_locked())
         self._unlocked[closing] = unlocked
         closing.add_done_callback(self._unlocked.pop)

@@ -32,8 +32,11 @@ def needs_typing(entry: Entry) -> bool:
 class Resident:
     """One agent of the home, from when its key is opened until `close`."""
 
-    def __init__(self, home: ServedHome, name: str, identity: Identity, make: MakeAgent) -> None:
+    def __init__(
+        self, home: ServedHome, name: str, entry: Entry, identity: Identity, make: MakeAgent
+    ) -> None:
         self.name = name
+        self.is_throwaway = not entry.is_protected  # when its key was opened
         self.identity = identity
         self.agent = make(name, identity)
         self.watch: Watch | None = None  # while its store is open
@@ -48,6 +51,15 @@ class Resident:
     def trouble(self) -> AlgoChatError | None:
         """Why what it shows may be out of date."""
         return self.watch.trouble if self.watch and self.is_current else self._fault
+
+    def signing_key(self) -> Identity:
+        """Its key, if that may be used on the network that the node last served."""
+        self._home.refuse_other_network()
+        if self.is_throwaway and (genesis := self._home.last_genesis) and not is_local(genesis):
+            message = f"The key of {self.name} has no passphrase, and {genesis.id} is no localnet"
+            fix = f"Give it one with `algochat identity passphrase --as {self.name}`"
+            raise BadInput("passphrase_needed", message, fix)
+        return self.identity
 
     async def stored(self) -> Agent:
         """The agent, with its store open. Raises what keeps that shut."""
@@ -97,12 +109,8 @@ class Resident:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self) -> None:
-        genesis = await self._home.genesis()
-        entry = self._home.keystore.entry(self.name)
-        if entry and not entry.is_protected and not is_local(genesis):
-            message = f"The key of {self.name} has no passphrase, and {genesis.id} is no localnet"
-            fix = f"Give it one with `algochat identity passphrase --as {self.name}`"
-            raise BadInput("passphrase_needed", message, fix)
+        await self._home.genesis()
+        self.signing_key()  # or it is not opened at all
         try:
             async with self.agent.offline():
                 self.watch, self._introduced = Watch(self.agent), set()
@@ -146,18 +154,23 @@ class Residents:
         self._tried: dict[str, Entry] = {}
 
     async def look(self) -> None:
-        """Open the keys that are new to the home, and close those that have left it."""
+        """Open the keys that are new to the home, and close those that have left it.
+
+        A throwaway that has been given a passphrase counts as both, so it opens only by that.
+        """
         entries = self._home.keystore.entries()
         for name, resident in list(self.open.items()):
             entry = entries.get(name)
-            if not entry or needs_typing(entry) or entry.address != resident.identity.address:
+            is_same = entry and entry.address == resident.identity.address
+            was_sealed = entry and entry.is_protected and resident.is_throwaway
+            if not entry or not is_same or was_sealed or needs_typing(entry):
                 await self.open.pop(name).close()
                 del self._tried[name]
         for name, entry in entries.items():
             if not (name in self.open or needs_typing(entry) or self._tried.get(name) == entry):
                 self._tried[name] = entry
                 if identity := await asyncio.to_thread(self._unlock, name, entry):
-                    self.open[name] = Resident(self._home, name, identity, self._make)
+                    self.open[name] = Resident(self._home, name, entry, identity, self._make)
         self.entries = entries
 
     async def close(self) -> None:

@@ -41,7 +41,7 @@ class Visit(Context):
         return [each for each in self.residents.values() if each.watch]
 
     def identity(self, name: str | None = None) -> Identity:
-        return self.resident(name).identity
+        return self.resident(name).signing_key()
 
     async def agent(self, name: str | None = None, **options: Any) -> Agent:
         return await self.resident(name).stored()

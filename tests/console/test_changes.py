@@ -146,3 +146,38 @@ async def test_reading_changes_no_store(resident, serve, connect):
     before = (await member(client, "lead"))["revision"]
     await client.call("job_cancel", "lead", job="no such job")
     assert (await member(client, "lead"))["revision"] == before
+
+
+async def test_a_throwaway_signs_nothing_beyond_a_localnet(home, connect, monkeypatch):
+    """Nor does it open with nothing typed, once it has been given the passphrase that it needs."""
+    for module in (residents, server):
+        monkeypatch.setattr(module, "RETRY_SECONDS", 0.1)
+    Keystore(home).add("bot", bot := Identity.generate(), None)
+    async with Localnet(real_money=True) as network, Console(home, network) as console:
+        client = await connect(console)
+        refused = await client.call("grant_issue", "bot", holder="bot", scopes=["x"])
+        assert code(refused) == "passphrase_needed"
+        Keystore(home).write("bot", Entry.seal(bot, PASSPHRASE), reseal=True)
+        await member(client, "bot", "locked")
+        await client.unlock("bot")
+        await member(client, "bot", "open")
+
+
+async def test_an_unlocked_key_does_not_follow_a_localnet_to_a_real_network(
+    home, connect, monkeypatch
+):
+    """As when a tunnel to a real node takes the port of a localnet that has stopped."""
+    for module in (residents, server):
+        monkeypatch.setattr(module, "RETRY_SECONDS", 0.1)
+    Keystore(home).write("ada", Entry.seal(Identity.generate(), PASSPHRASE, "person", "prompt"))
+    async with AsyncExitStack() as stack:
+        async with Localnet() as old:
+            ports = [urlsplit(url).port for url in (old.algod_url, old.indexer_url, old.kmd_url)]
+            client = await connect(await stack.enter_async_context(Console(home, old)))
+            await client.unlock()
+        async with Localnet(ports=tuple(ports), real_money=True), asyncio.timeout(10):
+            said = ""
+            while "console" not in said:
+                said = (await member(client, "ada", "failed"))["trouble"]["fix"]
+            refused = await client.call("grant_issue", "ada", holder="ada", scopes=["x"])
+            assert code(refused) == "network_changed"
