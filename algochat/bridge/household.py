@@ -60,12 +60,13 @@ class Household:
         keystore = self._context.household.keystore
         if not (entry := keystore.entry(self._config.name)) or entry.address != own.address:
             return
-        addresses, passphrase = keystore.addresses(), None
-        earlier = {address: name for name, address in addresses.items()}
+        passphrase = None
+        earlier = {address: name for name, address in keystore.addresses().items()}
         for user, id_ in self._config.users.items():
             identity, name = identity_of(own, id_), self._config.key_name(user)
             # Policies name this key, so it must never stand for someone else than in the file.
-            if addresses.get(name, identity.address) != identity.address:
+            # The disk is asked, since it may take two spellings of a name for one file.
+            if (named := keystore.entry(name)) and named.address != identity.address:
                 message = f"{self._file}: the home's {name} is not the identity of user {id_}"
                 raise BadInput("name_taken", message, "Give this user another name")
             name = self.names[id_] = earlier.get(identity.address, name)

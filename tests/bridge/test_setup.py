@@ -80,6 +80,15 @@ async def test_a_name_never_stays_with_another_persons_id(site, helper):
         await site.once(check=True)
 
 
+async def test_two_spellings_of_a_name_are_not_one_key(site, monkeypatch):
+    """On a disk that ignores case, as a Mac's does, the second would pass for the first."""
+    entry = Keystore.entry
+    monkeypatch.setattr(Keystore, "entry", lambda self, name: entry(self, name.lower()))
+    site.write(users=f"users = {{ eve = {ADA}, Eve = {BOB} }}", agent=ELSEWHERE)
+    with raises(BadInput, "name_taken", "discord-Eve"):
+        await site.once(check=True)
+
+
 async def test_the_bridge_never_runs_with_its_agents_key(site, monkeypatch):
     """It would take that agent's mail."""
     monkeypatch.setenv("ALGOCHAT_MNEMONIC", Identity(bytes(32)).mnemonic())
