@@ -10,7 +10,7 @@ import pytest
 from algosdk.v2client.algod import AlgodClient
 
 from algochat import Agent, BadInput, Identity
-from algochat.store import database
+from algochat.store import database, rows
 from localnet import Localnet
 from tests.support import raises
 
@@ -61,6 +61,24 @@ async def test_a_version_1_home_opens_whole(store, tmp_path):
             assert [m.content for m in got if not m.room] == [{"a": 1}, "unsettled", "new"]
             await room.remove(["bob"])
             assert [post.text for post in await room.history()] == ["post"]
+
+
+@pytest.mark.parametrize("version", [1, 2, 7, 8])
+def test_an_older_home_and_its_backup_gain_the_same_conversations(version, store, tmp_path):
+    def conversations(path):
+        with closing(sqlite3.connect(path)) as db:
+            return db.execute("SELECT * FROM conversations").fetchall()
+
+    with closing(sqlite3.connect(store, isolation_level=None)) as db:
+        for step in range(2, version + 1):
+            db.executescript(
+                ";\n".join([*database.migration(step), f"PRAGMA user_version = {step}"])
+            )
+    saved = [list(each) if isinstance(each, tuple) else each for each in rows.dump(store)]
+    list(rows.load(restored := tmp_path / "restored.db", saved, ()))
+    database.Database(tmp_path, ALICE, GENESIS[1]).close()
+    assert conversations(restored) == conversations(store)
+    assert len(conversations(store)) == 2  # with Bob and with Eve
 
 
 def test_a_migration_that_fails_changes_nothing(store, tmp_path):
