@@ -25,6 +25,7 @@ _FENCE_ROOM = 30  # to close a code block at the end of a part, and to open it a
 # Markdown takes a backslash before any character of a URL, and a browser needs no slashes in one.
 _LABELLED_LINK = re.compile(r"\]\((?=\s*<?(?:[\w+.-]|\\[^:(])+\\?:\S)")
 _COMMAND_RESULT = {"output", "cut", "checked"}  # of a served agent's command
+_PROGRAM_RESULT = {"text", "data", "files", "links", "cut"}  # of its MCP tool or A2A skill
 _STATES = {
     "sent": "Sent",
     "accepted": "Accepted",
@@ -93,6 +94,18 @@ def _text_and_files(content: Any) -> tuple[str, list[File]]:
         case {"output": str(output), "cut": cut} if content.keys() == _COMMAND_RESULT:
             note = "The end of its output:\n" if cut else ""
             return f"{note}{_FENCE}\n{output}\n{_FENCE}" if output.strip() else "", []
+        case {"text": str(text), "files": list(files), "links": list(links), "cut": bool(cut)} if (
+            content.keys() == _PROGRAM_RESULT
+            and all(isinstance(file, File) for file in files)
+            and all(isinstance(link, str) for link in links)
+        ):
+            data, more = ("", []) if content["data"] is None else _as_json(content["data"])
+            parts = [text, data, *links, "[cut short]" if cut else ""]
+            return "\n".join(filter(None, parts)), [*files, *more]
+    return _as_json(content)
+
+
+def _as_json(content: Any) -> tuple[str, list[File]]:
     rest, files = take_out_files(content)
     return f"{_FENCE}json\n{json.dumps(rest, indent=1, ensure_ascii=False)}\n{_FENCE}", files
 

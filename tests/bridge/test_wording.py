@@ -6,7 +6,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algochat import Identity, Review
+from algochat import File, Identity, Review
 from algochat.bridge import wording
 from algochat.delegation.approval import Quorum
 
@@ -66,6 +66,20 @@ def test_no_link_keeps_its_label_however_it_is_spelled():
 def test_json_that_only_resembles_a_commands_result_is_shown_whole():
     [post] = wording.from_agent("helper", {"output": "ok", "cut": 3, "errors": ["disk full"]})
     assert "disk full" in post.text
+
+
+def test_an_mcp_or_a2a_result_reads_as_its_text():
+    def posts(**fields):
+        result = {"text": "It is\n*sunny*", "data": None, "files": [], "links": [], "cut": False}
+        return wording.from_agent("helper", result | fields)
+
+    assert posts() == wording.from_agent("helper", "It is\n*sunny*")
+    chart = File("chart.png", b"png")
+    words, attached = posts(data=0, files=[chart], links=["[a](https://b.example)"], cut=True)
+    assert words.text.endswith("*sunny*\n```json\n0\n```\n[a] (https://b.example)\n[cut short]")
+    assert attached.files == (chart,)
+    for other in ({"links": [1]}, {"files": ["x"]}, {"more": 1}):  # of which nothing is dropped
+        assert '"text": ' in posts(**other)[0].text
 
 
 def test_nothing_in_an_action_can_disguise_it():
