@@ -500,7 +500,6 @@ class Services:
         """Start all the other loops. `announce` keeps the keys where other clients look."""
         self.start_reading()
         self.policies.save()
-        self.budget.note_total()
         self.runtime.spawn(self.server.serve())
         for loop in (
             self.worker.watch_others,
@@ -515,7 +514,8 @@ class Services:
             self.handlers.watch_lock,
         ):
             self.runtime.keep_running(loop)
-        if announce:
+        if announce:  # as a service does, and a passing command does not
+            self.budget.note_total()
             self.runtime.keep_running(self.announcer.keep)
 
     async def _read_bulletin(self, address: str, through: int) -> None:

@@ -14,10 +14,11 @@ async def test_balances_and_spending_follow_the_chain(
     ada, resident, serve, visit, look, monkeypatch
 ):
     lead = await resident("lead", budget="3 ALGO")
+    await resident("lead", budget="50 ALGO", publish=False)  # as a passing command does
     page = await visit(await serve(), "agents")
     person, agent = page.locator(".purse").nth(0), page.locator(".purse").nth(1)
     await expect(agent).to_contain_text("spent in 24 h")
-    await expect(agent).to_contain_text(re.compile(r"last ran with: 2\.99\d+ ALGO left of 3 ALGO"))
+    await expect(agent).to_contain_text(re.compile(r"was given: 2\.99\d+ ALGO left of 3 ALGO"))
     await expect(person).to_contain_text("999.8")  # which is public
     await expect(person).to_contain_text("Its spending is sealed")
     await expect(page.get_by_text("No other agent is listed")).to_be_visible()

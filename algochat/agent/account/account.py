@@ -86,7 +86,7 @@ class Account:
         return None if total is None else self._budget.left(total)
 
     def last_budget(self) -> tuple[int, int] | None:
-        """The budget that a process on this home last started with, and what is left of it.
+        """The last budget that the agent was started and published with, and what is left of it.
 
         Both are in microalgos. It limits nothing: each process keeps to its own.
         """

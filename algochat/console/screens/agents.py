@@ -18,7 +18,7 @@ class Spent:
     transactions: int
     budget_microalgos: int | None  # the console's own
     left_microalgos: int | None  # of that budget, which counts refused sends and not refunds
-    last_budget: tuple[int, int] | None  # that the agent last ran with, and what is left of that
+    last_budget: tuple[int, int] | None  # that the agent was last given, and what is left of that
     real_money: bool
 
 

@@ -46,7 +46,7 @@ function spending(name, spent) {
   ];
   return [
     total,
-    ...(spent.last_budget ? meter("The budget that it last ran with", ...spent.last_budget) : []),
+    ...(spent.last_budget ? meter("The last budget that it was given", ...spent.last_budget) : []),
     ...(budget === null ? [real_money && h("small.muted", "The console has no budget, so it cannot send.")] :
       meter("The console's budget", budget, left)),
   ];
