@@ -103,7 +103,9 @@ async def test_an_idle_agent_makes_one_search_a_block_and_little_else(rig):
     assert len(rig.searched) <= (rig.net.round - first) * 1.1
     assert rig.count("/v2/blocks") == rig.count("/v2/status") == 0
     assert 1 <= rig.count("/v2/transactions/params") <= 3
-    assert len(rig.relay.paths) == len(rig.searched) + rig.count("/v2/transactions/params")
+    assert set(rig.relay.paths) == {"/v2/transactions", "/v2/transactions/params"}
+    # One search may be between the two records as they are cleared or counted.
+    assert abs(rig.relay.paths.count("/v2/transactions") - len(rig.searched)) <= 1
     assert rig.chain.follower.round > first
 
     await peer.send(agent.address, "hello")
