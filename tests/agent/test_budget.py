@@ -125,7 +125,7 @@ async def test_a_refund_uses_no_budget_in_this_home_or_the_next(network, bob, tm
 async def test_repeated_refunds_leave_room_for_first_ones_up_to_a_ceiling(
     network, start, alice, bob, monkeypatch
 ):
-    monkeypatch.setattr("algochat.agent.outbox.budget.REFUNDED_PRICES", 7)
+    monkeypatch.setattr("algochat.agent.outbox.headroom.REFUNDED_PRICES", 7)
     shop, dave, erin = (
         await start("shop", budget="2 ALGO"),
         await start("dave"),

@@ -17,7 +17,7 @@ from functools import partial
 from algochat.agent.core.cursors import Cursors, ReadOwn
 from algochat.agent.core.runtime import WORK_DONE, Runtime, log
 from algochat.agent.messages.message import Mode, Receipt
-from algochat.agent.outbox.budget import Budget, Charge, Headroom
+from algochat.agent.outbox.budget import Budget, Charge
 from algochat.agent.outbox.funds import Estimate, Funds
 from algochat.agent.outbox.groups import (
     Outcome,
@@ -28,6 +28,7 @@ from algochat.agent.outbox.groups import (
     sign,
     snapshot,
 )
+from algochat.agent.outbox.headroom import Headroom
 from algochat.agent.outbox.landings import Landings
 from algochat.agent.outbox.payer import Payer, cannot_pool
 from algochat.agent.outbox.prices import Prices

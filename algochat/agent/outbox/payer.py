@@ -13,8 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.outbox.budget import Budget, Charge, Headroom
+from algochat.agent.outbox.budget import Budget, Charge
 from algochat.agent.outbox.funds import Funds
+from algochat.agent.outbox.headroom import Headroom
 from algochat.chain.fees import Tariff
 from algochat.errors import SendFailed
 from algochat.identity import Identity

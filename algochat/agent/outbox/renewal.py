@@ -13,9 +13,10 @@ from collections import Counter
 from contextlib import suppress
 
 from algochat.agent.core.runtime import Runtime
-from algochat.agent.outbox.budget import Budget, Charge, Headroom
+from algochat.agent.outbox.budget import Budget, Charge
 from algochat.agent.outbox.funds import Funds
 from algochat.agent.outbox.groups import SignedBatch, repriced
+from algochat.agent.outbox.headroom import Headroom
 from algochat.agent.outbox.prices import Prices
 from algochat.agent.outbox.table import OutboxTable
 from algochat.chain.fees import Tariff
